@@ -1,0 +1,10 @@
+"""What accepted work is worth."""
+
+MILLICREDITS = 1_000
+_OPERATIONS_PER_MILLICREDIT = 10**6
+_OPERATIONS_PER_PARAMETER_AND_TOKEN = 6  # two forward, four backward
+
+
+def millicredits_for(parameters: int, tokens: int) -> int:
+    """One credit is a billion operations. Rounding down means that splitting work gains nothing."""
+    return _OPERATIONS_PER_PARAMETER_AND_TOKEN * parameters * tokens // _OPERATIONS_PER_MILLICREDIT

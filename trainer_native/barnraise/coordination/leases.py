@@ -1,0 +1,112 @@
+"""How many steps a device gets, so that unequal devices finish a round together."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from barnraise.coordination.rounds import Task
+from barnraise.protocol.limits import MAX_LEASE_STEPS
+from barnraise.protocol.plan import Plan
+
+MIN_ROUNDS = 60
+MAX_MERGE = 32
+MAX_MEAN_STEPS = 100
+MAX_LEASE_SECONDS = 600.0
+PROBE_STEPS = 8
+PROBE_SECONDS = 60.0
+_MIN_MEAN_STEPS = 4
+_MIN_LATECOMER_SHARE = 0.25
+_LATECOMER_SLACK = 1.25
+_SPEED_SMOOTHING = 0.3
+_UPLOAD_SECONDS = 5.0
+_VALID_SECONDS = 3_600.0
+
+
+@dataclass(frozen=True)
+class Grant:
+    steps: int
+    round_steps: int
+    """The steps of the whole round, over all devices."""
+    expected_seconds: float | None
+
+    @property
+    def allowed_seconds(self) -> float:
+        """When the device should stop and hand in what it has."""
+        return PROBE_SECONDS if self.expected_seconds is None else 2 * self.expected_seconds + 2
+
+    @property
+    def overdue_seconds(self) -> float:
+        """When the round stops waiting for it."""
+        return self.allowed_seconds + _UPLOAD_SECONDS
+
+    @property
+    def valid_seconds(self) -> float:
+        """Until when its update earns credit."""
+        return self.overdue_seconds + _VALID_SECONDS
+
+
+@dataclass(frozen=True)
+class Denial:
+    reason: str
+
+
+def capacity(plan: Plan) -> int:
+    """How many devices a round can use before their leases get too short to be worth a merge."""
+    if plan.method.lease_steps:
+        return MAX_MERGE
+    return min(max(plan.total_steps // MIN_ROUNDS // _MIN_MEAN_STEPS, 1), MAX_MERGE)
+
+
+def size_lease(
+    device: str,
+    speeds: Mapping[str, float | None],
+    tasks: Sequence[Task],
+    plan: Plan,
+    steps_left: int,
+    now: float,
+) -> Grant | Denial:
+    """Give `device` its share of the open round.
+
+    `speeds` holds the steps a second of each device that is ready to work on the run, `device`
+    among them. One whose speed is unknown gets a short lease that measures it.
+    """
+    counted = [task for task in tasks if task.counted_on(now)]
+    members = [task for task in counted if not task.rounds_late]
+    if any(task.device == device for task in members):
+        return Denial("this device's update is in, and the round is waiting for others")
+    if len(members) >= capacity(plan):
+        return Denial(f"this round has all the {capacity(plan)} devices that it can use")
+    unclaimed = steps_left - sum(task.steps for task in counted)
+    if unclaimed <= 0:
+        return Denial("the last steps of the run are with other devices")
+
+    speed = speeds[device]
+    if speed is None:
+        devices = min(len(speeds), capacity(plan))
+        steps = min(PROBE_STEPS, max(_round_steps(plan, devices, steps_left) // devices, 1))
+        return Grant(min(steps, unclaimed), steps * devices, None)
+
+    others = sorted((s for name, s in speeds.items() if s and name != device), reverse=True)
+    crew = [speed, *others[: capacity(plan) - 1]]
+    seconds = min(_round_steps(plan, len(crew), steps_left) / sum(crew), MAX_LEASE_SECONDS)
+    round_steps = max(round(seconds * sum(crew)), 1)
+    if ends := [task.expected_at for task in members if task.expected_at is not None]:
+        seconds_left = _LATECOMER_SLACK * (max(ends) - now)
+        if seconds_left < _MIN_LATECOMER_SHARE * seconds:
+            return Denial("this round is about to close, so this device joins the next")
+        seconds = min(seconds, seconds_left)
+    steps = min(max(round(seconds * speed), 1), MAX_LEASE_STEPS, unclaimed)
+    return Grant(steps, round_steps, steps / speed)
+
+
+def _round_steps(plan: Plan, devices: int, steps_left: int) -> int:
+    if plan.method.lease_steps:
+        target = plan.method.lease_steps * devices
+    else:
+        target = min(max(plan.total_steps // MIN_ROUNDS, 1), MAX_MEAN_STEPS * devices)
+    return min(target, steps_left)
+
+
+def measure_speed(previous: float | None, steps: int, seconds: float) -> float:
+    """Steps a second by the site's own clock, so transfers count and nothing is claimed."""
+    latest = steps / max(seconds, 1e-3)
+    return latest if previous is None else previous + _SPEED_SMOOTHING * (latest - previous)

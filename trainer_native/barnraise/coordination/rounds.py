@@ -1,0 +1,79 @@
+"""When a round closes, and how much each of its updates weighs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from barnraise.protocol.units import short_duration
+
+MISSED_HEARTBEATS = 3
+QUORUM = 0.6
+GRACE_SHARE = 0.25
+MIN_GRACE_SECONDS = 1.0
+MAX_GRACE_SECONDS = 60.0
+LATE_DISCOUNT = 0.5
+MAX_ROUNDS_LATE = 2
+
+
+@dataclass(frozen=True)
+class Task:
+    """A lease that may yet reach the model: still out, being screened, or accepted."""
+
+    device: str
+    steps: int
+    rounds_late: int
+    issued_at: float
+    expected_at: float | None
+    """None while the device's speed is unknown."""
+    overdue_at: float
+    holder_present: bool
+    handed_in_at: float | None = None
+    accepted: bool = False
+
+    def counted_on(self, now: float) -> bool:
+        """Whether it is in, or worth waiting for."""
+        return self.handed_in_at is not None or (self.holder_present and now < self.overdue_at)
+
+
+@dataclass(frozen=True)
+class Closing:
+    close: bool
+    reason: str
+
+
+def decide_closing(tasks: Sequence[Task], steps_left: int, now: float) -> Closing:
+    """Close when everyone who can be waited for is in, or a grace period after the quorum."""
+    members = [task for task in tasks if not task.rounds_late and task.counted_on(now)]
+    done = sorted((t.handed_in_at or now, t.steps) for t in members if t.accepted)
+    count = f"{len(done)} of {len(members)} updates in"
+    if sum(task.steps for task in tasks if task.accepted) >= steps_left:
+        return Closing(True, "the budget is spent")
+    if not members:
+        return Closing(False, "waiting for a device")
+    if len(done) == len(members):
+        return Closing(True, count)
+
+    needed = QUORUM * sum(task.steps for task in members)
+    totals = accumulate(steps for _, steps in done)
+    quorum_at = next((at for (at, _), n in zip(done, totals, strict=True) if n >= needed), None)
+    if quorum_at is None:
+        expected_at = max(task.expected_at or now for task in members)
+        estimate = f", the rest due in {short_duration(expected_at - now)}"
+        return Closing(False, count + (estimate if expected_at > now else ""))
+
+    elapsed = quorum_at - min(task.issued_at for task in members)
+    close_at = quorum_at + min(max(GRACE_SHARE * elapsed, MIN_GRACE_SECONDS), MAX_GRACE_SECONDS)
+    if now >= close_at:
+        return Closing(True, f"{count}, and the grace period ended")
+    return Closing(False, f"{count}, closing in {short_duration(close_at - now)}")
+
+
+def too_late(rounds_late: int) -> bool:
+    return rounds_late > MAX_ROUNDS_LATE
+
+
+def merge_weights(updates: Sequence[tuple[int, int]]) -> list[float]:
+    """Each update's share of a merge, from its tokens and the number of rounds that it is late."""
+    raw = [tokens * LATE_DISCOUNT**rounds_late for tokens, rounds_late in updates]
+    total = sum(raw)
+    return [weight / total for weight in raw]

@@ -1,0 +1,84 @@
+"""Every state of a run, a round, a lease and an update, and every move between them."""
+
+from enum import StrEnum
+from typing import TypeVar
+
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.resources import RunState
+
+
+class RoundState(StrEnum):
+    OPEN = "open"
+    MERGING = "merging"
+    MERGED = "merged"
+    DISCARDED = "discarded"
+
+
+class LeaseState(StrEnum):
+    ISSUED = "issued"
+    HANDED_IN = "handed_in"
+    RELEASED = "released"
+    EXPIRED = "expired"
+
+
+class UpdateState(StrEnum):
+    RECEIVED = "received"
+    REFUSED = "refused"
+    ACCEPTED = "accepted"
+    MERGING = "merging"
+    MERGED = "merged"
+    UNUSED = "unused"
+    """Accepted and credited, but not in the model."""
+
+
+State = TypeVar("State", RunState, RoundState, LeaseState, UpdateState)
+
+_MOVES: dict[type[StrEnum], dict[StrEnum, set[StrEnum]]] = {
+    RunState: {
+        RunState.PREPARING: {RunState.RUNNING, RunState.FAILED, RunState.CANCELLED},
+        RunState.RUNNING: {RunState.PAUSED, RunState.FINISHING, RunState.CANCELLED},
+        RunState.PAUSED: {RunState.RUNNING, RunState.FINISHING, RunState.CANCELLED},
+        RunState.FINISHING: {RunState.FINISHED},
+    },
+    RoundState: {
+        RoundState.OPEN: {RoundState.MERGING, RoundState.DISCARDED},
+        RoundState.MERGING: {RoundState.MERGED, RoundState.DISCARDED},
+    },
+    LeaseState: {
+        LeaseState.ISSUED: {LeaseState.HANDED_IN, LeaseState.RELEASED, LeaseState.EXPIRED},
+    },
+    UpdateState: {
+        UpdateState.RECEIVED: {UpdateState.ACCEPTED, UpdateState.REFUSED},
+        UpdateState.ACCEPTED: {UpdateState.MERGING, UpdateState.UNUSED},
+        UpdateState.MERGING: {UpdateState.MERGED, UpdateState.UNUSED},
+    },
+}
+
+_COMMANDS = {
+    "pause": (RunState.PAUSED, {RunState.RUNNING}),
+    "resume": (RunState.RUNNING, {RunState.PAUSED}),
+    "cancel": (RunState.CANCELLED, {RunState.PREPARING, RunState.RUNNING, RunState.PAUSED}),
+}
+
+
+class IllegalMoveError(Exception):
+    """A bug of ours, as opposed to a request that came at the wrong time."""
+
+
+def move(current: State, target: State) -> State:
+    if target not in _MOVES[type(target)].get(current, ()):
+        raise IllegalMoveError(f"{type(target).__name__} cannot go from {current} to {target}")
+    return target
+
+
+def commands_for(state: RunState) -> list[str]:
+    """What a scientist can do to a run in this state."""
+    return [name for name, (_, sources) in _COMMANDS.items() if state in sources]
+
+
+def obey(state: RunState, command: str) -> RunState:
+    """The state after a scientist's command. Repeating a command changes nothing."""
+    target, sources = _COMMANDS[command]
+    if state != target and state not in sources:
+        raise RefusedError(Code.WRONG_STATE, f"You cannot {command} a run that is {state}.")
+    return target

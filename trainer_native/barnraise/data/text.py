@@ -1,0 +1,94 @@
+"""Reading text as people save it, so that the same words give the same characters."""
+
+import codecs
+import io
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NoReturn
+
+from barnraise.protocol.errors import Code, RefusedError
+
+HEAD_BYTES = 64 * 1024
+_PIECE_CHARACTERS = 256 * 1024
+_BYTE_ORDER_MARKS = (  # UTF-32's little-endian mark starts with UTF-16's.
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_SIGNATURES = {
+    b"%PDF-": "a PDF",
+    b"PK\x03\x04": "a zip archive or an Office document",
+    b"\xd0\xcf\x11\xe0": "an Office document",
+    b"{\\rtf": "a rich text (RTF) document",
+    b"\x1f\x8b": "compressed with gzip",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"PAR1": "a Parquet file",
+    b"\x89PNG": "a picture",
+    b"\xff\xd8\xff": "a picture",
+}
+_REMEDY = "Save it as plain text in UTF-8."
+_UNDECODED = re.compile("[\udc80-\udcff]")
+# In Western text, accents come one or two at a time. Other alphabets fill whole words.
+_UNDECODED_WORD = re.compile("[\udcc0-\udcff]{4}|[\udc80-\udcff]{6}")
+
+
+def sniff_encoding(head: bytes, name: str) -> str:
+    """Tell a Unicode encoding from a file's first bytes, or refuse what is plainly not text."""
+    if not head:
+        _refuse(f"{name} is empty.")
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if head.startswith(mark):
+            return encoding
+    for signature, kind in _SIGNATURES.items():
+        if head.startswith(signature):
+            _refuse(f"{name} is {kind}. {_REMEDY}")
+    even, odd = head[0::2].count(0), head[1::2].count(0)
+    if max(even, odd) > len(head) / 20 and min(even, odd) < max(even, odd) / 10:
+        return "utf-16-be" if even > odd else "utf-16-le"
+    if even or odd:
+        _refuse(f"{name} holds zero bytes, so it is not text. {_REMEDY}")
+    return "utf-8"
+
+
+def read_text(path: Path, name: str) -> Iterator[str]:
+    """The text in pieces of bounded size: composed (NFC), with plain line ends and no marks."""
+    with path.open("rb") as file:
+        encoding = sniff_encoding(file.read(HEAD_BYTES), name)
+    if encoding == "utf-8" and _is_windows_1252(path, name):
+        encoding = "cp1252"
+    try:
+        for line, piece in _pieces(path, encoding, "strict"):
+            if "\0" in piece:
+                line += piece.count("\n", 0, piece.index("\0"))
+                _refuse(f"{name}, line {line:,}, holds a zero byte, which is not text. {_REMEDY}")
+            yield unicodedata.normalize("NFC", piece.replace("\ufeff", ""))
+    except UnicodeError:
+        _refuse(f"{name} looks like {encoding.upper()}, but is cut short or damaged. {_REMEDY}")
+
+
+def _is_windows_1252(path: Path, name: str) -> bool:
+    """False for sound UTF-8. Damaged UTF-8 and other alphabets are refused, not guessed at."""
+    first_bad_line, has_utf8 = None, False
+    for line, piece in _pieces(path, "utf-8", "surrogateescape"):
+        if bad := _UNDECODED.search(piece):
+            first_bad_line = first_bad_line or line + piece.count("\n", 0, bad.start())
+        has_utf8 = has_utf8 or not _UNDECODED.sub("", piece).isascii()
+        if first_bad_line and (has_utf8 or _UNDECODED_WORD.search(piece)):
+            _refuse(f"{name}, line {first_bad_line:,}, is not UTF-8 or Windows-1252. {_REMEDY}")
+    return first_bad_line is not None
+
+
+def _pieces(path: Path, encoding: str, errors: str) -> Iterator[tuple[int, str]]:
+    """Pieces that end where a line does if they can, each with the number of its first line."""
+    line = 1
+    with io.TextIOWrapper(path.open("rb"), encoding, errors) as file:
+        while piece := file.read(_PIECE_CHARACTERS) + file.readline(_PIECE_CHARACTERS):
+            yield line, piece
+            line += piece.count("\n")
+
+
+def _refuse(reason: str) -> NoReturn:
+    raise RefusedError(Code.BAD_DATA, reason) from None

@@ -1,0 +1,62 @@
+"""The `bytes` and `bpe` tokenizers, both as ordinary Hugging Face `tokenizer.json` files."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+_BYTE_VALUES = 256
+_CHUNK_CHARACTERS = 16 * 1024
+
+
+def bytes_tokenizer() -> Tokenizer:
+    """Each token's id is the value of a byte of UTF-8."""
+    # The byte-level alphabet spells visible bytes as themselves, and the rest from U+0100 on.
+    alphabet = set(pre_tokenizers.ByteLevel.alphabet())
+    stand_ins = iter(sorted(symbol for symbol in alphabet if ord(symbol) >= _BYTE_VALUES))
+    vocabulary = {
+        chr(byte) if chr(byte) in alphabet else next(stand_ins): byte for byte in range(_BYTE_VALUES)
+    }
+    return _byte_level(models.BPE(vocabulary, []), split_words=False)
+
+
+def train_bpe(text: Iterable[str], vocabulary: int) -> Tokenizer:
+    tokenizer = _byte_level(models.BPE(), split_words=True)
+    trainer = trainers.BpeTrainer(
+        vocab_size=vocabulary,
+        min_frequency=2,
+        max_token_length=32,
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator((chunk for piece in text for chunk in _chunks(piece)), trainer)
+    return tokenizer
+
+
+def encode_bytes(text: str) -> NDArray[np.uint32]:
+    """What `bytes_tokenizer` gives, a hundred times faster."""
+    return np.frombuffer(text.encode(), dtype=np.uint8).astype(np.uint32)
+
+
+def encode(tokenizer: Tokenizer, text: str) -> NDArray[np.uint32]:
+    encodings = tokenizer.encode_batch_fast(list(_chunks(text)))
+    return np.array([token for encoding in encodings for token in encoding.ids], dtype=np.uint32)
+
+
+def _chunks(text: str) -> Iterator[str]:
+    """Short stretches for the tokenizer's threads, cut before a space, where words part anyway."""
+    start = 0
+    while start < len(text):
+        end = start + _CHUNK_CHARACTERS
+        if end < len(text) and (space := text.rfind(" ", start + 1, end)) > 0:
+            end = space
+        yield text[start:end]
+        start = end
+
+
+def _byte_level(model: models.Model, split_words: bool) -> Tokenizer:
+    tokenizer = Tokenizer(model)
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=split_words)
+    tokenizer.decoder = decoders.ByteLevel()
+    return tokenizer

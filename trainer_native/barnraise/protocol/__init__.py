@@ -1,0 +1,1 @@
+"""What the site, agents and scripts say to each other. Depends on pydantic alone."""

@@ -1,0 +1,45 @@
+"""Errors whose message is written for the person who will read it."""
+
+from enum import StrEnum
+
+
+class Code(StrEnum):
+    """Why the site refused something. Programs branch on the code, and people read the reason."""
+
+    INVALID = "invalid"
+    BAD_RECIPE = "bad_recipe"
+    BAD_DATA = "bad_data"
+    UNAUTHENTICATED = "unauthenticated"
+    FORBIDDEN = "forbidden"
+    NOT_APPROVED = "not_approved"
+    NOT_FOUND = "not_found"
+    WRONG_STATE = "wrong_state"
+    TOO_LARGE = "too_large"
+    RATE_LIMITED = "rate_limited"
+    EXPIRED = "expired"
+    OLD_AGENT = "old_agent"
+    NOT_YOUR_LEASE = "not_your_lease"
+    DUPLICATE = "duplicate"
+    WRONG_START = "wrong_start"
+    TRUNCATED = "truncated"
+    MALFORMED = "malformed"
+    WRONG_SHAPE = "wrong_shape"
+    NOT_FINITE = "not_finite"
+    NORM_TOO_LARGE = "norm_too_large"
+
+
+class BarnraiseError(Exception):
+    """A failure that names its cause and remedy, and is shown without a traceback."""
+
+
+class RefusedError(BarnraiseError):
+    """The input was at fault. Sending the same again will not help."""
+
+    def __init__(self, code: Code | str, reason: str) -> None:
+        super().__init__(reason)
+        self.code = code
+        self.reason = reason
+
+
+class UnreachableError(BarnraiseError):
+    """The site gave no usable answer. Trying again later may help."""

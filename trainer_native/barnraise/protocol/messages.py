@@ -1,0 +1,39 @@
+"""The base of every message, and the small types that many of them share."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+from barnraise.protocol.limits import MAX_NAME_LENGTH
+
+Hash = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+Name = Annotated[
+    str,
+    StringConstraints(
+        strip_whitespace=True,
+        min_length=1,
+        max_length=MAX_NAME_LENGTH,
+        pattern=r"^[^\x00-\x1f\x7f-\x9f]*$",
+    ),
+]
+Count = Annotated[int, Field(ge=0, lt=2**53)]
+
+
+class Message(BaseModel):
+    """Unknown fields are ignored, so that either end can be newer than the other."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Blob(Message):
+    """Bytes named by their SHA-256."""
+
+    hash: Hash
+    size: Count
+
+
+class Problem(Message):
+    """The body of every refusal."""
+
+    code: str
+    reason: str

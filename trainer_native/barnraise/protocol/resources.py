@@ -1,0 +1,120 @@
+"""Projects, runs and models, as scientists and the public see them."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Generic, TypeVar
+
+from pydantic import Field, StringConstraints
+
+from barnraise.protocol.limits import MAX_DESCRIPTION_LENGTH
+from barnraise.protocol.messages import Blob, Message, Name
+from barnraise.protocol.plan import Plan
+
+Item = TypeVar("Item", bound=Message)
+
+
+class RunState(StrEnum):
+    PREPARING = "preparing"
+    RUNNING = "running"
+    PAUSED = "paused"
+    FINISHING = "finishing"
+    FINISHED = "finished"
+    CANCELLED = "cancelled"
+    FAILED = "failed"
+
+    @property
+    def ended(self) -> bool:
+        return self in (RunState.FINISHED, RunState.CANCELLED, RunState.FAILED)
+
+
+class Page(Message, Generic[Item]):
+    """Part of a list. Pass `next` as `offset` to get the rest."""
+
+    items: list[Item]
+    next: int | None
+
+
+class NewProject(Message):
+    name: Name
+    description: Annotated[
+        str, StringConstraints(max_length=MAX_DESCRIPTION_LENGTH, pattern=r"^[^\x00]*$")
+    ] = ""
+
+
+class ProjectInfo(Message):
+    path: str = Field(description="owner/slug")
+    name: str
+    description: str
+    status: str = Field(description="pending, approved or rejected")
+    url: str
+
+
+class FileInfo(Blob):
+    name: str
+
+
+class Evaluation(Message):
+    """A checkpoint, measured on the whole held-out part."""
+
+    version: int
+    loss: float
+    sample: str
+
+
+class RunInfo(Message):
+    id: int
+    name: str
+    project: str
+    state: RunState
+    status: str = Field(description="What the run is doing or waiting for, in words.")
+    plan: Plan
+    parameters: int
+    tokens: int = Field(description="Tokens merged so far.")
+    version: int | None
+    devices: int = Field(description="Devices that are helping now.")
+    training_loss: float | None
+    evaluation: Evaluation | None
+    url: str
+
+
+class VersionInfo(Message):
+    number: int
+    hash: str
+    created_at: datetime
+    tokens: int
+    training_loss: float | None = Field(description="As devices reported it for the round.")
+    check_loss: float = Field(description="On a small fixed sample of the held-out part.")
+    held_out_loss: float | None = Field(description="On the whole held-out part; checkpoints only.")
+    checkpoint: bool
+    patch: Blob | None
+
+
+class UpdateInfo(Message):
+    """An entry of the history."""
+
+    lease: str
+    account: str
+    device: str
+    hash: str
+    state: str
+    steps: int
+    tokens: int
+    start_version: int
+    merged_into: int | None
+    weight: float | None
+    reason: str
+
+
+class ModelFiles(Message):
+    """The files of a folder that `from_pretrained` loads."""
+
+    version: int
+    hash: str
+    files: list[FileInfo]
+
+
+class Standing(Message):
+    rank: int
+    account: str
+    credit: float
+    tokens: int

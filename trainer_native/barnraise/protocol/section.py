@@ -1,0 +1,110 @@
+"""The base of every table in a recipe, and the wording of what is wrong with one."""
+
+import difflib
+from typing import Any, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic_core import ErrorDetails
+
+_MAX_PROBLEMS_SHOWN = 10
+_MAX_QUOTE_LENGTH = 60
+
+
+class Section(BaseModel):
+    """A table whose fields each describe, in words, what they allow."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _keep_booleans_out_of_numbers(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, bool) and cls.model_fields[info.field_name or ""].annotation != bool:  # noqa: E721
+            return str(value).lower()
+        return value
+
+
+def whole(low: int, high: int, default: Any = ...) -> Any:
+    """A field for an integer in a closed range."""
+    return Field(default, ge=low, le=high, description=f"a whole number from {low:,} to {high:,}")
+
+
+def number(low: float, high: float, default: Any = ...) -> Any:
+    """A field for a real number in a closed range."""
+    return Field(default, ge=low, le=high, description=f"a number from {low:g} to {high:g}")
+
+
+def flag(default: bool) -> Any:
+    return Field(default, description="true or false")
+
+
+def explain(root: type[Section], error: ValidationError) -> str:
+    """One line for each problem, naming the key and what it allows."""
+    lines = list(dict.fromkeys(_explain_one(root, problem) for problem in error.errors()))
+    hidden = len(lines) - _MAX_PROBLEMS_SHOWN
+    return "\n".join(lines[:_MAX_PROBLEMS_SHOWN] + ([f"And {hidden} more."] if hidden > 0 else []))
+
+
+def _explain_one(root: type[Section], problem: ErrorDetails) -> str:
+    section, path = _locate(root, problem["loc"])
+    key = _shorten(".".join(path)) or "recipe"
+    given = _shorten(repr(problem["input"]))
+    match problem["type"]:
+        case "extra_forbidden":
+            hint = _suggest(root, section, path[-1])
+            return f"{key}: unknown key.{hint} Allowed here: {', '.join(section.model_fields)}."
+        case "value_error":
+            return f"{key}: {problem['ctx']['error']}"
+        case "union_tag_invalid":
+            tag, allowed = _shorten(problem["ctx"]["tag"]), problem["ctx"]["expected_tags"]
+            return f"{key}.model_type: {tag!r} is not allowed. Give one of {allowed}."
+    wanted = (path and section.model_fields[path[-1]].description) or "a table"
+    if problem["type"] == "missing":
+        return f"{key}: missing. Give {wanted}."
+    return f"{key}: {given} is not allowed. Give {wanted}."
+
+
+def _locate(root: type[Section], location: tuple[int | str, ...]) -> tuple[type[Section], list[str]]:
+    """The section that holds the last key of a location, and the keys that lead there."""
+    holder, candidates, path = root, [root], list[str]()
+    for step in location:
+        if len(candidates) > 1:  # pydantic puts a union's tag in the location
+            candidates = [c for c in candidates if c.model_fields["model_type"].default == step]
+        elif candidates:
+            holder = candidates[0]
+            path.append(str(step))
+            field = holder.model_fields.get(str(step))
+            candidates = _sections_in(field.annotation) if field else []
+    return holder, path
+
+
+def _sections_in(annotation: Any) -> list[type[Section]]:
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        return [annotation]
+    return [section for part in get_args(annotation) for section in _sections_in(part)]
+
+
+def _all_keys(section: type[Section], prefix: str = "") -> dict[str, str]:
+    keys: dict[str, str] = {}
+    for name, field in section.model_fields.items():
+        for inner in _sections_in(field.annotation):
+            keys = _all_keys(inner, f"{prefix}{name}.") | keys
+        keys[name] = prefix + name
+    return keys
+
+
+def _suggest(root: type[Section], section: type[Section], key: str) -> str:
+    key = key[:_MAX_QUOTE_LENGTH].lower()
+    elsewhere = {k: v for k, v in _all_keys(root).items() if k not in section.model_fields}
+    if key in elsewhere and not elsewhere[key].endswith(f"config.{key}"):
+        return f" Did you mean {elsewhere[key]}?"
+    if near := difflib.get_close_matches(key, section.model_fields, n=1):
+        return f" Did you mean {near[0]}?"
+    if "model_type" not in section.model_fields and (
+        near := difflib.get_close_matches(key, elsewhere, n=1, cutoff=0.8)
+    ):
+        return f" Did you mean {elsewhere[near[0]]}?"
+    return ""
+
+
+def _shorten(text: str) -> str:
+    return text if len(text) <= _MAX_QUOTE_LENGTH else text[:_MAX_QUOTE_LENGTH] + "..."

@@ -1,0 +1,63 @@
+"""A device's socket: heartbeats up, news down. No work or result depends on its delivery."""
+
+from typing import Annotated, Literal
+from uuid import UUID
+
+from pydantic import Field, TypeAdapter
+
+from barnraise.protocol.messages import Message, Problem
+
+DEVICE_SOCKET_PATH = "/ws/device/"
+CLOSE_BAD_MESSAGE = 4400
+CLOSE_REVOKED = 4401
+
+
+class Heartbeat(Message):
+    type: Literal["heartbeat"] = "heartbeat"
+
+
+class Goodbye(Message):
+    """The device is leaving, and gives back any lease that it holds."""
+
+    type: Literal["goodbye"] = "goodbye"
+
+
+class Welcome(Message):
+    type: Literal["welcome"] = "welcome"
+    heartbeat_seconds: float = Field(gt=0)
+    account: str
+    device: str
+    credit: float
+
+
+class Wake(Message):
+    """There may be work: ask now."""
+
+    type: Literal["wake"] = "wake"
+
+
+class Verdict(Message):
+    """The result of screening an update. `credit` is the account's new total."""
+
+    type: Literal["verdict"] = "verdict"
+    lease: UUID
+    refusal: Problem | None
+    credit: float
+
+
+class RunEnded(Message):
+    """Drop any lease of this run."""
+
+    type: Literal["run_ended"] = "run_ended"
+    run: int
+
+
+DeviceMessage = Heartbeat | Goodbye
+SiteMessage = Welcome | Wake | Verdict | RunEnded
+
+FROM_DEVICE: TypeAdapter[DeviceMessage] = TypeAdapter(
+    Annotated[DeviceMessage, Field(discriminator="type")]
+)
+FROM_SITE: TypeAdapter[SiteMessage] = TypeAdapter(
+    Annotated[SiteMessage, Field(discriminator="type")]
+)

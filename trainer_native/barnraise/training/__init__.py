@@ -1,0 +1,1 @@
+"""Doing a lease, and screening, merging and evaluating what comes of it."""

@@ -1,0 +1,51 @@
+"""Measuring a model, and letting it write."""
+
+from collections.abc import Iterable
+
+import torch
+from tokenizers import Tokenizer
+
+from barnraise.data.shards import Rows, row_order
+from barnraise.models.building import Model
+from barnraise.training.loss import summed_loss
+
+_BATCH_TOKENS = 2_048
+_CHECK_TOKENS = 2_048
+_SAMPLE_TOKENS = 160
+_SAMPLE_TEMPERATURE = 0.7
+
+
+@torch.inference_mode()
+def mean_loss(model: Model, shards: Iterable[Rows]) -> float:
+    """Cross-entropy in nats a token."""
+    total, targets = 0.0, 0
+    for rows in shards:
+        for batch in torch.from_numpy(rows).split(max(_BATCH_TOKENS // rows.shape[1], 1)):
+            total += summed_loss(model, batch).item()
+            targets += batch[:, 1:].numel()
+    return total / targets
+
+
+def check_sample(shard: Rows) -> Rows:
+    """The same few rows each time, on which a version is checked before it is published."""
+    return shard[row_order(len(shard), 0)[: max(_CHECK_TOKENS // shard.shape[1], 1)]]
+
+
+@torch.inference_mode()
+def write_sample(model: Model, tokenizer: Tokenizer, context: int) -> str:
+    """Text that follows a line break. The draws are fixed, so samples differ as models do."""
+    draws = torch.Generator().manual_seed(0)
+    tokens = tokenizer.encode("\n").ids
+    known = tokenizer.get_vocab_size()
+    cache, cached = None, 0
+    for _ in range(_SAMPLE_TOKENS):
+        if cache is None or cached == context:  # Never look further back than training did.
+            fresh, cache, cached = tokens[-(context // 2) :], None, 0
+        else:
+            fresh = tokens[-1:]
+        output = model(input_ids=torch.tensor([fresh]), past_key_values=cache, use_cache=True)
+        cache, cached = output.past_key_values, cached + len(fresh)
+        chances = (output.logits[0, -1, :known] / _SAMPLE_TEMPERATURE).softmax(0)
+        tokens.append(int(torch.multinomial(chances, 1, generator=draws)))
+    text: str = tokenizer.decode(tokens)
+    return text.replace("\0", "\ufffd").strip()
