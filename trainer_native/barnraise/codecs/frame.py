@@ -21,7 +21,10 @@ class _Encoding(Protocol):
     def decode(self, payload: memoryview, count: int, codec: Codec) -> Tensor: ...
 
 
-_ENCODINGS: dict[str, tuple[int, _Encoding]] = {"two_level": (1, two_level), "uniform": (2, uniform)}
+_ENCODINGS: dict[str, tuple[int, _Encoding]] = {
+    "two_level": (1, two_level),
+    "uniform": (2, uniform),
+}
 _MAGIC = b"BRNF"
 _FORMAT = 1
 _HEADER = struct.Struct("<4sHBBI16s")  # magic, format, wire id, bits, block, digest of the shapes

@@ -23,7 +23,9 @@ def encode(values: Tensor, codec: Codec) -> bytes:
     large = magnitudes > _mean_where(magnitudes, real)
     levels = torch.cat([_mean_where(magnitudes, real & ~large), _mean_where(magnitudes, large)], 1)
     codes = large.to(torch.uint8) + 2 * (blocks < 0).to(torch.uint8)
-    return packing.pack_scales(levels) + packing.pack_codes(codes.flatten()[: values.numel()], _BITS)
+    return packing.pack_scales(levels) + packing.pack_codes(
+        codes.flatten()[: values.numel()], _BITS
+    )
 
 
 def decode(payload: memoryview, count: int, codec: Codec) -> Tensor:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from barnraise.coordination.leases import Denial, capacity
 from barnraise.protocol.plan import Plan
-from barnraise.protocol.units import short_bytes
+from barnraise.protocol.wording import short_bytes
 
 _FLOAT_BYTES = 4
 _DEVICE_COPIES = 6  # master copy, weights, gradients, two moments, update
@@ -16,7 +16,6 @@ _LOGIT_COPIES = 3
 @dataclass(frozen=True)
 class Candidate:
     run: int
-    name: str
     plan: Plan
     other_devices: int
 
@@ -51,5 +50,10 @@ def choose_run(
         )
     return min(
         fitting,
-        key=lambda c: (c.other_devices >= capacity(c.plan), c.other_devices, c.run != current, c.run),
+        key=lambda c: (
+            c.other_devices >= capacity(c.plan),
+            c.other_devices,
+            c.run != current,
+            c.run,
+        ),
     )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from barnraise.protocol.units import short_duration
+from barnraise.protocol.wording import short_duration
 
 MISSED_HEARTBEATS = 3
 QUORUM = 0.6

@@ -8,7 +8,7 @@ from barnraise.data.text import read_text
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.limits import MAX_NAME_LENGTH, MAX_RECIPE_BYTES
 from barnraise.protocol.recipe import Recipe, parse_recipe
-from barnraise.protocol.units import short_bytes
+from barnraise.protocol.wording import short_bytes
 
 _HINTS = {
     "[\u2018\u2019\u201c\u201d]": 'Use straight quotes ("), not curly ones.',

@@ -16,7 +16,8 @@ def bytes_tokenizer() -> Tokenizer:
     alphabet = set(pre_tokenizers.ByteLevel.alphabet())
     stand_ins = iter(sorted(symbol for symbol in alphabet if ord(symbol) >= _BYTE_VALUES))
     vocabulary = {
-        chr(byte) if chr(byte) in alphabet else next(stand_ins): byte for byte in range(_BYTE_VALUES)
+        chr(byte) if chr(byte) in alphabet else next(stand_ins): byte
+        for byte in range(_BYTE_VALUES)
     }
     return _byte_level(models.BPE(vocabulary, []), split_words=False)
 
@@ -57,6 +58,8 @@ def _chunks(text: str) -> Iterator[str]:
 
 def _byte_level(model: models.Model, split_words: bool) -> Tokenizer:
     tokenizer = Tokenizer(model)
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=split_words)
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(
+        add_prefix_space=False, use_regex=split_words
+    )
     tokenizer.decoder = decoders.ByteLevel()
     return tokenizer

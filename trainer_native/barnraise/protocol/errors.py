@@ -15,6 +15,7 @@ class Code(StrEnum):
     NOT_FOUND = "not_found"
     WRONG_STATE = "wrong_state"
     TOO_LARGE = "too_large"
+    LENGTH_REQUIRED = "length_required"
     RATE_LIMITED = "rate_limited"
     EXPIRED = "expired"
     OLD_AGENT = "old_agent"

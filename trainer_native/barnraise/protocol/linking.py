@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from barnraise.protocol.messages import Message, Name
 
 Purpose = Literal["device", "login"]
@@ -38,5 +40,6 @@ class Identity(Message):
     """Whom a token stands for."""
 
     account: str
-    device: str | None
+    kind: str = Field(description="api, link or device")
+    name: str
     credit: float

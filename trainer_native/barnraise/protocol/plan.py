@@ -9,6 +9,8 @@ from barnraise.protocol.recipe import MethodSection, Recipe, Size, TokenizerKind
 
 _BYTES_PER_BPE_TOKEN = 3.5
 _DEFAULT_EPOCHS = 4
+_HELD_OUT = 0.05
+_MAX_HELD_OUT_BYTES = 1_000_000
 _MIN_DEFAULT_STEPS = 2_400
 _MAX_DEFAULT_TOKENS_PER_PARAMETER = 100
 _RATE_TIMES_WIDTH = 0.192  # 3e-3 at width 64; Adam's best rate falls as one over the width.
@@ -94,7 +96,7 @@ def make_plan(recipe: Recipe, data_bytes: int) -> Plan:
         architecture=architecture,
         tokenizer=tokenizer,
         context=context,
-        held_out=recipe.data.held_out,
+        held_out=recipe.data.held_out or min(_HELD_OUT, _MAX_HELD_OUT_BYTES / max(data_bytes, 1)),
         tokens=tokens - tokens % step_tokens,
         batch=recipe.training.batch,
         learning_rate=recipe.training.learning_rate or _RATE_TIMES_WIDTH / max(config.width, 64),

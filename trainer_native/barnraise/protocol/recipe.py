@@ -34,7 +34,7 @@ class DataSection(Section):
     )
     tokenizer: TokenizerKind | None = Field(None, description="bytes or bpe")
     context: int | None = whole(8, limits.MAX_CONTEXT, None)
-    held_out: float = number(0.0001, 0.5, 0.05)
+    held_out: float | None = number(0.0001, 0.5, None)
 
     @field_validator("files", mode="before")
     @classmethod

@@ -67,6 +67,7 @@ class RunInfo(Message):
     project: str
     state: RunState
     status: str = Field(description="What the run is doing or waiting for, in words.")
+    note: str = Field(description="Why the site failed or paused the run, if it did.")
     plan: Plan
     parameters: int
     tokens: int = Field(description="Tokens merged so far.")

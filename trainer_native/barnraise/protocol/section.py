@@ -3,7 +3,7 @@
 import difflib
 from typing import Any, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 _MAX_PROBLEMS_SHOWN = 10
@@ -15,22 +15,26 @@ class Section(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    @field_validator("*", mode="before")
-    @classmethod
-    def _keep_booleans_out_of_numbers(cls, value: Any, info: ValidationInfo) -> Any:
-        if isinstance(value, bool) and cls.model_fields[info.field_name or ""].annotation != bool:  # noqa: E721
-            return str(value).lower()
-        return value
-
 
 def whole(low: int, high: int, default: Any = ...) -> Any:
     """A field for an integer in a closed range."""
-    return Field(default, ge=low, le=high, description=f"a whole number from {low:,} to {high:,}")
+    return _ranged(low, high, default, f"a whole number from {low:,} to {high:,}")
 
 
 def number(low: float, high: float, default: Any = ...) -> Any:
     """A field for a real number in a closed range."""
-    return Field(default, ge=low, le=high, description=f"a number from {low:g} to {high:g}")
+    return _ranged(low, high, default, f"a number from {low:g} to {high:g}")
+
+
+def _ranged(low: float, high: float, default: Any, description: str) -> Any:
+    field = Field(default, ge=low, le=high, description=description)
+    field.metadata.append(BeforeValidator(_spell_out_booleans))
+    return field
+
+
+def _spell_out_booleans(value: Any) -> Any:
+    """pydantic would read `true` as 1."""
+    return str(value).lower() if isinstance(value, bool) else value
 
 
 def flag(default: bool) -> Any:
@@ -63,7 +67,9 @@ def _explain_one(root: type[Section], problem: ErrorDetails) -> str:
     return f"{key}: {given} is not allowed. Give {wanted}."
 
 
-def _locate(root: type[Section], location: tuple[int | str, ...]) -> tuple[type[Section], list[str]]:
+def _locate(
+    root: type[Section], location: tuple[int | str, ...]
+) -> tuple[type[Section], list[str]]:
     """The section that holds the last key of a location, and the keys that lead there."""
     holder, candidates, path = root, [root], list[str]()
     for step in location:

@@ -46,7 +46,7 @@ class Verdict(Message):
 
 
 class RunEnded(Message):
-    """Drop any lease of this run."""
+    """Stop any lease of this run, and hand in the steps that are done: they earn credit."""
 
     type: Literal["run_ended"] = "run_ended"
     run: int

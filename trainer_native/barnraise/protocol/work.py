@@ -110,6 +110,7 @@ class Wait(Message):
     type: Literal["wait"] = "wait"
     reason: str
     seconds: float
+    idle: bool = Field(False, description="There is no run to help, as opposed to a round's wait.")
 
 
 class Work(RootModel[Annotated[Assignment | Wait, Field(discriminator="type")]]):

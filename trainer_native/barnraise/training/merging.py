@@ -34,7 +34,9 @@ class MergeState:
         return cls(**groups)
 
     def to_tensors(self) -> Weights:
-        return {f"{g}/{name}": t for g, tensors in vars(self).items() for name, t in tensors.items()}
+        return {
+            f"{g}/{name}": t for g, tensors in vars(self).items() for name, t in tensors.items()
+        }
 
 
 def merge(

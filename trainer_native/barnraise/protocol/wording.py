@@ -1,4 +1,9 @@
-"""Short numbers for people, the same in terminals, pages and reasons."""
+"""Numbers and text for people, the same in terminals, pages and reasons."""
+
+
+def printable(text: str) -> str:
+    """Someone else's text without the control characters that could steer a terminal."""
+    return "".join(c if c.isprintable() or c in "\n\t" else "\ufffd" for c in text)
 
 
 def short_count(value: float) -> str:

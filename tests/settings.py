@@ -1,0 +1,18 @@
+"""The site's own settings, on a data folder that is thrown away."""
+
+import atexit
+import os
+import shutil
+import tempfile
+
+for name in [name for name in os.environ if name.startswith("BARNRAISE_")]:
+    del os.environ[name]
+_folder = tempfile.mkdtemp(prefix="barnraise-tests-")
+atexit.register(shutil.rmtree, _folder, ignore_errors=True)
+os.environ["BARNRAISE_DATA_DIR"] = _folder
+
+from barnraise_web.config.settings import *  # noqa: E402, F403
+
+# A file, as in use: threads cannot share SQLite's in-memory database safely.
+DATABASES["default"]["TEST"] = {"NAME": f"{_folder}/test.sqlite3"}  # noqa: F405
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

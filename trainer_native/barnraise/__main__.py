@@ -1,0 +1,3 @@
+from barnraise.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The program that lends a machine. It never imports torch: `child.py` does, in a process apart."""

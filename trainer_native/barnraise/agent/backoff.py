@@ -1,0 +1,19 @@
+"""Waiting longer after each failure."""
+
+import random
+
+_FIRST_SECONDS = 0.5
+_LONGEST_SECONDS = 30.0
+
+
+class Backoff:
+    def __init__(self) -> None:
+        self._seconds = _FIRST_SECONDS
+
+    def reset(self) -> None:
+        self._seconds = _FIRST_SECONDS
+
+    def next_seconds(self) -> float:
+        """With jitter, so that a site that comes back is not met by every device at once."""
+        seconds, self._seconds = self._seconds, min(1.5 * self._seconds, _LONGEST_SECONDS)
+        return seconds * random.uniform(0.5, 1)

@@ -1,0 +1,88 @@
+"""The training process: `python -m barnraise.agent.child DEVICE THREADS`.
+
+It obeys orders on its standard input, and ends when that closes. It has no token and no network.
+"""
+
+import gc
+import os
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from typing import BinaryIO
+
+import torch
+
+from barnraise.agent import orders
+from barnraise.agent.hardware import choose_hardware
+from barnraise.agent.replica import Replica
+from barnraise.protocol.errors import BarnraiseError
+
+_REPORT_EVERY_SECONDS = 0.25
+
+
+class Child:
+    def __init__(self, incoming: BinaryIO, outgoing: BinaryIO) -> None:
+        self._incoming, self._outgoing = incoming, outgoing
+
+    def serve(self, wanted: str) -> None:
+        hardware = choose_hardware(wanted)
+        self.reply(orders.Ready(hardware=hardware))
+        replica = None
+        while True:
+            order = self._next_order()
+            if isinstance(order, orders.Follow):
+                if not replica or replica.architecture != order.run.architecture:
+                    replica = None  # Free the old model before building the new one.
+                    replica = Replica(order.run.architecture, hardware.kind)
+                self.reply(orders.Holding(hash=replica.follow(order)))
+            else:
+                assert isinstance(order, orders.Train)
+                assert replica
+                self.reply(replica.train(order, self._pacer(order.lease.seconds)))
+
+    def reply(self, reply: orders.Reply) -> None:
+        self._outgoing.write(reply.model_dump_json().encode() + b"\n")
+        self._outgoing.flush()
+
+    def _next_order(self) -> orders.Order:
+        if line := self._incoming.readline():
+            return orders.ORDERS.validate_json(line)
+        sys.exit(0)
+
+    def _pacer(self, seconds: float) -> Callable[[int], bool]:
+        """Between steps: keep to the lease's time, and now and then ask whether to go on."""
+        deadline, report_at = time.monotonic() + seconds, 0.0
+
+        def carry_on(steps: int) -> bool:
+            nonlocal report_at
+            if (now := time.monotonic()) >= report_at:
+                report_at = now + _REPORT_EVERY_SECONDS
+                self.reply(orders.Progress(steps=steps))
+                if self._next_order() != orders.CarryOn(yes=True):
+                    return False
+            return now < deadline
+
+        return carry_on
+
+
+def main() -> None:
+    # Libraries print, so the replies get standard output to themselves.
+    child = Child(sys.stdin.buffer, os.fdopen(os.dup(1), "wb"))
+    os.dup2(2, 1)
+    torch.set_num_threads(int(sys.argv[2]))
+    gc.freeze()  # Or each full collection would walk all that torch imported.
+    try:
+        child.serve(sys.argv[1])
+    except BrokenPipeError:
+        pass
+    except Exception as error:
+        traceback.print_exc()
+        known = isinstance(error, BarnraiseError)
+        child.reply(
+            orders.Failed(reason=str(error) if known else f"{type(error).__name__}: {error}")
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+"""What the supervisor and its training process say to each other, one line of JSON at a time."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from barnraise.protocol.messages import Message
+from barnraise.protocol.work import Hardware, Hop, Lease, RunBrief
+
+
+class Follow(Message):
+    """Load and apply these hops, whose blobs are in `blobs` under their hashes."""
+
+    type: Literal["follow"] = "follow"
+    run: RunBrief
+    route: list[Hop]
+    blobs: Path
+
+
+class Train(Message):
+    type: Literal["train"] = "train"
+    lease: Lease
+    blobs: Path
+    update: Path
+
+
+class CarryOn(Message):
+    """The answer to `Progress`."""
+
+    type: Literal["carry_on"] = "carry_on"
+    yes: bool
+
+
+class Ready(Message):
+    type: Literal["ready"] = "ready"
+    hardware: Hardware
+
+
+class Holding(Message):
+    type: Literal["holding"] = "holding"
+    hash: str
+
+
+class Progress(Message):
+    type: Literal["progress"] = "progress"
+    steps: int
+
+
+class Trained(Message):
+    type: Literal["trained"] = "trained"
+    steps: int
+    loss: float
+
+
+class Failed(Message):
+    type: Literal["failed"] = "failed"
+    reason: str
+
+
+Order = Follow | Train | CarryOn
+Reply = Ready | Holding | Progress | Trained | Failed
+
+ORDERS: TypeAdapter[Order] = TypeAdapter(Annotated[Order, Field(discriminator="type")])
+REPLIES: TypeAdapter[Reply] = TypeAdapter(Annotated[Reply, Field(discriminator="type")])

@@ -1,0 +1,1 @@
+"""The `barnraise` command. Nothing here imports torch or Django until it must."""

@@ -1,0 +1,39 @@
+"""A run's progress as lines in a terminal."""
+
+import textwrap
+from collections.abc import Iterable, Iterator
+
+from barnraise.client import BarnraiseError, RunInfo, RunState
+from barnraise.protocol.wording import printable, short_count
+
+_SAMPLE_WIDTH = 100
+
+
+def follow(reports: Iterable[RunInfo]) -> Iterator[RunInfo]:
+    """Pass the reports on, printing what is new in each."""
+    before = None
+    for run in reports:
+        if not before or (run.state, run.version) != (before.state, before.version):
+            print(printable(_progress_line(run)))
+        if run.evaluation and (not before or run.evaluation != before.evaluation):
+            sample = textwrap.wrap(" ".join(run.evaluation.sample.split()), _SAMPLE_WIDTH)[:1]
+            print(
+                f"  Version {run.evaluation.version} has a held-out loss of "
+                f"{run.evaluation.loss:.3f}, and writes:\n    {printable(''.join(sample))}"
+            )
+        yield (before := run)
+
+
+def require_finished(run: RunInfo) -> None:
+    if run.state != RunState.FINISHED:
+        raise BarnraiseError(f"Run {run.id} did not finish. {run.status}")
+
+
+def _progress_line(run: RunInfo) -> str:
+    if run.state != RunState.RUNNING or run.training_loss is None:
+        return run.status
+    return (
+        f"{min(run.tokens / run.plan.tokens, 1):4.0%}  version {run.version}, "
+        f"{short_count(run.tokens)} tokens, training loss {run.training_loss:.3f}, "
+        f"{run.devices} device{'' if run.devices == 1 else 's'}"
+    )

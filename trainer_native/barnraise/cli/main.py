@@ -1,0 +1,66 @@
+"""The entry point: gathers the commands, and turns errors into messages."""
+
+import io
+import sys
+from importlib.metadata import entry_points, version
+from typing import Annotated
+
+import typer
+
+from barnraise.cli import scientist, volunteer
+from barnraise.cli.exiting import leave
+from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.wording import printable
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"barnraise {version('barnraise')}")
+        raise typer.Exit
+
+
+def _options(
+    show_version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Train AI models together on volunteers' computers."""
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        callback=_options,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    app.add_typer(volunteer.app)
+    app.add_typer(scientist.app)
+    for plugin in entry_points(group="barnraise.commands"):
+        app.add_typer(plugin.load())
+    return app
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True, errors="replace")
+    status = 0
+    try:
+        build_app()(prog_name="barnraise")
+    except SystemExit as ending:
+        if not isinstance(ending.code, int | None):
+            raise
+        status = ending.code or 0
+    except BarnraiseError as error:
+        status = _complain(str(error))
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        status = _complain(
+            f"{where}{error.strerror or error}. Check the path, its rights and disk."
+        )
+    leave(status)
+
+
+def _complain(message: str) -> int:
+    print(f"barnraise: {printable(message)}", file=sys.stderr)
+    return 1

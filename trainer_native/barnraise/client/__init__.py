@@ -1,0 +1,25 @@
+"""A site's API for scripts. The names here are public, and stay: see docs/python.md."""
+
+from barnraise.client.scientist import Client
+from barnraise.protocol.errors import BarnraiseError, RefusedError, UnreachableError
+from barnraise.protocol.resources import (
+    Evaluation,
+    ModelFiles,
+    ProjectInfo,
+    RunInfo,
+    RunState,
+    VersionInfo,
+)
+
+__all__ = [
+    "BarnraiseError",
+    "Client",
+    "Evaluation",
+    "ModelFiles",
+    "ProjectInfo",
+    "RefusedError",
+    "RunInfo",
+    "RunState",
+    "UnreachableError",
+    "VersionInfo",
+]

@@ -1,0 +1,58 @@
+"""This user's folder, and the tokens that `link` and `login` keep in it."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+from pydantic import ValidationError
+
+from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.linking import Purpose
+from barnraise.protocol.messages import Message
+
+HOME_VARIABLE = "BARNRAISE_HOME"
+_COMMANDS: dict[Purpose, str] = {"device": "link", "login": "login"}
+
+
+class Credentials(Message):
+    format: int = 1
+    url: str
+    token: str
+
+
+def home_folder() -> Path:
+    default = platformdirs.user_data_path("barnraise", appauthor=False)
+    return Path(os.environ.get(HOME_VARIABLE) or default).expanduser().absolute()
+
+
+def save_credentials(purpose: Purpose, credentials: Credentials, home: Path | None = None) -> None:
+    path = _path(purpose, home)
+    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    draft = path.with_suffix(".part")
+    draft.touch(mode=0o600)
+    draft.write_text(credentials.model_dump_json())
+    draft.replace(path)
+
+
+def find_credentials(purpose: Purpose, home: Path | None = None) -> Credentials | None:
+    path = _path(purpose, home)
+    try:
+        return Credentials.model_validate_json(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except ValidationError:
+        raise BarnraiseError(f"{path} is damaged. {_remedy(purpose)}") from None
+
+
+def require_credentials(purpose: Purpose) -> Credentials:
+    if credentials := find_credentials(purpose):
+        return credentials
+    raise BarnraiseError(f"No site is known on this machine yet. {_remedy(purpose)}")
+
+
+def _path(purpose: Purpose, home: Path | None) -> Path:
+    return (home or home_folder()) / f"{purpose}.json"
+
+
+def _remedy(purpose: Purpose) -> str:
+    return f"Run `barnraise {_COMMANDS[purpose]} URL` with the site's address."

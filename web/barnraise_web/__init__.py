@@ -1,0 +1,1 @@
+"""The Barnraise site: Django, Channels and Celery."""

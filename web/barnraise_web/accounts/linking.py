@@ -1,0 +1,75 @@
+"""Linking a terminal to an account with a short code.
+
+The terminal gets its token at the start, and confirming the code is what makes the token work.
+So the site never stores a token, and no lost answer can lose one.
+"""
+
+import secrets
+from datetime import timedelta
+
+from django.db import transaction
+from django.utils import timezone
+
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.linking import LinkStart
+from barnraise_web.accounts import services
+from barnraise_web.accounts.models import Device, LinkRequest, Token, User
+from barnraise_web.accounts.tokens import bearer_of, hash_token, new_token
+from barnraise_web.infra.rates import Rate
+
+LIFETIME = timedelta(minutes=15)
+STARTS = Rate("link requests", 60, 600)
+GUESSES_BY_ACCOUNT = Rate("codes entered", 30, 600)
+GUESSES_BY_ADDRESS = Rate("codes entered from this address", 120, 600)
+_ALPHABET = "BCDFGHJKLMNPQRSTVWXZ"  # No vowels, so no words, and nothing like a digit.
+
+
+def start_link(start: LinkStart, address: str) -> tuple[LinkRequest, str]:
+    STARTS.spend(address)
+    LinkRequest.objects.filter(expires_at__lte=timezone.now()).delete()
+    token, token_hash = new_token()
+    request = LinkRequest.objects.create(
+        code=_written("".join(secrets.choice(_ALPHABET) for _ in range(8))),
+        purpose=start.purpose,
+        name=start.name,
+        token_hash=token_hash,
+        expires_at=timezone.now() + LIFETIME,
+    )
+    return request, token
+
+
+def is_confirmed(token: str) -> bool:
+    waiting = LinkRequest.objects.filter(
+        token_hash=hash_token(token), expires_at__gt=timezone.now()
+    )
+    if waiting.exists():
+        return False
+    if bearer_of(f"Bearer {token}"):
+        return True
+    raise RefusedError(Code.EXPIRED, "The code has expired. Run the command again for a new one.")
+
+
+def find_link(user: User, code: str, address: str) -> LinkRequest:
+    """The request with this code, however it was typed. Every call counts as a guess."""
+    GUESSES_BY_ACCOUNT.spend(user.pk)
+    GUESSES_BY_ADDRESS.spend(address)
+    written = _written("".join(filter(str.isalnum, code.upper())))
+    if request := LinkRequest.objects.filter(code=written, expires_at__gt=timezone.now()).first():
+        return request
+    raise RefusedError(
+        Code.NOT_FOUND,
+        "No terminal is waiting with that code. Check it, or run the command again for a new one.",
+    )
+
+
+@transaction.atomic
+def confirm_link(user: User, code: str, address: str) -> Device | Token:
+    request = find_link(user, code, address)
+    request.delete()
+    if request.purpose == LinkRequest.Purpose.DEVICE:
+        return services.store_device(user, request.name, request.token_hash)
+    return services.store_token(user, Token.Kind.API, request.name, request.token_hash)
+
+
+def _written(letters: str) -> str:
+    return f"{letters[:4]}-{letters[4:]}"

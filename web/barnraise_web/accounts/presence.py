@@ -1,0 +1,37 @@
+"""Which devices are there. A device is present until it misses three heartbeats."""
+
+from collections.abc import Collection
+from datetime import datetime, timedelta
+from uuid import UUID
+
+from django.conf import settings
+from django.utils import timezone
+
+from barnraise.coordination.rounds import MISSED_HEARTBEATS
+from barnraise.protocol.work import Hardware
+from barnraise_web.accounts.models import Device
+from barnraise_web.infra import events
+
+
+def record_heartbeats(device_ids: Collection[UUID]) -> set[UUID]:
+    """One write for any number of devices. Returns those that are no longer allowed in."""
+    allowed = Device.objects.filter(pk__in=device_ids, revoked_at=None, owner__is_active=True)
+    if allowed.update(present_until=_deadline()) == len(device_ids):
+        return set()
+    return set(device_ids) - set(allowed.values_list("pk", flat=True))
+
+
+def arrive(device: Device, hardware: Hardware | None = None) -> None:
+    described = {"kind": hardware.kind, "hardware": hardware.description} if hardware else {}
+    Device.objects.filter(pk=device.pk).update(present_until=_deadline(), **described)
+    if not device.present or (hardware and hardware.description != device.hardware):
+        events.changed(events.account_group(device.owner_id))
+
+
+def depart(device: Device) -> None:
+    Device.objects.filter(pk=device.pk).update(present_until=timezone.now())
+    events.changed(events.account_group(device.owner_id))
+
+
+def _deadline() -> datetime:
+    return timezone.now() + timedelta(seconds=MISSED_HEARTBEATS * settings.HEARTBEAT_SECONDS)

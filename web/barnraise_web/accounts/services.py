@@ -1,0 +1,63 @@
+"""Making, naming and revoking tokens and devices."""
+
+from django.db import transaction
+from django.utils import timezone
+
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise_web.accounts.models import Device, Token, User
+from barnraise_web.accounts.tokens import new_token
+from barnraise_web.infra import events
+
+MAX_DEVICES = 2_000
+MAX_TOKENS = 100
+
+
+def create_token(owner: User, kind: Token.Kind, name: str) -> str:
+    """Returns the token, which cannot be shown again."""
+    token, token_hash = new_token()
+    store_token(owner, kind, name, token_hash)
+    return token
+
+
+def create_device(owner: User, name: str) -> str:
+    """Returns the device's token, which cannot be shown again."""
+    token, token_hash = new_token()
+    store_device(owner, name, token_hash)
+    return token
+
+
+def store_token(owner: User, kind: Token.Kind, name: str, token_hash: str) -> Token:
+    _check_room(owner.tokens.count(), MAX_TOKENS, "tokens")
+    return owner.tokens.create(kind=kind, name=name, token_hash=token_hash)
+
+
+def store_device(owner: User, name: str, token_hash: str) -> Device:
+    _check_room(owner.devices.filter(revoked_at=None).count(), MAX_DEVICES, "devices")
+    device = owner.devices.create(name=name, token_hash=token_hash)
+    events.changed(events.account_group(owner.pk))
+    return device
+
+
+def revoke_token(token: Token) -> None:
+    """Devices that were linked with it keep their own tokens."""
+    token.delete()
+
+
+def rename_device(device: Device, name: str) -> None:
+    Device.objects.filter(pk=device.pk).update(name=name)
+    events.changed(events.account_group(device.owner_id))
+
+
+@transaction.atomic
+def revoke_device(device: Device) -> None:
+    now = timezone.now()
+    Device.objects.filter(pk=device.pk, revoked_at=None).update(revoked_at=now, present_until=now)
+    events.expel(device.pk)
+    events.changed(events.account_group(device.owner_id))
+
+
+def _check_room(count: int, limit: int, things: str) -> None:
+    if count >= limit:
+        raise RefusedError(
+            Code.TOO_LARGE, f"An account can have {limit:,} {things}. Revoke one first."
+        )

@@ -1,0 +1,84 @@
+"""From uploads and a plan to shards and version 0."""
+
+import os
+from pathlib import Path
+
+from django.conf import settings
+
+from barnraise.codecs.frame import frame_size, shapes_of
+from barnraise.data.corpus import Corpus, Source
+from barnraise.data.shards import read_shard
+from barnraise.models.building import build_model
+from barnraise.models.export import companion_files
+from barnraise.models.weights import weights_of
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.methods import UPDATE_CODEC
+from barnraise.protocol.resources import RunState
+from barnraise.training.evaluating import check_sample, mean_loss
+from barnraise.training.merging import MergeState
+from barnraise_web.aggregation import corpus_child
+from barnraise_web.aggregation.storing import store_version
+from barnraise_web.infra import jobs
+from barnraise_web.infra.blobs import scratch_folder
+from barnraise_web.infra.children import run_module
+from barnraise_web.runs.models import Run, Shard
+from barnraise_web.runs.services import lifecycle
+
+_MAX_READING_SECONDS = 4 * 3_600
+
+
+@jobs.handler("prepare", at_once=2)
+def prepare(run_id: str) -> None:
+    run = Run.objects.get(pk=run_id)
+    if run.state != RunState.PREPARING:
+        return
+    with scratch_folder() as folder:
+        try:
+            corpus = _read_uploads(run, folder)
+        except RefusedError as refusal:
+            lifecycle.fail(run.pk, refusal.reason)
+        else:
+            _start(run, corpus)
+
+
+def _read_uploads(run: Run, folder: Path) -> Corpus:
+    files = lifecycle.files_named(run.project, run.recipe["data"]["files"])
+    request = corpus_child.Request(
+        parent_pid=os.getpid(),
+        sources=[Source(name=file.name, path=run.project.store.path(file.hash)) for file in files],
+        plan=run.plan,
+        folder=folder,
+    )
+    answer = corpus_child.Answer.model_validate_json(
+        run_module(
+            corpus_child.__name__,
+            request.model_dump_json(),
+            _MAX_READING_SECONDS,
+            settings.WORK_MEMORY_BYTES,
+        )
+    )
+    if not answer.corpus:
+        raise RefusedError(Code.BAD_DATA, answer.refusal)
+    return answer.corpus
+
+
+def _start(run: Run, corpus: Corpus) -> None:
+    shards = [
+        Shard(run=run, held_out=held_out, rows=file.rows, **dict(run.store.put_file(file.path)))
+        for held_out, files in ((False, corpus.training), (True, corpus.held_out))
+        for file in files
+    ]
+    model = build_model(run.plan.architecture, run.plan.seed)
+    weights = weights_of(model)
+    check_loss = mean_loss(model, [check_sample(read_shard(corpus.held_out[0].path))])
+    companions = companion_files(model, corpus.tokenizer.read_bytes())
+    lifecycle.start(
+        run.pk,
+        shards,
+        store_version(run, weights, MergeState.zero(weights), check_loss),
+        shapes=shapes_of(weights),
+        update_bytes=frame_size(shapes_of(weights), UPDATE_CODEC),
+        companion_files=[
+            {"name": name, **dict(run.store.put([content]))} for name, content in companions.items()
+        ],
+    )

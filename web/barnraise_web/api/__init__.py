@@ -1,0 +1,1 @@
+"""The REST API. Its bodies are the messages of `barnraise.protocol`."""

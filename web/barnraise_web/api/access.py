@@ -1,0 +1,53 @@
+"""Who is calling. The API takes bearer tokens only, and never a browser's cookies."""
+
+from typing import Any
+
+from django.contrib.auth.models import AnonymousUser
+from drf_spectacular.extensions import OpenApiAuthenticationExtension
+from rest_framework.authentication import BaseAuthentication
+from rest_framework.request import Request
+
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise_web.accounts.models import Device, Token, User
+from barnraise_web.accounts.tokens import require_bearer
+from barnraise_web.projects.selectors import Visitor
+
+
+class BearerAuthentication(BaseAuthentication):
+    """`request.user` is set by an API token alone: a stolen device token is not its owner."""
+
+    def authenticate(self, request: Request) -> tuple[Visitor, Device | Token] | None:
+        if "Authorization" not in request.headers:
+            return None
+        bearer = require_bearer(request.headers["Authorization"])
+        is_person = isinstance(bearer, Token) and bearer.kind == Token.Kind.API
+        return (bearer.owner if is_person else AnonymousUser()), bearer
+
+
+class BearerScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
+    target_class = BearerAuthentication
+    name = "token"
+
+    def get_security_definition(self, auto_schema: Any) -> dict[str, str]:
+        return {"type": "http", "scheme": "bearer"}
+
+
+def bearer(request: Request) -> Device | Token:
+    if isinstance(request.auth, Device | Token):
+        return request.auth
+    raise RefusedError(
+        Code.UNAUTHENTICATED, "This needs a token. Run `barnraise login` or `barnraise link`."
+    )
+
+
+def person(request: Request) -> User:
+    owner = bearer(request).owner
+    if not request.user.is_authenticated:
+        raise RefusedError(Code.FORBIDDEN, "This needs an API token. Run `barnraise login`.")
+    return owner
+
+
+def device(request: Request) -> Device:
+    if isinstance(caller := bearer(request), Device):
+        return caller
+    raise RefusedError(Code.FORBIDDEN, "This needs a device's token. Run `barnraise link`.")

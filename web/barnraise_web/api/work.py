@@ -1,0 +1,59 @@
+"""The routes that devices use."""
+
+from uuid import UUID
+
+from django.http import StreamingHttpResponse
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.work import Receipt, Report, Work, WorkRequest
+from barnraise_web.accounts.models import Device
+from barnraise_web.api import access
+from barnraise_web.api.bodies import BYTES, answer, body_as, content_of, described, query_as
+from barnraise_web.runs.models import Update
+from barnraise_web.runs.selectors.access import get_run, readable_blob
+from barnraise_web.runs.services.updates import own_lease, receive_update
+from barnraise_web.runs.services.work import request_work
+
+
+class AskForWork(APIView):
+    @described("ask_for_work", Work, body=WorkRequest)
+    def post(self, request: Request) -> Response:
+        """Get a lease, the way to the newest version, or the reason to wait."""
+        return answer(request_work(access.device(request), body_as(WorkRequest, request)))
+
+
+class LeaseUpdate(APIView):
+    @described("hand_in", Receipt, body=BYTES, query=Report, status=201)
+    def put(self, request: Request, lease_id: UUID) -> Response:
+        """Hand in a lease's update. Sending it again gives `duplicate`, and changes nothing."""
+        lease = own_lease(access.device(request), lease_id)
+        update = receive_update(lease, query_as(Report, request), *content_of(request))
+        return answer(_receipt(update), 201)
+
+    @described("get_receipt", Receipt)
+    def get(self, request: Request, lease_id: UUID) -> Response:
+        """What became of the update."""
+        lease = own_lease(access.device(request), lease_id)
+        if update := Update.objects.filter(lease=lease).first():
+            return answer(_receipt(update))
+        raise RefusedError(Code.NOT_FOUND, "No update was handed in for this lease.")
+
+
+class RunBlob(APIView):
+    @described("get_blob", BYTES)
+    def get(self, request: Request, run_id: int, blob_hash: str) -> StreamingHttpResponse:
+        """A patch, a file of a checkpoint or, for the run's devices, a training shard."""
+        run = get_run(request.user, run_id)
+        device = request.auth if isinstance(request.auth, Device) else None
+        blob = readable_blob(run, blob_hash, request.user, device)
+        headers = {"Content-Length": str(blob.size), "Cache-Control": "private, max-age=31536000"}
+        return StreamingHttpResponse(run.store.stream(blob.hash), BYTES, headers=headers)
+
+
+def _receipt(update: Update) -> Receipt:
+    return Receipt(
+        lease=update.lease_id, hash=update.hash, state=update.state, refusal=update.refusal
+    )

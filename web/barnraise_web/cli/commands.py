@@ -1,0 +1,116 @@
+"""`serve`, `manage` and `demo`. Each imports the site only when it runs."""
+
+import os
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import typer
+
+from barnraise.cli.exiting import interrupt_on_sigterm
+from barnraise.data.recipes import read_recipe
+from barnraise.protocol.errors import BarnraiseError
+from barnraise_web.config import environment
+
+app = typer.Typer()
+
+_PANEL = "Running a site"
+DataDir = Annotated[
+    Path | None, typer.Option(help="The folder for the database and the blobs.", show_default=False)
+]
+
+
+@app.command(rich_help_panel=_PANEL)
+def serve(
+    host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65_535, help="0 takes a free one.")] = 8_000,
+    data_dir: DataDir = None,
+) -> None:
+    """Run the site. It needs no other service."""
+    _require_server_extra()
+    from django.contrib.auth import get_user_model
+
+    from barnraise_web.cli import site
+
+    interrupt_on_sigterm()
+    site.set_up(data_dir)
+    with site.sole_use_of_data(), site.listen(host, port) as listener:
+        site.migrate()
+        url = site.url_of(listener)
+        with suppress(KeyboardInterrupt), site.serving(listener) as server:
+            print(
+                f"Barnraise is at {url}/ with its data in {environment.data_dir()}. Ctrl-C stops it."
+            )
+            if not get_user_model().objects.filter(is_superuser=True).exists():
+                print("To make the first administrator, run this in another terminal:")
+                print(f"  {site.manage_command('createsuperuser')}")
+            while server.is_alive():
+                server.join(1)
+            raise BarnraiseError("The web server stopped. The log above has the cause.")
+
+
+@app.command(
+    rich_help_panel=_PANEL,
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+    add_help_option=False,
+)
+def manage(context: typer.Context, data_dir: DataDir = None) -> None:
+    """Run one of Django's commands, such as createsuperuser."""
+    _require_server_extra()
+    from django.core.management import execute_from_command_line
+
+    from barnraise_web.cli import site
+
+    site.set_up(data_dir)
+    if not {"migrate", "makemigrations", "showmigrations"} & set(context.args):
+        site.migrate()
+    execute_from_command_line(["barnraise manage", *context.args])
+
+
+@app.command(rich_help_panel=_PANEL)
+def demo(
+    recipe: Annotated[
+        Path | None, typer.Argument(help="By default, a tiny model of Python's own reference.")
+    ] = None,
+    agents: Annotated[int, typer.Option(min=0, max=64, help="How many agents to start.")] = 2,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65_535, help="By default 8000, or else a free one.")
+    ] = None,
+    data_dir: Annotated[
+        Path | None, typer.Option(help="Keep the site here, and carry on its unfinished run.")
+    ] = None,
+    no_browser: Annotated[bool, typer.Option("--no-browser", help="Open no page.")] = False,
+    exit_at_end: Annotated[bool, typer.Option("--exit", help="Stop when the run ends.")] = False,
+    out: Annotated[Path | None, typer.Option(help="Export the model to this folder.")] = None,
+) -> None:
+    """Start a site, a run and some agents on this machine."""
+    _require_server_extra()
+    from barnraise_web.cli import site
+
+    interrupt_on_sigterm()
+    if recipe:
+        read_recipe(recipe)  # Like a bad --out, this should show before the site starts.
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+    print("Starting the site...")
+    os.environ[f"{environment.PREFIX}PROJECTS"] = "open"
+    with TemporaryDirectory(prefix="barnraise-demo-", ignore_cleanup_errors=True) as temporary:
+        site.set_up(data_dir or Path(temporary))
+        from barnraise_web.cli.demo.show import Options, perform
+
+        with site.sole_use_of_data(), site.listen_locally(port) as listener:
+            site.migrate()
+            with site.serving(listener):
+                perform(
+                    site.url_of(listener), Options(recipe, agents, not no_browser, exit_at_end, out)
+                )
+
+
+def _require_server_extra() -> None:
+    if not all(find_spec(name) for name in ("django", "celery", "channels", "uvicorn")):
+        raise BarnraiseError(
+            "This command needs the site's packages. Install Barnraise with the `server` extra: "
+            'in a clone, run pip install ".[server]".'
+        )

@@ -1,0 +1,1 @@
+"""A whole run on one machine, through the real site, API and agents."""

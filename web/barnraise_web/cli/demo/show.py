@@ -1,0 +1,84 @@
+"""The demo from its recipe to its model. The site is already serving."""
+
+import subprocess
+import threading
+import webbrowser
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from django.conf import settings
+
+from barnraise.cli.following import follow, require_finished
+from barnraise.client import BarnraiseError, Client, RunInfo, RunState
+from barnraise.client.transport import hash_file
+from barnraise.data.recipes import read_recipe, with_files
+from barnraise.protocol.recipe import parse_recipe
+from barnraise_web.accounts.models import Token, User
+from barnraise_web.cli.demo import cast, material
+from barnraise_web.runs.models import Run
+from barnraise_web.runs.services.lifecycle import files_named
+
+
+@dataclass(frozen=True)
+class Options:
+    recipe: Path | None
+    agents: int
+    open_browser: bool
+    exit_at_end: bool
+    out: Path | None
+
+
+def perform(url: str, options: Options) -> None:
+    scientist, token = cast.account_with_token("demo-scientist", Token.Kind.API)
+    with Client(url, token) as client:
+        run = _carry_on_or_submit(client, scientist, options.recipe)
+        print(f"The run is at {run.url}")
+        if not options.exit_at_end:
+            print(f"To steer it, sign in as {scientist} with {cast.new_password(scientist)}")
+        if options.open_browser:
+            threading.Thread(target=webbrowser.open, args=(run.url,), daemon=True).start()
+
+        with cast.running_agents(options.agents, url, settings.DATA_DIR / "agents") as agents:
+            run = _follow_to_end(client, run, agents, options.exit_at_end)
+            if options.exit_at_end or run.state == RunState.FAILED:
+                require_finished(run)
+            if options.out and run.version is not None:
+                client.export(run.id, options.out)
+                print(f"The model is in {options.out}")
+            if not options.exit_at_end:
+                print(f"The site and its agents stay up at {url}/ until Ctrl-C.")
+                with suppress(KeyboardInterrupt):
+                    threading.Event().wait()
+
+
+def _carry_on_or_submit(client: Client, scientist: User, recipe: Path | None) -> RunInfo:
+    unfinished = Run.objects.filter(project__owner=scientist, ended_at=None).order_by("-pk")
+    for run in unfinished:
+        if not recipe or _is_run_of(run, recipe):
+            print(f"Carrying on with run {run.pk}, which is {run.progress:.0%} done.")
+            return client.resume(run.pk) if run.state == RunState.PAUSED else client.run(run.pk)
+    return client.submit(recipe or material.write_recipe(settings.DATA_DIR / "demo"))
+
+
+def _is_run_of(run: Run, path: Path) -> bool:
+    theirs, ours = parse_recipe(run.recipe), read_recipe(path)
+    their_hashes = [file.hash for file in files_named(run.project, theirs.data.files)]
+    our_hashes = [hash_file(Path(file)) for file in ours.data.files]
+    return with_files(theirs, their_hashes) == with_files(ours, our_hashes)
+
+
+def _follow_to_end(
+    client: Client, run: RunInfo, agents: Sequence[subprocess.Popen[bytes]], unattended: bool
+) -> RunInfo:
+    """Gives up on a run that cannot end by itself."""
+    for latest in follow(client.watch(run.id, every_seconds=0.5)):
+        if unattended and latest.state == RunState.PAUSED and latest.note:
+            break
+        if agents and all(agent.poll() is not None for agent in agents) and not latest.state.ended:
+            raise BarnraiseError(
+                "Every agent has stopped. Run the demo with --data-dir DIR, "
+                "and read DIR/agents/volunteer-1/output.txt."
+            )
+    return latest

@@ -1,0 +1,105 @@
+"""The whole site in one process: Django and Channels on uvicorn, and Celery on threads."""
+
+import gc
+import os
+import shlex
+import socket
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import django
+import uvicorn
+from django.core.management import call_command
+from filelock import FileLock, Timeout
+
+from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.limits import MAX_SOCKET_MESSAGE_BYTES
+from barnraise_web.config import environment
+
+_SHUTDOWN_SECONDS = 3
+
+
+def set_up(data_dir: Path | None) -> None:
+    if data_dir:
+        os.environ[f"{environment.PREFIX}DATA_DIR"] = str(data_dir)
+    os.environ["DJANGO_SETTINGS_MODULE"] = "barnraise_web.config.settings"
+    django.setup()
+
+
+def migrate() -> None:
+    with FileLock(environment.data_dir() / "migrate.lock"):
+        call_command("migrate", interactive=False, verbosity=0)
+
+
+def manage_command(*arguments: str) -> str:
+    """A line that runs a management command on this site's data from any shell."""
+    script = Path(sys.argv[0]).absolute()
+    program = [str(script)] if script.stem == "barnraise" else [sys.executable, "-m", "barnraise"]
+    return shlex.join([*program, "manage", "--data-dir", str(environment.data_dir()), *arguments])
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=2_048)
+    except OSError as error:
+        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "no such address"
+        raise BarnraiseError(
+            f"Cannot listen on {host} port {port}: {cause}. Choose another with --host or --port."
+        ) from None
+
+
+def listen_locally(port: int | None) -> socket.socket:
+    """On `port`, or if none is asked for, on 8000 or else any that is free."""
+    if port is None:
+        with suppress(BarnraiseError):
+            return listen("127.0.0.1", 8_000)
+    return listen("127.0.0.1", port or 0)
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    return f"http://{host}:{port}"
+
+
+@contextmanager
+def sole_use_of_data() -> Iterator[None]:
+    folder = environment.data_dir()
+    try:
+        lock = FileLock(folder / "site.lock").acquire(timeout=0)
+    except Timeout:
+        raise BarnraiseError(
+            f"Another site is using {folder}. Stop it, or choose another folder with --data-dir."
+        ) from None
+    with lock:
+        yield
+
+
+@contextmanager
+def serving(listener: socket.socket) -> Iterator[threading.Thread]:
+    """Serve on a thread of its own. Django must be set up and migrated."""
+    from barnraise_web.aggregation.embedded import start_celery
+    from barnraise_web.asgi import application
+
+    start_celery()
+    gc.freeze()  # Or each full collection would stall the site to walk torch's objects.
+    config = uvicorn.Config(
+        application,
+        lifespan="off",
+        log_config=None,
+        ws_max_size=MAX_SOCKET_MESSAGE_BYTES,
+        ws_per_message_deflate=False,
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+    )
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, args=([listener],), name="uvicorn", daemon=True)
+    thread.start()
+    try:
+        yield thread
+    finally:
+        server.should_exit = True
+        thread.join()

@@ -1,0 +1,1 @@
+"""Settings, chosen by environment variables. docs/operators.md lists them."""

@@ -1,0 +1,1 @@
+"""The ledger of accepted work, and the leaderboards that it feeds."""

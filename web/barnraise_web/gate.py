@@ -1,0 +1,100 @@
+"""Limits on request bodies. They stand in front of Django, which reads a whole body first."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from channels.db import database_sync_to_async
+from django.conf import settings
+from django.contrib.auth import get_user
+from django.contrib.sessions.backends.db import SessionStore
+from django.http import HttpRequest, parse_cookie
+from django.urls import Resolver404, resolve
+
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.wording import short_bytes
+from barnraise_web.accounts.models import Device
+from barnraise_web.accounts.tokens import require_bearer
+from barnraise_web.infra.statuses import status_for
+from barnraise_web.live.origins import header
+from barnraise_web.projects.selectors import (
+    Visitor,
+    get_project,
+    require_approved,
+    require_manager,
+)
+from barnraise_web.runs.services.updates import own_lease
+
+MAX_BODY_BYTES = 1_000_000
+
+
+class BodyGate:
+    """A body past the common limit needs a route, and a sender, with a right to it."""
+
+    def __init__(self, inner: Any) -> None:
+        self.inner = inner
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        try:
+            if header(scope, b"transfer-encoding"):
+                raise RefusedError(Code.LENGTH_REQUIRED, "Send a Content-Length, not chunks.")
+            # The server holds a body to its stated length.
+            if (size := int(header(scope, b"content-length") or 0)) > MAX_BODY_BYTES:
+                await _admit(scope, size)
+        except RefusedError as refusal:
+            await _refuse(scope, send, refusal)
+        else:
+            await self.inner(scope, receive, send)
+
+
+@database_sync_to_async
+def _admit(scope: Any, size: int) -> None:
+    if size > (limit := _limit_for(scope)):
+        raise RefusedError(
+            Code.TOO_LARGE,
+            f"The request has {short_bytes(size)}, and the limit here is {short_bytes(limit)}.",
+        )
+
+
+def _limit_for(scope: Any) -> int:
+    try:
+        route = resolve(scope["path"])
+    except Resolver404:
+        return MAX_BODY_BYTES
+    if route.view_name == "pages:upload":
+        return _upload_limit(_signed_in(scope), route.kwargs)
+    if route.view_name in ("api:upload", "api:update"):
+        bearer = require_bearer(header(scope, b"authorization"))
+        if route.view_name == "api:update" and isinstance(bearer, Device):
+            return own_lease(bearer, route.kwargs["lease_id"]).run.update_bytes
+        if route.view_name == "api:upload" and not isinstance(bearer, Device):
+            return _upload_limit(bearer.owner, route.kwargs)
+    return MAX_BODY_BYTES
+
+
+def _upload_limit(visitor: Visitor, where: Mapping[str, str]) -> int:
+    project = get_project(visitor, where["owner"], where["slug"])
+    require_manager(visitor, project)
+    require_approved(project)
+    limit: int = settings.MAX_UPLOAD_BYTES
+    return limit
+
+
+def _signed_in(scope: Any) -> Visitor:
+    request = HttpRequest()
+    cookies = parse_cookie(header(scope, b"cookie"))
+    request.session = SessionStore(cookies.get(settings.SESSION_COOKIE_NAME))
+    return get_user(request)
+
+
+async def _refuse(scope: Any, send: Any, refusal: RefusedError) -> None:
+    if scope["path"].startswith("/api/"):
+        kind, body = (
+            b"application/json",
+            json.dumps({"code": refusal.code, "reason": refusal.reason}),
+        )
+    else:
+        kind, body = b"text/plain; charset=utf-8", refusal.reason
+    headers = [(b"content-type", kind), (b"x-content-type-options", b"nosniff")]
+    await send({"type": "http.response.start", "status": status_for(refusal), "headers": headers})
+    await send({"type": "http.response.body", "body": body.encode()})

@@ -1,0 +1,1 @@
+"""Blobs, jobs, events and limits: the machinery under the domain apps."""

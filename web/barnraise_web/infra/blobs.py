@@ -1,0 +1,85 @@
+"""Bytes addressed by their hash, in a folder for each run or project."""
+
+import asyncio
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from django.conf import settings
+
+from barnraise.protocol.messages import Blob
+
+_CHUNK_BYTES = 1024 * 1024
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
+@dataclass(frozen=True)
+class Store:
+    name: str
+
+    def path(self, blob_hash: str) -> Path:
+        folder: Path = settings.DATA_DIR / "blobs" / self.name
+        return folder / blob_hash
+
+    def put(self, chunks: Iterable[bytes]) -> Blob:
+        """Write a blob. It is on disk, whole, before any row can name it."""
+        digest = hashlib.sha256()
+        with scratch_folder() as folder:
+            with (folder / "blob").open("wb") as file:
+                for chunk in chunks:
+                    digest.update(chunk)
+                    file.write(chunk)
+                file.flush()
+                os.fsync(file.fileno())
+                blob = Blob(hash=digest.hexdigest(), size=file.tell())
+            self.path(blob.hash).parent.mkdir(parents=True, exist_ok=True)
+            (folder / "blob").replace(self.path(blob.hash))
+        return blob
+
+    def put_file(self, path: Path) -> Blob:
+        with path.open("rb") as file:
+            return self.put(chunks_of(file))
+
+    def read(self, blob_hash: str) -> bytes:
+        return self.path(blob_hash).read_bytes()
+
+    async def stream(self, blob_hash: str) -> AsyncIterator[bytes]:
+        """For responses. Under ASGI, Django would gather a plain iterator in memory first."""
+        with self.path(blob_hash).open("rb") as file:
+            while chunk := await asyncio.to_thread(file.read, _CHUNK_BYTES):
+                yield chunk
+
+    def delete(self, blob_hash: str) -> None:
+        self.path(blob_hash).unlink(missing_ok=True)
+
+
+def chunks_of(source: Readable) -> Iterator[bytes]:
+    while chunk := source.read(_CHUNK_BYTES):
+        yield chunk
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder on the same disk as the blobs."""
+    _scratch_root().mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=_scratch_root()) as folder:
+        yield Path(folder)
+
+
+def clear_scratch() -> None:
+    """Remove what a crash left half written. Only for a site that is not yet serving."""
+    shutil.rmtree(_scratch_root(), ignore_errors=True)
+
+
+def _scratch_root() -> Path:
+    root: Path = settings.DATA_DIR / "scratch"
+    return root

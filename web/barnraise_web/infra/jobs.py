@@ -1,0 +1,111 @@
+"""Background work that a crash cannot lose.
+
+A job is written in the transaction that makes it necessary, and deleted once it is done. A worker
+claims it for a while and keeps renewing the claim. The sweep calls workers to whatever nobody holds.
+A job can therefore run twice, and must check the state of its subject before it writes.
+"""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from django.db import connection, transaction
+from django.utils import timezone
+
+from barnraise_web.config.celery import app
+from barnraise_web.infra.models import Job
+
+_CLAIM = timedelta(seconds=30)
+_MAX_BACKOFF_SECONDS = 300
+
+logger = logging.getLogger(__name__)
+
+Handler = Callable[[str], None]
+
+
+def enqueue(task: str, subject: object) -> None:
+    Job.objects.get_or_create(task=task, subject=str(subject))
+    transaction.on_commit(lambda: app.send_task(task), robust=True)
+
+
+def handler(task: str, at_once: int) -> Callable[[Handler], Handler]:
+    """Register the function that does jobs of this kind.
+
+    No more than `at_once` of them run in a process, which leaves threads for other kinds.
+    """
+
+    def register(function: Handler) -> Handler:
+        places = threading.Semaphore(at_once)
+
+        @app.task(name=task, shared=False, lazy=False)
+        def run() -> None:
+            # Whoever gets a place works through the queue, so the others need not wait for one.
+            if places.acquire(blocking=False):
+                try:
+                    while job := _claim_next(task):
+                        _attempt(job, function)
+                finally:
+                    places.release()
+
+        return function
+
+    return register
+
+
+def sweep() -> None:
+    due = Job.objects.filter(not_before__lte=timezone.now())
+    for task in due.values_list("task", flat=True).distinct():
+        app.send_task(task)
+
+
+def release_claims() -> None:
+    """For the start of a site that is one process: whoever held a claim is gone."""
+    Job.objects.update(not_before=timezone.now())
+
+
+def is_failing(task: str, subject: object) -> bool:
+    return Job.objects.filter(task=task, subject=str(subject), failures__gt=0).exists()
+
+
+def _claim_next(task: str) -> Job | None:
+    now = timezone.now()
+    due = Job.objects.filter(task=task, not_before__lte=now)
+    while job := due.order_by("pk").first():
+        if due.filter(pk=job.pk).update(not_before=now + _CLAIM):
+            return job
+    return None
+
+
+def _attempt(job: Job, function: Handler) -> None:
+    row = Job.objects.filter(pk=job.pk)
+    try:
+        with _renewed_claim(job):
+            function(job.subject)
+    except Exception:
+        seconds = min(2**job.failures, _MAX_BACKOFF_SECONDS)
+        logger.exception("The job '%s' failed, and will be tried again in %d s", job, seconds)
+        row.update(
+            failures=job.failures + 1, not_before=timezone.now() + timedelta(seconds=seconds)
+        )
+    else:
+        row.delete()
+
+
+@contextmanager
+def _renewed_claim(job: Job) -> Iterator[None]:
+    done = threading.Event()
+
+    def renew() -> None:
+        while not done.wait(_CLAIM.total_seconds() / 3):
+            Job.objects.filter(pk=job.pk).update(not_before=timezone.now() + _CLAIM)
+            connection.close()
+
+    thread = threading.Thread(target=renew, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

@@ -1,0 +1,17 @@
+from django.db import models
+from django.utils import timezone
+
+
+class Job(models.Model):
+    """Work that is owed. The row is the truth, and a Celery message only calls a worker to it."""
+
+    task = models.CharField(max_length=40)
+    subject = models.CharField(max_length=40)
+    not_before = models.DateTimeField(default=timezone.now, db_index=True)
+    failures = models.PositiveIntegerField(default=0)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["task", "subject"], name="one_job_each")]
+
+    def __str__(self) -> str:
+        return f"{self.task} {self.subject}"

@@ -1,0 +1,40 @@
+"""Rate limits for what can be guessed at or piled up. Sign-in has allauth's own."""
+
+import ipaddress
+from dataclasses import dataclass
+
+from django.core.cache import cache
+from django.http import HttpRequest
+
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.wording import short_duration
+
+
+@dataclass(frozen=True)
+class Rate:
+    what: str
+    count: int
+    seconds: int
+
+    def spend(self, who: object) -> None:
+        """Count one attempt, and refuse it if `who` has made too many."""
+        key = f"rate:{self.what.replace(' ', '-')}:{who}"
+        cache.add(key, 0, self.seconds)
+        try:
+            used = cache.incr(key)
+        except ValueError:  # The window ended between the two calls.
+            return
+        if used > self.count:
+            raise RefusedError(
+                Code.RATE_LIMITED,
+                f"Too many {self.what}. Try again in {short_duration(self.seconds)}.",
+            )
+
+
+def client_address(request: HttpRequest) -> str:
+    """The caller's address, or for IPv6 its network, since one machine can have a whole one."""
+    address: str = request.META.get("REMOTE_ADDR", "")
+    try:
+        return str(ipaddress.IPv6Network((address, 64), strict=False))
+    except ValueError:
+        return address

@@ -1,0 +1,23 @@
+"""The HTTP status of each kind of refusal, for pages and the API alike."""
+
+from http import HTTPStatus
+
+from barnraise.protocol.errors import Code, RefusedError
+
+_STATUSES: dict[str, HTTPStatus] = {
+    Code.UNAUTHENTICATED: HTTPStatus.UNAUTHORIZED,
+    Code.FORBIDDEN: HTTPStatus.FORBIDDEN,
+    Code.NOT_APPROVED: HTTPStatus.FORBIDDEN,
+    Code.NOT_YOUR_LEASE: HTTPStatus.FORBIDDEN,
+    Code.NOT_FOUND: HTTPStatus.NOT_FOUND,
+    Code.WRONG_STATE: HTTPStatus.CONFLICT,
+    Code.DUPLICATE: HTTPStatus.CONFLICT,
+    Code.EXPIRED: HTTPStatus.GONE,
+    Code.TOO_LARGE: HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+    Code.LENGTH_REQUIRED: HTTPStatus.LENGTH_REQUIRED,
+    Code.RATE_LIMITED: HTTPStatus.TOO_MANY_REQUESTS,
+}
+
+
+def status_for(refusal: RefusedError) -> int:
+    return int(_STATUSES.get(refusal.code, HTTPStatus.BAD_REQUEST))

@@ -1,0 +1,1 @@
+"""WebSockets: one for each device, and one for each open page."""

@@ -1,0 +1,72 @@
+"""A device's socket."""
+
+from typing import Any
+
+from channels.db import database_sync_to_async
+from channels.generic.websocket import AsyncWebsocketConsumer
+from django.conf import settings
+from pydantic import ValidationError
+
+from barnraise.protocol import sockets
+from barnraise_web.accounts import presence
+from barnraise_web.accounts.models import Device
+from barnraise_web.accounts.tokens import bearer_of
+from barnraise_web.credit.selectors import credit_of
+from barnraise_web.infra import events
+from barnraise_web.live.heartbeats import Heartbeats
+from barnraise_web.live.origins import header
+from barnraise_web.runs.services.work import leave, note_departure
+
+_HEARTBEATS = Heartbeats()
+
+
+class DeviceConsumer(AsyncWebsocketConsumer):
+    device: Device | None = None
+
+    async def connect(self) -> None:
+        bearer = await database_sync_to_async(bearer_of)(header(self.scope, b"authorization"))
+        if not isinstance(bearer, Device):
+            await self.close()
+            return
+        self.device = bearer
+        self.groups = [events.ALL_DEVICES, events.device_group(bearer.pk)]
+        for group in self.groups:
+            await self.channel_layer.group_add(group, self.channel_name)
+        await self.accept()
+        await self.send((await _welcome(bearer)).model_dump_json())
+
+    async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
+        assert self.device
+        try:
+            message = sockets.FROM_DEVICE.validate_json(text_data or "")
+        except ValidationError:
+            await self.close(sockets.CLOSE_BAD_MESSAGE, "Send a heartbeat or a goodbye, as JSON.")
+            return
+        if isinstance(message, sockets.Goodbye):
+            await database_sync_to_async(leave)(self.device)
+            await self.close()
+        else:
+            _HEARTBEATS.hear(self.device.pk)
+
+    async def disconnect(self, code: int) -> None:
+        """A closed socket is as good as three missed heartbeats. The lease stays valid."""
+        if self.device:
+            _HEARTBEATS.forget(self.device.pk)
+            await database_sync_to_async(note_departure)(self.device)
+
+    async def relay(self, event: dict[str, Any]) -> None:
+        await self.send(event["text"])
+
+    async def expel(self, event: dict[str, Any]) -> None:
+        await self.close(sockets.CLOSE_REVOKED, "This device was revoked.")
+
+
+@database_sync_to_async
+def _welcome(device: Device) -> sockets.Welcome:
+    presence.arrive(device)
+    return sockets.Welcome(
+        heartbeat_seconds=settings.HEARTBEAT_SECONDS,
+        account=device.owner.username,
+        device=device.name,
+        credit=credit_of(device.owner_id),
+    )

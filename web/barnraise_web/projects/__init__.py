@@ -1,0 +1,1 @@
+"""Projects and the files that their owners upload."""

@@ -1,0 +1,24 @@
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+
+from barnraise_web.projects.models import Project
+
+
+@admin.register(Project)
+class ProjectAdmin(admin.ModelAdmin[Project]):
+    list_display = ["name", "owner", "status", "created_at"]
+    list_filter = ["status"]
+    list_select_related = ["owner"]
+    search_fields = ["name", "owner__username"]
+    autocomplete_fields = ["owner"]
+    readonly_fields = ["created_at"]
+    actions = ["approve", "reject"]
+
+    @admin.action(description="Approve the selected projects", permissions=["change"])
+    def approve(self, request: HttpRequest, projects: QuerySet[Project]) -> None:
+        self.message_user(request, f"Approved {projects.update(status=Project.Status.APPROVED)}.")
+
+    @admin.action(description="Reject the selected projects", permissions=["change"])
+    def reject(self, request: HttpRequest, projects: QuerySet[Project]) -> None:
+        self.message_user(request, f"Rejected {projects.update(status=Project.Status.REJECTED)}.")

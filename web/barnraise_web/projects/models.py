@@ -1,0 +1,55 @@
+from django.db import models
+from django.utils import timezone
+
+from barnraise.protocol import limits
+from barnraise_web.accounts.models import User
+from barnraise_web.infra.blobs import Store
+
+
+class Project(models.Model):
+    class Status(models.TextChoices):
+        PENDING = "pending", "Awaiting approval"
+        APPROVED = "approved", "Approved"
+        REJECTED = "rejected", "Not approved"
+
+    owner = models.ForeignKey(User, models.PROTECT, related_name="projects")
+    slug = models.SlugField(max_length=60)
+    name = models.CharField(max_length=limits.MAX_NAME_LENGTH)
+    description = models.TextField(max_length=limits.MAX_DESCRIPTION_LENGTH, blank=True)
+    status = models.CharField(max_length=10, choices=Status, default=Status.PENDING)
+    status_note = models.CharField(max_length=500, blank=True, help_text="Shown to the owner.")
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["owner", "slug"], name="one_slug_each")]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return f"/projects/{self.path}/"
+
+    @property
+    def path(self) -> str:
+        return f"{self.owner.username}/{self.slug}"
+
+    @property
+    def store(self) -> Store:
+        return Store(f"project-{self.pk}")
+
+
+class DataFile(models.Model):
+    """An upload. It never changes, and is never served: its end is held-out text."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="files")
+    name = models.CharField(max_length=limits.MAX_FILE_NAME_LENGTH + 10)
+    hash = models.CharField(max_length=64)
+    size = models.PositiveBigIntegerField()
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["pk"]
+        constraints = [models.UniqueConstraint(fields=["project", "name"], name="one_name_each")]
+
+    def __str__(self) -> str:
+        return self.name

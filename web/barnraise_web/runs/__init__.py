@@ -1,0 +1,1 @@
+"""Runs, with their rounds, leases, updates and versions."""

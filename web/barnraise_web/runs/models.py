@@ -1,0 +1,237 @@
+import uuid
+from enum import StrEnum
+from functools import cached_property
+
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from barnraise.coordination.states import LeaseState, RoundState, UpdateState
+from barnraise.protocol import work
+from barnraise.protocol.limits import MAX_NAME_LENGTH
+from barnraise.protocol.messages import Blob, Problem
+from barnraise.protocol.plan import Plan
+from barnraise.protocol.resources import RunState
+from barnraise_web.accounts.models import Device
+from barnraise_web.infra.blobs import Store
+from barnraise_web.projects.models import Project
+
+
+def _state_field(first: StrEnum) -> "models.CharField[str, str]":
+    choices = [(state.value, state.value) for state in type(first)]
+    return models.CharField(max_length=12, choices=choices, default=first.value)
+
+
+class Run(models.Model):
+    project = models.ForeignKey(Project, models.PROTECT, related_name="runs")
+    name = models.CharField(max_length=MAX_NAME_LENGTH)
+    state = _state_field(RunState.PREPARING)
+    note = models.TextField(blank=True, help_text="Why the site failed or paused the run.")
+    recipe = models.JSONField(help_text="As it was submitted.")
+    plan_data = models.JSONField()
+    created_at = models.DateTimeField(default=timezone.now)
+    ended_at = models.DateTimeField(null=True, blank=True)
+
+    # Set when the run is prepared.
+    shapes = models.JSONField(default=dict)
+    update_bytes = models.PositiveBigIntegerField(default=0)
+    companion_files = models.JSONField(default=list, help_text="Published beside the weights.")
+
+    head = models.ForeignKey("Version", models.PROTECT, null=True, blank=True, related_name="+")
+    cursor = models.PositiveBigIntegerField(default=0, help_text="Rows that leases have taken.")
+
+    class Meta:
+        indexes = [models.Index(fields=["state"])]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return f"/runs/{self.pk}/"
+
+    @cached_property
+    def plan(self) -> Plan:
+        return Plan.model_validate(self.plan_data)
+
+    @property
+    def store(self) -> Store:
+        return Store(f"run-{self.pk}")
+
+    @property
+    def newest(self) -> "Version":
+        """The head of a run that has been prepared."""
+        assert self.head
+        return self.head
+
+    @property
+    def tokens(self) -> int:
+        return self.head.steps * self.plan.step_tokens if self.head else 0
+
+    @property
+    def progress(self) -> float:
+        return min(self.tokens / self.plan.tokens, 1.0)
+
+    @property
+    def steps_left(self) -> int:
+        return self.plan.total_steps - self.newest.steps
+
+
+class Shard(models.Model):
+    run = models.ForeignKey(Run, models.CASCADE, related_name="shards")
+    held_out = models.BooleanField()
+    hash = models.CharField(max_length=64)
+    size = models.PositiveBigIntegerField()
+    rows = models.PositiveIntegerField()
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return self.hash
+
+
+class Version(models.Model):
+    run = models.ForeignKey(Run, models.CASCADE, related_name="versions")
+    number = models.PositiveIntegerField()
+    hash = models.CharField(max_length=64)
+    parent = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="+")
+    created_at = models.DateTimeField(default=timezone.now)
+    steps = models.PositiveBigIntegerField(default=0, help_text="Merged so far, of all devices.")
+    sequential_steps = models.FloatField(default=0, help_text="Of those, one after another.")
+
+    patch_hash = models.CharField(max_length=64, blank=True, db_index=True)
+    patch_size = models.PositiveBigIntegerField(default=0)
+    # The newest version is always stored whole. Checkpoints stay so, and only they are served.
+    checkpoint = models.BooleanField(default=False)
+    weights_hash = models.CharField(max_length=64, blank=True, db_index=True)
+    weights_size = models.PositiveBigIntegerField(default=0)
+    merge_state_hash = models.CharField(max_length=64, blank=True, db_index=True)
+
+    training_loss = models.FloatField(null=True, blank=True)
+    check_loss = models.FloatField()
+    held_out_loss = models.FloatField(null=True, blank=True)
+    sample = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["number"]
+        constraints = [models.UniqueConstraint(fields=["run", "number"], name="one_version_each")]
+
+    def __str__(self) -> str:
+        return f"version {self.number}"
+
+    @property
+    def name(self) -> work.VersionName:
+        return work.VersionName(number=self.number, hash=self.hash)
+
+    @property
+    def patch(self) -> Blob:
+        return Blob(hash=self.patch_hash, size=self.patch_size)
+
+    @property
+    def weights(self) -> Blob:
+        return Blob(hash=self.weights_hash, size=self.weights_size)
+
+
+class Round(models.Model):
+    run = models.ForeignKey(Run, models.CASCADE, related_name="rounds")
+    number = models.PositiveIntegerField()
+    state = _state_field(RoundState.OPEN)
+    start = models.ForeignKey(Version, models.PROTECT, related_name="+")
+    result = models.OneToOneField(Version, models.PROTECT, null=True, blank=True)
+    opened_at = models.DateTimeField(default=timezone.now)
+    closed_at = models.DateTimeField(null=True, blank=True)
+    reason = models.TextField(blank=True, help_text="Why it closed, or was discarded.")
+
+    class Meta:
+        ordering = ["number"]
+        constraints = [
+            models.UniqueConstraint(fields=["run", "number"], name="one_round_each"),
+            models.UniqueConstraint(
+                fields=["run"], condition=Q(state__in=["open", "merging"]), name="one_live_round"
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"round {self.number}"
+
+
+class Participant(models.Model):
+    """A device's place in a run."""
+
+    class Stage(models.TextChoices):
+        CATCHING_UP = "catching_up"
+        READY = "ready"
+        LEFT = "left"
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="participants")
+    device = models.ForeignKey(Device, models.PROTECT, related_name="participations")
+    stage = models.CharField(max_length=12, choices=Stage, default=Stage.CATCHING_UP)
+    steps_per_second = models.FloatField(null=True, blank=True)
+    tokens = models.PositiveBigIntegerField(default=0, help_text="In accepted updates.")
+    mends = models.PositiveIntegerField(default=0, help_text="Times that its weights differed.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "device"], name="one_place_each")]
+
+    def __str__(self) -> str:
+        return f"{self.device} in {self.run}"
+
+
+class Lease(models.Model):
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    run = models.ForeignKey(Run, models.CASCADE, related_name="leases")
+    round = models.ForeignKey(Round, models.CASCADE, related_name="leases")
+    device = models.ForeignKey(Device, models.PROTECT, related_name="leases")
+    state = _state_field(LeaseState.ISSUED)
+    terms_data = models.JSONField(help_text="Exactly as the device got it.")
+    issued_at = models.DateTimeField()
+    expected_at = models.DateTimeField(null=True, blank=True)
+    overdue_at = models.DateTimeField()
+    expires_at = models.DateTimeField()
+
+    class Meta:
+        indexes = [models.Index(fields=["state", "run"])]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["device"], condition=Q(state="issued"), name="one_lease_at_a_time"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return str(self.pk)
+
+    @cached_property
+    def terms(self) -> work.Lease:
+        return work.Lease.model_validate(self.terms_data)
+
+
+class Update(models.Model):
+    lease = models.OneToOneField(Lease, models.CASCADE)
+    run = models.ForeignKey(Run, models.CASCADE, related_name="updates")
+    state = _state_field(UpdateState.RECEIVED)
+    hash = models.CharField(max_length=64)
+    size = models.PositiveBigIntegerField()
+    steps = models.PositiveIntegerField()
+    loss = models.FloatField(help_text="As the device reported it.")
+    received_at = models.DateTimeField(default=timezone.now)
+    code = models.CharField(max_length=30, blank=True)
+    reason = models.TextField(blank=True, help_text="Why it is not in the model.")
+    round = models.ForeignKey(Round, models.PROTECT, null=True, blank=True, related_name="updates")
+    weight = models.FloatField(null=True, blank=True, help_text="Its share of that round's merge.")
+
+    class Meta:
+        ordering = ["pk"]
+        indexes = [models.Index(fields=["run", "state"])]
+        constraints = [models.UniqueConstraint(fields=["run", "hash"], name="no_update_twice")]
+
+    def __str__(self) -> str:
+        return self.hash
+
+    @property
+    def tokens(self) -> int:
+        return self.steps * self.run.plan.step_tokens
+
+    @property
+    def refusal(self) -> Problem | None:
+        refused = self.state == UpdateState.REFUSED
+        return Problem(code=self.code, reason=self.reason) if refused else None

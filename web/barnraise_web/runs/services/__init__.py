@@ -1,0 +1,1 @@
+"""Changing runs. Each service locks the run, asks `barnraise.coordination`, and writes."""

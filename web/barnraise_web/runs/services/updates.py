@@ -1,0 +1,95 @@
+"""Receiving an update, and recording what screening made of it."""
+
+from uuid import UUID
+
+from django.db.models import F
+from django.utils import timezone
+
+from barnraise.coordination.leases import measure_speed
+from barnraise.coordination.rounds import too_late
+from barnraise.coordination.states import LeaseState, RoundState, UpdateState
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.work import Report
+from barnraise_web.accounts.models import Device
+from barnraise_web.infra import jobs
+from barnraise_web.infra.blobs import Readable, chunks_of
+from barnraise_web.runs.models import Lease, Run, Update
+from barnraise_web.runs.selectors.progress import newest_round
+from barnraise_web.runs.services.locking import announce, locked, shift
+from barnraise_web.runs.services.rounds import MERGING_STATES, close_if_due
+
+
+def own_lease(device: Device, lease_id: UUID) -> Lease:
+    lease = Lease.objects.select_related("run").filter(pk=lease_id).first()
+    if not lease:
+        raise RefusedError(Code.NOT_FOUND, "There is no such lease.")
+    if lease.device_id != device.pk:
+        raise RefusedError(Code.NOT_YOUR_LEASE, "That lease belongs to another device.")
+    return lease
+
+
+def receive_update(lease: Lease, report: Report, content: Readable, size: int) -> Update:
+    """Store an update for screening. A refusal here leaves the lease open for another try."""
+    _check_open(lease)
+    _check_report(lease, report, size)
+    blob = lease.run.store.put(chunks_of(content))
+    with locked(lease.run_id) as run:
+        lease.refresh_from_db(fields=["state"])
+        _check_open(lease)
+        if run.updates.filter(hash=blob.hash).exists():
+            raise RefusedError(Code.DUPLICATE, "These bytes were handed in for another lease.")
+        shift(lease, LeaseState.HANDED_IN)
+        update = run.updates.create(
+            lease=lease, hash=blob.hash, size=blob.size, steps=report.steps, loss=report.loss
+        )
+        jobs.enqueue("screen", update.pk)
+    return update
+
+
+def accept(run: Run, update: Update) -> None:
+    """For a locked run. An update that comes too late to merge is accepted all the same."""
+    shift(update, UpdateState.ACCEPTED)
+    lease, current = update.lease, newest_round(run)
+    place = run.participants.get(device=lease.device_id)
+    seconds = (update.received_at - lease.issued_at).total_seconds()
+    run.participants.filter(pk=place.pk).update(
+        tokens=F("tokens") + update.tokens,
+        steps_per_second=measure_speed(place.steps_per_second, update.steps, seconds),
+    )
+    joins = current.number if current.state == RoundState.OPEN else current.number + 1
+    if run.state not in MERGING_STATES:
+        shift(update, UpdateState.UNUSED, reason="the run had ended")
+    elif too_late(late := joins - lease.round.number):
+        shift(update, UpdateState.UNUSED, reason=f"it came {late} rounds late")
+    close_if_due(run)
+    announce(run)
+
+
+def refuse(run: Run, update: Update, refusal: RefusedError) -> None:
+    """For a locked run."""
+    shift(update, UpdateState.REFUSED, code=refusal.code, reason=refusal.reason)
+    close_if_due(run)
+    announce(run)
+
+
+def _check_open(lease: Lease) -> None:
+    if lease.state == LeaseState.HANDED_IN:
+        raise RefusedError(Code.DUPLICATE, "The site already has this lease's update.")
+    if lease.state == LeaseState.RELEASED:
+        raise RefusedError(Code.EXPIRED, "The device gave this lease back.")
+    if lease.expires_at <= timezone.now():
+        raise RefusedError(Code.EXPIRED, "The lease has expired.")
+
+
+def _check_report(lease: Lease, report: Report, size: int) -> None:
+    if size != (expected := lease.run.update_bytes):
+        raise RefusedError(
+            Code.TRUNCATED if size < expected else Code.TOO_LARGE,
+            f"The update has {size:,} bytes, and one of this run has {expected:,}.",
+        )
+    if report.start != lease.terms.start.hash:
+        raise RefusedError(Code.WRONG_START, "The update starts from other weights than its lease.")
+    if report.steps > lease.terms.steps:
+        raise RefusedError(
+            Code.INVALID, f"The lease has {lease.terms.steps} steps, not {report.steps}."
+        )
