@@ -19,5 +19,6 @@ urlpatterns = [
     path("api/v1/", include("barnraise_web.api.urls")),
     path("accounts/", include("allauth.urls")),
     path("admin/", admin.site.urls),
+    path("", include("barnraise_web.installing.urls")),
     path("", include("barnraise_web.pages.urls")),
 ]

@@ -15,7 +15,7 @@ def interrupt_on_sigterm() -> None:
 
 
 def leave(status: int) -> NoReturn:
-    """Exit without waiting for other threads: a site's jobs can be long, and are safe to cut off."""
+    """Exit without waiting for other threads: a site's jobs are long, and safe to cut off."""
     if threading.active_count() == 1:
         sys.exit(status)
     with suppress(OSError):

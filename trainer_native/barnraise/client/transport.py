@@ -1,4 +1,4 @@
-"""HTTP to one site: messages in and out, blobs checked against their hash, and two kinds of error."""
+"""HTTP to one site: messages in and out, blobs checked by their hash, and two kinds of error."""
 
 import hashlib
 from collections.abc import Iterator
@@ -66,13 +66,13 @@ class Transport:
         draft = target.with_name(f"{target.name}.part")
         digest = hashlib.sha256()
         try:
-            with self._exchange("GET", f"runs/{run}/blobs/{blob.hash}/") as response:
-                with draft.open("wb") as file:
-                    for chunk in response.iter_bytes():
-                        digest.update(chunk)
-                        if file.tell() + len(chunk) > blob.size:
-                            break
-                        file.write(chunk)
+            route = f"runs/{run}/blobs/{blob.hash}/"
+            with self._exchange("GET", route) as response, draft.open("wb") as file:
+                for chunk in response.iter_bytes():
+                    digest.update(chunk)
+                    if file.tell() + len(chunk) > blob.size:
+                        break
+                    file.write(chunk)
             if digest.hexdigest() != blob.hash:
                 raise UnreachableError(f"A download from {self.url} came damaged. Try again.")
             draft.replace(target)

@@ -38,7 +38,7 @@ def _memory_bytes(plan: Plan, model_copies: int, tokens: int) -> int:
 def choose_run(
     candidates: Sequence[Candidate], current: int | None, memory_bytes: int
 ) -> Candidate | Denial:
-    """The run with room that has the fewest other devices. Moving costs a download, so ties stay."""
+    """The run with room and the fewest other devices. Moving costs a download, so ties stay."""
     if not candidates:
         return Denial("no run needs help right now")
     fitting = [run for run in candidates if device_memory_bytes(run.plan) <= memory_bytes]

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import Field, StringConstraints
 
@@ -32,6 +32,10 @@ class Page(Message, Generic[Item]):
 
     items: list[Item]
     next: int | None
+
+    @classmethod
+    def model_parametrized_name(cls, params: tuple[type[Any], ...]) -> str:
+        return f"{params[0].__name__}Page"  # OpenAPI allows no brackets in a name.
 
 
 class NewProject(Message):

@@ -1,7 +1,8 @@
 from django.http import HttpRequest, JsonResponse
-from django.urls import path, re_path, register_converter
+from django.urls import path, re_path, register_converter, reverse
 from django.urls.converters import StringConverter
 from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_safe
 from drf_spectacular.views import SpectacularJSONAPIView
 
 from barnraise.protocol.errors import Code, RefusedError
@@ -18,11 +19,15 @@ class CommandConverter(StringConverter):
 register_converter(CommandConverter, "command")
 
 
+@require_safe
 def index(request: HttpRequest) -> JsonResponse:
-    routes = {
-        n: absolute_url(request, f"/api/v1/{n}/") for n in ("schema", "projects", "leaderboard")
-    }
-    return JsonResponse({"service": "barnraise", "protocol": PROTOCOL_VERSION, **routes})
+    return JsonResponse(
+        {
+            "protocol": PROTOCOL_VERSION,
+            "schema": absolute_url(request, "/api/v1/schema/"),
+            "agent": absolute_url(request, reverse("agent-wheel")),
+        }
+    )
 
 
 @csrf_exempt
@@ -43,14 +48,14 @@ urlpatterns = [
     path("leases/<uuid:lease_id>/update/", work.LeaseUpdate.as_view(), name="update"),
     path("leaderboard/", projects.Leaderboard.as_view()),
     path("projects/", projects.Projects.as_view()),
-    path("projects/<owner>/<slug>/", projects.ProjectDetail.as_view()),
-    path("projects/<owner>/<slug>/files/", projects.ProjectFiles.as_view(), name="upload"),
-    path("projects/<owner>/<slug>/runs/", runs.ProjectRuns.as_view()),
+    path("projects/<str:owner>/<str:slug>/", projects.ProjectDetail.as_view()),
+    path("projects/<str:owner>/<str:slug>/files/", projects.ProjectFiles.as_view(), name="upload"),
+    path("projects/<str:owner>/<str:slug>/runs/", runs.ProjectRuns.as_view()),
     path("runs/<int:run_id>/", runs.RunDetail.as_view()),
     path("runs/<int:run_id>/<command:command>/", runs.RunCommand.as_view()),
     path("runs/<int:run_id>/versions/", runs.RunVersions.as_view()),
     path("runs/<int:run_id>/updates/", runs.RunUpdates.as_view()),
     path("runs/<int:run_id>/model/", runs.RunModel.as_view()),
-    path("runs/<int:run_id>/blobs/<blob_hash>/", work.RunBlob.as_view(), name="blob"),
+    path("runs/<int:run_id>/blobs/<str:blob_hash>/", work.RunBlob.as_view(), name="blob"),
     re_path("", unknown),
 ]

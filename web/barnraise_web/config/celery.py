@@ -4,7 +4,7 @@ from celery import Celery
 
 TICK_SECONDS = 0.5
 
-app = Celery("barnraise", broker="memory://", fixups=[])
+app = Celery("barnraise", broker="memory://localhost/", fixups=[])
 app.conf.update(
     # The default of one second would be added to every round twice.
     broker_transport_options={"polling_interval": 0.01},

@@ -45,7 +45,8 @@ def data_dir() -> Path:
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     except OSError as error:
         raise BarnraiseError(
-            f"Cannot use {folder} as the data folder: {error.strerror}. Choose another with --data-dir."
+            f"Cannot use {folder} as the data folder: {error.strerror}. "
+            "Choose another with --data-dir."
         ) from None
     return folder
 

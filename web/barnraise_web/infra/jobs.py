@@ -1,8 +1,8 @@
 """Background work that a crash cannot lose.
 
 A job is written in the transaction that makes it necessary, and deleted once it is done. A worker
-claims it for a while and keeps renewing the claim. The sweep calls workers to whatever nobody holds.
-A job can therefore run twice, and must check the state of its subject before it writes.
+claims it for a while and keeps renewing the claim. The sweep calls workers to whatever nobody
+holds. A job can therefore run twice, and must check the state of its subject before it writes.
 """
 
 import logging

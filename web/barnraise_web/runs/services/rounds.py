@@ -43,7 +43,7 @@ def close_if_due(run: Run) -> None:
 
 
 def conclude(merged: Round, version: Version) -> None:
-    """Publish the unsaved `version` that a merge made, if it passes. The first to get here stands."""
+    """Publish the unsaved `version` that a merge made, if it passes. The first one stands."""
     with locked(merged.run_id) as run:
         current = run.rounds.get(pk=merged.pk)
         if current.state == RoundState.MERGING:

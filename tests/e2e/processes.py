@@ -1,0 +1,128 @@
+"""The real site and real agents, as processes on loopback. Benchmarks use these too."""
+
+import os
+import re
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+
+import httpx
+
+from barnraise.client import Client
+
+COMMAND = [sys.executable, "-m", "barnraise"]
+PASSWORD = "many hands, light work"
+
+
+def wait_for(condition, what, seconds=180):
+    """Returns the first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return value
+
+
+def barnraise(*arguments, home=None, check=True, command=COMMAND):
+    """Run a command to its end."""
+    environment = os.environ | ({"BARNRAISE_HOME": str(home)} if home else {})
+    done = subprocess.run(
+        [*command, *map(str, arguments)], env=environment, capture_output=True, text=True
+    )
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+class Process:
+    """A `barnraise` command in the background, with its output in a file."""
+
+    def __init__(self, arguments, log, **environment):
+        self.log = log
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with log.open("wb") as file:
+            self.popen = subprocess.Popen(
+                [*COMMAND, *map(str, arguments)],
+                env=os.environ | {name: str(value) for name, value in environment.items()},
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+            )
+
+    @property
+    def output(self):
+        return self.log.read_text(errors="replace")
+
+    def expect(self, pattern):
+        """Wait for output that matches, and return the match."""
+
+        def matched():
+            ended = self.popen.poll() is not None
+            found = re.search(pattern, self.output)
+            assert found or not ended, f"ended without {pattern!r}:\n{self.output}"
+            return found
+
+        return wait_for(matched, repr(pattern))
+
+    def kill(self):
+        self.popen.kill()
+        self.popen.wait()
+
+
+class Site:
+    """`barnraise serve`, and whatever is started beside it. Keywords are environment variables."""
+
+    def __init__(self, folder, **environment):
+        self.folder, self.environment = folder, environment
+        self.data_dir = folder / "site"
+        self.port = 0
+        self.processes = []
+
+    def start(self):
+        """After the first time, on the same port and data."""
+        arguments = ["serve", "--port", self.port, "--data-dir", self.data_dir]
+        log = self.folder / f"site-{len(self.processes)}.log"
+        self.server = self.spawn(arguments, log, **self.environment)
+        self.port = int(self.server.expect(r"http://127\.0\.0\.1:(\d+)/")[1])
+        self.url = f"http://127.0.0.1:{self.port}"
+        assert httpx.get(f"{self.url}/healthz", timeout=60, trust_env=False).status_code == 200
+        return self
+
+    def close(self):
+        for process in self.processes:
+            process.kill()
+
+    def spawn(self, arguments, log, **environment):
+        self.processes.append(Process(arguments, log, **environment))
+        return self.processes[-1]
+
+    def account(self, name, admin=False):
+        """Make an account whose password is PASSWORD, and return an API token of its."""
+        script = (
+            "from barnraise_web.accounts.services import create_token\n"
+            f"user = User.objects.create_user({name!r}, '{name}@example.org', {PASSWORD!r}, "
+            f"is_staff={admin}, is_superuser={admin})\n"
+            "print(create_token(user, 'api', 'test'))"
+        )
+        shell = barnraise("manage", "--data-dir", self.data_dir, "shell", "-c", script)
+        return shell.stdout.split()[-1]
+
+    def client(self, name="scientist"):
+        """For a new account whose projects need no approval."""
+        return Client(self.url, self.account(name, admin=True))
+
+    def link(self, name):
+        """Link a device to a new account, and return its folder."""
+        home = self.folder / name
+        barnraise("link", self.url, "--token", self.account(name), "--name", name, home=home)
+        return home
+
+    def agent(self, home):
+        """`barnraise run` in a folder that is linked."""
+        log = home / f"output-{len(self.processes)}.txt"
+        return self.spawn(["run", "--threads", "1"], log, BARNRAISE_HOME=home)
+
+    def rows(self, query, *parameters):
+        with closing(sqlite3.connect(self.data_dir / "site.sqlite3", timeout=20)) as database:
+            return database.execute(query, parameters).fetchall()

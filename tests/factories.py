@@ -1,0 +1,149 @@
+"""Rows made through the real services, and devices that work in the test's own process."""
+
+import io
+import itertools
+
+from asgiref.sync import async_to_sync
+from django.test import Client
+from django.utils import timezone
+
+from barnraise.agent.orders import Follow, Train
+from barnraise.agent.replica import Replica
+from barnraise.protocol import work
+from barnraise.protocol.recipe import parse_recipe
+from barnraise.protocol.resources import NewProject
+from barnraise_web.accounts import services as accounts
+from barnraise_web.accounts.models import Token, User
+from barnraise_web.accounts.tokens import bearer_of
+from barnraise_web.aggregation import tasks
+from barnraise_web.config.celery import app
+from barnraise_web.infra.blobs import scratch_folder
+from barnraise_web.infra.models import Job
+from barnraise_web.projects import services as projects
+from barnraise_web.runs.services import lifecycle
+from tests.samples import prose, recipe_table
+
+PASSWORD = "many hands, light work"
+HARDWARE = work.Hardware(kind="cpu", description="Test CPU", memory_bytes=2**34)
+_numbers = itertools.count(1)
+
+
+def make_user(name=None, **fields):
+    name = name or f"user{next(_numbers)}"
+    return User.objects.create_user(name, f"{name}@example.org", PASSWORD, **fields)
+
+
+def make_project(owner, name="Barn", status="approved"):
+    """With one upload, prose.txt."""
+    project = projects.create_project(owner, NewProject(name=name))
+    project.status = "approved"
+    projects.add_file(owner, project, "prose.txt", io.BytesIO(prose().encode()))
+    project.status = status
+    project.save()
+    return project
+
+
+def make_run(project, prepare=True, **options):
+    """`options` are those of `recipe_table`."""
+    run = lifecycle.create_run(project.owner, project, parse_recipe(recipe_table(**options)))
+    if prepare:
+        work_off()
+        run.refresh_from_db()
+    return run
+
+
+def work_off(*kinds):
+    """Do what Celery would, until no job of these kinds, by default any, is left."""
+    tasks.keep_time()
+    jobs = Job.objects.filter(task__in=kinds) if kinds else Job.objects.all()
+    while job := jobs.filter(not_before__lte=timezone.now()).first():
+        app.tasks[job.task].run()
+    assert not jobs.exists(), "a job failed"
+
+
+def api_client(token=None):
+    return Client(headers={"Authorization": f"Bearer {token}"} if token else {})
+
+
+def api_token(user, kind=Token.Kind.API):
+    return accounts.create_token(user, kind, "test")
+
+
+def train_rounds(run, count, devices=None):
+    """Have `devices`, by default one new one, work through rounds."""
+    devices = devices or [Volunteer()]
+    for _ in range(count):
+        leases = [(device, device.take_lease()) for device in devices]
+        for device, lease in leases:
+            assert device.hand_in(lease).status_code == 201
+        work_off()
+    run.refresh_from_db()
+    return devices
+
+
+class Volunteer:
+    """A device that uses the real API and the real training code, one call at a time."""
+
+    def __init__(self, owner=None, name="laptop"):
+        self.owner = owner or make_user()
+        self.token = accounts.create_device(self.owner, name)
+        self.device = bearer_of(f"Bearer {self.token}")
+        self.api = api_client(self.token)
+        self.replica = self.state = self.run = None
+        self.updates = {}
+
+    def ask(self):
+        """Ask for work once, and follow the route in the answer."""
+        request = work.WorkRequest(hardware=HARDWARE, replica=self.state)
+        response = self.api.post("/api/v1/work/", request.model_dump(), "application/json")
+        assert response.status_code == 200, response.content
+        answer = work.Work.model_validate_json(response.content).root
+        if isinstance(answer, work.Assignment) and answer.route:
+            self.run = answer.run
+            self.replica = self.replica or Replica(answer.run.architecture, "cpu")
+            with scratch_folder() as folder:
+                self._fetch([hop.blob for hop in answer.route], folder)
+                held = self.replica.follow(Follow(run=self.run, route=answer.route, blobs=folder))
+            version = work.VersionName(number=answer.route[-1].version.number, hash=held)
+            self.state = work.ReplicaState(run=self.run.id, version=version)
+        return answer
+
+    def take_lease(self, steps=None):
+        """Catch up, take a lease, and train on it, for `steps` if given."""
+        while not (answer := self.ask()).model_dump().get("lease"):
+            assert isinstance(answer, work.Assignment), answer.reason
+        lease = answer.lease
+        with scratch_folder() as folder:
+            self._fetch([part.shard for part in lease.data], folder)
+            order = Train(lease=lease, blobs=folder, update=folder / "update")
+            trained = self.replica.train(order, lambda done: done != steps)
+            self.updates[lease.id] = (order.update.read_bytes(), trained)
+        return lease
+
+    def hand_in(self, lease, update=None, **report):
+        """Upload what `take_lease` made, or something else in its place."""
+        honest, trained = self.updates[lease.id]
+        report = {"start": lease.start.hash, "steps": trained.steps, "loss": trained.loss} | report
+        return self.api.put(
+            f"/api/v1/leases/{lease.id}/update/",
+            honest if update is None else update,
+            query_params=report,
+        )
+
+    def receipt(self, lease):
+        return self.api.get(f"/api/v1/leases/{lease.id}/update/").json()
+
+    def _fetch(self, blobs, folder):
+        for blob in blobs:
+            response = self.api.get(f"/api/v1/runs/{self.run.id}/blobs/{blob.hash}/")
+            assert response.status_code == 200, response.content
+            (folder / blob.hash).write_bytes(content_of(response))
+
+
+def content_of(response):
+    """The body of a response that streams from an asynchronous iterator."""
+
+    async def gather():
+        return b"".join([chunk async for chunk in response.streaming_content])
+
+    return async_to_sync(gather)()

@@ -1,0 +1,54 @@
+"""Generated text, and a recipe small enough to train on it in moments."""
+
+import json
+import random
+
+TINY_MODEL = {
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+}
+CONTEXT = 32
+BATCH = 4
+STEP_TOKENS = CONTEXT * BATCH
+
+
+def prose(characters=40_000, seed=0):
+    """Sentences from a small grammar, so that there is something to learn."""
+    draw = random.Random(seed).choice
+    who = ["farmer", "miller", "neighbour", "carpenter", "child", "weaver", "smith", "shepherd"]
+    does = ["raises", "carries", "paints", "measures", "borrows", "mends", "finds", "shares"]
+    which = ["old", "heavy", "red", "crooked", "last", "wooden", "narrow", "borrowed"]
+    what = ["beam", "ladder", "roof", "rope", "door", "hammer", "wall", "bucket", "gate"]
+    lines, length = [], 0
+    while length < characters:
+        lines.append(f"The {draw(who)} {draw(does)} the {draw(which)} {draw(what)}.\n")
+        length += len(lines[-1])
+    return "".join(lines)
+
+
+def recipe_table(steps=600, data=(), training=(), **tables):
+    """`data` and `training` add to those tables, and other keywords replace a table."""
+    return {
+        "name": "Barn",
+        "model": {"config": TINY_MODEL},
+        "data": {"files": ["prose.txt"], "context": CONTEXT, **dict(data)},
+        "training": {"tokens": steps * STEP_TOKENS, "batch": BATCH, **dict(training)},
+        **tables,
+    }
+
+
+def write_recipe(folder, **options):
+    """A recipe file with its text beside it."""
+
+    def toml(value):
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{key} = {toml(item)}" for key, item in value.items()) + "}"
+        return json.dumps(value)
+
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "prose.txt").write_text(prose())
+    lines = [f"{key} = {toml(value)}\n" for key, value in recipe_table(**options).items()]
+    (folder / "recipe.toml").write_text("".join(lines))
+    return folder / "recipe.toml"
