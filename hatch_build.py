@@ -20,6 +20,7 @@ def npm(*arguments: str) -> None:
         cwd=Path(__file__).parent / "frontend",
         env=os.environ | {"PATH": f"{programs}{os.pathsep}{os.environ.get('PATH', '')}"},
         stdin=subprocess.DEVNULL,
+        return_completed_process=True,
         check=True,
     )
 

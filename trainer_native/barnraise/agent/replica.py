@@ -17,7 +17,7 @@ class Replica:
 
     def __init__(self, architecture: Architecture, device: str) -> None:
         self.architecture = architecture
-        self._model = build_model(architecture).to(device)  # type: ignore[arg-type]
+        self._model = build_model(architecture).to(device)
         self._master: Weights = {}
 
     def follow(self, order: Follow) -> str:

@@ -34,7 +34,8 @@ def build_model(architecture: Architecture, seed: int = 0) -> Model:
         model: Model = AutoModelForCausalLM.from_config(
             library_config(architecture), dtype=torch.float32
         )
-    return model.eval()
+    model.eval()
+    return model
 
 
 def hidden_matrices(model: Model) -> list[str]:

@@ -34,7 +34,7 @@ class Page(Message, Generic[Item]):
     next: int | None
 
     @classmethod
-    def model_parametrized_name(cls, params: tuple[type[Any], ...]) -> str:
+    def model_parametrized_name(cls, params: tuple[Any, ...]) -> str:
         return f"{params[0].__name__}Page"  # OpenAPI allows no brackets in a name.
 
 

@@ -12,6 +12,7 @@ from barnraise.training.loss import summed_loss
 _BATCH_TOKENS = 2_048
 _CHECK_TOKENS = 2_048
 _SAMPLE_TOKENS = 160
+_SAMPLE_WINDOW = 64
 _SAMPLE_TEMPERATURE = 0.7
 
 
@@ -37,15 +38,10 @@ def write_sample(model: Model, tokenizer: Tokenizer, context: int) -> str:
     draws = torch.Generator().manual_seed(0)
     tokens = tokenizer.encode("\n").ids
     known = tokenizer.get_vocab_size()
-    cache, cached = None, 0
     for _ in range(_SAMPLE_TOKENS):
-        if cache is None or cached == context:  # Never look further back than training did.
-            fresh, cache, cached = tokens[-(context // 2) :], None, 0
-        else:
-            fresh = tokens[-1:]
-        output = model(input_ids=torch.tensor([fresh]), past_key_values=cache, use_cache=True)
-        cache, cached = output.past_key_values, cached + len(fresh)
-        chances = (output.logits[0, -1, :known] / _SAMPLE_TEMPERATURE).softmax(0)
+        window = torch.tensor([tokens[-min(context, _SAMPLE_WINDOW) :]])
+        logits = model(input_ids=window, use_cache=False, logits_to_keep=1).logits
+        chances = (logits[0, -1, :known] / _SAMPLE_TEMPERATURE).softmax(0)
         tokens.append(int(torch.multinomial(chances, 1, generator=draws)))
     text: str = tokenizer.decode(tokens)
     return text.replace("\0", "\ufffd").strip()

@@ -40,9 +40,7 @@ def serve(
         site.migrate()
         url = site.url_of(listener)
         with suppress(KeyboardInterrupt), site.serving(listener) as server:
-            print(
-                f"Barnraise is at {url}/ with its data in {environment.data_dir()}. Ctrl-C stops it."
-            )
+            print(f"Barnraise is at {url}/ with its data in {environment.data_dir()}")
             if not get_user_model().objects.filter(is_superuser=True).exists():
                 print("To make the first administrator, run this in another terminal:")
                 print(f"  {site.manage_command('createsuperuser')}")

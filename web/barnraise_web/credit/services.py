@@ -1,5 +1,7 @@
 """Writing the ledger."""
 
+from typing import Any
+
 from django.db import transaction
 from django.db.models import F
 
@@ -14,7 +16,7 @@ def award(update: Update) -> None:
     """Credit an accepted update. A constraint refuses a second entry for it."""
     run, account_id = update.run, update.lease.device.owner_id
     amount = millicredits_for(run.plan.architecture.parameters, update.tokens)
-    whose = {"account_id": account_id, "project_id": run.project_id}
+    whose: dict[str, Any] = {"account_id": account_id, "project_id": run.project_id}
     LedgerEntry.objects.create(update=update, millicredits=amount, tokens=update.tokens, **whose)
     balance, _ = Balance.objects.get_or_create(**whose)
     Balance.objects.filter(pk=balance.pk).update(

@@ -38,7 +38,7 @@ def _metadata() -> dict[str, str]:
     return {
         "METADATA": _DISTRIBUTION.read_text("METADATA") or "",
         "licenses/LICENSE": _DISTRIBUTION.read_text("licenses/LICENSE") or "",
-        "WHEEL": "Wheel-Version: 1.0\nGenerator: barnraise\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         "entry_points.txt": f"[console_scripts]\n{script.name} = {script.value}\n",
     }
 

@@ -1,0 +1,32 @@
+"""What every benchmark does around its measurement."""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+
+KEPT = Path(".bench")
+
+
+def main(measure):
+    """Print what `measure(workloads, scratch)` returns, as a table and then as JSON."""
+    torch.set_num_threads(1)
+    workloads = Path(sys.argv[1])
+    if not (workloads / "small.toml").is_file():
+        sys.exit(f"There is no small.toml in {workloads}. Name the recipes with WORKLOADS=DIR.")
+    with tempfile.TemporaryDirectory() as scratch:
+        figures = measure(workloads, Path(scratch))
+    for name, value in figures.items():
+        print(f"{name:<28}{value:>10}")
+    print(json.dumps(figures))
+
+
+def kept(name, compute):
+    """A result that does not depend on Barnraise's code, computed once and kept in .bench/."""
+    path = KEPT / f"{name}.json"
+    if not path.exists():
+        KEPT.mkdir(exist_ok=True)
+        path.write_text(json.dumps(compute()))
+    return json.loads(path.read_text())
