@@ -1,0 +1,55 @@
+// Keeps a page current. Its #source element names a socket that nudges, and an address that
+// answers with the page's changing regions. A #source with no address means that all is final.
+
+import { find } from "../dom";
+import { morphRegions } from "./regions";
+import { listen } from "./socket";
+
+const MIN_GAP_MS = 1000;
+const POLL_MS = 5000; // Countdowns and silent departures send no nudge.
+const TIMEOUT_MS = 15_000;
+
+export function keepLive(): void {
+  const { url, socket } = document.getElementById("source")?.dataset ?? {};
+  if (url && socket) void follow(url, socket);
+}
+
+async function follow(url: string, socket: string): Promise<void> {
+  let wake = () => {};
+  const nextNudge = () =>
+    new Promise<void>((resolve) => {
+      wake = resolve;
+    });
+  const stopListening = listen(socket, () => wake());
+  document.addEventListener("visibilitychange", () => wake());
+  const notice = find(document, "#stale");
+  let freshAt = new Date();
+  let nudged = nextNudge();
+
+  for (let final = false; !final; ) {
+    // The gap follows the last answer, so that a busy site is asked less often.
+    await Promise.all([pause(MIN_GAP_MS), Promise.race([nudged, pause(POLL_MS)])]);
+    nudged = nextNudge();
+    if (document.hidden) continue;
+    try {
+      const complete = await morphRegions(await fetchRegions(url));
+      final = complete && !find(document, "#source").dataset.url;
+      freshAt = new Date();
+      notice.textContent = "";
+    } catch {
+      notice.textContent ||= `Not live: last updated at ${freshAt.toLocaleTimeString()}. Retrying.`;
+    }
+  }
+  stopListening();
+}
+
+async function fetchRegions(url: string): Promise<Element[]> {
+  // A redirect leads to the sign-in page, which has nothing for us.
+  const response = await fetch(url, { redirect: "error", signal: AbortSignal.timeout(TIMEOUT_MS) });
+  if (!response.ok) throw new Error(`${url} answered ${response.status}`);
+  return [...new DOMParser().parseFromString(await response.text(), "text/html").body.children];
+}
+
+function pause(ms: number): Promise<void> {
+  return new Promise((resolve) => setTimeout(resolve, ms));
+}

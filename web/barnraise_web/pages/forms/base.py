@@ -1,0 +1,58 @@
+"""What the forms share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest
+from pydantic import TypeAdapter, ValidationError
+
+from barnraise.protocol.errors import RefusedError
+from barnraise.protocol.limits import MAX_NAME_LENGTH
+from barnraise.protocol.messages import Name
+from barnraise_web.infra.statuses import status_for
+
+_NAME = TypeAdapter[str](Name)
+
+
+class PageForm(forms.Form):
+    """Bound on POST. It shows a service's refusal as its own error, and keeps the input."""
+
+    def __init__(self, request: HttpRequest, **options: Any) -> None:
+        super().__init__(request.POST if request.method == "POST" else None, **options)
+        self._refusal: RefusedError | None = None
+
+    @contextmanager
+    def showing_refusal(self) -> Iterator[None]:
+        try:
+            yield
+        except RefusedError as refusal:
+            self._refusal = refusal
+            for line in refusal.reason.splitlines():
+                self.add_reason(line)
+
+    def add_reason(self, reason: str) -> None:
+        self.add_error(None, reason)
+
+    @property
+    def status(self) -> int:
+        """For the response that shows the form."""
+        if self._refusal:
+            return status_for(self._refusal)
+        return HTTPStatus.BAD_REQUEST if self.errors else HTTPStatus.OK
+
+
+class NameField(forms.CharField):
+    """Accepts the same names as the API."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(max_length=MAX_NAME_LENGTH, **options)
+
+    def clean(self, value: Any) -> str:
+        name: str = super().clean(value)
+        try:
+            return name and _NAME.validate_python(name)
+        except ValidationError:
+            raise forms.ValidationError("Give one line, with no control characters.") from None

@@ -1,0 +1,59 @@
+"""What stands in front of every view: its methods, signing in, and refusals shown as pages."""
+
+from collections.abc import Callable
+from functools import wraps
+from http import HTTPStatus
+from typing import Any
+
+from django.contrib.auth.decorators import login_required
+from django.http import HttpRequest, HttpResponseBase
+from django.shortcuts import render
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_http_methods
+
+from barnraise.protocol.errors import RefusedError
+from barnraise_web.accounts.models import User
+from barnraise_web.infra.statuses import status_for
+
+View = Callable[..., HttpResponseBase]
+
+_HEADINGS: dict[int, str] = {
+    HTTPStatus.FORBIDDEN: "Not allowed",
+    HTTPStatus.NOT_FOUND: "Not found",
+    HTTPStatus.CONFLICT: "Not possible now",
+    HTTPStatus.TOO_MANY_REQUESTS: "Too many attempts",
+}
+
+
+class SignedInRequest(HttpRequest):
+    user: User
+
+
+def public(view: View) -> View:
+    """A page that anyone can read."""
+    return require_http_methods(["GET", "HEAD"])(_showing_refusals(view))
+
+
+def signed_in(*methods: str) -> Callable[[View], View]:
+    """A page for one person, whose view gets a `SignedInRequest`. Browsers keep no copy of it."""
+    allowed = [*methods, "HEAD"] if "GET" in methods else list(methods)
+
+    def guard(view: View) -> View:
+        guarded: Any = login_required(_showing_refusals(view))
+        return require_http_methods(allowed)(never_cache(guarded))
+
+    return guard
+
+
+def _showing_refusals(view: View) -> View:
+    @wraps(view)
+    def answer(request: HttpRequest, **where: Any) -> HttpResponseBase:
+        try:
+            return view(request, **where)
+        except RefusedError as refusal:
+            status = status_for(refusal)
+            heading = _HEADINGS.get(status, "That did not work")
+            context = {"status": status, "heading": heading, "reason": refusal.reason}
+            return render(request, "pages/refused.html", context, status=status)
+
+    return answer

@@ -1,0 +1,41 @@
+"""A person's devices, and what each is doing."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from uuid import UUID
+
+from django.db.models import QuerySet, Sum
+
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise_web.accounts.models import Device, User
+from barnraise_web.runs.models import Participant, Run
+from barnraise_web.runs.selectors.access import visible_runs
+from barnraise_web.runs.selectors.progress import present_participants
+
+
+@dataclass(frozen=True)
+class Activity:
+    device: Device
+    run: Run | None
+    tokens: int
+
+
+def linked_devices(owner: User) -> QuerySet[Device]:
+    return owner.devices.filter(revoked_at=None).order_by("-created_at")
+
+
+def get_device(owner: User, device_id: UUID) -> Device:
+    if device := linked_devices(owner).filter(pk=device_id).first():
+        return device
+    raise RefusedError(Code.NOT_FOUND, "You have no such device. It may have been revoked.")
+
+
+def activities(owner: User, devices: Iterable[Device]) -> list[Activity]:
+    devices = list(devices)
+    places = present_participants().filter(
+        device__in=devices, run__ended_at=None, run__in=visible_runs(owner)
+    )
+    runs = {place.device_id: place.run for place in places.select_related("run__project")}
+    work = Participant.objects.filter(device__in=devices).values_list("device")
+    tokens = dict(work.annotate(total=Sum("tokens")))
+    return [Activity(device, runs.get(device.pk), tokens.get(device.pk, 0)) for device in devices]

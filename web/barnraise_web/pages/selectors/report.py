@@ -1,0 +1,96 @@
+"""All that pages say about one run. A part is read only if a template asks for it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from django.db.models import Count, Exists, F, OuterRef, Sum
+
+from barnraise.protocol.resources import RunState
+from barnraise_web.pages.selectors.curve import curve_of, thinned
+from barnraise_web.runs.models import Participant, Run, Update, Version
+from barnraise_web.runs.selectors.progress import helpers_of, status_of
+
+MAX_CHECKPOINTS = 41
+MAX_DEVICES = 50
+MAX_UPDATES = 12
+_EARLIER_SAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Speed:
+    devices: int
+    tokens_per_second: int | None
+
+
+@dataclass
+class RunReport:
+    run: Run
+
+    @property
+    def live(self) -> bool:
+        """Whether anything can still change. A cancelled run's last evaluation comes after it."""
+        head = self.run.head
+        return not self.run.ended_at or bool(head and head.held_out_loss is None)
+
+    @cached_property
+    def status(self) -> str:
+        return status_of(self.run)
+
+    @cached_property
+    def speed(self) -> Speed:
+        """Of the devices that are with the run now."""
+        totals = helpers_of(self.run).aggregate(count=Count("pk"), steps=Sum("steps_per_second"))
+        working = totals["steps"] and self.run.state == RunState.RUNNING
+        rate = round(totals["steps"] * self.run.plan.step_tokens) if working else None
+        return Speed(totals["count"], rate)
+
+    @cached_property
+    def device_count(self) -> int:
+        return self.run.participants.count()
+
+    @cached_property
+    def devices(self) -> list[Participant]:
+        """While the run goes on, in the order that they joined, so that rows stay put."""
+        places = self.run.participants.select_related("device__owner").annotate(
+            helping=Exists(helpers_of(self.run).filter(pk=OuterRef("pk"))),
+            tokens_per_second=F("steps_per_second") * float(self.run.plan.step_tokens),
+        )
+        order = ["-tokens", "pk"] if self.run.ended_at else ["-helping", "pk"]
+        return list(places.order_by(*order)[:MAX_DEVICES])
+
+    @cached_property
+    def checkpoint_numbers(self) -> list[int]:
+        return list(self.run.versions.filter(checkpoint=True).values_list("number", flat=True))
+
+    @cached_property
+    def checkpoints(self) -> list[Version]:
+        """Oldest first. The last but one is kept too, as the last may not be evaluated yet."""
+        numbers = self.checkpoint_numbers
+        shown = {*thinned(numbers, MAX_CHECKPOINTS - 1), *numbers[-2:]}
+        versions = self.run.versions.filter(number__in=shown)
+        return list(versions.annotate(tokens=F("steps") * self.run.plan.step_tokens))
+
+    @cached_property
+    def evaluations(self) -> list[Version]:
+        return [version for version in self.checkpoints if version.held_out_loss is not None]
+
+    @property
+    def newest_evaluation(self) -> Version | None:
+        return self.evaluations[-1] if self.evaluations else None
+
+    @property
+    def earlier_samples(self) -> list[Version | None]:
+        """Weighted to the start, where a model changes fastest. None holds an unfilled place."""
+        earlier: list[Version | None] = [*self.evaluations[:-1]]
+        if len(earlier) > _EARLIER_SAMPLES:
+            return [earlier[0], earlier[max(len(earlier) // 10, 1)], earlier[len(earlier) // 2]]
+        return earlier + [None] * (_EARLIER_SAMPLES - len(earlier))
+
+    @cached_property
+    def curve(self) -> str:
+        return curve_of(self.run, [version.number for version in self.checkpoints])
+
+    @cached_property
+    def history(self) -> list[Update]:
+        updates = self.run.updates.select_related("lease__device__owner", "round")
+        return list(updates.defer("lease__terms_data").order_by("-pk")[:MAX_UPDATES])

@@ -1,0 +1,51 @@
+"""What the public pages put forward."""
+
+from django.contrib.auth.models import AnonymousUser
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet
+
+from barnraise.protocol.resources import RunState
+from barnraise_web.credit.models import Balance
+from barnraise_web.projects.models import Project
+from barnraise_web.projects.selectors import Visitor, visible_projects
+from barnraise_web.runs.models import Run
+from barnraise_web.runs.selectors.access import visible_runs
+from barnraise_web.runs.selectors.progress import present_participants
+
+_MAX_FILTER_CHOICES = 200
+
+
+def featured_run() -> Run | None:
+    """A live run, one with devices if there is one. Otherwise the latest to finish."""
+    runs = visible_runs(AnonymousUser())
+    helped = Exists(present_participants().filter(run=OuterRef("pk")))
+    live = runs.filter(state__in=[RunState.RUNNING, RunState.FINISHING])
+    return (
+        live.order_by(helped.desc(), "-pk").first()
+        or runs.filter(state=RunState.FINISHED).order_by("-ended_at").first()
+        or runs.filter(state=RunState.PAUSED).first()
+    )
+
+
+def project_cards(visitor: Visitor, search: str = "") -> QuerySet[Project]:
+    projects = visible_projects(visitor)
+    for word in search.split():
+        projects = projects.filter(
+            Q(name__icontains=word)
+            | Q(description__icontains=word)
+            | Q(owner__username__icontains=word)
+        )
+    return projects.annotate(
+        run_count=Count("runs"),
+        running_count=Count("runs", filter=Q(runs__state=RunState.RUNNING)),
+    )
+
+
+def credited_projects(visitor: Visitor) -> list[Project]:
+    """Those that have a leaderboard of their own."""
+    projects = visible_projects(visitor).filter(pk__in=Balance.objects.values("project"))
+    return list(projects[:_MAX_FILTER_CHOICES])
+
+
+def credited_accounts(project: Project | None) -> int:
+    balances = Balance.objects.filter(project=project) if project else Balance.objects.all()
+    return balances.values("account").distinct().count()

@@ -1,0 +1,71 @@
+"""Short figures, with the exact value on hover."""
+
+from datetime import datetime
+
+from django import template
+from django.utils import timezone
+from django.utils.html import format_html
+
+from barnraise.protocol.wording import printable, short_bytes, short_count, short_duration
+
+register = template.Library()
+
+_NOTHING = "\N{EN DASH}"
+
+
+@register.filter
+def count(value: object) -> str:
+    if not isinstance(value, int | float):
+        return _NOTHING
+    return _hover(f"{value:,.3f}".rstrip("0").rstrip("."), short_count(value))
+
+
+@register.filter
+def size(value: int) -> str:
+    return _hover(f"{value:,} bytes", short_bytes(value))
+
+
+@register.filter
+def loss(value: object) -> str:
+    if not isinstance(value, float):
+        return _NOTHING
+    return _hover(f"{value:.6f} nats a token", f"{value:.3f}")
+
+
+@register.filter
+def percent(share: object) -> str:
+    """Rounded down, so that nothing unfinished says 100%."""
+    if not isinstance(share, float):
+        return _NOTHING
+    return _hover(f"{share:.2%}", f"{int(100 * share + 1e-9)}%")
+
+
+@register.filter
+def fine_percent(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
+@register.filter
+def readable(sample: str) -> str:
+    """An untrained model writes control characters."""
+    return printable(sample)
+
+
+@register.filter
+def until(start: datetime, end: datetime) -> str:
+    seconds = (end - start).total_seconds()
+    return _hover(f"{seconds:,.0f} seconds", short_duration(seconds))
+
+
+@register.filter
+def ago(moment: datetime) -> str:
+    return format_html(
+        '<time datetime="{}" title="{}">{} ago</time>',
+        moment.isoformat(timespec="seconds"),
+        f"{moment:%Y-%m-%d %H:%M:%S %Z}",
+        short_duration((timezone.now() - moment).total_seconds()),
+    )
+
+
+def _hover(exact: str, short: str) -> str:
+    return format_html('<span title="{}">{}</span>', exact, short)

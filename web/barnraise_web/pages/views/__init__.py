@@ -1,0 +1,1 @@
+"""Thin adapters from requests to services, selectors and templates."""

@@ -1,0 +1,17 @@
+"""A volunteer's way in."""
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from barnraise_web.accounts.models import User
+from barnraise_web.infra.links import absolute_url
+from barnraise_web.installing.lines import install_lines
+from barnraise_web.pages.guards import public
+from barnraise_web.pages.views.devices import list_context
+
+
+@public
+def show(request: HttpRequest) -> HttpResponse:
+    context = {"install_lines": install_lines(request), "site_url": absolute_url(request)}
+    own = list_context(request, request.user) if isinstance(request.user, User) else {}
+    return render(request, "pages/contribute.html", context | own)

@@ -1,0 +1,36 @@
+"""Making and revoking a person's tokens."""
+
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise_web.accounts import services
+from barnraise_web.accounts.models import Token
+from barnraise_web.infra.links import absolute_url
+from barnraise_web.pages.forms.accounts import TokenForm
+from barnraise_web.pages.guards import SignedInRequest, signed_in
+
+
+@signed_in("GET", "POST")
+def create(request: SignedInRequest) -> HttpResponse:
+    form = TokenForm(request)
+    if form.is_valid():
+        with form.showing_refusal():
+            kind = Token.Kind(form.cleaned_data["kind"])
+            token = services.create_token(request.user, kind, form.cleaned_data["name"])
+            # No redirect: that would mean keeping the token somewhere until the next request.
+            context = {"token": token, "kind": kind, "site_url": absolute_url(request)}
+            return render(request, "pages/token/made.html", context)
+    return render(request, "pages/token/new.html", {"form": form}, status=form.status)
+
+
+@signed_in("GET", "POST")
+def revoke(request: SignedInRequest, token_id: int) -> HttpResponse:
+    if not (token := request.user.tokens.filter(pk=token_id).first()):
+        raise RefusedError(Code.NOT_FOUND, "You have no such token. It may have been revoked.")
+    if request.method != "POST":
+        return render(request, "pages/token/revoke.html", {"token": token})
+    services.revoke_token(token)
+    messages.success(request, f"Revoked {token.name}.")
+    return redirect("pages:dashboard")
