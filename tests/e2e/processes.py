@@ -9,6 +9,7 @@ import time
 from contextlib import closing
 
 import httpx
+import psutil
 
 from barnraise.client import Client
 
@@ -16,12 +17,12 @@ COMMAND = [sys.executable, "-m", "barnraise"]
 PASSWORD = "many hands, light work"
 
 
-def wait_for(condition, what, seconds=180):
+def wait_for(condition, what, seconds=180, every=0.05):
     """Returns the first true value of `condition()`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
+        time.sleep(every)
     return value
 
 
@@ -38,12 +39,12 @@ def barnraise(*arguments, home=None, check=True, command=COMMAND):
 class Process:
     """A `barnraise` command in the background, with its output in a file."""
 
-    def __init__(self, arguments, log, **environment):
+    def __init__(self, arguments, log, command=COMMAND, **environment):
         self.log = log
         log.parent.mkdir(parents=True, exist_ok=True)
         with log.open("wb") as file:
             self.popen = subprocess.Popen(
-                [*COMMAND, *map(str, arguments)],
+                [*command, *map(str, arguments)],
                 env=os.environ | {name: str(value) for name, value in environment.items()},
                 stdin=subprocess.DEVNULL,
                 stdout=file,
@@ -126,3 +127,11 @@ class Site:
     def rows(self, query, *parameters):
         with closing(sqlite3.connect(self.data_dir / "site.sqlite3", timeout=20)) as database:
             return database.execute(query, parameters).fetchall()
+
+
+def has_ended(process):
+    """For a psutil process that is not ours to wait for."""
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

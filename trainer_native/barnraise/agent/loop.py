@@ -17,6 +17,7 @@ from barnraise.protocol import sockets, work
 from barnraise.protocol.errors import BarnraiseError, Code, RefusedError
 
 _HOPELESS = (Code.UNAUTHENTICATED, Code.OLD_AGENT)
+_ROUND_END_SECONDS = 1.0
 
 logger = logging.getLogger(__name__)
 
@@ -82,7 +83,10 @@ class Agent:
         return self._hardware
 
     def _take_turn(self) -> None:
-        self._hand_in()
+        if self._hand_in():
+            # The site says when the next round opens, and has already if this update was late.
+            self._display.activity = "waiting: the round has not closed yet"
+            self._rest(_ROUND_END_SECONDS)
         hardware = self._hardware or self._start_trainer()
         self._forget_nudges()  # Before asking, so that none that comes meanwhile is lost.
         request = work.WorkRequest(hardware=hardware, replica=self._replica)
@@ -144,9 +148,10 @@ class Agent:
             routine=True,
         )
 
-    def _hand_in(self) -> None:
+    def _hand_in(self) -> bool:
+        """Whether there was anything to hand in."""
         if not (parcel := self._outbox.waiting()):
-            return
+            return False
         self._display.activity = "uploading an update"
         logger.info("Uploading the update of lease %s", parcel.lease)
         route, report = f"leases/{parcel.lease}/update/", parcel.report.model_dump()
@@ -158,6 +163,7 @@ class Agent:
             if refusal.code != Code.DUPLICATE:  # That one means that only the receipt was lost.
                 self._display.note(f"The site refused an update: {refusal.reason}")
         self._outbox.clear()
+        return True
 
     def _wait(self, wait: work.Wait) -> None:
         self._display.activity = f"waiting: {wait.reason}"

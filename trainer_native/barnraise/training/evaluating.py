@@ -9,7 +9,7 @@ from barnraise.data.shards import Rows, row_order
 from barnraise.models.building import Model
 from barnraise.training.loss import summed_loss
 
-_BATCH_TOKENS = 2_048
+_BATCH_TOKENS = 1_024
 _CHECK_TOKENS = 2_048
 _SAMPLE_TOKENS = 160
 _SAMPLE_WINDOW = 64

@@ -1,0 +1,50 @@
+import pytest
+
+from barnraise.coordination.rounds import Closing, decide_closing, merge_weights
+from tests.coordination.builders import done, out
+
+
+def closing(tasks, now, steps_left=1_000):
+    return decide_closing(tasks, steps_left, now)
+
+
+def test_one_device_alone_makes_progress():
+    assert closing([done("a")], 100) == Closing(True, "1 of 1 updates in")
+
+
+def test_below_the_quorum_the_round_waits_and_says_for_how_long():
+    tasks = [done("a", 50), out("b"), out("c")]
+    assert closing(tasks, 60) == Closing(False, "1 of 3 updates in, the rest due in 40 s")
+
+
+def test_the_grace_runs_from_the_update_that_made_the_quorum():
+    tasks = [done("a", 10), done("b", 20), done("c", 80), out("d")]
+    assert closing(tasks, 90) == Closing(False, "3 of 4 updates in, closing in 10 s")
+    assert closing(tasks, 100).close
+
+
+def test_the_quorum_counts_work_and_not_devices():
+    assert closing([done("big", steps=90), out("b", 5), out("c", 5)], 130).close
+    assert not closing([out("big", 90), done("b", steps=5), done("c", steps=5)], 130).close
+
+
+def test_nobody_waits_for_a_silent_device_or_for_one_that_only_heartbeats():
+    assert closing([done("a"), out("b", 99, holder_present=False)], 100).close
+    assert not closing([done("a"), out("b", 99)], 199).close
+    assert closing([done("a"), out("b", 99)], 200).close
+
+
+def test_an_update_that_is_being_screened_is_waited_for_but_is_not_yet_in():
+    assert not closing([done("a", accepted=False, holder_present=False)], 500).close
+
+
+def test_late_updates_close_a_round_only_by_finishing_the_budget():
+    late = [done("a", rounds_late=1)]
+    assert closing(late, 500) == Closing(False, "waiting for a device")
+    assert closing(late, 500, steps_left=20).close
+
+
+def test_updates_weigh_by_tokens_and_halve_for_each_round_late():
+    assert merge_weights([(400, 0), (200, 0), (200, 1), (400, 2)]) == pytest.approx(
+        [0.5, 0.25, 0.125, 0.125]
+    )

@@ -1,0 +1,40 @@
+"""What must be true of a site's records after a run, whatever happened during it."""
+
+import re
+
+from barnraise.models.weights import apply_patch, load_tensors, weights_hash
+from barnraise.protocol.methods import PATCH_CODEC
+
+
+def check_books(site, run, homes):
+    versions = site.rows(
+        "select number, hash, patch_hash, weights_hash from runs_version "
+        "where run_id = ? order by number",
+        run.id,
+    )
+    assert [number for number, *_ in versions] == list(range(run.version + 1))
+    blobs = site.data_dir / "blobs" / f"run-{run.id}"
+    weights = load_tensors(blobs / versions[0][3])
+    for _, expected, patch, _ in versions[1:]:
+        apply_patch(weights, (blobs / patch).read_bytes(), PATCH_CODEC)
+        assert weights_hash(weights) == expected
+
+    ((merged,),) = site.rows("select sum(steps) from runs_update where state = 'merged'")
+    assert merged * run.plan.step_tokens == run.tokens >= run.plan.tokens
+    credited = site.rows("select update_id from credit_ledgerentry order by 1")
+    assert credited == site.rows("select id from runs_update where state != 'received' order by 1")
+    totals = "select account_id, sum(millicredits), sum(tokens) from credit_{} group by 1"
+    assert site.rows(totals.format("ledgerentry")) == site.rows(totals.format("balance"))
+
+    for home in homes:
+        held = re.findall(
+            r"Holding version (\d+) of run \d+: (\w+)", (home / "agent.log").read_text()
+        )
+        assert held
+        assert all(versions[int(number)][1] == digest for number, digest in held)
+
+
+def uploads_of(home):
+    """The leases for which an agent's log says that it had an update, as SQLite spells them."""
+    leases = re.findall(r"Uploading the update of lease (\S+)", (home / "agent.log").read_text())
+    return {lease.replace("-", "") for lease in leases}

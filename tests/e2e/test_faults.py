@@ -1,0 +1,144 @@
+"""Real processes, killed."""
+
+import random
+import signal
+import threading
+from contextlib import closing
+
+import psutil
+
+from barnraise.agent.cache import Cache
+from barnraise.agent.connection import Connection
+from barnraise.agent.display import Display
+from barnraise.agent.loop import Agent, Leaving
+from barnraise.agent.outbox import Outbox
+from barnraise.agent.trainer import Trainer
+from barnraise.client.credentials import find_credentials
+from barnraise.client.transport import Transport
+from tests.e2e.books import check_books, uploads_of
+from tests.e2e.processes import barnraise, has_ended, wait_for
+from tests.samples import write_recipe
+
+ENDLESS = {"steps": 10**6, "method": {"lease_steps": 40}}
+LEASES = "from runs_lease l join accounts_device d on d.id = l.device_id where d.name = ?"
+
+
+def handed_in(site, name):
+    return site.rows(f"select count(*) {LEASES} and l.state = 'handed_in'", name)[0][0]
+
+
+def wait_for_updates(site, name, count=2):
+    goal = handed_in(site, name) + count
+    wait_for(lambda: handed_in(site, name) >= goal, f"updates from {name}")
+
+
+def present(site, name):
+    query = "select julianday(present_until) > julianday('now') from accounts_device where name = ?"
+    return bool(site.rows(query, name)[0][0])
+
+
+def signal_in_a_lease(site, name, agent, number):
+    """Freeze the agent until it is caught holding a lease, and then send the signal."""
+
+    def caught():
+        agent.popen.send_signal(signal.SIGSTOP)
+        if site.rows(f"select 1 {LEASES} and l.state = 'issued'", name):
+            return True
+        return agent.popen.send_signal(signal.SIGCONT)
+
+    wait_for(caught, "a lease")
+    agent.popen.send_signal(number)
+
+
+def test_the_run_survives_the_sites_death_at_any_moment(site, tmp_path):
+    homes = [site.link(name) for name in ("first", "second")]
+    for home in homes:
+        site.agent(home)
+    moments = random.Random(1)
+    with site.client() as client:
+        run = client.submit(write_recipe(tmp_path, steps=1_800))
+        site.server.kill()  # While the text is being prepared.
+        site.start()
+        for busy in ("merge", "screen", "evaluate"):
+            wait_for_updates(site, "first", moments.randint(1, 4))
+            query = "select 1 from infra_job where task = ? union select ended_at from runs_run"
+            wait_for(lambda: any(map(any, site.rows(query, busy))), busy, every=0.002)  # noqa: B023
+            site.server.kill()
+            site.start()
+        *_, run = client.watch(run.id, every_seconds=0.2)
+
+    assert run.state == "finished"
+    assert run.evaluation.loss < 1
+    sent = set().union(*map(uploads_of, homes))
+    wait_for(
+        lambda: sent <= {r[0] for r in site.rows("select lease_id from runs_update")}, "uploads"
+    )
+    check_books(site, run, homes)
+
+
+def test_the_others_go_on_when_an_agent_freezes_dies_or_leaves(site, tmp_path):
+    site.agent(site.link("steady"))
+    home = site.link("flaky")
+    flaky = site.agent(home)
+    with site.client() as client:
+        client.submit(write_recipe(tmp_path, **ENDLESS))
+    wait_for_updates(site, "flaky")
+
+    signal_in_a_lease(site, "flaky", flaky, signal.SIGSTOP)
+    wait_for(lambda: not present(site, "flaky"), "three missed heartbeats")
+    wait_for_updates(site, "steady")
+    flaky.popen.send_signal(signal.SIGCONT)
+    wait_for_updates(site, "flaky")
+
+    (trainer,) = psutil.Process(flaky.popen.pid).children()
+    trainer.kill()
+    flaky.expect("The training process ended")
+    wait_for_updates(site, "flaky")
+
+    (trainer,) = psutil.Process(flaky.popen.pid).children()
+    signal_in_a_lease(site, "flaky", flaky, signal.SIGKILL)
+    wait_for_updates(site, "steady")
+    wait_for(lambda: has_ended(trainer), "the orphan's end")
+
+    flaky = site.agent(home)
+    wait_for_updates(site, "flaky")
+    assert "already running" in barnraise("run", home=home, check=False).stderr
+    flaky.popen.send_signal(signal.SIGINT)
+    assert flaky.popen.wait() == 0
+    assert "Stopped. Thank you." in flaky.output
+    wait_for(lambda: ("left",) in site.rows("select stage from runs_participant"), "the goodbye")
+    assert not site.rows(f"select 1 {LEASES} and l.state = 'issued'", "flaky")
+
+
+class FaultyMemory(Trainer):
+    """Damages one patch between its download and its use."""
+
+    damaged = False
+
+    def follow(self, order):
+        if order.route and order.route[-1].kind == "patch" and not self.damaged:
+            path, self.damaged = order.blobs / order.route[-1].blob.hash, True
+            path.write_bytes(path.read_bytes()[:-8] + b"\x55" * 8)
+        return super().follow(order)
+
+
+def test_an_agent_that_differs_mends_itself(site, tmp_path, capsys):
+    home = site.link("faulty")
+    with site.client() as client:
+        client.submit(write_recipe(tmp_path, **ENDLESS))
+    with closing(Transport(site.url, find_credentials("device", home).token)) as transport:
+        trainer = FaultyMemory("cpu", 1, home / "log")
+        parts = Cache(home / "cache", transport), Outbox(home / "outbox"), Display(site.url)
+        agent = Agent(transport, trainer, *parts)
+        connection, thread = Connection(transport, agent.hear), threading.Thread(target=agent.run)
+        thread.start()
+        try:
+            wait_for_updates(site, "faulty", 4)
+        finally:
+            agent.leave(Leaving.AFTER_STEP)
+            thread.join()
+            connection.close(goodbye=True)
+            trainer.stop()
+    assert "Mending from a checkpoint" in capsys.readouterr().out
+    assert site.rows("select mends from runs_participant") == [(1,)]
+    assert not site.rows("select reason from runs_update where state = 'refused'")

@@ -1,0 +1,65 @@
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from barnraise.data import tokenizing
+from barnraise.models.building import build_model, hidden_matrices
+from barnraise.models.export import companion_files
+from barnraise.models.weights import dump_tensors, weights_hash, weights_of
+from barnraise.training.evaluating import write_sample
+from tests.coordination.builders import plan
+from tests.samples import TINY_MODEL, prose
+
+GPT2 = {"model_type": "gpt2", "n_embd": 32, "n_layer": 2, "n_head": 2}
+CONFIGS = [
+    TINY_MODEL,
+    TINY_MODEL | {"tie_word_embeddings": True, "num_key_value_heads": 1, "rope_theta": 500},
+    TINY_MODEL | {"attention_bias": True, "mlp_bias": True, "head_dim": 8, "vocab_size": 300},
+    TINY_MODEL | {"model_type": "mistral", "num_hidden_layers": 2},
+    TINY_MODEL | {"model_type": "qwen3", "num_hidden_layers": 2},
+    TINY_MODEL | {"model_type": "gpt_neox", "num_hidden_layers": 2},
+    GPT2,
+    GPT2 | {"n_inner": 40, "n_positions": 50, "tie_word_embeddings": False},
+]
+
+
+def architecture(config):
+    return plan(model={"config": config}).architecture
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_the_parameters_are_counted_without_building(config):
+    assert architecture(config).parameters == build_model(architecture(config)).num_parameters()
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_a_published_folder_is_the_same_model_in_plain_transformers(tmp_path, config):
+    model, text = build_model(architecture(config), seed=3), "The smith's café , <s>\n"
+    bpe = "vocab_size" in config
+    tokenizer = tokenizing.train_bpe([prose()], 300) if bpe else tokenizing.bytes_tokenizer()
+    files = companion_files(model, tokenizer.to_str().encode())
+    for name, content in (files | {"model.safetensors": dump_tensors(weights_of(model))}).items():
+        (tmp_path / name).write_bytes(content)
+
+    loaded, theirs = (
+        AutoModelForCausalLM.from_pretrained(tmp_path),
+        AutoTokenizer.from_pretrained(tmp_path),
+    )
+    inputs = theirs(text, return_tensors="pt")
+    assert inputs["input_ids"][0].tolist() == tokenizer.encode(text).ids
+    assert theirs.decode(inputs["input_ids"][0]) == text
+    assert torch.equal(loaded(**inputs).logits, model(**inputs).logits)
+    assert len(loaded.generate(**inputs, max_new_tokens=3)[0]) == len(inputs["input_ids"][0]) + 3
+    assert write_sample(model, tokenizer, 32) == write_sample(loaded, tokenizer, 32)
+
+
+def test_hidden_matrices_leave_out_embeddings_head_and_norms():
+    names = hidden_matrices(build_model(architecture(CONFIGS[-1])))
+    assert {name.split(".")[-2] for name in names} == {"c_attn", "c_proj", "c_fc"}
+
+
+def test_the_hash_follows_the_seed_and_every_bit():
+    first, again, other = (weights_of(build_model(architecture(TINY_MODEL), s)) for s in (1, 1, 2))
+    assert weights_hash(first) == weights_hash(again) != weights_hash(other)
+    again["model.norm.weight"].view(torch.int32)[0] ^= 1
+    assert weights_hash(first) != weights_hash(again)

@@ -1,0 +1,178 @@
+"""Every route, as each kind of caller."""
+
+import pytest
+from django.core.management import call_command
+from django.urls import resolve
+
+from barnraise_web.accounts.models import Token
+from barnraise_web.accounts.services import revoke_device
+from barnraise_web.api.urls import urlpatterns
+from tests.factories import HARDWARE, Volunteer, api_client, api_token, train_rounds
+from tests.samples import recipe_table
+
+CALLERS = ("anonymous", "stranger", "owner", "owner's link token", "owner's device", "other device")
+PUBLIC = (200,) * 6
+PROJECT = "projects/owner/barn"
+ROUTES = [
+    ("get", "", None, PUBLIC),
+    ("get", "schema/", None, PUBLIC),
+    ("get", "leaderboard/", None, PUBLIC),
+    ("get", "nothing/", None, (404,) * 6),
+    ("get", "me/", None, (401, 200, 200, 200, 200, 200)),
+    ("post", "link/", {"purpose": "device", "name": "pc"}, (201,) * 6),
+    ("post", "link/poll/", {"token": "brn_unknown"}, (410,) * 6),
+    ("post", "devices/", {"name": "pc"}, (401, 201, 201, 201, 403, 403)),
+    ("post", "work/", {"hardware": HARDWARE.model_dump()}, (401, 403, 403, 403, 200, 200)),
+    ("get", "leases/{lease}/update/", None, (401, 403, 403, 403, 200, 403)),
+    ("put", "leases/{lease}/update/?{report}", "update", (401, 403, 403, 403, 409, 403)),
+    ("get", "projects/", None, PUBLIC),
+    ("post", "projects/", {"name": "New"}, (401, 201, 201, 403, 403, 403)),
+    ("get", f"{PROJECT}/", None, PUBLIC),
+    ("get", f"{PROJECT}/files/", None, (401, 403, 200, 403, 403, 403)),
+    ("post", f"{PROJECT}/files/?name=b.txt", "text", (401, 403, 201, 403, 403, 403)),
+    ("get", f"{PROJECT}/runs/", None, PUBLIC),
+    ("post", f"{PROJECT}/runs/", recipe_table(), (401, 403, 201, 403, 403, 403)),
+    ("get", "runs/{run}/", None, PUBLIC),
+    ("get", "runs/{run}/versions/", None, PUBLIC),
+    ("get", "runs/{run}/updates/", None, PUBLIC),
+    ("get", "runs/{run}/model/", None, PUBLIC),
+    ("get", "runs/{run}/blobs/{checkpoint}/", None, PUBLIC),
+    ("get", "runs/{run}/blobs/{patch}/", None, PUBLIC),
+    ("get", "runs/{run}/blobs/{shard}/", None, (404, 404, 200, 404, 200, 200)),
+    *(
+        ("get", f"runs/{{run}}/blobs/{{{private}}}/", None, (404,) * 6)
+        for private in ("held_out", "upload", "update", "merge_state")
+    ),
+    *(
+        ("post", f"runs/{{run}}/{command}/", None, (401, 403, 200, 403, 403, 403))
+        for command in ("pause", "resume", "cancel")
+    ),
+]
+
+
+@pytest.fixture
+def scene(owner, stranger, project, run):
+    """Clients in the order of CALLERS, and the values for the routes' placeholders."""
+    devices = train_rounds(run, 1, [Volunteer(owner), Volunteer(stranger)])
+    tokens = [None, api_token(stranger), api_token(owner), api_token(owner, Token.Kind.LINK)]
+    update = run.updates.get(lease__device=devices[0].device)
+    values = {
+        "run": run.pk,
+        "lease": update.lease_id,
+        "report": f"start={'0' * 64}&steps=1&loss=1",
+        "checkpoint": run.versions.first().weights_hash,
+        "patch": run.head.patch_hash,
+        "shard": run.shards.get(held_out=False).hash,
+        "held_out": run.shards.get(held_out=True).hash,
+        "upload": project.files.get().hash,
+        "update": update.hash,
+        "merge_state": run.head.merge_state_hash,
+    }
+    return [*map(api_client, tokens), *(device.api for device in devices)], values
+
+
+def call(client, method, route, body, values):
+    url = f"/api/v1/{route.format(**values)}"
+    if method == "get":
+        return client.get(url)
+    return getattr(client, method)(url, body or "", content_type="application/json")
+
+
+def test_each_caller_gets_what_it_should(scene):
+    clients, values = scene
+    for method, route, body, expected in ROUTES:
+        statuses = [call(client, method, route, body, values).status_code for client in clients]
+        assert dict(zip(CALLERS, statuses, strict=True)) == dict(
+            zip(CALLERS, expected, strict=True)
+        ), route
+
+
+def test_the_table_covers_every_route_and_method(scene):
+    tried = {
+        (resolve(f"/api/v1/{route.format(**scene[1]).partition('?')[0]}").func, method)
+        for method, route, *_ in ROUTES
+    }
+    for pattern in urlpatterns:
+        view = getattr(pattern.callback, "cls", None)
+        methods = [m for m in ("get", "post", "put", "patch", "delete") if hasattr(view, m)]
+        assert {(pattern.callback, method) for method in methods or ["get"]} <= tried, pattern
+
+
+def test_a_project_that_is_not_approved_is_its_owners_secret(scene, project):
+    (anonymous, stranger, owner, *_), values = scene
+    project.status = "pending"
+    project.save()
+    for method, route, body, expected in ROUTES:
+        if expected == PUBLIC and route.startswith((PROJECT, "runs/")):
+            calls = (call(c, method, route, body, values) for c in (anonymous, stranger, owner))
+            assert [response.status_code for response in calls] == [404, 404, 200], route
+    assert stranger.get("/api/v1/projects/").json()["items"] == []
+
+
+def test_a_device_outside_the_run_gets_no_training_text(scene):
+    assert (
+        call(Volunteer().api, "get", "runs/{run}/blobs/{shard}/", None, scene[1]).status_code == 404
+    )
+
+
+def test_cookies_revoked_tokens_and_closed_accounts_open_nothing(client, owner):
+    client.force_login(owner)
+    device, token = Volunteer(), api_token(owner)
+    assert client.get("/api/v1/me/").status_code == 401
+    revoke_device(device.device)
+    owner.is_active = False
+    owner.save()
+    assert [c.get("/api/v1/me/").status_code for c in (device.api, api_client(token))] == [401, 401]
+
+
+@pytest.mark.parametrize(
+    ("method", "route", "body", "reason"),
+    [
+        ("post", "projects/", "{", "JSON parse error"),
+        ("post", "projects/", "[" * 100_000, "nested too deeply"),
+        ("post", "projects/", {"name": "a\nb"}, "name"),
+        ("post", "projects/", '{"name": "\\ud800"}', "name"),
+        ("post", f"{PROJECT}/runs/", [], "recipe"),
+        ("post", f"{PROJECT}/runs/", '{"\\ud800": 1}', "recipe"),
+        ("post", f"{PROJECT}/runs/", {"data": {"files": ["/etc/hosts"]}}, "no file '/etc/hosts'"),
+        ("post", f"{PROJECT}/files/?name=../a", "text", "no slash"),
+        ("post", f"{PROJECT}/files/?name=a.pdf", "%PDF-1.4", "is a PDF"),
+        ("get", "projects/?offset=-1", None, "offset"),
+        ("get", f"runs/{10**30}/", None, "no run"),
+        ("get", "runs/{run}/model/?version=7", None, "not a checkpoint. These are: 0."),
+        ("delete", "runs/{run}/", None, "not allowed"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_bad_input_gets_a_reason(owner, run, method, route, body, reason):
+    body = "[]" if body == [] else body
+    response = call(api_client(api_token(owner)), method, route, body, {"run": run.pk})
+    assert 400 <= response.status_code < 500
+    assert reason in response.json()["reason"]
+
+
+def test_an_old_agent_is_told_how_to_upgrade(db):
+    request = {"protocol": 0, "hardware": HARDWARE.model_dump()}
+    answer = Volunteer().api.post("/api/v1/work/", request, "application/json").json()
+    assert (answer["code"], "/contribute/" in answer["reason"]) == ("old_agent", True)
+
+
+def test_lists_come_in_pages(client, run):
+    train_rounds(run, 2)
+    pages = [
+        client.get(f"/api/v1/runs/{run.pk}/versions/?limit=2&offset={n}").json() for n in (0, 2)
+    ]
+    assert [([v["number"] for v in p["items"]], p["next"]) for p in pages] == [
+        ([0, 1], 2),
+        ([2], None),
+    ]
+
+
+def test_the_schema_is_valid_and_names_every_operation(client, db, tmp_path):
+    call_command("spectacular", validate=True, fail_on_warn=True, file=tmp_path / "schema.yaml")
+    paths = client.get("/api/v1/schema/").json()["paths"]
+    assert len(paths) == len(urlpatterns) - 3  # the index, the schema and the fallback
+
+
+def test_the_migrations_match_the_models(db):
+    assert call_command("makemigrations", check=True, dry_run=True, verbosity=0) is None

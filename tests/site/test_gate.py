@@ -1,0 +1,61 @@
+"""Large bodies are refused before any of them is read."""
+
+import pytest
+from asgiref.sync import async_to_sync
+from django.urls import reverse
+
+from barnraise_web.gate import MAX_BODY_BYTES, BodyGate
+from tests.factories import Volunteer, api_token
+
+pytestmark = pytest.mark.django_db(transaction=True)
+LARGE = MAX_BODY_BYTES + 1
+FILES = "/api/v1/projects/owner/barn/files/"
+
+
+def status_of(path, size=LARGE, token=None, **headers):
+    """200 if the gate lets the request through."""
+    sent = []
+
+    async def send(event):
+        sent.append(event)
+
+    async def inner(scope, receive, send):
+        await send({"status": 200})
+
+    headers |= {"content-length": str(size), "authorization": f"Bearer {token}"}
+    scope = {"path": path, "headers": [(k.encode(), v.encode()) for k, v in headers.items()]}
+    async_to_sync(BodyGate(inner))(scope, None, send)
+    return sent[0]["status"]
+
+
+def test_ordinary_routes_take_small_bodies_of_a_stated_length():
+    assert status_of("/accounts/login/", MAX_BODY_BYTES) == 200
+    assert status_of("/accounts/login/") == status_of("/nowhere") == 413
+    assert status_of("/accounts/login/", 1, **{"transfer-encoding": "chunked"}) == 411
+
+
+def test_only_a_projects_owner_can_upload_and_only_up_to_the_limit(
+    owner, stranger, project, settings
+):
+    assert status_of(FILES) == 401
+    assert status_of(FILES, token=api_token(stranger)) == 403
+    assert status_of(FILES, token=Volunteer(owner).token) == 413
+    assert status_of(FILES, token=api_token(owner)) == 200
+    assert status_of(FILES, settings.MAX_UPLOAD_BYTES + 1, api_token(owner)) == 413
+
+
+def test_the_dashboards_upload_goes_by_the_session(client, owner, project):
+    path = reverse("pages:upload", kwargs={"owner": "owner", "slug": "barn"})
+    client.force_login(owner)
+    assert status_of(path) == 403
+    assert status_of(path, cookie=f"sessionid={client.cookies['sessionid'].value}") == 200
+
+
+def test_an_update_can_be_as_large_as_its_run_says(run):
+    device = Volunteer()
+    path = f"/api/v1/leases/{device.take_lease().id}/update/"
+    run.update_bytes = LARGE
+    run.save(update_fields=["update_bytes"])
+    assert status_of(path, LARGE, device.token) == 200
+    assert status_of(path, LARGE + 1, device.token) == 413
+    assert status_of(path, LARGE, Volunteer().token) == 403

@@ -1,0 +1,55 @@
+from datetime import timedelta
+
+import pytest
+from django.db import transaction
+from django.utils import timezone
+
+from barnraise_web.config.celery import app
+from barnraise_web.infra import jobs
+from barnraise_web.infra.models import Job
+
+pytestmark = pytest.mark.django_db
+done = []
+
+
+@jobs.handler("test", at_once=1)
+def note(subject):
+    if subject == "bad":
+        raise ValueError(subject)
+    done.append(subject)
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    done.clear()
+    monkeypatch.setattr(app, "send_task", (names := []).append)
+    return names
+
+
+def test_a_job_is_sent_only_once_it_is_committed(sent, django_capture_on_commit_callbacks):
+    with django_capture_on_commit_callbacks(execute=True):
+        with transaction.atomic():
+            jobs.enqueue("test", "undone")
+            transaction.set_rollback(True)
+        jobs.enqueue("test", "kept")
+        assert sent == []
+    assert (sent, Job.objects.get().subject) == (["test"], "kept")
+
+
+def test_the_sweep_finds_a_lost_message_but_leaves_a_claimed_job_until_a_restart(sent):
+    Job.objects.create(task="test", subject="a", not_before=timezone.now() + timedelta(minutes=1))
+    jobs.sweep()
+    app.tasks["test"].run()
+    assert sent == done == []
+    jobs.release_claims()
+    jobs.sweep()
+    app.tasks["test"].run()
+    assert (sent, done, Job.objects.count()) == (["test"], ["a"], 0)
+
+
+def test_a_job_that_fails_is_put_off_and_blocks_no_other(sent):
+    for subject in ("bad", "good", "good"):
+        jobs.enqueue("test", subject)
+    app.tasks["test"].run()
+    assert done == ["good"]
+    assert jobs.is_failing("test", "bad")

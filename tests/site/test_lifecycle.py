@@ -1,0 +1,118 @@
+import io
+
+import pytest
+
+from barnraise.protocol.errors import RefusedError
+from barnraise.protocol.resources import NewProject
+from barnraise_web.credit.models import LedgerEntry
+from barnraise_web.infra.models import Job
+from barnraise_web.projects.services import add_file, create_project
+from barnraise_web.runs.selectors.progress import status_of
+from barnraise_web.runs.selectors.versions import model_files
+from barnraise_web.runs.services.lifecycle import command
+from tests.factories import Volunteer, make_run, make_user, train_rounds, work_off
+
+
+def test_a_pause_lets_work_come_in_gives_out_none_and_can_be_resumed(owner, run):
+    device = Volunteer()
+    lease = device.take_lease()
+    command(owner, run.pk, "pause")
+    device.hand_in(lease)
+    work_off()
+    assert device.ask().reason == "the run Barn is paused"
+    assert model_files(run).version == 1
+    command(owner, run.pk, "resume")
+    train_rounds(run, 1, [device])
+    assert run.head.number == 2
+
+
+def test_a_cancelled_run_keeps_its_model_and_credits_work_that_was_out(owner, run):
+    (device,) = train_rounds(run, 1)
+    lease = device.take_lease()
+    command(owner, run.pk, "cancel")
+    device.hand_in(lease)
+    work_off()
+    assert (run.versions.count(), model_files(run).version) == (2, 1)
+    assert LedgerEntry.objects.count() == 2
+    with pytest.raises(RefusedError, match="cancelled"):
+        command(owner, run.pk, "resume")
+
+
+def test_cancelling_during_a_merge_publishes_nothing_more(owner, run):
+    device = Volunteer()
+    device.hand_in(device.take_lease())
+    work_off("screen")
+    command(owner, run.pk, "cancel")
+    work_off()
+    assert (run.versions.count(), run.updates.get().state) == (1, "unused")
+
+
+def test_a_run_can_be_cancelled_before_it_is_prepared(owner, project):
+    run = make_run(project, prepare=False)
+    command(owner, run.pk, "cancel")
+    work_off()
+    run.refresh_from_db()
+    assert (run.state, run.head) == ("cancelled", None)
+
+
+def test_text_that_cannot_be_used_fails_the_run_with_the_cause(owner, project):
+    add_file(owner, project, "short.txt", io.BytesIO(b"Too short."))
+    run = make_run(project, data={"files": ["short.txt"]})
+    assert status_of(run).startswith("Failed. There is too little text")
+
+
+def test_reading_is_stopped_at_the_sites_memory_limit(project, settings):
+    run = make_run(project, prepare=False, data={"tokenizer": "bpe"})
+    settings.WORK_MEMORY_BYTES = 1_000
+    work_off()
+    run.refresh_from_db()
+    assert "more than the 1 kB of memory" in status_of(run)
+
+
+def test_a_model_that_would_not_fit_is_refused_before_any_work(project):
+    huge = {"hidden_size": 65_536, "num_hidden_layers": 256, "num_attention_heads": 512}
+    with pytest.raises(RefusedError, match=r"14.3T parameters takes .* this site allows"):
+        make_run(project, model={"config": huge})
+    assert not project.runs.exists()
+    assert not Job.objects.exists()
+
+
+def test_devices_share_themselves_between_runs(project):
+    runs = [make_run(project), make_run(project)]
+    assert {Volunteer().ask().run.id for _ in runs} == {run.pk for run in runs}
+
+
+def test_a_run_whose_project_loses_its_approval_gets_no_devices(project, run):
+    project.status = "rejected"
+    project.save()
+    assert Volunteer().ask().idle
+
+
+@pytest.mark.parametrize(
+    ("policy", "staff", "status"),
+    [("approval", False, "pending"), ("approval", True, "approved"), ("open", False, "approved")],
+)
+def test_the_operator_chooses_who_needs_approval(db, settings, policy, staff, status):
+    settings.PROJECT_POLICY = policy
+    assert create_project(make_user(is_staff=staff), NewProject(name="Barn")).status == status
+
+
+def test_the_operator_can_keep_projects_to_staff(owner, settings):
+    settings.PROJECT_POLICY = "staff"
+    with pytest.raises(RefusedError, match="Only staff"):
+        create_project(owner, NewProject(name="Barn"))
+
+
+def test_a_project_awaiting_approval_takes_no_files_or_runs(owner, project):
+    project.status = "pending"
+    with pytest.raises(RefusedError, match="awaiting the operator's approval"):
+        add_file(owner, project, "a.txt", io.BytesIO(b"text"))
+    with pytest.raises(RefusedError, match="awaiting the operator's approval"):
+        make_run(project)
+
+
+def test_no_upload_or_project_replaces_another_of_its_name(owner, project):
+    names = [add_file(owner, project, "a.txt", io.BytesIO(t)).name for t in (b"1", b"2", b"1")]
+    assert names == ["a.txt", "a-2.txt", "a.txt"]
+    slugs = [create_project(owner, NewProject(name=name)).slug for name in ("Barn", "猫")]
+    assert slugs == ["barn-2", "project"]
