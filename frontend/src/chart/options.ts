@@ -25,7 +25,8 @@ export function looksOf(choices: Choices): Omit<uPlot.Options, "width" | "height
   const token = (name: string) => tokens.getPropertyValue(`--${name}`);
   const line = { points: { show: false }, spanGaps: true };
   const styles: Record<Series, uPlot.Series> = {
-    baseline: { ...line, stroke: token("muted"), width: 1, dash: [5, 5] },
+    // Left out of the range, or it would flatten any zoom into the end of the curve.
+    baseline: { ...line, auto: false, stroke: token("muted"), width: 1, dash: [5, 5] },
     training: { ...line, stroke: token("faint"), width: 1.5 },
     check: { ...line, stroke: token("accent"), width: 2.25 },
     heldOut: {

@@ -39,8 +39,7 @@ def signed_in(*methods: str) -> Callable[[View], View]:
     allowed = [*methods, "HEAD"] if "GET" in methods else list(methods)
 
     def guard(view: View) -> View:
-        guarded: Any = login_required(_showing_refusals(view))
-        return require_http_methods(allowed)(never_cache(guarded))
+        return require_http_methods(allowed)(never_cache(login_required(_showing_refusals(view))))
 
     return guard
 

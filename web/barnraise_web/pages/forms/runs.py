@@ -11,7 +11,6 @@ from barnraise.protocol.recipe import Recipe, parse_recipe
 from barnraise_web.pages.forms.base import NameField, PageForm
 
 _SECTIONS = {
-    "files": "data",
     "size": "model",
     "tokens": "training",
     "tokenizer": "data",
@@ -19,7 +18,10 @@ _SECTIONS = {
     "batch": "training",
     "learning_rate": "training",
 }
-_FIELD_OF_KEY = {f"{section}.{name}": name for name, section in _SECTIONS.items()}
+_FIELD_OF_KEY = {f"{section}.{name}": name for name, section in _SECTIONS.items()} | {
+    "data.files": "uploads",
+    "model": "size",
+}
 _ADVANCED = ("tokens", "tokenizer", "context", "batch", "learning_rate")
 
 
@@ -29,7 +31,7 @@ def _setting(help_text: str) -> forms.CharField:
 
 
 class RunForm(PageForm):
-    files = forms.MultipleChoiceField(error_messages={"required": "Choose at least one file."})
+    uploads = forms.MultipleChoiceField(error_messages={"required": "Choose at least one file."})
     size = forms.ChoiceField(choices=[(size, size) for size in PRESETS])
     name = NameField(required=False, label="Name (optional)")
     tokens = _setting("How much to train on, over all devices.")
@@ -43,8 +45,8 @@ class RunForm(PageForm):
     learning_rate = _setting("At its peak, such as 0.001.")
 
     def __init__(self, request: HttpRequest, file_names: Sequence[str], size: str) -> None:
-        super().__init__(request, initial={"files": file_names, "size": size})
-        field: Any = self.fields["files"]
+        super().__init__(request, initial={"uploads": file_names, "size": size})
+        field: Any = self.fields["uploads"]
         field.choices = [(name, name) for name in file_names]
 
     def clean_tokens(self) -> str:
@@ -52,8 +54,9 @@ class RunForm(PageForm):
         return tokens.replace(",", "").replace(" ", "")
 
     def recipe(self) -> Recipe:
-        given = self.cleaned_data | {"files": list(dict.fromkeys(self.cleaned_data["files"]))}
-        table: dict[str, Any] = {"name": given["name"] or None}
+        given = self.cleaned_data
+        files = list(dict.fromkeys(given["uploads"]))
+        table: dict[str, Any] = {"name": given["name"] or None, "data": {"files": files}}
         for name, section in _SECTIONS.items():
             if given[name]:
                 table.setdefault(section, {})[name] = given[name]
@@ -62,7 +65,7 @@ class RunForm(PageForm):
     def add_reason(self, reason: str) -> None:
         """A reason starts with the recipe's key, which says where on the form it belongs."""
         key, _, rest = reason.partition(": ")
-        field = (_FIELD_OF_KEY | {"model": "size"}).get(key)
+        field = _FIELD_OF_KEY.get(key)
         self.add_error(field, rest[:1].upper() + rest[1:] if field else reason)
 
     @property

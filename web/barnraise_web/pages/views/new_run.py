@@ -28,7 +28,7 @@ def start(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
         "project": project,
         "form": form,
         "files": files,
-        "chosen": set(form["files"].value()),
+        "chosen": set(form["uploads"].value()),
         "offers": offers,
         "suggested": suggested,
     }

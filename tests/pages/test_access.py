@@ -1,0 +1,149 @@
+"""Every page, as its owner, a stranger and nobody."""
+
+import pytest
+from django.test import Client
+from django.urls import reverse
+
+from barnraise_web.accounts.models import Device, Token
+from barnraise_web.pages.urls import urlpatterns
+from barnraise_web.projects.models import Project
+from barnraise_web.runs.models import Run
+from tests import factories
+
+SIGN_IN = "sent to sign in"
+EVERYONE = (200, 200, 200)
+ACCOUNTS = (200, 200, SIGN_IN)
+
+# The answers for the owner, a stranger and nobody. A POST here has no fields, so a 400 means
+# that the visitor got as far as the form.
+ANSWERS = {
+    ("home", "get"): EVERYONE,
+    ("home_live", "get"): EVERYONE,
+    ("projects", "get"): EVERYONE,
+    ("project", "get"): EVERYONE,
+    ("run", "get"): EVERYONE,
+    ("run_live", "get"): EVERYONE,
+    ("download", "get"): EVERYONE,
+    ("leaderboard", "get"): EVERYONE,
+    ("contribute", "get"): EVERYONE,
+    ("dashboard", "get"): ACCOUNTS,
+    ("devices_live", "get"): ACCOUNTS,
+    ("link", "get"): ACCOUNTS,
+    ("link", "post"): (404, 404, SIGN_IN),
+    ("new_project", "get"): ACCOUNTS,
+    ("new_project", "post"): (400, 400, SIGN_IN),
+    ("new_token", "get"): ACCOUNTS,
+    ("new_token", "post"): (400, 400, SIGN_IN),
+    ("edit_project", "get"): (200, 403, SIGN_IN),
+    ("edit_project", "post"): (400, 403, SIGN_IN),
+    ("upload", "post"): (400, 403, SIGN_IN),
+    ("new_run", "get"): (200, 403, SIGN_IN),
+    ("new_run", "post"): (400, 403, SIGN_IN),
+    ("pause", "post"): (302, 403, SIGN_IN),
+    ("resume", "post"): (302, 403, SIGN_IN),
+    ("cancel", "get"): (200, 403, SIGN_IN),
+    ("cancel", "post"): (302, 403, SIGN_IN),
+    ("device", "get"): (200, 404, SIGN_IN),
+    ("device", "post"): (400, 404, SIGN_IN),
+    ("device_live", "get"): (200, 404, SIGN_IN),
+    ("revoke_device", "get"): (200, 404, SIGN_IN),
+    ("revoke_device", "post"): (302, 404, SIGN_IN),
+    ("revoke_token", "get"): (200, 404, SIGN_IN),
+    ("revoke_token", "post"): (302, 404, SIGN_IN),
+}
+KEYS = {route.name: set(route.pattern.regex.groupindex) for route in urlpatterns}
+
+
+@pytest.fixture
+def address(run, owner):
+    """The address of a named page, for things of the owner's."""
+    factories.api_token(owner)
+    where = {
+        "owner": owner.username,
+        "slug": run.project.slug,
+        "run_id": run.pk,
+        "device_id": factories.Volunteer(owner).device.pk,
+        "token_id": owner.tokens.get().pk,
+    }
+    return lambda name: reverse(f"pages:{name}", kwargs={key: where[key] for key in KEYS[name]})
+
+
+def answer(user, method, url, **options):
+    client = Client(**options)
+    if user:
+        client.force_login(user)
+    response = getattr(client, method)(url)
+    to_sign_in = response.get("Location", "").startswith("/accounts/login/")
+    return SIGN_IN if to_sign_in else response.status_code
+
+
+def everything():
+    return [list(model.objects.values()) for model in (Project, Run, Device, Token)]
+
+
+def test_every_page_has_a_row():
+    assert {name for name, _ in ANSWERS} == set(KEYS)
+
+
+@pytest.mark.parametrize(("name", "method"), ANSWERS)
+def test_who_gets_in(name, method, address, owner, stranger):
+    for_owner, *for_others = ANSWERS[name, method]
+    before = everything()
+    assert [answer(user, method, address(name)) for user in (stranger, None)] == for_others
+    assert everything() == before
+    assert answer(owner, method, address(name)) == for_owner
+    assert method == "post" or everything() == before
+
+
+def test_methods_without_a_row_are_refused(address, owner):
+    for name in KEYS:
+        for method in ("get", "post", "put", "delete"):
+            if (name, method) not in ANSWERS:
+                assert answer(owner, method, address(name)) == 405, (name, method)
+
+
+def test_every_post_needs_its_csrf_token(address, owner):
+    for name in [name for name, method in ANSWERS if method == "post"]:
+        assert answer(owner, "post", address(name), enforce_csrf_checks=True) == 403, name
+
+
+@pytest.mark.parametrize("status", ["pending", "rejected"])
+def test_a_project_that_is_not_approved_is_hidden(status, address, owner, stranger, client):
+    Project.objects.update(status=status, name="Secret plan")
+    for name, method in ANSWERS:
+        if KEYS[name] & {"slug", "run_id"}:
+            assert answer(stranger, method, address(name)) == 404, name
+            assert answer(None, method, address(name)) in (404, SIGN_IN), name
+    assert answer(stranger, "get", "/leaderboard/?project=owner/barn") == 404
+    client.force_login(stranger)
+    for url in ("/", "/projects/", "/projects/?q=secret", "/leaderboard/", "/dashboard/"):
+        assert "Secret plan" not in client.get(url).text
+    assert answer(owner, "get", address("project")) == 200
+    assert answer(owner, "post", address("upload")) == 403
+    assert answer(owner, "get", address("new_run")) == 403
+
+
+@pytest.mark.parametrize("junk", ["9" * 5_000, "-1", "\0", "²", "1e9", "%", "a/b/c", "\U0001f600"])
+def test_junk_in_a_query_is_never_a_server_error(junk, address, owner):
+    for name in [name for name, method in ANSWERS if method == "get"]:
+        query = dict.fromkeys(["page", "q", "project", "version", "code"], junk)
+        url = reverse("pages:home", query=query).replace("/", address(name), 1)
+        assert answer(owner, "get", url) in (200, 400, 404), name
+
+
+def test_text_from_people_stays_text(address, run, owner, client):
+    markup = "\"'><script>x</script>"
+    factories.train_rounds(run, 1, [factories.Volunteer(owner)])
+    Project.objects.update(name=markup, description=markup, status_note=markup)
+    Run.objects.update(name=markup, note=markup, state="paused")
+    Device.objects.update(name=markup, hardware=markup, kind=markup)
+    Token.objects.update(name=markup)
+    run.project.files.update(name=markup)
+    run.versions.update(sample=markup)
+    run.updates.update(reason=markup)
+    client.force_login(owner)
+    for name in [name for name, method in ANSWERS if method == "get" and name != "download"]:
+        page = client.get(address(name), {"q": markup, "code": markup}).text.lower()
+        assert "<script>" not in page, name
+        assert " style=" not in page, name
+    assert "&lt;script&gt;" in client.get(address("run")).text
