@@ -2,12 +2,12 @@ PYTHON ?= python3
 WORKLOADS ?= ../shared/workloads
 
 BIN := .venv/bin
-NPM := $(BIN)/python hatch_build.py
-FRONTEND := $(shell find frontend -name node_modules -prune -o -type f -print)
+# Installing also builds the front end, so its sources count too.
+INPUTS := pyproject.toml $(shell find frontend -name node_modules -prune -o -type f -print)
 
 .PHONY: install demo test lint format
 
-install: .venv/frontend
+install: .venv/installed
 
 demo: install
 	$(BIN)/barnraise demo
@@ -15,28 +15,24 @@ demo: install
 test: lint
 	$(BIN)/pytest
 
-lint: install
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	BARNRAISE_DATA_DIR=.mypy_cache/site $(BIN)/mypy
 	$(BIN)/lint-imports
-	$(NPM) run check
+	$(BIN)/python hatch_build.py run check
 
-format: install
+format: .venv/installed-dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
 bench-%: install
 	$(BIN)/python -m tests.benchmarks.$* $(WORKLOADS)
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
-
-.venv/installed: pyproject.toml frontend/package-lock.json | $(BIN)/python
+.venv/installed: EXTRAS := server
+.venv/installed-dev: EXTRAS := server,dev
+.venv/installed .venv/installed-dev: $(INPUTS)
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python -I web/barnraise_web/installing/script.py --torch
-	$(BIN)/python -m pip install --disable-pip-version-check --editable ".[server,dev]"
-	touch $@
-
-.venv/frontend: .venv/installed $(FRONTEND)
-	$(NPM) run build
-	touch $@
+	$(BIN)/python -m pip install --disable-pip-version-check --editable ".[$(EXTRAS)]"
+	touch .venv/installed $@

@@ -1,12 +1,12 @@
 import pytest
 
 from barnraise.coordination import leases
-from barnraise.coordination.leases import Denial, measure_speed, size_lease
+from barnraise.coordination.leases import Denial, Progress, measure_speed, size_lease
 from tests.coordination.builders import done, out, plan
 
 
-def grant(device, speeds, tasks=(), now=0, steps_left=4_800, of=None):
-    return size_lease(device, speeds, tasks, of or plan(), steps_left, now)
+def grant(device, speeds, tasks=(), now=0, steps_left=4_800, of=None, version=0):
+    return size_lease(device, speeds, tasks, Progress(of or plan(), version, steps_left), now)
 
 
 def test_unequal_devices_share_a_sixtieth_of_the_budget_and_end_together():
@@ -38,7 +38,12 @@ def test_the_budget_is_not_given_out_twice_unless_its_holder_is_gone():
     speeds = {"a": 0.1, "b": 0.1}
     assert "last steps" in grant("b", speeds, [out("a", 10)], steps_left=10).reason
     gone = [out("a", 10, holder_present=False)]
-    assert grant("b", {"b": 0.1}, gone, steps_left=10).steps == 10
+    assert grant("b", {"b": 0.1}, gone, steps_left=10, version=60).steps == 10
+
+
+def test_rounds_shrink_to_make_up_for_earlier_ones_that_took_too_much():
+    assert grant("a", {"a": 1.0}, version=50, steps_left=700).steps == 70
+    assert grant("a", {"a": 1.0}, version=50, steps_left=900).steps == 80
 
 
 def test_a_merge_takes_a_bounded_number_of_devices():

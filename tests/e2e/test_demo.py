@@ -28,11 +28,12 @@ def test_the_round_benchmark_measures_every_gap(tmp_path):
 
 
 def test_a_killed_demo_leaves_nothing_running_and_carries_on(tmp_path):
+    recipe = write_recipe(tmp_path, steps=1_200, method={"lease_steps": 20})
     with closing(Site(tmp_path)) as site:
-        arguments = ["demo", write_recipe(tmp_path), "--no-browser", "--exit", "--port", 0]
+        arguments = ["demo", recipe, "--no-browser", "--exit", "--port", 0]
         arguments += ["--data-dir", site.data_dir, "--out", tmp_path / "out"]
         first = site.spawn(arguments, tmp_path / "first.txt")
-        first.expect(r"version \d\d,")
+        first.expect(r"tokens, training loss")
         family = psutil.Process(first.popen.pid).children(recursive=True)
         first.kill()
         wait_for(lambda: all(map(has_ended, family)), "the agents to end")

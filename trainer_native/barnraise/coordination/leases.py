@@ -22,6 +22,23 @@ _VALID_SECONDS = 3_600.0
 
 
 @dataclass(frozen=True)
+class Progress:
+    """How far a run has come."""
+
+    plan: Plan
+    version: int
+    steps_left: int
+
+    def round_steps(self, devices: int) -> int:
+        """The open round's target. It shrinks if earlier rounds took more than theirs."""
+        if self.plan.method.lease_steps:
+            return min(self.plan.method.lease_steps * devices, self.steps_left)
+        even = self.plan.total_steps // MIN_ROUNDS
+        affordable = self.steps_left // max(MIN_ROUNDS - self.version, 1)
+        return max(min(even, affordable, MAX_MEAN_STEPS * devices), 1)
+
+
+@dataclass(frozen=True)
 class Grant:
     steps: int
     round_steps: int
@@ -60,8 +77,7 @@ def size_lease(
     device: str,
     speeds: Mapping[str, float | None],
     tasks: Sequence[Task],
-    plan: Plan,
-    steps_left: int,
+    progress: Progress,
     now: float,
 ) -> Grant | Denial:
     """Give `device` its share of the open round.
@@ -69,25 +85,26 @@ def size_lease(
     `speeds` holds the steps a second of each device that is ready to work on the run, `device`
     among them. One whose speed is unknown gets a short lease that measures it.
     """
+    most_devices = capacity(progress.plan)
     counted = [task for task in tasks if task.counted_on(now)]
     members = [task for task in counted if not task.rounds_late]
     if any(task.device == device for task in members):
         return Denial("this device's update is in, and the round is waiting for others")
-    if len(members) >= capacity(plan):
-        return Denial(f"this round has all the {capacity(plan)} devices that it can use")
-    unclaimed = steps_left - sum(task.steps for task in counted)
+    if len(members) >= most_devices:
+        return Denial(f"this round has all the {most_devices} devices that it can use")
+    unclaimed = progress.steps_left - sum(task.steps for task in counted)
     if unclaimed <= 0:
         return Denial("the last steps of the run are with other devices")
 
     speed = speeds[device]
     if speed is None:
-        devices = min(len(speeds), capacity(plan))
-        steps = min(PROBE_STEPS, max(_round_steps(plan, devices, steps_left) // devices, 1))
+        devices = min(len(speeds), most_devices)
+        steps = min(PROBE_STEPS, max(progress.round_steps(devices) // devices, 1))
         return Grant(min(steps, unclaimed), steps * devices, None)
 
     others = sorted((s for name, s in speeds.items() if s and name != device), reverse=True)
-    crew = [speed, *others[: capacity(plan) - 1]]
-    seconds = min(_round_steps(plan, len(crew), steps_left) / sum(crew), MAX_LEASE_SECONDS)
+    crew = [speed, *others[: most_devices - 1]]
+    seconds = min(progress.round_steps(len(crew)) / sum(crew), MAX_LEASE_SECONDS)
     round_steps = max(round(seconds * sum(crew)), 1)
     if ends := [task.expected_at for task in members if task.expected_at is not None]:
         seconds_left = _LATECOMER_SLACK * (max(ends) - now)
@@ -96,14 +113,6 @@ def size_lease(
         seconds = min(seconds, seconds_left)
     steps = min(max(round(seconds * speed), 1), MAX_LEASE_STEPS, unclaimed)
     return Grant(steps, round_steps, steps / speed)
-
-
-def _round_steps(plan: Plan, devices: int, steps_left: int) -> int:
-    if plan.method.lease_steps:
-        target = plan.method.lease_steps * devices
-    else:
-        target = min(max(plan.total_steps // MIN_ROUNDS, 1), MAX_MEAN_STEPS * devices)
-    return min(target, steps_left)
 
 
 def measure_speed(previous: float | None, steps: int, seconds: float) -> float:

@@ -8,11 +8,13 @@ from barnraise.protocol.messages import Message
 from barnraise.protocol.recipe import MethodSection, Recipe, Size, TokenizerKind
 
 _BYTES_PER_BPE_TOKEN = 3.5
-_DEFAULT_EPOCHS = 4
 _HELD_OUT = 0.05
 _MAX_HELD_OUT_BYTES = 1_000_000
-_MIN_DEFAULT_STEPS = 2_400
-_MAX_DEFAULT_TOKENS_PER_PARAMETER = 100
+_USUAL_EPOCHS = 4
+_MAX_EPOCHS = 10
+_ENOUGH_STEPS = 2_400
+_FEWEST_STEPS = 240
+_MAX_TOKENS_PER_PARAMETER = 100
 _RATE_TIMES_WIDTH = 0.192  # 3e-3 at width 64; Adam's best rate falls as one over the width.
 
 
@@ -82,10 +84,7 @@ def make_plan(recipe: Recipe, data_bytes: int) -> Plan:
 
     step_tokens = recipe.training.batch * context
     data_tokens = data_bytes if tokenizer == "bytes" else int(data_bytes / _BYTES_PER_BPE_TOKEN)
-    worth_training = min(
-        _DEFAULT_EPOCHS * data_tokens, _MAX_DEFAULT_TOKENS_PER_PARAMETER * architecture.parameters
-    )
-    tokens = recipe.training.tokens or max(worth_training, _MIN_DEFAULT_STEPS * step_tokens)
+    tokens = recipe.training.tokens or _budget(architecture.parameters, data_tokens, step_tokens)
     if tokens < step_tokens:
         raise RefusedError(
             Code.BAD_RECIPE,
@@ -103,6 +102,13 @@ def make_plan(recipe: Recipe, data_bytes: int) -> Plan:
         seed=recipe.training.seed,
         method=recipe.method,
     )
+
+
+def _budget(parameters: int, data_tokens: int, step_tokens: int) -> int:
+    """A few passes over the text. A short text gets more, but too few to learn it by rote."""
+    usual = min(_USUAL_EPOCHS * data_tokens, _MAX_TOKENS_PER_PARAMETER * parameters)
+    for_short_text = min(_MAX_EPOCHS * data_tokens, _ENOUGH_STEPS * step_tokens)
+    return max(usual, for_short_text, _FEWEST_STEPS * step_tokens)
 
 
 def _preset_for(recipe: Recipe, data_bytes: int) -> Preset:

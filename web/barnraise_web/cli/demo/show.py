@@ -2,8 +2,9 @@
 
 import subprocess
 import threading
+import time
 import webbrowser
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,8 @@ from barnraise_web.accounts.models import Token, User
 from barnraise_web.cli.demo import cast, material
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.services.lifecycle import files_named
+
+_LOOK_EVERY_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ def perform(url: str, options: Options) -> None:
             threading.Thread(target=webbrowser.open, args=(run.url,), daemon=True).start()
 
         with cast.running_agents(options.agents, url, settings.DATA_DIR / "agents") as agents:
-            run = _follow_to_end(client, run, agents, options.exit_at_end)
+            *_, run = follow(_reports(client, run.id, agents, options.exit_at_end))
             if options.exit_at_end or run.state == RunState.FAILED:
                 require_finished(run)
             if options.out and run.version is not None:
@@ -69,16 +72,17 @@ def _is_run_of(run: Run, path: Path) -> bool:
     return with_files(theirs, their_hashes) == with_files(ours, our_hashes)
 
 
-def _follow_to_end(
-    client: Client, run: RunInfo, agents: Sequence[subprocess.Popen[bytes]], unattended: bool
-) -> RunInfo:
-    """Gives up on a run that cannot end by itself."""
-    for latest in follow(client.watch(run.id, every_seconds=0.5)):
-        if unattended and latest.state == RunState.PAUSED and latest.note:
-            break
-        if agents and all(agent.poll() is not None for agent in agents) and not latest.state.ended:
+def _reports(
+    client: Client, run_id: int, agents: Sequence[subprocess.Popen[bytes]], unattended: bool
+) -> Iterator[RunInfo]:
+    """Like `Client.watch`, but gives up on a run that cannot end by itself."""
+    while True:
+        yield (run := client.run(run_id))
+        if run.state.ended or (unattended and run.state == RunState.PAUSED and run.note):
+            return
+        if agents and all(agent.poll() is not None for agent in agents):
             raise BarnraiseError(
                 "Every agent has stopped. Run the demo with --data-dir DIR, "
                 "and read DIR/agents/volunteer-1/output.txt."
             )
-    return latest
+        time.sleep(_LOOK_EVERY_SECONDS)

@@ -8,7 +8,7 @@ from django.db.models import Count, F
 from django.utils import timezone
 
 from barnraise.coordination import schedule
-from barnraise.coordination.leases import Denial, Grant, size_lease
+from barnraise.coordination.leases import Denial, Grant, Progress, size_lease
 from barnraise.coordination.matching import Candidate, choose_run
 from barnraise.coordination.states import LeaseState, RoundState
 from barnraise.coordination.versions import MAX_PATCHES_IN_A_LEASE
@@ -131,8 +131,8 @@ def _lease_for(run: Run, device: Device) -> work.Lease | Denial:
 
     ready = helpers_of(run).filter(stage=Participant.Stage.READY)
     speeds = {str(name): speed for name, speed in ready.values_list("device", "steps_per_second")}
-    tasks = open_tasks(run, current)
-    grant = size_lease(str(device.pk), speeds, tasks, run.plan, run.steps_left, now.timestamp())
+    progress = Progress(run.plan, run.newest.number, run.steps_left)
+    grant = size_lease(str(device.pk), speeds, open_tasks(run, current), progress, now.timestamp())
     return grant if isinstance(grant, Denial) else _issue(run, current, device, grant).terms
 
 
