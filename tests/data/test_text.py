@@ -30,6 +30,11 @@ def test_however_it_was_saved_the_text_is_the_same(tmp_path, content):
     assert read(tmp_path, content) == TEXT
 
 
+def test_windows_1252_is_known_despite_rules_of_dashes_and_pairs_that_pass_for_utf_8(tmp_path):
+    text = TEXT + "\u2014" * 20 + "\n\u201eweiß\u201c\n"
+    assert read(tmp_path, text.encode("cp1252")) == text
+
+
 def test_a_file_with_no_line_ends_is_read_in_bounded_pieces(tmp_path):
     (tmp_path / "line").write_text("é" * 2_000_000, encoding="utf-8")
     lengths = [len(piece) for piece in read_text(tmp_path / "line", "line")]

@@ -79,7 +79,7 @@ def test_the_demo_works_outside_the_checkout(repository, tmp_path, source):
         )
         wanted = f"{next(tmp_path.glob('*.whl'))}[server]"
     else:
-        wanted = f"barnraise[server] @ git+{repository.as_uri()}"
+        wanted = f"barnraise[server] @ git+file://localhost{repository}"
     run(programs / "pip", "install", "--no-build-isolation", wanted, cwd=tmp_path)
 
     recipe, log = write_recipe(tmp_path, steps=16, method={"lease_steps": 8}), tmp_path / "log"

@@ -15,6 +15,7 @@ _HINTS = {
     "\u00a0": "The line holds a no-break space; use an ordinary one.",
     r'"[^"]*\\': "Write paths with forward slashes.",
     r"=\s*\d+,\d": "Write numbers as 0.05 or 1_000, without commas.",
+    "^```": "Remove the lines with backticks.",
     r"^\s*\w+\s*:": "Recipes are TOML: write key = value.",
 }
 

@@ -32,7 +32,9 @@ _SIGNATURES = {
 _REMEDY = "Save it as plain text in UTF-8."
 _UNDECODED = re.compile("[\udc80-\udcff]")
 # In Western text, accents come one or two at a time. Other alphabets fill whole words.
-_UNDECODED_WORD = re.compile("[\udcc0-\udcff]{4}|[\udc80-\udcff]{6}")
+_UNDECODED_WORD = re.compile(r"(?:([\udcc0-\udcff])(?!\1)){4}|(?:([\udc80-\udcff])(?!\2)){6}")
+# A few pairs of Windows-1252, such as a sharp s before a closing quote, happen to be valid UTF-8.
+_CHANCE_UTF8_SHARE = 0.1
 
 
 def sniff_encoding(head: bytes, name: str) -> str:
@@ -71,14 +73,17 @@ def read_text(path: Path, name: str) -> Iterator[str]:
 
 def _is_windows_1252(path: Path, name: str) -> bool:
     """False for sound UTF-8. Damaged UTF-8 and other alphabets are refused, not guessed at."""
-    first_bad_line, has_utf8 = None, False
+    first_bad_line, bad, good, foreign = 0, 0, 0, False
     for line, piece in _pieces(path, "utf-8", "surrogateescape"):
-        if bad := _UNDECODED.search(piece):
-            first_bad_line = first_bad_line or line + piece.count("\n", 0, bad.start())
-        has_utf8 = has_utf8 or not _UNDECODED.sub("", piece).isascii()
-        if first_bad_line and (has_utf8 or _UNDECODED_WORD.search(piece)):
-            _refuse(f"{name}, line {first_bad_line:,}, is not UTF-8 or Windows-1252. {_REMEDY}")
-    return first_bad_line is not None
+        decoded, undecoded = _UNDECODED.subn("", piece)
+        bad += undecoded
+        good += len(decoded) - len(decoded.encode("ascii", "ignore"))
+        if undecoded and (first := _UNDECODED.search(piece)):
+            first_bad_line = first_bad_line or line + piece.count("\n", 0, first.start())
+            foreign = foreign or bool(_UNDECODED_WORD.search(piece))
+    if bad and (foreign or good > _CHANCE_UTF8_SHARE * bad):
+        _refuse(f"{name}, line {first_bad_line:,}, is not UTF-8 or Windows-1252. {_REMEDY}")
+    return bad > 0
 
 
 def _pieces(path: Path, encoding: str, errors: str) -> Iterator[tuple[int, str]]:
