@@ -75,21 +75,19 @@ def test_every_live_region_has_a_place_in_its_page(page, live, client, run):
     assert [whole.count(region) for region in regions] == [1] * len(regions)
 
 
-def test_queries_do_not_grow_with_devices_or_rounds(as_owner, owner, project):
-    run = factories.make_run(project, steps=2_400)
-
+def test_queries_do_not_grow_with_devices_or_rounds(as_owner, owner, run):
     def counts():
         for url in ("/", f"/runs/{run.pk}/", f"/runs/{run.pk}/live/", "/dashboard/"):
             with CaptureQueriesContext(connection) as queries:
                 as_owner.get(url)
             yield len(queries)
 
-    volunteers = factories.train_rounds(run, 1, [factories.Volunteer(owner)])
+    factories.train_rounds(run, 1, [factories.Volunteer(owner)])
     before = list(counts())
-    volunteers += [factories.Volunteer(owner), factories.Volunteer(), factories.Volunteer()]
-    factories.train_rounds(run, 3, volunteers)
-    for volunteer in volunteers:
-        volunteer.take_lease()
+    for account in (owner, None, None):
+        [newcomer] = factories.train_rounds(run, 2, [factories.Volunteer(account)])
+    newcomer.take_lease()
+    assert run.participants.count() == 4
     assert list(counts()) == before
 
 

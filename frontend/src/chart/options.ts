@@ -81,7 +81,7 @@ function padded(low: number | null, high: number | null): uPlot.Range.MinMax {
 
 /** uPlot's own are at powers of ten, and a loss seldom spans one. */
 function geometricTicks(low: number, high: number): number[] {
-  const digits = high / low > 1.5 ? 2 : 4;
+  const digits = high / low > 1.5 ? 2 : high / low > 1.05 ? 3 : 4;
   const at = (index: number) => low * (high / low) ** ((index + 0.5) / LOG_TICKS);
   return Array.from({ length: LOG_TICKS }, (_, index) => Number(at(index).toPrecision(digits)));
 }
