@@ -11,7 +11,7 @@ from barnraise.training.loss import summed_loss
 
 _BATCH_TOKENS = 1_024
 _CHECK_TOKENS = 2_048
-_SAMPLE_TOKENS = 160
+_SAMPLE_TOKENS = 200
 _SAMPLE_WINDOW = 64
 _SAMPLE_TEMPERATURE = 0.7
 

@@ -3,7 +3,7 @@
 import threading
 
 import torch
-from celery.beat import Service
+from celery.beat import Scheduler, Service
 from django.conf import settings
 
 from barnraise_web.aggregation import tasks  # noqa: F401
@@ -27,4 +27,5 @@ def start_celery() -> None:
         without_mingle=True,
     )
     threading.Thread(target=worker.start, name="celery-worker", daemon=True).start()
-    threading.Thread(target=Service(app).start, name="celery-beat", daemon=True).start()
+    beat = Service(app, scheduler_cls=Scheduler)  # The default one keeps a file in the cwd.
+    threading.Thread(target=beat.start, name="celery-beat", daemon=True).start()

@@ -12,7 +12,6 @@ app.conf.update(
     worker_prefetch_multiplier=0,
     worker_enable_remote_control=False,
     worker_hijack_root_logger=False,
-    beat_scheduler="celery.beat:Scheduler",
     beat_schedule={"tick": {"task": "tick", "schedule": TICK_SECONDS}},
 )
 app.set_default()

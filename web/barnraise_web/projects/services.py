@@ -43,6 +43,12 @@ def create_project(owner: User, new: NewProject) -> Project:
     )
 
 
+def describe_project(user: User, project: Project, new: NewProject) -> None:
+    """Its address and its approval stay as they are."""
+    require_manager(user, project)
+    Project.objects.filter(pk=project.pk).update(name=new.name, description=new.description)
+
+
 def add_file(user: User, project: Project, name: str, content: Readable) -> DataFile:
     """Store an upload. The same again changes nothing; other text under a taken name is renamed."""
     require_manager(user, project)

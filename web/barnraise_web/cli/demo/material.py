@@ -1,8 +1,10 @@
 """The demo's own recipe, on text that every Python has."""
 
+import re
 from pathlib import Path
 from pydoc_data.topics import topics
 
+_RULE = re.compile(r"[-=*~]{4}")
 _RECIPE = """\
 name = "Python reference"
 
@@ -20,7 +22,9 @@ tokens = 2_457_600
 def write_recipe(folder: Path) -> Path:
     folder.mkdir(exist_ok=True)
     # Topics repeat one another, which would put held-out paragraphs in the training part.
-    paragraphs = dict.fromkeys(part for topic in topics.values() for part in topic.split("\n\n"))
+    parts = (part for topic in topics.values() for part in topic.split("\n\n"))
+    # Tables and rules would teach a small model to write little but spaces and dashes.
+    paragraphs = dict.fromkeys(" ".join(part.split()) for part in parts if not _RULE.search(part))
     (folder / "python-reference.txt").write_text("\n\n".join(paragraphs), encoding="utf-8")
     (folder / "recipe.toml").write_text(_RECIPE)
     return folder / "recipe.toml"

@@ -64,7 +64,7 @@ def edit(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
     require_manager(request.user, project)
     form = ProjectForm(request, initial={"name": project.name, "description": project.description})
     if form.is_valid():
-        Project.objects.filter(pk=project.pk).update(**form.project().model_dump())
+        services.describe_project(request.user, project, form.project())
         return redirect(project)
     context = {"form": form, "project": project}
     return render(request, "pages/project/edit.html", context, status=form.status)
