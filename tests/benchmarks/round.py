@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from barnraise.data.recipes import read_recipe
+from barnraise.protocol.plan import make_plan
 from tests.benchmarks import plain, report
 from tests.e2e.processes import Site
 
@@ -23,6 +24,16 @@ def gaps_in(log):
 
 
 def measure_recipe(recipe, scratch):
+    parsed = read_recipe(recipe)
+    path = Path(parsed.data.files[0])
+    plan = make_plan(parsed, path.stat().st_size)
+    text, _ = plain.split_text(path, plan.held_out)
+
+    # A machine's speed drifts, so half of the bare steps come before the run and half after.
+    def time_half():
+        return plain.train_alone(plan, text, plan.total_steps // 2, plan.learning_rate)[1]
+
+    bare_seconds = time_half()
     with closing(Site(scratch)) as site:
         home = site.start().link("volunteer")
         site.agent(home).expect("Waiting")
@@ -33,10 +44,7 @@ def measure_recipe(recipe, scratch):
     run_seconds = (datetime.fromisoformat(ended) - datetime.fromisoformat(created)).total_seconds()
     gaps = gaps_in((home / "agent.log").read_text())
 
-    # Timed afresh and straight after, because a machine's speed drifts.
-    text, _ = plain.split_text(Path(read_recipe(recipe).data.files[0]), run.plan.held_out)
-    steps = run.tokens // run.plan.step_tokens
-    _, bare_seconds = plain.train_alone(run.plan, text, steps, run.plan.learning_rate)
+    bare_seconds += time_half()
     return {
         "rounds": run.version,
         "run_seconds": round(run_seconds, 1),

@@ -1,9 +1,50 @@
 """The site as an ASGI application. Django must be set up before this is imported."""
 
+from concurrent.futures import ThreadPoolExecutor
+
+from asgiref.sync import sync_to_async
 from channels.routing import ProtocolTypeRouter
+from django.conf import settings
+from django.contrib.staticfiles.finders import AppDirectoriesFinder
 from django.core.handlers.asgi import ASGIHandler
+from django.db import close_old_connections
+from django.http import HttpRequest, HttpResponseBase
+from servestatic import ServeStaticASGI
 
 from barnraise_web.gate import BodyGate
 from barnraise_web.live.routing import sockets
 
-application = ProtocolTypeRouter({"http": BodyGate(ASGIHandler()), "websocket": sockets})
+_REQUEST_THREADS = 32
+
+
+class PooledHandler(ASGIHandler):
+    """Runs each request's middleware and view in one visit to a lasting thread.
+
+    Django's own handler visits a thread twice for each middleware, and opens a database connection
+    for each request. All our views are synchronous, and that took longer than most of them do.
+    """
+
+    def __init__(self) -> None:
+        self.load_middleware(is_async=False)
+        self._threads = ThreadPoolExecutor(_REQUEST_THREADS, "request")
+
+    async def get_response_async(self, request: HttpRequest) -> HttpResponseBase:
+        respond = sync_to_async(self._respond, thread_sensitive=False, executor=self._threads)
+        return await respond(request)
+
+    def _respond(self, request: HttpRequest) -> HttpResponseBase:
+        close_old_connections()
+        return self.get_response(request)
+
+
+def _with_static_files(inner: object) -> ServeStaticASGI:
+    """Straight from the apps' folders, so that there is nothing to collect."""
+    outer = ServeStaticASGI(inner)
+    for storage in AppDirectoriesFinder().storages.values():
+        outer.add_files(storage.path(""), settings.STATIC_URL)
+    return outer
+
+
+application = ProtocolTypeRouter(
+    {"http": _with_static_files(BodyGate(PooledHandler())), "websocket": sockets}
+)

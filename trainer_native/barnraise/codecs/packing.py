@@ -36,12 +36,13 @@ def pack_codes(codes: Tensor, bits: int) -> bytes:
 
 
 def unpack_codes(payload: memoryview, count: int, bits: int) -> Tensor:
-    stream = np.frombuffer(payload, dtype=np.uint8)
-    groups = np.pad(stream, (0, -len(stream) % bits)).reshape(-1, bits)
-    words = np.pad(groups, ((0, 0), (0, 8 - bits))).view("<u8")[:, 0]
+    # A word starts at each group of 8 codes. Words overlap, and the mask drops what is not theirs.
+    stream = bytes(payload) + bytes(8)
+    words = np.ndarray(block_count(count, 8), "<u8", stream, strides=(bits,)).copy()
     codes = np.empty((len(words), 8), dtype=np.uint8)
     for place in range(8):
-        codes[:, place] = (words >> np.uint64(place * bits)) & np.uint64(2**bits - 1)
+        codes[:, place] = words >> np.uint64(place * bits)
+    codes &= 2**bits - 1
     return torch.from_numpy(codes.reshape(-1)[:count])
 
 

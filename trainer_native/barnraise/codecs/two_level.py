@@ -33,8 +33,7 @@ def decode(payload: memoryview, count: int, codec: Codec) -> Tensor:
     levels = packing.unpack_scales(payload[:split]).view(-1, 2)  # [blocks, (small, large)]
     codes = packing.unpack_codes(payload[split:], count, _BITS)
     blocks = torch.nn.functional.pad(codes, (0, -count % codec.block)).view(-1, codec.block)
-    magnitudes = torch.where((blocks & 1).bool(), levels[:, 1:], levels[:, :1])
-    return torch.where(blocks >= 2, -magnitudes, magnitudes).flatten()[:count]
+    return torch.cat([levels, -levels], 1).gather(1, blocks.long()).flatten()[:count]
 
 
 def _scale_bytes(count: int, codec: Codec) -> int:

@@ -1,7 +1,6 @@
 """Between a version's tensors and its blobs."""
 
-from barnraise.models.building import Model, build_model
-from barnraise.models.weights import Weights, dump_tensors, load_into, load_tensors, weights_hash
+from barnraise.models.weights import Weights, dump_tensors, load_tensors, weights_hash
 from barnraise.training.merging import MergeState
 from barnraise_web.runs.models import Run, Version
 
@@ -26,9 +25,3 @@ def load_weights(run: Run, version: Version) -> Weights:
 
 def load_merge_state(run: Run, version: Version) -> MergeState:
     return MergeState.from_tensors(load_tensors(run.store.path(version.merge_state_hash)))
-
-
-def model_with(run: Run, weights: Weights) -> Model:
-    model = build_model(run.plan.architecture)
-    load_into(model, weights)
-    return model

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from asgiref.sync import async_to_sync
 from channels.layers import get_channel_layer
 from django.db import transaction
 
 from barnraise.protocol.sockets import SiteMessage
+from barnraise_web.infra.layer import InProcessLayer
 
 ALL_DEVICES = "devices"
 
@@ -39,10 +39,10 @@ def expel(device_id: object) -> None:
 
 
 def _send(groups: list[str], event: dict[str, Any]) -> None:
-    async def send() -> None:
+    def send() -> None:
         layer = get_channel_layer()
-        assert layer
+        assert isinstance(layer, InProcessLayer)
         for group in groups:
-            await layer.group_send(group, event)
+            layer.post(group, event)
 
-    transaction.on_commit(lambda: async_to_sync(send)(), robust=True)
+    transaction.on_commit(send, robust=True)

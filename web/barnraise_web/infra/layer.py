@@ -10,7 +10,7 @@ _CLEAN_EVERY_SECONDS = 5
 
 
 class InProcessLayer(InMemoryChannelLayer):
-    """Channels' in-memory layer, made safe to send to from other threads."""
+    """Channels' in-memory layer, with a way to send to it from other threads."""
 
     _loop: asyncio.AbstractEventLoop | None = None
     _cleaned_at = 0.0
@@ -23,9 +23,10 @@ class InProcessLayer(InMemoryChannelLayer):
         self._loop = asyncio.get_running_loop()
         await super().group_add(group, channel)
 
-    async def group_send(self, group: str, message: dict[str, Any]) -> None:
+    def post(self, group: str, message: dict[str, Any]) -> None:
+        """`group_send` from any thread, without waiting. The queues belong to one loop."""
         if self._loop and not self._loop.is_closed():
-            asyncio.run_coroutine_threadsafe(super().group_send(group, message), self._loop)
+            asyncio.run_coroutine_threadsafe(self.group_send(group, message), self._loop)
 
     def _clean_expired(self) -> None:
         # The base class walks every channel for every message.
