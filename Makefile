@@ -30,7 +30,7 @@ bench-%: install
 	$(BIN)/python -m tests.benchmarks.$* $(WORKLOADS)
 
 .venv/installed: EXTRAS := server
-.venv/installed-dev: EXTRAS := server,dev
+.venv/installed-dev: EXTRAS := server,plot,dev
 .venv/installed .venv/installed-dev: $(INPUTS)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python -I web/barnraise_web/installing/script.py --torch

@@ -5,7 +5,7 @@ from barnraise.coordination.leases import Denial, Progress, measure_speed, size_
 from tests.coordination.builders import done, out, plan
 
 
-def grant(device, speeds, tasks=(), now=0, steps_left=4_800, of=None, version=0):
+def grant(device, speeds, tasks=(), now=0, steps_left=4_800, of=None, version=1):
     return size_lease(device, speeds, tasks, Progress(of or plan(), version, steps_left), now)
 
 
@@ -42,8 +42,8 @@ def test_the_budget_is_not_given_out_twice_unless_its_holder_is_gone():
 
 
 def test_rounds_shrink_to_make_up_for_earlier_ones_that_took_too_much():
-    assert grant("a", {"a": 1.0}, version=50, steps_left=700).steps == 70
-    assert grant("a", {"a": 1.0}, version=50, steps_left=900).steps == 80
+    assert grant("a", {"a": 1.0}, version=51, steps_left=700).steps == 70
+    assert grant("a", {"a": 1.0}, version=51, steps_left=900).steps == 80
 
 
 def test_a_merge_takes_a_bounded_number_of_devices():

@@ -5,6 +5,11 @@ _OPERATIONS_PER_MILLICREDIT = 10**6
 _OPERATIONS_PER_PARAMETER_AND_TOKEN = 6  # two forward, four backward
 
 
+def operations(parameters: int, tokens: int) -> int:
+    """The arithmetic of training on this many tokens."""
+    return _OPERATIONS_PER_PARAMETER_AND_TOKEN * parameters * tokens
+
+
 def millicredits_for(parameters: int, tokens: int) -> int:
     """One credit is a billion operations. Rounding down means that splitting work gains nothing."""
-    return _OPERATIONS_PER_PARAMETER_AND_TOKEN * parameters * tokens // _OPERATIONS_PER_MILLICREDIT
+    return operations(parameters, tokens) // _OPERATIONS_PER_MILLICREDIT

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from barnraise.coordination.rounds import Task
+from barnraise.coordination.rounds import Task, members_of
 from barnraise.protocol.limits import MAX_LEASE_STEPS
 from barnraise.protocol.plan import Plan
 
@@ -34,7 +34,8 @@ class Progress:
         if self.plan.method.lease_steps:
             return min(self.plan.method.lease_steps * devices, self.steps_left)
         even = self.plan.total_steps // MIN_ROUNDS
-        affordable = self.steps_left // max(MIN_ROUNDS - self.version, 1)
+        # With one round to spare, because late updates can spend the last one.
+        affordable = self.steps_left // max(MIN_ROUNDS + 1 - self.version, 1)
         return max(min(even, affordable, MAX_MEAN_STEPS * devices), 1)
 
 
@@ -86,13 +87,12 @@ def size_lease(
     among them. One whose speed is unknown gets a short lease that measures it.
     """
     most_devices = capacity(progress.plan)
-    counted = [task for task in tasks if task.counted_on(now)]
-    members = [task for task in counted if not task.rounds_late]
+    members = members_of(tasks, now)
     if any(task.device == device for task in members):
         return Denial("this device's update is in, and the round is waiting for others")
     if len(members) >= most_devices:
         return Denial(f"this round has all the {most_devices} devices that it can use")
-    unclaimed = progress.steps_left - sum(task.steps for task in counted)
+    unclaimed = progress.steps_left - sum(task.steps for task in tasks if task.counted_on(now))
     if unclaimed <= 0:
         return Denial("the last steps of the run are with other devices")
 

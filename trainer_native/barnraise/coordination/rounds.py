@@ -41,9 +41,14 @@ class Closing:
     reason: str
 
 
+def members_of(tasks: Sequence[Task], now: float) -> list[Task]:
+    """The open round's own leases that it still counts on."""
+    return [task for task in tasks if not task.rounds_late and task.counted_on(now)]
+
+
 def decide_closing(tasks: Sequence[Task], steps_left: int, now: float) -> Closing:
     """Close when everyone who can be waited for is in, or a grace period after the quorum."""
-    members = [task for task in tasks if not task.rounds_late and task.counted_on(now)]
+    members = members_of(tasks, now)
     done = sorted((t.handed_in_at or now, t.steps) for t in members if t.accepted)
     count = f"{len(done)} of {len(members)} updates in"
     if sum(task.steps for task in tasks if task.accepted) >= steps_left:

@@ -1,11 +1,14 @@
-"""The learning rate of each step of a lease, and the rows that it reads."""
+"""The terms of a lease: the learning rate of each step, and the rows that it reads."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from uuid import UUID
 
+from barnraise.coordination.leases import Grant
+from barnraise.protocol import methods
 from barnraise.protocol.messages import Blob
 from barnraise.protocol.plan import Plan
-from barnraise.protocol.work import DataRange
+from barnraise.protocol.work import DataRange, Lease, VersionName
 
 WARMUP_STEPS = 30
 DECAY_SHARE = 0.3
@@ -16,6 +19,36 @@ FINAL_RATE_SHARE = 0.05
 class Shard:
     blob: Blob
     rows: int
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where in a run a lease starts."""
+
+    round: int
+    start: VersionName
+    merged_steps: int
+    sequential_steps: float
+    cursor: int
+    """The rows that earlier leases have taken."""
+
+
+def write_lease(
+    lease_id: UUID, plan: Plan, shards: Sequence[Shard], place: Place, grant: Grant
+) -> Lease:
+    return Lease(
+        id=lease_id,
+        round=place.round,
+        start=place.start,
+        data=data_ranges(shards, plan.seed, place.cursor, grant.steps * plan.batch),
+        batch=plan.batch,
+        rates=learning_rates(
+            plan, grant.steps, grant.round_steps, place.merged_steps, place.sequential_steps
+        ),
+        optimiser=methods.OPTIMISER,
+        codec=methods.UPDATE_CODEC,
+        seconds=grant.allowed_seconds,
+    )
 
 
 def learning_rates(

@@ -1,6 +1,6 @@
 """Doing a lease: steps of a fresh AdamW from given weights on given rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -9,7 +9,7 @@ from barnraise.codecs.frame import encode_frame
 from barnraise.data.shards import Rows
 from barnraise.models.building import Model
 from barnraise.models.weights import Weights, load_into
-from barnraise.protocol.work import Lease
+from barnraise.protocol.work import Lease, Optimiser
 from barnraise.training.loss import summed_loss
 
 
@@ -29,7 +29,21 @@ def do_lease(
 ) -> Outcome:
     """Train until the lease ends or `carry_on` says no. `start` is left as it was."""
     load_into(model, start)
-    settings = lease.optimiser
+    batches = rows.reshape(lease.steps, lease.batch, -1)
+    losses = []
+    for loss in take_steps(model, lease.optimiser, zip(batches, lease.rates, strict=True)):
+        losses.append(loss)
+        if not carry_on(len(losses)):
+            break
+
+    change = {name: start[name].to(p.device) - p.detach() for name, p in model.named_parameters()}
+    return Outcome(encode_frame(change, lease.codec), len(losses), sum(losses) / len(losses))
+
+
+def take_steps(
+    model: Model, settings: Optimiser, steps: Iterable[tuple[Rows, float]]
+) -> Iterator[float]:
+    """Take a step of a fresh AdamW for each batch and its rate, and yield the batch's loss."""
     parameters = list(model.parameters())
     optimiser = torch.optim.AdamW(
         parameters,
@@ -38,18 +52,12 @@ def do_lease(
         weight_decay=settings.weight_decay,
         fused=True,
     )
-    batches = torch.from_numpy(rows).to(model.device).view(lease.steps, lease.batch, -1)
-    losses = []
-    for batch, rate in zip(batches, lease.rates, strict=True):
+    for rows, rate in steps:
+        batch = torch.from_numpy(rows).to(model.device)
         loss = summed_loss(model, batch) / batch[:, 1:].numel()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(parameters, settings.gradient_clip, foreach=True)
         optimiser.param_groups[0]["lr"] = rate
         optimiser.step()
         optimiser.zero_grad()
-        losses.append(loss.item())
-        if not carry_on(len(losses)):
-            break
-
-    change = {name: start[name].to(p.device) - p.detach() for name, p in model.named_parameters()}
-    return Outcome(encode_frame(change, lease.codec), len(losses), sum(losses) / len(losses))
+        yield loss.item()

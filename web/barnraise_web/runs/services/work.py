@@ -138,25 +138,13 @@ def _lease_for(run: Run, device: Device) -> work.Lease | Denial:
 
 def _issue(run: Run, current: Round, device: Device, grant: Grant) -> Lease:
     plan, head, now = run.plan, run.newest, timezone.now()
-    rows = grant.steps * plan.batch
     shards = [
         schedule.Shard(Blob(hash=shard.hash, size=shard.size), shard.rows)
         for shard in run.shards.filter(held_out=False)
     ]
-    terms = work.Lease(
-        id=uuid.uuid4(),
-        round=current.number,
-        start=head.name,
-        data=schedule.data_ranges(shards, plan.seed, run.cursor, rows),
-        batch=plan.batch,
-        rates=schedule.learning_rates(
-            plan, grant.steps, grant.round_steps, head.steps, head.sequential_steps
-        ),
-        optimiser=methods.OPTIMISER,
-        codec=methods.UPDATE_CODEC,
-        seconds=grant.allowed_seconds,
-    )
-    run.cursor += rows
+    place = schedule.Place(current.number, head.name, head.steps, head.sequential_steps, run.cursor)
+    terms = schedule.write_lease(uuid.uuid4(), plan, shards, place, grant)
+    run.cursor += grant.steps * plan.batch
     run.save(update_fields=["cursor"])
     announce(run)
     expected = grant.expected_seconds

@@ -1,0 +1,62 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from barnraise.cli.main import build_app
+from barnraise.protocol.errors import BarnraiseError
+from tests.benchmarks.plain import exported_loss
+from tests.samples import CONTEXT, STEP_TOKENS, prose, write_recipe
+
+
+@pytest.fixture
+def simulate(tmp_path):
+    def run(*options, **recipe):
+        arguments = ["simulate", write_recipe(tmp_path, steps=240, **recipe), "--json", *options]
+        result = CliRunner().invoke(build_app(), list(map(str, arguments)), catch_exceptions=False)
+        return json.loads(result.stdout)
+
+    return run
+
+
+def test_it_trains_counts_exports_and_draws(simulate, tmp_path):
+    options = ["--lease-steps", 8, "--devices", 2, "--link", "10/50"]
+    found = simulate(*options, "--out", tmp_path / "out", "--plot", tmp_path / "loss.svg")
+    assert (found["tokens"], found["rounds"]) == (240 * STEP_TOKENS, 15)
+    assert found["loss"] < 2
+    assert exported_loss(tmp_path / "out", prose()[-2_000:], CONTEXT) == pytest.approx(
+        found["loss"], abs=0.1
+    )
+    assert found["bytes_up"] == pytest.approx(15 * found["parameters"] * 2 / 8, rel=0.02)
+    assert found["bytes_down"] == pytest.approx(14 * found["parameters"] * 3.25 / 8, rel=0.02)
+    traffic = found["bytes_up"] + found["bytes_down"]
+    assert found["traffic_reduction"] == pytest.approx(4 * found["parameters"] * 120 / traffic)
+    assert "Bytes for each device" in (tmp_path / "loss.svg").read_text()
+
+
+def test_a_seed_fixes_the_result(simulate):
+    options = ["--lease-steps", 8, "--speeds", "1,0.3", "--churn", 0.2, "--seed"]
+    assert simulate(*options, 1) == simulate(*options, 1) != simulate(*options, 2)
+
+
+def test_central_training_is_one_device_with_the_combined_batch(simulate):
+    four = simulate("--method", "central")
+    one = simulate("--method", "central", "--devices", 1, training={"batch": 16})
+    assert (four["loss"], four["rounds"], four["traffic_reduction"]) == (one["loss"], 60, 1)
+    assert four["loss"] < 3
+
+
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [
+        (["--speeds", "1,fast"], "such as 1,1,0.3"),
+        (["--speeds", "1,0"], "from 0.001"),
+        (["--speeds", "1,1,1", "--devices", 2], "no more than --devices"),
+        (["--link", "10"], "two rates"),
+        (["--plot", "loss.txt"], ".png"),
+        (["--method", "central", "--devices", 1_000], "less than one step"),
+    ],
+)
+def test_bad_options_get_a_remedy(simulate, options, remedy):
+    with pytest.raises(BarnraiseError, match=remedy):
+        simulate(*options)

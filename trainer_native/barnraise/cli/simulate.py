@@ -1,0 +1,136 @@
+"""`simulate`."""
+
+import math
+from enum import StrEnum
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Annotated
+
+import psutil
+import typer
+from rich.console import Console
+from rich.progress import Progress
+
+from barnraise.cli.scientist import AsJson
+from barnraise.coordination.matching import device_memory_bytes, site_memory_bytes
+from barnraise.data.recipes import read_recipe
+from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.limits import MAX_LEASE_STEPS
+from barnraise.protocol.plan import Plan, make_plan
+from barnraise.protocol.wording import short_bytes, short_count, short_duration
+from barnraise.simulation import plotting
+from barnraise.simulation.scenario import Findings, Point, Scenario
+
+app = typer.Typer()
+
+_DEFAULT_DEVICES = 4
+_MAX_DEVICES = 10_000
+_BYTES_PER_MEGABIT = 125_000
+
+
+class Method(StrEnum):
+    DEFAULT = "default"
+    CENTRAL = "central"
+
+
+@app.command(rich_help_panel="Training a model")
+def simulate(
+    recipe: Annotated[Path, typer.Argument(help="A TOML file.", show_default=False)],
+    devices: Annotated[
+        int | None,
+        typer.Option(min=1, max=_MAX_DEVICES, help="By default 4, or one for each speed."),
+    ] = None,
+    method: Annotated[Method, typer.Option(help="central is a data centre.")] = Method.DEFAULT,
+    lease_steps: Annotated[
+        int | None, typer.Option(min=1, max=MAX_LEASE_STEPS, help="The mean steps in a lease.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(min=0, max=2**32 - 1)] = None,
+    speeds: Annotated[
+        str | None, typer.Option(metavar="1,1,0.3", help="Repeated over the devices.")
+    ] = None,
+    churn: Annotated[
+        float, typer.Option(min=0, max=0.9, help="The chance that a device misses a round.")
+    ] = 0,
+    link: Annotated[str | None, typer.Option(metavar="UP/DOWN", help="In Mbit/s.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Export the model to this folder.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw the loss to this file.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train a recipe on virtual devices, with no site."""
+    parsed = read_recipe(recipe)
+    files = [Path(file) for file in parsed.data.files]
+    plan = _adjusted(make_plan(parsed, sum(f.stat().st_size for f in files)), seed, lease_steps)
+    scenario = _scenario(devices, speeds, churn, link)
+    _check_memory(plan)
+    if plot:
+        plotting.check_can_plot(plot)
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+    from barnraise.simulation import running
+
+    points: list[Point] = []
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        bar = progress.add_task("Preparing", total=plan.tokens)
+
+        def on_point(point: Point) -> None:
+            text = f"{short_count(point.tokens)} tokens, check loss {point.check_loss:.3f}"
+            progress.update(bar, completed=point.tokens, description=text)
+            if not console.is_terminal and len(points) % 10 == 0:
+                console.print(text)
+            points.append(point)
+
+        findings = running.simulate(files, plan, method, scenario, on_point, out)
+    print(findings.model_dump_json() if as_json else _summary(findings))
+    if plot:
+        plotting.plot(points, plot)
+
+
+def _adjusted(plan: Plan, seed: int | None, lease_steps: int | None) -> Plan:
+    method = plan.method.model_copy(update={"lease_steps": lease_steps or plan.method.lease_steps})
+    return plan.model_copy(update={"seed": plan.seed if seed is None else seed, "method": method})
+
+
+def _scenario(devices: int | None, speeds: str | None, churn: float, link: str | None) -> Scenario:
+    pattern = _numbers(speeds or "1", ",", "--speeds", "1,1,0.3,0.1")
+    count = devices or (len(pattern) if len(pattern) > 1 else _DEFAULT_DEVICES)
+    if len(pattern) > min(count, _MAX_DEVICES):
+        raise BarnraiseError(f"--speeds names {len(pattern)} devices. Give no more than --devices.")
+    rates = _numbers(link, "/", "--link", "10/50") if link else [math.inf, math.inf]
+    if len(rates) != 2:
+        raise BarnraiseError("--link takes two rates, up and down, such as 10/50.")
+    up, down = (rate * _BYTES_PER_MEGABIT for rate in rates)
+    return Scenario(list(islice(cycle(pattern), count)), up, down, churn)
+
+
+def _numbers(text: str, separator: str, option: str, example: str) -> list[float]:
+    try:
+        numbers = [float(part) for part in text.split(separator)]
+    except ValueError:
+        numbers = []
+    if not numbers or not all(1e-3 <= number <= 1e6 for number in numbers):
+        raise BarnraiseError(f"{option} takes numbers from 0.001 to 1,000,000, such as {example}.")
+    return numbers
+
+
+def _check_memory(plan: Plan) -> None:
+    needed = site_memory_bytes(plan) + device_memory_bytes(plan)
+    if needed > (present := psutil.virtual_memory().total):
+        raise BarnraiseError(
+            f"Simulating this model takes {short_bytes(needed)} of memory, and this machine has "
+            f"{short_bytes(present)}. Choose a smaller model, batch or context."
+        )
+
+
+def _summary(found: Findings) -> str:
+    rows = {
+        "Held-out loss": f"{found.loss:.3f}",
+        "Method": f"{found.method}, on {found.devices:,} devices",
+        "Parameters": short_count(found.parameters),
+        "Tokens": short_count(found.tokens),
+        "Rounds": f"{found.rounds:,}, in {short_duration(found.seconds)} of simulated time",
+        "Each device": f"{short_bytes(found.bytes_up)} up, {short_bytes(found.bytes_down)} down",
+        "Traffic reduction": f"{found.traffic_reduction:,.0f}",
+        "Useful compute": f"{found.useful_compute:.0%}",
+    }
+    return "\n".join(f"{label:<20}{value}" for label, value in rows.items())

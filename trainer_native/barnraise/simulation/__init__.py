@@ -1,0 +1,1 @@
+"""Virtual devices on a virtual clock, around the real coordination, training and codecs."""

@@ -1,0 +1,56 @@
+"""The yardstick: synchronous AdamW on the devices' combined batch, as a data centre trains."""
+
+from collections.abc import Callable
+
+from barnraise.coordination.leases import MIN_ROUNDS
+from barnraise.coordination.schedule import data_ranges, learning_rates
+from barnraise.models.weights import weights_of
+from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.methods import OPTIMISER
+from barnraise.protocol.plan import Plan
+from barnraise.simulation.real_learner import RealLearner
+from barnraise.simulation.scenario import Point, Scenario, Usage, step_seconds
+from barnraise.training.lease import take_steps
+
+GRADIENT_BYTES = 2
+"""For each parameter, each way, in each step."""
+_OPTIMISER = OPTIMISER.model_copy(update={"beta1": 0.9})  # The usual one, for a lasting state.
+
+
+def train_centrally(
+    plan: Plan, scenario: Scenario, learner: RealLearner, on_point: Callable[[Point], None]
+) -> Usage:
+    """Every step waits for the slowest device, and for its gradients to go up and come down."""
+    devices = len(scenario.speeds)
+    steps, rows = plan.total_steps // devices, plan.batch * devices
+    if not steps:
+        raise BarnraiseError(f"The budget is less than one step on each of {devices} devices.")
+    one_way = GRADIENT_BYTES * plan.architecture.parameters
+    paces = [step_seconds(plan, speed) for speed in scenario.speeds]
+    transfers = one_way / scenario.up_bytes_per_second + one_way / scenario.down_bytes_per_second
+    pace = max(paces) + transfers
+
+    def point(done: int) -> Point:
+        return Point(done * rows * plan.context, done * pace, 2 * done * one_way, learner.check())
+
+    rates = learning_rates(plan, steps, plan.total_steps, 0, 0)
+    batches = (
+        learner.rows(data_ranges(learner.shards, plan.seed, step * rows, rows))
+        for step in range(steps)
+    )
+    on_point(point(0))
+    for done, _ in enumerate(
+        take_steps(learner.model, _OPTIMISER, zip(batches, rates, strict=True)), 1
+    ):
+        if done == steps or done % max(steps // MIN_ROUNDS, 1) == 0:
+            on_point(point(done))
+    learner.weights = weights_of(learner.model)
+    return Usage(
+        tokens=steps * rows * plan.context,
+        rounds=steps,
+        seconds=steps * pace,
+        steps=steps,
+        bytes_up=steps * one_way,
+        bytes_down=steps * one_way,
+        useful_compute=sum(paces) / devices / pace,
+    )

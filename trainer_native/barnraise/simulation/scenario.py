@@ -1,0 +1,68 @@
+"""What a simulation is given, and what it finds."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from barnraise.coordination.credit import operations
+from barnraise.protocol.messages import Message
+from barnraise.protocol.plan import Plan
+
+OPERATIONS_PER_SECOND = 4e10
+"""At speed 1: about one processor core."""
+MERGE_SECONDS_PER_PARAMETER = 1e-7
+
+
+@dataclass(frozen=True)
+class Scenario:
+    speeds: Sequence[float]
+    """One for each device."""
+    up_bytes_per_second: float = math.inf
+    down_bytes_per_second: float = math.inf
+    churn: float = 0.0
+    """The chance that a device is away for a round."""
+    faults: float = 0.0
+    """The chance that a lease meets a crash, a stall or a refusal."""
+
+
+def step_seconds(plan: Plan, speed: float) -> float:
+    return (
+        operations(plan.architecture.parameters, plan.step_tokens) / OPERATIONS_PER_SECOND / speed
+    )
+
+
+@dataclass(frozen=True)
+class Point:
+    """A version on the loss curve. Bytes are both ways, for the mean device."""
+
+    tokens: int
+    seconds: float
+    traffic_bytes: float
+    check_loss: float
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a run took. Bytes and steps are the mean device's."""
+
+    tokens: int
+    rounds: int
+    seconds: float
+    steps: float
+    bytes_up: float
+    bytes_down: float
+    useful_compute: float
+
+
+class Findings(Message):
+    method: str
+    devices: int
+    parameters: int
+    loss: float
+    tokens: int
+    rounds: int
+    seconds: float
+    bytes_up: int
+    bytes_down: int
+    traffic_reduction: float
+    useful_compute: float
