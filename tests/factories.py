@@ -92,9 +92,9 @@ class Volunteer:
         self.replica = self.state = self.run = None
         self.updates = {}
 
-    def ask(self):
+    def ask(self, **extra):
         """Ask for work once, and follow the route in the answer."""
-        request = work.WorkRequest(hardware=HARDWARE, replica=self.state)
+        request = work.WorkRequest(hardware=HARDWARE, replica=self.state, **extra)
         response = self.api.post("/api/v1/work/", request.model_dump(), "application/json")
         assert response.status_code == 200, response.content
         answer = work.Work.model_validate_json(response.content).root

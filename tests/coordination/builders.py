@@ -1,4 +1,4 @@
-from barnraise.coordination.rounds import Task
+from barnraise.coordination.rounds import PendingLease
 from barnraise.protocol.plan import make_plan
 from barnraise.protocol.recipe import parse_recipe
 from tests.samples import recipe_table
@@ -11,7 +11,9 @@ def plan(steps=4_800, **options):
 def out(device, steps=20, **fields):
     """A lease given at time 0, due at 100, and overdue at 200."""
     times = {"issued_at": 0, "expected_at": 100, "overdue_at": 200}
-    return Task(device, steps, **{"rounds_late": 0, "holder_present": True} | times | fields)
+    return PendingLease(
+        device, steps, **{"rounds_late": 0, "holder_present": True} | times | fields
+    )
 
 
 def done(device, at=100, **fields):

@@ -5,6 +5,7 @@ import pytest
 from barnraise.coordination import versions
 from barnraise.coordination.credit import millicredits_for
 from barnraise.coordination.matching import Candidate, choose_run
+from barnraise.coordination.memory import device_memory_bytes, rows_at_once
 from barnraise.coordination.states import IllegalMoveError, UpdateState, move, obey
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.resources import RunState
@@ -34,6 +35,12 @@ def test_devices_spread_over_runs_and_stay_put_on_a_tie():
 
 def test_a_device_that_is_too_small_is_told_so():
     assert "this device has 1 kB" in choose_run([Candidate(1, plan(), 0)], None, 1_000).reason
+
+
+def test_a_large_batch_is_split_and_so_needs_little_more_memory():
+    small, large = (plan(10**5, data={"context": 512}, training={"batch": n}) for n in (1, 4_096))
+    assert 1 < rows_at_once(large.architecture, 512) < 4_096
+    assert device_memory_bytes(large) - device_memory_bytes(small) < 10**9
 
 
 def test_a_version_is_held_back_only_when_it_is_ruined():

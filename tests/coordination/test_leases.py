@@ -5,8 +5,8 @@ from barnraise.coordination.leases import Denial, Progress, measure_speed, size_
 from tests.coordination.builders import done, out, plan
 
 
-def grant(device, speeds, tasks=(), now=0, steps_left=4_800, of=None, version=1):
-    return size_lease(device, speeds, tasks, Progress(of or plan(), version, steps_left), now)
+def grant(device, speeds, pending=(), now=0, steps_left=4_800, of=None, version=1):
+    return size_lease(device, speeds, pending, Progress(of or plan(), version, steps_left), now)
 
 
 def test_unequal_devices_share_a_sixtieth_of_the_budget_and_end_together():
@@ -23,10 +23,10 @@ def test_a_new_device_gets_a_short_lease_and_takes_nothing_from_the_others():
 
 
 def test_a_latecomer_gets_what_fits_or_waits_for_the_next_round():
-    speeds, tasks = {"a": 0.4, "b": 0.4}, [out("a", 40)]
-    assert grant("b", speeds, tasks, now=5).steps == 40
-    assert grant("b", speeds, tasks, now=60).steps == 20
-    assert "joins the next" in grant("b", speeds, tasks, now=95).reason
+    speeds, pending = {"a": 0.4, "b": 0.4}, [out("a", 40)]
+    assert grant("b", speeds, pending, now=5).steps == 40
+    assert grant("b", speeds, pending, now=60).steps == 20
+    assert "joins the next" in grant("b", speeds, pending, now=95).reason
 
 
 def test_one_update_from_a_device_in_a_round_but_a_late_one_does_not_count():

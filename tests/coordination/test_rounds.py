@@ -4,8 +4,8 @@ from barnraise.coordination.rounds import Closing, decide_closing, merge_weights
 from tests.coordination.builders import done, out
 
 
-def closing(tasks, now, steps_left=1_000):
-    return decide_closing(tasks, steps_left, now)
+def closing(pending, now, steps_left=1_000):
+    return decide_closing(pending, steps_left, now)
 
 
 def test_one_device_alone_makes_progress():
@@ -13,14 +13,14 @@ def test_one_device_alone_makes_progress():
 
 
 def test_below_the_quorum_the_round_waits_and_says_for_how_long():
-    tasks = [done("a", 50), out("b"), out("c")]
-    assert closing(tasks, 60) == Closing(False, "1 of 3 updates in, the rest due in 40 s")
+    pending = [done("a", 50), out("b"), out("c")]
+    assert closing(pending, 60) == Closing(False, "1 of 3 updates in, the rest due in 40 s")
 
 
 def test_the_grace_runs_from_the_update_that_made_the_quorum():
-    tasks = [done("a", 10), done("b", 20), done("c", 80), out("d")]
-    assert closing(tasks, 90) == Closing(False, "3 of 4 updates in, closing in 10 s")
-    assert closing(tasks, 100).close
+    pending = [done("a", 10), done("b", 20), done("c", 80), out("d")]
+    assert closing(pending, 90) == Closing(False, "3 of 4 updates in, closing in 10 s")
+    assert closing(pending, 100).close
 
 
 def test_the_quorum_counts_work_and_not_devices():

@@ -6,7 +6,7 @@ from django.urls import reverse
 
 from barnraise_web.accounts.models import Device, Token
 from barnraise_web.pages.urls import urlpatterns
-from barnraise_web.projects.models import Project
+from barnraise_web.projects.models import DataFile, Project
 from barnraise_web.runs.models import Run
 from tests import factories
 
@@ -37,6 +37,8 @@ ANSWERS = {
     ("edit_project", "get"): (200, 403, SIGN_IN),
     ("edit_project", "post"): (400, 403, SIGN_IN),
     ("upload", "post"): (400, 403, SIGN_IN),
+    ("delete_file", "get"): (200, 403, SIGN_IN),
+    ("delete_file", "post"): (302, 403, SIGN_IN),
     ("new_run", "get"): (200, 403, SIGN_IN),
     ("new_run", "post"): (400, 403, SIGN_IN),
     ("pause", "post"): (302, 403, SIGN_IN),
@@ -61,6 +63,7 @@ def address(run, owner):
     where = {
         "owner": owner.username,
         "slug": run.project.slug,
+        "file_id": run.project.files.get().pk,
         "run_id": run.pk,
         "device_id": factories.Volunteer(owner).device.pk,
         "token_id": owner.tokens.get().pk,
@@ -78,7 +81,7 @@ def answer(user, method, url, **options):
 
 
 def everything():
-    return [list(model.objects.values()) for model in (Project, Run, Device, Token)]
+    return [list(model.objects.values()) for model in (Project, DataFile, Run, Device, Token)]
 
 
 def test_every_page_has_a_row():

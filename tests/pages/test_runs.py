@@ -33,7 +33,7 @@ def test_the_controls_follow_the_state(as_owner, client, run):
     assert "waiting for a device" in client.get(url).text
     assert controls(client, run) == ["download"]
     assert controls(as_owner, run) == ["pause", "cancel", "download"]
-    assert "Paused by its owner" in as_owner.post(f"{url}pause/", follow=True).text
+    assert "Paused. Devices get no new leases" in as_owner.post(f"{url}pause/", follow=True).text
     assert controls(as_owner, run) == ["resume", "cancel", "download"]
     assert "Cancelled" in as_owner.post(f"{url}cancel/", follow=True).text
     assert controls(as_owner, run) == ["download"]

@@ -137,6 +137,7 @@ def test_cookies_revoked_tokens_and_closed_accounts_open_nothing(client, owner):
         ("post", f"{PROJECT}/runs/", {"data": {"files": ["/etc/hosts"]}}, "no file '/etc/hosts'"),
         ("post", f"{PROJECT}/files/?name=../a", "text", "no slash"),
         ("post", f"{PROJECT}/files/?name=a.pdf", "%PDF-1.4", "is a PDF"),
+        ("post", "link/poll/", '{"token": "\\ud800"}', "token"),
         ("get", "projects/?offset=-1", None, "offset"),
         ("get", f"runs/{10**30}/", None, "no run"),
         ("get", "runs/{run}/model/?version=7", None, "not a checkpoint. These are: 0."),

@@ -2,6 +2,7 @@ import io
 
 import pytest
 
+from barnraise.coordination.matching import MAX_FAILURES
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.resources import NewProject
 from barnraise_web.credit.models import LedgerEntry
@@ -9,7 +10,7 @@ from barnraise_web.infra.models import Job
 from barnraise_web.projects.services import add_file, create_project
 from barnraise_web.runs.selectors.progress import status_of
 from barnraise_web.runs.selectors.versions import model_files
-from barnraise_web.runs.services.lifecycle import command
+from barnraise_web.runs.services.lifecycle import command, delete_file
 from tests.factories import Volunteer, make_run, make_user, train_rounds, work_off
 
 
@@ -56,7 +57,9 @@ def test_a_run_can_be_cancelled_before_it_is_prepared(owner, project):
 
 
 def test_text_that_cannot_be_used_fails_the_run_with_the_cause(owner, project):
-    add_file(owner, project, "short.txt", io.BytesIO(b"Too short."))
+    add_file(owner, project, "short.txt", io.BytesIO(b"Too short. " * 20))
+    with pytest.raises(RefusedError, match="too little text for even one step"):
+        make_run(project, data={"files": ["short.txt"], "context": 64})
     run = make_run(project, data={"files": ["short.txt"]})
     assert status_of(run).startswith("Failed. There is too little text")
 
@@ -82,10 +85,37 @@ def test_devices_share_themselves_between_runs(project):
     assert {Volunteer().ask().run.id for _ in runs} == {run.pk for run in runs}
 
 
-def test_a_run_whose_project_loses_its_approval_gets_no_devices(project, run):
-    project.status = "rejected"
-    project.save()
+@pytest.mark.parametrize(("status", "active"), [("rejected", True), ("approved", False)])
+def test_a_withdrawn_projects_run_gets_no_devices_and_says_why(client, run, status, active):
+    run.project.status, run.project.owner.is_active = status, active
+    run.project.save()
+    run.project.owner.save()
     assert Volunteer().ask().idle
+    assert "withdrawn" in status_of(run)
+    assert client.get(f"/api/v1/runs/{run.pk}/").status_code == 404
+
+
+def test_a_device_that_keeps_failing_on_a_run_goes_to_another_and_the_run_says_so(project):
+    heavy, other, device = make_run(project), make_run(project), Volunteer()
+    assert device.ask().run.id == heavy.pk
+    device.state = None
+    answers = [device.ask(failed_run=heavy.pk).run.id for _ in range(MAX_FAILURES)]
+    assert answers == [heavy.pk] * (MAX_FAILURES - 1) + [other.pk]
+    assert "Training keeps failing on 1 of its devices" in status_of(heavy)
+
+
+def test_a_file_can_be_deleted_once_no_run_is_reading_it(
+    owner, project, django_capture_on_commit_callbacks
+):
+    run, file = make_run(project, prepare=False), project.files.get()
+    with pytest.raises(RefusedError, match="is reading"):
+        delete_file(owner, file)
+    work_off()
+    with django_capture_on_commit_callbacks(execute=True):
+        delete_file(owner, file)
+    assert not project.store.path(file.hash).exists()
+    train_rounds(run, 1)
+    assert run.head.number == 1
 
 
 @pytest.mark.parametrize(

@@ -72,6 +72,7 @@ def test_the_secret_key_is_made_once_and_kept_private(tmp_path):
         (lambda: environment.choice("PUBLIC_URL", ["open", "staff"]), "all", "one of open, staff"),
         (lambda: environment.number("PUBLIC_URL", 2, 1, 9), "nan", "from 1 to 9"),
         (lambda: environment.number("PUBLIC_URL", 2, 1, 9), "two", "from 1 to 9"),
+        (environment.public_url, "ftp://example.org", "such as https://"),
         (environment.public_url, "example.org", "such as https://"),
     ],
 )

@@ -123,6 +123,13 @@ def test_leaving_gives_the_lease_back(run):
     assert goes.hand_in(dropped).json()["code"] == "expired"
 
 
+def test_a_device_that_drops_a_lease_is_measured_afresh(run):
+    (device,) = train_rounds(run, 1)
+    assert device.take_lease().steps > leases.PROBE_STEPS
+    leave(device.device)
+    assert device.take_lease().steps == leases.PROBE_STEPS
+
+
 def test_of_two_merges_of_one_round_the_first_stands(run, monkeypatch):
     def conclude_after_a_rival(closed, version):
         monkeypatch.setattr(merging, "conclude", rounds.conclude)

@@ -8,8 +8,8 @@ from barnraise.codecs.frame import decode_frame, shapes_of
 from barnraise.models.building import build_model
 from barnraise.models.weights import weights_hash, weights_of
 from barnraise.protocol import methods, work
+from barnraise.training import lease as leasing
 from barnraise.training.evaluating import mean_loss
-from barnraise.training.lease import do_lease
 from barnraise.training.screening import screen_update
 from tests.coordination.builders import plan
 from tests.samples import prose
@@ -18,17 +18,23 @@ ARCHITECTURE = plan().architecture
 ROWS = np.frombuffer(prose().encode()[: 12 * 33], np.uint8).astype(np.int64).reshape(12, 33)
 
 
+def do_lease(model, start, rows, lease, carry_on=lambda steps: True, rows_at_once=4):
+    return leasing.do_lease(model, start, rows, lease, rows_at_once, carry_on)
+
+
 def lease_of(rates, codec=methods.UPDATE_CODEC):
     start = work.VersionName(number=0, hash="0" * 64)
     fixed = {"id": uuid.uuid4(), "round": 1, "start": start, "data": [], "seconds": 1}
     return work.Lease(batch=4, rates=rates, optimiser=methods.OPTIMISER, codec=codec, **fixed)
 
 
-def test_a_lease_is_adamw_as_its_paper_states_it():
+@pytest.mark.parametrize("rows_at_once", [4, 3, 1])
+def test_a_lease_is_adamw_as_its_paper_states_it_however_the_batch_is_split(rows_at_once):
     lease = lease_of([0.01, 0.02, 0.005], work.Codec(name="uniform", bits=8, block=8))
     model = build_model(ARCHITECTURE)
     start = weights_of(model)
-    update = do_lease(build_model(ARCHITECTURE, seed=9), start, ROWS, lease).update
+    other = build_model(ARCHITECTURE, seed=9)
+    update = do_lease(other, start, ROWS, lease, rows_at_once=rows_at_once).update
 
     moments = dict.fromkeys(start, (0, 0))
     for step, (rows, rate) in enumerate(

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import torch
 
 from barnraise.codecs.frame import decode_frame, encode_frame, shapes_of
@@ -6,6 +7,9 @@ from barnraise.models.weights import apply_patch, weights_hash
 from barnraise.protocol.methods import PATCH_CODEC, UPDATE_CODEC
 from barnraise.protocol.recipe import MethodSection
 from barnraise.training.merging import MergeState, merge
+from barnraise.training.methods.default import outer_settings
+
+SETTINGS = MethodSection(outer_rate=1.5, outer_momentum=0.7)
 
 
 def tensors(seed):
@@ -26,7 +30,7 @@ def test_rounds_follow_the_methods_equations_and_replicas_keep_the_same_bits():
     momentum = dict.fromkeys(weights, 0.0)
     for number in range(1, 30):
         frames = [encode_frame(tensors(2 * number + n), UPDATE_CODEC) for n in (0, 1)]
-        patch = merge(weights, state, zip(frames, shares, strict=True), ["hidden"], MethodSection())
+        patch = merge(weights, state, zip(frames, shares, strict=True), ["hidden"], SETTINGS)
         state = MergeState.from_tensors(state.to_tensors())
         apply_patch(replica, patch, PATCH_CODEC)
         assert weights_hash(replica) == weights_hash(weights)
@@ -41,3 +45,16 @@ def test_rounds_follow_the_methods_equations_and_replicas_keep_the_same_bits():
             # Rounding loses nothing: what it keeps back is carried, and does not pile up.
             np.testing.assert_allclose(weights[name] - state.error[name], ideal[name], atol=1e-3)
             assert state.error[name].norm() < 0.3 * np.linalg.norm(step)
+
+
+@pytest.mark.parametrize(
+    ("shares", "expected"),
+    [
+        ([1], (1, 0.5)),
+        ([0.99, 0.01], (1, 0.5)),
+        ([1 / 4] * 4, (1.5, 0.7)),
+        ([1 / 32] * 32, (2, 0.7)),
+    ],
+)
+def test_more_updates_get_a_longer_outer_step(shares, expected):
+    assert outer_settings(shares, MethodSection()) == pytest.approx(expected, abs=0.02)

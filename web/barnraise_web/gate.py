@@ -14,7 +14,7 @@ from django.urls import Resolver404, resolve
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.wording import short_bytes
 from barnraise_web.accounts.models import Device
-from barnraise_web.accounts.tokens import require_bearer
+from barnraise_web.accounts.tokens import is_api_token, require_bearer
 from barnraise_web.infra.statuses import status_for
 from barnraise_web.live.origins import header
 from barnraise_web.projects.selectors import (
@@ -67,7 +67,7 @@ def _limit_for(scope: Any) -> int:
         bearer = require_bearer(header(scope, b"authorization"))
         if route.view_name == "api:update" and isinstance(bearer, Device):
             return own_lease(bearer, route.kwargs["lease_id"]).run.update_bytes
-        if route.view_name == "api:upload" and not isinstance(bearer, Device):
+        if route.view_name == "api:upload" and is_api_token(bearer):
             return _upload_limit(bearer.owner, route.kwargs)
     return MAX_BODY_BYTES
 

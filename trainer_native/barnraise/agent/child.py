@@ -78,10 +78,13 @@ def main() -> None:
         pass
     except Exception as error:
         traceback.print_exc()
-        known = isinstance(error, BarnraiseError)
-        child.reply(
-            orders.Failed(reason=str(error) if known else f"{type(error).__name__}: {error}")
-        )
+        if isinstance(error, BarnraiseError):
+            reason = str(error)
+        elif isinstance(error, MemoryError) or "memory" in str(error):
+            reason = "Training ran out of memory."
+        else:
+            reason = f"Training failed with {type(error).__name__}: {error}"
+        child.reply(orders.Failed(reason=reason))
 
 
 if __name__ == "__main__":

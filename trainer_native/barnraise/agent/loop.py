@@ -38,6 +38,7 @@ class Agent:
         self._hardware: work.Hardware | None = None
         self._replica: work.ReplicaState | None = None
         self._ended_run: int | None = None
+        self._failed_run: int | None = None
         self._backoff = Backoff()
         # Unlike an Event, this queue is safe to use from a signal handler.
         self._nudges: SimpleQueue[None] = SimpleQueue()
@@ -89,17 +90,24 @@ class Agent:
             self._rest(_ROUND_END_SECONDS)
         hardware = self._hardware or self._start_trainer()
         self._forget_nudges()  # Before asking, so that none that comes meanwhile is lost.
-        request = work.WorkRequest(hardware=hardware, replica=self._replica)
+        request = work.WorkRequest(
+            hardware=hardware, replica=self._replica, failed_run=self._failed_run
+        )
         answer = self._site.post("work/", work.Work, request).root
+        self._failed_run = None
         if isinstance(answer, work.Wait):
             self._backoff.reset()
             self._wait(answer)
             return
         self._display.run = answer.run
-        self._follow(answer)
-        if answer.lease and not self.leaving:
-            self._train(answer.run, answer.lease)
-            self._backoff.reset()
+        try:
+            self._follow(answer)
+            if answer.lease and not self.leaving:
+                self._train(answer.run, answer.lease)
+                self._backoff.reset()
+        except TrainerError:
+            self._failed_run = answer.run.id
+            raise
 
     def _follow(self, assignment: work.Assignment) -> None:
         run, route = assignment.run, assignment.route

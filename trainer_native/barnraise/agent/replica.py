@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from barnraise.agent.orders import Follow, Train, Trained
+from barnraise.coordination.memory import rows_at_once
 from barnraise.data.shards import read_ranges
 from barnraise.models.building import build_model
 from barnraise.models.weights import Weights, apply_patch, load_tensors, weights_hash
@@ -32,7 +33,8 @@ class Replica:
 
     def train(self, order: Train, carry_on: Callable[[int], bool]) -> Trained:
         rows = read_ranges(order.lease.data, order.blobs.joinpath)
-        outcome = do_lease(self._model, self._master, rows, order.lease, carry_on)
+        at_once = rows_at_once(self.architecture, context=rows.shape[1] - 1)
+        outcome = do_lease(self._model, self._master, rows, order.lease, at_once, carry_on)
         if not math.isfinite(outcome.loss):
             raise BarnraiseError("The loss is not finite, so this lease has nothing to hand in.")
         order.update.write_bytes(outcome.update)

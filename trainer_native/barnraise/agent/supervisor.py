@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from logging.handlers import RotatingFileHandler
@@ -20,6 +21,7 @@ from barnraise.client.transport import Transport
 from barnraise.protocol.errors import BarnraiseError
 
 _LOG_BYTES = 5_000_000
+_LAST_STEP_SECONDS = 20
 
 
 def supervise(home: Path, credentials: Credentials, device: str, threads: int) -> None:
@@ -31,7 +33,7 @@ def supervise(home: Path, credentials: Credentials, device: str, threads: int) -
         display, outbox = Display(site.url), Outbox(home / "outbox")
         trainer = Trainer(device, threads, home / "trainer.log")
         agent = Agent(site, trainer, Cache(home / "cache", site), outbox, display)
-        _obey_signals(agent, display)
+        _obey_signals(agent, trainer, display)
 
         stack.callback(trainer.stop)
         connection = Connection(site, agent.hear)
@@ -62,12 +64,18 @@ def _log_to(path: Path) -> None:
     logging.getLogger("barnraise").setLevel(logging.INFO)
 
 
-def _obey_signals(agent: Agent, display: Display) -> None:
+def _obey_signals(agent: Agent, trainer: Trainer, display: Display) -> None:
     def on_interrupt(*_: object) -> None:
         if agent.leaving:
             raise KeyboardInterrupt
         display.hint = "Stopping after this lease. Ctrl-C again drops it"
         agent.leave(Leaving.AFTER_LEASE)
 
+    def on_terminate(*_: object) -> None:
+        agent.leave(Leaving.AFTER_STEP)
+        deadline = threading.Timer(_LAST_STEP_SECONDS, trainer.kill)
+        deadline.daemon = True
+        deadline.start()
+
     signal.signal(signal.SIGINT, on_interrupt)
-    signal.signal(signal.SIGTERM, lambda *_: agent.leave(Leaving.AFTER_STEP))
+    signal.signal(signal.SIGTERM, on_terminate)

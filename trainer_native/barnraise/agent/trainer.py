@@ -50,6 +50,11 @@ class Trainer:
         assert isinstance(reply, orders.Trained)
         return reply
 
+    def kill(self) -> None:
+        """From any thread. Whoever is waiting for the process gets a `TrainerError`."""
+        if process := self._process:
+            process.kill()
+
     def stop(self) -> None:
         if process := self._process:
             self._process = None

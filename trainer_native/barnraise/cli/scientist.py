@@ -12,7 +12,7 @@ from barnraise.cli.following import follow, require_finished
 from barnraise.client import BarnraiseError, Client
 from barnraise.client.addresses import site_url
 from barnraise.client.credentials import find_credentials
-from barnraise.client.linking import keep_token
+from barnraise.client.linking import is_valid, keep_token
 from barnraise.data.recipes import read_recipe
 from barnraise.protocol.wording import printable, short_count
 
@@ -108,5 +108,7 @@ def _locate(run: str) -> tuple[Client, int]:
         return Client.from_login(), int(run)
     if page := re.fullmatch(r"(.+)/runs/([0-9]{1,18})/?([?#].*)?", run):
         url, stored = site_url(page[1]), find_credentials("login")
-        return Client(url, stored.token if stored and stored.url == url else None), int(page[2])
+        if stored and stored.url == url and is_valid(stored):
+            return Client(url, stored.token), int(page[2])
+        return Client(url), int(page[2])
     raise BarnraiseError(f"{run!r} is not a run. Give its number, or its page's address.")

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from barnraise.cli.scientist import AsJson
-from barnraise.coordination.matching import device_memory_bytes, site_memory_bytes
+from barnraise.coordination.memory import device_memory_bytes, site_memory_bytes
 from barnraise.data.recipes import read_recipe
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.limits import MAX_LEASE_STEPS

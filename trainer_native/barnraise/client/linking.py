@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 
 from barnraise.client.credentials import Credentials, save_credentials
 from barnraise.client.transport import Transport
-from barnraise.protocol.errors import BarnraiseError, UnreachableError
+from barnraise.protocol.errors import BarnraiseError, RefusedError, UnreachableError
 from barnraise.protocol.linking import (
     DeviceToken,
     Identity,
@@ -36,6 +36,12 @@ def device_token(url: str, account_token: str, name: str) -> str:
     """Trade a person's token for one that only this device has."""
     with closing(Transport(url, account_token)) as site:
         return site.post("devices/", DeviceToken, NewDevice(name=name)).token
+
+
+def is_valid(credentials: Credentials) -> bool:
+    with closing(Transport(credentials.url, credentials.token)) as site, suppress(RefusedError):
+        return bool(site.get("me/", Identity))
+    return False
 
 
 def keep_token(purpose: Purpose, url: str, token: str) -> Identity:

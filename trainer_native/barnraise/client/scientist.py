@@ -1,6 +1,7 @@
 """The scientist's side of the API."""
 
 import os
+import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -123,6 +124,10 @@ class Client:
         for project in self.projects():
             if wanted in (project.path, project.path.partition("/")[2], project.name):
                 return project.path
+        if re.fullmatch(r"[\w.-]+/[\w-]+", wanted):
+            raise RefusedError(
+                Code.NOT_FOUND, f"You have no project {wanted}. To open one, give a plain name."
+            )
         return self.create_project(wanted).path
 
     def _upload(self, route: str, files: list[Path]) -> list[str]:
@@ -131,7 +136,13 @@ class Client:
         names = []
         for file in files:
             if (digest := hash_file(file)) not in known:
-                sent = self._site.send_file("POST", route, FileInfo, file, name=file.name)
+                try:
+                    sent = self._site.send_file("POST", route, FileInfo, file, name=file.name)
+                except RefusedError as refusal:
+                    if refusal.code != Code.TOO_LARGE:
+                        raise
+                    reason = f"{file}: {refusal} Split it, or ask the operator."
+                    raise RefusedError(refusal.code, reason) from None
                 known[digest] = sent.name
             names.append(known[digest])
         return names

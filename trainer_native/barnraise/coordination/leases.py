@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from barnraise.coordination.rounds import Task, members_of
+from barnraise.coordination.rounds import PendingLease, members_of
 from barnraise.protocol.limits import MAX_LEASE_STEPS
 from barnraise.protocol.plan import Plan
 
@@ -77,7 +77,7 @@ def capacity(plan: Plan) -> int:
 def size_lease(
     device: str,
     speeds: Mapping[str, float | None],
-    tasks: Sequence[Task],
+    pending: Sequence[PendingLease],
     progress: Progress,
     now: float,
 ) -> Grant | Denial:
@@ -87,12 +87,12 @@ def size_lease(
     among them. One whose speed is unknown gets a short lease that measures it.
     """
     most_devices = capacity(progress.plan)
-    members = members_of(tasks, now)
-    if any(task.device == device for task in members):
+    members = members_of(pending, now)
+    if any(lease.device == device for lease in members):
         return Denial("this device's update is in, and the round is waiting for others")
     if len(members) >= most_devices:
         return Denial(f"this round has all the {most_devices} devices that it can use")
-    unclaimed = progress.steps_left - sum(task.steps for task in tasks if task.counted_on(now))
+    unclaimed = progress.steps_left - sum(lease.steps for lease in pending if lease.counted_on(now))
     if unclaimed <= 0:
         return Denial("the last steps of the run are with other devices")
 
@@ -103,10 +103,10 @@ def size_lease(
         return Grant(min(steps, unclaimed), steps * devices, None)
 
     others = sorted((s for name, s in speeds.items() if s and name != device), reverse=True)
-    crew = [speed, *others[: most_devices - 1]]
-    seconds = min(progress.round_steps(len(crew)) / sum(crew), MAX_LEASE_SECONDS)
-    round_steps = max(round(seconds * sum(crew)), 1)
-    if ends := [task.expected_at for task in members if task.expected_at is not None]:
+    sharers = [speed, *others[: most_devices - 1]]
+    seconds = min(progress.round_steps(len(sharers)) / sum(sharers), MAX_LEASE_SECONDS)
+    round_steps = max(round(seconds * sum(sharers)), 1)
+    if ends := [lease.expected_at for lease in members if lease.expected_at is not None]:
         seconds_left = _LATECOMER_SLACK * (max(ends) - now)
         if seconds_left < _MIN_LATECOMER_SHARE * seconds:
             return Denial("this round is about to close, so this device joins the next")

@@ -1,16 +1,15 @@
-"""Which run a device helps, and whether a machine can hold a run at all."""
+"""Which run a device helps."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from barnraise.coordination.leases import Denial, capacity
+from barnraise.coordination.memory import device_memory_bytes
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.wording import short_bytes
 
-_FLOAT_BYTES = 4
-_DEVICE_COPIES = 6  # master copy, weights, gradients, two moments, update
-_SITE_COPIES = 10  # weights, momentum, error: old and new; mean, patch, model, file
-_LOGIT_COPIES = 3
+MAX_FAILURES = 3
+RETRY_AFTER_FAILURES_SECONDS = 3_600
 
 
 @dataclass(frozen=True)
@@ -18,21 +17,8 @@ class Candidate:
     run: int
     plan: Plan
     other_devices: int
-
-
-def device_memory_bytes(plan: Plan) -> int:
-    """A lower bound on what training takes: the hidden layers' activations come on top."""
-    return _memory_bytes(plan, _DEVICE_COPIES, plan.step_tokens)
-
-
-def site_memory_bytes(plan: Plan) -> int:
-    """What merging and evaluating take."""
-    return _memory_bytes(plan, _SITE_COPIES, plan.context)
-
-
-def _memory_bytes(plan: Plan, model_copies: int, tokens: int) -> int:
-    logits = _LOGIT_COPIES * tokens * plan.architecture.vocabulary
-    return _FLOAT_BYTES * (model_copies * plan.architecture.parameters + logits)
+    keeps_failing: bool = False
+    """Whether this device's training has failed on it too often of late."""
 
 
 def choose_run(
@@ -41,6 +27,8 @@ def choose_run(
     """The run with room and the fewest other devices. Moving costs a download, so ties stay."""
     if not candidates:
         return Denial("no run needs help right now")
+    if not (candidates := [run for run in candidates if not run.keeps_failing]):
+        return Denial("training kept failing on this device, so it tries again in an hour")
     fitting = [run for run in candidates if device_memory_bytes(run.plan) <= memory_bytes]
     if not fitting:
         needed = min(device_memory_bytes(run.plan) for run in candidates)

@@ -16,7 +16,7 @@ MAX_ROUNDS_LATE = 2
 
 
 @dataclass(frozen=True)
-class Task:
+class PendingLease:
     """A lease that may yet reach the model: still out, being screened, or accepted."""
 
     device: str
@@ -41,32 +41,32 @@ class Closing:
     reason: str
 
 
-def members_of(tasks: Sequence[Task], now: float) -> list[Task]:
+def members_of(pending: Sequence[PendingLease], now: float) -> list[PendingLease]:
     """The open round's own leases that it still counts on."""
-    return [task for task in tasks if not task.rounds_late and task.counted_on(now)]
+    return [lease for lease in pending if not lease.rounds_late and lease.counted_on(now)]
 
 
-def decide_closing(tasks: Sequence[Task], steps_left: int, now: float) -> Closing:
+def decide_closing(pending: Sequence[PendingLease], steps_left: int, now: float) -> Closing:
     """Close when everyone who can be waited for is in, or a grace period after the quorum."""
-    members = members_of(tasks, now)
+    members = members_of(pending, now)
     done = sorted((t.handed_in_at or now, t.steps) for t in members if t.accepted)
     count = f"{len(done)} of {len(members)} updates in"
-    if sum(task.steps for task in tasks if task.accepted) >= steps_left:
+    if sum(lease.steps for lease in pending if lease.accepted) >= steps_left:
         return Closing(True, "the budget is spent")
     if not members:
         return Closing(False, "waiting for a device")
     if len(done) == len(members):
         return Closing(True, count)
 
-    needed = QUORUM * sum(task.steps for task in members)
+    needed = QUORUM * sum(lease.steps for lease in members)
     totals = accumulate(steps for _, steps in done)
     quorum_at = next((at for (at, _), n in zip(done, totals, strict=True) if n >= needed), None)
     if quorum_at is None:
-        expected_at = max(task.expected_at or now for task in members)
+        expected_at = max(lease.expected_at or now for lease in members)
         estimate = f", the rest due in {short_duration(expected_at - now)}"
         return Closing(False, count + (estimate if expected_at > now else ""))
 
-    elapsed = quorum_at - min(task.issued_at for task in members)
+    elapsed = quorum_at - min(lease.issued_at for lease in members)
     close_at = quorum_at + min(max(GRACE_SHARE * elapsed, MIN_GRACE_SECONDS), MAX_GRACE_SECONDS)
     if now >= close_at:
         return Closing(True, f"{count}, and the grace period ended")

@@ -38,7 +38,7 @@ _MOVES: dict[type[StrEnum], dict[StrEnum, set[StrEnum]]] = {
         RunState.PREPARING: {RunState.RUNNING, RunState.FAILED, RunState.CANCELLED},
         RunState.RUNNING: {RunState.PAUSED, RunState.FINISHING, RunState.CANCELLED},
         RunState.PAUSED: {RunState.RUNNING, RunState.FINISHING, RunState.CANCELLED},
-        RunState.FINISHING: {RunState.FINISHED},
+        RunState.FINISHING: {RunState.FINISHED, RunState.CANCELLED},
     },
     RoundState: {
         RoundState.OPEN: {RoundState.MERGING, RoundState.DISCARDED},
@@ -57,7 +57,7 @@ _MOVES: dict[type[StrEnum], dict[StrEnum, set[StrEnum]]] = {
 _COMMANDS = {
     "pause": (RunState.PAUSED, {RunState.RUNNING}),
     "resume": (RunState.RUNNING, {RunState.PAUSED}),
-    "cancel": (RunState.CANCELLED, {RunState.PREPARING, RunState.RUNNING, RunState.PAUSED}),
+    "cancel": (RunState.CANCELLED, {state for state in RunState if not state.ended}),
 }
 
 

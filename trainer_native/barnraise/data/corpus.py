@@ -83,7 +83,8 @@ def _write_shards(
         raise RefusedError(
             Code.BAD_DATA,
             f"There is too little text: the {spool.name} part has {count:,} tokens, and needs "
-            f"more than {least_rows * context:,}. Add text, or lower data.context.",
+            f"more than {least_rows * context:,}. Add text, lower data.context, "
+            "or change data.held_out.",
         )
     stream = np.memmap(spool, dtype=np.uint32, mode="r")
     rows = np.lib.stride_tricks.sliding_window_view(stream, context + 1)[::context]

@@ -34,6 +34,10 @@ class _Family(Section):
 
     @property
     @abstractmethod
+    def _layers_and_inner_width(self) -> tuple[int, int]: ...
+
+    @property
+    @abstractmethod
     def positions(self) -> int | None:
         """The longest sequence that the config allows, if it says."""
 
@@ -51,6 +55,12 @@ class _Family(Section):
     @property
     def vocabulary(self) -> int:
         return self.vocab_size or 256
+
+    @property
+    def activations_per_token(self) -> int:
+        """Roughly how many values a training step keeps for its backward pass, erring high."""
+        layers, inner = self._layers_and_inner_width
+        return layers * (16 * self.width + 6 * inner) + 3 * self.vocabulary
 
     @property
     def parameters(self) -> int:
@@ -76,6 +86,10 @@ class _Rotary(_Family):
     @property
     def width(self) -> int:
         return self.hidden_size
+
+    @property
+    def _layers_and_inner_width(self) -> tuple[int, int]:
+        return self.num_hidden_layers, self.intermediate_size
 
     @property
     def positions(self) -> int | None:
@@ -153,7 +167,7 @@ class Qwen3(_LlamaLike):
         return super()._parameters_without_embeddings() + head_norms
 
 
-def _classic_layers(layers: int, width: int, inner: int) -> int:
+def _classic_layers(width: int, layers: int, inner: int) -> int:
     """Parameters of GPT-style blocks, which have biases throughout, and of the final norm."""
     return layers * (4 * width * width + 2 * width * inner + inner + 9 * width) + 2 * width
 
@@ -172,7 +186,7 @@ class GptNeox(_Rotary):
         return self
 
     def _parameters_without_embeddings(self) -> int:
-        return _classic_layers(self.num_hidden_layers, self.width, self.intermediate_size)
+        return _classic_layers(self.width, *self._layers_and_inner_width)
 
 
 class Gpt2(_Family):
@@ -196,6 +210,10 @@ class Gpt2(_Family):
         return self.n_embd
 
     @property
+    def _layers_and_inner_width(self) -> tuple[int, int]:
+        return self.n_layer, self.n_inner or 4 * self.width
+
+    @property
     def positions(self) -> int | None:
         return self.n_positions
 
@@ -203,7 +221,7 @@ class Gpt2(_Family):
         return self.model_copy(update={"n_positions": positions})
 
     def _parameters_without_embeddings(self) -> int:
-        layers = _classic_layers(self.n_layer, self.width, self.n_inner or 4 * self.width)
+        layers = _classic_layers(self.width, *self._layers_and_inner_width)
         return layers + (self.n_positions or 0) * self.width
 
 

@@ -33,7 +33,7 @@ class NewDevice(Message):
 
 
 class DeviceToken(Message):
-    token: str
+    token: str = Field(pattern=r"^[!-~]{1,200}$")
 
 
 class Identity(Message):

@@ -32,6 +32,7 @@ class WorkRequest(Message):
     protocol: int = limits.PROTOCOL_VERSION
     hardware: Hardware
     replica: ReplicaState | None = None
+    failed_run: Count | None = Field(None, description="If training has just failed, on which run.")
 
 
 class Codec(Message):

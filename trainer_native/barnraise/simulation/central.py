@@ -39,9 +39,10 @@ def train_centrally(
         for step in range(steps)
     )
     on_point(point(0))
-    for done, _ in enumerate(
-        take_steps(learner.model, _OPTIMISER, zip(batches, rates, strict=True)), 1
-    ):
+    losses = take_steps(
+        learner.model, _OPTIMISER, zip(batches, rates, strict=True), learner.at_once
+    )
+    for done, _ in enumerate(losses, 1):
         if done == steps or done % max(steps // MIN_ROUNDS, 1) == 0:
             on_point(point(done))
     learner.weights = weights_of(learner.model)

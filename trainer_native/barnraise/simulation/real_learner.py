@@ -4,6 +4,7 @@ import copy
 from collections.abc import Sequence
 
 from barnraise.codecs.frame import frame_size, shapes_of
+from barnraise.coordination.memory import rows_at_once
 from barnraise.coordination.schedule import Shard
 from barnraise.coordination.versions import objection_to
 from barnraise.data.corpus import Corpus
@@ -27,6 +28,7 @@ class RealLearner:
             Shard(Blob(hash=name, size=0), file.rows)
             for name, file in zip(self._paths, corpus.training, strict=True)
         ]
+        self.at_once = rows_at_once(plan.architecture, plan.context)
         self.model = build_model(plan.architecture, plan.seed)
         self.weights = weights_of(self.model)
         self._state = MergeState.zero(self.weights)
@@ -44,7 +46,8 @@ class RealLearner:
 
     def train(self, lease: Lease, steps: int) -> bytes:
         rows = self.rows(lease.data)
-        return do_lease(self.model, self.weights, rows, lease, lambda done: done < steps).update
+        outcome = do_lease(self.model, self.weights, rows, lease, self.at_once, lambda n: n < steps)
+        return outcome.update
 
     def merge(self, updates: Sequence[tuple[bytes, float]]) -> str | None:
         weights, state = copy.deepcopy((self.weights, self._state))

@@ -5,7 +5,13 @@ from dataclasses import dataclass, replace
 from uuid import UUID
 
 from barnraise.coordination.leases import Denial, Progress, capacity, measure_speed, size_lease
-from barnraise.coordination.rounds import Task, decide_closing, members_of, merge_weights, too_late
+from barnraise.coordination.rounds import (
+    PendingLease,
+    decide_closing,
+    members_of,
+    merge_weights,
+    too_late,
+)
 from barnraise.coordination.schedule import Place, write_lease
 from barnraise.coordination.versions import MAX_DISCARDS_IN_A_ROW
 from barnraise.protocol.errors import BarnraiseError
@@ -39,7 +45,7 @@ class VirtualSite:
         self._sequential_steps = 0.0
         self._round, self._merging, self._discards = 1, False, 0
         self._cursor = self._issued = 0
-        self._tasks: dict[UUID, Task] = {}
+        self._pending: dict[UUID, PendingLease] = {}
         self._updates: dict[UUID, bytes] = {}
         self._measured: dict[str, float] = {}
         self._present: dict[str, float | None] = {}
@@ -62,7 +68,7 @@ class VirtualSite:
         return self._members() >= capacity(self._plan)
 
     def _members(self) -> int:
-        return len(members_of(list(self._tasks.values()), self._clock.now))
+        return len(members_of(list(self._pending.values()), self._clock.now))
 
     def set_present(self, device: str, present: bool) -> None:
         if present == (device in self._present):
@@ -71,18 +77,20 @@ class VirtualSite:
             self._present[device] = self._measured.get(device)
         else:
             del self._present[device]
-        for lease, task in self._tasks.items():
-            if task.device == device:
-                self._tasks[lease] = replace(task, holder_present=present)
+        for lease, held in self._pending.items():
+            if held.device == device:
+                self._pending[lease] = replace(held, holder_present=present)
 
     def ask(self, device: str) -> Lease | None:
         self.set_present(device, True)
-        for lease in [k for k, t in self._tasks.items() if t.device == device and not t.accepted]:
-            del self._tasks[lease]
+        for lease in [k for k, t in self._pending.items() if t.device == device and not t.accepted]:
+            del self._pending[lease]
+            self._measured.pop(device, None)
+            self._present[device] = None
         if self._merging:
             return None
         now, progress = self._clock.now, Progress(self._plan, self.version, self.steps_left)
-        grant = size_lease(device, self._present, list(self._tasks.values()), progress, now)
+        grant = size_lease(device, self._present, list(self._pending.values()), progress, now)
         if isinstance(grant, Denial):
             return None
 
@@ -91,7 +99,7 @@ class VirtualSite:
         place = Place(self._round, start, self.merged_steps, self._sequential_steps, self._cursor)
         terms = write_lease(UUID(int=self._issued), self._plan, self._learner.shards, place, grant)
         self._cursor += grant.steps * self._plan.batch
-        self._tasks[terms.id] = Task(
+        self._pending[terms.id] = PendingLease(
             device=device,
             steps=grant.steps,
             rounds_late=0,
@@ -107,32 +115,32 @@ class VirtualSite:
         self._measured[device] = speed
         if device in self._present:
             self._present[device] = speed
-        if task := self._tasks.get(lease):  # If not, it is too late to merge.
+        if held := self._pending.get(lease):  # If not, it is too late to merge.
             now = self._clock.now
-            self._tasks[lease] = replace(task, steps=steps, handed_in_at=now, accepted=True)
+            self._pending[lease] = replace(held, steps=steps, handed_in_at=now, accepted=True)
             self._updates[lease] = update
         self.close_if_due()
 
     def refuse(self, lease: UUID) -> None:
-        self._tasks.pop(lease, None)
+        self._pending.pop(lease, None)
         self.close_if_due()
 
     def close_if_due(self) -> None:
-        tasks = list(self._tasks.values())
-        if self._merging or not decide_closing(tasks, self.steps_left, self._clock.now).close:
+        pending = list(self._pending.values())
+        if self._merging or not decide_closing(pending, self.steps_left, self._clock.now).close:
             return
-        closed = {lease: self._tasks.pop(lease) for lease in self._updates}
-        weights = merge_weights([(task.steps, task.rounds_late) for task in closed.values()])
+        closed = {lease: self._pending.pop(lease) for lease in self._updates}
+        weights = merge_weights([(held.steps, held.rounds_late) for held in closed.values()])
         entries = [
-            Merged(lease, task.device, task.steps, task.rounds_late, weight)
-            for (lease, task), weight in zip(closed.items(), weights, strict=True)
+            Merged(lease, held.device, held.steps, held.rounds_late, weight)
+            for (lease, held), weight in zip(closed.items(), weights, strict=True)
         ]
         updates = list(zip(self._updates.values(), weights, strict=True))
         self._merging, self._updates = True, {}
-        self._tasks = {
-            lease: replace(task, rounds_late=task.rounds_late + 1)
-            for lease, task in self._tasks.items()
-            if not too_late(task.rounds_late + 1)
+        self._pending = {
+            lease: replace(held, rounds_late=held.rounds_late + 1)
+            for lease, held in self._pending.items()
+            if not too_late(held.rounds_late + 1)
         }
         seconds = MERGE_SECONDS_PER_PARAMETER * self._plan.architecture.parameters
         self._clock.after(seconds, lambda: self._conclude(entries, self._learner.merge(updates)))

@@ -25,13 +25,14 @@ def do_lease(
     start: Weights,
     rows: Rows,
     lease: Lease,
+    rows_at_once: int,
     carry_on: Callable[[int], bool] = lambda steps_done: True,
 ) -> Outcome:
     """Train until the lease ends or `carry_on` says no. `start` is left as it was."""
     load_into(model, start)
-    batches = rows.reshape(lease.steps, lease.batch, -1)
+    steps = zip(rows.reshape(lease.steps, lease.batch, -1), lease.rates, strict=True)
     losses = []
-    for loss in take_steps(model, lease.optimiser, zip(batches, lease.rates, strict=True)):
+    for loss in take_steps(model, lease.optimiser, steps, rows_at_once):
         losses.append(loss)
         if not carry_on(len(losses)):
             break
@@ -41,7 +42,7 @@ def do_lease(
 
 
 def take_steps(
-    model: Model, settings: Optimiser, steps: Iterable[tuple[Rows, float]]
+    model: Model, settings: Optimiser, steps: Iterable[tuple[Rows, float]], rows_at_once: int
 ) -> Iterator[float]:
     """Take a step of a fresh AdamW for each batch and its rate, and yield the batch's loss."""
     parameters = list(model.parameters())
@@ -54,8 +55,11 @@ def take_steps(
     )
     for rows, rate in steps:
         batch = torch.from_numpy(rows).to(model.device)
-        loss = summed_loss(model, batch) / batch[:, 1:].numel()
-        loss.backward()
+        loss = torch.zeros((), device=model.device)
+        for part in batch.split(rows_at_once):
+            share = summed_loss(model, part) / batch[:, 1:].numel()
+            share.backward()
+            loss += share.detach()
         torch.nn.utils.clip_grad_norm_(parameters, settings.gradient_clip, foreach=True)
         optimiser.param_groups[0]["lr"] = rate
         optimiser.step()

@@ -10,7 +10,7 @@ from barnraise.codecs.frame import decode_frame, encode_frame, shapes_of
 from barnraise.models.weights import Weights, apply_patch
 from barnraise.protocol.methods import PATCH_CODEC, UPDATE_CODEC
 from barnraise.protocol.recipe import MethodSection
-from barnraise.training.methods.default import outer_step
+from barnraise.training.methods.default import outer_settings, outer_step
 
 
 @dataclass
@@ -51,13 +51,15 @@ def merge(
     The weights move by the decoded patch, exactly as every replica's will.
     """
     shapes = shapes_of(weights)
-    mean = _zeros_like(weights)
+    mean, shares = _zeros_like(weights), []
     for update, share in updates:
+        shares.append(share)
         for name, change in decode_frame(update, shapes, UPDATE_CODEC):
             mean[name].add_(change, alpha=share)
 
+    rate, decay = outer_settings(shares, settings)
     for name, owed in state.error.items():
-        owed.add_(outer_step(mean.pop(name), state.momentum[name], name in hidden, settings))
+        owed.add_(outer_step(mean.pop(name), state.momentum[name], name in hidden, rate, decay))
     patch = encode_frame(state.error, PATCH_CODEC)
     apply_patch(state.error, patch, PATCH_CODEC)
     apply_patch(weights, patch, PATCH_CODEC)

@@ -27,9 +27,19 @@ def bearer_of(authorization: str) -> Device | Token | None:
     return device or Token.objects.select_related("owner").filter(**valid).first()
 
 
+def is_api_token(bearer: Device | Token) -> bool:
+    """Only such a token acts as its owner."""
+    return isinstance(bearer, Token) and bearer.kind == Token.Kind.API
+
+
 def require_bearer(authorization: str) -> Device | Token:
     if bearer := bearer_of(authorization):
         return bearer
+    if Device.objects.filter(token_hash=hash_token(authorization.partition(" ")[2])).exists():
+        raise RefusedError(
+            Code.UNAUTHENTICATED,
+            "This device was revoked, or its account closed. To help again, run `barnraise link`.",
+        )
     raise RefusedError(
         Code.UNAUTHENTICATED,
         "The site does not know this token: it is mistyped or was revoked. "

@@ -55,6 +55,7 @@ def _read_uploads(run: Run, folder: Path) -> Corpus:
             request.model_dump_json(),
             _MAX_READING_SECONDS,
             settings.WORK_MEMORY_BYTES,
+            lambda: Run.objects.filter(pk=run.pk, state=RunState.PREPARING).exists(),
         )
     )
     if not answer.corpus:

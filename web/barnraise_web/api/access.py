@@ -9,7 +9,7 @@ from rest_framework.request import Request
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts.models import Device, Token, User
-from barnraise_web.accounts.tokens import require_bearer
+from barnraise_web.accounts.tokens import is_api_token, require_bearer
 from barnraise_web.projects.selectors import Visitor
 
 
@@ -20,8 +20,7 @@ class BearerAuthentication(BaseAuthentication):
         if "Authorization" not in request.headers:
             return None
         bearer = require_bearer(request.headers["Authorization"])
-        is_person = isinstance(bearer, Token) and bearer.kind == Token.Kind.API
-        return (bearer.owner if is_person else AnonymousUser()), bearer
+        return (bearer.owner if is_api_token(bearer) else AnonymousUser()), bearer
 
 
 class BearerScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]

@@ -21,7 +21,7 @@ from barnraise_web.infra.links import absolute_url
 from barnraise_web.projects.selectors import get_project
 from barnraise_web.runs.models import Run, Update, Version
 from barnraise_web.runs.selectors.access import get_run, visible_runs
-from barnraise_web.runs.selectors.progress import helpers_of, status_of
+from barnraise_web.runs.selectors.progress import present_in, status_of
 from barnraise_web.runs.selectors.versions import model_files, newest_evaluation
 from barnraise_web.runs.services import lifecycle
 
@@ -99,7 +99,7 @@ def _run_info(request: Request, run: Run) -> RunInfo:
         parameters=run.plan.architecture.parameters,
         tokens=run.tokens,
         version=run.head.number if run.head else None,
-        devices=helpers_of(run).count(),
+        devices=present_in(run).count(),
         training_loss=run.head.training_loss if run.head else None,
         evaluation=Evaluation(
             version=evaluated.number, loss=evaluated.held_out_loss or 0.0, sample=evaluated.sample

@@ -13,6 +13,7 @@ from pathlib import Path
 import django
 import uvicorn
 from django.core.management import call_command
+from django.db import DatabaseError
 from filelock import FileLock, Timeout
 
 from barnraise.protocol.errors import BarnraiseError
@@ -31,7 +32,13 @@ def set_up(data_dir: Path | None) -> None:
 
 def migrate() -> None:
     with FileLock(environment.data_dir() / "migrate.lock"):
-        call_command("migrate", interactive=False, verbosity=0)
+        try:
+            call_command("migrate", interactive=False, verbosity=0)
+        except DatabaseError as error:
+            raise BarnraiseError(
+                f"Cannot open the database in {environment.data_dir()}: {error}. "
+                "Restore it from a backup, or choose another folder with --data-dir."
+            ) from None
 
 
 def manage_command(*arguments: str) -> str:

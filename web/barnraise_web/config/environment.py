@@ -2,11 +2,11 @@
 
 import ipaddress
 import os
+import re
 import secrets
 import socket
 from collections.abc import Sequence
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import platformdirs
 import psutil
@@ -65,9 +65,8 @@ def secret_key(folder: Path) -> str:
 
 
 def public_url() -> str:
-    url = text("PUBLIC_URL").rstrip("/")
-    parts = urlsplit(url)
-    if url and (parts.scheme not in ("http", "https") or not parts.hostname or parts.path):
+    url = text("PUBLIC_URL").rstrip("/").lower()
+    if url and not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:\d+)?", url):
         raise BarnraiseError(
             f"{PREFIX}PUBLIC_URL is {url!r}. Give an address such as https://train.example.org."
         )

@@ -43,6 +43,7 @@ class Store:
                 blob = Blob(hash=digest.hexdigest(), size=file.tell())
             self.path(blob.hash).parent.mkdir(parents=True, exist_ok=True)
             (folder / "blob").replace(self.path(blob.hash))
+        _sync_folder(self.path(blob.hash).parent)
         return blob
 
     def put_file(self, path: Path) -> Blob:
@@ -78,6 +79,16 @@ def scratch_folder() -> Iterator[Path]:
 def clear_scratch() -> None:
     """Remove what a crash left half written. Only for a site that is not yet serving."""
     shutil.rmtree(_scratch_root(), ignore_errors=True)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Or a power cut could undo a rename after the database has come to rely on it."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _scratch_root() -> Path:

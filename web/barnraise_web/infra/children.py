@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 import psutil
@@ -13,7 +14,9 @@ from barnraise.protocol.wording import short_bytes, short_duration
 _LOOK_EVERY_SECONDS = 0.2
 
 
-def run_module(module: str, request: str, seconds: float, memory_bytes: int) -> str:
+def run_module(
+    module: str, request: str, seconds: float, memory_bytes: int, still_wanted: Callable[[], bool]
+) -> str:
     """Run `python -m module` with `request` as its input, and return its output."""
     deadline = time.monotonic() + seconds
     pipe = subprocess.PIPE
@@ -26,6 +29,8 @@ def run_module(module: str, request: str, seconds: float, memory_bytes: int) -> 
                 with suppress(subprocess.TimeoutExpired):
                     output, errors = child.communicate(timeout=_LOOK_EVERY_SECONDS)
                     break
+                if not still_wanted():
+                    raise RefusedError(Code.WRONG_STATE, "The work was cancelled.")
                 if time.monotonic() > deadline:
                     raise _over_limit(short_duration(seconds))
                 if _private_bytes(child.pid) > memory_bytes:

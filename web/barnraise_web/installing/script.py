@@ -86,7 +86,8 @@ def offer_on_path(command: Path) -> str:
     found = shutil.which(command.name)
     if found and Path(found).resolve() == command.resolve():
         return command.name
-    print(f"To type plain `barnraise`, put {command.parent} on your PATH.")
+    folder = link.parent if link.resolve() == command.resolve() else command.parent
+    print(f"To type plain `barnraise`, put {folder} on your PATH.")
     return str(command)
 
 

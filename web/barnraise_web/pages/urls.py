@@ -22,6 +22,11 @@ urlpatterns = [
     re_path(_PROJECT + r"\Z", projects.show, name="project"),
     re_path(_PROJECT + r"edit/\Z", projects.edit, name="edit_project"),
     re_path(_PROJECT + r"upload/\Z", projects.upload, name="upload"),
+    re_path(
+        _PROJECT + r"files/(?P<file_id>[0-9]{1,18})/delete/\Z",
+        projects.delete_file,
+        name="delete_file",
+    ),
     re_path(_PROJECT + r"runs/new/\Z", new_run.start, name="new_run"),
     path("runs/<int:run_id>/", runs.show, name="run"),
     path("runs/<int:run_id>/live/", runs.live, name="run_live"),

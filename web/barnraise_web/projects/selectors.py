@@ -9,13 +9,16 @@ from barnraise_web.projects.models import Project
 
 Visitor = User | AnonymousUser
 
+PUBLIC = Q(status=Project.Status.APPROVED, owner__is_active=True)
+"""The projects that everyone sees, and that devices work for."""
+
 
 def visible_projects(visitor: Visitor) -> QuerySet[Project]:
-    """Approved projects are public. The others are for their owner and the site's staff."""
+    """Projects that are not public are for their owner and the site's staff."""
     projects = Project.objects.select_related("owner").order_by("-pk")
     if visitor.is_staff:
         return projects
-    return projects.filter(Q(status=Project.Status.APPROVED) | Q(owner_id=visitor.pk))
+    return projects.filter(PUBLIC | Q(owner_id=visitor.pk))
 
 
 def get_project(visitor: Visitor, owner: str, slug: str) -> Project:

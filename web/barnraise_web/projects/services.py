@@ -76,5 +76,13 @@ def add_file(user: User, project: Project, name: str, content: Readable) -> Data
         raise RefusedError(Code.TOO_LARGE, f"A project can have {MAX_FILES:,} files.")
 
 
+@transaction.atomic
+def forget_file(file: DataFile) -> None:
+    """Callers must know that no run is still reading it."""
+    file.delete()
+    if not file.project.files.filter(hash=file.hash).exists():
+        transaction.on_commit(lambda: file.project.store.delete(file.hash))
+
+
 def _numbered(stem: str, suffix: str = "") -> Iterator[str]:
     return chain([stem + suffix], (f"{stem}-{number}{suffix}" for number in count(2)))

@@ -169,6 +169,8 @@ class Participant(models.Model):
     steps_per_second = models.FloatField(null=True, blank=True)
     tokens = models.PositiveBigIntegerField(default=0, help_text="In accepted updates.")
     mends = models.PositiveIntegerField(default=0, help_text="Times that its weights differed.")
+    failures = models.PositiveIntegerField(default=0, help_text="Of its training, in a row.")
+    failed_at = models.DateTimeField(null=True, blank=True)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["run", "device"], name="one_place_each")]

@@ -19,7 +19,6 @@ from barnraise.protocol.recipe import parse_recipe
 from barnraise_web.accounts.models import Token, User
 from barnraise_web.cli.demo import cast, material
 from barnraise_web.runs.models import Run
-from barnraise_web.runs.services.lifecycle import files_named
 
 _LOOK_EVERY_SECONDS = 1.0
 
@@ -67,7 +66,8 @@ def _carry_on_or_submit(client: Client, scientist: User, recipe: Path | None) ->
 
 def _is_run_of(run: Run, path: Path) -> bool:
     theirs, ours = parse_recipe(run.recipe), read_recipe(path)
-    their_hashes = [file.hash for file in files_named(run.project, theirs.data.files)]
+    uploads = dict(run.project.files.values_list("name", "hash"))
+    their_hashes = [uploads.get(name, "") for name in theirs.data.files]
     our_hashes = [hash_file(Path(file)) for file in ours.data.files]
     return with_files(theirs, their_hashes) == with_files(ours, our_hashes)
 

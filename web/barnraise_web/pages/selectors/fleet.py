@@ -32,10 +32,13 @@ def get_device(owner: User, device_id: UUID) -> Device:
 
 def activities(owner: User, devices: Iterable[Device]) -> list[Activity]:
     devices = list(devices)
-    places = present_participants().filter(
+    participants = present_participants().filter(
         device__in=devices, run__ended_at=None, run__in=visible_runs(owner)
     )
-    runs = {place.device_id: place.run for place in places.select_related("run__project")}
+    runs = {
+        participant.device_id: participant.run
+        for participant in participants.select_related("run__project")
+    }
     work = Participant.objects.filter(device__in=devices).values_list("device")
     tokens = dict(work.annotate(total=Sum("tokens")))
     return [Activity(device, runs.get(device.pk), tokens.get(device.pk, 0)) for device in devices]

@@ -8,7 +8,7 @@ from django.db.models import Count, Exists, F, OuterRef, Sum
 from barnraise.protocol.resources import RunState
 from barnraise_web.pages.selectors.curve import curve_of, thinned
 from barnraise_web.runs.models import Participant, Run, Update, Version
-from barnraise_web.runs.selectors.progress import helpers_of, status_of
+from barnraise_web.runs.selectors.progress import present_in, status_of
 
 MAX_CHECKPOINTS = 41
 MAX_DEVICES = 50
@@ -39,7 +39,7 @@ class RunReport:
     @cached_property
     def speed(self) -> Speed:
         """Of the devices that are with the run now."""
-        totals = helpers_of(self.run).aggregate(count=Count("pk"), steps=Sum("steps_per_second"))
+        totals = present_in(self.run).aggregate(count=Count("pk"), steps=Sum("steps_per_second"))
         working = totals["steps"] and self.run.state == RunState.RUNNING
         rate = round(totals["steps"] * self.run.plan.step_tokens) if working else None
         return Speed(totals["count"], rate)
@@ -51,12 +51,12 @@ class RunReport:
     @cached_property
     def devices(self) -> list[Participant]:
         """While the run goes on, in the order that they joined, so that rows stay put."""
-        places = self.run.participants.select_related("device__owner").annotate(
-            helping=Exists(helpers_of(self.run).filter(pk=OuterRef("pk"))),
+        participants = self.run.participants.select_related("device__owner").annotate(
+            helping=Exists(present_in(self.run).filter(pk=OuterRef("pk"))),
             tokens_per_second=F("steps_per_second") * float(self.run.plan.step_tokens),
         )
         order = ["-tokens", "pk"] if self.run.ended_at else ["-helping", "pk"]
-        return list(places.order_by(*order)[:MAX_DEVICES])
+        return list(participants.order_by(*order)[:MAX_DEVICES])
 
     @cached_property
     def checkpoint_numbers(self) -> list[int]:

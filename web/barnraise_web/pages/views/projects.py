@@ -25,6 +25,7 @@ from barnraise_web.projects.selectors import (
     require_approved,
     require_manager,
 )
+from barnraise_web.runs.services import lifecycle
 
 PROJECTS_PER_PAGE = 24
 _RUNS_PER_PAGE = 20
@@ -86,6 +87,19 @@ def upload(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
     if (added := len(files) - len(refusals)) > 0:
         messages.success(request, f"Uploaded {added:,} file{pluralize(added)}.")
     return _project_page(request, project, refusals) if refusals else redirect(project)
+
+
+@signed_in("GET", "POST")
+def delete_file(request: SignedInRequest, owner: str, slug: str, file_id: str) -> HttpResponse:
+    project = get_project(request.user, owner, slug)
+    require_manager(request.user, project)
+    if not (file := project.files.filter(pk=file_id).first()):
+        raise RefusedError(Code.NOT_FOUND, "The project has no such file.")
+    if request.method != "POST":
+        return render(request, "pages/project/delete_file.html", {"file": file})
+    lifecycle.delete_file(request.user, file)
+    messages.success(request, f"Deleted {file.name}.")
+    return redirect(project)
 
 
 def _project_page(

@@ -1,12 +1,17 @@
 """Where a run stands: its open round, its devices, and the reason for any wait."""
 
+from datetime import timedelta
+
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from barnraise.coordination.rounds import Closing, Task, decide_closing, too_late
+from barnraise.coordination.matching import MAX_FAILURES, RETRY_AFTER_FAILURES_SECONDS
+from barnraise.coordination.rounds import Closing, PendingLease, decide_closing, too_late
 from barnraise.coordination.states import LeaseState, RoundState, UpdateState
 from barnraise.protocol.resources import RunState
 from barnraise_web.infra import jobs
+from barnraise_web.projects.models import Project
+from barnraise_web.projects.selectors import PUBLIC
 from barnraise_web.runs.models import Lease, Participant, Round, Run, Update
 
 _RETRYING = "The site hit an error, and will try again. The operator's log has the cause."
@@ -22,24 +27,32 @@ def present_participants() -> QuerySet[Participant]:
     return present.exclude(stage=Participant.Stage.LEFT)
 
 
-def helpers_of(run: Run) -> QuerySet[Participant]:
+def failing_participants() -> QuerySet[Participant]:
+    """Those that are kept away from their run for now."""
+    since = timezone.now() - timedelta(seconds=RETRY_AFTER_FAILURES_SECONDS)
+    return Participant.objects.filter(failures__gte=MAX_FAILURES, failed_at__gt=since)
+
+
+def present_in(run: Run) -> QuerySet[Participant]:
     """The devices that are with the run now."""
     return present_participants().filter(run=run, run__ended_at=None)
 
 
-def open_tasks(run: Run, open_round: Round) -> list[Task]:
+def pending_leases(run: Run, open_round: Round) -> list[PendingLease]:
     """The leases that may yet reach the model, as coordination sees them."""
     out = run.leases.filter(state=LeaseState.ISSUED).select_related("device", "round")
     waiting = run.updates.filter(state__in=[UpdateState.RECEIVED, UpdateState.ACCEPTED])
-    tasks = [_task(lease, None, open_round) for lease in out] + [
-        _task(update.lease, update, open_round)
+    pending = [_pending(lease, None, open_round) for lease in out] + [
+        _pending(update.lease, update, open_round)
         for update in waiting.select_related("lease__device", "lease__round")
     ]
-    return [task for task in tasks if not too_late(task.rounds_late)]
+    return [entry for entry in pending if not too_late(entry.rounds_late)]
 
 
 def closing_of(run: Run, open_round: Round) -> Closing:
-    return decide_closing(open_tasks(run, open_round), run.steps_left, timezone.now().timestamp())
+    return decide_closing(
+        pending_leases(run, open_round), run.steps_left, timezone.now().timestamp()
+    )
 
 
 def status_of(run: Run) -> str:
@@ -47,8 +60,12 @@ def status_of(run: Run) -> str:
     match RunState(run.state):
         case RunState.PREPARING:
             return _RETRYING if jobs.is_failing("prepare", run.pk) else "Preparing the text."
+        case RunState.RUNNING if not Project.objects.filter(PUBLIC, pk=run.project_id).exists():
+            return "The operator has withdrawn this project, so no device works on its runs."
         case RunState.RUNNING:
-            return _round_status(run, newest_round(run))
+            return _round_status(run, newest_round(run)) + _failure_note(run)
+        case RunState.PAUSED:
+            return f"Paused. {run.note or 'Devices get no new leases until it resumes.'}"
         case RunState.FINISHING:
             failing = jobs.is_failing("evaluate", run.newest.pk)
             return _RETRYING if failing else "Evaluating the final model."
@@ -64,8 +81,14 @@ def _round_status(run: Run, current: Round) -> str:
     return f"Round {current.number}: merging the updates."
 
 
-def _task(lease: Lease, update: Update | None, open_round: Round) -> Task:
-    return Task(
+def _failure_note(run: Run) -> str:
+    if count := failing_participants().filter(run=run).count():
+        return f" Training keeps failing on {count} of its devices, perhaps for lack of memory."
+    return ""
+
+
+def _pending(lease: Lease, update: Update | None, open_round: Round) -> PendingLease:
+    return PendingLease(
         device=str(lease.device_id),
         steps=update.steps if update else lease.terms.steps,
         rounds_late=open_round.number - lease.round.number,

@@ -6,7 +6,7 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from barnraise.coordination.matching import site_memory_bytes
+from barnraise.coordination.memory import site_memory_bytes
 from barnraise.coordination.states import RoundState, UpdateState, obey
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.plan import Plan, make_plan
@@ -18,6 +18,7 @@ from barnraise_web.accounts.models import User
 from barnraise_web.infra import events, jobs
 from barnraise_web.projects.models import DataFile, Project
 from barnraise_web.projects.selectors import require_approved, require_manager
+from barnraise_web.projects.services import forget_file
 from barnraise_web.runs.models import Run, Shard, Version
 from barnraise_web.runs.services.locking import announce, locked, shift
 
@@ -28,7 +29,13 @@ def create_run(user: User, project: Project, recipe: Recipe) -> Run:
     """Start a run. `recipe.data.files` names files of the project."""
     require_manager(user, project)
     require_approved(project)
-    plan = make_plan(recipe, sum(file.size for file in files_named(project, recipe.data.files)))
+    data_bytes = sum(file.size for file in files_named(project, recipe.data.files))
+    plan = make_plan(recipe, data_bytes)
+    if data_bytes <= plan.step_tokens:  # Preparing makes the exact count; this is the plain case.
+        raise RefusedError(
+            Code.BAD_DATA,
+            f"data.files: {short_bytes(data_bytes)} is too little text for even one step.",
+        )
     check_fit(plan)
     with transaction.atomic():
         if project.runs.filter(ended_at=None).count() >= MAX_LIVE_RUNS:
@@ -52,6 +59,18 @@ def files_named(project: Project, names: Sequence[str]) -> list[DataFile]:
             Code.BAD_RECIPE, f"data.files: the project has no file {missing[0]!r}. Upload it first."
         )
     return [files[name] for name in names]
+
+
+@transaction.atomic
+def delete_file(user: User, file: DataFile) -> None:
+    """Runs that have started keep the shards that they made from it."""
+    require_manager(user, file.project)
+    for run in file.project.runs.filter(state=RunState.PREPARING):
+        if file.name in run.recipe["data"]["files"]:
+            raise RefusedError(
+                Code.WRONG_STATE, f"The run {run.name} is reading {file.name}. Wait, or cancel it."
+            )
+    forget_file(file)
 
 
 def check_fit(plan: Plan) -> None:

@@ -21,8 +21,10 @@ MERGING_STATES = (RunState.RUNNING, RunState.PAUSED)
 def keep_time() -> None:
     """Do what the passing of time alone calls for: expire leases, and close rounds."""
     expired = Lease.objects.filter(state=LeaseState.ISSUED, expires_at__lte=timezone.now())
-    if expired.exists():
-        expired.update(state=LeaseState.EXPIRED)
+    for run_id in set(expired.values_list("run_id", flat=True)):
+        with locked(run_id):
+            for lease in expired.filter(run=run_id):
+                shift(lease, LeaseState.EXPIRED)
     waiting = Run.objects.filter(state__in=MERGING_STATES, updates__state=UpdateState.ACCEPTED)
     for run_id in waiting.values_list("pk", flat=True).distinct():
         with locked(run_id) as run:

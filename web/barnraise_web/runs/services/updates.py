@@ -50,11 +50,12 @@ def accept(run: Run, update: Update) -> None:
     """For a locked run. An update that comes too late to merge is accepted all the same."""
     shift(update, UpdateState.ACCEPTED)
     lease, current = update.lease, newest_round(run)
-    place = run.participants.get(device=lease.device_id)
+    participant = run.participants.get(device=lease.device_id)
     seconds = (update.received_at - lease.issued_at).total_seconds()
-    run.participants.filter(pk=place.pk).update(
+    run.participants.filter(pk=participant.pk).update(
         tokens=F("tokens") + update.tokens,
-        steps_per_second=measure_speed(place.steps_per_second, update.steps, seconds),
+        failures=0,
+        steps_per_second=measure_speed(participant.steps_per_second, update.steps, seconds),
     )
     joins = current.number if current.state == RoundState.OPEN else current.number + 1
     if run.state not in MERGING_STATES:
