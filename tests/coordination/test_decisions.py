@@ -50,9 +50,9 @@ def test_a_version_is_held_back_only_when_it_is_ruined():
 
 
 def test_checkpoints_follow_the_budget_and_bound_the_patches():
-    assert versions.is_checkpoint(1, 0.049, 0.051)
-    assert not versions.is_checkpoint(19, 0.051, 0.06)
-    assert versions.is_checkpoint(20, 0.051, 0.06)
+    assert versions.is_checkpoint(1, 0.099, 0.101)
+    assert not versions.is_checkpoint(19, 0.101, 0.11)
+    assert versions.is_checkpoint(20, 0.101, 0.11)
 
 
 def test_credit_is_arithmetic_and_splitting_work_gains_nothing():

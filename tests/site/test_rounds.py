@@ -42,10 +42,10 @@ def test_a_run_spends_its_budget_exactly_in_at_least_sixty_rounds(project):
 
 
 def test_only_checkpoints_and_the_head_stay_whole_but_the_history_is_complete(run):
-    train_rounds(run, 6)
+    train_rounds(run, 9)
     stored = {path.name for path in run.store.path("x").parent.iterdir()}
     whole = [v for v in run.versions.all() if v.checkpoint or v == run.head]
-    assert 1 < len(whole) < 7
+    assert len(whole) == 3
     assert stored == {
         *(blob for v in whole for blob in (v.weights_hash, v.merge_state_hash)),
         *(v.patch_hash for v in run.versions.all()[1:]),
@@ -55,16 +55,16 @@ def test_only_checkpoints_and_the_head_stay_whole_but_the_history_is_complete(ru
 
 
 def test_a_late_joiner_catches_up_while_the_others_go_on(run):
-    first = train_rounds(run, 5)
+    first = train_rounds(run, 8)
     newcomer = Volunteer()
     answer = newcomer.ask()
     assert [(hop.kind, hop.version.number) for hop in answer.route] == [
-        ("checkpoint", 4),
-        ("patch", 5),
+        ("checkpoint", 7),
+        ("patch", 8),
     ]
     assert answer.lease is None
     train_rounds(run, 1, first)
-    assert run.head.number == 6
+    assert run.head.number == 9
     assert newcomer.take_lease().start == run.head.name == newcomer.state.version
 
 

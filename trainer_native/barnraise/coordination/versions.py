@@ -2,7 +2,7 @@
 
 import math
 
-CHECKPOINTS_PER_RUN = 20
+CHECKPOINTS_PER_RUN = 10
 MAX_PATCHES_BETWEEN_CHECKPOINTS = 20
 MAX_PATCHES_IN_A_LEASE = 3
 MAX_DISCARDS_IN_A_ROW = 3
@@ -19,7 +19,7 @@ def objection_to(check_loss: float, untrained_loss: float) -> str | None:
 
 
 def is_checkpoint(patches_since: int, progress_before: float, progress: float) -> bool:
-    """Keep a version whole at each twentieth of the budget, and when the patches pile up."""
+    """Keep a version whole at each tenth of the budget, and when the patches pile up."""
     crossed = int(progress * CHECKPOINTS_PER_RUN) > int(progress_before * CHECKPOINTS_PER_RUN)
     return crossed or patches_since >= MAX_PATCHES_BETWEEN_CHECKPOINTS
 
