@@ -18,8 +18,9 @@ RATE_FACTORS = (0.5, 1, 2)
 
 def alone_loss(plan, training, held_out, agents):
     """One device that takes as many steps as each agent does, at the best of three rates."""
+    steps = plan.total_steps // agents
     rates = [factor * plan.learning_rate for factor in RATE_FACTORS]
-    models = (plain.train_alone(plan, training, plan.total_steps // agents, r)[0] for r in rates)
+    models = ([*plain.train_alone(plan, training, steps, rate)][-1] for rate in rates)
     return min(plain.windowed_loss(m, list(held_out.encode()), plan.context) for m in models)
 
 

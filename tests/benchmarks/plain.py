@@ -1,7 +1,5 @@
 """Baselines and measures in plain torch and transformers, with none of Barnraise's training."""
 
-import time
-
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -28,7 +26,7 @@ def exported_loss(folder, text, context):
 
 
 def train_alone(plan, text, steps, learning_rate):
-    """Ordinary AdamW on the bytes of `text`. Returns the model, and the seconds of the steps."""
+    """Ordinary AdamW on the bytes of `text`. Yields the model at first, and after each step."""
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(library_config(plan.architecture))
     optimiser = torch.optim.AdamW(
@@ -38,7 +36,7 @@ def train_alone(plan, text, steps, learning_rate):
         optimiser, lambda step: min((step + 1) / 30, 1, 0.05 + 0.95 * (1 - step / steps) / 0.3)
     )
     windows = torch.tensor(list(text.encode())).unfold(0, plan.context + 1, 1)
-    started = time.perf_counter()
+    yield model
     for _ in range(steps):
         rows = windows[torch.randint(len(windows), (plan.batch,))]
         logits = model(input_ids=rows[:, :-1], use_cache=False).logits
@@ -47,4 +45,4 @@ def train_alone(plan, text, steps, learning_rate):
         optimiser.step()
         optimiser.zero_grad()
         schedule.step()
-    return model, time.perf_counter() - started
+        yield model

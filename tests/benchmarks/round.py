@@ -2,10 +2,13 @@
 
 import re
 import statistics
-from contextlib import closing
+import time
+from contextlib import closing, contextmanager
 from datetime import datetime
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
+
+import psutil
 
 from barnraise.data.recipes import read_recipe
 from barnraise.protocol.plan import make_plan
@@ -23,28 +26,67 @@ def gaps_in(log):
     ]
 
 
+@contextmanager
+def frozen(processes):
+    for process in processes:
+        process.suspend()
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.resume()
+
+
+def take_turns(site, agent, log, bare_steps):
+    """Once in each lease, freeze the site and the agent, and take as many bare steps.
+
+    A shared machine's speed drifts by more than the overhead that is being measured, so the two
+    sides must be timed in the same seconds. Returns the bare seconds, and how many were frozen.
+    """
+    supervisor = psutil.Process(agent.popen.pid)
+    processes = [psutil.Process(site.server.popen.pid), supervisor, *supervisor.children()]
+    turns = taken = frozen_seconds = 0
+    while True:
+        if (started := log.read_text().count("Took the first step")) == turns:
+            if site.rows("select 1 from runs_run where ended_at"):
+                break
+            time.sleep(0.05)
+            continue
+        turns = started
+        ((due,),) = site.rows(
+            "select sum(json_array_length(terms_data, '$.rates')) from runs_lease"
+        )
+        start = time.perf_counter()
+        with frozen(processes):
+            taken += len(list(islice(bare_steps, due - taken)))
+        frozen_seconds += time.perf_counter() - start
+    start = time.perf_counter()
+    list(bare_steps)
+    return frozen_seconds + time.perf_counter() - start, frozen_seconds
+
+
 def measure_recipe(recipe, scratch):
     parsed = read_recipe(recipe)
     path = Path(parsed.data.files[0])
     plan = make_plan(parsed, path.stat().st_size)
     text, _ = plain.split_text(path, plan.held_out)
+    bare_steps = plain.train_alone(plan, text, plan.total_steps, plan.learning_rate)
+    next(bare_steps)
 
-    # A machine's speed drifts, so half of the bare steps come before the run and half after.
-    def time_half():
-        return plain.train_alone(plan, text, plan.total_steps // 2, plan.learning_rate)[1]
-
-    bare_seconds = time_half()
     with closing(Site(scratch)) as site:
         home = site.start().link("volunteer")
-        site.agent(home).expect("Waiting")
+        agent = site.agent(home)
+        agent.expect("Waiting")
         with site.client() as client:
-            *_, run = client.watch(client.submit(recipe).id)
+            number = client.submit(recipe).id
+            bare_seconds, frozen_seconds = take_turns(site, agent, home / "agent.log", bare_steps)
+            run = client.run(number)
         assert run.state == "finished", run.status
-        ((created, ended),) = site.rows("select created_at, ended_at from runs_run")
-    run_seconds = (datetime.fromisoformat(ended) - datetime.fromisoformat(created)).total_seconds()
+        created, ended = map(
+            datetime.fromisoformat, *site.rows("select created_at, ended_at from runs_run")
+        )
+    run_seconds = (ended - created).total_seconds() - frozen_seconds
     gaps = gaps_in((home / "agent.log").read_text())
-
-    bare_seconds += time_half()
     return {
         "rounds": run.version,
         "run_seconds": round(run_seconds, 1),

@@ -39,11 +39,11 @@ def row_order(rows: int, seed: int) -> NDArray[np.intp]:
 
 def read_ranges(ranges: Sequence[DataRange], locate: Callable[[str], Path]) -> Rows:
     """The rows of a lease, in the order in which it trains on them."""
-    shards = {name: read_shard(locate(name)) for name in {part.shard.hash for part in ranges}}
+    shards = {name: load_file(locate(name))[_KEY] for name in {part.shard.hash for part in ranges}}
     pieces = []
     for part in ranges:
         shard = shards[part.shard.hash]
         if part.first + part.count > len(shard):
             raise BarnraiseError("The lease names rows that its shard does not have.")
         pieces.append(shard[row_order(len(shard), part.seed)[part.first : part.first + part.count]])
-    return np.concatenate(pieces)
+    return np.concatenate(pieces).astype(np.int64)
