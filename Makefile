@@ -35,4 +35,4 @@ bench-%: install
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python -I web/barnraise_web/installing/script.py --torch
 	$(BIN)/python -m pip install --disable-pip-version-check --editable ".[$(EXTRAS)]"
-	touch .venv/installed $@
+	touch $(sort .venv/installed $@)

@@ -50,19 +50,26 @@ def signal_in_a_lease(site, name, agent, number):
     agent.popen.send_signal(number)
 
 
+def wait_for_a_job(site, task, version, rounds):
+    """Return while such a job is owed, some rounds from now, or else once the run has ended."""
+    query = (
+        "select 1 from runs_run where ended_at or exists (select 1 from infra_job where task = ?) "
+        "and exists (select 1 from runs_version where number >= ?)"
+    )
+    wait_for(lambda: site.rows(query, task, (version or 0) + rounds), task, every=0.002)
+
+
 def test_the_run_survives_the_sites_death_at_any_moment(site, tmp_path):
     homes = [site.link(name) for name in ("first", "second")]
-    for home in homes:
-        site.agent(home)
+    for agent in [site.agent(home) for home in homes]:
+        agent.expect("Waiting")
     moments = random.Random(1)
     with site.client() as client:
         run = client.submit(write_recipe(tmp_path, steps=1_800))
         site.server.kill()  # While the text is being prepared.
         site.start()
         for busy in ("merge", "screen", "evaluate"):
-            wait_for_updates(site, "first", moments.randint(1, 4))
-            query = "select 1 from infra_job where task = ? union select ended_at from runs_run"
-            wait_for(lambda: any(map(any, site.rows(query, busy))), busy, every=0.002)  # noqa: B023
+            wait_for_a_job(site, busy, client.run(run.id).version, moments.randint(1, 4))
             site.server.kill()
             site.start()
         *_, run = client.watch(run.id, every_seconds=0.2)
@@ -73,6 +80,7 @@ def test_the_run_survives_the_sites_death_at_any_moment(site, tmp_path):
     wait_for(
         lambda: sent <= {r[0] for r in site.rows("select lease_id from runs_update")}, "uploads"
     )
+    wait_for(lambda: not site.rows("select 1 from infra_job"), "the last jobs")
     check_books(site, run, homes)
 
 

@@ -8,8 +8,10 @@ from asgiref.testing import ApplicationCommunicator
 from channels.db import database_sync_to_async as call
 from django.test import Client
 
+from barnraise.protocol.sockets import Wake
 from barnraise_web.accounts.services import revoke_device
 from barnraise_web.asgi import application
+from barnraise_web.infra import events
 from barnraise_web.runs.services.lifecycle import command
 from tests.factories import Volunteer, api_token, work_off
 
@@ -26,11 +28,24 @@ class Socket(ApplicationCommunicator):
         await self.send_input({"type": "websocket.receive", "text": text})
 
 
+async def like_a_server(scope, receive, send):
+    """Raises, as uvicorn does, if anything is sent after the socket was closed."""
+    sent = []
+
+    async def strict_send(event):
+        if "websocket.close" in sent:
+            raise RuntimeError(f"{event['type']} after the close")
+        sent.append(event["type"])
+        await send(event)
+
+    await application(scope, receive, strict_send)
+
+
 @asynccontextmanager
 async def connected(path, **headers):
     """The socket, or None if it was refused."""
     pairs = [(k.encode(), v.encode()) for k, v in ({"host": "localhost:8000"} | headers).items()]
-    socket = Socket(application, {"type": "websocket", "path": path, "headers": pairs})
+    socket = Socket(like_a_server, {"type": "websocket", "path": path, "headers": pairs})
     await socket.send_input({"type": "websocket.connect"})
     accepted = (await socket.receive_output(PATIENCE))["type"] == "websocket.accept"
     yield socket if accepted else None
@@ -136,6 +151,16 @@ async def test_nonsense_closes_the_socket(callers, text):
         await socket.hear()
         await socket.say(text)
         assert await socket.hear() == {"closed": 4400}
+
+
+async def test_news_that_comes_just_after_a_goodbye_is_dropped(callers, device):
+    async with connected("/ws/device/", **callers["device"]) as socket:
+        await socket.hear()
+        await socket.say('{"type": "goodbye"}')
+        await socket.hear()
+        await call(events.tell)([events.ALL_DEVICES], Wake())
+        await call(revoke_device)(device.device)
+        assert await socket.receive_nothing()
 
 
 async def test_revoking_closes_the_socket_for_good(callers, device):

@@ -3,7 +3,6 @@
 from typing import Any
 
 from channels.db import database_sync_to_async
-from channels.generic.websocket import AsyncWebsocketConsumer
 from django.conf import settings
 from pydantic import ValidationError
 
@@ -13,6 +12,7 @@ from barnraise_web.accounts.models import Device
 from barnraise_web.accounts.tokens import bearer_of
 from barnraise_web.credit.selectors import credit_of
 from barnraise_web.infra import events
+from barnraise_web.live.base import Consumer
 from barnraise_web.live.heartbeats import Heartbeats
 from barnraise_web.live.origins import header
 from barnraise_web.runs.services.work import leave, note_departure
@@ -20,7 +20,7 @@ from barnraise_web.runs.services.work import leave, note_departure
 _HEARTBEATS = Heartbeats()
 
 
-class DeviceConsumer(AsyncWebsocketConsumer):
+class DeviceConsumer(Consumer):
     device: Device | None = None
 
     async def connect(self) -> None:
@@ -29,9 +29,7 @@ class DeviceConsumer(AsyncWebsocketConsumer):
             await self.close()
             return
         self.device = bearer
-        self.groups = [events.ALL_DEVICES, events.device_group(bearer.pk)]
-        for group in self.groups:
-            await self.channel_layer.group_add(group, self.channel_name)
+        await self.join(events.ALL_DEVICES, events.device_group(bearer.pk))
         await self.accept()
         await self.send((await _welcome(bearer)).model_dump_json())
 

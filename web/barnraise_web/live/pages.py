@@ -4,14 +4,14 @@ from abc import abstractmethod
 from typing import Any
 
 from channels.db import database_sync_to_async
-from channels.generic.websocket import AsyncWebsocketConsumer
 
 from barnraise_web.infra import events
+from barnraise_web.live.base import Consumer
 from barnraise_web.projects.selectors import Visitor
 from barnraise_web.runs.selectors.access import visible_runs
 
 
-class _Watcher(AsyncWebsocketConsumer):
+class _Watcher(Consumer):
     @abstractmethod
     def group_for(self, visitor: Visitor) -> str | None:
         """What this visitor may watch here, if anything."""
@@ -19,8 +19,7 @@ class _Watcher(AsyncWebsocketConsumer):
     async def connect(self) -> None:
         scope: Any = self.scope
         if group := await database_sync_to_async(self.group_for)(scope["user"]):
-            self.groups = [group]
-            await self.channel_layer.group_add(group, self.channel_name)
+            await self.join(group)
             await self.accept()
         else:
             await self.close()
