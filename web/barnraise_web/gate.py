@@ -1,6 +1,5 @@
 """Limits on request bodies. They stand in front of Django, which reads a whole body first."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,13 +14,13 @@ from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.wording import short_bytes
 from barnraise_web.accounts.models import Device
 from barnraise_web.accounts.tokens import is_api_token, require_bearer
+from barnraise_web.api.problems import problem_response
 from barnraise_web.infra.statuses import status_for
 from barnraise_web.live.origins import header
 from barnraise_web.projects.selectors import (
     Visitor,
     get_project,
-    require_approved,
-    require_manager,
+    require_may_add,
 )
 from barnraise_web.runs.services.updates import own_lease
 
@@ -74,8 +73,7 @@ def _limit_for(scope: Any) -> int:
 
 def _upload_limit(visitor: Visitor, where: Mapping[str, str]) -> int:
     project = get_project(visitor, where["owner"], where["slug"])
-    require_manager(visitor, project)
-    require_approved(project)
+    require_may_add(visitor, project)
     limit: int = settings.MAX_UPLOAD_BYTES
     return limit
 
@@ -89,12 +87,9 @@ def _signed_in(scope: Any) -> Visitor:
 
 async def _refuse(scope: Any, send: Any, refusal: RefusedError) -> None:
     if scope["path"].startswith("/api/"):
-        kind, body = (
-            b"application/json",
-            json.dumps({"code": refusal.code, "reason": refusal.reason}),
-        )
+        kind, body = b"application/json", problem_response(refusal).content
     else:
-        kind, body = b"text/plain; charset=utf-8", refusal.reason
+        kind, body = b"text/plain; charset=utf-8", refusal.reason.encode()
     headers = [(b"content-type", kind), (b"x-content-type-options", b"nosniff")]
     await send({"type": "http.response.start", "status": status_for(refusal), "headers": headers})
-    await send({"type": "http.response.body", "body": body.encode()})
+    await send({"type": "http.response.body", "body": body})

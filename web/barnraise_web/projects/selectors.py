@@ -36,7 +36,9 @@ def require_manager(visitor: Visitor, project: Project) -> None:
         raise RefusedError(Code.FORBIDDEN, f"Only the owner of {project.path} can do that.")
 
 
-def require_approved(project: Project) -> None:
+def require_may_add(visitor: Visitor, project: Project) -> None:
+    """Files and runs are added by a manager, and only to an approved project."""
+    require_manager(visitor, project)
     if project.status == Project.Status.PENDING:
         reason = "is awaiting the operator's approval. Try again once its page says Approved."
     elif project.status == Project.Status.REJECTED:

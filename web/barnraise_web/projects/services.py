@@ -15,7 +15,7 @@ from barnraise.protocol.resources import NewProject
 from barnraise_web.accounts.models import User
 from barnraise_web.infra.blobs import Readable, chunks_of
 from barnraise_web.projects.models import DataFile, Project
-from barnraise_web.projects.selectors import require_approved, require_manager
+from barnraise_web.projects.selectors import require_manager, require_may_add
 
 MAX_PROJECTS = 200
 
@@ -51,8 +51,7 @@ def describe_project(user: User, project: Project, new: NewProject) -> None:
 
 def add_file(user: User, project: Project, name: str, content: Readable) -> DataFile:
     """Store an upload. The same again changes nothing; other text under a taken name is renamed."""
-    require_manager(user, project)
-    require_approved(project)
+    require_may_add(user, project)
     if not 0 < len(name) <= MAX_FILE_NAME_LENGTH or any(c < " " or c == "/" for c in name):
         raise RefusedError(
             Code.INVALID,

@@ -6,15 +6,14 @@ from django.shortcuts import redirect, render
 from barnraise_web.pages.forms.runs import RunForm
 from barnraise_web.pages.guards import SignedInRequest, signed_in
 from barnraise_web.pages.selectors.sizes import size_offers, suggested_size
-from barnraise_web.projects.selectors import get_project, require_approved, require_manager
+from barnraise_web.projects.selectors import get_project, require_may_add
 from barnraise_web.runs.services.lifecycle import create_run
 
 
 @signed_in("GET", "POST")
 def start(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
     project = get_project(request.user, owner, slug)
-    require_manager(request.user, project)
-    require_approved(project)
+    require_may_add(request.user, project)
     files = list(project.files.all())
     data_bytes = sum(file.size for file in files)
     offers = size_offers(data_bytes)

@@ -22,8 +22,8 @@ from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import (
     can_manage,
     get_project,
-    require_approved,
     require_manager,
+    require_may_add,
 )
 from barnraise_web.runs.services import lifecycle
 
@@ -75,8 +75,7 @@ def edit(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
 def upload(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
     """One bad file does not cost the others their upload."""
     project = get_project(request.user, owner, slug)
-    require_manager(request.user, project)
-    require_approved(project)
+    require_may_add(request.user, project)
     files = request.FILES.getlist("files")
     refusals = [] if files else [RefusedError(Code.INVALID, "Choose at least one file.")]
     for file in files:

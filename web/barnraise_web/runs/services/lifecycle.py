@@ -17,7 +17,7 @@ from barnraise.protocol.wording import short_bytes, short_count
 from barnraise_web.accounts.models import User
 from barnraise_web.infra import events, jobs
 from barnraise_web.projects.models import DataFile, Project
-from barnraise_web.projects.selectors import require_approved, require_manager
+from barnraise_web.projects.selectors import require_manager, require_may_add
 from barnraise_web.projects.services import forget_file
 from barnraise_web.runs.models import Run, Shard, Version
 from barnraise_web.runs.services.locking import announce, locked, shift
@@ -27,8 +27,7 @@ MAX_LIVE_RUNS = 20
 
 def create_run(user: User, project: Project, recipe: Recipe) -> Run:
     """Start a run. `recipe.data.files` names files of the project."""
-    require_manager(user, project)
-    require_approved(project)
+    require_may_add(user, project)
     data_bytes = sum(file.size for file in files_named(project, recipe.data.files))
     plan = make_plan(recipe, data_bytes)
     if data_bytes <= plan.step_tokens:  # Preparing makes the exact count; this is the plain case.
