@@ -1,11 +1,12 @@
 PYTHON ?= python3
 WORKLOADS ?= ../shared/workloads
+FUZZ_SECONDS ?= 120
 
 BIN := .venv/bin
 # Installing also builds the front end, so its sources count too.
 INPUTS := pyproject.toml $(shell find frontend -name node_modules -prune -o -type f -print)
 
-.PHONY: install demo test lint format
+.PHONY: install demo test lint format fuzz
 
 install: .venv/installed
 
@@ -26,7 +27,11 @@ format: .venv/installed-dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-bench-%: install
+fuzz: .venv/installed-dev
+	$(BIN)/python -m pip install --disable-pip-version-check atheris
+	$(BIN)/python -m tests.fuzz.frames -max_total_time=$(FUZZ_SECONDS) -rss_limit_mb=1024
+
+bench-%: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.$* $(WORKLOADS)
 
 .venv/installed: EXTRAS := server

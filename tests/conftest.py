@@ -2,6 +2,7 @@ import pytest
 import torch
 from django.core.cache import cache
 
+from barnraise.coordination.pace import Pace
 from tests import factories
 
 torch.set_num_threads(1)
@@ -15,6 +16,13 @@ def _own_folders(settings, tmp_path, monkeypatch):
     settings.HEARTBEAT_SECONDS = 100  # No device goes silent unless a test makes it.
     monkeypatch.setenv("BARNRAISE_HOME", str(tmp_path / "home"))
     cache.clear()
+
+
+@pytest.fixture
+def steady_paces(monkeypatch):
+    """Where devices take turns in one process, the clock says nothing about their speed."""
+    steady = Pace(steps_per_second=0.1, seconds_per_byte=0)
+    monkeypatch.setattr("barnraise_web.runs.services.updates.measure_pace", lambda *_: steady)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from asgiref.sync import async_to_sync
 from django.test import Client
 from django.utils import timezone
 
-from barnraise.agent.orders import Follow, Train
+from barnraise.agent.orders import Follow, RunAhead, Train
 from barnraise.agent.replica import Replica
 from barnraise.protocol import work
 from barnraise.protocol.recipe import parse_recipe
@@ -89,18 +89,19 @@ class Volunteer:
         self.token = accounts.create_device(self.owner, name)
         self.device = bearer_of(f"Bearer {self.token}")
         self.api = api_client(self.token)
-        self.replica = self.state = self.run = None
+        self.replica = self.state = self.run = self.head_start = None
         self.updates = {}
 
     def ask(self, **extra):
         """Ask for work once, and follow the route in the answer."""
-        request = work.WorkRequest(hardware=HARDWARE, replica=self.state, **extra)
+        extra = {"replica": self.state, "head_start": self.head_start} | extra
+        request = work.WorkRequest(hardware=HARDWARE, **extra)
         response = self.api.post("/api/v1/work/", request.model_dump(), "application/json")
         assert response.status_code == 200, response.content
         answer = work.Work.model_validate_json(response.content).root
         if isinstance(answer, work.Assignment) and answer.route:
             self.run = answer.run
-            self.replica = self.replica or Replica(answer.run.architecture, "cpu")
+            self.replica = self.replica or Replica(answer.run, HARDWARE)
             with scratch_folder() as folder:
                 self._fetch([hop.blob for hop in answer.route], folder)
                 held = self.replica.follow(Follow(run=self.run, route=answer.route, blobs=folder))
@@ -112,18 +113,24 @@ class Volunteer:
         """Catch up, take a lease, and train on it, for `steps` if given."""
         while not (answer := self.ask()).model_dump().get("lease"):
             assert isinstance(answer, work.Assignment), answer.reason
-        lease = answer.lease
+        lease, self.head_start = answer.lease, None
         with scratch_folder() as folder:
-            self._fetch([part.shard for part in lease.data], folder)
+            self._fetch(lease.shards, folder)
             order = Train(lease=lease, blobs=folder, update=folder / "update")
             trained = self.replica.train(order, lambda done: done != steps)
             self.updates[lease.id] = (order.update.read_bytes(), trained)
         return lease
 
+    def run_ahead(self, lease, steps):
+        with scratch_folder() as folder:
+            self._fetch(lease.next_head_start.shards, folder)
+            trained = self.replica.run_ahead(RunAhead(lease=lease, blobs=folder), steps.__ne__)
+        self.head_start = work.HeadStartDone(lease=lease.id, steps=trained.steps)
+
     def hand_in(self, lease, update=None, **report):
         """Upload what `take_lease` made, or something else in its place."""
         honest, trained = self.updates[lease.id]
-        report = {"start": lease.start.hash, "steps": trained.steps, "loss": trained.loss} | report
+        report = {"start": lease.start.hash, **trained.model_dump(exclude={"type"})} | report
         return self.api.put(
             f"/api/v1/leases/{lease.id}/update/",
             honest if update is None else update,

@@ -39,16 +39,18 @@ def recipe_table(steps=600, data=(), training=(), **tables):
     }
 
 
-def write_recipe(folder, **options):
-    """A recipe file with its text beside it."""
-
-    def toml(value):
+def as_toml(table):
+    def spell(value):
         if isinstance(value, dict):
-            return "{" + ", ".join(f"{key} = {toml(item)}" for key, item in value.items()) + "}"
+            return "{" + ", ".join(f"{key} = {spell(item)}" for key, item in value.items()) + "}"
         return json.dumps(value)
 
+    return "".join(f"{key} = {spell(value)}\n" for key, value in table.items())
+
+
+def write_recipe(folder, **options):
+    """A recipe file with its text beside it."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "prose.txt").write_text(prose())
-    lines = [f"{key} = {toml(value)}\n" for key, value in recipe_table(**options).items()]
-    (folder / "recipe.toml").write_text("".join(lines))
+    (folder / "recipe.toml").write_text(as_toml(recipe_table(**options)))
     return folder / "recipe.toml"

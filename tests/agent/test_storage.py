@@ -41,7 +41,7 @@ def test_only_a_sealed_update_waits_and_it_outlasts_a_restart(tmp_path):
     outbox = Outbox(tmp_path)
     outbox.update.write_bytes(b"half")
     assert outbox.waiting() is None
-    parcel = Parcel(lease=uuid.uuid4(), report=Report(start=BLOB.hash, steps=1, loss=1))
+    parcel = Parcel(lease=uuid.uuid4(), report=Report(start=BLOB.hash, steps=1, loss=1, seconds=1))
     outbox.seal(parcel)
     assert Outbox(tmp_path).waiting() == parcel
     outbox.clear()

@@ -19,14 +19,18 @@ def main(measure):
     with tempfile.TemporaryDirectory() as scratch:
         figures = measure(workloads, Path(scratch))
     for name, value in figures.items():
-        print(f"{name:<28}{value:>10}")
+        print(f"{name:<28}{value!s:>10}")
     print(json.dumps(figures))
 
 
+def is_kept(name):
+    return (KEPT / f"{name}.json").exists()
+
+
 def kept(name, compute):
-    """A result that does not depend on Barnraise's code, computed once and kept in .bench/."""
+    """A result that is computed once, and kept in .bench/. `name` must say all that decides it."""
     path = KEPT / f"{name}.json"
-    if not path.exists():
+    if not is_kept(name):
         KEPT.mkdir(exist_ok=True)
         path.write_text(json.dumps(compute()))
     return json.loads(path.read_text())

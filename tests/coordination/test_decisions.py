@@ -4,12 +4,19 @@ import pytest
 
 from barnraise.coordination import versions
 from barnraise.coordination.credit import millicredits_for
+from barnraise.coordination.divergence import MAX_ROLLBACKS, judge
 from barnraise.coordination.matching import Candidate, choose_run
-from barnraise.coordination.memory import device_memory_bytes, rows_at_once
+from barnraise.coordination.memory import Load
+from barnraise.coordination.position import Position
 from barnraise.coordination.states import IllegalMoveError, UpdateState, move, obey
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.resources import RunState
+from barnraise.protocol.work import Hardware
 from tests.coordination.builders import plan
+
+
+def hardware(memory_bytes):
+    return Hardware(kind="cpu", description="CPU", memory_bytes=memory_bytes)
 
 
 def test_our_mistakes_and_a_users_are_different_errors():
@@ -26,7 +33,7 @@ def test_repeating_a_command_changes_nothing():
 def test_devices_spread_over_runs_and_stay_put_on_a_tie():
     def choice(counts, current):
         runs = [Candidate(run, plan(), count) for run, count in enumerate(counts)]
-        return choose_run(runs, current, 2**34).run
+        return choose_run(runs, current, hardware(2**34)).run
 
     assert choice([3, 1], current=0) == 1
     assert choice([1, 1], current=1) == 1
@@ -34,19 +41,33 @@ def test_devices_spread_over_runs_and_stay_put_on_a_tie():
 
 
 def test_a_device_that_is_too_small_is_told_so():
-    assert "this device has 1 kB" in choose_run([Candidate(1, plan(), 0)], None, 1_000).reason
+    assert (
+        "this device has 1 kB"
+        in choose_run([Candidate(1, plan(), 0)], None, hardware(1_000)).reason
+    )
 
 
-def test_a_large_batch_is_split_and_so_needs_little_more_memory():
-    small, large = (plan(10**5, data={"context": 512}, training={"batch": n}) for n in (1, 4_096))
-    assert 1 < rows_at_once(large.architecture, 512) < 4_096
-    assert device_memory_bytes(large) - device_memory_bytes(small) < 10**9
+def test_a_device_is_as_thrifty_as_its_memory_demands_and_a_billion_parameters_fit_12_gb():
+    config = {"hidden_size": 2_048, "intermediate_size": 5_632, "num_hidden_layers": 20}
+    config |= {"num_attention_heads": 32, "num_key_value_heads": 4, "vocab_size": 32_000}
+    load = Load.of(plan(10**5, model={"config": config}, data={"context": 1_024}))
+    assert load.architecture.parameters > 10**9
+    roomy, tight, least = (load.fit_into(gb * 2**30, on_card=True) for gb in (80, 18, 11.5))
+    assert (roomy.checkpointing, roomy.small_state, roomy.rows_at_once > 1) == (False, False, True)
+    assert (tight.checkpointing, tight.small_state) == (True, False)
+    assert least.small_state
+    assert load.bytes_for(least, on_card=True) <= 11.5 * 2**30
 
 
-def test_a_version_is_held_back_only_when_it_is_ruined():
-    assert versions.objection_to(5.6, 5.5) is None
-    assert "not finite" in versions.objection_to(float("nan"), 5.5)
-    assert "far above" in versions.objection_to(20, 5.5)
+def test_a_sharp_rise_goes_back_to_the_best_recent_version_and_a_slow_one_does_not():
+    recent, position = {7: 2.1, 8: 2.0, 9: 2.3}, Position(number=9)
+    assert judge(2.45, recent, position) is None
+    rollback = judge(2.6, recent, position)
+    assert (rollback.to, rollback.give_up) == (8, False)
+    assert "rose to 2.60" in rollback.reason
+    assert "1/2 of the recipe's" in rollback.reason
+    assert "not finite" in judge(float("nan"), recent, position).reason
+    assert judge(9, recent, Position(number=9, rollbacks=MAX_ROLLBACKS)).give_up
 
 
 def test_checkpoints_follow_the_budget_and_bound_the_patches():

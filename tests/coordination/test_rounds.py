@@ -1,11 +1,12 @@
 import pytest
 
 from barnraise.coordination.rounds import Closing, decide_closing, merge_weights
+from barnraise.protocol.methods import Pacing
 from tests.coordination.builders import done, out
 
 
-def closing(pending, now, steps_left=1_000):
-    return decide_closing(pending, steps_left, now)
+def closing(pending, now, steps_left=1_000, pacing=Pacing.ROUNDS):
+    return decide_closing(pending, pacing, steps_left, now)
 
 
 def test_one_device_alone_makes_progress():
@@ -45,6 +46,18 @@ def test_late_updates_close_a_round_only_by_finishing_the_budget():
 
 
 def test_updates_weigh_by_tokens_and_halve_for_each_round_late():
-    assert merge_weights([(400, 0), (200, 0), (200, 1), (400, 2)]) == pytest.approx(
+    assert merge_weights([(400, 0), (200, 0), (200, 1), (400, 2)], Pacing.ROUNDS) == pytest.approx(
         [0.5, 0.25, 0.125, 0.125]
     )
+
+
+def test_an_asynchronous_round_closes_on_any_update_and_discounts_none():
+    assert closing([done("a", rounds_late=5), out("b", 99)], 100, pacing=Pacing.ARRIVAL).close
+    assert closing([out("a")], 1, pacing=Pacing.ARRIVAL) == Closing(False, "waiting for 1 update")
+    assert merge_weights([(10, 0), (10, 5)], Pacing.ARRIVAL) == [0.5, 0.5]
+
+
+def test_averaging_once_waits_for_the_whole_budget():
+    pending = [done("a"), done("b"), out("c", holder_present=False)]
+    assert not closing(pending, 500, steps_left=60, pacing=Pacing.ONCE).close
+    assert closing([*pending, done("a")], 500, steps_left=60, pacing=Pacing.ONCE).close

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from barnraise.coordination.schedule import Shard, data_ranges, learning_rates
+from barnraise.coordination.position import Position
+from barnraise.coordination.schedule import Shard, data_ranges, learning_rates, upcoming_shards
 from barnraise.protocol.messages import Blob
 from tests.coordination.builders import plan
 
@@ -10,7 +11,7 @@ PLAN = plan(1_000, training={"learning_rate": 0.01})
 
 
 def test_the_rate_warms_up_holds_and_falls_to_a_twentieth():
-    rates = learning_rates(PLAN, 1_000, 1_000, 0, 0)
+    rates = learning_rates(PLAN, Position(), 1_000, 1_000)
     assert rates[0] == pytest.approx(0.01 / 30)
     assert rates[29:700] == [pytest.approx(0.01)] * 671
     assert rates[850] == pytest.approx(0.00525, rel=0.01)
@@ -18,8 +19,18 @@ def test_the_rate_warms_up_holds_and_falls_to_a_twentieth():
 
 
 def test_fast_and_slow_devices_span_the_same_stretch():
-    fast, slow = (learning_rates(PLAN, steps, 50, 800, 200) for steps in (40, 10))
+    fast, slow = (learning_rates(PLAN, Position(9, 800, 200), steps, 50) for steps in (40, 10))
     assert sum(fast) / 40 == pytest.approx(sum(slow) / 10)
+
+
+def test_each_rollback_halves_the_rate():
+    assert learning_rates(PLAN, Position(9, 100, 100, rollbacks=2), 1, 1) == [0.0025]
+
+
+def test_shards_are_named_ahead_only_if_the_guess_is_good():
+    shards = [Shard(Blob(hash=f"{n:064x}", size=1), 100) for n in range(5)]
+    assert upcoming_shards(shards, 190, 20) == [shards[1].blob, shards[2].blob]
+    assert upcoming_shards(shards, 190, 200) == []
 
 
 @settings(derandomize=True)

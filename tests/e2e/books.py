@@ -2,8 +2,8 @@
 
 import re
 
-from barnraise.models.weights import apply_patch, load_tensors, weights_hash
-from barnraise.protocol.methods import PATCH_CODEC
+from barnraise.models.tensor_files import TensorFile
+from barnraise.models.weights import apply_patch, weights_hash
 
 
 def check_books(site, run, homes):
@@ -14,9 +14,9 @@ def check_books(site, run, homes):
     )
     assert [number for number, *_ in versions] == list(range(run.version + 1))
     blobs = site.data_dir / "blobs" / f"run-{run.id}"
-    weights = load_tensors(blobs / versions[0][3])
+    weights = dict(TensorFile(blobs / versions[0][3]))
     for _, expected, patch, _ in versions[1:]:
-        apply_patch(weights, (blobs / patch).read_bytes(), PATCH_CODEC)
+        apply_patch(weights, blobs / patch)
         assert weights_hash(weights) == expected
 
     ((merged,),) = site.rows("select sum(steps) from runs_update where state = 'merged'")

@@ -119,14 +119,14 @@ def test_the_others_go_on_when_an_agent_freezes_dies_or_leaves(site, tmp_path):
 
 
 class FaultyMemory(Trainer):
-    """Damages one patch between its download and its use."""
+    """Applies one patch twice."""
 
     damaged = False
 
     def follow(self, order):
         if order.route and order.route[-1].kind == "patch" and not self.damaged:
-            path, self.damaged = order.blobs / order.route[-1].blob.hash, True
-            path.write_bytes(path.read_bytes()[:-8] + b"\x55" * 8)
+            order = order.model_copy(update={"route": [*order.route, order.route[-1]]})
+            self.damaged = True
         return super().follow(order)
 
 

@@ -5,7 +5,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from barnraise.data import tokenizing
 from barnraise.models.building import build_model, hidden_matrices
 from barnraise.models.export import companion_files
-from barnraise.models.weights import dump_tensors, weights_hash, weights_of
+from barnraise.models.weights import save_weights, weights_hash, weights_of
 from barnraise.training.evaluating import write_sample
 from tests.coordination.builders import plan
 from tests.samples import TINY_MODEL, prose
@@ -38,8 +38,9 @@ def test_a_published_folder_is_the_same_model_in_plain_transformers(tmp_path, co
     bpe = "vocab_size" in config
     tokenizer = tokenizing.train_bpe([prose()], 300) if bpe else tokenizing.bytes_tokenizer()
     files = companion_files(model, tokenizer.to_str().encode())
-    for name, content in (files | {"model.safetensors": dump_tensors(weights_of(model))}).items():
+    for name, content in files.items():
         (tmp_path / name).write_bytes(content)
+    save_weights(weights_of(model), tmp_path / "model.safetensors")
 
     loaded, theirs = (
         AutoModelForCausalLM.from_pretrained(tmp_path),

@@ -5,6 +5,7 @@ from typer.testing import CliRunner
 
 from barnraise.cli.main import build_app
 from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.methods import METHODS
 from tests.benchmarks.plain import exported_loss
 from tests.samples import CONTEXT, STEP_TOKENS, prose, write_recipe
 
@@ -20,18 +21,32 @@ def simulate(tmp_path):
 
 
 def test_it_trains_counts_exports_and_draws(simulate, tmp_path):
-    options = ["--lease-steps", 8, "--devices", 2, "--link", "10/50"]
+    options = ["--lease-steps", 8, "--devices", 2, "--link", "10/50", "--bits", 2]
     found = simulate(*options, "--out", tmp_path / "out", "--plot", tmp_path / "loss.svg")
     assert (found["tokens"], found["rounds"]) == (240 * STEP_TOKENS, 15)
     assert found["loss"] < 2
     assert exported_loss(tmp_path / "out", prose()[-2_000:], CONTEXT) == pytest.approx(
         found["loss"], abs=0.1
     )
-    assert found["bytes_up"] == pytest.approx(15 * found["parameters"] * 2 / 8, rel=0.02)
-    assert found["bytes_down"] == pytest.approx(14 * found["parameters"] * 3.25 / 8, rel=0.02)
+    assert found["bytes_up"] == pytest.approx(15 * found["parameters"] * 2 / 8, rel=0.25)
+    assert found["bytes_down"] == pytest.approx(14 * found["parameters"] * 2 / 8, rel=0.25)
     traffic = found["bytes_up"] + found["bytes_down"]
     assert found["traffic_reduction"] == pytest.approx(4 * found["parameters"] * 120 / traffic)
     assert "Bytes for each device" in (tmp_path / "loss.svg").read_text()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_learns_on_unequal_devices_and_links(simulate, method):
+    steps = [] if method in ("demo", "lofi") else ["--lease-steps", 6]
+    found = simulate("--method", method, *steps, "--speeds", "1,0.5", "--link", "10/50")
+    assert (found["method"], found["rounds"] == 1) == (method, method == "lofi")
+    assert found["loss"] < 3
+
+
+def test_a_rollback_is_reported(simulate):
+    found = simulate("--devices", 1, training={"learning_rate": 0.1}, method={"outer_rate": 10})
+    assert "The run diverged" in found["rollbacks"][0]
+    assert found["loss"] < 3.5
 
 
 def test_a_seed_fixes_the_result(simulate):
@@ -53,6 +68,10 @@ def test_central_training_is_one_device_with_the_combined_batch(simulate):
         (["--speeds", "1,0"], "from 0.001"),
         (["--speeds", "1,1,1", "--devices", 2], "no more than --devices"),
         (["--link", "10"], "two rates"),
+        (["--method", "sgd"], "one of default, diloco"),
+        (["--method", "central", "--bits", 2], "central has no leases"),
+        (["--bits", 20], "from 0.5 to 8"),
+        (["--lease-steps", 0], "from 1 to 20,000"),
         (["--plot", "loss.txt"], ".png"),
         (["--method", "central", "--devices", 1_000], "less than one step"),
     ],

@@ -55,8 +55,8 @@ def test_the_dashboards_upload_goes_by_the_session(client, owner, project):
 def test_an_update_can_be_as_large_as_its_run_says(run):
     device = Volunteer()
     path = f"/api/v1/leases/{device.take_lease().id}/update/"
-    run.update_bytes = LARGE
-    run.save(update_fields=["update_bytes"])
+    run.max_update_bytes = LARGE
+    run.save(update_fields=["max_update_bytes"])
     assert status_of(path, LARGE, device.token) == 200
     assert status_of(path, LARGE + 1, device.token) == 413
     assert status_of(path, LARGE, Volunteer().token) == 403

@@ -2,7 +2,7 @@
 
 import pytest
 
-from barnraise.coordination import leases, versions
+from barnraise.coordination import leases, settings
 from barnraise.protocol import work
 from barnraise_web.accounts import presence
 from barnraise_web.aggregation import merging
@@ -13,11 +13,7 @@ from barnraise_web.runs.services import rounds
 from barnraise_web.runs.services.work import leave
 from tests.factories import Volunteer, make_run, train_rounds, work_off
 
-
-@pytest.fixture(autouse=True)
-def _steady_speeds(monkeypatch):
-    """Devices here take turns, so the clock says nothing about their speed."""
-    monkeypatch.setattr("barnraise_web.runs.services.updates.measure_speed", lambda *_: 0.1)
+pytestmark = pytest.mark.usefixtures("steady_paces")
 
 
 def test_every_replica_has_the_sites_hash_after_every_round(run):
@@ -35,7 +31,7 @@ def test_a_run_spends_its_budget_exactly_in_at_least_sixty_rounds(project):
     while run.state == "running":
         train_rounds(run, 1, [device])
     assert (run.state, run.tokens) == ("finished", run.plan.tokens)
-    assert run.head.number >= leases.MIN_ROUNDS
+    assert run.head.number >= settings.FEWEST_ROUNDS
     assert run.head.checkpoint
     assert run.head.held_out_loss < 3
     assert device.ask() == work.Wait(reason="no run needs help right now", seconds=15, idle=True)
@@ -47,7 +43,8 @@ def test_only_checkpoints_and_the_head_stay_whole_but_the_history_is_complete(ru
     whole = [v for v in run.versions.all() if v.checkpoint or v == run.head]
     assert len(whole) == 3
     assert stored == {
-        *(blob for v in whole for blob in (v.weights_hash, v.merge_state_hash)),
+        *(v.weights_hash for v in whole),
+        *(v.merge_state_hash for v in whole[1:]),
         *(v.patch_hash for v in run.versions.all()[1:]),
         *(row.hash for rows in (run.updates, run.shards) for row in rows.all()),
         *(file["hash"] for file in run.companion_files),
@@ -131,27 +128,13 @@ def test_a_device_that_drops_a_lease_is_measured_afresh(run):
 
 
 def test_of_two_merges_of_one_round_the_first_stands(run, monkeypatch):
-    def conclude_after_a_rival(closed, version):
+    def conclude_after_a_rival(closed, *result):
         monkeypatch.setattr(merging, "conclude", rounds.conclude)
         merging.merge_round(str(closed.pk))
-        rounds.conclude(closed, version)
+        rounds.conclude(closed, *result)
 
     monkeypatch.setattr(merging, "conclude", conclude_after_a_rival)
     devices = train_rounds(run, 1)
     assert [version.number for version in run.versions.all()] == [0, 1]
     train_rounds(run, 1, devices)
     assert run.head.number == 2
-
-
-def test_ruined_merges_are_never_published_and_pause_the_run(project):
-    run = make_run(project, training={"learning_rate": 0.1}, method={"outer_rate": 10})
-    (device,) = train_rounds(run, 1)
-    while run.state == "running":
-        train_rounds(run, 1, [device])
-    assert run.state == "paused"
-    assert "lower training.learning_rate" in status_of(run)
-    assert (
-        run.rounds.filter(start=run.head, state="discarded").count()
-        == versions.MAX_DISCARDS_IN_A_ROW
-    )
-    assert LedgerEntry.objects.count() == run.updates.count()

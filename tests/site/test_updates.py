@@ -6,8 +6,8 @@ import pytest
 import torch
 from django.utils import timezone
 
-from barnraise.codecs.frame import decode_frame, encode_frame
-from barnraise.protocol.methods import PATCH_CODEC, UPDATE_CODEC
+from barnraise.codecs.frame import Frame, FrameWriter, encode_frame
+from barnraise.protocol.codecs import ROUNDED, USUAL
 from barnraise_web.aggregation.screening import screen
 from barnraise_web.credit.models import Balance, LedgerEntry
 from barnraise_web.credit.selectors import leaderboard
@@ -16,11 +16,15 @@ from tests.factories import Volunteer, train_rounds, work_off
 from tests.samples import STEP_TOKENS
 
 
-def rewritten(change):
-    def tamper(frame, shapes):
-        return encode_frame(change(dict(decode_frame(frame, shapes, UPDATE_CODEC))), UPDATE_CODEC)
+def rewritten(change, codec=ROUNDED):
+    return lambda frame, shapes: encode_frame(change(dict(Frame(frame, shapes))), codec)
 
-    return tamper
+
+def without_a_tensor(frame, shapes):
+    writer = FrameWriter(shapes, ROUNDED)
+    for name, tensor in list(Frame(frame, shapes).items())[1:]:
+        writer.add(name, tensor)
+    return writer.finish()
 
 
 def one_tensor(change, name="lm_head.weight"):
@@ -31,14 +35,17 @@ BAD_UPDATES = [
     ("truncated", lambda frame, _: frame[:-1]),
     ("truncated", lambda frame, _: b""),
     ("too_large", lambda frame, _: frame + b"\0"),
-    ("too_large", lambda frame, s: encode_frame({n: torch.ones(s[n]) for n in s}, PATCH_CODEC)),
+    ("too_large", rewritten(dict, USUAL["dense"])),
+    ("malformed", rewritten(dict, USUAL["uniform"])),
+    ("malformed", lambda frame, _: frame[:-1] + bytes([frame[-1] ^ 1])),
+    ("wrong_shape", without_a_tensor),
     ("malformed", lambda frame, _: bytes(len(frame))),
     ("wrong_shape", one_tensor(lambda tensor: tensor.T)),
     ("not_finite", one_tensor(lambda tensor: tensor * torch.nan)),
     ("not_finite", one_tensor(lambda tensor: tensor + torch.inf)),
     ("norm_too_large", rewritten(lambda tensors: {n: 5 * t for n, t in tensors.items()})),
     ("norm_too_large", one_tensor(lambda tensor: 20 * tensor, "model.norm.weight")),
-    ("norm_too_large", one_tensor(lambda tensor: 1e30 * tensor)),
+    ("norm_too_large", one_tensor(lambda tensor: 1e15 * tensor)),
 ]
 
 
@@ -61,7 +68,7 @@ def test_a_refused_update_does_not_hold_up_or_join_the_others_merge(run):
     honest, cheat = Volunteer(), Volunteer()
     good, bad = honest.take_lease(), cheat.take_lease()
     honest.hand_in(good)
-    cheat.hand_in(bad, bytes(run.update_bytes))
+    cheat.hand_in(bad, bytes(100))
     work_off()
     assert [(u.lease_id, u.weight) for u in run.updates.filter(state="merged")] == [(good.id, 1)]
 
@@ -73,6 +80,7 @@ def test_a_refused_update_does_not_hold_up_or_join_the_others_merge(run):
         ({"steps": 99}, "invalid"),
         ({"steps": 0}, "invalid"),
         ({"loss": "nan"}, "invalid"),
+        ({"seconds": -1}, "invalid"),
     ],
 )
 def test_a_false_report_is_refused_and_the_lease_stays_open(run, report, code):
@@ -123,7 +131,7 @@ def test_fewer_steps_are_merged_and_credited_as_fewer(run):
     assert LedgerEntry.objects.get().millicredits == operations // 10**6
 
 
-def test_the_leaderboard_is_the_ledgers_sums(run):
+def test_the_leaderboard_is_the_ledgers_sums(run, steady_paces):
     devices = train_rounds(run, 1, [Volunteer(), Volunteer()])
     devices[1].hand_in(devices[1].take_lease())
     work_off()

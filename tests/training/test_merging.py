@@ -1,60 +1,66 @@
-import numpy as np
 import pytest
 import torch
 
-from barnraise.codecs.frame import decode_frame, encode_frame, shapes_of
+from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import apply_patch, weights_hash
-from barnraise.protocol.methods import PATCH_CODEC, UPDATE_CODEC
-from barnraise.protocol.recipe import MethodSection
-from barnraise.training.merging import MergeState, merge
-from barnraise.training.methods.default import outer_settings
+from barnraise.protocol.codecs import Codec
+from barnraise.training import spectrum
+from barnraise.training.restoring import restore
+from tests.training.rig import Rig, first_weights
 
-SETTINGS = MethodSection(outer_rate=1.5, outer_momentum=0.7)
-
-
-def tensors(seed):
-    draws = torch.Generator().manual_seed(seed)
-    return {name: torch.randn(20, 12, generator=draws) for name in ("hidden", "embedding")}
+OUTER = {"rate": 1.5, "momentum": 0.7}
 
 
-def flattened(matrix):
-    """M (M'M)^(-1/2) times the mean singular value, by eigenvalues and not by an SVD."""
-    squares, axes = np.linalg.eigh(matrix.T @ matrix)
-    return np.sqrt(squares).mean() * matrix @ axes @ np.diag(squares**-0.5) @ axes.T
+def test_patches_keep_replicas_on_the_same_bits_and_rounding_loses_nothing(tmp_path):
+    (tmp_path / "exact").mkdir()
+    rig, exact, replica = (
+        Rig("default", tmp_path),
+        Rig("default", tmp_path / "exact"),
+        first_weights(),
+    )
+    patches = [tmp_path / f"patch-{number}" for number in range(12)]
+    for number, path in enumerate(patches):
+        update = rig.train(0, number)
+        path.write_bytes(rig.merge([update], codec=Codec(name="rounded", bits=1), **OUTER))
+        apply_patch(replica, path)
+        assert weights_hash(replica) == weights_hash(rig.weights)
+
+        before = exact.weights
+        exact.merge([update], **OUTER)
+        for name, ideal in exact.weights.items():
+            error = TensorFile(rig.files.state)[f"error/{name}"]
+            torch.testing.assert_close(rig.weights[name] - error, ideal, atol=1e-5, rtol=0)
+            assert error.norm() < 2 * (ideal - before[name]).norm(), "it must not pile up"
+
+    restore(tmp_path / "weights", patches, tmp_path / "restored")
+    assert (tmp_path / "restored").read_bytes() == rig.files.weights.read_bytes()
 
 
-def test_rounds_follow_the_methods_equations_and_replicas_keep_the_same_bits():
-    weights, replica = tensors(0), tensors(0)
-    state, shares = MergeState.zero(weights), (0.75, 0.25)
-    ideal = {name: tensor.double().numpy() for name, tensor in weights.items()}
-    momentum = dict.fromkeys(weights, 0.0)
-    for number in range(1, 30):
-        frames = [encode_frame(tensors(2 * number + n), UPDATE_CODEC) for n in (0, 1)]
-        patch = merge(weights, state, zip(frames, shares, strict=True), ["hidden"], SETTINGS)
-        state = MergeState.from_tensors(state.to_tensors())
-        apply_patch(replica, patch, PATCH_CODEC)
-        assert weights_hash(replica) == weights_hash(weights)
-
-        updates = [dict(decode_frame(frame, shapes_of(weights), UPDATE_CODEC)) for frame in frames]
-        for name in weights:
-            mean = sum(s * u[name].double().numpy() for s, u in zip(shares, updates, strict=True))
-            direction = flattened(mean) if name == "hidden" else mean
-            momentum[name] = 0.7 * momentum[name] + direction
-            step = 1.5 * (direction + 0.7 * momentum[name])
-            ideal[name] -= step
-            # Rounding loses nothing: what it keeps back is carried, and does not pile up.
-            np.testing.assert_allclose(weights[name] - state.error[name], ideal[name], atol=1e-3)
-            assert state.error[name].norm() < 0.3 * np.linalg.norm(step)
+def test_decoding_on_threads_gives_the_same_merge(tmp_path, monkeypatch):
+    alone = Rig("lofi", tmp_path)
+    updates = [alone.train(0, number) for number in range(5)]
+    patch = alone.merge(updates)
+    monkeypatch.setattr("barnraise.training.merging._VALUES_WORTH_A_THREAD", 0)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    assert Rig("lofi", tmp_path).merge(updates) == patch
 
 
-@pytest.mark.parametrize(
-    ("shares", "expected"),
-    [
-        ([1], (1, 0.5)),
-        ([0.99, 0.01], (1, 0.5)),
-        ([1 / 4] * 4, (1.5, 0.7)),
-        ([1 / 32] * 32, (2, 0.7)),
-    ],
-)
-def test_more_updates_get_a_longer_outer_step(shares, expected):
-    assert outer_settings(shares, MethodSection()) == pytest.approx(expected, abs=0.02)
+@pytest.mark.parametrize("widest_exact", [4_096, 0], ids=["eigenvalues", "Newton-Schulz"])
+@pytest.mark.parametrize("shape", [(40, 40), (30, 90), (90, 30)])
+@pytest.mark.parametrize("scale", [1e-25, 1, 1e20])
+def test_the_spectrum_is_flattened_as_by_an_svd(monkeypatch, widest_exact, shape, scale):
+    monkeypatch.setattr(spectrum, "_WIDEST_FOR_EIGENVALUES", widest_exact)
+    noise = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    left, _, right = torch.linalg.svd(noise, full_matrices=False)
+    singular = torch.logspace(0, -2, min(shape))
+    flattened = spectrum.flatten_spectrum(scale * (left * singular) @ right) / scale
+    expected = singular.mean() * left @ right
+    assert (flattened - expected).norm() < 0.005 * expected.norm()
+
+
+@pytest.mark.parametrize("widest_exact", [4_096, 0], ids=["eigenvalues", "Newton-Schulz"])
+def test_directions_that_an_update_lacks_are_not_made_up(monkeypatch, widest_exact):
+    monkeypatch.setattr(spectrum, "_WIDEST_FOR_EIGENVALUES", widest_exact)
+    assert not spectrum.flatten_spectrum(torch.zeros(8, 8)).any()
+    singular = torch.linalg.svdvals(spectrum.flatten_spectrum(torch.ones(20, 30)))
+    assert singular[1] < 0.01 * singular[0]

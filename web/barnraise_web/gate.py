@@ -65,7 +65,7 @@ def _limit_for(scope: Any) -> int:
     if route.view_name in ("api:upload", "api:update"):
         bearer = require_bearer(header(scope, b"authorization"))
         if route.view_name == "api:update" and isinstance(bearer, Device):
-            return own_lease(bearer, route.kwargs["lease_id"]).run.update_bytes
+            return own_lease(bearer, route.kwargs["lease_id"]).run.max_update_bytes
         if route.view_name == "api:upload" and is_api_token(bearer):
             return _upload_limit(bearer.owner, route.kwargs)
     return MAX_BODY_BYTES

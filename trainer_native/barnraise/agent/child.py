@@ -4,6 +4,8 @@ It obeys orders on its standard input, and ends when that closes. It has no toke
 """
 
 import gc
+import logging
+import math
 import os
 import sys
 import time
@@ -14,7 +16,7 @@ from typing import BinaryIO
 import torch
 
 from barnraise.agent import orders
-from barnraise.agent.hardware import choose_hardware
+from barnraise.agent.hardware import choose_hardware, release_memory
 from barnraise.agent.replica import Replica
 from barnraise.protocol.errors import BarnraiseError
 
@@ -32,14 +34,23 @@ class Child:
         while True:
             order = self._next_order()
             if isinstance(order, orders.Follow):
-                if not replica or replica.architecture != order.run.architecture:
+                if not replica or replica.run != order.run.id:
                     replica = None  # Free the old model before building the new one.
-                    replica = Replica(order.run.architecture, hardware.kind)
+                    release_memory()
+                    replica = Replica(order.run, hardware)
                 self.reply(orders.Holding(hash=replica.follow(order)))
             else:
-                assert isinstance(order, orders.Train)
                 assert replica
-                self.reply(replica.train(order, self._pacer(order.lease.seconds)))
+                self.reply(self._work(replica, order))
+
+    def _work(self, replica: Replica, order: orders.Order) -> orders.Reply:
+        if isinstance(order, orders.Train):
+            return replica.train(order, self._pacer(order.lease.seconds, _REPORT_EVERY_SECONDS))
+        if isinstance(order, orders.RunAhead):  # The next lease waits for it to stop.
+            return replica.run_ahead(order, self._pacer(math.inf, 0))
+        assert isinstance(order, orders.Tune)
+        replica.tune(order)
+        return orders.Tuned()
 
     def reply(self, reply: orders.Reply) -> None:
         self._outgoing.write(reply.model_dump_json().encode() + b"\n")
@@ -50,14 +61,14 @@ class Child:
             return orders.ORDERS.validate_json(line)
         sys.exit(0)
 
-    def _pacer(self, seconds: float) -> Callable[[int], bool]:
+    def _pacer(self, seconds: float, every_seconds: float) -> Callable[[int], bool]:
         """Between steps: keep to the lease's time, and now and then ask whether to go on."""
         deadline, report_at = time.monotonic() + seconds, 0.0
 
         def carry_on(steps: int) -> bool:
             nonlocal report_at
             if (now := time.monotonic()) >= report_at:
-                report_at = now + _REPORT_EVERY_SECONDS
+                report_at = now + every_seconds
                 self.reply(orders.Progress(steps=steps))
                 if self._next_order() != orders.CarryOn(yes=True):
                     return False
@@ -70,6 +81,8 @@ def main() -> None:
     # Libraries print, so the replies get standard output to themselves.
     child = Child(sys.stdin.buffer, os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)
+    logging.basicConfig()
+    logging.getLogger("barnraise").setLevel(logging.INFO)
     torch.set_num_threads(int(sys.argv[2]))
     gc.freeze()  # Or each full collection would walk all that torch imported.
     try:

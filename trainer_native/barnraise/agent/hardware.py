@@ -1,5 +1,6 @@
 """Choosing what to train on. For the training process only."""
 
+import gc
 import platform
 from pathlib import Path
 
@@ -31,6 +32,19 @@ def choose_hardware(wanted: str) -> Hardware:
     else:
         name, memory = _processor_name(), psutil.virtual_memory().total
     return Hardware(kind=kind, description=name[:MAX_NAME_LENGTH], memory_bytes=memory)
+
+
+def free_bytes(hardware: Hardware) -> int:
+    """What other programs have left."""
+    if hardware.is_card:
+        return torch.cuda.mem_get_info()[0]
+    return min(psutil.virtual_memory().available, hardware.memory_bytes)
+
+
+def release_memory() -> None:
+    """Give back what the last run's model held, so that it counts as free."""
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def _processor_name() -> str:

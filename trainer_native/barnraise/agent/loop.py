@@ -1,20 +1,22 @@
 """The agent's loop: hand in, ask, catch up, train."""
 
 import logging
-import time
 from contextlib import suppress
 from enum import IntEnum
 from queue import Empty, SimpleQueue
 
 from barnraise.agent import orders
+from barnraise.agent.background import HeadStart, Prefetch
 from barnraise.agent.backoff import Backoff
 from barnraise.agent.cache import Cache
 from barnraise.agent.display import Display
 from barnraise.agent.outbox import Outbox, Parcel
 from barnraise.agent.trainer import Trainer, TrainerError
+from barnraise.agent.tuning import Tuning
 from barnraise.client.transport import Transport
 from barnraise.protocol import sockets, work
 from barnraise.protocol.errors import BarnraiseError, Code, RefusedError
+from barnraise.protocol.messages import Blob
 
 _HOPELESS = (Code.UNAUTHENTICATED, Code.OLD_AGENT)
 _ROUND_END_SECONDS = 1.0
@@ -30,10 +32,18 @@ class Leaving(IntEnum):
 
 class Agent:
     def __init__(
-        self, site: Transport, trainer: Trainer, cache: Cache, outbox: Outbox, display: Display
+        self,
+        site: Transport,
+        trainer: Trainer,
+        cache: Cache,
+        outbox: Outbox,
+        display: Display,
+        compiling: bool | None = None,
     ) -> None:
         self._site, self._trainer, self._display = site, trainer, display
         self._cache, self._outbox = cache, outbox
+        self._prefetch, self._head_start = Prefetch(cache), HeadStart(trainer)
+        self._tuning = Tuning(compiling)
         self.leaving = Leaving.NO
         self._hardware: work.Hardware | None = None
         self._replica: work.ReplicaState | None = None
@@ -51,6 +61,8 @@ class Agent:
                 self._take_turn()
             except BarnraiseError as error:
                 self._recover(error)
+        with suppress(TrainerError):
+            self._head_start.drop()
         try:
             self._hand_in()
         except BarnraiseError as error:
@@ -78,6 +90,7 @@ class Agent:
     def _start_trainer(self) -> work.Hardware:
         self._display.activity = "loading torch"
         self._replica = None
+        self._tuning.forget()
         self._hardware = self._trainer.start()
         self._display.hardware = f"{self._hardware.description} ({self._hardware.kind})"
         self._display.note(f"Helping {self._site.url} with {self._display.hardware}.", routine=True)
@@ -91,7 +104,10 @@ class Agent:
         hardware = self._hardware or self._start_trainer()
         self._forget_nudges()  # Before asking, so that none that comes meanwhile is lost.
         request = work.WorkRequest(
-            hardware=hardware, replica=self._replica, failed_run=self._failed_run
+            hardware=hardware,
+            replica=self._replica,
+            head_start=self._head_start.done,
+            failed_run=self._failed_run,
         )
         answer = self._site.post("work/", work.Work, request).root
         self._failed_run = None
@@ -103,7 +119,7 @@ class Agent:
         try:
             self._follow(answer)
             if answer.lease and not self.leaving:
-                self._train(answer.run, answer.lease)
+                self._train(answer.run, answer.lease, answer.upcoming)
                 self._backoff.reset()
         except TrainerError:
             self._failed_run = answer.run.id
@@ -117,6 +133,10 @@ class Agent:
         self._display.activity = f"catching up to version {goal.number}"
         for hop in route:
             self._cache.fetch(run.id, hop.blob)
+        if self._replica and self._replica.run == run.id:
+            self._head_start.stop()
+        else:
+            self._head_start.drop()
         held = self._trainer.follow(orders.Follow(run=run, route=route, blobs=self._cache.folder))
         for hop in route:
             self._cache.discard(hop.blob)
@@ -129,13 +149,15 @@ class Agent:
                 f"The weights here differ from version {goal.number}. Mending from a checkpoint."
             )
 
-    def _train(self, run: work.RunBrief, lease: work.Lease) -> None:
+    def _train(self, run: work.RunBrief, lease: work.Lease, upcoming: list[Blob]) -> None:
         display = self._display
         display.activity = f"training in round {lease.round}, {lease.steps} steps"
+        self._head_start.drop()
+        self._prefetch.wait()
         self._cache.trim()
-        for shard in {part.shard for part in lease.data}:
-            self._cache.fetch(run.id, shard)
-        started = time.monotonic()
+        self._fetch(run, lease)
+        ahead = lease.next_head_start.shards if lease.next_head_start else set()
+        self._prefetch.begin(run.id, {*ahead, *upcoming} - lease.shards)
 
         def carry_on(steps: int) -> bool:
             if steps == 1:
@@ -145,16 +167,36 @@ class Agent:
 
         order = orders.Train(lease=lease, blobs=self._cache.folder, update=self._outbox.update)
         trained = self._trainer.train(order, carry_on)
-        report = work.Report(start=lease.start.hash, steps=trained.steps, loss=trained.loss)
+        report = work.Report(start=lease.start.hash, **trained.model_dump())
         self._outbox.seal(Parcel(lease=lease.id, report=report))
         tokens = trained.steps * lease.batch * run.context
-        display.tokens_per_second = tokens / max(time.monotonic() - started, 1e-6)
+        display.tokens_per_second = tokens / max(trained.seconds, 1e-6)
         display.lease_share = 0.0
         display.note(
             f"{run.project}: round {lease.round}, {trained.steps} steps, loss {trained.loss:.3f}, "
             f"{display.speed_text}, credit {display.credit_text}",
             routine=True,
         )
+        if not self.leaving and self._ended_run != run.id:
+            self._fill_the_wait(run, lease, trained.seconds)
+
+    def _fill_the_wait(self, run: work.RunBrief, lease: work.Lease, seconds: float) -> None:
+        """After a lease whose steps took `seconds`."""
+        blobs = self._cache.folder
+        if self._tuning.is_due(run.id, seconds):
+            self._hand_in()  # First, so that the round does not wait for this.
+            self._display.activity = "finding the fastest way to train here"
+            self._trainer.tune(
+                orders.Tune(lease=lease, blobs=blobs, compiling=self._tuning.compiles)
+            )
+        elif lease.next_head_start:
+            self._prefetch.wait()
+            self._fetch(run, lease.next_head_start)
+            self._head_start.begin(orders.RunAhead(lease=lease, blobs=blobs))
+
+    def _fetch(self, run: work.RunBrief, stretch: work.Stretch) -> None:
+        for shard in stretch.shards:
+            self._cache.fetch(run.id, shard)
 
     def _hand_in(self) -> bool:
         """Whether there was anything to hand in."""
@@ -178,6 +220,7 @@ class Agent:
         line = f"Waiting: {wait.reason}."
         if wait.idle:
             self._display.run = None
+            self._head_start.drop()
             self._display.note(line, routine=True)
         # A wait within a round is mentioned only if it lasts, or it would drown out the rest.
         if not self._rest(wait.seconds):
@@ -187,6 +230,9 @@ class Agent:
         if isinstance(error, RefusedError) and error.code in _HOPELESS:
             raise error
         if isinstance(error, TrainerError):
+            self._trainer.kill()
+            with suppress(TrainerError):
+                self._head_start.drop()
             self._trainer.stop()
             self._hardware = None
         self._display.activity = "about to try again"

@@ -25,6 +25,23 @@ class Train(Message):
     update: Path
 
 
+class RunAhead(Message):
+    """Do the lease's `next_head_start`."""
+
+    type: Literal["run_ahead"] = "run_ahead"
+    lease: Lease
+    blobs: Path
+
+
+class Tune(Message):
+    """Find the fastest way to take a step like this lease's."""
+
+    type: Literal["tune"] = "tune"
+    lease: Lease
+    blobs: Path
+    compiling: bool
+
+
 class CarryOn(Message):
     """The answer to `Progress`."""
 
@@ -51,6 +68,11 @@ class Trained(Message):
     type: Literal["trained"] = "trained"
     steps: int
     loss: float
+    seconds: float
+
+
+class Tuned(Message):
+    type: Literal["tuned"] = "tuned"
 
 
 class Failed(Message):
@@ -58,8 +80,8 @@ class Failed(Message):
     reason: str
 
 
-Order = Follow | Train | CarryOn
-Reply = Ready | Holding | Progress | Trained | Failed
+Order = Follow | Train | RunAhead | Tune | CarryOn
+Reply = Ready | Holding | Progress | Trained | Tuned | Failed
 
 ORDERS: TypeAdapter[Order] = TypeAdapter(Annotated[Order, Field(discriminator="type")])
 REPLIES: TypeAdapter[Reply] = TypeAdapter(Annotated[Reply, Field(discriminator="type")])

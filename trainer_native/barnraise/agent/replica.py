@@ -1,41 +1,79 @@
 """A device's copy of a run's model. For the training process only."""
 
+import logging
 import math
-from collections.abc import Callable
 
-from barnraise.agent.orders import Follow, Train, Trained
-from barnraise.coordination.memory import rows_at_once
+import torch
+
+from barnraise.agent import orders
+from barnraise.agent.hardware import free_bytes
+from barnraise.coordination.memory import Load
 from barnraise.data.shards import read_ranges
 from barnraise.models.building import build_model
-from barnraise.models.weights import Weights, apply_patch, load_tensors, weights_hash
-from barnraise.protocol.architectures import Architecture
+from barnraise.models.tensor_files import TensorFile
+from barnraise.models.weights import Weights, apply_patch, weights_hash
 from barnraise.protocol.errors import BarnraiseError
-from barnraise.training.lease import do_lease
+from barnraise.protocol.methods import METHODS
+from barnraise.protocol.work import Hardware, RunBrief
+from barnraise.training.engine import Engine
+from barnraise.training.lease import CarryOn, Effort, do_head_start, do_lease
+from barnraise.training.methods import HALVES
+from barnraise.training.tuning import has_fast_bfloat16, tune
+
+_NARROWEST_FOR_MIXED_PRECISION = 256
+
+logger = logging.getLogger(__name__)
 
 
 class Replica:
     """The master copy, which only checkpoints and patches change, and a model to train from it."""
 
-    def __init__(self, architecture: Architecture, device: str) -> None:
-        self.architecture = architecture
-        self._model = build_model(architecture).to(device)
+    def __init__(self, run: RunBrief, hardware: Hardware) -> None:
+        self.run = run.id
+        load = Load(run.architecture, run.context, METHODS[run.method].private_copies)
+        fit = load.fit_into(free_bytes(hardware), hardware.is_card)
+        logger.info("Training with %s", fit)
+        engine = Engine(build_model(run.architecture).to(hardware.kind), fit)
+        engine.mixed_precision = (
+            hardware.is_card
+            and run.architecture.width >= _NARROWEST_FOR_MIXED_PRECISION
+            and has_fast_bfloat16(torch.device(hardware.kind))
+        )
+        self._device = HALVES[run.method].Device(engine)
         self._master: Weights = {}
 
-    def follow(self, order: Follow) -> str:
+    def follow(self, order: orders.Follow) -> str:
         """Returns the hash of the weights as they then are."""
         for hop in order.route:
             path = order.blobs / hop.blob.hash
             if hop.kind == "checkpoint":
-                self._master = load_tensors(path)
+                self._master.clear()
+                self._master.update(TensorFile(path))
             else:
-                apply_patch(self._master, path.read_bytes(), order.run.patch_codec)
+                apply_patch(self._master, path)
         return weights_hash(self._master)
 
-    def train(self, order: Train, carry_on: Callable[[int], bool]) -> Trained:
+    def train(self, order: orders.Train, carry_on: CarryOn) -> orders.Trained:
         rows = read_ranges(order.lease.data, order.blobs.joinpath)
-        at_once = rows_at_once(self.architecture, context=rows.shape[1] - 1)
-        outcome = do_lease(self._model, self._master, rows, order.lease, at_once, carry_on)
-        if not math.isfinite(outcome.loss):
-            raise BarnraiseError("The loss is not finite, so this lease has nothing to hand in.")
-        order.update.write_bytes(outcome.update)
-        return Trained(steps=outcome.steps, loss=outcome.loss)
+        update, effort = do_lease(self._device, self._master, rows, order.lease, carry_on)
+        trained = _trained(effort)
+        order.update.write_bytes(update)
+        return trained
+
+    def run_ahead(self, order: orders.RunAhead, carry_on: CarryOn) -> orders.Trained:
+        head = order.lease.next_head_start
+        assert head
+        rows = read_ranges(head.data, order.blobs.joinpath)
+        return _trained(
+            do_head_start(self._device, self._master, rows, head, order.lease, carry_on)
+        )
+
+    def tune(self, order: orders.Tune) -> None:
+        rows = read_ranges(order.lease.data, order.blobs.joinpath)[: order.lease.batch]
+        tune(self._device.engine, rows, order.compiling)
+
+
+def _trained(effort: Effort) -> orders.Trained:
+    if not math.isfinite(effort.loss):
+        raise BarnraiseError("The loss is not finite, so this lease has nothing to hand in.")
+    return orders.Trained(steps=effort.steps, loss=effort.loss, seconds=effort.seconds)

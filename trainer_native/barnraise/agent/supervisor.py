@@ -24,7 +24,9 @@ _LOG_BYTES = 5_000_000
 _LAST_STEP_SECONDS = 20
 
 
-def supervise(home: Path, credentials: Credentials, device: str, threads: int) -> None:
+def supervise(
+    home: Path, credentials: Credentials, device: str, threads: int, compiling: bool | None
+) -> None:
     """Help the site until a signal says to stop."""
     with ExitStack() as stack:
         stack.enter_context(_sole_use_of(home))
@@ -32,7 +34,7 @@ def supervise(home: Path, credentials: Credentials, device: str, threads: int) -
         site = stack.enter_context(closing(Transport(credentials.url, credentials.token)))
         display, outbox = Display(site.url), Outbox(home / "outbox")
         trainer = Trainer(device, threads, home / "trainer.log")
-        agent = Agent(site, trainer, Cache(home / "cache", site), outbox, display)
+        agent = Agent(site, trainer, Cache(home / "cache", site), outbox, display, compiling)
         _obey_signals(agent, trainer, display)
 
         stack.callback(trainer.stop)

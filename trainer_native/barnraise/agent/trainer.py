@@ -43,7 +43,13 @@ class Trainer:
         assert isinstance(reply, orders.Holding)
         return reply.hash
 
-    def train(self, order: orders.Train, carry_on: Callable[[int], bool]) -> orders.Trained:
+    def tune(self, order: orders.Tune) -> None:
+        reply = self._exchange(order)
+        assert isinstance(reply, orders.Tuned)
+
+    def train(
+        self, order: orders.Train | orders.RunAhead, carry_on: Callable[[int], bool]
+    ) -> orders.Trained:
         reply = self._exchange(order)
         while isinstance(reply, orders.Progress):
             reply = self._exchange(orders.CarryOn(yes=carry_on(reply.steps)))
@@ -62,17 +68,19 @@ class Trainer:
                 process.kill()
 
     def _exchange(self, order: orders.Order | None) -> orders.Reply:
-        assert self._process
-        assert self._process.stdin
-        assert self._process.stdout
-        with suppress(OSError):  # If the process has ended, reading finds that out.
+        process = self._process  # Another thread may stop it meanwhile.
+        if not (process and process.stdin and process.stdout):
+            raise TrainerError("The training process was stopped.")
+        line = b""
+        with suppress(OSError, ValueError):  # If the process has ended, reading finds that out.
             if order:
-                self._process.stdin.write(order.model_dump_json().encode() + b"\n")
-                self._process.stdin.flush()
-        line = self._process.stdout.readline()
+                process.stdin.write(order.model_dump_json().encode() + b"\n")
+                process.stdin.flush()
+        with suppress(ValueError):
+            line = process.stdout.readline()
         if not line.endswith(b"\n"):
             raise TrainerError(
-                f"The training process ended with status {self._process.wait()}. "
+                f"The training process ended with status {process.wait()}. "
                 f"It may have run out of memory; {self._log} has its last words."
             )
         if isinstance(reply := orders.REPLIES.validate_json(line), orders.Failed):

@@ -15,6 +15,11 @@ def follow(reports: Iterable[RunInfo]) -> Iterator[RunInfo]:
     for run in reports:
         if not before or (run.state, run.version) != (before.state, before.version):
             print(printable(_progress_line(run)))
+        if run.settings and not (before and before.settings):
+            for choice in run.settings:
+                print(printable(f"  {choice.name}: {choice.value}. {choice.reason}"))
+        for rollback in run.rollbacks[len(before.rollbacks) if before else 0 :]:
+            print(printable(rollback))
         if run.evaluation and (not before or run.evaluation != before.evaluation):
             sample = textwrap.wrap(" ".join(run.evaluation.sample.split()), _SAMPLE_WIDTH)[:1]
             print(

@@ -1,7 +1,6 @@
 """`simulate`."""
 
 import math
-from enum import StrEnum
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Annotated
@@ -12,11 +11,13 @@ from rich.console import Console
 from rich.progress import Progress
 
 from barnraise.cli.scientist import AsJson
-from barnraise.coordination.memory import device_memory_bytes, site_memory_bytes
+from barnraise.coordination.memory import Fit, Load, site_memory_bytes
 from barnraise.data.recipes import read_recipe
 from barnraise.protocol.errors import BarnraiseError
-from barnraise.protocol.limits import MAX_LEASE_STEPS
+from barnraise.protocol.limits import MAX_MERGE
+from barnraise.protocol.methods import METHODS, Pacing
 from barnraise.protocol.plan import Plan, make_plan
+from barnraise.protocol.recipe import Recipe, parse_recipe
 from barnraise.protocol.wording import short_bytes, short_count, short_duration
 from barnraise.simulation import plotting
 from barnraise.simulation.scenario import Findings, Point, Scenario
@@ -28,9 +29,8 @@ _MAX_DEVICES = 10_000
 _BYTES_PER_MEGABIT = 125_000
 
 
-class Method(StrEnum):
-    DEFAULT = "default"
-    CENTRAL = "central"
+CENTRAL = "central"
+_METHODS = [*METHODS, CENTRAL]
 
 
 @app.command(rich_help_panel="Training a model")
@@ -40,10 +40,14 @@ def simulate(
         int | None,
         typer.Option(min=1, max=_MAX_DEVICES, help="By default 4, or one for each speed."),
     ] = None,
-    method: Annotated[Method, typer.Option(help="central is a data centre.")] = Method.DEFAULT,
-    lease_steps: Annotated[
-        int | None, typer.Option(min=1, max=MAX_LEASE_STEPS, help="The mean steps in a lease.")
+    method: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help=f"One of {', '.join(_METHODS)}. By default, the recipe's."
+        ),
     ] = None,
+    lease_steps: Annotated[int | None, typer.Option(help="The mean steps in a lease.")] = None,
+    bits: Annotated[float | None, typer.Option(help="For each value that is sent.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, max=2**32 - 1)] = None,
     speeds: Annotated[
         str | None, typer.Option(metavar="1,1,0.3", help="Repeated over the devices.")
@@ -57,11 +61,13 @@ def simulate(
     as_json: AsJson = False,
 ) -> None:
     """Train a recipe on virtual devices, with no site."""
-    parsed = read_recipe(recipe)
-    files = [Path(file) for file in parsed.data.files]
-    plan = _adjusted(make_plan(parsed, sum(f.stat().st_size for f in files)), seed, lease_steps)
     scenario = _scenario(devices, speeds, churn, link)
-    _check_memory(plan)
+    parsed = _adjusted(
+        read_recipe(recipe), method, scenario, seed, lease_steps=lease_steps, bits=bits
+    )
+    files = [Path(file) for file in parsed.data.files]
+    plan = make_plan(parsed, sum(file.stat().st_size for file in files))
+    _check_memory(plan, 1 if plan.traits.pure else len(scenario.speeds))
     if plot:
         plotting.check_can_plot(plot)
     if out:
@@ -80,15 +86,35 @@ def simulate(
                 console.print(text)
             points.append(point)
 
-        findings = running.simulate(files, plan, method, scenario, on_point, out)
+        with running.prepared(files, plan) as learner:
+            findings = running.simulate(learner, plan, scenario, on_point, method == CENTRAL)
+            if out:
+                running.export(learner, out)
     print(findings.model_dump_json() if as_json else _summary(findings))
     if plot:
         plotting.plot(points, plot)
 
 
-def _adjusted(plan: Plan, seed: int | None, lease_steps: int | None) -> Plan:
-    method = plan.method.model_copy(update={"lease_steps": lease_steps or plan.method.lease_steps})
-    return plan.model_copy(update={"seed": plan.seed if seed is None else seed, "method": method})
+def _adjusted(
+    recipe: Recipe, method: str | None, scenario: Scenario, seed: int | None, **settings: object
+) -> Recipe:
+    """The recipe with the options in place of its own values."""
+    if method and method not in _METHODS:
+        raise BarnraiseError(f"--method takes one of {', '.join(_METHODS)}.")
+    given = {key: value for key, value in settings.items() if value is not None}
+    table = recipe.model_dump(exclude_none=True)
+    if method == CENTRAL:
+        if given:
+            raise BarnraiseError("central has no leases. Leave out --lease-steps and --bits.")
+        table["method"] = {"name": "default"}
+    elif method and method != recipe.method.name:
+        table["method"] = {"name": method}  # The recipe's settings are for another method.
+    if METHODS[table["method"]["name"]].pacing != Pacing.ROUNDS:
+        table["method"].setdefault("updates", min(len(scenario.speeds), MAX_MERGE))
+    table["method"] |= given
+    if seed is not None:
+        table["training"]["seed"] = seed
+    return parse_recipe(table)
 
 
 def _scenario(devices: int | None, speeds: str | None, churn: float, link: str | None) -> Scenario:
@@ -113,12 +139,12 @@ def _numbers(text: str, separator: str, option: str, example: str) -> list[float
     return numbers
 
 
-def _check_memory(plan: Plan) -> None:
-    needed = site_memory_bytes(plan) + device_memory_bytes(plan)
+def _check_memory(plan: Plan, models: int) -> None:
+    needed = site_memory_bytes(plan) + models * Load.of(plan).lasting_bytes(Fit(1), on_card=False)
     if needed > (present := psutil.virtual_memory().total):
         raise BarnraiseError(
             f"Simulating this model takes {short_bytes(needed)} of memory, and this machine has "
-            f"{short_bytes(present)}. Choose a smaller model, batch or context."
+            f"{short_bytes(present)}. Choose a smaller model, or fewer devices."
         )
 
 
@@ -133,4 +159,6 @@ def _summary(found: Findings) -> str:
         "Traffic reduction": f"{found.traffic_reduction:,.0f}",
         "Useful compute": f"{found.useful_compute:.0%}",
     }
-    return "\n".join(f"{label:<20}{value}" for label, value in rows.items())
+    rows |= {choice.name: f"{choice.value}. {choice.reason}" for choice in found.settings}
+    lines = [f"{label:<20}{value}" for label, value in rows.items()]
+    return "\n".join(lines + found.rollbacks)

@@ -48,6 +48,14 @@ def run(
     threads: Annotated[
         int | None, typer.Option(min=1, max=1_024, help="By default, half of the processors.")
     ] = None,
+    compiling: Annotated[
+        bool | None,
+        typer.Option(
+            "--compile/--no-compile",
+            help="Try torch.compile at once, or never. By default, after five minutes on a run.",
+            show_default=False,
+        ),
+    ] = None,
     stop_with: Annotated[
         int | None, typer.Option(min=1, metavar="PID", help="End when that process does.")
     ] = None,
@@ -56,4 +64,5 @@ def run(
     credentials = require_credentials("device")
     if stop_with:
         exit_with(stop_with)
-    supervise(home_folder(), credentials, device, threads or max((os.cpu_count() or 1) // 2, 1))
+    threads = threads or max((os.cpu_count() or 1) // 2, 1)
+    supervise(home_folder(), credentials, device, threads, compiling)

@@ -1,78 +1,154 @@
 """The binary frame that carries an update or a patch. docs/protocol.md gives its bytes."""
 
 import hashlib
-import math
+import io
 import struct
+import zlib
 from collections.abc import Iterator, Mapping
-from typing import Protocol
+from typing import BinaryIO, Protocol
 
 from torch import Tensor
 
-from barnraise.codecs import two_level, uniform
+from barnraise.codecs import dct_top_k, dense, rounded, top_k, uniform
+from barnraise.codecs.packing import require
+from barnraise.protocol.codecs import Codec, CodecName
 from barnraise.protocol.errors import Code, RefusedError
-from barnraise.protocol.work import Codec
 
 Shapes = Mapping[str, tuple[int, ...]]
 
 
 class _Encoding(Protocol):
-    def size(self, count: int, codec: Codec) -> int: ...
-    def encode(self, values: Tensor, codec: Codec) -> bytes: ...
-    def decode(self, payload: memoryview, count: int, codec: Codec) -> Tensor: ...
+    def max_size(self, shape: tuple[int, ...]) -> int: ...
+    def encode(self, values: Tensor, bits: float) -> bytes: ...
+    def decode(self, payload: bytes, shape: tuple[int, ...]) -> Tensor: ...
 
 
-_ENCODINGS: dict[str, tuple[int, _Encoding]] = {
-    "two_level": (1, two_level),
-    "uniform": (2, uniform),
+_ENCODINGS: dict[CodecName, _Encoding] = {
+    "rounded": rounded,
+    "uniform": uniform,
+    "dense": dense,
+    "top_k": top_k,
+    "dct_top_k": dct_top_k,
+}
+_WIRE_IDS: dict[CodecName, int] = {
+    "rounded": 1,
+    "uniform": 2,
+    "dense": 3,
+    "top_k": 4,
+    "dct_top_k": 5,
 }
 _MAGIC = b"BRNF"
 _FORMAT = 1
-_HEADER = struct.Struct("<4sHBBI16s")  # magic, format, wire id, bits, block, digest of the shapes
-_DIGEST_BYTES = 16
+_HEADER = struct.Struct("<4sHB16s")  # magic, format, wire id, digest of the shapes
+_ENTRY = struct.Struct("<II")  # a payload's length and checksum
 
 
 def shapes_of(tensors: Mapping[str, Tensor]) -> Shapes:
     return {name: tuple(tensor.shape) for name, tensor in tensors.items()}
 
 
-def frame_size(shapes: Shapes, codec: Codec) -> int:
-    encoding = _ENCODINGS[codec.name][1]
-    return _HEADER.size + sum(encoding.size(math.prod(shape), codec) for shape in shapes.values())
+def line_of(name: str, shape: tuple[int, ...]) -> bytes:
+    """How hashes name a tensor."""
+    return f"{name} {'x'.join(map(str, shape))}\n".encode()
+
+
+def max_frame_bytes(shapes: Shapes, codec: CodecName) -> int:
+    sizes = map(_ENCODINGS[codec].max_size, shapes.values())
+    return _HEADER.size + sum(_ENTRY.size + size for size in sizes)
+
+
+class FrameWriter:
+    """Takes some or all of a model's tensors, one at a time and on any device."""
+
+    def __init__(self, shapes: Shapes, codec: Codec) -> None:
+        self._shapes, self._codec = shapes, codec
+        self._payloads: dict[str, bytes] = {}
+
+    def add(self, name: str, values: Tensor) -> None:
+        self._payloads[name] = _ENCODINGS[self._codec.name].encode(values, self._codec.bits)
+
+    def decoded(self, name: str) -> Tensor:
+        """What every reader will get for a tensor that was added."""
+        return _ENCODINGS[self._codec.name].decode(self._payloads[name], self._shapes[name])
+
+    def finish(self) -> bytes:
+        wire_id = _WIRE_IDS[self._codec.name]
+        pieces = [_HEADER.pack(_MAGIC, _FORMAT, wire_id, _digest(self._shapes))]
+        for name in sorted(self._shapes):
+            payload = self._payloads.get(name, b"")
+            pieces += [_ENTRY.pack(len(payload), zlib.crc32(payload, wire_id)), payload]
+        return b"".join(pieces)
 
 
 def encode_frame(tensors: Mapping[str, Tensor], codec: Codec) -> bytes:
-    encoding = _ENCODINGS[codec.name][1]
-    payloads = (encoding.encode(tensors[name], codec) for name in sorted(tensors))
-    return b"".join([_header(shapes_of(tensors), codec), *payloads])
+    writer = FrameWriter(shapes_of(tensors), codec)
+    for name, values in tensors.items():
+        writer.add(name, values)
+    return writer.finish()
 
 
-def decode_frame(frame: bytes, shapes: Shapes, codec: Codec) -> Iterator[tuple[str, Tensor]]:
-    """Each tensor in turn. Every size comes from `shapes` and `codec`, and none from the frame."""
-    _check(frame, shapes, codec)
-    encoding = _ENCODINGS[codec.name][1]
-    start = _HEADER.size
-    for name in sorted(shapes):
-        count = math.prod(shapes[name])
-        end = start + encoding.size(count, codec)
-        yield name, encoding.decode(memoryview(frame)[start:end], count, codec).view(shapes[name])
-        start = end
+class Frame(Mapping[str, Tensor]):
+    """The tensors that a frame holds, each read and decoded when it is asked for.
 
+    `shapes` bounds all that is read or allocated, whatever the frame says.
+    """
 
-def _header(shapes: Shapes, codec: Codec) -> bytes:
-    listing = "".join(f"{name} {'x'.join(map(str, shapes[name]))}\n" for name in sorted(shapes))
-    digest = hashlib.sha256(listing.encode()).digest()[:_DIGEST_BYTES]
-    return _HEADER.pack(_MAGIC, _FORMAT, _ENCODINGS[codec.name][0], codec.bits, codec.block, digest)
+    def __init__(self, source: bytes | BinaryIO, shapes: Shapes) -> None:
+        self._file = io.BytesIO(source) if isinstance(source, bytes) else source
+        self._shapes = shapes
+        self._entries: dict[str, tuple[int, int, int]] = {}
+        self.codec = self._read_header()
+        position = _HEADER.size
+        for name in sorted(shapes):
+            length, checksum = _ENTRY.unpack(self._read(position, _ENTRY.size))
+            require(length <= _ENCODINGS[self.codec].max_size(shapes[name]), f"{name} is too long")
+            position += _ENTRY.size
+            if length:
+                self._entries[name] = position, length, checksum
+            else:
+                self._verify(name, b"", checksum)
+            position += length
+        if (size := self._file.seek(0, io.SEEK_END)) != position:
+            code = Code.TRUNCATED if size < position else Code.TOO_LARGE
+            raise RefusedError(code, f"The frame has {size:,} bytes, and should have {position:,}.")
 
+    def __getitem__(self, name: str) -> Tensor:
+        position, length, checksum = self._entries[name]
+        payload = self._read(position, length)
+        self._verify(name, payload, checksum)
+        return _ENCODINGS[self.codec].decode(payload, self._shapes[name])
 
-def _check(frame: bytes, shapes: Shapes, codec: Codec) -> None:
-    header, size = _header(shapes, codec), frame_size(shapes, codec)
-    if len(frame) >= _HEADER.size:
-        if not frame.startswith(header[:-_DIGEST_BYTES]):
-            raise RefusedError(Code.MALFORMED, f"This is not a frame of the {codec.name} codec.")
-        if not frame.startswith(header):
+    def __contains__(self, name: object) -> bool:
+        return name in self._entries
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def _read_header(self) -> CodecName:
+        magic, version, wire_id, digest = _HEADER.unpack(self._read(0, _HEADER.size))
+        codec = next((name for name, known in _WIRE_IDS.items() if known == wire_id), None)
+        if (magic, version) != (_MAGIC, _FORMAT) or not codec:
+            raise RefusedError(Code.MALFORMED, "This is not a frame of a known format and codec.")
+        if digest != _digest(self._shapes):
             raise RefusedError(
                 Code.WRONG_SHAPE, "The tensors' names or shapes are not those of the run's model."
             )
-    if len(frame) != size:
-        code = Code.TRUNCATED if len(frame) < size else Code.TOO_LARGE
-        raise RefusedError(code, f"The frame has {len(frame):,} bytes, and should have {size:,}.")
+        return codec
+
+    def _read(self, position: int, length: int) -> bytes:
+        self._file.seek(position)
+        if len(content := self._file.read(length)) < length:
+            raise RefusedError(Code.TRUNCATED, "The frame ends before its last tensor does.")
+        return content
+
+    def _verify(self, name: str, payload: bytes, checksum: int) -> None:
+        sound = zlib.crc32(payload, _WIRE_IDS[self.codec]) == checksum
+        require(sound, f"{name} does not match its checksum")
+
+
+def _digest(shapes: Shapes) -> bytes:
+    lines = b"".join(line_of(name, shapes[name]) for name in sorted(shapes))
+    return hashlib.sha256(lines).digest()[:16]

@@ -1,24 +1,21 @@
-"""What the encodings share: blocks of values, narrow codes, and 16-bit scales."""
+"""What the encodings share: narrow codes, 16-bit floats, entropy coding, and checks on length."""
 
 import math
+import zlib
 
 import numpy as np
 import torch
 from torch import Tensor
 
-SCALE_BYTES = 2
+from barnraise.protocol.errors import Code, RefusedError
+
+HALF_BYTES = 2
+_RAW_DEFLATE = -15
 
 
-def block_count(values: int, block: int) -> int:
-    return math.ceil(values / block)
-
-
-def to_blocks(values: Tensor, block: int) -> tuple[Tensor, Tensor]:
-    """Values as [blocks, block], padded with zeros, and a mask of the ones that are real."""
-    count = values.numel()
-    padded = torch.nn.functional.pad(values.flatten().float(), (0, -count % block))
-    real = torch.arange(padded.numel(), device=values.device) < count
-    return padded.view(-1, block), real.view(-1, block)
+def require(sound: bool, what: str) -> None:
+    if not sound:
+        raise RefusedError(Code.MALFORMED, f"The frame is damaged: {what}.")
 
 
 def code_bytes(values: int, bits: int) -> int:
@@ -27,18 +24,21 @@ def code_bytes(values: int, bits: int) -> int:
 
 def pack_codes(codes: Tensor, bits: int) -> bytes:
     """Codes of `bits` bits each, as one stream that fills each byte from its lowest bit."""
-    narrow = codes.to(torch.uint8).cpu().numpy()
-    groups = np.pad(narrow, (0, -len(narrow) % 8)).reshape(-1, 8)  # 8 codes fill `bits` bytes
-    words = np.zeros(len(groups), dtype="<u8")
+    count = codes.numel()
+    groups = torch.nn.functional.pad(codes.flatten().to(torch.uint8), (0, -count % 8)).view(-1, 8)
+    packed = groups.new_zeros(len(groups), bits)  # 8 codes fill `bits` bytes
     for place in range(8):
-        words |= groups[:, place].astype("<u8") << np.uint64(place * bits)
-    return words.view(np.uint8).reshape(-1, 8)[:, :bits].tobytes()[: code_bytes(len(narrow), bits)]
+        byte, shift = divmod(place * bits, 8)
+        packed[:, byte] |= groups[:, place] << shift
+        if shift + bits > 8:
+            packed[:, byte + 1] |= groups[:, place] >> (8 - shift)
+    return packed.cpu().numpy().tobytes()[: code_bytes(count, bits)]
 
 
-def unpack_codes(payload: memoryview, count: int, bits: int) -> Tensor:
+def unpack_codes(payload: bytes, count: int, bits: int) -> Tensor:
+    require(len(payload) == code_bytes(count, bits), "a tensor has too many or too few codes")
     # A word starts at each group of 8 codes. Words overlap, and the mask drops what is not theirs.
-    stream = bytes(payload) + bytes(8)
-    words = np.ndarray(block_count(count, 8), "<u8", stream, strides=(bits,)).copy()
+    words = np.ndarray(math.ceil(count / 8), "<u8", payload + bytes(8), strides=(bits,)).copy()
     codes = np.empty((len(words), 8), dtype=np.uint8)
     for place in range(8):
         codes[:, place] = words >> np.uint64(place * bits)
@@ -46,11 +46,33 @@ def unpack_codes(payload: memoryview, count: int, bits: int) -> Tensor:
     return torch.from_numpy(codes.reshape(-1)[:count])
 
 
-def pack_scales(scales: Tensor) -> bytes:
+def pack_halves(values: Tensor) -> bytes:
     """As bfloat16, which has float32's range: updates late in a run underflow in float16."""
-    return scales.to(torch.bfloat16).view(torch.int16).cpu().numpy().astype("<i2").tobytes()
+    return values.to(torch.bfloat16).view(torch.int16).cpu().numpy().astype("<i2").tobytes()
 
 
-def unpack_scales(payload: memoryview) -> Tensor:
+def unpack_halves(payload: bytes, count: int) -> Tensor:
+    require(len(payload) == HALF_BYTES * count, "a tensor has too many or too few numbers")
     upper_halves = np.frombuffer(payload, dtype="<u2").astype(np.uint32)
     return torch.from_numpy((upper_halves << 16).view(np.float32))
+
+
+def deflate(content: bytes, strategy: int) -> bytes:
+    """DEFLATE is an entropy coder that every browser can decode."""
+    coder = zlib.compressobj(wbits=_RAW_DEFLATE, memLevel=9, strategy=strategy)
+    return coder.compress(content) + coder.flush()
+
+
+def max_deflated_bytes(size: int) -> int:
+    return size + size // 1_000 + 64
+
+
+def inflate(payload: bytes, size: int) -> tuple[bytes, bytes]:
+    """The `size` bytes that a payload's first stream must hold, and what follows that stream."""
+    coder = zlib.decompressobj(_RAW_DEFLATE)
+    try:
+        content = coder.decompress(payload, size + 1)
+    except zlib.error:
+        content = b""
+    require(coder.eof and len(content) == size, "a tensor's codes do not inflate to its size")
+    return content, coder.unused_data

@@ -1,44 +1,53 @@
-"""Evenly spaced levels about zero, with one spacing for each block."""
+"""Codes of 1 to 8 bits: evenly spaced levels about zero, with one spacing for each block."""
+
+import math
 
 import torch
 from torch import Tensor
 
 from barnraise.codecs import packing
-from barnraise.protocol.work import Codec
 
+BLOCK = 256
+_MAX_BITS = 8
 _REFINEMENTS = 2
 
 
-def size(count: int, codec: Codec) -> int:
-    return _scale_bytes(count, codec) + packing.code_bytes(count, codec.bits)
+def max_size(shape: tuple[int, ...]) -> int:
+    count = math.prod(shape)
+    return 1 + packing.HALF_BYTES * math.ceil(count / BLOCK) + count
 
 
-def encode(values: Tensor, codec: Codec) -> bytes:
-    blocks, real = packing.to_blocks(values, codec.block)  # [blocks, block]
-    middle = _middle(codec)
+def encode(values: Tensor, bits: float) -> bytes:
+    width, count = min(max(round(bits), 1), _MAX_BITS), values.numel()
+    blocks, middle = _to_blocks(values), _middle(width)
     spacing = blocks.abs().amax(1, keepdim=True) / (middle + 0.5)  # [blocks, 1]
     for _ in range(_REFINEMENTS):  # Least squares, which lowers the error at each turn.
-        levels = (_nearest_codes(blocks, spacing, middle) - middle) * real
+        levels = _nearest_codes(blocks, spacing, middle) - middle
+        levels.view(-1)[count:] = 0
         spacing = (blocks * levels).sum(1, keepdim=True) / levels.square().sum(1, keepdim=True)
     spacing = spacing.to(torch.bfloat16).float()
-    codes = _nearest_codes(blocks, spacing, middle).flatten()[: values.numel()]
-    return packing.pack_scales(spacing) + packing.pack_codes(codes, codec.bits)
+    codes = _nearest_codes(blocks, spacing, middle).flatten()[:count]
+    return bytes([width]) + packing.pack_halves(spacing) + packing.pack_codes(codes, width)
 
 
-def decode(payload: memoryview, count: int, codec: Codec) -> Tensor:
-    split = _scale_bytes(count, codec)
-    spacing = packing.unpack_scales(payload[:split]).view(-1, 1)
-    codes = packing.unpack_codes(payload[split:], count, codec.bits)
-    blocks = torch.nn.functional.pad(codes, (0, -count % codec.block)).view(-1, codec.block)
-    return ((blocks.float() - _middle(codec)) * spacing).flatten()[:count]
+def decode(payload: bytes, shape: tuple[int, ...]) -> Tensor:
+    width, count = payload[0], math.prod(shape)
+    packing.require(1 <= width <= _MAX_BITS, f"codes cannot have {width} bits")
+    block_count = math.ceil(count / BLOCK)
+    split = 1 + packing.HALF_BYTES * block_count
+    spacing = packing.unpack_halves(payload[1:split], block_count).view(-1, 1)
+    blocks = _to_blocks(packing.unpack_codes(payload[split:], count, width))
+    return ((blocks - _middle(width)) * spacing).flatten()[:count].view(shape)
 
 
-def _middle(codec: Codec) -> float:
-    return float(2**codec.bits - 1) / 2
+def _to_blocks(values: Tensor) -> Tensor:
+    """[blocks, BLOCK], padded with zeros."""
+    padding = (0, -values.numel() % BLOCK)
+    return torch.nn.functional.pad(values.flatten().float(), padding).view(-1, BLOCK)
 
 
-def _scale_bytes(count: int, codec: Codec) -> int:
-    return packing.SCALE_BYTES * packing.block_count(count, codec.block)
+def _middle(width: int) -> float:
+    return float(2**width - 1) / 2
 
 
 def _nearest_codes(blocks: Tensor, spacing: Tensor, middle: float) -> Tensor:

@@ -1,60 +1,51 @@
 """How many steps a device gets, so that unequal devices finish a round together."""
 
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from barnraise.coordination.pace import Pace
+from barnraise.coordination.position import Position
 from barnraise.coordination.rounds import PendingLease, members_of
+from barnraise.coordination.settings import NOTICEABLE_SECONDS, Settings, choose_settings, sharers
 from barnraise.protocol.limits import MAX_LEASE_STEPS
+from barnraise.protocol.methods import Pacing
 from barnraise.protocol.plan import Plan
 
-MIN_ROUNDS = 60
-MAX_MERGE = 32
-MAX_MEAN_STEPS = 100
-MAX_LEASE_SECONDS = 600.0
 PROBE_STEPS = 8
 PROBE_SECONDS = 60.0
-_MIN_MEAN_STEPS = 4
 _MIN_LATECOMER_SHARE = 0.25
 _LATECOMER_SLACK = 1.25
-_SPEED_SMOOTHING = 0.3
+_MIN_SHARE_AFTER_HEAD_START = 0.5
+_UNKNOWN_SECONDS_PER_BYTE = 1 / 250_000
 _UPLOAD_SECONDS = 5.0
 _VALID_SECONDS = 3_600.0
+_UNHURRIED_SECONDS = 7 * 86_400.0
 
 
 @dataclass(frozen=True)
-class Progress:
-    """How far a run has come."""
-
-    plan: Plan
-    version: int
-    steps_left: int
-
-    def round_steps(self, devices: int) -> int:
-        """The open round's target. It shrinks if earlier rounds took more than theirs."""
-        if self.plan.method.lease_steps:
-            return min(self.plan.method.lease_steps * devices, self.steps_left)
-        even = self.plan.total_steps // MIN_ROUNDS
-        # With one round to spare, because late updates can spend the last one.
-        affordable = self.steps_left // max(MIN_ROUNDS + 1 - self.version, 1)
-        return max(min(even, affordable, MAX_MEAN_STEPS * devices), 1)
+class Asker:
+    device: str
+    head_steps: int = 0
+    """Of a head start that it has done, and that can count."""
 
 
 @dataclass(frozen=True)
 class Grant:
+    settings: Settings
     steps: int
-    round_steps: int
-    """The steps of the whole round, over all devices."""
-    expected_seconds: float | None
-
-    @property
-    def allowed_seconds(self) -> float:
-        """When the device should stop and hand in what it has."""
-        return PROBE_SECONDS if self.expected_seconds is None else 2 * self.expected_seconds + 2
+    allowed_seconds: float
+    """When the device should stop and hand in what it has."""
+    transfer_seconds: float
+    expected_seconds: float | None = None
+    """Until its update is in. None while the device's speed is unknown."""
+    head_steps: int = 0
+    next_head_steps: int = 0
 
     @property
     def overdue_seconds(self) -> float:
         """When the round stops waiting for it."""
-        return self.allowed_seconds + _UPLOAD_SECONDS
+        return self.allowed_seconds + 2 * self.transfer_seconds + _UPLOAD_SECONDS
 
     @property
     def valid_seconds(self) -> float:
@@ -65,57 +56,79 @@ class Grant:
 @dataclass(frozen=True)
 class Denial:
     reason: str
-
-
-def capacity(plan: Plan) -> int:
-    """How many devices a round can use before their leases get too short to be worth a merge."""
-    if plan.method.lease_steps:
-        return MAX_MERGE
-    return min(max(plan.total_steps // MIN_ROUNDS // _MIN_MEAN_STEPS, 1), MAX_MERGE)
+    to_all: bool = False
+    """Whether any other device would get it too."""
 
 
 def size_lease(
-    device: str,
-    speeds: Mapping[str, float | None],
+    asker: Asker,
+    paces: Mapping[str, Pace | None],
     pending: Sequence[PendingLease],
-    progress: Progress,
+    plan: Plan,
+    position: Position,
     now: float,
 ) -> Grant | Denial:
-    """Give `device` its share of the open round.
+    """Give a device its share of the open round.
 
-    `speeds` holds the steps a second of each device that is ready to work on the run, `device`
-    among them. One whose speed is unknown gets a short lease that measures it.
+    `paces` has each device that is ready to work on the run, the asker among them. One whose
+    pace is unknown gets a short lease that measures it.
     """
-    most_devices = capacity(progress.plan)
-    members = members_of(pending, now)
-    if any(lease.device == device for lease in members):
+    pacing = plan.traits.pacing
+    counted = [lease for lease in pending if lease.counted_on(now)]
+    members = counted if pacing == Pacing.ARRIVAL else members_of(pending, now)
+    settings = choose_settings(plan, position, list(paces.values()))
+    if pacing != Pacing.ONCE and any(lease.device == asker.device for lease in members):
         return Denial("this device's update is in, and the round is waiting for others")
-    if len(members) >= most_devices:
-        return Denial(f"this round has all the {most_devices} devices that it can use")
-    unclaimed = progress.steps_left - sum(lease.steps for lease in pending if lease.counted_on(now))
+    if pacing != Pacing.ONCE and len(members) >= settings.updates.value:
+        return Denial(f"this round has all the {len(members)} devices that it can use", to_all=True)
+    unclaimed = plan.total_steps - position.steps - sum(lease.steps for lease in counted)
     if unclaimed <= 0:
-        return Denial("the last steps of the run are with other devices")
+        return Denial("the last steps of the run are with other devices", to_all=True)
 
-    speed = speeds[device]
-    if speed is None:
-        devices = min(len(speeds), most_devices)
-        steps = min(PROBE_STEPS, max(progress.round_steps(devices) // devices, 1))
-        return Grant(min(steps, unclaimed), steps * devices, None)
+    update_bytes = plan.architecture.parameters * settings.codec.value.bits / 8
+    pace = paces[asker.device]
+    if not pace or pacing == Pacing.ONCE:
+        whole = pacing == Pacing.ONCE or plan.method.lease_steps
+        steps = max(round(settings.lease_steps), 1)
+        return Grant(
+            settings,
+            min(steps if whole else min(steps, PROBE_STEPS), unclaimed, MAX_LEASE_STEPS),
+            _UNHURRIED_SECONDS if pacing == Pacing.ONCE else PROBE_SECONDS,
+            _UNKNOWN_SECONDS_PER_BYTE * update_bytes,
+        )
 
-    others = sorted((s for name, s in speeds.items() if s and name != device), reverse=True)
-    sharers = [speed, *others[: most_devices - 1]]
-    seconds = min(progress.round_steps(len(sharers)) / sum(sharers), MAX_LEASE_SECONDS)
-    round_steps = max(round(seconds * sum(sharers)), 1)
-    if ends := [lease.expected_at for lease in members if lease.expected_at is not None]:
-        seconds_left = _LATECOMER_SLACK * (max(ends) - now)
-        if seconds_left < _MIN_LATECOMER_SHARE * seconds:
+    others = sharers(plan, [p for device, p in paces.items() if device != asker.device])
+    fellows = [pace, *others[: settings.devices - 1]]
+    seconds = settings.round_steps.value / sum(fellow.steps_per_second for fellow in fellows)
+    transfer = pace.seconds_per_byte * update_bytes
+    lag = transfer - statistics.median(f.seconds_per_byte for f in fellows) * update_bytes
+    if abs(lag) > NOTICEABLE_SECONDS:  # A slower link than the others' gets fewer steps.
+        seconds = min(
+            max(seconds - lag, _MIN_LATECOMER_SHARE * seconds), _LATECOMER_SLACK * seconds
+        )
+    head_steps = min(asker.head_steps, unclaimed - 1)
+    # A head start cannot be cut short once it is done, so it counts whole or not at all.
+    head_steps = head_steps if head_steps == asker.head_steps else 0
+    if settings.overlap.value:
+        seconds = max(seconds - settings.wait_seconds, _MIN_SHARE_AFTER_HEAD_START * seconds)
+
+    ends = [lease.expected_at for lease in members if lease.expected_at is not None]
+    if ends and pacing == Pacing.ROUNDS:
+        seconds_left, least = _LATECOMER_SLACK * (max(ends) - now), _MIN_LATECOMER_SHARE * seconds
+        if seconds_left < least:
             return Denial("this round is about to close, so this device joins the next")
-        seconds = min(seconds, seconds_left)
-    steps = min(max(round(seconds * speed), 1), MAX_LEASE_STEPS, unclaimed)
-    return Grant(steps, round_steps, steps / speed)
-
-
-def measure_speed(previous: float | None, steps: int, seconds: float) -> float:
-    """Steps a second by the site's own clock, so transfers count and nothing is claimed."""
-    latest = steps / max(seconds, 1e-3)
-    return latest if previous is None else previous + _SPEED_SMOOTHING * (latest - previous)
+        seconds = min(seconds, max(seconds_left - transfer, least))
+    steps = max(round(seconds * pace.steps_per_second), 1)
+    steps = min(steps, MAX_LEASE_STEPS, unclaimed - head_steps)
+    seconds = steps / pace.steps_per_second
+    # Twice the wait, since rows that are not used cost less than a device that runs out of them.
+    wait_steps = round(2 * settings.wait_seconds * pace.steps_per_second)
+    return Grant(
+        settings,
+        steps,
+        allowed_seconds=2 * seconds + 2,
+        transfer_seconds=transfer,
+        expected_seconds=seconds + transfer,
+        head_steps=head_steps,
+        next_head_steps=min(max(wait_steps, 1), steps) if settings.overlap.value else 0,
+    )

@@ -1,31 +1,102 @@
 """What a run takes of a device's memory and of the site's, by arithmetic alone."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
 from barnraise.protocol.architectures import Architecture
 from barnraise.protocol.plan import Plan
 
 _FLOAT_BYTES = 4
-_DEVICE_COPIES = 6  # master copy, weights, gradients, two moments, update
-_SITE_COPIES = 10  # weights, momentum, error: old and new; mean, patch, model, file
 _LOGIT_COPIES = 3
-_ACTIVATION_BYTES = 1_000_000_000
+_LOGITS_AT_ONCE = 2**24
+_FEWEST_TOKENS_AT_ONCE = 256
+_SCRATCH_TENSORS = 3  # For the gradient of a chunk, a step or an encoding, one tensor at a time.
+_MERGE_TENSORS = 12
+_SITE_COPIES = 2  # The model that checks a version, and a patch that may be dense.
+_ACTIVATION_BYTES = {False: 10**9, True: 16 * 10**9}
+"""Beyond this, more rows at once are no faster. The key says whether the device is a card."""
 
 
-def rows_at_once(architecture: Architecture, context: int) -> int:
-    """How many rows of a batch go through the model together. Larger batches are split."""
-    return max(_ACTIVATION_BYTES // _row_bytes(architecture, context), 1)
+@dataclass(frozen=True)
+class Fit:
+    """How a device does a step. Only `small_state` changes the result by more than rounding."""
+
+    rows_at_once: int
+    checkpointing: bool = False
+    """Whether a layer's activations are computed again in the backward pass, and not kept."""
+    small_state: bool = False
+    """Whether the optimiser's moments have 8 bits."""
+
+    def thriftier(self) -> "Fit | None":
+        """What to try after running out of memory in a step."""
+        if self.rows_at_once > 1:
+            return replace(self, rows_at_once=self.rows_at_once // 2)
+        return None if self.checkpointing else replace(self, checkpointing=True)
 
 
-def device_memory_bytes(plan: Plan) -> int:
-    rows = min(plan.batch, rows_at_once(plan.architecture, plan.context))
-    model = _FLOAT_BYTES * _DEVICE_COPIES * plan.architecture.parameters
-    return model + rows * _row_bytes(plan.architecture, plan.context)
+@dataclass(frozen=True)
+class Load:
+    """What a run asks of a device."""
+
+    architecture: Architecture
+    context: int
+    private_copies: int = 0
+    """Of the model, which the method keeps on the device."""
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Load":
+        return cls(plan.architecture, plan.context, plan.traits.private_copies)
+
+    def fit_into(self, memory_bytes: int, on_card: bool) -> Fit:
+        """The fastest fit that takes no more than that, or else the smallest."""
+        for fit in _fits():
+            if (spare := memory_bytes - self.bytes_for(fit, on_card)) >= 0:
+                more_rows = min(spare, _ACTIVATION_BYTES[on_card]) // self._row_bytes(fit)
+                return replace(fit, rows_at_once=1 + more_rows)
+        return fit
+
+    def least_bytes(self, on_card: bool) -> int:
+        return min(self.bytes_for(fit, on_card) for fit in _fits())
+
+    def lasting_bytes(self, fit: Fit, on_card: bool) -> int:
+        # Weights and gradients. The master copy is in main memory, which a card has besides.
+        copies = 2 + self.private_copies + (0 if on_card else 1)
+        moments = 2 if fit.small_state else 2 * _FLOAT_BYTES
+        return (_FLOAT_BYTES * copies + moments) * self.architecture.parameters
+
+    def bytes_for(self, fit: Fit, on_card: bool) -> int:
+        model = self.architecture
+        scratch = _SCRATCH_TENSORS * model.largest_tensor + _logit_values(model)
+        return (
+            self.lasting_bytes(fit, on_card)
+            + _FLOAT_BYTES * scratch
+            + fit.rows_at_once * self._row_bytes(fit)
+        )
+
+    def _row_bytes(self, fit: Fit) -> int:
+        model = self.architecture
+        kept = model.layers * (model.width if fit.checkpointing else model.layer_activations)
+        return _FLOAT_BYTES * self.context * (kept + model.layer_activations)
+
+
+def tokens_at_once(vocabulary: int) -> int:
+    """How many tokens' logits exist at one time."""
+    return max(_LOGITS_AT_ONCE // vocabulary, _FEWEST_TOKENS_AT_ONCE)
 
 
 def site_memory_bytes(plan: Plan) -> int:
     """For merging and evaluating."""
-    logits = _LOGIT_COPIES * plan.context * plan.architecture.vocabulary
-    return _FLOAT_BYTES * (_SITE_COPIES * plan.architecture.parameters + logits)
+    model = plan.architecture
+    activations = plan.context * model.layer_activations + _logit_values(model)
+    merge = _SITE_COPIES * model.parameters + _MERGE_TENSORS * model.largest_tensor
+    return _FLOAT_BYTES * (merge + activations)
 
 
-def _row_bytes(architecture: Architecture, context: int) -> int:
-    return _FLOAT_BYTES * context * architecture.activations_per_token
+def _logit_values(model: Architecture) -> int:
+    return _LOGIT_COPIES * tokens_at_once(model.vocabulary) * model.vocabulary
+
+
+def _fits() -> Iterator[Fit]:
+    yield Fit(1)
+    yield Fit(1, checkpointing=True)
+    yield Fit(1, checkpointing=True, small_state=True)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+from barnraise.protocol.limits import MAX_MERGE
+from barnraise.protocol.methods import Pacing
 from barnraise.protocol.wording import short_duration
 
 MISSED_HEARTBEATS = 3
@@ -41,20 +43,35 @@ class Closing:
     reason: str
 
 
+_NOBODY = Closing(False, "waiting for a device")
+
+
 def members_of(pending: Sequence[PendingLease], now: float) -> list[PendingLease]:
     """The open round's own leases that it still counts on."""
     return [lease for lease in pending if not lease.rounds_late and lease.counted_on(now)]
 
 
-def decide_closing(pending: Sequence[PendingLease], steps_left: int, now: float) -> Closing:
+def decide_closing(
+    pending: Sequence[PendingLease], pacing: Pacing, steps_left: int, now: float
+) -> Closing:
+    accepted = sum(lease.steps for lease in pending if lease.accepted)
+    if accepted >= steps_left:
+        return Closing(True, "the budget is spent")
+    if pacing == Pacing.ARRIVAL and accepted:
+        return Closing(True, "an update arrived")
+    if pacing == Pacing.ROUNDS:
+        return _close_on_quorum(members_of(pending, now), now)
+    if out := sum(lease.counted_on(now) and not lease.accepted for lease in pending):
+        return Closing(False, f"waiting for {out} {'update' if out == 1 else 'updates'}")
+    return _NOBODY
+
+
+def _close_on_quorum(members: Sequence[PendingLease], now: float) -> Closing:
     """Close when everyone who can be waited for is in, or a grace period after the quorum."""
-    members = members_of(pending, now)
     done = sorted((t.handed_in_at or now, t.steps) for t in members if t.accepted)
     count = f"{len(done)} of {len(members)} updates in"
-    if sum(lease.steps for lease in pending if lease.accepted) >= steps_left:
-        return Closing(True, "the budget is spent")
     if not members:
-        return Closing(False, "waiting for a device")
+        return _NOBODY
     if len(done) == len(members):
         return Closing(True, count)
 
@@ -73,12 +90,14 @@ def decide_closing(pending: Sequence[PendingLease], steps_left: int, now: float)
     return Closing(False, f"{count}, closing in {short_duration(close_at - now)}")
 
 
-def too_late(rounds_late: int) -> bool:
-    return rounds_late > MAX_ROUNDS_LATE
+def too_late(rounds_late: int, pacing: Pacing) -> bool:
+    """Where each arrival is a round, a timely lease is late by one for each other device."""
+    return rounds_late > MAX_ROUNDS_LATE * (2 * MAX_MERGE if pacing == Pacing.ARRIVAL else 1)
 
 
-def merge_weights(updates: Sequence[tuple[int, int]]) -> list[float]:
-    """Each update's share of a merge, from its tokens and the number of rounds that it is late."""
-    raw = [tokens * LATE_DISCOUNT**rounds_late for tokens, rounds_late in updates]
+def merge_weights(updates: Sequence[tuple[int, int]], pacing: Pacing) -> list[float]:
+    """Each update's share of a merge, from its steps and the number of rounds that it is late."""
+    discount = 1 if pacing == Pacing.ARRIVAL else LATE_DISCOUNT
+    raw = [steps * discount**rounds_late for steps, rounds_late in updates]
     total = sum(raw)
     return [weight / total for weight in raw]

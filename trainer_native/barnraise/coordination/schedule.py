@@ -4,15 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from uuid import UUID
 
+from barnraise.coordination.divergence import rate_share
 from barnraise.coordination.leases import Grant
-from barnraise.protocol import methods
+from barnraise.coordination.position import Position
 from barnraise.protocol.messages import Blob
+from barnraise.protocol.methods import Pacing
 from barnraise.protocol.plan import Plan
-from barnraise.protocol.work import DataRange, Lease, VersionName
+from barnraise.protocol.work import DataRange, Fragment, Lease, Stretch, VersionName
 
 WARMUP_STEPS = 30
 DECAY_SHARE = 0.3
 FINAL_RATE_SHARE = 0.05
+MAX_HEAD_START_AGE = 2
+_MAX_UPCOMING_SHARDS = 2
 
 
 @dataclass(frozen=True)
@@ -27,45 +31,95 @@ class Place:
 
     round: int
     start: VersionName
-    merged_steps: int
-    sequential_steps: float
+    position: Position
+    shards: Sequence[Shard]
     cursor: int
     """The rows that earlier leases have taken."""
 
 
 def write_lease(
-    lease_id: UUID, plan: Plan, shards: Sequence[Shard], place: Place, grant: Grant
-) -> Lease:
-    return Lease(
+    lease_id: UUID, plan: Plan, place: Place, grant: Grant, head_start: Stretch | None
+) -> tuple[Lease, int]:
+    """The lease, and the cursor after it."""
+    method, position = plan.traits, place.position
+    span = plan.total_steps if method.pacing == Pacing.ONCE else grant.settings.round_steps.value
+    rates = learning_rates(plan, position, grant.steps, span)
+    rows, next_rows = grant.steps * plan.batch, grant.next_head_steps * plan.batch
+    next_head_start = fragment = None
+    if grant.next_head_steps:
+        next_head_start = Stretch(
+            start=place.start,
+            data=data_ranges(place.shards, plan.seed, place.cursor + rows, next_rows),
+            rates=rates[-1:] * grant.next_head_steps,
+        )
+    if method.fragments > 1:
+        count = min(method.fragments, plan.architecture.layers + 1)
+        fragment = Fragment(index=position.number % count, count=count)
+    lease = Lease(
         id=lease_id,
         round=place.round,
+        rollbacks=position.rollbacks,
         start=place.start,
-        data=data_ranges(shards, plan.seed, place.cursor, grant.steps * plan.batch),
+        data=data_ranges(place.shards, plan.seed, place.cursor, rows),
         batch=plan.batch,
-        rates=learning_rates(
-            plan, grant.steps, grant.round_steps, place.merged_steps, place.sequential_steps
-        ),
-        optimiser=methods.OPTIMISER,
-        codec=methods.UPDATE_CODEC,
+        rates=rates,
+        optimiser=method.optimiser,
+        codec=grant.settings.codec.value,
         seconds=grant.allowed_seconds,
+        fragment=fragment,
+        head_start=head_start if grant.head_steps else None,
+        next_head_start=next_head_start,
     )
+    return lease, place.cursor + rows + next_rows
 
 
-def learning_rates(
-    plan: Plan, steps: int, round_steps: int, merged_steps: int, sequential_steps: float
-) -> list[float]:
-    """Warm up, hold, then fall in a line.
+def head_start_after(previous: Lease, steps: int, position: Position) -> Stretch | None:
+    """The first `steps` of what the previous lease offered, if they can still count."""
+    offer = previous.next_head_start
+    if not (offer and 0 < steps <= offer.steps and previous.rollbacks == position.rollbacks):
+        return None
+    if not 0 < position.number - offer.start.number <= MAX_HEAD_START_AGE:
+        return None
+    data, rows = [], steps * previous.batch
+    for part in offer.data:
+        if rows > 0:
+            data.append(part.model_copy(update={"count": min(part.count, rows)}))
+        rows -= part.count
+    return Stretch(start=offer.start, data=data, rates=offer.rates[:steps])
 
-    The warm-up counts steps taken one after another. The fall follows the budget, and every
-    lease of a round spans the same stretch of it, however many steps it has.
-    """
-    rates = []
-    for step in range(steps):
-        warm = min((sequential_steps + step + 1) / WARMUP_STEPS, 1.0)
-        progress = (merged_steps + round_steps * (step + 0.5) / steps) / plan.total_steps
-        left = min(max((1 - progress) / DECAY_SHARE, 0.0), 1.0)
-        rates.append(plan.learning_rate * warm * (FINAL_RATE_SHARE + (1 - FINAL_RATE_SHARE) * left))
-    return rates
+
+def summed_rates(plan: Plan, lease: Lease, steps: int) -> float:
+    """Of all the steps that can have gone into an update."""
+    if not plan.traits.pure:
+        return plan.learning_rate * plan.total_steps
+    return sum(lease.rates[:steps]) + sum(lease.head_start.rates if lease.head_start else ())
+
+
+def learning_rates(plan: Plan, position: Position, steps: int, round_steps: int) -> list[float]:
+    """Every lease of a round spans the same stretch of the budget, however many steps it has."""
+    return [
+        learning_rate(
+            plan,
+            position,
+            position.sequential_steps + step,
+            position.steps + round_steps * (step + 0.5) / steps,
+        )
+        for step in range(steps)
+    ]
+
+
+def learning_rate(plan: Plan, position: Position, sequential_steps: float, steps: float) -> float:
+    """Warm up by the steps taken one after another, hold, then fall with the budget."""
+    warm = min((sequential_steps + 1) / WARMUP_STEPS, 1.0)
+    left = min(max((1 - steps / plan.total_steps) / DECAY_SHARE, 0.0), 1.0)
+    peak = plan.learning_rate * rate_share(position)
+    return peak * warm * (FINAL_RATE_SHARE + (1 - FINAL_RATE_SHARE) * left)
+
+
+def upcoming_shards(shards: Sequence[Shard], cursor: int, rows: int) -> list[Blob]:
+    """Those that the next `rows` read, if so few that any lease among them is likely to."""
+    blobs = list(dict.fromkeys(part.shard for part in data_ranges(shards, 0, cursor, rows)))
+    return blobs if len(blobs) <= _MAX_UPCOMING_SHARDS else []
 
 
 def data_ranges(shards: Sequence[Shard], seed: int, cursor: int, rows: int) -> list[DataRange]:

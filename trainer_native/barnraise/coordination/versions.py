@@ -1,21 +1,8 @@
-"""Which versions are published, which are kept whole, and how a device reaches the newest."""
-
-import math
+"""Which versions are kept whole, and how a device reaches the newest."""
 
 CHECKPOINTS_PER_RUN = 10
 MAX_PATCHES_BETWEEN_CHECKPOINTS = 20
 MAX_PATCHES_IN_A_LEASE = 3
-MAX_DISCARDS_IN_A_ROW = 3
-_WORST_LOSS_OVER_UNTRAINED = 1.5
-
-
-def objection_to(check_loss: float, untrained_loss: float) -> str | None:
-    """Why a merged version must not be published, if there is a reason."""
-    if not math.isfinite(check_loss):
-        return "its loss is not finite"
-    if check_loss > _WORST_LOSS_OVER_UNTRAINED * untrained_loss:
-        return f"its loss of {check_loss:.2f} is far above the {untrained_loss:.2f} of no training"
-    return None
 
 
 def is_checkpoint(patches_since: int, progress_before: float, progress: float) -> bool:

@@ -1,18 +1,20 @@
 """The float32 master copy of a model's weights, which is the same to the bit everywhere."""
 
 import hashlib
+from collections.abc import Mapping
 from pathlib import Path
 
-import safetensors.torch
 import torch
 from torch import Tensor
 
-from barnraise.codecs.frame import decode_frame, shapes_of
+from barnraise.codecs.frame import Frame, line_of, shapes_of
 from barnraise.models.building import Model
+from barnraise.models.tensor_files import TensorWriter, raw_bytes
 from barnraise.protocol.errors import BarnraiseError
-from barnraise.protocol.work import Codec
 
 Weights = dict[str, Tensor]
+Tensors = Mapping[str, Tensor]
+"""Weights or the like, which may be read from a file one at a time."""
 
 
 def weights_of(model: Model) -> Weights:
@@ -20,36 +22,39 @@ def weights_of(model: Model) -> Weights:
 
 
 @torch.no_grad()
-def load_into(model: Model, weights: Weights) -> None:
+def load_into(model: Model, weights: Tensors) -> None:
     parameters = dict(model.named_parameters())
-    if shapes_of(parameters) != shapes_of(weights):
-        raise BarnraiseError(
-            "The run's weights do not fit the model that this version of transformers builds. "
-            "Install the agent again with the line on the site's /contribute/ page."
-        )
-    for name, parameter in parameters.items():
-        parameter.copy_(weights[name])
+    misfit = BarnraiseError(
+        "The run's weights do not fit the model that this version of transformers builds. "
+        "Install the agent again with the line on the site's /contribute/ page."
+    )
+    if parameters.keys() != set(weights):
+        raise misfit
+    for name, tensor in weights.items():
+        if tensor.shape != parameters[name].shape:
+            raise misfit
+        parameters[name].copy_(tensor)
 
 
-def weights_hash(weights: Weights) -> str:
+def weights_hash(weights: Tensors) -> str:
     digest = hashlib.sha256()
     for name in sorted(weights):
-        digest.update(f"{name} {'x'.join(map(str, weights[name].shape))}\n".encode())
-        digest.update(weights[name].contiguous().numpy().astype("<f4", copy=False).data)
+        tensor = weights[name]
+        digest.update(line_of(name, tuple(tensor.shape)))
+        digest.update(raw_bytes(tensor))
     return digest.hexdigest()
 
 
-def apply_patch(weights: Weights, patch: bytes, codec: Codec) -> None:
+def apply_patch(weights: Weights, patch: Path) -> None:
     """One float32 subtraction for each value, which every processor rounds alike."""
-    for name, step in decode_frame(patch, shapes_of(weights), codec):
-        weights[name].sub_(step)
+    with patch.open("rb") as file:
+        for name, step in Frame(file, shapes_of(weights)).items():
+            weights[name].sub_(step)
 
 
-def dump_tensors(tensors: Weights) -> bytes:
-    """For weights, this is a `model.safetensors` that `from_pretrained` reads."""
-    return safetensors.torch.save(tensors, {"format": "pt"})
-
-
-def load_tensors(path: Path) -> Weights:
-    # Read, not mapped: the file may be removed while the tensors are still in use.
-    return safetensors.torch.load(path.read_bytes())
+def save_weights(weights: Tensors, path: Path) -> None:
+    """As a `model.safetensors` that `from_pretrained` reads."""
+    with path.open("wb") as file:
+        writer = TensorWriter(file, shapes_of(weights))
+        for name, tensor in weights.items():
+            writer.add(name, tensor)

@@ -57,10 +57,17 @@ class _Family(Section):
         return self.vocab_size or 256
 
     @property
-    def activations_per_token(self) -> int:
-        """Roughly how many values a training step keeps for its backward pass, erring high."""
-        layers, inner = self._layers_and_inner_width
-        return layers * (16 * self.width + 6 * inner) + 3 * self.vocabulary
+    def layers(self) -> int:
+        return self._layers_and_inner_width[0]
+
+    @property
+    def layer_activations(self) -> int:
+        """Roughly how many values a layer keeps of a token for its backward pass, erring high."""
+        return 16 * self.width + 6 * self._layers_and_inner_width[1]
+
+    @property
+    def largest_tensor(self) -> int:
+        return self.width * max(self.vocabulary, self._layers_and_inner_width[1], 3 * self.width)
 
     @property
     def parameters(self) -> int:

@@ -1,8 +1,109 @@
-"""The default method's settings that cross the network. A lease carries them to the device."""
+"""What coordination must know of each training method. `training/methods/` holds their maths."""
 
-from barnraise.protocol.work import Codec, Optimiser
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
 
-# A low first beta suits an optimiser that starts fresh in every lease.
-OPTIMISER = Optimiser(beta1=0.5, beta2=0.95, epsilon=1e-8, weight_decay=0.1, gradient_clip=1.0)
-UPDATE_CODEC = Codec(name="two_level", bits=2, block=4_096)
-PATCH_CODEC = Codec(name="uniform", bits=3, block=64)
+from barnraise.protocol.codecs import USUAL, Codec
+from barnraise.protocol.work import MethodName, Optimiser
+
+
+class Pacing(StrEnum):
+    ROUNDS = "rounds"
+    """Devices finish together, and their updates are merged together."""
+    ARRIVAL = "arrival"
+    """An update is merged when it arrives."""
+    ONCE = "once"
+    """The whole budget is one round."""
+
+
+@dataclass(frozen=True)
+class Method:
+    """A setting that is None is the site's to choose."""
+
+    summary: str
+    optimiser: Optimiser
+    pure: bool = False
+    """Whether a lease depends on its terms alone, so that anyone can do it again."""
+    pacing: Pacing = Pacing.ROUNDS
+    update_codec: Codec | None = None
+    patch_codec: Codec | None = None
+    outer_rate: float | None = None
+    outer_momentum: float | None = None
+    lease_steps: int | None = None
+    fragments: int = 1
+    overlap: Literal["never", "if it pays", "always"] = "never"
+    private_copies: int = 0
+    """Of the model, that a device keeps besides its optimiser's moments."""
+
+
+USUAL_ADAMW = Optimiser(beta1=0.9, beta2=0.95, epsilon=1e-8, weight_decay=0.1, gradient_clip=1.0)
+# A low first beta suits an optimiser that starts fresh. The outer step multiplies the decay too.
+FRESH_ADAMW = Optimiser(
+    beta1=0.6, beta2=0.95, epsilon=1e-8, weight_decay=0.02, gradient_clip=1.0, hidden_share=0.5
+)
+
+METHODS: dict[MethodName, Method] = {
+    "default": Method(
+        "A fresh AdamW in each lease, and an orthogonalised merge.",
+        FRESH_ADAMW,
+        pure=True,
+        overlap="if it pays",
+    ),
+    "diloco": Method(
+        "DiLoCo: a lasting AdamW on each device, and Nesterov momentum in the merge.",
+        USUAL_ADAMW,
+        update_codec=USUAL["dense"],
+        patch_codec=USUAL["dense"],
+        outer_rate=0.7,
+        outer_momentum=0.9,
+    ),
+    "async": Method(
+        "Asynchronous DiLoCo: each update is merged as it arrives, with delayed momentum.",
+        USUAL_ADAMW,
+        pacing=Pacing.ARRIVAL,
+        update_codec=USUAL["dense"],
+        patch_codec=USUAL["dense"],
+        outer_rate=0.7,
+        outer_momentum=0.9,
+    ),
+    "streaming": Method(
+        "Streaming DiLoCo: fragments of the model are merged in turn while training goes on.",
+        USUAL_ADAMW,
+        update_codec=USUAL["uniform"],
+        patch_codec=USUAL["uniform"],
+        outer_rate=0.4,
+        outer_momentum=0.9,
+        fragments=3,
+        overlap="always",
+        private_copies=1,
+    ),
+    "sparseloco": Method(
+        "SparseLoCo: the largest 3% of each update, with the rest carried on the device.",
+        USUAL_ADAMW,
+        update_codec=USUAL["top_k"],
+        patch_codec=Codec(name="top_k", bits=1),
+        outer_rate=1.0,
+        outer_momentum=0.0,
+        private_copies=1,
+    ),
+    "demo": Method(
+        "DeMo: the largest cosine coefficients of each device's momentum, at every step.",
+        USUAL_ADAMW,
+        update_codec=USUAL["dct_top_k"],
+        patch_codec=Codec(name="uniform", bits=1),
+        outer_rate=1.0,
+        outer_momentum=0.0,
+        lease_steps=1,
+    ),
+    "lofi": Method(
+        "lo-fi: devices train apart, and their models are averaged once.",
+        USUAL_ADAMW,
+        pure=True,
+        pacing=Pacing.ONCE,
+        update_codec=Codec(name="dense", bits=16),
+        patch_codec=Codec(name="dense", bits=16),
+        outer_rate=1.0,
+        outer_momentum=0.0,
+    ),
+}

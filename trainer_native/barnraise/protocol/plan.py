@@ -4,13 +4,16 @@ from dataclasses import dataclass
 
 from barnraise.protocol.architectures import Architecture, Llama
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.limits import MAX_LEASE_STEPS
 from barnraise.protocol.messages import Message
+from barnraise.protocol.methods import METHODS, Method, Pacing
 from barnraise.protocol.recipe import MethodSection, Recipe, Size, TokenizerKind
 
 _BYTES_PER_BPE_TOKEN = 3.5
 _HELD_OUT = 0.05
 _MAX_HELD_OUT_BYTES = 1_000_000
 _USUAL_EPOCHS = 4
+_USUAL_DEVICES = 4
 _MAX_EPOCHS = 10
 _ENOUGH_STEPS = 2_400
 _FEWEST_STEPS = 240
@@ -59,8 +62,17 @@ class Plan(Message):
     method: MethodSection
 
     @property
+    def traits(self) -> Method:
+        return METHODS[self.method.name]
+
+    @property
     def step_tokens(self) -> int:
         return self.batch * self.context
+
+    @property
+    def devices(self) -> int:
+        """For the methods whose equations name a number of them."""
+        return self.method.updates or _USUAL_DEVICES
 
     @property
     def total_steps(self) -> int:
@@ -91,7 +103,7 @@ def make_plan(recipe: Recipe, data_bytes: int) -> Plan:
             f"training.tokens: {tokens:,} is less than one step. Give at least {step_tokens:,}, "
             "which is training.batch times data.context.",
         )
-    return Plan(
+    plan = Plan(
         architecture=architecture,
         tokenizer=tokenizer,
         context=context,
@@ -102,6 +114,14 @@ def make_plan(recipe: Recipe, data_bytes: int) -> Plan:
         seed=recipe.training.seed,
         method=recipe.method,
     )
+    if plan.traits.pacing == Pacing.ONCE and plan.total_steps > plan.devices * MAX_LEASE_STEPS:
+        raise RefusedError(
+            Code.BAD_RECIPE,
+            f"training.tokens: {plan.method.name} trains each of its {plan.devices} models in one "
+            f"lease, of at most {MAX_LEASE_STEPS:,} steps. Lower the budget, or raise "
+            "training.batch or method.updates.",
+        )
+    return plan
 
 
 def _budget(parameters: int, data_tokens: int, step_tokens: int) -> int:

@@ -1,14 +1,17 @@
 """A recipe as a scientist writes it. `plan.py` fills in what it leaves out."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, StringConstraints, ValidationError, field_validator, model_validator
 
 from barnraise.protocol import limits
 from barnraise.protocol.architectures import Architecture
+from barnraise.protocol.codecs import ROUNDED, CodecName, check_bits
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.messages import Name
+from barnraise.protocol.methods import METHODS, Pacing
 from barnraise.protocol.section import Section, explain, number, whole
+from barnraise.protocol.work import MethodName
 
 Size = Literal["tiny", "small", "medium", "large"]
 TokenizerKind = Literal["bytes", "bpe"]
@@ -50,10 +53,27 @@ class TrainingSection(Section):
 
 
 class MethodSection(Section):
-    name: Literal["default"] = Field("default", description='"default"')
+    name: MethodName = Field("default", description=f"one of {', '.join(METHODS)}")
     lease_steps: int | None = whole(1, limits.MAX_LEASE_STEPS, None)
+    updates: int | None = whole(1, limits.MAX_MERGE, None)
+    codec: CodecName | None = Field(None, description=f"one of {', '.join(get_args(CodecName))}")
+    bits: float | None = number(0.05, 32, None)
     outer_rate: float | None = number(0.01, 10, None)
     outer_momentum: float | None = number(0, 0.99, None)
+    overlap: bool | None = Field(None, description="true or false")
+
+    @model_validator(mode="after")
+    def _suits_the_method(self) -> Self:
+        method = METHODS[self.name]
+        if self.overlap and method.overlap == "never":
+            raise ValueError(f"{self.name} cannot overlap. Leave out overlap.")
+        if self.outer_momentum and method.outer_momentum == 0:
+            raise ValueError(f"{self.name} has no outer momentum. Leave out outer_momentum.")
+        if self.lease_steps and method.pacing == Pacing.ONCE:
+            raise ValueError(f"{self.name} divides the budget by updates. Leave out lease_steps.")
+        if self.bits is not None:
+            check_bits(self.codec or (method.update_codec or ROUNDED).name, self.bits)
+        return self
 
 
 class Recipe(Section):

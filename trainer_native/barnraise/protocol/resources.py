@@ -9,6 +9,7 @@ from pydantic import Field, StringConstraints
 from barnraise.protocol.limits import MAX_DESCRIPTION_LENGTH
 from barnraise.protocol.messages import Blob, Message, Name
 from barnraise.protocol.plan import Plan
+from barnraise.protocol.settings import Choice
 
 Item = TypeVar("Item", bound=Message)
 
@@ -73,6 +74,8 @@ class RunInfo(Message):
     status: str = Field(description="What the run is doing or waiting for, in words.")
     note: str = Field(description="Why the site failed or paused the run, if it did.")
     plan: Plan
+    settings: list[Choice] = Field(description="What the site chose for the last merge, and why.")
+    rollbacks: list[str] = Field(description="Each time that the run went back, in words.")
     parameters: int
     tokens: int = Field(description="Tokens merged so far.")
     version: int | None
@@ -91,6 +94,8 @@ class VersionInfo(Message):
     check_loss: float = Field(description="On a small fixed sample of the held-out part.")
     held_out_loss: float | None = Field(description="On the whole held-out part; checkpoints only.")
     checkpoint: bool
+    parent: int | None
+    cause: str = Field(description="Why this version is a rollback, if it is one.")
     patch: Blob | None
 
 

@@ -7,13 +7,21 @@ from pydantic import Field, RootModel
 
 from barnraise.protocol import limits
 from barnraise.protocol.architectures import Architecture
+from barnraise.protocol.codecs import Codec
 from barnraise.protocol.messages import Blob, Count, Hash, Message, Name, Problem
+
+MethodName = Literal["default", "diloco", "async", "streaming", "sparseloco", "demo", "lofi"]
 
 
 class Hardware(Message):
     kind: Name
     description: Name
     memory_bytes: Count
+
+    @property
+    def is_card(self) -> bool:
+        """Whether its memory is apart from the machine's."""
+        return self.kind == "cuda"
 
 
 class VersionName(Message):
@@ -28,27 +36,30 @@ class ReplicaState(Message):
     version: VersionName
 
 
+class HeadStartDone(Message):
+    """The steps that a device has taken of a lease's `next_head_start`."""
+
+    lease: UUID
+    steps: int = Field(ge=0, le=limits.MAX_LEASE_STEPS)
+
+
 class WorkRequest(Message):
     protocol: int = limits.PROTOCOL_VERSION
     hardware: Hardware
     replica: ReplicaState | None = None
+    head_start: HeadStartDone | None = None
     failed_run: Count | None = Field(None, description="If training has just failed, on which run.")
 
 
-class Codec(Message):
-    name: Literal["two_level", "uniform"]
-    bits: int = Field(ge=1, le=8)
-    block: int = Field(ge=8, le=65_536, multiple_of=8)
-
-
 class Optimiser(Message):
-    """Settings of the AdamW that starts fresh in each lease."""
+    """Settings of a lease's AdamW."""
 
     beta1: float = Field(ge=0, lt=1)
     beta2: float = Field(ge=0, lt=1)
     epsilon: float = Field(gt=0)
     weight_decay: float = Field(ge=0)
     gradient_clip: float = Field(gt=0)
+    hidden_share: float = Field(1, gt=0, description="Of each step's rate, for hidden matrices.")
 
 
 class DataRange(Message):
@@ -60,22 +71,50 @@ class DataRange(Message):
     count: Count
 
 
-class Lease(Message):
-    """One piece of work. Its result depends only on what stands here."""
+class Stretch(Message):
+    """Steps from a version: one for each rate, each on the next batch of the data."""
 
-    id: UUID
-    round: Count
     start: VersionName
     data: list[DataRange]
-    batch: int = Field(ge=1, le=limits.MAX_BATCH)
     rates: list[float] = Field(min_length=1, max_length=limits.MAX_LEASE_STEPS)
-    optimiser: Optimiser
-    codec: Codec
-    seconds: float = Field(description="After this long, hand in the steps that are done.")
 
     @property
     def steps(self) -> int:
         return len(self.rates)
+
+    @property
+    def shards(self) -> set[Blob]:
+        return {part.shard for part in self.data}
+
+
+class Fragment(Message):
+    """One of `count` groups into which the model's layers are dealt."""
+
+    index: Count
+    count: int = Field(ge=2)
+
+
+class Lease(Stretch):
+    """One piece of work. Under a pure method its result depends only on what stands here."""
+
+    id: UUID
+    round: Count
+    rollbacks: Count = Field(description="Of the run. A device's private state ends with each.")
+    batch: int = Field(ge=1, le=limits.MAX_BATCH)
+    optimiser: Optimiser
+    codec: Codec
+    seconds: float = Field(description="After this long, hand in the steps that are done.")
+    fragment: Fragment | None = Field(None, description="If not all tensors are to be sent.")
+    head_start: Stretch | None = Field(
+        None, description="Steps from an older version, whose change is added to `start`."
+    )
+    next_head_start: Stretch | None = Field(
+        None, description="Work for the wait that follows this lease. Any number of its steps."
+    )
+
+    @property
+    def head_steps(self) -> int:
+        return self.head_start.steps if self.head_start else 0
 
 
 class RunBrief(Message):
@@ -84,7 +123,7 @@ class RunBrief(Message):
     project: str
     architecture: Architecture
     context: int = Field(ge=1, le=limits.MAX_CONTEXT)
-    patch_codec: Codec
+    method: MethodName
     progress: float
 
 
@@ -103,6 +142,7 @@ class Assignment(Message):
     run: RunBrief
     route: list[Hop]
     lease: Lease | None
+    upcoming: list[Blob] = Field([], description="Shards that the next lease is likely to read.")
 
 
 class Wait(Message):
@@ -124,6 +164,7 @@ class Report(Message):
     start: Hash
     steps: int = Field(ge=1, le=limits.MAX_LEASE_STEPS)
     loss: float = Field(ge=0, le=1e4)
+    seconds: float = Field(ge=0, description="What the steps took, with no transfer.")
 
 
 class Receipt(Message):

@@ -2,23 +2,27 @@
 
 from collections.abc import Callable
 
-from barnraise.coordination.leases import MIN_ROUNDS
+from barnraise.coordination.position import Position
 from barnraise.coordination.schedule import data_ranges, learning_rates
-from barnraise.models.weights import weights_of
 from barnraise.protocol.errors import BarnraiseError
-from barnraise.protocol.methods import OPTIMISER
+from barnraise.protocol.methods import USUAL_ADAMW
 from barnraise.protocol.plan import Plan
 from barnraise.simulation.real_learner import RealLearner
 from barnraise.simulation.scenario import Point, Scenario, Usage, step_seconds
 from barnraise.training.lease import take_steps
+from barnraise.training.methods.device import DeviceHalf
 
 GRADIENT_BYTES = 2
 """For each parameter, each way, in each step."""
-_OPTIMISER = OPTIMISER.model_copy(update={"beta1": 0.9})  # The usual one, for a lasting state.
+_POINTS = 60
 
 
 def train_centrally(
-    plan: Plan, scenario: Scenario, learner: RealLearner, on_point: Callable[[Point], None]
+    plan: Plan,
+    scenario: Scenario,
+    learner: RealLearner,
+    device: DeviceHalf,
+    on_point: Callable[[Point], None],
 ) -> Usage:
     """Every step waits for the slowest device, and for its gradients to go up and come down."""
     devices = len(scenario.speeds)
@@ -33,19 +37,16 @@ def train_centrally(
     def point(done: int) -> Point:
         return Point(done * rows * plan.context, done * pace, 2 * done * one_way, learner.check())
 
-    rates = learning_rates(plan, steps, plan.total_steps, 0, 0)
+    rates = learning_rates(plan, Position(), steps, plan.total_steps)
     batches = (
         learner.rows(data_ranges(learner.shards, plan.seed, step * rows, rows))
         for step in range(steps)
     )
     on_point(point(0))
-    losses = take_steps(
-        learner.model, _OPTIMISER, zip(batches, rates, strict=True), learner.at_once
-    )
+    losses = take_steps(device, USUAL_ADAMW, zip(batches, rates, strict=True))
     for done, _ in enumerate(losses, 1):
-        if done == steps or done % max(steps // MIN_ROUNDS, 1) == 0:
+        if done == steps or done % max(steps // _POINTS, 1) == 0:
             on_point(point(done))
-    learner.weights = weights_of(learner.model)
     return Usage(
         tokens=steps * rows * plan.context,
         rounds=steps,

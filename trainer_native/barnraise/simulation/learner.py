@@ -1,41 +1,64 @@
 """The model's side of a simulated run, and a stand-in for it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from barnraise.coordination.schedule import Shard
+from barnraise.protocol.codecs import Codec
 from barnraise.protocol.messages import Blob
-from barnraise.protocol.methods import PATCH_CODEC, UPDATE_CODEC
 from barnraise.protocol.plan import Plan
+from barnraise.protocol.settings import OuterStep
 from barnraise.protocol.work import Lease
+
+
+@dataclass(frozen=True)
+class Update:
+    size: int
+    frame: bytes = b""
+
+
+@dataclass(frozen=True)
+class Result:
+    check_loss: float
+    patch_bytes: int
 
 
 class Learner(Protocol):
     shards: Sequence[Shard]
-    update_bytes: int
-    patch_bytes: int
-    check_loss: float
-    """Of the newest version."""
+    untrained_loss: float
 
-    def train(self, lease: Lease, steps: int) -> bytes:
-        """The update of the lease's first `steps`, from the newest version."""
+    def train(self, device: str, lease: Lease, steps: int) -> Update:
+        """The update of the lease's head start and its first `steps`."""
 
-    def merge(self, updates: Sequence[tuple[bytes, float]]) -> str | None:
-        """Publish the next version, or say why not."""
+    def merge(
+        self, number: int, updates: Sequence[tuple[Update, float]], step: OuterStep
+    ) -> Result:
+        """Make version `number` from the one before it."""
+
+    def roll_back(self, number: int, to: int) -> None:
+        """Make version `number` a copy of a recent one, in place of what the merge made."""
 
 
 class StandIn:
-    """Does no training, so that coordination can be tried with any number of devices."""
+    """Does no training, so that coordination can be tried with any number and size of devices."""
 
-    check_loss = 0.0
+    untrained_loss = 0.0
 
     def __init__(self, plan: Plan) -> None:
         self.shards: Sequence[Shard] = [Shard(Blob(hash="0" * 64, size=0), rows=10**9)]
-        self.update_bytes = plan.architecture.parameters * UPDATE_CODEC.bits // 8
-        self.patch_bytes = plan.architecture.parameters * PATCH_CODEC.bits // 8
+        self._values = plan.architecture.parameters / plan.traits.fragments
 
-    def train(self, lease: Lease, steps: int) -> bytes:
-        return b""
+    def train(self, device: str, lease: Lease, steps: int) -> Update:
+        return Update(self._bytes(lease.codec))
 
-    def merge(self, updates: Sequence[tuple[bytes, float]]) -> str | None:
-        return None
+    def merge(
+        self, number: int, updates: Sequence[tuple[Update, float]], step: OuterStep
+    ) -> Result:
+        return Result(self.untrained_loss, self._bytes(step.codec))
+
+    def roll_back(self, number: int, to: int) -> None:
+        pass
+
+    def _bytes(self, codec: Codec) -> int:
+        return round(self._values * codec.bits / 8)

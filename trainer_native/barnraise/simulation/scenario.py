@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from barnraise.coordination.credit import operations
 from barnraise.protocol.messages import Message
 from barnraise.protocol.plan import Plan
+from barnraise.protocol.settings import Choice
 
 OPERATIONS_PER_SECOND = 4e10
 """At speed 1: about one processor core."""
-MERGE_SECONDS_PER_PARAMETER = 1e-7
+_MERGE_SECONDS_PER_PARAMETER = 1e-7
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ def step_seconds(plan: Plan, speed: float) -> float:
     return (
         operations(plan.architecture.parameters, plan.step_tokens) / OPERATIONS_PER_SECOND / speed
     )
+
+
+def merge_seconds(plan: Plan) -> float:
+    return _MERGE_SECONDS_PER_PARAMETER * plan.architecture.parameters / plan.traits.fragments
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,8 @@ class Usage:
     bytes_up: float
     bytes_down: float
     useful_compute: float
+    settings: list[Choice] = field(default_factory=list)
+    rollbacks: list[str] = field(default_factory=list)
 
 
 class Findings(Message):
@@ -66,3 +73,9 @@ class Findings(Message):
     bytes_down: int
     traffic_reduction: float
     useful_compute: float
+    settings: list[Choice]
+    rollbacks: list[str]
+    # Nothing is audited or banned.
+    audit_share: float = 0.0
+    cheats_banned: int = 0
+    honest_banned: int = 0

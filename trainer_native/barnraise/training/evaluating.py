@@ -7,7 +7,7 @@ from tokenizers import Tokenizer
 
 from barnraise.data.shards import Rows, row_order
 from barnraise.models.building import Model
-from barnraise.training.loss import summed_loss
+from barnraise.training.loss import chunks, last_states, summed_loss
 
 _BATCH_TOKENS = 1_024
 _CHECK_TOKENS = 2_048
@@ -22,7 +22,8 @@ def mean_loss(model: Model, shards: Iterable[Rows]) -> float:
     total, targets = 0.0, 0
     for rows in shards:
         for batch in torch.from_numpy(rows).split(max(_BATCH_TOKENS // rows.shape[1], 1)):
-            total += summed_loss(model, batch).item()
+            for chunk in chunks(model, last_states(model, batch), batch):
+                total += summed_loss(model, *chunk).item()
             targets += batch[:, 1:].numel()
     return total / targets
 

@@ -1,67 +1,70 @@
-"""Doing a lease: steps of a fresh AdamW from given weights on given rows."""
+"""Doing a lease, and the head start of the next one, under any method."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-import torch
-
-from barnraise.codecs.frame import encode_frame
+from barnraise.codecs.frame import FrameWriter, shapes_of
 from barnraise.data.shards import Rows
-from barnraise.models.building import Model
-from barnraise.models.weights import Weights, load_into
-from barnraise.protocol.work import Lease, Optimiser
-from barnraise.training.loss import summed_loss
+from barnraise.models.weights import Weights
+from barnraise.protocol.work import Lease, Optimiser, Stretch
+from barnraise.training.fragments import names_in
+from barnraise.training.methods.device import DeviceHalf
+
+CarryOn = Callable[[int], bool]
+"""Asked after each step, with the number that are done."""
 
 
 @dataclass(frozen=True)
-class Outcome:
-    update: bytes
+class Effort:
     steps: int
     loss: float
+    seconds: float
 
 
 def do_lease(
-    model: Model,
-    start: Weights,
-    rows: Rows,
-    lease: Lease,
-    rows_at_once: int,
-    carry_on: Callable[[int], bool] = lambda steps_done: True,
-) -> Outcome:
-    """Train until the lease ends or `carry_on` says no. `start` is left as it was."""
-    load_into(model, start)
-    steps = zip(rows.reshape(lease.steps, lease.batch, -1), lease.rates, strict=True)
-    losses = []
-    for loss in take_steps(model, lease.optimiser, steps, rows_at_once):
-        losses.append(loss)
-        if not carry_on(len(losses)):
-            break
+    device: DeviceHalf, start: Weights, rows: Rows, lease: Lease, carry_on: CarryOn
+) -> tuple[bytes, Effort]:
+    """Train until the lease ends or `carry_on` says no. `start` is left as it was.
 
-    change = {name: start[name].to(p.device) - p.detach() for name, p in model.named_parameters()}
-    return Outcome(encode_frame(change, lease.codec), len(losses), sum(losses) / len(losses))
+    If the lease has a head start, that must be the last thing that `device` did.
+    """
+    device.begin(start, lease)
+    effort = _train(device, rows, lease, lease, carry_on)
+    update = FrameWriter(shapes_of(start), lease.codec)
+    for name in names_in(lease.fragment, start):
+        device.send(update, name, start[name])
+    return update.finish(), effort
+
+
+def do_head_start(
+    device: DeviceHalf, start: Weights, rows: Rows, head: Stretch, lease: Lease, carry_on: CarryOn
+) -> Effort:
+    """`head` is the lease's own head start, or the one that it offers for the next."""
+    device.begin_head_start(start)
+    effort = _train(device, rows, head, lease, carry_on)
+    device.end_head_start(start)
+    return effort
 
 
 def take_steps(
-    model: Model, settings: Optimiser, steps: Iterable[tuple[Rows, float]], rows_at_once: int
+    device: DeviceHalf, settings: Optimiser, steps: Iterable[tuple[Rows, float]]
 ) -> Iterator[float]:
-    """Take a step of a fresh AdamW for each batch and its rate, and yield the batch's loss."""
-    parameters = list(model.parameters())
-    optimiser = torch.optim.AdamW(
-        parameters,
-        betas=(settings.beta1, settings.beta2),
-        eps=settings.epsilon,
-        weight_decay=settings.weight_decay,
-        fused=True,
-    )
+    """Take a step for each batch and its rate, and yield the batch's loss."""
     for rows, rate in steps:
-        batch = torch.from_numpy(rows).to(model.device)
-        loss = torch.zeros((), device=model.device)
-        for part in batch.split(rows_at_once):
-            share = summed_loss(model, part) / batch[:, 1:].numel()
-            share.backward()
-            loss += share.detach()
-        torch.nn.utils.clip_grad_norm_(parameters, settings.gradient_clip, foreach=True)
-        optimiser.param_groups[0]["lr"] = rate
-        optimiser.step()
-        optimiser.zero_grad()
-        yield loss.item()
+        loss = device.engine.compute_gradients(rows, settings.gradient_clip)
+        device.step(settings, rate)
+        device.engine.clear_gradients()
+        yield loss
+
+
+def _train(
+    device: DeviceHalf, rows: Rows, stretch: Stretch, lease: Lease, carry_on: CarryOn
+) -> Effort:
+    started, losses = time.perf_counter(), []
+    steps = zip(rows.reshape(stretch.steps, lease.batch, -1), stretch.rates, strict=True)
+    for loss in take_steps(device, lease.optimiser, steps):
+        losses.append(loss)
+        if not carry_on(len(losses)):
+            break
+    return Effort(len(losses), sum(losses) / len(losses), time.perf_counter() - started)

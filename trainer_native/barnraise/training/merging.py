@@ -1,70 +1,91 @@
-"""From a round's updates to a patch."""
+"""From a round's updates to a patch, one tensor at a time.
 
-from collections.abc import Collection, Iterable
+A merge holds a few copies of one tensor, however large the model and however many the updates.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Self
+from operator import itemgetter
+from pathlib import Path
 
 import torch
+from torch import Tensor
 
-from barnraise.codecs.frame import decode_frame, encode_frame, shapes_of
-from barnraise.models.weights import Weights, apply_patch
-from barnraise.protocol.methods import PATCH_CODEC, UPDATE_CODEC
-from barnraise.protocol.recipe import MethodSection
-from barnraise.training.methods.default import outer_settings, outer_step
+from barnraise.codecs.frame import Frame, FrameWriter
+from barnraise.models.tensor_files import TensorFile, TensorWriter
+from barnraise.protocol.settings import OuterStep
+from barnraise.training.methods import HALVES
+
+_ERROR = "error"
+"""The slot for what rounding has kept out of the patches so far."""
+_MAX_DECODERS = 4
+_VALUES_WORTH_A_THREAD = 100_000
 
 
-@dataclass
-class MergeState:
-    """All that a merge carries from one version to the next, apart from the weights."""
-
-    momentum: Weights
-    error: Weights
-    """What rounding has kept out of the patches so far."""
-
-    @classmethod
-    def zero(cls, weights: Weights) -> Self:
-        return cls(_zeros_like(weights), _zeros_like(weights))
-
-    @classmethod
-    def from_tensors(cls, tensors: Weights) -> Self:
-        groups: dict[str, Weights] = {"momentum": {}, "error": {}}
-        for key, tensor in tensors.items():
-            group, name = key.split("/", 1)
-            groups[group][name] = tensor
-        return cls(**groups)
-
-    def to_tensors(self) -> Weights:
-        return {
-            f"{g}/{name}": t for g, tensors in vars(self).items() for name, t in tensors.items()
-        }
+@dataclass(frozen=True)
+class VersionFiles:
+    weights: Path
+    state: Path | None = None
+    """All else that a merge carries from one version to the next. None is all zeros."""
 
 
 def merge(
-    weights: Weights,
-    state: MergeState,
-    updates: Iterable[tuple[bytes, float]],
+    start: VersionFiles,
+    updates: Sequence[tuple[Path, float]],
+    step: OuterStep,
     hidden: Collection[str],
-    settings: MethodSection,
+    result: VersionFiles,
 ) -> bytes:
-    """Merge updates, each with its share, and return the patch. Moves `weights` and `state`.
+    """Merge updates, each with its share, into the files of `result`, and return the patch.
 
     The weights move by the decoded patch, exactly as every replica's will.
     """
-    shapes = shapes_of(weights)
-    mean, shares = _zeros_like(weights), []
-    for update, share in updates:
-        shares.append(share)
-        for name, change in decode_frame(update, shapes, UPDATE_CODEC):
-            mean[name].add_(change, alpha=share)
+    assert result.state
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    method, weights = HALVES[step.method], TensorFile(start.weights)
+    carried = TensorFile(start.state) if start.state else None
+    slots, patch = (*method.SLOTS, _ERROR), FrameWriter(weights.shapes, step.codec)
+    with ExitStack() as stack:
+        new_weights = TensorWriter(stack.enter_context(result.weights.open("wb")), weights.shapes)
+        new_state = TensorWriter(
+            stack.enter_context(result.state.open("wb")),
+            {f"{slot}/{name}": shape for name, shape in weights.shapes.items() for slot in slots},
+        )
+        frames = [
+            (Frame(stack.enter_context(path.open("rb")), weights.shapes), share)
+            for path, share in updates
+        ]
+        decoders = stack.enter_context(ThreadPoolExecutor(_MAX_DECODERS))
+        for name, tensor in weights.items():
+            state = {
+                slot: (carried[f"{slot}/{name}"] if carried else torch.zeros_like(tensor)).to(
+                    device
+                )
+                for slot in slots
+            }
+            if holders := [(frame, share) for frame, share in frames if name in frame]:
+                mean = torch.zeros_like(tensor, device=device)
+                for change, share in _decode(name, tensor.numel(), holders, decoders):
+                    mean.add_(change.to(device), alpha=share)
+                state[_ERROR] += method.outer_step(mean, state, step, name in hidden)
+                patch.add(name, state[_ERROR])
+                sent = patch.decoded(name)
+                state[_ERROR] -= sent.to(device)
+                tensor.sub_(sent)
+            new_weights.add(name, tensor)
+            for slot in slots:
+                new_state.add(f"{slot}/{name}", state[slot])
+    return patch.finish()
 
-    rate, decay = outer_settings(shares, settings)
-    for name, owed in state.error.items():
-        owed.add_(outer_step(mean.pop(name), state.momentum[name], name in hidden, rate, decay))
-    patch = encode_frame(state.error, PATCH_CODEC)
-    apply_patch(state.error, patch, PATCH_CODEC)
-    apply_patch(weights, patch, PATCH_CODEC)
-    return patch
 
-
-def _zeros_like(weights: Weights) -> Weights:
-    return {name: torch.zeros_like(tensor) for name, tensor in weights.items()}
+def _decode(
+    name: str, values: int, frames: list[tuple[Frame, float]], decoders: Executor
+) -> Iterator[tuple[Tensor, float]]:
+    """One tensor of each frame, in order, with a few at a time in memory."""
+    at_once = min(torch.get_num_threads(), _MAX_DECODERS)
+    spread = decoders.map if at_once > 1 and values >= _VALUES_WORTH_A_THREAD else map
+    for first in range(0, len(frames), at_once):
+        group, shares = zip(*frames[first : first + at_once], strict=True)
+        yield from zip(spread(itemgetter(name), group), shares, strict=True)

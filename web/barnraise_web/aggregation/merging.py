@@ -1,16 +1,23 @@
-"""Merging a closed round into the next version."""
+"""Merging a closed round into the next version, or going back if the result has diverged."""
 
 from functools import lru_cache
+from pathlib import Path
 
+from barnraise.codecs.frame import FrameWriter
+from barnraise.coordination.divergence import judge
 from barnraise.coordination.states import RoundState
 from barnraise.data.shards import read_shard
-from barnraise.models.building import build_model, hidden_matrices
+from barnraise.models.building import build_model
+from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import load_into
 from barnraise.training.evaluating import check_sample, mean_loss
-from barnraise.training.merging import merge
-from barnraise_web.aggregation import storing
+from barnraise.training.merging import VersionFiles, merge
+from barnraise.training.restoring import restore
+from barnraise_web.aggregation.storing import files_of, store_version
 from barnraise_web.infra import jobs
-from barnraise_web.runs.models import Round
+from barnraise_web.infra.blobs import scratch_folder
+from barnraise_web.runs.models import Round, Run, Version
+from barnraise_web.runs.selectors.versions import recent_losses
 from barnraise_web.runs.services.rounds import conclude
 
 # Building initialises every weight, which no merge needs. Merges take turns, so they can share.
@@ -23,15 +30,33 @@ def merge_round(round_id: str) -> None:
     closed = Round.objects.select_related("run", "start").get(pk=round_id)
     if closed.state != RoundState.MERGING:
         return
-    run = closed.run
-    weights = storing.load_weights(run, closed.start)
-    state = storing.load_merge_state(run, closed.start)
-    model = _spare_model(run.plan.architecture)
-    updates = ((run.store.read(u.hash), u.weight or 0.0) for u in closed.updates.all())
-    patch = merge(weights, state, updates, hidden_matrices(model), run.plan.method)
+    run, start = closed.run, closed.start
+    updates = [(run.store.path(u.hash), u.weight or 0.0) for u in closed.updates.all()]
+    with scratch_folder() as folder:
+        result = VersionFiles(folder / "weights", folder / "state")
+        patch = merge(files_of(run, start), updates, closed.outer_step, run.hidden_matrices, result)
+        loss = _check_loss(run, result.weights)
+        if rollback := judge(loss, recent_losses(run, start), start.position):
+            version = _restored(closed, rollback.to, result.weights)
+        else:
+            version = store_version(run, result, loss, patch)
+    conclude(closed, version, rollback)
 
-    load_into(model, weights)
+
+def _check_loss(run: Run, weights: Path) -> float:
+    model = _spare_model(run.plan.architecture)
+    load_into(model, TensorFile(weights))
     held_out = read_shard(run.store.path(run.shards.filter(held_out=True)[0].hash))
-    version = storing.store_version(run, weights, state, mean_loss(model, [check_sample(held_out)]))
-    version.patch_hash, version.patch_size = run.store.put([patch]).hash, len(patch)
-    conclude(closed, version)
+    return mean_loss(model, [check_sample(held_out)])
+
+
+def _restored(closed: Round, number: int, path: Path) -> Version:
+    """That version's weights, with no momentum and no carried error."""
+    run = closed.run
+    checkpoint = run.versions.filter(checkpoint=True, number__lte=number).latest("number")
+    later = run.versions.filter(number__gt=checkpoint.number, number__lte=number)
+    restore(files_of(run, checkpoint).weights, [run.store.path(v.patch_hash) for v in later], path)
+    # If devices hold those weights already, an empty patch spares them the checkpoint.
+    held = number == closed.start.number
+    patch = FrameWriter(TensorFile(path).shapes, closed.outer_step.codec).finish() if held else b""
+    return store_version(run, VersionFiles(path), run.versions.get(number=number).check_loss, patch)

@@ -5,17 +5,18 @@ from pathlib import Path
 
 from django.conf import settings
 
-from barnraise.codecs.frame import frame_size, shapes_of
+from barnraise.codecs.frame import max_frame_bytes, shapes_of
+from barnraise.coordination.position import Position
+from barnraise.coordination.settings import choose_settings
 from barnraise.data.corpus import Corpus, Source
 from barnraise.data.shards import read_shard
-from barnraise.models.building import build_model
+from barnraise.models.building import build_model, hidden_matrices
 from barnraise.models.export import companion_files
-from barnraise.models.weights import weights_of
+from barnraise.models.weights import save_weights
 from barnraise.protocol.errors import Code, RefusedError
-from barnraise.protocol.methods import UPDATE_CODEC
 from barnraise.protocol.resources import RunState
 from barnraise.training.evaluating import check_sample, mean_loss
-from barnraise.training.merging import MergeState
+from barnraise.training.merging import VersionFiles
 from barnraise_web.aggregation import corpus_child
 from barnraise_web.aggregation.storing import store_version
 from barnraise_web.infra import jobs
@@ -38,7 +39,7 @@ def prepare(run_id: str) -> None:
         except RefusedError as refusal:
             lifecycle.fail(run.pk, refusal.reason)
         else:
-            _start(run, corpus)
+            _start(run, corpus, folder)
 
 
 def _read_uploads(run: Run, folder: Path) -> Corpus:
@@ -63,22 +64,26 @@ def _read_uploads(run: Run, folder: Path) -> Corpus:
     return answer.corpus
 
 
-def _start(run: Run, corpus: Corpus) -> None:
+def _start(run: Run, corpus: Corpus, folder: Path) -> None:
+    held_out_rows = read_shard(corpus.held_out[0].path)
     shards = [
-        Shard(run=run, held_out=held_out, rows=file.rows, **dict(run.store.put_file(file.path)))
+        Shard(run=run, held_out=held_out, rows=file.rows, **dict(run.store.take(file.path)))
         for held_out, files in ((False, corpus.training), (True, corpus.held_out))
         for file in files
     ]
     model = build_model(run.plan.architecture, run.plan.seed)
-    weights = weights_of(model)
-    check_loss = mean_loss(model, [check_sample(read_shard(corpus.held_out[0].path))])
+    weights = dict(model.named_parameters())
+    save_weights(weights, folder / "weights")
+    codec = choose_settings(run.plan, Position(), []).codec.value.name  # Only its bits ever change.
+    check_loss = mean_loss(model, [check_sample(held_out_rows)])
     companions = companion_files(model, corpus.tokenizer.read_bytes())
     lifecycle.start(
         run.pk,
         shards,
-        store_version(run, weights, MergeState.zero(weights), check_loss),
+        store_version(run, VersionFiles(folder / "weights"), check_loss),
         shapes=shapes_of(weights),
-        update_bytes=frame_size(shapes_of(weights), UPDATE_CODEC),
+        hidden_matrices=hidden_matrices(model),
+        max_update_bytes=max_frame_bytes(shapes_of(weights), codec),
         companion_files=[
             {"name": name, **dict(run.store.put([content]))} for name, content in companions.items()
         ],

@@ -1,5 +1,7 @@
 """Accepting and crediting an update, or refusing it."""
 
+from barnraise.codecs.frame import Frame
+from barnraise.coordination.schedule import summed_rates
 from barnraise.coordination.states import UpdateState
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.sockets import Verdict
@@ -34,8 +36,10 @@ def screen(update_id: str) -> None:
 def _objection(update: Update) -> RefusedError | None:
     run, terms = update.run, update.lease.terms
     shapes = {name: tuple(shape) for name, shape in run.shapes.items()}
+    reach = summed_rates(run.plan, terms, update.own_steps)
     try:
-        screen_update(run.store.read(update.hash), shapes, terms.codec, terms.rates[: update.steps])
+        with run.store.path(update.hash).open("rb") as file:
+            screen_update(Frame(file, shapes), shapes, run.hidden_matrices, terms, reach)
     except RefusedError as refusal:
         return refusal
     return None

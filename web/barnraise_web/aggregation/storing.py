@@ -1,27 +1,25 @@
-"""Between a version's tensors and its blobs."""
+"""Between a version's files and its blobs."""
 
-from barnraise.models.weights import Weights, dump_tensors, load_tensors, weights_hash
-from barnraise.training.merging import MergeState
+from barnraise.models.tensor_files import TensorFile
+from barnraise.models.weights import weights_hash
+from barnraise.training.merging import VersionFiles
 from barnraise_web.runs.models import Run, Version
 
 
-def store_version(run: Run, weights: Weights, state: MergeState, check_loss: float) -> Version:
-    """Write the blobs of a version, and return its row, unsaved."""
-    stored = run.store.put([dump_tensors(weights)])
-    return Version(
-        run=run,
-        number=0,
-        hash=weights_hash(weights),
-        weights_hash=stored.hash,
-        weights_size=stored.size,
-        merge_state_hash=run.store.put([dump_tensors(state.to_tensors())]).hash,
-        check_loss=check_loss,
-    )
+def store_version(run: Run, files: VersionFiles, check_loss: float, patch: bytes = b"") -> Version:
+    """Take the files out of their scratch folder, and return the version's row, unsaved."""
+    version = Version(run=run, number=0, check_loss=check_loss)
+    version.hash = weights_hash(TensorFile(files.weights))
+    stored = run.store.take(files.weights)
+    version.weights_hash, version.weights_size = stored.hash, stored.size
+    if files.state:
+        version.merge_state_hash = run.store.take(files.state).hash
+    if patch:
+        version.patch_hash, version.patch_size = run.store.put([patch]).hash, len(patch)
+    return version
 
 
-def load_weights(run: Run, version: Version) -> Weights:
-    return load_tensors(run.store.path(version.weights_hash))
-
-
-def load_merge_state(run: Run, version: Version) -> MergeState:
-    return MergeState.from_tensors(load_tensors(run.store.path(version.merge_state_hash)))
+def files_of(run: Run, version: Version) -> VersionFiles:
+    """Of a version that is stored whole."""
+    state = run.store.path(version.merge_state_hash) if version.merge_state_hash else None
+    return VersionFiles(run.store.path(version.weights_hash), state)

@@ -21,8 +21,8 @@ from barnraise_web.infra.links import absolute_url
 from barnraise_web.projects.selectors import get_project
 from barnraise_web.runs.models import Run, Update, Version
 from barnraise_web.runs.selectors.access import get_run, visible_runs
-from barnraise_web.runs.selectors.progress import present_in, status_of
-from barnraise_web.runs.selectors.versions import model_files, newest_evaluation
+from barnraise_web.runs.selectors.progress import newest_choices, present_in, status_of
+from barnraise_web.runs.selectors.versions import model_files, newest_evaluation, rollbacks_of
 from barnraise_web.runs.services import lifecycle
 
 
@@ -65,7 +65,7 @@ class RunVersions(APIView):
     @described("list_versions", Page[VersionInfo], query=Window)
     def get(self, request: Request, run_id: int) -> Response:
         """Every version, oldest first, with the patch that leads to it."""
-        versions = get_run(request.user, run_id).versions.all()
+        versions = get_run(request.user, run_id).versions.select_related("parent")
         return answer_page(request, lambda a, b: [_version_info(v) for v in versions[a:b]])
 
 
@@ -96,6 +96,8 @@ def _run_info(request: Request, run: Run) -> RunInfo:
         status=status_of(run),
         note=run.note,
         plan=run.plan,
+        settings=newest_choices(run),
+        rollbacks=rollbacks_of(run),
         parameters=run.plan.architecture.parameters,
         tokens=run.tokens,
         version=run.head.number if run.head else None,
@@ -120,6 +122,8 @@ def _version_info(version: Version) -> VersionInfo:
         check_loss=version.check_loss,
         held_out_loss=version.held_out_loss,
         checkpoint=version.checkpoint,
+        parent=version.parent.number if version.parent else None,
+        cause=version.cause,
         patch=version.patch if version.patch_hash else None,
     )
 

@@ -31,24 +31,20 @@ class Store:
         return folder / blob_hash
 
     def put(self, chunks: Iterable[bytes]) -> Blob:
-        """Write a blob. It is on disk, whole, before any row can name it."""
-        digest = hashlib.sha256()
         with scratch_folder() as folder:
             with (folder / "blob").open("wb") as file:
-                for chunk in chunks:
-                    digest.update(chunk)
-                    file.write(chunk)
-                file.flush()
-                os.fsync(file.fileno())
-                blob = Blob(hash=digest.hexdigest(), size=file.tell())
-            self.path(blob.hash).parent.mkdir(parents=True, exist_ok=True)
-            (folder / "blob").replace(self.path(blob.hash))
+                file.writelines(chunks)
+            return self.take(folder / "blob")
+
+    def take(self, scratch_file: Path) -> Blob:
+        """Move a file of a scratch folder in. It is on disk, whole, before any row can name it."""
+        with scratch_file.open("r+b") as file:
+            blob = Blob(hash=hashlib.file_digest(file, "sha256").hexdigest(), size=file.tell())
+            os.fsync(file.fileno())
+        self.path(blob.hash).parent.mkdir(parents=True, exist_ok=True)
+        scratch_file.replace(self.path(blob.hash))
         _sync_folder(self.path(blob.hash).parent)
         return blob
-
-    def put_file(self, path: Path) -> Blob:
-        with path.open("rb") as file:
-            return self.put(chunks_of(file))
 
     def read(self, blob_hash: str) -> bytes:
         return self.path(blob_hash).read_bytes()

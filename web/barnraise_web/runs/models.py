@@ -1,4 +1,5 @@
 import uuid
+from dataclasses import fields
 from enum import StrEnum
 from functools import cached_property
 
@@ -6,12 +7,15 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
+from barnraise.coordination.pace import Pace
+from barnraise.coordination.position import Position
 from barnraise.coordination.states import LeaseState, RoundState, UpdateState
 from barnraise.protocol import work
 from barnraise.protocol.limits import MAX_NAME_LENGTH
 from barnraise.protocol.messages import Blob, Problem
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.resources import RunState
+from barnraise.protocol.settings import Choice, OuterStep
 from barnraise_web.accounts.models import Device
 from barnraise_web.infra.blobs import Store
 from barnraise_web.projects.models import Project
@@ -34,7 +38,8 @@ class Run(models.Model):
 
     # Set when the run is prepared.
     shapes = models.JSONField(default=dict)
-    update_bytes = models.PositiveBigIntegerField(default=0)
+    hidden_matrices = models.JSONField(default=list)
+    max_update_bytes = models.PositiveBigIntegerField(default=0)
     companion_files = models.JSONField(default=list, help_text="Published beside the weights.")
 
     head = models.ForeignKey("Version", models.PROTECT, null=True, blank=True, related_name="+")
@@ -98,6 +103,10 @@ class Version(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
     steps = models.PositiveBigIntegerField(default=0, help_text="Merged so far, of all devices.")
     sequential_steps = models.FloatField(default=0, help_text="Of those, one after another.")
+    updates = models.PositiveBigIntegerField(default=0, help_text="Merged so far.")
+    rollbacks = models.PositiveIntegerField(default=0, help_text="So far.")
+    merge_seconds = models.FloatField(default=0)
+    cause = models.TextField(blank=True, help_text="Why it has its parent's weights again.")
 
     patch_hash = models.CharField(max_length=64, blank=True, db_index=True)
     patch_size = models.PositiveBigIntegerField(default=0)
@@ -124,6 +133,15 @@ class Version(models.Model):
         return work.VersionName(number=self.number, hash=self.hash)
 
     @property
+    def position(self) -> Position:
+        return Position(**{field.name: getattr(self, field.name) for field in fields(Position)})
+
+    @position.setter
+    def position(self, position: Position) -> None:
+        for name, value in vars(position).items():
+            setattr(self, name, value)
+
+    @property
     def patch(self) -> Blob:
         return Blob(hash=self.patch_hash, size=self.patch_size)
 
@@ -141,6 +159,8 @@ class Round(models.Model):
     opened_at = models.DateTimeField(default=timezone.now)
     closed_at = models.DateTimeField(null=True, blank=True)
     reason = models.TextField(blank=True, help_text="Why it closed, or was discarded.")
+    outer_step_data = models.JSONField(null=True, blank=True, help_text="Fixed when it closes.")
+    choices_data = models.JSONField(default=list, help_text="Its settings and reasons, in words.")
 
     class Meta:
         ordering = ["number"]
@@ -153,6 +173,14 @@ class Round(models.Model):
 
     def __str__(self) -> str:
         return f"round {self.number}"
+
+    @property
+    def outer_step(self) -> OuterStep:
+        return OuterStep.model_validate(self.outer_step_data)
+
+    @property
+    def choices(self) -> list[Choice]:
+        return [Choice.model_validate(choice) for choice in self.choices_data]
 
 
 class Participant(models.Model):
@@ -167,6 +195,7 @@ class Participant(models.Model):
     device = models.ForeignKey(Device, models.PROTECT, related_name="participations")
     stage = models.CharField(max_length=12, choices=Stage, default=Stage.CATCHING_UP)
     steps_per_second = models.FloatField(null=True, blank=True)
+    seconds_per_byte = models.FloatField(default=0)
     tokens = models.PositiveBigIntegerField(default=0, help_text="In accepted updates.")
     mends = models.PositiveIntegerField(default=0, help_text="Times that its weights differed.")
     failures = models.PositiveIntegerField(default=0, help_text="Of its training, in a row.")
@@ -177,6 +206,10 @@ class Participant(models.Model):
 
     def __str__(self) -> str:
         return f"{self.device} in {self.run}"
+
+    @property
+    def pace(self) -> Pace | None:
+        return Pace(self.steps_per_second, self.seconds_per_byte) if self.steps_per_second else None
 
 
 class Lease(models.Model):
@@ -192,7 +225,10 @@ class Lease(models.Model):
     expires_at = models.DateTimeField()
 
     class Meta:
-        indexes = [models.Index(fields=["state", "run"])]
+        indexes = [
+            models.Index(fields=["state", "run"]),
+            models.Index(fields=["device", "issued_at"]),
+        ]
         constraints = [
             models.UniqueConstraint(
                 fields=["device"], condition=Q(state="issued"), name="one_lease_at_a_time"
@@ -213,7 +249,8 @@ class Update(models.Model):
     state = _state_field(UpdateState.RECEIVED)
     hash = models.CharField(max_length=64)
     size = models.PositiveBigIntegerField()
-    steps = models.PositiveIntegerField()
+    steps = models.PositiveIntegerField(help_text="With those of its lease's head start.")
+    seconds = models.FloatField(help_text="Of training, as the device reported it.")
     loss = models.FloatField(help_text="As the device reported it.")
     received_at = models.DateTimeField(default=timezone.now)
     code = models.CharField(max_length=30, blank=True)
@@ -232,6 +269,11 @@ class Update(models.Model):
     @property
     def tokens(self) -> int:
         return self.steps * self.run.plan.step_tokens
+
+    @property
+    def own_steps(self) -> int:
+        """After the head start."""
+        return self.steps - self.lease.terms.head_steps
 
     @property
     def refusal(self) -> Problem | None:

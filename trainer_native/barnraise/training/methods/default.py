@@ -1,38 +1,45 @@
-"""The default outer step: IsoLoCo's flattened spectrum, then Nesterov momentum."""
+"""The default: a fresh AdamW in each lease, IsoLoCo's flattened spectrum, Nesterov momentum.
 
-import math
-from collections.abc import Sequence
+Hidden matrices take short steps on a device, and the merge lengthens them again. Short steps stay
+where the devices' gradients agree, and a flattened update bears the long one.
+"""
 
 import torch
 from torch import Tensor
 
-from barnraise.protocol.recipe import MethodSection
+from barnraise.models.weights import Weights, load_into
+from barnraise.protocol.methods import FRESH_ADAMW
+from barnraise.protocol.settings import OuterStep
+from barnraise.protocol.work import Lease
+from barnraise.training.methods.device import DeviceHalf
+from barnraise.training.methods.diloco import nesterov
+from barnraise.training.spectrum import flatten_spectrum
+
+SLOTS = ("momentum",)
 
 
-def outer_settings(shares: Sequence[float], settings: MethodSection) -> tuple[float, float]:
-    """The rate and the momentum for a merge of updates with these shares.
+class Device(DeviceHalf):
+    """Between a head start and its lease, the model holds only the head start's change."""
 
-    A mean of more updates has less noise, and bears a longer step: from 1 and 0.5 for one update,
-    through 1.5 and 0.7 for four, to 2 and 0.7.
-    """
-    count = 1 / sum(share**2 for share in shares)  # Of equal updates that would be as noisy.
-    rate = min(count**0.3, 2.0)
-    decay = min(0.5 + 0.1 * math.log2(count), 0.7)
-    return (
-        rate if settings.outer_rate is None else settings.outer_rate,
-        decay if settings.outer_momentum is None else settings.outer_momentum,
-    )
+    def begin(self, start: Weights, lease: Lease) -> None:
+        if lease.head_start:
+            self._add(start, 1)
+        else:
+            self.begin_head_start(start)
+
+    def begin_head_start(self, start: Weights) -> None:
+        self.forget()
+        load_into(self.engine.model, start)
+
+    def end_head_start(self, start: Weights) -> None:
+        self._add(start, -1)
+
+    @torch.no_grad()
+    def _add(self, weights: Weights, times: int) -> None:
+        for name, parameter in self.engine.parameters.items():
+            parameter.add_(weights[name].to(parameter.device), alpha=times)
 
 
-def outer_step(mean: Tensor, momentum: Tensor, hidden: bool, rate: float, decay: float) -> Tensor:
-    """What to subtract from one tensor, given its mean update. Moves `momentum` in place."""
-    direction = flatten_spectrum(mean) if hidden else mean
-    momentum.mul_(decay).add_(direction)
-    return rate * (direction + decay * momentum)
-
-
-def flatten_spectrum(matrix: Tensor) -> Tensor:
-    """Set every singular value to their mean."""
-    left, singular, right = torch.linalg.svd(matrix, full_matrices=False)  # [m, k], [k], [k, n]
-    flattened: Tensor = singular.mean() * (left @ right)
-    return flattened
+def outer_step(mean: Tensor, state: dict[str, Tensor], step: OuterStep, hidden: bool) -> Tensor:
+    direction = flatten_spectrum(mean) / FRESH_ADAMW.hidden_share if hidden else mean
+    return nesterov(direction, state["momentum"], step.momentum).mul_(step.rate)

@@ -6,6 +6,7 @@ from typing import Any
 from django import forms
 from django.http import HttpRequest
 
+from barnraise.protocol.methods import METHODS
 from barnraise.protocol.plan import PRESETS
 from barnraise.protocol.recipe import Recipe, parse_recipe
 from barnraise_web.pages.forms.base import NameField, PageForm
@@ -22,7 +23,7 @@ _FIELD_OF_KEY = {f"{section}.{name}": name for name, section in _SECTIONS.items(
     "data.files": "uploads",
     "model": "size",
 }
-_ADVANCED = ("tokens", "tokenizer", "context", "batch", "learning_rate")
+_ADVANCED = ("tokens", "tokenizer", "context", "batch", "learning_rate", "method")
 
 
 def _setting(help_text: str) -> forms.CharField:
@@ -43,6 +44,11 @@ class RunForm(PageForm):
     context = _setting("The tokens that the model sees at once.")
     batch = _setting("Sequences in each step of a device.")
     learning_rate = _setting("At its peak, such as 0.001.")
+    method = forms.ChoiceField(
+        required=False,
+        choices=[("", "Automatic"), *((name, name) for name in METHODS if name != "default")],
+        help_text="Published methods, for comparison.",
+    )
 
     def __init__(self, request: HttpRequest, file_names: Sequence[str], size: str) -> None:
         super().__init__(request, initial={"uploads": file_names, "size": size})
@@ -60,7 +66,7 @@ class RunForm(PageForm):
         for name, section in _SECTIONS.items():
             if given[name]:
                 table.setdefault(section, {})[name] = given[name]
-        return parse_recipe(table)
+        return parse_recipe(table | {"method": given["method"] or {}})
 
     def add_reason(self, reason: str) -> None:
         """A reason starts with the recipe's key, which says where on the form it belongs."""

@@ -6,9 +6,11 @@ from functools import cached_property
 from django.db.models import Count, Exists, F, OuterRef, Sum
 
 from barnraise.protocol.resources import RunState
+from barnraise.protocol.settings import Choice
 from barnraise_web.pages.selectors.curve import curve_of, thinned
 from barnraise_web.runs.models import Participant, Run, Update, Version
-from barnraise_web.runs.selectors.progress import present_in, status_of
+from barnraise_web.runs.selectors.progress import newest_choices, present_in, status_of
+from barnraise_web.runs.selectors.versions import rollbacks_of
 
 MAX_CHECKPOINTS = 41
 MAX_DEVICES = 50
@@ -35,6 +37,14 @@ class RunReport:
     @cached_property
     def status(self) -> str:
         return status_of(self.run)
+
+    @cached_property
+    def choices(self) -> list[Choice]:
+        return newest_choices(self.run)
+
+    @cached_property
+    def rollbacks(self) -> list[str]:
+        return rollbacks_of(self.run)
 
     @cached_property
     def speed(self) -> Speed:

@@ -6,9 +6,11 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from barnraise.coordination.matching import MAX_FAILURES, RETRY_AFTER_FAILURES_SECONDS
+from barnraise.coordination.pace import Pace
 from barnraise.coordination.rounds import Closing, PendingLease, decide_closing, too_late
 from barnraise.coordination.states import LeaseState, RoundState, UpdateState
 from barnraise.protocol.resources import RunState
+from barnraise.protocol.settings import Choice
 from barnraise_web.infra import jobs
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import PUBLIC
@@ -38,21 +40,43 @@ def present_in(run: Run) -> QuerySet[Participant]:
     return present_participants().filter(run=run, run__ended_at=None)
 
 
+def ready_paces(run: Run) -> dict[str, Pace | None]:
+    """Of the devices that could take a lease now."""
+    ready = present_in(run).filter(stage=Participant.Stage.READY)
+    rows = ready.values_list("device", "steps_per_second", "seconds_per_byte")
+    return {str(device): Pace(speed, link) if speed else None for device, speed, link in rows}
+
+
+def newest_choices(run: Run) -> list[Choice]:
+    """The settings of the last round that closed."""
+    closed = run.rounds.filter(outer_step_data__isnull=False).last()
+    return closed.choices if closed else []
+
+
 def pending_leases(run: Run, open_round: Round) -> list[PendingLease]:
     """The leases that may yet reach the model, as coordination sees them."""
     out = run.leases.filter(state=LeaseState.ISSUED).select_related("device", "round")
     waiting = run.updates.filter(state__in=[UpdateState.RECEIVED, UpdateState.ACCEPTED])
-    pending = [_pending(lease, None, open_round) for lease in out] + [
-        _pending(update.lease, update, open_round)
-        for update in waiting.select_related("lease__device", "lease__round")
+    held: list[tuple[Lease, Update | None]] = [(lease, None) for lease in out]
+    held += [(u.lease, u) for u in waiting.select_related("lease__device", "lease__round")]
+    return [
+        _pending(lease, update, open_round)
+        for lease, update in held
+        if not why_unusable(run, lease, open_round.number)
     ]
-    return [entry for entry in pending if not too_late(entry.rounds_late)]
+
+
+def why_unusable(run: Run, lease: Lease, round_number: int) -> str | None:
+    """What keeps a lease's update out of that round, if anything does."""
+    if lease.terms.rollbacks != run.newest.rollbacks:
+        return "the run has been rolled back since its lease"
+    late = round_number - lease.round.number
+    return f"it came {late} rounds late" if too_late(late, run.plan.traits.pacing) else None
 
 
 def closing_of(run: Run, open_round: Round) -> Closing:
-    return decide_closing(
-        pending_leases(run, open_round), run.steps_left, timezone.now().timestamp()
-    )
+    pending, now = pending_leases(run, open_round), timezone.now().timestamp()
+    return decide_closing(pending, run.plan.traits.pacing, run.steps_left, now)
 
 
 def status_of(run: Run) -> str:
@@ -90,7 +114,7 @@ def _failure_note(run: Run) -> str:
 def _pending(lease: Lease, update: Update | None, open_round: Round) -> PendingLease:
     return PendingLease(
         device=str(lease.device_id),
-        steps=update.steps if update else lease.terms.steps,
+        steps=update.steps if update else lease.terms.head_steps + lease.terms.steps,
         rounds_late=open_round.number - lease.round.number,
         issued_at=lease.issued_at.timestamp(),
         expected_at=lease.expected_at.timestamp() if lease.expected_at else None,

@@ -1,5 +1,6 @@
 """A run's checkpoints, and the way from any version to the newest."""
 
+from barnraise.coordination.divergence import RECENT_VERSIONS
 from barnraise.coordination.versions import starts_from_checkpoint
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.resources import FileInfo, ModelFiles
@@ -13,6 +14,17 @@ def newest_checkpoint(run: Run) -> Version | None:
 
 def newest_evaluation(run: Run) -> Version | None:
     return run.versions.exclude(held_out_loss=None).last()
+
+
+def recent_losses(run: Run, newest: Version) -> dict[int, float]:
+    """The check losses against which the version after `newest` is judged."""
+    numbers = (newest.number - RECENT_VERSIONS + 1, newest.number)
+    recent = run.versions.filter(number__range=numbers, rollbacks=newest.rollbacks)
+    return dict(recent.values_list("number", "check_loss"))
+
+
+def rollbacks_of(run: Run) -> list[str]:
+    return list(run.versions.exclude(cause="").values_list("cause", flat=True))
 
 
 def model_files(run: Run, number: int | None = None) -> ModelFiles:
@@ -37,7 +49,9 @@ def route_to_head(run: Run, held: int | None) -> list[Hop]:
     route = []
     checkpoint = newest_checkpoint(run)
     assert checkpoint
-    if starts_from_checkpoint(held, checkpoint.number):
+    # A rollback is a checkpoint, and has no patch unless it left the weights as they were.
+    gap = run.versions.filter(number__gt=held or 0, patch_hash="")
+    if starts_from_checkpoint(held, checkpoint.number) or gap.exists():
         held = checkpoint.number
         route.append(Hop(kind="checkpoint", blob=checkpoint.weights, version=checkpoint.name))
     later = run.versions.filter(number__gt=held)

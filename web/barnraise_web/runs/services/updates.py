@@ -5,8 +5,7 @@ from uuid import UUID
 from django.db.models import F
 from django.utils import timezone
 
-from barnraise.coordination.leases import measure_speed
-from barnraise.coordination.rounds import too_late
+from barnraise.coordination.pace import measure_pace
 from barnraise.coordination.states import LeaseState, RoundState, UpdateState
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.work import Report
@@ -14,7 +13,7 @@ from barnraise_web.accounts.models import Device
 from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import Readable, chunks_of
 from barnraise_web.runs.models import Lease, Run, Update
-from barnraise_web.runs.selectors.progress import newest_round
+from barnraise_web.runs.selectors.progress import newest_round, why_unusable
 from barnraise_web.runs.services.locking import announce, locked, shift
 from barnraise_web.runs.services.rounds import MERGING_STATES, close_if_due
 
@@ -40,7 +39,12 @@ def receive_update(lease: Lease, report: Report, content: Readable, size: int) -
             raise RefusedError(Code.DUPLICATE, "These bytes were handed in for another lease.")
         shift(lease, LeaseState.HANDED_IN)
         update = run.updates.create(
-            lease=lease, hash=blob.hash, size=blob.size, steps=report.steps, loss=report.loss
+            lease=lease,
+            hash=blob.hash,
+            size=blob.size,
+            steps=lease.terms.head_steps + report.steps,
+            seconds=report.seconds,
+            loss=report.loss,
         )
         jobs.enqueue("screen", update.pk)
     return update
@@ -52,16 +56,15 @@ def accept(run: Run, update: Update) -> None:
     lease, current = update.lease, newest_round(run)
     participant = run.participants.get(device=lease.device_id)
     seconds = (update.received_at - lease.issued_at).total_seconds()
+    pace = measure_pace(participant.pace, update.own_steps, update.size, seconds, update.seconds)
     run.participants.filter(pk=participant.pk).update(
-        tokens=F("tokens") + update.tokens,
-        failures=0,
-        steps_per_second=measure_speed(participant.steps_per_second, update.steps, seconds),
+        tokens=F("tokens") + update.tokens, failures=0, **vars(pace)
     )
     joins = current.number if current.state == RoundState.OPEN else current.number + 1
     if run.state not in MERGING_STATES:
         shift(update, UpdateState.UNUSED, reason="the run had ended")
-    elif too_late(late := joins - lease.round.number):
-        shift(update, UpdateState.UNUSED, reason=f"it came {late} rounds late")
+    elif reason := why_unusable(run, lease, joins):
+        shift(update, UpdateState.UNUSED, reason=reason)
     close_if_due(run)
     announce(run)
 
@@ -83,10 +86,10 @@ def _check_open(lease: Lease) -> None:
 
 
 def _check_report(lease: Lease, report: Report, size: int) -> None:
-    if size != (expected := lease.run.update_bytes):
+    if size > (most := lease.run.max_update_bytes):
         raise RefusedError(
-            Code.TRUNCATED if size < expected else Code.TOO_LARGE,
-            f"The update has {size:,} bytes, and one of this run has {expected:,}.",
+            Code.TOO_LARGE,
+            f"The update has {size:,} bytes, and one of this run has {most:,} at most.",
         )
     if report.start != lease.terms.start.hash:
         raise RefusedError(Code.WRONG_START, "The update starts from other weights than its lease.")

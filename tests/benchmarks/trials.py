@@ -1,0 +1,130 @@
+"""Simulated runs as data, so that each is done once, two at a time, and kept."""
+
+import hashlib
+import multiprocessing
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+import torch
+
+import barnraise
+from barnraise.data.recipes import read_recipe
+from barnraise.models.building import hidden_matrices
+from barnraise.protocol.plan import make_plan
+from barnraise.protocol.recipe import parse_recipe
+from barnraise.simulation import running
+from barnraise.simulation.central import train_centrally
+from barnraise.simulation.scenario import Scenario
+from barnraise.training.methods.device import DeviceHalf
+from barnraise.training.tuning import tune
+from tests.benchmarks import report
+
+BASELINES = ("central", "muon")
+_STEPS_WORTH_COMPILING = 2_000
+
+
+@dataclass(frozen=True)
+class Trial:
+    recipe: Path
+    method: str = "default"
+    scenario: Scenario = field(default_factory=lambda: Scenario([1] * 4))
+    seed: int = 0
+    rate: float = 1
+    """Over the recipe's learning rate."""
+    budget: float = 1
+    """Over the recipe's tokens."""
+    settings: dict = field(default_factory=dict)
+    text: Path | None = None
+
+    def files_and_plan(self):
+        table = read_recipe(self.recipe).model_dump(exclude_none=True)
+        files = [self.text] if self.text else [Path(file) for file in table["data"]["files"]]
+        size = sum(file.stat().st_size for file in files)
+        plan = make_plan(parse_recipe(table), size)
+        table["training"] |= {
+            "seed": self.seed,
+            "learning_rate": self.rate * plan.learning_rate,
+            "tokens": round(self.budget * plan.tokens),
+        }
+        name = "default" if self.method in BASELINES else self.method
+        table["method"] = {"name": name, **self.settings}
+        return files, make_plan(parse_recipe(table), size)
+
+    @property
+    def key(self):
+        """Baselines are kept for good, and other results until the package's source changes."""
+        files, plan = self.files_and_plan()
+        facts = [self.method, self.scenario, [file.name for file in files]]
+        if self.method in BASELINES:
+            facts.append(plan.model_dump_json(exclude={"method"}))
+        else:
+            facts += [plan.model_dump_json(), _source_digest()]
+        digest = hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+        return f"{self.recipe.stem}-{self.method}-{digest}"
+
+
+class Muon(DeviceHalf):
+    """torch's Muon on the hidden matrices, scaled to share AdamW's rate, and AdamW on the rest."""
+
+    def __init__(self, engine):
+        super().__init__(engine)
+        hidden = hidden_matrices(engine.model)
+        matrices = [engine.parameters[name] for name in hidden]
+        others = [tensor for name, tensor in engine.parameters.items() if name not in hidden]
+        self.optimisers = [
+            torch.optim.Muon(matrices, weight_decay=0.1, adjust_lr_fn="match_rms_adamw"),
+            torch.optim.AdamW(others, betas=(0.9, 0.95), weight_decay=0.1, fused=True),
+        ]
+
+    def step(self, settings, rate):
+        for optimiser in self.optimisers:
+            optimiser.param_groups[0]["lr"] = rate
+            optimiser.step()
+
+
+def run(trial):
+    """What `barnraise simulate --json` would print, with the curve."""
+    files, plan = trial.files_and_plan()
+    points = []
+    with running.prepared(files, plan) as learner:
+        if plan.total_steps >= _STEPS_WORTH_COMPILING and plan.traits.pure:
+            rows = plan.batch * (len(trial.scenario.speeds) if trial.method in BASELINES else 1)
+            tune(learner.engine, torch.zeros(rows, plan.context + 1).long().numpy(), True)
+        if trial.method == "muon":
+            train_centrally(plan, trial.scenario, learner, Muon(learner.engine), points.append)
+            found = {"loss": learner.held_out_loss()}
+        else:
+            central = trial.method == "central"
+            found = running.simulate(learner, plan, trial.scenario, points.append, central)
+            found = found.model_dump()
+    return found | {"curve": [vars(point) for point in points]}
+
+
+def _run_and_keep(trial):
+    torch.set_num_threads(1)
+    found = report.kept(trial.key, lambda: run(trial))
+    print(f"{trial.key}: {found['loss']:.4f}", file=sys.stderr, flush=True)
+
+
+def run_kept(trials):
+    missing = {trial.key: trial for trial in trials if not report.is_kept(trial.key)}
+    if missing:
+        list(_workers().map(_run_and_keep, missing.values()))
+    return [report.kept(trial.key, None) for trial in trials]
+
+
+@cache
+def _workers():
+    """They last, so that each compiles a model once."""
+    return ProcessPoolExecutor(2, multiprocessing.get_context("spawn"))
+
+
+@cache
+def _source_digest():
+    package = Path(barnraise.__file__).parent
+    folders = ("codecs", "coordination", "protocol", "simulation", "training")
+    files = sorted(file for folder in folders for file in (package / folder).rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

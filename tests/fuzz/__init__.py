@@ -1,0 +1,1 @@
+"""`make fuzz` runs these targets under a coverage-guided fuzzer. The tests run them briefly."""

@@ -1,0 +1,79 @@
+"""What an agent does while it waits, and what it fetches while it trains."""
+
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from barnraise.agent import orders
+from barnraise.agent.cache import Cache
+from barnraise.agent.trainer import Trainer, TrainerError
+from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.messages import Blob
+from barnraise.protocol.work import HeadStartDone
+
+
+class _Errand:
+    """One job at a time, on a thread that never delays the agent's exit."""
+
+    _thread: threading.Thread | None = None
+
+    def _begin(self, job: Callable[[], None]) -> None:
+        self.wait()
+        self._thread = threading.Thread(target=job, daemon=True)
+        self._thread.start()
+
+    def wait(self) -> None:
+        if self._thread:
+            self._thread.join()
+
+
+class Prefetch(_Errand):
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+
+    def begin(self, run: int, shards: Iterable[Blob]) -> None:
+        def fetch() -> None:
+            with suppress(BarnraiseError, OSError):  # Whoever needs a shard fetches it again.
+                for shard in shards:
+                    self._cache.fetch(run, shard)
+
+        self._begin(fetch)
+
+
+class HeadStart(_Errand):
+    """Trains on while an update goes up, the site merges, and a patch comes down."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+        self.done: HeadStartDone | None = None
+        self._stopping = False
+        self._error: TrainerError | None = None
+
+    def begin(self, order: orders.RunAhead) -> None:
+        def carry_on(steps: int) -> bool:
+            self.done = HeadStartDone(lease=order.lease.id, steps=steps)
+            return not self._stopping
+
+        def train() -> None:
+            try:
+                carry_on(self._trainer.train(order, carry_on).steps)
+            except TrainerError as error:
+                self._error, self.done = error, None
+
+        self._stopping = False
+        carry_on(0)
+        self._begin(train)
+
+    def stop(self) -> None:
+        """Free the training process, and keep what it has done."""
+        self._stopping = True
+        self.wait()
+        if error := self._error:
+            self._error = None
+            raise error
+
+    def drop(self) -> None:
+        try:
+            self.stop()
+        finally:
+            self.done = None

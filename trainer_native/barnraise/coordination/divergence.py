@@ -1,0 +1,42 @@
+"""When a run has diverged, where it goes back to, and at what rate it goes on."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from barnraise.coordination.position import Position
+
+RECENT_VERSIONS = 5
+"""Few, so that the slow rise of a model that learns its text by rote is not taken for this."""
+MAX_ROLLBACKS = 6
+_WORSE_SHARE = 0.2
+_WORSE_NATS = 0.5
+
+
+@dataclass(frozen=True)
+class Rollback:
+    to: int
+    reason: str
+    give_up: bool
+    """Whether lower rates have stopped helping, so that a person must look."""
+
+
+def rate_share(position: Position) -> float:
+    """Of the recipe's learning rate."""
+    return 0.5 ** min(position.rollbacks, MAX_ROLLBACKS)
+
+
+def judge(check_loss: float, recent: Mapping[int, float], position: Position) -> Rollback | None:
+    """`recent` holds the check losses of the newest versions since the last rollback, by number."""
+    good = min(recent, key=lambda number: (recent[number], -number))
+    best = recent[good]
+    if check_loss <= best + max(_WORSE_SHARE * best, _WORSE_NATS):
+        return None
+    rise = f"rose to {check_loss:.2f}" if math.isfinite(check_loss) else "was not finite"
+    after = position.after_rollback()
+    reason = (
+        f"The run diverged: after version {position.number} its check loss {rise}. It went back "
+        f"to version {good}, whose loss is {best:.2f}, with the learning rate at "
+        f"1/{1 / rate_share(after):.0f} of the recipe's."
+    )
+    return Rollback(good, reason, give_up=after.rollbacks > MAX_ROLLBACKS)

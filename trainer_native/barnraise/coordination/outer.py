@@ -1,0 +1,75 @@
+"""The settings of a merge: its rate, its momentum, and the codec of its patch."""
+
+import math
+from collections.abc import Sequence
+
+from barnraise.coordination.position import Position
+from barnraise.coordination.schedule import learning_rate
+from barnraise.coordination.settings import Because, Settings, asked, published
+from barnraise.protocol.codecs import USUAL, Codec
+from barnraise.protocol.plan import Plan
+from barnraise.protocol.settings import Choice, OuterStep
+
+_SHORT_LEASE_STEPS = 8
+_LONG_LEASE_STEPS = 20
+
+
+def choose_outer_step(
+    plan: Plan, position: Position, settings: Settings, shares: Sequence[float]
+) -> tuple[OuterStep, list[Choice]]:
+    """For a merge of updates with these shares. The choices are all of the round's, in words."""
+    method, section = plan.traits, plan.method
+    count = 1 / sum(share**2 for share in shares)  # Of equal updates that would be as noisy.
+    rate, momentum = _rate_and_momentum(count, max(settings.lease_steps, 1))
+    rate = _given(section.outer_rate, method.outer_rate) or rate
+    momentum = _given(section.outer_momentum, method.outer_momentum) or momentum
+    codec = _patch_codec(plan, settings)
+    step = OuterStep(
+        method=section.name,
+        rate=rate.value,
+        momentum=momentum.value,
+        codec=codec.value,
+        learning_rate=learning_rate(plan, position, position.sequential_steps, position.steps),
+        updates=len(shares),
+        updates_before=position.updates,
+        devices=plan.devices,
+    )
+    return step, [
+        *settings.choices(),
+        Choice(name="Patches", value=str(codec.value), reason=codec.reason),
+        Choice(name="Outer rate", value=f"{rate.value:.2g}", reason=rate.reason),
+        Choice(name="Outer momentum", value=f"{momentum.value:.2g}", reason=momentum.reason),
+    ]
+
+
+def _given(by_recipe: float | None, by_paper: float | None) -> Because[float] | None:
+    if by_recipe is not None:
+        return asked(by_recipe)
+    return None if by_paper is None else published(by_paper)
+
+
+def _rate_and_momentum(count: float, lease_steps: float) -> tuple[Because[float], Because[float]]:
+    """docs/architecture.md gives the measurements behind the constants."""
+    rate, momentum = min(1.1 * count**0.43, 2.4), 0.3 + 0.04 * math.log2(count)
+    steadiness = (
+        f"The merge is as steady as {count:.2g} equal {'update' if count < 1.05 else 'updates'}"
+    )
+    rate_reason = f"{steadiness}, and a steadier one bears a longer step."
+    momentum_reason = "A lease averages many steps already, so little more is needed."
+    if lease_steps > _LONG_LEASE_STEPS:
+        rate = max(rate * (_LONG_LEASE_STEPS / lease_steps) ** 0.18, 1.0)
+        rate_reason = f"{steadiness}, which lengthens the step. Long leases shorten it."
+    if (shortness := lease_steps / _SHORT_LEASE_STEPS) < 1:
+        rate, momentum = rate * shortness, 1 - (1 - momentum) * shortness
+        rate_reason = f"{steadiness}, which lengthens the step. High momentum shortens it."
+        momentum_reason = "Leases are short, so the momentum must do the averaging."
+    return Because(rate, rate_reason), Because(momentum, momentum_reason)
+
+
+def _patch_codec(plan: Plan, settings: Settings) -> Because[Codec]:
+    if own := plan.traits.patch_codec:
+        return Because(own, "That suits this method's steps.")
+    codec = settings.codec.value
+    if codec.name in ("top_k", "dct_top_k"):
+        return Because(USUAL["rounded"], "A mean of sparse updates is not sparse.")
+    return Because(codec, "As for updates. What rounding leaves out goes into the next patch.")

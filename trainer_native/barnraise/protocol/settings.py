@@ -1,0 +1,28 @@
+"""What the site chooses for a round, and why."""
+
+from pydantic import Field
+
+from barnraise.protocol.codecs import Codec
+from barnraise.protocol.messages import Message
+from barnraise.protocol.work import MethodName
+
+
+class Choice(Message):
+    """One setting, in words."""
+
+    name: str
+    value: str
+    reason: str
+
+
+class OuterStep(Message):
+    """All that a merge depends on, apart from its tensors."""
+
+    method: MethodName
+    rate: float
+    momentum: float
+    codec: Codec
+    learning_rate: float = Field(description="The schedule's, at this point of the run.")
+    updates: int = Field(description="In this merge.")
+    updates_before: int = Field(description="In all the merges before it.")
+    devices: int = Field(description="That the method is set up for.")

@@ -1,0 +1,100 @@
+"""A model on a device, and the arithmetic of one step, fitted to that device's memory."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from barnraise.coordination.memory import Fit
+from barnraise.data.shards import Rows
+from barnraise.models.building import Model, hidden_matrices
+from barnraise.protocol.work import Optimiser
+from barnraise.training.loss import chunks, last_states, summed_loss
+from barnraise.training.small_adamw import SmallAdamW
+
+logger = logging.getLogger(__name__)
+
+
+class Engine:
+    def __init__(self, model: Model, fit: Fit) -> None:
+        self.model = model
+        self.parameters: dict[str, Tensor] = dict(model.named_parameters())
+        self.mixed_precision = False
+        self.last_states: Callable[[Model, Tensor], Tensor] = last_states
+        """Tuning may put a compiled one in its place."""
+        self._refit(fit)
+
+    def new_optimiser(self, settings: Optimiser) -> torch.optim.Optimizer:
+        hidden = set(hidden_matrices(self.model))
+        groups: list[dict[str, Any]] = [
+            {"params": [p for n, p in self.parameters.items() if (n in hidden) == is_hidden]}
+            | {"share": settings.hidden_share if is_hidden else 1.0}
+            for is_hidden in (True, False)
+        ]
+        adamw = SmallAdamW if self.fit.small_state else partial(torch.optim.AdamW, fused=True)
+        return adamw(
+            groups,
+            betas=(settings.beta1, settings.beta2),
+            eps=settings.epsilon,
+            weight_decay=settings.weight_decay,
+        )
+
+    def compute_gradients(self, rows: Rows, clip: float) -> float:
+        """Leave the clipped gradients of the batch's mean loss on the model. Returns the loss."""
+        batch = torch.from_numpy(rows).to(self.model.device)
+        while (loss := self._try_batch(batch)) is None:
+            if not (thriftier := self.fit.thriftier()):
+                raise MemoryError
+            logger.warning("A step ran out of memory. Trying %s", thriftier)
+            self._refit(thriftier)
+        torch.nn.utils.clip_grad_norm_(self.parameters.values(), clip, foreach=True)
+        return loss.item()
+
+    def clear_gradients(self) -> None:
+        for parameter in self.parameters.values():
+            parameter.grad = None
+
+    def _try_batch(self, batch: Tensor) -> Tensor | None:
+        """None if memory ran out. What the attempt held is freed only once this has returned."""
+        self.clear_gradients()
+        targets = batch[:, 1:].numel()
+        try:
+            shares = [self._backward(part, targets) for part in batch.split(self.fit.rows_at_once)]
+        except RuntimeError as error:
+            # A card raises torch.OutOfMemoryError; other devices say so only in words.
+            if "out of memory" in str(error) or "can't allocate memory" in str(error):
+                return None
+            raise
+        return torch.stack(shares).sum()
+
+    def _backward(self, rows: Tensor, all_targets: int) -> Tensor:
+        """The head's backward pass goes a chunk at a time, and then the body's goes once."""
+        with self._precision():
+            states = self.last_states(self.model, rows)
+        losses, gradients = [], []
+        for chunk, targets in chunks(self.model, states.detach(), rows):
+            with self._precision():
+                loss = summed_loss(self.model, chunk.requires_grad_(), targets) / all_targets
+            loss.backward()
+            losses.append(loss.detach())
+            assert chunk.grad is not None
+            gradients.append(chunk.grad)
+        states.backward(torch.cat(gradients))
+        return torch.stack(losses).sum()
+
+    def _precision(self) -> torch.autocast:
+        # The cache would keep a 16-bit copy of every weight.
+        kind, enabled = self.model.device.type, self.mixed_precision
+        return torch.autocast(kind, torch.bfloat16, enabled, cache_enabled=False)
+
+    def _refit(self, fit: Fit) -> None:
+        self.fit = fit
+        if fit.checkpointing:
+            self.model.gradient_checkpointing_enable()
+            for layer in self.model.modules():
+                if isinstance(layer, GradientCheckpointingLayer):
+                    layer.training = True  # The layer alone, so that dropout within it stays off.

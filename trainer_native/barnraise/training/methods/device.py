@@ -1,0 +1,54 @@
+"""A method's half on a device. Each method overrides what it does differently."""
+
+import torch
+from torch import Tensor
+
+from barnraise.codecs.frame import FrameWriter
+from barnraise.models.weights import Weights, load_into
+from barnraise.protocol.work import Lease, Optimiser
+from barnraise.training.engine import Engine
+
+
+class DeviceHalf:
+    """Starts from the version, steps with one lasting AdamW, and sends start minus end."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.carried: Weights = {}
+        """Private tensors that last from lease to lease."""
+        self._optimiser: torch.optim.Optimizer | None = None
+        self._rollbacks: int | None = None
+
+    def forget(self) -> None:
+        self.carried, self._optimiser = {}, None
+
+    def begin(self, start: Weights, lease: Lease) -> None:
+        """Give the model the weights from which the lease's steps go."""
+        if lease.rollbacks != self._rollbacks:
+            self._rollbacks = lease.rollbacks
+            self.forget()
+        self.take_version(start, lease)
+
+    def take_version(self, start: Weights, lease: Lease) -> None:
+        load_into(self.engine.model, start)
+
+    def begin_head_start(self, start: Weights) -> None:
+        """Called only if the method overlaps."""
+
+    def end_head_start(self, start: Weights) -> None:
+        """Called before `start` moves on to a newer version."""
+
+    def step(self, settings: Optimiser, rate: float) -> None:
+        """Use the gradients that are on the model."""
+        self._optimiser = self._optimiser or self.engine.new_optimiser(settings)
+        for group in self._optimiser.param_groups:
+            group["lr"] = rate * group["share"]
+        self._optimiser.step()
+
+    def send(self, update: FrameWriter, name: str, start: Tensor) -> None:
+        """Add one tensor to the update."""
+        update.add(name, self.change(name, start))
+
+    def change(self, name: str, start: Tensor) -> Tensor:
+        end = self.engine.parameters[name].detach()
+        return start.to(end.device) - end

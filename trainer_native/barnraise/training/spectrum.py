@@ -1,0 +1,37 @@
+"""Setting all of a matrix's singular values to their mean, with no SVD of the matrix itself."""
+
+import torch
+from torch import Tensor
+
+_WIDEST_FOR_EIGENVALUES = 4_096
+_SMALLEST_SQUARE = 1e-7  # Over the largest. Below it, float32 gives only noise.
+_FAST_STEPS = [(3.4445, -4.7750, 2.0315)] * 5  # Muon's: they bring values to between 0.7 and 1.2.
+_CONVERGING_STEPS = [(1.875, -1.25, 0.375)] * 2
+
+
+def flatten_spectrum(matrix: Tensor) -> Tensor:
+    wide = matrix if matrix.shape[0] <= matrix.shape[1] else matrix.T  # [k, n]
+    if not (peak := wide.abs().max()):
+        return matrix
+    # A processor is quicker at the eigenvalues, and a GPU at the products.
+    exact = matrix.device.type == "cpu" and len(wide) <= _WIDEST_FOR_EIGENVALUES
+    polar = (polar_by_eigenvalues if exact else polar_by_newton_schulz)(wide / peak)
+    flattened = polar.mul_((polar * wide).sum() / len(wide))  # That sum is the singular values'.
+    return flattened if wide is matrix else flattened.T
+
+
+def polar_by_eigenvalues(wide: Tensor) -> Tensor:
+    """U V' of U S V', as (W W')^(-1/2) W."""
+    squares, axes = torch.linalg.eigh(wide @ wide.T)  # [k], [k, k]
+    inverse_roots = squares.clamp(min=_SMALLEST_SQUARE * squares[-1]).rsqrt()
+    polar: Tensor = (axes * inverse_roots) @ axes.T @ wide
+    return polar
+
+
+def polar_by_newton_schulz(wide: Tensor) -> Tensor:
+    """Each step maps every singular value s to a s + b s³ + c s⁵, which draws it towards one."""
+    polar: Tensor = wide / (wide @ wide.T).norm().sqrt()  # No singular value is now above one.
+    for a, b, c in _FAST_STEPS + _CONVERGING_STEPS:
+        gram = polar @ polar.T
+        polar = a * polar + (b * gram + c * gram @ gram) @ polar
+    return polar

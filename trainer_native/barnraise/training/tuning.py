@@ -1,0 +1,54 @@
+"""Finding out by trial whether mixed precision and `torch.compile` pay on this device."""
+
+import logging
+import time
+
+import torch
+
+from barnraise.data.shards import Rows
+from barnraise.training.engine import Engine
+from barnraise.training.loss import last_states
+
+_TRIAL_SECONDS = 1.0
+_FEWEST_TRIAL_STEPS = 2
+_WORTHWHILE = 0.95
+
+logger = logging.getLogger(__name__)
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Without instructions for it, a trial could take a hundred times as long as a step."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def tune(engine: Engine, rows: Rows, compiling: bool) -> None:
+    """Keep whichever makes a step on `rows` faster. No weight changes."""
+    best = _step_seconds(engine, rows)
+    if has_fast_bfloat16(engine.model.device):
+        engine.mixed_precision = not engine.mixed_precision
+        if (seconds := _step_seconds(engine, rows)) < _WORTHWHILE * best:
+            best = seconds
+        else:
+            engine.mixed_precision = not engine.mixed_precision
+    if compiling:
+        engine.last_states = torch.compile(last_states, dynamic=False)
+        try:
+            pays = _step_seconds(engine, rows) < _WORTHWHILE * best
+        except Exception:  # Most often there is no C++ compiler, or no Triton.
+            logger.warning("torch.compile does not work here", exc_info=True)
+            pays = False
+        if not pays:
+            engine.last_states = last_states
+    engine.clear_gradients()
+
+
+def _step_seconds(engine: Engine, rows: Rows) -> float:
+    """The quickest of some steps. The first one warms up, and may compile."""
+    times: list[float] = []
+    while len(times) <= _FEWEST_TRIAL_STEPS or sum(times[1:]) < _TRIAL_SECONDS:
+        start = time.perf_counter()
+        engine.compute_gradients(rows, clip=1.0)
+        times.append(time.perf_counter() - start)
+    return min(times[1:])

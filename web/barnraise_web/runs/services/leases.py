@@ -1,0 +1,94 @@
+"""Issuing a lease, and taking one back."""
+
+import uuid
+from datetime import timedelta
+
+from django.utils import timezone
+
+from barnraise.coordination import schedule
+from barnraise.coordination.leases import Asker, Denial, Grant, size_lease
+from barnraise.coordination.states import LeaseState, RoundState
+from barnraise.protocol import work
+from barnraise.protocol.messages import Blob
+from barnraise_web.accounts.models import Device
+from barnraise_web.runs.models import Lease, Round, Run
+from barnraise_web.runs.selectors.progress import newest_round, pending_leases, ready_paces
+from barnraise_web.runs.services.locking import announce, locked, shift
+
+
+def lease_for(run: Run, device: Device, done: work.HeadStartDone | None) -> work.Lease | Denial:
+    """For a locked run."""
+    current, now = newest_round(run), timezone.now()
+    held = current.leases.filter(device=device, state=LeaseState.ISSUED, overdue_at__gt=now).first()
+    # A device that has lost its head start cannot do a lease that begins with it.
+    if held and current.state == RoundState.OPEN and (done or not held.terms.head_start):
+        return held.terms
+    release_lease(device)
+    if current.state != RoundState.OPEN:
+        return Denial(f"the site is merging round {current.number}")
+
+    head_start = _head_start(run, device, done) if done else None
+    grant = size_lease(
+        Asker(str(device.pk), head_start.steps if head_start else 0),
+        ready_paces(run),
+        pending_leases(run, current),
+        run.plan,
+        run.newest.position,
+        now.timestamp(),
+    )
+    if isinstance(grant, Denial):
+        return grant
+    return _issue(run, current, device, grant, head_start).terms
+
+
+def upcoming_for(run: Run, lease: work.Lease) -> list[Blob]:
+    """A guess at the shards of the device's next lease."""
+    rows = lease.steps * lease.batch * len(ready_paces(run))
+    return schedule.upcoming_shards(_training_shards(run), run.cursor, rows)
+
+
+def release_lease(device: Device) -> None:
+    """A device that did not hand in is measured afresh, so that no round leans on it meanwhile."""
+    for lease in device.leases.filter(state=LeaseState.ISSUED):
+        with locked(lease.run_id) as run:
+            lease.refresh_from_db(fields=["state"])
+            if lease.state == LeaseState.ISSUED:
+                shift(lease, LeaseState.RELEASED)
+                run.participants.filter(device=device).update(steps_per_second=None)
+
+
+def _head_start(run: Run, device: Device, done: work.HeadStartDone) -> work.Stretch | None:
+    """Only the offer of a device's latest lease counts, so none counts twice."""
+    latest = device.leases.order_by("issued_at").last()
+    if not latest or (latest.pk, latest.run_id) != (done.lease, run.pk):
+        return None
+    return schedule.head_start_after(latest.terms, done.steps, run.newest.position)
+
+
+def _issue(
+    run: Run, current: Round, device: Device, grant: Grant, head_start: work.Stretch | None
+) -> Lease:
+    head, now = run.newest, timezone.now()
+    shards = _training_shards(run)
+    place = schedule.Place(current.number, head.name, head.position, shards, run.cursor)
+    terms, run.cursor = schedule.write_lease(uuid.uuid4(), run.plan, place, grant, head_start)
+    run.save(update_fields=["cursor"])
+    announce(run)
+    expected = grant.expected_seconds
+    return run.leases.create(
+        id=terms.id,
+        round=current,
+        device=device,
+        terms_data=terms.model_dump(mode="json"),
+        issued_at=now,
+        expected_at=None if expected is None else now + timedelta(seconds=expected),
+        overdue_at=now + timedelta(seconds=grant.overdue_seconds),
+        expires_at=now + timedelta(seconds=grant.valid_seconds),
+    )
+
+
+def _training_shards(run: Run) -> list[schedule.Shard]:
+    return [
+        schedule.Shard(Blob(hash=shard.hash, size=shard.size), shard.rows)
+        for shard in run.shards.filter(held_out=False)
+    ]
