@@ -23,7 +23,7 @@ class Host:
 
     def traffic_bytes(self):
         """Both ways, as the link has counted them, with every header."""
-        counts = json.loads(self.run("ip -json -stats link show home"))[0]["stats64"]
+        counts = json.loads(self.run("ip -json -stats link show dev wan"))[0]["stats64"]
         return counts["rx"]["bytes"] + counts["tx"]["bytes"]
 
 
@@ -40,10 +40,10 @@ def neighbourhood(homes):
         hub.run("ip link add street up type bridge")
         hub.run(f"ip address add {hub.address}/24 dev street")
         for number, home in enumerate(hosts[1:]):
-            hub.run(f"ip link add to{number} type veth peer name home netns {home.namespace}")
+            hub.run(f"ip link add to{number} type veth peer name wan netns {home.namespace}")
             hub.run(f"ip link set to{number} up master street")
-            home.run(f"ip address add {home.address}/24 dev home")
-            home.run("ip link set home up")
-            for host, device, rate in ((home, "home", UP), (hub, f"to{number}", DOWN)):
+            home.run(f"ip address add {home.address}/24 dev wan")
+            home.run("ip link set wan up")
+            for host, device, rate in ((home, "wan", UP), (hub, f"to{number}", DOWN)):
                 host.run(f"tc qdisc add dev {device} root tbf rate {rate} burst 16kb latency 200ms")
         yield hub, hosts[1:]

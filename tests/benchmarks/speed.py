@@ -22,8 +22,8 @@ from tests.e2e.processes import Site, wait_for
 PEERS = {
     "flower_20": ("flower", {"round_steps": 20, "outer_momentum": 0.6}),
     "flower_60": ("flower", {"round_steps": 60, "outer_momentum": 0.4}),
-    "hivemind_30": ("hivemind", {"round_steps": 30}),
-    "hivemind_100": ("hivemind", {"round_steps": 100}),
+    "hivemind_20": ("hivemind", {"round_steps": 20, "outer_momentum": 0.6}),
+    "hivemind_60": ("hivemind", {"round_steps": 60, "outer_momentum": 0.4}),
 }
 BUDGETS = (0.35, 0.5, 0.75)
 _WARM_UP_LEASES = 4

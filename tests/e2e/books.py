@@ -19,7 +19,9 @@ def check_books(site, run, homes):
         apply_patch(weights, blobs / patch)
         assert weights_hash(weights) == expected
 
-    ((merged,),) = site.rows("select sum(steps) from runs_update where state = 'merged'")
+    ((merged,),) = site.rows(
+        "select sum(steps) from runs_update where state = 'merged' and run_id = ?", run.id
+    )
     assert merged * run.plan.step_tokens == run.tokens >= run.plan.tokens
     credited = site.rows("select update_id from credit_ledgerentry order by 1")
     assert credited == site.rows("select id from runs_update where state != 'received' order by 1")
@@ -28,7 +30,7 @@ def check_books(site, run, homes):
 
     for home in homes:
         held = re.findall(
-            r"Holding version (\d+) of run \d+: (\w+)", (home / "agent.log").read_text()
+            rf"Holding version (\d+) of run {run.id}: (\w+)", (home / "agent.log").read_text()
         )
         assert held
         assert all(versions[int(number)][1] == digest for number, digest in held)

@@ -3,20 +3,22 @@
 from contextlib import closing
 
 import psutil
+import pytest
 
 from barnraise.data.recipes import read_recipe
 from barnraise.protocol.plan import make_plan
 from barnraise_web.cli.demo.material import write_recipe as write_demo_recipe
-from tests.benchmarks import demo
+from tests.benchmarks import demo, trials
 from tests.benchmarks import round as round_benchmark
 from tests.e2e.processes import Site, has_ended, wait_for
 from tests.samples import write_recipe
 
 
-def test_four_agents_beat_one_device_alone(tmp_path):
-    recipe = write_recipe(tmp_path, steps=1_200, training={"learning_rate": 1e-3})
-    loss, alone = demo.measure_recipe(recipe, tmp_path, keep=lambda _, compute: compute())
-    assert loss < alone
+def test_four_agents_agree_with_their_simulation(tmp_path):
+    recipe = write_recipe(tmp_path, steps=1_800)
+    simulated = trials.run(trials.Trial(recipe))["loss"]
+    # This text's loss is a fifth of real text's, so the same difference is a larger share of it.
+    assert demo.real_loss(recipe, tmp_path) == pytest.approx(simulated, abs=0.03)
 
 
 def test_the_round_benchmark_measures_every_gap(tmp_path):

@@ -1,8 +1,14 @@
-"""hivemind's optimiser with local updates, averaging 16-bit weights while training goes on."""
+"""hivemind's averager on 8-bit updates, with an outer Nesterov step, as OpenDiLoCo uses it.
+
+Its `Optimizer` does worse here: peers that take steps this quickly fall out of each other's epochs.
+"""
 
 import json
 
 import hivemind
+import torch
+from hivemind.compression import BlockwiseQuantization
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from work import (
     ADDRESS,
     FOLDER,
@@ -39,30 +45,35 @@ def introduce():
 def train():
     model = first_model()
     local = adamw(model.parameters())
+    shared = parameters_to_vector(model.parameters()).detach().clone()
+    momentum = JOB["outer_momentum"]
+    outer = torch.optim.SGD([shared], lr=1.0, momentum=momentum, nesterov=True)
     wait_for("hub")
-    optimiser = hivemind.Optimizer(
-        dht=join(json.loads((FOLDER / "hub.json").read_text())),
-        run_id="benchmark",
-        optimizer=local,
-        batch_size_per_step=JOB["batch"],
-        target_batch_size=JOB["batch"] * JOB["round_steps"] * JOB["devices"],
-        use_local_updates=True,
-        matchmaking_time=1.0,
-        averaging_timeout=10.0,
-        state_averaging_compression=hivemind.Float16Compression(),
-        averager_opts={"target_group_size": JOB["devices"], "request_timeout": 0.5},
-        tracker_opts={"min_refresh_period": 0.2, "default_refresh_period": 0.5},
+    averager = hivemind.DecentralizedAverager(
+        [torch.zeros_like(shared)],
+        join(json.loads((FOLDER / "hub.json").read_text())),
+        start=True,
+        prefix="benchmark",
+        target_group_size=JOB["devices"],
+        min_group_size=JOB["devices"],  # A full group starts at once.
+        min_matchmaking_time=5.0,
+        request_timeout=1.0,
+        compression=BlockwiseQuantization(),
     )
     start_together()
-    for _ in gradients(model, local):
-        optimiser.step()
-    (FOLDER / f"finished-{RANK}").touch()
-    for rank in range(1, JOB["devices"] + 1):
-        wait_for(f"finished-{rank}")
-    # A last average, or the result would be one device's model.
-    optimiser.state_averager.step(wait_for_delayed_updates=True, apply_delayed_updates=True)
-    optimiser.state_averager.step(averaging_round=True, delay_averaging=False)
+    for step, _ in enumerate(gradients(model, local), 1):
+        local.step()
+        if step % JOB["round_steps"] == 0:
+            with averager.get_tensors() as (change,):
+                change.copy_(shared - parameters_to_vector(model.parameters()).detach())
+            averager.step(timeout=120)
+            with averager.get_tensors() as (change,):
+                shared.grad = change.clone()
+            outer.step()
+            vector_to_parameters(shared.clone(), model.parameters())
     if RANK == 1:
+        for parameter in model.parameters():
+            parameter.data = parameter.data.clone()  # They are views of one vector.
         publish(model)
     wait_for("done")
 

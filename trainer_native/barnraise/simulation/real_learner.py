@@ -77,8 +77,9 @@ class RealLearner:
         patch = merge(self._versions[number - 1], shares, step, hidden_matrices(self.model), result)
         self._make_newest(number, result)
         if stale := self._versions.pop(number - RECENT_VERSIONS - 1, None):
-            for path in filter(None, [stale.weights, stale.state]):
-                path.unlink()
+            paths += filter(None, [stale.weights, stale.state])
+        for path in paths:  # Writing over a file would make some file systems wait for the disk.
+            path.unlink()
         return Result(self.check(), len(patch))
 
     def roll_back(self, number: int, to: int) -> None:
