@@ -37,7 +37,7 @@ def test_it_trains_counts_exports_and_draws(simulate, tmp_path):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_learns_on_unequal_devices_and_links(simulate, method):
-    steps = [] if method in ("demo", "lofi") else ["--lease-steps", 6]
+    steps = [] if method == "demo" else ["--lease-steps", 6]
     found = simulate("--method", method, *steps, "--speeds", "1,0.5", "--link", "10/50")
     assert (found["method"], found["rounds"] == 1) == (method, method == "lofi")
     assert found["loss"] < 3
@@ -55,7 +55,7 @@ def test_a_seed_fixes_the_result(simulate):
 
 
 def test_central_training_is_one_device_with_the_combined_batch(simulate):
-    four = simulate("--method", "central")
+    four = simulate("--method", "central", "--lease-steps", 20)
     one = simulate("--method", "central", "--devices", 1, training={"batch": 16})
     assert (four["loss"], four["rounds"], four["traffic_reduction"]) == (one["loss"], 60, 1)
     assert four["loss"] < 3
@@ -69,7 +69,6 @@ def test_central_training_is_one_device_with_the_combined_batch(simulate):
         (["--speeds", "1,1,1", "--devices", 2], "no more than --devices"),
         (["--link", "10"], "two rates"),
         (["--method", "sgd"], "one of default, diloco"),
-        (["--method", "central", "--bits", 2], "central has no leases"),
         (["--bits", 20], "from 0.5 to 8"),
         (["--lease-steps", 0], "from 1 to 20,000"),
         (["--plot", "loss.txt"], ".png"),

@@ -1,6 +1,7 @@
 """`simulate`."""
 
 import math
+import sys
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Annotated
@@ -103,14 +104,16 @@ def _adjusted(
         raise BarnraiseError(f"--method takes one of {', '.join(_METHODS)}.")
     given = {key: value for key, value in settings.items() if value is not None}
     table = recipe.model_dump(exclude_none=True)
-    if method == CENTRAL:
-        if given:
-            raise BarnraiseError("central has no leases. Leave out --lease-steps and --bits.")
-        table["method"] = {"name": "default"}
-    elif method and method != recipe.method.name:
-        table["method"] = {"name": method}  # The recipe's settings are for another method.
-    if METHODS[table["method"]["name"]].pacing != Pacing.ROUNDS:
+    if method and method != recipe.method.name:  # The recipe's settings are for another method.
+        table["method"] = {"name": "default" if method == CENTRAL else method}
+    pacing = METHODS[table["method"]["name"]].pacing
+    if pacing != Pacing.ROUNDS:
         table["method"].setdefault("updates", min(len(scenario.speeds), MAX_MERGE))
+    # A comparison gives every method the same options, so these are no mistake.
+    moot = ["lease_steps"] if pacing == Pacing.ONCE else []
+    for key in sorted(given.keys() & (given if method == CENTRAL else moot)):
+        del given[key]
+        print(f"--{key.replace('_', '-')} means nothing to this method.", file=sys.stderr)
     table["method"] |= given
     if seed is not None:
         table["training"]["seed"] = seed

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+_MERGE_SLOWING = 1.25
+
 
 @dataclass(frozen=True)
 class Position:
@@ -16,7 +18,7 @@ class Position:
     updates: int = 0
     rollbacks: int = 0
     merge_seconds: float = 0.0
-    """What the latest merge took."""
+    """What merges have taken of late. It falls at once, and rises only by degrees."""
 
     def after_merge(self, updates: Sequence[tuple[int, float]], seconds: float) -> Self:
         """`updates` holds the steps and the weight of each."""
@@ -26,7 +28,7 @@ class Position:
             steps=self.steps + sum(steps for steps, _ in updates),
             sequential_steps=self.sequential_steps + sum(n * weight for n, weight in updates),
             updates=self.updates + len(updates),
-            merge_seconds=seconds,
+            merge_seconds=min(seconds, _MERGE_SLOWING * self.merge_seconds or seconds),
         )
 
     def after_rollback(self) -> Self:
