@@ -64,7 +64,7 @@ def measure_merges(config, folder, few=16, many=160):
     hidden = apart(prepare, of, settings.codec.value, folder)
     start, found = VersionFiles(folder / "weights-0"), {}
     for count in (many, few):
-        step, _ = choose_outer_step(of, Position(), settings, [1 / count] * count)
+        step, _ = choose_outer_step(of, Position(), settings, [1 / count] * count, count)
         result = VersionFiles(folder / f"weights-{count}", folder / f"state-{count}")
         updates = [(folder / "update", 1 / count)] * count
         seconds, peak = apart(timed_merge, start, updates, step, hidden, result)

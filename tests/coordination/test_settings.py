@@ -53,9 +53,11 @@ def test_only_a_noticeable_wait_is_filled():
     assert not chosen(seconds_per_bit=2, name="diloco").overlap.value
 
 
-def outer(shares, steps, **method):
+def outer(shares, steps, merged=1, **method):
     of = plan(method={"lease_steps": steps} | method)
-    step, choices = choose_outer_step(of, Position(), choose_settings(of, Position(), []), shares)
+    step, choices = choose_outer_step(
+        of, Position(), choose_settings(of, Position(), []), shares, merged
+    )
     assert all(choice.reason.endswith(".") for choice in choices)
     return step
 
@@ -67,6 +69,11 @@ def test_the_outer_step_follows_the_merge_and_the_lease():
     short = outer([0.25] * 4, 1)
     assert short.momentum > 0.9
     assert short.rate / (1 - short.momentum) == pytest.approx(four.rate / (1 - four.momentum))
+
+
+def test_very_long_leases_are_flattened_less_and_the_last_patch_is_fine():
+    assert [outer([1], steps).flattening for steps in (60, 120, 2_000)] == [1, 0.75, 0.5]
+    assert (outer([1], 20).codec.bits, outer([1], 20, merged=4_800).codec.bits) == (2, 8)
 
 
 def test_a_recipe_overrides_the_site_and_the_paper():

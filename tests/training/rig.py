@@ -73,7 +73,11 @@ class Rig:
         traits, shares = METHODS[self.method], shares or [1 / len(updates)] * len(updates)
         usual = {"rate": traits.outer_rate, "momentum": traits.outer_momentum, "codec": EXACT}
         counts = {"updates": len(updates), "updates_before": self.merged, "devices": 2}
-        step = OuterStep(method=self.method, learning_rate=RATE, **(usual | counts | settings))
+        step = OuterStep(
+            method=self.method,
+            learning_rate=RATE,
+            **(usual | counts | {"flattening": 1} | settings),
+        )
         self.merged += len(updates)
         paths = [self.folder / f"update-{place}" for place in range(len(updates))]
         for path, update in zip(paths, updates, strict=True):

@@ -16,7 +16,8 @@ def test_every_method_has_its_halves():
     assert list(HALVES) == list(METHODS)
 
 
-def test_default(tmp_path):
+@pytest.mark.parametrize("flattening", [1, 0.5])
+def test_default(tmp_path, flattening):
     """Each round starts from our weights: a fresh Adam's first step magnifies any rounding."""
     rig, theta, shares = Rig("default", tmp_path), first_weights(), (0.75, 0.25)
     settings = METHODS["default"].optimiser
@@ -38,13 +39,19 @@ def test_default(tmp_path):
 
     for t in range(3):
         theta = dict(rig.weights)
-        rig.merge([rig.train(m, 2 * t + m) for m in PAIR], shares, rate=1.5, momentum=0.7)
+        rig.merge(
+            [rig.train(m, 2 * t + m) for m in PAIR],
+            shares,
+            rate=1.5,
+            momentum=0.7,
+            flattening=flattening,
+        )
         ends = [fresh_adamw(2 * t + m) for m in PAIR]
         for name in theta:
             delta = sum(s * (theta[name] - end[name]) for s, end in zip(shares, ends, strict=True))
             if name in rig.hidden:
                 left, singular, right = torch.linalg.svd(delta, full_matrices=False)
-                delta = singular.mean() * left @ right
+                delta = left * (singular + flattening * (singular.mean() - singular)) @ right
                 delta /= settings.hidden_share
             momentum[name] = 0.7 * momentum[name] + delta
             step = 1.5 * (delta + 0.7 * momentum[name])

@@ -12,22 +12,28 @@ from barnraise.protocol.settings import Choice, OuterStep
 
 _SHORT_LEASE_STEPS = 8
 _LONG_LEASE_STEPS = 20
+_SETTLING_STEPS = 60
+_LAST_PATCH = Codec(name="rounded", bits=8)
 
 
 def choose_outer_step(
-    plan: Plan, position: Position, settings: Settings, shares: Sequence[float]
+    plan: Plan, position: Position, settings: Settings, shares: Sequence[float], steps: int
 ) -> tuple[OuterStep, list[Choice]]:
-    """For a merge of updates with these shares. The choices are all of the round's, in words."""
+    """For a merge of updates with these shares and steps. The choices are all the round's."""
     method, section = plan.traits, plan.method
     count = 1 / sum(share**2 for share in shares)  # Of equal updates that would be as noisy.
-    rate, momentum = _rate_and_momentum(count, max(settings.lease_steps, 1))
+    lease_steps = max(settings.lease_steps, 1)
+    rate, momentum = _rate_and_momentum(count, lease_steps)
     rate = _given(section.outer_rate, method.outer_rate) or rate
     momentum = _given(section.outer_momentum, method.outer_momentum) or momentum
     codec = _patch_codec(plan, settings)
+    if position.steps + steps >= plan.total_steps and codec.value.name != "dense":
+        codec = Because(_LAST_PATCH, "No device needs the last patch, so it can be fine.")
     step = OuterStep(
         method=section.name,
         rate=rate.value,
         momentum=momentum.value,
+        flattening=_flattening(lease_steps),
         codec=codec.value,
         learning_rate=learning_rate(plan, position, position.sequential_steps, position.steps),
         updates=len(shares),
@@ -63,7 +69,13 @@ def _rate_and_momentum(count: float, lease_steps: float) -> tuple[Because[float]
         rate, momentum = rate * shortness, 1 - (1 - momentum) * shortness
         rate_reason = f"{steadiness}, which lengthens the step. High momentum shortens it."
         momentum_reason = "Leases are short, so the momentum must do the averaging."
+    momentum *= _flattening(lease_steps)
     return Because(rate, rate_reason), Because(momentum, momentum_reason)
+
+
+def _flattening(lease_steps: float) -> float:
+    """A very long lease has found its own way along the flat directions, and needs less help."""
+    return min(max(1 - math.log2(lease_steps / _SETTLING_STEPS) / 4, 0.5), 1.0)
 
 
 def _patch_codec(plan: Plan, settings: Settings) -> Because[Codec]:

@@ -74,7 +74,7 @@ class RunInfo(Message):
     status: str = Field(description="What the run is doing or waiting for, in words.")
     note: str = Field(description="Why the site failed or paused the run, if it did.")
     plan: Plan
-    settings: list[Choice] = Field(description="What the site chose for the last merge, and why.")
+    settings: list[Choice] = Field(description="What the site has chosen, and why.")
     rollbacks: list[str] = Field(description="Each time that the run went back, in words.")
     parameters: int
     tokens: int = Field(description="Tokens merged so far.")

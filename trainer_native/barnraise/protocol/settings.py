@@ -21,6 +21,7 @@ class OuterStep(Message):
     method: MethodName
     rate: float
     momentum: float
+    flattening: float = Field(description="How far singular values move to their mean, up to 1.")
     codec: Codec
     learning_rate: float = Field(description="The schedule's, at this point of the run.")
     updates: int = Field(description="In this merge.")

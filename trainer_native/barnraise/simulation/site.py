@@ -153,7 +153,8 @@ class VirtualSite:
         ]
         updates = list(zip(self._updates.values(), weights, strict=True))
         settings = choose_settings(plan, self.position, list(self._present.values()))
-        step, choices = choose_outer_step(plan, self.position, settings, weights)
+        steps = sum(entry.steps for entry in entries)
+        step, choices = choose_outer_step(plan, self.position, settings, weights, steps)
         self._merging, self._updates = True, {}
         self._pending = {
             lease: replace(held, rounds_late=held.rounds_late + 1)

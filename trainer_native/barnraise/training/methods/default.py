@@ -41,5 +41,6 @@ class Device(DeviceHalf):
 
 
 def outer_step(mean: Tensor, state: dict[str, Tensor], step: OuterStep, hidden: bool) -> Tensor:
-    direction = flatten_spectrum(mean) / FRESH_ADAMW.hidden_share if hidden else mean
-    return nesterov(direction, state["momentum"], step.momentum).mul_(step.rate)
+    if hidden:
+        mean = mean.lerp(flatten_spectrum(mean), step.flattening) / FRESH_ADAMW.hidden_share
+    return nesterov(mean, state["momentum"], step.momentum).mul_(step.rate)

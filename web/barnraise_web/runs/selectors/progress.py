@@ -48,8 +48,11 @@ def ready_paces(run: Run) -> dict[str, Pace | None]:
 
 
 def newest_choices(run: Run) -> list[Choice]:
-    """The settings of the last round that closed."""
-    closed = run.rounds.filter(outer_step_data__isnull=False).last()
+    """Of the last round that closed. A run's end is unlike the rest, so afterwards its middle."""
+    rounds = run.rounds.filter(outer_step_data__isnull=False)
+    if run.head and run.steps_left <= 0:
+        rounds = rounds.filter(number__lte=run.head.number // 2 + 1)
+    closed = rounds.last()
     return closed.choices if closed else []
 
 

@@ -46,7 +46,8 @@ def close_if_due(run: Run) -> None:
     for update, weight in zip(updates, weights, strict=True):
         shift(update, UpdateState.MERGING, round=current, weight=weight)
     settings = choose_settings(plan, position, list(ready_paces(run).values()))
-    step, choices = choose_outer_step(plan, position, settings, weights)
+    steps = sum(update.steps for update in updates)
+    step, choices = choose_outer_step(plan, position, settings, weights, steps)
     shift(
         current,
         RoundState.MERGING,
