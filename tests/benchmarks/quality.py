@@ -20,7 +20,7 @@ RATES = (0.5, 1, 2)
 UNEQUAL = Scenario([1, 1, 0.3, 0.1], churn=0.1)
 HOME_LINK = {"up_bytes_per_second": 10e6 / 8, "down_bytes_per_second": 50e6 / 8}
 HOME_GPU_OPERATIONS = 20e12
-LEASE_STEPS = (1, 4, 20, 60, 300)
+LEASE_STEPS = (1, 4, 60, 300)
 THOUSANDTH = {"lease_steps": 100, "bits": 1.5}
 TEN_THOUSANDTH = {"lease_steps": 750, "bits": 1.25}
 

@@ -36,7 +36,7 @@ def test_a_slow_link_gets_fewer_steps_and_ends_with_the_others():
 def test_a_new_device_gets_a_short_lease_and_takes_nothing_from_the_others():
     speeds = {"a": 10, "new": None}
     assert grant("new", speeds, name="default").steps == leases.PROBE_STEPS
-    assert grant("a", speeds, name="default") == grant("a", {"a": 10}, name="default")
+    assert grant("a", speeds, name="default").steps == grant("a", {"a": 10}, name="default").steps
 
 
 def test_a_latecomer_gets_what_fits_or_waits_for_the_next_round():
@@ -67,12 +67,13 @@ def test_with_overlap_the_wait_is_part_of_the_round_and_has_work_of_its_own():
     overlapped = grant("a", {"a": 1}, head_steps=4, merge_seconds=4)
     assert (overlapped.head_steps, overlapped.steps, overlapped.next_head_steps) == (4, 16, 8)
     assert grant("a", {"a": 1}, merge_seconds=99).steps == 10, "half is always from the newest"
+    assert grant("a", {"a": 1}, head_steps=30).steps == 30, "and never less than the head start"
     assert grant("a", {"a": 1}).next_head_steps == 0
 
 
 def test_a_head_start_that_the_budget_cannot_pay_for_does_not_count():
-    last = grant("a", {"a": 1}, left=3, head_steps=4)
-    assert (last.head_steps, last.steps) == (0, 3)
+    last = grant("a", {"a": 1}, left=7, head_steps=4)
+    assert (last.head_steps, last.steps) == (0, 7)
 
 
 def test_asynchronous_leases_follow_speed_and_wait_for_nobody():

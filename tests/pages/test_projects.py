@@ -63,7 +63,7 @@ def test_a_bad_file_does_not_cost_the_others_their_upload(as_owner, project):
 
 @pytest.mark.parametrize(
     ("data_bytes", "memory_bytes", "size"),
-    [(1_000, 10**12, "tiny"), (10**8, 10**12, "medium"), (10**10, 2 * 10**9, "medium")],
+    [(1_000, 10**12, "tiny"), (10**8, 10**12, "medium"), (10**10, 10**9, "medium")],
 )
 def test_the_size_that_is_preselected(data_bytes, memory_bytes, size, as_owner, project, settings):
     settings.WORK_MEMORY_BYTES = memory_bytes
@@ -96,7 +96,7 @@ def test_the_form_becomes_the_runs_plan(as_owner, project):
     ],
 )
 def test_a_refused_run_says_why_and_keeps_the_input(fields, reason, as_owner, project, settings):
-    settings.WORK_MEMORY_BYTES = 2 * 10**9
+    settings.WORK_MEMORY_BYTES = 10**9
     response = as_owner.post(NEW_RUN, TINY | {"name": "Keep me"} | fields)
     assert response.status_code == 400
     assert reason in response.text

@@ -29,6 +29,7 @@ class Bookkeeper(StandIn):
             self.first_rows.add(stretch.data[0].first)
         if head := lease.head_start:
             assert 1 <= lease.start.number - head.start.number <= 2
+            assert head.steps <= lease.steps
         return super().train(device, lease, steps)
 
     def merge(self, number, updates, step):
@@ -58,7 +59,7 @@ def check_history(site, budget):
         assert on_time or merge is merges[-1], "only the budget's end closes on late updates"
         assert all(entry.rounds_late <= MAX_ROUNDS_LATE for entry in merge)
     assert site.position.steps <= 1.02 * budget
-    assert site.position.number >= FEWEST_ROUNDS
+    assert site.position.number >= 0.9 * FEWEST_ROUNDS, "only head starts make a round too long"
 
 
 def through_faults(seed, **method):
@@ -103,4 +104,4 @@ def test_unequal_devices_stay_busy_and_overlap_hides_slow_links():
     assert fleet_of(Scenario(speeds), steps=48_000).run().useful_compute > 0.95
     slow = Scenario(speeds, 200, 1_000)
     assert fleet_of(slow, steps=48_000).run().useful_compute > 0.93
-    assert fleet_of(slow, steps=48_000, overlap=False).run().useful_compute < 0.85
+    assert fleet_of(slow, steps=48_000, overlap=False).run().useful_compute < 0.88

@@ -59,7 +59,7 @@ def scene(owner, stranger, project, run):
     values = {
         "run": run.pk,
         "lease": update.lease_id,
-        "report": f"start={'0' * 64}&steps=1&loss=1",
+        "report": f"start={'0' * 64}&steps=1&loss=1&seconds=1",
         "checkpoint": run.versions.first().weights_hash,
         "patch": run.head.patch_hash,
         "shard": run.shards.get(held_out=False).hash,

@@ -83,6 +83,24 @@ def test_a_head_start_counts_once_and_only_if_it_is_true_recent_and_still_held(p
     assert not device.take_lease().head_start
 
 
+def test_a_lease_is_not_done_again_on_top_of_its_own_next_head_start(project):
+    device, _ = ahead_of_the_merge(make_run(project, method=OVERLAP))
+    lease = device.take_lease()
+    assert device.hand_in(lease, steps=99).status_code == 400
+    device.run_ahead(lease, 1)
+    again = device.take_lease()
+    assert (again.id != lease.id, again.head_start) == (True, None)
+
+
+def test_an_asynchronous_run_follows_its_fleet_and_leases_to_a_device_that_is_behind(project):
+    run = make_run(project, method={"name": "async", "lease_steps": 2})
+    (slow,) = train_rounds(run, 1)
+    train_rounds(run, 5)
+    assert run.head.round.outer_step.devices == 2
+    answer = slow.ask()
+    assert (len(answer.route), answer.lease.start) == (6, run.head.name)
+
+
 @pytest.fixture
 def losses(monkeypatch):
     """Put the check losses of the coming merges here."""

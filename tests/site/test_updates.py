@@ -133,8 +133,7 @@ def test_fewer_steps_are_merged_and_credited_as_fewer(run):
 
 def test_the_leaderboard_is_the_ledgers_sums(run, steady_paces):
     devices = train_rounds(run, 1, [Volunteer(), Volunteer()])
-    devices[1].hand_in(devices[1].take_lease())
-    work_off()
+    train_rounds(run, 2, devices[1:])
     for balance in Balance.objects.all():
         assert balance.millicredits == sum(e.millicredits for e in balance.account.ledger.all())
     assert [s.account for s in leaderboard()] == [d.owner.username for d in reversed(devices)]

@@ -31,6 +31,13 @@ def test_stopping_early_gives_the_shorter_lease():
     assert stopped == do_lease(device_of(), start, rows(0, 2), lease_of(steps=2), always)[0]
 
 
+def test_the_steps_before_a_loss_that_is_not_finite_are_handed_in():
+    lease = lease_of(rates=[1e30] * 3)
+    update, effort = do_lease(device_of(), first_weights(), rows(0, 3), lease, always)
+    assert effort.steps == 1
+    assert all(t.isfinite().all() for t in Frame(update, shapes_of(first_weights())).values())
+
+
 def test_a_head_start_is_steps_from_the_older_version_carried_over_to_the_newer():
     older, newer = first_weights(), weights_of(build_model(ARCHITECTURE, seed=1))
     lease = lease_of(head_start=rig.stretch(2), optimiser=USUAL_ADAMW)

@@ -35,12 +35,12 @@ def test_default(tmp_path, flattening):
         plain.optimiser = torch.optim.AdamW(
             groups, betas=(settings.beta1, 0.95), weight_decay=settings.weight_decay
         )
-        return plain.train(number)
+        return plain.train(number, steps=5)
 
     for t in range(3):
         theta = dict(rig.weights)
         rig.merge(
-            [rig.train(m, 2 * t + m) for m in PAIR],
+            [rig.train(m, 2 * t + m, steps=5) for m in PAIR],
             shares,
             rate=1.5,
             momentum=0.7,
@@ -55,8 +55,10 @@ def test_default(tmp_path, flattening):
                 delta /= settings.hidden_share
             momentum[name] = 0.7 * momentum[name] + delta
             step = 1.5 * (delta + 0.7 * momentum[name])
-            # An SVD also lengthens the one or two directions that hold only rounding noise.
-            assert (theta[name] - rig.weights[name] - step).norm() < 0.1 * step.norm(), name
+            miss = theta[name] - rig.weights[name] - step
+            if name in rig.hidden:  # In each round, a direction or two hold only rounding noise.
+                miss = torch.linalg.svdvals(miss)[2 * (t + 1) :]
+            assert miss.norm() < 0.02 * step.norm(), name
 
 
 def test_diloco(tmp_path):

@@ -1,7 +1,6 @@
 """A device's copy of a run's model. For the training process only."""
 
 import logging
-import math
 
 import torch
 
@@ -13,8 +12,9 @@ from barnraise.models.building import build_model
 from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import Weights, apply_patch, weights_hash
 from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.limits import MAX_LOSS
 from barnraise.protocol.methods import METHODS
-from barnraise.protocol.work import Hardware, RunBrief
+from barnraise.protocol.work import Hardware, RunBrief, Stretch
 from barnraise.training.engine import Engine
 from barnraise.training.lease import CarryOn, Effort, do_head_start, do_lease
 from barnraise.training.methods import HALVES
@@ -41,6 +41,7 @@ class Replica:
         )
         self._device = HALVES[run.method].Device(engine)
         self._master: Weights = {}
+        self._ahead: Stretch | None = None
 
     def follow(self, order: orders.Follow) -> str:
         """Returns the hash of the weights as they then are."""
@@ -54,19 +55,23 @@ class Replica:
         return weights_hash(self._master)
 
     def train(self, order: orders.Train, carry_on: CarryOn) -> orders.Trained:
-        rows = read_ranges(order.lease.data, order.blobs.joinpath)
-        update, effort = do_lease(self._device, self._master, rows, order.lease, carry_on)
-        trained = _trained(effort)
+        lease, ahead, self._ahead = order.lease, self._ahead, None
+        if lease.head_start and lease.head_start != ahead:
+            raise BarnraiseError(
+                "The lease begins with a head start that is not the one done here."
+            )
+        rows = read_ranges(lease.data, order.blobs.joinpath)
+        update, effort = do_lease(self._device, self._master, rows, lease, carry_on)
         order.update.write_bytes(update)
-        return trained
+        return _trained(effort)
 
     def run_ahead(self, order: orders.RunAhead, carry_on: CarryOn) -> orders.Trained:
-        head = order.lease.next_head_start
+        lease, head = order.lease, order.lease.next_head_start
         assert head
         rows = read_ranges(head.data, order.blobs.joinpath)
-        return _trained(
-            do_head_start(self._device, self._master, rows, head, order.lease, carry_on)
-        )
+        effort = do_head_start(self._device, self._master, rows, head, lease, carry_on)
+        self._ahead = head.first(effort.steps, lease.batch)
+        return _trained(effort)
 
     def tune(self, order: orders.Tune) -> None:
         rows = read_ranges(order.lease.data, order.blobs.joinpath)[: order.lease.batch]
@@ -74,6 +79,5 @@ class Replica:
 
 
 def _trained(effort: Effort) -> orders.Trained:
-    if not math.isfinite(effort.loss):
-        raise BarnraiseError("The loss is not finite, so this lease has nothing to hand in.")
-    return orders.Trained(steps=effort.steps, loss=effort.loss, seconds=effort.seconds)
+    loss = min(effort.loss, MAX_LOSS)
+    return orders.Trained(steps=effort.steps, loss=loss, seconds=effort.seconds)

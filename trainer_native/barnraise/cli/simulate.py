@@ -107,7 +107,7 @@ def _adjusted(
     if method and method != recipe.method.name:  # The recipe's settings are for another method.
         table["method"] = {"name": "default" if method == CENTRAL else method}
     pacing = METHODS[table["method"]["name"]].pacing
-    if pacing != Pacing.ROUNDS:
+    if pacing == Pacing.ONCE:
         table["method"].setdefault("updates", min(len(scenario.speeds), MAX_MERGE))
     # A comparison gives every method the same options, so these are no mistake.
     moot = ["lease_steps"] if pacing == Pacing.ONCE else []

@@ -35,7 +35,7 @@ def judge(check_loss: float, recent: Mapping[int, float], position: Position) ->
     rise = f"rose to {check_loss:.2f}" if math.isfinite(check_loss) else "was not finite"
     after = position.after_rollback()
     reason = (
-        f"The run diverged: after version {position.number} its check loss {rise}. It went back "
+        f"The run diverged: in round {after.number} its check loss {rise}. It went back "
         f"to version {good}, whose loss is {best:.2f}, with the learning rate at "
         f"1/{1 / rate_share(after):.0f} of the recipe's."
     )

@@ -106,9 +106,8 @@ def size_lease(
         seconds = min(
             max(seconds - lag, _MIN_LATECOMER_SHARE * seconds), _LATECOMER_SLACK * seconds
         )
-    head_steps = min(asker.head_steps, unclaimed - 1)
-    # A head start cannot be cut short once it is done, so it counts whole or not at all.
-    head_steps = head_steps if head_steps == asker.head_steps else 0
+    # A head start counts whole or not at all, and needs as many fresh steps after it.
+    head_steps = asker.head_steps if 2 * asker.head_steps <= unclaimed else 0
     if settings.overlap.value:
         seconds = max(seconds - settings.wait_seconds, _MIN_SHARE_AFTER_HEAD_START * seconds)
 
@@ -118,7 +117,7 @@ def size_lease(
         if seconds_left < least:
             return Denial("this round is about to close, so this device joins the next")
         seconds = min(seconds, max(seconds_left - transfer, least))
-    steps = max(round(seconds * pace.steps_per_second), 1)
+    steps = max(round(seconds * pace.steps_per_second), head_steps, 1)
     steps = min(steps, MAX_LEASE_STEPS, unclaimed - head_steps)
     seconds = steps / pace.steps_per_second
     # Twice the wait, since rows that are not used cost less than a device that runs out of them.

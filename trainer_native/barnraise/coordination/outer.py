@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from barnraise.coordination.divergence import rate_share
 from barnraise.coordination.position import Position
 from barnraise.coordination.schedule import learning_rate
 from barnraise.coordination.settings import Because, Settings, asked, published
@@ -26,6 +27,9 @@ def choose_outer_step(
     rate, momentum = _rate_and_momentum(count, lease_steps)
     rate = _given(section.outer_rate, method.outer_rate) or rate
     momentum = _given(section.outer_momentum, method.outer_momentum) or momentum
+    if position.rollbacks and rate.value > 1:  # This may be what diverged.
+        calmer = 1 + (rate.value - 1) * rate_share(position)
+        rate = Because(calmer, "Each rollback has halved its excess over 1.")
     codec = _patch_codec(plan, settings)
     if position.steps + steps >= plan.total_steps and codec.value.name != "dense":
         codec = Because(_LAST_PATCH, "No device needs the last patch, so it can be fine.")
@@ -38,11 +42,11 @@ def choose_outer_step(
         learning_rate=learning_rate(plan, position, position.sequential_steps, position.steps),
         updates=len(shares),
         updates_before=position.updates,
-        devices=plan.devices,
+        devices=settings.present,
     )
     return step, [
         *settings.choices(),
-        Choice(name="Patches", value=str(codec.value), reason=codec.reason),
+        Choice(name="Patch codec", value=str(codec.value), reason=codec.reason),
         Choice(name="Outer rate", value=f"{rate.value:.2g}", reason=rate.reason),
         Choice(name="Outer momentum", value=f"{momentum.value:.2g}", reason=momentum.reason),
     ]
@@ -55,22 +59,20 @@ def _given(by_recipe: float | None, by_paper: float | None) -> Because[float] | 
 
 
 def _rate_and_momentum(count: float, lease_steps: float) -> tuple[Because[float], Because[float]]:
-    """docs/architecture.md gives the measurements behind the constants."""
     rate, momentum = min(1.1 * count**0.43, 2.4), 0.3 + 0.04 * math.log2(count)
-    steadiness = (
-        f"The merge is as steady as {count:.2g} equal {'update' if count < 1.05 else 'updates'}"
+    rate_reason = (
+        f"It rises with the updates in a merge, which by their weights count as {count:.2g}"
     )
-    rate_reason = f"{steadiness}, and a steadier one bears a longer step."
     momentum_reason = "A lease averages many steps already, so little more is needed."
     if lease_steps > _LONG_LEASE_STEPS:
         rate = max(rate * (_LONG_LEASE_STEPS / lease_steps) ** 0.18, 1.0)
-        rate_reason = f"{steadiness}, which lengthens the step. Long leases shorten it."
+        rate_reason += ", and falls as leases get long"
     if (shortness := lease_steps / _SHORT_LEASE_STEPS) < 1:
         rate, momentum = rate * shortness, 1 - (1 - momentum) * shortness
-        rate_reason = f"{steadiness}, which lengthens the step. High momentum shortens it."
+        rate_reason += ", and falls as the momentum rises"
         momentum_reason = "Leases are short, so the momentum must do the averaging."
     momentum *= _flattening(lease_steps)
-    return Because(rate, rate_reason), Because(momentum, momentum_reason)
+    return Because(rate, f"{rate_reason}."), Because(momentum, momentum_reason)
 
 
 def _flattening(lease_steps: float) -> float:

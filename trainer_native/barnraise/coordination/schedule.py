@@ -80,12 +80,7 @@ def head_start_after(previous: Lease, steps: int, position: Position) -> Stretch
         return None
     if not 0 < position.number - offer.start.number <= MAX_HEAD_START_AGE:
         return None
-    data, rows = [], steps * previous.batch
-    for part in offer.data:
-        if rows > 0:
-            data.append(part.model_copy(update={"count": min(part.count, rows)}))
-        rows -= part.count
-    return Stretch(start=offer.start, data=data, rates=offer.rates[:steps])
+    return offer.first(steps, previous.batch)
 
 
 def summed_rates(plan: Plan, lease: Lease, steps: int) -> float:

@@ -1,6 +1,6 @@
 """The settings of a round, from the model, the budget, and the devices' speeds and links.
 
-docs/architecture.md gives the measurements behind the constants.
+docs/methods.md states the rules.
 """
 
 import math
@@ -46,6 +46,8 @@ class Because(Generic[Value]):
 class Settings:
     updates: Because[int]
     """The most in a merge."""
+    present: int
+    """Devices that are ready, up to that."""
     devices: int
     """Among which the round is divided."""
     round_steps: Because[int]
@@ -61,9 +63,9 @@ class Settings:
 
     def choices(self) -> list[Choice]:
         rows: list[tuple[str, str, Because[object]]] = [
-            ("Updates in a merge", f"at most {self.updates.value}", self.updates),
+            ("Devices in a round", f"at most {self.updates.value}", self.updates),
             ("Steps in a lease", f"{self.lease_steps:,.0f} on average", self.round_steps),
-            ("Updates", str(self.codec.value), self.codec),
+            ("Update codec", str(self.codec.value), self.codec),
             ("Overlap", "on" if self.overlap.value else "off", self.overlap),
         ]
         return [Choice(name=name, value=value, reason=why.reason) for name, value, why in rows]
@@ -82,11 +84,13 @@ def capacity(plan: Plan) -> Because[int]:
     if plan.method.updates:
         return asked(plan.method.updates)
     if method.pacing == Pacing.ONCE:
-        return Because(plan.devices, "The budget is divided into this many models.")
+        return Because(plan.models, "The budget is divided into this many models.")
     useful = max(plan.total_steps // FEWEST_ROUNDS // _FEWEST_MEAN_STEPS, 1)
     if plan.method.lease_steps or method.lease_steps or useful >= MAX_MERGE:
         return Because(MAX_MERGE, "More would add little, and every update must be decoded.")
-    return Because(useful, f"With more, a lease would have under {_FEWEST_MEAN_STEPS} steps.")
+    return Because(
+        useful, "The budget is too small to give more devices leases that are worth a merge."
+    )
 
 
 def sharers(plan: Plan, paces: Sequence[Pace | None]) -> list[Pace]:
@@ -98,7 +102,8 @@ def sharers(plan: Plan, paces: Sequence[Pace | None]) -> list[Pace]:
 def choose_settings(plan: Plan, position: Position, paces: Sequence[Pace | None]) -> Settings:
     """`paces` has an entry for each device that is ready: None for one not yet measured."""
     updates, measured = capacity(plan), sharers(plan, paces)
-    devices = max(len(measured) or min(len(paces), updates.value), 1)
+    present = max(min(len(paces), updates.value), 1)
+    devices = len(measured) or present
     fleet = _Fleet(
         devices,
         sum(pace.steps_per_second for pace in measured),
@@ -111,7 +116,7 @@ def choose_settings(plan: Plan, position: Position, paces: Sequence[Pace | None]
     codec = fixed or _codec(round_steps.value, fleet)
     wait = fleet.wait_seconds(codec.value.bits)
     overlap = _overlap(plan, wait, fleet.seconds_for(round_steps.value))
-    return Settings(updates, devices, round_steps, codec, overlap, wait)
+    return Settings(updates, present, devices, round_steps, codec, overlap, wait)
 
 
 @dataclass(frozen=True)
@@ -136,7 +141,7 @@ def _round_steps(plan: Plan, position: Position, fleet: _Fleet, bits: float) -> 
         given = asked if plan.method.lease_steps else published
         return given(max(min(steps * fleet.devices, left), 1))
     if method.pacing == Pacing.ONCE:
-        steps = math.ceil(plan.total_steps / plan.devices)
+        steps = math.ceil(plan.total_steps / plan.models)
         return Because(steps * fleet.devices, "Each lease trains one of the models, whole.")
 
     # Each bound overrides those before it.

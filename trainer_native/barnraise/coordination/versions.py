@@ -1,5 +1,10 @@
 """Which versions are kept whole, and how a device reaches the newest."""
 
+from collections.abc import Sequence
+
+from barnraise.protocol.methods import Pacing
+from barnraise.protocol.work import Hop
+
 CHECKPOINTS_PER_RUN = 10
 MAX_PATCHES_BETWEEN_CHECKPOINTS = 20
 MAX_PATCHES_IN_A_LEASE = 3
@@ -14,3 +19,10 @@ def is_checkpoint(patches_since: int, progress_before: float, progress: float) -
 def starts_from_checkpoint(held: int | None, checkpoint: int) -> bool:
     """Whether a device that holds version `held` does better to load the newest checkpoint."""
     return held is None or checkpoint - held > MAX_PATCHES_BETWEEN_CHECKPOINTS // 2
+
+
+def catches_up_first(held: int | None, route: Sequence[Hop], pacing: Pacing) -> bool:
+    """Whether a device is too far behind to be given a lease along with its route."""
+    if pacing == Pacing.ARRIVAL:  # Nobody waits for it, and it might never be less behind.
+        return held is None
+    return len(route) > MAX_PATCHES_IN_A_LEASE or any(hop.kind == "checkpoint" for hop in route)

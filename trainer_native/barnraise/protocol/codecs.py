@@ -38,4 +38,4 @@ def check_bits(name: CodecName, bits: float) -> None:
         case _:
             allowed, words = bits <= 4, "at most 4"
     if not allowed:
-        raise ValueError(f"with the {name} codec, bits must be {words}.")
+        raise ValueError(f"with the {name} codec, bits must be {words}. For others, set codec.")

@@ -13,7 +13,7 @@ _BYTES_PER_BPE_TOKEN = 3.5
 _HELD_OUT = 0.05
 _MAX_HELD_OUT_BYTES = 1_000_000
 _USUAL_EPOCHS = 4
-_USUAL_DEVICES = 4
+_USUAL_MODELS = 4
 _MAX_EPOCHS = 10
 _ENOUGH_STEPS = 2_400
 _FEWEST_STEPS = 240
@@ -70,9 +70,9 @@ class Plan(Message):
         return self.batch * self.context
 
     @property
-    def devices(self) -> int:
-        """For the methods whose equations name a number of them."""
-        return self.method.updates or _USUAL_DEVICES
+    def models(self) -> int:
+        """How many are trained apart, by a method that averages once."""
+        return self.method.updates or _USUAL_MODELS
 
     @property
     def total_steps(self) -> int:
@@ -114,10 +114,10 @@ def make_plan(recipe: Recipe, data_bytes: int) -> Plan:
         seed=recipe.training.seed,
         method=recipe.method,
     )
-    if plan.traits.pacing == Pacing.ONCE and plan.total_steps > plan.devices * MAX_LEASE_STEPS:
+    if plan.traits.pacing == Pacing.ONCE and plan.total_steps > plan.models * MAX_LEASE_STEPS:
         raise RefusedError(
             Code.BAD_RECIPE,
-            f"training.tokens: {plan.method.name} trains each of its {plan.devices} models in one "
+            f"training.tokens: {plan.method.name} trains each of its {plan.models} models in one "
             f"lease, of at most {MAX_LEASE_STEPS:,} steps. Lower the budget, or raise "
             "training.batch or method.updates.",
         )

@@ -26,4 +26,4 @@ class OuterStep(Message):
     learning_rate: float = Field(description="The schedule's, at this point of the run.")
     updates: int = Field(description="In this merge.")
     updates_before: int = Field(description="In all the merges before it.")
-    devices: int = Field(description="That the method is set up for.")
+    devices: int = Field(description="That are working on the run.")

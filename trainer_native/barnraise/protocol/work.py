@@ -86,6 +86,14 @@ class Stretch(Message):
     def shards(self) -> set[Blob]:
         return {part.shard for part in self.data}
 
+    def first(self, steps: int, batch: int) -> "Stretch":
+        data, rows = [], steps * batch
+        for part in self.data:
+            if rows > 0:
+                data.append(part.model_copy(update={"count": min(part.count, rows)}))
+            rows -= part.count
+        return Stretch(start=self.start, data=data, rates=self.rates[:steps])
+
 
 class Fragment(Message):
     """One of `count` groups into which the model's layers are dealt."""
@@ -163,7 +171,7 @@ class Report(Message):
 
     start: Hash
     steps: int = Field(ge=1, le=limits.MAX_LEASE_STEPS)
-    loss: float = Field(ge=0, le=1e4)
+    loss: float = Field(ge=0, le=limits.MAX_LOSS)
     seconds: float = Field(ge=0, description="What the steps took, with no transfer.")
 
 

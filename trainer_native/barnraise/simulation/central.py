@@ -44,9 +44,12 @@ def train_centrally(
     )
     on_point(point(0))
     losses = take_steps(device, USUAL_ADAMW, zip(batches, rates, strict=True))
+    done = 0
     for done, _ in enumerate(losses, 1):
         if done == steps or done % max(steps // _POINTS, 1) == 0:
             on_point(point(done))
+    if done < steps:
+        raise BarnraiseError("The run diverged. Lower training.learning_rate.")
     return Usage(
         tokens=steps * rows * plan.context,
         rounds=steps,

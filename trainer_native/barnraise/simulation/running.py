@@ -1,6 +1,5 @@
 """A whole simulation, from text files to findings and a model."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +8,6 @@ from tempfile import TemporaryDirectory
 from barnraise.data.corpus import Source, build_corpus
 from barnraise.models.export import companion_files
 from barnraise.models.weights import save_weights
-from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.plan import Plan
 from barnraise.simulation.central import GRADIENT_BYTES, train_centrally
 from barnraise.simulation.fleet import Fleet
@@ -37,14 +35,12 @@ def simulate(
         usage = train_centrally(plan, scenario, learner, DeviceHalf(learner.engine), on_point)
     else:
         usage = Fleet(plan, scenario, learner, on_point).run()
-    if not math.isfinite(loss := learner.held_out_loss()):
-        raise BarnraiseError("The run diverged. Lower training.learning_rate.")
     gradients = 2 * GRADIENT_BYTES * plan.architecture.parameters * usage.steps
     return Findings(
         method="central" if central else plan.method.name,
         devices=len(scenario.speeds),
         parameters=plan.architecture.parameters,
-        loss=loss,
+        loss=learner.held_out_loss(),
         tokens=usage.tokens,
         rounds=usage.rounds,
         seconds=usage.seconds,

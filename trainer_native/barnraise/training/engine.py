@@ -44,15 +44,19 @@ class Engine:
         )
 
     def compute_gradients(self, rows: Rows, clip: float) -> float:
-        """Leave the clipped gradients of the batch's mean loss on the model. Returns the loss."""
+        """Leave the clipped gradients of the batch's mean loss on the model.
+
+        Returns the loss, or NaN if a gradient is not finite.
+        """
         batch = torch.from_numpy(rows).to(self.model.device)
         while (loss := self._try_batch(batch)) is None:
             if not (thriftier := self.fit.thriftier()):
                 raise MemoryError
             logger.warning("A step ran out of memory. Trying %s", thriftier)
             self._refit(thriftier)
-        torch.nn.utils.clip_grad_norm_(self.parameters.values(), clip, foreach=True)
-        return loss.item()
+        together = self.model.device.type != "mps"  # It has no operations on lists of tensors.
+        norm = torch.nn.utils.clip_grad_norm_(self.parameters.values(), clip, foreach=together)
+        return torch.where(norm.isfinite(), loss, torch.nan).item()
 
     def clear_gradients(self) -> None:
         for parameter in self.parameters.values():

@@ -1,5 +1,6 @@
 """Doing a lease, and the head start of the next one, under any method."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from barnraise.codecs.frame import FrameWriter, shapes_of
 from barnraise.data.shards import Rows
 from barnraise.models.weights import Weights
+from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.work import Lease, Optimiser, Stretch
 from barnraise.training.fragments import names_in
 from barnraise.training.methods.device import DeviceHalf
@@ -50,9 +52,14 @@ def do_head_start(
 def take_steps(
     device: DeviceHalf, settings: Optimiser, steps: Iterable[tuple[Rows, float]]
 ) -> Iterator[float]:
-    """Take a step for each batch and its rate, and yield the batch's loss."""
+    """Take a step for each batch and its rate, and yield the batch's loss, while that is finite.
+
+    The steps before a loss that is not are worth handing in: they show the site the divergence.
+    """
     for rows, rate in steps:
         loss = device.engine.compute_gradients(rows, settings.gradient_clip)
+        if not math.isfinite(loss):
+            return
         device.step(settings, rate)
         device.engine.clear_gradients()
         yield loss
@@ -67,4 +74,6 @@ def _train(
         losses.append(loss)
         if not carry_on(len(losses)):
             break
+    if not losses:
+        raise BarnraiseError("The first step's loss is not finite, so there is nothing to hand in.")
     return Effort(len(losses), sum(losses) / len(losses), time.perf_counter() - started)

@@ -5,7 +5,7 @@ A merge holds a few copies of one tensor, however large the model and however ma
 
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
@@ -42,8 +42,21 @@ def merge(
 
     The weights move by the decoded patch, exactly as every replica's will.
     """
+    if torch.cuda.is_available():
+        with suppress(torch.OutOfMemoryError):  # Agents on the same machine may have filled it.
+            return _merge_on("cuda", start, updates, step, hidden, result)
+    return _merge_on("cpu", start, updates, step, hidden, result)
+
+
+def _merge_on(
+    device: str,
+    start: VersionFiles,
+    updates: Sequence[tuple[Path, float]],
+    step: OuterStep,
+    hidden: Collection[str],
+    result: VersionFiles,
+) -> bytes:
     assert result.state
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     method, weights = HALVES[step.method], TensorFile(start.weights)
     carried = TensorFile(start.state) if start.state else None
     slots, patch = (*method.SLOTS, _ERROR), FrameWriter(weights.shapes, step.codec)

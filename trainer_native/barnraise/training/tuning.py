@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 def has_fast_bfloat16(device: torch.device) -> bool:
     """Without instructions for it, a trial could take a hundred times as long as a step."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 

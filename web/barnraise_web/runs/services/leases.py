@@ -20,8 +20,7 @@ def lease_for(run: Run, device: Device, done: work.HeadStartDone | None) -> work
     """For a locked run."""
     current, now = newest_round(run), timezone.now()
     held = current.leases.filter(device=device, state=LeaseState.ISSUED, overdue_at__gt=now).first()
-    # A device that has lost its head start cannot do a lease that begins with it.
-    if held and current.state == RoundState.OPEN and (done or not held.terms.head_start):
+    if held and current.state == RoundState.OPEN and _can_begin(held.terms, done):
         return held.terms
     release_lease(device)
     if current.state != RoundState.OPEN:
@@ -55,6 +54,13 @@ def release_lease(device: Device) -> None:
             if lease.state == LeaseState.ISSUED:
                 shift(lease, LeaseState.RELEASED)
                 run.participants.filter(device=device).update(steps_per_second=None)
+
+
+def _can_begin(lease: work.Lease, done: work.HeadStartDone | None) -> bool:
+    """A device may have lost a lease's head start, or have gone on to the next one."""
+    if not lease.head_start:
+        return True
+    return bool(done and done.lease != lease.id and done.steps == lease.head_steps)
 
 
 def _head_start(run: Run, device: Device, done: work.HeadStartDone) -> work.Stretch | None:

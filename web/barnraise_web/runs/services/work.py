@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from barnraise.coordination.leases import Denial
 from barnraise.coordination.matching import Candidate, choose_run
-from barnraise.coordination.versions import MAX_PATCHES_IN_A_LEASE
+from barnraise.coordination.versions import catches_up_first
 from barnraise.protocol import work
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.limits import PROTOCOL_VERSION
@@ -87,8 +87,9 @@ def _assign(run: Run, device: Device, request: work.WorkRequest) -> work.Assignm
     participant, joined = run.participants.get_or_create(device=device)
     if joined:
         announce(run)
-    route = route_to_head(run, _sound_version(run, participant, request.replica))
-    if len(route) > MAX_PATCHES_IN_A_LEASE or (route and route[0].kind == "checkpoint"):
+    held = _sound_version(run, participant, request.replica)
+    route = route_to_head(run, held)
+    if catches_up_first(held, route, run.plan.traits.pacing):
         # No round counts on a device until it has caught up, however long that takes.
         release_lease(device)
         _set_stage(run, participant, Participant.Stage.CATCHING_UP)
