@@ -98,7 +98,7 @@ class Engine:
     def _refit(self, fit: Fit) -> None:
         self.fit = fit
         if fit.checkpointing:
-            self.model.gradient_checkpointing_enable()
+            self.model.activation_checkpointing_enable()
             for layer in self.model.modules():
                 if isinstance(layer, GradientCheckpointingLayer):
                     layer.training = True  # The layer alone, so that dropout within it stays off.
