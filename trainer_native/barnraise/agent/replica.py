@@ -15,10 +15,11 @@ from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.limits import MAX_LOSS
 from barnraise.protocol.methods import METHODS
 from barnraise.protocol.work import Hardware, RunBrief, Stretch
+from barnraise.training.bfloat16 import has_fast_bfloat16
 from barnraise.training.engine import Engine
 from barnraise.training.lease import CarryOn, Effort, do_head_start, do_lease
 from barnraise.training.methods import HALVES
-from barnraise.training.tuning import has_fast_bfloat16, tune
+from barnraise.training.tuning import tune
 
 _NARROWEST_FOR_MIXED_PRECISION = 256
 

@@ -19,7 +19,6 @@ from barnraise.protocol.settings import Choice
 from barnraise.protocol.wording import short_duration
 
 FEWEST_ROUNDS = 60
-BEST_ROUNDS = 120
 TRAFFIC_REDUCTION = 100
 MAX_MEAN_STEPS = 100
 MAX_LEASE_SECONDS = 600.0
@@ -145,7 +144,7 @@ def _round_steps(plan: Plan, position: Position, fleet: _Fleet, bits: float) -> 
         return Because(steps * fleet.devices, "Each lease trains one of the models, whole.")
 
     # Each bound overrides those before it.
-    rounds = (BEST_ROUNDS if method.outer_rate is None else FEWEST_ROUNDS) * method.fragments
+    rounds = method.best_rounds * method.fragments
     choice = Because(
         plan.total_steps / rounds, f"That gives {rounds} rounds, and more would gain little."
     )

@@ -31,6 +31,8 @@ class Method:
     outer_rate: float | None = None
     outer_momentum: float | None = None
     lease_steps: int | None = None
+    best_rounds: int = 60
+    """More than this many gain little."""
     fragments: int = 1
     overlap: Literal["never", "if it pays", "always"] = "never"
     private_copies: int = 0
@@ -48,6 +50,7 @@ METHODS: dict[MethodName, Method] = {
         "A fresh AdamW in each lease, and an orthogonalised merge.",
         FRESH_ADAMW,
         pure=True,
+        best_rounds=120,
         overlap="if it pays",
     ),
     "diloco": Method(

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from barnraise.coordination.memory import Fit
 from barnraise.data.shards import Rows
 from barnraise.models.building import Model, hidden_matrices
 from barnraise.protocol.work import Optimiser
+from barnraise.training.bfloat16 import in_bfloat16
 from barnraise.training.loss import chunks, last_states, summed_loss
 from barnraise.training.small_adamw import SmallAdamW
 
@@ -90,10 +92,8 @@ class Engine:
         states.backward(torch.cat(gradients))
         return torch.stack(losses).sum()
 
-    def _precision(self) -> torch.autocast:
-        # The cache would keep a 16-bit copy of every weight.
-        kind, enabled = self.model.device.type, self.mixed_precision
-        return torch.autocast(kind, torch.bfloat16, enabled, cache_enabled=False)
+    def _precision(self) -> AbstractContextManager[object]:
+        return in_bfloat16(self.model.device) if self.mixed_precision else nullcontext()
 
     def _refit(self, fit: Fit) -> None:
         self.fit = fit

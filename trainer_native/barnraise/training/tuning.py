@@ -6,6 +6,7 @@ import time
 import torch
 
 from barnraise.data.shards import Rows
+from barnraise.training.bfloat16 import has_fast_bfloat16
 from barnraise.training.engine import Engine
 from barnraise.training.loss import last_states
 
@@ -14,13 +15,6 @@ _FEWEST_TRIAL_STEPS = 2
 _WORTHWHILE = 0.95
 
 logger = logging.getLogger(__name__)
-
-
-def has_fast_bfloat16(device: torch.device) -> bool:
-    """Without instructions for it, a trial could take a hundred times as long as a step."""
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def tune(engine: Engine, rows: Rows, compiling: bool) -> None:

@@ -1,0 +1,43 @@
+"""Mixed precision on any device, whether or not it has instructions for it."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+_PRODUCTS = {functional.linear, functional.scaled_dot_product_attention, torch.addmm, torch.matmul}
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def in_bfloat16(device: torch.device) -> AbstractContextManager[object]:
+    if has_fast_bfloat16(device):  # The cache would keep a 16-bit copy of every weight.
+        return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
+    return _Rounding()
+
+
+class _Rounding(TorchFunctionMode):
+    """Rounds what goes into and comes out of each product, and so their gradients too.
+
+    Without instructions for it, the real type can take a hundred times as long.
+    """
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if func in _PRODUCTS:
+            return _rounded(func(*map(_rounded, args), **(kwargs or {})))
+        return func(*args, **(kwargs or {}))
+
+
+def _rounded(value: Any) -> Any:
+    is_float = isinstance(value, Tensor) and value.is_floating_point()
+    return value.bfloat16().float() if is_float else value
