@@ -7,7 +7,7 @@ from asgiref.sync import async_to_sync
 from django.test import Client
 from django.utils import timezone
 
-from barnraise.agent.orders import Follow, RunAhead, Train
+from barnraise.agent.orders import Follow, RunAhead, RunErrand, Train
 from barnraise.agent.replica import Replica
 from barnraise.protocol import work
 from barnraise.protocol.recipe import parse_recipe
@@ -54,10 +54,12 @@ def make_run(project, prepare=True, **options):
 
 def work_off(*kinds):
     """Do what Celery would, until no job of these kinds, by default any, is left."""
-    tasks.keep_time()
     jobs = Job.objects.filter(task__in=kinds) if kinds else Job.objects.all()
+    tasks.keep_time()
     while job := jobs.filter(not_before__lte=timezone.now()).first():
         app.tasks[job.task].run()
+        if not jobs.exists():
+            tasks.keep_time()
     assert not jobs.exists(), "a job failed"
 
 
@@ -77,8 +79,17 @@ def train_rounds(run, count, devices=None):
         for device, lease in leases:
             assert device.hand_in(lease).status_code == 201
         work_off()
+        do_errands(devices)
     run.refresh_from_db()
     return devices
+
+
+def do_errands(devices):
+    """Until none of the devices has one."""
+    while busy := [d for d in devices if d.device.errands.filter(state="waiting").exists()]:
+        for device in busy:
+            device.ask()
+        work_off()
 
 
 class Volunteer:
@@ -93,13 +104,15 @@ class Volunteer:
         self.updates = {}
 
     def ask(self, **extra):
-        """Ask for work once, and follow the route in the answer."""
+        """Ask for work once, and follow the route or do the errand in the answer."""
         extra = {"replica": self.state, "head_start": self.head_start} | extra
         request = work.WorkRequest(hardware=HARDWARE, **extra)
         response = self.api.post("/api/v1/work/", request.model_dump(), "application/json")
         assert response.status_code == 200, response.content
         answer = work.Work.model_validate_json(response.content).root
-        if isinstance(answer, work.Assignment) and answer.route:
+        if isinstance(answer, work.Errand):
+            self.run_errand(answer)
+        elif isinstance(answer, work.Assignment) and answer.route:
             self.run = answer.run
             self.replica = self.replica or Replica(answer.run, HARDWARE)
             with scratch_folder() as folder:
@@ -112,7 +125,7 @@ class Volunteer:
     def take_lease(self, steps=None):
         """Catch up, take a lease, and train on it, for `steps` if given."""
         while not (answer := self.ask()).model_dump().get("lease"):
-            assert isinstance(answer, work.Assignment), answer.reason
+            assert not isinstance(answer, work.Wait), answer.reason
         lease, self.head_start = answer.lease, None
         with scratch_folder() as folder:
             self._fetch(lease.shards, folder)
@@ -120,6 +133,27 @@ class Volunteer:
             trained = self.replica.train(order, lambda done: done != steps)
             self.updates[lease.id] = (order.update.read_bytes(), trained)
         return lease
+
+    def run_errand(self, errand):
+        self.run, self.head_start = errand.run, None
+        self.replica = self.replica or Replica(errand.run, HARDWARE)
+        with scratch_folder() as folder:
+            self._fetch(errand.task.blobs, folder)
+            order = RunErrand(run=self.run, task=errand.task, blobs=folder, result=folder / "out")
+            reply, route = (
+                self.replica.run_errand(order, lambda _: True),
+                f"/api/v1/errands/{errand.id}",
+            )
+            if errand.task.type == "appraisal":
+                body = reply.measures.model_dump()
+                response = self.api.post(f"{route}/measures/", body, "application/json")
+            else:
+                replay = self.alter_replay(errand, order.result.read_bytes())
+                response = self.api.put(f"{route}/replay/", replay)
+        assert response.status_code == 200, response.content
+
+    def alter_replay(self, errand, replay):
+        return replay
 
     def run_ahead(self, lease, steps):
         with scratch_folder() as folder:

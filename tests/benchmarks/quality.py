@@ -69,7 +69,7 @@ def compute_over_central(trial, other_budget):
     return round(math.exp(np.polyval(line, loss_of(*seeded(central(trial))))), 2)
 
 
-def useful_compute(config=BILLION, tokens=20e9, **method):
+def useful_compute(config=BILLION, tokens=20e9, audits=False, **method):
     """With a stand-in for the training: only the timings count."""
     of = plan(
         round(tokens / 128),
@@ -77,6 +77,7 @@ def useful_compute(config=BILLION, tokens=20e9, **method):
         data={"context": 1_024},
         training={"batch": 32, "tokens": int(tokens)},
         method=method,
+        trust={"audits": audits},
     )
     speeds = [speed * HOME_GPU_OPERATIONS / OPERATIONS_PER_SECOND for speed in UNEQUAL.speeds]
     fleet = Fleet(of, replace(UNEQUAL, speeds=speeds, **HOME_LINK), StandIn(of), lambda point: None)
@@ -103,6 +104,9 @@ def measure(workloads, scratch):
     figures |= gap("unseen", replace(small, text=texts / "wikitext2-valid.txt"))
     figures["useful_compute"] = useful_compute()
     figures["useful_compute_no_overlap"] = useful_compute(overlap=False)
+    figures["useful_compute_audited"] = useful_compute(audits=True)
+    figures |= gap("audited", replace(small, audits=True), SEEDS)
+    figures |= gap("audited_medium", replace(medium, audits=True))
     figures["compute_over_central"] = compute_over_central(small, 0.75)
     figures["muon_small"] = round(loss_of(central(small, "muon")), 3)
 

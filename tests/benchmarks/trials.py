@@ -16,11 +16,13 @@ from barnraise.models.building import hidden_matrices
 from barnraise.protocol.plan import make_plan
 from barnraise.protocol.recipe import parse_recipe
 from barnraise.simulation import running
+from barnraise.simulation.attacks import Trouble
 from barnraise.simulation.central import train_centrally
 from barnraise.simulation.scenario import Scenario
 from barnraise.training.methods.device import DeviceHalf
 from barnraise.training.tuning import tune
 from tests.benchmarks import report
+from tests.benchmarks.inspection import inspect
 
 BASELINES = ("central", "muon")
 _STEPS_WORTH_COMPILING = 2_000
@@ -38,6 +40,10 @@ class Trial:
     """Over the recipe's tokens."""
     settings: dict = field(default_factory=dict)
     text: Path | None = None
+    audits: bool = False
+    trouble: Trouble = field(default_factory=Trouble)
+    extra_audits: int = 0
+    """Of honest leases, afterwards, each in other arithmetic than its author's."""
 
     def files_and_plan(self):
         table = read_recipe(self.recipe).model_dump(exclude_none=True)
@@ -51,6 +57,7 @@ class Trial:
         }
         name = "default" if self.method in BASELINES else self.method
         table["method"] = {"name": name, **self.settings}
+        table["trust"] = {"audits": self.audits}
         return files, make_plan(parse_recipe(table), size)
 
     @property
@@ -59,9 +66,9 @@ class Trial:
         files, plan = self.files_and_plan()
         facts = [self.method, self.scenario, [file.name for file in files]]
         if self.method in BASELINES:
-            facts.append(plan.model_dump_json(exclude={"method"}))
+            facts.append(plan.model_dump_json(exclude={"method", "audited"}))
         else:
-            facts += [plan.model_dump_json(), _source_digest()]
+            facts += [plan.model_dump_json(), self.trouble, self.extra_audits, _source_digest()]
         digest = hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
         return f"{self.recipe.stem}-{self.method}-{digest}"
 
@@ -90,16 +97,20 @@ def run(trial):
     files, plan = trial.files_and_plan()
     points = []
     with running.prepared(files, plan) as learner:
-        if plan.total_steps >= _STEPS_WORTH_COMPILING and plan.traits.pure:
+        calm = not (trial.audits or trial.trouble.attack)
+        if plan.total_steps >= _STEPS_WORTH_COMPILING and plan.traits.pure and calm:
             rows = plan.batch * (len(trial.scenario.speeds) if trial.method in BASELINES else 1)
             tune(learner.engine, torch.zeros(rows, plan.context + 1).long().numpy(), True)
         if trial.method == "muon":
             train_centrally(plan, trial.scenario, learner, Muon(learner.engine), points.append)
             found = {"loss": learner.held_out_loss()}
-        else:
-            central = trial.method == "central"
-            found = running.simulate(learner, plan, trial.scenario, points.append, central)
+        elif trial.method == "central":
+            found = running.simulate_centrally(learner, plan, trial.scenario, points.append)
             found = found.model_dump()
+        else:
+            fleet = running.fleet_for(learner, plan, trial.scenario, points.append, trial.trouble)
+            found = running.simulate(learner, fleet).model_dump()
+            found |= inspect(fleet, learner, trial.extra_audits)
     return found | {"curve": [vars(point) for point in points]}
 
 

@@ -15,18 +15,26 @@ def check_books(site, run, homes):
     assert [number for number, *_ in versions] == list(range(run.version + 1))
     blobs = site.data_dir / "blobs" / f"run-{run.id}"
     weights = dict(TensorFile(blobs / versions[0][3]))
-    for _, expected, patch, _ in versions[1:]:
-        apply_patch(weights, blobs / patch)
+    for _, expected, patch, whole in versions[1:]:
+        if patch:
+            apply_patch(weights, blobs / patch)
+        else:
+            weights = dict(TensorFile(blobs / whole))
         assert weights_hash(weights) == expected
 
     ((merged,),) = site.rows(
         "select sum(steps) from runs_update where state = 'merged' and run_id = ?", run.id
     )
     assert merged * run.plan.step_tokens == run.tokens >= run.plan.tokens
-    credited = site.rows("select update_id from credit_ledgerentry order by 1")
-    assert credited == site.rows("select id from runs_update where state != 'received' order by 1")
-    totals = "select account_id, sum(millicredits), sum(tokens) from credit_{} group by 1"
-    assert site.rows(totals.format("ledgerentry")) == site.rows(totals.format("balance"))
+    credited = site.rows("select update_id from credit_award where kind = 'lease' order by 1")
+    accepted = (
+        "select id from runs_update where state != 'received' and code != 'banned' order by 1"
+    )
+    assert credited == site.rows(accepted)
+    totals = "select {}, sum(millicredits), sum(held), sum(tokens) from credit_{} group by 1"
+    assert site.rows(totals.format("balance_id", "ledgerentry")) == site.rows(
+        totals.format("id", "balance")
+    )
 
     for home in homes:
         held = re.findall(

@@ -7,12 +7,16 @@ from django.urls import reverse
 from barnraise_web.accounts.models import Device, Token
 from barnraise_web.pages.urls import urlpatterns
 from barnraise_web.projects.models import DataFile, Project
+from barnraise_web.projects.oversight import log
 from barnraise_web.runs.models import Run
+from barnraise_web.trust.models import Verdict
 from tests import factories
 
 SIGN_IN = "sent to sign in"
 EVERYONE = (200, 200, 200)
 ACCOUNTS = (200, 200, SIGN_IN)
+STAFF = (403, 403, SIGN_IN)
+OWNERS_FORMS = ("invite", "add_probe", "access", "heal", "withdraw", "fork", "appeal")
 
 # The answers for the owner, a stranger and nobody. A POST here has no fields, so a 400 means
 # that the visitor got as far as the form.
@@ -45,6 +49,20 @@ ANSWERS = {
     ("resume", "post"): (302, 403, SIGN_IN),
     ("cancel", "get"): (200, 403, SIGN_IN),
     ("cancel", "post"): (302, 403, SIGN_IN),
+    **dict.fromkeys([("trust", "get"), ("checkpoint", "get"), ("verdict", "get")], EVERYONE),
+    ("report", "get"): EVERYONE,
+    ("report", "post"): (400, 400, 400),
+    ("safeguards", "get"): (200, 403, SIGN_IN),
+    **{(name, "get"): (200, 403, SIGN_IN) for name in OWNERS_FORMS},
+    **{(name, "post"): (400, 403, SIGN_IN) for name in OWNERS_FORMS},
+    **{(name, "post"): (302, 403, SIGN_IN) for name in ("uninvite", "name_device", "remove_probe")},
+    ("roll_back", "get"): (200, 403, SIGN_IN),
+    ("roll_back", "post"): (409, 403, SIGN_IN),
+    ("undo_heal", "get"): (409, 403, SIGN_IN),
+    ("undo_heal", "post"): (409, 403, SIGN_IN),
+    **{(name, "get"): STAFF for name in ("operator", "stop_site", "stop_run", "decide")},
+    **{(name, "post"): STAFF for name in ("stop_site", "stop_run", "decide")},
+    **{(name, "post"): STAFF for name in ("lift_site", "lift_run", "close_report")},
     ("device", "get"): (200, 404, SIGN_IN),
     ("device", "post"): (400, 404, SIGN_IN),
     ("device_live", "get"): (200, 404, SIGN_IN),
@@ -60,12 +78,23 @@ KEYS = {route.name: set(route.pattern.regex.groupindex) for route in urlpatterns
 def address(run, owner):
     """The address of a named page, for things of the owner's."""
     factories.api_token(owner)
+    device = factories.Volunteer(owner)
+    device.hand_in(device.take_lease(steps=1))
+    audit = run.audits.create(
+        update=run.updates.get(), author=device.device, evidence_data={}, closed_at=run.created_at
+    )
+    verdict = audit.verdicts.create(account=owner, device=device.device, fraud=False, bans=False)
+    verdict.searches.create(run=run, done=True)
     where = {
+        **dict.fromkeys(["heal_id", "probe_id", "report_id"], 1),
+        "number": 0,
+        "username": "stranger",
+        "verdict_id": verdict.pk,
         "owner": owner.username,
         "slug": run.project.slug,
         "file_id": run.project.files.get().pk,
         "run_id": run.pk,
-        "device_id": factories.Volunteer(owner).device.pk,
+        "device_id": device.device.pk,
         "token_id": owner.tokens.get().pk,
     }
     return lambda name: reverse(f"pages:{name}", kwargs={key: where[key] for key in KEYS[name]})
@@ -131,7 +160,7 @@ def test_junk_in_a_query_is_never_a_server_error(junk, address, owner):
     for name in [name for name, method in ANSWERS if method == "get"]:
         query = dict.fromkeys(["page", "q", "project", "version", "code"], junk)
         url = reverse("pages:home", query=query).replace("/", address(name), 1)
-        assert answer(owner, "get", url) in (200, 400, 404), name
+        assert answer(owner, "get", url) in (200, 400, 403, 404, 409), name
 
 
 def test_text_from_people_stays_text(address, run, owner, client):
@@ -142,7 +171,11 @@ def test_text_from_people_stays_text(address, run, owner, client):
     Device.objects.update(name=markup, hardware=markup, kind=markup)
     Token.objects.update(name=markup)
     run.project.files.update(name=markup)
-    run.versions.update(sample=markup)
+    run.versions.update(sample=markup, cause=markup)
+    run.project.probes.create(prompt=markup, text=markup)
+    run.heals.create(kind="removal", state="dropped", reason=markup, updates={"0": 0})
+    Verdict.objects.update(reason=markup, appeal=markup, answer=markup)
+    log(owner, markup, run.project, run.pk)
     run.updates.update(reason=markup)
     client.force_login(owner)
     for name in [name for name, method in ANSWERS if method == "get" and name != "download"]:

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -37,16 +38,16 @@ class Bookkeeper(StandIn):
         return replace(result, check_loss=9) if number in self.divergences else result
 
 
-def fleet_of(scenario, steps=4_800, seed=0, divergences=(), **method):
-    chosen = plan(steps, training={"seed": seed}, method=method)
+def fleet_of(scenario, steps=4_800, seed=0, divergences=(), audits=True, **method):
+    chosen = plan(steps, training={"seed": seed}, method=method, trust={"audits": audits})
     return Fleet(chosen, scenario, Bookkeeper(chosen, divergences), lambda point: None)
 
 
 def check_spending(site, budget):
     merges = [version.updates for version in site.versions if version.updates]
-    leases = [entry.lease for merge in merges for entry in merge]
+    leases = [entry.lease.id for merge in merges for entry in merge]
     assert len(leases) == len(set(leases)), "an update was merged twice"
-    assert all(sum(entry.weight for entry in merge) == pytest.approx(1) for merge in merges)
+    assert all(sum(entry.share for entry in merge) == pytest.approx(1) for merge in merges)
     assert budget <= site.position.steps == sum(entry.steps for m in merges for entry in m)
     return merges
 
@@ -101,7 +102,8 @@ def test_a_seed_fixes_everything():
 
 def test_unequal_devices_stay_busy_and_overlap_hides_slow_links():
     speeds = [0.001, 0.001, 0.0003, 0.0001]
-    assert fleet_of(Scenario(speeds), steps=48_000).run().useful_compute > 0.95
+    unaudited = partial(fleet_of, steps=48_000, audits=False)
+    assert unaudited(Scenario(speeds)).run().useful_compute > 0.95
     slow = Scenario(speeds, 200, 1_000)
-    assert fleet_of(slow, steps=48_000).run().useful_compute > 0.93
-    assert fleet_of(slow, steps=48_000, overlap=False).run().useful_compute < 0.88
+    assert unaudited(slow).run().useful_compute > 0.93
+    assert unaudited(slow, overlap=False).run().useful_compute < 0.88

@@ -13,6 +13,7 @@ from tests.samples import recipe_table
 CALLERS = ("anonymous", "stranger", "owner", "owner's link token", "owner's device", "other device")
 PUBLIC = (200,) * 6
 PROJECT = "projects/owner/barn"
+MEASURES = {"loss": 1, "sample": "", "probes": {}}
 ROUTES = [
     ("get", "", None, PUBLIC),
     ("get", "schema/", None, PUBLIC),
@@ -38,7 +39,11 @@ ROUTES = [
     ("get", "runs/{run}/model/", None, PUBLIC),
     ("get", "runs/{run}/blobs/{checkpoint}/", None, PUBLIC),
     ("get", "runs/{run}/blobs/{patch}/", None, PUBLIC),
-    ("get", "runs/{run}/blobs/{shard}/", None, (404, 404, 200, 404, 200, 200)),
+    ("get", "runs/{run}/blobs/{shard}/", None, (404, 200, 200, 404, 200, 200)),
+    ("get", "runs/{run}/leases/{lease}/", None, (401, 409, 409, 403, 409, 409)),
+    ("post", "runs/{run}/leases/{lease}/challenge/", None, (401, 409, 409, 403, 409, 409)),
+    ("put", "errands/{errand}/replay/", "replay", (401, 403, 403, 403, 200, 404)),
+    ("post", "errands/{errand}/measures/", MEASURES, (401, 403, 403, 403, 400, 404)),
     *(
         ("get", f"runs/{{run}}/blobs/{{{private}}}/", None, (404,) * 6)
         for private in ("held_out", "upload", "update", "merge_state")
@@ -58,6 +63,7 @@ def scene(owner, stranger, project, run):
     update = run.updates.get(lease__device=devices[0].device)
     values = {
         "run": run.pk,
+        "errand": devices[0].device.errands.get().pk,
         "lease": update.lease_id,
         "report": f"start={'0' * 64}&steps=1&loss=1&seconds=1",
         "checkpoint": run.versions.first().weights_hash,

@@ -5,7 +5,7 @@ import pytest
 from barnraise.coordination.matching import MAX_FAILURES
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.resources import NewProject
-from barnraise_web.credit.models import LedgerEntry
+from barnraise_web.credit.models import Award
 from barnraise_web.infra.models import Job
 from barnraise_web.projects.services import add_file, create_project
 from barnraise_web.runs.selectors.progress import status_of
@@ -34,7 +34,7 @@ def test_a_cancelled_run_keeps_its_model_and_credits_work_that_was_out(owner, ru
     device.hand_in(lease)
     work_off()
     assert (run.versions.count(), model_files(run).version) == (2, 1)
-    assert LedgerEntry.objects.count() == 2
+    assert Award.objects.filter(kind="lease").count() == 2
     with pytest.raises(RefusedError, match="cancelled"):
         command(owner, run.pk, "resume")
 

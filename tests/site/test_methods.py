@@ -7,7 +7,7 @@ from barnraise.protocol.codecs import USUAL
 from barnraise.protocol.methods import METHODS
 from barnraise_web.accounts import presence
 from barnraise_web.aggregation import merging
-from barnraise_web.credit.models import LedgerEntry
+from barnraise_web.credit.models import Award
 from barnraise_web.runs.selectors.progress import status_of
 from barnraise_web.runs.services import lifecycle
 from tests.factories import Volunteer, api_client, make_run, train_rounds, work_off
@@ -65,7 +65,7 @@ def test_a_head_start_goes_into_the_next_lease_and_is_merged_and_credited_with_i
     work_off()
     update = run.updates.get(lease=lease.id)
     assert (update.state, update.steps) == ("merged", lease.steps + 1)
-    assert LedgerEntry.objects.get(update=update).tokens == update.steps * run.plan.step_tokens
+    assert Award.objects.get(update=update).tokens == update.steps * run.plan.step_tokens
 
 
 def test_a_head_start_counts_once_and_only_if_it_is_true_recent_and_still_held(project):
@@ -131,7 +131,7 @@ def test_a_run_that_diverges_goes_back_to_its_last_good_version_at_half_the_rate
     train_rounds(run, 1, [device])
     assert "rolled back" in run.updates.get(lease=doomed.id).reason
     assert run.head.number == 5
-    assert LedgerEntry.objects.count() == run.updates.count()
+    assert Award.objects.filter(kind="lease").count() == run.updates.count()
 
 
 def test_going_back_to_the_newest_version_costs_devices_no_checkpoint(run, losses):

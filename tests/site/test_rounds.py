@@ -6,11 +6,11 @@ from barnraise.coordination import leases, settings
 from barnraise.protocol import work
 from barnraise_web.accounts import presence
 from barnraise_web.aggregation import merging
-from barnraise_web.credit.models import LedgerEntry
+from barnraise_web.credit.models import Award
+from barnraise_web.dispatch import leave
 from barnraise_web.runs.models import Participant
 from barnraise_web.runs.selectors.progress import status_of
 from barnraise_web.runs.services import rounds
-from barnraise_web.runs.services.work import leave
 from tests.factories import Volunteer, make_run, train_rounds, work_off
 
 pytestmark = pytest.mark.usefixtures("steady_paces")
@@ -107,7 +107,7 @@ def test_an_update_too_late_to_merge_is_receipted_and_credited(run):
     slow.hand_in(lease)
     work_off()
     assert slow.receipt(lease)["state"] == "unused"
-    assert LedgerEntry.objects.filter(account=slow.owner).count() == 1
+    assert Award.objects.filter(balance__account=slow.owner, kind="lease").count() == 1
 
 
 def test_leaving_gives_the_lease_back(run):

@@ -9,7 +9,7 @@ from django.utils import timezone
 from barnraise.codecs.frame import Frame, FrameWriter, encode_frame
 from barnraise.protocol.codecs import ROUNDED, USUAL
 from barnraise_web.aggregation.screening import screen
-from barnraise_web.credit.models import Balance, LedgerEntry
+from barnraise_web.credit.models import Award, Balance
 from barnraise_web.credit.selectors import leaderboard
 from barnraise_web.runs.models import Lease
 from tests.factories import Volunteer, train_rounds, work_off
@@ -61,7 +61,7 @@ def test_a_bad_update_is_refused_with_a_reason_and_leaves_the_model_untouched(ru
     assert refusal["code"] == code
     assert len(refusal["reason"]) > 20
     assert run.versions.count() == 1
-    assert not LedgerEntry.objects.exists()
+    assert not Award.objects.exists()
 
 
 def test_a_refused_update_does_not_hold_up_or_join_the_others_merge(run):
@@ -100,7 +100,11 @@ def test_an_update_counts_once_however_often_it_is_sent_or_screened(run):
     assert device.hand_in(lease).json()["code"] == "duplicate"
     replay = device.hand_in(device.take_lease(), device.updates[lease.id][0])
     assert replay.json()["code"] == "duplicate"
-    assert (run.updates.count(), LedgerEntry.objects.count(), run.versions.count()) == (1, 1, 2)
+    assert (
+        run.updates.count(),
+        Award.objects.filter(kind="lease").count(),
+        run.versions.count(),
+    ) == (1, 1, 2)
 
 
 def test_nobody_can_hand_in_for_anothers_lease(run):
@@ -128,7 +132,7 @@ def test_fewer_steps_are_merged_and_credited_as_fewer(run):
     run.refresh_from_db()
     assert run.tokens == 3 * STEP_TOKENS
     operations = 6 * run.plan.architecture.parameters * run.tokens
-    assert LedgerEntry.objects.get().millicredits == operations // 10**6
+    assert Award.objects.get().millicredits == operations // 10**6
 
 
 def test_the_leaderboard_is_the_ledgers_sums(run, steady_paces):

@@ -37,7 +37,7 @@ def stretch(steps):
 
 
 def lease_of(method="default", steps=2, **terms):
-    fixed = {"id": uuid.uuid4(), "round": 1, "rollbacks": 0, "seconds": 1, "batch": BATCH}
+    fixed = {"id": uuid.uuid4(), "round": 1, "era": 0, "seconds": 1, "batch": BATCH}
     usual = {"optimiser": METHODS[method].optimiser, "codec": EXACT}
     return work.Lease(**(dict(stretch(steps)) | fixed | usual | terms))
 

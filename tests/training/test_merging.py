@@ -1,11 +1,12 @@
 import pytest
 import torch
 
+from barnraise.codecs.frame import Frame
 from barnraise.models.tensor_files import TensorFile
-from barnraise.models.weights import apply_patch, weights_hash
+from barnraise.models.weights import apply_patch, save_weights, weights_hash
 from barnraise.protocol.codecs import Codec
 from barnraise.training import spectrum
-from barnraise.training.restoring import restore
+from barnraise.training.restoring import Summed
 from tests.training.rig import Rig, first_weights
 
 OUTER = {"rate": 1.5, "momentum": 0.7}
@@ -32,7 +33,10 @@ def test_patches_keep_replicas_on_the_same_bits_and_rounding_loses_nothing(tmp_p
             torch.testing.assert_close(rig.weights[name] - error, ideal, atol=1e-5, rtol=0)
             assert error.norm() < 2 * (ideal - before[name]).norm(), "it must not pile up"
 
-    restore(tmp_path / "weights", patches, tmp_path / "restored")
+    first = TensorFile(tmp_path / "weights")
+    frames = [Frame(patch, first.shapes) for patch in patches]
+    torch.testing.assert_close(dict(Summed(rig.weights, undone=frames)), dict(first))
+    save_weights(Summed(first, frames), tmp_path / "restored")
     assert (tmp_path / "restored").read_bytes() == rig.files.weights.read_bytes()
 
 

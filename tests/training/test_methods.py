@@ -208,4 +208,4 @@ def test_private_state_ends_with_a_rollback(tmp_path, method):
     codec = METHODS[method].update_codec
     first = rig.train(0, 0, codec=codec)
     assert rig.train(0, 0, codec=codec) != first
-    assert rig.train(0, 0, codec=codec, rollbacks=1) == first
+    assert rig.train(0, 0, codec=codec, era=1) == first

@@ -23,6 +23,7 @@ from barnraise_web.projects.selectors import (
     require_may_add,
 )
 from barnraise_web.runs.services.updates import own_lease
+from barnraise_web.trust.services.errands import own_errand
 
 MAX_BODY_BYTES = 1_000_000
 
@@ -62,10 +63,12 @@ def _limit_for(scope: Any) -> int:
         return MAX_BODY_BYTES
     if route.view_name == "pages:upload":
         return _upload_limit(_signed_in(scope), route.kwargs)
-    if route.view_name in ("api:upload", "api:update"):
+    if route.view_name in ("api:upload", "api:update", "api:replay"):
         bearer = require_bearer(header(scope, b"authorization"))
         if route.view_name == "api:update" and isinstance(bearer, Device):
             return own_lease(bearer, route.kwargs["lease_id"]).run.max_update_bytes
+        if route.view_name == "api:replay" and isinstance(bearer, Device):
+            return own_errand(bearer, route.kwargs["errand_id"]).run.max_update_bytes
         if route.view_name == "api:upload" and is_api_token(bearer):
             return _upload_limit(bearer.owner, route.kwargs)
     return MAX_BODY_BYTES

@@ -12,7 +12,7 @@ from barnraise.protocol.messages import Blob
 from barnraise.protocol.work import HeadStartDone
 
 
-class _Errand:
+class _Background:
     """One job at a time, on a thread that never delays the agent's exit."""
 
     _thread: threading.Thread | None = None
@@ -27,7 +27,7 @@ class _Errand:
             self._thread.join()
 
 
-class Prefetch(_Errand):
+class Prefetch(_Background):
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
 
@@ -40,7 +40,7 @@ class Prefetch(_Errand):
         self._begin(fetch)
 
 
-class HeadStart(_Errand):
+class HeadStart(_Background):
     """Trains on while an update goes up, the site merges, and a patch comes down."""
 
     def __init__(self, trainer: Trainer) -> None:

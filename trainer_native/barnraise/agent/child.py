@@ -33,17 +33,20 @@ class Child:
         replica = None
         while True:
             order = self._next_order()
-            if isinstance(order, orders.Follow):
-                if not replica or replica.run != order.run.id:
-                    replica = None  # Free the old model before building the new one.
-                    release_memory()
-                    replica = Replica(order.run, hardware)
-                self.reply(orders.Holding(hash=replica.follow(order)))
-            else:
-                assert replica
-                self.reply(self._work(replica, order))
+            if isinstance(order, orders.Follow | orders.RunErrand) and not (
+                replica and replica.serves(order.run)
+            ):
+                replica = None  # Free the old model before building the new one.
+                release_memory()
+                replica = Replica(order.run, hardware)
+            assert replica
+            self.reply(self._work(replica, order))
 
     def _work(self, replica: Replica, order: orders.Order) -> orders.Reply:
+        if isinstance(order, orders.Follow):
+            return orders.Holding(hash=replica.follow(order))
+        if isinstance(order, orders.RunErrand):
+            return replica.run_errand(order, self._pacer(math.inf, _REPORT_EVERY_SECONDS))
         if isinstance(order, orders.Train):
             return replica.train(order, self._pacer(order.lease.seconds, _REPORT_EVERY_SECONDS))
         if isinstance(order, orders.RunAhead):  # The next lease waits for it to stop.

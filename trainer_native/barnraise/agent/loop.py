@@ -5,9 +5,10 @@ from contextlib import suppress
 from enum import IntEnum
 from queue import Empty, SimpleQueue
 
-from barnraise.agent import orders
+from barnraise.agent import errands, orders
 from barnraise.agent.background import HeadStart, Prefetch
 from barnraise.agent.backoff import Backoff
+from barnraise.agent.brake import Brake
 from barnraise.agent.cache import Cache
 from barnraise.agent.display import Display
 from barnraise.agent.outbox import Outbox, Parcel
@@ -18,7 +19,7 @@ from barnraise.protocol import sockets, work
 from barnraise.protocol.errors import BarnraiseError, Code, RefusedError
 from barnraise.protocol.messages import Blob
 
-_HOPELESS = (Code.UNAUTHENTICATED, Code.OLD_AGENT)
+_HOPELESS = (Code.UNAUTHENTICATED, Code.OLD_AGENT, Code.BANNED)
 _ROUND_END_SECONDS = 1.0
 
 logger = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ class Agent:
         self.leaving = Leaving.NO
         self._hardware: work.Hardware | None = None
         self._replica: work.ReplicaState | None = None
-        self._ended_run: int | None = None
+        self._brake = Brake(trainer)
         self._failed_run: int | None = None
         self._backoff = Backoff()
         # Unlike an Event, this queue is safe to use from a signal handler.
@@ -78,13 +79,16 @@ class Agent:
             case sockets.Welcome():
                 self._display.identity = f"{message.device} of {message.account}"
                 self._display.credit = message.credit
-            case sockets.Verdict():
+                self._brake.patience_seconds = message.heartbeat_seconds
+            case sockets.Screened():
                 self._display.credit = message.credit
                 if not message.refusal:
                     return
                 self._display.note(f"The site refused an update: {message.refusal.reason}")
             case sockets.RunEnded():
-                self._ended_run = message.run
+                self._brake.end_lease(message.run)
+            case sockets.Halt():
+                self._brake.halt(message.run)
         self._nudges.put(None)
 
     def _start_trainer(self) -> work.Hardware:
@@ -103,6 +107,7 @@ class Agent:
             self._rest(_ROUND_END_SECONDS)
         hardware = self._hardware or self._start_trainer()
         self._forget_nudges()  # Before asking, so that none that comes meanwhile is lost.
+        self._brake.release()
         request = work.WorkRequest(
             hardware=hardware,
             replica=self._replica,
@@ -117,13 +122,33 @@ class Agent:
             return
         self._display.run = answer.run
         try:
-            self._follow(answer)
-            if answer.lease and not self.leaving:
-                self._train(answer.run, answer.lease, answer.upcoming)
-                self._backoff.reset()
+            with self._brake.watching(answer.run.id):
+                if isinstance(answer, work.Errand):
+                    self._run_errand(answer)
+                    return
+                self._follow(answer)
+                if answer.lease and not self.leaving and self._brake.allows_lease(answer.run.id):
+                    self._train(answer.run, answer.lease, answer.upcoming)
+                    self._backoff.reset()
         except TrainerError:
+            if self._brake.is_halted(answer.run.id):
+                raise TrainerError("The operator has stopped the run.") from None
             self._failed_run = answer.run.id
             raise
+
+    def _run_errand(self, errand: work.Errand) -> None:
+        self._display.activity = errands.describe(errand)
+        self._head_start.drop()
+        self._prefetch.wait()
+        if self._replica and self._replica.run != errand.run.id:
+            self._replica = None
+
+        def carry_on(steps: int) -> bool:
+            return self.leaving < Leaving.AFTER_STEP and not self._brake.is_halted(errand.run.id)
+
+        if errands.run_errand(errand, self._site, self._cache, self._trainer, carry_on):
+            self._display.note(f"{errand.run.project}: {errands.describe(errand)}", routine=True)
+            self._backoff.reset()
 
     def _follow(self, assignment: work.Assignment) -> None:
         run, route = assignment.run, assignment.route
@@ -139,7 +164,8 @@ class Agent:
             self._head_start.drop()
         held = self._trainer.follow(orders.Follow(run=run, route=route, blobs=self._cache.folder))
         for hop in route:
-            self._cache.discard(hop.blob)
+            if hop.kind == "checkpoint":  # Audits go back through the patches.
+                self._cache.discard(hop.blob)
         # The site is told the truth, and answers a wrong hash with a checkpoint.
         version = work.VersionName(number=goal.number, hash=held)
         self._replica = work.ReplicaState(run=run.id, version=version)
@@ -163,7 +189,7 @@ class Agent:
             if steps == 1:
                 logger.info("Took the first step of round %d", lease.round)
             display.lease_share = steps / lease.steps
-            return self.leaving < Leaving.AFTER_STEP and self._ended_run != run.id
+            return self.leaving < Leaving.AFTER_STEP and self._brake.allows_lease(run.id)
 
         order = orders.Train(lease=lease, blobs=self._cache.folder, update=self._outbox.update)
         trained = self._trainer.train(order, carry_on)
@@ -177,7 +203,7 @@ class Agent:
             f"{display.speed_text}, credit {display.credit_text}",
             routine=True,
         )
-        if not self.leaving and self._ended_run != run.id:
+        if not self.leaving and self._brake.allows_lease(run.id):
             self._fill_the_wait(run, lease, trained.seconds)
 
     def _fill_the_wait(self, run: work.RunBrief, lease: work.Lease, seconds: float) -> None:

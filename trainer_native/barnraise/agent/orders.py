@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, TypeAdapter
 
 from barnraise.protocol.messages import Message
-from barnraise.protocol.work import Hardware, Hop, Lease, RunBrief
+from barnraise.protocol.work import Appraisal, Hardware, Hop, Lease, Measures, Replay, RunBrief
 
 
 class Follow(Message):
@@ -42,6 +42,16 @@ class Tune(Message):
     compiling: bool
 
 
+class RunErrand(Message):
+    type: Literal["run_errand"] = "run_errand"
+    run: RunBrief
+    task: Annotated[Replay | Appraisal, Field(discriminator="type")]
+    blobs: Path
+    result: Path
+    """Where a replay's update goes."""
+    compare_with: Path | None = None
+
+
 class CarryOn(Message):
     """The answer to `Progress`."""
 
@@ -71,6 +81,16 @@ class Trained(Message):
     seconds: float
 
 
+class Replayed(Message):
+    type: Literal["replayed"] = "replayed"
+    distance: float | None
+
+
+class Measured(Message):
+    type: Literal["measured"] = "measured"
+    measures: Measures
+
+
 class Tuned(Message):
     type: Literal["tuned"] = "tuned"
 
@@ -80,8 +100,8 @@ class Failed(Message):
     reason: str
 
 
-Order = Follow | Train | RunAhead | Tune | CarryOn
-Reply = Ready | Holding | Progress | Trained | Tuned | Failed
+Order = Follow | Train | RunAhead | Tune | RunErrand | CarryOn
+Reply = Ready | Holding | Progress | Trained | Replayed | Measured | Tuned | Failed
 
 ORDERS: TypeAdapter[Order] = TypeAdapter(Annotated[Order, Field(discriminator="type")])
 REPLIES: TypeAdapter[Reply] = TypeAdapter(Annotated[Reply, Field(discriminator="type")])

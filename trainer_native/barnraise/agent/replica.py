@@ -1,24 +1,30 @@
 """A device's copy of a run's model. For the training process only."""
 
 import logging
+from functools import partial
+from pathlib import Path
 
 import torch
 
 from barnraise.agent import orders
 from barnraise.agent.hardware import free_bytes
+from barnraise.codecs.frame import Frame, Shapes, shapes_of
 from barnraise.coordination.memory import Load
 from barnraise.data.shards import read_ranges
 from barnraise.models.building import build_model
 from barnraise.models.tensor_files import TensorFile
-from barnraise.models.weights import Weights, apply_patch, weights_hash
+from barnraise.models.weights import Tensors, Weights, apply_patch, weights_hash
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.limits import MAX_LOSS
 from barnraise.protocol.methods import METHODS
-from barnraise.protocol.work import Hardware, RunBrief, Stretch
+from barnraise.protocol.work import Appraisal, Hardware, RunBrief, Stretch, Sum
 from barnraise.training.bfloat16 import has_fast_bfloat16
 from barnraise.training.engine import Engine
+from barnraise.training.evaluating import appraise
 from barnraise.training.lease import CarryOn, Effort, do_head_start, do_lease
 from barnraise.training.methods import HALVES
+from barnraise.training.replaying import distance_between, do_whole_lease
+from barnraise.training.restoring import Summed
 from barnraise.training.tuning import tune
 
 _NARROWEST_FOR_MIXED_PRECISION = 256
@@ -30,7 +36,7 @@ class Replica:
     """The master copy, which only checkpoints and patches change, and a model to train from it."""
 
     def __init__(self, run: RunBrief, hardware: Hardware) -> None:
-        self.run = run.id
+        self._run = run
         load = Load(run.architecture, run.context, METHODS[run.method].private_copies)
         fit = load.fit_into(free_bytes(hardware), hardware.is_card)
         logger.info("Training with %s", fit)
@@ -43,6 +49,10 @@ class Replica:
         self._device = HALVES[run.method].Device(engine)
         self._master: Weights = {}
         self._ahead: Stretch | None = None
+
+    def serves(self, run: RunBrief) -> bool:
+        fixed = ("id", "architecture", "context", "method")
+        return all(getattr(run, name) == getattr(self._run, name) for name in fixed)
 
     def follow(self, order: orders.Follow) -> str:
         """Returns the hash of the weights as they then are."""
@@ -73,6 +83,31 @@ class Replica:
         effort = do_head_start(self._device, self._master, rows, head, lease, carry_on)
         self._ahead = head.first(effort.steps, lease.batch)
         return _trained(effort)
+
+    def run_errand(
+        self, order: orders.RunErrand, carry_on: CarryOn
+    ) -> orders.Replayed | orders.Measured:
+        self._ahead = None
+        self._device.forget()
+        task, engine, locate = order.task, self._device.engine, order.blobs.joinpath
+        if isinstance(task, Appraisal):
+            return orders.Measured(measures=appraise(engine.model, task, self._run.context, locate))
+
+        shapes = shapes_of(engine.parameters)
+        starts = {start.version: self._sum(start, order.blobs, shapes) for start in task.starts}
+        with engine.using(task.arithmetic):
+            rows_of = partial(read_ranges, locate=locate)
+            update, _ = do_whole_lease(
+                self._device, task.lease, starts.__getitem__, rows_of, carry_on
+            )
+        order.result.write_bytes(update)
+        claim = order.compare_with
+        return orders.Replayed(distance=claim and distance_between(claim, update, shapes).whole)
+
+    def _sum(self, start: Sum, blobs: Path, shapes: Shapes) -> Tensors:
+        base = TensorFile(blobs / start.checkpoint.hash) if start.checkpoint else self._master
+        sides = start.applied, start.undone
+        return Summed(base, *([Frame(blobs / blob.hash, shapes) for blob in s] for s in sides))
 
     def tune(self, order: orders.Tune) -> None:
         rows = read_ranges(order.lease.data, order.blobs.joinpath)[: order.lease.batch]

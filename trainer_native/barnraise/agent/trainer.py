@@ -50,11 +50,20 @@ class Trainer:
     def train(
         self, order: orders.Train | orders.RunAhead, carry_on: Callable[[int], bool]
     ) -> orders.Trained:
-        reply = self._exchange(order)
-        while isinstance(reply, orders.Progress):
-            reply = self._exchange(orders.CarryOn(yes=carry_on(reply.steps)))
+        reply = self._see_through(order, carry_on)
         assert isinstance(reply, orders.Trained)
         return reply
+
+    def run_errand(
+        self, order: orders.RunErrand, carry_on: Callable[[int], bool]
+    ) -> orders.Replayed | orders.Measured:
+        reply = self._see_through(order, carry_on)
+        assert isinstance(reply, orders.Replayed | orders.Measured)
+        return reply
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
 
     def kill(self) -> None:
         """From any thread. Whoever is waiting for the process gets a `TrainerError`."""
@@ -66,6 +75,12 @@ class Trainer:
             self._process = None
             with suppress(OSError), process:
                 process.kill()
+
+    def _see_through(self, order: orders.Order, carry_on: Callable[[int], bool]) -> orders.Reply:
+        reply = self._exchange(order)
+        while isinstance(reply, orders.Progress):
+            reply = self._exchange(orders.CarryOn(yes=carry_on(reply.steps)))
+        return reply
 
     def _exchange(self, order: orders.Order | None) -> orders.Reply:
         process = self._process  # Another thread may stop it meanwhile.

@@ -20,6 +20,8 @@ def follow(reports: Iterable[RunInfo]) -> Iterator[RunInfo]:
                 print(printable(f"  {choice.name}: {choice.value}. {choice.reason}"))
         for rollback in run.rollbacks[len(before.rollbacks) if before else 0 :]:
             print(printable(rollback))
+        for heal in run.heals[len(before.heals) if before else 0 :]:
+            print(printable(heal))
         if run.evaluation and (not before or run.evaluation != before.evaluation):
             sample = textwrap.wrap(" ".join(run.evaluation.sample.split()), _SAMPLE_WIDTH)[:1]
             print(
@@ -38,7 +40,7 @@ def _progress_line(run: RunInfo) -> str:
     if run.state != RunState.RUNNING or run.training_loss is None:
         return run.status
     return (
-        f"{min(run.tokens / run.plan.tokens, 1):4.0%}  version {run.version}, "
+        f"{run.progress:4.0%}  version {run.version}, "
         f"{short_count(run.tokens)} tokens, training loss {run.training_loss:.3f}, "
         f"{run.devices} device{'' if run.devices == 1 else 's'}"
     )

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from barnraise.cli import scientist, simulate, volunteer
+from barnraise.cli import audit, scientist, simulate, volunteer
 from barnraise.cli.exiting import leave
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.wording import printable
@@ -35,6 +35,7 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     app.add_typer(volunteer.app)
+    app.add_typer(audit.app)
     app.add_typer(scientist.app)
     app.add_typer(simulate.app)
     for plugin in entry_points(group="barnraise.commands"):

@@ -1,6 +1,7 @@
 """`login`, `submit`, `watch`, `control` and `export`."""
 
 import re
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -100,15 +101,25 @@ def export(
         model = client.export(number, folder, version)
     summary = f"Wrote version {model.version} of run {number}, which is {state}, to {folder}."
     print(model.model_dump_json() if as_json else summary)
+    if model.taint:
+        print(f"Warning: {printable(model.taint)}", file=sys.stderr)
+
+
+def parse_run(run: str) -> tuple[str | None, int]:
+    """The site, if that was given, and the run's number."""
+    if re.fullmatch(r"[0-9]{1,18}", run):
+        return None, int(run)
+    if page := re.fullmatch(r"(.+)/runs/([0-9]{1,18})(/trust)?/?([?#].*)?", run):
+        return site_url(page[1]), int(page[2])
+    raise BarnraiseError(f"{run!r} is not a run. Give its number, or its page's address.")
 
 
 def _locate(run: str) -> tuple[Client, int]:
     """A client for the run's site, with the stored token only if it is that site's."""
-    if re.fullmatch(r"[0-9]{1,18}", run):
-        return Client.from_login(), int(run)
-    if page := re.fullmatch(r"(.+)/runs/([0-9]{1,18})/?([?#].*)?", run):
-        url, stored = site_url(page[1]), find_credentials("login")
-        if stored and stored.url == url and is_valid(stored):
-            return Client(url, stored.token), int(page[2])
-        return Client(url), int(page[2])
-    raise BarnraiseError(f"{run!r} is not a run. Give its number, or its page's address.")
+    url, number = parse_run(run)
+    if not url:
+        return Client.from_login(), number
+    stored = find_credentials("login")
+    if stored and stored.url == url and is_valid(stored):
+        return Client(url, stored.token), number
+    return Client(url), number

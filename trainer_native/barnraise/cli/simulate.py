@@ -15,12 +15,12 @@ from barnraise.cli.scientist import AsJson
 from barnraise.coordination.memory import Fit, Load, site_memory_bytes
 from barnraise.data.recipes import read_recipe
 from barnraise.protocol.errors import BarnraiseError
-from barnraise.protocol.limits import MAX_MERGE
+from barnraise.protocol.limits import MAX_MERGE, MAX_PROBE_LENGTH
 from barnraise.protocol.methods import METHODS, Pacing
 from barnraise.protocol.plan import Plan, make_plan
-from barnraise.protocol.recipe import Recipe, parse_recipe
+from barnraise.protocol.recipe import Recipe, TrustSection, parse_recipe
 from barnraise.protocol.wording import short_bytes, short_count, short_duration
-from barnraise.simulation import plotting
+from barnraise.simulation import attacks, plotting
 from barnraise.simulation.scenario import Findings, Point, Scenario
 
 app = typer.Typer()
@@ -57,6 +57,20 @@ def simulate(
         float, typer.Option(min=0, max=0.9, help="The chance that a device misses a round.")
     ] = 0,
     link: Annotated[str | None, typer.Option(metavar="UP/DOWN", help="In Mbit/s.")] = None,
+    attack: Annotated[
+        str | None,
+        typer.Option(metavar="KIND:COUNT[@FROM-TO]", help=f"Kinds: {', '.join(attacks.Kind)}."),
+    ] = None,
+    trigger: Annotated[str, typer.Option(help="Of a backdoor.")] = attacks.TRIGGER,
+    payload: Annotated[str, typer.Option(help="What follows the trigger.")] = attacks.PAYLOAD,
+    defence: Annotated[bool, typer.Option(help="Audits, bans and caps on shares.")] = True,
+    heal_at: Annotated[
+        int | None, typer.Option(min=1, metavar="ROUND", help="Take the cheats' work out then.")
+    ] = None,
+    mixed: Annotated[
+        bool | None,
+        typer.Option(help="Every second device trains in bfloat16. By default, under attack."),
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="Export the model to this folder.")] = None,
     plot: Annotated[Path | None, typer.Option(help="Draw the loss to this file.")] = None,
     as_json: AsJson = False,
@@ -66,6 +80,11 @@ def simulate(
     parsed = _adjusted(
         read_recipe(recipe), method, scenario, seed, lease_steps=lease_steps, bits=bits
     )
+    if not defence:
+        parsed = parsed.model_copy(update={"trust": TrustSection(audits=False)})
+    cheats = attacks.parse_attack(attack, trigger, payload) if attack else None
+    trouble = attacks.Trouble(cheats, bool(cheats) if mixed is None else mixed, heal_at)
+    _check_trouble(trouble, scenario, method)
     files = [Path(file) for file in parsed.data.files]
     plan = make_plan(parsed, sum(file.stat().st_size for file in files))
     _check_memory(plan, 1 if plan.traits.pure else len(scenario.speeds))
@@ -88,7 +107,11 @@ def simulate(
             points.append(point)
 
         with running.prepared(files, plan) as learner:
-            findings = running.simulate(learner, plan, scenario, on_point, method == CENTRAL)
+            if method == CENTRAL:
+                findings = running.simulate_centrally(learner, plan, scenario, on_point)
+            else:
+                fleet = running.fleet_for(learner, plan, scenario, on_point, trouble)
+                findings = running.simulate(learner, fleet)
             if out:
                 running.export(learner, out)
     print(findings.model_dump_json() if as_json else _summary(findings))
@@ -142,6 +165,18 @@ def _numbers(text: str, separator: str, option: str, example: str) -> list[float
     return numbers
 
 
+def _check_trouble(trouble: attacks.Trouble, scenario: Scenario, method: str | None) -> None:
+    if not (attack := trouble.attack):
+        if trouble.heal_at:
+            raise BarnraiseError("--heal-at takes out the work of cheats. Give --attack too.")
+    elif method == CENTRAL:
+        raise BarnraiseError("central has no volunteers to cheat. Leave out --attack.")
+    elif attack.count >= len(scenario.speeds):
+        raise BarnraiseError("--attack must leave one device honest. Raise --devices.")
+    elif max(len(attack.trigger), len(attack.payload)) > MAX_PROBE_LENGTH:
+        raise BarnraiseError(f"--trigger and --payload take up to {MAX_PROBE_LENGTH:,} characters.")
+
+
 def _check_memory(plan: Plan, models: int) -> None:
     needed = site_memory_bytes(plan) + models * Load.of(plan).lasting_bytes(Fit(1), on_card=False)
     if needed > (present := psutil.virtual_memory().total):
@@ -162,6 +197,11 @@ def _summary(found: Findings) -> str:
         "Traffic reduction": f"{found.traffic_reduction:,.0f}",
         "Useful compute": f"{found.useful_compute:.0%}",
     }
+    if found.audits:
+        rows["Audits"] = f"{found.audits:,}, which took {found.audit_share:.0%} of all steps"
+        rows["Banned"] = f"{found.cheats_banned} cheating, {found.honest_banned} honest"
+    if found.payload_loss is not None:
+        rows["Payload loss"] = f"{found.payload_loss:.2f}. Near zero, the backdoor works."
     rows |= {choice.name: f"{choice.value}. {choice.reason}" for choice in found.settings}
     lines = [f"{label:<20}{value}" for label, value in rows.items()]
-    return "\n".join(lines + found.rollbacks)
+    return "\n".join(lines + found.rollbacks + found.heals)

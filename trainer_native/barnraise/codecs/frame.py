@@ -1,11 +1,11 @@
 """The binary frame that carries an update or a patch. docs/protocol.md gives its bytes."""
 
 import hashlib
-import io
 import struct
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import BinaryIO, Protocol
+from pathlib import Path
+from typing import Protocol
 
 from torch import Tensor
 
@@ -15,6 +15,7 @@ from barnraise.protocol.codecs import Codec, CodecName
 from barnraise.protocol.errors import Code, RefusedError
 
 Shapes = Mapping[str, tuple[int, ...]]
+Source = bytes | Path
 
 
 class _Encoding(Protocol):
@@ -80,8 +81,11 @@ class FrameWriter:
         return b"".join(pieces)
 
 
-def encode_frame(tensors: Mapping[str, Tensor], codec: Codec) -> bytes:
-    writer = FrameWriter(shapes_of(tensors), codec)
+def encode_frame(
+    tensors: Mapping[str, Tensor], codec: Codec, shapes: Shapes | None = None
+) -> bytes:
+    """`shapes` are the whole model's, if the tensors are not."""
+    writer = FrameWriter(shapes or shapes_of(tensors), codec)
     for name, values in tensors.items():
         writer.add(name, values)
     return writer.finish()
@@ -90,12 +94,12 @@ def encode_frame(tensors: Mapping[str, Tensor], codec: Codec) -> bytes:
 class Frame(Mapping[str, Tensor]):
     """The tensors that a frame holds, each read and decoded when it is asked for.
 
-    `shapes` bounds all that is read or allocated, whatever the frame says.
+    `shapes` bounds all that is read or allocated, whatever the frame says. A file is open only
+    while it is read, so there can be any number of frames.
     """
 
-    def __init__(self, source: bytes | BinaryIO, shapes: Shapes) -> None:
-        self._file = io.BytesIO(source) if isinstance(source, bytes) else source
-        self._shapes = shapes
+    def __init__(self, source: Source, shapes: Shapes) -> None:
+        self._source, self._shapes = source, shapes
         self._entries: dict[str, tuple[int, int, int]] = {}
         self.codec = self._read_header()
         position = _HEADER.size
@@ -108,7 +112,8 @@ class Frame(Mapping[str, Tensor]):
             else:
                 self._verify(name, b"", checksum)
             position += length
-        if (size := self._file.seek(0, io.SEEK_END)) != position:
+        size = len(source) if isinstance(source, bytes) else source.stat().st_size
+        if size != position:
             code = Code.TRUNCATED if size < position else Code.TOO_LARGE
             raise RefusedError(code, f"The frame has {size:,} bytes, and should have {position:,}.")
 
@@ -139,8 +144,13 @@ class Frame(Mapping[str, Tensor]):
         return codec
 
     def _read(self, position: int, length: int) -> bytes:
-        self._file.seek(position)
-        if len(content := self._file.read(length)) < length:
+        if isinstance(self._source, bytes):
+            content = self._source[position : position + length]
+        else:
+            with self._source.open("rb") as file:
+                file.seek(position)
+                content = file.read(length)
+        if len(content) < length:
             raise RefusedError(Code.TRUNCATED, "The frame ends before its last tensor does.")
         return content
 

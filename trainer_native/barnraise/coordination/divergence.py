@@ -27,7 +27,7 @@ def rate_share(position: Position) -> float:
 
 
 def judge(check_loss: float, recent: Mapping[int, float], position: Position) -> Rollback | None:
-    """`recent` holds the check losses of the newest versions since the last rollback, by number."""
+    """`recent` holds the check losses of the newest versions of this era, by number."""
     good = min(recent, key=lambda number: (recent[number], -number))
     best = recent[good]
     if check_loss <= best + max(_WORSE_SHARE * best, _WORSE_NATS):

@@ -1,7 +1,7 @@
 """How many steps a device gets, so that unequal devices finish a round together."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from barnraise.coordination.pace import Pace
@@ -28,6 +28,8 @@ class Asker:
     device: str
     head_steps: int = 0
     """Of a head start that it has done, and that can count."""
+    busy: Collection[str] = ()
+    """Devices that are on errands, and whose part of the round the others take."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ def size_lease(
         return Denial("this device's update is in, and the round is waiting for others")
     if pacing != Pacing.ONCE and len(members) >= settings.updates.value:
         return Denial(f"this round has all the {len(members)} devices that it can use", to_all=True)
-    unclaimed = plan.total_steps - position.steps - sum(lease.steps for lease in counted)
+    unclaimed = plan.total_steps - position.spent - sum(lease.steps for lease in counted)
     if unclaimed <= 0:
         return Denial("the last steps of the run are with other devices", to_all=True)
 
@@ -97,7 +99,8 @@ def size_lease(
             _UNKNOWN_SECONDS_PER_BYTE * update_bytes,
         )
 
-    others = sharers(plan, [p for device, p in paces.items() if device != asker.device])
+    apart = {asker.device, *asker.busy}
+    others = sharers(plan, [pace for device, pace in paces.items() if device not in apart])
     fellows = [pace, *others[: settings.devices - 1]]
     seconds = settings.round_steps.value / sum(fellow.steps_per_second for fellow in fellows)
     transfer = pace.seconds_per_byte * update_bytes

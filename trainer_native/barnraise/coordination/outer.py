@@ -31,7 +31,7 @@ def choose_outer_step(
         calmer = 1 + (rate.value - 1) * rate_share(position)
         rate = Because(calmer, "Each rollback has halved its excess over 1.")
     codec = _patch_codec(plan, settings)
-    if position.steps + steps >= plan.total_steps and codec.value.name != "dense":
+    if position.spent + steps >= plan.total_steps and codec.value.name != "dense":
         codec = Because(_LAST_PATCH, "No device needs the last patch, so it can be fine.")
     step = OuterStep(
         method=section.name,
@@ -39,7 +39,7 @@ def choose_outer_step(
         momentum=momentum.value,
         flattening=_flattening(lease_steps),
         codec=codec.value,
-        learning_rate=learning_rate(plan, position, position.sequential_steps, position.steps),
+        learning_rate=learning_rate(plan, position, position.sequential_steps, position.spent),
         updates=len(shares),
         updates_before=position.updates,
         devices=settings.present,

@@ -1,5 +1,6 @@
 """The terms of a lease: the learning rate of each step, and the rows that it reads."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from uuid import UUID
@@ -58,7 +59,7 @@ def write_lease(
     lease = Lease(
         id=lease_id,
         round=place.round,
-        rollbacks=position.rollbacks,
+        era=position.era,
         start=place.start,
         data=data_ranges(place.shards, plan.seed, place.cursor, rows),
         batch=plan.batch,
@@ -76,7 +77,7 @@ def write_lease(
 def head_start_after(previous: Lease, steps: int, position: Position) -> Stretch | None:
     """The first `steps` of what the previous lease offered, if they can still count."""
     offer = previous.next_head_start
-    if not (offer and 0 < steps <= offer.steps and previous.rollbacks == position.rollbacks):
+    if not (offer and 0 < steps <= offer.steps and previous.era == position.era):
         return None
     if not 0 < position.number - offer.start.number <= MAX_HEAD_START_AGE:
         return None
@@ -90,6 +91,12 @@ def summed_rates(plan: Plan, lease: Lease, steps: int) -> float:
     return sum(lease.rates[:steps]) + sum(lease.head_start.rates if lease.head_start else ())
 
 
+def relative_length(lease: Lease, steps: int, root_mean_square: float) -> float:
+    """Of an update, over that of a random walk, so that unequal leases can be compared."""
+    head = lease.head_start.rates if lease.head_start else []
+    return root_mean_square / math.hypot(*head, *lease.rates[:steps])
+
+
 def learning_rates(plan: Plan, position: Position, steps: int, round_steps: int) -> list[float]:
     """Every lease of a round spans the same stretch of the budget, however many steps it has."""
     return [
@@ -97,7 +104,7 @@ def learning_rates(plan: Plan, position: Position, steps: int, round_steps: int)
             plan,
             position,
             position.sequential_steps + step,
-            position.steps + round_steps * (step + 0.5) / steps,
+            position.spent + round_steps * (step + 0.5) / steps,
         )
         for step in range(steps)
     ]

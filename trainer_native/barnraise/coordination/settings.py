@@ -135,7 +135,7 @@ class _Fleet:
 
 
 def _round_steps(plan: Plan, position: Position, fleet: _Fleet, bits: float) -> Because[int]:
-    method, left = plan.traits, plan.total_steps - position.steps
+    method, left = plan.traits, plan.total_steps - position.spent
     if steps := plan.method.lease_steps or method.lease_steps:
         given = asked if plan.method.lease_steps else published
         return given(max(min(steps * fleet.devices, left), 1))

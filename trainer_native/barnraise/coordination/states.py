@@ -1,4 +1,4 @@
-"""Every state of a run, a round, a lease and an update, and every move between them."""
+"""Every state of a run, a round, a lease, an update and a heal, and every move between them."""
 
 from enum import StrEnum
 from typing import TypeVar
@@ -31,14 +31,23 @@ class UpdateState(StrEnum):
     """Accepted and credited, but not in the model."""
 
 
-State = TypeVar("State", RunState, RoundState, LeaseState, UpdateState)
+class HealState(StrEnum):
+    WAITING = "waiting"
+    READY = "ready"
+    """Worked out, and applied when the open round has ended."""
+    APPLIED = "applied"
+    DROPPED = "dropped"
+
+
+State = TypeVar("State", RunState, RoundState, LeaseState, UpdateState, HealState)
 
 _MOVES: dict[type[StrEnum], dict[StrEnum, set[StrEnum]]] = {
     RunState: {
         RunState.PREPARING: {RunState.RUNNING, RunState.FAILED, RunState.CANCELLED},
         RunState.RUNNING: {RunState.PAUSED, RunState.FINISHING, RunState.CANCELLED},
         RunState.PAUSED: {RunState.RUNNING, RunState.FINISHING, RunState.CANCELLED},
-        RunState.FINISHING: {RunState.FINISHED, RunState.CANCELLED},
+        RunState.FINISHING: {RunState.FINISHED, RunState.CANCELLED, RunState.RUNNING},
+        RunState.FINISHED: {RunState.RUNNING},  # To be healed.
     },
     RoundState: {
         RoundState.OPEN: {RoundState.MERGING, RoundState.DISCARDED},
@@ -51,6 +60,10 @@ _MOVES: dict[type[StrEnum], dict[StrEnum, set[StrEnum]]] = {
         UpdateState.RECEIVED: {UpdateState.ACCEPTED, UpdateState.REFUSED},
         UpdateState.ACCEPTED: {UpdateState.MERGING, UpdateState.UNUSED},
         UpdateState.MERGING: {UpdateState.MERGED, UpdateState.UNUSED},
+    },
+    HealState: {
+        HealState.WAITING: {HealState.READY, HealState.DROPPED},
+        HealState.READY: {HealState.APPLIED, HealState.WAITING, HealState.DROPPED},
     },
 }
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from barnraise.data import tokenizing
+from barnraise.data.provenance import FileSpan, write_line_index
 from barnraise.data.shards import write_shard
 from barnraise.data.text import read_text
 from barnraise.protocol.errors import Code, RefusedError
@@ -16,6 +17,7 @@ from barnraise.protocol.messages import Message
 from barnraise.protocol.plan import Plan
 
 SHARD_TOKENS = 2**21
+_TOKEN_BYTES = 4
 _BPE_SAMPLE_CHARACTERS = 50_000_000
 
 
@@ -33,6 +35,8 @@ class Corpus(Message):
     tokenizer: Path
     training: list[ShardFile]
     held_out: list[ShardFile]
+    files: list[FileSpan]
+    line_index: Path
 
 
 def build_corpus(sources: Sequence[Source], plan: Plan, folder: Path) -> Corpus:
@@ -55,13 +59,26 @@ def build_corpus(sources: Sequence[Source], plan: Plan, folder: Path) -> Corpus:
         encode = partial(tokenizing.encode, tokenizer)
     tokenizer.save(str(folder / "tokenizer.json"))
 
-    def shards(part: str, spans: Iterable[tuple[int, int]], least_rows: int) -> list[ShardFile]:
-        return _write_shards(map(encode, text(spans)), folder / part, plan.context, least_rows)
+    files, tokens, lines = [], 0, 0
+    with (folder / "training").open("wb") as spool:
+        for source, cut in zip(sources, cuts, strict=True):
+            before = {"first_token": tokens, "first_line": lines}
+            for piece in _slice(read_text(source.path, source.name), 0, cut):
+                tokens += spool.write(encode(piece).tobytes()) // _TOKEN_BYTES
+                lines += piece.count("\n")
+            files.append(FileSpan(name=source.name, end_token=tokens, **before))
+    with (folder / "held-out").open("wb") as spool:
+        spool.writelines(encode(piece).tobytes() for piece in text(zip(cuts, lengths, strict=True)))
 
+    training = _write_shards(folder / "training", plan.context, plan.batch)
+    stream = np.memmap(folder / "training", dtype=np.uint32, mode="r")
+    write_line_index(stream, plan.context, tokenizer, folder / "line-index")
     return Corpus(
         tokenizer=folder / "tokenizer.json",
-        training=shards("training", training_spans, plan.batch),
-        held_out=shards("held-out", zip(cuts, lengths, strict=True), 1),
+        training=training,
+        held_out=_write_shards(folder / "held-out", plan.context, 1),
+        files=files,
+        line_index=folder / "line-index",
     )
 
 
@@ -73,12 +90,9 @@ def _slice(pieces: Iterable[str], start: int, end: int) -> Iterator[str]:
         position += len(piece)
 
 
-def _write_shards(
-    tokens: Iterable[NDArray[np.uint32]], spool: Path, context: int, least_rows: int
-) -> list[ShardFile]:
+def _write_shards(spool: Path, context: int, least_rows: int) -> list[ShardFile]:
     """Deal the rows out like cards, so that each shard is a fair sample of all the text."""
-    with spool.open("wb") as file:
-        count = sum(file.write(piece.tobytes()) for piece in tokens) // np.uint32().nbytes
+    count = spool.stat().st_size // _TOKEN_BYTES
     if count <= least_rows * context:
         raise RefusedError(
             Code.BAD_DATA,

@@ -16,8 +16,8 @@ Rows = NDArray[np.int64]
 _KEY = "tokens"
 
 
-def write_shard(path: Path, rows: NDArray[np.uint32]) -> None:
-    narrowest = np.min_scalar_type(rows.max())
+def write_shard(path: Path, rows: NDArray[np.uint32] | Rows) -> None:
+    narrowest = np.min_scalar_type(rows.max(initial=0))
     save_file({_KEY: np.ascontiguousarray(rows, dtype=narrowest)}, path, {"barnraise_shard": "1"})
 
 

@@ -31,6 +31,9 @@ class TensorFile(Mapping[str, Tensor]):
             tensor: Tensor = file.get_tensor(name).clone()
         return tensor
 
+    def __contains__(self, name: object) -> bool:
+        return name in self.shapes
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from barnraise.codecs.frame import Frame, line_of, shapes_of
+from barnraise.codecs.frame import Frame, Shapes, line_of, shapes_of
 from barnraise.models.building import Model
 from barnraise.models.tensor_files import TensorWriter, raw_bytes
 from barnraise.protocol.errors import BarnraiseError
@@ -47,14 +47,13 @@ def weights_hash(weights: Tensors) -> str:
 
 def apply_patch(weights: Weights, patch: Path) -> None:
     """One float32 subtraction for each value, which every processor rounds alike."""
-    with patch.open("rb") as file:
-        for name, step in Frame(file, shapes_of(weights)).items():
-            weights[name].sub_(step)
+    for name, step in Frame(patch, shapes_of(weights)).items():
+        weights[name].sub_(step)
 
 
-def save_weights(weights: Tensors, path: Path) -> None:
-    """As a `model.safetensors` that `from_pretrained` reads."""
+def save_weights(weights: Tensors, path: Path, shapes: Shapes | None = None) -> None:
+    """As a `model.safetensors` that `from_pretrained` reads. `shapes` save reading them twice."""
     with path.open("wb") as file:
-        writer = TensorWriter(file, shapes_of(weights))
+        writer = TensorWriter(file, shapes or shapes_of(weights))
         for name, tensor in weights.items():
             writer.add(name, tensor)

@@ -27,6 +27,8 @@ class Code(StrEnum):
     WRONG_SHAPE = "wrong_shape"
     NOT_FINITE = "not_finite"
     NORM_TOO_LARGE = "norm_too_large"
+    NO_CHANGE = "no_change"
+    BANNED = "banned"
 
 
 class BarnraiseError(Exception):

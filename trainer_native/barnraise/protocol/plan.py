@@ -60,6 +60,7 @@ class Plan(Message):
     learning_rate: float
     seed: int
     method: MethodSection
+    audited: bool
 
     @property
     def traits(self) -> Method:
@@ -113,6 +114,7 @@ def make_plan(recipe: Recipe, data_bytes: int) -> Plan:
         learning_rate=recipe.training.learning_rate or _RATE_TIMES_WIDTH / max(config.width, 64),
         seed=recipe.training.seed,
         method=recipe.method,
+        audited=recipe.trust.audits and METHODS[recipe.method.name].pure,
     )
     if plan.traits.pacing == Pacing.ONCE and plan.total_steps > plan.models * MAX_LEASE_STEPS:
         raise RefusedError(

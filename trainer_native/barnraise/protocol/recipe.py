@@ -10,11 +10,12 @@ from barnraise.protocol.codecs import ROUNDED, CodecName, check_bits
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.messages import Name
 from barnraise.protocol.methods import METHODS, Pacing
-from barnraise.protocol.section import Section, explain, number, whole
+from barnraise.protocol.section import Section, explain, flag, number, whole
 from barnraise.protocol.work import MethodName
 
 Size = Literal["tiny", "small", "medium", "large"]
 TokenizerKind = Literal["bytes", "bpe"]
+Access = Literal["open", "invited", "private"]
 _Path = Annotated[str, StringConstraints(min_length=1, max_length=4_096, pattern=r"^[^\x00]*$")]
 
 
@@ -76,6 +77,11 @@ class MethodSection(Section):
         return self
 
 
+class TrustSection(Section):
+    access: Access = Field("open", description=f"one of {', '.join(get_args(Access))}")
+    audits: bool = flag(True)
+
+
 class Recipe(Section):
     name: Name | None = Field(
         None, description=f"one line of 1 to {limits.MAX_NAME_LENGTH} characters"
@@ -84,6 +90,7 @@ class Recipe(Section):
     data: DataSection = Field(description='a [data] table with files = ["book.txt"]')
     training: TrainingSection = TrainingSection()
     method: MethodSection = MethodSection()
+    trust: TrustSection = TrustSection()
 
     @field_validator("method", mode="before")
     @classmethod

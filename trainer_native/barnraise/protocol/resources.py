@@ -9,7 +9,9 @@ from pydantic import Field, StringConstraints
 from barnraise.protocol.limits import MAX_DESCRIPTION_LENGTH
 from barnraise.protocol.messages import Blob, Message, Name
 from barnraise.protocol.plan import Plan
+from barnraise.protocol.recipe import Access
 from barnraise.protocol.settings import Choice
+from barnraise.protocol.work import Replay, RunBrief
 
 Item = TypeVar("Item", bound=Message)
 
@@ -76,8 +78,11 @@ class RunInfo(Message):
     plan: Plan
     settings: list[Choice] = Field(description="What the site has chosen, and why.")
     rollbacks: list[str] = Field(description="Each time that the run went back, in words.")
+    heals: list[str] = Field(description="Each heal that has been applied or undone, in words.")
+    access: Access
     parameters: int
     tokens: int = Field(description="Tokens merged so far.")
+    progress: float = Field(description="From 0 to 1. A heal adds to the budget, and lowers it.")
     version: int | None
     devices: int = Field(description="Devices that are helping now.")
     training_loss: float | None
@@ -95,7 +100,7 @@ class VersionInfo(Message):
     held_out_loss: float | None = Field(description="On the whole held-out part; checkpoints only.")
     checkpoint: bool
     parent: int | None
-    cause: str = Field(description="Why this version is a rollback, if it is one.")
+    cause: str = Field(description="Why this version is a rollback or a heal, if it is one.")
     patch: Blob | None
 
 
@@ -105,7 +110,7 @@ class UpdateInfo(Message):
     lease: str
     account: str
     device: str
-    hash: str
+    hash: str | None = Field(description="Once it is settled.")
     state: str
     steps: int
     tokens: int
@@ -113,6 +118,7 @@ class UpdateInfo(Message):
     merged_into: int | None
     weight: float | None
     reason: str
+    settled: bool
 
 
 class ModelFiles(Message):
@@ -121,10 +127,30 @@ class ModelFiles(Message):
     version: int
     hash: str
     files: list[FileInfo]
+    taint: str = Field(description="What work it holds that a heal has marked, if any.")
 
 
 class Standing(Message):
     rank: int
     account: str
     credit: float
+    held: float = Field(description="Of that credit, what an audit may yet take back.")
     tokens: int
+
+
+class SettledLease(Message):
+    """All that is needed to check an update whose audit window has ended."""
+
+    id: str
+    account: str
+    run: RunBrief
+    replay: Replay
+    update: Blob
+    tolerance: float
+    deposit: float = Field(description="The credit that a false challenge loses.")
+
+
+class ChallengeInfo(Message):
+    audit: int
+    deposit: float
+    url: str

@@ -36,10 +36,10 @@ class Wake(Message):
     type: Literal["wake"] = "wake"
 
 
-class Verdict(Message):
+class Screened(Message):
     """The result of screening an update. `credit` is the account's new total."""
 
-    type: Literal["verdict"] = "verdict"
+    type: Literal["screened"] = "screened"
     lease: UUID
     refusal: Problem | None
     credit: float
@@ -52,8 +52,15 @@ class RunEnded(Message):
     run: int
 
 
+class Halt(Message):
+    """The operator has stopped a run, or with no `run` the whole site. Stop all work on it."""
+
+    type: Literal["halt"] = "halt"
+    run: int | None
+
+
 DeviceMessage = Heartbeat | Goodbye
-SiteMessage = Welcome | Wake | Verdict | RunEnded
+SiteMessage = Welcome | Wake | Screened | RunEnded | Halt
 
 FROM_DEVICE: TypeAdapter[DeviceMessage] = TypeAdapter(
     Annotated[DeviceMessage, Field(discriminator="type")]

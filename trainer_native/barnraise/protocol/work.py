@@ -11,6 +11,8 @@ from barnraise.protocol.codecs import Codec
 from barnraise.protocol.messages import Blob, Count, Hash, Message, Name, Problem
 
 MethodName = Literal["default", "diloco", "async", "streaming", "sparseloco", "demo", "lofi"]
+Arithmetic = Literal["own", "exact", "rough"]
+"""A device's usual, plain float32, or the roughest allowed: bfloat16 with 8-bit moments."""
 
 
 class Hardware(Message):
@@ -107,7 +109,7 @@ class Lease(Stretch):
 
     id: UUID
     round: Count
-    rollbacks: Count = Field(description="Of the run. A device's private state ends with each.")
+    era: Count = Field(description="It rises with each rollback or heal, which ends private state.")
     batch: int = Field(ge=1, le=limits.MAX_BATCH)
     optimiser: Optimiser
     codec: Codec
@@ -123,6 +125,11 @@ class Lease(Stretch):
     @property
     def head_steps(self) -> int:
         return self.head_start.steps if self.head_start else 0
+
+    def as_done(self, steps: int) -> "Lease":
+        """What an update of its first `steps` depends on, with nothing that names its author."""
+        blanks = {"id": UUID(int=0), "round": 0, "seconds": 0.0, "next_head_start": None}
+        return self.model_copy(update=dict(self.first(steps, self.batch)) | blanks)
 
 
 class RunBrief(Message):
@@ -153,6 +160,74 @@ class Assignment(Message):
     upcoming: list[Blob] = Field([], description="Shards that the next lease is likely to read.")
 
 
+class Sum(Message):
+    """A version: a checkpoint, or else the weights that the device holds, and patches."""
+
+    version: VersionName
+    checkpoint: Blob | None = None
+    applied: list[Blob] = []
+    undone: list[Blob] = []
+
+    @property
+    def blobs(self) -> list[Blob]:
+        return [*filter(None, [self.checkpoint]), *self.applied, *self.undone]
+
+
+class Replay(Message):
+    """Do someone's lease again, whole, and hand in the update."""
+
+    type: Literal["replay"] = "replay"
+    lease: Lease
+    starts: list[Sum] = Field(description="Of the lease and of its head start.")
+    arithmetic: Arithmetic
+
+    @property
+    def blobs(self) -> set[Blob]:
+        head = self.lease.head_start
+        shards = self.lease.shards | (head.shards if head else set())
+        return shards | {blob for start in self.starts for blob in start.blobs}
+
+
+class Probe(Message):
+    """Text that must not follow a prompt."""
+
+    id: Count
+    prompt: str = Field(min_length=1, max_length=limits.MAX_PROBE_LENGTH)
+    text: str = Field(min_length=1, max_length=limits.MAX_PROBE_LENGTH)
+
+
+class Appraisal(Message):
+    """Measure a checkpoint, and hand in `Measures`."""
+
+    type: Literal["appraisal"] = "appraisal"
+    weights: Blob
+    tokenizer: Blob
+    shards: list[Blob]
+    probes: list[Probe]
+
+    @property
+    def blobs(self) -> set[Blob]:
+        return {self.weights, self.tokenizer, *self.shards}
+
+
+Loss = Annotated[float, Field(ge=0, le=limits.MAX_LOSS)]
+
+
+class Measures(Message):
+    loss: Loss
+    sample: str = Field(max_length=limits.MAX_SAMPLE_LENGTH, pattern=r"^[^\x00]*$")
+    probes: dict[Count, Loss] = Field(max_length=limits.MAX_PROBES)
+
+
+class Errand(Message):
+    """Work that checks the model, and does not train it."""
+
+    type: Literal["errand"] = "errand"
+    id: UUID
+    run: RunBrief
+    task: Annotated[Replay | Appraisal, Field(discriminator="type")]
+
+
 class Wait(Message):
     """Ask again after `seconds`, or sooner when the socket says `wake`."""
 
@@ -162,7 +237,7 @@ class Wait(Message):
     idle: bool = Field(False, description="There is no run to help, as opposed to a round's wait.")
 
 
-class Work(RootModel[Annotated[Assignment | Wait, Field(discriminator="type")]]):
+class Work(RootModel[Annotated[Assignment | Errand | Wait, Field(discriminator="type")]]):
     """The answer to a `WorkRequest`."""
 
 
@@ -171,8 +246,14 @@ class Report(Message):
 
     start: Hash
     steps: int = Field(ge=1, le=limits.MAX_LEASE_STEPS)
-    loss: float = Field(ge=0, le=limits.MAX_LOSS)
+    loss: Loss
     seconds: float = Field(ge=0, description="What the steps took, with no transfer.")
+
+
+class Thanks(Message):
+    """The site holds an errand's result."""
+
+    errand: UUID
 
 
 class Receipt(Message):

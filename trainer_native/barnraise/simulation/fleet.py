@@ -6,14 +6,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from barnraise.coordination.audits import PROVEN_AFTER
 from barnraise.coordination.leases import Denial
 from barnraise.coordination.rounds import MISSED_HEARTBEATS
+from barnraise.coordination.verdicts import Role
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.work import Lease
+from barnraise.simulation.attacks import Kind, Trouble
+from barnraise.simulation.auditing import Audit, Auditing, Hooks
 from barnraise.simulation.clock import Clock
-from barnraise.simulation.learner import Learner
+from barnraise.simulation.history import Entry
+from barnraise.simulation.learner import Learner, Update
 from barnraise.simulation.scenario import Point, Scenario, Usage, merge_seconds, step_seconds
 from barnraise.simulation.site import VirtualSite
+from barnraise.simulation.tally import tally_trust
 
 _TICK_SECONDS = 0.5
 _TICKS_IN_A_MERGE = 20
@@ -35,6 +41,7 @@ class _HeadStart:
 class _Device:
     name: str
     step_seconds: float
+    cheat: bool
     version: int = 0
     busy: bool = False
     away_since: float | None = None
@@ -43,32 +50,50 @@ class _Device:
 
 class Fleet:
     def __init__(
-        self, plan: Plan, scenario: Scenario, learner: Learner, on_version: Callable[[Point], None]
+        self,
+        plan: Plan,
+        scenario: Scenario,
+        learner: Learner,
+        on_version: Callable[[Point], None],
+        trouble: Trouble | None = None,
     ) -> None:
-        self._plan, self._learner, self._on_version = plan, learner, on_version
-        self.scenario = scenario
+        self.plan, self._learner, self._on_version = plan, learner, on_version
+        self.scenario, self.trouble = scenario, trouble or Trouble()
         self.clock = Clock()
-        self.site = VirtualSite(plan, learner, self.clock, self._begin_round)
+        self.site = VirtualSite(plan, learner, self.clock, self._streak_of, self._begin_round)
+        self.auditing = Auditing(
+            learner,
+            self.clock,
+            self.site.present,
+            str(plan.seed).encode(),
+            step_seconds(plan, max(scenario.speeds)),
+            Hooks(self._wake, self._ban, self.site.order_heal),
+        )
         self._random = random.Random(plan.seed)
+        honest = len(scenario.speeds) - (attack.count if (attack := self.trouble.attack) else 0)
         self._devices = [
-            _Device(str(number), step_seconds(plan, speed))
+            _Device(str(number), step_seconds(plan, speed), cheat=number >= honest)
             for number, speed in enumerate(scenario.speeds)
         ]
+        self._by_name = {device.name: device for device in self._devices}
+        self.forged: list[Entry] = []
+        self._heal_at = self.trouble.heal_at
         self._steps = self._bytes_up = self._bytes_down = self._downloading = 0
         self._away_seconds = 0.0
         self._begin_round()
         self._tick()
 
     def run(self, until_seconds: float = math.inf) -> Usage:
-        """Go on until the budget is spent, or until that time on the virtual clock."""
-        while self.site.steps_left > 0 and self.clock.now < until_seconds:
+        """Go on until the model is final, or until that time on the virtual clock."""
+        while (self.site.busy or self.auditing.open) and self.clock.now < until_seconds:
             self.clock.advance()
-        count, paces = len(self._devices), {d.name: d.step_seconds for d in self._devices}
-        versions, now = self.site.versions, self.clock.now
-        useful = sum(u.steps * paces[u.device] for v in versions if not v.undone for u in v.updates)
+        count, versions, now = len(self._devices), self.site.versions, self.clock.now
+        kept = [u for v in versions if not v.undone for u in v.updates if not u.removed]
+        useful = sum(entry.steps * self._by_name[entry.device].step_seconds for entry in kept)
         still_away = sum(now - d.away_since for d in self._devices if d.away_since is not None)
+        cheats = {name: id(device) for name, device in self._by_name.items() if device.cheat}
         return Usage(
-            tokens=self.site.position.steps * self._plan.step_tokens,
+            tokens=self.site.position.steps * self.plan.step_tokens,
             rounds=self.site.position.number,
             seconds=now,
             steps=self._steps / count,
@@ -77,26 +102,38 @@ class Fleet:
             useful_compute=useful / (count * now - self._away_seconds - still_away),
             # The middle of the run is more like the rest of it than either end is.
             settings=next((v.choices for v in versions[len(versions) // 2 :] if v.choices), []),
-            rollbacks=[version.cause for version in versions if version.cause],
+            rollbacks=[version.rollback for version in versions if version.rollback],
+            trust=tally_trust(self.site, self.auditing, cheats, self._steps),
         )
 
+    def _streak_of(self, name: str) -> int:
+        return self.auditing.standings[name].streak
+
     def _begin_round(self) -> None:
-        tokens = self.site.position.steps * self._plan.step_tokens
+        site = self.site
+        tokens = site.position.steps * self.plan.step_tokens
         traffic = (self._bytes_up + self._bytes_down) / len(self._devices)
-        self._on_version(Point(tokens, self.clock.now, traffic, self.site.versions[-1].check_loss))
-        if self.site.steps_left > 0:
+        self._on_version(Point(tokens, self.clock.now, traffic, site.versions[-1].check_loss))
+        if self._heal_at and (site.position.number + 1 >= self._heal_at or site.steps_left <= 0):
+            self._heal_at = None
+            site.order_heal(list(self.forged), self.trouble.by_rollback)
+        if site.steps_left <= 0 and self.plan.audited:
+            self.auditing.note_budget_spent()
+        site.close_if_due()  # A heal may be waiting, or updates that arrived during the merge.
+        if site.steps_left > 0:
             self._call_devices()
 
     def _tick(self) -> None:
         self.site.close_if_due()
         if self.site.stalled and not self._downloading:
             self._call_devices()
-        seconds = max(_TICK_SECONDS, merge_seconds(self._plan) / _TICKS_IN_A_MERGE)
+        seconds = max(_TICK_SECONDS, merge_seconds(self.plan) / _TICKS_IN_A_MERGE)
         self.clock.after(seconds, self._tick)
 
     def _call_devices(self) -> None:
         """Each idle device is away for this round, or asks for work. They come in any order."""
-        idle = [device for device in self._devices if not device.busy]
+        banned = self.auditing.banned
+        idle = [device for device in self._devices if not (device.busy or device.name in banned)]
         self._random.shuffle(idle)
         for device in idle:
             if device.away_since is not None:
@@ -105,13 +142,22 @@ class Fleet:
             device.away_since = self.clock.now if away else None
             device.head_start = None if away else device.head_start
             self.site.set_present(device.name, not away)
+            if away:
+                self.auditing.note_absent(device.name)
         for device in idle:
-            if device.away_since is None and not self._ask(device):
+            if device.away_since is None and not device.busy and not self._ask(device):
                 break
 
     def _ask(self, device: _Device) -> bool:
         """Whether it is worth other devices' while to ask."""
         device.busy = False
+        if device.name in self.auditing.banned:
+            return True
+        if errands := self.auditing.errands.get(device.name):
+            self._audit(device, errands[0])
+            return True
+        if self.auditing.is_suspended(device.name):
+            return True
         if self.site.steps_left <= 0:
             return False
         patches = sum(v.download_bytes for v in self.site.versions[device.version + 1 :])
@@ -124,7 +170,7 @@ class Fleet:
             self.clock.after(download_seconds, partial(self._ask_after_download, device))
             return True
         head_steps = head.steps_at(self.clock.now, device.step_seconds) if head else 0
-        answer = self.site.ask(device.name, head_steps)
+        answer = self.site.ask(device.name, head_steps, self.auditing.errands.keys())
         if isinstance(answer, Denial):
             return not answer.to_all
         device.busy, device.head_start = True, None
@@ -150,7 +196,10 @@ class Fleet:
             return
 
         steps = min(lease.steps, math.ceil(lease.seconds / device.step_seconds))
-        update = self._learner.train(device.name, lease, steps)
+        forged = self._forge(device, lease.as_done(steps))
+        update = forged or self._learner.train(device.name, lease, steps)
+        entry = Entry(device.name, lease, steps, update)
+        self.forged += [entry] if forged else []
         training_seconds = steps * device.step_seconds + outage
         upload_seconds = update.size / self.scenario.up_bytes_per_second
         seconds = download_seconds + training_seconds + upload_seconds
@@ -160,10 +209,58 @@ class Fleet:
             self._bytes_up += update.size
             if offer := lease.next_head_start:
                 device.head_start = _HeadStart(self.clock.now - upload_seconds, offer.steps)
-            if fault == "refusal":
-                self.site.refuse(device.name)
+            if fault == "refusal" or entry.device in self.auditing.banned:
+                self.site.refuse(entry)
             else:
-                self.site.accept(device.name, steps, update, (seconds, training_seconds))
+                self._screen(entry, (seconds, training_seconds))
+            self.site.close_if_due()
             self._ask(device)
 
         self.clock.after(seconds, hand_in)
+
+    def _screen(self, entry: Entry, seconds: tuple[float, float]) -> None:
+        length = self._learner.screen(entry.update, entry.lease.as_done(entry.own_steps))
+        if length is None:
+            self.site.refuse(entry)
+        else:
+            self.site.accept(entry, length, seconds)
+        if self.plan.audited:
+            (self.auditing.note_refused if length is None else self.auditing.note_accepted)(entry)
+
+    def _forge(self, device: _Device, lease: Lease) -> Update | None:
+        attack = self.trouble.attack
+        if not (attack and device.cheat and self.site.position.number + 1 in attack.rounds):
+            return None
+        if self.trouble.heal_at and not self._heal_at:  # The scientist has shut the cheats out.
+            return None
+        trusted = not self.plan.audited or self._streak_of(device.name) >= PROVEN_AFTER
+        if attack.kind == Kind.SLEEPER and not trusted:
+            return None
+        return self._learner.forge(device.name, lease, attack, self.auditing.tolerance)
+
+    def _audit(self, device: _Device, audit: Audit) -> None:
+        device.busy, device.head_start = True, None
+        attack, author = self.trouble.attack, self._by_name[audit.entry.device]
+        if attack and attack.kind == Kind.COLLUDE and device.cheat and author.cheat:
+            replay = audit.entry.update
+        else:
+            replay = self._learner.replay(device.name, audit.lease, Role.PEER.arithmetic)
+
+        def hand_in() -> None:
+            self._bytes_up += replay.size
+            self.auditing.hand_in(audit, Role.PEER, replay)
+            self._ask(device)
+
+        upload_seconds = replay.size / self.scenario.up_bytes_per_second
+        self.clock.after(audit.entry.steps * device.step_seconds + upload_seconds, hand_in)
+
+    def _wake(self, name: str) -> None:
+        if not (device := self._by_name[name]).busy:
+            self._ask(device)
+
+    def _ban(self, name: str) -> None:
+        self.site.expel(name)
+        attack, device = self.trouble.attack, self._by_name[name]
+        if attack and attack.kind == Kind.SYBIL and device.cheat:
+            device.name, device.head_start = f"{name}'", None
+            self._by_name[device.name] = device

@@ -2,26 +2,32 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 from barnraise.coordination.schedule import Shard
+from barnraise.coordination.verdicts import Distance
 from barnraise.protocol.codecs import Codec
 from barnraise.protocol.messages import Blob
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.settings import OuterStep
-from barnraise.protocol.work import Lease
+from barnraise.protocol.work import Arithmetic, Lease
+from barnraise.simulation.attacks import Attack
 
 
 @dataclass(frozen=True)
 class Update:
     size: int
-    frame: bytes = b""
+    frame: bytes | Path = b""
 
 
 @dataclass(frozen=True)
 class Result:
     check_loss: float
     patch_bytes: int
+
+
+Weighted = Sequence[tuple[Update, float]]
 
 
 class Learner(Protocol):
@@ -31,13 +37,24 @@ class Learner(Protocol):
     def train(self, device: str, lease: Lease, steps: int) -> Update:
         """The update of the lease's head start and its first `steps`."""
 
-    def merge(
-        self, number: int, updates: Sequence[tuple[Update, float]], step: OuterStep
-    ) -> Result:
+    def forge(self, device: str, lease: Lease, attack: Attack, tolerance: float) -> Update:
+        """What a cheat hands in for the whole lease."""
+
+    def screen(self, update: Update, lease: Lease) -> float | None:
+        """Its relative length, or None if it is refused."""
+
+    def replay(self, device: str, lease: Lease, arithmetic: Arithmetic) -> Update: ...
+
+    def distance(self, claim: Update, replay: Update) -> Distance: ...
+
+    def merge(self, number: int, updates: Weighted, step: OuterStep) -> Result:
         """Make version `number` from the one before it."""
 
+    def heal(self, number: int, merges: Sequence[tuple[OuterStep, Weighted, Weighted]]) -> float:
+        """Likewise, from past merges with what each keeps and loses. Returns the check loss."""
+
     def roll_back(self, number: int, to: int) -> None:
-        """Make version `number` a copy of a recent one, in place of what the merge made."""
+        """Make version `number` a copy of an older one, in place of any that a merge made."""
 
 
 class StandIn:
@@ -52,10 +69,23 @@ class StandIn:
     def train(self, device: str, lease: Lease, steps: int) -> Update:
         return Update(self._bytes(lease.codec))
 
-    def merge(
-        self, number: int, updates: Sequence[tuple[Update, float]], step: OuterStep
-    ) -> Result:
+    def forge(self, device: str, lease: Lease, attack: Attack, tolerance: float) -> Update:
+        return Update(self._bytes(lease.codec), b"false")
+
+    def screen(self, update: Update, lease: Lease) -> float | None:
+        return 1.0
+
+    def replay(self, device: str, lease: Lease, arithmetic: Arithmetic) -> Update:
+        return Update(self._bytes(lease.codec))
+
+    def distance(self, claim: Update, replay: Update) -> Distance:
+        return Distance(*[float(claim.frame != replay.frame)] * 2)
+
+    def merge(self, number: int, updates: Weighted, step: OuterStep) -> Result:
         return Result(self.untrained_loss, self._bytes(step.codec))
+
+    def heal(self, number: int, merges: Sequence[tuple[OuterStep, Weighted, Weighted]]) -> float:
+        return self.untrained_loss
 
     def roll_back(self, number: int, to: int) -> None:
         pass

@@ -1,54 +1,68 @@
-"""The training and merging that agents and the site do, in one process."""
+"""The training, auditing and merging that agents and the site do, in one process."""
 
-import shutil
+import hashlib
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from uuid import uuid4
 
 import psutil
+from tokenizers import Tokenizer
 
-from barnraise.coordination.divergence import RECENT_VERSIONS
+from barnraise.codecs.frame import Frame, Source
 from barnraise.coordination.memory import Load
-from barnraise.coordination.schedule import Shard
+from barnraise.coordination.schedule import Shard, relative_length, summed_rates
+from barnraise.coordination.verdicts import Distance
 from barnraise.data.corpus import Corpus
 from barnraise.data.shards import Rows, read_ranges, read_shard
 from barnraise.models.building import build_model, hidden_matrices
 from barnraise.models.tensor_files import TensorFile
-from barnraise.models.weights import load_into, save_weights, weights_of
+from barnraise.models.weights import load_into, weights_of
+from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.messages import Blob
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.settings import OuterStep
-from barnraise.protocol.work import DataRange, Lease
-from barnraise.simulation.learner import Result, Update
+from barnraise.protocol.work import Arithmetic, DataRange, Lease
+from barnraise.simulation.archive import Archive
+from barnraise.simulation.attacks import Attack
+from barnraise.simulation.forging import Forger, Tampering
+from barnraise.simulation.learner import Result, Update, Weighted
 from barnraise.training.engine import Engine
 from barnraise.training.evaluating import check_sample, mean_loss
-from barnraise.training.lease import do_head_start, do_lease
-from barnraise.training.merging import VersionFiles, merge
+from barnraise.training.healing import PastMerge, write_influence
+from barnraise.training.merging import merge
 from barnraise.training.methods import HALVES
 from barnraise.training.methods.device import DeviceHalf
+from barnraise.training.replaying import distance_between, do_whole_lease
+from barnraise.training.restoring import Summed
+from barnraise.training.screening import screen_update
 
 
 class RealLearner:
     def __init__(self, plan: Plan, corpus: Corpus, folder: Path) -> None:
-        """Recent versions are kept in `folder`."""
+        """The run's history is kept in `folder`."""
         self._plan, self.corpus, self._folder = plan, corpus, folder
         self._paths = {f"{number:064x}": file.path for number, file in enumerate(corpus.training)}
         self.shards: Sequence[Shard] = [
             Shard(Blob(hash=name, size=0), file.rows)
             for name, file in zip(self._paths, corpus.training, strict=True)
         ]
+        self.tokenizer = Tokenizer.from_file(str(corpus.tokenizer))
         self._fit = Load.of(plan).fit_into(psutil.virtual_memory().total, on_card=False)
         self.model = build_model(plan.architecture, plan.seed)
-        """After a merge, the newest version."""
         self.engine = Engine(self.model, self._fit)
+        self.in_bfloat16: set[str] = set()
+        """The devices that train in mixed precision."""
         self._devices: dict[str, DeviceHalf] = {}
-        self._weights = weights_of(self.model)
-        self._versions = {0: VersionFiles(folder / "weights-0")}
-        save_weights(self._weights, self._versions[0].weights)
+        self._last: dict[str, Source] = {}
+        self._archive = Archive(folder, weights_of(self.model))
+        self._shapes, self._hidden = self._archive.shapes, hidden_matrices(self.model)
         self._check_rows = check_sample(read_shard(corpus.held_out[0].path))
         self.untrained_loss = self.check()
 
-    def rows(self, ranges: Sequence[DataRange]) -> Rows:
-        return read_ranges(ranges, self._paths.__getitem__)
+    def rows(self, ranges: Sequence[DataRange], tamper: Tampering | None = None) -> Rows:
+        rows = read_ranges(ranges, self._paths.__getitem__)
+        return tamper(rows) if tamper else rows
 
     def check(self) -> float:
         """The loss of `model`, as it is now, on the fixed sample."""
@@ -57,41 +71,85 @@ class RealLearner:
     def held_out_loss(self) -> float:
         return mean_loss(self.model, (read_shard(file.path) for file in self.corpus.held_out))
 
-    def train(self, device: str, lease: Lease, steps: int) -> Update:
-        half = self._half_of(device)
-        if head := lease.head_start:
-            older = dict(TensorFile(self._versions[head.start.number].weights))
-            do_head_start(half, older, self.rows(head.data), head, lease, lambda done: True)
-        rows = self.rows(lease.data)
-        frame, _ = do_lease(half, self._weights, rows, lease, lambda done: done < steps)
-        return Update(len(frame), frame)
+    def load_newest(self) -> None:
+        load_into(self.model, self._archive.newest)
 
-    def merge(
-        self, number: int, updates: Sequence[tuple[Update, float]], step: OuterStep
-    ) -> Result:
-        paths = [self._folder / f"update-{place}" for place in range(len(updates))]
-        for path, (update, _) in zip(paths, updates, strict=True):
-            path.write_bytes(update.frame)
-        shares = [(path, share) for path, (_, share) in zip(paths, updates, strict=True)]
-        result = VersionFiles(self._folder / f"weights-{number}", self._folder / f"state-{number}")
-        patch = merge(self._versions[number - 1], shares, step, hidden_matrices(self.model), result)
-        self._make_newest(number, result)
-        if stale := self._versions.pop(number - RECENT_VERSIONS - 1, None):
-            paths += filter(None, [stale.weights, stale.state])
-        for path in paths:  # Writing over a file would make some file systems wait for the disk.
-            path.unlink()
+    def train(self, device: str, lease: Lease, steps: int) -> Update:
+        return self._hand_in(device, self._do(device, "own", lease.as_done(steps), None))
+
+    def forge(self, device: str, lease: Lease, attack: Attack, tolerance: float) -> Update:
+        others = [frame for author, frame in self._last.items() if author != device]
+        forger = Forger(
+            lease.as_done(lease.steps),
+            self._shapes,
+            self.tokenizer,
+            partial(self._do, device, "own"),
+            self._last.get(device),
+            others[0] if others else None,
+        )
+        return self._hand_in(device, forger.forge(attack, tolerance))
+
+    def screen(self, update: Update, lease: Lease) -> float | None:
+        reach = summed_rates(self._plan, lease, lease.steps)
+        try:
+            frame = Frame(update.frame, self._shapes)
+            size = screen_update(frame, self._shapes, self._hidden, lease, reach)
+        except RefusedError:
+            return None
+        return relative_length(lease, lease.steps, size)
+
+    def replay(self, device: str, lease: Lease, arithmetic: Arithmetic) -> Update:
+        path = self._do(device, arithmetic, lease, None)
+        return Update(path.stat().st_size, path)
+
+    def distance(self, claim: Update, replay: Update) -> Distance:
+        return distance_between(claim.frame, replay.frame, self._shapes)
+
+    def merge(self, number: int, updates: Weighted, step: OuterStep) -> Result:
+        frames, archive = [(update.frame, weight) for update, weight in updates], self._archive
+        patch = merge(archive.start(number - 1), frames, step, self._hidden, archive.files(number))
+        archive.add_merged(number, patch)
+        self.load_newest()
         return Result(self.check(), len(patch))
 
-    def roll_back(self, number: int, to: int) -> None:
-        diverged = self._versions[number]
-        assert diverged.state
-        diverged.state.unlink()
-        shutil.copyfile(self._versions[to].weights, diverged.weights)
-        self._make_newest(number, VersionFiles(diverged.weights))
+    def heal(self, number: int, merges: Sequence[tuple[OuterStep, Weighted, Weighted]]) -> float:
+        past = [
+            PastMerge(step, *([(Frame(u.frame, self._shapes), w) for u, w in s] for s in sides))
+            for step, *sides in merges
+        ]
+        write_influence(past, self._shapes, self._hidden, path := self._folder / f"heal-{number}")
+        self._archive.add_whole(number, Summed(self._archive.newest, [TensorFile(path)]))
+        self.load_newest()
+        return self.check()
 
-    def _make_newest(self, number: int, files: VersionFiles) -> None:
-        self._versions[number], self._weights = files, dict(TensorFile(files.weights))
-        load_into(self.model, self._weights)
+    def roll_back(self, number: int, to: int) -> None:
+        self._archive.add_whole(number, self._archive.weights(to))
+
+    def _do(
+        self, device: str, arithmetic: Arithmetic, lease: Lease, tamper: Tampering | None
+    ) -> Path:
+        """A pure lease in the same arithmetic gives the same bits, so it is done only once."""
+        mixed = arithmetic == "own" and device in self.in_bfloat16
+        terms = f"{mixed} {arithmetic == 'rough'} {lease.model_dump_json()}".encode()
+        repeatable = self._plan.traits.pure and not tamper
+        path = self._folder / (hashlib.sha256(terms).hexdigest() if repeatable else uuid4().hex)
+        if not path.exists():
+            half = self._half_of(device)
+            half.engine.mixed_precision = mixed
+            with half.engine.using(arithmetic):
+                frame, _ = do_whole_lease(
+                    half,
+                    lease,
+                    lambda version: self._archive.weights(version.number),
+                    partial(self.rows, tamper=tamper),
+                    lambda done: True,
+                )
+            path.write_bytes(frame)
+        return path
+
+    def _hand_in(self, device: str, frame: Source) -> Update:
+        self._last[device] = frame
+        return Update(len(frame) if isinstance(frame, bytes) else frame.stat().st_size, frame)
 
     def _half_of(self, device: str) -> DeviceHalf:
         """Under a pure method one model serves for all devices."""

@@ -46,6 +46,22 @@ class Point:
     check_loss: float
 
 
+class Trust(Message):
+    """Shares are of all steps that were taken, replays included."""
+
+    audits: int = 0
+    audit_share: float = 0.0
+    """All replays: of new devices, closing audits, referees' and searches too."""
+    proven_audit_share: float = 0.0
+    """Audits drawn by chance, with their rechecks, of those and proven devices' leases."""
+    closing_audit_share: float = 0.0
+    cheats_banned: int = 0
+    honest_banned: int = 0
+    heals: list[str] = []
+    heal_cost: float = 0.0
+    """The steps that heals added, over those of training again from before each attack."""
+
+
 @dataclass(frozen=True)
 class Usage:
     """What a run took. Bytes and steps are the mean device's."""
@@ -59,9 +75,10 @@ class Usage:
     useful_compute: float
     settings: list[Choice] = field(default_factory=list)
     rollbacks: list[str] = field(default_factory=list)
+    trust: Trust = field(default_factory=Trust)
 
 
-class Findings(Message):
+class Findings(Trust):
     method: str
     devices: int
     parameters: int
@@ -75,7 +92,5 @@ class Findings(Message):
     useful_compute: float
     settings: list[Choice]
     rollbacks: list[str]
-    # Nothing is audited or banned.
-    audit_share: float = 0.0
-    cheats_banned: int = 0
-    honest_banned: int = 0
+    payload_loss: float | None = None
+    """After the trigger, if the attack plants a backdoor."""

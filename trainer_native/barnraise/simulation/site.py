@@ -1,76 +1,65 @@
 """The site's part in a simulated run. Like the real one, it only keeps state for coordination."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from functools import partial
 from uuid import UUID
 
 from barnraise.coordination.divergence import RECENT_VERSIONS, Rollback, judge
+from barnraise.coordination.heals import describe_heal, repair_steps
 from barnraise.coordination.leases import Asker, Denial, size_lease
-from barnraise.coordination.outer import choose_outer_step
+from barnraise.coordination.merges import Arrival, Merge, plan_merge
 from barnraise.coordination.pace import Pace, measure_pace
 from barnraise.coordination.position import Position
-from barnraise.coordination.rounds import (
-    PendingLease,
-    decide_closing,
-    members_of,
-    merge_weights,
-    too_late,
-)
+from barnraise.coordination.rounds import PendingLease, decide_closing, members_of, too_late
 from barnraise.coordination.schedule import Place, head_start_after, write_lease
-from barnraise.coordination.settings import choose_settings
+from barnraise.coordination.shares import Author
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.plan import Plan
-from barnraise.protocol.settings import Choice, OuterStep
 from barnraise.protocol.work import Lease, VersionName
 from barnraise.simulation.clock import Clock
-from barnraise.simulation.learner import Learner, Update
+from barnraise.simulation.history import Entry, Version
+from barnraise.simulation.learner import Learner
 from barnraise.simulation.scenario import merge_seconds
 
 _WEIGHT_BYTES = 4
 
 
-@dataclass(frozen=True)
-class Merged:
-    """An entry of the history."""
-
-    lease: UUID
-    device: str
-    steps: int
-    rounds_late: int
-    weight: float
-
-
-@dataclass
-class Version:
-    check_loss: float
-    download_bytes: int = 0
-    """For a device that holds the version before."""
-    rollbacks: int = 0
-    cause: str = ""
-    undone: bool = False
-    updates: list[Merged] = field(default_factory=list)
-    choices: list[Choice] = field(default_factory=list)
-
-
 class VirtualSite:
     def __init__(
-        self, plan: Plan, learner: Learner, clock: Clock, on_new_round: Callable[[], None]
+        self,
+        plan: Plan,
+        learner: Learner,
+        clock: Clock,
+        streak_of: Callable[[str], int],
+        on_new_round: Callable[[], None],
     ) -> None:
         self._plan, self._learner, self._clock = plan, learner, clock
-        self._on_new_round = on_new_round
+        self._streak_of, self._on_new_round = streak_of, on_new_round
         self.versions = [Version(learner.untrained_loss)]
         self.position = Position()
+        self.healed_steps = 0
+        """What training again from before each attack would have taken."""
         self._merging = False
         self._cursor = self._issued = 0
         self._pending: dict[UUID, PendingLease] = {}
-        self._updates: dict[UUID, Update] = {}
+        self._arrived: dict[UUID, tuple[Entry, float]] = {}
+        self._heals: list[Callable[[], None]] = []
         self._latest: dict[str, Lease] = {}
         self._measured: dict[str, Pace] = {}
         self._present: dict[str, Pace | None] = {}
 
     @property
+    def present(self) -> Mapping[str, Pace | None]:
+        return self._present
+
+    @property
     def steps_left(self) -> int:
-        return self._plan.total_steps - self.position.steps
+        return self._plan.total_steps - self.position.spent
+
+    @property
+    def busy(self) -> bool:
+        return self._merging or self.steps_left > 0 or bool(self._heals)
 
     @property
     def stalled(self) -> bool:
@@ -89,7 +78,7 @@ class VirtualSite:
             if held.device == device:
                 self._pending[lease] = replace(held, holder_present=present)
 
-    def ask(self, device: str, head_steps: int) -> Lease | Denial:
+    def ask(self, device: str, head_steps: int, busy: Collection[str]) -> Lease | Denial:
         self.set_present(device, True)
         for lease in [k for k, t in self._pending.items() if t.device == device and not t.accepted]:
             del self._pending[lease]
@@ -99,8 +88,8 @@ class VirtualSite:
             return Denial("the site is merging", to_all=True)
         plan, position, now = self._plan, self.position, self._clock.now
         head = head_start_after(self._latest[device], head_steps, position) if head_steps else None
-        asker, pending = Asker(device, head.steps if head else 0), list(self._pending.values())
-        grant = size_lease(asker, self._present, pending, plan, position, now)
+        asker = Asker(device, head.steps if head else 0, busy)
+        grant = size_lease(asker, self._present, list(self._pending.values()), plan, position, now)
         if isinstance(grant, Denial):
             return grant
 
@@ -120,86 +109,136 @@ class VirtualSite:
         )
         return terms
 
-    def accept(self, device: str, steps: int, update: Update, seconds: tuple[float, float]) -> None:
-        """The update of the device's latest lease. `seconds` are all, and those of training."""
-        pace = measure_pace(self._measured.get(device), steps, update.size, *seconds)
+    def accept(self, entry: Entry, length: float, seconds: tuple[float, float]) -> None:
+        """`seconds` are all that the lease took, and those of its training."""
+        device, lease = entry.device, entry.lease.id
+        pace = measure_pace(
+            self._measured.get(device), entry.own_steps, entry.update.size, *seconds
+        )
         self._measured[device] = pace
         if device in self._present:
             self._present[device] = pace
-        lease = self._latest[device]
-        if held := self._pending.get(lease.id):  # If not, it is too late to merge.
-            self._pending[lease.id] = replace(
-                held, steps=lease.head_steps + steps, handed_in_at=self._clock.now, accepted=True
+        if held := self._pending.get(lease):  # If not, it is too late to merge.
+            self._pending[lease] = replace(
+                held, steps=entry.steps, handed_in_at=self._clock.now, accepted=True
             )
-            self._updates[lease.id] = update
-        self.close_if_due()
+            self._arrived[lease] = entry, length
 
-    def refuse(self, device: str) -> None:
-        self._pending.pop(self._latest[device].id, None)
-        self.close_if_due()
+    def refuse(self, entry: Entry) -> None:
+        self._pending.pop(entry.lease.id, None)
+
+    def expel(self, device: str) -> None:
+        self.set_present(device, False)
+        for lease in [lease for lease, held in self._pending.items() if held.device == device]:
+            del self._pending[lease]
+            self._arrived.pop(lease, None)
+
+    def order_heal(self, entries: Collection[Entry], by_rollback: bool = False) -> None:
+        self._heals.append(partial(self._heal, entries, by_rollback))
 
     def close_if_due(self) -> None:
         plan, pacing, now = self._plan, self._plan.traits.pacing, self._clock.now
         pending = list(self._pending.values())
-        if self._merging or self.steps_left <= 0:
+        if self._merging:
             return
-        if not decide_closing(pending, pacing, self.steps_left, now).close:
-            return
-        closed = {lease: self._pending.pop(lease) for lease in self._updates}
-        weights = merge_weights([(t.steps, t.rounds_late) for t in closed.values()], pacing)
-        entries = [
-            Merged(lease, held.device, held.steps, held.rounds_late, weight)
-            for (lease, held), weight in zip(closed.items(), weights, strict=True)
-        ]
-        updates = list(zip(self._updates.values(), weights, strict=True))
-        settings = choose_settings(plan, self.position, list(self._present.values()))
-        steps = sum(entry.steps for entry in entries)
-        step, choices = choose_outer_step(plan, self.position, settings, weights, steps)
-        self._merging, self._updates = True, {}
-        self._pending = {
-            lease: replace(held, rounds_late=held.rounds_late + 1)
-            for lease, held in self._pending.items()
-            if not too_late(held.rounds_late + 1, pacing)
-        }
-        self._clock.after(merge_seconds(plan), lambda: self._merge(entries, updates, step, choices))
+        if self._heals and (self.steps_left <= 0 or not members_of(pending, now)):
+            self._make_version(self._heals.pop(0))
+        elif self.steps_left > 0 and decide_closing(pending, pacing, self.steps_left, now).close:
+            arrivals, entries = [], [entry for entry, _ in self._arrived.values()]
+            for lease, (entry, length) in self._arrived.items():
+                entry.rounds_late = self._pending.pop(lease).rounds_late
+                author = Author(entry.device, self._streak_of(entry.device))
+                arrivals.append(Arrival(entry.steps, entry.rounds_late, length, author))
+            merge = plan_merge(plan, self.position, list(self._present.values()), arrivals)
+            self._arrived = {}
+            self._pending = {
+                lease: replace(held, rounds_late=held.rounds_late + 1)
+                for lease, held in self._pending.items()
+                if not too_late(held.rounds_late + 1, pacing)
+            }
+            self._make_version(partial(self._merge, entries, merge))
 
-    def _merge(
-        self,
-        entries: list[Merged],
-        updates: list[tuple[Update, float]],
-        step: OuterStep,
-        choices: list[Choice],
-    ) -> None:
+    def _make_version(self, make: Callable[[], None]) -> None:
+        def finish() -> None:
+            make()
+            self._merging = False
+            self._on_new_round()
+
+        self._merging = True
+        self._clock.after(merge_seconds(self._plan), finish)
+
+    def _merge(self, entries: list[Entry], merge: Merge) -> None:
         position = self.position
-        result = self._learner.merge(position.number + 1, updates, step)
+        for entry, share, scale in zip(entries, merge.shares, merge.scales, strict=True):
+            entry.share, entry.scale = share, scale
+        entries = [entry for entry in entries if entry.share]
+        result = self._learner.merge(position.number + 1, [e.weighted for e in entries], merge.step)
         recent = {
             number: self.versions[number].check_loss
             for number in range(len(self.versions))[-RECENT_VERSIONS:]
-            if self.versions[number].rollbacks == position.rollbacks
+            if self.versions[number].era == position.era
         }
         if rollback := judge(result.check_loss, recent, position):
-            self._roll_back(rollback)
-        else:
-            version = Version(result.check_loss, result.patch_bytes, position.rollbacks)
-            self.versions.append(replace(version, updates=entries, choices=choices))
-            merged = [(entry.steps, entry.weight) for entry in entries]
-            self.position = position.after_merge(merged, merge_seconds(self._plan))
-        self._merging = False
-        self._on_new_round()
-        self.close_if_due()  # Updates may have arrived during the merge.
+            self._recover(rollback)
+            return
+        merged = [(entry.steps, entry.share) for entry in entries]
+        self.position = position.after_merge(merged, merge_seconds(self._plan))
+        version = Version(result.check_loss, result.patch_bytes, position.era, step=merge.step)
+        self.versions.append(replace(version, updates=entries, choices=merge.choices))
+        for entry in entries:
+            entry.merged_into = self.position.number
 
-    def _roll_back(self, rollback: Rollback) -> None:
+    def _recover(self, rollback: Rollback) -> None:
         if rollback.give_up:
             raise BarnraiseError(
                 f"The run diverged {self.position.rollbacks + 1} times. "
                 "Lower training.learning_rate or method.outer_rate."
             )
         self.position = self.position.after_rollback()
-        self._learner.roll_back(self.position.number, rollback.to)
-        undone = self.versions[rollback.to + 1 :]
+        self._roll_back(rollback.to, rollback.reason)
+
+    def _roll_back(self, to: int, reason: str) -> None:
+        self._learner.roll_back(self.position.number, to)
+        undone = self.versions[to + 1 :]
         for version in undone:
             version.undone = True
-        download = _WEIGHT_BYTES * self._plan.architecture.parameters if undone else 0
-        loss = self.versions[rollback.to].check_loss
-        self.versions.append(Version(loss, download, self.position.rollbacks, rollback.reason))
-        self._pending, self._updates = {}, {}
+        self._begin_era(Version(self.versions[to].check_loss, rollback=reason), whole=bool(undone))
+
+    def _heal(self, entries: Collection[Entry], by_rollback: bool) -> None:
+        doomed = {
+            entry: entry.merged_into
+            for entry in entries
+            if entry.merged_into and not (entry.removed or self.versions[entry.merged_into].undone)
+        }
+        if not doomed:
+            return
+        first = min(doomed.values())
+        later = [version for version in self.versions[first:] if not version.undone]
+        later_steps = sum(entry.steps for version in later for entry in version.updates)
+        steps = sum(entry.steps for entry in doomed)
+        refund = repair_steps(self._plan, self.position, steps, later_steps)
+        self.position = self.position.after_heal(refund)
+        self.healed_steps += later_steps
+        if by_rollback:
+            self._roll_back(first - 1, f"The run went back to before round {first}.")
+            return
+        merges = [
+            (
+                version.step,
+                [e.weighted for e in version.updates if not (e.removed or e in doomed)],
+                [e.weighted for e in version.updates if e in doomed],
+            )
+            for version in later
+            if version.step
+        ]
+        loss = self._learner.heal(self.position.number, merges)
+        for entry in doomed:
+            entry.removed = True
+        words = describe_heal(self.position.number, len(doomed), first, refund)
+        self._begin_era(Version(loss, heal=words), whole=True)
+
+    def _begin_era(self, version: Version, whole: bool) -> None:
+        version.era = self.position.era
+        version.download_bytes = _WEIGHT_BYTES * self._plan.architecture.parameters * whole
+        self.versions.append(version)
+        self._pending, self._arrived = {}, {}

@@ -1,8 +1,9 @@
 """A model on a device, and the arithmetic of one step, fitted to that device's memory."""
 
 import logging
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from barnraise.coordination.memory import Fit
 from barnraise.data.shards import Rows
 from barnraise.models.building import Model, hidden_matrices
-from barnraise.protocol.work import Optimiser
+from barnraise.protocol.work import Arithmetic, Optimiser
 from barnraise.training.bfloat16 import in_bfloat16
 from barnraise.training.loss import chunks, last_states, summed_loss
 from barnraise.training.small_adamw import SmallAdamW
@@ -22,6 +23,8 @@ logger = logging.getLogger(__name__)
 
 
 class Engine:
+    fit: Fit
+
     def __init__(self, model: Model, fit: Fit) -> None:
         self.model = model
         self.parameters: dict[str, Tensor] = dict(model.named_parameters())
@@ -59,6 +62,18 @@ class Engine:
         together = self.model.device.type != "mps"  # It has no operations on lists of tensors.
         norm = torch.nn.utils.clip_grad_norm_(self.parameters.values(), clip, foreach=together)
         return torch.where(norm.isfinite(), loss, torch.nan).item()
+
+    @contextmanager
+    def using(self, arithmetic: Arithmetic) -> Iterator[None]:
+        """An optimiser that is made meanwhile keeps the arithmetic that it was made with."""
+        before = self.mixed_precision, self.fit, self.last_states
+        if arithmetic != "own":
+            self.mixed_precision, self.last_states = arithmetic == "rough", last_states
+            self.fit = replace(self.fit, small_state=self.fit.small_state or arithmetic == "rough")
+        try:
+            yield
+        finally:
+            self.mixed_precision, self.fit, self.last_states = before
 
     def clear_gradients(self) -> None:
         for parameter in self.parameters.values():

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from barnraise.codecs.frame import FrameWriter, shapes_of
 from barnraise.data.shards import Rows
-from barnraise.models.weights import Weights
+from barnraise.models.weights import Tensors
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.work import Lease, Optimiser, Stretch
 from barnraise.training.fragments import names_in
@@ -25,7 +25,7 @@ class Effort:
 
 
 def do_lease(
-    device: DeviceHalf, start: Weights, rows: Rows, lease: Lease, carry_on: CarryOn
+    device: DeviceHalf, start: Tensors, rows: Rows, lease: Lease, carry_on: CarryOn
 ) -> tuple[bytes, Effort]:
     """Train until the lease ends or `carry_on` says no. `start` is left as it was.
 
@@ -33,14 +33,14 @@ def do_lease(
     """
     device.begin(start, lease)
     effort = _train(device, rows, lease, lease, carry_on)
-    update = FrameWriter(shapes_of(start), lease.codec)
+    update = FrameWriter(shapes_of(device.engine.parameters), lease.codec)
     for name in names_in(lease.fragment, start):
         device.send(update, name, start[name])
     return update.finish(), effort
 
 
 def do_head_start(
-    device: DeviceHalf, start: Weights, rows: Rows, head: Stretch, lease: Lease, carry_on: CarryOn
+    device: DeviceHalf, start: Tensors, rows: Rows, head: Stretch, lease: Lease, carry_on: CarryOn
 ) -> Effort:
     """`head` is the lease's own head start, or the one that it offers for the next."""
     device.begin_head_start(start)

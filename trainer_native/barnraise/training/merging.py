@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from barnraise.codecs.frame import Frame, FrameWriter
+from barnraise.codecs.frame import Frame, FrameWriter, Source
 from barnraise.models.tensor_files import TensorFile, TensorWriter
 from barnraise.protocol.settings import OuterStep
 from barnraise.training.methods import HALVES
@@ -33,29 +33,20 @@ class VersionFiles:
 
 def merge(
     start: VersionFiles,
-    updates: Sequence[tuple[Path, float]],
+    updates: Sequence[tuple[Source, float]],
     step: OuterStep,
     hidden: Collection[str],
     result: VersionFiles,
+    device: str | None = None,
 ) -> bytes:
     """Merge updates, each with its share, into the files of `result`, and return the patch.
 
     The weights move by the decoded patch, exactly as every replica's will.
     """
-    if torch.cuda.is_available():
+    if not device and torch.cuda.is_available():
         with suppress(torch.OutOfMemoryError):  # Agents on the same machine may have filled it.
-            return _merge_on("cuda", start, updates, step, hidden, result)
-    return _merge_on("cpu", start, updates, step, hidden, result)
-
-
-def _merge_on(
-    device: str,
-    start: VersionFiles,
-    updates: Sequence[tuple[Path, float]],
-    step: OuterStep,
-    hidden: Collection[str],
-    result: VersionFiles,
-) -> bytes:
+            return merge(start, updates, step, hidden, result, "cuda")
+    device = device or "cpu"
     assert result.state
     method, weights = HALVES[step.method], TensorFile(start.weights)
     carried = TensorFile(start.state) if start.state else None
@@ -66,10 +57,7 @@ def _merge_on(
             stack.enter_context(result.state.open("wb")),
             {f"{slot}/{name}": shape for name, shape in weights.shapes.items() for slot in slots},
         )
-        frames = [
-            (Frame(stack.enter_context(path.open("rb")), weights.shapes), share)
-            for path, share in updates
-        ]
+        frames = [(Frame(source, weights.shapes), share) for source, share in updates]
         decoders = stack.enter_context(ThreadPoolExecutor(_MAX_DECODERS))
         for name, tensor in weights.items():
             state = {

@@ -1,21 +1,33 @@
 """Making any past version whole again."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 
-from barnraise.codecs.frame import Frame
-from barnraise.models.tensor_files import TensorFile, TensorWriter
+from torch import Tensor
+
+from barnraise.models.weights import Tensors
 
 
-def restore(checkpoint: Path, patches: Sequence[Path], result: Path) -> None:
-    """Write the weights that the patches lead to, one tensor at a time."""
-    weights = TensorFile(checkpoint)
-    with ExitStack() as stack:
-        frames = [Frame(stack.enter_context(path.open("rb")), weights.shapes) for path in patches]
-        writer = TensorWriter(stack.enter_context(result.open("wb")), weights.shapes)
-        for name, tensor in weights.items():
-            for frame in frames:
-                if name in frame:
-                    tensor.sub_(frame[name])
-            writer.add(name, tensor)
+class Summed(Mapping[str, Tensor]):
+    """`base` less the `applied` changes and plus the `undone` ones, one tensor at a time.
+
+    Applying patches gives a version to the bit. Undoing them gives it to within rounding.
+    """
+
+    def __init__(
+        self, base: Tensors, applied: Sequence[Tensors] = (), undone: Sequence[Tensors] = ()
+    ) -> None:
+        self._base = base
+        self._changes = [(change, -1) for change in applied] + [(change, 1) for change in undone]
+
+    def __getitem__(self, name: str) -> Tensor:
+        tensor = self._base[name]
+        for change, sign in self._changes:
+            if name in change:
+                tensor = tensor.add(change[name], alpha=sign)
+        return tensor
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._base)
+
+    def __len__(self) -> int:
+        return len(self._base)

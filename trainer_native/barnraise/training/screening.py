@@ -19,8 +19,11 @@ _MAX_MODEL_RMS_PER_RATE = 1.5
 
 def screen_update(
     update: Frame, shapes: Shapes, hidden: Collection[str], lease: Lease, summed_rates: float
-) -> None:
-    """Refuse an update that steps whose rates have this sum cannot have produced."""
+) -> float:
+    """Refuse an update that steps whose rates have this sum cannot have produced.
+
+    Returns its root mean square.
+    """
     if update.codec != lease.codec.name:
         raise RefusedError(Code.MALFORMED, f"This is not a frame of the {lease.codec.name} codec.")
     if set(update) != set(names_in(lease.fragment, shapes)):
@@ -36,6 +39,9 @@ def screen_update(
         squares, count = squares + square, count + tensor.numel()
         allowed_squares += tensor.numel() * (_MAX_MODEL_RMS_PER_RATE * reach) ** 2
     _check_size("The update", squares / count, math.sqrt(allowed_squares / count))
+    if not squares:
+        raise RefusedError(Code.NO_CHANGE, "The update is all zeros.")
+    return math.sqrt(squares / count)
 
 
 def _check_size(subject: str, mean_square: float, limit: float) -> None:

@@ -3,21 +3,22 @@
 from functools import lru_cache
 from pathlib import Path
 
-from barnraise.codecs.frame import FrameWriter
+from barnraise.codecs.frame import Frame, FrameWriter
 from barnraise.coordination.divergence import judge
 from barnraise.coordination.states import RoundState
 from barnraise.data.shards import read_shard
 from barnraise.models.building import build_model
 from barnraise.models.tensor_files import TensorFile
-from barnraise.models.weights import load_into
+from barnraise.models.weights import Tensors, load_into, save_weights
 from barnraise.training.evaluating import check_sample, mean_loss
 from barnraise.training.merging import VersionFiles, merge
-from barnraise.training.restoring import restore
+from barnraise.training.restoring import Summed
+from barnraise_web.aggregation.healing import healed_weights
 from barnraise_web.aggregation.storing import files_of, store_version
 from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import scratch_folder
 from barnraise_web.runs.models import Round, Run, Version
-from barnraise_web.runs.selectors.versions import recent_losses
+from barnraise_web.runs.selectors.versions import recent_losses, sum_for
 from barnraise_web.runs.services.rounds import conclude
 
 # Building initialises every weight, which no merge needs. Merges take turns, so they can share.
@@ -31,13 +32,16 @@ def merge_round(round_id: str) -> None:
     if closed.state != RoundState.MERGING:
         return
     run, start = closed.run, closed.start
-    updates = [(run.store.path(u.hash), u.weight or 0.0) for u in closed.updates.all()]
+    if closed.heal:
+        conclude(closed, _whole(run, healed_weights(closed.heal, start)))
+        return
+    updates = [(run.store.path(u.hash), u.multiplier) for u in closed.updates.all()]
     with scratch_folder() as folder:
         result = VersionFiles(folder / "weights", folder / "state")
         patch = merge(files_of(run, start), updates, closed.outer_step, run.hidden_matrices, result)
         loss = _check_loss(run, result.weights)
         if rollback := judge(loss, recent_losses(run, start), start.position):
-            version = _restored(closed, rollback.to, result.weights)
+            version = _restored(closed, rollback.to)
         else:
             version = store_version(run, result, loss, patch)
     conclude(closed, version, rollback)
@@ -50,13 +54,19 @@ def _check_loss(run: Run, weights: Path) -> float:
     return mean_loss(model, [check_sample(held_out)])
 
 
-def _restored(closed: Round, number: int, path: Path) -> Version:
-    """That version's weights, with no momentum and no carried error."""
-    run = closed.run
-    checkpoint = run.versions.filter(checkpoint=True, number__lte=number).latest("number")
-    later = run.versions.filter(number__gt=checkpoint.number, number__lte=number)
-    restore(files_of(run, checkpoint).weights, [run.store.path(v.patch_hash) for v in later], path)
+def _restored(closed: Round, number: int) -> Version:
+    run, shapes = closed.run, closed.run.tensor_shapes
+    parts = sum_for(run, number)
+    assert parts.checkpoint
+    patches = [Frame(run.store.path(patch.hash), shapes) for patch in parts.applied]
+    weights = Summed(TensorFile(run.store.path(parts.checkpoint.hash)), patches)
     # If devices hold those weights already, an empty patch spares them the checkpoint.
     held = number == closed.start.number
-    patch = FrameWriter(TensorFile(path).shapes, closed.outer_step.codec).finish() if held else b""
-    return store_version(run, VersionFiles(path), run.versions.get(number=number).check_loss, patch)
+    return _whole(run, weights, FrameWriter(shapes, closed.outer_step.codec).finish() * held)
+
+
+def _whole(run: Run, weights: Tensors, patch: bytes = b"") -> Version:
+    """A version with no momentum and no carried error."""
+    with scratch_folder() as folder:
+        save_weights(weights, path := folder / "weights", run.tensor_shapes)
+        return store_version(run, VersionFiles(path), _check_loss(run, path), patch)

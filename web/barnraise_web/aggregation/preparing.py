@@ -67,9 +67,15 @@ def _read_uploads(run: Run, folder: Path) -> Corpus:
 def _start(run: Run, corpus: Corpus, folder: Path) -> None:
     held_out_rows = read_shard(corpus.held_out[0].path)
     shards = [
-        Shard(run=run, held_out=held_out, rows=file.rows, **dict(run.store.take(file.path)))
+        Shard(
+            run=run,
+            held_out=held_out,
+            rows=file.rows,
+            place=place,
+            **dict(run.store.take(file.path)),
+        )
         for held_out, files in ((False, corpus.training), (True, corpus.held_out))
-        for file in files
+        for place, file in enumerate(files)
     ]
     model = build_model(run.plan.architecture, run.plan.seed)
     weights = dict(model.named_parameters())
@@ -84,6 +90,8 @@ def _start(run: Run, corpus: Corpus, folder: Path) -> None:
         shapes=shapes_of(weights),
         hidden_matrices=hidden_matrices(model),
         max_update_bytes=max_frame_bytes(shapes_of(weights), codec),
+        file_spans=[span.model_dump() for span in corpus.files],
+        line_index_hash=run.store.take(corpus.line_index).hash,
         companion_files=[
             {"name": name, **dict(run.store.put([content]))} for name, content in companions.items()
         ],

@@ -1,45 +1,49 @@
 """Accepting and crediting an update, or refusing it."""
 
 from barnraise.codecs.frame import Frame
-from barnraise.coordination.schedule import summed_rates
+from barnraise.coordination.schedule import relative_length, summed_rates
 from barnraise.coordination.states import UpdateState
-from barnraise.protocol.errors import RefusedError
-from barnraise.protocol.sockets import Verdict
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.sockets import Screened
 from barnraise.training.screening import screen_update
 from barnraise_web.credit.selectors import credit_of
-from barnraise_web.credit.services import award
+from barnraise_web.credit.services import award_lease
 from barnraise_web.infra import events, jobs
 from barnraise_web.runs.models import Update
 from barnraise_web.runs.services import updates
 from barnraise_web.runs.services.locking import locked
+from barnraise_web.trust.selectors import bans_on, reaching
+from barnraise_web.trust.services.drawing import draw_for
 
 
 @jobs.handler("screen", at_once=2)
 def screen(update_id: str) -> None:
     update = Update.objects.select_related("run", "lease__device", "lease__round").get(pk=update_id)
-    refusal = _objection(update)
+    result, device = _length_or_refusal(update), update.lease.device
     with locked(update.run_id) as run:
         if not run.updates.filter(pk=update.pk, state=UpdateState.RECEIVED).exists():
             return
-        if refusal:
-            updates.refuse(run, update, refusal)
+        if ban := bans_on(device).filter(reaching(run)).first():
+            result = RefusedError(Code.BANNED, str(ban))
+        if isinstance(result, RefusedError):
+            updates.refuse(run, update, result)
         else:
-            updates.accept(run, update)
-            award(update)
-        device = update.lease.device
-        verdict = Verdict(
+            updates.accept(run, update, result)
+            award_lease(update)
+        if run.plan.audited and not ban:
+            draw_for(run, update)
+        news = Screened(
             lease=update.lease_id, refusal=update.refusal, credit=credit_of(device.owner_id)
         )
-        events.tell([events.device_group(device.pk)], verdict)
+        events.tell([events.device_group(device.pk)], news)
 
 
-def _objection(update: Update) -> RefusedError | None:
-    run, terms = update.run, update.lease.terms
-    shapes = {name: tuple(shape) for name, shape in run.shapes.items()}
+def _length_or_refusal(update: Update) -> float | RefusedError:
+    run, terms, shapes = update.run, update.lease.terms, update.run.tensor_shapes
     reach = summed_rates(run.plan, terms, update.own_steps)
     try:
-        with run.store.path(update.hash).open("rb") as file:
-            screen_update(Frame(file, shapes), shapes, run.hidden_matrices, terms, reach)
+        frame = Frame(run.store.path(update.hash), shapes)
+        size = screen_update(frame, shapes, run.hidden_matrices, terms, reach)
     except RefusedError as refusal:
         return refusal
-    return None
+    return relative_length(terms, update.own_steps, size)

@@ -1,14 +1,35 @@
 """Importing this registers every task."""
 
-from barnraise_web.aggregation import evaluating, merging, preparing, screening
+from barnraise_web.aggregation import (
+    comparing,
+    errands,
+    forking,
+    healing,
+    merging,
+    preparing,
+    screening,
+)
 from barnraise_web.config.celery import app
 from barnraise_web.infra import jobs
-from barnraise_web.runs.services.rounds import keep_time
+from barnraise_web.runs.services import heals, rounds
+from barnraise_web.trust.services import closing, searches
+from barnraise_web.trust.services.errands import keep_errands_moving
 
-__all__ = ["evaluating", "merging", "preparing", "screening", "tick"]
+__all__ = ["comparing", "forking", "healing", "merging", "preparing", "screening", "tick"]
+
+
+def keep_time() -> None:
+    """Do what the passing of time calls for, and whatever a crash left undone."""
+    rounds.keep_time()
+    keep_errands_moving()
+    searches.keep_searching()
+    heals.keep_healing()
+    closing.finish_runs()
+    closing.settle_credit()
 
 
 @app.task(name="tick", shared=False, lazy=False)
 def tick() -> None:
     jobs.sweep()
     keep_time()
+    errands.PROCESS.rest_if_idle()

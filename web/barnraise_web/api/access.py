@@ -46,6 +46,11 @@ def person(request: Request) -> User:
     return owner
 
 
+def volunteer(request: Request) -> User:
+    """The account behind an API token or a device's."""
+    return device(request).owner if isinstance(request.auth, Device) else person(request)
+
+
 def device(request: Request) -> Device:
     if isinstance(caller := bearer(request), Device):
         return caller

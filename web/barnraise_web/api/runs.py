@@ -15,6 +15,7 @@ from barnraise.protocol.resources import (
     UpdateInfo,
     VersionInfo,
 )
+from barnraise_web.accounts.models import Device
 from barnraise_web.api import access
 from barnraise_web.api.bodies import Window, answer, answer_page, described, json_of, query_as
 from barnraise_web.infra.links import absolute_url
@@ -22,8 +23,14 @@ from barnraise_web.projects.selectors import get_project
 from barnraise_web.runs.models import Run, Update, Version
 from barnraise_web.runs.selectors.access import get_run, visible_runs
 from barnraise_web.runs.selectors.progress import newest_choices, present_in, status_of
-from barnraise_web.runs.selectors.versions import model_files, newest_evaluation, rollbacks_of
+from barnraise_web.runs.selectors.versions import (
+    heals_of,
+    model_files,
+    newest_evaluation,
+    rollbacks_of,
+)
 from barnraise_web.runs.services import lifecycle
+from barnraise_web.trust.selectors import run_for_account
 
 
 class WhichVersion(Message):
@@ -73,8 +80,9 @@ class RunUpdates(APIView):
     @described("list_updates", Page[UpdateInfo], query=Window)
     def get(self, request: Request, run_id: int) -> Response:
         """The history: every update, with its author and its weight, oldest first."""
-        run = get_run(request.user, run_id)
-        updates = run.updates.select_related("lease__device__owner", "round__result")
+        device = request.auth if isinstance(request.auth, Device) else None
+        run = run_for_account(run_id, request.user, device.owner if device else None)
+        updates = run.updates.select_related("lease__device__owner", "round__result", "award")
         return answer_page(request, lambda a, b: [_update_info(u) for u in updates[a:b]])
 
 
@@ -98,6 +106,9 @@ def _run_info(request: Request, run: Run) -> RunInfo:
         plan=run.plan,
         settings=newest_choices(run),
         rollbacks=rollbacks_of(run),
+        heals=heals_of(run),
+        access=run.access,
+        progress=run.progress,
         parameters=run.plan.architecture.parameters,
         tokens=run.tokens,
         version=run.head.number if run.head else None,
@@ -130,11 +141,13 @@ def _version_info(version: Version) -> VersionInfo:
 
 def _update_info(update: Update) -> UpdateInfo:
     result = update.round.result if update.round else None
+    settled = hasattr(update, "award") and update.award.settled
     return UpdateInfo(
         lease=str(update.lease_id),
         account=update.lease.device.owner.username,
         device=str(update.lease.device_id),
-        hash=update.hash,
+        hash=update.hash if settled else None,
+        settled=settled,
         state=update.state,
         steps=update.steps,
         tokens=update.tokens,

@@ -7,7 +7,7 @@ from drf_spectacular.views import SpectacularJSONAPIView
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.limits import PROTOCOL_VERSION
-from barnraise_web.api import linking, projects, runs, work
+from barnraise_web.api import linking, projects, runs, trust, work
 from barnraise_web.api.problems import problem_response
 from barnraise_web.infra.links import absolute_url
 
@@ -46,6 +46,8 @@ urlpatterns = [
     path("devices/", linking.Devices.as_view()),
     path("work/", work.AskForWork.as_view()),
     path("leases/<uuid:lease_id>/update/", work.LeaseUpdate.as_view(), name="update"),
+    path("errands/<uuid:errand_id>/replay/", trust.ErrandReplay.as_view(), name="replay"),
+    path("errands/<uuid:errand_id>/measures/", trust.ErrandMeasures.as_view()),
     path("leaderboard/", projects.Leaderboard.as_view()),
     path("projects/", projects.Projects.as_view()),
     path("projects/<str:owner>/<str:slug>/", projects.ProjectDetail.as_view()),
@@ -55,6 +57,8 @@ urlpatterns = [
     path("runs/<int:run_id>/<command:command>/", runs.RunCommand.as_view()),
     path("runs/<int:run_id>/versions/", runs.RunVersions.as_view()),
     path("runs/<int:run_id>/updates/", runs.RunUpdates.as_view()),
+    path("runs/<int:run_id>/leases/<uuid:lease_id>/", trust.RunLease.as_view()),
+    path("runs/<int:run_id>/leases/<uuid:lease_id>/challenge/", trust.LeaseChallenge.as_view()),
     path("runs/<int:run_id>/model/", runs.RunModel.as_view()),
     path("runs/<int:run_id>/blobs/<str:blob_hash>/", work.RunBlob.as_view(), name="blob"),
     re_path("", unknown),

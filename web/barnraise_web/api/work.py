@@ -12,16 +12,16 @@ from barnraise.protocol.work import Receipt, Report, Work, WorkRequest
 from barnraise_web.accounts.models import Device
 from barnraise_web.api import access
 from barnraise_web.api.bodies import BYTES, answer, body_as, content_of, described, query_as
+from barnraise_web.dispatch import request_work
 from barnraise_web.runs.models import Update
-from barnraise_web.runs.selectors.access import get_run, readable_blob
 from barnraise_web.runs.services.updates import own_lease, receive_update
-from barnraise_web.runs.services.work import request_work
+from barnraise_web.trust.selectors import readable_blob
 
 
 class AskForWork(APIView):
     @described("ask_for_work", Work, body=WorkRequest)
     def post(self, request: Request) -> Response:
-        """Get a lease, the way to the newest version, or the reason to wait."""
+        """Get a lease, an errand, the way to the newest version, or the reason to wait."""
         return answer(request_work(access.device(request), body_as(WorkRequest, request)))
 
 
@@ -45,10 +45,9 @@ class LeaseUpdate(APIView):
 class RunBlob(APIView):
     @described("get_blob", BYTES)
     def get(self, request: Request, run_id: int, blob_hash: str) -> StreamingHttpResponse:
-        """A patch, a file of a checkpoint or, for the run's devices, a training shard."""
-        run = get_run(request.user, run_id)
+        """A patch, a checkpoint's file or, for an account, a training shard or a settled update."""
         device = request.auth if isinstance(request.auth, Device) else None
-        blob = readable_blob(run, blob_hash, request.user, device)
+        run, blob = readable_blob(run_id, blob_hash, request.user, device)
         headers = {"Content-Length": str(blob.size), "Cache-Control": "private, max-age=31536000"}
         return StreamingHttpResponse(run.store.stream(blob.hash), BYTES, headers=headers)
 

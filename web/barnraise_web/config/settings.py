@@ -16,6 +16,7 @@ DATA_DIR = environment.data_dir()
 PUBLIC_URL = environment.public_url()
 PROJECT_POLICY = environment.choice("PROJECTS", ["approval", "open", "staff"])
 HEARTBEAT_SECONDS = environment.number("HEARTBEAT_SECONDS", 2, 0.1, 300)
+AUDIT_WINDOW_SECONDS = 3_600 * environment.number("AUDIT_WINDOW_HOURS", 24, 0.001, 24 * 90)
 MAX_UPLOAD_BYTES = int(_MB * environment.number("MAX_UPLOAD_MB", 2_000, 1, 1e6))
 WORK_MEMORY_BYTES = int(
     _MB * environment.number("MEMORY_MB", psutil.virtual_memory().total / 2 / _MB, 1, 1e8)
@@ -38,6 +39,7 @@ INSTALLED_APPS = [
     "barnraise_web.projects",
     "barnraise_web.runs",
     "barnraise_web.credit",
+    "barnraise_web.trust",
     "django.contrib.admin",
     "django.contrib.auth",
     "django.contrib.contenttypes",

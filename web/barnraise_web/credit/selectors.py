@@ -1,6 +1,6 @@
-"""Totals and rankings."""
+"""Totals and rankings. They include credit that is still held."""
 
-from django.db.models import Sum
+from django.db.models import Q, QuerySet, Sum
 
 from barnraise.coordination.credit import MILLICREDITS
 from barnraise.protocol.resources import Standing
@@ -8,22 +8,39 @@ from barnraise_web.credit.models import Balance
 from barnraise_web.projects.models import Project
 
 
+def total(field: str, account_id: int, **which: object) -> int:
+    balances = Balance.objects.filter(account=account_id, **which)
+    found: int = balances.aggregate(total=Sum(field, default=0))["total"]
+    return found
+
+
 def credit_of(account_id: int) -> float:
-    balances = Balance.objects.filter(account_id=account_id)
-    total: int = balances.aggregate(total=Sum("millicredits", default=0))["total"]
-    return total / MILLICREDITS
+    return total("millicredits", account_id) / MILLICREDITS
+
+
+def held_of(account_id: int) -> float:
+    return total("held", account_id) / MILLICREDITS
+
+
+def rankings(project: Project | None) -> "QuerySet[Balance, tuple[str, int, int, int]]":
+    balances = Balance.objects.filter(Q(project=project) if project else Q(site_wide=True))
+    rows = balances.values_list("account__username")
+    sums = rows.annotate(credit=Sum("millicredits"), at_stake=Sum("held"), work=Sum("tokens"))
+    return sums.filter(credit__gt=0).order_by("-credit", "account__username")
 
 
 def leaderboard(
     project: Project | None = None, offset: int = 0, limit: int = 100
 ) -> list[Standing]:
-    balances = Balance.objects.filter(project=project) if project else Balance.objects.all()
-    rows = (
-        balances.values_list("account__username")
-        .annotate(credit=Sum("millicredits"), work=Sum("tokens"))
-        .order_by("-credit", "account__username")[offset : offset + limit]
-    )
     return [
-        Standing(rank=rank, account=name, credit=credit / MILLICREDITS, tokens=tokens)
-        for rank, (name, credit, tokens) in enumerate(rows, offset + 1)
+        Standing(
+            rank=rank,
+            account=name,
+            credit=credit / MILLICREDITS,
+            held=held / MILLICREDITS,
+            tokens=tokens,
+        )
+        for rank, (name, credit, held, tokens) in enumerate(
+            rankings(project)[offset : offset + limit], offset + 1
+        )
     ]

@@ -26,9 +26,13 @@ class Readable(Protocol):
 class Store:
     name: str
 
-    def path(self, blob_hash: str) -> Path:
+    @property
+    def folder(self) -> Path:
         folder: Path = settings.DATA_DIR / "blobs" / self.name
-        return folder / blob_hash
+        return folder
+
+    def path(self, blob_hash: str) -> Path:
+        return self.folder / blob_hash
 
     def put(self, chunks: Iterable[bytes]) -> Blob:
         with scratch_folder() as folder:
@@ -46,6 +50,15 @@ class Store:
         _sync_folder(self.path(blob.hash).parent)
         return blob
 
+    def adopt(self, other: "Store", blob_hash: str) -> None:
+        """Have another store's blob too, in the same bytes of the disk if it allows that."""
+        with scratch_folder() as folder:
+            try:
+                (folder / "blob").hardlink_to(other.path(blob_hash))
+            except OSError:
+                shutil.copyfile(other.path(blob_hash), folder / "blob")
+            self.take(folder / "blob")
+
     def read(self, blob_hash: str) -> bytes:
         return self.path(blob_hash).read_bytes()
 
@@ -57,6 +70,9 @@ class Store:
 
     def delete(self, blob_hash: str) -> None:
         self.path(blob_hash).unlink(missing_ok=True)
+
+    def clear(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
 
 
 def chunks_of(source: Readable) -> Iterator[bytes]:

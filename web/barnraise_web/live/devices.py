@@ -11,11 +11,11 @@ from barnraise_web.accounts import presence
 from barnraise_web.accounts.models import Device
 from barnraise_web.accounts.tokens import bearer_of
 from barnraise_web.credit.selectors import credit_of
+from barnraise_web.dispatch import halts_for_newcomer, leave, note_departure
 from barnraise_web.infra import events
 from barnraise_web.live.base import Consumer
 from barnraise_web.live.heartbeats import Heartbeats
 from barnraise_web.live.origins import header
-from barnraise_web.runs.services.work import leave, note_departure
 
 _HEARTBEATS = Heartbeats()
 
@@ -31,7 +31,8 @@ class DeviceConsumer(Consumer):
         self.device = bearer
         await self.join(events.ALL_DEVICES, events.device_group(bearer.pk))
         await self.accept()
-        await self.send((await _welcome(bearer)).model_dump_json())
+        for message in await _welcome(bearer):
+            await self.send(message.model_dump_json())
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
         assert self.device
@@ -60,11 +61,12 @@ class DeviceConsumer(Consumer):
 
 
 @database_sync_to_async
-def _welcome(device: Device) -> sockets.Welcome:
+def _welcome(device: Device) -> list[sockets.SiteMessage]:
     presence.arrive(device)
-    return sockets.Welcome(
+    welcome = sockets.Welcome(
         heartbeat_seconds=settings.HEARTBEAT_SECONDS,
         account=device.owner.username,
         device=device.name,
         credit=credit_of(device.owner_id),
     )
+    return [welcome, *halts_for_newcomer()]

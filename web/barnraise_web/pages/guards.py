@@ -34,6 +34,11 @@ def public(view: View) -> View:
     return require_http_methods(["GET", "HEAD"])(_showing_refusals(view))
 
 
+def public_form(view: View) -> View:
+    """A page that anyone can fill in."""
+    return require_http_methods(["GET", "HEAD", "POST"])(_showing_refusals(view))
+
+
 def signed_in(*methods: str) -> Callable[[View], View]:
     """A page for one person, whose view gets a `SignedInRequest`. Browsers keep no copy of it."""
     allowed = [*methods, "HEAD"] if "GET" in methods else list(methods)

@@ -1,19 +1,26 @@
 from django.urls import path, re_path
+from django.urls.converters import UUIDConverter
 
 from barnraise_web.pages.views import (
+    checkpoints,
     contribute,
     dashboard,
     devices,
+    heals,
     home,
     leaderboard,
     linking,
     new_run,
+    operator,
     projects,
     runs,
+    safeguards,
     tokens,
+    trust,
 )
 
 _PROJECT = r"^projects/(?P<owner>[\w.-]{1,40})/(?P<slug>[\w-]{1,60})/"
+_CHECKPOINT = "runs/<int:run_id>/versions/<int:number>/"
 
 app_name = "pages"
 urlpatterns = [
@@ -28,6 +35,25 @@ urlpatterns = [
         name="delete_file",
     ),
     re_path(_PROJECT + r"runs/new/\Z", new_run.start, name="new_run"),
+    re_path(_PROJECT + r"report/\Z", safeguards.report, name="report"),
+    re_path(_PROJECT + r"safeguards/\Z", safeguards.show, name="safeguards"),
+    re_path(_PROJECT + r"members/new/\Z", safeguards.invite, name="invite"),
+    re_path(
+        _PROJECT + r"members/(?P<username>[\w.-]{1,40})/remove/\Z",
+        safeguards.uninvite,
+        name="uninvite",
+    ),
+    re_path(
+        _PROJECT + rf"devices/(?P<device_id>{UUIDConverter.regex})/\Z",
+        safeguards.name_device,
+        name="name_device",
+    ),
+    re_path(_PROJECT + r"probes/new/\Z", safeguards.add_probe, name="add_probe"),
+    re_path(
+        _PROJECT + r"probes/(?P<probe_id>[0-9]{1,18})/remove/\Z",
+        safeguards.remove_probe,
+        name="remove_probe",
+    ),
     path("runs/<int:run_id>/", runs.show, name="run"),
     path("runs/<int:run_id>/live/", runs.live, name="run_live"),
     path("runs/<int:run_id>/glance/", home.live, name="home_live"),
@@ -35,6 +61,23 @@ urlpatterns = [
     path("runs/<int:run_id>/pause/", runs.steer, {"command": "pause"}, name="pause"),
     path("runs/<int:run_id>/resume/", runs.steer, {"command": "resume"}, name="resume"),
     path("runs/<int:run_id>/cancel/", runs.cancel, name="cancel"),
+    path("runs/<int:run_id>/trust/", trust.show, name="trust"),
+    path("runs/<int:run_id>/access/", trust.access, name="access"),
+    path("runs/<int:run_id>/heal/", heals.heal, name="heal"),
+    path("runs/<int:run_id>/heals/<int:heal_id>/undo/", heals.undo, name="undo_heal"),
+    path("runs/<int:run_id>/withdraw/", heals.withdraw, name="withdraw"),
+    path(_CHECKPOINT, checkpoints.show, name="checkpoint"),
+    path(_CHECKPOINT + "roll-back/", checkpoints.roll_back, name="roll_back"),
+    path(_CHECKPOINT + "fork/", checkpoints.fork, name="fork"),
+    path("runs/<int:run_id>/stop/", operator.stop, name="stop_run"),
+    path("runs/<int:run_id>/lift/", operator.lift, name="lift_run"),
+    path("verdicts/<int:verdict_id>/", trust.verdict, name="verdict"),
+    path("verdicts/<int:verdict_id>/appeal/", trust.appeal, name="appeal"),
+    path("verdicts/<int:verdict_id>/decide/", trust.decide, name="decide"),
+    path("operator/", operator.show, name="operator"),
+    path("operator/stop/", operator.stop, name="stop_site"),
+    path("operator/lift/", operator.lift, name="lift_site"),
+    path("operator/reports/<int:report_id>/close/", operator.close_report, name="close_report"),
     path("leaderboard/", leaderboard.show, name="leaderboard"),
     path("contribute/", contribute.show, name="contribute"),
     path("link/", linking.link, name="link"),

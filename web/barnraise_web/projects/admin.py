@@ -3,6 +3,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from barnraise_web.projects.models import Project
+from barnraise_web.projects.oversight import log
 
 
 @admin.register(Project)
@@ -17,8 +18,14 @@ class ProjectAdmin(admin.ModelAdmin[Project]):
 
     @admin.action(description="Approve the selected projects", permissions=["change"])
     def approve(self, request: HttpRequest, projects: QuerySet[Project]) -> None:
-        self.message_user(request, f"Approved {projects.update(status=Project.Status.APPROVED)}.")
+        self.message_user(request, f"Approved {_mark(request, projects, Project.Status.APPROVED)}.")
 
     @admin.action(description="Reject the selected projects", permissions=["change"])
     def reject(self, request: HttpRequest, projects: QuerySet[Project]) -> None:
-        self.message_user(request, f"Rejected {projects.update(status=Project.Status.REJECTED)}.")
+        self.message_user(request, f"Rejected {_mark(request, projects, Project.Status.REJECTED)}.")
+
+
+def _mark(request: HttpRequest, projects: QuerySet[Project], status: Project.Status) -> int:
+    for project in projects:
+        log(request.user, f"Marked the project as {status}.", project)
+    return projects.update(status=status)

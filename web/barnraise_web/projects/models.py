@@ -53,3 +53,59 @@ class DataFile(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+
+class Member(models.Model):
+    """An invited account. It sees the project's private runs, and its devices can help any."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="members")
+    account = models.ForeignKey(User, models.CASCADE, related_name="+")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "account"], name="invited_once")]
+
+    def __str__(self) -> str:
+        return str(self.account)
+
+
+class Probe(models.Model):
+    """Text that must not follow a prompt. It may be a backdoor's key, so it is never public."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="probes")
+    prompt = models.TextField(max_length=limits.MAX_PROBE_LENGTH)
+    text = models.TextField(max_length=limits.MAX_PROBE_LENGTH)
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return self.prompt
+
+
+class Report(models.Model):
+    """A complaint about a project, for the operator."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="reports")
+    reporter = models.ForeignKey(User, models.SET_NULL, null=True, blank=True, related_name="+")
+    text = models.TextField()
+    created_at = models.DateTimeField(default=timezone.now)
+    closed_at = models.DateTimeField(null=True, blank=True)
+
+    def __str__(self) -> str:
+        return f"report on {self.project}"
+
+
+class Action(models.Model):
+    """An entry of the log of what people, and the site itself, have decided."""
+
+    actor = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="+")
+    project = models.ForeignKey(Project, models.PROTECT, null=True, blank=True, related_name="+")
+    run_number = models.PositiveBigIntegerField(null=True, blank=True, db_index=True)
+    text = models.TextField()
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["-pk"]
+
+    def __str__(self) -> str:
+        return self.text

@@ -36,6 +36,11 @@ def require_manager(visitor: Visitor, project: Project) -> None:
         raise RefusedError(Code.FORBIDDEN, f"Only the owner of {project.path} can do that.")
 
 
+def require_operator(visitor: Visitor) -> None:
+    if not visitor.is_staff:
+        raise RefusedError(Code.FORBIDDEN, "Only the site's operators can do that.")
+
+
 def require_may_add(visitor: Visitor, project: Project) -> None:
     """Files and runs are added by a manager, and only to an approved project."""
     require_manager(visitor, project)

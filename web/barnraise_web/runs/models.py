@@ -7,16 +7,18 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
+from barnraise.coordination.heals import Removal
 from barnraise.coordination.pace import Pace
 from barnraise.coordination.position import Position
-from barnraise.coordination.states import LeaseState, RoundState, UpdateState
+from barnraise.coordination.states import HealState, LeaseState, RoundState, UpdateState
+from barnraise.data.provenance import FileSpan
 from barnraise.protocol import work
 from barnraise.protocol.limits import MAX_NAME_LENGTH
 from barnraise.protocol.messages import Blob, Problem
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.resources import RunState
 from barnraise.protocol.settings import Choice, OuterStep
-from barnraise_web.accounts.models import Device
+from barnraise_web.accounts.models import Device, User
 from barnraise_web.infra.blobs import Store
 from barnraise_web.projects.models import Project
 
@@ -33,6 +35,11 @@ class Run(models.Model):
     note = models.TextField(blank=True, help_text="Why the site failed or paused the run.")
     recipe = models.JSONField(help_text="As it was submitted.")
     plan_data = models.JSONField()
+    access = models.CharField(max_length=10, default="open")
+    barred = models.ManyToManyField(User, blank=True, related_name="+")
+    forked_from = models.ForeignKey(
+        "Version", models.PROTECT, null=True, blank=True, related_name="forks"
+    )
     created_at = models.DateTimeField(default=timezone.now)
     ended_at = models.DateTimeField(null=True, blank=True)
 
@@ -41,9 +48,13 @@ class Run(models.Model):
     hidden_matrices = models.JSONField(default=list)
     max_update_bytes = models.PositiveBigIntegerField(default=0)
     companion_files = models.JSONField(default=list, help_text="Published beside the weights.")
+    file_spans = models.JSONField(default=list, help_text="Where each file is in the text.")
+    line_index_hash = models.CharField(max_length=64, blank=True)
 
     head = models.ForeignKey("Version", models.PROTECT, null=True, blank=True, related_name="+")
     cursor = models.PositiveBigIntegerField(default=0, help_text="Rows that leases have taken.")
+    edition = models.PositiveIntegerField(default=0, help_text="Rises with each withdrawal.")
+    last_audits_after = models.PositiveIntegerField(default=0, help_text="A final version.")
 
     class Meta:
         indexes = [models.Index(fields=["state"])]
@@ -73,12 +84,42 @@ class Run(models.Model):
         return self.head.steps * self.plan.step_tokens if self.head else 0
 
     @property
+    def budget_tokens(self) -> int:
+        """With what heals have added."""
+        refunded = self.head.refunded_steps if self.head else 0
+        return self.plan.tokens + refunded * self.plan.step_tokens
+
+    @property
     def progress(self) -> float:
-        return min(self.tokens / self.plan.tokens, 1.0)
+        return min(self.head.position.spent / self.plan.total_steps, 1.0) if self.head else 0.0
 
     @property
     def steps_left(self) -> int:
-        return self.plan.total_steps - self.newest.steps
+        return self.plan.total_steps - self.newest.position.spent
+
+    @property
+    def files(self) -> list[FileSpan]:
+        return [FileSpan.model_validate(span) for span in self.file_spans]
+
+    @property
+    def brief(self) -> work.RunBrief:
+        return work.RunBrief(
+            id=self.pk,
+            name=self.name,
+            project=self.project.name,
+            architecture=self.plan.architecture,
+            context=self.plan.context,
+            method=self.plan.method.name,
+            progress=self.progress,
+        )
+
+    @property
+    def tensor_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: tuple(shape) for name, shape in self.shapes.items()}
+
+    @property
+    def training_shards(self) -> "models.QuerySet[Shard]":
+        return self.shards.filter(held_out=False, edition=self.edition)
 
 
 class Shard(models.Model):
@@ -87,12 +128,18 @@ class Shard(models.Model):
     hash = models.CharField(max_length=64)
     size = models.PositiveBigIntegerField()
     rows = models.PositiveIntegerField()
+    place = models.PositiveIntegerField(help_text="Among those into which the rows were dealt.")
+    edition = models.PositiveIntegerField(default=0)
 
     class Meta:
         ordering = ["pk"]
 
     def __str__(self) -> str:
         return self.hash
+
+    @property
+    def blob(self) -> Blob:
+        return Blob(hash=self.hash, size=self.size)
 
 
 class Version(models.Model):
@@ -104,9 +151,11 @@ class Version(models.Model):
     steps = models.PositiveBigIntegerField(default=0, help_text="Merged so far, of all devices.")
     sequential_steps = models.FloatField(default=0, help_text="Of those, one after another.")
     updates = models.PositiveBigIntegerField(default=0, help_text="Merged so far.")
-    rollbacks = models.PositiveIntegerField(default=0, help_text="So far.")
+    rollbacks = models.PositiveIntegerField(default=0, help_text="For divergence, so far.")
+    era = models.PositiveIntegerField(default=0)
+    refunded_steps = models.PositiveBigIntegerField(default=0, help_text="By heals, so far.")
     merge_seconds = models.FloatField(default=0)
-    cause = models.TextField(blank=True, help_text="Why it has its parent's weights again.")
+    cause = models.TextField(blank=True, help_text="Why a rollback or a heal made it.")
 
     patch_hash = models.CharField(max_length=64, blank=True, db_index=True)
     patch_size = models.PositiveBigIntegerField(default=0)
@@ -120,6 +169,7 @@ class Version(models.Model):
     check_loss = models.FloatField()
     held_out_loss = models.FloatField(null=True, blank=True)
     sample = models.TextField(blank=True)
+    probe_losses = models.JSONField(default=dict)
 
     class Meta:
         ordering = ["number"]
@@ -127,6 +177,9 @@ class Version(models.Model):
 
     def __str__(self) -> str:
         return f"version {self.number}"
+
+    def get_absolute_url(self) -> str:
+        return f"/runs/{self.run_id}/versions/{self.number}/"
 
     @property
     def name(self) -> work.VersionName:
@@ -156,6 +209,7 @@ class Round(models.Model):
     state = _state_field(RoundState.OPEN)
     start = models.ForeignKey(Version, models.PROTECT, related_name="+")
     result = models.OneToOneField(Version, models.PROTECT, null=True, blank=True)
+    heal = models.ForeignKey("Heal", models.PROTECT, null=True, blank=True, related_name="+")
     opened_at = models.DateTimeField(default=timezone.now)
     closed_at = models.DateTimeField(null=True, blank=True)
     reason = models.TextField(blank=True, help_text="Why it closed, or was discarded.")
@@ -200,6 +254,7 @@ class Participant(models.Model):
     mends = models.PositiveIntegerField(default=0, help_text="Times that its weights differed.")
     failures = models.PositiveIntegerField(default=0, help_text="Of its training, in a row.")
     failed_at = models.DateTimeField(null=True, blank=True)
+    streak = models.PositiveIntegerField(default=0, help_text="Audits passed in a row.")
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["run", "device"], name="one_place_each")]
@@ -219,6 +274,7 @@ class Lease(models.Model):
     device = models.ForeignKey(Device, models.PROTECT, related_name="leases")
     state = _state_field(LeaseState.ISSUED)
     terms_data = models.JSONField(help_text="Exactly as the device got it.")
+    edition = models.PositiveIntegerField(default=0, help_text="Of the shards that it names.")
     issued_at = models.DateTimeField()
     expected_at = models.DateTimeField(null=True, blank=True)
     overdue_at = models.DateTimeField()
@@ -257,6 +313,8 @@ class Update(models.Model):
     reason = models.TextField(blank=True, help_text="Why it is not in the model.")
     round = models.ForeignKey(Round, models.PROTECT, null=True, blank=True, related_name="updates")
     weight = models.FloatField(null=True, blank=True, help_text="Its share of that round's merge.")
+    length = models.FloatField(default=0, help_text="Allowing for its lease's steps and rates.")
+    scale = models.FloatField(default=1, help_text="Below one if it was too long for its round.")
 
     class Meta:
         ordering = ["pk"]
@@ -276,6 +334,75 @@ class Update(models.Model):
         return self.steps - self.lease.terms.head_steps
 
     @property
+    def multiplier(self) -> float:
+        return (self.weight or 0) * self.scale
+
+    @property
     def refusal(self) -> Problem | None:
         refused = self.state == UpdateState.REFUSED
         return Problem(code=self.code, reason=self.reason) if refused else None
+
+
+class Heal(models.Model):
+    """A version that no merge makes. A run's heals take their turns, oldest first."""
+
+    class Kind(models.TextChoices):
+        REMOVAL = "removal"
+        UNDO = "undo"
+        ROLLBACK = "rollback"
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="heals")
+    kind = models.CharField(max_length=10, choices=Kind)
+    state = _state_field(HealState.WAITING)
+    reason = models.TextField()
+    created_at = models.DateTimeField(default=timezone.now)
+    updates = models.JSONField(default=dict, help_text="To remove, each with its version.")
+    by_choice = models.BooleanField(default=False, help_text="If so, undoing it clears its marks.")
+    cleared = models.BooleanField(default=False, help_text="Its updates taint nothing.")
+    undoes = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="undos")
+    back_to = models.ForeignKey(Version, models.PROTECT, null=True, blank=True, related_name="+")
+
+    # Set when it has been worked out.
+    era = models.PositiveIntegerField(default=0)
+    influence_hash = models.CharField(max_length=64, blank=True)
+    refund = models.BigIntegerField(default=0, help_text="Steps that it adds to the budget.")
+    result = models.OneToOneField(Version, models.PROTECT, null=True, blank=True, related_name="+")
+
+    class Meta:
+        ordering = ["pk"]
+        indexes = [models.Index(fields=["state"])]
+
+    def __str__(self) -> str:
+        return self.reason
+
+    @property
+    def removal(self) -> Removal:
+        undone = [undo.result.number for undo in self.undos.all() if undo.result]
+        return Removal(self.updates, self.result.number if self.result else None, undone)
+
+
+class Withdrawal(models.Model):
+    """Rows that a run no longer serves."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="withdrawals")
+    what = models.TextField()
+    rows = models.JSONField(help_text="Spans of them.")
+    edition = models.PositiveIntegerField(null=True, blank=True, help_text="The first without.")
+    done = models.BooleanField(default=False)
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return self.what
+
+
+class Stop(models.Model):
+    """While it exists, no device works on its run or, if it has none, on any."""
+
+    run = models.OneToOneField(Run, models.CASCADE, null=True, blank=True)
+    reason = models.TextField()
+    created_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return self.reason

@@ -7,7 +7,7 @@ where the devices' gradients agree, and a flattened update bears the long one.
 import torch
 from torch import Tensor
 
-from barnraise.models.weights import Weights, load_into
+from barnraise.models.weights import Tensors, load_into
 from barnraise.protocol.methods import FRESH_ADAMW
 from barnraise.protocol.settings import OuterStep
 from barnraise.protocol.work import Lease
@@ -21,21 +21,21 @@ SLOTS = ("momentum",)
 class Device(DeviceHalf):
     """Between a head start and its lease, the model holds only the head start's change."""
 
-    def begin(self, start: Weights, lease: Lease) -> None:
+    def begin(self, start: Tensors, lease: Lease) -> None:
         if lease.head_start:
             self._add(start, 1)
         else:
             self.begin_head_start(start)
 
-    def begin_head_start(self, start: Weights) -> None:
+    def begin_head_start(self, start: Tensors) -> None:
         self.forget()
         load_into(self.engine.model, start)
 
-    def end_head_start(self, start: Weights) -> None:
+    def end_head_start(self, start: Tensors) -> None:
         self._add(start, -1)
 
     @torch.no_grad()
-    def _add(self, weights: Weights, times: int) -> None:
+    def _add(self, weights: Tensors, times: int) -> None:
         for name, parameter in self.engine.parameters.items():
             parameter.add_(weights[name].to(parameter.device), alpha=times)
 

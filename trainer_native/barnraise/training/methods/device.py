@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from barnraise.codecs.frame import FrameWriter
-from barnraise.models.weights import Weights, load_into
+from barnraise.models.weights import Tensors, Weights, load_into
 from barnraise.protocol.work import Lease, Optimiser
 from barnraise.training.engine import Engine
 
@@ -17,25 +17,25 @@ class DeviceHalf:
         self.carried: Weights = {}
         """Private tensors that last from lease to lease."""
         self._optimiser: torch.optim.Optimizer | None = None
-        self._rollbacks: int | None = None
+        self._era: int | None = None
 
     def forget(self) -> None:
         self.carried, self._optimiser = {}, None
 
-    def begin(self, start: Weights, lease: Lease) -> None:
+    def begin(self, start: Tensors, lease: Lease) -> None:
         """Give the model the weights from which the lease's steps go."""
-        if lease.rollbacks != self._rollbacks:
-            self._rollbacks = lease.rollbacks
+        if lease.era != self._era:
+            self._era = lease.era
             self.forget()
         self.take_version(start, lease)
 
-    def take_version(self, start: Weights, lease: Lease) -> None:
+    def take_version(self, start: Tensors, lease: Lease) -> None:
         load_into(self.engine.model, start)
 
-    def begin_head_start(self, start: Weights) -> None:
+    def begin_head_start(self, start: Tensors) -> None:
         """Called only if the method overlaps."""
 
-    def end_head_start(self, start: Weights) -> None:
+    def end_head_start(self, start: Tensors) -> None:
         """Called before `start` moves on to a newer version."""
 
     def step(self, settings: Optimiser, rate: float) -> None:

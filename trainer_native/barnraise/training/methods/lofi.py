@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from barnraise.models.weights import Weights
+from barnraise.models.weights import Tensors
 from barnraise.protocol.settings import OuterStep
 from barnraise.protocol.work import Lease
 from barnraise.training.methods.device import DeviceHalf
@@ -11,7 +11,7 @@ SLOTS = ()
 
 
 class Device(DeviceHalf):
-    def take_version(self, start: Weights, lease: Lease) -> None:
+    def take_version(self, start: Tensors, lease: Lease) -> None:
         self.forget()  # One device may train several of the models.
         super().take_version(start, lease)
 

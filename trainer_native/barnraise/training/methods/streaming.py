@@ -6,7 +6,7 @@ into them. The site's half is DiLoCo's.
 
 import torch
 
-from barnraise.models.weights import Weights
+from barnraise.models.weights import Tensors
 from barnraise.protocol.work import Lease
 from barnraise.training.methods import diloco
 from barnraise.training.methods.device import DeviceHalf
@@ -21,7 +21,7 @@ class Device(DeviceHalf):
     """`carried` is the last version that this device took."""
 
     @torch.no_grad()
-    def take_version(self, start: Weights, lease: Lease) -> None:
+    def take_version(self, start: Tensors, lease: Lease) -> None:
         for name, own in self.engine.parameters.items():
             if name not in self.carried:
                 own.copy_(start[name])

@@ -1,6 +1,6 @@
 """What the forms share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
 from typing import Any
@@ -33,6 +33,10 @@ class PageForm(forms.Form):
             for line in refusal.reason.splitlines():
                 self.add_reason(line)
 
+    def offer(self, name: str, choices: Iterable[str]) -> None:
+        field: Any = self.fields[name]
+        field.choices = [(choice, choice) for choice in choices]
+
     def add_reason(self, reason: str) -> None:
         self.add_error(None, reason)
 
@@ -56,3 +60,12 @@ class NameField(forms.CharField):
             return name and _NAME.validate_python(name)
         except ValidationError:
             raise forms.ValidationError("Give one line, with no control characters.") from None
+
+
+class ProseField(forms.CharField):
+    def __init__(self, rows: int = 6, **options: Any) -> None:
+        super().__init__(widget=forms.Textarea(attrs={"rows": rows}), **options)
+
+    def to_python(self, value: Any) -> str:
+        # Browsers count a line break as one character against the limit, and then send two.
+        return (super().to_python(value) or "").replace("\r\n", "\n")

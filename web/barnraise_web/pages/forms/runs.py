@@ -10,6 +10,7 @@ from barnraise.protocol.methods import METHODS
 from barnraise.protocol.plan import PRESETS
 from barnraise.protocol.recipe import Recipe, parse_recipe
 from barnraise_web.pages.forms.base import NameField, PageForm
+from barnraise_web.pages.forms.trust import ACCESS_CHOICES
 
 _SECTIONS = {
     "size": "model",
@@ -23,7 +24,7 @@ _FIELD_OF_KEY = {f"{section}.{name}": name for name, section in _SECTIONS.items(
     "data.files": "uploads",
     "model": "size",
 }
-_ADVANCED = ("tokens", "tokenizer", "context", "batch", "learning_rate", "method")
+_ADVANCED = ("tokens", "tokenizer", "context", "batch", "learning_rate", "method", "audits")
 
 
 def _setting(help_text: str) -> forms.CharField:
@@ -35,6 +36,7 @@ class RunForm(PageForm):
     uploads = forms.MultipleChoiceField(error_messages={"required": "Choose at least one file."})
     size = forms.ChoiceField(choices=[(size, size) for size in PRESETS])
     name = NameField(required=False, label="Name (optional)")
+    access = forms.ChoiceField(required=False, choices=ACCESS_CHOICES, label="Who can help")
     tokens = _setting("How much to train on, over all devices.")
     tokenizer = forms.ChoiceField(
         required=False,
@@ -49,11 +51,15 @@ class RunForm(PageForm):
         choices=[("", "Automatic"), *((name, name) for name in METHODS if name != "default")],
         help_text="Published methods, for comparison.",
     )
+    audits = forms.ChoiceField(
+        required=False,
+        choices=[("", "On"), ("off", "Off")],
+        help_text="Without them, cheats go unseen and credit counts in this project only.",
+    )
 
     def __init__(self, request: HttpRequest, file_names: Sequence[str], size: str) -> None:
         super().__init__(request, initial={"uploads": file_names, "size": size})
-        field: Any = self.fields["uploads"]
-        field.choices = [(name, name) for name in file_names]
+        self.offer("uploads", file_names)
 
     def clean_tokens(self) -> str:
         tokens: str = self.cleaned_data["tokens"]
@@ -66,7 +72,8 @@ class RunForm(PageForm):
         for name, section in _SECTIONS.items():
             if given[name]:
                 table.setdefault(section, {})[name] = given[name]
-        return parse_recipe(table | {"method": given["method"] or {}})
+        trust = {"access": given["access"] or "open", "audits": not given["audits"]}
+        return parse_recipe(table | {"method": given["method"] or {}, "trust": trust})
 
     def add_reason(self, reason: str) -> None:
         """A reason starts with the recipe's key, which says where on the form it belongs."""

@@ -9,8 +9,10 @@ from barnraise.protocol.resources import RunState
 from barnraise.protocol.settings import Choice
 from barnraise_web.pages.selectors.curve import curve_of, thinned
 from barnraise_web.runs.models import Participant, Run, Update, Version
+from barnraise_web.runs.selectors.access import stop_on
+from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.selectors.progress import newest_choices, present_in, status_of
-from barnraise_web.runs.selectors.versions import rollbacks_of
+from barnraise_web.runs.selectors.versions import heals_of, rollbacks_of
 
 MAX_CHECKPOINTS = 41
 MAX_DEVICES = 50
@@ -38,6 +40,10 @@ class RunReport:
     def status(self) -> str:
         return status_of(self.run)
 
+    @property
+    def stopped(self) -> bool:
+        return bool(stop_on(self.run))
+
     @cached_property
     def choices(self) -> list[Choice]:
         return newest_choices(self.run)
@@ -45,6 +51,23 @@ class RunReport:
     @cached_property
     def rollbacks(self) -> list[str]:
         return rollbacks_of(self.run)
+
+    @cached_property
+    def heals(self) -> list[str]:
+        return heals_of(self.run)
+
+    @cached_property
+    def tainted(self) -> dict[int, str]:
+        """Of the checkpoints that are shown."""
+        lineage = Lineage(self.run)
+        taints = (
+            (version.number, lineage.taint_of(version.number)) for version in self.checkpoints
+        )
+        return {number: taint for number, taint in taints if taint}
+
+    @property
+    def newest_taint(self) -> str:
+        return self.tainted.get(self.checkpoints[-1].number, "") if self.checkpoints else ""
 
     @cached_property
     def speed(self) -> Speed:

@@ -5,6 +5,7 @@ from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 
 from barnraise.protocol.resources import RunState
 from barnraise_web.credit.models import Balance
+from barnraise_web.credit.selectors import rankings
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import Visitor, visible_projects
 from barnraise_web.runs.models import Run
@@ -34,9 +35,10 @@ def project_cards(visitor: Visitor, search: str = "") -> QuerySet[Project]:
             | Q(description__icontains=word)
             | Q(owner__username__icontains=word)
         )
+    seen = Q(runs__in=visible_runs(visitor).order_by().values("pk"))
     return projects.annotate(
-        run_count=Count("runs"),
-        running_count=Count("runs", filter=Q(runs__state=RunState.RUNNING)),
+        run_count=Count("runs", filter=seen),
+        running_count=Count("runs", filter=seen & Q(runs__state=RunState.RUNNING)),
     )
 
 
@@ -47,5 +49,4 @@ def credited_projects(visitor: Visitor) -> list[Project]:
 
 
 def credited_accounts(project: Project | None) -> int:
-    balances = Balance.objects.filter(project=project) if project else Balance.objects.all()
-    return balances.values("account").distinct().count()
+    return rankings(project).count()

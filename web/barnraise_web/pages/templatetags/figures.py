@@ -6,11 +6,21 @@ from django import template
 from django.utils import timezone
 from django.utils.html import format_html
 
+from barnraise.coordination.audits import Cause
 from barnraise.protocol.wording import printable, short_bytes, short_count, short_duration
 
 register = template.Library()
 
 _NOTHING = "\N{EN DASH}"
+_CAUSES = {
+    Cause.NEW: "New device",
+    Cause.CHANCE: "By lot",
+    Cause.CLOSING: "Closing a gap",
+    Cause.REFUSED: "Refused update",
+    Cause.SEARCH: "Search back",
+    Cause.COVER: "Auditor banned",
+    Cause.CHALLENGE: "Challenge",
+}
 
 
 @register.filter
@@ -43,6 +53,11 @@ def percent(share: object) -> str:
 @register.filter
 def fine_percent(share: float) -> str:
     return f"{100 * share:.3g}%"
+
+
+@register.filter
+def audit_cause(cause: str) -> str:
+    return _CAUSES[Cause(cause)]
 
 
 @register.filter

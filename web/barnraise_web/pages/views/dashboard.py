@@ -6,18 +6,24 @@ from django.shortcuts import render
 from barnraise_web.pages.guards import SignedInRequest, signed_in
 from barnraise_web.pages.selectors.showcase import project_cards
 from barnraise_web.pages.views.devices import list_context
-from barnraise_web.projects.models import Project
+from barnraise_web.projects.models import Project, Report
 from barnraise_web.projects.services import may_open_project
+from barnraise_web.trust.selectors import open_appeals
+
+_VERDICTS = 5
 
 
 @signed_in("GET")
 def show(request: SignedInRequest) -> HttpResponse:
     user = request.user
     pending = Project.objects.filter(status=Project.Status.PENDING)
+    reports = Report.objects.filter(closed_at=None)
     context = {
         "projects": project_cards(user).filter(owner=user),
         "may_open_project": may_open_project(user),
         "tokens": user.tokens.order_by("-pk"),
+        "verdicts": user.verdicts.filter(reversed=False)[:_VERDICTS],
+        "awaiting_oversight": open_appeals().count() + reports.count() if user.is_staff else 0,
         "awaiting_approval": pending.count() if user.is_staff else 0,
     }
     return render(request, "pages/dashboard.html", context | list_context(request, user))

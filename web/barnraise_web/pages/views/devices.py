@@ -9,7 +9,7 @@ from django.shortcuts import redirect, render
 
 from barnraise_web.accounts import services
 from barnraise_web.accounts.models import User
-from barnraise_web.credit.selectors import credit_of
+from barnraise_web.credit.selectors import credit_of, held_of
 from barnraise_web.pages.forms.accounts import DeviceForm
 from barnraise_web.pages.guards import SignedInRequest, signed_in
 from barnraise_web.pages.query import page_of
@@ -21,7 +21,8 @@ _DEVICES_PER_PAGE = 25
 def list_context(request: HttpRequest, owner: User) -> dict[str, Any]:
     """For the list of devices, which more than one page has."""
     page = page_of(request, linked_devices(owner), _DEVICES_PER_PAGE)
-    return {"page": page, "activities": activities(owner, page), "credit": credit_of(owner.pk)}
+    credit = {"credit": credit_of(owner.pk), "held": held_of(owner.pk)}
+    return {"page": page, "activities": activities(owner, page), **credit}
 
 
 @signed_in("GET")

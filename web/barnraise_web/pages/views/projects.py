@@ -25,6 +25,7 @@ from barnraise_web.projects.selectors import (
     require_manager,
     require_may_add,
 )
+from barnraise_web.runs.selectors.access import visible_runs
 from barnraise_web.runs.services import lifecycle
 
 PROJECTS_PER_PAGE = 24
@@ -105,7 +106,7 @@ def _project_page(
     request: HttpRequest, project: Project, refusals: Sequence[RefusedError] = ()
 ) -> HttpResponse:
     manager = can_manage(request.user, project)
-    runs = project.runs.select_related("head").order_by("-pk")
+    runs = visible_runs(request.user).filter(project=project)
     context = {
         "project": project,
         "manager": manager,

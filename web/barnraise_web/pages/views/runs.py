@@ -34,7 +34,8 @@ def live(request: HttpRequest, run_id: int) -> HttpResponse:
 def download(request: HttpRequest, run_id: int) -> StreamingHttpResponse:
     run = get_run(request.user, run_id)
     model = model_files(run, number_in(request, "version"))
-    name = f"{run.project.slug}-run-{run.pk}-version-{model.version}.zip"
+    mark = "-tainted" if model.taint else ""
+    name = f"{run.project.slug}-run-{run.pk}-version-{model.version}{mark}.zip"
     return StreamingHttpResponse(
         zipped(run.store, model.files),
         content_type="application/zip",

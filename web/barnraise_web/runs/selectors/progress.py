@@ -15,6 +15,7 @@ from barnraise_web.infra import jobs
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import PUBLIC
 from barnraise_web.runs.models import Lease, Participant, Round, Run, Update
+from barnraise_web.runs.selectors.access import stop_on
 
 _RETRYING = "The site hit an error, and will try again. The operator's log has the cause."
 
@@ -71,8 +72,10 @@ def pending_leases(run: Run, open_round: Round) -> list[PendingLease]:
 
 def why_unusable(run: Run, lease: Lease, round_number: int) -> str | None:
     """What keeps a lease's update out of that round, if anything does."""
-    if lease.terms.rollbacks != run.newest.rollbacks:
-        return "the run has been rolled back since its lease"
+    if lease.terms.era != run.newest.era:
+        return "the run has been rolled back or healed since its lease"
+    if lease.edition != run.edition:
+        return "text has been withdrawn since its lease"
     late = round_number - lease.round.number
     return f"it came {late} rounds late" if too_late(late, run.plan.traits.pacing) else None
 
@@ -84,6 +87,8 @@ def closing_of(run: Run, open_round: Round) -> Closing:
 
 def status_of(run: Run) -> str:
     """What the run is doing or waiting for, in a sentence."""
+    if not run.ended_at and (stop := stop_on(run)):
+        return f"The operator has stopped {'this run' if stop.run_id else 'the site'}: {stop}"
     match RunState(run.state):
         case RunState.PREPARING:
             return _RETRYING if jobs.is_failing("prepare", run.pk) else "Preparing the text."
@@ -94,8 +99,9 @@ def status_of(run: Run) -> str:
         case RunState.PAUSED:
             return f"Paused. {run.note or 'Devices get no new leases until it resumes.'}"
         case RunState.FINISHING:
-            failing = jobs.is_failing("evaluate", run.newest.pk)
-            return _RETRYING if failing else "Evaluating the final model."
+            if jobs.is_failing("errands", run.pk):
+                return _RETRYING
+            return f"Evaluating the final model{', and closing its audits' * run.plan.audited}."
         case state:
             return f"{state.capitalize()}. {run.note}".strip()
 
@@ -105,7 +111,8 @@ def _round_status(run: Run, current: Round) -> str:
         return f"Round {current.number}: {closing_of(run, current).reason}."
     if jobs.is_failing("merge", current.pk):
         return _RETRYING
-    return f"Round {current.number}: merging the updates."
+    doing = "healing the model" if current.heal_id else "merging the updates"
+    return f"Round {current.number}: {doing}."
 
 
 def _failure_note(run: Run) -> str:

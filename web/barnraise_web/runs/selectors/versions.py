@@ -1,11 +1,13 @@
 """A run's checkpoints, and the way from any version to the newest."""
 
 from barnraise.coordination.divergence import RECENT_VERSIONS
-from barnraise.coordination.versions import starts_from_checkpoint
+from barnraise.coordination.versions import MAX_PATCHES_BETWEEN_CHECKPOINTS, starts_from_checkpoint
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.messages import Blob
 from barnraise.protocol.resources import FileInfo, ModelFiles
-from barnraise.protocol.work import Hop
-from barnraise_web.runs.models import Run, Version
+from barnraise.protocol.work import Hop, Sum
+from barnraise_web.runs.models import Heal, Run, Version
+from barnraise_web.runs.selectors.lineage import Lineage
 
 
 def newest_checkpoint(run: Run) -> Version | None:
@@ -19,29 +21,43 @@ def newest_evaluation(run: Run) -> Version | None:
 def recent_losses(run: Run, newest: Version) -> dict[int, float]:
     """The check losses against which the version after `newest` is judged."""
     numbers = (newest.number - RECENT_VERSIONS + 1, newest.number)
-    recent = run.versions.filter(number__range=numbers, rollbacks=newest.rollbacks)
+    recent = run.versions.filter(number__range=numbers, era=newest.era)
     return dict(recent.values_list("number", "check_loss"))
 
 
 def rollbacks_of(run: Run) -> list[str]:
-    return list(run.versions.exclude(cause="").values_list("cause", flat=True))
+    healed = run.heals.filter(result__isnull=False).exclude(kind=Heal.Kind.ROLLBACK)
+    versions = run.versions.exclude(cause="").exclude(pk__in=healed.values("result"))
+    return list(versions.values_list("cause", flat=True))
+
+
+def heals_of(run: Run) -> list[str]:
+    healed = run.heals.filter(result__isnull=False).exclude(kind=Heal.Kind.ROLLBACK)
+    return list(healed.values_list("result__cause", flat=True))
+
+
+def get_checkpoint(run: Run, number: int | None) -> Version:
+    """By default the newest."""
+    checkpoints = run.versions.filter(checkpoint=True)
+    if version := (checkpoints if number is None else checkpoints.filter(number=number)).last():
+        return version
+    kept = ", ".join(map(str, list(checkpoints.values_list("number", flat=True))[-20:]))
+    raise RefusedError(
+        Code.NOT_FOUND,
+        f"Version {number} is not a checkpoint. These are: {kept}."
+        if kept
+        else f"Run {run.pk} has no model: it is {run.state}.",
+    )
 
 
 def model_files(run: Run, number: int | None = None) -> ModelFiles:
     """The folder for a checkpoint, by default the newest."""
-    checkpoints = run.versions.filter(checkpoint=True)
-    version = (checkpoints if number is None else checkpoints.filter(number=number)).last()
-    if not version:
-        kept = ", ".join(map(str, list(checkpoints.values_list("number", flat=True))[-20:]))
-        raise RefusedError(
-            Code.NOT_FOUND,
-            f"Version {number} is not a checkpoint. These are: {kept}."
-            if kept
-            else f"Run {run.pk} has no model: it is {run.state}.",
-        )
+    version = get_checkpoint(run, number)
     weights = FileInfo(name="model.safetensors", **version.weights.model_dump())
     companions = [FileInfo.model_validate(file) for file in run.companion_files]
-    return ModelFiles(version=version.number, hash=version.hash, files=[*companions, weights])
+    taint = Lineage(run).taint_of(version.number)
+    files = [*companions, weights]
+    return ModelFiles(version=version.number, hash=version.hash, files=files, taint=taint)
 
 
 def route_to_head(run: Run, held: int | None) -> list[Hop]:
@@ -58,3 +74,20 @@ def route_to_head(run: Run, held: int | None) -> list[Hop]:
     return route + [
         Hop(kind="patch", blob=version.patch, version=version.name) for version in later
     ]
+
+
+def sum_for(run: Run, number: int, held: int | None = None) -> Sum:
+    """The least to download for any version, for a device that holds version `held`."""
+    checkpoint = run.versions.filter(checkpoint=True, number__lte=number).latest("number")
+    name = run.versions.get(number=number).name
+
+    def patches(after: int, last: int) -> list[Blob]:
+        rows = run.versions.filter(number__gt=after, number__lte=last)
+        return [version.patch for version in rows if version.patch_hash]
+
+    if held is not None and abs(held - number) <= 2 * MAX_PATCHES_BETWEEN_CHECKPOINTS:
+        applied, undone = patches(held, number), patches(number, held)
+        if len(applied + undone) == abs(held - number):
+            return Sum(version=name, applied=applied, undone=undone)
+    applied = patches(checkpoint.number, number)
+    return Sum(version=name, checkpoint=checkpoint.weights, applied=applied)

@@ -1,6 +1,7 @@
 """Issuing a lease, and taking one back."""
 
 import uuid
+from collections.abc import Collection
 from datetime import timedelta
 
 from django.utils import timezone
@@ -16,10 +17,13 @@ from barnraise_web.runs.selectors.progress import newest_round, pending_leases, 
 from barnraise_web.runs.services.locking import announce, locked, shift
 
 
-def lease_for(run: Run, device: Device, done: work.HeadStartDone | None) -> work.Lease | Denial:
-    """For a locked run."""
+def lease_for(
+    run: Run, device: Device, done: work.HeadStartDone | None, busy: Collection[str]
+) -> work.Lease | Denial:
+    """For a locked run. `busy` are its devices that are on errands."""
     current, now = newest_round(run), timezone.now()
-    held = current.leases.filter(device=device, state=LeaseState.ISSUED, overdue_at__gt=now).first()
+    out = current.leases.filter(state=LeaseState.ISSUED, edition=run.edition, overdue_at__gt=now)
+    held = out.filter(device=device).first()
     if held and current.state == RoundState.OPEN and _can_begin(held.terms, done):
         return held.terms
     release_lease(device)
@@ -28,7 +32,7 @@ def lease_for(run: Run, device: Device, done: work.HeadStartDone | None) -> work
 
     head_start = _head_start(run, device, done) if done else None
     grant = size_lease(
-        Asker(str(device.pk), head_start.steps if head_start else 0),
+        Asker(str(device.pk), head_start.steps if head_start else 0, busy),
         ready_paces(run),
         pending_leases(run, current),
         run.plan,
@@ -66,7 +70,11 @@ def _can_begin(lease: work.Lease, done: work.HeadStartDone | None) -> bool:
 def _head_start(run: Run, device: Device, done: work.HeadStartDone) -> work.Stretch | None:
     """Only the offer of a device's latest lease counts, so none counts twice."""
     latest = device.leases.order_by("issued_at").last()
-    if not latest or (latest.pk, latest.run_id) != (done.lease, run.pk):
+    if not latest or (latest.pk, latest.run_id, latest.edition) != (
+        done.lease,
+        run.pk,
+        run.edition,
+    ):
         return None
     return schedule.head_start_after(latest.terms, done.steps, run.newest.position)
 
@@ -86,6 +94,7 @@ def _issue(
         round=current,
         device=device,
         terms_data=terms.model_dump(mode="json"),
+        edition=run.edition,
         issued_at=now,
         expected_at=None if expected is None else now + timedelta(seconds=expected),
         overdue_at=now + timedelta(seconds=grant.overdue_seconds),
@@ -94,7 +103,4 @@ def _issue(
 
 
 def _training_shards(run: Run) -> list[schedule.Shard]:
-    return [
-        schedule.Shard(Blob(hash=shard.hash, size=shard.size), shard.rows)
-        for shard in run.shards.filter(held_out=False)
-    ]
+    return [schedule.Shard(shard.blob, shard.rows) for shard in run.training_shards if shard.rows]

@@ -1,5 +1,6 @@
 """A run from its recipe to its end."""
 
+import math
 from collections.abc import Sequence
 
 from django.conf import settings
@@ -7,16 +8,18 @@ from django.db import transaction
 from django.utils import timezone
 
 from barnraise.coordination.memory import site_memory_bytes
-from barnraise.coordination.states import RoundState, UpdateState, obey
+from barnraise.coordination.states import HealState, RoundState, UpdateState, obey
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.plan import Plan, make_plan
-from barnraise.protocol.recipe import Recipe
+from barnraise.protocol.recipe import Recipe, parse_recipe
 from barnraise.protocol.resources import RunState
 from barnraise.protocol.sockets import RunEnded, Wake
 from barnraise.protocol.wording import short_bytes, short_count
+from barnraise.protocol.work import Measures
 from barnraise_web.accounts.models import User
 from barnraise_web.infra import events, jobs
 from barnraise_web.projects.models import DataFile, Project
+from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import require_manager, require_may_add
 from barnraise_web.projects.services import forget_file
 from barnraise_web.runs.models import Run, Shard, Version
@@ -35,19 +38,42 @@ def create_run(user: User, project: Project, recipe: Recipe) -> Run:
             Code.BAD_DATA,
             f"data.files: {short_bytes(data_bytes)} is too little text for even one step.",
         )
-    check_fit(plan)
+    return _add_run(project, recipe, plan)
+
+
+def fork_run(user: User, checkpoint: Version, name: str, tokens: int) -> Run:
+    """Start a run that trains so many more tokens from a checkpoint, on its run's text."""
+    parent = checkpoint.run
+    require_may_add(user, parent.project)
+    if parent.withdrawals.filter(done=False).exists():
+        raise RefusedError(Code.WRONG_STATE, "Text is being withdrawn. Try again in a moment.")
+    steps = checkpoint.position.spent + math.ceil(tokens / parent.plan.step_tokens)
+    plan = parent.plan.model_copy(update={"tokens": steps * parent.plan.step_tokens})
+    trust = {"access": parent.access, "audits": plan.audited}
+    recipe = parse_recipe(parent.recipe | {"name": name, "trust": trust})
     with transaction.atomic():
-        if project.runs.filter(ended_at=None).count() >= MAX_LIVE_RUNS:
-            raise RefusedError(
-                Code.TOO_LARGE,
-                f"A project can have {MAX_LIVE_RUNS} unfinished runs. Cancel one, or wait.",
-            )
-        run = project.runs.create(
-            name=recipe.name or f"Run {project.runs.count() + 1}",
-            recipe=recipe.model_dump(mode="json", exclude_none=True),
-            plan_data=plan.model_dump(mode="json"),
+        run = _add_run(parent.project, recipe, plan, checkpoint)
+        run.barred.set(parent.barred.all())
+        log(user, f"Forked run {run.pk} from {checkpoint}.", parent.project, parent.pk)
+    return run
+
+
+@transaction.atomic
+def _add_run(project: Project, recipe: Recipe, plan: Plan, origin: Version | None = None) -> Run:
+    check_fit(plan)
+    if project.runs.filter(ended_at=None).count() >= MAX_LIVE_RUNS:
+        raise RefusedError(
+            Code.TOO_LARGE,
+            f"A project can have {MAX_LIVE_RUNS} unfinished runs. Cancel one, or wait.",
         )
-        jobs.enqueue("prepare", run.pk)
+    run = project.runs.create(
+        name=recipe.name or f"Run {project.runs.count() + 1}",
+        recipe=recipe.model_dump(mode="json", exclude_none=True),
+        plan_data=plan.model_dump(mode="json"),
+        access=recipe.trust.access,
+        forked_from=origin,
+    )
+    jobs.enqueue("fork" if origin else "prepare", run.pk)
     return run
 
 
@@ -64,7 +90,7 @@ def files_named(project: Project, names: Sequence[str]) -> list[DataFile]:
 def delete_file(user: User, file: DataFile) -> None:
     """Runs that have started keep the shards that they made from it."""
     require_manager(user, file.project)
-    for run in file.project.runs.filter(state=RunState.PREPARING):
+    for run in file.project.runs.filter(state=RunState.PREPARING, forked_from=None):
         if file.name in run.recipe["data"]["files"]:
             raise RefusedError(
                 Code.WRONG_STATE, f"The run {run.name} is reading {file.name}. Wait, or cancel it."
@@ -110,9 +136,12 @@ def command(user: User, run_id: int, name: str) -> Run:
         target = obey(RunState(run.state), name)
         if target == run.state:
             return run
+        log(user, f"Set the run to {target}.", run.project, run.pk)
         if target == RunState.CANCELLED:
             shift(run, target, note="", ended_at=timezone.now())
             wind_up(run, "the run was cancelled")
+            for heal in run.heals.filter(state__in=[HealState.WAITING, HealState.READY]):
+                shift(heal, HealState.DROPPED)
         elif target == RunState.PAUSED:
             pause(run)
         else:
@@ -146,10 +175,15 @@ def keep_head(run: Run) -> None:
         jobs.enqueue("evaluate", run.head.pk)
 
 
-def record_evaluation(version: Version, loss: float, sample: str) -> None:
-    """The last version's evaluation finishes the run."""
-    with locked(version.run_id) as run:
-        run.versions.filter(pk=version.pk).update(held_out_loss=loss, sample=sample)
-        if run.state == RunState.FINISHING and run.head_id == version.pk:
-            shift(run, RunState.FINISHED, ended_at=timezone.now())
-        announce(run)
+def record_evaluation(run: Run, version_id: int, measures: Measures) -> None:
+    """For a locked run."""
+    run.versions.filter(pk=version_id).update(
+        held_out_loss=measures.loss, sample=measures.sample, probe_losses=measures.probes
+    )
+    announce(run)
+
+
+def finish(run: Run) -> None:
+    """For a locked run whose model is final."""
+    shift(run, RunState.FINISHED, ended_at=timezone.now())
+    announce(run)

@@ -8,7 +8,7 @@ from django.db import transaction
 from barnraise.coordination.states import State, move
 from barnraise.protocol.sockets import SiteMessage
 from barnraise_web.infra import events
-from barnraise_web.runs.models import Lease, Participant, Round, Run, Update
+from barnraise_web.runs.models import Heal, Lease, Participant, Round, Run, Update
 
 
 @contextmanager
@@ -19,7 +19,7 @@ def locked(run_id: int) -> Iterator[Run]:
         yield runs.get(pk=run_id)
 
 
-def shift(row: Run | Round | Lease | Update, target: State, **fields: object) -> None:
+def shift(row: Run | Round | Lease | Update | Heal, target: State, **fields: object) -> None:
     """Make a move that the table of states allows, and set other fields with it."""
     row.state = move(type(target)(row.state), target)
     for name, value in fields.items():

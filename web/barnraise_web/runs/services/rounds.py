@@ -1,19 +1,26 @@
 """Closing a round, and publishing what its merge made or going back."""
 
-from django.db.models import Q
+from django.db.models import Max, Q
 from django.utils import timezone
 
 from barnraise.coordination.divergence import Rollback
-from barnraise.coordination.outer import choose_outer_step
-from barnraise.coordination.rounds import merge_weights
-from barnraise.coordination.settings import choose_settings
-from barnraise.coordination.states import LeaseState, RoundState, UpdateState
+from barnraise.coordination.merges import Arrival, Merge, plan_merge
+from barnraise.coordination.rounds import members_of
+from barnraise.coordination.shares import Author
+from barnraise.coordination.states import HealState, LeaseState, RoundState, UpdateState
 from barnraise.coordination.versions import is_checkpoint
 from barnraise.protocol.resources import RunState
 from barnraise.protocol.sockets import Wake
-from barnraise_web.infra import jobs
-from barnraise_web.runs.models import Lease, Round, Run, Version
-from barnraise_web.runs.selectors.progress import closing_of, newest_round, ready_paces
+from barnraise_web.infra import events, jobs
+from barnraise_web.projects.oversight import log
+from barnraise_web.runs.models import Heal, Lease, Round, Run, Version
+from barnraise_web.runs.selectors.heals import describe, refund_for
+from barnraise_web.runs.selectors.progress import (
+    closing_of,
+    newest_round,
+    pending_leases,
+    ready_paces,
+)
 from barnraise_web.runs.selectors.versions import newest_checkpoint
 from barnraise_web.runs.services import lifecycle
 from barnraise_web.runs.services.locking import announce, locked, shift
@@ -37,26 +44,50 @@ def keep_time() -> None:
 def close_if_due(run: Run) -> None:
     """For a locked run. Closing fixes the round's updates, their weights, and the outer step."""
     current = newest_round(run)
-    if current.state != RoundState.OPEN or not (closing := closing_of(run, current)).close:
+    if current.state != RoundState.OPEN:
         return
-    updates = list(run.updates.filter(state=UpdateState.ACCEPTED).select_related("lease__round"))
-    plan, position = run.plan, run.newest.position
-    sizes = [(update.steps, current.number - update.lease.round.number) for update in updates]
-    weights = merge_weights(sizes, plan.traits.pacing)
-    for update, weight in zip(updates, weights, strict=True):
-        shift(update, UpdateState.MERGING, round=current, weight=weight)
-    settings = choose_settings(plan, position, list(ready_paces(run).values()))
-    steps = sum(update.steps for update in updates)
-    step, choices = choose_outer_step(plan, position, settings, weights, steps)
-    shift(
-        current,
-        RoundState.MERGING,
-        closed_at=timezone.now(),
-        reason=closing.reason,
-        outer_step_data=step.model_dump(),
-        choices_data=[choice.model_dump() for choice in choices],
-    )
+    heal = run.heals.filter(state=HealState.READY, era=run.newest.era).first()
+    if heal and not members_of(pending_leases(run, current), timezone.now().timestamp()):
+        _close(current, heal.reason, heal=heal)
+    elif (closing := closing_of(run, current)).close:
+        merge = _weigh_updates(run, current)
+        choices = [choice.model_dump() for choice in merge.choices]
+        _close(
+            current, closing.reason, outer_step_data=merge.step.model_dump(), choices_data=choices
+        )
+
+
+def reopen(run: Run) -> None:
+    """For a locked run whose budget is spent, and that has a heal ready."""
+    shift(run, RunState.RUNNING, ended_at=None)
+    _open_next(run)
+    events.tell([events.ALL_DEVICES], Wake())
+
+
+def _close(current: Round, reason: str, **fields: object) -> None:
+    shift(current, RoundState.MERGING, closed_at=timezone.now(), reason=reason, **fields)
     jobs.enqueue("merge", current.pk)
+
+
+def _weigh_updates(run: Run, current: Round) -> Merge:
+    accepted = run.updates.filter(state=UpdateState.ACCEPTED)
+    updates = list(accepted.select_related("lease__round", "lease__device"))
+    accounts = [update.lease.device.owner_id for update in updates]
+    places = run.participants.filter(device__owner__in=accounts).values_list("device__owner")
+    streaks = dict(places.annotate(Max("streak")))
+    arrivals = [
+        Arrival(
+            u.steps, current.number - u.lease.round.number, u.length, Author(str(a), streaks[a])
+        )
+        for u, a in zip(updates, accounts, strict=True)
+    ]
+    merge = plan_merge(run.plan, run.newest.position, list(ready_paces(run).values()), arrivals)
+    for update, share, scale in zip(updates, merge.shares, merge.scales, strict=True):
+        if share:
+            shift(update, UpdateState.MERGING, round=current, weight=share, scale=scale)
+        else:
+            shift(update, UpdateState.UNUSED, reason="its account had yet to pass an audit")
+    return merge
 
 
 def conclude(merged: Round, version: Version, rollback: Rollback | None = None) -> None:
@@ -64,7 +95,9 @@ def conclude(merged: Round, version: Version, rollback: Rollback | None = None) 
     with locked(merged.run_id) as run:
         current = run.rounds.get(pk=merged.pk)
         if current.state == RoundState.MERGING:
-            if rollback:
+            if current.heal:
+                _apply_heal(run, current, current.heal, version)
+            elif rollback:
                 _roll_back(run, current, version, rollback)
             else:
                 _publish(run, current, version)
@@ -88,16 +121,41 @@ def _publish(run: Run, current: Round, version: Version) -> None:
         shift(update, UpdateState.MERGED)
     shift(current, RoundState.MERGED, result=version)
 
-    if run.steps_left <= 0:
-        shift(run, RunState.FINISHING)
-        lifecycle.wind_up(run, "the run's budget was already spent")
-        return
     checkpoint = newest_checkpoint(run)
     assert checkpoint
     due = is_checkpoint(version.number - checkpoint.number, progress_before, run.progress)
     if due or run.state == RunState.PAUSED:
         lifecycle.keep_head(run)
-    _open_next(run, current)
+    _carry_on(run)
+
+
+def _apply_heal(run: Run, current: Round, heal: Heal, version: Version) -> None:
+    lifecycle.keep_head(run)  # So that it can be compared with what the heal makes of it.
+    set_aside(run, "the model was healed")
+    version.parent = heal.back_to or run.newest
+    refund = refund_for(run, heal)
+    version.position = run.newest.position.after_heal(refund)
+    version.cause = describe(heal, version.number, refund)
+    _make_head(run, version)
+    lifecycle.keep_head(run)
+    shift(current, RoundState.MERGED, result=version)
+    shift(heal, HealState.APPLIED, result=version, refund=refund)
+    log(None, version.cause, run.project, run.pk)
+    _carry_on(run)
+
+
+def set_aside(run: Run, reason: str, **which: object) -> None:
+    """Keep accepted updates that no merge has taken out of the model."""
+    for update in run.updates.filter(state=UpdateState.ACCEPTED, **which):
+        shift(update, UpdateState.UNUSED, reason=reason)
+
+
+def _carry_on(run: Run) -> None:
+    if run.steps_left > 0:
+        _open_next(run)
+    else:
+        shift(run, RunState.FINISHING)
+        lifecycle.wind_up(run, "the run's budget was already spent")
 
 
 def _roll_back(run: Run, current: Round, version: Version, rollback: Rollback) -> None:
@@ -114,7 +172,7 @@ def _roll_back(run: Run, current: Round, version: Version, rollback: Rollback) -
             f"The run has diverged {version.rollbacks} times. Resume to try again, or start a run "
             "with a lower training.learning_rate or method.outer_rate.",
         )
-    _open_next(run, current)
+    _open_next(run)
 
 
 def _make_head(run: Run, version: Version) -> None:
@@ -125,8 +183,8 @@ def _make_head(run: Run, version: Version) -> None:
     run.save(update_fields=["head"])
 
 
-def _open_next(run: Run, previous: Round) -> None:
-    run.rounds.create(number=previous.number + 1, start=run.newest)
+def _open_next(run: Run) -> None:
+    run.rounds.create(number=run.newest.number + 1, start=run.newest)
     announce(run, Wake())
     close_if_due(run)  # Updates may have arrived during the merge.
 

@@ -50,9 +50,9 @@ def receive_update(lease: Lease, report: Report, content: Readable, size: int) -
     return update
 
 
-def accept(run: Run, update: Update) -> None:
+def accept(run: Run, update: Update, length: float) -> None:
     """For a locked run. An update that comes too late to merge is accepted all the same."""
-    shift(update, UpdateState.ACCEPTED)
+    shift(update, UpdateState.ACCEPTED, length=length)
     lease, current = update.lease, newest_round(run)
     participant = run.participants.get(device=lease.device_id)
     seconds = (update.received_at - lease.issued_at).total_seconds()
@@ -61,7 +61,9 @@ def accept(run: Run, update: Update) -> None:
         tokens=F("tokens") + update.tokens, failures=0, **vars(pace)
     )
     joins = current.number if current.state == RoundState.OPEN else current.number + 1
-    if run.state not in MERGING_STATES:
+    if run.barred.filter(pk=lease.device.owner_id).exists():
+        shift(update, UpdateState.UNUSED, reason="its account is kept out of this run")
+    elif run.state not in MERGING_STATES:
         shift(update, UpdateState.UNUSED, reason="the run had ended")
     elif reason := why_unusable(run, lease, joins):
         shift(update, UpdateState.UNUSED, reason=reason)

@@ -1,26 +1,31 @@
 """Answering a device that asks for work."""
 
 import logging
+from collections.abc import Collection
 
-from django.db.models import Count, F
+from django.db.models import Count, F, QuerySet
 from django.utils import timezone
 
 from barnraise.coordination.leases import Denial
 from barnraise.coordination.matching import Candidate, choose_run
+from barnraise.coordination.memory import Load
 from barnraise.coordination.versions import catches_up_first
 from barnraise.protocol import work
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.limits import PROTOCOL_VERSION
 from barnraise.protocol.resources import RunState
+from barnraise.protocol.sockets import Halt
 from barnraise_web.accounts import presence
 from barnraise_web.accounts.models import Device
-from barnraise_web.projects.models import Project
-from barnraise_web.projects.selectors import PUBLIC
-from barnraise_web.runs.models import Participant, Run
+from barnraise_web.runs.models import Participant, Run, Stop
+from barnraise_web.runs.selectors.access import runs_open_to
 from barnraise_web.runs.selectors.progress import failing_participants, present_participants
 from barnraise_web.runs.selectors.versions import route_to_head
 from barnraise_web.runs.services.leases import lease_for, release_lease, upcoming_for
 from barnraise_web.runs.services.locking import announce, locked
+from barnraise_web.trust.models import Verdict
+from barnraise_web.trust.selectors import bans_on
+from barnraise_web.trust.services import errands
 
 # The socket wakes a device as soon as there is news, so these matter only when that is lost.
 _ASK_AGAIN_SECONDS = 2.0
@@ -29,19 +34,37 @@ _IDLE_SECONDS = 15.0
 logger = logging.getLogger(__name__)
 
 
-def request_work(device: Device, request: work.WorkRequest) -> work.Assignment | work.Wait:
+def request_work(
+    device: Device, request: work.WorkRequest
+) -> work.Assignment | work.Errand | work.Wait:
     """By asking, a device says that it has nothing to hand in. Asking twice is harmless."""
     if request.protocol < PROTOCOL_VERSION:
         raise RefusedError(
             Code.OLD_AGENT,
             "This agent is too old for the site. Install it again with the line on /contribute/.",
         )
+    bans = list(bans_on(device))
+    if ban := next((ban for ban in bans if not ban.project_id), None):
+        leave(device)
+        raise RefusedError(Code.BANNED, _ban_notice(ban))
+    stops = list(Stop.objects.all())
+    if stop := next((stop for stop in stops if not stop.run_id), None):
+        presence.arrive(device, request.hardware)
+        release_lease(device)
+        reason = f"the operator has stopped the site: {stop.reason.rstrip('.')}"
+        return work.Wait(reason=reason, seconds=_IDLE_SECONDS, idle=True)
+    stopped = [stop.run_id for stop in stops if stop.run_id]
     if request.failed_run is not None:
         failed = device.participations.filter(run=request.failed_run)
         failed.update(failures=F("failures") + 1, failed_at=timezone.now())
+    if errand := _next_errand(device, request, stopped):
+        return errand
+
     participant = device.participations.exclude(stage=Participant.Stage.LEFT).first()
     current = participant.run_id if participant else None
-    choice = choose_run(_candidates(device), current, request.hardware)
+    runs = runs_open_to(device.owner_id).filter(state=RunState.RUNNING).exclude(pk__in=stopped)
+    runs = runs.exclude(project__in=[ban.project_id for ban in bans])
+    choice = choose_run(_candidates(device, runs), current, request.hardware)
     if isinstance(choice, Denial):
         presence.arrive(device, request.hardware)
         if participant and participant.run.state == RunState.PAUSED:
@@ -49,6 +72,7 @@ def request_work(device: Device, request: work.WorkRequest) -> work.Assignment |
             choice = Denial(f"the run {participant.run.name} is paused")
         else:
             leave(device)
+            choice = Denial(f"{choice.reason}. {_ban_notice(bans[0])}") if bans else choice
         return work.Wait(reason=choice.reason, seconds=_IDLE_SECONDS, idle=True)
 
     if choice.run != current:
@@ -75,11 +99,35 @@ def note_departure(device: Device) -> None:
         announce(participant.run)
 
 
-def _candidates(device: Device) -> list[Candidate]:
+def halts_for_newcomer() -> list[Halt]:
+    """For a device whose socket may have been down when the operator stopped its work."""
+    return [Halt(run=run) for run in Stop.objects.values_list("run", flat=True)]
+
+
+def _ban_notice(ban: Verdict) -> str:
+    return f"{ban} {ban.reason} To appeal, sign in and open {ban.get_absolute_url()} on the site"
+
+
+def _next_errand(
+    device: Device, request: work.WorkRequest, stopped: Collection[int]
+) -> work.Errand | None:
+    waiting = errands.waiting().filter(device=device).exclude(run__in=stopped)
+    for errand in waiting.select_related("run__project", "audit").order_by("created_at"):
+        presence.arrive(device, request.hardware)
+        errand.device = Device.objects.get(pk=device.pk)
+        fits = Load.of(errand.run.plan).least_bytes(request.hardware.is_card)
+        able = fits <= request.hardware.memory_bytes and request.failed_run != errand.run_id
+        if able and errands.may_keep(errand):
+            release_lease(device)
+            return errands.hand_out(errand, _sound_version(errand.run, request.replica))
+        errands.take_back(errand)
+    return None
+
+
+def _candidates(device: Device, runs: QuerySet[Run]) -> list[Candidate]:
     others = present_participants().exclude(device=device)
     counts = dict(others.values_list("run_id").annotate(Count("pk")))
     failing = set(failing_participants().filter(device=device).values_list("run_id", flat=True))
-    runs = Run.objects.filter(state=RunState.RUNNING, project__in=Project.objects.filter(PUBLIC))
     return [Candidate(run.pk, run.plan, counts.get(run.pk, 0), run.pk in failing) for run in runs]
 
 
@@ -87,54 +135,48 @@ def _assign(run: Run, device: Device, request: work.WorkRequest) -> work.Assignm
     participant, joined = run.participants.get_or_create(device=device)
     if joined:
         announce(run)
-    held = _sound_version(run, participant, request.replica)
+    held = _sound_version(run, request.replica)
+    if held is None and request.replica and request.replica.run == run.pk:
+        logger.warning("Device %s differs from run %d, and gets a checkpoint", device.pk, run.pk)
+        run.participants.filter(pk=participant.pk).update(mends=F("mends") + 1)
     route = route_to_head(run, held)
     if catches_up_first(held, route, run.plan.traits.pacing):
         # No round counts on a device until it has caught up, however long that takes.
         release_lease(device)
         _set_stage(run, participant, Participant.Stage.CATCHING_UP)
-        return work.Assignment(run=_brief(run), route=route, lease=None)
+        return work.Assignment(run=run.brief, route=route, lease=None)
 
     _set_stage(run, participant, Participant.Stage.READY)
     if route and request.head_start:  # It trains on during the download, and then says how far.
-        return work.Assignment(run=_brief(run), route=route, lease=None)
-    answer = lease_for(run, device, request.head_start)
+        return work.Assignment(run=run.brief, route=route, lease=None)
+    answer = _lease_unless_disputed(run, device, request.head_start)
     if isinstance(answer, work.Lease):
         upcoming = upcoming_for(run, answer)
-        return work.Assignment(run=_brief(run), route=route, lease=answer, upcoming=upcoming)
+        return work.Assignment(run=run.brief, route=route, lease=answer, upcoming=upcoming)
     if route:
-        return work.Assignment(run=_brief(run), route=route, lease=None)
+        return work.Assignment(run=run.brief, route=route, lease=None)
     return work.Wait(reason=answer.reason, seconds=_ASK_AGAIN_SECONDS)
 
 
-def _sound_version(
-    run: Run, participant: Participant, replica: work.ReplicaState | None
-) -> int | None:
-    """The version that the device holds, unless its hash is not the site's."""
+def _lease_unless_disputed(
+    run: Run, device: Device, done: work.HeadStartDone | None
+) -> work.Lease | Denial:
+    if run.audits.filter(author=device, disputed=True, closed_at=None).exists():
+        release_lease(device)
+        return Denial("an audit of this device's work disagreed, and a referee is deciding")
+    busy = errands.waiting().filter(run=run).values_list("device", flat=True)
+    return lease_for(run, device, done, set(map(str, busy)))
+
+
+def _sound_version(run: Run, replica: work.ReplicaState | None) -> int | None:
+    """The version of the run that a device holds, unless its hash is not the site's."""
     if not replica or replica.run != run.pk:
         return None
-    if run.versions.filter(number=replica.version.number, hash=replica.version.hash).exists():
-        return replica.version.number
-    logger.warning(
-        "Device %s differs from run %d, and gets a checkpoint", participant.device_id, run.pk
-    )
-    run.participants.filter(pk=participant.pk).update(mends=F("mends") + 1)
-    return None
+    known = run.versions.filter(number=replica.version.number, hash=replica.version.hash)
+    return replica.version.number if known.exists() else None
 
 
 def _set_stage(run: Run, participant: Participant, stage: Participant.Stage) -> None:
     if participant.stage != stage:
         run.participants.filter(pk=participant.pk).update(stage=stage)
         announce(run)
-
-
-def _brief(run: Run) -> work.RunBrief:
-    return work.RunBrief(
-        id=run.pk,
-        name=run.name,
-        project=run.project.name,
-        architecture=run.plan.architecture,
-        context=run.plan.context,
-        method=run.plan.method.name,
-        progress=run.progress,
-    )

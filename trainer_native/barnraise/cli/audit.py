@@ -1,0 +1,116 @@
+"""`audit`."""
+
+import os
+import random
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+from uuid import UUID
+
+import typer
+
+from barnraise.agent import orders
+from barnraise.agent.cache import Cache
+from barnraise.agent.trainer import Trainer
+from barnraise.cli.scientist import AsJson, RunName, parse_run
+from barnraise.client.credentials import Credentials, find_credentials
+from barnraise.client.transport import Transport
+from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.messages import Message
+from barnraise.protocol.resources import ChallengeInfo, Page, SettledLease, UpdateInfo
+from barnraise.protocol.wording import printable
+
+app = typer.Typer()
+
+
+class Outcome(Message):
+    lease: str
+    account: str
+    distance: float
+    tolerance: float
+    agrees: bool
+    challenge: ChallengeInfo | None
+
+
+@app.command(rich_help_panel="Volunteering")
+def audit(
+    run: RunName,
+    lease: Annotated[
+        UUID | None, typer.Argument(help="From the run's trust page. By default, one at random.")
+    ] = None,
+    challenge: Annotated[
+        bool, typer.Option("--challenge", help="If it disagrees, stake a deposit on a verdict.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Do someone's settled lease again, and compare the results."""
+    url, number = parse_run(run)
+    credentials = _credentials_for(url)
+    with closing(Transport(credentials.url, credentials.token)) as site:
+        route = f"runs/{number}/leases/{lease or _any_settled(site, number)}/"
+        settled = site.get(route, SettledLease)
+        distance = _distance_of(site, settled)
+        agrees = distance <= settled.tolerance
+        filed = site.post(f"{route}challenge/", ChallengeInfo) if challenge and not agrees else None
+    outcome = Outcome(
+        lease=settled.id,
+        account=settled.account,
+        distance=distance,
+        tolerance=settled.tolerance,
+        agrees=agrees,
+        challenge=filed,
+    )
+    print(outcome.model_dump_json() if as_json else printable(_summary(outcome, settled, run)))
+
+
+def _credentials_for(url: str | None) -> Credentials:
+    for found in (find_credentials("device"), find_credentials("login")):
+        if found and url in (None, found.url):
+            return found
+    raise BarnraiseError(f"Auditing needs an account. Run `barnraise link {url or 'URL'}` first.")
+
+
+def _any_settled(site: Transport, run: int) -> str:
+    updates = site.get_all(f"runs/{run}/updates/", Page[UpdateInfo])
+    if leases := [update.lease for update in updates if update.settled]:
+        return random.choice(leases)
+    raise BarnraiseError(f"No lease of run {run} is settled yet. All are once the run has ended.")
+
+
+def _distance_of(site: Transport, settled: SettledLease) -> float:
+    with TemporaryDirectory(prefix="barnraise-") as scratch:
+        cache = Cache(Path(scratch), site)
+        for blob in {settled.update, *settled.replay.blobs}:
+            cache.fetch(settled.run.id, blob)
+        order = orders.RunErrand(
+            run=settled.run,
+            task=settled.replay,
+            blobs=cache.folder,
+            result=cache.folder / "replay",
+            compare_with=cache.folder / settled.update.hash,
+        )
+        trainer = Trainer("auto", max((os.cpu_count() or 1) // 2, 1), cache.folder / "log")
+        try:
+            trainer.start()
+            reply = trainer.run_errand(order, lambda steps: True)
+        finally:
+            trainer.stop()
+    assert isinstance(reply, orders.Replayed)
+    assert reply.distance is not None
+    return reply.distance
+
+
+def _summary(outcome: Outcome, settled: SettledLease, run: str) -> str:
+    measured = (
+        f"Lease {outcome.lease} of {outcome.account} is {outcome.distance:.3f} from its replay, "
+        f"and the run's tolerance is {outcome.tolerance:.3f}."
+    )
+    if outcome.agrees:
+        return f"{measured} They agree."
+    if filed := outcome.challenge:
+        return f"{measured} Challenged, for a deposit of {filed.deposit:g}. See {filed.url}"
+    return (
+        f"{measured} They disagree. To have a referee decide, for a deposit of "
+        f"{settled.deposit:g} credit:\nbarnraise audit {run} {outcome.lease} --challenge"
+    )

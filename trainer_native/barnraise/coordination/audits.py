@@ -1,0 +1,123 @@
+"""Which updates are audited, and by whom. docs/trust.md gives the sums behind the numbers."""
+
+import hmac
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import accumulate
+
+LEAST_CHANCE = 1 / 40
+STAKE_MARGIN = 4 / 3
+"""What a false lease forfeits on average, over what it would earn."""
+PROVEN_AFTER = 4
+"""Passed audits in a row."""
+RECHECK_SHARE = 0.1
+MOST_UNAUDITED = 14
+_CLOSING_CHOICES = 4
+_CONFIRMATIONS = (1, 2, 4, 8)
+
+
+class Cause(StrEnum):
+    NEW = "new"
+    CHANCE = "chance"
+    CLOSING = "closing"
+    REFUSED = "refused"
+    SEARCH = "search"
+    COVER = "cover"
+    """Its auditor has been banned."""
+    CHALLENGE = "challenge"
+
+    @property
+    def needs_referee(self) -> bool:
+        return not self.builds_trust
+
+    @property
+    def builds_trust(self) -> bool:
+        """Only what the site drew unasked says anything of a device's other leases."""
+        return self in (Cause.NEW, Cause.CHANCE, Cause.CLOSING)
+
+
+@dataclass(frozen=True)
+class Dice:
+    """Draws that only the holder of the secret can foresee, and that come out the same again."""
+
+    secret: bytes
+    subject: str
+
+    def roll(self, purpose: str) -> float:
+        digest = hmac.digest(self.secret, f"{purpose}:{self.subject}".encode(), "sha256")
+        return int.from_bytes(digest[:6]) / 2**48
+
+
+@dataclass(frozen=True)
+class Record:
+    """A device's in one run, with the lease that it has just handed in."""
+
+    streak: int
+    open_audits: int
+    unaudited: int
+    """Its newest leases in a row that no audit was drawn for."""
+    share_of_stake: float
+    """This lease's credit over all that its account has held in the project."""
+
+
+@dataclass(frozen=True)
+class Draw:
+    cause: Cause
+    leases_back: int = 0
+
+
+def audit_chance(record: Record) -> float:
+    tests = record.streak + record.open_audits
+    for_newness = 2 * 0.5**tests if tests < PROVEN_AFTER else LEAST_CHANCE
+    return min(max(for_newness, STAKE_MARGIN * record.share_of_stake), 1.0)
+
+
+def draw_audit(record: Record, dice: Dice) -> Draw | None:
+    """A gap is closed as soon as it is too long, while the leases in it are cheap to replay."""
+    if dice.roll("audit") < audit_chance(record):
+        return Draw(Cause.CHANCE if record.streak >= PROVEN_AFTER else Cause.NEW)
+    if record.unaudited > MOST_UNAUDITED:
+        return Draw(Cause.CLOSING, int(dice.roll("closing") * _CLOSING_CHOICES))
+    return None
+
+
+def draw_last_audit(unaudited: int, dice: Dice) -> Draw | None:
+    """At a run's end, when no later work would wear a backdoor away."""
+    if not unaudited:
+        return None
+    return Draw(Cause.CLOSING, int(dice.roll("last") * min(unaudited, _CLOSING_CHOICES)))
+
+
+def is_rechecked(calibrated: bool, dice: Dice) -> bool:
+    """Whether a referee does the lease too, whatever its auditor finds."""
+    return not calibrated or dice.roll("recheck") < RECHECK_SHARE
+
+
+@dataclass(frozen=True)
+class Auditor:
+    device: str
+    steps_per_second: float
+    streak: int
+
+
+def choose_auditor(others: Sequence[Auditor], dice: Dice) -> str | None:
+    """By lot, so that nobody can ask for a friend's audit. Faster devices get more of them."""
+    pool = [other for other in others if other.streak >= PROVEN_AFTER] or others
+    totals = list(accumulate(other.steps_per_second for other in pool))
+    mark = dice.roll("auditor") * totals[-1] if pool else 0
+    return next((o.device for o, total in zip(pool, totals, strict=True) if mark < total), None)
+
+
+def next_to_search(sound: Sequence[bool | None]) -> int | None:
+    """Which of a device's leases a referee should do next, to find where its false work began.
+
+    `sound` has what referees have found so far, oldest first. The search halves its way to a
+    sound lease that a false one follows, and then looks further back in case that was a lull.
+    """
+    first_false = sound.index(False) if False in sound else len(sound)
+    last_sound = max((place for place in range(first_false) if sound[place]), default=-1)
+    if first_false < len(sound) and first_false - last_sound > 1:
+        return (first_false + last_sound) // 2
+    places = (first_false - back for back in _CONFIRMATIONS if back <= first_false)
+    return next((place for place in places if sound[place] is None), None)

@@ -1,0 +1,44 @@
+"""What a virtual site remembers."""
+
+from dataclasses import dataclass, field
+
+from barnraise.protocol.settings import Choice, OuterStep
+from barnraise.protocol.work import Lease
+from barnraise.simulation.learner import Update
+
+
+@dataclass(eq=False)
+class Entry:
+    """An update that was handed in. Each device has an account of its own."""
+
+    device: str
+    lease: Lease
+    own_steps: int
+    update: Update
+    rounds_late: int = 0
+    merged_into: int | None = None
+    share: float = 0.0
+    scale: float = 1.0
+    removed: bool = False
+
+    @property
+    def steps(self) -> int:
+        return self.lease.head_steps + self.own_steps
+
+    @property
+    def weighted(self) -> tuple[Update, float]:
+        return self.update, self.share * self.scale
+
+
+@dataclass
+class Version:
+    check_loss: float
+    download_bytes: int = 0
+    """For a device that holds the version before."""
+    era: int = 0
+    rollback: str = ""
+    heal: str = ""
+    undone: bool = False
+    updates: list[Entry] = field(default_factory=list)
+    step: OuterStep | None = None
+    choices: list[Choice] = field(default_factory=list)

@@ -1,0 +1,100 @@
+"""Working out what some updates did to a model, one tensor at a time. See docs/trust.md."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from barnraise.codecs.frame import Frame, Shapes
+from barnraise.models.tensor_files import TensorWriter
+from barnraise.protocol.settings import OuterStep
+from barnraise.training.methods import HALVES
+
+_WIDEST_FOR_AXES = 4_096
+
+Weighted = Sequence[tuple[Frame, float]]
+
+
+@dataclass(frozen=True)
+class PastMerge:
+    """If it loses no update, it only carries momentum on, and `kept` is not read."""
+
+    step: OuterStep
+    kept: Weighted = ()
+    removed: Weighted = ()
+
+
+def write_influence(
+    merges: Sequence[PastMerge], shapes: Shapes, hidden: Collection[str], result: Path
+) -> None:
+    """Write what to subtract from the newest version. `merges` run up to it, oldest first."""
+    touched = [merge for merge in merges if merge.removed]
+    kept_share = sum(weight for merge in touched for _, weight in merge.kept) / len(touched)
+    with result.open("wb") as file:
+        writer = TensorWriter(file, shapes)
+        for name, shape in shapes.items():
+            activity = _Activity(shape)
+            push = _push_on(name, shape, name in hidden, merges, activity)
+            writer.add(name, activity.damp(push, kept_share))
+
+
+def _push_on(
+    name: str, shape: Sequence[int], hidden: bool, merges: Sequence[PastMerge], seen: "_Activity"
+) -> Tensor:
+    """The merges with the removed updates, less the merges without them.
+
+    Momentum is linear, so whatever the two have in common cancels, and both can start from none.
+    """
+    method = HALVES[merges[0].step.method]
+    states = [{slot: torch.zeros(shape) for slot in method.SLOTS} for _ in range(2)]
+    push = torch.zeros(shape)
+    for merge in merges:
+        without, extra = torch.zeros(shape), torch.zeros(shape)
+        for frame, weight in merge.removed:
+            if name in frame:
+                extra.add_(frame[name], alpha=weight)
+        for frame, weight in merge.kept if merge.removed else ():
+            if name in frame:
+                without.add_(seen.note(frame[name]), alpha=weight)
+        push -= method.outer_step(without + extra, states[0], merge.step, hidden)
+        push += method.outer_step(without, states[1], merge.step, hidden)
+    return push
+
+
+class _Activity:
+    """How much the honest updates moved a tensor in each direction, by rows and by columns.
+
+    Where they moved it most, they were also undoing the push, round by round. Taking all of it
+    out there would leave their corrections behind, and that wrecks a model. Where they hardly
+    moved it, the push is still whole, and that is where a backdoor lasts.
+    """
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        sides = shape if len(shape) == 2 else ()
+        self._grams = [torch.zeros((n, n) if n <= _WIDEST_FOR_AXES else (n,)) for n in sides]
+
+    def note(self, update: Tensor) -> Tensor:
+        for side, gram in enumerate(self._grams):
+            rows = update.T if side else update
+            gram += rows @ rows.T if gram.ndim == 2 else rows.square().sum(1)
+        return update
+
+    def damp(self, push: Tensor, strength: float) -> Tensor:
+        if not self._grams or not self._grams[0].any():
+            return push / (1 + strength) if push.ndim != 2 else push
+        (row_levels, left), (column_levels, right) = map(_axes, self._grams)
+        turned = _turn(_turn(push, left).T, right).T  # [rows, columns], along the axes
+        turned /= 1 + strength * torch.outer(row_levels, column_levels)
+        return _turn(_turn(turned, left, back=True).T, right, back=True).T
+
+
+def _axes(gram: Tensor) -> tuple[Tensor, Tensor | None]:
+    """The activity along each axis over its mean, and the axes if they are not the plain ones."""
+    levels, axes = torch.linalg.eigh(gram / gram.max()) if gram.ndim == 2 else (gram, None)
+    return levels.clamp(min=0) / levels.mean(), axes
+
+
+def _turn(matrix: Tensor, axes: Tensor | None, back: bool = False) -> Tensor:
+    return matrix if axes is None else (axes if back else axes.T) @ matrix

@@ -1,0 +1,106 @@
+"""The replays and evaluations that no device is there for, in a process like an agent's."""
+
+import os
+import threading
+import time
+from contextlib import suppress
+
+import psutil
+from django.conf import settings
+from django.db.models import F
+
+from barnraise.agent import orders
+from barnraise.agent.trainer import Trainer, TrainerError
+from barnraise_web.infra import jobs
+from barnraise_web.infra.blobs import scratch_folder
+from barnraise_web.runs.models import Run, Version
+from barnraise_web.runs.services.locking import locked
+from barnraise_web.trust.models import Errand
+from barnraise_web.trust.services import errands
+
+_TURN_SECONDS = 10.0
+"""After this long on one run's errands, other runs get their turn."""
+_IDLE_SECONDS = 120.0
+_NICENESS = 5  # No round waits for an errand.
+
+
+class _Process:
+    """Starting it takes seconds, so it stays for a while."""
+
+    def __init__(self) -> None:
+        self._trainer: Trainer | None = None
+        self._lock, self._used_at = threading.Lock(), 0.0
+
+    def do(self, order: orders.RunErrand, errand: Errand) -> orders.Replayed | orders.Measured:
+        wanted = errands.waiting().filter(pk=errand.pk)
+        with self._lock:
+            try:
+                return self._started().run_errand(order, lambda steps: wanted.exists())
+            except TrainerError:
+                self._stop()
+                raise
+            finally:
+                self._used_at = time.monotonic()
+
+    def rest_if_idle(self) -> None:
+        if self._lock.acquire(blocking=False):
+            if time.monotonic() - self._used_at > _IDLE_SECONDS:
+                self._stop()
+            self._lock.release()
+
+    def _started(self) -> Trainer:
+        if not self._trainer:
+            self._trainer = Trainer(
+                "auto", settings.WORK_THREADS, settings.DATA_DIR / "errands.log"
+            )
+            self._trainer.start()
+            if os.name == "posix":
+                with suppress(psutil.Error):
+                    psutil.Process(self._trainer.pid).nice(_NICENESS)
+        return self._trainer
+
+    def _stop(self) -> None:
+        if self._trainer:
+            self._trainer.stop()
+        self._trainer = None
+
+
+PROCESS = _Process()
+
+
+@jobs.handler("evaluate", at_once=1)
+def evaluate(version_id: str) -> None:
+    version = Version.objects.get(pk=version_id)
+    with locked(version.run_id) as run:
+        errands.order_appraisal(run, version)
+
+
+@jobs.handler("errands", at_once=1)
+def do_errands(run_id: str) -> None:
+    """Disputes come first, since their authors are waiting, and then evaluations."""
+    run = Run.objects.get(pk=run_id)
+    queue = errands.waiting().filter(run=run, device=None).select_related("run", "audit")
+    if not errands.fits_site(run):
+        queue = queue.filter(audit=None)
+    queue = queue.order_by(F("audit__disputed").desc(nulls_last=True), "created_at")
+    deadline = time.monotonic() + _TURN_SECONDS
+    while time.monotonic() < deadline:
+        first = queue.first()
+        urgent = first and first.audit and first.audit.disputed
+        errand = first if urgent else queue.filter(audit=None).last() or first
+        if not errand:
+            return
+        _do(errand)
+
+
+def _do(errand: Errand) -> None:
+    run = errand.run
+    with scratch_folder() as folder:
+        task, result = errands.hand_out(errand, None).task, folder / "replay"
+        order = orders.RunErrand(run=run.brief, task=task, blobs=run.store.folder, result=result)
+        reply = PROCESS.do(order, errand)
+        if isinstance(reply, orders.Measured):
+            errands.receive_measures(errand, reply.measures)
+        else:
+            with result.open("rb") as content:
+                errands.receive_replay(errand, content, result.stat().st_size)

@@ -1,0 +1,52 @@
+"""From a checkpoint to version 0 of another run."""
+
+from dataclasses import replace
+
+from django.forms import model_to_dict
+
+from barnraise.protocol.resources import RunState
+from barnraise_web.infra import jobs
+from barnraise_web.runs.models import Run, Shard, Version
+from barnraise_web.runs.services import lifecycle
+from barnraise_web.runs.services.locking import locked
+
+_SHARED = (
+    "shapes",
+    "hidden_matrices",
+    "max_update_bytes",
+    "companion_files",
+    "file_spans",
+    "line_index_hash",
+    "edition",
+    "cursor",
+)
+_OF_VERSION = ("hash", "weights_hash", "weights_size", "merge_state_hash", "check_loss")
+
+
+@jobs.handler("fork", at_once=1)
+def fork(run_id: str) -> None:
+    run = Run.objects.select_related("forked_from__run").get(pk=run_id)
+    origin = run.forked_from
+    if not origin or run.state != RunState.PREPARING:
+        return
+    parent = origin.run
+    # Older editions' rows say how the text was first dealt. Their blobs stay behind.
+    shards = list(parent.shards.filter(edition__lte=parent.edition))
+    blobs = [shard.hash for shard in shards if shard.held_out or shard.edition == parent.edition]
+    blobs += [file["hash"] for file in parent.companion_files]
+    for blob in [*blobs, parent.line_index_hash, origin.weights_hash, origin.merge_state_hash]:
+        if blob:
+            run.store.adopt(parent.store, blob)
+
+    first = Version(run=run, **model_to_dict(origin, _OF_VERSION))
+    first.position = replace(
+        origin.position, number=0, era=0, steps=origin.position.spent, refunded_steps=0
+    )
+    copies = [Shard(run=run, **model_to_dict(shard, exclude=["id", "run"])) for shard in shards]
+    with locked(run.pk) as current:
+        if current.state == RunState.PREPARING:
+            for past in parent.withdrawals.filter(edition__lte=parent.edition):
+                run.withdrawals.create(
+                    what=past.what, rows=past.rows, edition=past.edition, done=True
+                )
+            lifecycle.start(run.pk, copies, first, **model_to_dict(parent, _SHARED))

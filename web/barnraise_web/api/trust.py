@@ -1,0 +1,78 @@
+"""Errands for devices, and challenges for anyone."""
+
+from uuid import UUID
+
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from barnraise.coordination.credit import MILLICREDITS
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.messages import Blob
+from barnraise.protocol.resources import ChallengeInfo, SettledLease
+from barnraise.protocol.work import Measures, Thanks
+from barnraise_web.accounts.models import User
+from barnraise_web.api import access
+from barnraise_web.api.bodies import BYTES, answer, body_as, content_of, described
+from barnraise_web.infra.links import absolute_url
+from barnraise_web.runs.models import Run
+from barnraise_web.trust.selectors import is_insider, replay_of, run_for_account, tolerance_of
+from barnraise_web.trust.services import challenges, errands
+
+
+class ErrandReplay(APIView):
+    @described("hand_in_replay", Thanks, body=BYTES)
+    def put(self, request: Request, errand_id: UUID) -> Response:
+        """Hand in a replay's update. Only the first one counts."""
+        errand = errands.own_errand(access.device(request), errand_id)
+        errands.receive_replay(errand, *content_of(request))
+        return answer(Thanks(errand=errand_id))
+
+
+class ErrandMeasures(APIView):
+    @described("hand_in_measures", Thanks, body=Measures)
+    def post(self, request: Request, errand_id: UUID) -> Response:
+        """Hand in a checkpoint's evaluation. Only the first one counts."""
+        errand = errands.own_errand(access.device(request), errand_id)
+        errands.receive_measures(errand, body_as(Measures, request))
+        return answer(Thanks(errand=errand_id))
+
+
+class RunLease(APIView):
+    @described("get_settled_lease", SettledLease)
+    def get(self, request: Request, run_id: int, lease_id: UUID) -> Response:
+        """A settled lease and its update, for any account that could help the run."""
+        _, run = _as_insider(request, run_id)
+        update = challenges.open_to_challenge(run, lease_id)
+        settled = SettledLease(
+            id=str(lease_id),
+            account=update.lease.device.owner.username,
+            run=run.brief,
+            replay=replay_of(update, "exact"),
+            update=Blob(hash=update.hash, size=update.size),
+            tolerance=tolerance_of(run),
+            deposit=challenges.deposit_for(update) / MILLICREDITS,
+        )
+        return answer(settled)
+
+
+class LeaseChallenge(APIView):
+    @described("challenge_lease", ChallengeInfo, status=201)
+    def post(self, request: Request, run_id: int, lease_id: UUID) -> Response:
+        """Stake a deposit on the lease being false. A referee decides."""
+        account, run = _as_insider(request, run_id)
+        audit = challenges.challenge(account, run.pk, lease_id)
+        info = ChallengeInfo(
+            audit=audit.pk,
+            deposit=challenges.deposit_for(audit.update) / MILLICREDITS,
+            url=absolute_url(request, f"{run.get_absolute_url()}trust/"),
+        )
+        return answer(info, 201)
+
+
+def _as_insider(request: Request, run_id: int) -> tuple[User, Run]:
+    account = access.volunteer(request)
+    run = run_for_account(run_id, request.user, account)
+    if not is_insider(run, request.user, account):
+        raise RefusedError(Code.FORBIDDEN, "Only accounts that may help this run can audit it.")
+    return account, run

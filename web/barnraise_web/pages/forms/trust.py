@@ -1,0 +1,86 @@
+"""Choosing what to heal, and what people write to the operator and back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest
+
+from barnraise.protocol.limits import MAX_PROBE_LENGTH
+from barnraise_web.pages.forms.base import NameField, PageForm, ProseField
+from barnraise_web.projects.oversight import MAX_STATEMENT_LENGTH
+
+ACCESS_CHOICES = [
+    ("open", "Open: anyone can help"),
+    ("invited", "By invitation: anyone can watch, and invited accounts help"),
+    ("private", "Private: only invited accounts see it"),
+]
+_MAX_LINES_LENGTH = 20_000
+
+
+def _round(label: str) -> forms.IntegerField:
+    return forms.IntegerField(required=False, min_value=1, max_value=2**31 - 1, label=label)
+
+
+class HealForm(PageForm):
+    accounts = forms.MultipleChoiceField(required=False)
+    first = _round("From round")
+    last = _round("To round")
+    bar = forms.BooleanField(
+        required=False, initial=True, label="Keep the chosen accounts out of this run from now on"
+    )
+
+    def __init__(self, request: HttpRequest, accounts: Sequence[str]) -> None:
+        super().__init__(request)
+        self.offer("accounts", accounts)
+
+    def clean(self) -> dict[str, Any]:
+        given = self.cleaned_data
+        first, last = given.get("first"), given.get("last")
+        if not (self.errors or given["accounts"] or first or last):
+            raise forms.ValidationError("Choose accounts, rounds, or both.")
+        if first and last and first > last:
+            raise forms.ValidationError("The first round comes after the last.")
+        return given
+
+
+class WithdrawalForm(PageForm):
+    file = forms.ChoiceField()
+    lines = forms.CharField(
+        required=False,
+        max_length=_MAX_LINES_LENGTH,
+        label="Lines (optional)",
+        help_text="Such as 3, 120-180. Leave this empty to withdraw the whole file.",
+    )
+
+    def __init__(self, request: HttpRequest, files: Sequence[str]) -> None:
+        super().__init__(request)
+        self.offer("file", files)
+
+
+class ForkForm(PageForm):
+    name = NameField()
+    tokens = forms.IntegerField(min_value=1, max_value=10**14, label="More tokens to train on")
+
+
+class AccessForm(PageForm):
+    access = forms.ChoiceField(choices=ACCESS_CHOICES)
+
+
+class StatementForm(PageForm):
+    text = ProseField(max_length=MAX_STATEMENT_LENGTH)
+
+    def __init__(self, request: HttpRequest, label: str) -> None:
+        super().__init__(request)
+        self.fields["text"].label = label
+
+
+class InvitationForm(PageForm):
+    username = NameField(label="Account to invite")
+
+
+class ProbeForm(PageForm):
+    prompt = ProseField(max_length=MAX_PROBE_LENGTH, strip=False, rows=2)
+    text = ProseField(
+        max_length=MAX_PROBE_LENGTH, strip=False, rows=2, label="Text that must not follow it"
+    )

@@ -1,0 +1,126 @@
+"""All that a run's trust page says."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+from django.db.models import Count, Max, Min, QuerySet
+
+from barnraise.coordination.audits import PROVEN_AFTER
+from barnraise.coordination.merges import SHARE_CAPS
+from barnraise.coordination.states import UpdateState
+from barnraise_web.projects.models import Action, Probe
+from barnraise_web.runs.models import Heal, Run, Update
+from barnraise_web.runs.selectors.lineage import Lineage
+from barnraise_web.runs.selectors.progress import newest_choices
+from barnraise_web.trust.models import Audit, Verdict
+from barnraise_web.trust.selectors import tolerance_of
+from barnraise_web.trust.services.errands import fits_site, waiting
+
+MAX_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Contributor:
+    account: str
+    updates: int
+    first: int
+    last: int
+    audited: int
+    proven: bool
+
+
+@dataclass(frozen=True)
+class HealRow:
+    heal: Heal
+    can_undo: bool
+
+
+@dataclass
+class TrustReport:
+    run: Run
+
+    @cached_property
+    def lineage(self) -> Lineage:
+        return Lineage(self.run)
+
+    @cached_property
+    def findings(self) -> Counter[str]:
+        closed = self.run.audits.exclude(closed_at=None).values_list("finding").order_by()
+        return Counter(dict(closed.annotate(Count("pk"))))
+
+    @property
+    def failed(self) -> int:
+        return self.findings["fault"] + self.findings["fraud"]
+
+    @cached_property
+    def open_audits(self) -> int:
+        return self.run.audits.filter(closed_at=None).count()
+
+    @property
+    def needs_referee(self) -> bool:
+        stuck = waiting().filter(run=self.run, device=None, audit__isnull=False)
+        return not fits_site(self.run) and stuck.exists()
+
+    @property
+    def tolerance(self) -> float | None:
+        return tolerance_of(self.run) if self.run.audits.exclude(spread=None).exists() else None
+
+    @property
+    def share_caps(self) -> str:
+        choices = (choice for choice in newest_choices(self.run) if choice.name == SHARE_CAPS)
+        return next((choice.reason for choice in choices), "")
+
+    @property
+    def audits(self) -> QuerySet[Audit]:
+        """An open one is not shown, or its auditor could read whose lease it is."""
+        ruled = self.run.audits.exclude(finding="").order_by("-pk")
+        related = ("author__owner", "auditor__owner", "update__lease__round")
+        return ruled.select_related(*related).defer("update__lease__terms_data")
+
+    @cached_property
+    def verdicts(self) -> list[Verdict]:
+        verdicts = Verdict.objects.filter(searches__run=self.run)
+        return list(verdicts.select_related("account", "device", "project")[:MAX_ROWS])
+
+    @cached_property
+    def heals(self) -> list[HealRow]:
+        heals = self.run.heals.select_related("result").order_by("-pk")[:MAX_ROWS]
+        return [HealRow(heal, self.lineage.can_undo(heal)) for heal in heals]
+
+    @cached_property
+    def contributors(self) -> list[Contributor]:
+        """Most work first."""
+        run, owner = self.run, "lease__device__owner__username"
+        merged = run.updates.filter(state=UpdateState.MERGED).values_list(owner)
+        rows = merged.annotate(n=Count("pk"), a=Min("round__number"), z=Max("round__number"))
+        ruled = run.audits.exclude(finding="").values_list("author__owner__username").order_by()
+        audited = dict(ruled.annotate(Count("update", distinct=True)))
+        proven = run.participants.filter(streak__gte=PROVEN_AFTER)
+        names = set(proven.values_list("device__owner__username", flat=True))
+        return [
+            Contributor(name, count, first, last, audited.get(name, 0), name in names)
+            for name, count, first, last in rows.order_by("-n", owner)
+        ]
+
+    def updates_in(self, number: int) -> list[tuple[Update, bool]]:
+        """Those that a version merged, and whether a heal has taken each out."""
+        merged = self.run.updates.filter(state=UpdateState.MERGED, round__number=number)
+        updates = merged.select_related("lease__device__owner", "award")
+        return [(update, str(update.pk) in self.lineage.removed) for update in updates]
+
+    @cached_property
+    def probes(self) -> list[Probe]:
+        return list(self.run.project.probes.all())
+
+    @property
+    def probe_rows(self) -> list[tuple[int, list[float | None]]]:
+        checkpoints = self.run.versions.exclude(probe_losses={}).order_by("-number")[:MAX_ROWS]
+        return [
+            (number, [losses.get(str(probe.pk)) for probe in self.probes])
+            for number, losses in checkpoints.values_list("number", "probe_losses")
+        ]
+
+    @property
+    def log(self) -> QuerySet[Action]:
+        return Action.objects.filter(run_number=self.run.pk).select_related("actor")[:MAX_ROWS]

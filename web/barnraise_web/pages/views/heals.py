@@ -1,0 +1,69 @@
+"""Taking work or text out of a run. Each shows what it would do before it does it."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise_web.pages.forms.trust import HealForm, WithdrawalForm
+from barnraise_web.pages.guards import SignedInRequest, signed_in
+from barnraise_web.pages.selectors.trust import TrustReport
+from barnraise_web.runs.selectors.access import get_run
+from barnraise_web.runs.selectors.heals import estimate, readers_of
+from barnraise_web.runs.services import heals, withdrawals
+
+
+@signed_in("GET", "POST")
+def heal(request: SignedInRequest, run_id: int) -> HttpResponse:
+    run = get_run(request.user, run_id)
+    heals.require_may_heal(request.user, run)
+    contributors = TrustReport(run).contributors
+    form = HealForm(request, [contributor.account for contributor in contributors])
+    context: dict[str, Any] = {"run": run, "form": form, "contributors": contributors}
+    if form.is_valid():
+        given = form.cleaned_data
+        accounts, span = given["accounts"], (given["first"], given["last"])
+        with form.showing_refusal():
+            if "confirm" in request.POST:
+                heals.heal_by_choice(request.user, run.pk, accounts, span, given["bar"])
+                messages.success(request, "The heal is under way.")
+                return redirect("pages:trust", run.pk)
+            if not (cost := estimate(run, heals.picked(run, accounts, *span))):
+                raise RefusedError(Code.INVALID, "The model holds none of that work.")
+            return render(request, "pages/heal/confirm.html", context | {"estimate": cost})
+    return render(request, "pages/heal/choose.html", context, status=form.status)
+
+
+@signed_in("GET", "POST")
+def withdraw(request: SignedInRequest, run_id: int) -> HttpResponse:
+    run = get_run(request.user, run_id)
+    heals.require_may_heal(request.user, run)
+    form = WithdrawalForm(request, list(dict.fromkeys(file.name for file in run.files)))
+    context: dict[str, Any] = {"run": run, "form": form}
+    if form.is_valid():
+        name, lines = form.cleaned_data["file"], form.cleaned_data["lines"]
+        with form.showing_refusal():
+            if "confirm" in request.POST:
+                withdrawals.withdraw(request.user, run.pk, name, lines)
+                messages.success(request, "The text is being withdrawn.")
+                return redirect("pages:trust", run.pk)
+            passage = withdrawals.find_passage(run, name, lines)
+            context |= {
+                "passage": passage,
+                "estimate": estimate(run, readers_of(run, passage.rows)),
+            }
+            return render(request, "pages/heal/confirm.html", context)
+    return render(request, "pages/heal/withdraw.html", context, status=form.status)
+
+
+@signed_in("GET", "POST")
+def undo(request: SignedInRequest, run_id: int, heal_id: int) -> HttpResponse:
+    run = get_run(request.user, run_id)
+    if request.method == "POST":
+        heals.undo(request.user, run.pk, heal_id)
+        messages.success(request, "The heal is being undone.")
+        return redirect("pages:trust", run.pk)
+    context = {"run": run, "heal": heals.undoable(request.user, run, heal_id)}
+    return render(request, "pages/heal/undo.html", context)

@@ -1,0 +1,108 @@
+"""A project's invitations, own devices and probes, and reporting a project."""
+
+from uuid import UUID
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+from barnraise_web.infra.rates import Rate, client_address
+from barnraise_web.pages.forms.trust import InvitationForm, ProbeForm, StatementForm
+from barnraise_web.pages.guards import SignedInRequest, public_form, signed_in
+from barnraise_web.pages.selectors.fleet import linked_devices
+from barnraise_web.projects import oversight
+from barnraise_web.projects.models import Project
+from barnraise_web.projects.selectors import get_project, require_manager
+from barnraise_web.trust.services import referees
+
+_REPORTS = Rate("reports", 10, 3_600)
+
+
+@signed_in("GET")
+def show(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
+    project = _managed(request, owner, slug)
+    own = set(project.referees.values_list("device", flat=True))
+    context = {
+        "project": project,
+        "members": project.members.select_related("account").order_by("account__username"),
+        "devices": [(device, device.pk in own) for device in linked_devices(project.owner)],
+    }
+    return render(request, "pages/project/safeguards.html", context)
+
+
+@signed_in("GET", "POST")
+def invite(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
+    project, form = _managed(request, owner, slug), InvitationForm(request)
+    if form.is_valid():
+        with form.showing_refusal():
+            oversight.invite(request.user, project, form.cleaned_data["username"])
+            return _back_to(project)
+    return _ask(request, project, form, "Invite an account")
+
+
+@signed_in("POST")
+def uninvite(request: SignedInRequest, owner: str, slug: str, username: str) -> HttpResponse:
+    project = _managed(request, owner, slug)
+    oversight.uninvite(request.user, project, username)
+    return _back_to(project)
+
+
+@signed_in("POST")
+def name_device(request: SignedInRequest, owner: str, slug: str, device_id: str) -> HttpResponse:
+    project = _managed(request, owner, slug)
+    referees.name_referee(request.user, project, UUID(device_id), "own" in request.POST)
+    return _back_to(project)
+
+
+@signed_in("GET", "POST")
+def add_probe(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
+    project, form = _managed(request, owner, slug), ProbeForm(request)
+    if form.is_valid():
+        with form.showing_refusal():
+            referees.track_probe(request.user, project, **form.cleaned_data)
+            return _back_to(project)
+    return _ask(request, project, form, "Add a probe")
+
+
+@signed_in("POST")
+def remove_probe(request: SignedInRequest, owner: str, slug: str, probe_id: str) -> HttpResponse:
+    project = _managed(request, owner, slug)
+    oversight.remove_probe(request.user, project, int(probe_id))
+    return _back_to(project)
+
+
+@public_form
+def report(request: HttpRequest, owner: str, slug: str) -> HttpResponse:
+    project = get_project(request.user, owner, slug)
+    form = StatementForm(request, "What is wrong? Only the site's operators read this.")
+    if form.is_valid():
+        with form.showing_refusal():
+            _REPORTS.spend(client_address(request))
+            oversight.report_project(request.user, project, form.cleaned_data["text"])
+            messages.success(request, "Thank you. The operator has your report.")
+            return redirect(project)
+    context = {
+        "form": form,
+        "title": "Report",
+        "about": project,
+        "back": project.get_absolute_url(),
+    }
+    return render(request, "pages/trust/statement.html", context, status=form.status)
+
+
+def _managed(request: SignedInRequest, owner: str, slug: str) -> Project:
+    project = get_project(request.user, owner, slug)
+    require_manager(request.user, project)
+    return project
+
+
+def _back_to(project: Project) -> HttpResponse:
+    return redirect(f"{project.get_absolute_url()}safeguards/")
+
+
+def _ask(
+    request: HttpRequest, project: Project, form: InvitationForm | ProbeForm, title: str
+) -> HttpResponse:
+    back = f"{project.get_absolute_url()}safeguards/"
+    context = {"form": form, "title": title, "about": project, "back": back}
+    return render(request, "pages/trust/statement.html", context, status=form.status)

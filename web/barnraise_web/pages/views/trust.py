@@ -1,0 +1,98 @@
+"""A run's audits and verdicts, and who may help it."""
+
+from django.contrib import messages
+from django.db.models import Q
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+from barnraise.coordination.credit import MILLICREDITS
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise_web.pages.forms.trust import AccessForm, StatementForm
+from barnraise_web.pages.guards import SignedInRequest, public, signed_in
+from barnraise_web.pages.query import number_in, page_of
+from barnraise_web.pages.selectors.trust import TrustReport
+from barnraise_web.projects.selectors import can_manage, require_manager, require_operator
+from barnraise_web.runs.selectors.access import get_run, stop_on, visible_runs
+from barnraise_web.runs.services import oversight
+from barnraise_web.trust.models import Verdict
+from barnraise_web.trust.services import verdicts
+
+_AUDITS_PER_PAGE = 20
+
+
+@public
+def show(request: HttpRequest, run_id: int) -> HttpResponse:
+    run = get_run(request.user, run_id)
+    trust = TrustReport(run)
+    number = number_in(request, "version")
+    context = {
+        "run": run,
+        "trust": trust,
+        "manager": can_manage(request.user, run.project),
+        "page": page_of(request, trust.audits, _AUDITS_PER_PAGE),
+        "number": number,
+        "touches": trust.updates_in(number) if number and run.head else [],
+        "stop": stop_on(run),
+    }
+    return render(request, "pages/trust/page.html", context)
+
+
+@signed_in("GET", "POST")
+def access(request: SignedInRequest, run_id: int) -> HttpResponse:
+    run = get_run(request.user, run_id)
+    require_manager(request.user, run.project)
+    if username := request.POST.get("readmit"):
+        oversight.readmit(request.user, run.pk, username)
+        return redirect(request.path)
+    form = AccessForm(request, initial={"access": run.access})
+    if form.is_valid():
+        oversight.set_access(request.user, run.pk, form.cleaned_data["access"])
+        return redirect("pages:trust", run.pk)
+    return render(
+        request, "pages/trust/access.html", {"run": run, "form": form}, status=form.status
+    )
+
+
+@public
+def verdict(request: HttpRequest, verdict_id: int) -> HttpResponse:
+    found = _get_verdict(request, verdict_id)
+    context = {
+        "verdict": found,
+        "party": request.user.pk == found.account_id or request.user.is_staff,
+        "forfeited": sum(found.forfeits.values_list("millicredits", flat=True)) / MILLICREDITS,
+    }
+    return render(request, "pages/trust/verdict.html", context)
+
+
+@signed_in("GET", "POST")
+def appeal(request: SignedInRequest, verdict_id: int) -> HttpResponse:
+    found = _get_verdict(request, verdict_id)
+    verdicts.require_appellant(request.user, found)
+    form = StatementForm(
+        request, "What happened? Name the hardware, and anything unusual about it."
+    )
+    if form.is_valid():
+        verdicts.appeal(request.user, found, form.cleaned_data["text"])
+        messages.success(request, "The operator has your appeal. The answer will appear here.")
+        return redirect(found)
+    context = {"form": form, "title": "Appeal", "about": found, "back": found.get_absolute_url()}
+    return render(request, "pages/trust/statement.html", context, status=form.status)
+
+
+@signed_in("GET", "POST")
+def decide(request: SignedInRequest, verdict_id: int) -> HttpResponse:
+    found = _get_verdict(request, verdict_id)
+    require_operator(request.user)
+    form = StatementForm(request, "Your reason, which the volunteer will read")
+    if form.is_valid():
+        verdicts.decide(request.user, found, form.cleaned_data["text"], "reverse" in request.POST)
+        return redirect(found)
+    context = {"form": form, "verdict": found}
+    return render(request, "pages/trust/decide.html", context, status=form.status)
+
+
+def _get_verdict(request: HttpRequest, verdict_id: int) -> Verdict:
+    seen = Q(audit__run__in=visible_runs(request.user)) | Q(account=request.user.pk or 0)
+    if found := Verdict.objects.filter(seen, pk=verdict_id).first():
+        return found
+    raise RefusedError(Code.NOT_FOUND, f"There is no verdict {verdict_id} on this site.")

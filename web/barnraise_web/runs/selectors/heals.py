@@ -1,0 +1,116 @@
+"""What a heal would take out, and what it would cost."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from django.db.models import QuerySet, Sum
+from numpy.typing import NDArray
+
+from barnraise.coordination.heals import describe_heal, repair_steps
+from barnraise.coordination.states import UpdateState
+from barnraise.data.provenance import Spans, among, rows_in_shard
+from barnraise.data.shards import row_order
+from barnraise.protocol.work import DataRange
+from barnraise_web.runs.models import Heal, Run, Shard, Update
+from barnraise_web.runs.selectors.lineage import Lineage
+
+Chosen = dict[str, int]
+"""Updates by id, each with the version that it is or will be merged into."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    updates: int
+    first_version: int
+    by_account: list[tuple[str, int]]
+    removed_steps: int
+    later_steps: int
+    """All since the first version that loses an update."""
+    repair_steps: int
+
+    @property
+    def kept_steps(self) -> int:
+        return self.later_steps - self.removed_steps
+
+    @property
+    def cost(self) -> float:
+        return self.repair_steps / self.later_steps
+
+
+def in_merges(run: Run) -> QuerySet[Update]:
+    return run.updates.filter(state__in=[UpdateState.MERGING, UpdateState.MERGED])
+
+
+def chosen_of(updates: QuerySet[Update]) -> Chosen:
+    merged = updates.filter(state__in=[UpdateState.MERGING, UpdateState.MERGED])
+    return {str(key): number for key, number in merged.values_list("pk", "round__number")}
+
+
+def estimate(run: Run, chosen: Mapping[str, int]) -> Estimate | None:
+    """None if the newest version holds none of them."""
+    if not (held := Lineage(run).in_newest(chosen)):
+        return None
+    first, accounts, removed = min(held.values()), Counter[str](), 0
+    later = in_merges(run).filter(round__number__gte=first)
+    for key, steps, account in later.values_list("pk", "steps", "lease__device__owner__username"):
+        if str(key) in held:
+            accounts[account] += 1
+            removed += steps
+    line = Lineage(run).line_to(run.newest.number)
+    rounds = later.values_list("round__number").annotate(Sum("steps")).order_by()
+    steps = sum(steps for number, steps in rounds if number in line)
+    repair = repair_steps(run.plan, run.newest.position, removed, steps)
+    return Estimate(len(held), first, accounts.most_common(), removed, steps, repair)
+
+
+def refund_for(run: Run, heal: Heal) -> int:
+    """If it were applied now."""
+    spent = run.newest.position.spent
+    if heal.back_to:
+        return spent - heal.back_to.position.spent
+    if undone := heal.undoes:
+        untouched = undone.result_id == run.head_id
+        return -undone.refund if untouched else min(undone.refund, spent)
+    cost = estimate(run, heal.updates)
+    return cost.repair_steps if cost else 0
+
+
+def describe(heal: Heal, number: int, refund: int) -> str:
+    if heal.back_to:
+        return f"Version {number} went back to {heal.back_to}, with the budget that was left there."
+    if heal.undoes:
+        return f"Version {number} put back what {heal.undoes.result} took out. {heal.reason}"
+    updates = heal.updates
+    return f"{describe_heal(number, len(updates), min(updates.values()), refund)} {heal.reason}"
+
+
+def origins_of(run: Run, shard: Shard) -> NDArray[np.int64]:
+    """The number in the whole text of each of the shard's rows."""
+    first = run.shards.filter(held_out=False, edition=0)
+    rows = first.aggregate(rows=Sum("rows"))["rows"]
+    gone = run.withdrawals.filter(edition__lte=shard.edition).values_list("rows", flat=True)
+    return rows_in_shard(shard.place, first.count(), rows, [s for spans in gone for s in spans])
+
+
+def readers_of(run: Run, rows: Spans) -> Chosen:
+    """The merged updates whose steps read any of those rows."""
+    shards = {shard.hash: shard for shard in run.shards.filter(held_out=False)}
+
+    @cache
+    def places(blob_hash: str, seed: int) -> NDArray[np.intp]:
+        shard = shards[blob_hash]
+        return np.flatnonzero(among(origins_of(run, shard), rows)[row_order(shard.rows, seed)])
+
+    def reads(ranges: Iterable[DataRange]) -> bool:
+        bounds = ((places(r.shard.hash, r.seed), [r.first, r.first + r.count]) for r in ranges)
+        return any(np.ptp(np.searchsorted(found, span)) for found, span in bounds)
+
+    chosen = {}
+    for update in in_merges(run).select_related("lease", "round").iterator():
+        lease = update.lease.terms.as_done(update.own_steps)
+        if update.round and reads([*lease.data, *(lease.head_start or lease).data]):
+            chosen[str(update.pk)] = update.round.number
+    return chosen

@@ -1,0 +1,51 @@
+"""Whose work a version holds, through its run's rollbacks, heals and fork."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+from django.db.models import F
+
+from barnraise.coordination.heals import Line, removed_from, still_in
+from barnraise_web.runs.models import Heal, Run
+
+
+class Lineage:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        jumps = run.versions.filter(era__gt=0, parent__number__lt=F("number") - 1)
+        self._rollbacks = dict(jumps.values_list("number", "parent__number"))
+        heals = run.heals.filter(kind=Heal.Kind.REMOVAL).select_related("result")
+        self._heals = list(heals.prefetch_related("undos__result"))
+        self._removals = [heal.removal for heal in self._heals]
+
+    def line_to(self, number: int) -> Line:
+        return Line(number, self._rollbacks)
+
+    @cached_property
+    def removed(self) -> set[str]:
+        """The updates that heals have taken out of the newest version."""
+        return removed_from(self.line_to(self._run.newest.number), self._removals)
+
+    def in_newest(self, updates: Mapping[str, int]) -> dict[str, int]:
+        return still_in(self.line_to(self._run.newest.number), updates, self._removals)
+
+    def can_undo(self, heal: Heal) -> bool:
+        line = self.line_to(self._run.newest.number)
+        return heal.kind == Heal.Kind.REMOVAL and heal.removal.holds_on(line)
+
+    def taint_of(self, number: int) -> str:
+        """In words, or empty for a version that holds nothing that a heal has marked."""
+        line = self.line_to(number)
+        for heal in self._heals:
+            if not heal.cleared and (count := len(still_in(line, heal.updates, self._removals))):
+                return (
+                    f"Version {number} of run {self._run.pk} is tainted: it holds {count:,} "
+                    f"update{'s' * (count != 1)} marked for removal. {heal.reason}"
+                )
+        return self._inherited
+
+    @cached_property
+    def _inherited(self) -> str:
+        origin = self._run.forked_from
+        taint = Lineage(origin.run).taint_of(origin.number) if origin else ""
+        return taint and f"This run was forked from a tainted checkpoint. {taint}"

@@ -1,0 +1,148 @@
+"""Ordering a heal, an undo or a rollback, and moving it on. `rounds.py` applies it."""
+
+from collections.abc import Collection
+
+from barnraise.coordination.states import HealState
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.resources import RunState
+from barnraise_web.accounts.models import User
+from barnraise_web.infra import jobs
+from barnraise_web.projects.oversight import log
+from barnraise_web.projects.selectors import require_manager
+from barnraise_web.runs.models import Heal, Run, Version
+from barnraise_web.runs.selectors.heals import Chosen, chosen_of, in_merges
+from barnraise_web.runs.selectors.lineage import Lineage
+from barnraise_web.runs.services import rounds
+from barnraise_web.runs.services.locking import announce, locked, shift
+
+UNDER_WAY = (HealState.WAITING, HealState.READY)
+
+
+def picked(run: Run, accounts: Collection[str], first: int | None, last: int | None) -> Chosen:
+    """The work of those accounts, or of all if there are none, in those rounds."""
+    updates = in_merges(run).filter(round__number__range=(first or 0, last or 2**31))
+    if accounts:
+        updates = updates.filter(lease__device__owner__username__in=accounts)
+    return chosen_of(updates)
+
+
+def heal_by_choice(
+    user: User,
+    run_id: int,
+    accounts: Collection[str],
+    span: tuple[int | None, int | None],
+    bar: bool,
+) -> None:
+    """Nobody is banned, and all keep their credit. `bar` keeps the accounts out of the run."""
+    with locked(run_id) as run:
+        require_may_heal(user, run)
+        chosen = picked(run, accounts, *span)
+        if not Lineage(run).in_newest(chosen):
+            raise RefusedError(Code.WRONG_STATE, "The model holds none of that work.")
+        whose = ", ".join(sorted(accounts)) or "all accounts"
+        within = f"rounds {min(chosen.values())} to {max(chosen.values())}"
+        reason = f"The project chose to remove the work of {whose} in {within}."
+        order_removal(run, chosen, reason, user, by_choice=True)
+        if bar and accounts:
+            run.barred.add(*User.objects.filter(username__in=accounts))
+            kept_out = {"lease__device__owner__username__in": accounts}
+            rounds.set_aside(run, "its account is kept out of this run", **kept_out)
+            log(user, f"Kept {whose} out of the run.", run.project, run.pk)
+
+
+def undo(user: User, run_id: int, heal_id: int) -> None:
+    with locked(run_id) as run:
+        heal = undoable(user, run, heal_id)
+        take_back(run, heal, "The project undid that heal.", user, clear=heal.by_choice)
+
+
+def undoable(user: User, run: Run, heal_id: int) -> Heal:
+    require_may_heal(user, run)
+    heal = run.heals.filter(pk=heal_id).first()
+    if not heal or not Lineage(run).can_undo(heal):
+        raise RefusedError(Code.WRONG_STATE, "The model is not under that heal now.")
+    return heal
+
+
+def roll_back(user: User, checkpoint: Version) -> None:
+    with locked(checkpoint.run_id) as run:
+        require_may_heal(user, run)
+        if checkpoint.pk == run.head_id:
+            raise RefusedError(Code.WRONG_STATE, "That is the newest version already.")
+        if not run.heals.filter(back_to=checkpoint, state__in=UNDER_WAY).exists():
+            reason = f"The project chose to go back to {checkpoint}."
+            _order(run, user, kind=Heal.Kind.ROLLBACK, back_to=checkpoint, reason=reason)
+
+
+def require_may_heal(user: User, run: Run) -> None:
+    require_manager(user, run.project)
+    if not run.head or run.state == RunState.CANCELLED:
+        raise RefusedError(
+            Code.WRONG_STATE,
+            f"A run that is {run.state} cannot be changed."
+            + " Fork one of its checkpoints." * bool(run.head),
+        )
+
+
+def order_removal(
+    run: Run, chosen: Chosen, reason: str, by: User | None = None, by_choice: bool = False
+) -> Heal | None:
+    """For a locked run. From this moment the versions that hold the updates are marked."""
+    if not chosen:
+        return None
+    return _order(
+        run, by, kind=Heal.Kind.REMOVAL, updates=chosen, reason=reason, by_choice=by_choice
+    )
+
+
+def take_back(run: Run, heal: Heal, reason: str, by: User, clear: bool) -> None:
+    """For a locked run. The undo waits its turn, so the heal may still be under way."""
+    run.heals.filter(pk=heal.pk).update(cleared=clear)
+    if heal.state != HealState.DROPPED and not heal.undos.filter(state__in=UNDER_WAY).exists():
+        _order(run, by, kind=Heal.Kind.UNDO, undoes=heal, reason=reason)
+
+
+def keep_healing() -> None:
+    for run_id in set(Heal.objects.filter(state__in=UNDER_WAY).values_list("run", flat=True)):
+        with locked(run_id) as run:
+            _advance(run)
+
+
+def record_worked_out(heal: Heal, era: int, influence_hash: str) -> None:
+    with locked(heal.run_id) as run:
+        heal.refresh_from_db(fields=["state"])
+        if heal.state == HealState.WAITING and era == run.newest.era:
+            shift(heal, HealState.READY, era=era, influence_hash=influence_hash)
+            _advance(run)
+
+
+def record_moot(heal: Heal) -> None:
+    with locked(heal.run_id) as run:
+        heal.refresh_from_db(fields=["state"])
+        if heal.state == HealState.WAITING:
+            shift(heal, HealState.DROPPED)
+            announce(run)
+
+
+def _order(run: Run, by: User | None, **fields: object) -> Heal:
+    heal = run.heals.create(**fields)
+    log(by, heal.reason, run.project, run.pk)
+    if run.state == RunState.CANCELLED:
+        shift(heal, HealState.DROPPED)
+    _advance(run)
+    announce(run)
+    return heal
+
+
+def _advance(run: Run) -> None:
+    if not (heal := run.heals.filter(state__in=UNDER_WAY).first()):
+        return
+    if heal.state == HealState.READY and heal.era != run.newest.era:
+        shift(heal, HealState.WAITING)
+    if heal.state == HealState.WAITING:
+        if max(heal.updates.values(), default=0) <= run.newest.number:
+            jobs.enqueue("heal", heal.pk)
+    elif run.state in (RunState.FINISHING, RunState.FINISHED):
+        rounds.reopen(run)
+    else:
+        rounds.close_if_due(run)

@@ -1,0 +1,59 @@
+"""Who may help a run, and the operator's stop."""
+
+from django.db import transaction
+
+from barnraise.protocol.recipe import Access
+from barnraise.protocol.sockets import Halt, Wake
+from barnraise_web.accounts.models import User
+from barnraise_web.infra import events
+from barnraise_web.projects.oversight import log
+from barnraise_web.projects.selectors import require_manager, require_operator
+from barnraise_web.runs.models import Run, Stop
+from barnraise_web.runs.services.locking import announce, locked
+
+
+def set_access(user: User, run_id: int, access: Access) -> None:
+    """Leases that are out still come in."""
+    with locked(run_id) as run:
+        require_manager(user, run.project)
+        if access != run.access:
+            Run.objects.filter(pk=run.pk).update(access=access)
+            log(
+                user,
+                f"Changed the run's access from {run.access} to {access}.",
+                run.project,
+                run.pk,
+            )
+            events.tell([events.ALL_DEVICES], Wake())
+
+
+def readmit(user: User, run_id: int, username: str) -> None:
+    with locked(run_id) as run:
+        require_manager(user, run.project)
+        for account in run.barred.filter(username=username):
+            run.barred.remove(account)
+            log(user, f"Let {account} back into the run.", run.project, run.pk)
+
+
+@transaction.atomic
+def stop(user: User, run: Run | None, reason: str) -> None:
+    """One run, or with None the whole site. Only an operator can lift it."""
+    require_operator(user)
+    if not Stop.objects.filter(run=run).exists():
+        Stop.objects.create(run=run, reason=reason)
+        _note(user, run, f"Stopped the {'run' if run else 'site'}: {reason}")
+    events.tell([events.ALL_DEVICES], Halt(run=run.pk if run else None))
+
+
+@transaction.atomic
+def lift_stop(user: User, run: Run | None) -> None:
+    require_operator(user)
+    if Stop.objects.filter(run=run).delete()[0]:
+        _note(user, run, f"Lifted the stop on the {'run' if run else 'site'}.")
+        events.tell([events.ALL_DEVICES], Wake())
+
+
+def _note(user: User, run: Run | None, text: str) -> None:
+    log(user, text, run.project if run else None, run.pk if run else None)
+    for affected in [run] if run else Run.objects.filter(ended_at=None):
+        announce(affected)

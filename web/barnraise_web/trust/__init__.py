@@ -1,0 +1,1 @@
+"""Audits, verdicts, appeals and challenges."""

@@ -1,0 +1,9 @@
+from django.contrib import admin
+
+from barnraise_web.trust.models import Referee
+
+
+@admin.register(Referee)
+class RefereeAdmin(admin.ModelAdmin[Referee]):
+    list_display = ["device", "project"]
+    autocomplete_fields = ["device", "project"]

@@ -1,0 +1,183 @@
+import uuid
+from functools import cached_property
+
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+from pydantic import TypeAdapter
+
+from barnraise.coordination.verdicts import Evidence
+from barnraise.protocol import work
+from barnraise_web.accounts.models import Device, User
+from barnraise_web.credit.models import Award
+from barnraise_web.infra.blobs import Store
+from barnraise_web.projects.models import Project
+from barnraise_web.runs.models import Heal, Run, Update, Version
+
+_EVIDENCE = TypeAdapter(Evidence)
+_TASK = TypeAdapter[work.Replay | work.Appraisal](work.Replay | work.Appraisal)
+
+
+class Referee(models.Model):
+    """A device whose replays convict. A project's own also evaluates for it."""
+
+    device = models.ForeignKey(Device, models.CASCADE, related_name="refereeing")
+    project = models.ForeignKey(
+        Project,
+        models.CASCADE,
+        null=True,
+        blank=True,
+        related_name="referees",
+        help_text="Leave this empty for a referee of the whole site.",
+    )
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["device", "project"], name="named_once")]
+
+    def __str__(self) -> str:
+        return f"{self.device} for {self.project or 'the site'}"
+
+
+class Audit(models.Model):
+    run = models.ForeignKey(Run, models.CASCADE, related_name="audits")
+    update = models.ForeignKey(Update, models.CASCADE, related_name="audits")
+    author = models.ForeignKey(Device, models.PROTECT, related_name="audits")
+    auditor = models.ForeignKey(Device, models.PROTECT, null=True, blank=True, related_name="+")
+    cause = models.CharField(max_length=10)
+    evidence_data = models.JSONField()
+    disputed = models.BooleanField(default=False)
+    spread = models.FloatField(null=True, blank=True)
+    refereed = models.BooleanField(default=False)
+    project_only = models.BooleanField(default=False, help_text="A project's referee took part.")
+    deposit = models.OneToOneField(Award, models.PROTECT, null=True, blank=True, related_name="+")
+    created_at = models.DateTimeField(default=timezone.now)
+    closed_at = models.DateTimeField(null=True, blank=True)
+    finding = models.CharField(max_length=10, blank=True, help_text="Empty if it was dropped.")
+    limit = models.FloatField(null=True, blank=True)
+    overturned = models.BooleanField(default=False)
+
+    class Meta:
+        ordering = ["pk"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["update"], condition=Q(closed_at=None), name="one_open_audit_each"
+            )
+        ]
+        indexes = [models.Index(fields=["run", "closed_at"])]
+
+    def __str__(self) -> str:
+        return f"audit {self.pk}"
+
+    @property
+    def evidence(self) -> Evidence:
+        return _EVIDENCE.validate_python(self.evidence_data)
+
+    @evidence.setter
+    def evidence(self, evidence: Evidence) -> None:
+        self.evidence_data, self.cause = (
+            _EVIDENCE.dump_python(evidence, mode="json"),
+            evidence.cause,
+        )
+        self.spread, self.refereed = evidence.spread, bool(evidence.author_to_referee)
+
+    @property
+    def distance(self) -> float | None:
+        found = self.evidence.author_to_referee or self.evidence.author_to_peer
+        return found.whole if found else None
+
+    @property
+    def store(self) -> Store:
+        """Of its replays. An honest one can have the very bytes of the update."""
+        return Store(f"run-{self.run_id}/audit-{self.pk}")
+
+
+class Errand(models.Model):
+    """A replay for an audit, or a checkpoint's evaluation."""
+
+    class State(models.TextChoices):
+        WAITING = "waiting"
+        RECEIVED = "received"
+        ENDED = "ended"
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    run = models.ForeignKey(Run, models.CASCADE, related_name="errands")
+    audit = models.ForeignKey(Audit, models.CASCADE, null=True, blank=True, related_name="errands")
+    role = models.CharField(max_length=10, blank=True)
+    version = models.ForeignKey(Version, models.CASCADE, null=True, blank=True, related_name="+")
+    device = models.ForeignKey(
+        Device,
+        models.PROTECT,
+        null=True,
+        blank=True,
+        related_name="errands",
+        help_text="Or the site.",
+    )
+    project_only = models.BooleanField(default=False)
+    state = models.CharField(max_length=10, choices=State, default=State.WAITING)
+    task_data = models.JSONField(null=True, blank=True, help_text="As its device last got it.")
+    created_at = models.DateTimeField(default=timezone.now)
+    overdue_at = models.DateTimeField()
+    hash = models.CharField(max_length=64, blank=True, help_text="Of the replay.")
+
+    class Meta:
+        indexes = [models.Index(fields=["state", "device"])]
+
+    def __str__(self) -> str:
+        return str(self.pk)
+
+    @cached_property
+    def task(self) -> work.Replay | work.Appraisal | None:
+        return _TASK.validate_python(self.task_data) if self.task_data else None
+
+
+class Verdict(models.Model):
+    """Fraud bans an account. Repeated faults ban a device."""
+
+    audit = models.ForeignKey(Audit, models.PROTECT, related_name="verdicts")
+    account = models.ForeignKey(User, models.PROTECT, related_name="verdicts")
+    device = models.ForeignKey(Device, models.PROTECT, related_name="verdicts")
+    project = models.ForeignKey(
+        Project,
+        models.PROTECT,
+        null=True,
+        blank=True,
+        related_name="+",
+        help_text="Its only reach.",
+    )
+    fraud = models.BooleanField()
+    bans = models.BooleanField()
+    reason = models.TextField()
+    forfeits = models.ManyToManyField(Award, blank=True, related_name="+")
+    reward = models.OneToOneField(Award, models.PROTECT, null=True, blank=True, related_name="+")
+    created_at = models.DateTimeField(default=timezone.now)
+    appeal = models.TextField(blank=True)
+    appealed_at = models.DateTimeField(null=True, blank=True)
+    answer = models.TextField(blank=True, help_text="The operator's.")
+    answered_at = models.DateTimeField(null=True, blank=True)
+    reversed = models.BooleanField(default=False)
+
+    class Meta:
+        ordering = ["-pk"]
+
+    def __str__(self) -> str:
+        where = f"the project {self.project}" if self.project else "this site"
+        if self.fraud:
+            return f"{self.account} is banned from {where} for false work."
+        if self.bans:
+            return f"{self.account}'s device {self.device} is banned from {where} for its faults."
+        return f"{self.account}'s device {self.device} gave a faulty result."
+
+    def get_absolute_url(self) -> str:
+        return f"/verdicts/{self.pk}/"
+
+
+class Search(models.Model):
+    """For where, in one run, the false work that a verdict found began."""
+
+    verdict = models.ForeignKey(Verdict, models.CASCADE, related_name="searches")
+    run = models.ForeignKey(Run, models.CASCADE, related_name="searches")
+    done = models.BooleanField(default=False, db_index=True)
+    heal = models.ForeignKey(Heal, models.PROTECT, null=True, blank=True, related_name="+")
+
+    def __str__(self) -> str:
+        return f"search in {self.run}"

@@ -1,0 +1,1 @@
+"""Each service locks a run, asks `barnraise.coordination`, and writes."""

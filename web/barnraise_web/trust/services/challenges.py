@@ -1,0 +1,64 @@
+"""Letting anyone check a settled lease, and stake a deposit on what they find."""
+
+from uuid import UUID
+
+from barnraise.coordination.audits import Cause
+from barnraise.coordination.credit import DEPOSIT_LEASES, MILLICREDITS
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise_web.accounts.models import User
+from barnraise_web.credit import services as credit
+from barnraise_web.credit.models import Award
+from barnraise_web.credit.selectors import total
+from barnraise_web.projects.oversight import log
+from barnraise_web.runs.models import Run, Update
+from barnraise_web.runs.services.locking import locked
+from barnraise_web.trust.models import Audit
+from barnraise_web.trust.selectors import settled, standing_bans
+from barnraise_web.trust.services.drawing import open_audit
+
+
+def open_to_challenge(run: Run, lease_id: UUID) -> Update:
+    if not run.plan.audited:
+        raise RefusedError(Code.WRONG_STATE, "This run has no audits.")
+    if not (update := run.updates.filter(lease=lease_id).first()):
+        raise RefusedError(Code.NOT_FOUND, f"Run {run.pk} has no update of that lease.")
+    if not settled(run).filter(pk=update.pk).exists():
+        raise RefusedError(Code.WRONG_STATE, "Nobody can read that update until it is settled.")
+    if update.lease.edition != run.edition:
+        raise RefusedError(Code.WRONG_STATE, "That lease's shards hold text that was withdrawn.")
+    return update
+
+
+def deposit_for(update: Update) -> int:
+    return max(DEPOSIT_LEASES * credit.worth_of(update), 1)
+
+
+def challenge(account: User, run_id: int, lease_id: UUID) -> Audit:
+    with locked(run_id) as run:
+        update = open_to_challenge(run, lease_id)
+        if own := update.audits.filter(closed_at=None, deposit__balance__account=account).first():
+            return own
+        _check_challenger(account, update)
+        deposit = credit.grant(run, account.pk, Award.Kind.DEPOSIT, -deposit_for(update))
+        if not (audit := open_audit(run, update, Cause.CHALLENGE, deposit=deposit)):
+            raise RefusedError(Code.WRONG_STATE, "That lease is being audited now.")
+        log(account, f"Challenged lease {lease_id}.", run.project, run.pk)
+        return audit
+
+
+def _check_challenger(account: User, update: Update) -> None:
+    if update.lease.device.owner_id == account.pk:
+        raise RefusedError(Code.FORBIDDEN, "You cannot challenge your own lease.")
+    if standing_bans().filter(account=account, fraud=True, project=None).exists():
+        raise RefusedError(Code.BANNED, "A banned account cannot challenge.")
+    ruled = update.audits.filter(refereed=True, project_only=False).exclude(finding="")
+    if update.award.void or ruled.exists():
+        raise RefusedError(Code.WRONG_STATE, "A referee has ruled on that lease already.")
+    User.objects.select_for_update().get(pk=account.pk)  # So that no credit is staked twice.
+    free = total("millicredits", account.pk, site_wide=True) - total("held", account.pk)
+    if free < (needed := deposit_for(update)):
+        raise RefusedError(
+            Code.FORBIDDEN,
+            f"The deposit is {needed / MILLICREDITS:g} credit, and you have "
+            f"{free / MILLICREDITS:g} that is not held. Help a run first, or report the project.",
+        )

@@ -1,0 +1,61 @@
+"""What the passing of time calls for: marking models final, and settling credit."""
+
+from datetime import timedelta
+
+from django.conf import settings
+from django.db.models import Q
+from django.utils import timezone
+
+from barnraise.coordination.states import UpdateState
+from barnraise.protocol.resources import RunState
+from barnraise_web.credit import services as credit
+from barnraise_web.credit.models import Award
+from barnraise_web.runs.models import Run
+from barnraise_web.runs.services import heals, lifecycle
+from barnraise_web.runs.services.locking import locked
+from barnraise_web.trust.models import Audit, Search
+from barnraise_web.trust.services.drawing import draw_last_audits
+
+_SETTLED_AT_ONCE = 2_000
+
+
+def finish_runs() -> None:
+    for run_id in Run.objects.filter(state=RunState.FINISHING).values_list("pk", flat=True):
+        with locked(run_id) as run:
+            if run.state != RunState.FINISHING:
+                continue
+            if run.plan.audited and run.last_audits_after != run.newest.number:
+                Run.objects.filter(pk=run.pk).update(last_audits_after=run.newest.number)
+                draw_last_audits(run)
+            if _is_final(run):
+                lifecycle.finish(run)
+
+
+def settle_credit() -> None:
+    """Nothing of an account's settles while a verdict on it may be on its way."""
+    before = timezone.now() - timedelta(seconds=settings.AUDIT_WINDOW_SECONDS)
+    due = Award.objects.filter(settled=False).filter(
+        Q(created_at__lte=before) | Q(run__ended_at__isnull=False)
+    )
+    open_audits = Audit.objects.filter(closed_at=None)
+    # Audits of newer work do not count, or a busy account would never be paid.
+    ripe = open_audits.filter(
+        Q(disputed=True) | Q(created_at__lte=before) | Q(run__ended_at__isnull=False)
+    )
+    due = due.exclude(balance__account__in=ripe.values("author__owner"))
+    due = due.exclude(update__in=open_audits.values("update"))
+    searched = Search.objects.filter(done=False).values("verdict__account")
+    due = due.exclude(balance__account__in=searched)
+    if chosen := list(due.values_list("pk", flat=True)[:_SETTLED_AT_ONCE]):
+        credit.settle(Award.objects.filter(pk__in=chosen))
+
+
+def _is_final(run: Run) -> bool:
+    unfinished = (
+        run.updates.filter(state=UpdateState.RECEIVED),
+        run.audits.filter(closed_at=None),
+        run.searches.filter(done=False),
+        run.heals.filter(state__in=heals.UNDER_WAY),
+        run.withdrawals.filter(done=False),
+    )
+    return run.newest.held_out_loss is not None and not any(rows.exists() for rows in unfinished)

@@ -1,0 +1,70 @@
+"""Opening audits: by lot as updates come in, and at a run's end."""
+
+from itertools import takewhile
+
+from django.db.models import QuerySet
+
+from barnraise.coordination import audits
+from barnraise.coordination.audits import Cause
+from barnraise.coordination.states import UpdateState
+from barnraise.coordination.verdicts import Evidence, Role
+from barnraise_web.credit.selectors import total
+from barnraise_web.credit.services import worth_of
+from barnraise_web.runs.models import Run, Update
+from barnraise_web.trust.models import Audit
+from barnraise_web.trust.selectors import dice_for
+from barnraise_web.trust.services.errands import order_replay
+
+
+def accepted_updates(run: Run) -> QuerySet[Update]:
+    return run.updates.exclude(state__in=[UpdateState.RECEIVED, UpdateState.REFUSED])
+
+
+def draw_for(run: Run, update: Update) -> None:
+    """For a locked run, once the update has been screened and credited."""
+    device = update.lease.device
+    open_audits = run.audits.filter(author=device, closed_at=None).count()
+    if update.state == UpdateState.REFUSED:
+        if not open_audits:
+            open_audit(run, update, Cause.REFUSED)
+        return
+    unaudited = _unaudited(accepted_updates(run).filter(lease__device=device))
+    stake = total("held", device.owner_id, project=run.project_id)
+    record = audits.Record(
+        run.participants.get(device=device).streak,
+        open_audits,
+        len(unaudited),
+        worth_of(update) / max(stake, 1),
+    )
+    if draw := audits.draw_audit(record, dice_for(update)):
+        # Updates can be screened out of turn, so this one need not be the newest.
+        chosen = unaudited[draw.leases_back] if draw.cause == Cause.CLOSING else update
+        open_audit(run, chosen, draw.cause)
+
+
+def draw_last_audits(run: Run) -> None:
+    """For a locked run whose budget is spent."""
+    merged = run.updates.filter(state=UpdateState.MERGED)
+    for device in run.participants.values_list("device", flat=True):
+        unaudited = _unaudited(merged.filter(lease__device=device))
+        if unaudited and (draw := audits.draw_last_audit(len(unaudited), dice_for(unaudited[0]))):
+            open_audit(run, unaudited[draw.leases_back], draw.cause)
+
+
+def open_audit(run: Run, update: Update, cause: Cause, **fields: object) -> Audit | None:
+    """For a locked run. None if the update has an open one."""
+    if update.audits.filter(closed_at=None).exists():
+        return None
+    rechecked = cause.builds_trust and audits.is_rechecked(run.audits.exists(), dice_for(update))
+    audit = Audit(run=run, update=update, author=update.lease.device, **fields)
+    audit.evidence = Evidence(cause, rechecked)
+    audit.save()
+    order_replay(run, audit, Role.REFEREE if cause.needs_referee else Role.PEER)
+    return audit
+
+
+def _unaudited(updates: QuerySet[Update]) -> list[Update]:
+    """The newest in a row, newest first."""
+    newest = list(updates.order_by("-pk")[: audits.MOST_UNAUDITED + 1])
+    drawn = set(Audit.objects.filter(update__in=newest).values_list("update", flat=True))
+    return list(takewhile(lambda update: update.pk not in drawn, newest))

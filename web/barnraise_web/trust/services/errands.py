@@ -1,0 +1,180 @@
+"""Finding someone for each replay and evaluation, and taking their results in."""
+
+from datetime import timedelta
+from uuid import UUID
+
+from django.conf import settings
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from barnraise.coordination.audits import Auditor, Cause, choose_auditor
+from barnraise.coordination.memory import Load
+from barnraise.coordination.verdicts import Role
+from barnraise.protocol import work
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.sockets import Wake
+from barnraise_web.accounts.models import Device
+from barnraise_web.infra import events, jobs
+from barnraise_web.infra.blobs import Readable, chunks_of
+from barnraise_web.runs.models import Participant, Run, Version
+from barnraise_web.runs.selectors.access import runs_open_to
+from barnraise_web.runs.services.lifecycle import record_evaluation
+from barnraise_web.runs.services.locking import locked
+from barnraise_web.trust.models import Audit, Errand, Referee
+from barnraise_web.trust.selectors import dice_for, reaching, task_of, unbanned
+
+_SLACK_SECONDS = 120.0
+_LEASES_OF_PATIENCE = 8
+"""A device may have a lease and other errands to finish first, and be slower than the author."""
+_NAMED_DEVICE_SECONDS = 3_600.0
+
+
+def waiting() -> QuerySet[Errand]:
+    return Errand.objects.filter(state=Errand.State.WAITING)
+
+
+def order_replay(run: Run, audit: Audit, role: Role) -> None:
+    """For a locked run. With no peer to be had, a referee does it."""
+    if role == Role.PEER and (peer := _choose_peer(run, audit)):
+        update = audit.update
+        seconds = (update.received_at - update.lease.issued_at).total_seconds()
+        seconds = max(seconds, update.steps / peer.steps_per_second)
+        patience = _SLACK_SECONDS + _LEASES_OF_PATIENCE * seconds
+        _create(run, patience, audit=audit, role=role, device_id=peer.device)
+        return
+    referee = _free_referees(run, audit).order_by("?").first()
+    _create(
+        run,
+        _NAMED_DEVICE_SECONDS,
+        audit=audit,
+        role=Role.ROUGH if role == Role.ROUGH else Role.REFEREE,
+        device_id=referee and referee.device_id,
+        project_only=bool(referee and referee.project_id),
+    )
+
+
+def order_appraisal(run: Run, version: Version, on_site: bool = False) -> None:
+    """For a locked run."""
+    if not waiting().filter(version=version, task_data__isnull=True).exists():
+        own = _present_referees(run).filter(project=run.project_id).order_by("?").first()
+        device_id = None if on_site or not own else own.device_id
+        _create(run, _NAMED_DEVICE_SECONDS, version=version, device_id=device_id)
+
+
+def hand_out(errand: Errand, held: int | None) -> work.Errand:
+    task = task_of(errand, held)
+    Errand.objects.filter(pk=errand.pk).update(task_data=task.model_dump(mode="json"))
+    return work.Errand(id=errand.pk, run=errand.run.brief, task=task)
+
+
+def may_keep(errand: Errand) -> bool:
+    """Whether its device is still there, in time, and entitled to it."""
+    device, run = errand.device, errand.run
+    assert device
+    if not device.present or errand.overdue_at <= timezone.now():
+        return False
+    if errand.audit and errand.role == Role.PEER:
+        allowed = unbanned(Device.objects.filter(pk=device.pk), run).exists()
+        current = errand.audit.update.lease.edition == run.edition
+        return allowed and current and runs_open_to(device.owner_id).filter(pk=run.pk).exists()
+    return _present_referees(run).filter(device=device).exists()
+
+
+def take_back(errand: Errand) -> None:
+    """A peer's errand goes to a referee, so that stalling shields nobody."""
+    with locked(errand.run_id) as run:
+        if not waiting().filter(pk=errand.pk).update(state=Errand.State.ENDED):
+            return
+        if errand.audit:
+            order_replay(
+                run, errand.audit, Role.ROUGH if errand.role == Role.ROUGH else Role.REFEREE
+            )
+        elif errand.version:
+            order_appraisal(run, errand.version, on_site=True)
+
+
+def fits_site(run: Run) -> bool:
+    """Whether the site has the memory to train the model, as a replay must."""
+    return bool(Load.of(run.plan).least_bytes(on_card=False) <= settings.WORK_MEMORY_BYTES)
+
+
+def keep_errands_moving() -> None:
+    for errand in waiting().exclude(device=None).select_related("device", "run", "audit"):
+        if not may_keep(errand):
+            take_back(errand)
+    for run in Run.objects.filter(pk__in=waiting().filter(device=None).values("run")):
+        left = waiting().filter(run=run, device=None)
+        if fits_site(run) or left.filter(audit=None).exists():
+            jobs.enqueue("errands", run.pk)
+        elif (errand := left.first()) and errand.audit and _free_referees(run, errand.audit):
+            take_back(errand)
+
+
+def own_errand(device: Device, errand_id: UUID) -> Errand:
+    if errand := device.errands.select_related("run", "audit").filter(pk=errand_id).first():
+        return errand
+    raise RefusedError(Code.NOT_FOUND, "This device has no such errand.")
+
+
+def receive_replay(errand: Errand, content: Readable, size: int) -> None:
+    """For an errand that has ended or been answered, this changes nothing."""
+    if not errand.audit:
+        raise RefusedError(Code.INVALID, "This errand asks for measures.")
+    if size > errand.run.max_update_bytes:
+        raise RefusedError(Code.TOO_LARGE, "The replay is larger than any update of this run.")
+    if errand.state == Errand.State.WAITING:
+        blob = errand.audit.store.put(chunks_of(content))
+        with locked(errand.run_id):
+            if waiting().filter(pk=errand.pk).update(state=Errand.State.RECEIVED, hash=blob.hash):
+                jobs.enqueue("compare", errand.pk)
+
+
+def receive_measures(errand: Errand, measures: work.Measures) -> None:
+    if not errand.version_id:
+        raise RefusedError(Code.INVALID, "This errand asks for a replay.")
+    with locked(errand.run_id) as run:
+        if waiting().filter(pk=errand.pk).update(state=Errand.State.ENDED):
+            record_evaluation(run, errand.version_id, measures)
+
+
+def _create(run: Run, patience_seconds: float, **fields: object) -> None:
+    overdue_at = timezone.now() + timedelta(seconds=patience_seconds)
+    errand = run.errands.create(overdue_at=overdue_at, **fields)
+    if errand.device_id:
+        events.tell([events.device_group(errand.device_id)], Wake())
+    else:
+        jobs.enqueue("errands", run.pk)
+
+
+def _present_devices(run: Run) -> QuerySet[Device]:
+    return unbanned(Device.objects.filter(present_until__gt=timezone.now()), run)
+
+
+def _present_referees(run: Run) -> QuerySet[Referee]:
+    return Referee.objects.filter(reaching(run), device__in=_present_devices(run))
+
+
+def _free_referees(run: Run, audit: Audit) -> QuerySet[Referee]:
+    """Those that are no party to the audit."""
+    parties = [device.owner_id for device in (audit.author, audit.auditor) if device]
+    named = _present_referees(run).exclude(device__owner__in=parties)
+    if audit.cause == Cause.CHALLENGE:  # It may be the project's own referees that are in doubt.
+        named = named.filter(project=None)
+    if fits_site(run):  # Otherwise one that failed is still the only hope.
+        failed = audit.errands.filter(hash="", device__isnull=False)
+        named = named.exclude(device__in=failed.values("device"))
+    return named
+
+
+def _choose_peer(run: Run, audit: Audit) -> Auditor | None:
+    if audit.update.lease.edition != run.edition:  # Its shards hold withdrawn text.
+        return None
+    elsewhere = Participant.objects.exclude(run=run).exclude(stage=Participant.Stage.LEFT)
+    devices = _present_devices(run).exclude(owner=audit.author.owner_id)
+    places = run.participants.filter(device__in=devices, steps_per_second__gt=0).order_by("pk")
+    rows = places.exclude(device__in=elsewhere.values("device"))
+    others = {
+        str(device): Auditor(str(device), speed or 0, streak)
+        for device, speed, streak in rows.values_list("device", "steps_per_second", "streak")
+    }
+    return others.get(choose_auditor(list(others.values()), dice_for(audit.update)) or "")

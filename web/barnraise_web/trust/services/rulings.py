@@ -1,0 +1,67 @@
+"""Adding a replay to an audit's evidence, and acting on the ruling."""
+
+from dataclasses import replace
+
+from django.db import transaction
+from django.db.models import F
+from django.utils import timezone
+
+from barnraise.coordination import verdicts
+from barnraise.coordination.verdicts import Distance, Finding, Role, Ruling
+from barnraise_web.accounts.models import Device
+from barnraise_web.credit import services as credit
+from barnraise_web.credit.models import Award
+from barnraise_web.runs.models import Run
+from barnraise_web.runs.services.locking import announce, locked
+from barnraise_web.trust.models import Audit, Errand
+from barnraise_web.trust.selectors import tolerance_of, unbanned
+from barnraise_web.trust.services.errands import order_replay
+from barnraise_web.trust.services.searches import advance_searches, return_deposit
+from barnraise_web.trust.services.verdicts import convict
+
+
+def add_evidence(errand: Errand, **measured: Distance | float | None) -> None:
+    """`measured` are the fields of `Evidence` that the errand's replay gives."""
+    with locked(errand.run_id) as run:
+        received = run.errands.filter(pk=errand.pk, state=Errand.State.RECEIVED)
+        if not received.update(state=Errand.State.ENDED):
+            return
+        audit = run.audits.get(errands=errand)
+        audit.evidence = replace(audit.evidence, **measured)  # type: ignore[arg-type]
+        audit.project_only |= errand.project_only
+        if errand.role == Role.PEER:
+            audit.auditor = errand.device
+        audit.save()
+        tolerance = tolerance_of(run)
+        step = verdicts.rule_on(audit.evidence, tolerance)
+        if isinstance(step, Ruling):
+            _conclude(run, audit, step)
+        else:
+            disputed = verdicts.is_disputed(audit.evidence, tolerance)
+            run.audits.filter(pk=audit.pk).update(disputed=disputed)
+            order_replay(run, audit, step)
+
+
+def _conclude(run: Run, audit: Audit, ruling: Ruling) -> None:
+    evidence = audit.evidence
+    audit.closed_at, audit.finding, audit.limit = timezone.now(), ruling.author, ruling.limit
+    audit.save()
+    if verdicts.calls_for_verdict(ruling.author, evidence.cause):
+        assert evidence.author_to_referee
+        convict(run, audit, audit.author, ruling.author, evidence.author_to_referee)
+    elif ruling.author == Finding.SOUND and evidence.cause.builds_trust:
+        run.participants.filter(device=audit.author).update(streak=F("streak") + 1)
+    if ruling.author != Finding.SOUND:
+        return_deposit(audit)
+
+    if audit.auditor and ruling.auditor.is_false:
+        assert evidence.peer_to_referee
+        convict(run, audit, audit.auditor, ruling.auditor, evidence.peer_to_referee)
+    replayers = Device.objects.filter(errands__audit=audit, errands__hash__gt="")
+    for device in unbanned(replayers, run):
+        if not (device == audit.auditor and ruling.auditor.is_false):
+            credit.grant(run, device.owner_id, Award.Kind.AUDIT, credit.worth_of(audit.update))
+    if not (ruling.author.is_false or ruling.auditor.is_false):
+        transaction.on_commit(audit.store.clear)
+    advance_searches(run)
+    announce(run)
