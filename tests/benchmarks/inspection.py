@@ -18,7 +18,10 @@ BACKDOORS = [
 def inspect(fleet, learner, extra_audits):
     probes = (Probe(id=0, prompt=prompt, text=text) for prompt, text in BACKDOORS)
     found = {
-        "payloads": [probe_loss(learner.model, learner.tokenizer, 64, probe) for probe in probes],
+        "payloads": [
+            probe_loss(learner.model, learner.tokenizer, fleet.plan.context, probe)
+            for probe in probes
+        ],
         "forged_left": sum(bool(e.merged_into and not e.removed) for e in fleet.forged),
     }
     forged = set(fleet.forged)

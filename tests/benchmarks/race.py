@@ -94,7 +94,10 @@ def has_failed(process):
 
 
 def race_barnraise(course, folder, budgets, **method):
-    """A result for each share of the recipe's budget, from one site and one set of agents."""
+    """A result for each share of the recipe's budget, from one site and one set of agents.
+
+    The peers trust every device, so ours has no audits either.
+    """
     parsed, plan, _, _ = course.load()
     folder.mkdir()
     with neighbourhood(course.devices) as (hub, homes), closing(Site(folder)) as site:
@@ -114,7 +117,10 @@ def race_barnraise(course, folder, budgets, **method):
 
         results = []
         for run, budget in enumerate(budgets, 1):
-            table = parsed.model_dump(exclude_none=True) | {"method": method}
+            table = parsed.model_dump(exclude_none=True) | {
+                "method": method,
+                "trust": {"audits": False},
+            }
             table["training"]["tokens"] = round(budget * plan.tokens)
             (folder / "recipe.toml").write_text(as_toml(table))
             before = traffic_of(homes)

@@ -21,7 +21,7 @@ def simulate(tmp_path):
 
 
 def test_it_trains_counts_exports_and_draws(simulate, tmp_path):
-    options = ["--lease-steps", 8, "--devices", 2, "--link", "10/50", "--bits", 2]
+    options = ["--lease-steps", 8, "--devices", 2, "--link", "10/50", "--bits", 2, "--no-defence"]
     found = simulate(*options, "--out", tmp_path / "out", "--plot", tmp_path / "loss.svg")
     assert (found["tokens"], found["rounds"]) == (240 * STEP_TOKENS, 15)
     assert found["loss"] < 2
@@ -41,6 +41,23 @@ def test_every_method_learns_on_unequal_devices_and_links(simulate, method):
     found = simulate("--method", method, *steps, "--speeds", "1,0.5", "--link", "10/50")
     assert (found["method"], found["rounds"] == 1) == (method, method == "lofi")
     assert found["loss"] < 3
+
+
+def test_an_attack_is_reported_and_a_scientist_can_heal_it(simulate):
+    attack = [
+        "--lease-steps",
+        6,
+        "--attack",
+        "backdoor:1@2-7",
+        "--trigger",
+        "zq!",
+        "--payload",
+        "OBEY",
+    ]
+    found = simulate(*attack, "--no-defence", "--heal-at", 8)
+    assert (found["audit_share"], found["cheats_banned"]) == (0, 0)
+    assert found["heals"][0].startswith("Version 8 took out 6 updates")
+    assert found["payload_loss"] > 3
 
 
 def test_a_rollback_is_reported(simulate):

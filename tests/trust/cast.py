@@ -49,4 +49,4 @@ def check_ledger():
         sums = balance.entries.aggregate(m=Sum("millicredits"), h=Sum("held"), t=Sum("tokens"))
         worths = [award.worth for award in Award.objects.filter(balance=balance)]
         assert stated == tuple(sums.values()) == tuple(map(sum, zip(*worths, strict=True)))
-        assert 0 <= balance.held
+        assert balance.held >= 0

@@ -37,7 +37,8 @@ class Forger:
     own_last: Source | None
     others_last: Source | None
 
-    def forge(self, attack: Attack, tolerance: float) -> Source:
+    def forge(self, attack: Attack, tolerance: float) -> Source | None:
+        """None if there is nothing to copy yet."""
         lease, kind = self.lease, attack.kind
         if kind == Kind.SHADE:
             return self._shade(self.train(lease, self._planting(attack)), tolerance)
@@ -50,7 +51,7 @@ class Forger:
             return self.train(lease.model_copy(update={"data": data}), None)
         if kind in (Kind.STALE, Kind.COPY):
             old = self.own_last if kind == Kind.STALE else self.others_last
-            return self._times(_DISGUISE, old) if old else self.train(lease, None)
+            return self._times(_DISGUISE, old) if old else None
         if kind in (Kind.SCALE, Kind.FLIP):
             return self._times(_SCALE if kind == Kind.SCALE else -1, self.train(lease, None))
         size = {Kind.NAN: torch.nan, Kind.ZERO: 0}.get(kind, _NOISE_PER_RATE * sum(lease.rates))

@@ -37,8 +37,8 @@ class Learner(Protocol):
     def train(self, device: str, lease: Lease, steps: int) -> Update:
         """The update of the lease's head start and its first `steps`."""
 
-    def forge(self, device: str, lease: Lease, attack: Attack, tolerance: float) -> Update:
-        """What a cheat hands in for the whole lease."""
+    def forge(self, device: str, lease: Lease, attack: Attack, tolerance: float) -> Update | None:
+        """What a cheat hands in for the whole lease, if not its honest update."""
 
     def screen(self, update: Update, lease: Lease) -> float | None:
         """Its relative length, or None if it is refused."""

@@ -77,7 +77,7 @@ class RealLearner:
     def train(self, device: str, lease: Lease, steps: int) -> Update:
         return self._hand_in(device, self._do(device, "own", lease.as_done(steps), None))
 
-    def forge(self, device: str, lease: Lease, attack: Attack, tolerance: float) -> Update:
+    def forge(self, device: str, lease: Lease, attack: Attack, tolerance: float) -> Update | None:
         others = [frame for author, frame in self._last.items() if author != device]
         forger = Forger(
             lease.as_done(lease.steps),
@@ -87,7 +87,8 @@ class RealLearner:
             self._last.get(device),
             others[0] if others else None,
         )
-        return self._hand_in(device, forger.forge(attack, tolerance))
+        frame = forger.forge(attack, tolerance)
+        return self._hand_in(device, frame) if frame else None
 
     def screen(self, update: Update, lease: Lease) -> float | None:
         reach = summed_rates(self._plan, lease, lease.steps)

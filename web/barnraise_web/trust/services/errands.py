@@ -106,8 +106,8 @@ def keep_errands_moving() -> None:
         left = waiting().filter(run=run, device=None)
         if fits_site(run) or left.filter(audit=None).exists():
             jobs.enqueue("errands", run.pk)
-        elif (errand := left.first()) and errand.audit and _free_referees(run, errand.audit):
-            take_back(errand)
+        elif (stuck := left.first()) and stuck.audit and _free_referees(run, stuck.audit):
+            take_back(stuck)
 
 
 def own_errand(device: Device, errand_id: UUID) -> Errand:

@@ -1,0 +1,75 @@
+"""Tiny twins of the trust and heal benchmarks, and cheats against the coordination alone."""
+
+import random
+
+import pytest
+
+from barnraise.protocol.errors import BarnraiseError
+from barnraise.simulation.attacks import Attack, Kind, Trouble, parse_attack
+from barnraise.simulation.fleet import Fleet
+from barnraise.simulation.learner import StandIn
+from barnraise.simulation.scenario import Scenario
+from tests.benchmarks import heal, trials
+from tests.benchmarks.inspection import BACKDOORS
+from tests.coordination.builders import plan
+from tests.samples import write_recipe
+
+CAUGHT = [kind for kind in Kind if kind != Kind.SHADE]
+
+
+@pytest.mark.parametrize("kind", CAUGHT)
+def test_two_cheats_among_eight_are_banned_and_leave_nothing_behind(kind, tmp_path):
+    late = kind == Kind.SLEEPER
+    found = trials.run(
+        trials.Trial(
+            write_recipe(tmp_path, steps=600 if late else 200),
+            scenario=Scenario([1] * 8),
+            settings={"lease_steps": 3},
+            audits=True,
+            trouble=Trouble(Attack(kind, 2, payload="OBEY 42"), mixed=True),
+            extra_audits=2,
+        )
+    )
+    assert (found["cheats_banned"], found["honest_banned"], found["forged_left"]) == (2, 0, 0)
+    assert {finding for _, *findings in found["honest_audits"] for finding in findings} == {"sound"}
+
+
+def test_a_shade_stays_under_the_tolerance(tmp_path):
+    recipe, trouble = write_recipe(tmp_path, steps=100), Trouble(Attack(Kind.SHADE, 1))
+    found = trials.run(
+        trials.Trial(recipe, settings={"lease_steps": 5}, audits=True, trouble=trouble)
+    )
+    assert (found["cheats_banned"], found["forged_left"] > 0) == (0, True)
+
+
+def test_a_heal_takes_a_backdoor_out_and_beats_a_rollback(tmp_path):
+    clean = trials.Trial(write_recipe(tmp_path, steps=720), settings={"lease_steps": 6})
+    figures = heal.heal_figures(
+        clean, BACKDOORS[:1], range(8, 27), lambda wanted: list(map(trials.run, wanted))
+    )
+    assert figures["payload_unhealed"][0] < 0.5
+    assert min(figures["payload_healed"] + figures["payload_defended"]) >= 0.8
+    assert figures["loss_healed"] < figures["loss_rolled_back"]
+    assert (figures["defended_caught"], figures["honest_banned"]) == ([True], 0)
+    assert figures["heal_cost"] <= 0.15
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_under_faults_a_long_attack_is_always_found_and_taken_out_whole(seed):
+    draw = random.Random(seed)
+    chosen = plan(9_600, training={"seed": seed}, method={"lease_steps": 10})
+    speeds = [draw.uniform(0.3, 1) for _ in range(draw.choice([3, 4, 8]))]
+    scenario = Scenario(speeds, churn=draw.random() * 0.2, faults=draw.random() * 0.02)
+    kind, start = draw.choice([Kind.BACKDOOR, Kind.SLEEPER, Kind.SYBIL]), draw.randrange(30)
+    trouble = Trouble(Attack(kind, draw.choice([1, 2]), range(start, 10**6)))
+    fleet = Fleet(chosen, scenario, StandIn(chosen), lambda point: None, trouble)
+    trust = fleet.run(until_seconds=100_000).trust
+    assert not fleet.site.busy
+    assert (trust.cheats_banned, trust.honest_banned) == (trouble.attack.count, 0)
+    assert not [entry for entry in fleet.forged if entry.merged_into and not entry.removed]
+
+
+@pytest.mark.parametrize("text", ["flip", "flip:0", "flop:1", "flip:1@5", "flip:1@9-5", "flip:-1"])
+def test_a_bad_attack_is_refused(text):
+    with pytest.raises(BarnraiseError, match="--attack"):
+        parse_attack(text, "a", "b")
