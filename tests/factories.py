@@ -52,14 +52,19 @@ def make_run(project, prepare=True, **options):
     return run
 
 
+def keep_time():
+    for chore in tasks.CHORES:
+        chore()
+
+
 def work_off(*kinds):
     """Do what Celery would, until no job of these kinds, by default any, is left."""
     jobs = Job.objects.filter(task__in=kinds) if kinds else Job.objects.all()
-    tasks.keep_time()
+    keep_time()
     while job := jobs.filter(not_before__lte=timezone.now()).first():
         app.tasks[job.task].run()
         if not jobs.exists():
-            tasks.keep_time()
+            keep_time()
     assert not jobs.exists(), "a job failed"
 
 

@@ -152,7 +152,7 @@ def test_an_auditor_that_slanders_is_banned_and_the_author_waits_only_for_the_ru
 
 @pytest.mark.parametrize(
     "alter",
-    [lambda name, t: t * 1e6, lambda name, t: -t if name == "lm_head.weight" else t],
+    [lambda name, t: t * 1e6, lambda name, t: -3 * t if "down_proj" in name else t],
     ids=["impossible values", "one tensor"],
 )
 def test_failing_hardware_is_warned_twice_and_keeps_its_other_credit(run, chance, alter):
@@ -169,6 +169,33 @@ def test_failing_hardware_is_warned_twice_and_keeps_its_other_credit(run, chance
     ]
     assert credit_of(flaky.owner.pk) >= earned
     assert Volunteer(flaky.owner).take_lease(), "the account's other devices are welcome"
+
+
+def test_changing_most_values_is_no_fault(run):
+    cheat = Cheat()
+    cheat.alter = lambda name, tensor: -tensor if tensor.numel() > 2_000 else tensor
+    play(run, 1, [cheat])
+    assert Verdict.objects.get().fraud
+
+
+def test_a_second_fault_spares_the_sound_work_since_the_first(run, chance):
+    honest, flaky = Volunteer(), Cheat()
+    chance(1.0)
+    for broken in (True, False, False, True):
+        flaky.alter = (lambda name, t: -3 * t if "down_proj" in name else t) if broken else None
+        play(run, 1, [honest, flaky])
+    assert [len(heal.updates) for heal in run.heals.all()] == [1, 1]
+
+
+def test_a_projects_referee_judges_its_own_account_if_the_site_cannot(run, owner, settings):
+    settings.WORK_MEMORY_BYTES = 1
+    referee = Volunteer(owner)
+    play(run, 1, [referee])
+    assert run.audits.get().closed_at is None
+    Referee.objects.create(device=referee.device, project=run.project)
+    work_off()
+    do_errands([referee])
+    assert run.audits.get().finding == "sound"
 
 
 def test_a_projects_referee_bans_in_its_project_only_and_evaluates_for_it(run, owner, chance):

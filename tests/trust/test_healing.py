@@ -77,6 +77,18 @@ def test_a_heal_is_shown_first_marks_checkpoints_and_can_be_undone(run, scientis
     assert scientist.post(f"/runs/{run.pk}/heals/{run.heals.first().pk}/undo/").status_code == 409
 
 
+def test_undoing_the_first_of_two_overlapping_heals_leaves_its_work_to_be_healed(run, scientist):
+    play(run, 3, crew(2))
+    for choice in ({"accounts": ["honest1"]}, {"first": 2}):
+        order(scientist, run, "heal", **choice)
+        applied(run)
+    assert [len(heal.removed) for heal in run.heals.all()] == [3, 2]
+    order(scientist, run, f"heals/{run.heals.first().pk}/undo")
+    assert "holds 2 updates" in taint(run, applied(run).number)
+    order(scientist, run, "heal", accounts=["honest1"])
+    assert not taint(run, applied(run).number)
+
+
 def test_taking_out_all_work_since_a_version_gives_that_version_again(run, scientist):
     play(run, 5, crew(2))
     order(scientist, run, "heal", first=1)
@@ -139,6 +151,10 @@ def test_taint_follows_rollbacks_and_forks(run, scientist):
     applied(run)
     assert "forked from a tainted checkpoint" in taint(forks[4], 0)
     assert not taint(forks[1], 0)
+
+    order(scientist, forks[1], "withdraw", file="prose.txt", lines="1-300")
+    work_off()
+    assert "had learnt text" in taint(forks[1], 0)
 
     order(scientist, run, "versions/3/roll-back")
     assert applied(run).hash == run.versions.get(number=3).hash

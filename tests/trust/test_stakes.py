@@ -27,9 +27,9 @@ def challenge(device, update):
 @pytest.fixture
 def settled(run, chance, settings):
     """An honest device and one that cheated in its last two rounds, with all credit settled."""
-    chance(0.0)
     honest, other, cheat = *crew(2), Cheat()
     cheat.alter = None
+    chance(0.0)
     play(run, 6, [honest, other, cheat])
     del cheat.alter
     play(run, 2, [honest, other, cheat])
@@ -67,6 +67,16 @@ def test_an_upheld_challenge_earns_a_fifth_of_what_is_forfeited(run, settled):
     verdicts.decide(make_user(is_staff=True), Verdict.objects.get(), "No.", reverse=True)
     assert (credit_of(honest.owner.pk), credit_of(cheat.owner.pk)) == (before, had)
     check_ledger()
+
+
+def test_fraud_by_an_account_that_is_banned_already_is_healed_too(run, settled):
+    honest, _, cheat = settled
+    elsewhere = {"evidence_data": {}, "closed_at": run.created_at, "author": cheat.device}
+    audit = run.audits.create(update=run.updates.first(), **elsewhere)
+    audit.verdicts.create(account=cheat.owner, device=cheat.device, fraud=True, bans=True)
+    challenge(honest, run.updates.filter(lease__device=cheat.device).last())
+    work_off()
+    assert run.heals.get().state == "applied"
 
 
 def test_credit_stays_held_while_its_audit_is_open(run, chance, settings):

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection
 
+from django.conf import settings
 from django.db.models import Count, F, QuerySet
 from django.utils import timezone
 
@@ -105,7 +106,7 @@ def halts_for_newcomer() -> list[Halt]:
 
 
 def _ban_notice(ban: Verdict) -> str:
-    return f"{ban} {ban.reason} To appeal, sign in and open {ban.get_absolute_url()} on the site"
+    return f"{ban} {ban.reason} To appeal, open {settings.PUBLIC_URL}{ban.get_absolute_url()}"
 
 
 def _next_errand(

@@ -16,10 +16,12 @@ from barnraise.agent.trainer import Trainer
 from barnraise.cli.scientist import AsJson, RunName, parse_run
 from barnraise.client.credentials import Credentials, find_credentials
 from barnraise.client.transport import Transport
-from barnraise.protocol.errors import BarnraiseError
+from barnraise.coordination.verdicts import limit_for
+from barnraise.protocol.errors import BarnraiseError, RefusedError
 from barnraise.protocol.messages import Message
 from barnraise.protocol.resources import ChallengeInfo, Page, SettledLease, UpdateInfo
 from barnraise.protocol.wording import printable
+from barnraise.protocol.work import Arithmetic
 
 app = typer.Typer()
 
@@ -50,14 +52,18 @@ def audit(
     with closing(Transport(credentials.url, credentials.token)) as site:
         route = f"runs/{number}/leases/{lease or _any_settled(site, number)}/"
         settled = site.get(route, SettledLease)
-        distance = _distance_of(site, settled)
-        agrees = distance <= settled.tolerance
-        filed = site.post(f"{route}challenge/", ChallengeInfo) if challenge and not agrees else None
+        distance, limit = _measure(site, settled)
+        agrees, filed = distance <= limit, None
+        if challenge and not agrees:
+            try:
+                filed = site.post(f"{route}challenge/", ChallengeInfo)
+            except RefusedError as refusal:
+                raise BarnraiseError(f"It is {distance:.3f} from its replay. {refusal}") from None
     outcome = Outcome(
         lease=settled.id,
         account=settled.account,
         distance=distance,
-        tolerance=settled.tolerance,
+        tolerance=limit,
         agrees=agrees,
         challenge=filed,
     )
@@ -73,38 +79,44 @@ def _credentials_for(url: str | None) -> Credentials:
 
 def _any_settled(site: Transport, run: int) -> str:
     updates = site.get_all(f"runs/{run}/updates/", Page[UpdateInfo])
-    if leases := [update.lease for update in updates if update.settled]:
+    if leases := [update.lease for update in updates if update.replayable]:
         return random.choice(leases)
-    raise BarnraiseError(f"No lease of run {run} is settled yet. All are once the run has ended.")
+    raise BarnraiseError(f"Run {run} has no lease to replay yet. It must be audited and settled.")
 
 
-def _distance_of(site: Transport, settled: SettledLease) -> float:
+def _measure(site: Transport, settled: SettledLease) -> tuple[float, float]:
+    """The update's distance, and the limit that a referee would hold it to."""
     with TemporaryDirectory(prefix="barnraise-") as scratch:
         cache = Cache(Path(scratch), site)
         for blob in {settled.update, *settled.replay.blobs}:
             cache.fetch(settled.run.id, blob)
-        order = orders.RunErrand(
-            run=settled.run,
-            task=settled.replay,
-            blobs=cache.folder,
-            result=cache.folder / "replay",
-            compare_with=cache.folder / settled.update.hash,
-        )
         trainer = Trainer("auto", max((os.cpu_count() or 1) // 2, 1), cache.folder / "log")
+
+        def replay(arithmetic: Arithmetic, against: str) -> float:
+            order = orders.RunErrand(
+                run=settled.run,
+                task=settled.replay.model_copy(update={"arithmetic": arithmetic}),
+                blobs=cache.folder,
+                result=cache.folder / arithmetic,
+                compare_with=cache.folder / against,
+            )
+            reply = trainer.run_errand(order, lambda steps: True)
+            assert isinstance(reply, orders.Replayed)
+            return reply.distance or 0.0
+
         try:
             trainer.start()
-            reply = trainer.run_errand(order, lambda steps: True)
+            distance = replay("exact", settled.update.hash)
+            spread = replay("rough", "exact") if distance > settled.tolerance else 0
         finally:
             trainer.stop()
-    assert isinstance(reply, orders.Replayed)
-    assert reply.distance is not None
-    return reply.distance
+    return distance, limit_for(settled.tolerance, spread)
 
 
 def _summary(outcome: Outcome, settled: SettledLease, run: str) -> str:
     measured = (
         f"Lease {outcome.lease} of {outcome.account} is {outcome.distance:.3f} from its replay, "
-        f"and the run's tolerance is {outcome.tolerance:.3f}."
+        f"and honest arithmetic stays within {outcome.tolerance:.3f}."
     )
     if outcome.agrees:
         return f"{measured} They agree."

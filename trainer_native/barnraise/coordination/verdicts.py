@@ -47,7 +47,7 @@ class Distance:
 
     whole: float
     typical: float
-    """Of the median tensor."""
+    """What the tensors that hold three quarters of the values stay within."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,12 @@ class Ruling:
 
 def tolerance_from(spreads: Sequence[float]) -> float:
     """The median, so that a cheat gains nothing by having an unstable lease measured."""
-    return min(_limit(statistics.median(spreads[-CALIBRATIONS:] or [0])), _MOST_TOLERANCE)
+    usual = statistics.median(spreads[-CALIBRATIONS:] or [0])
+    return min(limit_for(_LEAST_TOLERANCE, usual), _MOST_TOLERANCE)
+
+
+def limit_for(tolerance: float, spread: float) -> float:
+    return max(tolerance, _MARGIN * spread)
 
 
 def rule_on(evidence: Evidence, tolerance: float) -> Role | Ruling:
@@ -85,10 +90,11 @@ def rule_on(evidence: Evidence, tolerance: float) -> Role | Ruling:
         return Ruling(Finding.SOUND, tolerance) if agreed else Role.REFEREE
 
     peer = evidence.peer_to_referee
-    if evidence.spread is None and evidence.cause != Cause.SEARCH:
+    plain = evidence.cause == Cause.SEARCH and author.whole > _MOST_TOLERANCE
+    if evidence.spread is None and not plain:
         agreed = max(author.whole, peer.whole if peer else 0) <= tolerance
         return Ruling(Finding.SOUND, tolerance) if agreed and not evidence.rechecked else Role.ROUGH
-    limit = max(tolerance, _limit(evidence.spread or 0))
+    limit = limit_for(tolerance, evidence.spread or 0)
     return Ruling(_find(author, limit), limit, _find(peer, limit) if peer else Finding.SOUND)
 
 
@@ -104,7 +110,7 @@ def is_disputed(evidence: Evidence, tolerance: float) -> bool:
 
 
 def bans(finding: Finding, faults: int) -> bool:
-    """`faults` are the device's, with this one."""
+    """`faults` are its account's in the run, with this one."""
     return finding == Finding.FRAUD or faults >= MAX_FAULTS
 
 
@@ -119,12 +125,8 @@ def explain(finding: Finding, distance: Distance, limit: float) -> str:
         f"and honest arithmetic stays within {limit:.2f}."
     )
     if finding == Finding.FAULT:
-        return f"{measured} It is close enough for the work to have been done on failing hardware."
+        return f"{measured} Most of it agrees, so the work may have been done on failing hardware."
     return f"{measured} It differs throughout, as other work would."
-
-
-def _limit(spread: float) -> float:
-    return max(_MARGIN * spread, _LEAST_TOLERANCE)
 
 
 def _find(distance: Distance, limit: float) -> Finding:

@@ -118,7 +118,7 @@ class UpdateInfo(Message):
     merged_into: int | None
     weight: float | None
     reason: str
-    settled: bool
+    replayable: bool = Field(description="Whether it is settled, and can be done again.")
 
 
 class ModelFiles(Message):

@@ -1,9 +1,9 @@
 """Doing a lease again, and measuring how far two results are apart."""
 
 import math
-import statistics
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 
 from barnraise.codecs.frame import Frame, Shapes, Source
@@ -42,7 +42,9 @@ def distance_between(claim: Source, replay: Source, shapes: Shapes) -> Distance:
     error, length = map(sum, zip(*squares, strict=True))
     if not math.isfinite(error + length):
         return unreadable
-    return Distance(_ratio(error, length), statistics.median(_ratio(*pair) for pair in squares))
+    ratios, sizes = [_ratio(*pair) for pair in squares], [math.prod(shapes[n]) for n in replayed]
+    typical = np.quantile(ratios, 0.75, weights=sizes, method="inverted_cdf")
+    return Distance(_ratio(error, length), float(typical))
 
 
 def _square(tensor: torch.Tensor) -> float:

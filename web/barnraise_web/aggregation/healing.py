@@ -22,7 +22,10 @@ def work_out(heal_id: str) -> None:
     if heal.state != HealState.WAITING:
         return
     run, lineage, influence = heal.run, Lineage(heal.run), ""
-    held = lineage.in_newest(heal.updates)
+    merged = set(
+        map(str, run.updates.filter(state=UpdateState.MERGED).values_list("pk", flat=True))
+    )
+    held = {key: n for key, n in lineage.in_newest(heal.updates).items() if key in merged}
     if not (held or heal.back_to or (heal.undoes and lineage.can_undo(heal.undoes))):
         heals.record_moot(heal)
         return
@@ -31,7 +34,7 @@ def work_out(heal_id: str) -> None:
             merges, path = _past_merges(run, lineage, held), folder / "influence"
             write_influence(merges, run.tensor_shapes, run.hidden_matrices, path)
             influence = run.store.take(path).hash
-    heals.record_worked_out(heal, run.newest.era, influence)
+    heals.record_worked_out(heal, run.newest.era, held, influence)
 
 
 @jobs.handler("withdraw", at_once=1)

@@ -1,5 +1,7 @@
 """Importing this registers every task."""
 
+import logging
+
 from barnraise_web.aggregation import (
     comparing,
     errands,
@@ -17,19 +19,24 @@ from barnraise_web.trust.services.errands import keep_errands_moving
 
 __all__ = ["comparing", "forking", "healing", "merging", "preparing", "screening", "tick"]
 
+CHORES = (
+    rounds.keep_time,
+    keep_errands_moving,
+    searches.keep_searching,
+    heals.keep_healing,
+    closing.finish_runs,
+    closing.give_up_on_cancelled_runs,
+    closing.settle_credit,
+)
+"""What the passing of time calls for, and whatever a crash left undone."""
 
-def keep_time() -> None:
-    """Do what the passing of time calls for, and whatever a crash left undone."""
-    rounds.keep_time()
-    keep_errands_moving()
-    searches.keep_searching()
-    heals.keep_healing()
-    closing.finish_runs()
-    closing.settle_credit()
+logger = logging.getLogger(__name__)
 
 
 @app.task(name="tick", shared=False, lazy=False)
 def tick() -> None:
-    jobs.sweep()
-    keep_time()
-    errands.PROCESS.rest_if_idle()
+    for chore in (jobs.sweep, *CHORES, errands.PROCESS.rest_if_idle):
+        try:
+            chore()
+        except Exception:
+            logger.exception("%s failed, and will be tried again", chore.__name__)

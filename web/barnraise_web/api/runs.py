@@ -140,14 +140,14 @@ def _version_info(version: Version) -> VersionInfo:
 
 
 def _update_info(update: Update) -> UpdateInfo:
-    result = update.round.result if update.round else None
+    run, result = update.run, update.round.result if update.round else None
     settled = hasattr(update, "award") and update.award.settled
     return UpdateInfo(
         lease=str(update.lease_id),
         account=update.lease.device.owner.username,
         device=str(update.lease.device_id),
         hash=update.hash if settled else None,
-        settled=settled,
+        replayable=settled and run.plan.audited and update.lease.edition == run.edition,
         state=update.state,
         steps=update.steps,
         tokens=update.tokens,

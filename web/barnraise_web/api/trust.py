@@ -44,6 +44,10 @@ class RunLease(APIView):
         """A settled lease and its update, for any account that could help the run."""
         _, run = _as_insider(request, run_id)
         update = challenges.open_to_challenge(run, lease_id)
+        if update.lease.edition != run.edition:
+            raise RefusedError(
+                Code.WRONG_STATE, "That lease's shards hold text that was withdrawn."
+            )
         settled = SettledLease(
             id=str(lease_id),
             account=update.lease.device.owner.username,

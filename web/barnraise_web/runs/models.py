@@ -364,6 +364,7 @@ class Heal(models.Model):
 
     # Set when it has been worked out.
     era = models.PositiveIntegerField(default=0)
+    removed = models.JSONField(default=dict, help_text="Those of its updates that were still in.")
     influence_hash = models.CharField(max_length=64, blank=True)
     refund = models.BigIntegerField(default=0, help_text="Steps that it adds to the budget.")
     result = models.OneToOneField(Version, models.PROTECT, null=True, blank=True, related_name="+")
@@ -378,7 +379,7 @@ class Heal(models.Model):
     @property
     def removal(self) -> Removal:
         undone = [undo.result.number for undo in self.undos.all() if undo.result]
-        return Removal(self.updates, self.result.number if self.result else None, undone)
+        return Removal(self.removed, self.result.number if self.result else None, undone)
 
 
 class Withdrawal(models.Model):
@@ -388,6 +389,7 @@ class Withdrawal(models.Model):
     what = models.TextField()
     rows = models.JSONField(help_text="Spans of them.")
     edition = models.PositiveIntegerField(null=True, blank=True, help_text="The first without.")
+    inherited = models.BooleanField(default=False, help_text="They were read before a fork.")
     done = models.BooleanField(default=False)
 
     class Meta:

@@ -14,7 +14,7 @@ from barnraise_web.runs.models import Heal, Run, Update
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.selectors.progress import newest_choices
 from barnraise_web.trust.models import Audit, Verdict
-from barnraise_web.trust.selectors import tolerance_of
+from barnraise_web.trust.selectors import reaching, standing_bans, tolerance_of
 from barnraise_web.trust.services.errands import fits_site, waiting
 
 MAX_ROWS = 100
@@ -27,7 +27,7 @@ class Contributor:
     first: int
     last: int
     audited: int
-    proven: bool
+    standing: str
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,10 @@ class TrustReport:
     @cached_property
     def lineage(self) -> Lineage:
         return Lineage(self.run)
+
+    @property
+    def taint(self) -> str:
+        return self.lineage.taint_of(self.run.head.number) if self.run.head else ""
 
     @cached_property
     def findings(self) -> Counter[str]:
@@ -97,9 +101,13 @@ class TrustReport:
         ruled = run.audits.exclude(finding="").values_list("author__owner__username").order_by()
         audited = dict(ruled.annotate(Count("update", distinct=True)))
         proven = run.participants.filter(streak__gte=PROVEN_AFTER)
-        names = set(proven.values_list("device__owner__username", flat=True))
+        standings = dict.fromkeys(
+            proven.values_list("device__owner__username", flat=True), "Proven"
+        )
+        banned = standing_bans().filter(reaching(run), fraud=True)
+        standings |= dict.fromkeys(banned.values_list("account__username", flat=True), "Banned")
         return [
-            Contributor(name, count, first, last, audited.get(name, 0), name in names)
+            Contributor(name, count, first, last, audited.get(name, 0), standings.get(name, "New"))
             for name, count, first, last in rows.order_by("-n", owner)
         ]
 

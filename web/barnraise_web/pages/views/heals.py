@@ -11,7 +11,7 @@ from barnraise_web.pages.forms.trust import HealForm, WithdrawalForm
 from barnraise_web.pages.guards import SignedInRequest, signed_in
 from barnraise_web.pages.selectors.trust import TrustReport
 from barnraise_web.runs.selectors.access import get_run
-from barnraise_web.runs.selectors.heals import estimate, readers_of
+from barnraise_web.runs.selectors.heals import estimate, read_before_fork, readers_of
 from barnraise_web.runs.services import heals, withdrawals
 
 
@@ -54,6 +54,7 @@ def withdraw(request: SignedInRequest, run_id: int) -> HttpResponse:
                 "passage": passage,
                 "estimate": estimate(run, readers_of(run, passage.rows)),
             }
+            context["inherited"] = read_before_fork(run, passage.rows)
             return render(request, "pages/heal/confirm.html", context)
     return render(request, "pages/heal/withdraw.html", context, status=form.status)
 

@@ -74,7 +74,7 @@ def refund_for(run: Run, heal: Heal) -> int:
     if undone := heal.undoes:
         untouched = undone.result_id == run.head_id
         return -undone.refund if untouched else min(undone.refund, spent)
-    cost = estimate(run, heal.updates)
+    cost = estimate(run, heal.removed)
     return cost.repair_steps if cost else 0
 
 
@@ -83,7 +83,7 @@ def describe(heal: Heal, number: int, refund: int) -> str:
         return f"Version {number} went back to {heal.back_to}, with the budget that was left there."
     if heal.undoes:
         return f"Version {number} put back what {heal.undoes.result} took out. {heal.reason}"
-    updates = heal.updates
+    updates = heal.removed
     return f"{describe_heal(number, len(updates), min(updates.values()), refund)} {heal.reason}"
 
 
@@ -114,3 +114,11 @@ def readers_of(run: Run, rows: Spans) -> Chosen:
         if update.round and reads([*lease.data, *(lease.head_start or lease).data]):
             chosen[str(update.pk)] = update.round.number
     return chosen
+
+
+def read_before_fork(run: Run, rows: Spans) -> bool:
+    """Whether the checkpoint that the run was forked from holds work that read those rows."""
+    if not (origin := run.forked_from):
+        return False
+    held = Lineage(origin.run).held_by(origin.number, readers_of(origin.run, rows))
+    return bool(held) or read_before_fork(origin.run, rows)

@@ -27,7 +27,10 @@ class Lineage:
         return removed_from(self.line_to(self._run.newest.number), self._removals)
 
     def in_newest(self, updates: Mapping[str, int]) -> dict[str, int]:
-        return still_in(self.line_to(self._run.newest.number), updates, self._removals)
+        return self.held_by(self._run.newest.number, updates)
+
+    def held_by(self, number: int, updates: Mapping[str, int]) -> dict[str, int]:
+        return still_in(self.line_to(number), updates, self._removals)
 
     def can_undo(self, heal: Heal) -> bool:
         line = self.line_to(self._run.newest.number)
@@ -35,9 +38,8 @@ class Lineage:
 
     def taint_of(self, number: int) -> str:
         """In words, or empty for a version that holds nothing that a heal has marked."""
-        line = self.line_to(number)
         for heal in self._heals:
-            if not heal.cleared and (count := len(still_in(line, heal.updates, self._removals))):
+            if not heal.cleared and (count := len(self.held_by(number, heal.updates))):
                 return (
                     f"Version {number} of run {self._run.pk} is tainted: it holds {count:,} "
                     f"update{'s' * (count != 1)} marked for removal. {heal.reason}"
@@ -46,6 +48,12 @@ class Lineage:
 
     @cached_property
     def _inherited(self) -> str:
-        origin = self._run.forked_from
-        taint = Lineage(origin.run).taint_of(origin.number) if origin else ""
-        return taint and f"This run was forked from a tainted checkpoint. {taint}"
+        origin, subject = (
+            self._run.forked_from,
+            f"Run {self._run.pk} is tainted: it was forked from",
+        )
+        if origin and Lineage(origin.run).taint_of(origin.number):
+            return f"{subject} a tainted checkpoint."
+        if origin and self._run.withdrawals.filter(inherited=True).exists():
+            return f"{subject} a checkpoint that had learnt text which it has withdrawn."
+        return ""

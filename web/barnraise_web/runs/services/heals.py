@@ -108,11 +108,11 @@ def keep_healing() -> None:
             _advance(run)
 
 
-def record_worked_out(heal: Heal, era: int, influence_hash: str) -> None:
+def record_worked_out(heal: Heal, era: int, removed: Chosen, influence_hash: str) -> None:
     with locked(heal.run_id) as run:
         heal.refresh_from_db(fields=["state"])
         if heal.state == HealState.WAITING and era == run.newest.era:
-            shift(heal, HealState.READY, era=era, influence_hash=influence_hash)
+            shift(heal, HealState.READY, era=era, removed=removed, influence_hash=influence_hash)
             _advance(run)
 
 

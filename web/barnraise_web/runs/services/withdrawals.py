@@ -10,7 +10,7 @@ from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import scratch_folder
 from barnraise_web.projects.oversight import log
 from barnraise_web.runs.models import Run, Shard, Withdrawal
-from barnraise_web.runs.selectors.heals import origins_of, readers_of
+from barnraise_web.runs.selectors.heals import origins_of, read_before_fork, readers_of
 from barnraise_web.runs.services import heals, rounds
 from barnraise_web.runs.services.locking import locked
 
@@ -58,9 +58,12 @@ def carry_out(withdrawal: Withdrawal) -> None:
     if withdrawal.edition is None:
         _reissue_shards(withdrawal)
     # No update of an older edition can now enter a merge, so the readers are all known.
-    readers = readers_of(Run.objects.get(pk=withdrawal.run_id), withdrawal.rows)
+    run, rows = Run.objects.get(pk=withdrawal.run_id), withdrawal.rows
+    readers, inherited = readers_of(run, rows), read_before_fork(run, rows)
     with locked(withdrawal.run_id) as run:
-        if run.withdrawals.filter(pk=withdrawal.pk, done=False).update(done=True):
+        if run.withdrawals.filter(pk=withdrawal.pk, done=False).update(
+            done=True, inherited=inherited
+        ):
             heals.order_removal(run, readers, "They read text that the project has withdrawn.")
 
 

@@ -12,9 +12,10 @@ from barnraise_web.credit.selectors import total
 from barnraise_web.projects.oversight import log
 from barnraise_web.runs.models import Run, Update
 from barnraise_web.runs.services.locking import locked
-from barnraise_web.trust.models import Audit
+from barnraise_web.trust.models import Audit, Referee
 from barnraise_web.trust.selectors import settled, standing_bans
 from barnraise_web.trust.services.drawing import open_audit
+from barnraise_web.trust.services.errands import fits_site
 
 
 def open_to_challenge(run: Run, lease_id: UUID) -> Update:
@@ -24,8 +25,6 @@ def open_to_challenge(run: Run, lease_id: UUID) -> Update:
         raise RefusedError(Code.NOT_FOUND, f"Run {run.pk} has no update of that lease.")
     if not settled(run).filter(pk=update.pk).exists():
         raise RefusedError(Code.WRONG_STATE, "Nobody can read that update until it is settled.")
-    if update.lease.edition != run.edition:
-        raise RefusedError(Code.WRONG_STATE, "That lease's shards hold text that was withdrawn.")
     return update
 
 
@@ -51,6 +50,8 @@ def _check_challenger(account: User, update: Update) -> None:
         raise RefusedError(Code.FORBIDDEN, "You cannot challenge your own lease.")
     if standing_bans().filter(account=account, fraud=True, project=None).exists():
         raise RefusedError(Code.BANNED, "A banned account cannot challenge.")
+    if not (fits_site(update.run) or Referee.objects.filter(project=None).exists()):
+        raise RefusedError(Code.WRONG_STATE, "The site has no referee for so large a model.")
     ruled = update.audits.filter(refereed=True, project_only=False).exclude(finding="")
     if update.award.void or ruled.exists():
         raise RefusedError(Code.WRONG_STATE, "A referee has ruled on that lease already.")

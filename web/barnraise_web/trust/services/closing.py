@@ -15,6 +15,8 @@ from barnraise_web.runs.services import heals, lifecycle
 from barnraise_web.runs.services.locking import locked
 from barnraise_web.trust.models import Audit, Search
 from barnraise_web.trust.services.drawing import draw_last_audits
+from barnraise_web.trust.services.errands import fits_site
+from barnraise_web.trust.services.searches import drop_audits
 
 _SETTLED_AT_ONCE = 2_000
 
@@ -29,6 +31,16 @@ def finish_runs() -> None:
                 draw_last_audits(run)
             if _is_final(run):
                 lifecycle.finish(run)
+
+
+def give_up_on_cancelled_runs() -> None:
+    """Audits that wait for a referee who may never come would hold their authors' credit."""
+    waiting = Audit.objects.filter(closed_at=None, run__state=RunState.CANCELLED)
+    for run_id in set(waiting.values_list("run", flat=True)):
+        with locked(run_id) as run:
+            if not fits_site(run):
+                run.searches.update(done=True)
+                drop_audits(run.audits.all())
 
 
 def settle_credit() -> None:

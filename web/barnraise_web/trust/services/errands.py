@@ -106,8 +106,10 @@ def keep_errands_moving() -> None:
         left = waiting().filter(run=run, device=None)
         if fits_site(run) or left.filter(audit=None).exists():
             jobs.enqueue("errands", run.pk)
-        elif (stuck := left.first()) and stuck.audit and _free_referees(run, stuck.audit):
-            take_back(stuck)
+        elif _present_referees(run).exists():
+            for stuck in left.select_related("audit"):
+                if stuck.audit and _free_referees(run, stuck.audit).exists():
+                    take_back(stuck)
 
 
 def own_errand(device: Device, errand_id: UUID) -> Errand:
@@ -155,12 +157,13 @@ def _present_referees(run: Run) -> QuerySet[Referee]:
 
 
 def _free_referees(run: Run, audit: Audit) -> QuerySet[Referee]:
-    """Those that are no party to the audit."""
-    parties = [device.owner_id for device in (audit.author, audit.auditor) if device]
-    named = _present_referees(run).exclude(device__owner__in=parties)
+    """Those that are no party to the audit and have not failed at it, if the site can step in."""
+    named = _present_referees(run)
     if audit.cause == Cause.CHALLENGE:  # It may be the project's own referees that are in doubt.
         named = named.filter(project=None)
-    if fits_site(run):  # Otherwise one that failed is still the only hope.
+    if fits_site(run):
+        parties = [device.owner_id for device in (audit.author, audit.auditor) if device]
+        named = named.exclude(device__owner__in=parties)
         failed = audit.errands.filter(hash="", device__isnull=False)
         named = named.exclude(device__in=failed.values("device"))
     return named

@@ -37,6 +37,11 @@ def advance_searches(run: Run) -> None:
             _shut_out(run, devices)
         else:  # The device works on, under audits of its own.
             updates = updates.filter(received_at__lte=verdict.created_at)
+        earlier = verdict.device.verdicts.filter(
+            searches__run=run, reversed=False, created_at__lt=verdict.audit.update.received_at
+        )
+        if not verdict.fraud and (previous := earlier.first()):  # That one's search is done.
+            updates = updates.filter(received_at__gt=previous.created_at)
         searching = run.audits.filter(update__in=updates, closed_at=None).exists()
         if not searching and not _look_further(run, updates):
             _conclude(run, search, updates)
@@ -88,7 +93,8 @@ def _conclude(run: Run, search: Search, updates: QuerySet[Update]) -> None:
         # Failing hardware did the work all the same, so it loses only what was shown to be false.
         unpaid = suspect if verdict.fraud else updates.filter(pk__in=false)
         verdict.forfeits.add(*credit.void(Award.objects.filter(update__in=unpaid)))
-        search.heal = heals.order_removal(run, chosen_of(suspect), str(verdict))
+        reason = f"Verdict {verdict.pk} found false work by {verdict.account}."
+        search.heal = heals.order_removal(run, chosen_of(suspect), reason)
     search.done = True
     search.save()
     if not verdict.searches.filter(done=False).exists():

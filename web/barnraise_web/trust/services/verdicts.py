@@ -1,7 +1,7 @@
 """Giving a verdict, appealing it, and reversing it."""
 
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from barnraise.coordination import verdicts
@@ -26,12 +26,12 @@ from barnraise_web.trust.services.searches import drop_audits
 def convict(run: Run, audit: Audit, device: Device, finding: Finding, distance: Distance) -> None:
     """For a locked run. Its searches do whatever needs another run's lock."""
     scope, fraud = run.project if audit.project_only else None, finding == Finding.FRAUD
-    banned = bans_on(device).filter(Q(project=None) | Q(project=scope))
-    if (banned.filter(fraud=True) if fraud else banned).exists():
-        if device == audit.author and (earlier := banned.first()):
-            earlier.forfeits.add(*credit.void(Award.objects.filter(update=audit.update)))
+    banned = bans_on(device).filter(Q(project=None) | Q(project=scope), fraud__gte=fraud)
+    if device == audit.author:  # Unless a search will find this too, it needs one of its own.
+        banned = banned.filter(searches__run=run, searches__done=False)
+    if banned.exists():
         return
-    faults = device.verdicts.filter(fraud=False, reversed=False, audit__run=run).count() + 1
+    faults = _faults(device.owner_id, run).count() + 1
     what = "An update" if device == audit.author else "Its replay of an update"
     explanation = verdicts.explain(finding, distance, audit.limit or 0)
     verdict = audit.verdicts.create(
@@ -84,21 +84,31 @@ def decide(user: User, verdict: Verdict, answer: str, reverse: bool) -> None:
 
 def _undo_consequences(user: User, verdict: Verdict) -> None:
     whose = Q(author__owner=verdict.account) if verdict.fraud else Q(author=verdict.device)
+    searched = Q(cause=Cause.SEARCH, created_at__gte=verdict.created_at)
+    if later := verdict.device.verdicts.filter(pk__gt=verdict.pk, reversed=False).last():
+        searched &= Q(created_at__lt=later.created_at)
     for run_id in verdict.searches.order_by("run").values_list("run", flat=True):
         with locked(run_id) as run:
             search = verdict.searches.get(run=run)
             verdict.searches.filter(run=run).update(done=True)
-            its = run.audits.filter(whose, Q(pk=verdict.audit_id) | Q(cause=Cause.SEARCH))
+            its = run.audits.filter(whose, Q(pk=verdict.audit_id) | searched)
             drop_audits(its)
             its.exclude(finding=Finding.SOUND).update(overturned=True)
             if search.heal:
                 reason = "The operator reversed the verdict behind it."
                 heals.take_back(run, search.heal, reason, user, clear=True)
+    if (faults := _faults(verdict.account_id, verdict.audit.run)).count() < verdicts.MAX_FAULTS:
+        faults.update(bans=False)
     credit.restore(verdict.forfeits.all())
     credit.void(Award.objects.filter(pk=verdict.reward_id or 0))
     for other in verdict.account.verdicts.filter(fraud=True, reversed=False):
         _forfeit_stake(other)
     events.tell([events.ALL_DEVICES], Wake())
+
+
+def _faults(account_id: int, run: Run) -> QuerySet[Verdict]:
+    """Over all the account's devices, since linking another costs nothing."""
+    return Verdict.objects.filter(account=account_id, fraud=False, reversed=False, audit__run=run)
 
 
 def _forfeit_stake(verdict: Verdict) -> list[Award]:
