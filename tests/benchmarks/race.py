@@ -93,8 +93,8 @@ def has_failed(process):
     return bool(ended and ended.si_status)
 
 
-def race_barnraise(course, folder, budgets, **method):
-    """A result for each share of the recipe's budget, from one site and one set of agents.
+def race_barnraise(course, folder, entries):
+    """A result for each pair of a share of the budget and a `[method]`, from one site and one set of agents.
 
     The peers trust every device, so ours has no audits either.
     """
@@ -116,7 +116,7 @@ def race_barnraise(course, folder, budgets, **method):
             agent.expect("Waiting")
 
         results = []
-        for run, budget in enumerate(budgets, 1):
+        for run, (budget, method) in enumerate(entries, 1):
             table = parsed.model_dump(exclude_none=True) | {
                 "method": method,
                 "trust": {"audits": False},

@@ -14,6 +14,7 @@ from barnraise.data.recipes import read_recipe
 from barnraise.protocol.plan import make_plan
 from tests.benchmarks import plain, report
 from tests.e2e.processes import Site
+from tests.samples import as_toml
 
 
 def gaps_in(log):
@@ -65,6 +66,13 @@ def take_turns(site, agent, log, bare_steps):
     return frozen_seconds + time.perf_counter() - start, frozen_seconds
 
 
+def without_audits(recipe, scratch):
+    """A bare loop checks nothing, and a lone agent's audits would fall to the site."""
+    table = read_recipe(recipe).model_dump(exclude_none=True) | {"trust": {"audits": False}}
+    (scratch / "unaudited.toml").write_text(as_toml(table))
+    return scratch / "unaudited.toml"
+
+
 def measure_recipe(recipe, scratch):
     parsed = read_recipe(recipe)
     path = Path(parsed.data.files[0])
@@ -78,7 +86,7 @@ def measure_recipe(recipe, scratch):
         agent = site.agent(home)
         agent.expect("Waiting")
         with site.client() as client:
-            number = client.submit(recipe).id
+            number = client.submit(without_audits(recipe, scratch)).id
             bare_seconds, frozen_seconds = take_turns(site, agent, home / "agent.log", bare_steps)
             run = client.run(number)
         assert run.state == "finished", run.status

@@ -16,7 +16,7 @@ import torch
 from barnraise.codecs.frame import encode_frame
 from barnraise.protocol.codecs import ROUNDED
 from tests.benchmarks import merge, plain, race, report
-from tests.benchmarks.round import frozen
+from tests.benchmarks.round import frozen, without_audits
 from tests.e2e.processes import Site, wait_for
 
 PEERS = {
@@ -67,7 +67,7 @@ def agent_vs_bare(recipe, scratch, leases=8, compiling="--compile"):
     with closing(Site(scratch)) as site, site.start().client() as client:
         home = site.link("volunteer")
         agent = site.spawn(["run", "--threads", 1, compiling], home / "output", BARNRAISE_HOME=home)
-        client.submit(recipe)
+        client.submit(without_audits(recipe, scratch))
         pids = site.server.popen.pid, agent.popen.pid
         bare_seconds, started = [], "Took the first step"
         for lease in range(_WARM_UP_LEASES, _WARM_UP_LEASES + leases + 1):

@@ -115,10 +115,10 @@ def test_a_project_that_is_not_approved_is_its_owners_secret(scene, project):
     assert stranger.get("/api/v1/projects/").json()["items"] == []
 
 
-def test_a_device_outside_the_run_gets_no_training_text(scene):
-    assert (
-        call(Volunteer().api, "get", "runs/{run}/blobs/{shard}/", None, scene[1]).status_code == 404
-    )
+def test_a_device_that_may_not_help_the_run_gets_no_training_text(scene, run):
+    device = Volunteer()
+    run.barred.add(device.owner)
+    assert call(device.api, "get", "runs/{run}/blobs/{shard}/", None, scene[1]).status_code == 404
 
 
 def test_cookies_revoked_tokens_and_closed_accounts_open_nothing(client, owner):

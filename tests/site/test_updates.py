@@ -139,5 +139,5 @@ def test_the_leaderboard_is_the_ledgers_sums(run, steady_paces):
     devices = train_rounds(run, 1, [Volunteer(), Volunteer()])
     train_rounds(run, 2, devices[1:])
     for balance in Balance.objects.all():
-        assert balance.millicredits == sum(e.millicredits for e in balance.account.ledger.all())
+        assert balance.millicredits == sum(e.millicredits for e in balance.entries.all())
     assert [s.account for s in leaderboard()] == [d.owner.username for d in reversed(devices)]

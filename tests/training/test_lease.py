@@ -62,7 +62,7 @@ def test_honest_work_passes_the_screen_at_any_rate(rates):
     start, device, lease = first_weights(), device_of(), lease_of(rates=rates, codec=ROUNDED)
     update, _ = do_lease(device, start, rows(0, len(rates)), lease, always)
     shapes, hidden = shapes_of(start), hidden_matrices(device.engine.model)
-    assert screen_update(Frame(update, shapes), shapes, hidden, lease, sum(rates)) is None
+    assert screen_update(Frame(update, shapes), shapes, hidden, lease, sum(rates)) > 0
 
 
 def test_the_loss_is_the_librarys_own():

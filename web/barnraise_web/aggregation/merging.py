@@ -33,7 +33,7 @@ def merge_round(round_id: str) -> None:
         return
     run, start = closed.run, closed.start
     if closed.heal:
-        conclude(closed, _whole(run, healed_weights(closed.heal, start)))
+        conclude(closed, _healed(run, healed_weights(closed.heal, start)))
         return
     updates = [(run.store.path(u.hash), u.multiplier) for u in closed.updates.all()]
     with scratch_folder() as folder:
@@ -41,7 +41,7 @@ def merge_round(round_id: str) -> None:
         patch = merge(files_of(run, start), updates, closed.outer_step, run.hidden_matrices, result)
         loss = _check_loss(run, result.weights)
         if rollback := judge(loss, recent_losses(run, start), start.position):
-            version = _restored(closed, rollback.to)
+            version = _restored(closed, rollback.to, result.weights)
         else:
             version = store_version(run, result, loss, patch)
     conclude(closed, version, rollback)
@@ -54,7 +54,8 @@ def _check_loss(run: Run, weights: Path) -> float:
     return mean_loss(model, [check_sample(held_out)])
 
 
-def _restored(closed: Round, number: int) -> Version:
+def _restored(closed: Round, number: int, path: Path) -> Version:
+    """That version's weights, with no momentum and no carried error."""
     run, shapes = closed.run, closed.run.tensor_shapes
     parts = sum_for(run, number)
     assert parts.checkpoint
@@ -62,11 +63,12 @@ def _restored(closed: Round, number: int) -> Version:
     weights = Summed(TensorFile(run.store.path(parts.checkpoint.hash)), patches)
     # If devices hold those weights already, an empty patch spares them the checkpoint.
     held = number == closed.start.number
-    return _whole(run, weights, FrameWriter(shapes, closed.outer_step.codec).finish() * held)
+    patch = FrameWriter(shapes, closed.outer_step.codec).finish() if held else b""
+    save_weights(weights, path, shapes)
+    return store_version(run, VersionFiles(path), run.versions.get(number=number).check_loss, patch)
 
 
-def _whole(run: Run, weights: Tensors, patch: bytes = b"") -> Version:
-    """A version with no momentum and no carried error."""
+def _healed(run: Run, weights: Tensors) -> Version:
     with scratch_folder() as folder:
         save_weights(weights, path := folder / "weights", run.tensor_shapes)
-        return store_version(run, VersionFiles(path), _check_loss(run, path), patch)
+        return store_version(run, VersionFiles(path), _check_loss(run, path))
