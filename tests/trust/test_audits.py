@@ -251,6 +251,13 @@ def test_a_newcomer_has_no_share_until_an_audit_passes_once_others_are_proven(ru
     assert first.award.millicredits > 0
 
 
+def test_after_a_ban_no_newcomer_is_merged_before_an_audit_passes(run):
+    play(run, 1, [Cheat()])
+    new = Volunteer()
+    play(run, 2, [new])
+    assert [u.state for u in run.updates.filter(lease__device=new.device)] == ["unused", "merged"]
+
+
 def test_a_run_without_audits_earns_credit_in_its_project_only(project):
     run = make_run(project, trust={"audits": False})
     play(run, 1, crew(1))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from barnraise.coordination.audits import PROVEN_AFTER
 from barnraise.coordination.settings import Because
 
+UNTESTED = "its account had yet to pass an audit"
 ACCOUNT_SHARE = 1 / 2
 NEW_SHARE = 1 / 3
 MOST_OVER_MEDIAN = 2.0
@@ -25,6 +26,11 @@ class Author:
     @property
     def proven(self) -> bool:
         return self.streak >= PROVEN_AFTER
+
+
+def must_wait_for_an_audit(streak: int, run_has_bans: bool) -> bool:
+    """Or a cheat that kept coming back under new names would keep the run healing for ever."""
+    return run_has_bans and not streak
 
 
 def cap_lengths(lengths: Sequence[float]) -> list[float]:

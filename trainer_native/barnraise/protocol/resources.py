@@ -127,7 +127,7 @@ class ModelFiles(Message):
     version: int
     hash: str
     files: list[FileInfo]
-    taint: str = Field(description="What work it holds that a heal has marked, if any.")
+    taint: str = Field("", description="What work it holds that a heal has marked, if any.")
 
 
 class Standing(Message):

@@ -9,6 +9,7 @@ from functools import partial
 from barnraise.coordination.audits import PROVEN_AFTER
 from barnraise.coordination.leases import Denial
 from barnraise.coordination.rounds import MISSED_HEARTBEATS
+from barnraise.coordination.shares import must_wait_for_an_audit
 from barnraise.coordination.verdicts import Role
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.work import Lease
@@ -224,6 +225,8 @@ class Fleet:
             self.site.refuse(entry)
         else:
             self.site.accept(entry, length, seconds)
+            if must_wait_for_an_audit(self._streak_of(entry.device), bool(self.auditing.banned)):
+                self.site.refuse(entry)
         if self.plan.audited:
             (self.auditing.note_refused if length is None else self.auditing.note_accepted)(entry)
 

@@ -126,6 +126,7 @@ class VirtualSite:
 
     def refuse(self, entry: Entry) -> None:
         self._pending.pop(entry.lease.id, None)
+        self._arrived.pop(entry.lease.id, None)
 
     def expel(self, device: str) -> None:
         self.set_present(device, False)

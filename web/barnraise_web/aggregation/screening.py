@@ -12,7 +12,7 @@ from barnraise_web.infra import events, jobs
 from barnraise_web.runs.models import Update
 from barnraise_web.runs.services import updates
 from barnraise_web.runs.services.locking import locked
-from barnraise_web.trust.selectors import bans_on, reaching
+from barnraise_web.trust.selectors import bans_on, reaching, standing_bans
 from barnraise_web.trust.services.drawing import draw_for
 
 
@@ -28,7 +28,7 @@ def screen(update_id: str) -> None:
         if isinstance(result, RefusedError):
             updates.refuse(run, update, result)
         else:
-            updates.accept(run, update, result)
+            updates.accept(run, update, result, standing_bans().filter(audit__run=run).exists())
             award_lease(update)
         if run.plan.audited and not ban:
             draw_for(run, update)

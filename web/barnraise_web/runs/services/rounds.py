@@ -6,7 +6,7 @@ from django.utils import timezone
 from barnraise.coordination.divergence import Rollback
 from barnraise.coordination.merges import Arrival, Merge, plan_merge
 from barnraise.coordination.rounds import members_of
-from barnraise.coordination.shares import Author
+from barnraise.coordination.shares import UNTESTED, Author
 from barnraise.coordination.states import HealState, LeaseState, RoundState, UpdateState
 from barnraise.coordination.versions import is_checkpoint
 from barnraise.protocol.resources import RunState
@@ -86,7 +86,7 @@ def _weigh_updates(run: Run, current: Round) -> Merge:
         if share:
             shift(update, UpdateState.MERGING, round=current, weight=share, scale=scale)
         else:
-            shift(update, UpdateState.UNUSED, reason="its account had yet to pass an audit")
+            shift(update, UpdateState.UNUSED, reason=UNTESTED)
     return merge
 
 

@@ -6,6 +6,7 @@ from django.db.models import F
 from django.utils import timezone
 
 from barnraise.coordination.pace import measure_pace
+from barnraise.coordination.shares import UNTESTED, must_wait_for_an_audit
 from barnraise.coordination.states import LeaseState, RoundState, UpdateState
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.work import Report
@@ -50,7 +51,7 @@ def receive_update(lease: Lease, report: Report, content: Readable, size: int) -
     return update
 
 
-def accept(run: Run, update: Update, length: float) -> None:
+def accept(run: Run, update: Update, length: float, run_has_bans: bool) -> None:
     """For a locked run. An update that comes too late to merge is accepted all the same."""
     shift(update, UpdateState.ACCEPTED, length=length)
     lease, current = update.lease, newest_round(run)
@@ -61,8 +62,12 @@ def accept(run: Run, update: Update, length: float) -> None:
         tokens=F("tokens") + update.tokens, failures=0, **vars(pace)
     )
     joins = current.number if current.state == RoundState.OPEN else current.number + 1
+    places = run.participants.filter(device__owner=lease.device.owner_id)
+    streak = max(places.values_list("streak", flat=True))
     if run.barred.filter(pk=lease.device.owner_id).exists():
         shift(update, UpdateState.UNUSED, reason="its account is kept out of this run")
+    elif must_wait_for_an_audit(streak, run_has_bans):
+        shift(update, UpdateState.UNUSED, reason=UNTESTED)
     elif run.state not in MERGING_STATES:
         shift(update, UpdateState.UNUSED, reason="the run had ended")
     elif reason := why_unusable(run, lease, joins):

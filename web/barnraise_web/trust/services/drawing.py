@@ -8,11 +8,12 @@ from barnraise.coordination import audits
 from barnraise.coordination.audits import Cause
 from barnraise.coordination.states import UpdateState
 from barnraise.coordination.verdicts import Evidence, Role
+from barnraise_web.accounts.models import Device
 from barnraise_web.credit.selectors import total
 from barnraise_web.credit.services import worth_of
 from barnraise_web.runs.models import Run, Update
 from barnraise_web.trust.models import Audit
-from barnraise_web.trust.selectors import dice_for
+from barnraise_web.trust.selectors import bans_on, dice_for
 from barnraise_web.trust.services.errands import order_replay
 
 
@@ -45,7 +46,9 @@ def draw_for(run: Run, update: Update) -> None:
 def draw_last_audits(run: Run) -> None:
     """For a locked run whose budget is spent."""
     merged = run.updates.filter(state=UpdateState.MERGED)
-    for device in run.participants.values_list("device", flat=True):
+    for device in Device.objects.filter(participations__run=run):
+        if bans_on(device).filter(searches__run=run).exists():  # Its search has covered it.
+            continue
         unaudited = _unaudited(merged.filter(lease__device=device))
         if unaudited and (draw := audits.draw_last_audit(len(unaudited), dice_for(unaudited[0]))):
             open_audit(run, unaudited[draw.leases_back], draw.cause)

@@ -16,6 +16,7 @@ from barnraise_web.infra import events
 from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import require_operator
 from barnraise_web.runs.models import Run
+from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.services import heals
 from barnraise_web.runs.services.locking import locked
 from barnraise_web.trust.models import Audit, Verdict
@@ -27,7 +28,8 @@ def convict(run: Run, audit: Audit, device: Device, finding: Finding, distance: 
     """For a locked run. Its searches do whatever needs another run's lock."""
     scope, fraud = run.project if audit.project_only else None, finding == Finding.FRAUD
     banned = bans_on(device).filter(Q(project=None) | Q(project=scope), fraud__gte=fraud)
-    if device == audit.author:  # Unless a search will find this too, it needs one of its own.
+    if device == audit.author and str(audit.update_id) not in Lineage(run).removed:
+        # It may still be in the model, so it needs a search of its own unless one is under way.
         banned = banned.filter(searches__run=run, searches__done=False)
     if banned.exists():
         return
