@@ -25,7 +25,12 @@ PEERS = {
     "hivemind_20": ("hivemind", {"round_steps": 20, "outer_momentum": 0.6}),
     "hivemind_60": ("hivemind", {"round_steps": 60, "outer_momentum": 0.4}),
 }
-BUDGETS = (0.35, 0.5, 0.75)
+WARM_UP = (0.02, {"lease_steps": 6})
+"""The peers build their models before their clocks start."""
+OURS = {
+    "": [(budget, {"lease_steps": 20}) for budget in (0.38, 0.48, 0.6)],
+    "_no_settings": [(budget, {}) for budget in (0.4, 0.6)],
+}
 _WARM_UP_LEASES = 4
 
 
@@ -97,9 +102,13 @@ def measure(workloads, scratch):
     for name, (peer, settings) in PEERS.items():
         runs[name] = race.race_peer(course, scratch / name, peer, **settings)
         print(name, runs[name], file=sys.stderr)
-    ours = race.race_barnraise(course, scratch / "barnraise", BUDGETS)
-    figures = compare(list(runs.values()), ours)
-    runs |= {f"barnraise_{budget:.0%}": run for budget, run in zip(BUDGETS, ours, strict=True)}
+    entries = [WARM_UP, *(entry for group in OURS.values() for entry in group)]
+    _, *results = race.race_barnraise(course, scratch / "barnraise", entries)
+    peers, figures = list(runs.values()), {}
+    for suffix, group in OURS.items():
+        ours = {f"barnraise{suffix}_{budget:.0%}": results.pop(0) for budget, _ in group}
+        figures |= {name + suffix: v for name, v in compare(peers, ours.values()).items()}
+        runs |= ours
     figures |= {
         name: f"loss {run['loss']:.3f}, {run['seconds']:.0f} s, {run['bytes'] / 1e6:.1f} MB"
         for name, run in runs.items()
