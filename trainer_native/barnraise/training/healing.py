@@ -13,6 +13,8 @@ from barnraise.protocol.settings import OuterStep
 from barnraise.training.methods import HALVES
 
 _WIDEST_FOR_AXES = 4_096
+_DAMPING = 0.6
+"""More gives a lower loss, and leaves more of a backdoor."""
 
 Weighted = Sequence[tuple[Frame, float]]
 
@@ -37,7 +39,7 @@ def write_influence(
         for name, shape in shapes.items():
             activity = _Activity(shape)
             push = _push_on(name, shape, name in hidden, merges, activity)
-            writer.add(name, activity.damp(push, kept_share))
+            writer.add(name, activity.damp(push, _DAMPING * kept_share))
 
 
 def _push_on(
