@@ -103,6 +103,13 @@ def calls_for_verdict(finding: Finding, cause: Cause) -> bool:
     return finding.is_false and cause != Cause.SEARCH
 
 
+def streak_after(streak: int, finding: Finding, cause: Cause) -> int:
+    """An unclear audit proves nothing, but lets a newcomer's work into merges."""
+    if finding.is_false or not cause.builds_trust:
+        return streak
+    return streak + 1 if finding == Finding.SOUND else max(streak, 1)
+
+
 def is_disputed(evidence: Evidence, tolerance: float) -> bool:
     """Its author then gets no lease until the ruling, and referees take it first."""
     distance = evidence.author_to_referee or evidence.author_to_peer

@@ -208,8 +208,8 @@ class Auditing:
             self._sound[audit.entry] = not ruling.author.is_false
         if verdicts.calls_for_verdict(ruling.author, audit.cause):
             self._convict(author, ruling.author)
-        elif ruling.author == Finding.SOUND and audit.cause.builds_trust:
-            self.standings[author].streak += 1
+        standing = self.standings[author]
+        standing.streak = verdicts.streak_after(standing.streak, ruling.author, audit.cause)
         if audit.auditor and ruling.auditor.is_false:
             self._convict(audit.auditor, ruling.auditor)
         for device in list(self._searches):

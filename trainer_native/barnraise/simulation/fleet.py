@@ -6,18 +6,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from barnraise.coordination.audits import PROVEN_AFTER
 from barnraise.coordination.leases import Denial
 from barnraise.coordination.rounds import MISSED_HEARTBEATS
 from barnraise.coordination.shares import must_wait_for_an_audit
 from barnraise.coordination.verdicts import Role
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.work import Lease
-from barnraise.simulation.attacks import Kind, Trouble
+from barnraise.simulation.attacks import Trouble
 from barnraise.simulation.auditing import Audit, Auditing, Hooks
+from barnraise.simulation.cheats import Cheats
 from barnraise.simulation.clock import Clock
 from barnraise.simulation.history import Entry
-from barnraise.simulation.learner import Learner, Update
+from barnraise.simulation.learner import Learner
 from barnraise.simulation.scenario import Point, Scenario, Usage, merge_seconds, step_seconds
 from barnraise.simulation.site import VirtualSite
 from barnraise.simulation.tally import tally_trust
@@ -42,7 +42,6 @@ class _HeadStart:
 class _Device:
     name: str
     step_seconds: float
-    cheat: bool
     version: int = 0
     busy: bool = False
     away_since: float | None = None
@@ -71,14 +70,14 @@ class Fleet:
             Hooks(self._wake, self._ban, self.site.order_heal),
         )
         self._random = random.Random(plan.seed)
-        honest = len(scenario.speeds) - (attack.count if (attack := self.trouble.attack) else 0)
+        auditing = self.auditing if plan.audited else None
+        self._cheats = Cheats(self.trouble.attack, len(scenario.speeds), learner, auditing)
         self._devices = [
-            _Device(str(number), step_seconds(plan, speed), cheat=number >= honest)
+            _Device(str(number), step_seconds(plan, speed))
             for number, speed in enumerate(scenario.speeds)
         ]
         self._by_name = {device.name: device for device in self._devices}
         self.forged: list[Entry] = []
-        self._heal_at = self.trouble.heal_at
         self._steps = self._bytes_up = self._bytes_down = self._downloading = 0
         self._away_seconds = 0.0
         self._begin_round()
@@ -92,7 +91,6 @@ class Fleet:
         kept = [u for v in versions if not v.undone for u in v.updates if not u.removed]
         useful = sum(entry.steps * self._by_name[entry.device].step_seconds for entry in kept)
         still_away = sum(now - d.away_since for d in self._devices if d.away_since is not None)
-        cheats = {name: id(device) for name, device in self._by_name.items() if device.cheat}
         return Usage(
             tokens=self.site.position.steps * self.plan.step_tokens,
             rounds=self.site.position.number,
@@ -104,7 +102,7 @@ class Fleet:
             # The middle of the run is more like the rest of it than either end is.
             settings=next((v.choices for v in versions[len(versions) // 2 :] if v.choices), []),
             rollbacks=[version.rollback for version in versions if version.rollback],
-            trust=tally_trust(self.site, self.auditing, cheats, self._steps),
+            trust=tally_trust(self.site, self.auditing, self._cheats.accounts, self._steps),
         )
 
     def _streak_of(self, name: str) -> int:
@@ -115,8 +113,9 @@ class Fleet:
         tokens = site.position.steps * self.plan.step_tokens
         traffic = (self._bytes_up + self._bytes_down) / len(self._devices)
         self._on_version(Point(tokens, self.clock.now, traffic, site.versions[-1].check_loss))
-        if self._heal_at and (site.position.number + 1 >= self._heal_at or site.steps_left <= 0):
-            self._heal_at = None
+        heal_at = None if self._cheats.shut_out else self.trouble.heal_at
+        if heal_at and (site.position.number + 1 >= heal_at or site.steps_left <= 0):
+            self._cheats.shut_out = True
             site.order_heal(list(self.forged), self.trouble.by_rollback)
         if site.steps_left <= 0 and self.plan.audited:
             self.auditing.note_budget_spent()
@@ -197,7 +196,7 @@ class Fleet:
             return
 
         steps = min(lease.steps, math.ceil(lease.seconds / device.step_seconds))
-        forged = self._forge(device, lease.as_done(steps))
+        forged = self._cheats.forge(device.name, lease.as_done(steps), lease.round)
         update = forged or self._learner.train(device.name, lease, steps)
         entry = Entry(device.name, lease, steps, update)
         self.forged += [entry] if forged else []
@@ -230,24 +229,11 @@ class Fleet:
         if self.plan.audited:
             (self.auditing.note_refused if length is None else self.auditing.note_accepted)(entry)
 
-    def _forge(self, device: _Device, lease: Lease) -> Update | None:
-        attack = self.trouble.attack
-        if not (attack and device.cheat and self.site.position.number + 1 in attack.rounds):
-            return None
-        if self.trouble.heal_at and not self._heal_at:  # The scientist has shut the cheats out.
-            return None
-        trusted = not self.plan.audited or self._streak_of(device.name) >= PROVEN_AFTER
-        if attack.kind == Kind.SLEEPER and not trusted:
-            return None
-        return self._learner.forge(device.name, lease, attack, self.auditing.tolerance)
-
     def _audit(self, device: _Device, audit: Audit) -> None:
         device.busy, device.head_start = True, None
-        attack, author = self.trouble.attack, self._by_name[audit.entry.device]
-        if attack and attack.kind == Kind.COLLUDE and device.cheat and author.cheat:
-            replay = audit.entry.update
-        else:
-            replay = self._learner.replay(device.name, audit.lease, Role.PEER.arithmetic)
+        replay = self._cheats.cover(device.name, audit) or self._learner.replay(
+            device.name, audit.lease, Role.PEER.arithmetic
+        )
 
         def hand_in() -> None:
             self._bytes_up += replay.size
@@ -263,7 +249,6 @@ class Fleet:
 
     def _ban(self, name: str) -> None:
         self.site.expel(name)
-        attack, device = self.trouble.attack, self._by_name[name]
-        if attack and attack.kind == Kind.SYBIL and device.cheat:
-            device.name, device.head_start = f"{name}'", None
-            self._by_name[device.name] = device
+        if account := self._cheats.next_account(name):
+            device = self._by_name[account] = self._by_name[name]
+            device.name, device.head_start = account, None

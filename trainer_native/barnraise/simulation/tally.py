@@ -1,6 +1,6 @@
 """What audits and heals came to in a simulated run."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 
 from barnraise.coordination.audits import Cause
 from barnraise.simulation.auditing import Auditing
@@ -9,7 +9,7 @@ from barnraise.simulation.site import VirtualSite
 
 
 def tally_trust(
-    site: VirtualSite, auditing: Auditing, cheats: Mapping[str, Hashable], trained_steps: int
+    site: VirtualSite, auditing: Auditing, cheats: Mapping[str, int], trained_steps: int
 ) -> Trust:
     """`cheats` has the device behind each of the cheats' accounts."""
     replayed, banned = auditing.replayed_steps, auditing.banned

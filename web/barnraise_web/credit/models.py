@@ -12,7 +12,9 @@ class Balance(models.Model):
 
     account = models.ForeignKey(User, models.PROTECT, related_name="balances")
     project = models.ForeignKey(Project, models.PROTECT, related_name="+")
-    site_wide = models.BooleanField(default=True, help_text="Work without audits counts in its project only.")
+    site_wide = models.BooleanField(
+        default=True, help_text="Work without audits counts in its project only."
+    )
     millicredits = models.BigIntegerField(default=0)
     held = models.BigIntegerField(default=0, help_text="Of those millicredits.")
     tokens = models.BigIntegerField(default=0)

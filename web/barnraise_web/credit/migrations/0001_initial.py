@@ -5,44 +5,78 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     initial = True
 
-    dependencies = [
-    ]
+    dependencies = []
 
     operations = [
         migrations.CreateModel(
-            name='Award',
+            name="Award",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('kind', models.CharField(choices=[('lease', 'Lease'), ('audit', 'Audit'), ('deposit', 'Deposit'), ('reward', 'Reward')], max_length=10)),
-                ('millicredits', models.BigIntegerField()),
-                ('tokens', models.BigIntegerField(default=0)),
-                ('settled', models.BooleanField(help_text='Until then it is held.')),
-                ('void', models.BooleanField(default=False, help_text='Forfeited, or a deposit given back.')),
-                ('created_at', models.DateTimeField(default=django.utils.timezone.now)),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[
+                            ("lease", "Lease"),
+                            ("audit", "Audit"),
+                            ("deposit", "Deposit"),
+                            ("reward", "Reward"),
+                        ],
+                        max_length=10,
+                    ),
+                ),
+                ("millicredits", models.BigIntegerField()),
+                ("tokens", models.BigIntegerField(default=0)),
+                ("settled", models.BooleanField(help_text="Until then it is held.")),
+                (
+                    "void",
+                    models.BooleanField(
+                        default=False, help_text="Forfeited, or a deposit given back."
+                    ),
+                ),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
             ],
         ),
         migrations.CreateModel(
-            name='Balance',
+            name="Balance",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('site_wide', models.BooleanField(default=True, help_text='Work without audits counts in its project only.')),
-                ('millicredits', models.BigIntegerField(default=0)),
-                ('held', models.BigIntegerField(default=0, help_text='Of those millicredits.')),
-                ('tokens', models.BigIntegerField(default=0)),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "site_wide",
+                    models.BooleanField(
+                        default=True, help_text="Work without audits counts in its project only."
+                    ),
+                ),
+                ("millicredits", models.BigIntegerField(default=0)),
+                ("held", models.BigIntegerField(default=0, help_text="Of those millicredits.")),
+                ("tokens", models.BigIntegerField(default=0)),
             ],
         ),
         migrations.CreateModel(
-            name='LedgerEntry',
+            name="LedgerEntry",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('reason', models.CharField(max_length=20)),
-                ('millicredits', models.BigIntegerField()),
-                ('held', models.BigIntegerField()),
-                ('tokens', models.BigIntegerField()),
-                ('created_at', models.DateTimeField(default=django.utils.timezone.now)),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("reason", models.CharField(max_length=20)),
+                ("millicredits", models.BigIntegerField()),
+                ("held", models.BigIntegerField()),
+                ("tokens", models.BigIntegerField()),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
             ],
         ),
     ]

@@ -6,58 +6,83 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     initial = True
 
     dependencies = [
-        ('credit', '0001_initial'),
-        ('projects', '0001_initial'),
-        ('runs', '0001_initial'),
+        ("credit", "0001_initial"),
+        ("projects", "0001_initial"),
+        ("runs", "0001_initial"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
     operations = [
         migrations.AddField(
-            model_name='award',
-            name='run',
-            field=models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='+', to='runs.run'),
+            model_name="award",
+            name="run",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.PROTECT, related_name="+", to="runs.run"
+            ),
         ),
         migrations.AddField(
-            model_name='award',
-            name='update',
-            field=models.OneToOneField(blank=True, null=True, on_delete=django.db.models.deletion.PROTECT, to='runs.update'),
+            model_name="award",
+            name="update",
+            field=models.OneToOneField(
+                blank=True, null=True, on_delete=django.db.models.deletion.PROTECT, to="runs.update"
+            ),
         ),
         migrations.AddField(
-            model_name='balance',
-            name='account',
-            field=models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='balances', to=settings.AUTH_USER_MODEL),
+            model_name="balance",
+            name="account",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="balances",
+                to=settings.AUTH_USER_MODEL,
+            ),
         ),
         migrations.AddField(
-            model_name='balance',
-            name='project',
-            field=models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='+', to='projects.project'),
+            model_name="balance",
+            name="project",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.PROTECT, related_name="+", to="projects.project"
+            ),
         ),
         migrations.AddField(
-            model_name='award',
-            name='balance',
-            field=models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='awards', to='credit.balance'),
+            model_name="award",
+            name="balance",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="awards",
+                to="credit.balance",
+            ),
         ),
         migrations.AddField(
-            model_name='ledgerentry',
-            name='award',
-            field=models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='entries', to='credit.award'),
+            model_name="ledgerentry",
+            name="award",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="entries",
+                to="credit.award",
+            ),
         ),
         migrations.AddField(
-            model_name='ledgerentry',
-            name='balance',
-            field=models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='entries', to='credit.balance'),
+            model_name="ledgerentry",
+            name="balance",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="entries",
+                to="credit.balance",
+            ),
         ),
         migrations.AddConstraint(
-            model_name='balance',
-            constraint=models.UniqueConstraint(fields=('account', 'project', 'site_wide'), name='one_balance_each'),
+            model_name="balance",
+            constraint=models.UniqueConstraint(
+                fields=("account", "project", "site_wide"), name="one_balance_each"
+            ),
         ),
         migrations.AddIndex(
-            model_name='award',
-            index=models.Index(condition=models.Q(('settled', False)), fields=['run', 'created_at'], name='held'),
+            model_name="award",
+            index=models.Index(
+                condition=models.Q(("settled", False)), fields=["run", "created_at"], name="held"
+            ),
         ),
     ]

@@ -9,285 +9,710 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     initial = True
 
     dependencies = [
-        ('accounts', '0001_initial'),
-        ('projects', '0001_initial'),
+        ("accounts", "0001_initial"),
+        ("projects", "0001_initial"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
     operations = [
         migrations.CreateModel(
-            name='Heal',
+            name="Heal",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('kind', models.CharField(choices=[('removal', 'Removal'), ('undo', 'Undo'), ('rollback', 'Rollback')], max_length=10)),
-                ('state', models.CharField(choices=[('waiting', 'waiting'), ('ready', 'ready'), ('applied', 'applied'), ('dropped', 'dropped')], default='waiting', max_length=12)),
-                ('reason', models.TextField()),
-                ('created_at', models.DateTimeField(default=django.utils.timezone.now)),
-                ('updates', models.JSONField(default=dict, help_text='To remove, each with its version.')),
-                ('by_choice', models.BooleanField(default=False, help_text='If so, undoing it clears its marks.')),
-                ('cleared', models.BooleanField(default=False, help_text='Its updates taint nothing.')),
-                ('era', models.PositiveIntegerField(default=0)),
-                ('removed', models.JSONField(default=dict, help_text='Those of its updates that were still in.')),
-                ('influence_hash', models.CharField(blank=True, max_length=64)),
-                ('refund', models.BigIntegerField(default=0, help_text='Steps that it adds to the budget.')),
-                ('undoes', models.ForeignKey(blank=True, null=True, on_delete=django.db.models.deletion.PROTECT, related_name='undos', to='runs.heal')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[
+                            ("removal", "Removal"),
+                            ("undo", "Undo"),
+                            ("rollback", "Rollback"),
+                        ],
+                        max_length=10,
+                    ),
+                ),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("waiting", "waiting"),
+                            ("ready", "ready"),
+                            ("applied", "applied"),
+                            ("dropped", "dropped"),
+                        ],
+                        default="waiting",
+                        max_length=12,
+                    ),
+                ),
+                ("reason", models.TextField()),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                (
+                    "updates",
+                    models.JSONField(default=dict, help_text="To remove, each with its version."),
+                ),
+                (
+                    "by_choice",
+                    models.BooleanField(
+                        default=False, help_text="If so, undoing it clears its marks."
+                    ),
+                ),
+                (
+                    "cleared",
+                    models.BooleanField(default=False, help_text="Its updates taint nothing."),
+                ),
+                ("era", models.PositiveIntegerField(default=0)),
+                (
+                    "removed",
+                    models.JSONField(
+                        default=dict, help_text="Those of its updates that were still in."
+                    ),
+                ),
+                ("influence_hash", models.CharField(blank=True, max_length=64)),
+                (
+                    "refund",
+                    models.BigIntegerField(
+                        default=0, help_text="Steps that it adds to the budget."
+                    ),
+                ),
+                (
+                    "undoes",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="undos",
+                        to="runs.heal",
+                    ),
+                ),
             ],
             options={
-                'ordering': ['pk'],
+                "ordering": ["pk"],
             },
         ),
         migrations.CreateModel(
-            name='Run',
+            name="Run",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('name', models.CharField(max_length=100)),
-                ('state', models.CharField(choices=[('preparing', 'preparing'), ('running', 'running'), ('paused', 'paused'), ('finishing', 'finishing'), ('finished', 'finished'), ('cancelled', 'cancelled'), ('failed', 'failed')], default='preparing', max_length=12)),
-                ('note', models.TextField(blank=True, help_text='Why the site failed or paused the run.')),
-                ('recipe', models.JSONField(help_text='As it was submitted.')),
-                ('plan_data', models.JSONField()),
-                ('access', models.CharField(default='open', max_length=10)),
-                ('created_at', models.DateTimeField(default=django.utils.timezone.now)),
-                ('ended_at', models.DateTimeField(blank=True, null=True)),
-                ('shapes', models.JSONField(default=dict)),
-                ('hidden_matrices', models.JSONField(default=list)),
-                ('max_update_bytes', models.PositiveBigIntegerField(default=0)),
-                ('companion_files', models.JSONField(default=list, help_text='Published beside the weights.')),
-                ('file_spans', models.JSONField(default=list, help_text='Where each file is in the text.')),
-                ('line_index_hash', models.CharField(blank=True, max_length=64)),
-                ('cursor', models.PositiveBigIntegerField(default=0, help_text='Rows that leases have taken.')),
-                ('edition', models.PositiveIntegerField(default=0, help_text='Rises with each withdrawal.')),
-                ('last_audits_after', models.PositiveIntegerField(default=0, help_text='A final version.')),
-                ('barred', models.ManyToManyField(blank=True, related_name='+', to=settings.AUTH_USER_MODEL)),
-                ('project', models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='runs', to='projects.project')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=100)),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("preparing", "preparing"),
+                            ("running", "running"),
+                            ("paused", "paused"),
+                            ("finishing", "finishing"),
+                            ("finished", "finished"),
+                            ("cancelled", "cancelled"),
+                            ("failed", "failed"),
+                        ],
+                        default="preparing",
+                        max_length=12,
+                    ),
+                ),
+                (
+                    "note",
+                    models.TextField(
+                        blank=True, help_text="Why the site failed or paused the run."
+                    ),
+                ),
+                ("recipe", models.JSONField(help_text="As it was submitted.")),
+                ("plan_data", models.JSONField()),
+                ("access", models.CharField(default="open", max_length=10)),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("ended_at", models.DateTimeField(blank=True, null=True)),
+                ("shapes", models.JSONField(default=dict)),
+                ("hidden_matrices", models.JSONField(default=list)),
+                ("max_update_bytes", models.PositiveBigIntegerField(default=0)),
+                (
+                    "companion_files",
+                    models.JSONField(default=list, help_text="Published beside the weights."),
+                ),
+                (
+                    "file_spans",
+                    models.JSONField(default=list, help_text="Where each file is in the text."),
+                ),
+                ("line_index_hash", models.CharField(blank=True, max_length=64)),
+                (
+                    "cursor",
+                    models.PositiveBigIntegerField(
+                        default=0, help_text="Rows that leases have taken."
+                    ),
+                ),
+                (
+                    "edition",
+                    models.PositiveIntegerField(default=0, help_text="Rises with each withdrawal."),
+                ),
+                (
+                    "last_audits_after",
+                    models.PositiveIntegerField(default=0, help_text="A final version."),
+                ),
+                (
+                    "barred",
+                    models.ManyToManyField(
+                        blank=True, related_name="+", to=settings.AUTH_USER_MODEL
+                    ),
+                ),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="runs",
+                        to="projects.project",
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
-            name='Round',
+            name="Round",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('number', models.PositiveIntegerField()),
-                ('state', models.CharField(choices=[('open', 'open'), ('merging', 'merging'), ('merged', 'merged'), ('discarded', 'discarded')], default='open', max_length=12)),
-                ('opened_at', models.DateTimeField(default=django.utils.timezone.now)),
-                ('closed_at', models.DateTimeField(blank=True, null=True)),
-                ('reason', models.TextField(blank=True, help_text='Why it closed, or was discarded.')),
-                ('outer_step_data', models.JSONField(blank=True, help_text='Fixed when it closes.', null=True)),
-                ('choices_data', models.JSONField(default=list, help_text='Its settings and reasons, in words.')),
-                ('heal', models.ForeignKey(blank=True, null=True, on_delete=django.db.models.deletion.PROTECT, related_name='+', to='runs.heal')),
-                ('run', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='rounds', to='runs.run')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("number", models.PositiveIntegerField()),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("open", "open"),
+                            ("merging", "merging"),
+                            ("merged", "merged"),
+                            ("discarded", "discarded"),
+                        ],
+                        default="open",
+                        max_length=12,
+                    ),
+                ),
+                ("opened_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("closed_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "reason",
+                    models.TextField(blank=True, help_text="Why it closed, or was discarded."),
+                ),
+                (
+                    "outer_step_data",
+                    models.JSONField(blank=True, help_text="Fixed when it closes.", null=True),
+                ),
+                (
+                    "choices_data",
+                    models.JSONField(default=list, help_text="Its settings and reasons, in words."),
+                ),
+                (
+                    "heal",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="runs.heal",
+                    ),
+                ),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="rounds",
+                        to="runs.run",
+                    ),
+                ),
             ],
             options={
-                'ordering': ['number'],
+                "ordering": ["number"],
             },
         ),
         migrations.CreateModel(
-            name='Lease',
+            name="Lease",
             fields=[
-                ('id', models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
-                ('state', models.CharField(choices=[('issued', 'issued'), ('handed_in', 'handed_in'), ('released', 'released'), ('expired', 'expired')], default='issued', max_length=12)),
-                ('terms_data', models.JSONField(help_text='Exactly as the device got it.')),
-                ('edition', models.PositiveIntegerField(default=0, help_text='Of the shards that it names.')),
-                ('issued_at', models.DateTimeField()),
-                ('expected_at', models.DateTimeField(blank=True, null=True)),
-                ('overdue_at', models.DateTimeField()),
-                ('expires_at', models.DateTimeField()),
-                ('device', models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='leases', to='accounts.device')),
-                ('round', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='leases', to='runs.round')),
-                ('run', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='leases', to='runs.run')),
+                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("issued", "issued"),
+                            ("handed_in", "handed_in"),
+                            ("released", "released"),
+                            ("expired", "expired"),
+                        ],
+                        default="issued",
+                        max_length=12,
+                    ),
+                ),
+                ("terms_data", models.JSONField(help_text="Exactly as the device got it.")),
+                (
+                    "edition",
+                    models.PositiveIntegerField(
+                        default=0, help_text="Of the shards that it names."
+                    ),
+                ),
+                ("issued_at", models.DateTimeField()),
+                ("expected_at", models.DateTimeField(blank=True, null=True)),
+                ("overdue_at", models.DateTimeField()),
+                ("expires_at", models.DateTimeField()),
+                (
+                    "device",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="leases",
+                        to="accounts.device",
+                    ),
+                ),
+                (
+                    "round",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="leases",
+                        to="runs.round",
+                    ),
+                ),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="leases",
+                        to="runs.run",
+                    ),
+                ),
             ],
         ),
         migrations.AddField(
-            model_name='heal',
-            name='run',
-            field=models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='heals', to='runs.run'),
+            model_name="heal",
+            name="run",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE, related_name="heals", to="runs.run"
+            ),
         ),
         migrations.CreateModel(
-            name='Shard',
+            name="Shard",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('held_out', models.BooleanField()),
-                ('hash', models.CharField(max_length=64)),
-                ('size', models.PositiveBigIntegerField()),
-                ('rows', models.PositiveIntegerField()),
-                ('place', models.PositiveIntegerField(help_text='Among those into which the rows were dealt.')),
-                ('edition', models.PositiveIntegerField(default=0)),
-                ('run', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='shards', to='runs.run')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("held_out", models.BooleanField()),
+                ("hash", models.CharField(max_length=64)),
+                ("size", models.PositiveBigIntegerField()),
+                ("rows", models.PositiveIntegerField()),
+                (
+                    "place",
+                    models.PositiveIntegerField(
+                        help_text="Among those into which the rows were dealt."
+                    ),
+                ),
+                ("edition", models.PositiveIntegerField(default=0)),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="shards",
+                        to="runs.run",
+                    ),
+                ),
             ],
             options={
-                'ordering': ['pk'],
+                "ordering": ["pk"],
             },
         ),
         migrations.CreateModel(
-            name='Stop',
+            name="Stop",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('reason', models.TextField()),
-                ('created_at', models.DateTimeField(default=django.utils.timezone.now)),
-                ('run', models.OneToOneField(blank=True, null=True, on_delete=django.db.models.deletion.CASCADE, to='runs.run')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("reason", models.TextField()),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                (
+                    "run",
+                    models.OneToOneField(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        to="runs.run",
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
-            name='Update',
+            name="Update",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('state', models.CharField(choices=[('received', 'received'), ('refused', 'refused'), ('accepted', 'accepted'), ('merging', 'merging'), ('merged', 'merged'), ('unused', 'unused')], default='received', max_length=12)),
-                ('hash', models.CharField(max_length=64)),
-                ('size', models.PositiveBigIntegerField()),
-                ('steps', models.PositiveIntegerField(help_text="With those of its lease's head start.")),
-                ('seconds', models.FloatField(help_text='Of training, as the device reported it.')),
-                ('loss', models.FloatField(help_text='As the device reported it.')),
-                ('received_at', models.DateTimeField(default=django.utils.timezone.now)),
-                ('code', models.CharField(blank=True, max_length=30)),
-                ('reason', models.TextField(blank=True, help_text='Why it is not in the model.')),
-                ('weight', models.FloatField(blank=True, help_text="Its share of that round's merge.", null=True)),
-                ('length', models.FloatField(default=0, help_text="Allowing for its lease's steps and rates.")),
-                ('scale', models.FloatField(default=1, help_text='Below one if it was too long for its round.')),
-                ('lease', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, to='runs.lease')),
-                ('round', models.ForeignKey(blank=True, null=True, on_delete=django.db.models.deletion.PROTECT, related_name='updates', to='runs.round')),
-                ('run', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='updates', to='runs.run')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("received", "received"),
+                            ("refused", "refused"),
+                            ("accepted", "accepted"),
+                            ("merging", "merging"),
+                            ("merged", "merged"),
+                            ("unused", "unused"),
+                        ],
+                        default="received",
+                        max_length=12,
+                    ),
+                ),
+                ("hash", models.CharField(max_length=64)),
+                ("size", models.PositiveBigIntegerField()),
+                (
+                    "steps",
+                    models.PositiveIntegerField(help_text="With those of its lease's head start."),
+                ),
+                ("seconds", models.FloatField(help_text="Of training, as the device reported it.")),
+                ("loss", models.FloatField(help_text="As the device reported it.")),
+                ("received_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("code", models.CharField(blank=True, max_length=30)),
+                ("reason", models.TextField(blank=True, help_text="Why it is not in the model.")),
+                (
+                    "weight",
+                    models.FloatField(
+                        blank=True, help_text="Its share of that round's merge.", null=True
+                    ),
+                ),
+                (
+                    "length",
+                    models.FloatField(
+                        default=0, help_text="Allowing for its lease's steps and rates."
+                    ),
+                ),
+                (
+                    "scale",
+                    models.FloatField(
+                        default=1, help_text="Below one if it was too long for its round."
+                    ),
+                ),
+                (
+                    "lease",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE, to="runs.lease"
+                    ),
+                ),
+                (
+                    "round",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="updates",
+                        to="runs.round",
+                    ),
+                ),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="updates",
+                        to="runs.run",
+                    ),
+                ),
             ],
             options={
-                'ordering': ['pk'],
+                "ordering": ["pk"],
             },
         ),
         migrations.CreateModel(
-            name='Version',
+            name="Version",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('number', models.PositiveIntegerField()),
-                ('hash', models.CharField(max_length=64)),
-                ('created_at', models.DateTimeField(default=django.utils.timezone.now)),
-                ('steps', models.PositiveBigIntegerField(default=0, help_text='Merged so far, of all devices.')),
-                ('sequential_steps', models.FloatField(default=0, help_text='Of those, one after another.')),
-                ('updates', models.PositiveBigIntegerField(default=0, help_text='Merged so far.')),
-                ('rollbacks', models.PositiveIntegerField(default=0, help_text='For divergence, so far.')),
-                ('era', models.PositiveIntegerField(default=0)),
-                ('refunded_steps', models.PositiveBigIntegerField(default=0, help_text='By heals, so far.')),
-                ('merge_seconds', models.FloatField(default=0)),
-                ('cause', models.TextField(blank=True, help_text='Why a rollback or a heal made it.')),
-                ('patch_hash', models.CharField(blank=True, db_index=True, max_length=64)),
-                ('patch_size', models.PositiveBigIntegerField(default=0)),
-                ('checkpoint', models.BooleanField(default=False)),
-                ('weights_hash', models.CharField(blank=True, db_index=True, max_length=64)),
-                ('weights_size', models.PositiveBigIntegerField(default=0)),
-                ('merge_state_hash', models.CharField(blank=True, db_index=True, max_length=64)),
-                ('training_loss', models.FloatField(blank=True, null=True)),
-                ('check_loss', models.FloatField()),
-                ('held_out_loss', models.FloatField(blank=True, null=True)),
-                ('sample', models.TextField(blank=True)),
-                ('probe_losses', models.JSONField(default=dict)),
-                ('parent', models.ForeignKey(blank=True, null=True, on_delete=django.db.models.deletion.PROTECT, related_name='+', to='runs.version')),
-                ('run', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='versions', to='runs.run')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("number", models.PositiveIntegerField()),
+                ("hash", models.CharField(max_length=64)),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                (
+                    "steps",
+                    models.PositiveBigIntegerField(
+                        default=0, help_text="Merged so far, of all devices."
+                    ),
+                ),
+                (
+                    "sequential_steps",
+                    models.FloatField(default=0, help_text="Of those, one after another."),
+                ),
+                ("updates", models.PositiveBigIntegerField(default=0, help_text="Merged so far.")),
+                (
+                    "rollbacks",
+                    models.PositiveIntegerField(default=0, help_text="For divergence, so far."),
+                ),
+                ("era", models.PositiveIntegerField(default=0)),
+                (
+                    "refunded_steps",
+                    models.PositiveBigIntegerField(default=0, help_text="By heals, so far."),
+                ),
+                ("merge_seconds", models.FloatField(default=0)),
+                (
+                    "cause",
+                    models.TextField(blank=True, help_text="Why a rollback or a heal made it."),
+                ),
+                ("patch_hash", models.CharField(blank=True, db_index=True, max_length=64)),
+                ("patch_size", models.PositiveBigIntegerField(default=0)),
+                ("checkpoint", models.BooleanField(default=False)),
+                ("weights_hash", models.CharField(blank=True, db_index=True, max_length=64)),
+                ("weights_size", models.PositiveBigIntegerField(default=0)),
+                ("merge_state_hash", models.CharField(blank=True, db_index=True, max_length=64)),
+                ("training_loss", models.FloatField(blank=True, null=True)),
+                ("check_loss", models.FloatField()),
+                ("held_out_loss", models.FloatField(blank=True, null=True)),
+                ("sample", models.TextField(blank=True)),
+                ("probe_losses", models.JSONField(default=dict)),
+                (
+                    "parent",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="runs.version",
+                    ),
+                ),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="versions",
+                        to="runs.run",
+                    ),
+                ),
             ],
             options={
-                'ordering': ['number'],
+                "ordering": ["number"],
             },
         ),
         migrations.AddField(
-            model_name='run',
-            name='forked_from',
-            field=models.ForeignKey(blank=True, null=True, on_delete=django.db.models.deletion.PROTECT, related_name='forks', to='runs.version'),
+            model_name="run",
+            name="forked_from",
+            field=models.ForeignKey(
+                blank=True,
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="forks",
+                to="runs.version",
+            ),
         ),
         migrations.AddField(
-            model_name='run',
-            name='head',
-            field=models.ForeignKey(blank=True, null=True, on_delete=django.db.models.deletion.PROTECT, related_name='+', to='runs.version'),
+            model_name="run",
+            name="head",
+            field=models.ForeignKey(
+                blank=True,
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="+",
+                to="runs.version",
+            ),
         ),
         migrations.AddField(
-            model_name='round',
-            name='result',
-            field=models.OneToOneField(blank=True, null=True, on_delete=django.db.models.deletion.PROTECT, to='runs.version'),
+            model_name="round",
+            name="result",
+            field=models.OneToOneField(
+                blank=True,
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                to="runs.version",
+            ),
         ),
         migrations.AddField(
-            model_name='round',
-            name='start',
-            field=models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='+', to='runs.version'),
+            model_name="round",
+            name="start",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.PROTECT, related_name="+", to="runs.version"
+            ),
         ),
         migrations.AddField(
-            model_name='heal',
-            name='back_to',
-            field=models.ForeignKey(blank=True, null=True, on_delete=django.db.models.deletion.PROTECT, related_name='+', to='runs.version'),
+            model_name="heal",
+            name="back_to",
+            field=models.ForeignKey(
+                blank=True,
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="+",
+                to="runs.version",
+            ),
         ),
         migrations.AddField(
-            model_name='heal',
-            name='result',
-            field=models.OneToOneField(blank=True, null=True, on_delete=django.db.models.deletion.PROTECT, related_name='+', to='runs.version'),
+            model_name="heal",
+            name="result",
+            field=models.OneToOneField(
+                blank=True,
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="+",
+                to="runs.version",
+            ),
         ),
         migrations.CreateModel(
-            name='Withdrawal',
+            name="Withdrawal",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('what', models.TextField()),
-                ('rows', models.JSONField(help_text='Spans of them.')),
-                ('edition', models.PositiveIntegerField(blank=True, help_text='The first without.', null=True)),
-                ('inherited', models.BooleanField(default=False, help_text='They were read before a fork.')),
-                ('done', models.BooleanField(default=False)),
-                ('run', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='withdrawals', to='runs.run')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("what", models.TextField()),
+                ("rows", models.JSONField(help_text="Spans of them.")),
+                (
+                    "edition",
+                    models.PositiveIntegerField(
+                        blank=True, help_text="The first without.", null=True
+                    ),
+                ),
+                (
+                    "inherited",
+                    models.BooleanField(default=False, help_text="They were read before a fork."),
+                ),
+                ("done", models.BooleanField(default=False)),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="withdrawals",
+                        to="runs.run",
+                    ),
+                ),
             ],
             options={
-                'ordering': ['pk'],
+                "ordering": ["pk"],
             },
         ),
         migrations.CreateModel(
-            name='Participant',
+            name="Participant",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('stage', models.CharField(choices=[('catching_up', 'Catching Up'), ('ready', 'Ready'), ('left', 'Left')], default='catching_up', max_length=12)),
-                ('steps_per_second', models.FloatField(blank=True, null=True)),
-                ('seconds_per_byte', models.FloatField(default=0)),
-                ('tokens', models.PositiveBigIntegerField(default=0, help_text='In accepted updates.')),
-                ('mends', models.PositiveIntegerField(default=0, help_text='Times that its weights differed.')),
-                ('failures', models.PositiveIntegerField(default=0, help_text='Of its training, in a row.')),
-                ('failed_at', models.DateTimeField(blank=True, null=True)),
-                ('streak', models.PositiveIntegerField(default=0, help_text='Audits passed in a row.')),
-                ('device', models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='participations', to='accounts.device')),
-                ('run', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='participants', to='runs.run')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "stage",
+                    models.CharField(
+                        choices=[
+                            ("catching_up", "Catching Up"),
+                            ("ready", "Ready"),
+                            ("left", "Left"),
+                        ],
+                        default="catching_up",
+                        max_length=12,
+                    ),
+                ),
+                ("steps_per_second", models.FloatField(blank=True, null=True)),
+                ("seconds_per_byte", models.FloatField(default=0)),
+                (
+                    "tokens",
+                    models.PositiveBigIntegerField(default=0, help_text="In accepted updates."),
+                ),
+                (
+                    "mends",
+                    models.PositiveIntegerField(
+                        default=0, help_text="Times that its weights differed."
+                    ),
+                ),
+                (
+                    "failures",
+                    models.PositiveIntegerField(default=0, help_text="Of its training, in a row."),
+                ),
+                ("failed_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "streak",
+                    models.PositiveIntegerField(default=0, help_text="Audits passed in a row."),
+                ),
+                (
+                    "device",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="participations",
+                        to="accounts.device",
+                    ),
+                ),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="participants",
+                        to="runs.run",
+                    ),
+                ),
             ],
             options={
-                'constraints': [models.UniqueConstraint(fields=('run', 'device'), name='one_place_each')],
+                "constraints": [
+                    models.UniqueConstraint(fields=("run", "device"), name="one_place_each")
+                ],
             },
         ),
         migrations.AddIndex(
-            model_name='lease',
-            index=models.Index(fields=['state', 'run'], name='runs_lease_state_aa6069_idx'),
+            model_name="lease",
+            index=models.Index(fields=["state", "run"], name="runs_lease_state_aa6069_idx"),
         ),
         migrations.AddIndex(
-            model_name='lease',
-            index=models.Index(fields=['device', 'issued_at'], name='runs_lease_device__625528_idx'),
+            model_name="lease",
+            index=models.Index(
+                fields=["device", "issued_at"], name="runs_lease_device__625528_idx"
+            ),
         ),
         migrations.AddConstraint(
-            model_name='lease',
-            constraint=models.UniqueConstraint(condition=models.Q(('state', 'issued')), fields=('device',), name='one_lease_at_a_time'),
+            model_name="lease",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("state", "issued")),
+                fields=("device",),
+                name="one_lease_at_a_time",
+            ),
         ),
         migrations.AddIndex(
-            model_name='update',
-            index=models.Index(fields=['run', 'state'], name='runs_update_run_id_873201_idx'),
+            model_name="update",
+            index=models.Index(fields=["run", "state"], name="runs_update_run_id_873201_idx"),
         ),
         migrations.AddConstraint(
-            model_name='update',
-            constraint=models.UniqueConstraint(fields=('run', 'hash'), name='no_update_twice'),
+            model_name="update",
+            constraint=models.UniqueConstraint(fields=("run", "hash"), name="no_update_twice"),
         ),
         migrations.AddConstraint(
-            model_name='version',
-            constraint=models.UniqueConstraint(fields=('run', 'number'), name='one_version_each'),
+            model_name="version",
+            constraint=models.UniqueConstraint(fields=("run", "number"), name="one_version_each"),
         ),
         migrations.AddIndex(
-            model_name='run',
-            index=models.Index(fields=['state'], name='runs_run_state_1f5aa2_idx'),
+            model_name="run",
+            index=models.Index(fields=["state"], name="runs_run_state_1f5aa2_idx"),
         ),
         migrations.AddConstraint(
-            model_name='round',
-            constraint=models.UniqueConstraint(fields=('run', 'number'), name='one_round_each'),
+            model_name="round",
+            constraint=models.UniqueConstraint(fields=("run", "number"), name="one_round_each"),
         ),
         migrations.AddConstraint(
-            model_name='round',
-            constraint=models.UniqueConstraint(condition=models.Q(('state__in', ['open', 'merging'])), fields=('run',), name='one_live_round'),
+            model_name="round",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("state__in", ["open", "merging"])),
+                fields=("run",),
+                name="one_live_round",
+            ),
         ),
         migrations.AddIndex(
-            model_name='heal',
-            index=models.Index(fields=['state'], name='runs_heal_state_197896_idx'),
+            model_name="heal",
+            index=models.Index(fields=["state"], name="runs_heal_state_197896_idx"),
         ),
     ]

@@ -9,116 +9,318 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     initial = True
 
     dependencies = [
-        ('accounts', '0001_initial'),
-        ('credit', '0002_initial'),
-        ('projects', '0001_initial'),
-        ('runs', '0001_initial'),
+        ("accounts", "0001_initial"),
+        ("credit", "0002_initial"),
+        ("projects", "0001_initial"),
+        ("runs", "0001_initial"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
     operations = [
         migrations.CreateModel(
-            name='Audit',
+            name="Audit",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('cause', models.CharField(max_length=10)),
-                ('evidence_data', models.JSONField()),
-                ('disputed', models.BooleanField(default=False)),
-                ('spread', models.FloatField(blank=True, null=True)),
-                ('refereed', models.BooleanField(default=False)),
-                ('project_only', models.BooleanField(default=False, help_text="A project's referee took part.")),
-                ('created_at', models.DateTimeField(default=django.utils.timezone.now)),
-                ('closed_at', models.DateTimeField(blank=True, null=True)),
-                ('finding', models.CharField(blank=True, help_text='Empty if it was dropped.', max_length=10)),
-                ('limit', models.FloatField(blank=True, null=True)),
-                ('overturned', models.BooleanField(default=False)),
-                ('auditor', models.ForeignKey(blank=True, null=True, on_delete=django.db.models.deletion.PROTECT, related_name='+', to='accounts.device')),
-                ('author', models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='audits', to='accounts.device')),
-                ('deposit', models.OneToOneField(blank=True, null=True, on_delete=django.db.models.deletion.PROTECT, related_name='+', to='credit.award')),
-                ('run', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='audits', to='runs.run')),
-                ('update', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='audits', to='runs.update')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("cause", models.CharField(max_length=10)),
+                ("evidence_data", models.JSONField()),
+                ("disputed", models.BooleanField(default=False)),
+                ("spread", models.FloatField(blank=True, null=True)),
+                ("refereed", models.BooleanField(default=False)),
+                (
+                    "project_only",
+                    models.BooleanField(default=False, help_text="A project's referee took part."),
+                ),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("closed_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "finding",
+                    models.CharField(
+                        blank=True, help_text="Empty if it was dropped.", max_length=10
+                    ),
+                ),
+                ("limit", models.FloatField(blank=True, null=True)),
+                ("overturned", models.BooleanField(default=False)),
+                (
+                    "auditor",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="accounts.device",
+                    ),
+                ),
+                (
+                    "author",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="audits",
+                        to="accounts.device",
+                    ),
+                ),
+                (
+                    "deposit",
+                    models.OneToOneField(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="credit.award",
+                    ),
+                ),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="audits",
+                        to="runs.run",
+                    ),
+                ),
+                (
+                    "update",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="audits",
+                        to="runs.update",
+                    ),
+                ),
             ],
             options={
-                'ordering': ['pk'],
+                "ordering": ["pk"],
             },
         ),
         migrations.CreateModel(
-            name='Errand',
+            name="Errand",
             fields=[
-                ('id', models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
-                ('role', models.CharField(blank=True, max_length=10)),
-                ('project_only', models.BooleanField(default=False)),
-                ('state', models.CharField(choices=[('waiting', 'Waiting'), ('received', 'Received'), ('ended', 'Ended')], default='waiting', max_length=10)),
-                ('task_data', models.JSONField(blank=True, help_text='As its device last got it.', null=True)),
-                ('created_at', models.DateTimeField(default=django.utils.timezone.now)),
-                ('overdue_at', models.DateTimeField()),
-                ('hash', models.CharField(blank=True, help_text='Of the replay.', max_length=64)),
-                ('audit', models.ForeignKey(blank=True, null=True, on_delete=django.db.models.deletion.CASCADE, related_name='errands', to='trust.audit')),
-                ('device', models.ForeignKey(blank=True, help_text='Or the site.', null=True, on_delete=django.db.models.deletion.PROTECT, related_name='errands', to='accounts.device')),
-                ('run', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='errands', to='runs.run')),
-                ('version', models.ForeignKey(blank=True, null=True, on_delete=django.db.models.deletion.CASCADE, related_name='+', to='runs.version')),
+                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
+                ("role", models.CharField(blank=True, max_length=10)),
+                ("project_only", models.BooleanField(default=False)),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("waiting", "Waiting"),
+                            ("received", "Received"),
+                            ("ended", "Ended"),
+                        ],
+                        default="waiting",
+                        max_length=10,
+                    ),
+                ),
+                (
+                    "task_data",
+                    models.JSONField(blank=True, help_text="As its device last got it.", null=True),
+                ),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("overdue_at", models.DateTimeField()),
+                ("hash", models.CharField(blank=True, help_text="Of the replay.", max_length=64)),
+                (
+                    "audit",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="errands",
+                        to="trust.audit",
+                    ),
+                ),
+                (
+                    "device",
+                    models.ForeignKey(
+                        blank=True,
+                        help_text="Or the site.",
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="errands",
+                        to="accounts.device",
+                    ),
+                ),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="errands",
+                        to="runs.run",
+                    ),
+                ),
+                (
+                    "version",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="runs.version",
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
-            name='Referee',
+            name="Referee",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('device', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='refereeing', to='accounts.device')),
-                ('project', models.ForeignKey(blank=True, help_text='Leave this empty for a referee of the whole site.', null=True, on_delete=django.db.models.deletion.CASCADE, related_name='referees', to='projects.project')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "device",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="refereeing",
+                        to="accounts.device",
+                    ),
+                ),
+                (
+                    "project",
+                    models.ForeignKey(
+                        blank=True,
+                        help_text="Leave this empty for a referee of the whole site.",
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="referees",
+                        to="projects.project",
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
-            name='Verdict',
+            name="Verdict",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('fraud', models.BooleanField()),
-                ('bans', models.BooleanField()),
-                ('reason', models.TextField()),
-                ('created_at', models.DateTimeField(default=django.utils.timezone.now)),
-                ('appeal', models.TextField(blank=True)),
-                ('appealed_at', models.DateTimeField(blank=True, null=True)),
-                ('answer', models.TextField(blank=True, help_text="The operator's.")),
-                ('answered_at', models.DateTimeField(blank=True, null=True)),
-                ('reversed', models.BooleanField(default=False)),
-                ('account', models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='verdicts', to=settings.AUTH_USER_MODEL)),
-                ('audit', models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='verdicts', to='trust.audit')),
-                ('device', models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='verdicts', to='accounts.device')),
-                ('forfeits', models.ManyToManyField(blank=True, related_name='+', to='credit.award')),
-                ('project', models.ForeignKey(blank=True, help_text='Its only reach.', null=True, on_delete=django.db.models.deletion.PROTECT, related_name='+', to='projects.project')),
-                ('reward', models.OneToOneField(blank=True, null=True, on_delete=django.db.models.deletion.PROTECT, related_name='+', to='credit.award')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("fraud", models.BooleanField()),
+                ("bans", models.BooleanField()),
+                ("reason", models.TextField()),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("appeal", models.TextField(blank=True)),
+                ("appealed_at", models.DateTimeField(blank=True, null=True)),
+                ("answer", models.TextField(blank=True, help_text="The operator's.")),
+                ("answered_at", models.DateTimeField(blank=True, null=True)),
+                ("reversed", models.BooleanField(default=False)),
+                (
+                    "account",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="verdicts",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "audit",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="verdicts",
+                        to="trust.audit",
+                    ),
+                ),
+                (
+                    "device",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="verdicts",
+                        to="accounts.device",
+                    ),
+                ),
+                (
+                    "forfeits",
+                    models.ManyToManyField(blank=True, related_name="+", to="credit.award"),
+                ),
+                (
+                    "project",
+                    models.ForeignKey(
+                        blank=True,
+                        help_text="Its only reach.",
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="projects.project",
+                    ),
+                ),
+                (
+                    "reward",
+                    models.OneToOneField(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="credit.award",
+                    ),
+                ),
             ],
             options={
-                'ordering': ['-pk'],
+                "ordering": ["-pk"],
             },
         ),
         migrations.CreateModel(
-            name='Search',
+            name="Search",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('done', models.BooleanField(db_index=True, default=False)),
-                ('heal', models.ForeignKey(blank=True, null=True, on_delete=django.db.models.deletion.PROTECT, related_name='+', to='runs.heal')),
-                ('run', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='searches', to='runs.run')),
-                ('verdict', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='searches', to='trust.verdict')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("done", models.BooleanField(db_index=True, default=False)),
+                (
+                    "heal",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="runs.heal",
+                    ),
+                ),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="searches",
+                        to="runs.run",
+                    ),
+                ),
+                (
+                    "verdict",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="searches",
+                        to="trust.verdict",
+                    ),
+                ),
             ],
         ),
         migrations.AddIndex(
-            model_name='audit',
-            index=models.Index(fields=['run', 'closed_at'], name='trust_audit_run_id_e23122_idx'),
+            model_name="audit",
+            index=models.Index(fields=["run", "closed_at"], name="trust_audit_run_id_e23122_idx"),
         ),
         migrations.AddConstraint(
-            model_name='audit',
-            constraint=models.UniqueConstraint(condition=models.Q(('closed_at', None)), fields=('update',), name='one_open_audit_each'),
+            model_name="audit",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("closed_at", None)),
+                fields=("update",),
+                name="one_open_audit_each",
+            ),
         ),
         migrations.AddIndex(
-            model_name='errand',
-            index=models.Index(fields=['state', 'device'], name='trust_erran_state_9f8098_idx'),
+            model_name="errand",
+            index=models.Index(fields=["state", "device"], name="trust_erran_state_9f8098_idx"),
         ),
         migrations.AddConstraint(
-            model_name='referee',
-            constraint=models.UniqueConstraint(fields=('device', 'project'), name='named_once'),
+            model_name="referee",
+            constraint=models.UniqueConstraint(fields=("device", "project"), name="named_once"),
         ),
     ]

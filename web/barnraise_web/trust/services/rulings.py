@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from django.db import transaction
-from django.db.models import F
 from django.utils import timezone
 
 from barnraise.coordination import verdicts
@@ -49,8 +48,9 @@ def _conclude(run: Run, audit: Audit, ruling: Ruling) -> None:
     if verdicts.calls_for_verdict(ruling.author, evidence.cause):
         assert evidence.author_to_referee
         convict(run, audit, audit.author, ruling.author, evidence.author_to_referee)
-    elif ruling.author == Finding.SOUND and evidence.cause.builds_trust:
-        run.participants.filter(device=audit.author).update(streak=F("streak") + 1)
+    place = run.participants.get(device=audit.author)
+    place.streak = verdicts.streak_after(place.streak, ruling.author, evidence.cause)
+    place.save(update_fields=["streak"])
     if ruling.author != Finding.SOUND:
         return_deposit(audit)
 
