@@ -94,7 +94,7 @@ def has_failed(process):
 
 
 def race_barnraise(course, folder, entries):
-    """A result for each pair of a share of the budget and a `[method]`, from one site and one set of agents.
+    """A result for each share of the budget and its `[method]`, from one site and its agents.
 
     The peers trust every device, so ours has no audits either.
     """
