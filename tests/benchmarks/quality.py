@@ -105,7 +105,7 @@ def measure(workloads, scratch):
     figures["useful_compute"] = useful_compute()
     figures["useful_compute_no_overlap"] = useful_compute(overlap=False)
     figures["useful_compute_audited"] = useful_compute(audits=True)
-    figures |= gap("audited", replace(small, audits=True), SEEDS)
+    figures |= gap("audited", replace(small, audits=True))
     figures |= gap("audited_medium", replace(medium, audits=True))
     figures["compute_over_central"] = compute_over_central(small, 0.75)
     figures["muon_small"] = round(loss_of(central(small, "muon")), 3)
