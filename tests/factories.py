@@ -17,6 +17,7 @@ from barnraise_web.accounts.models import Token, User
 from barnraise_web.accounts.tokens import bearer_of
 from barnraise_web.aggregation import tasks
 from barnraise_web.config.celery import app
+from barnraise_web.datasets import services as datasets
 from barnraise_web.infra.blobs import scratch_folder
 from barnraise_web.infra.models import Job
 from barnraise_web.projects import services as projects
@@ -37,7 +38,7 @@ def make_project(owner, name="Barn", status="approved"):
     """With one upload, prose.txt."""
     project = projects.create_project(owner, NewProject(name=name))
     project.status = "approved"
-    projects.add_file(owner, project, "prose.txt", io.BytesIO(prose().encode()))
+    datasets.add_file(owner, project, "prose.txt", io.BytesIO(prose().encode()))
     project.status = status
     project.save()
     return project

@@ -5,8 +5,9 @@ from django.test import Client
 from django.urls import reverse
 
 from barnraise_web.accounts.models import Device, Token
+from barnraise_web.datasets.models import DataFile
 from barnraise_web.pages.urls import urlpatterns
-from barnraise_web.projects.models import DataFile, Project
+from barnraise_web.projects.models import Project
 from barnraise_web.projects.oversight import log
 from barnraise_web.runs.models import Run
 from barnraise_web.trust.models import Verdict

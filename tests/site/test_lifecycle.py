@@ -6,8 +6,9 @@ from barnraise.coordination.matching import MAX_FAILURES
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.resources import NewProject
 from barnraise_web.credit.models import Award
+from barnraise_web.datasets.services import add_file
 from barnraise_web.infra.models import Job
-from barnraise_web.projects.services import add_file, create_project
+from barnraise_web.projects.services import create_project
 from barnraise_web.runs.selectors.progress import status_of
 from barnraise_web.runs.selectors.versions import model_files
 from barnraise_web.runs.services.lifecycle import command, delete_file

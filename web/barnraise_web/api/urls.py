@@ -7,7 +7,7 @@ from drf_spectacular.views import SpectacularJSONAPIView
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.limits import PROTOCOL_VERSION
-from barnraise_web.api import linking, projects, runs, trust, work
+from barnraise_web.api import files, linking, metrics, projects, runs, trust, work
 from barnraise_web.api.problems import problem_response
 from barnraise_web.infra.links import absolute_url
 
@@ -51,7 +51,8 @@ urlpatterns = [
     path("leaderboard/", projects.Leaderboard.as_view()),
     path("projects/", projects.Projects.as_view()),
     path("projects/<str:owner>/<str:slug>/", projects.ProjectDetail.as_view()),
-    path("projects/<str:owner>/<str:slug>/files/", projects.ProjectFiles.as_view(), name="upload"),
+    *files.routes,
+    *metrics.routes,
     path("projects/<str:owner>/<str:slug>/runs/", runs.ProjectRuns.as_view()),
     path("runs/<int:run_id>/", runs.RunDetail.as_view()),
     path("runs/<int:run_id>/<command:command>/", runs.RunCommand.as_view()),

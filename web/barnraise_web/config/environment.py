@@ -38,6 +38,13 @@ def number(name: str, default: float, low: float, high: float) -> float:
     raise BarnraiseError(f"{PREFIX}{name} is {value!r}. Give a number from {low:g} to {high:g}.")
 
 
+def networks(name: str) -> list[ipaddress.IPv4Network | ipaddress.IPv6Network]:
+    try:
+        return [ipaddress.ip_network(part, False) for part in text(name).replace(",", " ").split()]
+    except ValueError as error:
+        raise BarnraiseError(f"{PREFIX}{name}: {error}. Give some such as 10.1.0.0/16.") from None
+
+
 def data_dir() -> Path:
     default = platformdirs.user_data_path("barnraise", appauthor=False) / "site"
     folder = Path(text("DATA_DIR", str(default))).expanduser().absolute()

@@ -21,6 +21,7 @@ MAX_UPLOAD_BYTES = int(_MB * environment.number("MAX_UPLOAD_MB", 2_000, 1, 1e6))
 WORK_MEMORY_BYTES = int(
     _MB * environment.number("MEMORY_MB", psutil.virtual_memory().total / 2 / _MB, 1, 1e8)
 )
+OUTBOUND_NETWORKS = environment.networks("OUTBOUND_NETWORKS")
 WORK_THREADS = int(environment.number("THREADS", max((psutil.cpu_count() or 1) // 4, 1), 1, 1024))
 
 SECRET_KEY = environment.secret_key(DATA_DIR)
@@ -37,6 +38,7 @@ INSTALLED_APPS = [
     "barnraise_web.infra",
     "barnraise_web.accounts",
     "barnraise_web.projects",
+    "barnraise_web.datasets",
     "barnraise_web.runs",
     "barnraise_web.credit",
     "barnraise_web.trust",

@@ -18,6 +18,7 @@ class Project(models.Model):
     description = models.TextField(max_length=limits.MAX_DESCRIPTION_LENGTH, blank=True)
     status = models.CharField(max_length=10, choices=Status, default=Status.PENDING)
     status_note = models.CharField(max_length=500, blank=True, help_text="Shown to the owner.")
+    hub_token = models.CharField(max_length=200, blank=True, editable=False)
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
@@ -36,23 +37,6 @@ class Project(models.Model):
     @property
     def store(self) -> Store:
         return Store(f"project-{self.pk}")
-
-
-class DataFile(models.Model):
-    """An upload. It never changes, and is never served: its end is held-out text."""
-
-    project = models.ForeignKey(Project, models.CASCADE, related_name="files")
-    name = models.CharField(max_length=limits.MAX_FILE_NAME_LENGTH + 10)
-    hash = models.CharField(max_length=64)
-    size = models.PositiveBigIntegerField()
-    created_at = models.DateTimeField(default=timezone.now)
-
-    class Meta:
-        ordering = ["pk"]
-        constraints = [models.UniqueConstraint(fields=["project", "name"], name="one_name_each")]
-
-    def __str__(self) -> str:
-        return self.name
 
 
 class Member(models.Model):

@@ -1,15 +1,13 @@
-"""Finding, opening and filling projects."""
+"""Finding and opening projects."""
 
 from collections.abc import Sequence
 from http import HTTPStatus
 
 from django.conf import settings
-from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.template.defaultfilters import pluralize
 
-from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.limits import MAX_FILES
 from barnraise_web.credit.selectors import leaderboard
 from barnraise_web.infra.statuses import status_for
@@ -23,10 +21,8 @@ from barnraise_web.projects.selectors import (
     can_manage,
     get_project,
     require_manager,
-    require_may_add,
 )
 from barnraise_web.runs.selectors.access import visible_runs
-from barnraise_web.runs.services import lifecycle
 
 PROJECTS_PER_PAGE = 24
 _RUNS_PER_PAGE = 20
@@ -43,7 +39,7 @@ def browse(request: HttpRequest) -> HttpResponse:
 
 @public
 def show(request: HttpRequest, owner: str, slug: str) -> HttpResponse:
-    return _project_page(request, get_project(request.user, owner, slug))
+    return project_page(request, get_project(request.user, owner, slug))
 
 
 @signed_in("GET", "POST")
@@ -72,37 +68,7 @@ def edit(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
     return render(request, "pages/project/edit.html", context, status=form.status)
 
 
-@signed_in("POST")
-def upload(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
-    """One bad file does not cost the others their upload."""
-    project = get_project(request.user, owner, slug)
-    require_may_add(request.user, project)
-    files = request.FILES.getlist("files")
-    refusals = [] if files else [RefusedError(Code.INVALID, "Choose at least one file.")]
-    for file in files:
-        try:
-            services.add_file(request.user, project, file.name or "", file)
-        except RefusedError as refusal:
-            refusals.append(refusal)
-    if (added := len(files) - len(refusals)) > 0:
-        messages.success(request, f"Uploaded {added:,} file{pluralize(added)}.")
-    return _project_page(request, project, refusals) if refusals else redirect(project)
-
-
-@signed_in("GET", "POST")
-def delete_file(request: SignedInRequest, owner: str, slug: str, file_id: str) -> HttpResponse:
-    project = get_project(request.user, owner, slug)
-    require_manager(request.user, project)
-    if not (file := project.files.filter(pk=file_id).first()):
-        raise RefusedError(Code.NOT_FOUND, "The project has no such file.")
-    if request.method != "POST":
-        return render(request, "pages/project/delete_file.html", {"file": file})
-    lifecycle.delete_file(request.user, file)
-    messages.success(request, f"Deleted {file.name}.")
-    return redirect(project)
-
-
-def _project_page(
+def project_page(
     request: HttpRequest, project: Project, refusals: Sequence[RefusedError] = ()
 ) -> HttpResponse:
     manager = can_manage(request.user, project)

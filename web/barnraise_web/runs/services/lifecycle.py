@@ -17,11 +17,12 @@ from barnraise.protocol.sockets import RunEnded, Wake
 from barnraise.protocol.wording import short_bytes, short_count
 from barnraise.protocol.work import Measures
 from barnraise_web.accounts.models import User
+from barnraise_web.datasets.models import DataFile
+from barnraise_web.datasets.services import forget_file
 from barnraise_web.infra import events, jobs
-from barnraise_web.projects.models import DataFile, Project
+from barnraise_web.projects.models import Project
 from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import require_manager, require_may_add
-from barnraise_web.projects.services import forget_file
 from barnraise_web.runs.models import Run, Shard, Version
 from barnraise_web.runs.services.locking import announce, locked, shift
 

@@ -1,0 +1,5 @@
+"""A run's figures as files."""
+
+from django.urls import URLPattern
+
+routes: list[URLPattern] = []

@@ -1,0 +1,23 @@
+from django.urls import path
+
+from barnraise_web.pages.views import (
+    contribute,
+    dashboard,
+    devices,
+    leaderboard,
+    linking,
+    tokens,
+)
+
+routes = [
+    path("leaderboard/", leaderboard.show, name="leaderboard"),
+    path("contribute/", contribute.show, name="contribute"),
+    path("link/", linking.link, name="link"),
+    path("dashboard/", dashboard.show, name="dashboard"),
+    path("dashboard/devices/live/", devices.live_list, name="devices_live"),
+    path("dashboard/devices/<uuid:device_id>/", devices.show, name="device"),
+    path("dashboard/devices/<uuid:device_id>/live/", devices.live, name="device_live"),
+    path("dashboard/devices/<uuid:device_id>/revoke/", devices.revoke, name="revoke_device"),
+    path("dashboard/tokens/new/", tokens.create, name="new_token"),
+    path("dashboard/tokens/<int:token_id>/revoke/", tokens.revoke, name="revoke_token"),
+]

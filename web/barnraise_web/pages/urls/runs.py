@@ -1,0 +1,24 @@
+from django.urls import path, re_path
+
+from barnraise_web.pages.urls.prefixes import CHECKPOINT, PROJECT
+from barnraise_web.pages.views import (
+    checkpoints,
+    home,
+    new_run,
+    runs,
+)
+
+routes = [
+    path("", home.show, name="home"),
+    re_path(PROJECT + r"runs/new/\Z", new_run.start, name="new_run"),
+    path("runs/<int:run_id>/", runs.show, name="run"),
+    path("runs/<int:run_id>/live/", runs.live, name="run_live"),
+    path("runs/<int:run_id>/glance/", home.live, name="home_live"),
+    path("runs/<int:run_id>/download/", runs.download, name="download"),
+    path("runs/<int:run_id>/pause/", runs.steer, {"command": "pause"}, name="pause"),
+    path("runs/<int:run_id>/resume/", runs.steer, {"command": "resume"}, name="resume"),
+    path("runs/<int:run_id>/cancel/", runs.cancel, name="cancel"),
+    path(CHECKPOINT, checkpoints.show, name="checkpoint"),
+    path(CHECKPOINT + "roll-back/", checkpoints.roll_back, name="roll_back"),
+    path(CHECKPOINT + "fork/", checkpoints.fork, name="fork"),
+]

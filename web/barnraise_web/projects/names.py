@@ -1,0 +1,8 @@
+"""Finding a name that is free."""
+
+from collections.abc import Iterator
+from itertools import chain, count
+
+
+def numbered(stem: str, suffix: str = "") -> Iterator[str]:
+    return chain([stem + suffix], (f"{stem}-{number}{suffix}" for number in count(2)))
