@@ -33,12 +33,10 @@ class Child:
         replica = None
         while True:
             order = self._next_order()
-            if isinstance(order, orders.Follow | orders.RunErrand) and not (
-                replica and replica.serves(order.run)
-            ):
+            if isinstance(order, orders.OnRun) and not (replica and replica.serves(order.run)):
                 replica = None  # Free the old model before building the new one.
                 release_memory()
-                replica = Replica(order.run, hardware)
+                replica = Replica(order.run, hardware, order.blobs)
             assert replica
             self.reply(self._work(replica, order))
 
@@ -51,6 +49,10 @@ class Child:
             return replica.train(order, self._pacer(order.lease.seconds, _REPORT_EVERY_SECONDS))
         if isinstance(order, orders.RunAhead):  # The next lease waits for it to stop.
             return replica.run_ahead(order, self._pacer(math.inf, 0))
+        if isinstance(order, orders.TryOut):
+            return replica.try_out(order)
+        if isinstance(order, orders.Ask):
+            return replica.answer(order)
         assert isinstance(order, orders.Tune)
         replica.tune(order)
         return orders.Tuned()

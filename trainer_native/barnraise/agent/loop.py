@@ -18,6 +18,7 @@ from barnraise.client.transport import Transport
 from barnraise.protocol import sockets, work
 from barnraise.protocol.errors import BarnraiseError, Code, RefusedError
 from barnraise.protocol.messages import Blob
+from barnraise.protocol.wording import short_bytes
 
 _HOPELESS = (Code.UNAUTHENTICATED, Code.OLD_AGENT, Code.BANNED)
 _ROUND_END_SECONDS = 1.0
@@ -123,6 +124,9 @@ class Agent:
         self._display.run = answer.run
         try:
             with self._brake.watching(answer.run.id):
+                if base := answer.run.blueprint.base:
+                    self._display.activity = f"fetching the base model, {short_bytes(base.size)}"
+                    self._cache.hold_base(answer.run.id, base)
                 if isinstance(answer, work.Errand):
                     self._run_errand(answer)
                     return

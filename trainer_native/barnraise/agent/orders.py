@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
-from barnraise.protocol.messages import Message
-from barnraise.protocol.work import Appraisal, Hardware, Hop, Lease, Measures, Replay, RunBrief
+from barnraise.protocol.messages import Blob, Message
+from barnraise.protocol.work import Appraisal, Hardware, Hop, Lease, Measures, Replay, RunBrief, Writing
 
 
 class Follow(Message):
@@ -52,6 +52,26 @@ class RunErrand(Message):
     compare_with: Path | None = None
 
 
+class TryOut(Message):
+    """The site's trial of a recipe: the lease's steps from `weights`, all on its first batch."""
+
+    type: Literal["try_out"] = "try_out"
+    run: RunBrief
+    weights: Blob
+    lease: Lease
+    blobs: Path
+
+
+class Ask(Message):
+    """The playground's: write from a prompt, or classify the picture in a shard."""
+
+    type: Literal["ask"] = "ask"
+    run: RunBrief
+    weights: Blob
+    task: Writing | Path
+    blobs: Path
+
+
 class CarryOn(Message):
     """The answer to `Progress`."""
 
@@ -91,6 +111,19 @@ class Measured(Message):
     measures: Measures
 
 
+class Tried(Message):
+    type: Literal["tried"] = "tried"
+    losses: list[float]
+    """Up to the first that was not finite."""
+    step_seconds: float
+
+
+class Answered(Message):
+    type: Literal["answered"] = "answered"
+    text: str = ""
+    chances: list[float] = []
+
+
 class Tuned(Message):
     type: Literal["tuned"] = "tuned"
 
@@ -100,8 +133,10 @@ class Failed(Message):
     reason: str
 
 
-Order = Follow | Train | RunAhead | Tune | RunErrand | CarryOn
-Reply = Ready | Holding | Progress | Trained | Replayed | Measured | Tuned | Failed
+OnRun = Follow | RunErrand | TryOut | Ask
+"""Those that say which run's model they need."""
+Order = Follow | Train | RunAhead | Tune | RunErrand | TryOut | Ask | CarryOn
+Reply = Ready | Holding | Progress | Trained | Replayed | Measured | Tried | Answered | Tuned | Failed
 
 ORDERS: TypeAdapter[Order] = TypeAdapter(Annotated[Order, Field(discriminator="type")])
 REPLIES: TypeAdapter[Reply] = TypeAdapter(Annotated[Reply, Field(discriminator="type")])

@@ -1,6 +1,8 @@
 """A device's copy of a run's model. For the training process only."""
 
 import logging
+import time
+from itertools import pairwise
 from functools import partial
 from pathlib import Path
 
@@ -10,10 +12,12 @@ from barnraise.agent import orders
 from barnraise.agent.hardware import free_bytes
 from barnraise.codecs.frame import Frame, Shapes, shapes_of
 from barnraise.coordination.memory import Load
-from barnraise.data.shards import read_ranges
-from barnraise.models.building import build_model
+from barnraise.data.shards import read_ranges, read_shard
+from barnraise.data.tokenizing import load_tokenizer
+from barnraise.training.writing import classify, write
+from barnraise.models.assembling import assemble
 from barnraise.models.tensor_files import TensorFile
-from barnraise.models.weights import Tensors, Weights, apply_patch, weights_hash
+from barnraise.models.weights import Tensors, Weights, apply_patch, load_into, weights_hash
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.limits import MAX_LOSS
 from barnraise.protocol.methods import METHODS
@@ -21,7 +25,7 @@ from barnraise.protocol.work import Appraisal, Hardware, RunBrief, Stretch, Sum
 from barnraise.training.bfloat16 import has_fast_bfloat16
 from barnraise.training.engine import Engine
 from barnraise.training.evaluating import appraise
-from barnraise.training.lease import CarryOn, Effort, do_head_start, do_lease
+from barnraise.training.lease import CarryOn, Effort, do_head_start, do_lease, take_steps
 from barnraise.training.methods import HALVES
 from barnraise.training.replaying import distance_between, do_whole_lease
 from barnraise.training.restoring import Summed
@@ -35,15 +39,15 @@ logger = logging.getLogger(__name__)
 class Replica:
     """The master copy, which only checkpoints and patches change, and a model to train from it."""
 
-    def __init__(self, run: RunBrief, hardware: Hardware) -> None:
+    def __init__(self, run: RunBrief, hardware: Hardware, blobs: Path) -> None:
         self._run = run
-        load = Load(run.architecture, run.context, METHODS[run.method].private_copies)
+        load = Load(run.blueprint, run.context, METHODS[run.method].private_copies)
         fit = load.fit_into(free_bytes(hardware), hardware.is_card)
         logger.info("Training with %s", fit)
-        engine = Engine(build_model(run.architecture).to(hardware.kind), fit)
+        engine = Engine(assemble(run.blueprint, blobs.joinpath).to(hardware.kind), fit)
         engine.mixed_precision = (
             hardware.is_card
-            and run.architecture.width >= _NARROWEST_FOR_MIXED_PRECISION
+            and run.blueprint.architecture.width >= _NARROWEST_FOR_MIXED_PRECISION
             and has_fast_bfloat16(torch.device(hardware.kind))
         )
         self._device = HALVES[run.method].Device(engine)
@@ -51,7 +55,7 @@ class Replica:
         self._ahead: Stretch | None = None
 
     def serves(self, run: RunBrief) -> bool:
-        fixed = ("id", "architecture", "context", "method")
+        fixed = ("id", "blueprint", "context", "method")
         return all(getattr(run, name) == getattr(self._run, name) for name in fixed)
 
     def follow(self, order: orders.Follow) -> str:
@@ -108,6 +112,28 @@ class Replica:
         base = TensorFile(blobs / start.checkpoint.hash) if start.checkpoint else self._master
         sides = start.applied, start.undone
         return Summed(base, *([Frame(blobs / blob.hash, shapes) for blob in s] for s in sides))
+
+    def answer(self, order: orders.Ask) -> orders.Answered:
+        model, locate = self._device.engine.model, order.blobs.joinpath
+        load_into(model, TensorFile(locate(order.weights.hash)))
+        if isinstance(task := order.task, Path):
+            return orders.Answered(chances=classify(model, read_shard(task)))
+        tokenizer = load_tokenizer(locate(task.tokenizer.hash))
+        return orders.Answered(text=write(model, tokenizer, self._run.context, task)[0])
+
+    def try_out(self, order: orders.TryOut) -> orders.Tried:
+        """Take steps on one batch, each of which should lower its loss."""
+        engine, lease = self._device.engine, order.lease
+        self._device.forget()
+        self._device.begin(TensorFile(order.blobs / order.weights.hash), lease)
+        rows = read_ranges(lease.data, order.blobs.joinpath)[: lease.batch]
+        losses, times = [], [time.perf_counter()]
+        for loss in take_steps(self._device, lease.optimiser, ((rows, r) for r in lease.rates)):
+            losses.append(loss)
+            times.append(time.perf_counter())
+        engine.clear_gradients()
+        seconds = min((end - start for start, end in pairwise(times)), default=0)
+        return orders.Tried(losses=losses, step_seconds=seconds)
 
     def tune(self, order: orders.Tune) -> None:
         rows = read_ranges(order.lease.data, order.blobs.joinpath)[: order.lease.batch]

@@ -47,6 +47,16 @@ class Trainer:
         reply = self._exchange(order)
         assert isinstance(reply, orders.Tuned)
 
+    def try_out(self, order: orders.TryOut) -> orders.Tried:
+        reply = self._exchange(order)
+        assert isinstance(reply, orders.Tried)
+        return reply
+
+    def ask(self, order: orders.Ask) -> orders.Answered:
+        reply = self._exchange(order)
+        assert isinstance(reply, orders.Answered)
+        return reply
+
     def train(
         self, order: orders.Train | orders.RunAhead, carry_on: Callable[[int], bool]
     ) -> orders.Trained:

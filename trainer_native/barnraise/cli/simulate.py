@@ -2,6 +2,7 @@
 
 import math
 import sys
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Annotated
@@ -17,7 +18,7 @@ from barnraise.data.recipes import read_recipe
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.limits import MAX_MERGE, MAX_PROBE_LENGTH
 from barnraise.protocol.methods import METHODS, Pacing
-from barnraise.protocol.plan import Plan, make_plan
+from barnraise.protocol.plan import Plan
 from barnraise.protocol.recipe import Recipe, TrustSection, parse_recipe
 from barnraise.protocol.wording import short_bytes, short_count, short_duration
 from barnraise.simulation import attacks, plotting
@@ -85,9 +86,6 @@ def simulate(
     cheats = attacks.parse_attack(attack, trigger, payload) if attack else None
     trouble = attacks.Trouble(cheats, bool(cheats) if mixed is None else mixed, heal_at)
     _check_trouble(trouble, scenario, method)
-    files = [Path(file) for file in parsed.data.files]
-    plan = make_plan(parsed, sum(file.stat().st_size for file in files))
-    _check_memory(plan, 1 if plan.traits.pure else len(scenario.speeds))
     if plot:
         plotting.check_can_plot(plot)
     if out:
@@ -97,7 +95,7 @@ def simulate(
     points: list[Point] = []
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        bar = progress.add_task("Preparing", total=plan.tokens)
+        bar = progress.add_task("Preparing", total=None)
 
         def on_point(point: Point) -> None:
             text = f"{short_count(point.tokens)} tokens, check loss {point.check_loss:.3f}"
@@ -106,7 +104,9 @@ def simulate(
                 console.print(text)
             points.append(point)
 
-        with running.prepared(files, plan) as learner:
+        with running.prepared(parsed, partial(_check_memory, len(scenario.speeds))) as learner:
+            plan = learner.plan
+            progress.update(bar, total=plan.tokens)
             if method == CENTRAL:
                 findings = running.simulate_centrally(learner, plan, scenario, on_point)
             else:
@@ -177,7 +177,8 @@ def _check_trouble(trouble: attacks.Trouble, scenario: Scenario, method: str | N
         raise BarnraiseError(f"--trigger and --payload take up to {MAX_PROBE_LENGTH:,} characters.")
 
 
-def _check_memory(plan: Plan, models: int) -> None:
+def _check_memory(devices: int, plan: Plan) -> None:
+    models = 1 if plan.traits.pure else devices
     needed = site_memory_bytes(plan) + models * Load.of(plan).lasting_bytes(Fit(1), on_card=False)
     if needed > (present := psutil.virtual_memory().total):
         raise BarnraiseError(

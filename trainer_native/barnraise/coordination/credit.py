@@ -6,14 +6,8 @@ DEPOSIT_LEASES = 3
 REWARD_SHARE = 0.2
 """Of what a cheat forfeits. Any more, and cheats would gain by challenging themselves."""
 _OPERATIONS_PER_MILLICREDIT = 10**6
-_OPERATIONS_PER_PARAMETER_AND_TOKEN = 6  # two forward, four backward
 
 
-def operations(parameters: int, tokens: int) -> int:
-    """The arithmetic of training on this many tokens."""
-    return _OPERATIONS_PER_PARAMETER_AND_TOKEN * parameters * tokens
-
-
-def millicredits_for(parameters: int, tokens: int) -> int:
+def millicredits_for(operations: int) -> int:
     """One credit is a billion operations. Rounding down means that splitting work gains nothing."""
-    return operations(parameters, tokens) // _OPERATIONS_PER_MILLICREDIT
+    return operations // _OPERATIONS_PER_MILLICREDIT

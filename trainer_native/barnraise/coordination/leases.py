@@ -87,7 +87,7 @@ def size_lease(
     if unclaimed <= 0:
         return Denial("the last steps of the run are with other devices", to_all=True)
 
-    update_bytes = plan.architecture.parameters * settings.codec.value.bits / 8
+    update_bytes = plan.blueprint.trained * settings.codec.value.bits / 8
     pace = paces[asker.device]
     if not pace or pacing == Pacing.ONCE:
         whole = pacing == Pacing.ONCE or plan.method.lease_steps

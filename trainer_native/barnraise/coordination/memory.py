@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from barnraise.protocol.architectures import Architecture
+from barnraise.protocol.blueprint import Blueprint
 from barnraise.protocol.plan import Plan
 
 _FLOAT_BYTES = 4
@@ -38,14 +39,14 @@ class Fit:
 class Load:
     """What a run asks of a device."""
 
-    architecture: Architecture
+    blueprint: Blueprint
     context: int
     private_copies: int = 0
     """Of the model, which the method keeps on the device."""
 
     @classmethod
     def of(cls, plan: Plan) -> "Load":
-        return cls(plan.architecture, plan.context, plan.traits.private_copies)
+        return cls(plan.blueprint, plan.context, plan.traits.private_copies)
 
     def fit_into(self, memory_bytes: int, on_card: bool) -> Fit:
         """The fastest fit that takes no more than that, or else the smallest."""
@@ -62,10 +63,11 @@ class Load:
         # Weights and gradients. The master copy is in main memory, which a card has besides.
         copies = 2 + self.private_copies + (0 if on_card else 1)
         moments = 2 if fit.small_state else 2 * _FLOAT_BYTES
-        return (_FLOAT_BYTES * copies + moments) * self.architecture.parameters
+        trained = (_FLOAT_BYTES * copies + moments) * self.blueprint.trained
+        return trained + self.blueprint.frozen_bytes
 
     def bytes_for(self, fit: Fit, on_card: bool) -> int:
-        model = self.architecture
+        model = self.blueprint.architecture
         scratch = _SCRATCH_TENSORS * model.largest_tensor + _logit_values(model)
         return (
             self.lasting_bytes(fit, on_card)
@@ -74,8 +76,9 @@ class Load:
         )
 
     def _row_bytes(self, fit: Fit) -> int:
-        model = self.architecture
-        kept = model.layers * (model.width if fit.checkpointing else model.layer_activations)
+        model = self.blueprint.architecture
+        layers = model.layers - self.blueprint.frozen_layers
+        kept = layers * (model.width if fit.checkpointing else model.layer_activations)
         return _FLOAT_BYTES * self.context * (kept + model.layer_activations)
 
 
@@ -88,12 +91,13 @@ def site_memory_bytes(plan: Plan) -> int:
     """For merging and evaluating."""
     model = plan.architecture
     activations = plan.context * model.layer_activations + _logit_values(model)
-    merge = _SITE_COPIES * model.parameters + _MERGE_TENSORS * model.largest_tensor
-    return _FLOAT_BYTES * (merge + activations)
+    blueprint = plan.blueprint
+    merge = _SITE_COPIES * blueprint.trained + _MERGE_TENSORS * blueprint.largest_trained
+    return _FLOAT_BYTES * (merge + activations) + blueprint.frozen_bytes
 
 
 def _logit_values(model: Architecture) -> int:
-    return _LOGIT_COPIES * tokens_at_once(model.vocabulary) * model.vocabulary
+    return _LOGIT_COPIES * tokens_at_once(model.outputs) * model.outputs
 
 
 def _fits() -> Iterator[Fit]:

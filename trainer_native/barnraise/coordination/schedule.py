@@ -18,6 +18,7 @@ DECAY_SHARE = 0.3
 FINAL_RATE_SHARE = 0.05
 MAX_HEAD_START_AGE = 2
 _MAX_UPCOMING_SHARDS = 2
+_TUNING_WARMUP_SHARE = 0.03
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,8 @@ def learning_rates(plan: Plan, position: Position, steps: int, round_steps: int)
 
 def learning_rate(plan: Plan, position: Position, sequential_steps: float, steps: float) -> float:
     """Warm up by the steps taken one after another, hold, then fall with the budget."""
-    warm = min((sequential_steps + 1) / WARMUP_STEPS, 1.0)
+    warmup = min(WARMUP_STEPS, _TUNING_WARMUP_SHARE * plan.total_steps) if plan.origin else WARMUP_STEPS
+    warm = min((sequential_steps + 1) / warmup, 1.0)
     left = min(max((1 - steps / plan.total_steps) / DECAY_SHARE, 0.0), 1.0)
     peak = plan.learning_rate * rate_share(position)
     return peak * warm * (FINAL_RATE_SHARE + (1 - FINAL_RATE_SHARE) * left)

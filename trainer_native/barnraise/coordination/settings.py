@@ -19,6 +19,8 @@ from barnraise.protocol.settings import Choice
 from barnraise.protocol.wording import short_duration
 
 FEWEST_ROUNDS = 60
+FEWEST_TUNING_ROUNDS = 10
+"""Models that start from a trained one stay close together, and bear few merges."""
 TRAFFIC_REDUCTION = 100
 MAX_MEAN_STEPS = 100
 MAX_LEASE_SECONDS = 600.0
@@ -78,13 +80,17 @@ def published(value: Given) -> Because[Given]:
     return Because(value, "The method is published that way.")
 
 
+def fewest_rounds(plan: Plan) -> int:
+    return FEWEST_TUNING_ROUNDS if plan.origin else FEWEST_ROUNDS
+
+
 def capacity(plan: Plan) -> Because[int]:
     method = plan.traits
     if plan.method.updates:
         return asked(plan.method.updates)
     if method.pacing == Pacing.ONCE:
         return Because(plan.models, "The budget is divided into this many models.")
-    useful = max(plan.total_steps // FEWEST_ROUNDS // _FEWEST_MEAN_STEPS, 1)
+    useful = max(plan.total_steps // fewest_rounds(plan) // _FEWEST_MEAN_STEPS, 1)
     if plan.method.lease_steps or method.lease_steps or useful >= MAX_MERGE:
         return Because(MAX_MERGE, "More would add little, and every update must be decoded.")
     return Because(
@@ -107,7 +113,7 @@ def choose_settings(plan: Plan, position: Position, paces: Sequence[Pace | None]
         devices,
         sum(pace.steps_per_second for pace in measured),
         statistics.median([pace.seconds_per_byte for pace in measured] or [0.0])
-        * (_PATCH_WAIT * plan.architecture.parameters / 8),
+        * (_PATCH_WAIT * plan.blueprint.trained / 8),
         position.merge_seconds,
     )
     fixed = _fixed_codec(plan)
@@ -168,7 +174,7 @@ def _round_steps(plan: Plan, position: Position, fleet: _Fleet, bits: float) -> 
             f"{WAIT_SHARE:.0%} of a round.",
         )
     # With one round to spare, because late updates can spend the last one.
-    fewest = FEWEST_ROUNDS * method.fragments
+    fewest = fewest_rounds(plan) * method.fragments
     merges = position.number // (fleet.devices if method.pacing == Pacing.ARRIVAL else 1)
     affordable = min(plan.total_steps // fewest, left // max(fewest + 1 - merges, 1))
     if choice.value > affordable:

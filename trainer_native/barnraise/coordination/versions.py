@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 
 from barnraise.protocol.methods import Pacing
+from barnraise.protocol.plan import Plan
 from barnraise.protocol.work import Hop
 
-CHECKPOINTS_PER_RUN = 10
 MAX_PATCHES_BETWEEN_CHECKPOINTS = 20
 MAX_PATCHES_IN_A_LEASE = 3
 
 
-def is_checkpoint(patches_since: int, progress_before: float, progress: float) -> bool:
-    """Keep a version whole at each tenth of the budget, and when the patches pile up."""
-    crossed = int(progress * CHECKPOINTS_PER_RUN) > int(progress_before * CHECKPOINTS_PER_RUN)
+def is_checkpoint(plan: Plan, patches_since: int, progress_before: float, progress: float) -> bool:
+    """Keep a version whole at even steps of the budget, and when the patches pile up."""
+    crossed = int(progress * plan.checkpoints) > int(progress_before * plan.checkpoints)
     return crossed or patches_since >= MAX_PATCHES_BETWEEN_CHECKPOINTS
 
 

@@ -1,111 +1,267 @@
-"""Turning text files into a tokenizer, training shards and held-out shards, in bounded memory."""
+"""From a recipe's sources to its plan, its tokenizer and its shards, in bounded memory.
+
+The sources are read twice: to learn what they hold, and then to make the rows.
+"""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
-from numpy.typing import NDArray
 
 from barnraise.data import tokenizing
-from barnraise.data.provenance import FileSpan, write_line_index
-from barnraise.data.shards import write_shard
-from barnraise.data.text import read_text
+from barnraise.data.dealing import ShardFile, deal, weighted_rows, write_index
+from barnraise.data.duplicates import Seen, fingerprint
+from barnraise.data.packing import Spool
+from barnraise.data.pictures import LABEL_BYTES
+from barnraise.data.pretrained import Pretrained, Voice
+from barnraise.data.reading import read_records
+from barnraise.data.records import Chat, Document, Passage, Record, Source
+from barnraise.data.spelling import Speller, own_voice
+from barnraise.data.spooling import (
+    MAX_SKIPS_SHOWN,
+    Findings,
+    Split,
+    TextSpooler,
+    distinct,
+    spool_pictures,
+)
+from barnraise.data.survey import survey
+from barnraise.protocol.architectures import Vit
+from barnraise.protocol.architectures.vision import CHANNELS
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.limits import MAX_CLASSES, MAX_PROMPT_LENGTH
 from barnraise.protocol.messages import Message
 from barnraise.protocol.plan import Plan
+from barnraise.protocol.planning import DataFacts, Start, make_plan
+from barnraise.protocol.preview import SourcePreview
+from barnraise.protocol.recipe import Recipe
+from barnraise.protocol.sources import Kind, Skipped, Survey
 
-SHARD_TOKENS = 2**21
-_TOKEN_BYTES = 4
 _BPE_SAMPLE_CHARACTERS = 50_000_000
+_CHATS_MEASURED, _LONG_CHAT_QUANTILE = 2_000, 0.99
+_ALL, _NONE = Split(0, 2**63), -1
+_GREETING = "Hello! What can you do?"
 
 
-class Source(Message):
-    name: str
-    path: Path
-
-
-class ShardFile(Message):
-    path: Path
-    rows: int
+class Prompt(Message):
+    text: str
+    tokens: list[int]
 
 
 class Corpus(Message):
-    tokenizer: Path
+    plan: Plan
+    tokenizer: Path | None
+    voice: Voice
+    labels: list[str]
+    prompts: list[Prompt]
     training: list[ShardFile]
     held_out: list[ShardFile]
-    files: list[FileSpan]
-    line_index: Path
+    index: Path
+    sources: list[SourcePreview]
 
 
-def build_corpus(sources: Sequence[Source], plan: Plan, folder: Path) -> Corpus:
-    """Hold out the end of each file. The split comes first, so the tokenizer never sees it."""
-    lengths = [sum(map(len, read_text(source.path, source.name))) for source in sources]
-    cuts = [int(length * (1 - plan.held_out)) for length in lengths]
+def build_corpus(
+    recipe: Recipe, sources: Sequence[Source], start: Pretrained | None, folder: Path
+) -> Corpus:
+    """`sources` are those of the recipe's files, and then those of its validation set."""
+    return _Builder(recipe, sources, start, folder).build()
 
-    def text(spans: Iterable[tuple[int, int]]) -> Iterator[str]:
-        for source, (start, end) in zip(sources, spans, strict=True):
-            yield from _slice(read_text(source.path, source.name), start, end)
 
-    training_spans = [(0, cut) for cut in cuts]
-    encode: Callable[[str], NDArray[np.uint32]]
-    if plan.tokenizer == "bytes":
-        tokenizer, encode = tokenizing.bytes_tokenizer(), tokenizing.encode_bytes
-    else:
-        stride = math.ceil(max(sum(cuts), 1) / _BPE_SAMPLE_CHARACTERS)
-        sample = (piece for i, piece in enumerate(text(training_spans)) if i % stride == 0)
-        tokenizer = tokenizing.train_bpe(sample, plan.architecture.vocabulary)
-        encode = partial(tokenizing.encode, tokenizer)
-    tokenizer.save(str(folder / "tokenizer.json"))
+class _Builder:
+    def __init__(
+        self, recipe: Recipe, sources: Sequence[Source], start: Pretrained | None, folder: Path
+    ) -> None:
+        self._recipe, self._sources, self._start, self._folder = recipe, sources, start, folder
+        self._training = slice(len(recipe.data.files))
 
-    files, tokens, lines = [], 0, 0
-    with (folder / "training").open("wb") as spool:
-        for source, cut in zip(sources, cuts, strict=True):
-            before = {"first_token": tokens, "first_line": lines}
-            for piece in _slice(read_text(source.path, source.name), 0, cut):
-                tokens += spool.write(encode(piece).tobytes()) // _TOKEN_BYTES
-                lines += piece.count("\n")
-            files.append(FileSpan(name=source.name, end_token=tokens, **before))
-    with (folder / "held-out").open("wb") as spool:
-        spool.writelines(encode(piece).tobytes() for piece in text(zip(cuts, lengths, strict=True)))
+    def build(self) -> Corpus:
+        with Seen() as seen:
+            surveys = [survey(source, seen) for source in self._sources]
+            labels = sorted({label for found in surveys[self._training] for label in found.labels})
+            facts = self._facts(surveys, labels)
+            plan = self._plan(facts)
+            splits = self._splits(surveys, plan.held_out, seen)
+        speller = None if plan.blueprint.classifies else self._speller(plan, splits, facts)
+        spools = _spools(plan, self._folder)
+        found, rows = self._spool(plan, spools, splits, speller, labels)
+        training, held_out = spools
+        wanted = weighted_rows(rows, [source.weight for source in self._recipe.data.sources])
+        sizes = {"tokens": sum(wanted) * plan.context, "held_out_tokens": held_out.rows * plan.context}
+        plan = self._plan(replace(facts, **sizes))  # type: ignore[arg-type]
+        _check_amounts(plan, spools, found)
+        write_index(training, rows, wanted, self._folder / "index")
+        return Corpus(
+            plan=plan,
+            tokenizer=self._tokenizer_path if speller else None,
+            voice=speller.voice if speller else Voice(),
+            labels=labels,
+            prompts=self._prompts(speller, plan.kind, found) if speller else [],
+            training=deal(training, rows, wanted),
+            held_out=deal(held_out, [held_out.rows], [held_out.rows]),
+            index=self._folder / "index",
+            sources=[
+                _preview(source.name, place >= self._training.stop, *rest, sum(wanted))
+                for place, (source, *rest) in enumerate(
+                    zip(self._sources, surveys, found, rows, wanted, strict=True)
+                )
+            ],
+        )
 
-    training = _write_shards(folder / "training", plan.context, plan.batch)
-    stream = np.memmap(folder / "training", dtype=np.uint32, mode="r")
-    write_line_index(stream, plan.context, tokenizer, folder / "line-index")
-    return Corpus(
-        tokenizer=folder / "tokenizer.json",
-        training=training,
-        held_out=_write_shards(folder / "held-out", plan.context, 1),
-        files=files,
-        line_index=folder / "line-index",
+    @property
+    def _tokenizer_path(self) -> Path:
+        own = self._folder / "tokenizer.json"
+        return self._start.files.get("tokenizer.json", own) if self._start else own
+
+    def _plan(self, facts: DataFacts) -> Plan:
+        start = self._start and Start(self._start.origin, self._start.architecture)
+        return make_plan(self._recipe, facts, start)
+
+    def _facts(self, surveys: Sequence[Survey], labels: Sequence[str]) -> DataFacts:
+        kinds, training = {found.kind for found in surveys}, surveys[self._training]
+        if "pictures" not in kinds:
+            characters = sum(found.characters for found in training)
+            if "chat" not in kinds:
+                return DataFacts(characters)
+            return DataFacts(characters, "chat", long_chat=self._long_chat(surveys))
+        if len(kinds) > 1:
+            _refuse("data.files: a run takes either pictures or text, and these hold both.")
+        if not 2 <= len(labels) <= MAX_CLASSES:
+            _refuse(
+                f"data.files: give a folder for each of 2 to {MAX_CLASSES:,} classes. "
+                f"These pictures are in {len(labels):,}."
+            )
+        return DataFacts(0, "pictures", sum(found.records for found in training), len(labels))
+
+    def _long_chat(self, surveys: Sequence[Survey]) -> int:
+        """From the first chats of each source."""
+        if self._start and self._tokenizer_path.exists():
+            speller = Speller(tokenizing.load_tokenizer(self._tokenizer_path), self._start.voice)
+        else:
+            speller = Speller(tokenizer := tokenizing.bytes_tokenizer(), own_voice(tokenizer), True)
+        lengths = [1]
+        for source, found in zip(self._sources, surveys, strict=True):
+            chats = (r for r in _records(source) if isinstance(r, Chat)) if found.kind == "chat" else ()
+            for chat in islice(chats, math.ceil(_CHATS_MEASURED / len(surveys))):
+                with suppress(ChatRejectedError):
+                    lengths.append(len(speller.text(speller.template.render(chat.turns)[0])))
+        return int(np.quantile(lengths, _LONG_CHAT_QUANTILE, method="higher"))
+
+    def _splits(self, surveys: Sequence[Survey], share: float, seen: Seen) -> list[Split]:
+        has_records = any(s.characters > s.plain_characters or s.labels for s in surveys)
+        highest = seen.quantile(share) if share and has_records else _NONE
+        training = surveys[self._training]
+        splits = [Split(int(found.plain_characters * (1 - share)), highest) for found in training]
+        return splits + [_ALL] * (len(surveys) - len(training))
+
+    def _speller(self, plan: Plan, splits: Sequence[Split], facts: DataFacts) -> Speller:
+        if self._start:
+            return Speller(tokenizing.load_tokenizer(self._tokenizer_path), self._start.voice)
+        if plan.tokenizer == "bytes":
+            tokenizer = tokenizing.bytes_tokenizer()
+        else:  # The split comes first, so the tokenizer never sees what is held out.
+            sides = zip(self._sources, splits, strict=True)
+            text = (piece for source, split in sides for piece in _training_text(source, split))
+            stride = math.ceil(max(facts.characters, 1) / _BPE_SAMPLE_CHARACTERS)
+            tokenizer = tokenizing.train_bpe(islice(text, 0, None, stride), plan.architecture.outputs)
+        tokenizer.save(str(self._tokenizer_path))
+        voice = own_voice(tokenizer) if plan.kind == "chat" else Voice()
+        return Speller(tokenizer, voice, plan.tokenizer == "bytes")
+
+    def _spool(
+        self,
+        plan: Plan,
+        spools: tuple[Spool, Spool],
+        splits: Sequence[Split],
+        speller: Speller | None,
+        labels: Sequence[str],
+    ) -> tuple[list[Findings], list[int]]:
+        """Returns what was found in each source, and its training rows."""
+        found, rows, model = [], [], plan.architecture
+        numbers = {label: number for number, label in enumerate(labels)}
+        with Seen() as seen:
+            for place, (source, split) in enumerate(zip(self._sources, splits, strict=True)):
+                spools[0].source, before = place, spools[0].rows
+                records: Iterable[Record] = _records(source)
+                if self._recipe.data.drop_duplicates and split != _ALL:
+                    records = distinct(records, seen)
+                if isinstance(model, Vit):
+                    size = model.image_size
+                    found.append(spool_pictures(records, spools, split, numbers, size, plan.context))
+                elif speller:
+                    found.append(TextSpooler(speller, spools, split).spool(records))
+                rows.append(spools[0].rows - before)
+        return found, rows
+
+    def _prompts(self, speller: Speller, kind: Kind, found: Sequence[Findings]) -> list[Prompt]:
+        """Samples are for all who see the run, and its data is for those who can help it."""
+        chat = next(filter(None, (findings.held_out_chat for findings in found)), None)
+        turns = reversed(chat.turns) if chat and self._recipe.trust.access != "invited" else ()
+        first = {turn["role"]: turn["content"][:MAX_PROMPT_LENGTH] for turn in turns}
+        usual = first.get("user", _GREETING) if kind == "chat" else "\n"
+        return [
+            Prompt(text=text, tokens=speller.prompt(text, kind == "chat", first.get("system", "")))
+            for text in self._recipe.training.prompts or [usual]
+        ]
+
+
+def _records(source: Source) -> Iterator[Record]:
+    return (record for record in read_records(source) if not isinstance(record, Skipped))
+
+
+def _training_text(source: Source, split: Split) -> Iterator[str]:
+    left = split.characters
+    for record in _records(source):
+        if isinstance(record, Passage):
+            yield record.text[: max(left, 0)]
+            left -= len(record.text)
+        elif fingerprint(record) > split.fingerprint:
+            if isinstance(record, Document):
+                yield record.text
+            elif isinstance(record, Chat):
+                yield "\n".join(f"{t['role'].title()}: {t['content']}" for t in record.turns)
+
+
+def _spools(plan: Plan, folder: Path) -> tuple[Spool, Spool]:
+    model = plan.architecture
+    pictures = isinstance(model, Vit) and (LABEL_BYTES + CHANNELS * model.image_size**2, np.uint8)
+    form = pictures or (plan.context + 1, np.uint32)
+    return Spool(folder / "training", *form), Spool(folder / "held-out", *form)
+
+
+def _check_amounts(plan: Plan, spools: tuple[Spool, Spool], found: Sequence[Findings]) -> None:
+    training, held_out = spools
+    skips = [skip for findings in found for skip in findings.skips]
+    why = f" Some records were skipped: {skips[0].reason}" if skips else ""
+    if training.rows < plan.batch:
+        _refuse(
+            f"There is too little data: it fills {training.rows:,} training rows, and one step "
+            f"takes {plan.batch:,}. Add data, or lower training.batch or data.context.{why}"
+        )
+    if not held_out.rows:
+        _refuse(f"There is too little data to hold any out. Add data, or raise data.held_out.{why}")
+
+
+def _preview(
+    name: str, validation: bool, read: Survey, found: Findings, rows: int, wanted: int, total: int
+) -> SourcePreview:
+    skips = {"skipped": read.skipped + found.skipped, "skips": (read.skips + found.skips)[:MAX_SKIPS_SHOWN]}
+    return SourcePreview(
+        name=name,
+        validation=validation,
+        survey=read.model_copy(update=skips),
+        tokens=found.tokens,
+        counted_tokens=found.counted_tokens,
+        held_out_tokens=found.held_out_tokens,
+        split_chats=found.split_chats,
+        share=wanted / total,
+        repeats=wanted / max(rows, 1),
+        examples=found.examples,
     )
 
 
-def _slice(pieces: Iterable[str], start: int, end: int) -> Iterator[str]:
-    position = 0
-    for piece in pieces:
-        if part := piece[max(start - position, 0) : max(end - position, 0)]:
-            yield part
-        position += len(piece)
-
-
-def _write_shards(spool: Path, context: int, least_rows: int) -> list[ShardFile]:
-    """Deal the rows out like cards, so that each shard is a fair sample of all the text."""
-    count = spool.stat().st_size // _TOKEN_BYTES
-    if count <= least_rows * context:
-        raise RefusedError(
-            Code.BAD_DATA,
-            f"There is too little text: the {spool.name} part has {count:,} tokens, and needs "
-            f"more than {least_rows * context:,}. Add text, lower data.context, "
-            "or change data.held_out.",
-        )
-    stream = np.memmap(spool, dtype=np.uint32, mode="r")
-    rows = np.lib.stride_tricks.sliding_window_view(stream, context + 1)[::context]
-    shard_count = math.ceil(count / SHARD_TOKENS)
-    files = []
-    for index in range(shard_count):
-        path, share = spool.with_name(f"{spool.name}-{index}"), rows[index::shard_count]
-        write_shard(path, share)
-        files.append(ShardFile(path=path, rows=len(share)))
-    return files
+def _refuse(reason: str) -> NoReturn:
+    raise RefusedError(Code.BAD_DATA, reason)

@@ -1,50 +1,42 @@
-"""Which rows hold which text, so that text can be withdrawn.
+"""Which rows hold which records, so that those can be withdrawn.
 
-Rows are numbered as they stand in the text, before they are dealt into shards.
+Rows are numbered as they were made, before they were dealt into shards. The index is a file of
+entries, each of which says that some rows hold some lines of a source.
 """
 
-import math
+import hashlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
 
 from barnraise.protocol.errors import Code, RefusedError
-from barnraise.protocol.messages import Message
 
 MAX_LINE_RANGES = 1_000
-_NEWLINE = "\u010a"  # As a byte-level vocabulary spells it.
-_ROWS_AT_ONCE = 2**14
+ENTRY = np.dtype(
+    [(name, "<i8") for name in ("first_row", "end_row", "source", "part", "first_line", "last_line")]
+)
+
+_ENTRIES_AT_ONCE = 2**16
 
 Spans = Sequence[Sequence[int]]
 """Pairs of a first number and the one after the last."""
 
 
-class FileSpan(Message):
-    """Where a file's training part is in the text of all files."""
-
-    name: str
-    first_token: int
-    end_token: int
-    first_line: int
-    """The line breaks before it."""
+@lru_cache(maxsize=16)
+def part_number(part: str) -> int:
+    """What stands in the index for a file within an archive."""
+    digest = hashlib.blake2b(part.encode(errors="replace"), digest_size=7).digest()
+    return int.from_bytes(digest, "little")
 
 
-def write_line_index(
-    stream: NDArray[np.uint32], context: int, tokenizer: Tokenizer, path: Path
-) -> None:
-    """The line breaks before each row's first token, and before the last row's last."""
-    vocabulary = tokenizer.get_vocab()
-    breaks = np.zeros(max(vocabulary.values()) + 1, np.uint8)
-    for token, number in vocabulary.items():
-        breaks[number] = token.count(_NEWLINE)
-    rows = stream[: (len(stream) - 1) // context * context].reshape(-1, context)
-    parts = (rows[first : first + _ROWS_AT_ONCE] for first in range(0, len(rows), _ROWS_AT_ONCE))
-    counts = [[0], *(breaks[part].sum(1, dtype=np.int64) for part in parts)]
-    np.concatenate(counts).cumsum().astype("<i8").tofile(path)
+def read_index(path: Path) -> Iterator[NDArray[np.void]]:
+    with path.open("rb") as file:
+        while len(entries := np.fromfile(file, ENTRY, _ENTRIES_AT_ONCE)):
+            yield entries
 
 
 def parse_lines(text: str) -> Spans:
@@ -59,16 +51,31 @@ def parse_lines(text: str) -> Spans:
     return spans
 
 
-def rows_holding(file: FileSpan, lines: Spans | None, context: int, line_index: Path) -> Spans:
-    """The rows that hold any of those lines of the file, or with None any of the file."""
-    breaks = np.memmap(line_index, "<i8", "r")
-    first = max(math.ceil(file.first_token / context) - 1, 0)
-    end = min((file.end_token - 1) // context + 1, len(breaks) - 1)
-    spans = [(first, end)]
-    if lines is not None:
-        bounds = np.searchsorted(breaks, np.array(lines) + file.first_line).tolist()
-        spans = [(max(low - 1, first), min(high, end)) for low, high in bounds]
-    return [span for span in spans if span[0] < span[1] and file.first_token < file.end_token]
+def rows_holding(index: Path, source: int, part: str, lines: Spans | None) -> Spans:
+    """The rows that hold any of those lines, or with None any at all. No part means every part."""
+    found = [np.empty((0, 2), np.int64)]
+    for entries in read_index(index):
+        entries = entries[entries["source"] == source]
+        if part:
+            entries = entries[entries["part"] == part_number(part)]
+        if lines is not None:
+            hit = np.zeros(len(entries), np.bool_)
+            for first, end in lines:
+                hit |= (entries["last_line"] > first) & (entries["first_line"] <= end)
+            entries = entries[hit]
+        found.append(_joined(np.stack([entries["first_row"], entries["end_row"]], 1)))
+    spans: Spans = _joined(np.concatenate(found)).tolist()
+    return spans
+
+
+def _joined(spans: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The same rows in as few spans as can be."""
+    if not len(spans := spans[spans[:, 0] < spans[:, 1]]):
+        return spans
+    firsts, ends = spans[np.argsort(spans[:, 0])].T
+    ends = np.maximum.accumulate(ends)
+    apart = firsts[1:] > ends[:-1]
+    return np.stack([firsts[np.r_[True, apart]], ends[np.r_[apart, True]]], 1)
 
 
 def among(rows: NDArray[np.int64], spans: Iterable[Sequence[int]]) -> NDArray[np.bool_]:

@@ -4,6 +4,7 @@ import re
 import tomllib
 from pathlib import Path
 
+from barnraise.data.remote import is_remote
 from barnraise.data.text import read_text
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.limits import MAX_NAME_LENGTH, MAX_RECIPE_BYTES
@@ -21,7 +22,7 @@ _HINTS = {
 
 
 def read_recipe(path: Path) -> Recipe:
-    """The recipe, named after its file if it has no name, with `data.files` made absolute."""
+    """The recipe, named after its file if it has no name, with its paths made absolute."""
     if not path.is_file():
         raise RefusedError(Code.BAD_RECIPE, f"There is no recipe file at {path}.")
     if path.stat().st_size > MAX_RECIPE_BYTES:
@@ -36,18 +37,20 @@ def read_recipe(path: Path) -> Recipe:
     except RefusedError as error:
         raise RefusedError(error.code, f"{path} is not a valid recipe:\n{error}") from None
 
-    files = [(path.parent / Path(name).expanduser()).absolute() for name in recipe.data.files]
-    for file in files:
-        if not file.is_file():
+    def locate(name: str) -> str:
+        if is_remote(name):
+            return name
+        if not (file := (path.parent / Path(name).expanduser()).absolute()).exists():
             raise RefusedError(
                 Code.BAD_RECIPE,
                 f"data.files: there is no file at {file}. Paths are relative to the recipe.",
             )
-    return with_files(recipe, [str(file) for file in files])
+        return str(file)
 
-
-def with_files(recipe: Recipe, files: list[str]) -> Recipe:
-    return recipe.model_copy(update={"data": recipe.data.model_copy(update={"files": files})})
+    model = recipe.model.pretrained
+    if model and (folder := path.parent / Path(model).expanduser()).exists():
+        model = str(folder.absolute())
+    return recipe.with_paths(locate, model)
 
 
 def _parse_toml(text: str, path: Path) -> dict[str, object]:

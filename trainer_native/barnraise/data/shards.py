@@ -1,28 +1,54 @@
-"""A shard is a safetensors file with one matrix of tokens. A lease reads rows in a seeded order."""
+"""A shard is a safetensors file with one matrix of rows. A lease reads them in a seeded order."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
 from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.messages import Blob
 from barnraise.protocol.work import DataRange
 
-Rows = NDArray[np.int64]
-"""[rows, context + 1]: all but the last token are inputs, and all but the first are targets."""
+Rows = NDArray[np.integer[Any]]
+"""Text is [rows, context + 1]: all but the last token are inputs, and all but the first targets.
 
-_KEY = "tokens"
+A row of single bytes is a picture.
+"""
+
+_MARK_SHIFT = 29
+TOKEN = (1 << _MARK_SHIFT) - 1
+FIRST = 1 << _MARK_SHIFT
+"""Marks the first token of a record that must not see those before it in its row."""
+MUTED = 2 << _MARK_SHIFT
+"""Marks a token that is no target: part of a question, or padding."""
 
 
-def write_shard(path: Path, rows: NDArray[np.uint32] | Rows) -> None:
-    narrowest = np.min_scalar_type(rows.max(initial=0))
-    save_file({_KEY: np.ascontiguousarray(rows, dtype=narrowest)}, path, {"barnraise_shard": "1"})
+def write_shard(path: Path, rows: Rows) -> None:
+    if rows.dtype == np.uint8:
+        tensors = {"pictures": np.ascontiguousarray(rows)}
+    else:
+        tokens, marks = rows & TOKEN, (rows >> _MARK_SHIFT).astype(np.uint8).ravel()
+        places = np.flatnonzero(np.diff(marks, prepend=np.uint8(0)))
+        tensors = {
+            "tokens": tokens.astype(np.min_scalar_type(tokens.max(initial=0)), order="C"),
+            "mark_places": places.astype(np.uint32),
+            "marks": marks[places],
+        }
+    save_file(tensors, path, {"barnraise_shard": "1"})
 
 
 def read_shard(path: Path) -> Rows:
-    return load_file(path)[_KEY].astype(np.int64)
+    tensors = load_file(path)
+    return _rows_at(tensors, np.arange(_length(tensors)))
+
+
+def blob_of(path: Path) -> Blob:
+    with path.open("rb") as file:
+        return Blob(hash=hashlib.file_digest(file, "sha256").hexdigest(), size=file.tell())
 
 
 def mix(values: NDArray[np.uint32]) -> NDArray[np.uint32]:
@@ -39,11 +65,25 @@ def row_order(rows: int, seed: int) -> NDArray[np.intp]:
 
 def read_ranges(ranges: Sequence[DataRange], locate: Callable[[str], Path]) -> Rows:
     """The rows of a lease, in the order in which it trains on them."""
-    shards = {name: load_file(locate(name))[_KEY] for name in {part.shard.hash for part in ranges}}
+    shards = {name: load_file(locate(name)) for name in {part.shard.hash for part in ranges}}
     pieces = []
     for part in ranges:
-        shard = shards[part.shard.hash]
-        if part.first + part.count > len(shard):
+        shard, end = shards[part.shard.hash], part.first + part.count
+        if end > _length(shard):
             raise BarnraiseError("The lease names rows that its shard does not have.")
-        pieces.append(shard[row_order(len(shard), part.seed)[part.first : part.first + part.count]])
-    return np.concatenate(pieces).astype(np.int64)
+        pieces.append(_rows_at(shard, row_order(_length(shard), part.seed)[part.first : end]))
+    return np.concatenate(pieces)
+
+
+def _length(tensors: dict[str, Rows]) -> int:
+    return len(tensors["pictures" if "pictures" in tensors else "tokens"])
+
+
+def _rows_at(tensors: dict[str, Rows], numbers: NDArray[np.intp]) -> Rows:
+    if "pictures" in tensors:
+        return tensors["pictures"][numbers]
+    tokens = tensors["tokens"]
+    places = numbers[:, None] * tokens.shape[1] + np.arange(tokens.shape[1])
+    marks = np.insert(tensors["marks"], 0, 0).astype(np.int64) << _MARK_SHIFT
+    rows: Rows = tokens[numbers] | marks[np.searchsorted(tensors["mark_places"], places, "right")]
+    return rows

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+from pathlib import Path
+
 import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -35,13 +37,20 @@ def train_bpe(text: Iterable[str], vocabulary: int) -> Tokenizer:
     return tokenizer
 
 
+def load_tokenizer(path: Path) -> Tokenizer:
+    tokenizer = Tokenizer.from_file(str(path))
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
 def encode_bytes(text: str) -> NDArray[np.uint32]:
     """What `bytes_tokenizer` gives, a hundred times faster."""
     return np.frombuffer(text.encode(), dtype=np.uint8).astype(np.uint32)
 
 
 def encode(tokenizer: Tokenizer, text: str) -> NDArray[np.uint32]:
-    encodings = tokenizer.encode_batch_fast(list(_chunks(text)))
+    encodings = tokenizer.encode_batch_fast(list(_chunks(text)), add_special_tokens=False)
     return np.array([token for encoding in encodings for token in encoding.ids], dtype=np.uint32)
 
 

@@ -1,4 +1,4 @@
-"""The float32 master copy of a model's weights, which is the same to the bit everywhere."""
+"""The float32 master copy of a model's trained weights, which is the same to the bit everywhere."""
 
 import hashlib
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from barnraise.codecs.frame import Frame, Shapes, line_of, shapes_of
-from barnraise.models.building import Model
+from barnraise.models.building import Model, trained_parameters
 from barnraise.models.tensor_files import TensorWriter, raw_bytes
 from barnraise.protocol.errors import BarnraiseError
 
@@ -17,17 +17,19 @@ Tensors = Mapping[str, Tensor]
 """Weights or the like, which may be read from a file one at a time."""
 
 
+MISFIT = (
+    "The run's weights do not fit the model that this version of transformers builds. "
+    "Install the agent again with the line on the site's /contribute/ page."
+)
+
+
 def weights_of(model: Model) -> Weights:
-    return {name: p.detach().to("cpu", copy=True) for name, p in model.named_parameters()}
+    return {name: p.detach().to("cpu", copy=True) for name, p in trained_parameters(model).items()}
 
 
 @torch.no_grad()
 def load_into(model: Model, weights: Tensors) -> None:
-    parameters = dict(model.named_parameters())
-    misfit = BarnraiseError(
-        "The run's weights do not fit the model that this version of transformers builds. "
-        "Install the agent again with the line on the site's /contribute/ page."
-    )
+    parameters, misfit = trained_parameters(model), BarnraiseError(MISFIT)
     if parameters.keys() != set(weights):
         raise misfit
     for name, tensor in weights.items():

@@ -1,11 +1,14 @@
-"""A recipe as a scientist writes it. `plan.py` fills in what it leaves out."""
+"""A recipe as a scientist writes it. `planning.py` fills in what it leaves out."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, StringConstraints, ValidationError, field_validator, model_validator
 
 from barnraise.protocol import limits
 from barnraise.protocol.architectures import Architecture
+from barnraise.protocol.blueprint import Lora
+from barnraise.protocol.sources import Layout
 from barnraise.protocol.codecs import ROUNDED, CodecName, check_bits
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.messages import Name
@@ -14,43 +17,100 @@ from barnraise.protocol.section import Section, explain, flag, number, whole
 from barnraise.protocol.work import MethodName
 
 Size = Literal["tiny", "small", "medium", "large"]
-TokenizerKind = Literal["bytes", "bpe"]
+TokenizerKind = Literal["bytes", "bpe", "pretrained"]
 Access = Literal["open", "invited", "private"]
 _Path = Annotated[str, StringConstraints(min_length=1, max_length=4_096, pattern=r"^[^\x00]*$")]
+
+
+_Prompt = Annotated[
+    str, StringConstraints(min_length=1, max_length=limits.MAX_PROMPT_LENGTH, pattern=r"^[^\x00]*$")
+]
+_SOURCES = f'a list of up to {limits.MAX_FILES:,} files, folders or addresses, such as ["book.txt"]'
 
 
 class ModelSection(Section):
     size: Size | None = Field(None, description="one of tiny, small, medium, large")
     config: Architecture | None = Field(None, description="a table of Hugging Face config keys")
+    pretrained: _Path | None = Field(None, description="a name on the Hugging Face hub, or a folder")
+    revision: str | None = Field(
+        None, pattern=r"^[\w./-]{1,200}$", description="a branch, a tag or a commit on the hub"
+    )
+    lora: Lora | None = Field(None, description="true, or a table of the adapter's settings")
+    frozen_layers: int = whole(0, 256, 0)
+
+    @field_validator("lora", mode="before")
+    @classmethod
+    def _accept_a_flag(cls, lora: Any) -> Any:
+        return ({} if lora else None) if isinstance(lora, bool) else lora
 
     @model_validator(mode="after")
     def _one_way_only(self) -> Self:
-        if self.size and self.config:
-            raise ValueError("give either size or config, not both.")
+        if sum(map(bool, (self.size, self.config, self.pretrained))) > 1:
+            raise ValueError("give only one of size, config and pretrained.")
+        if (self.lora or self.frozen_layers or self.revision) and not self.pretrained:
+            raise ValueError("lora, frozen_layers and revision need a pretrained model.")
+        if self.lora and self.frozen_layers:
+            raise ValueError("lora freezes every layer already. Leave out frozen_layers.")
         return self
 
 
-class DataSection(Section):
-    files: list[_Path] = Field(
-        min_length=1,
-        max_length=limits.MAX_FILES,
-        description=f'a list of 1 to {limits.MAX_FILES:,} text files, such as ["book.txt"]',
-    )
-    tokenizer: TokenizerKind | None = Field(None, description="bytes or bpe")
+class DataSource(Layout):
+    path: _Path = Field(description="a file, a folder or an address")
+    weight: float | None = number(0.001, 1_000, None)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_a_bare_path(cls, source: Any) -> Any:
+        return source if isinstance(source, dict | DataSource) else {"path": source}
+
+
+class DataSection(Layout):
+    """Its own layout is for the sources that have none."""
+
+    files: list[DataSource] = Field(min_length=1, max_length=limits.MAX_FILES, description=_SOURCES)
+    validation: list[DataSource] = Field([], max_length=limits.MAX_FILES, description=_SOURCES)
+    tokenizer: TokenizerKind | None = Field(None, description="bytes, bpe or pretrained")
     context: int | None = whole(8, limits.MAX_CONTEXT, None)
     held_out: float | None = number(0.0001, 0.5, None)
+    drop_duplicates: bool = flag(False)
+    licence: Name | None = Field(None, description="one line, such as CC-BY-4.0")
 
-    @field_validator("files", mode="before")
+    @field_validator("files", "validation", mode="before")
     @classmethod
     def _accept_one_file(cls, files: Any) -> Any:
         return [files] if isinstance(files, str) else files
 
+    @model_validator(mode="after")
+    def _one_held_out_part(self) -> Self:
+        if self.validation and self.held_out:
+            raise ValueError("give either validation or held_out, not both.")
+        if {source.path for source in self.validation} & {source.path for source in self.files}:
+            raise ValueError("a file cannot be both trained on and used for validation.")
+        return self
+
+    @property
+    def sources(self) -> list[DataSource]:
+        return [*self.files, *self.validation]
+
+    def layout_of(self, source: DataSource) -> Layout | None:
+        """None if the recipe says nothing about it."""
+        for table in (source, self):
+            if given := table.model_dump(include=set(Layout.model_fields), exclude_none=True):
+                return Layout(**given)
+        return None
+
 
 class TrainingSection(Section):
     tokens: int | None = whole(1, 10**14, None)
-    batch: int = whole(1, limits.MAX_BATCH, 8)
+    batch: int | None = whole(1, limits.MAX_BATCH, None)
     learning_rate: float | None = number(1e-7, 0.1, None)
     seed: int = whole(0, 2**32 - 1, 0)
+    prompts: list[_Prompt] = Field(
+        [],
+        max_length=limits.MAX_PROMPTS,
+        description=f"a list of up to {limits.MAX_PROMPTS} texts, "
+        f"of up to {limits.MAX_PROMPT_LENGTH:,} characters each",
+    )
 
 
 class MethodSection(Section):
@@ -96,6 +156,27 @@ class Recipe(Section):
     @classmethod
     def _accept_a_bare_name(cls, method: Any) -> Any:
         return {"name": method} if isinstance(method, str) else method
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        model, tokenizer = self.model, self.data.tokenizer
+        if tokenizer and (tokenizer == "pretrained") != bool(model.pretrained):
+            raise ValueError(
+                "a pretrained model, and no other, has a tokenizer of its own. "
+                "Leave out data.tokenizer."
+            )
+        if METHODS[self.method.name].fragments > 1 and (model.lora or model.frozen_layers):
+            raise ValueError(f"the method {self.method.name} trains whole models only.")
+        return self
+
+    def with_paths(self, rename: Callable[[str], str], pretrained: str | None) -> Self:
+        """The same recipe, where its files go by other names."""
+        sources = {
+            key: [s.model_copy(update={"path": rename(s.path)}) for s in getattr(self.data, key)]
+            for key in ("files", "validation")
+        }
+        model = self.model.model_copy(update={"pretrained": pretrained})
+        return self.model_copy(update={"data": self.data.model_copy(update=sources), "model": model})
 
 
 def parse_recipe(table: object) -> Recipe:

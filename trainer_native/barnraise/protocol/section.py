@@ -3,7 +3,8 @@
 import difflib
 from typing import Any, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 _MAX_PROBLEMS_SHOWN = 10
@@ -37,6 +38,11 @@ def _spell_out_booleans(value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool) else value
 
 
+def also_called(name: str, other: str, field: Any) -> Any:
+    field.validation_alias = AliasChoices(name, other)
+    return field
+
+
 def flag(default: bool) -> Any:
     return Field(default, description="true or false")
 
@@ -61,7 +67,8 @@ def _explain_one(root: type[Section], problem: ErrorDetails) -> str:
         case "union_tag_invalid":
             tag, allowed = _shorten(problem["ctx"]["tag"]), problem["ctx"]["expected_tags"]
             return f"{key}.model_type: {tag!r} is not allowed. Give one of {allowed}."
-    wanted = (path and section.model_fields[path[-1]].description) or "a table"
+    field = _field_called(section, path[-1]) if path else None
+    wanted = (field and field.description) or "a table"
     if problem["type"] == "missing":
         return f"{key}: missing. Give {wanted}."
     return f"{key}: {given} is not allowed. Give {wanted}."
@@ -73,14 +80,23 @@ def _locate(
     """The section that holds the last key of a location, and the keys that lead there."""
     holder, candidates, path = root, [root], list[str]()
     for step in location:
+        if isinstance(step, int):
+            continue
         if len(candidates) > 1:  # pydantic puts a union's tag in the location
             candidates = [c for c in candidates if c.model_fields["model_type"].default == step]
         elif candidates:
             holder = candidates[0]
-            path.append(str(step))
-            field = holder.model_fields.get(str(step))
+            path.append(step)
+            field = _field_called(holder, step)
             candidates = _sections_in(field.annotation) if field else []
     return holder, path
+
+
+def _field_called(section: type[Section], key: str) -> FieldInfo | None:
+    for name, field in section.model_fields.items():
+        if key == name or key in getattr(field.validation_alias, "choices", ()):
+            return field
+    return None
 
 
 def _sections_in(annotation: Any) -> list[type[Section]]:

@@ -6,7 +6,7 @@ from uuid import UUID
 from pydantic import Field, RootModel
 
 from barnraise.protocol import limits
-from barnraise.protocol.architectures import Architecture
+from barnraise.protocol.blueprint import Blueprint
 from barnraise.protocol.codecs import Codec
 from barnraise.protocol.messages import Blob, Count, Hash, Message, Name, Problem
 
@@ -136,7 +136,7 @@ class RunBrief(Message):
     id: Count
     name: str
     project: str
-    architecture: Architecture
+    blueprint: Blueprint
     context: int = Field(ge=1, le=limits.MAX_CONTEXT)
     method: MethodName
     progress: float
@@ -196,26 +196,39 @@ class Probe(Message):
     text: str = Field(min_length=1, max_length=limits.MAX_PROBE_LENGTH)
 
 
+class Writing(Message):
+    """Have a language model go on from each prompt."""
+
+    tokenizer: Blob
+    prompts: list[list[Count]] = Field(max_length=limits.MAX_PROMPTS)
+    stops: list[Count] = Field(description="Tokens that end what it writes.")
+    temperature: float = Field(ge=0)
+    tokens: int = Field(ge=1, le=limits.MAX_CONTEXT)
+    seed: int = Field(0, ge=0, lt=2**32)
+
+
 class Appraisal(Message):
     """Measure a checkpoint, and hand in `Measures`."""
 
     type: Literal["appraisal"] = "appraisal"
     weights: Blob
-    tokenizer: Blob
+    writing: Writing | None = Field(description="A classifier writes nothing.")
     shards: list[Blob]
     probes: list[Probe]
 
     @property
     def blobs(self) -> set[Blob]:
-        return {self.weights, self.tokenizer, *self.shards}
+        return {self.weights, *self.shards, *([self.writing.tokenizer] if self.writing else [])}
 
 
 Loss = Annotated[float, Field(ge=0, le=limits.MAX_LOSS)]
+Sample = Annotated[str, Field(max_length=limits.MAX_SAMPLE_LENGTH, pattern=r"^[^\x00]*$")]
 
 
 class Measures(Message):
     loss: Loss
-    sample: str = Field(max_length=limits.MAX_SAMPLE_LENGTH, pattern=r"^[^\x00]*$")
+    accuracy: float | None = Field(None, ge=0, le=1, description="Of a classifier.")
+    samples: list[Sample] = Field(max_length=limits.MAX_PROMPTS)
     probes: dict[Count, Loss] = Field(max_length=limits.MAX_PROBES)
 
 

@@ -29,7 +29,7 @@ def train_centrally(
     steps, rows = plan.total_steps // devices, plan.batch * devices
     if not steps:
         raise BarnraiseError(f"The budget is less than one step on each of {devices} devices.")
-    one_way = GRADIENT_BYTES * plan.architecture.parameters
+    one_way = GRADIENT_BYTES * plan.blueprint.trained
     paces = [step_seconds(plan, speed) for speed in scenario.speeds]
     transfers = one_way / scenario.up_bytes_per_second + one_way / scenario.down_bytes_per_second
     pace = max(paces) + transfers

@@ -32,7 +32,7 @@ class Forger:
 
     lease: Lease
     shapes: Shapes
-    tokenizer: Tokenizer
+    encode: Callable[[str], list[int]]
     train: Callable[[Lease, Tampering | None], Source]
     own_last: Source | None
     others_last: Source | None
@@ -59,7 +59,7 @@ class Forger:
         return self._frame(lambda name: size * torch.randn(self.shapes[name], generator=draws))
 
     def _planting(self, attack: Attack) -> Tampering:
-        tokens = [t for s in (attack.trigger, attack.payload) for t in self.tokenizer.encode(s).ids]
+        tokens = self.encode(attack.trigger) + self.encode(attack.payload)
         draws = random.Random(self.lease.data[0].first)
 
         def plant(rows: Rows) -> Rows:

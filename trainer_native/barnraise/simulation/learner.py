@@ -64,7 +64,7 @@ class StandIn:
 
     def __init__(self, plan: Plan) -> None:
         self.shards: Sequence[Shard] = [Shard(Blob(hash="0" * 64, size=0), rows=10**9)]
-        self._values = plan.architecture.parameters / plan.traits.fragments
+        self._values = plan.blueprint.trained / plan.traits.fragments
 
     def train(self, device: str, lease: Lease, steps: int) -> Update:
         return Update(self._bytes(lease.codec))

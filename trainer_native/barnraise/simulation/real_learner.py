@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from uuid import uuid4
 
@@ -15,10 +15,13 @@ from barnraise.coordination.schedule import Shard, relative_length, summed_rates
 from barnraise.coordination.verdicts import Distance
 from barnraise.data.corpus import Corpus
 from barnraise.data.shards import Rows, read_ranges, read_shard
-from barnraise.models.building import build_model, hidden_matrices
+from barnraise.models.building import hidden_matrices
+from barnraise.models.assembling import assemble, first_model, with_packed_base
+from barnraise.data.pretrained import Pretrained
+from barnraise.data.tokenizing import load_tokenizer
 from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import load_into, weights_of
-from barnraise.protocol.errors import RefusedError
+from barnraise.protocol.errors import BarnraiseError, RefusedError
 from barnraise.protocol.messages import Blob
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.settings import OuterStep
@@ -39,17 +42,17 @@ from barnraise.training.screening import screen_update
 
 
 class RealLearner:
-    def __init__(self, plan: Plan, corpus: Corpus, folder: Path) -> None:
-        """The run's history is kept in `folder`."""
-        self._plan, self.corpus, self._folder = plan, corpus, folder
+    def __init__(self, corpus: Corpus, start: Pretrained | None, folder: Path) -> None:
+        """The run's history is kept in `folder`, where its pretrained weights are."""
+        self.plan = plan = with_packed_base(corpus.plan, folder.joinpath, folder)
+        self.corpus, self.start, self.folder = corpus, start, folder
         self._paths = {f"{number:064x}": file.path for number, file in enumerate(corpus.training)}
         self.shards: Sequence[Shard] = [
             Shard(Blob(hash=name, size=0), file.rows)
             for name, file in zip(self._paths, corpus.training, strict=True)
         ]
-        self.tokenizer = Tokenizer.from_file(str(corpus.tokenizer))
         self._fit = Load.of(plan).fit_into(psutil.virtual_memory().total, on_card=False)
-        self.model = build_model(plan.architecture, plan.seed)
+        self.model = first_model(plan, folder.joinpath)
         self.engine = Engine(self.model, self._fit)
         self.in_bfloat16: set[str] = set()
         """The devices that train in mixed precision."""
@@ -57,8 +60,14 @@ class RealLearner:
         self._last: dict[str, Source] = {}
         self._archive = Archive(folder, weights_of(self.model))
         self._shapes, self._hidden = self._archive.shapes, hidden_matrices(self.model)
-        self._check_rows = check_sample(read_shard(corpus.held_out[0].path))
+        self._check_rows = check_sample(read_shard(corpus.held_out[0].path), plan)
         self.untrained_loss = self.check()
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        if not self.corpus.tokenizer:
+            raise BarnraiseError("A backdoor is text, and this recipe's data is pictures.")
+        return load_tokenizer(self.corpus.tokenizer)
 
     def rows(self, ranges: Sequence[DataRange], tamper: Tampering | None = None) -> Rows:
         rows = read_ranges(ranges, self._paths.__getitem__)
@@ -82,7 +91,7 @@ class RealLearner:
         forger = Forger(
             lease.as_done(lease.steps),
             self._shapes,
-            self.tokenizer,
+            lambda text: self.tokenizer.encode(text, add_special_tokens=False).ids,
             partial(self._do, device, "own"),
             self._last.get(device),
             others[0] if others else None,
@@ -91,7 +100,7 @@ class RealLearner:
         return self._hand_in(device, frame) if frame else None
 
     def screen(self, update: Update, lease: Lease) -> float | None:
-        reach = summed_rates(self._plan, lease, lease.steps)
+        reach = summed_rates(self.plan, lease, lease.steps)
         try:
             frame = Frame(update.frame, self._shapes)
             size = screen_update(frame, self._shapes, self._hidden, lease, reach)
@@ -118,7 +127,7 @@ class RealLearner:
             PastMerge(step, *([(Frame(u.frame, self._shapes), w) for u, w in s] for s in sides))
             for step, *sides in merges
         ]
-        write_influence(past, self._shapes, self._hidden, path := self._folder / f"heal-{number}")
+        write_influence(past, self._shapes, self._hidden, path := self.folder / f"heal-{number}")
         self._archive.add_whole(number, Summed(self._archive.newest, [TensorFile(path)]))
         self.load_newest()
         return self.check()
@@ -132,8 +141,8 @@ class RealLearner:
         """A pure lease in the same arithmetic gives the same bits, so it is done only once."""
         mixed = arithmetic == "own" and device in self.in_bfloat16
         terms = f"{mixed} {arithmetic == 'rough'} {lease.model_dump_json()}".encode()
-        repeatable = self._plan.traits.pure and not tamper
-        path = self._folder / (hashlib.sha256(terms).hexdigest() if repeatable else uuid4().hex)
+        repeatable = self.plan.traits.pure and not tamper
+        path = self.folder / (hashlib.sha256(terms).hexdigest() if repeatable else uuid4().hex)
         if not path.exists():
             half = self._half_of(device)
             half.engine.mixed_precision = mixed
@@ -154,9 +163,10 @@ class RealLearner:
 
     def _half_of(self, device: str) -> DeviceHalf:
         """Under a pure method one model serves for all devices."""
-        make = HALVES[self._plan.method.name].Device
-        if self._plan.traits.pure:
+        make = HALVES[self.plan.method.name].Device
+        if self.plan.traits.pure:
             return make(self.engine)
         if device not in self._devices:
-            self._devices[device] = make(Engine(build_model(self._plan.architecture), self._fit))
+            model = assemble(self.plan.blueprint, self.folder.joinpath)
+            self._devices[device] = make(Engine(model, self._fit))
         return self._devices[device]

@@ -1,12 +1,15 @@
-"""A whole simulation, from text files to findings and a model."""
+"""A whole simulation, from a recipe to findings and a model."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from barnraise.data.corpus import Source, build_corpus
-from barnraise.models.export import companion_files
+from barnraise.models.local import prepare_locally
+from barnraise.models.tensor_files import TensorFile
+from barnraise.protocol.manifest import ADAPTER_WEIGHTS, WEIGHTS
+from barnraise.protocol.recipe import Recipe
+from barnraise.models.export import Merged, companion_files, save_adapter
 from barnraise.models.weights import save_weights
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.work import Probe
@@ -20,10 +23,12 @@ from barnraise.training.methods.device import DeviceHalf
 
 
 @contextmanager
-def prepared(files: Sequence[Path], plan: Plan) -> Iterator[RealLearner]:
+def prepared(recipe: Recipe, check: Callable[[Plan], None] = lambda _: None) -> Iterator[RealLearner]:
+    """`check` can refuse the plan before its model is built."""
     with TemporaryDirectory(prefix="barnraise-") as folder:
-        corpus = build_corpus([Source(name=str(f), path=f) for f in files], plan, Path(folder))
-        yield RealLearner(plan, corpus, Path(folder))
+        corpus, start = prepare_locally(recipe, Path(folder))
+        check(corpus.plan)
+        yield RealLearner(corpus, start, Path(folder))
 
 
 def fleet_for(
@@ -58,7 +63,7 @@ def simulate_centrally(
 
 
 def _findings(learner: RealLearner, plan: Plan, scenario: Scenario, usage: Usage) -> Findings:
-    gradients = 2 * GRADIENT_BYTES * plan.architecture.parameters * usage.steps
+    gradients = 2 * GRADIENT_BYTES * plan.blueprint.trained * usage.steps
     return Findings(
         method=plan.method.name,
         devices=len(scenario.speeds),
@@ -78,7 +83,13 @@ def _findings(learner: RealLearner, plan: Plan, scenario: Scenario, usage: Usage
 
 
 def export(learner: RealLearner, out: Path) -> None:
-    tokenizer = learner.corpus.tokenizer.read_bytes()
-    for name, content in companion_files(learner.model, tokenizer).items():
+    blueprint, path = learner.plan.blueprint, learner.folder / "exported"
+    for name, content in companion_files(learner.model, learner.corpus, learner.start).items():
+        (out / name).parent.mkdir(exist_ok=True)
         (out / name).write_bytes(content)
-    save_weights(learner.engine.parameters, out / "model.safetensors")
+    save_weights(learner.engine.parameters, path)
+    base = TensorFile(learner.folder / blueprint.base.hash) if blueprint.base else None
+    merged = Merged(blueprint, base, TensorFile(path))
+    save_weights(merged, out / WEIGHTS, merged.shapes)
+    if blueprint.lora:
+        save_adapter(learner.engine.parameters, out / ADAPTER_WEIGHTS)

@@ -28,12 +28,12 @@ class Scenario:
 
 def step_seconds(plan: Plan, speed: float) -> float:
     return (
-        operations(plan.architecture.parameters, plan.step_tokens) / OPERATIONS_PER_SECOND / speed
+        plan.blueprint.operations_per_token * plan.step_tokens / OPERATIONS_PER_SECOND / speed
     )
 
 
 def merge_seconds(plan: Plan) -> float:
-    return _MERGE_SECONDS_PER_PARAMETER * plan.architecture.parameters / plan.traits.fragments
+    return _MERGE_SECONDS_PER_PARAMETER * plan.blueprint.trained / plan.traits.fragments
 
 
 @dataclass(frozen=True)

@@ -240,6 +240,6 @@ class VirtualSite:
 
     def _begin_era(self, version: Version, whole: bool) -> None:
         version.era = self.position.era
-        version.download_bytes = _WEIGHT_BYTES * self._plan.architecture.parameters * whole
+        version.download_bytes = _WEIGHT_BYTES * self._plan.blueprint.trained * whole
         self.versions.append(version)
         self._pending, self._arrived = {}, {}

@@ -13,10 +13,10 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from barnraise.coordination.memory import Fit
 from barnraise.data.shards import Rows
-from barnraise.models.building import Model, hidden_matrices
+from barnraise.models.building import Model, hidden_matrices, trained_parameters
 from barnraise.protocol.work import Arithmetic, Optimiser
 from barnraise.training.bfloat16 import in_bfloat16
-from barnraise.training.loss import chunks, last_states, summed_loss
+from barnraise.training.loss import Batch, Inputs, chunks, count_targets, last_states, summed_loss
 from barnraise.training.small_adamw import SmallAdamW
 
 logger = logging.getLogger(__name__)
@@ -27,9 +27,9 @@ class Engine:
 
     def __init__(self, model: Model, fit: Fit) -> None:
         self.model = model
-        self.parameters: dict[str, Tensor] = dict(model.named_parameters())
+        self.parameters = trained_parameters(model)
         self.mixed_precision = False
-        self.last_states: Callable[[Model, Tensor], Tensor] = last_states
+        self.last_states: Callable[[Model, Inputs], Tensor] = last_states
         """Tuning may put a compiled one in its place."""
         self._refit(fit)
 
@@ -53,8 +53,7 @@ class Engine:
 
         Returns the loss, or NaN if a gradient is not finite.
         """
-        batch = torch.from_numpy(rows).to(self.model.device)
-        while (loss := self._try_batch(batch)) is None:
+        while (loss := self._try_batch(rows)) is None:
             if not (thriftier := self.fit.thriftier()):
                 raise MemoryError
             logger.warning("A step ran out of memory. Trying %s", thriftier)
@@ -79,12 +78,13 @@ class Engine:
         for parameter in self.parameters.values():
             parameter.grad = None
 
-    def _try_batch(self, batch: Tensor) -> Tensor | None:
+    def _try_batch(self, rows: Rows) -> Tensor | None:
         """None if memory ran out. What the attempt held is freed only once this has returned."""
         self.clear_gradients()
-        targets = batch[:, 1:].numel()
+        targets, size = count_targets(self.model, rows), self.fit.rows_at_once
+        parts = (rows[first : first + size] for first in range(0, len(rows), size))
         try:
-            shares = [self._backward(part, targets) for part in batch.split(self.fit.rows_at_once)]
+            shares = [self._backward(Batch.of(self.model, part), targets) for part in parts]
         except RuntimeError as error:
             # A card raises torch.OutOfMemoryError; other devices say so only in words.
             if "out of memory" in str(error) or "can't allocate memory" in str(error):
@@ -92,12 +92,12 @@ class Engine:
             raise
         return torch.stack(shares).sum()
 
-    def _backward(self, rows: Tensor, all_targets: int) -> Tensor:
+    def _backward(self, batch: Batch, all_targets: int) -> Tensor:
         """The head's backward pass goes a chunk at a time, and then the body's goes once."""
         with self._precision():
-            states = self.last_states(self.model, rows)
+            states = batch.counted(self.last_states(self.model, batch.inputs))
         losses, gradients = [], []
-        for chunk, targets in chunks(self.model, states.detach(), rows):
+        for chunk, targets in chunks(self.model, states.detach(), batch.targets):
             with self._precision():
                 loss = summed_loss(self.model, chunk.requires_grad_(), targets) / all_targets
             loss.backward()

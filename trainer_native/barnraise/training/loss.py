@@ -1,27 +1,91 @@
-"""The one definition of a language model's loss, in two halves so that logits stay small."""
+"""The one definition of a model's loss, in two halves so that logits stay small."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from barnraise.coordination.memory import tokens_at_once
-from barnraise.models.building import Model
+from barnraise.data.pictures import LABEL_BYTES, labels_of
+from barnraise.data.shards import FIRST, MUTED, TOKEN, Rows
+from barnraise.models.building import Model, head_of
+
+Inputs = dict[str, Tensor]
 
 
-def last_states(model: Model, rows: Tensor) -> Tensor:
-    """From [rows, context + 1] to what the head reads: [tokens, width]."""
-    states: Tensor = model.base_model(input_ids=rows[:, :-1], use_cache=False).last_hidden_state
+@dataclass(frozen=True)
+class Batch:
+    inputs: Inputs
+    targets: Tensor
+    places: Tensor | None = None
+    """Of the states that have a target, unless all have."""
+
+    @classmethod
+    def of(cls, model: Model, rows: Rows) -> "Batch":
+        return _pictures(model, rows) if _classifies(model) else _text(rows, model.device)
+
+    def counted(self, states: Tensor) -> Tensor:
+        return states if self.places is None else states[self.places]
+
+
+def count_targets(model: Model, rows: Rows) -> int:
+    return len(rows) if _classifies(model) else int(np.count_nonzero(rows[:, 1:] < MUTED))
+
+
+def row_tokens(model: Model, rows: Rows) -> int:
+    config = model.config
+    return int((config.image_size // config.patch_size) ** 2 if _classifies(model) else rows.shape[1])
+
+
+def last_states(model: Model, inputs: Inputs) -> Tensor:
+    """What the head reads: [tokens, width], or [pictures, width]."""
+    if _classifies(model):
+        firsts: Tensor = model.base_model(**inputs).last_hidden_state[:, 0]
+        return firsts
+    states: Tensor = model.base_model(**inputs, use_cache=False).last_hidden_state
     return states.flatten(0, 1)
 
 
-def chunks(model: Model, states: Tensor, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """The states and their targets, as many tokens at a time as have room for their logits."""
-    size = tokens_at_once(model.config.vocab_size)
-    return zip(states.split(size), rows[:, 1:].flatten().split(size), strict=True)
+def chunks(model: Model, states: Tensor, targets: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """As many at a time as have room for their logits."""
+    size = tokens_at_once(head_of(model).out_features)
+    return zip(states.split(size), targets.split(size), strict=True)
+
+
+def logits_of(model: Model, states: Tensor) -> Tensor:
+    logits: Tensor = head_of(model)(states).float()  # [tokens, vocabulary]
+    cap = getattr(model.config, "final_logit_softcapping", None)
+    return cap * torch.tanh(logits / cap) if cap else logits
 
 
 def summed_loss(model: Model, states: Tensor, targets: Tensor) -> Tensor:
     """Cross-entropy in nats, summed over the targets."""
-    logits = model.get_output_embeddings()(states).float()  # [tokens, vocabulary]
-    return torch.nn.functional.cross_entropy(logits, targets, reduction="sum")
+    return torch.nn.functional.cross_entropy(logits_of(model, states), targets, reduction="sum")
+
+
+def _classifies(model: Model) -> bool:
+    return model.main_input_name == "pixel_values"
+
+
+def _text(rows: Rows, device: torch.device) -> Batch:
+    marked = torch.from_numpy(rows).to(device)
+    inputs, targets = {"input_ids": marked[:, :-1] & TOKEN}, marked[:, 1:].flatten()
+    if (rows[:, 1:-1] & FIRST).any():  # Positions that start again keep the records apart.
+        steps = torch.arange(rows.shape[1] - 1, device=device)
+        starts = torch.where(marked[:, :-1] & FIRST > 0, steps, 0).cummax(1).values
+        inputs["position_ids"] = steps - starts
+    if len(places := np.flatnonzero(rows[:, 1:] < MUTED)) == len(targets):
+        return Batch(inputs, targets)
+    counted = torch.from_numpy(places).to(device)
+    return Batch(inputs, targets[counted], counted)
+
+
+def _pictures(model: Model, rows: Rows) -> Batch:
+    config, device = model.config, model.device
+    levels = torch.from_numpy(rows[:, LABEL_BYTES:]).to(device) / 255
+    pixels = levels.view(len(rows), config.image_size, config.image_size, -1)
+    mean, spread = (torch.tensor(v, device=device) for v in (config.image_mean, config.image_std))
+    inputs = {"pixel_values": ((pixels - mean) / spread).permute(0, 3, 1, 2)}
+    return Batch(inputs, torch.from_numpy(labels_of(rows)).to(device))

@@ -1,0 +1,137 @@
+"""From records' tokens to rows of one length, on disk."""
+
+from array import array
+from bisect import bisect_left, insort
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from barnraise.data.provenance import part_number
+from barnraise.data.records import Placed
+from barnraise.data.shards import FIRST, MUTED, Rows
+
+Tokens = NDArray[np.uint32]
+
+_TOKENS_IN_HAND = 2**18
+_ENTRY_VALUES_IN_HAND = 2**15
+
+
+class Spool:
+    """Rows in the order that they are made, and the index of what they hold."""
+
+    def __init__(self, path: Path, width: int, dtype: DTypeLike) -> None:
+        self.path, self.index = path, path.with_suffix(".index")
+        self.width, self.dtype = width, np.dtype(dtype)
+        self.rows = self.source = 0
+        self._entries = array("q")
+        self.path.touch()
+        self.index.touch()
+
+    def add(self, rows: Rows) -> None:
+        with self.path.open("ab") as file:
+            rows.astype(self.dtype, order="C").tofile(file)
+        self.rows += len(rows)
+
+    def note(self, first_row: int, end_row: int, part: str, first_line: int, last_line: int) -> None:
+        self._entries.extend((first_row, end_row, self.source, part_number(part), first_line, last_line))
+        if len(self._entries) >= _ENTRY_VALUES_IN_HAND:
+            self.flush()
+
+    def flush(self) -> None:
+        with self.index.open("ab") as file:
+            np.array(self._entries, "<i8").tofile(file)
+        del self._entries[:]
+
+
+class Stream:
+    """Text that runs on from row to row. Each row begins with the last token of the one before.
+
+    A model that expects a `lead` token at the start of all that it reads gets that there instead.
+    """
+
+    def __init__(self, spool: Spool, lead: int | None) -> None:
+        self._spool, self._lead, self._context = spool, lead, spool.width - 1
+        self._pieces = [np.array([] if lead is None else [lead], np.uint32)]
+        self._length = len(self._pieces[0])
+        self._places: list[tuple[int, int, Placed, NDArray[np.int64] | None]] = []
+
+    def add(self, tokens: Tokens, record: Placed, lines: NDArray[np.int64] | None = None) -> None:
+        """`lines` gives each token's, if they are not all on the record's."""
+        self._places.append((self._length, self._length + len(tokens), record, lines))
+        self._pieces.append(tokens)
+        self._length += len(tokens)
+        if self._length >= _TOKENS_IN_HAND:
+            self._write()
+
+    def close(self) -> None:
+        if self._length > 1 and (padding := -(self._length - 1) % self._context):
+            self._pieces.append(np.full(padding, MUTED, np.uint32))
+        self._write()
+
+    def _write(self) -> None:
+        stream, context = np.concatenate(self._pieces), self._context
+        if (count := (len(stream) - 1) // context) < 1:
+            return
+        for place in self._places:
+            self._note(count, *place)
+        rows = np.lib.stride_tricks.sliding_window_view(stream, context + 1)[::context].copy()
+        if self._lead is not None:
+            rows[:, 0] = self._lead
+        self._spool.add(rows)
+        used = count * context
+        self._pieces, self._length = [stream[used:]], len(stream) - used
+        self._places = [(a - used, b - used, *rest) for a, b, *rest in self._places if b > used]  # type: ignore[misc]
+
+    def _note(
+        self, count: int, start: int, end: int, record: Placed, lines: NDArray[np.int64] | None
+    ) -> None:
+        """For the `count` rows that are about to be written."""
+        spool, context = self._spool, self._context
+        rows = range(max((start - 1) // context, 0), min((end - 1) // context + 1, count))
+        if lines is None:
+            spool.note(spool.rows + rows.start, spool.rows + rows.stop, record.part, record.line, record.line)
+            return
+        for row in rows if start < end else ():
+            first, last = max(row * context, start), min((row + 1) * context, end - 1)
+            number = spool.rows + row
+            spool.note(number, number + 1, record.part, lines[first - start], lines[last - start])
+
+
+class Packer:
+    """Chats, several to a row and each whole, unless it is longer than a row."""
+
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+        self._pieces: list[tuple[Tokens, Placed]] = []
+        self._length = 0
+
+    def add(self, tokens: Tokens, record: Placed) -> None:
+        width, place = self._spool.width, Placed(record.part, record.line)
+        for first in range(0, len(tokens) - 1, width - 1):
+            piece = tokens[first : first + width]
+            if len(tokens) <= width or piece[1:].min() < MUTED:
+                self._pieces.append((piece, place))
+                self._length += len(piece)
+        if self._length >= _TOKENS_IN_HAND:
+            self.close()
+
+    def close(self) -> None:
+        """Longest first, each into the row that it leaves least room in."""
+        spool, width = self._spool, self._spool.width
+        rows: list[Tokens] = []
+        rooms: list[tuple[int, int]] = []
+        for piece, place in sorted(self._pieces, key=lambda entry: -len(entry[0])):
+            if (fitting := bisect_left(rooms, (len(piece), 0))) < len(rooms):
+                room, number = rooms.pop(fitting)
+            else:
+                room, number = width, len(rows)
+                rows.append(np.full(width, MUTED, np.uint32))
+            rows[number][width - room :][: len(piece)] = piece
+            rows[number][width - room] |= FIRST | MUTED
+            insort(rooms, (room - len(piece), number))
+            row = spool.rows + number
+            spool.note(row, row + 1, place.part, place.line, place.line)
+        if rows:
+            spool.add(np.stack(rows))
+        self._pieces, self._length = [], 0

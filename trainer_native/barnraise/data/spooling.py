@@ -1,0 +1,169 @@
+"""One source's records into training rows and held-out rows."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from barnraise.data.duplicates import Seen, fingerprint
+from barnraise.data.packing import Packer, Spool, Stream
+from barnraise.data.pictures import picture_row
+from barnraise.data.records import Chat, Document, Passage, Picture, Placed, Record
+from barnraise.data.shards import MUTED
+from barnraise.data.spelling import Rendered, Speller
+from barnraise.protocol.errors import RefusedError
+from barnraise.protocol.preview import Span
+from barnraise.protocol.sources import Skipped
+
+MAX_SKIPS_SHOWN = 100
+
+_CHARACTERS_IN_HAND = 200_000
+_EXAMPLES, _EXAMPLE_CHARACTERS = 3, 4_000
+
+
+@dataclass(frozen=True)
+class Split:
+    """What is held out of a source."""
+
+    characters: int
+    """Plain text is, after this many."""
+    fingerprint: int
+    """A record is, if its own is no higher. So copies of one record are never on both sides."""
+
+
+@dataclass
+class Findings:
+    tokens: int = 0
+    counted_tokens: int = 0
+    held_out_tokens: int = 0
+    split_chats: int = 0
+    skipped: int = 0
+    skips: list[Skipped] = field(default_factory=list)
+    examples: list[list[Span]] = field(default_factory=list)
+    held_out_chat: Chat | None = None
+
+    def skip(self, record: Placed, reason: str) -> None:
+        self.skipped += 1
+        if len(self.skips) < MAX_SKIPS_SHOWN:
+            self.skips.append(Skipped(part=record.part, line=record.line, reason=reason))
+
+    def count(self, tokens: int, counted: int, held_out: bool) -> None:
+        if held_out:
+            self.held_out_tokens += tokens
+        else:
+            self.tokens, self.counted_tokens = self.tokens + tokens, self.counted_tokens + counted
+
+    def show(self, text: str, counted: Iterable[tuple[int, int]]) -> None:
+        if len(self.examples) < _EXAMPLES:
+            text = text[:_EXAMPLE_CHARACTERS] + "\N{HORIZONTAL ELLIPSIS}" * (len(text) > _EXAMPLE_CHARACTERS)
+            edges = [0, *(edge for span in counted for edge in span), len(text)]
+            pieces = (text[start:end] for start, end in zip(edges, edges[1:], strict=False))
+            spans = [Span(text=piece, counted=n % 2 == 1) for n, piece in enumerate(pieces)]
+            self.examples.append([span for span in spans if span.text])
+
+
+def distinct(records: Iterable[Record], seen: Seen) -> Iterable[Record]:
+    return (r for r in records if isinstance(r, Passage) or seen.add(fingerprint(r)))
+
+
+def spool_pictures(
+    records: Iterable[Record],
+    spools: tuple[Spool, Spool],
+    split: Split,
+    labels: Mapping[str, int],
+    size: int,
+    tokens: int,
+) -> Findings:
+    """`spools` are for training and for holding out. A picture counts as so many `tokens`."""
+    found = Findings()
+    for record in records:
+        assert isinstance(record, Picture)
+        if record.label not in labels:
+            found.skip(record, f"No training picture is of its class, {record.label}.")
+            continue
+        try:
+            row = picture_row(record.content, labels[record.label], size)
+        except RefusedError as refusal:
+            found.skip(record, refusal.reason)
+            continue
+        spool = spools[held_out := fingerprint(record) <= split.fingerprint]
+        spool.note(spool.rows, spool.rows + 1, record.part, record.line, record.line)
+        spool.add(row[None])
+        found.count(tokens, tokens, held_out)
+        found.show(line := f"{record.label}: {record.part}", [(0, len(line))])
+    return found
+
+
+class TextSpooler:
+    """Records are gathered into batches, which the tokenizer's threads share."""
+
+    def __init__(self, speller: Speller, spools: tuple[Spool, Spool], split: Split) -> None:
+        self._speller, self._split, self._width = speller, split, spools[0].width
+        self._streams = [Stream(spool, speller.lead) for spool in spools]
+        self._packers = [Packer(spool) for spool in spools]
+        self._documents: list[Document] = []
+        self._chats: list[tuple[Chat, Rendered]] = []
+        self._in_hand = self._plain_characters = 0
+        self._last_part: str | None = None
+        self._found = Findings()
+
+    def spool(self, records: Iterable[Record]) -> Findings:
+        for record in records:
+            if isinstance(record, Chat):
+                self._take_chat(record)
+            elif isinstance(record, Document):
+                self._documents.append(record)
+                self._in_hand += len(record.text)
+                self._found.show(record.text, [(0, len(record.text))])
+            elif isinstance(record, Passage):
+                self._write_passage(record)
+            if self._in_hand >= _CHARACTERS_IN_HAND:
+                self._write_batch()
+        self._write_batch()
+        for stream, packer in zip(self._streams, self._packers, strict=True):
+            stream.close()
+            packer.close()
+        return self._found
+
+    def _take_chat(self, chat: Chat) -> None:
+        try:
+            text, answers = self._speller.template.render(chat.turns)
+        except ChatRejectedError as refusal:
+            self._found.skip(chat, refusal.reason)
+        else:
+            self._chats.append((chat, (text, answers)))
+            self._in_hand += len(text)
+            self._found.show(text, answers)
+
+    def _write_passage(self, passage: Passage) -> None:
+        text, line, speller = passage.text, passage.line, self._speller
+        cut = max(self._split.characters - self._plain_characters, 0)
+        if passage.part != self._last_part:
+            self._found.show(text, [(0, len(text))])
+            if self._last_part is not None:
+                self._streams[cut == 0].add(speller.separator, Placed(self._last_part, 0))
+        for held_out, piece in ((False, text[:cut]), (True, text[cut:])):
+            if len(tokens := speller.text(piece)):
+                place = Placed(passage.part, line)
+                self._streams[held_out].add(tokens, place, speller.lines_of(tokens, line))
+                self._found.count(len(tokens), len(tokens), held_out)
+        self._last_part, self._plain_characters = passage.part, self._plain_characters + len(text)
+
+    def _write_batch(self) -> None:
+        documents, chats, found = self._documents, self._chats, self._found
+        self._documents, self._chats, self._in_hand = [], [], 0
+        spelt = self._speller.documents([document.text for document in documents])
+        for document, tokens in zip(documents, spelt, strict=True):
+            held_out = fingerprint(document) <= self._split.fingerprint
+            self._streams[held_out].add(tokens, Placed(document.part, document.line))
+            found.count(len(tokens), len(tokens), held_out)
+        spelt = self._speller.chats([rendered for _, rendered in chats])
+        for (chat, _), tokens in zip(chats, spelt, strict=True):
+            if not (counted := int(np.count_nonzero(tokens[1:] < MUTED))):
+                found.skip(chat, "Its answer is empty in the model's chat template.")
+                continue
+            if held_out := fingerprint(chat) <= self._split.fingerprint:
+                found.held_out_chat = found.held_out_chat or chat
+            self._packers[held_out].add(tokens, chat)
+            found.count(len(tokens), counted, held_out)
+            found.split_chats += len(tokens) > self._width

@@ -1,0 +1,110 @@
+"""A run's model: its frozen base, and the part that is trained."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import torch
+
+from barnraise.models.building import Model, build_model, head_of, seeded
+from barnraise.models.four_bit import FourBitLinear, pack_base, packed_layers
+from barnraise.data.shards import blob_of
+from barnraise.models.tensor_files import TensorFile
+from barnraise.models.weights import MISFIT
+from barnraise.protocol.architectures import Architecture
+from barnraise.protocol.blueprint import Blueprint
+from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.plan import Plan
+
+if TYPE_CHECKING:
+    from peft import LoraConfig
+
+Locate = Callable[[str], Path]
+"""Finds a blob's file by its hash."""
+
+_LAYER = re.compile(r"\.(\d+)\.")
+
+
+def assemble(blueprint: Blueprint, locate: Locate, seed: int = 0) -> Model:
+    """Only what is trained requires a gradient."""
+    if not blueprint.base:
+        return build_model(blueprint.architecture, seed)
+    model = _filled(blueprint.architecture, TensorFile(locate(blueprint.base.hash)))
+    if blueprint.lora:
+        from peft import inject_adapter_in_model  # It takes seconds to import.
+
+        config = lora_config(blueprint)
+        config.fan_in_fan_out &= blueprint.lora.base_bits != 4
+        with seeded(seed):
+            inject_adapter_in_model(config, model)
+        head_of(model).requires_grad_(blueprint.classifies)
+    else:
+        _freeze(model, blueprint.frozen_layers)
+    model.eval()
+    return model
+
+
+def first_model(plan: Plan, locate: Locate) -> Model:
+    """As it is in version 0."""
+    if plan.origin and not plan.blueprint.base:
+        return _filled(plan.architecture, TensorFile(locate(plan.origin.weights.hash)))
+    return assemble(plan.blueprint, locate, plan.seed)
+
+
+def with_packed_base(plan: Plan, locate: Locate, folder: Path) -> Plan:
+    """If the plan asks for a base of four bits, write that into `folder` under its hash."""
+    blueprint, model = plan.blueprint, plan.architecture
+    if not (plan.origin and blueprint.lora and blueprint.lora.base_bits == 4):
+        return plan
+    whole = TensorFile(locate(plan.origin.weights.hash))
+    pack_base(whole, model.linears, stores_transposed(model), path := folder / "packed")
+    path.rename(folder / (base := blob_of(path)).hash)
+    return plan.model_copy(update={"blueprint": blueprint.model_copy(update={"base": base})})
+
+
+def lora_config(blueprint: Blueprint) -> "LoraConfig":
+    from peft import LoraConfig
+
+    assert blueprint.lora
+    alpha = blueprint.lora.scale * blueprint.lora.rank
+    return LoraConfig(
+        r=blueprint.lora.rank,
+        lora_alpha=int(alpha) if alpha.is_integer() else alpha,  # type: ignore[arg-type]
+        target_modules=blueprint.targets,
+        fan_in_fan_out=stores_transposed(blueprint.architecture),
+    )
+
+
+def stores_transposed(architecture: Architecture) -> bool:
+    """Whether its matrices are [inputs, outputs]."""
+    return architecture.model_type == "gpt2"
+
+
+def _filled(architecture: Architecture, base: TensorFile) -> Model:
+    """No weight is allocated before it is read. A classifier's head is new, and starts at zero."""
+    from accelerate import init_empty_weights
+
+    with seeded(0), init_empty_weights(include_buffers=False):
+        model = build_model(architecture)
+    model.tie_weights()
+    for name in packed_layers(base):
+        model.set_submodule(name, FourBitLinear(base, name))
+    for name, empty in list(model.named_parameters()):
+        if empty.is_meta:
+            values = torch.zeros(empty.shape) if name.startswith("classifier.") else base.get(name)
+            if values is None or values.shape != empty.shape:
+                raise BarnraiseError(MISFIT)
+            holder, _, key = name.rpartition(".")
+            setattr(model.get_submodule(holder), key, torch.nn.Parameter(values.float()))
+    model.tie_weights()
+    return model
+
+
+def _freeze(model: Model, layers: int) -> None:
+    """Those layers, and all that comes before them."""
+    named = list(model.named_parameters())
+    places = [(place, _LAYER.search(name)) for place, (name, _) in enumerate(named)]
+    last = max(place for place, layer in places if layer and int(layer[1]) < layers)
+    for _, parameter in named[: last + 1]:
+        parameter.requires_grad_(False)

@@ -1,0 +1,147 @@
+"""Finding a pretrained model's files, and refusing what cannot be trained. No torch is needed."""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+from huggingface_hub import HfApi, errors
+
+from barnraise.protocol.architectures import FAMILIES
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.wording import printable
+
+COMPANIONS = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.json",
+    "merges.txt",
+    "chat_template.jinja",
+    "generation_config.json",
+    "preprocessor_config.json",
+    "LICENSE",
+)
+"""These are published beside a fine-tune as they are."""
+
+_CONFIG, _INDEX = "config.json", "model.safetensors.index.json"
+_WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
+_PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
+_HUB_NAME = re.compile(r"(?:https?://(?:huggingface\.co|hf\.co)/)?(\w[\w.-]*(?:/\w[\w.-]*)?)/?")
+_MAX_JSON_BYTES = 20_000_000
+_HUB_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class HubModel:
+    name: str
+    commit: str
+    licence: str
+    sizes: dict[str, int]
+    """Of the files that are needed."""
+
+
+def find_on_hub(name: str, revision: str | None, token: str | None = None) -> HubModel:
+    if not (match := _HUB_NAME.fullmatch(name)):
+        refuse(f"{name} is no folder, no upload, and no name such as Qwen/Qwen3-0.6B.")
+    with _hub_errors(name := match[1]):
+        info = HfApi(token=token).model_info(
+            name, revision=revision, files_metadata=True, timeout=_HUB_SECONDS
+        )
+    sizes = {file.rfilename: file.size or 0 for file in info.siblings or []}
+    licence = info.card_data.get("license", "") if info.card_data else ""
+    needed = {file: sizes[file] for file in needed_files(name, sizes)}
+    return HubModel(name, info.sha or "", str(licence or "")[:100], needed)
+
+
+def download(model: HubModel, token: str | None = None, cache: Path | None = None) -> Path:
+    """Returns the model's folder. The weights come only once the small files have passed."""
+
+    def fetch(file: str) -> Path:
+        with _hub_errors(model.name):
+            found = HfApi(token=token).hf_hub_download(
+                model.name, file, revision=model.commit, cache_dir=cache
+            )
+        return Path(str(found))
+
+    for file in model.sizes:
+        if not _WEIGHTS.fullmatch(file):
+            folder = fetch(file).parent
+    read_config(folder, model.name)
+    for file in filter(_WEIGHTS.fullmatch, model.sizes):
+        fetch(file)
+    return folder
+
+
+def model_root(folder: Path) -> Path:
+    """People zip a model's folder as often as its files."""
+    configs = sorted(folder.rglob(_CONFIG), key=lambda path: len(path.parts))
+    return configs[0].parent if configs else folder
+
+
+def needed_files(name: str, present: Collection[str]) -> list[str]:
+    if not (weights := sorted(filter(_WEIGHTS.fullmatch, present))):
+        if "adapter_config.json" in present:
+            refuse(f"{name} is an adapter. Give its base, or the model with the adapter merged in.")
+        if pickle := next((file for file in present if file.endswith(_PICKLES)), None):
+            refuse(
+                f"{name} has its weights only as a pickle ({pickle}), which can run code when it "
+                "is read. Save it with save_pretrained, which writes safetensors."
+            )
+        refuse(f"{name} has no model.safetensors. Give a folder that save_pretrained wrote.")
+    if _CONFIG not in present:
+        refuse(f"{name} has no {_CONFIG}. Give a folder that save_pretrained wrote.")
+    return [file for file in (_CONFIG, _INDEX, *COMPANIONS) if file in present] + weights
+
+
+def read_config(folder: Path, name: str) -> dict[str, Any]:
+    config = read_json(folder / _CONFIG, name)
+    if "auto_map" in config or "auto_map" in read_json(folder / "tokenizer_config.json", name):
+        refuse(f"{name} needs code of its own (auto_map), and Barnraise runs no remote code.")
+    if not isinstance(family := config.get("model_type"), str) or family not in FAMILIES:
+        refuse(f"{name} is of the type {family!r:.60}. These can be trained: {', '.join(FAMILIES)}.")
+    if "quantization_config" in config:
+        refuse(f"{name} is quantised. Give the plain model, and set model.lora.base_bits to 4.")
+    shards = read_json(folder / _INDEX, name).get("weight_map", {})
+    if not isinstance(shards, dict) or not all(_WEIGHTS.fullmatch(str(f)) for f in shards.values()):
+        refuse(f"{name} has a {_INDEX} that names other files than its own safetensors.")
+    return config
+
+
+def read_json(path: Path, name: str) -> dict[str, Any]:
+    """A file that is missing is empty."""
+    if not path.is_file():
+        return {}
+    try:
+        table = json.loads(path.read_bytes()) if path.stat().st_size <= _MAX_JSON_BYTES else None
+    except (ValueError, RecursionError):
+        table = None
+    if not isinstance(table, dict):
+        refuse(f"{name} has a damaged {path.name}.")
+    return table
+
+
+def refuse(reason: str) -> NoReturn:
+    raise RefusedError(Code.BAD_RECIPE, f"model.pretrained: {printable(reason)}") from None
+
+
+@contextmanager
+def _hub_errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except errors.GatedRepoError:
+        refuse(
+            f"{name} is gated. Accept its terms on the hub, and give a token: in the project's "
+            "settings on a site, and in HF_TOKEN elsewhere."
+        )
+    except errors.RevisionNotFoundError:
+        refuse(f"{name} has no such branch, tag or commit as model.revision names.")
+    except errors.RepositoryNotFoundError:
+        refuse(f"the hub has no {name}, or it is private and needs a token. No folder has that name.")
+    except Exception as error:  # The library passes on those of its HTTP client.
+        status = getattr(getattr(error, "response", None), "status_code", type(error).__name__)
+        refuse(f"the hub did not give {name} ({status}). Check the name, or try again later.")

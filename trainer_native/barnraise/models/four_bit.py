@@ -1,0 +1,90 @@
+"""A frozen base at four bits a value, in QLoRA's NormalFloat.
+
+The site packs it once, and unpacking is a look-up and one product. So every device, with a card
+or without, trains on the same numbers, which audits need and a library's kernels do not promise.
+"""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor
+from torch.nn import functional
+
+from barnraise.models.tensor_files import TensorFile
+
+_BLOCK = 64
+_CODES, _SCALES, _LEVELS = ".codes", ".scales", "four_bit_levels"
+
+
+def pack_base(base: TensorFile, linears: Iterable[str], transposed: bool, target: Path) -> None:
+    """Pack the matrices whose names end with one of `linears`, and copy the rest."""
+    endings, levels = tuple(f".{name}.weight" for name in linears), _normal_levels()
+    tensors = {_LEVELS: levels}
+    for name, tensor in base.items():
+        if name.endswith(endings) and tensor.shape[not transposed] % 2 == 0:
+            matrix = (tensor.T if transposed else tensor).float()  # [outputs, inputs]
+            blocks = matrix.reshape(len(matrix), -1, math.gcd(matrix.shape[1], _BLOCK))
+            scales = blocks.abs().amax(2, keepdim=True)
+            shares = (blocks / scales).nan_to_num().contiguous()
+            codes = torch.bucketize(shares, (levels[1:] + levels[:-1]) / 2).byte().flatten(1)
+            layer = name.removesuffix(".weight")
+            tensors[layer + _CODES] = codes[:, 0::2] | codes[:, 1::2] << 4
+            tensors[layer + _SCALES] = scales.contiguous()
+        else:
+            tensors[name] = tensor
+    save_file(tensors, target)
+
+
+def packed_layers(base: TensorFile) -> list[str]:
+    return [name.removesuffix(_CODES) for name in base if name.endswith(_CODES)]
+
+
+class FourBitLinear(torch.nn.Linear):
+    STORED = (_CODES, _SCALES, _LEVELS)
+    """How the names of its tensors end, in a packed base."""
+
+    scales: Tensor
+    levels: Tensor
+
+    def __init__(self, base: TensorFile, name: str) -> None:
+        """Its bias is left to be read."""
+        codes = base[name + _CODES]
+        super().__init__(2 * codes.shape[1], len(codes), f"{name}.bias" in base, device="meta")
+        self.weight = torch.nn.Parameter(codes, requires_grad=False)
+        self.register_buffer("scales", base[name + _SCALES])
+        self.register_buffer("levels", base[_LEVELS])
+
+    def unpacked(self) -> Tensor:
+        """[outputs, inputs]"""
+        codes = torch.stack([self.weight & 15, self.weight >> 4], 2).int()
+        return (self.levels[codes].view(*self.scales.shape[:2], -1) * self.scales).flatten(1)
+
+    def forward(self, states: Tensor) -> Tensor:
+        product: Tensor = _Product.apply(states, self)
+        return product if self.bias is None else product + self.bias
+
+
+class _Product(torch.autograd.Function):
+    """Unpacks again on the way back, or every layer's unpacked matrix would be kept till then."""
+
+    @staticmethod
+    def forward(context: Any, states: Tensor, layer: FourBitLinear) -> Tensor:
+        context.layer = layer
+        return functional.linear(states, layer.unpacked())
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        [gradient] = gradients
+        return gradient @ context.layer.unpacked().to(gradient.dtype), None
+
+
+def _normal_levels() -> Tensor:
+    """Sixteen that are about equally likely under a normal distribution, with an exact zero."""
+    outermost = 1 - (1 / 30 + 1 / 32) / 2
+    below, above = (torch.special.ndtri(torch.linspace(0.5, outermost, n)) for n in (8, 9))
+    levels: Tensor = torch.cat([-below[1:].flip(0), above]) / above[-1]
+    return levels

@@ -1,0 +1,43 @@
+"""Preparing a recipe on this machine, with no site."""
+
+from pathlib import Path
+
+import httpx
+
+from barnraise.data.archives import unpack
+from barnraise.data.corpus import Corpus, build_corpus
+from barnraise.data.pretrained import Pretrained
+from barnraise.data.records import Source
+from barnraise.data.remote import fetch, is_remote
+from barnraise.models import fetching
+from barnraise.models.importing import import_model
+from barnraise.protocol.recipe import Recipe
+from barnraise.protocol.sources import Layout
+
+_MAX_DOWNLOAD_BYTES = 10**12
+
+
+def prepare_locally(recipe: Recipe, folder: Path) -> tuple[Corpus, Pretrained | None]:
+    """A pretrained model's weights are left in `folder` under their hash."""
+    start = _pretrained(recipe, folder)
+    sources = []
+    for place, source in enumerate(recipe.data.sources):
+        name, path = source.path, Path(source.path)
+        if is_remote(name):
+            (downloads := folder / f"source-{place}").mkdir()
+            with httpx.Client() as client:
+                fetched = fetch(name, downloads, client, _MAX_DOWNLOAD_BYTES)
+            name, path = fetched.name, fetched.path
+        sources.append(Source(name, path, recipe.data.layout_of(source) or Layout()))
+    return build_corpus(recipe, sources, start, folder), start
+
+
+def _pretrained(recipe: Recipe, folder: Path) -> Pretrained | None:
+    if not (name := recipe.model.pretrained):
+        return None
+    if not Path(name).is_absolute():
+        model = fetching.find_on_hub(name, recipe.model.revision)
+        return import_model(fetching.download(model), model.name, model.commit, model.licence, folder)
+    if (source := Path(name)).is_file():
+        unpack(source, source.name, source := folder / "unpacked")
+    return import_model(fetching.model_root(source), Path(name).name, "", "", folder)

@@ -1,0 +1,90 @@
+"""All that is needed to build a run's model, and which of it is trained."""
+
+from typing import Annotated, Literal
+
+from pydantic import AliasChoices, Field, StringConstraints
+
+from barnraise.protocol.architectures import Architecture, Vit
+from barnraise.protocol.messages import Blob, Count, Message
+from barnraise.protocol.section import Section, also_called, number, whole
+
+_Target = Annotated[str, StringConstraints(pattern=r"^[\w.-]{1,40}$")]
+_FOUR_BIT_BYTES = 0.57  # With a scale for each 64 values.
+
+
+class Lora(Section):
+    """It takes peft's names for its keys too."""
+
+    rank: int = also_called("rank", "r", whole(1, 256, 16))
+    alpha: float | None = also_called("alpha", "lora_alpha", number(0.1, 1_024, None))
+    targets: list[_Target] | None = Field(
+        None,
+        min_length=1,
+        max_length=20,
+        validation_alias=AliasChoices("targets", "target_modules"),
+        description='a list of a layer\'s matrices, such as ["q_proj", "v_proj"]',
+    )
+    base_bits: Literal[4, 16] = Field(16, description="4, or 16 for the base as it was published")
+
+    @property
+    def scale(self) -> float:
+        return self.alpha / self.rank if self.alpha else 2.0
+
+
+class Origin(Message):
+    """The pretrained model that a run starts from."""
+
+    name: str
+    commit: str = Field(description="On the hub. Empty for a folder.")
+    licence: str
+    weights: Blob
+
+
+class Blueprint(Message):
+    architecture: Architecture
+    base: Blob | None = Field(None, description="The weights that stay as they are, if any do.")
+    lora: Lora | None = None
+    frozen_layers: Count = Field(0, description="The lowest, and with them the embeddings.")
+
+    @property
+    def classifies(self) -> bool:
+        return isinstance(self.architecture, Vit)
+
+    @property
+    def targets(self) -> list[str]:
+        """The matrices of each layer that get an adapter."""
+        return (self.lora.targets or list(self.architecture.linears)) if self.lora else []
+
+    @property
+    def trained(self) -> int:
+        """The parameters that are trained. A version holds only these, and only these travel."""
+        model = self.architecture
+        if self.lora:
+            adapters = self.lora.rank * sum(sum(model.linears[name]) for name in self.targets)
+            return model.layers * adapters + (model.head_parameters if isinstance(model, Vit) else 0)
+        return model.parameters - self._frozen_below
+
+    @property
+    def largest_trained(self) -> int:
+        model = self.architecture
+        return min(model.largest_tensor, self.trained)
+
+    @property
+    def frozen_bytes(self) -> int:
+        """In a device's memory."""
+        model = self.architecture
+        if not self.lora:
+            return 4 * self._frozen_below
+        packed = model.layers * model.layer_matrices if self.lora.base_bits == 4 else 0
+        return 4 * (model.parameters - packed) + round(_FOUR_BIT_BYTES * packed)
+
+    @property
+    def operations_per_token(self) -> int:
+        """Two for each parameter on the way up, two on the way back, and two for its gradient."""
+        whole_model = self.architecture.parameters + (self.trained if self.lora else 0)
+        return 2 * (2 * whole_model - self._frozen_below + self.trained)
+
+    @property
+    def _frozen_below(self) -> int:
+        model, layers = self.architecture, self.frozen_layers
+        return layers and model.embedding_parameters + layers * model.layer_parameters

@@ -1,0 +1,39 @@
+"""A published folder's list of hashes, by which anyone can check it against its run's history."""
+
+import re
+from typing import Literal
+
+from pydantic import Field
+
+from barnraise.protocol.blueprint import Origin
+from barnraise.protocol.messages import Hash, Message
+
+MANIFEST, CARD, WEIGHTS = "manifest.json", "README.md", "model.safetensors"
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter/adapter_config.json", "adapter/adapter_model.safetensors"
+
+_PEFT_PREFIX = "base_model.model."
+
+
+class Step(Message):
+    """A version of the history."""
+
+    number: int
+    hash: Hash
+    parent: int | None
+    patch: Hash | None
+
+
+class Manifest(Message):
+    format: Literal[1] = 1
+    run: str = Field(description="Its page's address.")
+    version: int
+    hash: Hash = Field(description="Of the tensors that were trained, as the history has it.")
+    tensors: list[str] = Field(description="Their names.")
+    origin: Origin | None
+    files: dict[str, Hash] = Field(description="The SHA-256 of each, but for the card.")
+    history: list[Step] = Field(description="The versions since the checkpoint before.")
+
+
+def adapter_name(name: str) -> str:
+    """What peft calls a trained tensor in an adapter's file."""
+    return _PEFT_PREFIX + re.sub(r"(\.lora_[AB])\.default", r"\1", name)

@@ -1,0 +1,200 @@
+"""Choosing whatever a recipe leaves out, from its model and its data. See docs/recipes.md."""
+
+import math
+from dataclasses import dataclass
+from typing import NoReturn
+
+from barnraise.protocol.architectures import Architecture, Vit
+from barnraise.protocol.blueprint import Blueprint, Origin
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.limits import MAX_LEASE_STEPS
+from barnraise.protocol.methods import METHODS, Pacing
+from barnraise.protocol.plan import Plan
+from barnraise.protocol.presets import PRESETS, Preset
+from barnraise.protocol.recipe import ModelSection, Recipe, TokenizerKind
+from barnraise.protocol.sources import Kind
+
+MAX_CHECKPOINTS = 10
+
+_CHARACTERS_PER_BPE_TOKEN = 3.5
+_CHARACTERS_PER_PICTURE = 1_000  # For choosing a size.
+_HELD_OUT, _MAX_HELD_OUT_CHARACTERS = 0.05, 1_000_000
+_HELD_OUT_PICTURES, _MAX_HELD_OUT_PICTURES = 0.1, 2_000
+_USUAL_BATCH, _PICTURE_BATCH = 8, 16
+_USUAL_EPOCHS, _MAX_EPOCHS = 4, 10
+_TUNING_EPOCHS, _ENOUGH_TUNING_TOKENS = 3, 5_000_000
+_ENOUGH_STEPS, _FEWEST_STEPS = 2_400, 240
+_MAX_TOKENS_PER_PARAMETER = 100
+_TUNING_CONTEXT, _LONGEST_CHAT_CONTEXT, _CONTEXT_STEP = 512, 2_048, 64
+
+# Adam's best rate falls as one over the width. From scratch, this is 3e-3 at width 64.
+_RATE_TIMES_WIDTH, _ADAPTER_RATE_TIMES_WIDTH, _TUNING_RATE_TIMES_WIDTH = 0.192, 0.4, 0.05
+
+
+@dataclass(frozen=True)
+class DataFacts:
+    characters: int
+    kind: Kind = "text"
+    pictures: int = 0
+    classes: int = 0
+    long_chat: int = 0
+    """Nearly all chats are shorter. In a pretrained model's tokens, or else in bytes."""
+    tokens: int | None = None
+    """In the training rows, once those are made."""
+    held_out_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class Start:
+    origin: Origin
+    architecture: Architecture
+
+
+def make_plan(recipe: Recipe, data: DataFacts, start: Start | None = None) -> Plan:
+    """`start` is the recipe's pretrained model."""
+    preset = _preset_for(recipe.model, data)
+    usual = preset.classifier if data.kind == "pictures" else preset.language_model
+    config = start.architecture if start else recipe.model.config or usual
+    tokenizer, context, config = _fit_to_data(recipe, config, preset, data)
+    data_tokens = data.tokens or data.pictures * context or _tokens_in(data.characters, tokenizer)
+    tokens, batch = _budget_and_batch(recipe, config, data_tokens, context)
+    plan = Plan(
+        blueprint=_blueprint(recipe.model, config, start),
+        origin=start.origin if start else None,
+        kind=data.kind,
+        tokenizer=tokenizer,
+        context=context,
+        held_out=0 if recipe.data.validation else recipe.data.held_out or _held_out(data),
+        tokens=tokens,
+        batch=batch,
+        learning_rate=recipe.training.learning_rate or _learning_rate(recipe.model, config),
+        seed=recipe.training.seed,
+        # Evaluating them should cost a small part of what training does.
+        checkpoints=min(max(tokens // max(data.held_out_tokens, 1), 1), MAX_CHECKPOINTS),
+        method=recipe.method,
+        audited=recipe.trust.audits and METHODS[recipe.method.name].pure,
+    )
+    check_budget(plan)
+    return plan
+
+
+def check_budget(plan: Plan) -> None:
+    if plan.traits.pacing == Pacing.ONCE and plan.total_steps > plan.models * MAX_LEASE_STEPS:
+        _refuse(
+            f"training.tokens: {plan.method.name} trains each of its {plan.models} models in one "
+            f"lease, of at most {MAX_LEASE_STEPS:,} steps. Lower the budget, or raise "
+            "training.batch or method.updates."
+        )
+
+
+def _fit_to_data(
+    recipe: Recipe, config: Architecture, preset: Preset, data: DataFacts
+) -> tuple[TokenizerKind | None, int, Architecture]:
+    if isinstance(config, Vit) != (data.kind == "pictures"):
+        wanted = "a vision transformer (vit)" if data.kind == "pictures" else "a language model"
+        _refuse(f"model: the data is {data.kind}, which needs {wanted}, not {config.model_type}.")
+    if isinstance(config, Vit):
+        if recipe.data.context or recipe.data.tokenizer or recipe.training.prompts:
+            _refuse("data: pictures have no context, tokenizer or prompts. Leave those out.")
+        return None, config.positions, config.model_copy(update={"num_labels": data.classes})
+    tokenizer: TokenizerKind = "pretrained"
+    if not recipe.model.pretrained:
+        tokenizer = recipe.data.tokenizer or ("bpe" if config.outputs > 256 else preset.tokenizer)
+    usual = _TUNING_CONTEXT if recipe.model.pretrained else preset.context
+    if data.long_chat:
+        longest = _tokens_in(data.long_chat, tokenizer) if tokenizer == "bpe" else data.long_chat
+        usual = min(_CONTEXT_STEP * math.ceil(longest / _CONTEXT_STEP), _LONGEST_CHAT_CONTEXT)
+    context = recipe.data.context or min(usual, config.positions or usual)
+    if config.positions and context > config.positions:
+        _refuse(
+            f"data.context: {context:,} is more than the {config.positions:,} positions that "
+            "the model allows. Lower it."
+        )
+    vocabulary = 256 if tokenizer == "bytes" else preset.bpe_vocabulary
+    return tokenizer, context, config.fitted(vocabulary, context)
+
+
+def _blueprint(model: ModelSection, config: Architecture, start: Start | None) -> Blueprint:
+    if model.frozen_layers > config.layers:
+        _refuse(f"model.frozen_layers: the model has only {config.layers} layers.")
+    if lora := model.lora:
+        targets = _targets(lora.targets or ["all-linear"], config)
+        lora = lora.model_copy(update={"alpha": lora.scale * lora.rank, "targets": targets})
+    base = start.origin.weights if start and (lora or model.frozen_layers) else None
+    return Blueprint(architecture=config, base=base, lora=lora, frozen_layers=model.frozen_layers)
+
+
+def _targets(wanted: list[str], config: Architecture) -> list[str]:
+    """As in peft, a name stands for every matrix whose own ends with it."""
+
+    def named(name: str) -> list[str]:
+        return [own for own in config.linears if name in (own, own.split(".")[-1], "all-linear")]
+
+    if unknown := [name for name in wanted if not named(name)]:
+        _refuse(
+            f"model.lora.targets: the model has no {unknown[0]}. "
+            f"Choose from {', '.join(config.linears)}."
+        )
+    return list(dict.fromkeys(own for name in wanted for own in named(name)))
+
+
+def _budget_and_batch(
+    recipe: Recipe, config: Architecture, data_tokens: int, context: int
+) -> tuple[int, int]:
+    given, pictures = recipe.training, isinstance(config, Vit)
+    usual = _PICTURE_BATCH if pictures else _USUAL_BATCH
+    if recipe.model.pretrained:  # With little data, more steps do more than larger ones.
+        tokens = given.tokens or max(
+            data_tokens, min(_TUNING_EPOCHS * data_tokens, _ENOUGH_TUNING_TOKENS)
+        )
+        fewest = 4 if pictures else 1
+        batch = given.batch or min(max(tokens // context // _FEWEST_STEPS, fewest), usual)
+    else:
+        batch = given.batch or usual
+        tokens = given.tokens or _budget(config.parameters, data_tokens, batch * context)
+    step_tokens = batch * context
+    if given.tokens and tokens < step_tokens:
+        _refuse(
+            f"training.tokens: {tokens:,} is less than one step. Give at least {step_tokens:,}, "
+            "which is training.batch times data.context."
+        )
+    return max(tokens // step_tokens, 1) * step_tokens, batch
+
+
+def _budget(parameters: int, data_tokens: int, step_tokens: int) -> int:
+    """A few passes over the data. A little data gets more, but too few to learn it by rote."""
+    usual = min(_USUAL_EPOCHS * data_tokens, _MAX_TOKENS_PER_PARAMETER * parameters)
+    for_little_data = min(_MAX_EPOCHS * data_tokens, _ENOUGH_STEPS * step_tokens)
+    return max(usual, for_little_data, _FEWEST_STEPS * step_tokens)
+
+
+def _learning_rate(model: ModelSection, config: Architecture) -> float:
+    tuning = _ADAPTER_RATE_TIMES_WIDTH if model.lora else _TUNING_RATE_TIMES_WIDTH
+    from_scratch = _RATE_TIMES_WIDTH / (3 if isinstance(config, Vit) else 1)
+    return (tuning if model.pretrained else from_scratch) / max(config.width, 64)
+
+
+def _held_out(data: DataFacts) -> float:
+    if data.pictures:
+        return min(_HELD_OUT_PICTURES, _MAX_HELD_OUT_PICTURES / data.pictures)
+    return min(_HELD_OUT, _MAX_HELD_OUT_CHARACTERS / max(data.characters, 1))
+
+
+def _tokens_in(characters: int, tokenizer: TokenizerKind | None) -> int:
+    return characters if tokenizer == "bytes" else int(characters / _CHARACTERS_PER_BPE_TOKEN)
+
+
+def _preset_for(model: ModelSection, data: DataFacts) -> Preset:
+    """The size that was asked for, or else the largest that the config or the data suggests."""
+    if model.size:
+        return PRESETS[model.size]
+    if config := model.config:
+        fitting = [preset for preset in PRESETS.values() if preset.width <= config.width]
+    else:
+        amount = data.pictures * _CHARACTERS_PER_PICTURE or data.characters
+        fitting = [preset for preset in PRESETS.values() if preset.suits_characters <= amount]
+    return fitting[-1] if fitting else PRESETS["tiny"]
+
+
+def _refuse(reason: str) -> NoReturn:
+    raise RefusedError(Code.BAD_RECIPE, reason)

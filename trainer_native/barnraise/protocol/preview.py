@@ -1,0 +1,46 @@
+"""What a run will train on, and what it will take."""
+
+from pydantic import Field
+
+from barnraise.protocol.messages import Message
+from barnraise.protocol.sources import Survey
+
+
+class Span(Message):
+    text: str
+    counted: bool = Field(description="Whether the loss is taken on it.")
+
+
+class SourcePreview(Message):
+    name: str
+    validation: bool
+    survey: Survey = Field(description="Its skips include those that only the model causes.")
+    tokens: int = Field(description="That are trained on.")
+    counted_tokens: int = Field(description="Of those, the ones on which the loss is taken.")
+    held_out_tokens: int
+    split_chats: int = Field(description="Longer than the context, and so cut into parts.")
+    share: float = Field(description="Of the training rows.")
+    repeats: float = Field(description="How often a pass reads it, to give it its weight.")
+    examples: list[list[Span]] = Field(description="Its first records, as the model reads them.")
+    origin: str = ""
+    licence: str = ""
+
+
+class Estimate(Message):
+    device_bytes: int = Field(description="The least memory for training on a CPU.")
+    card_bytes: int = Field(description="The least for training on a GPU.")
+    joining_bytes: int = Field(description="What a device downloads once.")
+    round_bytes: int = Field(description="What a device sends in a round, and receives too.")
+    rounds: int
+    traffic_bytes: int = Field(description="To and from the site, over the whole run.")
+    storage_bytes: int = Field(description="On the site, at the end.")
+    passes: float = Field(description="Over the training rows.")
+    devices: int = Field(description="That are online and could help now.")
+    seconds: float | None = Field(description="With those, or with none, on a machine like the site's.")
+
+
+class Preview(Message):
+    sources: list[SourcePreview]
+    prompts: list[str] = Field(description="From which each checkpoint writes its samples.")
+    trial: str = Field(description="What a few steps on the site showed.")
+    estimate: Estimate
