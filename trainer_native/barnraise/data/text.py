@@ -4,11 +4,14 @@ import codecs
 import io
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import IO
 
-from barnraise.protocol.errors import Code, RefusedError
+from barnraise.data.refusals import refuse
+
+Opener = Callable[[], IO[bytes]]
 
 HEAD_BYTES = 64 * 1024
 _PIECE_CHARACTERS = 256 * 1024
@@ -40,41 +43,61 @@ _CHANCE_UTF8_SHARE = 0.1
 def sniff_encoding(head: bytes, name: str) -> str:
     """Tell a Unicode encoding from a file's first bytes, or refuse what is plainly not text."""
     if not head:
-        _refuse(f"{name} is empty.")
+        refuse(f"{name} is empty.")
     for mark, encoding in _BYTE_ORDER_MARKS:
         if head.startswith(mark):
             return encoding
     for signature, kind in _SIGNATURES.items():
         if head.startswith(signature):
-            _refuse(f"{name} is {kind}. {_REMEDY}")
+            refuse(f"{name} is {kind}. {_REMEDY}")
     even, odd = head[0::2].count(0), head[1::2].count(0)
     if max(even, odd) > len(head) / 20 and min(even, odd) < max(even, odd) / 10:
         return "utf-16-be" if even > odd else "utf-16-le"
     if even or odd:
-        _refuse(f"{name} holds zero bytes, so it is not text. {_REMEDY}")
+        refuse(f"{name} holds zero bytes, so it is not text. {_REMEDY}")
     return "utf-8"
 
 
 def read_text(path: Path, name: str) -> Iterator[str]:
     """The text in pieces of bounded size: composed (NFC), with plain line ends and no marks."""
-    with path.open("rb") as file:
+    return map(compose, decode(lambda: path.open("rb"), name))
+
+
+def compose(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def decode(opener: Opener, name: str) -> Iterator[str]:
+    """As `read_text`, but not composed: an accent could join the letter of an escape in JSON."""
+    with opener() as file:
         encoding = sniff_encoding(file.read(HEAD_BYTES), name)
-    if encoding == "utf-8" and _is_windows_1252(path, name):
+    if encoding == "utf-8" and not _is_utf_8(opener) and _is_windows_1252(opener, name):
         encoding = "cp1252"
     try:
-        for line, piece in _pieces(path, encoding, "strict"):
+        for line, piece in _pieces(opener, encoding, "strict"):
             if "\0" in piece:
                 line += piece.count("\n", 0, piece.index("\0"))
-                _refuse(f"{name}, line {line:,}, holds a zero byte, which is not text. {_REMEDY}")
-            yield unicodedata.normalize("NFC", piece.replace("\ufeff", ""))
+                refuse(f"{name}, line {line:,}, holds a zero byte, which is not text. {_REMEDY}")
+            yield piece.replace("\ufeff", "")
     except UnicodeError:
-        _refuse(f"{name} looks like {encoding.upper()}, but is cut short or damaged. {_REMEDY}")
+        refuse(f"{name} looks like {encoding.upper()}, but is cut short or damaged. {_REMEDY}")
 
 
-def _is_windows_1252(path: Path, name: str) -> bool:
+def _is_utf_8(opener: Opener) -> bool:
+    """Much quicker than weighing the alternatives, and nearly always true."""
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    with opener() as file, suppress(UnicodeError):
+        while block := file.read(HEAD_BYTES):
+            decoder.decode(block)
+        decoder.decode(b"", final=True)
+        return True
+    return False
+
+
+def _is_windows_1252(opener: Opener, name: str) -> bool:
     """False for sound UTF-8. Damaged UTF-8 and other alphabets are refused, not guessed at."""
     first_bad_line, bad, good, foreign = 0, 0, 0, False
-    for line, piece in _pieces(path, "utf-8", "surrogateescape"):
+    for line, piece in _pieces(opener, "utf-8", "surrogateescape"):
         decoded, undecoded = _UNDECODED.subn("", piece)
         bad += undecoded
         good += len(decoded) - len(decoded.encode("ascii", "ignore"))
@@ -82,18 +105,14 @@ def _is_windows_1252(path: Path, name: str) -> bool:
             first_bad_line = first_bad_line or line + piece.count("\n", 0, first.start())
             foreign = foreign or bool(_UNDECODED_WORD.search(piece))
     if bad and (foreign or good > _CHANCE_UTF8_SHARE * bad):
-        _refuse(f"{name}, line {first_bad_line:,}, is not UTF-8 or Windows-1252. {_REMEDY}")
+        refuse(f"{name}, line {first_bad_line:,}, is not UTF-8 or Windows-1252. {_REMEDY}")
     return bad > 0
 
 
-def _pieces(path: Path, encoding: str, errors: str) -> Iterator[tuple[int, str]]:
+def _pieces(opener: Opener, encoding: str, errors: str) -> Iterator[tuple[int, str]]:
     """Pieces that end where a line does if they can, each with the number of its first line."""
     line = 1
-    with io.TextIOWrapper(path.open("rb"), encoding, errors) as file:
+    with io.TextIOWrapper(opener(), encoding, errors) as file:
         while piece := file.read(_PIECE_CHARACTERS) + file.readline(_PIECE_CHARACTERS):
             yield line, piece
             line += piece.count("\n")
-
-
-def _refuse(reason: str) -> NoReturn:
-    raise RefusedError(Code.BAD_DATA, reason) from None

@@ -1,0 +1,129 @@
+"""`data inspect`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from pydantic import ValidationError
+
+from barnraise.cli.scientist import AsJson
+from barnraise.data.records import Source
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.messages import Message
+from barnraise.protocol.section import explain
+from barnraise.protocol.sources import Kind, Layout, Skipped, Survey
+from barnraise.protocol.wording import printable
+
+app = typer.Typer(help="Look at data before training on it.", no_args_is_help=True)
+
+_SKIPS_SHOWN = 10
+_CLASSES_SHOWN = 20
+
+
+class FileSurvey(Survey):
+    name: str
+
+
+class FileSkip(Skipped):
+    file: str
+
+
+class Inspection(Message):
+    kind: Kind
+    records: int
+    characters: int
+    duplicates: int
+    skipped: int
+    skips: list[FileSkip]
+    preview: list[str]
+    files: list[FileSurvey]
+
+
+def _column(holds: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=f"The column with {holds}, or a template.")
+
+
+@app.command()
+def inspect(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Files, archives or folders.")
+    ],
+    text: Annotated[str | None, _column("the text")] = None,
+    prompt: Annotated[str | None, _column("the prompt")] = None,
+    answer: Annotated[str | None, _column("the answer")] = None,
+    messages: Annotated[str | None, _column("a chat's messages")] = None,
+    system: Annotated[str | None, _column("the system prompt")] = None,
+    sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what would be trained on, and what would be skipped. Needs no site."""
+    try:
+        layout = Layout(
+            text=text, prompt=prompt, answer=answer, messages=messages, system=system, sheet=sheet
+        )
+    except ValidationError as error:
+        reason = explain(Layout, error).removeprefix("recipe: ")
+        raise RefusedError(Code.INVALID, reason) from None
+    found = _inspect([Source(_name(path), path, layout) for path in files])
+    print(found.model_dump_json() if as_json else printable(_summary(found)))
+
+
+def _name(path: Path) -> str:
+    return (path.absolute().name or str(path)).encode(errors="replace").decode()
+
+
+def _inspect(sources: list[Source]) -> Inspection:
+    # Imported here, so that the other commands start without Jinja and the readers.
+    from barnraise.data.duplicates import Seen
+    from barnraise.data.survey import PREVIEW_RECORDS, survey
+
+    with Seen() as seen:
+        files = [FileSurvey(name=each.name, **dict(survey(each, seen))) for each in sources]
+    kinds = {file.kind for file in files}
+    if "pictures" in kinds and len(kinds) > 1:
+        raise RefusedError(Code.BAD_DATA, "Pictures and text do not mix. Inspect them apart.")
+    return Inspection(
+        kind="chat" if "chat" in kinds else files[0].kind,
+        records=sum(file.records for file in files),
+        characters=sum(file.characters for file in files),
+        duplicates=sum(file.duplicates for file in files),
+        skipped=sum(file.skipped for file in files),
+        skips=[FileSkip(file=file.name, **dict(skip)) for file in files for skip in file.skips],
+        preview=[shown for file in files for shown in file.preview][:PREVIEW_RECORDS],
+        files=files,
+    )
+
+
+def _summary(found: Inspection) -> str:
+    blocks = [_described(file) for file in found.files]
+    if len(found.files) > 1:
+        blocks.append(f"In all: {_counts(found)}")
+    for number, shown in enumerate(found.preview, 1):
+        blocks.append(f"--- Record {number} ---\n{shown.rstrip()}")
+    return "\n\n".join(blocks)
+
+
+def _counts(found: Inspection | Survey) -> str:
+    counts = [_counted(found.records, "record"), _counted(found.duplicates, "duplicate")]
+    if found.characters:
+        counts.insert(1, _counted(found.characters, "character"))
+    return f"{found.kind}, {', '.join(counts)}, {found.skipped:,} skipped"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _described(file: FileSurvey) -> str:
+    lines = [f"{file.name}: {_counts(file)}", *file.reading]
+    if file.columns:
+        lines.append(f"Columns: {', '.join(file.columns)}")
+    if classes := [f"{label} ({count:,})" for label, count in file.labels.items()]:
+        more = ", ..." if len(classes) > _CLASSES_SHOWN else ""
+        lines.append(f"Classes: {', '.join(classes[:_CLASSES_SHOWN])}{more}")
+    for skip in file.skips[:_SKIPS_SHOWN]:
+        place = ", ".join(filter(None, [skip.part, f"line {skip.line:,}" if skip.line else ""]))
+        lines.append(f"Skipped {place}: {skip.reason}")
+    if file.skipped > _SKIPS_SHOWN:
+        lines.append(f"And {file.skipped - _SKIPS_SHOWN:,} more are skipped.")
+    return "\n  ".join(lines)

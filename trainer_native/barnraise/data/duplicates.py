@@ -1,0 +1,56 @@
+"""Telling which records have been met before, in the same memory however many there are."""
+
+import hashlib
+import sqlite3
+from contextlib import ExitStack, closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Self
+
+from barnraise.data.records import Chat, Picture, Record
+
+
+def fingerprint(record: Record) -> int:
+    """63 bits of the content, wherever it lies. A picture is the same under any label."""
+    if isinstance(record, Picture):
+        content = record.content
+    elif isinstance(record, Chat):
+        content = "".join([f"\0{t['role']}\0{t['content']}" for t in record.turns]).encode()
+    else:
+        content = record.text.encode()
+    return fingerprint_of(hashlib.sha256(content).digest())
+
+
+def fingerprint_of(sha256: bytes) -> int:
+    return int.from_bytes(sha256[:8]) >> 1
+
+
+class Seen:
+    """A set of fingerprints in a temporary file."""
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            folder = Path(stack.enter_context(TemporaryDirectory(prefix="barnraise-")))
+            database = stack.enter_context(closing(sqlite3.connect(folder / "seen.sqlite3")))
+            self._cursor, self._count = database.cursor(), 0
+            self._cursor.executescript(
+                "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -2000;"
+                "CREATE TABLE seen (fingerprint INTEGER PRIMARY KEY);"
+            )
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def add(self, fingerprint: int) -> bool:
+        """True if it is new."""
+        added = self._cursor.execute("INSERT OR IGNORE INTO seen VALUES (?)", (fingerprint,))
+        self._count += added.rowcount
+        return added.rowcount == 1
+
+    def quantile(self, share: float) -> int:
+        """The fingerprint at or under which that share lies, and at least one. If empty, -1."""
+        rank = min(max(round(share * self._count), 1), self._count)
+        query = "SELECT fingerprint FROM seen ORDER BY fingerprint LIMIT 1 OFFSET ?"
+        return int(self._cursor.execute(query, (rank - 1,)).fetchone()[0]) if rank else -1

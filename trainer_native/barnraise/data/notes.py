@@ -1,0 +1,20 @@
+"""What a reader decided along the way, kept so that a wrong guess is never silent."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+MAX_COLUMNS = 2_000
+_MAX_SENTENCES = 30
+
+
+@dataclass
+class Notes:
+    reading: list[str] = field(default_factory=list)
+    columns: list[str] = field(default_factory=list)
+
+    def say(self, sentence: str) -> None:
+        if len(self.reading) < _MAX_SENTENCES and sentence not in self.reading:
+            self.reading.append(sentence)
+
+    def add_columns(self, names: Iterable[str]) -> None:
+        self.columns = list(dict.fromkeys([*self.columns, *names]))[:MAX_COLUMNS]

@@ -1,0 +1,138 @@
+"""From a source to its records, streaming, whatever its format."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+
+from barnraise.data.albums import SPLITS, is_picture, read_album
+from barnraise.data.archives import archive_files, folder_files, nested
+from barnraise.data.files import DAMAGE, File, damaged, uncompressed
+from barnraise.data.formats import ARCHIVES, TABLES, Format, identify, named_format
+from barnraise.data.notes import Notes
+from barnraise.data.records import Passage, Record, Source
+from barnraise.data.refusals import GuardError, UnclearLayoutError, listed, refuse
+from barnraise.data.tables.reading import has_usual_header, read_table
+from barnraise.data.text import compose, decode
+from barnraise.protocol.errors import RefusedError
+from barnraise.protocol.sources import Layout, Skipped
+
+__all__ = ["Notes", "UnclearLayoutError", "check_head", "read_records"]
+
+_ABOUT_THE_DATA = re.compile(
+    r"(?:read_?me|licen[cs]e|copying|notice|citation|changelog|authors|sources|datasheet)"
+    r"(?:[-_. ][\w. -]*)?(?<!\.csv)(?<!\.tsv)(?<!\.json)(?<!\.jsonl)(?<!\.parquet)(?<!\.xlsx)"
+    r"|dataset[-_](?:infos?|dict|metadata)\.json",
+    re.IGNORECASE,
+)
+
+
+def check_head(head: bytes, name: str) -> None:
+    """Refuse at once, from a file's first bytes, what could never be read."""
+    if identify(head, name) is Format.PICTURE:
+        refuse(f"{name} is one picture. Zip the pictures, in a folder for each class.")
+
+
+def read_records(source: Source, notes: Notes | None = None) -> Iterator[Record | Skipped]:
+    """The same source always gives the same records in the same order."""
+    notes = notes or Notes()
+    try:
+        if source.path.is_dir():
+            yield from _read_files(folder_files(source.path, source.name), source, notes)
+            return
+        if not source.path.is_file():
+            refuse(f"There is no file or folder at {source.name}. Check the path.")
+        file, kind = uncompressed(File.at(source.path, source.name))
+        if kind in ARCHIVES:
+            with archive_files(file, kind) as files:
+                yield from _read_files(files, source, notes)
+        else:
+            yield from _read_file(file, kind, source.layout, notes)
+    except DAMAGE:
+        raise damaged(source.name) from None
+
+
+def _read_file(
+    file: File, kind: Format, layout: Layout, notes: Notes
+) -> Iterator[Record | Skipped]:
+    if kind in ARCHIVES:
+        raise nested(file.name)
+    if kind is Format.PICTURE:
+        check_head(file.head(), file.name)
+    if kind is Format.TEXT and not named_format(file.name) and has_usual_header(file):
+        kind = Format.CSV
+    if kind in TABLES:
+        return read_table(file, kind, layout, notes)
+    return _passages(file, notes)
+
+
+def _passages(file: File, notes: Notes) -> Iterator[Passage]:
+    line, blank = 1, True
+    for piece in map(compose, decode(file.open, file.name)):
+        blank = blank and not piece.strip()
+        yield Passage(file.part, line, piece)
+        line += piece.count("\n")
+    if blank:
+        refuse(f"{file.name} is empty, but for white space.")
+    notes.say("Read as plain text. Each such file is one record.")
+
+
+def _read_files(files: list[File], source: Source, notes: Notes) -> Iterator[Record | Skipped]:
+    if not files:
+        refuse(f"{source.name} holds no files, or only hidden ones.")
+    _note_splits(files, notes)
+    if _is_album(files):
+        yield from read_album(files, source.name, notes)
+        return
+    has_tables = any(named_format(file.part) in TABLES for file in files)
+    usable, unclear = False, None
+    for file in files:
+        if reason := _reason_to_pass(file, has_tables):
+            yield Skipped(part=file.part, line=0, reason=reason)
+            continue
+        begun = False
+        try:
+            for record in _read_file(*uncompressed(file), source.layout, notes):
+                begun = begun or not isinstance(record, Skipped)
+                yield record
+        except RefusedError as error:
+            if begun or isinstance(error, GuardError):
+                raise
+            if isinstance(error, UnclearLayoutError):
+                unclear = unclear or error
+            yield Skipped(part=file.part, line=0, reason=error.reason)
+        # A stray note must not stand in for the table beside it.
+        usable = usable or (begun and named_format(file.part) in TABLES)
+    if unclear and not usable:
+        raise unclear
+
+
+def _reason_to_pass(file: File, has_tables: bool) -> str:
+    if is_picture(file):
+        return "It is a picture among texts."
+    return "It describes the data, and is not part of it." if has_tables and _is_about(file) else ""
+
+
+def _is_about(file: File) -> bool:
+    return bool(_ABOUT_THE_DATA.fullmatch(posixpath.basename(file.part)))
+
+
+def _is_album(files: list[File]) -> bool:
+    """Pictures come with a few notes, and writings with a folder of illustrations."""
+    folders = [posixpath.dirname(file.part) for file in files if is_picture(file)]
+    writings = sum(
+        named_format(file.part) in (Format.TEXT, *TABLES) and not _is_about(file)
+        for file in files
+        if not is_picture(file)
+    )
+    if not writings:
+        return 2 * len(folders) >= sum(not _is_about(file) for file in files) and bool(folders)
+    return len(folders) >= writings and len(set(folders)) > 1
+
+
+def _note_splits(files: list[File], notes: Notes) -> None:
+    steps = {step.partition(".")[0].lower() for file in files for step in file.part.split("/")}
+    if len(splits := sorted(steps & SPLITS)) > 1:
+        notes.say(
+            f"{listed(splits)} are all read, as one. "
+            "To keep one out of training, take it out and give it as the validation set."
+        )

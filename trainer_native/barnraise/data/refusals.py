@@ -1,0 +1,44 @@
+"""Why data is not read: a row is skipped, a file is refused, or a guard stops everything."""
+
+from collections.abc import Iterable
+from typing import NoReturn
+
+from barnraise.protocol.errors import Code, RefusedError
+
+_MAX_QUOTE_LENGTH = 60
+_MAX_NAMES_LISTED = 20
+
+
+class RowError(Exception):
+    """One row cannot be used. The message is the reason for skipping it."""
+
+
+class GuardError(RefusedError):
+    """An archive or a template is unsafe or unsound, so going on to the next record is no use."""
+
+    def __init__(self, reason: str, code: Code = Code.BAD_DATA) -> None:
+        super().__init__(code, reason)
+
+
+class UnclearLayoutError(RefusedError):
+    """The table was read, but its owner must say which columns make a record."""
+
+    def __init__(self, reason: str, columns: list[str]) -> None:
+        super().__init__(Code.BAD_DATA, reason)
+        self.columns = columns
+
+
+def refuse(reason: str) -> NoReturn:
+    raise RefusedError(Code.BAD_DATA, reason) from None
+
+
+def quoted(value: object) -> str:
+    """A name from someone's file, short enough for a message."""
+    text = str(value)
+    return repr(text if len(text) <= _MAX_QUOTE_LENGTH else text[:_MAX_QUOTE_LENGTH] + "...")
+
+
+def listed(names: Iterable[str]) -> str:
+    shown = [quoted(name) for name in names]
+    hidden = len(shown) - _MAX_NAMES_LISTED
+    return ", ".join(shown[:_MAX_NAMES_LISTED]) + (f" and {hidden:,} more" if hidden > 0 else "")

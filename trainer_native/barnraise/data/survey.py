@@ -1,0 +1,111 @@
+"""What a source holds, found in one pass."""
+
+import hashlib
+import posixpath
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import nullcontext
+from functools import cache
+from itertools import groupby
+from typing import cast
+
+from barnraise.data.chats import DEFAULT_CHAT_TEMPLATE, ChatTemplate
+from barnraise.data.duplicates import Seen, fingerprint, fingerprint_of
+from barnraise.data.reading import Notes, read_records
+from barnraise.data.records import Chat, Document, Passage, Picture, Record, Source
+from barnraise.data.refusals import refuse
+from barnraise.protocol.sources import Kind, Skipped, Survey
+
+PREVIEW_RECORDS = 3
+PREVIEW_CHARACTERS = 2_000
+MAX_SKIPS_KEPT = 100
+
+
+def survey(source: Source, seen: Seen | None = None) -> Survey:
+    """Share one `seen` among sources to count what they repeat of each other."""
+    notes = Notes()
+    with nullcontext(seen) if seen else Seen() as fingerprints:
+        tally = _Tally(fingerprints)
+        for plain_file, items in groupby(read_records(source, notes), _plain_file):
+            if plain_file is None:
+                for item in items:
+                    tally.add(item)
+            else:
+                tally.add_plain_file(cast(Iterable[Passage], items))
+    if not tally.records:
+        causes = [f" {skip.part}: {skip.reason}" for skip in tally.skips[:PREVIEW_RECORDS]]
+        refuse(f"{source.name} holds nothing to train on.{''.join(causes)}")
+    return Survey(
+        kind=tally.kind,
+        reading=notes.reading,
+        columns=notes.columns,
+        records=tally.records,
+        characters=tally.characters,
+        plain_characters=tally.plain_characters,
+        duplicates=tally.duplicates,
+        skipped=tally.skipped,
+        skips=tally.skips,
+        labels=dict(sorted(tally.labels.items())),
+        preview=tally.preview,
+    )
+
+
+def _plain_file(item: Record | Skipped) -> str | None:
+    return item.part if isinstance(item, Passage) else None
+
+
+class _Tally:
+    def __init__(self, seen: Seen) -> None:
+        self._seen = seen
+        self.kind: Kind = "text"
+        self.records = self.characters = self.plain_characters = self.duplicates = self.skipped = 0
+        self.skips: list[Skipped] = []
+        self.labels = Counter[str]()
+        self.preview: list[str] = []
+
+    def add(self, item: Record | Skipped) -> None:
+        if isinstance(item, Chat):
+            self.kind = "chat"
+            self.characters += sum([len(turn["content"]) for turn in item.turns])
+        elif isinstance(item, Document | Passage):
+            self.characters += len(item.text)
+        elif isinstance(item, Picture):
+            self.kind = "pictures"
+            self.labels[item.label] += 1
+        else:
+            self.skipped += 1
+            if len(self.skips) < MAX_SKIPS_KEPT:
+                self.skips.append(item)
+            return
+        if self._count(fingerprint(item)):
+            self.preview.append(_shown(item)[:PREVIEW_CHARACTERS])
+
+    def add_plain_file(self, passages: Iterable[Passage]) -> None:
+        digest, start = hashlib.sha256(), ""
+        for passage in passages:
+            digest.update(passage.text.encode())
+            start += passage.text[: PREVIEW_CHARACTERS - len(start)]
+            self.characters += len(passage.text)
+            self.plain_characters += len(passage.text)
+        if self._count(fingerprint_of(digest.digest())):
+            self.preview.append(start)
+
+    def _count(self, mark: int) -> bool:
+        """True if the preview has room for this record."""
+        self.records += 1
+        self.duplicates += not self._seen.add(mark)
+        return self.records <= PREVIEW_RECORDS
+
+
+def _shown(record: Record) -> str:
+    if isinstance(record, Picture):
+        return f"{record.label}: {posixpath.basename(record.part)}"
+    if isinstance(record, Chat):
+        turns = [turn | {"content": turn["content"][:PREVIEW_CHARACTERS]} for turn in record.turns]
+        return _default_template().render(turns)[0]
+    return record.text
+
+
+@cache
+def _default_template() -> ChatTemplate:
+    return ChatTemplate(DEFAULT_CHAT_TEMPLATE, {})

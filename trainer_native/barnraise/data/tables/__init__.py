@@ -1,0 +1,1 @@
+"""Files of rows. One module reads each format, and `shapes` makes records of the rows."""

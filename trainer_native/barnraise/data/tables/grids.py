@@ -1,0 +1,84 @@
+"""Finding the header among the cells of a CSV file or a sheet, and naming the cells below it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import NamedTuple
+
+from barnraise.data.notes import MAX_COLUMNS, Notes
+from barnraise.data.refusals import RowError, refuse
+from barnraise.data.tables.rows import Rows, key_of
+
+SAMPLE_ROWS = 50
+_MAX_TITLE_ROWS = 20
+
+Grid = Iterator[tuple[int, list[str] | RowError]]
+"""Rows that are not empty, without the empty cells at their ends."""
+Sample = list[tuple[int, list[str] | RowError]]
+
+
+class Header(NamedTuple):
+    line: int
+    cells: list[str]
+    known: int
+    """How many of its names were expected."""
+
+
+def trimmed(cells: list[str]) -> list[str]:
+    while cells and not cells[-1].strip():
+        cells.pop()
+    return cells
+
+
+def find_header(sample: Sample, expected: frozenset[str]) -> Header:
+    rows = [
+        Header(line, cells, len({key_of(cell) for cell in cells} & expected))
+        for line, cells in sample
+        if isinstance(cells, list)
+    ]
+    if not rows:
+        return Header(0, [], 0)
+    widths = Counter(len(row.cells) for row in rows)
+    width = max(widths, key=lambda width: (widths[width], width))
+    lines = {row.line for row in rows}
+    wide = None
+    for row in rows[:_MAX_TITLE_ROWS]:
+        filled = sum(bool(cell.strip()) for cell in row.cells)
+        is_wide = len(row.cells) >= width
+        # One such word could be a value, unless what is above it is a title.
+        is_apart = wide is None or width == 1 or row.line - 1 not in lines
+        if row.known >= 2 or (row.known and is_apart and (is_wide or (filled == 1 and not wide))):
+            return row
+        wide = wide or (row if is_wide else None)
+    return wide or rows[0]
+
+
+def named_rows(grid: Grid, name: str, expected: frozenset[str], notes: Notes) -> Rows:
+    sample = list(islice(grid, SAMPLE_ROWS))
+    header = find_header(sample, expected)
+    if len(header.cells) > MAX_COLUMNS:
+        refuse(f"{name} has over {MAX_COLUMNS:,} columns. Keep only those that are needed.")
+    if sample and header.line > sample[0][0]:
+        notes.say(f"The header is on line {header.line}. What is above it is taken as a title.")
+    names = _names(header.cells)
+    for line, cells in chain(sample, grid):
+        if line <= header.line:
+            continue
+        if isinstance(cells, RowError):
+            yield line, cells
+        elif cells == header.cells:
+            yield line, RowError("It repeats the header.")
+        elif len(cells) > len(names):
+            cause = f"It has {len(cells):,} cells, and the header has {len(names):,}."
+            yield line, RowError(f"{cause} Name each column, and quote text with separators in it.")
+        else:
+            yield line, dict(zip(names, chain(cells, [""] * len(names)), strict=False))
+
+
+def _names(cells: list[str]) -> list[str]:
+    names, counts = [], Counter[str]()
+    for number, cell in enumerate(cells, 1):
+        name = " ".join(cell.split()) or f"column {number}"
+        counts[key_of(name)] += 1
+        names.append(name if (count := counts[key_of(name)]) == 1 else f"{name} ({count})")
+    return names

@@ -1,0 +1,170 @@
+"""JSON Lines, a JSON array, or an object around one. The name does not tell which it is."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+import ijson
+
+from barnraise.data.files import File
+from barnraise.data.formats import suffix_of
+from barnraise.data.notes import MAX_COLUMNS, Notes
+from barnraise.data.refusals import RowError, listed, quoted, refuse
+from barnraise.data.tables import rows
+from barnraise.data.tables.rows import MAX_ROW_CHARACTERS, TOO_LONG, Row, Rows, key_of, lines_of
+from barnraise.data.text import decode
+
+MAX_DEPTH = 100
+_SAMPLE_LINES = 20
+_FEED = re.compile(r"[^\n]{1,65536}\n?|\n")
+_WRAPPERS = ("data", "rows", "records", "examples", "items", "samples", "texts", "documents")
+# Python writes a missing number as NaN, which JSON does not have.
+_NOT_A_NUMBER = re.compile(r'(?<=[^\\]": )NaN(?=\s*[,}]|$)')
+_OPENINGS, _CLOSINGS = ("start_map", "start_array"), ("end_map", "end_array")
+_parse = json.JSONDecoder(strict=False).decode
+
+_Events = Iterator[tuple[int, int, str, Any]]
+"""ijson's events, each after its line and its depth."""
+
+
+def read_json(file: File, notes: Notes) -> Rows:
+    pieces = decode(file.open, file.name)
+    start = next(pieces, "")
+    pieces = chain([start], pieces)
+    if _is_lines(start, suffix_of(file.name) not in (".json", "")):
+        notes.say("Read as JSON Lines.")
+        return _lines(pieces)
+    if start.lstrip().startswith("["):
+        notes.say("Read as a JSON array.")
+        return _values(_events(pieces, file.name), 1)
+    key = _wrapped(_events(pieces, file.name), file.name)
+    events = _events(decode(file.open, file.name), file.name)
+    if key is None:
+        notes.say("Read as JSON, with a record for each object.")
+        return _values(events, 0)
+    notes.say(f"Read as JSON, from the array {quoted(key)}.")
+    return _values(_under(events, key), 2)
+
+
+def _is_lines(start: str, named_so: bool) -> bool:
+    lines = [line.rstrip() for line in start.lstrip().split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]]
+    first, *others = [line for line in lines if line] or [""]
+    if first.endswith(("[", "{")):
+        return False
+    if first.startswith("["):
+        return bool(others) and isinstance(_row(first), dict)
+    whole = any(line[0] == "{" and isinstance(_row(line), dict) for line in others)
+    return named_so or whole or (bool(others) and isinstance(_row(first), dict))
+
+
+def _lines(pieces: Iterable[str]) -> Rows:
+    for number, line in enumerate(lines_of(pieces), 1):
+        if not line.isspace():
+            yield number, _row(line)
+
+
+def _row(line: str) -> Row | RowError:
+    if len(line) > MAX_ROW_CHARACTERS:
+        return RowError(TOO_LONG)
+    try:
+        return _as_row(_parse(line.rstrip(", \t\n")))
+    except json.JSONDecodeError as error:
+        cause = error.msg.removesuffix(" at")
+        return RowError(f"It is not valid JSON: {cause} at character {error.pos + 1:,}.")
+    except (RecursionError, ValueError):
+        return RowError("It is nested too deeply, or holds too long a number.")
+
+
+def _as_row(value: Any) -> Row | RowError:
+    if isinstance(value, dict):
+        return value
+    if isinstance(value, str):
+        return {"text": value}
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return {"messages": value}
+    return RowError("It is not a JSON object.")
+
+
+def _events(pieces: Iterable[str], name: str) -> _Events:
+    """ijson does not tell lines, so it is fed one at a time."""
+    events = ijson.sendable_list()
+    parser = ijson.basic_parse_coro(events, multiple_values=True, allow_comments=True)
+    line, depth, waiting = 1, 0, 0
+    try:
+        for text in chain(chain.from_iterable(map(_feeds, pieces)), [" "]):
+            parser.send(text.encode())
+            waiting = 0 if events else waiting + len(text)
+            for event, value in events:
+                depth -= event in _CLOSINGS
+                yield line, depth, event, value
+                depth += event in _OPENINGS
+                if depth > MAX_DEPTH:
+                    refuse(f"{name}, line {line:,}, is nested over {MAX_DEPTH} deep. Flatten it.")
+            if waiting > MAX_ROW_CHARACTERS:
+                refuse(f"{name}, line {line:,}: {TOO_LONG} Split it into several records.")
+            events.clear()
+            line += text.endswith("\n")
+        parser.close()
+    except ijson.JSONError as error:
+        cause = str(error).partition("\n")[0].rpartition("error: ")[2].rstrip(".")[:100]
+        cause = "it is cut short" if "EOF" in cause else cause
+        refuse(f"{name}, line {line:,}, is not valid JSON: {cause}. Mend it, or export it again.")
+    except (ValueError, ArithmeticError):
+        refuse(f"{name}, line {line:,}, holds a broken escape or too long a number. Mend it.")
+
+
+def _feeds(piece: str) -> list[str]:
+    return _FEED.findall(_NOT_A_NUMBER.sub("null", piece) if "NaN" in piece else piece)
+
+
+def _wrapped(events: _Events, name: str) -> str | None:
+    """The key of the array that holds the records, unless the object is a record itself."""
+    arrays: dict[str, None] = {}
+    key, opened, is_record, objects = "", False, False, 0
+    for _, depth, event, value in events:
+        objects += depth == 0 and event == "start_map"
+        if objects > 1 or len(arrays) > MAX_COLUMNS:
+            return None
+        if depth == 1 and event == "map_key":
+            key = value
+        elif depth == 1 and event == "string":
+            is_record |= key_of(key) in (*rows.PROMPTS, *rows.ANSWERS, *rows.TEXTS)
+        elif depth == 3 and event == "map_key" and key in arrays:
+            is_record |= key_of(key) in rows.CHATS and key_of(value) in ("role", "from")
+        elif opened and (event in _OPENINGS or (event == "string" and key_of(key) in _WRAPPERS)):
+            arrays[key] = None
+        opened = depth == 1 and event == "start_array"
+    usual = [key for key in arrays if key_of(key) in _WRAPPERS]
+    if not usual and (is_record or not arrays):
+        return None
+    if len(usual or arrays) > 1:
+        refuse(f"{name} holds several arrays: {listed(arrays)}. Save each as a file of its own.")
+    return next(iter(usual or arrays))
+
+
+def _under(events: _Events, wanted: str) -> _Events:
+    key = None
+    for line, depth, event, value in events:
+        if depth == 1 and event == "map_key":
+            key = value
+        elif key == wanted:
+            yield line, depth, event, value
+
+
+def _values(events: _Events, level: int) -> Rows:
+    builder, first, length = ijson.ObjectBuilder(), 0, 0
+    for line, depth, event, value in events:
+        if depth < level:
+            continue
+        first = first or line
+        length += len(value) if isinstance(value, str) else 4
+        if length <= MAX_ROW_CHARACTERS:
+            builder.event(event, value)
+        if depth == level and event not in _OPENINGS:
+            yield (
+                first,
+                RowError(TOO_LONG) if length > MAX_ROW_CHARACTERS else _as_row(builder.value),
+            )
+            builder, first, length = ijson.ObjectBuilder(), 0, 0

@@ -1,0 +1,70 @@
+"""What every format of table gives, and what its columns are usually called."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any
+
+from barnraise.data.refusals import RowError
+from barnraise.data.text import compose
+from barnraise.protocol.sources import Layout
+
+MAX_ROW_CHARACTERS = 8_000_000
+TOO_LONG = f"It is over {MAX_ROW_CHARACTERS:,} characters long."
+
+Row = dict[str, Any]
+Rows = Iterator[tuple[int, Row | RowError]]
+"""Each with the line on which it starts."""
+
+CHATS = ("messages", "conversations", "conversation", "chat", "dialogue", "dialog", "turns")
+INSTANCES = "instances"
+PROMPTS = ("instruction", "prompt", "question", "query", "problem")
+ANSWERS = ("output", "answer", "response", "completion", "solution")
+# These often mean something else, so they count only where the names above are missing.
+RARE_PROMPTS = ("instructions", "prompts", "questions", "input", "inputs", "input_text")
+RARE_PROMPTS += ("human", "user", "request", "q")
+RARE_ANSWERS = ("outputs", "answers", "responses", "output_text", "target_text", "targets")
+RARE_ANSWERS += ("assistant", "reply", "target", "gpt", "bot", "a")
+CONTEXTS = ("input", "context")
+SYSTEMS = ("system", "system_prompt", "system_message")
+TEXTS = ("text", "content", "body", "document", "passage", "article", "story", "sentence")
+USUAL = frozenset(
+    (*CHATS, INSTANCES, *PROMPTS, *ANSWERS, *RARE_PROMPTS, *RARE_ANSWERS, *CONTEXTS, *TEXTS)
+)
+
+_MAX_NAME_LENGTH = 200
+_SEPARATORS = re.compile(r"[\s_-]+")
+
+
+def key_of(name: str) -> str:
+    """`system_prompt` for ` System Prompt`."""
+    return _key_of(name[:_MAX_NAME_LENGTH])
+
+
+@lru_cache(maxsize=4096)
+def _key_of(name: str) -> str:
+    return _SEPARATORS.sub("_", compose(name).replace("\u200b", "").strip().casefold())
+
+
+def is_template(value: str) -> bool:
+    return "{{" in value or "{%" in value
+
+
+def expected_keys(layout: Layout) -> frozenset[str]:
+    """The names by which a header can be told from the rows around it."""
+    given = layout.model_dump(exclude={"sheet"}, exclude_none=True).values()
+    return USUAL | {key_of(value) for value in given if not is_template(value)}
+
+
+def lines_of(pieces: Iterable[str]) -> Iterator[str]:
+    """Lines with their ends. One that is too long is cut, to just over the limit."""
+    rest = ""
+    for piece in pieces:
+        *lines, last = piece.split("\n")
+        for line in lines:
+            yield f"{rest}{line}\n"
+            rest = ""
+        if len(rest) <= MAX_ROW_CHARACTERS:
+            rest += last
+    if rest:
+        yield rest

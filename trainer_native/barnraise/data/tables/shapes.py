@@ -1,0 +1,148 @@
+"""The ways in which a row becomes records. A row's keys are as `key_of` gives them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from barnraise.data.records import Chat, Document, Turn
+from barnraise.data.refusals import GuardError, RowError, quoted
+from barnraise.data.tables.rows import INSTANCES, Row, key_of
+from barnraise.data.tables.values import MAX_TURNS, finished, is_chat, list_of, text_of, turns_of
+from barnraise.data.templates import Template
+from barnraise.protocol.errors import RefusedError
+
+
+class Column:
+    def __init__(self, name: str) -> None:
+        self.key, self.label, self.subject = key_of(name), quoted(name), f"Its {quoted(name)}"
+
+    def value(self, row: Row) -> Any:
+        return row.get(self.key)
+
+
+class Formula:
+    """A template over the row. A column with no value in this row is empty text."""
+
+    label = "a template"
+
+    def __init__(self, source: str, role: str, columns: list[str]) -> None:
+        self.subject = f"Its {role}"
+        self._template = Template(source, f"The template for {role}", strict=True)
+        self._blanks = dict.fromkeys(map(key_of, columns), "")
+        self._columns = columns
+
+    def value(self, row: Row) -> str:
+        row = self._blanks | {key: "" if value is None else value for key, value in row.items()}
+        names = self._template.names
+        values = {name: row[key_of(name)] for name in names if key_of(name) in row}
+        if "row" in names and "row" not in values:
+            values["row"] = row | {name: row[key_of(name)] for name in self._columns}
+        try:
+            return self._template.render(values)
+        except GuardError:
+            raise
+        except RefusedError as error:
+            raise RowError(error.reason) from None
+
+
+Field = Column | Formula
+
+
+def _text(source: Field, row: Row) -> str:
+    return text_of(source.value(row), source.subject)
+
+
+def _required(source: Field, row: Row) -> str:
+    if text := _text(source, row):
+        return text
+    raise RowError(f"{source.subject} is empty or missing.")
+
+
+def _with_system(turns: list[Turn], systems: list[Field], row: Row) -> list[Turn]:
+    for source in systems:
+        if turns[0]["role"] != "system" and (text := _text(source, row)):
+            return [{"role": "system", "content": text}, *turns]
+    return turns
+
+
+@dataclass(frozen=True)
+class Texts:
+    text: Field
+
+    def records(self, part: str, line: int, row: Row) -> list[Document]:
+        return [Document(part, line, _required(self.text, row))]
+
+
+@dataclass(frozen=True)
+class Chats:
+    messages: Field
+    systems: list[Field]
+
+    def records(self, part: str, line: int, row: Row) -> list[Chat]:
+        turns = finished(turns_of(self.messages.value(row), self.messages.subject))
+        return [Chat(part, line, _with_system(turns, self.systems, row))]
+
+
+@dataclass(frozen=True)
+class Pairs:
+    prompt: Field
+    answer: Field
+    systems: list[Field]
+    contexts: list[Column] = field(default_factory=list)
+    """They follow the prompt, each after a blank line, as Alpaca's `input` does."""
+    history: Column | None = None
+
+    def records(self, part: str, line: int, row: Row) -> list[Chat]:
+        asked, answered = self.prompt.value(row), self.answer.value(row)
+        if isinstance(asked, list) and is_chat(asked):
+            turns = turns_of(asked, self.prompt.subject)
+        else:
+            texts = [text_of(asked, self.prompt.subject)]
+            texts += [_text(context, row) for context in self.contexts if context.key in row]
+            if not (prompt := "\n\n".join(filter(None, texts))):
+                raise RowError(f"{self.prompt.subject} is empty or missing.")
+            turns = [*self._earlier(row), {"role": "user", "content": prompt}]
+        if isinstance(answered, list) and is_chat(answered):
+            turns += turns_of(answered, self.answer.subject)
+        elif answer := text_of(answered, self.answer.subject):
+            turns.append({"role": "assistant", "content": answer})
+        else:
+            raise RowError(f"{self.answer.subject} is empty or missing.")
+        return [Chat(part, line, _with_system(finished(turns), self.systems, row))]
+
+    def _earlier(self, row: Row) -> list[Turn]:
+        if not self.history or not (pairs := list_of(self.history.value(row))):
+            return []
+        if is_chat(pairs):
+            return turns_of(pairs, self.history.subject)
+        if not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
+            raise RowError(f"{self.history.subject} is not a list of prompts with their answers.")
+        messages = [
+            {"role": role, "content": content}
+            for pair in pairs
+            for role, content in zip(("user", "assistant"), pair, strict=True)
+        ]
+        return turns_of(messages, self.history.subject)
+
+
+@dataclass(frozen=True)
+class Instances:
+    """One instruction with several examples, each of which is a record."""
+
+    pairs: Pairs
+
+    def records(self, part: str, line: int, row: Row) -> list[Chat]:
+        instances = list_of(row.get(INSTANCES)) or []
+        if not instances or not all(isinstance(instance, dict) for instance in instances):
+            raise RowError("Its 'instances' is not a list of inputs with their outputs.")
+        if len(instances) > MAX_TURNS:
+            raise RowError(f"It has over {MAX_TURNS:,} instances.")
+        rows = (row | keyed(instance) for instance in instances)
+        return [chat for each in rows for chat in self.pairs.records(part, line, each)]
+
+
+Shape = Texts | Chats | Pairs | Instances
+
+
+def keyed(row: Mapping[Any, Any]) -> Row:
+    return {key_of(str(name)): value for name, value in row.items()}
