@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from barnraise.client.credentials import require_credentials
 from barnraise.client.transport import Transport, hash_file
-from barnraise.data.recipes import read_recipe, with_files
+from barnraise.data.recipes import read_recipe
 from barnraise.protocol.errors import BarnraiseError, Code, RefusedError, UnreachableError
 from barnraise.protocol.limits import MAX_DESCRIPTION_LENGTH, MAX_NAME_LENGTH
 from barnraise.protocol.linking import Identity

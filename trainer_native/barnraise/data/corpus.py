@@ -22,14 +22,14 @@ from barnraise.data.reading import read_records
 from barnraise.data.records import Chat, Document, Passage, Record, Source
 from barnraise.data.spelling import Speller, own_voice
 from barnraise.data.spooling import (
-    MAX_SKIPS_SHOWN,
     Findings,
     Split,
     TextSpooler,
     distinct,
     spool_pictures,
 )
-from barnraise.data.survey import survey
+from barnraise.data.survey import MAX_SKIPS_KEPT, survey
+from barnraise.data.refusals import GuardError, refuse
 from barnraise.protocol.architectures import Vit
 from barnraise.protocol.architectures.vision import CHANNELS
 from barnraise.protocol.errors import Code, RefusedError
@@ -128,9 +128,9 @@ class _Builder:
                 return DataFacts(characters)
             return DataFacts(characters, "chat", long_chat=self._long_chat(surveys))
         if len(kinds) > 1:
-            _refuse("data.files: a run takes either pictures or text, and these hold both.")
+            refuse("data.files: a run takes either pictures or text, and these hold both.")
         if not 2 <= len(labels) <= MAX_CLASSES:
-            _refuse(
+            refuse(
                 f"data.files: give a folder for each of 2 to {MAX_CLASSES:,} classes. "
                 f"These pictures are in {len(labels):,}."
             )
@@ -146,8 +146,12 @@ class _Builder:
         for source, found in zip(self._sources, surveys, strict=True):
             chats = (r for r in _records(source) if isinstance(r, Chat)) if found.kind == "chat" else ()
             for chat in islice(chats, math.ceil(_CHATS_MEASURED / len(surveys))):
-                with suppress(ChatRejectedError):
+                try:
                     lengths.append(len(speller.text(speller.template.render(chat.turns)[0])))
+                except GuardError:
+                    raise
+                except RefusedError:
+                    continue
         return int(np.quantile(lengths, _LONG_CHAT_QUANTILE, method="higher"))
 
     def _splits(self, surveys: Sequence[Survey], share: float, seen: Seen) -> list[Split]:
@@ -237,18 +241,18 @@ def _check_amounts(plan: Plan, spools: tuple[Spool, Spool], found: Sequence[Find
     skips = [skip for findings in found for skip in findings.skips]
     why = f" Some records were skipped: {skips[0].reason}" if skips else ""
     if training.rows < plan.batch:
-        _refuse(
+        refuse(
             f"There is too little data: it fills {training.rows:,} training rows, and one step "
             f"takes {plan.batch:,}. Add data, or lower training.batch or data.context.{why}"
         )
     if not held_out.rows:
-        _refuse(f"There is too little data to hold any out. Add data, or raise data.held_out.{why}")
+        refuse(f"There is too little data to hold any out. Add data, or raise data.held_out.{why}")
 
 
 def _preview(
     name: str, validation: bool, read: Survey, found: Findings, rows: int, wanted: int, total: int
 ) -> SourcePreview:
-    skips = {"skipped": read.skipped + found.skipped, "skips": (read.skips + found.skips)[:MAX_SKIPS_SHOWN]}
+    skips = {"skipped": read.skipped + found.skipped, "skips": (read.skips + found.skips)[:MAX_SKIPS_KEPT]}
     return SourcePreview(
         name=name,
         validation=validation,
@@ -261,7 +265,3 @@ def _preview(
         repeats=wanted / max(rows, 1),
         examples=found.examples,
     )
-
-
-def _refuse(reason: str) -> NoReturn:
-    raise RefusedError(Code.BAD_DATA, reason)

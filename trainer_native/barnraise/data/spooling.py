@@ -3,19 +3,21 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from itertools import pairwise
 import numpy as np
 
 from barnraise.data.duplicates import Seen, fingerprint
 from barnraise.data.packing import Packer, Spool, Stream
 from barnraise.data.pictures import picture_row
 from barnraise.data.records import Chat, Document, Passage, Picture, Placed, Record
+from barnraise.data.refusals import GuardError
 from barnraise.data.shards import MUTED
 from barnraise.data.spelling import Rendered, Speller
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.preview import Span
 from barnraise.protocol.sources import Skipped
 
-MAX_SKIPS_SHOWN = 100
+from barnraise.data.survey import MAX_SKIPS_KEPT
 
 _CHARACTERS_IN_HAND = 200_000
 _EXAMPLES, _EXAMPLE_CHARACTERS = 3, 4_000
@@ -44,7 +46,7 @@ class Findings:
 
     def skip(self, record: Placed, reason: str) -> None:
         self.skipped += 1
-        if len(self.skips) < MAX_SKIPS_SHOWN:
+        if len(self.skips) < MAX_SKIPS_KEPT:
             self.skips.append(Skipped(part=record.part, line=record.line, reason=reason))
 
     def count(self, tokens: int, counted: int, held_out: bool) -> None:
@@ -57,7 +59,7 @@ class Findings:
         if len(self.examples) < _EXAMPLES:
             text = text[:_EXAMPLE_CHARACTERS] + "\N{HORIZONTAL ELLIPSIS}" * (len(text) > _EXAMPLE_CHARACTERS)
             edges = [0, *(edge for span in counted for edge in span), len(text)]
-            pieces = (text[start:end] for start, end in zip(edges, edges[1:], strict=False))
+            pieces = (text[start:end] for start, end in pairwise(edges))
             spans = [Span(text=piece, counted=n % 2 == 1) for n, piece in enumerate(pieces)]
             self.examples.append([span for span in spans if span.text])
 
@@ -128,7 +130,9 @@ class TextSpooler:
     def _take_chat(self, chat: Chat) -> None:
         try:
             text, answers = self._speller.template.render(chat.turns)
-        except ChatRejectedError as refusal:
+        except GuardError:
+            raise
+        except RefusedError as refusal:
             self._found.skip(chat, refusal.reason)
         else:
             self._chats.append((chat, (text, answers)))

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from barnraise.coordination.credit import operations
 from barnraise.protocol.messages import Message
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.settings import Choice
