@@ -1,6 +1,6 @@
 // Writes the bundle into the Django app, from where the site serves it and the wheel packs it.
 
-import { copyFile, readFile, rm, writeFile } from "node:fs/promises";
+import { copyFile, readdir, readFile, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
@@ -15,7 +15,8 @@ async function manifestIn(folder) {
 async function noticeFor(name) {
   const folder = join(here, "node_modules", name);
   const { version } = await manifestIn(folder);
-  return `${name} ${version}\n\n${await readFile(join(folder, "LICENSE"), "utf8")}`;
+  const licence = (await readdir(folder)).find((file) => file.startsWith("LICENSE"));
+  return `${name} ${version}\n\n${await readFile(join(folder, licence), "utf8")}`;
 }
 
 await rm(out, { recursive: true, force: true });

@@ -1,69 +1,97 @@
-// Checks an upload's size before it is sent, and shows its progress. The form works without this.
+// Uploads in pieces, with progress, going on where an earlier try stopped. The form works without
+// this, for whole files.
 
 import { find } from "./dom";
-import { morphRegions } from "./live/regions";
+import { enableFollowing, followFiles } from "./files/following";
+import { fileParcel, folderParcel, type Parcel } from "./files/parcels";
+import { Refusal, send } from "./files/sending";
 import { shortBytes } from "./wording";
 
-const FRAMING_BYTES_PER_FILE = 1000;
-const CHANGED_REGIONS = "#messages, #project-heading, #files";
-
 export function enableUploads(): void {
-  document.addEventListener("change", ({ target }) => {
-    const form = uploadFormOf(target);
-    if (form) report(form, objectionTo(form));
-  });
-  document.addEventListener("submit", (event) => {
-    const form = uploadFormOf(event.target);
-    if (!form) return;
+  enableFollowing();
+  const form = document.querySelector<HTMLFormElement>("form[data-upload]");
+  form?.addEventListener("submit", (event) => {
     event.preventDefault();
-    const objection = objectionTo(form);
-    report(form, objection);
-    if (!objection) send(form);
+    void uploadAll(form);
   });
 }
 
-function uploadFormOf(target: EventTarget | null): HTMLFormElement | null {
-  return target instanceof Element ? target.closest("form[data-upload]") : null;
+async function uploadAll(form: HTMLFormElement): Promise<void> {
+  find(form, "[data-problems]").replaceChildren();
+  say(form, "");
+  const parcels = parcelsIn(form);
+  if (!parcels.length) return;
+  const progress = find<HTMLProgressElement>(form, "progress");
+  progress.max = parcels.reduce((sum, { size }) => sum + size, 0) || 1;
+  setBusy(form, true);
+  let [added, before] = [0, 0];
+  for (const parcel of parcels) {
+    // One bad file does not cost the others their upload.
+    if (await uploadOne(form, parcel, (bytes) => (progress.value = before + bytes))) added++;
+    before += parcel.size;
+  }
+  setBusy(form, false);
+  if (added === parcels.length) form.reset();
+  say(form, added ? `Uploaded ${added} file${added === 1 ? "" : "s"}.` : "");
+  await followFiles(true);
 }
 
-function objectionTo(form: HTMLFormElement): string {
-  const files = [...(find<HTMLInputElement>(form, "[type=file]").files ?? [])];
-  const bytes = files.reduce((sum, file) => sum + file.size + FRAMING_BYTES_PER_FILE, 0);
-  const [maxBytes, maxFiles] = [Number(form.dataset.maxBytes), Number(form.dataset.maxFiles)];
-  if (files.length > maxFiles) return `Choose at most ${maxFiles} files.`;
-  if (bytes <= maxBytes) return "";
-  const remedy = files.length > 1 ? "Upload fewer files at a time." : "Split the file.";
-  return `That is ${shortBytes(bytes)}, and the limit is ${shortBytes(maxBytes)}. ${remedy}`;
+function parcelsIn(form: HTMLFormElement): Parcel[] {
+  const chosen = (id: string) => [...(find<HTMLInputElement>(form, id).files ?? [])];
+  const [files, inFolder] = [chosen("#upload-files"), chosen("#upload-folder")];
+  if (files.length > Number(form.dataset.maxFiles)) {
+    report(form, `Choose at most ${form.dataset.maxFiles} files, or their folder.`);
+    return [];
+  }
+  const folder = folderParcel(inFolder);
+  if (inFolder.length && !folder) report(form, "The folder holds only hidden files.");
+  else if (!files.length && !folder) report(form, "Choose at least one file, or a folder.");
+  return [...files.map(fileParcel), ...(folder ? [folder] : [])];
+}
+
+async function uploadOne(
+  form: HTMLFormElement,
+  parcel: Parcel,
+  onProgress: (bytes: number) => void,
+): Promise<boolean> {
+  const [name, size] = [parcel.name, shortBytes(parcel.size)];
+  const maxBytes = Number(form.dataset.maxBytes);
+  try {
+    if (parcel.size > maxBytes) {
+      throw new Refusal(`${name} has ${size}, and the limit is ${shortBytes(maxBytes)}. Split it.`);
+    }
+    await send(parcel, {
+      url: form.dataset.upload ?? "",
+      csrfToken: find<HTMLInputElement>(form, "[name=csrfmiddlewaretoken]").value,
+      onProgress(bytes) {
+        onProgress(bytes);
+        say(form, `${name}: ${shortBytes(bytes)} of ${size}`);
+      },
+      onOutage: () => say(form, `${name}: the site does not answer. Retrying.`),
+    });
+    return true;
+  } catch (error) {
+    const unreadable = `${name} could not be read. If it has changed, choose it again.`;
+    report(form, error instanceof Refusal ? error.message : unreadable);
+    return false;
+  }
+}
+
+function setBusy(form: HTMLFormElement, busy: boolean): void {
+  const progress = find<HTMLProgressElement>(form, "progress");
+  [progress.value, progress.hidden] = [0, !busy];
+  for (const control of form.querySelectorAll<HTMLInputElement>("button, [type=file]")) {
+    control.disabled = busy;
+  }
+  window.onbeforeunload = busy ? (event) => event.preventDefault() : null;
+}
+
+function say(form: HTMLFormElement, status: string): void {
+  find(form, "[data-status]").textContent = status;
 }
 
 function report(form: HTMLFormElement, problem: string): void {
-  find(form, "[data-problems]").textContent = problem;
-}
-
-/** By XMLHttpRequest, because fetch does not tell how much has been sent. */
-function send(form: HTMLFormElement): void {
-  const progress = find<HTMLProgressElement>(form, "progress");
-  const button = find<HTMLButtonElement>(form, "button");
-  const request = new XMLHttpRequest();
-  request.upload.onprogress = ({ loaded, total }) => {
-    if (loaded < total) progress.value = loaded / total;
-    else progress.removeAttribute("value");
-  };
-  request.onloadend = async () => {
-    progress.hidden = true;
-    button.disabled = false;
-    const page = new DOMParser().parseFromString(request.responseText, "text/html");
-    if (page.querySelector("#files")) {
-      form.reset();
-      await morphRegions(page.querySelectorAll(CHANGED_REGIONS));
-    } else if (request.getResponseHeader("Content-Type")?.startsWith("text/plain")) {
-      report(form, request.responseText);
-    } else {
-      report(form, "The upload did not go through. Reload the page, and try again.");
-    }
-  };
-  request.open("POST", form.action);
-  request.send(new FormData(form));
-  progress.hidden = false;
-  button.disabled = true;
+  const line = document.createElement("p");
+  line.textContent = problem;
+  find(form, "[data-problems]").append(line);
 }

@@ -1,6 +1,5 @@
 """Limits on request bodies. They stand in front of Django, which reads a whole body first."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from channels.db import database_sync_to_async
@@ -8,15 +7,17 @@ from django.conf import settings
 from django.contrib.auth import get_user
 from django.contrib.sessions.backends.db import SessionStore
 from django.http import HttpRequest, parse_cookie
-from django.urls import Resolver404, resolve
+from django.urls import Resolver404, ResolverMatch, resolve
 
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.files import MAX_PIECE_BYTES
 from barnraise.protocol.wording import short_bytes
 from barnraise_web.accounts.models import Device
 from barnraise_web.accounts.tokens import is_api_token, require_bearer
 from barnraise_web.api.problems import problem_response
 from barnraise_web.infra.statuses import status_for
 from barnraise_web.live.origins import header
+from barnraise_web.projects.quotas import require_room
 from barnraise_web.projects.selectors import (
     Visitor,
     get_project,
@@ -49,35 +50,39 @@ class BodyGate:
 
 @database_sync_to_async
 def _admit(scope: Any, size: int) -> None:
-    if size > (limit := _limit_for(scope)):
+    if size > (limit := _limit_for(scope, size)):
         raise RefusedError(
             Code.TOO_LARGE,
             f"The request has {short_bytes(size)}, and the limit here is {short_bytes(limit)}.",
         )
 
 
-def _limit_for(scope: Any) -> int:
+def _limit_for(scope: Any, size: int) -> int:
     try:
         route = resolve(scope["path"])
     except Resolver404:
         return MAX_BODY_BYTES
-    if route.view_name == "pages:upload":
-        return _upload_limit(_signed_in(scope), route.kwargs)
-    if route.view_name in ("api:upload", "api:update", "api:replay"):
+    if route.view_name in ("pages:upload", "pages:piece"):
+        return _upload_limit(_signed_in(scope), route, size)
+    if route.view_name in ("api:upload", "api:piece", "api:update", "api:replay"):
         bearer = require_bearer(header(scope, b"authorization"))
         if route.view_name == "api:update" and isinstance(bearer, Device):
             return own_lease(bearer, route.kwargs["lease_id"]).run.max_update_bytes
         if route.view_name == "api:replay" and isinstance(bearer, Device):
             return own_errand(bearer, route.kwargs["errand_id"]).run.max_update_bytes
-        if route.view_name == "api:upload" and is_api_token(bearer):
-            return _upload_limit(bearer.owner, route.kwargs)
+        if route.view_name in ("api:upload", "api:piece") and is_api_token(bearer):
+            return _upload_limit(bearer.owner, route, size)
     return MAX_BODY_BYTES
 
 
-def _upload_limit(visitor: Visitor, where: Mapping[str, str]) -> int:
-    project = get_project(visitor, where["owner"], where["slug"])
+def _upload_limit(visitor: Visitor, route: ResolverMatch, size: int) -> int:
+    project = get_project(visitor, route.kwargs["owner"], route.kwargs["slug"])
     require_may_add(visitor, project)
+    if route.url_name == "piece":  # One that is sent again takes no room.
+        return MAX_PIECE_BYTES
     limit: int = settings.MAX_UPLOAD_BYTES
+    if size <= limit:
+        require_room(project, size)
     return limit
 
 

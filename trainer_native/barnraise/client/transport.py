@@ -48,6 +48,13 @@ class Transport:
         json = body.model_dump(mode="json", exclude_none=True) if body else None
         return self._call("POST", path, answer, json=json)
 
+    def put(self, path: str, answer: type[Answer], content: bytes, **query: Any) -> Answer:
+        return self._call("PUT", path, answer, params=query, content=content)
+
+    def patch(self, path: str, answer: type[Answer], body: BaseModel) -> Answer:
+        json = body.model_dump(mode="json", exclude_none=True)
+        return self._call("PATCH", path, answer, json=json)
+
     def send_file(
         self, method: str, path: str, answer: type[Answer], file: Path, **query: Any
     ) -> Answer:
@@ -62,22 +69,31 @@ class Transport:
             offset = part.next
 
     def download(self, run: int, blob: Blob, target: Path) -> None:
-        """`target` appears only when it is whole and its hash is right."""
+        """`target` appears only when it is whole and its hash is right.
+
+        What a failure of the network leaves in `target`.part is not fetched again.
+        """
         draft = target.with_name(f"{target.name}.part")
-        digest = hashlib.sha256()
-        try:
-            route = f"runs/{run}/blobs/{blob.hash}/"
-            with self._exchange("GET", route) as response, draft.open("wb") as file:
+        held = draft.stat().st_size if draft.exists() else 0
+        # The part may be of another blob of that name, which only the hash can tell.
+        for start in [held, 0] if 0 < held <= blob.size else [0]:
+            if start < blob.size or not start:
+                self._receive(f"runs/{run}/blobs/{blob.hash}/", draft, start, blob.size)
+            if hash_file(draft) == blob.hash:
+                draft.replace(target)
+                return
+            draft.unlink()
+        raise UnreachableError(f"A download from {self.url} came damaged. Try again.")
+
+    def _receive(self, route: str, draft: Path, start: int, size: int) -> None:
+        headers = {"Range": f"bytes={start}-", "Accept-Encoding": "identity"} if start else {}
+        with self._exchange("GET", route, headers=headers) as response:
+            resumed = response.status_code == httpx.codes.PARTIAL_CONTENT
+            with draft.open("ab" if resumed else "wb") as file:
                 for chunk in response.iter_bytes():
-                    digest.update(chunk)
-                    if file.tell() + len(chunk) > blob.size:
-                        break
                     file.write(chunk)
-            if digest.hexdigest() != blob.hash:
-                raise UnreachableError(f"A download from {self.url} came damaged. Try again.")
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+                    if file.tell() > size:
+                        break
 
     def _call(self, method: str, path: str, answer: type[Answer], **options: Any) -> Answer:
         with self._exchange(method, path, **options) as response:

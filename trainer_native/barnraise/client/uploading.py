@@ -1,0 +1,80 @@
+"""Sending a file or a folder to a project, in pieces, so that nothing is sent twice."""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from barnraise.client.transport import Transport, hash_file
+from barnraise.data.zipping import zip_folder
+from barnraise.protocol.errors import BarnraiseError, UnreachableError
+from barnraise.protocol.files import NewUpload, UploadInfo
+from barnraise.protocol.resources import FileInfo
+
+Progress = Callable[[int, int], None]
+
+PIECE_BYTES = 4 * 1024 * 1024
+OUTAGE_SECONDS = 600
+FIRST_RETRY_SECONDS = 0.5
+_LAST_RETRY_SECONDS = 15
+
+
+def upload(
+    site: Transport, project_path: str, path: Path, on_progress: Progress | None = None
+) -> FileInfo:
+    """The file as the project has it, perhaps under another name. A folder goes as FOLDER.zip.
+
+    `on_progress` gets the bytes that the site has, and their total.
+    """
+    route, report = f"projects/{project_path}/uploads/", on_progress or (lambda *_: None)
+    try:
+        if not path.is_dir():
+            return _send(site, route, path, path.name, report)
+        with tempfile.TemporaryDirectory() as scratch:
+            zip_folder(path, archive := Path(scratch) / "folder.zip")
+            # Not `resolve`, by which a link would take the name of what it points to.
+            name = Path(os.path.normpath(path.absolute())).name
+            return _send(site, route, archive, f"{name}.zip", report)
+    except OSError as error:
+        raise BarnraiseError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
+
+
+def _send(site: Transport, route: str, path: Path, name: str, report: Progress) -> FileInfo:
+    digest, name = hash_file(path), name.encode(errors="replace").decode()
+    new = NewUpload(name=name, size=path.stat().st_size, key=digest, hash=digest)
+    state = site.post(route, UploadInfo, new)  # A site that was never reached is not waited for.
+    while not state.file:
+        report(state.received, new.size)
+        state = _advance(site, route, path, new, state)
+    if state.file.hash != digest:
+        raise UnreachableError(f"{name} reached {site.url} damaged. Try again.")
+    report(new.size, new.size)
+    return state.file
+
+
+def _advance(
+    site: Transport, route: str, path: Path, new: NewUpload, state: UploadInfo
+) -> UploadInfo:
+    """Get one piece further, however many attempts that takes within an outage's time."""
+    deadline, pause = time.monotonic() + OUTAGE_SECONDS, FIRST_RETRY_SECONDS
+    in_doubt = False
+    while True:
+        try:
+            if in_doubt and (state := site.post(route, UploadInfo, new)).file:
+                return state
+            piece = _read_piece(path, state.received, new.size)
+            return site.put(f"{route}{state.id}/", UploadInfo, piece, offset=state.received)
+        except UnreachableError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(pause)
+            in_doubt, pause = True, min(2 * pause, _LAST_RETRY_SECONDS)
+
+
+def _read_piece(path: Path, offset: int, size: int) -> bytes:
+    if path.stat().st_size != size:
+        raise BarnraiseError(f"{path} changed while it was being sent. Send it again.")
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(PIECE_BYTES)

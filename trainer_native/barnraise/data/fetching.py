@@ -1,0 +1,68 @@
+"""What every download of a source shares: its result, and its limits on size and time."""
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.limits import MAX_FILE_NAME_LENGTH
+from barnraise.protocol.wording import short_bytes, short_duration
+
+MAX_SECONDS = 4 * 3_600
+PATIENCE_SECONDS = 60
+MIN_BYTES_PER_SECOND = 10_000
+UNCOMPRESSED = {"Accept-Encoding": "identity"}
+
+
+@dataclass(frozen=True)
+class Fetched:
+    name: str
+    path: Path
+    origin: str
+    """Its address, with no secret in it. A dataset's names a commit."""
+    licence: str
+
+
+class Allowance:
+    """For all the files of one source together."""
+
+    def __init__(self, origin: str, limit_bytes: int) -> None:
+        self._origin, self._limit_bytes = origin, limit_bytes
+        self._spent_bytes = 0
+        self._deadline = time.monotonic() + MAX_SECONDS
+
+    def require(self, size: int) -> None:
+        if self._spent_bytes + size > self._limit_bytes:
+            raise RefusedError(
+                Code.TOO_LARGE,
+                f"{self._origin} is larger than the {short_bytes(self._limit_bytes)} that there "
+                "is room for. Import a part of it.",
+            )
+
+    def spend(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """A server that only drips is given up on early, or it would hold a worker for hours."""
+        due = time.monotonic() + PATIENCE_SECONDS
+        for chunk in chunks:
+            self.require(len(chunk))
+            self._spent_bytes += len(chunk)
+            due += len(chunk) / MIN_BYTES_PER_SECOND
+            if time.monotonic() > min(due, self._deadline):
+                refuse(
+                    f"{self._origin} comes too slowly: an import has {short_duration(MAX_SECONDS)}"
+                    f", at {short_bytes(MIN_BYTES_PER_SECOND)} a second or more. "
+                    "Download it yourself, and upload it."
+                )
+            yield chunk
+
+
+def file_name(wanted: str) -> str:
+    """A name that a project takes, from someone else's. Its end says the format, so that stays."""
+    last = wanted.replace("\\", "/").rpartition("/")[2]
+    name = "".join(c for c in last if c.isprintable())[-MAX_FILE_NAME_LENGTH:]
+    return name.lstrip(". ").rstrip() or "download"
+
+
+def refuse(reason: str) -> NoReturn:
+    raise RefusedError(Code.BAD_DATA, reason) from None

@@ -1,0 +1,47 @@
+"""Several files as one zip, whose bytes depend on nothing but their names and contents."""
+
+import shutil
+import stat
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from barnraise.protocol.errors import Code, RefusedError
+
+_UNIX = 3
+
+
+def open_entry(archive: zipfile.ZipFile, name: str, size: int) -> IO[bytes]:
+    """Stored and not deflated, since weights, pictures and Parquet would hardly shrink."""
+    entry = zipfile.ZipInfo(name)
+    entry.create_system, entry.external_attr = _UNIX, (stat.S_IFREG | 0o644) << 16
+    entry.file_size = size  # From this, zipfile knows whether the entry needs 64-bit sizes.
+    return archive.open(entry, "w")
+
+
+def zip_folder(folder: Path, target: Path) -> None:
+    """Without hidden files. Links are followed: a Hugging Face snapshot holds nothing else."""
+    files = sorted((path.relative_to(folder).as_posix(), path) for path in _files_in(folder, ()))
+    if not files:
+        raise RefusedError(Code.BAD_DATA, f"The folder {folder} holds no files.")
+    with zipfile.ZipFile(target, "w") as archive:
+        for name, path in files:
+            if name != name.encode(errors="replace").decode():
+                raise RefusedError(Code.BAD_DATA, f"The name {name!r} is not UTF-8. Rename it.")
+            with path.open("rb") as file, open_entry(archive, name, path.stat().st_size) as entry:
+                shutil.copyfileobj(file, entry)
+
+
+def _files_in(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    if (real := folder.resolve()) in above:
+        raise RefusedError(Code.BAD_DATA, f"{folder} links to a folder that holds it. Remove it.")
+    for path in folder.iterdir():
+        if path.name.startswith("."):
+            continue
+        if path.is_dir():
+            yield from _files_in(path, (*above, real))
+        elif path.is_file():
+            yield path
+        else:
+            raise RefusedError(Code.BAD_DATA, f"{path} is a broken link, or no file. Remove it.")

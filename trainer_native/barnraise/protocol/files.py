@@ -1,0 +1,82 @@
+"""A project's files: uploading one in pieces, importing one, and what one holds."""
+
+from enum import StrEnum
+from typing import Annotated
+from uuid import UUID
+
+from pydantic import Field, StringConstraints
+
+from barnraise.protocol.messages import Count, Hash, Message
+from barnraise.protocol.resources import FileInfo
+from barnraise.protocol.sources import Layout, Survey
+
+MAX_PIECE_BYTES = 16 * 1024 * 1024
+MAX_KEY_LENGTH = 100
+MAX_ADDRESS_LENGTH = 4_000
+MAX_LICENCE_LENGTH = 200
+
+Licence = Annotated[
+    str,
+    StringConstraints(
+        strip_whitespace=True, max_length=MAX_LICENCE_LENGTH, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$"
+    ),
+]
+
+
+class NewUpload(Message):
+    name: str
+    size: Count
+    key: str = Field(
+        max_length=MAX_KEY_LENGTH,
+        pattern=r"^[!-~]+$",
+        description="The same whenever the file is, and different once it has changed.",
+    )
+    hash: Hash | None = Field(None, description="If given, other content is refused.")
+
+
+class Piece(Message):
+    offset: Count
+
+
+class UploadInfo(Message):
+    id: UUID
+    received: int = Field(description="The offset of the next piece.")
+    file: FileInfo | None = Field(description="Once the upload is whole.")
+
+
+class NewImport(Message):
+    address: str = Field(description="https://... or hf://datasets/OWNER/NAME[@REVISION][/PATH]")
+
+
+class ImportInfo(Message):
+    """It is under way until it has a file or a problem."""
+
+    id: UUID
+    address: str
+    file: FileInfo | None
+    problem: str
+
+
+class FileState(StrEnum):
+    READING = "reading"
+    READY = "ready"
+    UNCLEAR = "unclear"
+    UNREADABLE = "unreadable"
+    MODEL = "model"
+
+
+class FileDetail(FileInfo):
+    state: FileState
+    origin: str = Field(description="Where it was imported from, or else empty.")
+    licence: str
+    layout: Layout
+    columns: list[str]
+    survey: Survey | None = Field(description="When it is ready.")
+    problem: str = Field(description="When it is unclear or unreadable.")
+
+
+class FileChange(Message):
+    """What is left out stays as it is."""
+
+    layout: Layout | None = None
+    licence: Licence | None = None

@@ -1,0 +1,100 @@
+"""A file's layout and licence."""
+
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest
+from pydantic import ValidationError
+
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.files import MAX_LICENCE_LENGTH, FileChange, FileState
+from barnraise.protocol.limits import MAX_TEMPLATE_LENGTH
+from barnraise.protocol.section import explain
+from barnraise.protocol.sources import Layout
+from barnraise_web.datasets.models import DataFile
+from barnraise_web.pages.forms.base import PageForm, ProseField
+
+_SHAPES = {
+    "auto": ("As the site finds it", ()),
+    "text": ("A text", ("text",)),
+    "pair": ("A prompt and its answer", ("prompt", "answer", "system")),
+    "chat": ("A whole chat", ("messages", "system")),
+}
+_TEMPLATED = {"text": "Text", "prompt": "Prompt", "answer": "Answer", "system": "System prompt"}
+
+
+class FileForm(PageForm):
+    """Each part of a record is a column picked from a list or, with none picked, a template."""
+
+    shape = forms.ChoiceField(
+        label="Each row is", choices=[(key, label) for key, (label, _) in _SHAPES.items()]
+    )
+    messages = forms.ChoiceField(label="Column of messages", required=False)
+    sheet = forms.CharField(required=False, max_length=100, help_text="Its name, if not the first.")
+    licence = forms.CharField(
+        required=False,
+        max_length=MAX_LICENCE_LENGTH,
+        help_text="Such as CC-BY-4.0. Models that are trained on the file state it.",
+    )
+
+    def __init__(self, request: HttpRequest, file: DataFile) -> None:
+        layout = file.layout
+        # A layout's own column stays on offer even if the file could not be read under it.
+        columns = [c for c in dict.fromkeys([*file.columns, layout.messages]) if c]
+        super().__init__(request, initial=_initial(file, columns))
+        self.has_layout = bool(columns or file.layout_data)
+        self.has_sheets = file.name.lower().endswith(".xlsx")
+        self.fields["shape"].required = self.has_layout
+        self.offer("messages", columns)
+        for part, label in _TEMPLATED.items():
+            blank = "None, or your own words" if part == "system" else "Write a template"
+            choices = [*((column, column) for column in columns), ("", blank)]
+            self.fields[part] = forms.ChoiceField(label=label, required=False, choices=choices)
+            self.fields[f"{part}_template"] = ProseField(
+                3,
+                label=f"{label} template",
+                required=False,
+                strip=False,
+                max_length=MAX_TEMPLATE_LENGTH,
+            )
+
+    def parts(self) -> list[tuple[str, forms.BoundField, forms.BoundField]]:
+        return [(part, self[part], self[f"{part}_template"]) for part in _TEMPLATED]
+
+    def change(self) -> FileChange:
+        given = self.cleaned_data
+        table = {"sheet": given["sheet"] or None}
+        for part in _SHAPES[given["shape"] or "auto"][1]:
+            written = given.get(f"{part}_template", "")
+            table[part] = given[part] or (written if written.strip() else None)
+            if not table[part] and part != "system":
+                raise RefusedError(
+                    Code.INVALID, f"Pick a column for the {part}, or write a template."
+                )
+        try:
+            layout = Layout.model_validate(table)
+        except ValidationError as error:
+            raise RefusedError(Code.INVALID, explain(Layout, error)) from None
+        try:
+            return FileChange(layout=layout, licence=given["licence"])
+        except ValidationError:
+            raise RefusedError(Code.INVALID, "Give the licence as one line of text.") from None
+
+
+def _initial(file: DataFile, columns: list[str]) -> dict[str, Any]:
+    layout = file.layout
+    stated = {"text": layout.text, "pair": layout.prompt, "chat": layout.messages}
+    unstated = "auto" if file.state != FileState.UNCLEAR else "pair" if columns[1:] else "text"
+    initial = {
+        "shape": next((shape for shape, value in stated.items() if value), unstated),
+        "messages": layout.messages,
+        "sheet": layout.sheet,
+        "licence": file.licence,
+    }
+    guesses = dict(zip(("prompt", "answer"), columns, strict=False))
+    guesses["text"] = guesses.get("prompt", "")
+    for part in _TEMPLATED:
+        value = getattr(layout, part) or guesses.get(part, "")
+        initial[part] = value if value in columns else ""
+        initial[f"{part}_template"] = "" if value in columns else value
+    return initial
