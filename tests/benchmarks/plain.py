@@ -46,3 +46,18 @@ def train_alone(plan, text, steps, learning_rate):
         optimiser.zero_grad()
         schedule.step()
         yield model
+
+
+@torch.no_grad()
+def answer_loss(model, tokenizer, chats):
+    """On each chat's last answer, up to the token that ends it."""
+    total = count = 0
+    for turns in chats:
+        asked = tokenizer.apply_chat_template(turns[:-1], add_generation_prompt=True)["input_ids"]
+        whole = tokenizer.apply_chat_template(turns)["input_ids"]
+        tokens = torch.tensor([whole[: whole.index(tokenizer.eos_token_id, len(asked)) + 1]])
+        labels, answered = tokens.clone(), tokens.shape[1] - len(asked)
+        labels[0, : len(asked)] = -100
+        total += model(input_ids=tokens, labels=labels).loss.item() * answered
+        count += answered
+    return total / count

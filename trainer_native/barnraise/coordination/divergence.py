@@ -26,11 +26,15 @@ def rate_share(position: Position) -> float:
     return 0.5 ** min(position.rollbacks, MAX_ROLLBACKS)
 
 
+def has_diverged(loss: float, before: float) -> bool:
+    return not loss <= before + max(_WORSE_SHARE * before, _WORSE_NATS)  # NaN has, too.
+
+
 def judge(check_loss: float, recent: Mapping[int, float], position: Position) -> Rollback | None:
     """`recent` holds the check losses of the newest versions of this era, by number."""
     good = min(recent, key=lambda number: (recent[number], -number))
     best = recent[good]
-    if check_loss <= best + max(_WORSE_SHARE * best, _WORSE_NATS):
+    if not has_diverged(check_loss, best):
         return None
     rise = f"rose to {check_loss:.2f}" if math.isfinite(check_loss) else "was not finite"
     after = position.after_rollback()

@@ -43,11 +43,12 @@ State = TypeVar("State", RunState, RoundState, LeaseState, UpdateState, HealStat
 
 _MOVES: dict[type[StrEnum], dict[StrEnum, set[StrEnum]]] = {
     RunState: {
-        RunState.PREPARING: {RunState.RUNNING, RunState.FAILED, RunState.CANCELLED},
+        RunState.PREPARING: {RunState.READY, RunState.FAILED, RunState.CANCELLED},
+        RunState.READY: {RunState.RUNNING, RunState.FINISHING, RunState.CANCELLED},
         RunState.RUNNING: {RunState.PAUSED, RunState.FINISHING, RunState.CANCELLED},
         RunState.PAUSED: {RunState.RUNNING, RunState.FINISHING, RunState.CANCELLED},
         RunState.FINISHING: {RunState.FINISHED, RunState.CANCELLED, RunState.RUNNING},
-        RunState.FINISHED: {RunState.RUNNING},  # To be healed.
+        RunState.FINISHED: {RunState.RUNNING},  # To be healed or extended.
     },
     RoundState: {
         RoundState.OPEN: {RoundState.MERGING, RoundState.DISCARDED},
@@ -68,6 +69,7 @@ _MOVES: dict[type[StrEnum], dict[StrEnum, set[StrEnum]]] = {
 }
 
 _COMMANDS = {
+    "start": (RunState.RUNNING, {RunState.READY}),
     "pause": (RunState.PAUSED, {RunState.RUNNING}),
     "resume": (RunState.RUNNING, {RunState.PAUSED}),
     "cancel": (RunState.CANCELLED, {state for state in RunState if not state.ended}),

@@ -14,6 +14,7 @@ from barnraise.data.chats import DEFAULT_CHAT_TEMPLATE, ChatTemplate
 from barnraise.data.packing import Tokens
 from barnraise.data.pretrained import Voice
 from barnraise.data.records import Turn
+from barnraise.data.refusals import refuse
 from barnraise.data.shards import MUTED
 
 Rendered = tuple[str, Sequence[tuple[int, int]]]
@@ -75,7 +76,9 @@ class Speller:
             turns = [Turn(role="system", content=system)] if system else []
             text = self.template.prompt([*turns, Turn(role="user", content=text)])
         lead = [] if chat or self.lead is None else [self.lead]
-        return lead + self._tokenizer.encode(text).ids
+        if not (tokens := lead + self._tokenizer.encode(text).ids):
+            refuse("A prompt must hold something that the model's tokenizer can spell.")
+        return tokens
 
     def lines_of(self, tokens: Tokens, first: int) -> NDArray[np.int64]:
         breaks = self._line_breaks[tokens]

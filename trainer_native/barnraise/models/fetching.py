@@ -28,6 +28,9 @@ COMPANIONS = (
 )
 """These are published beside a fine-tune as they are."""
 
+Token = str | bool | None
+"""None stands for the one that this machine has, and False for none at all."""
+
 _CONFIG, _INDEX = "config.json", "model.safetensors.index.json"
 _WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
@@ -45,7 +48,7 @@ class HubModel:
     """Of the files that are needed."""
 
 
-def find_on_hub(name: str, revision: str | None, token: str | None = None) -> HubModel:
+def find_on_hub(name: str, revision: str | None, token: Token = None) -> HubModel:
     if not (match := _HUB_NAME.fullmatch(name)):
         refuse(f"{name} is no folder, no upload, and no name such as Qwen/Qwen3-0.6B.")
     with _hub_errors(name := match[1]):
@@ -58,7 +61,7 @@ def find_on_hub(name: str, revision: str | None, token: str | None = None) -> Hu
     return HubModel(name, info.sha or "", str(licence or "")[:100], needed)
 
 
-def download(model: HubModel, token: str | None = None, cache: Path | None = None) -> Path:
+def download(model: HubModel, token: Token = None, cache: Path | None = None) -> Path:
     """Returns the model's folder. The weights come only once the small files have passed."""
 
     def fetch(file: str) -> Path:

@@ -149,11 +149,11 @@ def _link_or_copy(source: Path, target: Path) -> None:
 
 def _save_weights(source: Path, architecture: Architecture, name: str, target: Path) -> None:
     """Under the names that the library gives them now, in the precision that they came in."""
+    library_config(architecture).save_pretrained(source)
     try:
         with seeded(0):
             model, report = library_class(architecture).from_pretrained(
                 source,
-                config=library_config(architecture),
                 dtype="auto",
                 use_safetensors=True,
                 ignore_mismatched_sizes=True,

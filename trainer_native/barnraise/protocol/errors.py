@@ -14,6 +14,7 @@ class Code(StrEnum):
     NOT_APPROVED = "not_approved"
     NOT_FOUND = "not_found"
     WRONG_STATE = "wrong_state"
+    NOT_READY = "not_ready"
     TOO_LARGE = "too_large"
     LENGTH_REQUIRED = "length_required"
     RATE_LIMITED = "rate_limited"

@@ -78,6 +78,14 @@ def make_plan(recipe: Recipe, data: DataFacts, start: Start | None = None) -> Pl
     return plan
 
 
+def check_recipe(recipe: Recipe) -> Plan | None:
+    """Refuse what no data could mend. Returns the plan for the least data, if the model is known."""
+    if not (model := recipe.model.config or (recipe.model.size and PRESETS[recipe.model.size])):
+        return None
+    pictures = DataFacts(0, "pictures", pictures=1, classes=2)
+    return make_plan(recipe, pictures if isinstance(model, Vit) else DataFacts(0))
+
+
 def check_budget(plan: Plan) -> None:
     if plan.traits.pacing == Pacing.ONCE and plan.total_steps > plan.models * MAX_LEASE_STEPS:
         _refuse(

@@ -101,7 +101,7 @@ class DataSection(Layout):
 
 
 class TrainingSection(Section):
-    tokens: int | None = whole(1, 10**14, None)
+    tokens: int | None = whole(1, limits.MAX_TOKENS, None)
     batch: int | None = whole(1, limits.MAX_BATCH, None)
     learning_rate: float | None = number(1e-7, 0.1, None)
     seed: int = whole(0, 2**32 - 1, 0)

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import Field, StringConstraints
 
-from barnraise.protocol.limits import MAX_DESCRIPTION_LENGTH
-from barnraise.protocol.messages import Blob, Message, Name
+from barnraise.protocol.limits import MAX_BLENDED, MAX_DESCRIPTION_LENGTH, MAX_TOKENS
+from barnraise.protocol.messages import Blob, Count, Message, Name
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.recipe import Access
 from barnraise.protocol.settings import Choice
@@ -18,6 +18,7 @@ Item = TypeVar("Item", bound=Message)
 
 class RunState(StrEnum):
     PREPARING = "preparing"
+    READY = "ready"
     RUNNING = "running"
     PAUSED = "paused"
     FINISHING = "finishing"
@@ -65,7 +66,20 @@ class Evaluation(Message):
 
     version: int
     loss: float
-    sample: str
+    accuracy: float | None = Field(description="Of a classifier.")
+    samples: list[str] = Field(description="One for each of the run's prompts.")
+
+
+class BlendedPart(Message):
+    run: int
+    name: str
+    weight: float
+    losses: list[float] = Field([], description="On the held-out data of each part in turn.")
+
+
+class Comparison(Message):
+    parts: list[BlendedPart]
+    losses: list[float] = Field([], description="The merged model's, on the same data.")
 
 
 class RunInfo(Message):
@@ -75,19 +89,44 @@ class RunInfo(Message):
     state: RunState
     status: str = Field(description="What the run is doing or waiting for, in words.")
     note: str = Field(description="Why the site failed or paused the run, if it did.")
-    plan: Plan
+    plan: Plan | None = Field(description="Once the run has been prepared.")
     settings: list[Choice] = Field(description="What the site has chosen, and why.")
     rollbacks: list[str] = Field(description="Each time that the run went back, in words.")
     heals: list[str] = Field(description="Each heal that has been applied or undone, in words.")
     access: Access
-    parameters: int
+    parameters: int | None
     tokens: int = Field(description="Tokens merged so far.")
     progress: float = Field(description="From 0 to 1. A heal adds to the budget, and lowers it.")
     version: int | None
     devices: int = Field(description="Devices that are helping now.")
     training_loss: float | None
     evaluation: Evaluation | None
+    comparison: Comparison | None = Field(description="Of a merged model with its parts.")
     url: str
+
+
+class MoreTokens(Message):
+    tokens: int = Field(ge=1, le=MAX_TOKENS)
+
+
+class NewClone(Message):
+    name: Name | None = None
+    start: bool = Field(True, description="If not, it waits in the state ready.")
+
+
+class NewFork(MoreTokens):
+    name: Name | None = None
+    version: Count | None = Field(None, description="A checkpoint's. By default, the newest.")
+
+
+class NewBlend(Message):
+    """Finished fine-tunes of one base, to be merged into one model."""
+
+    name: Name | None = None
+    runs: list[Count] = Field(min_length=2, max_length=MAX_BLENDED)
+    weights: list[Annotated[float, Field(gt=0, le=2)]] | None = Field(
+        None, description="For what each has learnt. By default, equal ones that sum to 1."
+    )
 
 
 class VersionInfo(Message):
@@ -127,6 +166,7 @@ class ModelFiles(Message):
     version: int
     hash: str
     files: list[FileInfo]
+    texts: dict[str, str] = Field(description="Its card and its manifest, by name.")
     taint: str = Field("", description="What work it holds that a heal has marked, if any.")
 
 

@@ -141,6 +141,11 @@ class RunBrief(Message):
     method: MethodName
     progress: float
 
+    @property
+    def blobs(self) -> set[Blob]:
+        """What any work for it needs."""
+        return {self.blueprint.base} if self.blueprint.base else set()
+
 
 class Hop(Message):
     """A checkpoint to load or a patch to apply, and the version that must result."""

@@ -1,4 +1,4 @@
-"""The replays and evaluations that no device is there for, in a process like an agent's."""
+"""The replays and evaluations that no device is there for."""
 
 import os
 import threading
@@ -11,6 +11,7 @@ from django.db.models import F
 
 from barnraise.agent import orders
 from barnraise.agent.trainer import Trainer, TrainerError
+from barnraise_web.aggregation.process import ERRANDS
 from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import scratch_folder
 from barnraise_web.runs.models import Run, Version
@@ -20,52 +21,6 @@ from barnraise_web.trust.services import errands
 
 _TURN_SECONDS = 10.0
 """After this long on one run's errands, other runs get their turn."""
-_IDLE_SECONDS = 120.0
-_NICENESS = 5  # No round waits for an errand.
-
-
-class _Process:
-    """Starting it takes seconds, so it stays for a while."""
-
-    def __init__(self) -> None:
-        self._trainer: Trainer | None = None
-        self._lock, self._used_at = threading.Lock(), 0.0
-
-    def do(self, order: orders.RunErrand, errand: Errand) -> orders.Replayed | orders.Measured:
-        wanted = errands.waiting().filter(pk=errand.pk)
-        with self._lock:
-            try:
-                return self._started().run_errand(order, lambda steps: wanted.exists())
-            except TrainerError:
-                self._stop()
-                raise
-            finally:
-                self._used_at = time.monotonic()
-
-    def rest_if_idle(self) -> None:
-        if self._lock.acquire(blocking=False):
-            if time.monotonic() - self._used_at > _IDLE_SECONDS:
-                self._stop()
-            self._lock.release()
-
-    def _started(self) -> Trainer:
-        if not self._trainer:
-            self._trainer = Trainer(
-                "auto", settings.WORK_THREADS, settings.DATA_DIR / "errands.log"
-            )
-            self._trainer.start()
-            if os.name == "posix":
-                with suppress(psutil.Error):
-                    psutil.Process(self._trainer.pid).nice(_NICENESS)
-        return self._trainer
-
-    def _stop(self) -> None:
-        if self._trainer:
-            self._trainer.stop()
-        self._trainer = None
-
-
-PROCESS = _Process()
 
 
 @jobs.handler("evaluate", at_once=1)
@@ -98,7 +53,9 @@ def _do(errand: Errand) -> None:
     with scratch_folder() as folder:
         task, result = errands.hand_out(errand, None).task, folder / "replay"
         order = orders.RunErrand(run=run.brief, task=task, blobs=run.store.folder, result=result)
-        reply = PROCESS.do(order, errand)
+        wanted = errands.waiting().filter(pk=errand.pk)
+        with ERRANDS.borrowed() as trainer:
+            reply = trainer.run_errand(order, lambda steps: wanted.exists())
         if isinstance(reply, orders.Measured):
             errands.receive_measures(errand, reply.measures)
         else:

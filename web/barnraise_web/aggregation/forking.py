@@ -15,8 +15,6 @@ _SHARED = (
     "hidden_matrices",
     "max_update_bytes",
     "companion_files",
-    "file_spans",
-    "line_index_hash",
     "edition",
     "cursor",
 )
@@ -34,7 +32,10 @@ def fork(run_id: str) -> None:
     shards = list(parent.shards.filter(edition__lte=parent.edition))
     blobs = [shard.hash for shard in shards if shard.held_out or shard.edition == parent.edition]
     blobs += [file["hash"] for file in parent.companion_files]
-    for blob in [*blobs, parent.line_index_hash, origin.weights_hash, origin.merge_state_hash]:
+    blobs += [blob.hash for blob in parent.brief.blobs]
+    blobs += [parent.plan.origin.weights.hash] if parent.plan.origin else []
+    preparation = parent.preparation
+    for blob in {*blobs, preparation.index_hash, origin.weights_hash, origin.merge_state_hash}:
         if blob:
             run.store.adopt(parent.store, blob)
 
@@ -49,4 +50,5 @@ def fork(run_id: str) -> None:
                 run.withdrawals.create(
                     what=past.what, rows=past.rows, edition=past.edition, done=True
                 )
-            lifecycle.start(run.pk, copies, first, **model_to_dict(parent, _SHARED))
+            preparation.run = run
+            lifecycle.start(preparation, copies, first, **model_to_dict(parent, _SHARED))

@@ -7,7 +7,8 @@ from barnraise.codecs.frame import Frame, FrameWriter
 from barnraise.coordination.divergence import judge
 from barnraise.coordination.states import RoundState
 from barnraise.data.shards import read_shard
-from barnraise.models.building import build_model
+from barnraise.models.assembling import assemble
+from barnraise.models.building import Model
 from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import Tensors, load_into, save_weights
 from barnraise.training.evaluating import check_sample, mean_loss
@@ -21,8 +22,8 @@ from barnraise_web.runs.models import Round, Run, Version
 from barnraise_web.runs.selectors.versions import recent_losses, sum_for
 from barnraise_web.runs.services.rounds import conclude
 
-# Building initialises every weight, which no merge needs. Merges take turns, so they can share.
-_spare_model = lru_cache(maxsize=1)(build_model)
+_spare: dict[str, Model] = {}
+"""The last model that was built, by its blueprint. Merges take turns, so they can share it."""
 
 
 # One at a time, because each run was admitted on the promise of the site's whole memory limit.
@@ -48,10 +49,13 @@ def merge_round(round_id: str) -> None:
 
 
 def _check_loss(run: Run, weights: Path) -> float:
-    model = _spare_model(run.plan.architecture)
+    if (key := run.plan.blueprint.model_dump_json()) not in _spare:
+        _spare.clear()
+        _spare[key] = assemble(run.plan.blueprint, run.store.path)
+    model = _spare[key]
     load_into(model, TensorFile(weights))
     held_out = read_shard(run.store.path(run.shards.filter(held_out=True)[0].hash))
-    return mean_loss(model, [check_sample(held_out)])
+    return mean_loss(model, [check_sample(held_out, run.plan)])
 
 
 def _restored(closed: Round, number: int, path: Path) -> Version:

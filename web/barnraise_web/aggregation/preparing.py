@@ -1,98 +1,150 @@
-"""From uploads and a plan to shards and version 0."""
+"""From a recipe and its sources to a plan, shards and version 0."""
 
-import os
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-from django.conf import settings
+from django.db.models import Sum
 
 from barnraise.codecs.frame import max_frame_bytes, shapes_of
+from barnraise.coordination.estimates import estimate_run
 from barnraise.coordination.position import Position
 from barnraise.coordination.settings import choose_settings
-from barnraise.data.corpus import Corpus, Source
+from barnraise.data.corpus import Corpus
+from barnraise.data.pretrained import Pretrained
+from barnraise.data.remote import is_remote
 from barnraise.data.shards import read_shard
-from barnraise.models.building import build_model, hidden_matrices
+from barnraise.models.assembling import first_model, with_packed_base
+from barnraise.models.building import hidden_matrices, trained_parameters
 from barnraise.models.export import companion_files
 from barnraise.models.weights import save_weights
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.recipe import Recipe, parse_recipe
 from barnraise.protocol.resources import RunState
 from barnraise.training.evaluating import check_sample, mean_loss
 from barnraise.training.merging import VersionFiles
-from barnraise_web.aggregation import corpus_child
+from barnraise_web.aggregation import children
+from barnraise_web.aggregation.pretrained import pretrained_for
 from barnraise_web.aggregation.storing import store_version
+from barnraise_web.aggregation.trial import try_out
+from barnraise_web.datasets.models import DataFile
+from barnraise_web.datasets.services import fetch_file
 from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import scratch_folder
-from barnraise_web.infra.children import run_module
-from barnraise_web.runs.models import Run, Shard
-from barnraise_web.runs.services import lifecycle
+from barnraise_web.infra.children import call
+from barnraise_web.projects.quotas import require_room
+from barnraise_web.runs.models import Preparation, Run, Shard, Version
+from barnraise_web.runs.services import creating, lifecycle
 
 _MAX_READING_SECONDS = 4 * 3_600
 
 
 @jobs.handler("prepare", at_once=2)
 def prepare(run_id: str) -> None:
-    run = Run.objects.get(pk=run_id)
-    if run.state != RunState.PREPARING:
-        return
-    with scratch_folder() as folder:
+    wanted = Run.objects.filter(pk=run_id, state=RunState.PREPARING)
+    if run := wanted.first():
         try:
-            corpus = _read_uploads(run, folder)
+            with scratch_folder() as folder:
+                _prepare(run, folder, wanted.exists)
         except RefusedError as refusal:
             lifecycle.fail(run.pk, refusal.reason)
-        else:
-            _start(run, corpus, folder)
 
 
-def _read_uploads(run: Run, folder: Path) -> Corpus:
-    files = lifecycle.files_named(run.project, run.recipe["data"]["files"])
-    request = corpus_child.Request(
-        parent_pid=os.getpid(),
-        sources=[Source(name=file.name, path=run.project.store.path(file.hash)) for file in files],
-        plan=run.plan,
-        folder=folder,
-    )
-    answer = corpus_child.Answer.model_validate_json(
-        run_module(
-            corpus_child.__name__,
-            request.model_dump_json(),
-            _MAX_READING_SECONDS,
-            settings.WORK_MEMORY_BYTES,
-            lambda: Run.objects.filter(pk=run.pk, state=RunState.PREPARING).exists(),
-        )
-    )
-    if not answer.corpus:
-        raise RefusedError(Code.BAD_DATA, answer.refusal)
-    return answer.corpus
+def _prepare(run: Run, folder: Path, wanted: Callable[[], bool]) -> None:
+    recipe = _with_imports(run)
+    start = _pretrained(run, recipe, wanted)
+    if start and start.origin.commit:
+        pinned = {"pretrained": start.origin.name, "revision": start.origin.commit}
+        recipe = recipe.model_copy(update={"model": recipe.model.model_copy(update=pinned)})
+    files = creating.files_named(run.project, [source.path for source in recipe.data.sources])
+    sources = [
+        replace(file.source, layout=recipe.data.layout_of(source) or file.layout)
+        for file, source in zip(files, recipe.data.sources, strict=True)
+    ]
+    request = children.CorpusRequest(recipe=recipe, sources=sources, start=start, folder=folder)
+    corpus = call(children.make_corpus, request, Corpus, _MAX_READING_SECONDS, wanted)
+    _check_room(run, corpus)
+    run.plan = with_packed_base(corpus.plan, run.store.path, folder)
+    if (base := run.plan.blueprint.base) and (folder / base.hash).exists():
+        run.store.take(folder / base.hash)
+    shards = _store_shards(run, corpus)
+    first, facts = _first_version(run, corpus, start, shards, folder)
+    preparation = _describe(run, corpus, files, recipe.data.licence or "")
+    preparation.trial, preparation.step_seconds = try_out(run, first, shards[0])
+    # The file's own layout may change later, and a clone must still read the same records.
+    recipe_data = recipe.model_dump(mode="json", exclude_none=True)
+    for table, source in zip(recipe_data["data"]["files"] + recipe_data["data"]["validation"], sources, strict=True):
+        table |= source.layout.model_dump(exclude_none=True)
+    plan_data = run.plan.model_dump(mode="json")
+    lifecycle.start(preparation, shards, first, recipe=recipe_data, plan_data=plan_data, **facts)
 
 
-def _start(run: Run, corpus: Corpus, folder: Path) -> None:
-    held_out_rows = read_shard(corpus.held_out[0].path)
-    shards = [
-        Shard(
-            run=run,
-            held_out=held_out,
-            rows=file.rows,
-            place=place,
-            **dict(run.store.take(file.path)),
-        )
+def _with_imports(run: Run) -> Recipe:
+    """The recipe with files of the project in place of addresses, which may hold secrets."""
+    recipe = parse_recipe(run.recipe)
+    imported = cache(lambda path: fetch_file(run.project, path).name if is_remote(path) else path)
+    return recipe.with_paths(imported, recipe.model.pretrained)
+
+
+def _pretrained(run: Run, recipe: Recipe, wanted: Callable[[], bool]) -> Pretrained | None:
+    if not recipe.model.pretrained:
+        return None
+    cached = pretrained_for(run.project, recipe.model, wanted)
+    model = cached.pretrained
+    for blob in (model.origin.weights.hash, *cached.data["files"].values()):
+        run.store.adopt(cached.store, blob)
+    files = {name: run.store.path(blob) for name, blob in cached.data["files"].items()}
+    return model.model_copy(update={"files": files})
+
+
+def _check_room(run: Run, corpus: Corpus) -> None:
+    creating.check_fit(corpus.plan)
+    rows = sum(file.rows for file in corpus.training)
+    size = sum(file.path.stat().st_size for file in corpus.training)
+    require_room(run.project, estimate_run(corpus.plan, rows, size, [], None).storage_bytes)
+
+
+def _store_shards(run: Run, corpus: Corpus) -> list[Shard]:
+    return [
+        Shard(run=run, held_out=held_out, rows=file.rows, place=place, **dict(run.store.take(file.path)))
         for held_out, files in ((False, corpus.training), (True, corpus.held_out))
         for place, file in enumerate(files)
     ]
-    model = build_model(run.plan.architecture, run.plan.seed)
-    weights = dict(model.named_parameters())
+
+
+def _first_version(
+    run: Run, corpus: Corpus, start: Pretrained | None, shards: list[Shard], folder: Path
+) -> tuple[Version, dict[str, object]]:
+    """With the fields of the run that follow from its model."""
+    plan, model = run.plan, first_model(run.plan, run.store.path)
+    weights = trained_parameters(model)
     save_weights(weights, folder / "weights")
-    codec = choose_settings(run.plan, Position(), []).codec.value.name  # Only its bits ever change.
-    check_loss = mean_loss(model, [check_sample(held_out_rows)])
-    companions = companion_files(model, corpus.tokenizer.read_bytes())
-    lifecycle.start(
-        run.pk,
-        shards,
-        store_version(run, VersionFiles(folder / "weights"), check_loss),
-        shapes=shapes_of(weights),
-        hidden_matrices=hidden_matrices(model),
-        max_update_bytes=max_frame_bytes(shapes_of(weights), codec),
-        file_spans=[span.model_dump() for span in corpus.files],
-        line_index_hash=run.store.take(corpus.line_index).hash,
-        companion_files=[
-            {"name": name, **dict(run.store.put([content]))} for name, content in companions.items()
+    held_out = read_shard(run.store.path(next(shard.hash for shard in shards if shard.held_out)))
+    if not math.isfinite(check_loss := mean_loss(model, [check_sample(held_out, plan)])):
+        raise RefusedError(Code.BAD_RECIPE, "model: its loss on the held-out data is not finite.")
+    codec = choose_settings(plan, Position(), []).codec.value.name  # Only its bits ever change.
+    companions = companion_files(model, corpus, start).items()
+    return store_version(run, VersionFiles(folder / "weights"), check_loss), {
+        "shapes": shapes_of(weights),
+        "hidden_matrices": hidden_matrices(model),
+        "max_update_bytes": max_frame_bytes(shapes_of(weights), codec),
+        "companion_files": [
+            {"name": name, **dict(run.store.put([content]))} for name, content in companions
         ],
+    }
+
+
+def _describe(run: Run, corpus: Corpus, files: list[DataFile], licence: str) -> Preparation:
+    return Preparation(
+        run=run,
+        sources_data=[
+            source.model_dump() | {"origin": file.origin, "licence": file.licence or licence}
+            for source, file in zip(corpus.sources, files, strict=True)
+        ],
+        index_hash=run.store.take(corpus.index).hash,
+        voice_data=corpus.voice.model_dump(),
+        prompts_data=[prompt.model_dump() for prompt in corpus.prompts],
+        labels=corpus.labels,
     )

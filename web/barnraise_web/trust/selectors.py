@@ -14,6 +14,7 @@ from barnraise_web.accounts.models import Device, User
 from barnraise_web.projects.selectors import Visitor, can_manage
 from barnraise_web.runs.models import Run, Update
 from barnraise_web.runs.selectors.access import get_run, published_blob, runs_open_to
+from barnraise_web.runs.selectors.prompts import samples_of
 from barnraise_web.runs.selectors.versions import sum_for
 from barnraise_web.trust.models import Errand, Verdict
 
@@ -65,11 +66,10 @@ def task_of(errand: Errand, held: int | None = None) -> work.Replay | work.Appra
         return replay_of(errand.audit.update, Role(errand.role).arithmetic, held)
     run, version = errand.run, errand.version
     assert version
-    [tokenizer] = [file for file in run.companion_files if file["name"] == "tokenizer.json"]
     probes = run.project.probes.values("id", "prompt", "text")
     return work.Appraisal(
         weights=version.weights,
-        tokenizer=Blob.model_validate(tokenizer),
+        writing=samples_of(run),
         shards=[shard.blob for shard in run.shards.filter(held_out=True)],
         probes=[work.Probe(**probe) for probe in probes],
     )
@@ -87,7 +87,7 @@ def readable_blob(
     """This lists all that may leave the site. Merge states, replays and uploads are not on it."""
     errands = device.errands.filter(run=run_id, state=Errand.State.WAITING) if device else ()
     for errand in errands:
-        for blob in errand.task.blobs if errand.task else ():
+        for blob in errand.task.blobs | errand.run.brief.blobs if errand.task else ():
             if blob.hash == blob_hash:
                 return errand.run, blob
     account = device.owner if device else None if isinstance(visitor, AnonymousUser) else visitor
@@ -95,9 +95,11 @@ def readable_blob(
     if published := published_blob(run, blob_hash):
         return run, published
     if account and is_insider(run, visitor, account):
+        if run.head_id and (base := run.plan.blueprint.base) and base.hash == blob_hash:
+            return run, base
         if shard := run.training_shards.filter(hash=blob_hash).first():
             return run, shard.blob
-        if run.plan.audited and (update := settled(run).filter(hash=blob_hash).first()):
+        if (update := settled(run).filter(hash=blob_hash).first()) and run.plan.audited:
             return run, Blob(hash=update.hash, size=update.size)
     raise RefusedError(Code.NOT_FOUND, "This run has no such blob that you can read.")
 

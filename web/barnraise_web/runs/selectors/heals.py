@@ -51,7 +51,8 @@ def chosen_of(updates: QuerySet[Update]) -> Chosen:
 
 def estimate(run: Run, chosen: Mapping[str, int]) -> Estimate | None:
     """None if the newest version holds none of them."""
-    if not (held := Lineage(run).in_newest(chosen)):
+    lineage = Lineage(run)
+    if not (held := lineage.in_newest(chosen)):
         return None
     first, accounts, removed = min(held.values()), Counter[str](), 0
     later = in_merges(run).filter(round__number__gte=first)
@@ -59,7 +60,7 @@ def estimate(run: Run, chosen: Mapping[str, int]) -> Estimate | None:
         if str(key) in held:
             accounts[account] += 1
             removed += steps
-    line = Lineage(run).line_to(run.newest.number)
+    line = lineage.line_to(run.newest.number)
     rounds = later.values_list("round__number").annotate(Sum("steps")).order_by()
     steps = sum(steps for number, steps in rounds if number in line)
     repair = repair_steps(run.plan, run.newest.position, removed, steps)

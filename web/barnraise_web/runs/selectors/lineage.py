@@ -1,4 +1,4 @@
-"""Whose work a version holds, through its run's rollbacks, heals and fork."""
+"""Whose work a version holds, through its run's rollbacks, heals and origins."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -54,6 +54,9 @@ class Lineage:
         )
         if origin and Lineage(origin.run).taint_of(origin.number):
             return f"{subject} a tainted checkpoint."
+        for part in self._run.blended_from.all() if self._run.comparison_data else ():
+            if Lineage(part.run).taint_of(part.number):
+                return f"Run {self._run.pk} is tainted: so is a model that was merged into it."
         if origin and self._run.withdrawals.filter(inherited=True).exists():
             return f"{subject} a checkpoint that had learnt text which it has withdrawn."
         return ""

@@ -17,6 +17,7 @@ from barnraise_web.projects.selectors import PUBLIC
 from barnraise_web.runs.models import Lease, Participant, Round, Run, Update
 from barnraise_web.runs.selectors.access import stop_on
 
+_PREPARING = ("prepare", "fork", "blend")
 _RETRYING = "The site hit an error, and will try again. The operator's log has the cause."
 
 
@@ -91,7 +92,9 @@ def status_of(run: Run) -> str:
         return f"The operator has stopped {'this run' if stop.run_id else 'the site'}: {stop}"
     match RunState(run.state):
         case RunState.PREPARING:
-            return _RETRYING if jobs.is_failing("prepare", run.pk) else "Preparing the text."
+            return _RETRYING if any(jobs.is_failing(job, run.pk) for job in _PREPARING) else "Preparing the run."
+        case RunState.READY:
+            return "Ready. No device gets it until it is started."
         case RunState.RUNNING if not Project.objects.filter(PUBLIC, pk=run.project_id).exists():
             return "The operator has withdrawn this project, so no device works on its runs."
         case RunState.RUNNING:
@@ -99,7 +102,7 @@ def status_of(run: Run) -> str:
         case RunState.PAUSED:
             return f"Paused. {run.note or 'Devices get no new leases until it resumes.'}"
         case RunState.FINISHING:
-            if jobs.is_failing("errands", run.pk):
+            if jobs.is_failing("errands", run.pk) or jobs.is_failing("export", run.head_id):
                 return _RETRYING
             return f"Evaluating the final model{', and closing its audits' * run.plan.audited}."
         case state:

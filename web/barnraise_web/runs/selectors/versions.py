@@ -1,8 +1,11 @@
 """A run's checkpoints, and the way from any version to the newest."""
 
+from django.db.models import QuerySet
+
 from barnraise.coordination.divergence import RECENT_VERSIONS
 from barnraise.coordination.versions import MAX_PATCHES_BETWEEN_CHECKPOINTS, starts_from_checkpoint
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.manifest import WEIGHTS
 from barnraise.protocol.messages import Blob
 from barnraise.protocol.resources import FileInfo, ModelFiles
 from barnraise.protocol.work import Hop, Sum
@@ -26,14 +29,16 @@ def recent_losses(run: Run, newest: Version) -> dict[int, float]:
 
 
 def rollbacks_of(run: Run) -> list[str]:
-    healed = run.heals.filter(result__isnull=False).exclude(kind=Heal.Kind.ROLLBACK)
-    versions = run.versions.exclude(cause="").exclude(pk__in=healed.values("result"))
+    versions = run.versions.exclude(cause="").exclude(pk__in=_healed(run).values("result"))
     return list(versions.values_list("cause", flat=True))
 
 
 def heals_of(run: Run) -> list[str]:
-    healed = run.heals.filter(result__isnull=False).exclude(kind=Heal.Kind.ROLLBACK)
-    return list(healed.values_list("result__cause", flat=True))
+    return list(_healed(run).values_list("result__cause", flat=True))
+
+
+def _healed(run: Run) -> QuerySet[Heal]:
+    return run.heals.filter(result__isnull=False).exclude(kind=Heal.Kind.ROLLBACK)
 
 
 def get_checkpoint(run: Run, number: int | None) -> Version:
@@ -50,14 +55,11 @@ def get_checkpoint(run: Run, number: int | None) -> Version:
     )
 
 
-def model_files(run: Run, number: int | None = None) -> ModelFiles:
-    """The folder for a checkpoint, by default the newest."""
-    version = get_checkpoint(run, number)
-    weights = FileInfo(name="model.safetensors", **version.weights.model_dump())
-    companions = [FileInfo.model_validate(file) for file in run.companion_files]
-    taint = Lineage(run).taint_of(version.number)
-    files = [*companions, weights]
-    return ModelFiles(version=version.number, hash=version.hash, files=files, taint=taint)
+def stored_files(checkpoint: Version) -> list[FileInfo]:
+    """Those of a checkpoint's folder that are blobs. See `exports.is_exported` first."""
+    whole = [FileInfo.model_validate(file) for file in checkpoint.exported_files]
+    weights = whole or [FileInfo(name=WEIGHTS, **dict(checkpoint.weights))]
+    return [*checkpoint.run.companions.values(), *weights]
 
 
 def route_to_head(run: Run, held: int | None) -> list[Hop]:
@@ -78,7 +80,6 @@ def route_to_head(run: Run, held: int | None) -> list[Hop]:
 
 def sum_for(run: Run, number: int, held: int | None = None) -> Sum:
     """The least to download for any version, for a device that holds version `held`."""
-    checkpoint = run.versions.filter(checkpoint=True, number__lte=number).latest("number")
     name = run.versions.get(number=number).name
 
     def patches(after: int, last: int) -> list[Blob]:
@@ -89,5 +90,6 @@ def sum_for(run: Run, number: int, held: int | None = None) -> Sum:
         applied, undone = patches(held, number), patches(number, held)
         if len(applied + undone) == abs(held - number):
             return Sum(version=name, applied=applied, undone=undone)
+    checkpoint = run.versions.filter(checkpoint=True, number__lte=number).latest("number")
     applied = patches(checkpoint.number, number)
     return Sum(version=name, checkpoint=checkpoint.weights, applied=applied)

@@ -58,7 +58,7 @@ def close_if_due(run: Run) -> None:
 
 
 def reopen(run: Run) -> None:
-    """For a locked run whose budget is spent, and that has a heal ready."""
+    """For a locked run whose budget was spent, and that has a heal ready or more to spend."""
     shift(run, RunState.RUNNING, ended_at=None)
     _open_next(run)
     events.tell([events.ALL_DEVICES], Wake())
@@ -123,7 +123,7 @@ def _publish(run: Run, current: Round, version: Version) -> None:
 
     checkpoint = newest_checkpoint(run)
     assert checkpoint
-    due = is_checkpoint(version.number - checkpoint.number, progress_before, run.progress)
+    due = is_checkpoint(run.plan, version.number - checkpoint.number, progress_before, run.progress)
     if due or run.state == RunState.PAUSED:
         lifecycle.keep_head(run)
     _carry_on(run)

@@ -22,18 +22,18 @@ class Passage:
     rows_left: int
 
 
-def find_passage(run: Run, name: str, lines: str) -> Passage:
-    """With no lines, the whole file."""
-    spans, index = parse_lines(lines) if lines else None, run.store.path(run.line_index_hash)
-    files = [file for file in run.files if file.name == name]
-    rows = [span for file in files for span in rows_holding(file, spans, run.plan.context, index)]
+def find_passage(run: Run, name: str, part: str, lines: str) -> Passage:
+    """With no lines, the whole file. `part` is a file within it, if it is an archive."""
+    spans, index = parse_lines(lines) if lines else None, run.store.path(run.preparation.index_hash)
+    places = [place for place, source in enumerate(run.preparation.sources) if source.name == name]
+    rows = [span for place in places for span in rows_holding(index, place, part, spans)]
     served = [among(origins_of(run, shard), rows) for shard in run.training_shards]
     count, total = sum(int(hits.sum()) for hits in served), sum(map(len, served))
     if not count:
         raise RefusedError(
             Code.INVALID,
-            "The run serves none of that text. It is withdrawn already, is in the held-out end "
-            "of the file, or is past the file's last line.",
+            "The run serves none of that text. It is withdrawn already, is held out, or is not "
+            "in the file.",
         )
     if total - count < run.plan.batch:
         raise RefusedError(
@@ -42,13 +42,13 @@ def find_passage(run: Run, name: str, lines: str) -> Passage:
     return Passage(rows, count, total - count)
 
 
-def withdraw(user: User, run_id: int, name: str, lines: str) -> None:
+def withdraw(user: User, run_id: int, name: str, part: str, lines: str) -> None:
     with locked(run_id) as run:
         heals.require_may_heal(user, run)
         if run.withdrawals.filter(done=False).exists():
             raise RefusedError(Code.WRONG_STATE, "Other text is being withdrawn. Try again soon.")
-        rows = find_passage(run, name, lines).rows
-        withdrawal = run.withdrawals.create(rows=rows, what=f"{'lines of ' * bool(lines)}{name}")
+        rows = find_passage(run, name, part, lines).rows
+        withdrawal = run.withdrawals.create(rows=rows, what=f"{'part of ' * bool(part or lines)}{name}")
         log(user, f"Withdrew {withdrawal}.", run.project, run.pk)
         jobs.enqueue("withdraw", withdrawal.pk)
 

@@ -11,7 +11,7 @@ from barnraise.protocol.resources import RunState
 from barnraise_web.credit import services as credit
 from barnraise_web.credit.models import Award
 from barnraise_web.runs.models import Run
-from barnraise_web.runs.services import heals, lifecycle
+from barnraise_web.runs.services import exports, heals, lifecycle
 from barnraise_web.runs.services.locking import locked
 from barnraise_web.trust.models import Audit, Search
 from barnraise_web.trust.services.drawing import draw_last_audits
@@ -70,4 +70,6 @@ def _is_final(run: Run) -> bool:
         run.heals.filter(state__in=heals.UNDER_WAY),
         run.withdrawals.filter(done=False),
     )
-    return run.newest.held_out_loss is not None and not any(rows.exists() for rows in unfinished)
+    if run.newest.held_out_loss is None or any(rows.exists() for rows in unfinished):
+        return False
+    return exports.is_exported(run.newest)

@@ -1,0 +1,88 @@
+"""Merging finished fine-tunes into one model, and measuring it and them on each one's data."""
+
+from collections.abc import Sequence
+from statistics import mean
+
+from django.forms import model_to_dict
+
+from barnraise.agent import orders
+from barnraise.models.tensor_files import TensorFile
+from barnraise.protocol.manifest import ADAPTER_CONFIG
+from barnraise.protocol.resources import Comparison, RunState
+from barnraise.protocol.work import Appraisal
+from barnraise.training.blending import write_blend
+from barnraise.training.merging import VersionFiles
+from barnraise_web.aggregation.exporting import whole_model
+from barnraise_web.aggregation.process import ERRANDS
+from barnraise_web.aggregation.storing import store_version
+from barnraise_web.infra import jobs
+from barnraise_web.infra.blobs import scratch_folder
+from barnraise_web.runs.models import Preparation, Run, Shard, Version
+from barnraise_web.runs.services import lifecycle
+
+
+@jobs.handler("blend", at_once=1)
+def blend(run_id: str) -> None:
+    run = Run.objects.get(pk=run_id)
+    if run.state != RunState.PREPARING or not (asked := run.comparison):
+        return
+    assert run.plan.origin
+    by_run = {version.run_id: version for version in run.blended_from.select_related("run")}
+    parts = [by_run[part.run] for part in asked.parts]
+    lead = next(part.run for part in parts if part.run.plan.kind == run.plan.kind)
+    companions = [file for file in lead.companion_files if file["name"] != ADAPTER_CONFIG]
+    for blob in (run.plan.origin.weights.hash, *(file["hash"] for file in companions)):
+        run.store.adopt(lead.store, blob)
+    held_out = [_held_out(run, part.run) for part in parts]
+    wholes = [(whole_model(v), part.weight) for v, part in zip(parts, asked.parts, strict=True)]
+    base, shapes = TensorFile(run.store.path(run.plan.origin.weights.hash)), wholes[0][0].shapes
+    with scratch_folder() as folder:
+        write_blend(base, wholes, shapes, folder / "weights")
+        first = store_version(run, VersionFiles(folder / "weights"), 0)
+    comparison = Comparison(
+        losses=_losses(run, first, held_out),
+        parts=[
+            part.model_copy(update={"losses": _losses(run, version, held_out)})
+            for version, part in zip(parts, asked.parts, strict=True)
+        ],
+    )
+    first.check_loss = mean(comparison.losses)
+    preparation = Preparation(
+        run=run,
+        sources_data=[source for part in parts for source in part.run.preparation.sources_data],
+        **model_to_dict(lead.preparation, ["voice_data", "prompts_data", "labels"]),
+    )
+    lifecycle.start(
+        preparation,
+        list({shard.hash: shard for shards in held_out for shard in shards}.values()),
+        first,
+        shapes=shapes,
+        companion_files=companions,
+        comparison_data=comparison.model_dump(),
+    )
+
+
+def _held_out(run: Run, part: Run) -> list[Shard]:
+    shards = part.shards.filter(held_out=True)
+    for shard in shards:
+        run.store.adopt(part.store, shard.hash)
+    return [Shard(run=run, **model_to_dict(shard, exclude=["id", "run"])) for shard in shards]
+
+
+def _losses(run: Run, model: Version, held_out: Sequence[Sequence[Shard]]) -> list[float]:
+    """Of a part or of the blend, in the blend's store."""
+    brief, losses = model.run.brief, []
+    borrowed = {blob.hash for blob in (model.weights, *brief.blobs)}
+    borrowed = {blob for blob in borrowed if not run.store.path(blob).exists()}
+    for blob in borrowed:
+        run.store.adopt(model.run.store, blob)
+    for shards in held_out:
+        task = Appraisal(weights=model.weights, writing=None, shards=[s.blob for s in shards], probes=[])
+        order = orders.RunErrand(run=brief, task=task, blobs=run.store.folder, result=run.store.folder)
+        with ERRANDS.borrowed() as trainer:
+            reply = trainer.run_errand(order, lambda _: True)
+        assert isinstance(reply, orders.Measured)
+        losses.append(reply.measures.loss)
+    for blob in borrowed:
+        run.store.delete(blob)
+    return losses

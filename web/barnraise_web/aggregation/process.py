@@ -1,0 +1,66 @@
+"""The site's own training process, which is like an agent's."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import psutil
+from django.conf import settings
+
+from barnraise.agent.trainer import Trainer, TrainerError
+
+_IDLE_SECONDS = 120.0
+_NICENESS = 5  # No round waits for it.
+
+
+class Process:
+    """Starting it takes seconds, so it stays for a while."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._trainer: Trainer | None = None
+        self._lock, self._used_at = threading.Lock(), 0.0
+
+    @contextmanager
+    def borrowed(self) -> Iterator[Trainer]:
+        with self._lock:
+            try:
+                yield self._started()
+            except TrainerError:
+                self._stop()
+                raise
+            finally:
+                self._used_at = time.monotonic()
+
+    def rest_if_idle(self) -> None:
+        if self._lock.acquire(blocking=False):
+            if time.monotonic() - self._used_at > _IDLE_SECONDS:
+                self._stop()
+            self._lock.release()
+
+    def _started(self) -> Trainer:
+        if not self._trainer:
+            log = settings.DATA_DIR / f"{self._name}.log"
+            self._trainer = Trainer("auto", settings.WORK_THREADS, log)
+            self._trainer.start()
+            if os.name == "posix":
+                with suppress(psutil.Error):
+                    psutil.Process(self._trainer.pid).nice(_NICENESS)
+        return self._trainer
+
+    def _stop(self) -> None:
+        if self._trainer:
+            self._trainer.stop()
+        self._trainer = None
+
+
+ERRANDS = Process("errands")
+PLAYGROUND = Process("playground")
+"""Apart, so that a visitor does not wait for an audit."""
+
+
+def rest_idle_processes() -> None:
+    ERRANDS.rest_if_idle()
+    PLAYGROUND.rest_if_idle()

@@ -1,0 +1,7 @@
+from barnraise_web.runs.models.heals import Heal, Stop, Withdrawal
+from barnraise_web.runs.models.preparing import CachedModel, Preparation
+from barnraise_web.runs.models.questions import Question
+from barnraise_web.runs.models.runs import Run, Shard, Version
+from barnraise_web.runs.models.work import Lease, Participant, Round, Update
+
+__all__ = ['CachedModel', 'Heal', 'Lease', 'Participant', 'Preparation', 'Question', 'Round', 'Run', 'Shard', 'Stop', 'Update', 'Version', 'Withdrawal']

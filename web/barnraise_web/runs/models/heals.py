@@ -1,0 +1,96 @@
+"""What is taken out of a run, and the operator's stop."""
+
+import uuid
+from dataclasses import fields
+from enum import StrEnum
+from functools import cached_property
+
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from barnraise.coordination.heals import Removal
+from barnraise.coordination.pace import Pace
+from barnraise.coordination.position import Position
+from barnraise.coordination.states import HealState, LeaseState, RoundState, UpdateState
+from barnraise.data.provenance import FileSpan
+from barnraise.protocol import work
+from barnraise.protocol.limits import MAX_NAME_LENGTH
+from barnraise.protocol.messages import Blob, Problem
+from barnraise.protocol.plan import Plan
+from barnraise.protocol.resources import RunState
+from barnraise.protocol.settings import Choice, OuterStep
+from barnraise_web.accounts.models import Device, User
+from barnraise_web.infra.blobs import Store
+from barnraise_web.projects.models import Project
+
+
+from barnraise_web.runs.models.fields import state_field
+from barnraise_web.runs.models.runs import Run, Version
+
+
+class Heal(models.Model):
+    """A version that no merge makes. A run's heals take their turns, oldest first."""
+
+    class Kind(models.TextChoices):
+        REMOVAL = "removal"
+        UNDO = "undo"
+        ROLLBACK = "rollback"
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="heals")
+    kind = models.CharField(max_length=10, choices=Kind)
+    state = state_field(HealState.WAITING)
+    reason = models.TextField()
+    created_at = models.DateTimeField(default=timezone.now)
+    updates = models.JSONField(default=dict, help_text="To remove, each with its version.")
+    by_choice = models.BooleanField(default=False, help_text="If so, undoing it clears its marks.")
+    cleared = models.BooleanField(default=False, help_text="Its updates taint nothing.")
+    undoes = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="undos")
+    back_to = models.ForeignKey(Version, models.PROTECT, null=True, blank=True, related_name="+")
+
+    # Set when it has been worked out.
+    era = models.PositiveIntegerField(default=0)
+    removed = models.JSONField(default=dict, help_text="Those of its updates that were still in.")
+    influence_hash = models.CharField(max_length=64, blank=True)
+    refund = models.BigIntegerField(default=0, help_text="Steps that it adds to the budget.")
+    result = models.OneToOneField(Version, models.PROTECT, null=True, blank=True, related_name="+")
+
+    class Meta:
+        ordering = ["pk"]
+        indexes = [models.Index(fields=["state"])]
+
+    def __str__(self) -> str:
+        return self.reason
+
+    @property
+    def removal(self) -> Removal:
+        undone = [undo.result.number for undo in self.undos.all() if undo.result]
+        return Removal(self.removed, self.result.number if self.result else None, undone)
+
+
+class Withdrawal(models.Model):
+    """Rows that a run no longer serves."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="withdrawals")
+    what = models.TextField()
+    rows = models.JSONField(help_text="Spans of them.")
+    edition = models.PositiveIntegerField(null=True, blank=True, help_text="The first without.")
+    inherited = models.BooleanField(default=False, help_text="They were read before a fork.")
+    done = models.BooleanField(default=False)
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return self.what
+
+
+class Stop(models.Model):
+    """While it exists, no device works on its run or, if it has none, on any."""
+
+    run = models.OneToOneField(Run, models.CASCADE, null=True, blank=True)
+    reason = models.TextField()
+    created_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return self.reason

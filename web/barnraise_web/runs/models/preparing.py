@@ -1,0 +1,63 @@
+"""What a run is made from, and what making it found."""
+
+from django.db import models
+from django.utils import timezone
+
+from barnraise.data.corpus import Prompt
+from barnraise.data.pretrained import Pretrained, Voice
+from barnraise.protocol.preview import SourcePreview
+from barnraise_web.infra.blobs import Store
+from barnraise_web.projects.models import Project
+from barnraise_web.runs.models.runs import Run
+
+
+class Preparation(models.Model):
+    """It is apart from its run, whose row is read for every lease."""
+
+    run = models.OneToOneField(Run, models.CASCADE, primary_key=True)
+    sources_data = models.JSONField()
+    index_hash = models.CharField(max_length=64, blank=True, help_text="Of which rows hold what.")
+    voice_data = models.JSONField()
+    prompts_data = models.JSONField()
+    labels = models.JSONField(default=list)
+    trial = models.TextField(blank=True)
+    step_seconds = models.FloatField(null=True, blank=True, help_text="In the trial.")
+
+    def __str__(self) -> str:
+        return f"preparation of {self.run}"
+
+    @property
+    def sources(self) -> list[SourcePreview]:
+        return [SourcePreview.model_validate(source) for source in self.sources_data]
+
+    @property
+    def voice(self) -> Voice:
+        return Voice.model_validate(self.voice_data)
+
+    @property
+    def prompts(self) -> list[Prompt]:
+        return [Prompt.model_validate(prompt) for prompt in self.prompts_data]
+
+
+class CachedModel(models.Model):
+    """A pretrained model that a project used lately. Each run has its own links to the blobs."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="cached_models")
+    key = models.CharField(max_length=64, help_text="The hash of its upload, or of its commit.")
+    data = models.JSONField(help_text="With the hashes of its files in place of their paths.")
+    used_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "key"], name="cached_once")]
+
+    def __str__(self) -> str:
+        return self.key
+
+    @property
+    def store(self) -> Store:
+        return Store(f"{self.project.store.name}/model-{self.key}")
+
+    @property
+    def pretrained(self) -> Pretrained:
+        files = {name: self.store.path(blob) for name, blob in self.data["files"].items()}
+        return Pretrained.model_validate(self.data | {"files": files})

@@ -1,0 +1,220 @@
+"""A run, its data and its versions."""
+
+import uuid
+from dataclasses import fields
+from enum import StrEnum
+from functools import cached_property
+
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from barnraise.coordination.heals import Removal
+from barnraise.coordination.pace import Pace
+from barnraise.coordination.position import Position
+from barnraise.coordination.states import HealState, LeaseState, RoundState, UpdateState
+from barnraise.data.provenance import FileSpan
+from barnraise.protocol import work
+from barnraise.protocol.limits import MAX_NAME_LENGTH
+from barnraise.protocol.messages import Blob, Problem
+from barnraise.protocol.plan import Plan
+from barnraise.protocol.resources import RunState
+from barnraise.protocol.settings import Choice, OuterStep
+from barnraise_web.accounts.models import Device, User
+from barnraise_web.infra.blobs import Store
+from barnraise_web.projects.models import Project
+
+
+from barnraise_web.runs.models.fields import state_field
+from barnraise.protocol.resources import Comparison, FileInfo
+
+
+class Run(models.Model):
+    project = models.ForeignKey(Project, models.PROTECT, related_name="runs")
+    name = models.CharField(max_length=MAX_NAME_LENGTH)
+    state = state_field(RunState.PREPARING)
+    note = models.TextField(blank=True, help_text="Why the site failed or paused the run.")
+    recipe = models.JSONField(help_text="Once it is prepared, it names only what is pinned.")
+    starts_itself = models.BooleanField(default=True, help_text="Or else it waits to be started.")
+    access = models.CharField(max_length=10, default="open")
+    barred = models.ManyToManyField(User, blank=True, related_name="+")
+    forked_from = models.ForeignKey(
+        "Version", models.PROTECT, null=True, blank=True, related_name="forks"
+    )
+    blended_from = models.ManyToManyField("Version", blank=True, related_name="blends")
+    comparison_data = models.JSONField(null=True, blank=True, help_text="With those.")
+    created_at = models.DateTimeField(default=timezone.now)
+    ended_at = models.DateTimeField(null=True, blank=True)
+
+    # Set when the run is prepared.
+    plan_data = models.JSONField(null=True, blank=True)
+    shapes = models.JSONField(default=dict)
+    hidden_matrices = models.JSONField(default=list)
+    max_update_bytes = models.PositiveBigIntegerField(default=0)
+    companion_files = models.JSONField(default=list, help_text="Published beside the weights.")
+
+    head = models.ForeignKey("Version", models.PROTECT, null=True, blank=True, related_name="+")
+    cursor = models.PositiveBigIntegerField(default=0, help_text="Rows that leases have taken.")
+    edition = models.PositiveIntegerField(default=0, help_text="Rises with each withdrawal.")
+    last_audits_after = models.PositiveIntegerField(default=0, help_text="A final version.")
+
+    class Meta:
+        indexes = [models.Index(fields=["state"])]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return f"/runs/{self.pk}/"
+
+    @cached_property
+    def plan(self) -> Plan:
+        """Of a run that has been prepared."""
+        return Plan.model_validate(self.plan_data)
+
+    @property
+    def comparison(self) -> Comparison | None:
+        """Only a blend of other runs has one. It has no data to train on, and no rounds."""
+        return Comparison.model_validate(self.comparison_data) if self.comparison_data else None
+
+    @property
+    def store(self) -> Store:
+        return Store(f"run-{self.pk}")
+
+    @property
+    def newest(self) -> "Version":
+        """The head of a run that has been prepared."""
+        assert self.head
+        return self.head
+
+    @property
+    def tokens(self) -> int:
+        return self.head.steps * self.plan.step_tokens if self.head else 0
+
+    @property
+    def budget_tokens(self) -> int:
+        """With what heals have added."""
+        refunded = self.head.refunded_steps if self.head else 0
+        return self.plan.tokens + refunded * self.plan.step_tokens
+
+    @property
+    def progress(self) -> float:
+        if not self.head:
+            return 0.0
+        return 1.0 if self.steps_left <= 0 else self.head.position.spent / self.plan.total_steps
+
+    @property
+    def steps_left(self) -> int:
+        return self.plan.total_steps - self.newest.position.spent
+
+    @property
+    def companions(self) -> dict[str, FileInfo]:
+        return {file["name"]: FileInfo.model_validate(file) for file in self.companion_files}
+
+    @property
+    def brief(self) -> work.RunBrief:
+        return work.RunBrief(
+            id=self.pk,
+            name=self.name,
+            project=self.project.name,
+            blueprint=self.plan.blueprint,
+            context=self.plan.context,
+            method=self.plan.method.name,
+            progress=self.progress,
+        )
+
+    @property
+    def tensor_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: tuple(shape) for name, shape in self.shapes.items()}
+
+    @property
+    def training_shards(self) -> "models.QuerySet[Shard]":
+        return self.shards.filter(held_out=False, edition=self.edition)
+
+
+class Shard(models.Model):
+    run = models.ForeignKey(Run, models.CASCADE, related_name="shards")
+    held_out = models.BooleanField()
+    hash = models.CharField(max_length=64)
+    size = models.PositiveBigIntegerField()
+    rows = models.PositiveIntegerField()
+    place = models.PositiveIntegerField(help_text="Among those into which the rows were dealt.")
+    edition = models.PositiveIntegerField(default=0)
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return self.hash
+
+    @property
+    def blob(self) -> Blob:
+        return Blob(hash=self.hash, size=self.size)
+
+
+class Version(models.Model):
+    run = models.ForeignKey(Run, models.CASCADE, related_name="versions")
+    number = models.PositiveIntegerField()
+    hash = models.CharField(max_length=64)
+    parent = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="+")
+    created_at = models.DateTimeField(default=timezone.now)
+    steps = models.PositiveBigIntegerField(default=0, help_text="Merged so far, of all devices.")
+    sequential_steps = models.FloatField(default=0, help_text="Of those, one after another.")
+    updates = models.PositiveBigIntegerField(default=0, help_text="Merged so far.")
+    rollbacks = models.PositiveIntegerField(default=0, help_text="For divergence, so far.")
+    era = models.PositiveIntegerField(default=0)
+    refunded_steps = models.PositiveBigIntegerField(default=0, help_text="By heals, so far.")
+    merge_seconds = models.FloatField(default=0)
+    cause = models.TextField(blank=True, help_text="Why a rollback or a heal made it.")
+
+    patch_hash = models.CharField(max_length=64, blank=True, db_index=True)
+    patch_size = models.PositiveBigIntegerField(default=0)
+    # The newest version is always stored whole. Checkpoints stay so, and only they are served.
+    checkpoint = models.BooleanField(default=False)
+    weights_hash = models.CharField(max_length=64, blank=True, db_index=True)
+    weights_size = models.PositiveBigIntegerField(default=0)
+    merge_state_hash = models.CharField(max_length=64, blank=True, db_index=True)
+
+    # Where a run has a base, these are made when someone asks for them.
+    exported_files = models.JSONField(default=list, help_text="The whole model, and the adapter.")
+    exported_at = models.DateTimeField(null=True, blank=True)
+
+    training_loss = models.FloatField(null=True, blank=True)
+    check_loss = models.FloatField()
+    held_out_loss = models.FloatField(null=True, blank=True)
+    accuracy = models.FloatField(null=True, blank=True)
+    samples = models.JSONField(default=list)
+    probe_losses = models.JSONField(default=dict)
+
+    class Meta:
+        ordering = ["number"]
+        constraints = [models.UniqueConstraint(fields=["run", "number"], name="one_version_each")]
+
+    def __str__(self) -> str:
+        return f"version {self.number}"
+
+    def get_absolute_url(self) -> str:
+        return f"/runs/{self.run_id}/versions/{self.number}/"
+
+    @property
+    def name(self) -> work.VersionName:
+        return work.VersionName(number=self.number, hash=self.hash)
+
+    @property
+    def position(self) -> Position:
+        return Position(**{field.name: getattr(self, field.name) for field in fields(Position)})
+
+    @position.setter
+    def position(self, position: Position) -> None:
+        for name, value in vars(position).items():
+            setattr(self, name, value)
+
+    @property
+    def patch(self) -> Blob:
+        return Blob(hash=self.patch_hash, size=self.patch_size)
+
+    @property
+    def weights(self) -> Blob:
+        return Blob(hash=self.weights_hash, size=self.weights_size)
+
+

@@ -1,0 +1,171 @@
+"""Rounds, and the devices, leases and updates in them."""
+
+import uuid
+from dataclasses import fields
+from enum import StrEnum
+from functools import cached_property
+
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from barnraise.coordination.heals import Removal
+from barnraise.coordination.pace import Pace
+from barnraise.coordination.position import Position
+from barnraise.coordination.states import HealState, LeaseState, RoundState, UpdateState
+from barnraise.data.provenance import FileSpan
+from barnraise.protocol import work
+from barnraise.protocol.limits import MAX_NAME_LENGTH
+from barnraise.protocol.messages import Blob, Problem
+from barnraise.protocol.plan import Plan
+from barnraise.protocol.resources import RunState
+from barnraise.protocol.settings import Choice, OuterStep
+from barnraise_web.accounts.models import Device, User
+from barnraise_web.infra.blobs import Store
+from barnraise_web.projects.models import Project
+
+
+from barnraise_web.runs.models.fields import state_field
+from barnraise_web.runs.models.runs import Run, Version
+
+
+class Round(models.Model):
+    run = models.ForeignKey(Run, models.CASCADE, related_name="rounds")
+    number = models.PositiveIntegerField()
+    state = state_field(RoundState.OPEN)
+    start = models.ForeignKey(Version, models.PROTECT, related_name="+")
+    result = models.OneToOneField(Version, models.PROTECT, null=True, blank=True)
+    heal = models.ForeignKey("Heal", models.PROTECT, null=True, blank=True, related_name="+")
+    opened_at = models.DateTimeField(default=timezone.now)
+    closed_at = models.DateTimeField(null=True, blank=True)
+    reason = models.TextField(blank=True, help_text="Why it closed, or was discarded.")
+    outer_step_data = models.JSONField(null=True, blank=True, help_text="Fixed when it closes.")
+    choices_data = models.JSONField(default=list, help_text="Its settings and reasons, in words.")
+
+    class Meta:
+        ordering = ["number"]
+        constraints = [
+            models.UniqueConstraint(fields=["run", "number"], name="one_round_each"),
+            models.UniqueConstraint(
+                fields=["run"], condition=Q(state__in=["open", "merging"]), name="one_live_round"
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"round {self.number}"
+
+    @property
+    def outer_step(self) -> OuterStep:
+        return OuterStep.model_validate(self.outer_step_data)
+
+    @property
+    def choices(self) -> list[Choice]:
+        return [Choice.model_validate(choice) for choice in self.choices_data]
+
+
+class Participant(models.Model):
+    """A device's place in a run."""
+
+    class Stage(models.TextChoices):
+        CATCHING_UP = "catching_up"
+        READY = "ready"
+        LEFT = "left"
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="participants")
+    device = models.ForeignKey(Device, models.PROTECT, related_name="participations")
+    stage = models.CharField(max_length=12, choices=Stage, default=Stage.CATCHING_UP)
+    steps_per_second = models.FloatField(null=True, blank=True)
+    seconds_per_byte = models.FloatField(default=0)
+    tokens = models.PositiveBigIntegerField(default=0, help_text="In accepted updates.")
+    mends = models.PositiveIntegerField(default=0, help_text="Times that its weights differed.")
+    failures = models.PositiveIntegerField(default=0, help_text="Of its training, in a row.")
+    failed_at = models.DateTimeField(null=True, blank=True)
+    streak = models.PositiveIntegerField(default=0, help_text="Audits passed in a row.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "device"], name="one_place_each")]
+
+    def __str__(self) -> str:
+        return f"{self.device} in {self.run}"
+
+    @property
+    def pace(self) -> Pace | None:
+        return Pace(self.steps_per_second, self.seconds_per_byte) if self.steps_per_second else None
+
+
+class Lease(models.Model):
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    run = models.ForeignKey(Run, models.CASCADE, related_name="leases")
+    round = models.ForeignKey(Round, models.CASCADE, related_name="leases")
+    device = models.ForeignKey(Device, models.PROTECT, related_name="leases")
+    state = state_field(LeaseState.ISSUED)
+    terms_data = models.JSONField(help_text="Exactly as the device got it.")
+    edition = models.PositiveIntegerField(default=0, help_text="Of the shards that it names.")
+    issued_at = models.DateTimeField()
+    expected_at = models.DateTimeField(null=True, blank=True)
+    overdue_at = models.DateTimeField()
+    expires_at = models.DateTimeField()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["state", "run"]),
+            models.Index(fields=["device", "issued_at"]),
+        ]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["device"], condition=Q(state="issued"), name="one_lease_at_a_time"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return str(self.pk)
+
+    @cached_property
+    def terms(self) -> work.Lease:
+        return work.Lease.model_validate(self.terms_data)
+
+
+class Update(models.Model):
+    lease = models.OneToOneField(Lease, models.CASCADE)
+    run = models.ForeignKey(Run, models.CASCADE, related_name="updates")
+    state = state_field(UpdateState.RECEIVED)
+    hash = models.CharField(max_length=64)
+    size = models.PositiveBigIntegerField()
+    steps = models.PositiveIntegerField(help_text="With those of its lease's head start.")
+    seconds = models.FloatField(help_text="Of training, as the device reported it.")
+    loss = models.FloatField(help_text="As the device reported it.")
+    received_at = models.DateTimeField(default=timezone.now)
+    code = models.CharField(max_length=30, blank=True)
+    reason = models.TextField(blank=True, help_text="Why it is not in the model.")
+    round = models.ForeignKey(Round, models.PROTECT, null=True, blank=True, related_name="updates")
+    weight = models.FloatField(null=True, blank=True, help_text="Its share of that round's merge.")
+    length = models.FloatField(default=0, help_text="Allowing for its lease's steps and rates.")
+    scale = models.FloatField(default=1, help_text="Below one if it was too long for its round.")
+
+    class Meta:
+        ordering = ["pk"]
+        indexes = [models.Index(fields=["run", "state"])]
+        constraints = [models.UniqueConstraint(fields=["run", "hash"], name="no_update_twice")]
+
+    def __str__(self) -> str:
+        return self.hash
+
+    @property
+    def tokens(self) -> int:
+        return self.steps * self.run.plan.step_tokens
+
+    @property
+    def own_steps(self) -> int:
+        """After the head start."""
+        return self.steps - self.lease.terms.head_steps
+
+    @property
+    def multiplier(self) -> float:
+        return (self.weight or 0) * self.scale
+
+    @property
+    def refusal(self) -> Problem | None:
+        refused = self.state == UpdateState.REFUSED
+        return Problem(code=self.code, reason=self.reason) if refused else None
+
+

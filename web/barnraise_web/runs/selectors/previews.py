@@ -1,0 +1,46 @@
+"""What a run trains on, and what it would take with the devices that are online now."""
+
+from django.db.models import Sum
+from django.utils import timezone
+
+from barnraise.coordination.estimates import estimate_run
+from barnraise.coordination.pace import Pace
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.plan import Plan
+from barnraise.protocol.preview import Preview
+from barnraise_web.accounts.models import Device
+from barnraise_web.runs.models import Participant, Run
+from barnraise_web.runs.selectors.access import runs_open_to
+
+_MAX_DEVICES = 200
+
+
+def preview_of(run: Run) -> Preview:
+    if not run.head_id or run.comparison_data:
+        raise RefusedError(Code.WRONG_STATE, f"Run {run.pk} has no data that is ready to train on.")
+    made, totals = run.preparation, run.training_shards.aggregate(Sum("rows"), Sum("size"))
+    site = Pace(1 / made.step_seconds, 0) if made.step_seconds else None
+    return Preview(
+        sources=made.sources,
+        prompts=[prompt.text for prompt in made.prompts],
+        trial=made.trial,
+        estimate=estimate_run(run.plan, totals["rows__sum"], totals["size__sum"], _paces(run), site),
+    )
+
+
+def _paces(run: Run) -> list[Pace | None]:
+    """A device's speed in its latest run, scaled by the arithmetic of a step."""
+    online = Device.objects.filter(present_until__gt=timezone.now())
+    accounts = online.values_list("owner", flat=True).distinct()[:_MAX_DEVICES]
+    welcome = [account for account in accounts if runs_open_to(account).filter(pk=run.pk).exists()]
+    devices = online.filter(owner__in=welcome).values_list("pk", flat=True)[:_MAX_DEVICES]
+    paces: dict[object, Pace | None] = dict.fromkeys(devices)
+    measured = Participant.objects.filter(device__in=list(paces), steps_per_second__gt=0)
+    for place in measured.select_related("run").order_by("pk"):
+        speed = (place.steps_per_second or 0) * _operations(place.run.plan) / _operations(run.plan)
+        paces[place.device_id] = Pace(speed, place.seconds_per_byte)
+    return list(paces.values())
+
+
+def _operations(plan: Plan) -> int:
+    return plan.blueprint.operations_per_token * plan.step_tokens

@@ -1,0 +1,34 @@
+"""Giving a run more tokens."""
+
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.resources import RunState
+from barnraise_web.accounts.models import User
+from barnraise_web.projects.oversight import log
+from barnraise_web.projects.quotas import require_room
+from barnraise_web.projects.selectors import require_may_add
+from barnraise_web.runs.models import Run
+from barnraise_web.runs.services import creating, rounds
+from barnraise_web.runs.services.locking import announce, locked
+
+
+def may_extend(run: Run) -> bool:
+    return bool(run.head_id and not run.comparison_data and run.state != RunState.CANCELLED)
+
+
+def extend(user: User, run_id: int, tokens: int) -> Run:
+    """A finished run goes on. The learning rate follows the new budget, so it may rise again."""
+    with locked(run_id) as run:
+        require_may_add(user, run.project)
+        creating.refuse_a_blend(run)
+        if not may_extend(run):
+            raise RefusedError(Code.WRONG_STATE, f"You cannot extend a run that is {run.state}.")
+        require_room(run.project, 1)
+        steps = max(run.plan.total_steps, run.newest.position.spent)
+        run.plan = creating.with_more_tokens(run.plan, steps, tokens)
+        run.plan_data = run.plan.model_dump(mode="json")
+        run.save(update_fields=["plan_data"])
+        log(user, f"Raised the budget to {run.plan.tokens:,} tokens.", run.project, run.pk)
+        if run.state in (RunState.FINISHING, RunState.FINISHED):
+            rounds.reopen(run)
+        announce(run)
+        return run

@@ -1,0 +1,180 @@
+"""The ways to a new run: from a recipe, as a clone, as a fork, or as a blend of finished ones."""
+
+import math
+from collections.abc import Sequence
+
+from django.conf import settings
+from django.db import transaction
+
+from barnraise.coordination.memory import site_memory_bytes
+from barnraise.data.remote import check_address, is_remote
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.plan import Plan
+from barnraise.protocol.planning import check_budget, check_recipe
+from barnraise.protocol.recipe import Recipe, parse_recipe
+from barnraise.protocol.resources import BlendedPart, Comparison, NewBlend, RunState
+from barnraise.protocol.wording import short_bytes, short_count
+from barnraise_web.accounts.models import User
+from barnraise_web.datasets.models import DataFile
+from barnraise_web.infra import jobs
+from barnraise_web.projects.models import Project
+from barnraise_web.projects.oversight import log
+from barnraise_web.projects.quotas import require_room
+from barnraise_web.projects.selectors import require_may_add
+from barnraise_web.runs.models import Run, Version
+from barnraise_web.runs.selectors.lineage import Lineage
+
+MAX_LIVE_RUNS = 20
+
+_OPENNESS = ("private", "invited", "open")
+
+
+def create_run(user: User, project: Project, recipe: Recipe, start: bool = True) -> Run:
+    """The recipe's sources are files of the project, or addresses."""
+    require_may_add(user, project)
+    paths = [source.path for source in recipe.data.sources]
+    for address in filter(is_remote, paths):
+        check_address(address)
+    files_named(project, [path for path in paths if not is_remote(path)])
+    if rough := check_recipe(recipe):
+        check_fit(rough)
+    return _add_run(project, recipe, "prepare", starts_itself=start)
+
+
+def clone_run(user: User, original: Run, name: str | None, start: bool) -> Run:
+    """Its recipe again, from the beginning."""
+    require_may_add(user, original.project)
+    refuse_a_blend(original)
+    trust = original.recipe["trust"] | {"access": original.access}
+    recipe = parse_recipe(original.recipe | {"name": name or original.name, "trust": trust})
+    return create_run(user, original.project, recipe, start)
+
+
+@transaction.atomic
+def fork_run(user: User, checkpoint: Version, name: str, tokens: int) -> Run:
+    """Start a run that trains so many more tokens from a checkpoint, on its run's data."""
+    parent = checkpoint.run
+    require_may_add(user, parent.project)
+    refuse_a_blend(parent)
+    if parent.state == RunState.READY:
+        raise RefusedError(Code.WRONG_STATE, "That run has not started. Start it, or clone it.")
+    if parent.withdrawals.filter(done=False).exists():
+        raise RefusedError(Code.WRONG_STATE, "Text is being withdrawn. Try again in a moment.")
+    plan = with_more_tokens(parent.plan, checkpoint.position.spent, tokens)
+    trust = {"access": parent.access, "audits": plan.audited}
+    recipe = parse_recipe(parent.recipe | {"name": name, "trust": trust})
+    check_fit(plan)
+    plan_data = plan.model_dump(mode="json")
+    run = _add_run(parent.project, recipe, "fork", forked_from=checkpoint, plan_data=plan_data)
+    run.barred.set(parent.barred.all())
+    log(user, f"Forked run {run.pk} from {checkpoint}.", parent.project, parent.pk)
+    return run
+
+
+@transaction.atomic
+def blend_runs(user: User, project: Project, new: NewBlend) -> Run:
+    """It is no more open than the least open of its parts."""
+    require_may_add(user, project)
+    parts = _parts(project, new.runs)
+    weights = new.weights or [1 / len(parts)] * len(parts)
+    if len(weights) != len(parts):
+        raise RefusedError(Code.INVALID, "Give a weight for each run, or for none.")
+    lead = next((part for part in parts if part.plan.kind == "chat"), parts[0])
+    whole = {"base": None, "lora": None, "frozen_layers": 0}
+    blueprint = lead.plan.blueprint.model_copy(update=whole)
+    plan = lead.plan.model_copy(update={"blueprint": blueprint, "tokens": 0, "audited": False})
+    check_fit(plan)
+    require_room(project, 4 * blueprint.trained)
+    trust = {"access": min((part.access for part in parts), key=_OPENNESS.index)}
+    comparison = Comparison(
+        parts=[
+            BlendedPart(run=part.pk, name=part.name, weight=weight)
+            for part, weight in zip(parts, weights, strict=True)
+        ]
+    )
+    run = _add_run(
+        project,
+        parse_recipe(lead.recipe | {"name": new.name or "Merged model", "trust": trust}),
+        "blend",
+        plan_data=plan.model_dump(mode="json"),
+        comparison_data=comparison.model_dump(),
+    )
+    run.blended_from.set([part.newest for part in parts])
+    return run
+
+
+def with_more_tokens(plan: Plan, steps: int, tokens: int) -> Plan:
+    """The plan with a budget of so many tokens after so many steps."""
+    steps += math.ceil(tokens / plan.step_tokens)
+    check_budget(longer := plan.model_copy(update={"tokens": steps * plan.step_tokens}))
+    return longer
+
+
+def refuse_a_blend(run: Run) -> None:
+    if run.comparison_data:
+        raise RefusedError(
+            Code.WRONG_STATE,
+            "A merged model has no training of its own. To go on from it, download it and upload "
+            "it as a pretrained model.",
+        )
+
+
+def files_named(project: Project, names: Sequence[str]) -> list[DataFile]:
+    files = {file.name: file for file in project.files.filter(is_model=False)}
+    if missing := [name for name in names if name not in files]:
+        raise RefusedError(
+            Code.BAD_RECIPE, f"data.files: the project has no file {missing[0]!r}. Upload it first."
+        )
+    return [files[name] for name in names]
+
+
+def check_fit(plan: Plan) -> None:
+    if (needed := site_memory_bytes(plan)) > settings.WORK_MEMORY_BYTES:
+        raise RefusedError(
+            Code.BAD_RECIPE,
+            f"model: merging {short_count(plan.architecture.parameters)} parameters takes "
+            f"{short_bytes(needed)} of memory, and this site allows "
+            f"{short_bytes(settings.WORK_MEMORY_BYTES)}. Choose a smaller model or context.",
+        )
+
+
+@transaction.atomic
+def _add_run(project: Project, recipe: Recipe, job: str, **fields: object) -> Run:
+    require_room(project, 1)
+    if project.runs.filter(ended_at=None).count() >= MAX_LIVE_RUNS:
+        raise RefusedError(
+            Code.TOO_LARGE,
+            f"A project can have {MAX_LIVE_RUNS} unfinished runs. Cancel one, or wait.",
+        )
+    run = project.runs.create(
+        name=recipe.name or f"Run {project.runs.count() + 1}",
+        recipe=recipe.model_dump(mode="json", exclude_none=True),
+        access=recipe.trust.access,
+        **fields,
+    )
+    jobs.enqueue(job, run.pk)
+    return run
+
+
+def _parts(project: Project, numbers: Sequence[int]) -> list[Run]:
+    found = project.runs.filter(state=RunState.FINISHED).select_related("head").in_bulk(numbers)
+    if missing := [number for number in numbers if number not in found]:
+        raise RefusedError(Code.INVALID, f"The project has no finished run {missing[0]}.")
+    if len(found) < len(numbers):
+        raise RefusedError(Code.INVALID, "Name each run once.")
+    parts = [found[number] for number in numbers]
+    for part in parts:
+        if taint := Lineage(part).taint_of(part.newest.number):
+            raise RefusedError(Code.WRONG_STATE, taint)
+        if not part.plan.origin:
+            raise RefusedError(Code.INVALID, f"{part} was trained from scratch, so it has no base.")
+        if _base_of(part) != _base_of(parts[0]):
+            raise RefusedError(
+                Code.INVALID, f"{part} and {parts[0]} differ in their base, or in their classes."
+            )
+    return parts
+
+
+def _base_of(run: Run) -> object:
+    origin = run.plan.origin
+    return origin and origin.weights, run.plan.architecture, run.preparation.labels
