@@ -140,7 +140,7 @@ def start_a_run(page):
 
 
 def watch_the_chart(page):
-    plot = page.locator("[data-plot]")
+    plot = page.locator("[data-panel=loss] [data-plot]")
     expect(plot.locator("canvas")).to_be_visible()
     page.get_by_text("Use the model").click()
     page.get_by_label("Log scale").check()

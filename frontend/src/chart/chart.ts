@@ -1,89 +1,94 @@
-import uPlot from "uplot";
+// A page has one chart. Its panels share the x-axis, the zoom and the crosshair.
+
 import { find } from "../dom";
 import { REFRESHED } from "../live/regions";
 import { choicesInControls, choicesInUrl, putInUrl, type Span, showInControls } from "./choices";
-import { readCurve, SERIES } from "./curve";
-import { looksOf } from "./options";
-import { showReadout, speakReadout } from "./readout";
+import { mountPanel, type Panel, type View } from "./panel";
+import { tableOfRun, tableOfRuns } from "./table";
 
-export function mountChart(root: HTMLElement): void {
-  const frame = find(root, "[data-plot]");
-  const reset = find<HTMLButtonElement>(root, "[data-reset]");
-  let choices = choicesInUrl();
-  let curve = readCurve();
-  let plot: uPlot | undefined;
+export function mountChart(): void {
+  const roots = [...document.querySelectorAll<HTMLElement>("[data-panel]")];
+  if (roots.length === 0) return;
+  const read = document.querySelector("[data-compared]") ? tableOfRuns : tableOfRun;
+  const reset = find<HTMLButtonElement>(document, "[data-reset]");
+  const first = choicesInUrl();
+  let cursor: number | null = null;
 
-  const size = () => ({ width: frame.clientWidth, height: frame.clientHeight });
-  const columns = (): uPlot.AlignedData => [curve[choices.x], ...SERIES.map((s) => curve[s])];
-  const whole = (): Span => [0, Math.max(curve[choices.x].at(-1) ?? 0, 1)];
-  const shown = (): Span => choices.zoom ?? whole();
+  const whole = (): Span => [0, Math.max(view.table.xs.at(-1) ?? 0, 1)];
+  const view: View = {
+    choices: first,
+    table: read(first),
+    shown: () => view.choices.zoom ?? whole(),
+    onCursor: follow,
+    onSelect: zoom,
+  };
+  const panels = roots.map((root) => mountPanel(root, view));
+  /** The panel that the crosshair was put in. The others only follow it. */
+  let leader: HTMLElement | undefined;
 
-  /** For what uPlot cannot change in place: scales, colours and the axis. */
   function rebuild(): void {
-    plot?.destroy();
-    plot = undefined;
+    for (const panel of panels) panel.discard();
+    cursor = null;
+    reread();
+  }
+
+  function reread(): void {
+    view.table = read(view.choices);
     update();
   }
 
   function update(): void {
-    const drawable = curve.version.length > 1;
-    find(root, "[data-placeholder]").hidden = drawable;
-    reset.disabled = !choices.zoom;
-    frame.dataset.points = String(curve.version.length);
-    if (drawable) {
-      plot ??= create();
-      plot.setData(columns());
-    }
-    showReadout(root, curve, plot?.cursor.idx ?? null);
+    reset.disabled = !view.choices.zoom;
+    for (const panel of panels) panel.draw();
+    readOut();
   }
 
-  function create(): uPlot {
-    const looks = looksOf(choices);
-    const options: uPlot.Options = {
-      ...looks,
-      ...size(),
-      // The zoom is ours and not uPlot's, which would drop it with each new point.
-      scales: { ...looks.scales, x: { time: false, range: shown } },
-      cursor: { y: false, drag: { setScale: false, dist: 6 }, bind: { dblclick: () => null } },
-      hooks: {
-        setCursor: [(self) => showReadout(root, curve, self.cursor.idx ?? null)],
-        setSelect: [zoomToSelection],
-      },
-    };
-    return new uPlot(options, columns(), frame);
+  function readOut(): void {
+    const { xs, placeOf } = view.table;
+    for (const panel of panels) panel.readOut(cursor);
+    find(document, "[data-place]").textContent = xs.length ? placeOf(cursor ?? xs.length - 1) : "";
   }
 
-  function zoomToSelection(self: uPlot): void {
-    const { left, width } = self.select;
-    self.setSelect({ left: 0, top: 0, width: 0, height: 0 }, false);
-    if (width > 0) zoom([self.posToVal(left, "x"), self.posToVal(left + width, "x")]);
+  function follow(from: HTMLElement, x: number | null, index: number | null): void {
+    if (from !== leader) return;
+    for (const panel of panels) if (panel.root !== from) panel.pointAt(x);
+    cursor = index;
+    readOut();
   }
 
   function zoom([from, to]: Span = whole()): void {
     const [, end] = whole();
     const span: Span = [Math.max(Math.floor(from), 0), Math.min(Math.ceil(to), end)];
     const partial = span[0] < span[1] && span[1] - span[0] < end;
-    choices = { ...choices, zoom: partial ? span : null };
-    putInUrl(choices);
+    view.choices = { ...view.choices, zoom: partial ? span : null };
+    putInUrl(view.choices);
     update();
   }
 
   /** Move the crosshair to a point, and bring the zoom along if the point lies outside it. */
-  function point(index: number): void {
-    const xs = curve[choices.x];
-    const x = xs[Math.min(Math.max(index, 0), xs.length - 1)] ?? 0;
-    const [from, to] = shown();
+  function point(wanted: number): void {
+    const { xs } = view.table;
+    const index = Math.max(Math.min(wanted, xs.length - 1), 0);
+    const x = xs[index] ?? 0;
+    const [from, to] = view.shown();
     const shift = Math.min(x - from, 0) + Math.max(x - to, 0);
-    plot?.batch(() => shift && zoom([from + shift, to + shift]));
-    plot?.setCursor({ left: plot.valToPos(x, "x"), top: 0 });
-    speakReadout(root);
+    if (shift) zoom([from + shift, to + shift]);
+    for (const panel of panels) panel.pointAt(x);
+    cursor = index;
+    readOut();
   }
 
-  function onKey(event: KeyboardEvent): void {
-    const last = curve.version.length - 1;
-    const index = plot?.cursor.idx ?? last;
-    const [from, to] = shown();
-    const centre = Math.min(Math.max(curve[choices.x][index] ?? to, from), to);
+  /** Only on a key press, so that a screen reader is not interrupted by every round. */
+  function speak({ root }: Panel): void {
+    const parts = [find(document, "[data-place]"), ...root.querySelectorAll(".legend label")];
+    find(document, "[data-spoken]").textContent = parts.map((part) => part.textContent).join(", ");
+  }
+
+  function onKey(panel: Panel, event: KeyboardEvent): void {
+    const last = view.table.xs.length - 1;
+    const index = cursor ?? last;
+    const [from, to] = view.shown();
+    const centre = Math.min(Math.max(view.table.xs[index] ?? to, from), to);
     const scale = (by: number) =>
       zoom([centre - (centre - from) * by, centre + (to - centre) * by]);
     const stride = event.shiftKey ? 10 : 1;
@@ -100,28 +105,39 @@ export function mountChart(root: HTMLElement): void {
     const action = actions[event.key];
     if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
     event.preventDefault();
+    leader = panel.root;
     action();
+    speak(panel);
   }
 
-  root.addEventListener("change", () => {
-    choices = choicesInControls(root, choices);
-    putInUrl(choices);
-    rebuild();
-  });
-  root.addEventListener("submit", (event) => event.preventDefault());
+  for (const form of document.querySelectorAll("[data-choices]")) {
+    form.addEventListener("change", () => {
+      view.choices = choicesInControls(view.choices);
+      putInUrl(view.choices);
+      rebuild();
+    });
+    form.addEventListener("submit", (event) => event.preventDefault());
+  }
   reset.addEventListener("click", () => {
     zoom();
-    frame.focus();
+    panels[0]?.frame.focus();
   });
-  frame.addEventListener("dblclick", () => zoom());
-  frame.addEventListener("keydown", onKey);
-  frame.addEventListener("blur", () => plot?.setCursor({ left: -10, top: -10 }));
-  document.addEventListener(REFRESHED, () => {
-    curve = readCurve();
-    update();
-  });
+  for (const panel of panels) {
+    const lead = () => {
+      leader = panel.root;
+    };
+    panel.frame.addEventListener("pointermove", lead);
+    panel.frame.addEventListener("pointerdown", lead);
+    panel.frame.addEventListener("dblclick", () => zoom());
+    panel.frame.addEventListener("keydown", (event) => onKey(panel, event));
+    panel.frame.addEventListener("blur", () => {
+      if (leader !== panel.root) return;
+      panel.pointAt(null);
+      follow(panel.root, null, null);
+    });
+  }
+  document.addEventListener(REFRESHED, reread);
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", rebuild);
-  new ResizeObserver(() => plot?.setSize(size())).observe(frame);
-  showInControls(root, choices);
+  showInControls(view.choices);
   update();
 }

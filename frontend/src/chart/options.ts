@@ -1,9 +1,28 @@
-// How the plot looks.
+// How a plot looks.
 
 import type uPlot from "uplot";
-import { clock, shortCount } from "../wording";
-import type { Choices } from "./choices";
-import { type Axis, SERIES, type Series } from "./curve";
+import { clock, shortBytes, shortCount } from "../wording";
+import type { Axis, Choices } from "./choices";
+import { type Line, seriesOf } from "./lines";
+
+interface Quantity {
+  figure(value: number): string;
+  tick(value: number): string;
+  /** If so, its scale starts at zero and is never logarithmic. */
+  amount: boolean;
+  axisWidth: number;
+}
+
+export const QUANTITIES = {
+  loss: {
+    figure: (value) => value.toFixed(3),
+    tick: (value) => String(Number(value.toPrecision(4))),
+    amount: false,
+    axisWidth: 44,
+  },
+  throughput: { figure: shortCount, tick: shortCount, amount: true, axisWidth: 48 },
+  traffic: { figure: shortBytes, tick: shortBytes, amount: true, axisWidth: 60 },
+} satisfies Record<string, Quantity>;
 
 const LOG_TICKS = 5;
 const WHOLE_STEPS = [...Array(15).keys()].flatMap((power) => [1, 2, 5].map((n) => n * 10 ** power));
@@ -20,21 +39,15 @@ const TICK_LABELS: Record<Axis, (value: number) => string> = {
   time: clock,
 };
 
-export function looksOf(choices: Choices): Omit<uPlot.Options, "width" | "height"> {
+export function looksOf(
+  choices: Choices,
+  quantity: Quantity,
+  lines: Line[],
+): Omit<uPlot.Options, "width" | "height"> {
   const tokens = getComputedStyle(document.documentElement);
   const token = (name: string) => tokens.getPropertyValue(`--${name}`);
-  const line = { points: { show: false }, spanGaps: true };
-  const styles: Record<Series, uPlot.Series> = {
-    // Left out of the range, or it would flatten any zoom into the end of the curve.
-    baseline: { ...line, auto: false, stroke: token("muted"), width: 1, dash: [5, 5] },
-    training: { ...line, stroke: token("faint"), width: 1.5 },
-    check: { ...line, stroke: token("accent"), width: 2.25 },
-    heldOut: {
-      stroke: token("ink"),
-      paths: () => null,
-      points: { show: true, size: 6, fill: token("ink") },
-    },
-  };
+  const log = choices.log && !quantity.amount;
+  const range = quantity.amount ? fromZero : padded;
   const axis: uPlot.Axis = {
     stroke: token("muted"),
     font: `12px ${token("font")}`,
@@ -47,11 +60,14 @@ export function looksOf(choices: Choices): Omit<uPlot.Options, "width" | "height
   };
   return {
     legend: { show: false },
-    padding: [10, 18, 0, 0],
-    series: [{}, ...SERIES.map((s) => ({ ...styles[s], show: !choices.hidden.includes(s) }))],
+    padding: [10, Math.max(18, ...lines.map(({ tag = "" }) => 10 + 9 * tag.length)), 0, 0],
+    series: [
+      {},
+      ...lines.map((line) => ({ ...seriesOf(line), show: !choices.hidden.includes(line.name) })),
+    ],
     scales: {
       x: { time: false },
-      y: { distr: choices.log ? 3 : 1, range: (_plot, low, high) => padded(low, high) },
+      y: { distr: log ? 3 : 1, range: (_plot, low, high) => range(low, high) },
     },
     axes: [
       {
@@ -64,9 +80,9 @@ export function looksOf(choices: Choices): Omit<uPlot.Options, "width" | "height
       },
       {
         ...axis,
-        ...(choices.log ? logTicks : {}),
-        size: 44,
-        values: (_plot, ticks) => ticks.map((tick) => Number(tick.toPrecision(4))),
+        ...(log ? logTicks : {}),
+        size: quantity.axisWidth,
+        values: (_plot, ticks) => ticks.map(quantity.tick),
       },
     ],
   };
@@ -77,6 +93,10 @@ function padded(low: number | null, high: number | null): uPlot.Range.MinMax {
   if (low === null || high === null) return [1, 10];
   const margin = Math.max((high / low) ** 0.04, 1.002);
   return [low / margin, high * margin];
+}
+
+function fromZero(_low: number | null, high: number | null): uPlot.Range.MinMax {
+  return [0, 1.1 * (high || 10)];
 }
 
 /** uPlot's own are at powers of ten, and a loss seldom spans one. */

@@ -1,5 +1,29 @@
 """A run's figures as files."""
 
-from django.urls import URLPattern
+from typing import Literal
 
-routes: list[URLPattern] = []
+from django.http import StreamingHttpResponse
+from django.urls import path
+from rest_framework.request import Request
+from rest_framework.views import APIView
+
+from barnraise.protocol.messages import Message
+from barnraise_web.api.bodies import BYTES, described, query_as
+from barnraise_web.runs.metric_files import metrics_download
+from barnraise_web.runs.selectors.access import get_run
+
+
+class WhichFormat(Message):
+    # DRF's own negotiation would take this name for itself. Ours does not read it.
+    format: Literal["csv", "tensorboard"] = "csv"
+
+
+class RunMetrics(APIView):
+    @described("get_metrics", BYTES, query=WhichFormat)
+    def get(self, request: Request, run_id: int) -> StreamingHttpResponse:
+        """The losses, throughput and traffic of every version: CSV, or a TensorBoard event file."""
+        run = get_run(request.user, run_id)
+        return metrics_download(run, query_as(WhichFormat, request).format)
+
+
+routes = [path("runs/<int:run_id>/metrics/", RunMetrics.as_view())]

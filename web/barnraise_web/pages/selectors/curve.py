@@ -1,10 +1,11 @@
-"""A run's losses, thinned so that a page costs the same however long the run is."""
+"""A run's figures, thinned so that a page costs the same however long the run is."""
 
 import json
-import math
 from collections.abc import Sequence
+from typing import Any
 
 from barnraise_web.runs.models import Run
+from barnraise_web.runs.selectors.metrics import points_of, traffic_by_round
 
 MAX_POINTS = 400
 
@@ -19,25 +20,39 @@ def thinned(numbers: Sequence[int], most: int) -> list[int]:
 
 def curve_of(run: Run, checkpoints: Sequence[int]) -> str:
     """The columns that the chart draws, as JSON. It always has the given checkpoints."""
+    return _packed(_columns(run, checkpoints))
+
+
+def curve_with_traffic(run: Run, checkpoints: Sequence[int]) -> str:
+    """Apart, since traffic is read from the leases of each round that is shown."""
+    columns = _columns(run, checkpoints)
+    by_round = traffic_by_round(run, columns["version"])
+    rounds = [by_round.get(number) for number in columns["version"]]
+    columns["up"] = [traffic and traffic.bytes_up for traffic in rounds]
+    columns["down"] = [traffic and traffic.bytes_down for traffic in rounds]
+    return _packed(columns)
+
+
+def _columns(run: Run, checkpoints: Sequence[int]) -> dict[str, list[Any]]:
     evenly = thinned(range(run.head.number + 1), MAX_POINTS) if run.head else []
-    rows = list(
-        run.versions.filter(number__in={*evenly, *checkpoints}).values(
-            "number", "steps", "created_at", "training_loss", "check_loss", "held_out_loss"
-        )
-    )
-    columns = {
-        "version": [row["number"] for row in rows],
-        "tokens": [row["steps"] * run.plan.step_tokens for row in rows],
+    points = points_of(run, {*evenly, *checkpoints})
+    return {
+        "version": [point.version for point in points],
+        "tokens": [point.tokens for point in points],
         "time": [
-            round((row["created_at"] - rows[0]["created_at"]).total_seconds(), 2) for row in rows
+            round((point.created_at - points[0].created_at).total_seconds(), 2) for point in points
         ],
-        "training": [_drawable(row["training_loss"]) for row in rows],
-        "check": [_drawable(row["check_loss"]) for row in rows],
-        "heldOut": [_drawable(row["held_out_loss"]) for row in rows],
+        "training": [_drawable(point.training_loss) for point in points],
+        "check": [_drawable(point.check_loss) for point in points],
+        "heldOut": [_drawable(point.held_out_loss) for point in points],
+        "throughput": [point.tokens_per_second for point in points],
     }
+
+
+def _packed(columns: dict[str, list[Any]]) -> str:
     return json.dumps(columns, separators=(",", ":"))
 
 
 def _drawable(loss: float | None) -> float | None:
     """Devices report their own loss, and a log scale has no place for some of what they can say."""
-    return round(loss, 4) if loss and math.isfinite(loss) and loss >= 1e-4 else None
+    return round(loss, 4) if loss and loss >= 1e-4 else None
