@@ -19,7 +19,7 @@ from barnraise_web.runs.models import Lease, Round, Run
 
 ROUNDS = 6
 MAX_LEASES = 600
-_ROUNDS_BEFORE = 64  # Whose leases may reach in. Some methods make a round of each arrival.
+_ROUNDS_BEFORE = 128  # Whose leases may reach in. Some methods make a round of each arrival.
 _ROUND_WIDTH = 100 / ROUNDS
 _LEAST_WIDTH = 1.2
 

@@ -66,7 +66,8 @@ def traffic_by_round(run: Run, numbers: Collection[int]) -> dict[int, Traffic]:
 def total_traffic(run: Run) -> Traffic:
     """Of a prepared run. Rounds that can no longer change are added up once, not for each page."""
     key = f"traffic:{run.pk}:{run.created_at.timestamp()}"
-    counted, total = cache.get(key, (0, Traffic()))
+    kept: tuple[int, Traffic] = cache.get(key, (0, Traffic()))
+    counted, total = kept
     out = run.leases.filter(state=LeaseState.ISSUED).aggregate(oldest=Min("round__number"))
     final = min(run.newest.number, out["oldest"] - 1) if out["oldest"] else run.newest.number
     for number, traffic in _traffic(run, number__gt=counted, number__lte=run.newest.number):
