@@ -1,9 +1,12 @@
 """Large bodies are refused before any of them is read."""
 
+import uuid
+
 import pytest
 from asgiref.sync import async_to_sync
 from django.urls import reverse
 
+from barnraise.protocol.files import MAX_PIECE_BYTES
 from barnraise_web.gate import MAX_BODY_BYTES, BodyGate
 from tests.factories import Volunteer, api_token
 
@@ -50,6 +53,16 @@ def test_the_dashboards_upload_goes_by_the_session(client, owner, project):
     client.force_login(owner)
     assert status_of(path) == 403
     assert status_of(path, cookie=f"sessionid={client.cookies['sessionid'].value}") == 200
+
+
+def test_a_piece_needs_the_same_right_and_has_its_own_limit(client, owner, stranger, project):
+    page = f"/projects/owner/barn/uploads/{uuid.uuid4()}/"
+    client.force_login(owner)
+    cookie, token = f"sessionid={client.cookies['sessionid'].value}", api_token(owner)
+    assert status_of(page) == status_of(f"/api/v1{page}", token=api_token(stranger)) == 403
+    for size, status in ((MAX_PIECE_BYTES, 200), (MAX_PIECE_BYTES + 1, 413)):
+        assert status_of(page, size, cookie=cookie) == status
+        assert status_of(f"/api/v1{page}", size, token) == status
 
 
 def test_an_update_can_be_as_large_as_its_run_says(run):

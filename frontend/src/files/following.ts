@@ -4,7 +4,7 @@
 import { find } from "../dom";
 import { morphRegions } from "../live/regions";
 
-const FIRST_POLL_MS = 500;
+const FIRST_POLL_MS = 200;
 const LAST_POLL_MS = 5000;
 const TIMEOUT_MS = 15_000;
 
@@ -23,14 +23,13 @@ export async function followFiles(stale = false): Promise<void> {
   for (let pollMs = FIRST_POLL_MS; ; pollMs = Math.min(1.3 * pollMs, LAST_POLL_MS)) {
     const region = document.querySelector<HTMLElement>("[data-page]");
     if (!region || !(stale || region.hasAttribute("data-changing"))) return;
-    if (!stale) await new Promise((resolve) => setTimeout(resolve, pollMs));
+    await new Promise((resolve) => setTimeout(resolve, pollMs));
     if (own !== turn) return;
-    if (stale || !document.hidden) await refresh(region);
-    stale = false;
+    if (!document.hidden && (await refresh(region))) stale = false;
   }
 }
 
-async function refresh(region: HTMLElement): Promise<void> {
+async function refresh(region: HTMLElement): Promise<boolean> {
   const notice = find(document, "#stale");
   try {
     const response = await fetch(region.dataset.page ?? "", {
@@ -40,14 +39,16 @@ async function refresh(region: HTMLElement): Promise<void> {
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     const fresh = page.getElementById(region.id);
     if (!fresh) throw new Error(`The page answered ${response.status}`);
-    await morphRegions([fresh]);
+    const complete = await morphRegions([fresh]);
     for (const other of page.querySelectorAll(region.dataset.with ?? "")) {
       const target = document.getElementById(other.id);
       if (target && !isInUse(target)) target.replaceWith(other);
     }
     notice.textContent = "";
+    return complete;
   } catch {
     notice.textContent = "Not live: the site does not answer. Retrying.";
+    return false;
   }
 }
 

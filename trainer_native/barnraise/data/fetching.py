@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
 
+from barnraise.data.refusals import refuse
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.limits import MAX_FILE_NAME_LENGTH
 from barnraise.protocol.wording import short_bytes, short_duration
@@ -62,7 +62,3 @@ def file_name(wanted: str) -> str:
     last = wanted.replace("\\", "/").rpartition("/")[2]
     name = "".join(c for c in last if c.isprintable())[-MAX_FILE_NAME_LENGTH:]
     return name.lstrip(". ").rstrip() or "download"
-
-
-def refuse(reason: str) -> NoReturn:
-    raise RefusedError(Code.BAD_DATA, reason) from None

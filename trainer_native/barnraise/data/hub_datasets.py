@@ -12,8 +12,9 @@ from urllib.parse import unquote
 
 import huggingface_hub as hub  # It loads its parts when they are first used.
 
-from barnraise.data.fetching import UNCOMPRESSED, Allowance, Fetched, file_name, refuse
+from barnraise.data.fetching import UNCOMPRESSED, Allowance, Fetched, file_name
 from barnraise.data.hub_splits import choose_files
+from barnraise.data.refusals import refuse
 from barnraise.data.zipping import open_entry
 from barnraise.protocol.files import MAX_LICENCE_LENGTH
 
@@ -109,13 +110,7 @@ def _copy(
     """`hf_hub_download` would keep a copy of its own, and cannot be held to a size or a time."""
     from huggingface_hub.utils import build_hf_headers, get_session, hf_raise_for_status
 
-    url = hub.hf_hub_url(
-        pinned.repo,
-        file.rfilename,
-        repo_type="dataset",
-        revision=pinned.revision,
-        endpoint=hub.constants.ENDPOINT,
-    )
+    url = hub.hf_hub_url(pinned.repo, file.rfilename, repo_type="dataset", revision=pinned.revision)
     headers = build_hf_headers(token=_token_option(token)) | UNCOMPRESSED
     digest, size = hashlib.sha256(), 0
     with get_session().stream("GET", url, headers=headers, timeout=_TIMEOUT_SECONDS) as answer:
@@ -157,6 +152,6 @@ def _explaining(dataset: Dataset) -> Iterator[None]:
         )
     except (httpx.HTTPError, errors.OfflineModeIsEnabled) as error:
         # Its own words could quote a header, and so the token.
-        refuse(f"Cannot reach the hub for {dataset.repo} ({type(error).__name__}). Try again later.")
+        refuse(f"Cannot reach the hub for {dataset.repo} ({type(error).__name__}). Try again.")
     except (ValueError, KeyError):
         refuse(f"The answer for {dataset.repo} is not a hub's. Check HF_ENDPOINT and the token.")

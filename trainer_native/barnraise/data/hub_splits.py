@@ -4,12 +4,9 @@ import re
 from fnmatch import fnmatchcase
 from typing import Any, NoReturn
 
-from barnraise.data.fetching import refuse
+from barnraise.data.formats import named_format
+from barnraise.data.refusals import refuse
 
-_DATA = re.compile(
-    r"\.((txt|text|md|jsonl?|ndjson|csv|tsv|xlsx|parquet)(\.(gz|zstd?))?|zip|png|jpe?g|webp|bmp)$",
-    re.IGNORECASE,
-)
 _ABOUT_THE_DATA = re.compile(
     r"(^|/)(\.|(readme|licen[cs]e|citation|changelog)(\.\w+)?$|requirements\.txt$"
     r"|(dataset_infos?|dataset_dict|config|state)\.json$)",
@@ -26,7 +23,7 @@ def choose_files(repo: str, path: str, files: list[str], card_configurations: An
     """A file or a glob means just that. Of anything wider, the train split is taken."""
     if path in files:
         return [path]
-    data = [file for file in files if _DATA.search(file) and not _ABOUT_THE_DATA.search(file)]
+    data = [file for file in files if named_format(file) and not _ABOUT_THE_DATA.search(file)]
     if not data:
         if any(file.endswith(".py") for file in files):
             refuse(

@@ -10,7 +10,9 @@ from pathlib import Path
 import httpx
 
 from barnraise.data import hub_datasets
-from barnraise.data.fetching import UNCOMPRESSED, Allowance, Fetched, file_name, refuse
+from barnraise.data.fetching import UNCOMPRESSED, Allowance, Fetched, file_name
+from barnraise.data.refusals import refuse
+from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.files import MAX_ADDRESS_LENGTH
 
 __all__ = ["Fetched", "check_address", "fetch", "is_remote", "pin"]
@@ -82,7 +84,10 @@ def _download(
     except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
         cause = str(error) or type(error).__name__
         refuse(f"Cannot fetch {origin}: {cause}. Check the address, and try again.")
-    refuse(f"{origin} redirects more than {MAX_REDIRECTS} times. Give the file's own address.")
+    raise RefusedError(
+        Code.BAD_DATA,
+        f"{origin} redirects more than {MAX_REDIRECTS} times. Give the file's own address.",
+    )
 
 
 def _save(answer: httpx.Response, target: Path, origin: str, limit_bytes: int) -> None:
@@ -95,7 +100,7 @@ def _save(answer: httpx.Response, target: Path, origin: str, limit_bytes: int) -
     if answer.headers.get("Content-Encoding", "").lower() not in ("", "identity", "gzip"):
         refuse(f"{origin} comes in an encoding that was not asked for. Download it, and upload it.")
     allowance = Allowance(origin, limit_bytes)
-    allowance.require(int(answer.headers.get("Content-Length", 0)))
+    allowance.require(int(answer.headers.get("Content-Length", "0").partition(",")[0]))
     with target.open("w+b") as file:
         file.writelines(allowance.spend(answer.iter_bytes()))
         file.seek(0)
@@ -113,11 +118,14 @@ def _name_of(answer: httpx.Response, first: httpx.URL) -> str:
 def _url(address: str) -> httpx.URL:
     try:
         url = httpx.URL(address)
-        if url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) < 2**16:
+        sound = re.fullmatch(rb"[\w.:-]+", url.raw_host) and 0 <= (url.port or 0) < 2**16
+        if sound and url.scheme in ("http", "https"):
             return url
     except (httpx.InvalidURL, UnicodeError):
         pass
-    refuse(f"{address[:100]!r} is not an address that can be imported. {_FORMS}")
+    raise RefusedError(
+        Code.BAD_DATA, f"{address[:100]!r} is not an address that can be imported. {_FORMS}"
+    )
 
 
 def _may_be_plain(host: str, networks: Networks) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from barnraise.protocol.errors import Code, RefusedError
+from barnraise.data.refusals import refuse
 
 _UNIX = 3
 
@@ -24,18 +24,18 @@ def zip_folder(folder: Path, target: Path) -> None:
     """Without hidden files. Links are followed: a Hugging Face snapshot holds nothing else."""
     files = sorted((path.relative_to(folder).as_posix(), path) for path in _files_in(folder, ()))
     if not files:
-        raise RefusedError(Code.BAD_DATA, f"The folder {folder} holds no files.")
+        refuse(f"The folder {folder} holds no files.")
     with zipfile.ZipFile(target, "w") as archive:
         for name, path in files:
             if name != name.encode(errors="replace").decode():
-                raise RefusedError(Code.BAD_DATA, f"The name {name!r} is not UTF-8. Rename it.")
+                refuse(f"The name {name!r} is not UTF-8. Rename it.")
             with path.open("rb") as file, open_entry(archive, name, path.stat().st_size) as entry:
                 shutil.copyfileobj(file, entry)
 
 
 def _files_in(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
     if (real := folder.resolve()) in above:
-        raise RefusedError(Code.BAD_DATA, f"{folder} links to a folder that holds it. Remove it.")
+        refuse(f"{folder} links to a folder that holds it. Remove it.")
     for path in folder.iterdir():
         if path.name.startswith("."):
             continue
@@ -44,4 +44,4 @@ def _files_in(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
         elif path.is_file():
             yield path
         else:
-            raise RefusedError(Code.BAD_DATA, f"{path} is a broken link, or no file. Remove it.")
+            refuse(f"{path} is a broken link, or no file. Remove it.")

@@ -70,7 +70,7 @@ def check_name(name: str) -> None:
 
 
 def keep_file(project: Project, name: str, path: Path, expected_hash: str = "") -> DataFile:
-    """Move a file in. The same again changes nothing; other bytes under a taken name are renamed."""
+    """Move a file in. The same again changes nothing; other bytes get a name that is free."""
     is_model = holds_model(path)
     blob = project.store.take(path)
     try:

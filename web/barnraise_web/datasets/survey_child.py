@@ -3,7 +3,9 @@
 import sys
 
 from barnraise.agent.lifeline import exit_with
+from barnraise.data.reading import UnclearLayoutError
 from barnraise.data.records import Source
+from barnraise.data.survey import survey
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.messages import Message
 from barnraise.protocol.sources import Survey
@@ -22,9 +24,6 @@ class Answer(Message):
 
 
 def main() -> None:
-    from barnraise.data.reading import UnclearLayoutError
-    from barnraise.data.survey import survey
-
     request = Request.model_validate_json(sys.stdin.buffer.read())
     exit_with(request.parent_pid)
     try:

@@ -30,7 +30,7 @@ class FileForm(PageForm):
         label="Each row is", choices=[(key, label) for key, (label, _) in _SHAPES.items()]
     )
     messages = forms.ChoiceField(label="Column of messages", required=False)
-    sheet = forms.CharField(required=False, max_length=100, help_text="Its name, if not the first.")
+    sheet = forms.CharField(required=False, max_length=100, help_text="Its name, to read another.")
     licence = forms.CharField(
         required=False,
         max_length=MAX_LICENCE_LENGTH,
