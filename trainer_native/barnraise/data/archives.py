@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any, cast
 
-from barnraise.data.files import DAMAGE, File, damaged, uncompressed
+from barnraise.data.files import DAMAGE, MAX_EXPANDED_BYTES, File, damaged, uncompressed
 from barnraise.data.formats import ARCHIVES, Format, named_format
 from barnraise.data.refusals import GuardError, quoted, refuse
 from barnraise.data.text import Opener, compose
@@ -22,6 +22,8 @@ from barnraise.protocol.errors import Code
 MAX_MEMBERS = 250_000
 MAX_PATH_LENGTH = 1_000
 _MAX_INDEX_BYTES = 48 * 10**6
+_MAX_TAR_HEADER_BYTES = 16 * 1024
+_MAX_TAR_SETTINGS = 100
 _ENCRYPTED, _UTF_8_NAMES = 0x41, 0x800
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__"}
 _ESCAPING = re.compile(r"^/|^[A-Za-z]:|(?:^|/)\.\.(?:/|$)")
@@ -75,7 +77,7 @@ def archive_files(archive: File, kind: Format) -> Iterator[list[File]]:
     with archive.seekable() as stream:
         members = _tar_members if kind is Format.TAR else _zip_members
         files: dict[str, File] = {}
-        for given, opener in members(archive, _Indexed.over(stream, archive.name)):
+        for given, opener in members(archive, stream):
             part = _part(given)
             if _is_litter(part):
                 continue
@@ -94,7 +96,9 @@ def nested(name: str) -> GuardError:
 def checked_zip(archive: File, stream: IO[bytes]) -> zipfile.ZipFile:
     """zipfile gives no more of a member than its stated size, so those sizes can be relied on."""
     try:
-        opened = zipfile.ZipFile(_Indexed.over(stream, archive.name))
+        opened = zipfile.ZipFile(
+            cast(IO[bytes], _Capped(stream, _MAX_INDEX_BYTES, _too_many(archive.name)))
+        )
     except (ValueError, NotImplementedError):
         raise damaged(archive.name) from None
     _check_count(len(opened.infolist()), archive.name)
@@ -107,7 +111,7 @@ def checked_zip(archive: File, stream: IO[bytes]) -> zipfile.ZipFile:
         # zipfile expands its other methods with no bound on memory.
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise _holds(archive, member.filename, "in a rare compression. Zip it with Deflate")
-        if member.header_offset < 0:
+        if not 0 <= member.header_offset < MAX_EXPANDED_BYTES:
             raise damaged(archive.name)
         archive.allowance.spend(member.file_size)
     return opened
@@ -132,12 +136,16 @@ def _zip_members(archive: File, stream: IO[bytes]) -> Iterator[tuple[str, Opener
 
 
 def _tar_members(archive: File, stream: IO[bytes]) -> Iterator[tuple[str, Opener]]:
+    capped = _Capped(stream, _MAX_TAR_HEADER_BYTES, damaged(archive.name))
     try:
-        opened = tarfile.TarFile(fileobj=stream, encoding="utf-8", errors="replace")
+        opened = tarfile.TarFile(
+            fileobj=cast(IO[bytes], capped), encoding="utf-8", errors="replace"
+        )
         for count, member in enumerate(opened, 1):
             _check_count(count, archive.name)
             _check_name(archive, member.name)
-            if member.size < 0:
+            member.pax_headers = {}  # They would all be kept.
+            if member.size < 0 or len(opened.pax_headers) > _MAX_TAR_SETTINGS:
                 raise damaged(archive.name)
             if member.isfile() and not member.issparse():
                 yield member.name, cast(Opener, partial(opened.extractfile, member))
@@ -145,25 +153,22 @@ def _tar_members(archive: File, stream: IO[bytes]) -> Iterator[tuple[str, Opener
                 raise _holds(archive, member.name, "which is a link or a device. Pack only files")
     except (ValueError, RecursionError):
         raise damaged(archive.name) from None
+    capped.limit_bytes = _MAX_INDEX_BYTES
     # tarfile takes a damaged or missing header for the archive's end.
     stream.seek(opened.offset)
     if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
         raise damaged(archive.name)
 
 
-class _Indexed:
+class _Capped:
     """zipfile and tarfile read an index in one go, however large the archive says that it is."""
 
-    def __init__(self, stream: IO[bytes], name: str) -> None:
-        self._stream, self._name = stream, name
-
-    @classmethod
-    def over(cls, stream: IO[bytes], name: str) -> IO[bytes]:
-        return cast(IO[bytes], cls(stream, name))
+    def __init__(self, stream: IO[bytes], limit_bytes: int, error: GuardError) -> None:
+        self._stream, self.limit_bytes, self._error = stream, limit_bytes, error
 
     def read(self, size: int = -1) -> bytes:
-        if size > _MAX_INDEX_BYTES:
-            raise _too_many(self._name)
+        if size > self.limit_bytes:
+            raise self._error
         return self._stream.read(size)
 
     def __getattr__(self, attribute: str) -> Any:

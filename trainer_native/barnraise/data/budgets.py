@@ -13,6 +13,7 @@ MAX_BUILT_CHARACTERS = 64_000_000
 # Steps differ in cost, so processor time backs them up. An ordinary render takes microseconds.
 MAX_SECONDS = 2
 _MAX_NUMBER_BITS = 4_096
+_MAX_PATH_LENGTH = 60
 _ITEM_CHARACTERS = 8
 _COLLECTIONS = (list, tuple, KeysView, ValuesView, ItemsView)
 _NUMBER = re.compile(r"\d{1,12}")
@@ -43,6 +44,11 @@ def step() -> None:
         _meter.deadline = _meter.deadline or now + MAX_SECONDS
         if steps > MAX_STEPS or now > _meter.deadline:
             raise OverBudgetError(_ENDLESS)
+
+
+def after_step(value: Any) -> Any:
+    step()
+    return value
 
 
 def stepped(items: Iterable[Any]) -> Iterator[Any]:
@@ -124,10 +130,33 @@ def _search_cost(text: Any, *others: Any, **named: Any) -> int:
 
 
 def _padding_cost(value: Any, *others: Any, **named: Any) -> int:
-    return 10_000 * sum(abs(n) for n in (*others, *named.values()) if isinstance(n, int))
+    return sum(abs(n) for n in (*others, *named.values()) if isinstance(n, int))
+
+
+def _splitting_cost(text: Any, *_: Any, **__: Any) -> int:
+    """A short piece takes far more memory than its characters do."""
+    return 4 * size_of(text)
+
+
+def _remainder_cost(value: Any, divisor: Any = 2, **_: Any) -> int:
+    """Of text, Python's remainder is formatting."""
+    return operation_cost("%", value, divisor)
+
+
+def _path_cost(position: int) -> Callable[..., int]:
+    """For filters that follow an attribute's path, such as `a.b`, for every item."""
+
+    def cost(*args: Any, attribute: Any = "", **_: Any) -> int:
+        path = args[position] if len(args) > position else attribute
+        if len(str(path)) > _MAX_PATH_LENGTH:
+            raise OverBudgetError("names too long an attribute")
+        return 0
+
+    return cost
 
 
 def _indent_cost(text: Any, width: Any = 4, *_: Any, **__: Any) -> int:
+    spend(_splitting_cost(text))
     return (len(str(text).splitlines()) + 1) * _width(width)
 
 
@@ -148,8 +177,15 @@ COSTS: dict[str, Callable[..., int]] = {
     "replace": _replace_cost,
     "format": percent_cost,
     "indent": _indent_cost,
-    **dict.fromkeys(("center", "ljust", "rjust", "zfill", "round"), _padding_cost),
+    **dict.fromkeys(("center", "ljust", "rjust", "zfill"), _padding_cost),
+    "round": lambda *args, **named: _padding_cost(*args, **named) ** 2,
+    **dict.fromkeys(("split", "splitlines", "title", "wordcount"), _splitting_cost),
+    "rsplit": lambda *args: _splitting_cost(*args) + _search_cost(*args),
+    **dict.fromkeys(("odd", "even", "divisibleby"), _remainder_cost),
+    **dict.fromkeys(("selectattr", "rejectattr"), _path_cost(1)),
+    **dict.fromkeys(("unique", "min", "max"), _path_cost(2)),
+    **dict.fromkeys(("sort", "map"), _path_cost(3)),
     **dict.fromkeys(("trim", "strip", "lstrip", "rstrip"), _search_cost),
-    **dict.fromkeys(("rfind", "rindex", "rsplit", "rpartition"), _search_cost),
+    **dict.fromkeys(("rfind", "rindex", "rpartition"), _search_cost),
 }
-"""Of the filters and the methods of text that can make or do far more than they are given."""
+"""Of the filters, tests and methods of text that can make or do far more than they are given."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from os.path import commonprefix
+from itertools import takewhile
 
 from barnraise.data.records import Turn
 from barnraise.data.refusals import GuardError, refuse
@@ -44,7 +44,7 @@ class ChatTemplate:
         if not found or _QUESTION not in before:
             raise GuardError(f"{_NAME} leaves out the prompt or the answer. Use another.")
         between = before.rpartition(_QUESTION)[2]
-        self._header = commonprefix([between, prompt.rpartition(_QUESTION)[2]])
+        self._header = _shared_start(between, prompt.rpartition(_QUESTION)[2])
         if prompt == self._text(_EXCHANGE[:1]):  # It ignores add_generation_prompt.
             self._header = between.rstrip(" ")
         # What the model writes before the answer itself, such as a space or empty reasoning.
@@ -52,7 +52,7 @@ class ChatTemplate:
         eos = special_tokens.get("eos_token", "")
         self._last_marker = _marker(after, eos) or after
         following = (double or single).partition(_ANSWER)[2].partition(_QUESTION)[0]
-        self._marker = _marker(following, eos) or commonprefix([following, after])
+        self._marker = _marker(following, eos) or _shared_start(following, after)
 
     def prompt(self, turns: Sequence[Turn]) -> str:
         """The text after which the model answers."""
@@ -98,6 +98,11 @@ class ChatTemplate:
             raise
         except RefusedError:
             return None
+
+
+def _shared_start(one: str, other: str) -> str:
+    pairs = takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))
+    return one[: len(list(pairs))]
 
 
 def _marker(after: str, eos: str) -> str:

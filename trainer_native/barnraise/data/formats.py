@@ -49,7 +49,7 @@ _SIGNATURES = {
     Format.PICTURE: rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0|II\*\0|MM\0\*",
 }
 # An Office file is a zip whose first member, named from byte 30, is one of these.
-_OFFICE = rb"PK\x03\x04.{26}(?:\[Content_Types\]\.xml|_rels/|docProps/|xl/|word/(?:_rels|\w+\.xml))"
+_OFFICE = rb"PK\x03\x04.{26}(?=\[Content_Types\]\.xml|_rels/|docProps/|xl/\w|word/\w+\.xml)"
 _AS_TABLE = "Export it as CSV, JSON Lines or Parquet."
 _AS_TEXT = "Save it as plain text in UTF-8."
 _PICKLE = (
@@ -58,9 +58,7 @@ _PICKLE = (
 )
 _UNREADABLE = {
     rb"%PDF-": f"a PDF. {_AS_TEXT}",
-    _OFFICE + rb"(?:(?<=\.xml)(?<!Types\].xml).*word/|.*?(?:word/document|ppt/))": (
-        f"a Word or PowerPoint document. {_AS_TEXT}"
-    ),
+    _OFFICE + rb".*?(?:word/document|ppt/slide)": f"a Word or PowerPoint document. {_AS_TEXT}",
     rb"PK\x03\x04.{26}mimetype": "an OpenDocument or EPUB file. Save it as xlsx, CSV or text.",
     rb"\xd0\xcf\x11\xe0": (
         "an old Office document (xls, doc), or one with a password. "

@@ -2,12 +2,14 @@
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterator
+from itertools import chain, islice
 
 from barnraise.data.albums import SPLITS, is_picture, read_album
 from barnraise.data.archives import archive_files, folder_files, nested
 from barnraise.data.files import DAMAGE, File, damaged, uncompressed
-from barnraise.data.formats import ARCHIVES, TABLES, Format, identify, named_format
+from barnraise.data.formats import ARCHIVES, TABLES, Format, identify, named_format, suffix_of
 from barnraise.data.notes import Notes
 from barnraise.data.records import Passage, Record, Source
 from barnraise.data.refusals import GuardError, UnclearLayoutError, listed, refuse
@@ -24,6 +26,9 @@ _ABOUT_THE_DATA = re.compile(
     r"|dataset[-_](?:infos?|dict|metadata)\.json",
     re.IGNORECASE,
 )
+_CODE = (".py", ".ipynb", ".sh", ".r", ".yaml", ".yml", ".toml", ".cfg", ".ini", ".log", ".html")
+_MAX_STRAY_NOTES = 2
+_MAX_ILLUSTRATIONS = 20
 
 
 def check_head(head: bytes, name: str) -> None:
@@ -66,14 +71,15 @@ def _read_file(
 
 
 def _passages(file: File, notes: Notes) -> Iterator[Passage]:
-    line, blank = 1, True
-    for piece in map(compose, decode(file.open, file.name)):
-        blank = blank and not piece.strip()
-        yield Passage(file.part, line, piece)
-        line += piece.count("\n")
-    if blank:
+    pieces = map(compose, decode(file.open, file.name))
+    start = list(islice(pieces, 2))
+    if not "".join(start).strip() and len(start) < 2:
         refuse(f"{file.name} is empty, but for white space.")
     notes.say("Read as plain text. Each such file is one record.")
+    line = 1
+    for piece in chain(start, pieces):
+        yield Passage(file.part, line, piece)
+        line += piece.count("\n")
 
 
 def _read_files(files: list[File], source: Source, notes: Notes) -> Iterator[Record | Skipped]:
@@ -84,32 +90,36 @@ def _read_files(files: list[File], source: Source, notes: Notes) -> Iterator[Rec
         yield from read_album(files, source.name, notes)
         return
     has_tables = any(named_format(file.part) in TABLES for file in files)
-    usable, unclear = False, None
+    read, unclear = Counter[bool](), None  # Files, by whether they are tables.
     for file in files:
         if reason := _reason_to_pass(file, has_tables):
             yield Skipped(part=file.part, line=0, reason=reason)
             continue
-        begun = False
+        last: Record | None = None
         try:
-            for record in _read_file(*uncompressed(file), source.layout, notes):
-                begun = begun or not isinstance(record, Skipped)
-                yield record
+            for item in _read_file(*uncompressed(file), source.layout, notes):
+                last = last if isinstance(item, Skipped) else item
+                yield item
+            read[not isinstance(last, Passage)] += 1
         except RefusedError as error:
-            if begun or isinstance(error, GuardError):
+            if last or isinstance(error, GuardError):
                 raise
             if isinstance(error, UnclearLayoutError):
                 unclear = unclear or error
             yield Skipped(part=file.part, line=0, reason=error.reason)
-        # A stray note must not stand in for the table beside it.
-        usable = usable or (begun and named_format(file.part) in TABLES)
-    if unclear and not usable:
+    # A stray note must not stand in for the table beside it.
+    if unclear and not read[True] and read[False] <= _MAX_STRAY_NOTES:
         raise unclear
 
 
 def _reason_to_pass(file: File, has_tables: bool) -> str:
     if is_picture(file):
         return "It is a picture among texts."
-    return "It describes the data, and is not part of it." if has_tables and _is_about(file) else ""
+    if has_tables and _is_about(file):
+        return "It describes the data, and is not part of it."
+    if has_tables and suffix_of(file.part) in _CODE:
+        return "It is a script or its settings, beside the data."
+    return ""
 
 
 def _is_about(file: File) -> bool:
@@ -126,7 +136,7 @@ def _is_album(files: list[File]) -> bool:
     )
     if not writings:
         return 2 * len(folders) >= sum(not _is_about(file) for file in files) and bool(folders)
-    return len(folders) >= writings and len(set(folders)) > 1
+    return len(folders) >= writings * (1 if len(set(folders)) > 1 else _MAX_ILLUSTRATIONS)
 
 
 def _note_splits(files: list[File], notes: Notes) -> None:

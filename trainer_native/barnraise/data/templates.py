@@ -28,11 +28,11 @@ MAX_SOURCE_CHARACTERS = 100_000
 # Some chat templates state the day. The same record must give the same tokens on any day.
 TODAY = date(2025, 1, 1)
 _MAX_CAUSE_LENGTH = 200
+_LOOPING_FILTERS = "list map max min reject rejectattr select selectattr sort unique"
 _FILTERS = (
     "abs capitalize center count d default dictsort e escape first float format indent int items "
-    "last length list lower map max min reject rejectattr replace reverse round safe select "
-    "selectattr sort string title trim truncate unique upper wordcount"
-)
+    "last length lower replace reverse round safe string title trim truncate upper wordcount "
+) + _LOOPING_FILTERS
 _TEXT_METHODS = (
     "capitalize casefold center count endswith find format index isalnum isalpha isdigit islower "
     "isnumeric isspace isupper join ljust lower lstrip partition removeprefix removesuffix replace "
@@ -106,9 +106,15 @@ class _Metering(NodeTransformer):
             node.iter = _through("stepped", node.iter)
         elif isinstance(node, nodes.Concat):
             return _through("concat", nodes.List(node.nodes))
+        elif isinstance(node, nodes.Compare) and not _is_quick(node):
+            return _through("step", node)
         elif _builds(node):
             return _through("paid", node)
         return node
+
+
+def _is_quick(comparison: nodes.Compare) -> bool:
+    return all(each.op == "eq" and isinstance(each.expr, nodes.Const) for each in comparison.ops)
 
 
 def _builds(node: nodes.Node) -> bool:
@@ -180,14 +186,17 @@ def _today(pattern: str) -> str:
     return TODAY.strftime(pattern)
 
 
-def _metered(function: Callable[..., Any], cost: Callable[..., int] | None) -> Callable[..., Any]:
-    passed = hasattr(function, "jinja_pass_arg")  # Then Jinja puts its own argument first.
+def _metered(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    first = int(hasattr(function, "jinja_pass_arg"))  # Then Jinja puts its own argument first.
+    cost, loops = COSTS.get(name), name in _LOOPING_FILTERS.split()
 
     @wraps(function)
     def metered(*args: Any, **kwargs: Any) -> Any:
         step()
         if cost:
-            spend(cost(*args[passed:], **kwargs))
+            spend(cost(*args[first:], **kwargs))
+        if loops and args[first]:
+            args = (*args[:first], budgets.stepped(args[first]), *args[first + 1 :])
         return paid(function(*args, **kwargs))
 
     return metered
@@ -208,11 +217,11 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         )
         filters = {name: self.filters[name] for name in _FILTERS.split()}
         filters |= {"join": _joined, "tojson": _to_json}
-        self.filters = {name: _metered(each, COSTS.get(name)) for name, each in filters.items()}
+        self.filters = {name: _metered(each, name) for name, each in filters.items()}
         self.filters["_stepped"], self.filters["_paid"] = budgets.stepped, paid
-        self.filters["_concat"] = _joined
+        self.filters["_concat"], self.filters["_step"] = _joined, budgets.after_step
         for name in self.tests.keys() - _QUICK_TESTS:
-            self.tests[name] = _metered(self.tests[name], None)
+            self.tests[name] = _metered(self.tests[name], name)
         self.globals = {
             "range": self.globals["range"],
             "dict": lambda *args, **kwargs: dict(*args, **kwargs),
@@ -225,12 +234,14 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         raise SecurityError(f"it uses {quoted(attribute)}")
 
     def wrap_str_format(self, value: Any) -> Callable[..., str] | None:
-        if safe := super().wrap_str_format(value):
-            text = value.__self__
-            return _metered(
-                lambda *a, **k: safe(*a, **k), lambda *a, **k: budgets.braces_cost(text, *a, **k)
-            )
-        return None
+        if not (safe := super().wrap_str_format(value)):
+            return None
+
+        def formatted(*args: Any, **kwargs: Any) -> str:
+            spend(budgets.braces_cost(value.__self__, *args, **kwargs))
+            return safe(*args, **kwargs)
+
+        return formatted
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if operator == "+" and type(left) is str and type(right) is str:

@@ -11,6 +11,7 @@ from barnraise.data.tables.rows import Rows, key_of
 
 SAMPLE_ROWS = 50
 _MAX_TITLE_ROWS = 20
+_MAX_WIDE_TITLE_ROWS = 4
 
 Grid = Iterator[tuple[int, list[str] | RowError]]
 """Rows that are not empty, without the empty cells at their ends."""
@@ -40,17 +41,24 @@ def find_header(sample: Sample, expected: frozenset[str]) -> Header:
         return Header(0, [], 0)
     widths = Counter(len(row.cells) for row in rows)
     width = max(widths, key=lambda width: (widths[width], width))
-    lines = {row.line for row in rows}
-    wide = None
+    wide: list[Header] = []
+    next_line = 1
     for row in rows[:_MAX_TITLE_ROWS]:
-        filled = sum(bool(cell.strip()) for cell in row.cells)
         is_wide = len(row.cells) >= width
-        # One such word could be a value, unless what is above it is a title.
-        is_apart = wide is None or width == 1 or row.line - 1 not in lines
-        if row.known >= 2 or (row.known and is_apart and (is_wide or (filled == 1 and not wide))):
+        # One such word could be a value, unless a gap sets it apart from what is above.
+        is_apart = not wide or width == 1 or row.line > next_line
+        is_alone = (
+            len(row.cells) == 1
+            and not wide
+            and not any(other.known for other in rows if other is not row)
+        )
+        if row.known >= 2 or (row.known and ((is_wide and is_apart) or is_alone)):
             return row
-        wide = wide or (row if is_wide else None)
-    return wide or rows[0]
+        wide += [row] * is_wide
+        if len(wide) > _MAX_WIDE_TITLE_ROWS:
+            break
+        next_line = row.line + 1 + sum(cell.count("\n") for cell in row.cells)
+    return (wide or rows)[0]
 
 
 def named_rows(grid: Grid, name: str, expected: frozenset[str], notes: Notes) -> Rows:

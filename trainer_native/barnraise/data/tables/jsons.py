@@ -132,7 +132,7 @@ def _wrapped(events: _Events, name: str) -> str | None:
         elif depth == 1 and event == "string":
             is_record |= key_of(key) in (*rows.PROMPTS, *rows.ANSWERS, *rows.TEXTS)
         elif depth == 3 and event == "map_key" and key in arrays:
-            is_record |= key_of(key) in rows.CHATS and key_of(value) in ("role", "from")
+            is_record |= key_of(value) in ("role", "from") and key_of(key) in rows.USUAL
         elif opened and (event in _OPENINGS or (event == "string" and key_of(key) in _WRAPPERS)):
             arrays[key] = None
         opened = depth == 1 and event == "start_array"

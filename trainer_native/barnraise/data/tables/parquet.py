@@ -24,6 +24,14 @@ def read_parquet(file: File, notes: Notes) -> Rows:
             refuse(f"{file.name} is cut short, damaged or encrypted Parquet. Export it again.")
 
 
+def _plain(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Python's own times hold no nanoseconds."""
+    fields = [
+        f.with_type(pa.string()) if pa.types.is_timestamp(f.type) else f for f in batch.schema
+    ]
+    return batch if fields == list(batch.schema) else batch.cast(pa.schema(fields))
+
+
 def _rows(table: pq.ParquetFile, file: File) -> Rows:
     groups = [table.metadata.row_group(number) for number in range(table.num_row_groups)]
     sizes = []
@@ -40,6 +48,6 @@ def _rows(table: pq.ParquetFile, file: File) -> Rows:
             paid = min(size, batch.nbytes)
             size -= paid
             file.allowance.spend(batch.nbytes - paid)
-            for row in batch.to_pylist():
+            for row in _plain(batch).to_pylist():
                 line += 1
                 yield line, row if row else RowError("It has no columns.")

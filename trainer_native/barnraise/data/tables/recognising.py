@@ -53,7 +53,11 @@ class Recogniser:
         if named := self._one_of(key for key in rows.CHATS if key in chats):
             return self._chats(named, systems)
         prompt = self._one_of(rows.PROMPTS) or self._one_of(rows.RARE_PROMPTS, first=True)
-        answer = self._one_of(rows.ANSWERS) or self._one_of(rows.RARE_ANSWERS, first=True)
+        answer = self._one_of(rows.ANSWERS)
+        if prompt and not answer:
+            rare = [key for key in rows.RARE_ANSWERS if key != "a" or prompt.key == "q"]
+            if (answer := self._one_of(rare, first=True)) and "text" in self._names:
+                raise self._unclear("could be read as texts or as prompts with answers")
         if prompt:
             contexts = [self._column(key) for key in rows.CONTEXTS if key != prompt.key]
             if answer:
@@ -75,7 +79,8 @@ class Recogniser:
         lengths = {key: fmean(_length(row.get(key)) for row in self._sample) for key in self._names}
         longest = max(lengths, key=lambda key: lengths[key], default="")
         length, rest = lengths.pop(longest, 0), max(lengths.values(), default=0)
-        if not length or rest > _MAX_LABEL_CHARACTERS or length < _LONG_RATIO * rest:
+        least = max(_LONG_RATIO * rest, _MAX_LABEL_CHARACTERS if lengths else 1)
+        if length < least or rest > _MAX_LABEL_CHARACTERS:
             raise self._unclear("has none of the usual shapes")
         if not _HEADING.fullmatch(self._names[longest]):
             raise self._unclear("seems to have no header, so add a row that names the columns")

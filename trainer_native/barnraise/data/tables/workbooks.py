@@ -55,10 +55,10 @@ def _understood(name: str) -> Iterator[None]:
 
 
 def _named(sheets: dict[str, Any], wanted: str, file: File) -> str:
-    for title in sheets:
-        if key_of(title) == key_of(wanted):
-            return title
-    refuse(f"{file.name} has no sheet {quoted(wanted)}. Choose one of {listed(sheets)}.")
+    titles = [title for title in sheets if key_of(title) == key_of(wanted)]
+    if not titles:
+        refuse(f"{file.name} has no sheet {quoted(wanted)}. Choose one of {listed(sheets)}.")
+    return wanted if wanted in titles else titles[0]
 
 
 def _likeliest(sheets: dict[str, Any], expected: frozenset[str], file: File) -> str:
