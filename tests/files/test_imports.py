@@ -4,8 +4,10 @@ import ipaddress
 
 import pytest
 
+from barnraise.protocol.errors import RefusedError
 from barnraise_web.datasets.services import fetch_file
 from barnraise_web.infra.outbound import is_allowed
+from barnraise_web.projects.models import Project
 from tests.factories import work_off
 from tests.files.conftest import COMMIT
 
@@ -49,6 +51,15 @@ def test_an_import_reaches_the_sites_own_network_only_if_the_operator_allows(
 @pytest.mark.parametrize("address", ["127.0.0.1", "10.0.0.1", "fe80::1", "::ffff:192.168.0.1"])
 def test_private_addresses_are_not_allowed(address):
     assert not is_allowed(ipaddress.ip_address(address))
+
+
+def test_a_project_that_is_deleted_during_an_import_keeps_nothing(project, server):
+    server.publish("lab/notes", {"train.txt": b"Some notes."})
+    Project.objects.all().delete()
+    project.store.clear()
+    with pytest.raises(RefusedError, match="has been deleted"):
+        fetch_file(project, "hf://datasets/lab/notes")
+    assert not list(project.store.folder.iterdir())
 
 
 def test_a_dataset_is_fetched_once_and_never_with_the_operators_stored_token(

@@ -72,7 +72,7 @@ def download(dataset: Dataset, target: Path, limit_bytes: int, token: str | None
     with _explaining(dataset):
         info = _look_up(dataset, token)
         pinned = replace(dataset, revision=info.sha)
-        card = info.card_data.to_dict() if info.card_data else {}
+        card = vars(info.card_data) if info.card_data else {}
         listed = {file.rfilename: file for file in info.siblings or []}
         names = choose_files(dataset.repo, dataset.path, sorted(listed), card.get("configs"))
         if len(names) > MAX_DATASET_FILES:
@@ -108,13 +108,13 @@ def _copy(
     pinned: Dataset, file: "RepoSibling", target: IO[bytes], allowance: Allowance, token: str | None
 ) -> None:
     """`hf_hub_download` would keep a copy of its own, and cannot be held to a size or a time."""
-    from huggingface_hub.utils import build_hf_headers, get_session, hf_raise_for_status
+    from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
     url = hub.hf_hub_url(pinned.repo, file.rfilename, repo_type="dataset", revision=pinned.revision)
     headers = build_hf_headers(token=_token_option(token)) | UNCOMPRESSED
     digest, size = hashlib.sha256(), 0
-    with get_session().stream("GET", url, headers=headers, timeout=_TIMEOUT_SECONDS) as answer:
-        hf_raise_for_status(answer)
+    with hub.get_session().stream("GET", url, headers=headers, timeout=_TIMEOUT_SECONDS) as answer:
+        hub.hf_raise_for_status(answer)
         for chunk in allowance.spend(answer.iter_bytes()):
             digest.update(chunk)
             size += target.write(chunk)
@@ -135,7 +135,7 @@ def _licence_in(card: dict[str, object]) -> str:
 @contextmanager
 def _explaining(dataset: Dataset) -> Iterator[None]:
     from huggingface_hub import errors
-    from huggingface_hub.utils import httpx
+    from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 
     try:
         yield

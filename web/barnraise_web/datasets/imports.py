@@ -65,8 +65,5 @@ def run_import(import_id: str) -> None:
     except RefusedError as refusal:
         row.update(problem=refusal.reason)
     except Exception:  # Trying again and again would fetch it again and again.
-        if Project.objects.filter(pk=wanted.project_id).exists():
-            logger.exception("The import %s failed", import_id)
-            row.update(problem="The site failed at this import. Try again, or tell the operator.")
-        else:  # The project was deleted meanwhile, and must leave nothing.
-            wanted.project.store.clear()
+        logger.exception("The import %s failed", import_id)
+        row.update(problem="The site failed at this import. Try again, or tell the operator.")

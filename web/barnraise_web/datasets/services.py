@@ -21,7 +21,7 @@ from barnraise_web.infra.outbound import guarded_client
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.names import numbered
 from barnraise_web.projects.quotas import require_room, room_left
-from barnraise_web.projects.selectors import require_may_add
+from barnraise_web.projects.selectors import require_may_add, visible_projects
 
 
 def add_file(user: User, project: Project, name: str, content: Readable) -> DataFile:
@@ -79,6 +79,9 @@ def keep_file(project: Project, name: str, path: Path, expected_hash: str = "") 
                 Code.BAD_DATA, f"{name} changed or was damaged on its way. Send it again."
             )
         with transaction.atomic():
+            # An import takes long enough for its project to be deleted meanwhile.
+            if not visible_projects(project.owner).filter(pk=project.pk).exists():
+                raise RefusedError(Code.NOT_FOUND, "The project has been deleted.")
             hashes = dict(project.files.values_list("name", "hash"))
             given = PurePosixPath(name)
             # data.jsonl.gz must not become data.jsonl-2.gz, which hides its format.

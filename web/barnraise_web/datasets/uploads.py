@@ -139,6 +139,7 @@ def _append(upload: Upload, fresh: bytes) -> None:
         file.write(fresh)
         file.flush()
         os.fsync(file.fileno())
+    os.utime(upload.path.parent)  # Quotas measure a folder again only when it has changed.
     Upload.objects.filter(pk=upload.pk).update(touched_at=timezone.now())
     if head:
         with _dropped_if_refused(upload):
