@@ -16,6 +16,7 @@ def health(request: HttpRequest) -> JsonResponse:
 
 urlpatterns = [
     path("healthz", health),
+    path("", include("barnraise_web.hub.urls")),
     path("api/v1/", include("barnraise_web.api.urls")),
     path("accounts/", include("allauth.urls")),
     path("admin/", admin.site.urls),

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from barnraise.cli import audit, data, scientist, simulate, volunteer
+from barnraise.cli import audit, results, data, scientist, simulate, volunteer
 from barnraise.cli.exiting import leave
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.wording import printable
@@ -39,6 +39,7 @@ def build_app() -> typer.Typer:
     app.add_typer(scientist.app)
     app.add_typer(data.app, name="data", rich_help_panel="Training a model")
     app.add_typer(simulate.app)
+    app.add_typer(results.app)
     for plugin in entry_points(group="barnraise.commands"):
         app.add_typer(plugin.load())
     return app

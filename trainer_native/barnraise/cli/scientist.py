@@ -1,4 +1,4 @@
-"""`login`, `submit`, `watch`, `control` and `export`."""
+"""Signing in, and starting, following and steering runs."""
 
 import re
 import sys
@@ -7,10 +7,15 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.console import Console
+from rich.markup import escape
+from rich.progress import Progress
 
 from barnraise.cli.codes import SiteUrl, machine_name, token_from_browser
 from barnraise.cli.following import follow, require_finished
-from barnraise.client import BarnraiseError, Client
+from barnraise.cli.runs import AsJson, Checkpoint, RunName, locate
+from barnraise.cli.previewing import describe
+from barnraise.client import RunInfo, RunState, BarnraiseError, Client
 from barnraise.client.addresses import site_url
 from barnraise.client.credentials import find_credentials
 from barnraise.client.linking import is_valid, keep_token
@@ -20,13 +25,12 @@ from barnraise.protocol.wording import printable, short_count
 app = typer.Typer()
 
 _PANEL = "Training a model"
-RunName = Annotated[
-    str, typer.Argument(metavar="RUN", help="A run's number, or its page's address.")
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
-
+_Name = Annotated[str | None, typer.Option(help="For the new run.")]
+_Start = Annotated[bool, typer.Option(help="Or leave it ready, to look at first.")]
+_Tokens = Annotated[int, typer.Argument(min=1, help="How many more to train on.")]
 
 class Action(StrEnum):
+    START = "start"
     PAUSE = "pause"
     RESUME = "resume"
     CANCEL = "cancel"
@@ -51,23 +55,40 @@ def submit(
     project: Annotated[
         str | None, typer.Option(help="Opened if it is new. By default, the recipe's name.")
     ] = None,
+    start: _Start = True,
     as_json: AsJson = False,
 ) -> None:
-    """Upload a recipe's text, and start its run."""
+    """Upload a recipe's files, wait while the site prepares and tries its run, and start it."""
     read_recipe(recipe)  # A bad recipe is worth hearing about even before signing in.
+    console = Console(stderr=True)
     with Client.from_login() as client:
-        run = client.submit(recipe, project)
-    summary = (
-        f"Started run {run.id} in {run.project}: {short_count(run.parameters)} parameters, "
-        f"{short_count(run.plan.tokens)} tokens.\n{run.url}\nNext: barnraise watch {run.id}"
-    )
-    print(run.model_dump_json() if as_json else printable(summary))
+        with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+            bar = progress.add_task("Uploading", total=None)
+
+            def on_upload(name: str, sent: int, total: int) -> None:
+                progress.update(bar, description=escape(printable(name)), completed=sent, total=total)
+
+            run = client.submit(recipe, project, start, on_upload)
+        console.print(f"The site is preparing run {run.id}.", highlight=False)
+        found = client.preview(run.id)
+        if not as_json:
+            print(printable(describe(found, examples=not start)))
+        _announce(client.run(run.id), as_json)
+
+
+@app.command(rich_help_panel=_PANEL)
+def preview(run: RunName, as_json: AsJson = False) -> None:
+    """Show what a run trains on, and what it takes."""
+    client, number = locate(run)
+    with client:
+        found = client.preview(number)
+    print(found.model_dump_json() if as_json else printable(describe(found, examples=True)))
 
 
 @app.command(rich_help_panel=_PANEL)
 def watch(run: RunName, as_json: AsJson = False) -> None:
     """Follow a run until it ends. Fails unless it finishes."""
-    client, number = _locate(run)
+    client, number = locate(run)
     with client:
         *_, last = client.watch(number) if as_json else follow(client.watch(number))
     if as_json:
@@ -77,49 +98,41 @@ def watch(run: RunName, as_json: AsJson = False) -> None:
 
 @app.command(rich_help_panel=_PANEL)
 def control(run: RunName, action: Action, as_json: AsJson = False) -> None:
-    """Pause, resume or cancel a run."""
-    client, number = _locate(run)
+    """Start a run that is ready, or pause, resume or cancel one."""
+    client, number = locate(run)
     with client:
-        actions = {"pause": client.pause, "resume": client.resume, "cancel": client.cancel}
-        info = actions[action](number)
+        info: RunInfo = getattr(client, action)(number)
     print(info.model_dump_json() if as_json else f"Run {info.id} is {info.state}.")
 
 
 @app.command(rich_help_panel=_PANEL)
-def export(
-    run: RunName,
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it is missing.")],
-    version: Annotated[
-        int | None, typer.Option(min=0, help="A checkpoint's number. By default, the newest.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Download a run's model as a folder that transformers loads."""
-    client, number = _locate(run)
+def extend(run: RunName, tokens: _Tokens, as_json: AsJson = False) -> None:
+    """Add tokens to a run's budget. A finished run goes on."""
+    client, number = locate(run)
     with client:
-        state = client.run(number).state
-        model = client.export(number, folder, version)
-    summary = f"Wrote version {model.version} of run {number}, which is {state}, to {folder}."
-    print(model.model_dump_json() if as_json else summary)
-    if model.taint:
-        print(f"Warning: {printable(model.taint)}", file=sys.stderr)
+        _announce(client.extend(number, tokens), as_json)
 
 
-def parse_run(run: str) -> tuple[str | None, int]:
-    """The site, if that was given, and the run's number."""
-    if re.fullmatch(r"[0-9]{1,18}", run):
-        return None, int(run)
-    if page := re.fullmatch(r"(.+)/runs/([0-9]{1,18})(/trust)?/?([?#].*)?", run):
-        return site_url(page[1]), int(page[2])
-    raise BarnraiseError(f"{run!r} is not a run. Give its number, or its page's address.")
+@app.command(rich_help_panel=_PANEL)
+def clone(run: RunName, name: _Name = None, start: _Start = True, as_json: AsJson = False) -> None:
+    """Run the same recipe again, from the beginning."""
+    client, number = locate(run)
+    with client:
+        _announce(client.clone(number, name, start), as_json)
 
 
-def _locate(run: str) -> tuple[Client, int]:
-    """A client for the run's site, with the stored token only if it is that site's."""
-    url, number = parse_run(run)
-    if not url:
-        return Client.from_login(), number
-    stored = find_credentials("login")
-    if stored and stored.url == url and is_valid(stored):
-        return Client(url, stored.token), number
-    return Client(url), number
+@app.command(rich_help_panel=_PANEL)
+def fork(
+    run: RunName, tokens: _Tokens, version: Checkpoint = None, name: _Name = None, as_json: AsJson = False
+) -> None:
+    """Start a new run from a checkpoint."""
+    client, number = locate(run)
+    with client:
+        _announce(client.fork(number, tokens, version, name), as_json)
+
+
+def _announce(run: RunInfo, as_json: bool) -> None:
+    ready = run.state == RunState.READY
+    following = f"control {run.id} start" if ready else f"watch {run.id}"
+    summary = f"Run {run.id} of {run.project} is {run.state}.\n{run.url}\nNext: barnraise {following}"
+    print(run.model_dump_json() if as_json else printable(summary))

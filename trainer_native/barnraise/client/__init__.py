@@ -2,6 +2,8 @@
 
 from barnraise.client.scientist import Client
 from barnraise.protocol.errors import BarnraiseError, RefusedError, UnreachableError
+from barnraise.protocol.manifest import Manifest
+from barnraise.protocol.preview import Preview
 from barnraise.protocol.resources import (
     Evaluation,
     ModelFiles,
@@ -15,7 +17,9 @@ __all__ = [
     "BarnraiseError",
     "Client",
     "Evaluation",
+    "Manifest",
     "ModelFiles",
+    "Preview",
     "ProjectInfo",
     "RefusedError",
     "RunInfo",

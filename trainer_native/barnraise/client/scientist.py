@@ -3,14 +3,21 @@
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self, TypeVar
 
 from pydantic import ValidationError
 
 from barnraise.client.credentials import require_credentials
 from barnraise.client.transport import Transport, hash_file
+from barnraise.client.folders import check_folder, check_history, model_files, place_in, run_number
+from barnraise.client.uploading import upload
+from barnraise.protocol.manifest import Manifest
+from barnraise.protocol.messages import Message
+from barnraise.protocol.preview import Preview
+from barnraise.protocol.resources import MoreTokens, NewBlend, NewClone, NewFork, RunState
 from barnraise.data.recipes import read_recipe
 from barnraise.protocol.errors import BarnraiseError, Code, RefusedError, UnreachableError
 from barnraise.protocol.limits import MAX_DESCRIPTION_LENGTH, MAX_NAME_LENGTH
@@ -26,6 +33,7 @@ from barnraise.protocol.resources import (
 )
 
 _OUTAGE_SECONDS = 600
+_Body = TypeVar("_Body", bound=Message)
 
 
 class Client:
@@ -65,16 +73,37 @@ class Client:
             ) from None
         return self._site.post("projects/", ProjectInfo, new)
 
-    def submit(self, recipe: str | os.PathLike[str], project: str | None = None) -> RunInfo:
-        """Upload a recipe's text and start its run.
+    def submit(
+        self,
+        recipe: str | os.PathLike[str],
+        project: str | None = None,
+        start: bool = True,
+        on_upload: Callable[[str, int, int], None] | None = None,
+    ) -> RunInfo:
+        """Upload a recipe's files, and have the site prepare its run and then start it.
 
         `project` is one of yours, by name, slug or owner/slug. It is opened if you have none
         of that name, and by default is named after the recipe.
         """
         parsed = read_recipe(Path(recipe))
-        route = f"projects/{self._project_path(project or parsed.name or 'Project')}"
-        names = self._upload(f"{route}/files/", [Path(file) for file in parsed.data.files])
-        return self._site.post(f"{route}/runs/", RunInfo, with_files(parsed, names))
+        path = self._project_path(project or parsed.name or "Project")
+
+        def send(file: str) -> str:
+            if not Path(file).is_absolute():  # An address, or a name on the hub.
+                return file
+            report = on_upload and partial(on_upload, Path(file).name)
+            return upload(self._site, path, Path(file), report).name
+
+        model = parsed.model.pretrained
+        sent = parsed.with_paths(send, model and send(model))
+        return self._site.post(f"projects/{path}/runs/?start={start}", RunInfo, sent)
+
+    def preview(self, run: int) -> Preview:
+        """What a run trains on and what it takes. This waits until the run is prepared."""
+        info = next(info for info in self.watch(run) if info.state != RunState.PREPARING)
+        if info.state == RunState.FAILED:
+            raise RefusedError(Code.BAD_RECIPE, f"Run {run} could not start. {info.note}")
+        return self._site.get(f"runs/{run:d}/preview/", Preview)
 
     def run(self, run: int) -> RunInfo:
         return self._site.get(f"runs/{run:d}/", RunInfo)
@@ -98,6 +127,10 @@ class Client:
             if latest != info:
                 yield (info := latest)
 
+    def start(self, run: int) -> RunInfo:
+        """Of a run that is ready."""
+        return self._site.post(f"runs/{run:d}/start/", RunInfo)
+
     def pause(self, run: int) -> RunInfo:
         return self._site.post(f"runs/{run:d}/pause/", RunInfo)
 
@@ -107,18 +140,53 @@ class Client:
     def cancel(self, run: int) -> RunInfo:
         return self._site.post(f"runs/{run:d}/cancel/", RunInfo)
 
+    def extend(self, run: int, tokens: int) -> RunInfo:
+        return self._site.post(f"runs/{run:d}/extend/", RunInfo, _checked(MoreTokens, tokens=tokens))
+
+    def clone(self, run: int, name: str | None = None, start: bool = True) -> RunInfo:
+        new = _checked(NewClone, name=name, start=start)
+        return self._site.post(f"runs/{run:d}/clone/", RunInfo, new)
+
+    def fork(
+        self, run: int, tokens: int, version: int | None = None, name: str | None = None
+    ) -> RunInfo:
+        new = _checked(NewFork, tokens=tokens, version=version, name=name)
+        return self._site.post(f"runs/{run:d}/fork/", RunInfo, new)
+
+    def merge(
+        self, runs: Sequence[int], weights: Sequence[float] | None = None, name: str | None = None
+    ) -> RunInfo:
+        """Merge finished fine-tunes of one base. Watch the result for its `comparison`."""
+        new = _checked(NewBlend, runs=runs, weights=weights, name=name)
+        return self._site.post(f"projects/{self.run(runs[0]).project}/merge/", RunInfo, new)
+
+    def metrics(
+        self, run: int, folder: str | os.PathLike[str], form: Literal["csv", "tensorboard"] = "csv"
+    ) -> Path:
+        """Write a run's figures into a folder, and return the file."""
+        name = f"run-{run:d}.csv" if form == "csv" else f"events.out.tfevents.run-{run:d}"
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        self._site.save(f"runs/{run:d}/metrics/", path := Path(folder) / name, format=form)
+        return path
+
     def export(
         self, run: int, folder: str | os.PathLike[str], version: int | None = None
     ) -> ModelFiles:
         """Download a checkpoint, by default the newest, as a folder for `from_pretrained`."""
-        which = {} if version is None else {"version": version}
-        model = self._site.get(f"runs/{run:d}/model/", ModelFiles, **which)
-        Path(folder).mkdir(parents=True, exist_ok=True)
+        model = model_files(self._site, run, version)
         for file in model.files:
-            if Path(file.name).name != file.name or file.name.startswith("."):
-                raise BarnraiseError(f"The site named a file {file.name!r}, which is not allowed.")
-            self._site.download(run, file, Path(folder) / file.name)
+            if not (target := place_in(Path(folder), file.name)).is_file() or hash_file(target) != file.hash:
+                self._site.download(run, file, target)
+        for name, text in model.texts.items():
+            place_in(Path(folder), name).write_bytes(text.encode())
         return model
+
+    def verify(self, folder: str | os.PathLike[str]) -> Manifest:
+        """Check a downloaded folder against its manifest, and that against this site's history."""
+        manifest = check_folder(Path(folder))
+        run = run_number(manifest)
+        check_history(manifest, self.versions(run), model_files(self._site, run, manifest.version))
+        return manifest
 
     def _project_path(self, wanted: str) -> str:
         for project in self.projects():
@@ -130,19 +198,10 @@ class Client:
             )
         return self.create_project(wanted).path
 
-    def _upload(self, route: str, files: list[Path]) -> list[str]:
-        """The files' names in the project. Those that are already there are not sent again."""
-        known = {file.hash: file.name for file in self._site.get_all(route, Page[FileInfo])}
-        names = []
-        for file in files:
-            if (digest := hash_file(file)) not in known:
-                try:
-                    sent = self._site.send_file("POST", route, FileInfo, file, name=file.name)
-                except RefusedError as refusal:
-                    if refusal.code != Code.TOO_LARGE:
-                        raise
-                    reason = f"{file}: {refusal} Split it, or ask the operator."
-                    raise RefusedError(refusal.code, reason) from None
-                known[digest] = sent.name
-            names.append(known[digest])
-        return names
+
+def _checked(message: type[_Body], **fields: object) -> _Body:
+    try:
+        return message.model_validate(fields)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise RefusedError(Code.INVALID, f"{problem['loc'][0]}: {problem['msg']}.") from None

@@ -68,6 +68,10 @@ class Transport:
             yield from part.items
             offset = part.next
 
+    def save(self, path: str, target: Path, **query: Any) -> None:
+        with self._exchange("GET", path, params=query) as response, target.open("wb") as file:
+            file.writelines(response.iter_bytes())
+
     def download(self, run: int, blob: Blob, target: Path) -> None:
         """`target` appears only when it is whole and its hash is right.
 

@@ -13,6 +13,7 @@ from barnraise.codecs import dct_top_k, dense, rounded, top_k, uniform
 from barnraise.codecs.packing import require
 from barnraise.protocol.codecs import Codec, CodecName
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.manifest import line_of
 
 Shapes = Mapping[str, tuple[int, ...]]
 Source = bytes | Path
@@ -46,11 +47,6 @@ _ENTRY = struct.Struct("<II")  # a payload's length and checksum
 
 def shapes_of(tensors: Mapping[str, Tensor]) -> Shapes:
     return {name: tuple(tensor.shape) for name, tensor in tensors.items()}
-
-
-def line_of(name: str, shape: tuple[int, ...]) -> bytes:
-    """How hashes name a tensor."""
-    return f"{name} {'x'.join(map(str, shape))}\n".encode()
 
 
 def max_frame_bytes(shapes: Shapes, codec: CodecName) -> int:

@@ -34,6 +34,11 @@ class Manifest(Message):
     history: list[Step] = Field(description="The versions since the checkpoint before.")
 
 
+def line_of(name: str, shape: tuple[int, ...]) -> bytes:
+    """How hashes name a tensor."""
+    return f"{name} {'x'.join(map(str, shape))}\n".encode()
+
+
 def adapter_name(name: str) -> str:
     """What peft calls a trained tensor in an adapter's file."""
     return _PEFT_PREFIX + re.sub(r"(\.lora_[AB])\.default", r"\1", name)

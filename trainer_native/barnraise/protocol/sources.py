@@ -44,6 +44,10 @@ class Skipped(Message):
     line: int = Field(description="Its line or row, from 1. For a whole file, 0.")
     reason: str
 
+    @property
+    def place(self) -> str:
+        return ", ".join(filter(None, [self.part, f"line {self.line:,}" if self.line else ""]))
+
 
 class Survey(Message):
     """What a source holds, under one layout."""

@@ -17,24 +17,33 @@ from barnraise.protocol.resources import (
 )
 from barnraise_web.accounts.models import Device
 from barnraise_web.api import access
-from barnraise_web.api.bodies import Window, answer, answer_page, described, json_of, query_as
+from barnraise_web.api.bodies import Window, answer, answer_page, body_as, described, json_of, query_as
 from barnraise_web.infra.links import absolute_url
-from barnraise_web.projects.selectors import get_project
+from barnraise_web.projects.selectors import get_project, require_manager
 from barnraise_web.runs.models import Run, Update, Version
 from barnraise_web.runs.selectors.access import get_run, visible_runs
 from barnraise_web.runs.selectors.progress import newest_choices, present_in, status_of
 from barnraise_web.runs.selectors.versions import (
     heals_of,
-    model_files,
+    get_checkpoint,
     newest_evaluation,
     rollbacks_of,
 )
-from barnraise_web.runs.services import lifecycle
+from barnraise_web.runs.services import budgets, creating, lifecycle
+from barnraise_web.runs.selectors.previews import preview_of
+from barnraise_web.publishing.folder import folder_of
+from barnraise.protocol.preview import Preview
+from barnraise.protocol.resources import MoreTokens, NewBlend, NewClone, NewFork
+from pydantic import Field
 from barnraise_web.trust.selectors import run_for_account
 
 
 class WhichVersion(Message):
     version: Count | None = None
+
+
+class Starting(Message):
+    start: bool = Field(True, description="If not, it waits in the state ready once prepared.")
 
 
 class ProjectRuns(APIView):
@@ -44,12 +53,21 @@ class ProjectRuns(APIView):
         runs = visible_runs(request.user).filter(project=get_project(request.user, owner, slug))
         return answer_page(request, lambda a, b: [_run_info(request, run) for run in runs[a:b]])
 
-    @described("start_run", RunInfo, body=Recipe, status=201)
+    @described("start_run", RunInfo, body=Recipe, query=Starting, status=201)
     def post(self, request: Request, owner: str, slug: str) -> Response:
-        """Start a run of a recipe whose `data.files` names uploads of the project."""
+        """Start a run of a recipe whose sources are files of the project, or addresses."""
         user = access.person(request)
         project = get_project(user, owner, slug)
-        run = lifecycle.create_run(user, project, parse_recipe(json_of(request)))
+        recipe, start = parse_recipe(json_of(request)), query_as(Starting, request).start
+        return answer(_run_info(request, creating.create_run(user, project, recipe, start)), 201)
+
+
+class ProjectBlends(APIView):
+    @described("merge_runs", RunInfo, body=NewBlend, status=201)
+    def post(self, request: Request, owner: str, slug: str) -> Response:
+        """Merge finished fine-tunes of one base. The result is a run that finishes by itself."""
+        user = access.person(request)
+        run = creating.blend_runs(user, get_project(user, owner, slug), body_as(NewBlend, request))
         return answer(_run_info(request, run), 201)
 
 
@@ -59,10 +77,47 @@ class RunDetail(APIView):
         return answer(_run_info(request, get_run(request.user, run_id)))
 
 
+class RunPreview(APIView):
+    @described("preview_run", Preview)
+    def get(self, request: Request, run_id: int) -> Response:
+        """What a prepared run trains on, and what it takes. For those who manage its project."""
+        run = get_run(user := access.person(request), run_id)
+        require_manager(user, run.project)
+        return answer(preview_of(run))
+
+
+class RunExtension(APIView):
+    @described("extend_run", RunInfo, body=MoreTokens)
+    def post(self, request: Request, run_id: int) -> Response:
+        """Add to the budget. A finished run goes on."""
+        run = get_run(user := access.person(request), run_id)
+        run = budgets.extend(user, run.pk, body_as(MoreTokens, request).tokens)
+        return answer(_run_info(request, run))
+
+
+class RunClones(APIView):
+    @described("clone_run", RunInfo, body=NewClone, status=201)
+    def post(self, request: Request, run_id: int) -> Response:
+        """The same recipe again, from the beginning."""
+        run = get_run(user := access.person(request), run_id)
+        clone = creating.clone_run(user, run, **dict(body_as(NewClone, request)))
+        return answer(_run_info(request, clone), 201)
+
+
+class RunForks(APIView):
+    @described("fork_run", RunInfo, body=NewFork, status=201)
+    def post(self, request: Request, run_id: int) -> Response:
+        """A new run that goes on from a checkpoint."""
+        run, new = get_run(user := access.person(request), run_id), body_as(NewFork, request)
+        checkpoint = get_checkpoint(run, new.version)
+        fork = creating.fork_run(user, checkpoint, new.name or run.name, new.tokens)
+        return answer(_run_info(request, fork), 201)
+
+
 class RunCommand(APIView):
     @described("command_run", RunInfo)
     def post(self, request: Request, run_id: int, command: str) -> Response:
-        """`pause`, `resume` or `cancel`. Repeating a command changes nothing."""
+        """`start`, `pause`, `resume` or `cancel`. Repeating a command changes nothing."""
         user = access.person(request)
         run = lifecycle.command(user, get_run(user, run_id).pk, command)
         return answer(_run_info(request, run))
@@ -89,9 +144,12 @@ class RunUpdates(APIView):
 class RunModel(APIView):
     @described("get_model", ModelFiles, query=WhichVersion)
     def get(self, request: Request, run_id: int) -> Response:
-        """The files of a checkpoint, by default the newest. Each is a blob of the run."""
-        version = query_as(WhichVersion, request).version
-        return answer(model_files(get_run(request.user, run_id), version))
+        """The files of a checkpoint, by default the newest. Each is a blob of the run.
+
+        While the site merges it into its base, the answer is `not_ready`.
+        """
+        run, number = get_run(request.user, run_id), query_as(WhichVersion, request).version
+        return answer(folder_of(get_checkpoint(run, number), absolute_url(request)))
 
 
 def _run_info(request: Request, run: Run) -> RunInfo:
@@ -103,19 +161,20 @@ def _run_info(request: Request, run: Run) -> RunInfo:
         state=RunState(run.state),
         status=status_of(run),
         note=run.note,
-        plan=run.plan,
+        plan=run.plan if run.plan_data else None,
+        comparison=run.comparison,
         settings=newest_choices(run),
         rollbacks=rollbacks_of(run),
         heals=heals_of(run),
         access=run.access,
         progress=run.progress,
-        parameters=run.plan.architecture.parameters,
+        parameters=run.plan.architecture.parameters if run.plan_data else None,
         tokens=run.tokens,
         version=run.head.number if run.head else None,
         devices=present_in(run).count(),
         training_loss=run.head.training_loss if run.head else None,
         evaluation=Evaluation(
-            version=evaluated.number, loss=evaluated.held_out_loss or 0.0, sample=evaluated.sample
+            version=evaluated.number, loss=evaluated.held_out_loss or 0.0, accuracy=evaluated.accuracy, samples=evaluated.samples
         )
         if evaluated
         else None,

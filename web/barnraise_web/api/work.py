@@ -2,7 +2,8 @@
 
 from uuid import UUID
 
-from django.http import StreamingHttpResponse
+from django.http import HttpResponseBase
+from barnraise_web.infra.downloads import Content, download
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
@@ -44,12 +45,14 @@ class LeaseUpdate(APIView):
 
 class RunBlob(APIView):
     @described("get_blob", BYTES)
-    def get(self, request: Request, run_id: int, blob_hash: str) -> StreamingHttpResponse:
-        """A patch, a checkpoint's file or, for an account, a training shard or a settled update."""
+    def get(self, request: Request, run_id: int, blob_hash: str) -> HttpResponseBase:
+        """A patch, a checkpoint's file or, for an account, the base, a shard or an update.
+
+        It honours a Range header.
+        """
         device = request.auth if isinstance(request.auth, Device) else None
         run, blob = readable_blob(run_id, blob_hash, request.user, device)
-        headers = {"Content-Length": str(blob.size), "Cache-Control": "private, max-age=31536000"}
-        return StreamingHttpResponse(run.store.stream(blob.hash), BYTES, headers=headers)
+        return download(request._request, Content.of_blob(run.store, blob))
 
 
 def _receipt(update: Update) -> Receipt:

@@ -62,9 +62,10 @@ class Store:
     def read(self, blob_hash: str) -> bytes:
         return self.path(blob_hash).read_bytes()
 
-    async def stream(self, blob_hash: str) -> AsyncIterator[bytes]:
+    async def stream(self, blob_hash: str, start: int = 0) -> AsyncIterator[bytes]:
         """For responses. Under ASGI, Django would gather a plain iterator in memory first."""
         with self.path(blob_hash).open("rb") as file:
+            file.seek(start)
             while chunk := await asyncio.to_thread(file.read, _CHUNK_BYTES):
                 yield chunk
 

@@ -67,9 +67,9 @@ def _carry_on_or_submit(client: Client, scientist: User, recipe: Path | None) ->
 def _is_run_of(run: Run, path: Path) -> bool:
     theirs, ours = parse_recipe(run.recipe), read_recipe(path)
     uploads = dict(run.project.files.values_list("name", "hash"))
-    their_hashes = [uploads.get(name, "") for name in theirs.data.files]
-    our_hashes = [hash_file(Path(file)) for file in ours.data.files]
-    return with_files(theirs, their_hashes) == with_files(ours, our_hashes)
+    their_files = theirs.with_paths(lambda name: uploads.get(name, ""), None)
+    our_files = ours.with_paths(_hash_of, None)
+    return _settings(their_files) == _settings(our_files)
 
 
 def _reports(

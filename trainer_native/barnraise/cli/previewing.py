@@ -1,0 +1,41 @@
+"""A run's preview as lines in a terminal."""
+
+from collections.abc import Iterator
+
+from barnraise.protocol.preview import Estimate, Preview, SourcePreview
+from barnraise.protocol.wording import short_bytes, short_count, short_duration
+
+_SKIPS_SHOWN = 5
+
+
+def describe(preview: Preview, examples: bool) -> str:
+    sources = (line for source in preview.sources for line in source_lines(source, examples))
+    return "\n".join([*sources, preview.trial, *_estimate(preview.estimate)])
+
+
+def source_lines(source: SourcePreview, examples: bool) -> Iterator[str]:
+    survey = source.survey
+    yield (
+        f"{source.name}: {survey.records:,} records, {survey.duplicates:,} duplicates, "
+        f"{survey.skipped:,} skipped. {source.tokens:,} tokens to train on, with loss on "
+        f"{source.counted_tokens:,}, and {source.held_out_tokens:,} held out."
+    )
+    if source.split_chats:
+        yield f"  {source.split_chats:,} chats are longer than the context, and are cut into parts."
+    for skip in survey.skips[:_SKIPS_SHOWN]:
+        yield f"  Skipped {skip.place}: {skip.reason}"
+    for number, spans in enumerate(source.examples if examples else [], 1):
+        yield f"--- Record {number}, with loss on what is in \u27e6 \u27e7 ---"
+        yield "".join(f"\u27e6{s.text}\u27e7" if s.counted else s.text for s in spans).rstrip()
+
+
+def _estimate(estimate: Estimate) -> Iterator[str]:
+    yield (
+        f"A device needs {short_bytes(estimate.device_bytes)} of memory, downloads "
+        f"{short_bytes(estimate.joining_bytes)} once, and moves {short_bytes(estimate.round_bytes)} "
+        f"each way in each of about {short_count(estimate.rounds)} rounds. The site will store "
+        f"{short_bytes(estimate.storage_bytes)}."
+    )
+    if estimate.seconds:
+        who = f"the {estimate.devices} online now" if estimate.devices else "one like the site's"
+        yield f"It takes about {short_duration(estimate.seconds)} on these devices: {who}."

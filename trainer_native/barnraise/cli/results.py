@@ -1,0 +1,83 @@
+"""What comes of a run: its model, its figures, and merging it with others."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from barnraise.cli.following import require_finished
+from barnraise.cli.runs import AsJson, Checkpoint, RunName, locate, parse_run
+from barnraise.client.folders import check_folder, read_manifest
+from barnraise.protocol.wording import printable
+
+app = typer.Typer()
+_PANEL = "Using a model"
+_Folder = Annotated[Path, typer.Argument(metavar="DIR", help="Made if it is missing.")]
+
+
+@app.command(rich_help_panel=_PANEL)
+def export(run: RunName, folder: _Folder, version: Checkpoint = None, as_json: AsJson = False) -> None:
+    """Download a run's model as a folder that transformers loads."""
+    client, number = locate(run)
+    with client:
+        state = client.run(number).state
+        model = client.export(number, folder, version)
+    summary = f"Wrote version {model.version} of run {number}, which is {state}, to {folder}."
+    print(model.model_dump_json() if as_json else summary)
+    if model.taint:
+        print(f"Warning: {printable(model.taint)}", file=sys.stderr)
+
+
+@app.command(rich_help_panel=_PANEL)
+def verify(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A downloaded model.")],
+    offline: Annotated[bool, typer.Option("--offline", help="Do not ask the run's site.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Check a downloaded model against its manifest and its run's history."""
+    if offline:
+        manifest = check_folder(folder)
+    else:
+        with locate(read_manifest(folder).run)[0] as client:
+            manifest = client.verify(folder)
+    witness = "Its own manifest says" if offline else "The run's history shows"
+    summary = f"{witness} that {folder} is version {manifest.version} of {manifest.run}, unchanged."
+    print(manifest.model_dump_json() if as_json else printable(summary))
+
+
+@app.command(rich_help_panel=_PANEL)
+def metrics(
+    run: RunName,
+    folder: _Folder,
+    tensorboard: Annotated[bool, typer.Option("--tensorboard", help="Instead of CSV.")] = False,
+) -> None:
+    """Download a run's losses, throughput and traffic."""
+    client, number = locate(run)
+    with client:
+        print(f"Wrote {client.metrics(number, folder, 'tensorboard' if tensorboard else 'csv')}.")
+
+
+@app.command(rich_help_panel=_PANEL)
+def merge(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Finished, and of one base.")],
+    weight: Annotated[
+        list[float] | None, typer.Option(help="Once for each run. By default, equal shares of 1.")
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="For the merged model.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Merge fine-tunes into one model, and compare it with them."""
+    with locate(runs[0])[0] as client:
+        started = client.merge([parse_run(run)[1] for run in runs], weight, name)
+        *_, merged = client.watch(started.id)
+    require_finished(merged)
+    if as_json or not (comparison := merged.comparison):
+        print(merged.model_dump_json())
+        return
+    rows = {f"run {part.run}": part.losses for part in comparison.parts}
+    print(f"{'Loss on the data of':<20}" + "".join(f"{label:>12}" for label in rows))
+    for label, losses in (rows | {f"run {merged.id}, merged": comparison.losses}).items():
+        print(f"{label:<20}" + "".join(f"{loss:>12.4f}" for loss in losses))
+    print(printable(merged.url))

@@ -1,0 +1,108 @@
+"""A published folder on this machine: getting its list, placing its files, and checking it."""
+
+import hashlib
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from pydantic import ValidationError
+from safetensors import SafetensorError, safe_open
+
+from barnraise.client.transport import Transport, hash_file
+from barnraise.protocol.errors import BarnraiseError, Code, RefusedError
+from barnraise.protocol.manifest import (
+    ADAPTER_WEIGHTS,
+    MANIFEST,
+    WEIGHTS,
+    Manifest,
+    Step,
+    adapter_name,
+    line_of,
+)
+from barnraise.protocol.resources import ModelFiles, Page, VersionInfo
+
+_NAME = re.compile(r"(adapter/)?\w[\w.-]{0,99}")
+_MERGING_SECONDS = 3_600
+_MAX_MANIFEST_BYTES = 10_000_000
+
+
+def model_files(site: Transport, run: int, version: int | None) -> ModelFiles:
+    """Waits while the site merges the checkpoint into its base."""
+    if version is None:  # Or a running run's newest could keep moving on.
+        history = site.get_all(f"runs/{run:d}/versions/", Page[VersionInfo])
+        version = max((each.number for each in history if each.checkpoint), default=0)
+    deadline = time.monotonic() + _MERGING_SECONDS
+    while True:
+        try:
+            return site.get(f"runs/{run:d}/model/", ModelFiles, version=version)
+        except RefusedError as refusal:
+            if refusal.code != Code.NOT_READY or time.monotonic() > deadline:
+                raise
+        time.sleep(1)
+
+
+def place_in(folder: Path, name: str) -> Path:
+    (path := _file_in(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def read_manifest(folder: Path) -> Manifest:
+    if not (path := folder / MANIFEST).is_file():
+        _fail(f"{folder} has no {MANIFEST}. Give a folder that came from a Barnraise site.")
+    try:
+        with path.open("rb") as file:
+            return Manifest.model_validate_json(file.read(_MAX_MANIFEST_BYTES))
+    except ValidationError:
+        _fail(f"{path} is damaged. Download the model again.")
+
+
+def run_number(manifest: Manifest) -> int:
+    if not (found := re.search(r"/runs/([0-9]{1,18})/$", manifest.run)):
+        _fail(f"{MANIFEST} names no run.")
+    return int(found[1])
+
+
+def check_folder(folder: Path) -> Manifest:
+    """The files must be those of the manifest, and the trained tensors those of its version."""
+    manifest = read_manifest(folder)
+    for name, expected in manifest.files.items():
+        if not (path := _file_in(folder, name)).is_file():
+            _fail(f"{path} is missing.")
+        if hash_file(path) != expected:
+            _fail(f"{path} is not the file that the manifest lists.")
+    adapted, digest = ADAPTER_WEIGHTS in manifest.files, hashlib.sha256()
+    path = folder / (ADAPTER_WEIGHTS if adapted else WEIGHTS)
+    try:
+        with safe_open(path, "numpy") as file:
+            for name in sorted(manifest.tensors):
+                tensor = file.get_tensor(adapter_name(name) if adapted else name)
+                digest.update(line_of(name, tensor.shape) + tensor.tobytes())
+    except (SafetensorError, TypeError):
+        _fail(f"{path} lacks the tensors that the manifest lists.")
+    if digest.hexdigest() != manifest.hash:
+        _fail(f"The weights in {path} are not those of version {manifest.version}.")
+    return manifest
+
+
+def check_history(manifest: Manifest, versions: Sequence[VersionInfo], model: ModelFiles) -> None:
+    history = {
+        Step(number=v.number, hash=v.hash, parent=v.parent, patch=v.patch and v.patch.hash)
+        for v in versions
+    }
+    files = {file.name: file.hash for file in model.files}
+    if (manifest.hash, manifest.files) != (model.hash, files) or set(manifest.history) - history:
+        _fail(f"The folder agrees with its manifest, but not with the history of {manifest.run}.")
+    if model.taint:
+        _fail(f"The folder is a true copy. {model.taint}")
+
+
+def _file_in(folder: Path, name: str) -> Path:
+    if not _NAME.fullmatch(name):
+        raise BarnraiseError(f"The model names a file {name!r}, which is not allowed.")
+    return folder / name
+
+
+def _fail(reason: str) -> NoReturn:
+    raise RefusedError(Code.BAD_DATA, reason) from None

@@ -1,0 +1,74 @@
+"""Responses that stream, and that a client can resume."""
+
+import asyncio
+import hashlib
+import re
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Self
+
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
+from django.utils.http import content_disposition_header
+
+from barnraise.protocol.messages import Blob
+from barnraise_web.infra.blobs import Store
+
+_RANGE = re.compile(r"bytes=([0-9]{0,18})-([0-9]{0,18})")
+
+
+@dataclass(frozen=True)
+class Content:
+    tag: str
+    """It changes whenever the bytes do."""
+    size: int
+    read_from: Callable[[int], AsyncIterator[bytes]]
+
+    @classmethod
+    def of_blob(cls, store: Store, blob: Blob) -> Self:
+        return cls(blob.hash, blob.size, lambda start: store.stream(blob.hash, start))
+
+    @classmethod
+    def of_bytes(cls, content: bytes) -> Self:
+        async def read_from(start: int) -> AsyncIterator[bytes]:
+            yield content[start:]
+
+        return cls(hashlib.sha256(content).hexdigest(), len(content), read_from)
+
+
+def download(
+    request: HttpRequest, content: Content, name: str = "", kind: str = "application/octet-stream"
+) -> HttpResponseBase:
+    """With one range, if the request has that."""
+    headers = {"ETag": f'"{content.tag}"', "Accept-Ranges": "bytes", "Cache-Control": "private, no-cache"}
+    if name:
+        headers["Content-Disposition"] = content_disposition_header(True, name) or ""
+    start, end, status = 0, content.size, HTTPStatus.OK
+    unchanged = request.headers.get("If-Range", headers["ETag"]) == headers["ETag"]
+    if unchanged and (span := _span(request.headers.get("Range", ""), content.size)):
+        (start, end), status = span, HTTPStatus.PARTIAL_CONTENT
+        if start >= end:
+            headers["Content-Range"] = f"bytes */{content.size}"
+            return HttpResponse(status=HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE, headers=headers)
+        headers["Content-Range"] = f"bytes {start}-{end - 1}/{content.size}"
+    headers["Content-Length"] = str(end - start)
+    body = _first(content, start, 0 if request.method == "HEAD" else end - start)
+    return StreamingHttpResponse(body, kind, status=status, headers=headers)
+
+
+def _span(header: str, size: int) -> tuple[int, int] | None:
+    """A header that makes no sense is ignored, as the standard says."""
+    first, last = match.groups() if (match := _RANGE.fullmatch(header)) else ("", "")
+    if not first:
+        return (max(size - int(last), 0), size) if last else None
+    if last and int(last) < int(first):
+        return None
+    return int(first), min(int(last) + 1, size) if last else size
+
+
+async def _first(content: Content, start: int, count: int) -> AsyncIterator[bytes]:
+    if count:
+        async for chunk in content.read_from(start):
+            yield chunk[:count]
+            if (count := count - len(chunk)) <= 0:
+                return

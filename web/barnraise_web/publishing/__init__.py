@@ -1,0 +1,1 @@
+"""A checkpoint as others get it: its files, its card and its manifest."""

@@ -1,0 +1,63 @@
+"""A zip file that is written as it is sent, and is the same each time, so that it can resume."""
+
+import hashlib
+import io
+import zipfile
+from collections.abc import AsyncIterator, Mapping
+from typing import IO, Any
+
+from barnraise_web.infra.downloads import Content
+
+
+class _Outbox(io.RawIOBase):
+    """Cannot seek, which makes `zipfile` put each size and checksum after its data."""
+
+    def __init__(self) -> None:
+        self.position = 0
+        self._pieces: list[bytes] = []
+
+    def write(self, piece: Any, /) -> int:
+        self._pieces.append(bytes(piece))
+        self.position += len(piece)
+        return len(piece)
+
+    def tell(self) -> int:
+        return self.position
+
+    def take(self, start: int) -> bytes:
+        """What has come since the last time, without what lies before `start`."""
+        taken, self._pieces = b"".join(self._pieces), []
+        return taken[max(start - self.position + len(taken), 0) :]
+
+
+def zipped(files: Mapping[str, Content]) -> Content:
+    async def read_from(start: int) -> AsyncIterator[bytes]:
+        outbox = _Outbox()
+        with zipfile.ZipFile(outbox, "w") as archive:
+            for name, content in files.items():
+                with _open(archive, name, content) as entry:
+                    async for chunk in content.read_from(0):  # All of it, for the checksum.
+                        entry.write(chunk)
+                        yield outbox.take(start)
+        yield outbox.take(start)
+
+    listing = repr([(name, content.tag) for name, content in files.items()])
+    return Content(hashlib.sha256(listing.encode()).hexdigest(), _size(files), read_from)
+
+
+def _size(files: Mapping[str, Content]) -> int:
+    """By writing all but the data."""
+    outbox = _Outbox()
+    with zipfile.ZipFile(outbox, "w") as archive:
+        for name, content in files.items():
+            with _open(archive, name, content):
+                outbox.position += content.size
+            entry = archive.getinfo(name)
+            entry.file_size = entry.compress_size = content.size
+    return outbox.position
+
+
+def _open(archive: zipfile.ZipFile, name: str, content: Content) -> IO[bytes]:
+    entry = zipfile.ZipInfo(name)
+    entry.external_attr = 0o644 << 16
+    return archive.open(entry, "w", force_zip64=content.size > zipfile.ZIP64_LIMIT // 2)

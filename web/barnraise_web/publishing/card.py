@@ -1,0 +1,166 @@
+"""What a model's card says, for its page and for its README alike."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import tomli_w
+from django.db.models import Q, QuerySet, Sum
+
+from barnraise.coordination.credit import MILLICREDITS
+from barnraise.protocol.preview import SourcePreview
+from barnraise_web.credit.models import Award
+from barnraise_web.runs.models import Run, Version
+from barnraise_web.runs.selectors.lineage import Lineage
+
+MAX_CONTRIBUTORS = 1_000
+
+_TEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+# BibTeX counts even escaped braces.
+_TEX |= {"{": r"\textbraceleft{}", "}": r"\textbraceright{}"} | {c: f"\\{c}" for c in "&%$#_"}
+
+
+@dataclass(frozen=True)
+class Contributor:
+    account: str
+    credit: float
+    share: float
+
+
+@dataclass
+class Card:
+    version: Version
+    site_url: str
+
+    @property
+    def run(self) -> Run:
+        return self.version.run
+
+    @property
+    def url(self) -> str:
+        return f"{self.site_url}{self.run.get_absolute_url()}"
+
+    @property
+    def revision(self) -> str:
+        """Its name for `from_pretrained`."""
+        return f"run-{self.run.pk}-version-{self.version.number}"
+
+    @cached_property
+    def taint(self) -> str:
+        return Lineage(self.run).taint_of(self.version.number)
+
+    @cached_property
+    def first(self) -> Version | None:
+        """What it was before training. A blend has its comparison instead."""
+        return None if self.run.comparison_data else self.run.versions.get(number=0)
+
+    @cached_property
+    def sources(self) -> list[SourcePreview]:
+        return self.run.preparation.sources
+
+    @property
+    def training(self) -> str:
+        blueprint, origin = self.run.plan.blueprint, self.run.plan.origin
+        if comparison := self.run.comparison:
+            return f"merged from {len(comparison.parts)} fine-tunes"
+        if lora := blueprint.lora:
+            return f"LoRA of rank {lora.rank}{', on a 4-bit base' * (lora.base_bits == 4)}"
+        if layers := blueprint.frozen_layers:
+            return f"fine-tuned above {layers} frozen layer{'s' * (layers > 1)}"
+        return "fully fine-tuned" if origin else "trained from scratch"
+
+    @property
+    def tokens(self) -> int:
+        """With those of the runs that it came from."""
+        return sum(_own_tokens(version) for version in self._ancestry)
+
+    @property
+    def operations(self) -> int:
+        return sum(_own_tokens(v) * v.run.plan.blueprint.operations_per_token for v in self._ancestry)
+
+    @cached_property
+    def devices(self) -> int:
+        return self._awards.filter(kind=Award.Kind.LEASE).values("update__lease__device").distinct().count()
+
+    @cached_property
+    def contributors(self) -> list[Contributor]:
+        awards = self._awards
+        total = awards.aggregate(total=Sum("millicredits"))["total"] or 1
+        rows = awards.values_list("balance__account__username").annotate(sum=Sum("millicredits"))
+        return [
+            Contributor(account, credit / MILLICREDITS, credit / total)
+            for account, credit in rows.order_by("-sum", "balance__account__username")[:MAX_CONTRIBUTORS]
+        ]
+
+    @property
+    def recipe(self) -> str:
+        """With what the site chose for the data and the budget written out."""
+        plan, table = self.run.plan, self.run.recipe
+        if self.run.comparison_data:
+            return ""
+        chosen = {"tokens": plan.tokens, "batch": plan.batch, "learning_rate": plan.learning_rate}
+        context = {} if plan.blueprint.classifies else {"context": plan.context}
+        filled = {"training": table["training"] | chosen, "data": table["data"] | context}
+        return tomli_w.dumps(_without_blanks(table | filled))
+
+    @property
+    def bibtex(self) -> str:
+        project = self.run.project
+        key = re.sub(r"[^A-Za-z0-9]", "", project.slug) or "model"
+        fields = {
+            "title": f"{{{_tex(project.name)}: {_tex(self.run.name)}}}",
+            "author": f"{{{_tex(project.owner.username)}}} and {{its volunteers on Barnraise}}",
+            "year": self.version.created_at.year,
+            "url": self.url,
+            "note": f"Version {self.version.number}, SHA-256 {self.version.hash[:16]}",
+        }
+        lines = "".join(f"  {name} = {{{value}}},\n" for name, value in fields.items())
+        return f"@misc{{{key}{self.run.pk},\n{lines}}}"
+
+    @property
+    def usage(self) -> str:
+        plan, place = self.run.plan, f'"{self.run.project.path}", revision="{self.revision}"'
+        kind, reader = "CausalLM", "AutoTokenizer"
+        if plan.blueprint.classifies:
+            kind, reader = "ImageClassification", "AutoImageProcessor"
+        return (
+            f"# HF_ENDPOINT={self.site_url}\n"
+            f"from transformers import AutoModelFor{kind}, {reader}\n\n"
+            f"model = AutoModelFor{kind}.from_pretrained({place})\n"
+            f"{'processor' if plan.blueprint.classifies else 'tokenizer'} = "
+            f"{reader}.from_pretrained({place})"
+        )
+
+    @cached_property
+    def _ancestry(self) -> list[Version]:
+        """Itself, and the checkpoints that it was forked or merged from."""
+        versions = [self.version]
+        for version in versions:
+            parents = [version.run.forked_from, *version.run.blended_from.all()]
+            versions += [parent for parent in parents if parent and parent not in versions]
+        return versions
+
+    @property
+    def _awards(self) -> QuerySet[Award]:
+        """For the leases that went into it, and for the audits that had been done by then."""
+        wanted = Q()
+        for version in self._ancestry:
+            merged = Q(update__round__result__number__lte=version.number)
+            audited = Q(kind=Award.Kind.AUDIT, created_at__lte=version.created_at)
+            wanted |= Q(run=version.run_id) & (merged | audited)
+        return Award.objects.filter(wanted, void=False)
+
+
+def _own_tokens(version: Version) -> int:
+    origin = version.run.forked_from
+    return (version.steps - (origin.position.spent if origin else 0)) * version.run.plan.step_tokens
+
+
+def _tex(text: str) -> str:
+    return "".join(_TEX.get(character, character) for character in text)
+
+
+def _without_blanks(table: dict[str, Any]) -> dict[str, Any]:
+    inner = {k: _without_blanks(v) if isinstance(v, dict) else v for k, v in table.items()}
+    return {key: value for key, value in inner.items() if value != []}

@@ -1,0 +1,103 @@
+"""A card as the Markdown that model hubs show. Whatever people wrote stays plain text in it."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from barnraise.protocol.wording import printable, short_count
+from barnraise_web.publishing.card import Card
+
+_NOT_STATED = "not stated"
+_MARKUP = re.compile(r"[!-/:-@\[-`{-~]")
+_HARMLESS = re.compile(r"""[,;'"?%/]|(?<=[^\W\d])[.:](?= |$)|(?<=\w)-(?=\w)""")
+
+
+def readme(card: Card) -> str:
+    return "\n\n".join(filter(None, _blocks(card))) + "\n"
+
+
+def _blocks(card: Card) -> Iterator[str]:
+    run, version, plan = card.run, card.version, card.run.plan
+    yield _front_matter(card)
+    yield f"# {_text(run.project.name)}: {_text(run.name)}"
+    yield card.taint and f"**Warning.** {_text(card.taint)}"
+    yield from map(_text, re.split(r"\n\s*\n", run.project.description))
+    yield (
+        f"A {plan.architecture.model_type} model of {short_count(plan.architecture.parameters)} "
+        f"parameters, {card.training} on volunteers' computers. This is version {version.number} "
+        f"of <{card.url}>. Check a copy against that run's history with `barnraise verify`."
+    )
+    if origin := plan.origin:
+        commit = f" at {_text(origin.commit)}" if origin.commit else ""
+        licence = _text(origin.licence or _NOT_STATED)
+        yield f"Its base is {_text(origin.name)}{commit}. The base's licence is {licence}."
+    yield from ("## Use", _code(card.usage, "python"))
+    yield "The folder `adapter` holds the adapter alone, for `peft`." if plan.blueprint.lora else ""
+    yield from ("## Results", _results(card))
+    yield "## Data"
+    yield _table(
+        ["Source", "Origin", "Licence", "Records", "Tokens", "Use"],
+        (
+            [
+                _text(source.name),
+                _text(source.origin or "upload"),
+                _text(source.licence or _NOT_STATED),
+                f"{source.survey.records:,}",
+                f"{source.tokens or source.held_out_tokens:,}",
+                "validation" if source.validation else f"{source.share:.0%} of training",
+            ]
+            for source in card.sources
+        ),
+    )
+    yield from ("## Recipe", _code(card.recipe, "toml")) if card.recipe else ()
+    yield "## Compute"
+    yield f"{card.tokens:,} tokens, or {card.operations:.2e} operations, on {card.devices:,} devices."
+    yield "## Contributors"
+    people = [[_text(p.account), f"{p.credit:,.0f}", f"{p.share:.1%}"] for p in card.contributors]
+    yield _table(["Account", "Credit", "Share"], people) if people else "None yet."
+    yield from ("## Citation", _code(card.bibtex, "bibtex"))
+
+
+def _front_matter(card: Card) -> str:
+    """JSON's strings are YAML's too."""
+    plan, origin = card.run.plan, card.run.plan.origin
+    task = "image-classification" if plan.blueprint.classifies else "text-generation"
+    keys = {"library_name": "transformers", "pipeline_tag": task, "tags": ["barnraise"]}
+    if origin and origin.commit:
+        keys |= {"base_model": origin.name} | ({"license": origin.licence} if origin.licence else {})
+    return "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in keys.items()), "---"])
+
+
+def _results(card: Card) -> str:
+    if comparison := card.run.comparison:
+        names = [_text(part.name) for part in comparison.parts]
+        losses = [*(part.losses for part in comparison.parts), comparison.losses]
+        rows = zip([*names, "This model"], losses, strict=True)
+        return _table(
+            ["Held-out loss on the data of", *names],
+            ([name, *(f"{loss:.4f}" for loss in row)] for name, row in rows),
+        )
+    versions = {"Before": card.first, "This version": card.version}
+    return _table(
+        ["", "Held-out loss", *["Accuracy"] * card.run.plan.blueprint.classifies],
+        (
+            [name, f"{v.held_out_loss:.4f}", *([f"{v.accuracy:.1%}"] if v.accuracy is not None else [])]
+            for name, v in versions.items()
+            if v and v.held_out_loss is not None
+        ),
+    )
+
+
+def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows))
+
+
+def _text(text: str) -> str:
+    line = printable(" ".join(text.split()))
+    harmless = {match.start() for match in _HARMLESS.finditer(line)}
+    return _MARKUP.sub(lambda mark: "\\" * (mark.start() not in harmless) + mark[0], line)
+
+
+def _code(text: str, language: str) -> str:
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
