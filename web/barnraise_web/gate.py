@@ -23,6 +23,8 @@ from barnraise_web.projects.selectors import (
     get_project,
     require_may_add,
 )
+from barnraise_web.runs.selectors.access import get_run
+from barnraise_web.runs.services.questions import MAX_PICTURE_BYTES
 from barnraise_web.runs.services.updates import own_lease
 from barnraise_web.trust.services.errands import own_errand
 
@@ -62,6 +64,8 @@ def _limit_for(scope: Any, size: int) -> int:
         route = resolve(scope["path"])
     except Resolver404:
         return MAX_BODY_BYTES
+    if route.view_name == "pages:model":
+        return MAX_PICTURE_BYTES if _takes_pictures(_signed_in(scope), route) else MAX_BODY_BYTES
     if route.view_name in ("pages:upload", "pages:piece"):
         return _upload_limit(_signed_in(scope), route, size)
     if route.view_name in ("api:upload", "api:piece", "api:update", "api:replay"):
@@ -73,6 +77,11 @@ def _limit_for(scope: Any, size: int) -> int:
         if route.view_name in ("api:upload", "api:piece") and is_api_token(bearer):
             return _upload_limit(bearer.owner, route, size)
     return MAX_BODY_BYTES
+
+
+def _takes_pictures(visitor: Visitor, route: ResolverMatch) -> bool:
+    run = get_run(visitor, route.kwargs["run_id"])
+    return bool(run.head_id and run.plan.blueprint.classifies)
 
 
 def _upload_limit(visitor: Visitor, route: ResolverMatch, size: int) -> int:

@@ -13,7 +13,7 @@ import typer
 from barnraise.agent import orders
 from barnraise.agent.cache import Cache
 from barnraise.agent.trainer import Trainer
-from barnraise.cli.scientist import AsJson, RunName, parse_run
+from barnraise.cli.runs import AsJson, RunName, parse_run
 from barnraise.client.credentials import Credentials, find_credentials
 from barnraise.client.transport import Transport
 from barnraise.coordination.verdicts import limit_for

@@ -12,7 +12,7 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
-from barnraise.cli.scientist import AsJson
+from barnraise.cli.runs import AsJson
 from barnraise.coordination.memory import Fit, Load, site_memory_bytes
 from barnraise.data.recipes import read_recipe
 from barnraise.protocol.errors import BarnraiseError

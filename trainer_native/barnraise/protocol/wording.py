@@ -8,7 +8,7 @@ def printable(text: str) -> str:
 
 def short_count(value: float) -> str:
     """1234567 as 1.23M."""
-    return _scaled(value, ("", "k", "M", "B", "T"))
+    return _scaled(value, ("", "k", "M", "B", "T", "P", "E"))
 
 
 def short_bytes(value: float) -> str:

@@ -54,7 +54,7 @@ def _task(question: Question, folder: Path) -> Writing | Path:
     if isinstance(model := run.plan.architecture, Vit):
         picture, shard = question.store.path(question.picture_hash), folder / "shard"
         request = children.PictureRequest(picture=picture, size=model.image_size, shard=shard)
-        call(children.read_picture, request, Message, _READING_SECONDS)
+        call(children.read_picture, request, _READING_SECONDS)
         return shard
     usual = samples_of(run)
     assert usual
@@ -65,6 +65,6 @@ def _task(question: Question, folder: Path) -> Writing | Path:
         text=question.prompt,
         system=question.system,
     )
-    prompts = [call(children.spell_prompt, asked, Prompt, _READING_SECONDS).tokens]
+    prompts = [call(children.spell_prompt, asked, _READING_SECONDS).tokens]
     own = {"temperature": question.temperature, "tokens": _TOKENS, "seed": question.pk.int % 2**32}
     return usual.model_copy(update={"prompts": prompts, **own})

@@ -64,7 +64,7 @@ def _prepare(run: Run, folder: Path, wanted: Callable[[], bool]) -> None:
         for file, source in zip(files, recipe.data.sources, strict=True)
     ]
     request = children.CorpusRequest(recipe=recipe, sources=sources, start=start, folder=folder)
-    corpus = call(children.make_corpus, request, Corpus, _MAX_READING_SECONDS, wanted)
+    corpus = call(children.make_corpus, request, _MAX_READING_SECONDS, wanted)
     _check_room(run, corpus)
     run.plan = with_packed_base(corpus.plan, run.store.path, folder)
     if (base := run.plan.blueprint.base) and (folder / base.hash).exists():

@@ -57,7 +57,7 @@ def _cached(
             return project.cached_models.get(key=key)
         cached = CachedModel(project=project, key=key)
         with scratch_folder() as folder:
-            model = call(children.read_model, fetch(folder), Pretrained, _MAX_SECONDS, wanted)
+            model = call(children.read_model, fetch(folder), _MAX_SECONDS, wanted)
             cached.store.take(folder / model.origin.weights.hash)
             files = {name: cached.store.take(path).hash for name, path in model.files.items()}
         cached.data = model.model_dump(mode="json") | {"files": files}

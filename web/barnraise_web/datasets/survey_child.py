@@ -1,18 +1,13 @@
-"""The child process that surveys a file. It gets a `Request` and prints an `Answer`."""
+"""The survey of a file, as a child process does it. See `infra.children`."""
 
-import sys
-
-from barnraise.agent.lifeline import exit_with
-from barnraise.data.reading import UnclearLayoutError
 from barnraise.data.records import Source
+from barnraise.data.refusals import UnclearLayoutError
 from barnraise.data.survey import survey
-from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.messages import Message
 from barnraise.protocol.sources import Survey
 
 
 class Request(Message):
-    parent_pid: int
     source: Source
 
 
@@ -23,17 +18,8 @@ class Answer(Message):
     """With a refusal, if the cure is to pick from these."""
 
 
-def main() -> None:
-    request = Request.model_validate_json(sys.stdin.buffer.read())
-    exit_with(request.parent_pid)
+def survey_file(request: Request) -> Answer:
     try:
-        answer = Answer(survey=survey(request.source))
+        return Answer(survey=survey(request.source))
     except UnclearLayoutError as error:
-        answer = Answer(refusal=error.reason, columns=error.columns)
-    except RefusedError as error:
-        answer = Answer(refusal=error.reason)
-    sys.stdout.buffer.write(answer.model_dump_json().encode())
-
-
-if __name__ == "__main__":
-    main()
+        return Answer(refusal=error.reason, columns=error.columns)

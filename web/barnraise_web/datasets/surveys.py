@@ -10,13 +10,11 @@ from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.files import FileState
 from barnraise_web.datasets import survey_child
 from barnraise_web.datasets.models import DataFile
-from barnraise_web.datasets.survey_child import Answer
+from barnraise_web.datasets.survey_child import Answer, Request, survey_file
 from barnraise_web.infra import jobs
-from barnraise_web.infra.children import run_module
+from barnraise_web.infra.children import call
 
 MAX_SURVEY_SECONDS = 3_600
-
-logger = logging.getLogger(__name__)
 
 
 def request_survey(file: DataFile) -> None:
@@ -36,32 +34,13 @@ def run_survey(subject: str) -> None:
     row = DataFile.objects.filter(pk=file_id, layout_number=layout_number, state=FileState.READING)
     if not (file := row.first()):
         return
-    answer = _ask_child(file, row.exists)
+    try:
+        answer = call(survey_file, Request(source=file.source), MAX_SURVEY_SECONDS, row.exists)
+    except RefusedError as refusal:
+        answer = Answer(refusal=refusal.reason)
     if survey := answer.survey:
         data = survey.model_dump(mode="json")
         row.update(state=FileState.READY, survey_data=data, columns=survey.columns)
     else:
         state = FileState.UNCLEAR if answer.columns else FileState.UNREADABLE
         row.update(state=state, problem=answer.refusal, columns=answer.columns or file.columns)
-
-
-def _ask_child(file: DataFile, still_wanted: Callable[[], bool]) -> Answer:
-    request = survey_child.Request(parent_pid=os.getpid(), source=file.source)
-    try:
-        return Answer.model_validate_json(
-            run_module(
-                survey_child.__name__,
-                request.model_dump_json(),
-                MAX_SURVEY_SECONDS,
-                settings.WORK_MEMORY_BYTES,
-                still_wanted,
-            )
-        )
-    except RefusedError as refusal:
-        return Answer(refusal=refusal.reason)
-    except RuntimeError:  # The same bytes would end the same way, so the job is not tried again.
-        logger.exception("The survey of file %d failed", file.pk)
-        return Answer(
-            refusal=f"The site failed at reading {file.name}. "
-            "Save it in another format, or tell the operator."
-        )

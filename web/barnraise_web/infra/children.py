@@ -1,45 +1,78 @@
 """Long or untrusted work in a child process, which unlike a thread can be limited and killed."""
 
+import logging
+import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar, get_type_hints
 
 import psutil
+from django.conf import settings
 
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.messages import Message, Problem
 from barnraise.protocol.wording import short_bytes, short_duration
+from barnraise_web.infra import child
+
+Request = TypeVar("Request", bound=Message)
+Answer = TypeVar("Answer", bound=Message)
 
 _LOOK_EVERY_SECONDS = 0.2
 
+logger = logging.getLogger(__name__)
 
-def run_module(
-    module: str, request: str, seconds: float, memory_bytes: int, still_wanted: Callable[[], bool]
-) -> str:
-    """Run `python -m module` with `request` as its input, and return its output."""
-    deadline = time.monotonic() + seconds
-    pipe = subprocess.PIPE
-    command = [sys.executable, "-P", "-m", module]
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, encoding="utf-8") as child:
+
+def call(
+    function: Callable[[Request], Answer],
+    request: Request,
+    seconds: float,
+    still_wanted: Callable[[], bool] = lambda: True,
+) -> Answer:
+    """What `function(request)` returns or refuses. Passing a limit is a refusal too."""
+    command = [child.__name__, function.__module__, function.__name__, str(os.getpid())]
+    status, output, errors = _run(command, request.model_dump_json(), seconds, still_wanted)
+    if status == child.REFUSED:
+        problem = Problem.model_validate_json(output)
+        raise RefusedError(problem.code, problem.reason)
+    if status:  # The same input would end the same way, so there is no use in trying again.
+        logger.error("%s ended with status %d:\n%s", function.__name__, status, errors)
+        raise RefusedError(
+            Code.BAD_DATA, "The site failed at reading that. Try another format, or tell the operator."
+        )
+    answer: Answer = get_type_hints(function)["return"].model_validate_json(output)
+    return answer
+
+
+def _run(
+    module: list[str], request: str, seconds: float, still_wanted: Callable[[], bool]
+) -> tuple[int, str, str]:
+    deadline, pipe = time.monotonic() + seconds, subprocess.PIPE
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", *module],
+        stdin=pipe,
+        stdout=pipe,
+        stderr=pipe,
+        encoding="utf-8",
+        errors="replace",
+    ) as process:
         try:
-            assert child.stdin
-            child.stdin.write(request)
+            assert process.stdin
+            process.stdin.write(request)
             while True:
                 with suppress(subprocess.TimeoutExpired):
-                    output, errors = child.communicate(timeout=_LOOK_EVERY_SECONDS)
-                    break
+                    output, errors = process.communicate(timeout=_LOOK_EVERY_SECONDS)
+                    return process.returncode, output, errors
                 if not still_wanted():
                     raise RefusedError(Code.WRONG_STATE, "The work was cancelled.")
                 if time.monotonic() > deadline:
                     raise _over_limit(short_duration(seconds))
-                if _private_bytes(child.pid) > memory_bytes:
-                    raise _over_limit(f"{short_bytes(memory_bytes)} of memory")
+                if _private_bytes(process.pid) > settings.WORK_MEMORY_BYTES:
+                    raise _over_limit(f"{short_bytes(settings.WORK_MEMORY_BYTES)} of memory")
         finally:
-            child.kill()
-    if child.returncode:
-        raise RuntimeError(f"{module} ended with status {child.returncode}:\n{errors}")
-    return output
+            process.kill()
 
 
 def _private_bytes(pid: int) -> int:

@@ -12,11 +12,11 @@ from barnraise_web.publishing.card import Card
 from barnraise_web.publishing.readme import readme
 from barnraise_web.runs.models import Version
 from barnraise_web.runs.selectors.versions import stored_files
-from barnraise_web.runs.services.exports import is_exported
+from barnraise_web.runs.services.exports import has_or_orders_files
 
 
 def folder_of(checkpoint: Version, site_url: str) -> ModelFiles:
-    if not is_exported(checkpoint):
+    if not has_or_orders_files(checkpoint):
         raise RefusedError(
             Code.NOT_READY,
             f"The site is merging {checkpoint} into its base. Try again in a moment.",

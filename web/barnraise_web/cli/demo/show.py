@@ -1,5 +1,6 @@
 """The demo from its recipe to its model. The site is already serving."""
 
+import hashlib
 import subprocess
 import threading
 import time
@@ -14,7 +15,7 @@ from django.conf import settings
 from barnraise.cli.following import follow, require_finished
 from barnraise.client import BarnraiseError, Client, RunInfo, RunState
 from barnraise.client.transport import hash_file
-from barnraise.data.recipes import read_recipe, with_files
+from barnraise.data.recipes import read_recipe
 from barnraise.protocol.recipe import parse_recipe
 from barnraise_web.accounts.models import Token, User
 from barnraise_web.cli.demo import cast, material
@@ -56,20 +57,25 @@ def perform(url: str, options: Options) -> None:
 
 
 def _carry_on_or_submit(client: Client, scientist: User, recipe: Path | None) -> RunInfo:
+    (folder := settings.DATA_DIR / "demo").mkdir(exist_ok=True)
     unfinished = Run.objects.filter(project__owner=scientist, ended_at=None).order_by("-pk")
+    mark = _mark_of(recipe) if recipe else "own"
     for run in unfinished:
-        if not recipe or _is_run_of(run, recipe):
+        if not recipe or (folder / f"run-{run.pk}-{mark}").exists():
             print(f"Carrying on with run {run.pk}, which is {run.progress:.0%} done.")
             return client.resume(run.pk) if run.state == RunState.PAUSED else client.run(run.pk)
-    return client.submit(recipe or material.write_recipe(settings.DATA_DIR / "demo"))
+    started = client.submit(recipe or material.write_recipe(folder))
+    (folder / f"run-{started.id}-{mark}").touch()
+    return started
 
 
-def _is_run_of(run: Run, path: Path) -> bool:
-    theirs, ours = parse_recipe(run.recipe), read_recipe(path)
-    uploads = dict(run.project.files.values_list("name", "hash"))
-    their_files = theirs.with_paths(lambda name: uploads.get(name, ""), None)
-    our_files = ours.with_paths(_hash_of, None)
-    return _settings(their_files) == _settings(our_files)
+def _mark_of(path: Path) -> str:
+    """The same for the same recipe and files, wherever they lie."""
+    recipe = read_recipe(path)
+    hashed = recipe.with_paths(
+        lambda file: hash_file(Path(file)) if Path(file).is_file() else file, recipe.model.pretrained
+    )
+    return hashlib.sha256(hashed.model_dump_json().encode()).hexdigest()[:16]
 
 
 def _reports(

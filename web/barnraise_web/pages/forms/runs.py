@@ -1,51 +1,103 @@
 """A recipe as a form. `parse_recipe` judges the values, so its limits are stated only once."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from django import forms
 from django.http import HttpRequest
 
+from barnraise.protocol.limits import MAX_PROMPT_LENGTH, MAX_PROMPTS
 from barnraise.protocol.methods import METHODS
-from barnraise.protocol.plan import PRESETS
+from barnraise.protocol.presets import PRESETS
 from barnraise.protocol.recipe import Recipe, parse_recipe
-from barnraise_web.pages.forms.base import NameField, PageForm
+from barnraise_web.datasets.models import DataFile
+from barnraise_web.pages.forms.base import NameField, PageForm, ProseField
 from barnraise_web.pages.forms.trust import ACCESS_CHOICES
 
+PRETRAINED, CONFIG = "pretrained", "config"
+
 _SECTIONS = {
-    "size": "model",
     "tokens": "training",
     "tokenizer": "data",
     "context": "data",
+    "held_out": "data",
+    "drop_duplicates": "data",
     "batch": "training",
     "learning_rate": "training",
 }
 _FIELD_OF_KEY = {f"{section}.{name}": name for name, section in _SECTIONS.items()} | {
     "data.files": "uploads",
+    "data.files.weight": "uploads",
     "model": "size",
+    "model.pretrained": "pretrained",
+    "model.revision": "revision",
+    "model.lora.rank": "rank",
+    "model.frozen_layers": "frozen_layers",
+    "training.prompts": "prompts",
 }
-_ADVANCED = ("tokens", "tokenizer", "context", "batch", "learning_rate", "method", "audits")
+_ADVANCED = (*_SECTIONS, "revision", "rank", "method", "audits")
+_TUNINGS = [
+    ("lora", "LoRA: a small adapter, so little travels"),
+    ("lora4", "LoRA on a 4-bit base: the least memory, a little slower"),
+    ("frozen", "The upper layers only"),
+    ("full", "Every weight"),
+]
 
 
-def _setting(help_text: str) -> forms.CharField:
+def _setting(help_text: str, **options: Any) -> forms.CharField:
     widget = forms.TextInput(attrs={"placeholder": "Automatic"})
-    return forms.CharField(required=False, max_length=30, help_text=help_text, widget=widget)
+    return forms.CharField(required=False, max_length=200, help_text=help_text, widget=widget, **options)
+
+
+@dataclass(frozen=True)
+class Pick:
+    file: DataFile
+    chosen: bool
+    use: forms.BoundField
+    weight: forms.BoundField
 
 
 class RunForm(PageForm):
     uploads = forms.MultipleChoiceField(error_messages={"required": "Choose at least one file."})
-    size = forms.ChoiceField(choices=[(size, size) for size in PRESETS])
+    size = forms.ChoiceField()
+    pretrained = forms.CharField(
+        required=False,
+        max_length=300,
+        label="Pretrained model",
+        widget=forms.TextInput(attrs={"list": "models", "spellcheck": "false"}),
+        help_text="A name on the Hugging Face hub, which the site downloads, or a model's folder "
+        "that you have uploaded. Llama, Qwen, GPT-2, GPT-NeoX, Mistral, Gemma or ViT.",
+    )
+    tuning = forms.ChoiceField(required=False, choices=_TUNINGS, label="What to train")
+    frozen_layers = forms.CharField(
+        required=False, max_length=10, help_text="How many, from the bottom, stay as they are."
+    )
     name = NameField(required=False, label="Name (optional)")
     access = forms.ChoiceField(required=False, choices=ACCESS_CHOICES, label="Who can help")
+    prompts = ProseField(
+        rows=2,
+        required=False,
+        max_length=MAX_PROMPTS * MAX_PROMPT_LENGTH,
+        label="Prompts to sample from (optional)",
+        help_text=f"One on each line, up to {MAX_PROMPTS}. All who see the run see what each "
+        "checkpoint writes after them.",
+    )
     tokens = _setting("How much to train on, over all devices.")
     tokenizer = forms.ChoiceField(
         required=False,
         choices=[("", "Automatic"), ("bytes", "Bytes"), ("bpe", "BPE, learnt from your text")],
-        help_text="How text is cut into tokens.",
+        help_text="For a model that starts from scratch.",
     )
     context = _setting("The tokens that the model sees at once.")
+    held_out = _setting("Such as 0.05, if there is no validation file.", label="Held-out share")
+    drop_duplicates = forms.ChoiceField(
+        required=False, choices=[("", "Keep"), ("true", "Drop")], label="Duplicate records"
+    )
     batch = _setting("Sequences in each step of a device.")
     learning_rate = _setting("At its peak, such as 0.001.")
+    revision = _setting("A branch, a tag or a commit of the model on the hub.")
+    rank = _setting("Of the adapter. A higher one learns more, and sends more.", label="LoRA rank")
     method = forms.ChoiceField(
         required=False,
         choices=[("", "Automatic"), *((name, name) for name in METHODS if name != "default")],
@@ -57,29 +109,34 @@ class RunForm(PageForm):
         help_text="Without them, cheats go unseen and credit counts in this project only.",
     )
 
-    def __init__(self, request: HttpRequest, file_names: Sequence[str], size: str) -> None:
-        super().__init__(request, initial={"uploads": file_names, "size": size})
-        self.offer("uploads", file_names)
+    def __init__(self, request: HttpRequest, files: Sequence[DataFile], start: Recipe | None) -> None:
+        """It shows `start`, and keeps whatever of it the form has no field for."""
+        self._files, self._start = files, start.model_dump(exclude_none=True) if start else {}
+        super().__init__(request, initial=_values_of(start, files) if start else {})
+        self.offer("uploads", [file.name for file in files])
+        self.offer("size", [PRETRAINED, *PRESETS, *[CONFIG] * self.has_config])
+        for file in files:
+            self.fields[f"use-{file.pk}"] = forms.ChoiceField(
+                required=False,
+                choices=[("", "Train"), ("validation", "Validate")],
+                widget=forms.Select(attrs={"aria-label": f"Use of {file.name}"}),
+            )
+            attributes = {"aria-label": f"Weight of {file.name}", "placeholder": "Weight"}
+            self.fields[f"weight-{file.pk}"] = forms.CharField(
+                required=False, max_length=20, widget=forms.TextInput(attributes)
+            )
 
-    def clean_tokens(self) -> str:
-        tokens: str = self.cleaned_data["tokens"]
-        return tokens.replace(",", "").replace(" ", "")
+    @property
+    def has_config(self) -> bool:
+        return CONFIG in self._start.get("model", {})
 
-    def recipe(self) -> Recipe:
-        given = self.cleaned_data
-        files = list(dict.fromkeys(given["uploads"]))
-        table: dict[str, Any] = {"name": given["name"] or None, "data": {"files": files}}
-        for name, section in _SECTIONS.items():
-            if given[name]:
-                table.setdefault(section, {})[name] = given[name]
-        trust = {"access": given["access"] or "open", "audits": not given["audits"]}
-        return parse_recipe(table | {"method": given["method"] or {}, "trust": trust})
-
-    def add_reason(self, reason: str) -> None:
-        """A reason starts with the recipe's key, which says where on the form it belongs."""
-        key, _, rest = reason.partition(": ")
-        field = _FIELD_OF_KEY.get(key)
-        self.add_error(field, rest[:1].upper() + rest[1:] if field else reason)
+    @property
+    def picks(self) -> list[Pick]:
+        chosen = set(self["uploads"].value() or [])
+        return [
+            Pick(file, file.name in chosen, self[f"use-{file.pk}"], self[f"weight-{file.pk}"])
+            for file in self._files
+        ]
 
     @property
     def advanced(self) -> list[forms.BoundField]:
@@ -88,3 +145,93 @@ class RunForm(PageForm):
     @property
     def advanced_in_use(self) -> bool:
         return any(field.value() for field in self.advanced)
+
+    def clean_tokens(self) -> str:
+        tokens: str = self.cleaned_data["tokens"]
+        return tokens.replace(",", "").replace(" ", "")
+
+    def clean(self) -> dict[str, Any]:
+        given = self.cleaned_data
+        if given.get("size") == PRETRAINED:
+            if not given.get("pretrained"):
+                self.add_error("pretrained", "Name a model, or choose a size to start from scratch.")
+            if given.get("tuning") == "frozen" and not given.get("frozen_layers"):
+                self.add_error("frozen_layers", "Say how many layers stay frozen.")
+        return given
+
+    def recipe(self) -> Recipe:
+        given, start = self.cleaned_data, self._start
+        table: dict[str, Any] = {
+            "name": given["name"] or None,
+            "model": self._model(),
+            "data": start.get("data", {}) | self._sources(),
+            "training": start.get("training", {}) | {"prompts": _lines(given["prompts"])},
+            "trust": {"access": given["access"] or "open", "audits": not given["audits"]},
+            "method": {"name": given["method"] or "default"},
+        }
+        if start and start["method"]["name"] == table["method"]["name"]:
+            table["method"] = start["method"]
+        for name, section in _SECTIONS.items():
+            table[section].pop(name, None)
+            table[section] |= {name: given[name]} if given[name] else {}
+        return parse_recipe(table)
+
+    def add_reason(self, reason: str) -> None:
+        """A reason starts with the recipe's key, which says where on the form it belongs."""
+        key, _, rest = reason.partition(": ")
+        field = _FIELD_OF_KEY.get(key)
+        self.add_error(field, rest[:1].upper() + rest[1:] if field else reason)
+
+    def _sources(self) -> dict[str, list[dict[str, Any]]]:
+        """A file is read as its own page now says, or if that says nothing, as it was before."""
+        data = self._start.get("data", {})
+        before = {s["path"]: s for s in (*data.get("files", []), *data.get("validation", []))}
+        sources: dict[str, list[dict[str, Any]]] = {"files": [], "validation": []}
+        for file in self._files:
+            if file.name in self.cleaned_data["uploads"]:
+                weight = self.cleaned_data[f"weight-{file.pk}"].replace(",", ".") or None
+                layout = file.layout_data or before.get(file.name, {})
+                source = layout | {"path": file.name, "weight": weight}
+                sources[self.cleaned_data[f"use-{file.pk}"] or "files"].append(source)
+        return sources
+
+    def _model(self) -> dict[str, Any]:
+        given, before = self.cleaned_data, self._start.get("model", {})
+        if given["size"] != PRETRAINED:
+            return {CONFIG: before[CONFIG]} if given["size"] == CONFIG else {"size": given["size"]}
+        model = {PRETRAINED: given["pretrained"], "revision": given["revision"] or None}
+        if given["pretrained"] != before.get(PRETRAINED) and given["revision"] == before.get("revision"):
+            model["revision"] = None  # It was the other model's commit.
+        if given["tuning"] == "frozen":
+            return model | {"frozen_layers": given["frozen_layers"]}
+        if given["tuning"] == "full":
+            return model
+        lora = before.get("lora", {}) | {"base_bits": 4 if given["tuning"] == "lora4" else 16}
+        return model | {"lora": lora | ({"rank": given["rank"]} if given["rank"] else {})}
+
+
+def _lines(text: str) -> list[str]:
+    return [line.replace("\\n", "\n") for line in text.split("\n") if line.strip()]
+
+
+def _values_of(recipe: Recipe, files: Sequence[DataFile]) -> dict[str, Any]:
+    model, numbers = recipe.model, {file.name: file.pk for file in files}
+    tuning = "frozen" if model.frozen_layers else "full" if model.pretrained else "lora"
+    values = {name: getattr(getattr(recipe, table), name) for name, table in _SECTIONS.items()} | {
+        "uploads": [source.path for source in recipe.data.sources],
+        "size": PRETRAINED if model.pretrained else CONFIG if model.config else model.size,
+        "pretrained": model.pretrained,
+        "revision": model.revision,
+        "tuning": ("lora4" if model.lora.base_bits == 4 else "lora") if model.lora else tuning,
+        "rank": model.lora and model.lora.rank,
+        "frozen_layers": model.frozen_layers,
+        "name": recipe.name,
+        "access": recipe.trust.access,
+        "prompts": "\n".join(prompt.replace("\n", "\\n") for prompt in recipe.training.prompts),
+        "drop_duplicates": "true" * recipe.data.drop_duplicates,
+        "method": recipe.method.name != "default" and recipe.method.name,
+        "audits": "off" * (not recipe.trust.audits),
+    }
+    values |= {f"weight-{numbers.get(s.path)}": s.weight for s in recipe.data.files}
+    values |= {f"use-{numbers.get(s.path)}": "validation" for s in recipe.data.validation}
+    return {name: value for name, value in values.items() if value}

@@ -6,7 +6,7 @@ from typing import Any
 from django import forms
 from django.http import HttpRequest
 
-from barnraise.protocol.limits import MAX_PROBE_LENGTH
+from barnraise.protocol.limits import MAX_PROBE_LENGTH, MAX_TOKENS
 from barnraise_web.pages.forms.base import NameField, PageForm, ProseField
 from barnraise_web.projects.oversight import MAX_STATEMENT_LENGTH
 
@@ -16,6 +16,7 @@ ACCESS_CHOICES = [
     ("private", "Private: only invited accounts see it"),
 ]
 _MAX_LINES_LENGTH = 20_000
+_MAX_PART_LENGTH = 4_096
 
 
 def _round(label: str) -> forms.IntegerField:
@@ -46,11 +47,17 @@ class HealForm(PageForm):
 
 class WithdrawalForm(PageForm):
     file = forms.ChoiceField()
+    part = forms.CharField(
+        required=False,
+        max_length=_MAX_PART_LENGTH,
+        label="File within it (optional)",
+        help_text="For a folder or an archive, such as cats/12.jpg.",
+    )
     lines = forms.CharField(
         required=False,
         max_length=_MAX_LINES_LENGTH,
         label="Lines (optional)",
-        help_text="Such as 3, 120-180. Leave this empty to withdraw the whole file.",
+        help_text="Where the records start, such as 3, 120-180. Leave this empty to withdraw the whole file.",
     )
 
     def __init__(self, request: HttpRequest, files: Sequence[str]) -> None:
@@ -60,7 +67,7 @@ class WithdrawalForm(PageForm):
 
 class ForkForm(PageForm):
     name = NameField()
-    tokens = forms.IntegerField(min_value=1, max_value=10**14, label="More tokens to train on")
+    tokens = forms.IntegerField(min_value=1, max_value=MAX_TOKENS, label="More tokens to train on")
 
 
 class AccessForm(PageForm):

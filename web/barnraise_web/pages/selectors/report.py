@@ -84,6 +84,8 @@ class RunReport:
     @cached_property
     def devices(self) -> list[Participant]:
         """While the run goes on, in the order that they joined, so that rows stay put."""
+        if not self.run.head:
+            return []
         participants = self.run.participants.select_related("device__owner").annotate(
             helping=Exists(present_in(self.run).filter(pk=OuterRef("pk"))),
             tokens_per_second=F("steps_per_second") * float(self.run.plan.step_tokens),
@@ -98,7 +100,8 @@ class RunReport:
     @cached_property
     def checkpoints(self) -> list[Version]:
         """Oldest first. The last but one is kept too, as the last may not be evaluated yet."""
-        numbers = self.checkpoint_numbers
+        if not (numbers := self.checkpoint_numbers):
+            return []
         shown = {*thinned(numbers, MAX_CHECKPOINTS - 1), *numbers[-2:]}
         versions = self.run.versions.filter(number__in=shown)
         return list(versions.annotate(tokens=F("steps") * self.run.plan.step_tokens))
@@ -118,6 +121,16 @@ class RunReport:
         if len(earlier) > _EARLIER_SAMPLES:
             return [earlier[0], earlier[max(len(earlier) // 10, 1)], earlier[len(earlier) // 2]]
         return earlier + [None] * (_EARLIER_SAMPLES - len(earlier))
+
+    @cached_property
+    def prompts(self) -> list[str]:
+        return [prompt.text for prompt in self.run.preparation.prompts] if self.run.head else []
+
+    @property
+    def newest_samples(self) -> list[tuple[str, str]]:
+        """Each with its prompt."""
+        newest = self.newest_evaluation
+        return list(zip(self.prompts, newest.samples if newest else [], strict=False))
 
     @cached_property
     def curve(self) -> str:

@@ -1,11 +1,24 @@
-"""The model sizes on offer for an amount of text."""
+"""The models on offer for a project's data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from barnraise.protocol.errors import RefusedError
-from barnraise.protocol.plan import PRESETS, Plan, Preset, make_plan
-from barnraise.protocol.recipe import DataSection, ModelSection, Recipe, Size
-from barnraise_web.runs.services.lifecycle import check_fit
+from barnraise.protocol.plan import Plan
+from barnraise.protocol.planning import DataFacts, make_plan
+from barnraise.protocol.presets import PRESETS, Preset
+from barnraise.protocol.recipe import Size, parse_recipe
+from barnraise.protocol.sources import Kind
+from barnraise_web.datasets.models import DataFile
+from barnraise_web.runs.services.creating import check_fit
+
+_LANGUAGE_MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct", "Qwen/Qwen3-0.6B"]
+PRETRAINED_MODELS: dict[Kind, list[str]] = {
+    "text": ["HuggingFaceTB/SmolLM2-135M", "distilbert/distilgpt2", *_LANGUAGE_MODELS],
+    "chat": _LANGUAGE_MODELS,
+    "pictures": ["google/vit-base-patch16-224"],
+}
+"""Small enough for volunteers' processors, and open to all."""
 
 
 @dataclass(frozen=True)
@@ -16,21 +29,29 @@ class SizeOffer:
     fits: bool
 
 
-def size_offers(data_bytes: int) -> list[SizeOffer]:
-    plans = {size: _plan(size, data_bytes) for size in PRESETS}
+def facts_of(files: Sequence[DataFile]) -> DataFacts:
+    """As far as their surveys have come."""
+    surveys = [file.survey for file in files]
+    if surveys and all(survey and survey.labels for survey in surveys):
+        return DataFacts(0, "pictures", sum(s.records for s in surveys if s), classes=2)
+    characters = sum(s.characters if s else f.size for f, s in zip(files, surveys, strict=True))
+    return DataFacts(characters, "chat" if any(s and s.kind == "chat" for s in surveys) else "text")
+
+
+def size_offers(data: DataFacts) -> list[SizeOffer]:
+    plans = {size: _plan(size, data) for size in PRESETS}
     return [SizeOffer(size, PRESETS[size], plan, _fits(plan)) for size, plan in plans.items()]
 
 
-def suggested_size(offers: list[SizeOffer], data_bytes: int) -> Size:
+def suggested_size(offers: list[SizeOffer], data: DataFacts) -> Size:
     """What a recipe with no size would get, or else the nearest below it that fits the site."""
-    ceiling = _plan(None, data_bytes).architecture.parameters
+    ceiling = _plan(None, data).architecture.parameters
     within = [o for o in offers if o.fits and o.plan.architecture.parameters <= ceiling]
     return (within[-1] if within else offers[0]).name
 
 
-def _plan(size: Size | None, data_bytes: int) -> Plan:
-    recipe = Recipe(model=ModelSection(size=size), data=DataSection(files=["any"]))
-    return make_plan(recipe, data_bytes)
+def _plan(size: Size | None, data: DataFacts) -> Plan:
+    return make_plan(parse_recipe({"model": {"size": size}, "data": {"files": "any"}}), data)
 
 
 def _fits(plan: Plan) -> bool:

@@ -67,9 +67,13 @@ def readable(sample: str) -> str:
 
 
 @register.filter
-def until(start: datetime, end: datetime) -> str:
-    seconds = (end - start).total_seconds()
+def duration(seconds: float) -> str:
     return _hover(f"{seconds:,.0f} seconds", short_duration(seconds))
+
+
+@register.filter
+def until(start: datetime, end: datetime) -> str:
+    return duration((end - start).total_seconds())
 
 
 @register.filter

@@ -4,6 +4,7 @@ from barnraise_web.pages.urls.prefixes import CHECKPOINT, PROJECT
 from barnraise_web.pages.views import (
     checkpoints,
     home,
+    models,
     new_run,
     runs,
 )
@@ -11,10 +12,17 @@ from barnraise_web.pages.views import (
 routes = [
     path("", home.show, name="home"),
     re_path(PROJECT + r"runs/new/\Z", new_run.start, name="new_run"),
+    re_path(PROJECT + r"runs/merge/\Z", new_run.blend, name="blend"),
     path("runs/<int:run_id>/", runs.show, name="run"),
     path("runs/<int:run_id>/live/", runs.live, name="run_live"),
     path("runs/<int:run_id>/glance/", home.live, name="home_live"),
-    path("runs/<int:run_id>/download/", runs.download, name="download"),
+    path("runs/<int:run_id>/download/", models.download, name="download"),
+    path("runs/<int:run_id>/model/", models.show, name="model"),
+    path("runs/<int:run_id>/model/live/", models.live, name="model_live"),
+    path("runs/<int:run_id>/data/", runs.preview, name="preview"),
+    path("runs/<int:run_id>/start/", runs.steer, {"command": "start"}, name="start"),
+    path("runs/<int:run_id>/discard/", runs.discard, name="discard"),
+    path("runs/<int:run_id>/extend/", runs.extend, name="extend"),
     path("runs/<int:run_id>/pause/", runs.steer, {"command": "pause"}, name="pause"),
     path("runs/<int:run_id>/resume/", runs.steer, {"command": "resume"}, name="resume"),
     path("runs/<int:run_id>/cancel/", runs.cancel, name="cancel"),

@@ -11,7 +11,7 @@ from barnraise_web.projects.selectors import can_manage, require_may_add
 from barnraise_web.runs.selectors.access import get_run
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.selectors.versions import get_checkpoint
-from barnraise_web.runs.services import heals, lifecycle
+from barnraise_web.runs.services import creating, heals
 
 _LEAST_FORK_SHARE = 0.1
 
@@ -62,6 +62,6 @@ def fork(request: SignedInRequest, run_id: int, number: int) -> HttpResponse:
     form = ForkForm(request, initial=initial)
     if form.is_valid():
         with form.showing_refusal():
-            return redirect(lifecycle.fork_run(request.user, version, **form.cleaned_data))
+            return redirect(creating.fork_run(request.user, version, **form.cleaned_data))
     context = {"run": run, "version": version, "form": form, "taint": Lineage(run).taint_of(number)}
     return render(request, "pages/heal/fork.html", context, status=form.status)

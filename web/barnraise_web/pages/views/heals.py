@@ -40,16 +40,17 @@ def heal(request: SignedInRequest, run_id: int) -> HttpResponse:
 def withdraw(request: SignedInRequest, run_id: int) -> HttpResponse:
     run = get_run(request.user, run_id)
     heals.require_may_heal(request.user, run)
-    form = WithdrawalForm(request, list(dict.fromkeys(file.name for file in run.files)))
+    names = [source.name for source in run.preparation.sources if not source.validation]
+    form = WithdrawalForm(request, list(dict.fromkeys(names)))
     context: dict[str, Any] = {"run": run, "form": form}
     if form.is_valid():
-        name, lines = form.cleaned_data["file"], form.cleaned_data["lines"]
+        where = [form.cleaned_data[name] for name in ("file", "part", "lines")]
         with form.showing_refusal():
             if "confirm" in request.POST:
-                withdrawals.withdraw(request.user, run.pk, name, lines)
+                withdrawals.withdraw(request.user, run.pk, *where)
                 messages.success(request, "The text is being withdrawn.")
                 return redirect("pages:trust", run.pk)
-            passage = withdrawals.find_passage(run, name, lines)
+            passage = withdrawals.find_passage(run, *where)
             context |= {
                 "passage": passage,
                 "estimate": estimate(run, readers_of(run, passage.rows)),

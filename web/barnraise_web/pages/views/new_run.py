@@ -1,34 +1,69 @@
-"""Starting a run."""
+"""Making a run: from a form, from another run's recipe, or from finished fine-tunes."""
 
+from django.db import transaction
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
-from barnraise_web.pages.forms.runs import RunForm
+from barnraise.protocol.files import FileState
+from barnraise.protocol.recipe import parse_recipe
+from barnraise.protocol.resources import RunState
+from barnraise_web.pages.forms.models import BlendForm
+from barnraise_web.pages.forms.runs import PRETRAINED, RunForm
 from barnraise_web.pages.guards import SignedInRequest, signed_in
-from barnraise_web.pages.selectors.sizes import size_offers, suggested_size
+from barnraise_web.pages.query import number_in
+from barnraise_web.pages.selectors.sizes import (
+    PRETRAINED_MODELS,
+    facts_of,
+    size_offers,
+    suggested_size,
+)
 from barnraise_web.projects.selectors import get_project, require_may_add
-from barnraise_web.runs.services.lifecycle import create_run
+from barnraise_web.runs.services import creating, lifecycle
+
+_MAX_CANDIDATES = 100
 
 
 @signed_in("GET", "POST")
 def start(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
+    """With `from`, it begins as that run's recipe. If that run never started, this replaces it."""
     project = get_project(request.user, owner, slug)
     require_may_add(request.user, project)
-    files = list(project.files.all())
-    data_bytes = sum(file.size for file in files)
-    offers = size_offers(data_bytes)
-    suggested = suggested_size(offers, data_bytes)
-
-    form = RunForm(request, [file.name for file in files], suggested)
+    original = project.runs.filter(pk=number_in(request, "from") or 0).first()
+    recipe = original and parse_recipe(original.recipe)
+    files = list(project.files.filter(is_model=False))
+    usable = [f for f in files if f.state not in (FileState.UNCLEAR, FileState.UNREADABLE)]
+    data = facts_of(usable)
+    offers, hub_models = size_offers(data), PRETRAINED_MODELS[data.kind]
+    suggested = suggested_size(offers, data) if data.kind == "text" else PRETRAINED
+    uploaded = list(project.files.filter(is_model=True).values_list("name", flat=True))
+    form = RunForm(request, files, recipe)
+    usual = {"uploads": [file.name for file in usable], "pretrained": (uploaded + hub_models)[0]}
+    access = {"access": original.access} if original else {}
+    form.initial = {**usual, "size": suggested, **form.initial, **access}
     if form.is_valid():
-        with form.showing_refusal():
-            return redirect(create_run(request.user, project, form.recipe()))
+        with form.showing_refusal(), transaction.atomic():
+            if original and lifecycle.may_discard(original):
+                lifecycle.discard(request.user, original.pk)
+            return redirect(creating.create_run(request.user, project, form.recipe(), start=False))
     context = {
         "project": project,
         "form": form,
-        "files": files,
-        "chosen": set(form["uploads"].value()),
         "offers": offers,
         "suggested": suggested,
+        "models": uploaded + hub_models,
+        "pictures": data.kind == "pictures",
     }
     return render(request, "pages/run/new.html", context, status=form.status)
+
+
+@signed_in("GET", "POST")
+def blend(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
+    project = get_project(request.user, owner, slug)
+    require_may_add(request.user, project)
+    finished = project.runs.filter(state=RunState.FINISHED).order_by("-pk")[:_MAX_CANDIDATES]
+    form = BlendForm(request, [run for run in finished if run.plan.origin])
+    if form.is_valid():
+        with form.showing_refusal():
+            return redirect(creating.blend_runs(request.user, project, form.blend()))
+    context = {"project": project, "form": form}
+    return render(request, "pages/run/blend.html", context, status=form.status)

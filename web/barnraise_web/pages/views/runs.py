@@ -1,4 +1,4 @@
-"""Watching, steering and downloading a run."""
+"""Watching and steering a run."""
 
 from typing import Any
 
@@ -9,14 +9,15 @@ from django.views.decorators.cache import never_cache
 
 from barnraise.coordination.states import commands_for, obey
 from barnraise.protocol.resources import RunState
-from barnraise_web.pages.archive import zipped
 from barnraise_web.pages.guards import SignedInRequest, public, signed_in
 from barnraise_web.pages.query import number_in
 from barnraise_web.pages.selectors.report import RunReport
 from barnraise_web.projects.selectors import can_manage, require_manager
 from barnraise_web.runs.selectors.access import get_run
-from barnraise_web.runs.selectors.versions import model_files
-from barnraise_web.runs.services import lifecycle
+from barnraise_web.runs.services import budgets, lifecycle
+from barnraise_web.runs.selectors.previews import preview_of
+from barnraise_web.pages.forms.models import ExtensionForm
+from django.contrib import messages
 
 
 @public
@@ -28,19 +29,6 @@ def show(request: HttpRequest, run_id: int) -> HttpResponse:
 @never_cache
 def live(request: HttpRequest, run_id: int) -> HttpResponse:
     return render(request, "pages/run/live.html", _context(request, run_id))
-
-
-@public
-def download(request: HttpRequest, run_id: int) -> StreamingHttpResponse:
-    run = get_run(request.user, run_id)
-    model = model_files(run, number_in(request, "version"))
-    mark = "-tainted" if model.taint else ""
-    name = f"{run.project.slug}-run-{run.pk}-version-{model.version}{mark}.zip"
-    return StreamingHttpResponse(
-        zipped(run.store, model.files),
-        content_type="application/zip",
-        headers={"Content-Disposition": content_disposition_header(True, name)},
-    )
 
 
 @signed_in("POST")
@@ -58,6 +46,32 @@ def cancel(request: SignedInRequest, run_id: int) -> HttpResponse:
     return render(request, "pages/run/cancel.html", {"run": run})
 
 
+@signed_in("GET", "POST")
+def extend(request: SignedInRequest, run_id: int) -> HttpResponse:
+    run = get_run(request.user, run_id)
+    require_manager(request.user, run.project)
+    form = ExtensionForm(request, initial={"tokens": run.plan.tokens if run.head else None})
+    if form.is_valid():
+        with form.showing_refusal():
+            return redirect(budgets.extend(request.user, run.pk, form.cleaned_data["tokens"]))
+    return render(request, "pages/run/extend.html", {"run": run, "form": form}, status=form.status)
+
+
+@signed_in("POST")
+def discard(request: SignedInRequest, run_id: int) -> HttpResponse:
+    run = get_run(request.user, run_id)
+    lifecycle.discard(request.user, run.pk)
+    messages.success(request, f"Discarded {run.name}.")
+    return redirect(run.project)
+
+
+@signed_in("GET")
+def preview(request: SignedInRequest, run_id: int) -> HttpResponse:
+    run = get_run(request.user, run_id)
+    require_manager(request.user, run.project)
+    return render(request, "pages/run/data.html", {"run": run, "preview": preview_of(run)})
+
+
 def _context(request: HttpRequest, run_id: int) -> dict[str, Any]:
     run = get_run(request.user, run_id)
     manager = can_manage(request.user, run.project)
@@ -65,5 +79,8 @@ def _context(request: HttpRequest, run_id: int) -> dict[str, Any]:
         "run": run,
         "report": RunReport(run),
         "manager": manager,
+        "preview": preview_of(run) if manager and run.state == RunState.READY else None,
+        "may_extend": manager and budgets.may_extend(run),
+        "may_discard": manager and lifecycle.may_discard(run),
         "commands": commands_for(RunState(run.state)) if manager else [],
     }

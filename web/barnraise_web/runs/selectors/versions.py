@@ -56,7 +56,7 @@ def get_checkpoint(run: Run, number: int | None) -> Version:
 
 
 def stored_files(checkpoint: Version) -> list[FileInfo]:
-    """Those of a checkpoint's folder that are blobs. See `exports.is_exported` first."""
+    """Those of a checkpoint's folder that are blobs. See `exports.has_or_orders_files` first."""
     whole = [FileInfo.model_validate(file) for file in checkpoint.exported_files]
     weights = whole or [FileInfo(name=WEIGHTS, **dict(checkpoint.weights))]
     return [*checkpoint.run.companions.values(), *weights]

@@ -15,12 +15,19 @@ from barnraise_web.runs.services.locking import announce, locked
 _KEPT_BESIDE_THE_NEWEST = 2
 
 
-def is_exported(checkpoint: Version) -> bool:
-    """Whether its files are there. If not, they are ordered."""
-    if checkpoint.run.plan.blueprint.base and not checkpoint.exported_files:
+def needs_export(checkpoint: Version) -> bool:
+    return bool(checkpoint.run.plan.blueprint.base and not checkpoint.exported_files)
+
+
+def is_exporting(checkpoint: Version) -> bool:
+    return jobs.is_owed("export", checkpoint.pk)
+
+
+def has_or_orders_files(checkpoint: Version) -> bool:
+    """False if they are not there, and have been ordered."""
+    if lacking := needs_export(checkpoint):
         jobs.enqueue("export", checkpoint.pk)
-        return False
-    return True
+    return not lacking
 
 
 def record_export(checkpoint: Version, files: Sequence[FileInfo]) -> None:

@@ -13,6 +13,7 @@ from barnraise_web.runs.models import Heal, Run, Version
 from barnraise_web.runs.selectors.heals import Chosen, chosen_of, in_merges
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.services import rounds
+from barnraise_web.runs.services.creating import refuse_a_blend
 from barnraise_web.runs.services.locking import announce, locked, shift
 
 UNDER_WAY = (HealState.WAITING, HealState.READY)
@@ -76,11 +77,12 @@ def roll_back(user: User, checkpoint: Version) -> None:
 
 def require_may_heal(user: User, run: Run) -> None:
     require_manager(user, run.project)
-    if not run.head or run.state == RunState.CANCELLED:
+    refuse_a_blend(run)
+    if not run.head or run.state in (RunState.READY, RunState.CANCELLED):
         raise RefusedError(
             Code.WRONG_STATE,
             f"A run that is {run.state} cannot be changed."
-            + " Fork one of its checkpoints." * bool(run.head),
+            + " Fork one of its checkpoints." * bool(run.head and run.ended_at),
         )
 
 

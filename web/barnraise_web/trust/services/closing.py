@@ -72,4 +72,4 @@ def _is_final(run: Run) -> bool:
     )
     if run.newest.held_out_loss is None or any(rows.exists() for rows in unfinished):
         return False
-    return exports.is_exported(run.newest)
+    return exports.has_or_orders_files(run.newest)

@@ -1,0 +1,97 @@
+"""A checkpoint as a model: its card, its playground and its files."""
+
+from typing import Any
+from uuid import UUID
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import redirect, render
+from django.views.decorators.cache import never_cache
+
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise_web.infra import downloads
+from barnraise_web.infra.links import absolute_url
+from barnraise_web.infra.rates import Rate, client_address
+from barnraise_web.pages.forms.models import QuestionForm
+from barnraise_web.pages.guards import public, public_form
+from barnraise_web.pages.query import number_in, text_in
+from barnraise_web.publishing.archive import zipped
+from barnraise_web.publishing.card import Card
+from barnraise_web.publishing.folder import contents_of, folder_of
+from barnraise_web.runs.models import Question, Version
+from barnraise_web.runs.selectors.access import get_run
+from barnraise_web.runs.selectors.versions import get_checkpoint
+from barnraise_web.runs.services import exports, questions
+
+_QUESTIONS = Rate("questions", 120, 3_600)
+
+
+@public_form
+@never_cache
+def show(request: HttpRequest, run_id: int) -> HttpResponse:
+    context = _context(request, run_id)
+    version, asked = context["version"], context["question"]
+    again = {name: getattr(asked, name) for name in ("prompt", "system", "temperature") if asked}
+    form = QuestionForm(request, version.run, again)
+    if form.is_valid():
+        with form.showing_refusal():
+            _QUESTIONS.spend(request.user.pk or client_address(request))
+            question = questions.ask(version, **form.cleaned_data)
+            return redirect(f"{_address(version)}&question={question.pk}")
+    return render(request, "pages/model/page.html", context | {"form": form}, status=form.status)
+
+
+@public
+@never_cache
+def live(request: HttpRequest, run_id: int) -> HttpResponse:
+    return render(request, "pages/model/live.html", _context(request, run_id))
+
+
+@public
+def download(request: HttpRequest, run_id: int) -> HttpResponseBase:
+    """One file, or else all of them as a zip."""
+    version = _checkpoint(request, run_id)
+    if not exports.has_or_orders_files(version):
+        messages.info(request, f"The site is merging {version} into its base. Its files appear below.")
+        return redirect(_address(version))
+    folder = folder_of(version, absolute_url(request))
+    files = contents_of(version, folder)
+    if name := text_in(request, "file"):
+        if name not in files:
+            raise RefusedError(Code.NOT_FOUND, "The model has no such file.")
+        return downloads.download(request, files[name], name.rpartition("/")[2])
+    mark = "-tainted" if folder.taint else ""
+    name = f"{version.run.project.slug}-run-{run_id}-version-{version.number}{mark}.zip"
+    return downloads.download(request, zipped(files), name, "application/zip")
+
+
+def _checkpoint(request: HttpRequest, run_id: int) -> Version:
+    return get_checkpoint(get_run(request.user, run_id), number_in(request, "version"))
+
+
+def _address(version: Version) -> str:
+    return f"{version.run.get_absolute_url()}model/?version={version.number}"
+
+
+def _context(request: HttpRequest, run_id: int) -> dict[str, Any]:
+    version, site = _checkpoint(request, run_id), absolute_url(request)
+    whole = not exports.needs_export(version)
+    files = contents_of(version, folder_of(version, site)) if whole else {}
+    question, merging = _question(request, version), not whole and exports.is_exporting(version)
+    return {
+        "run": version.run,
+        "version": version,
+        "card": Card(version, site),
+        "files": sorted(files.items()),
+        "size": sum(file.size for file in files.values()),
+        "question": question,
+        "merging": merging,
+        "changing": merging or (question and not question.answered),
+    }
+
+
+def _question(request: HttpRequest, version: Version) -> Question | None:
+    try:
+        return version.questions.filter(pk=UUID(text_in(request, "question"))).first()
+    except ValueError:
+        return None
