@@ -14,6 +14,7 @@ from barnraise.data import albums, archives, files
 from barnraise.data.archives import unpack
 from barnraise.data.reading import check_head, read_records
 from barnraise.data.records import Picture, Source
+from barnraise.data.tables import parquet
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.sources import Skipped
 
@@ -168,6 +169,13 @@ def test_nothing_expands_without_bound(tmp_path, monkeypatch, name, content):
     monkeypatch.setattr(files, "_FREE_BYTES", 100_000)
     with pytest.raises(RefusedError, match="expands too far"):
         read(tmp_path, content, name)
+
+
+def test_parquet_is_decoded_in_limited_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "MAX_MEMORY_BYTES", 300 * 10**6)
+    repeats = pa.DictionaryArray.from_arrays([0] * 256, [BULK.decode()])
+    with pytest.raises(RefusedError, match="300 MB of memory"):
+        read(tmp_path, as_parquet(repeats, store_schema=False, dictionary_pagesize_limit=10**7))
 
 
 def test_a_models_folder_is_accepted_and_unpacked(tmp_path):

@@ -91,6 +91,7 @@ def read(tmp_path):
         ("a.tsv.gz", gzip.compress(as_csv(GRID, delimiter="\t").encode())),
         ("a.jsonl", "\n" + as_lines(ROWS).replace("\n", "\r\n\r\n")),
         ("a.json", as_lines(ROWS)),
+        ("a.json", f"```json\n// Mine\n{json.dumps(ROWS, indent=1)}\n```\n"),
         ("a.jsonl", json.dumps(ROWS)),
         ("download", json.dumps(ROWS, indent=2, ensure_ascii=False).encode("utf-16")),
         ("a.jsonl", "".join(json.dumps(row, indent=1) for row in ROWS)),
@@ -143,7 +144,13 @@ def test_the_usual_shapes_are_recognised(read, row, expected):
 
 @pytest.mark.parametrize(
     "columns",
-    [["left", "right"], ["problem", "solution", "answer"], ["text", "answer"], ["text", "text"]],
+    [
+        ["left", "right"],
+        ["problem", "solution", "answer"],
+        ["text", "answer"],
+        ["role", "content"],
+        ["text", "text"],
+    ],
 )
 def test_an_unclear_shape_is_not_guessed_at(read, columns):
     with pytest.raises(UnclearLayoutError, match="Choose") as refusal:
@@ -191,6 +198,7 @@ def test_quotation_marks_in_unquoted_tsv_are_text(read):
             {1: "not valid JSON", 6: "not a JSON object", 7: "half a character"},
         ),
         ("a.json", json.dumps([*ROWS, {"question": "Q"}, *ROWS], indent=1), {14: "'answer'"}),
+        ("a.json", json.dumps([*ROWS, ROWS[0] | {"answer": "\ud83d"}, *ROWS]), {1: "half a"}),
         ("a.xlsx", as_workbook(Data=[*GRID, [], ["Q", "#N/A"], *PAIRS]), {6: "empty"}),
         ("a.parquet", as_parquet([*ROWS, {"question": "Q"}, *ROWS]), {4: "empty"}),
     ],

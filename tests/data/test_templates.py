@@ -17,7 +17,7 @@ TAGGED = CHATML.replace("{{ '<|im_start|>' + m", "{% generation %}{{ '<|im_start
 LLAMA = """{{ bos_token }}{{ strftime_now('%d %b %Y') }}{% for m in messages %}
 {{ '<|start_header_id|>' ~ m.role ~ '<|end_header_id|>\n\n' ~ m.content | trim }}<|eot_id|>
 {%- endfor %}
-{% if add_generation_prompt %}{{ '<|start_header_id|>assistant<|end_header_id|>\n\n' }}{% endif %}"""
+{{ '<|start_header_id|>assistant<|end_header_id|>\n\n' if add_generation_prompt }}"""
 MISTRAL = """{{ bos_token }}{% for m in messages %}
 {% if (m.role == 'user') != (loop.index0 % 2 == 0) %}{{ raise_exception('Roles must alternate') }}
 {% elif m.role == 'user' %}{{ '[INST] ' + m.content + ' [/INST]' }}

@@ -1,5 +1,6 @@
 """`data inspect`."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -65,7 +66,7 @@ def inspect(
         reason = explain(Layout, error).removeprefix("recipe: ")
         raise RefusedError(Code.INVALID, reason) from None
     found = _inspect([Source(_name(path), path, layout) for path in files])
-    print(found.model_dump_json() if as_json else printable(_summary(found)))
+    print(json.dumps(found.model_dump()) if as_json else printable(_summary(found)))
 
 
 def _name(path: Path) -> str:

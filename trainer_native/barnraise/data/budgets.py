@@ -5,6 +5,7 @@ import string
 import threading
 import time
 from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, ValuesView
+from functools import reduce
 from typing import Any
 
 MAX_STEPS = 200_000
@@ -68,6 +69,19 @@ def paid(value: Any) -> Any:
     return value
 
 
+def printed(value: Any) -> Any:
+    """Text is paid for when the output is joined."""
+    return value if type(value) is str else paid(value)
+
+
+def added(*terms: Any) -> Any:
+    if set(map(type, terms)) != {str}:
+        step()
+        return reduce(lambda total, term: paid(total + term), terms)
+    spend(sum(map(len, terms)))
+    return "".join(terms)
+
+
 def size_of(value: Any) -> int:
     """About its length in print. A list that holds one value many times counts it each time."""
     size, waiting = 0, [value]
@@ -100,8 +114,8 @@ def operation_cost(operator: str, left: Any, right: Any) -> int:
     return 0
 
 
-def percent_cost(text: Any, *values: Any, **named: Any) -> int:
-    text = str(text)
+def percent_cost(pattern: Any, *values: Any, **named: Any) -> int:
+    text = str(pattern)
     if re.search(r"[%)][-+ #.\d]{0,40}\*|[-+ #.\d]{41}\*", text):
         raise OverBudgetError("takes a width from a value, which is not allowed")
     return text.count("%") * (size_of((values, named)) + _widest(text))

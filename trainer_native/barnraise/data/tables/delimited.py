@@ -10,8 +10,7 @@ from barnraise.data.formats import suffix_of
 from barnraise.data.notes import Notes
 from barnraise.data.refusals import RowError, refuse
 from barnraise.data.tables.grids import SAMPLE_ROWS, Grid, Header, find_header, named_rows, trimmed
-from barnraise.data.tables.rows import MAX_ROW_CHARACTERS, Rows, lines_of
-from barnraise.data.text import decode
+from barnraise.data.tables.rows import MAX_ROW_CHARACTERS, Rows, lines_of, table_text
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _DECLARATION = re.compile(r'"?sep=([^\w\n" ])"?[,;\t]*\n', re.IGNORECASE)
@@ -20,7 +19,7 @@ csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW_CHARACTERS))
 
 
 def read_delimited(file: File, expected: frozenset[str], notes: Notes) -> Rows:
-    pieces = decode(file.open, file.name)
+    pieces = table_text(file)
     start = next(pieces, "")
     separators = sorted(_SEPARATORS, key=lambda s: s != "\t" or suffix_of(file.name) == ".csv")
     if declared := _DECLARATION.match(start):
@@ -69,9 +68,12 @@ def _grid(lines: Iterable[str], separator: str, quotes: bool, name: str) -> Grid
                 )
             yield line
 
-    quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
     reader = csv.reader(
-        measured(), delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True
+        measured(),
+        delimiter=separator,
+        quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=True,
     )
     while True:
         first, length = reader.line_num + 1, 0

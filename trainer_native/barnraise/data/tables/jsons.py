@@ -13,15 +13,25 @@ from barnraise.data.formats import suffix_of
 from barnraise.data.notes import MAX_COLUMNS, Notes
 from barnraise.data.refusals import RowError, listed, quoted, refuse
 from barnraise.data.tables import rows
-from barnraise.data.tables.rows import MAX_ROW_CHARACTERS, TOO_LONG, Row, Rows, key_of, lines_of
-from barnraise.data.text import decode
+from barnraise.data.tables.rows import (
+    MAX_ROW_CHARACTERS,
+    TOO_LONG,
+    Row,
+    Rows,
+    key_of,
+    lines_of,
+    table_text,
+)
 
 MAX_DEPTH = 100
 _SAMPLE_LINES = 20
 _FEED = re.compile(r"[^\n]{1,65536}\n?|\n")
+_COMMENTS = re.compile(r"\A(?:\s*+(?://[^\n]*|/\*.*?\*/))+", re.DOTALL)
 _WRAPPERS = ("data", "rows", "records", "examples", "items", "samples", "texts", "documents")
 # Python writes a missing number as NaN, which JSON does not have.
 _NOT_A_NUMBER = re.compile(r'(?<=[^\\]": )NaN(?=\s*[,}]|$)')
+_ESCAPE = re.compile(r"\\(?:\\|ud[89ab]..\\ud[c-f]..|(?P<half>ud[89a-f]..))", re.IGNORECASE)
+_PAIR_LENGTH = 12  # Of two escapes, which may lie in two pieces.
 _OPENINGS, _CLOSINGS = ("start_map", "start_array"), ("end_map", "end_array")
 _parse = json.JSONDecoder(strict=False).decode
 
@@ -30,9 +40,10 @@ _Events = Iterator[tuple[int, int, str, Any]]
 
 
 def read_json(file: File, notes: Notes) -> Rows:
-    pieces = decode(file.open, file.name)
+    pieces = table_text(file)
     start = next(pieces, "")
     pieces = chain([start], pieces)
+    start = _COMMENTS.sub("", start)
     if _is_lines(start, suffix_of(file.name) not in (".json", "")):
         notes.say("Read as JSON Lines.")
         return _lines(pieces)
@@ -40,7 +51,7 @@ def read_json(file: File, notes: Notes) -> Rows:
         notes.say("Read as a JSON array.")
         return _values(_events(pieces, file.name), 1)
     key = _wrapped(_events(pieces, file.name), file.name)
-    events = _events(decode(file.open, file.name), file.name)
+    events = _events(table_text(file), file.name)
     if key is None:
         notes.say("Read as JSON, with a record for each object.")
         return _values(events, 0)
@@ -116,6 +127,12 @@ def _events(pieces: Iterable[str], name: str) -> _Events:
 
 
 def _feeds(piece: str) -> list[str]:
+    def mended(escape: re.Match[str]) -> str:
+        """ijson would guess at half a character. For a zero byte, the row is skipped."""
+        is_inside = _PAIR_LENGTH <= escape.start() <= len(piece) - _PAIR_LENGTH
+        return "\\u0000" if escape["half"] and is_inside else escape[0]
+
+    piece = _ESCAPE.sub(mended, piece)
     return _FEED.findall(_NOT_A_NUMBER.sub("null", piece) if "NaN" in piece else piece)
 
 

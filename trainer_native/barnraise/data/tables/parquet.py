@@ -1,53 +1,60 @@
-"""Parquet, a few rows at a time."""
+"""Parquet, read by a child process.
 
-import pyarrow as pa
-import pyarrow.parquet as pq
+Only decoding tells how far a Parquet file expands, and pyarrow aborts on some damaged ones.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterable
+from pathlib import Path
 
 from barnraise.data.files import File
 from barnraise.data.notes import Notes
-from barnraise.data.refusals import RowError, refuse
+from barnraise.data.refusals import GuardError, refuse
 from barnraise.data.tables.rows import Rows
+from barnraise.protocol.errors import Code
+from barnraise.protocol.wording import short_bytes
 
-_BUFFER_BYTES = 1024 * 1024
-_MAX_BATCH_ROWS = 256
-_MAX_BATCH_BYTES = 512 * 10**6
-_VALUE_BYTES = 8
+MAX_MEMORY_BYTES = 10**9
+# Otherwise these two reserve more memory than the child is allowed.
+_ENVIRONMENT = {"ARROW_DEFAULT_MEMORY_POOL": "system", "OPENBLAS_NUM_THREADS": "1"}
+_CHILD = str(Path(__file__).with_name("parquet_child.py"))
 
 
 def read_parquet(file: File, notes: Notes) -> Rows:
     notes.say("Read as Parquet.")
     with file.seekable() as stream:
-        try:
-            table = pq.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
-            yield from _rows(table, file)
-        except (pa.ArrowException, OSError, ValueError, OverflowError):
-            refuse(f"{file.name} is cut short, damaged or encrypted Parquet. Export it again.")
+        child = subprocess.Popen(
+            [sys.executable, "-P", _CHILD, str(MAX_MEMORY_BYTES)],
+            stdin=stream,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | _ENVIRONMENT,
+        )
+        with child:
+            try:
+                yield from _rows(child.stdout or [], file)
+            finally:
+                child.kill()
 
 
-def _plain(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Python's own times hold no nanoseconds."""
-    fields = [
-        f.with_type(pa.string()) if pa.types.is_timestamp(f.type) else f for f in batch.schema
-    ]
-    return batch if fields == list(batch.schema) else batch.cast(pa.schema(fields))
-
-
-def _rows(table: pq.ParquetFile, file: File) -> Rows:
-    groups = [table.metadata.row_group(number) for number in range(table.num_row_groups)]
-    sizes = []
-    for group in groups:
-        columns = [group.column(number) for number in range(group.num_columns)]
-        sizes.append(sum(max(column.total_uncompressed_size, 0) for column in columns))
-        values = sum(max(column.num_values, 0) for column in columns)
-        file.allowance.spend(max(sizes[-1], _VALUE_BYTES * values))
+def _rows(messages: Iterable[bytes], file: File) -> Rows:
     line = 0
-    for number, size in enumerate(sizes):
-        # Every row could repeat one value that is as large as the whole group is stated to be.
-        batch_rows = min(max(_MAX_BATCH_BYTES // (size + 1), 1), _MAX_BATCH_ROWS)
-        for batch in table.iter_batches(batch_rows, row_groups=[number], use_threads=False):
-            paid = min(size, batch.nbytes)
-            size -= paid
-            file.allowance.spend(batch.nbytes - paid)
-            for row in _plain(batch).to_pylist():
-                line += 1
-                yield line, row if row else RowError("It has no columns.")
+    for message in messages:
+        match json.loads(message) if message.endswith(b"\n") else None:
+            case {"bytes": size_bytes}:
+                file.allowance.spend(size_bytes)
+            case {"rows": rows}:
+                yield from enumerate(rows, line + 1)
+                line += len(rows)
+            case {"end": "memory"}:
+                raise GuardError(
+                    f"{file.name} expands too far: a few of its rows need over "
+                    f"{short_bytes(MAX_MEMORY_BYTES)} of memory. Export it as JSON Lines.",
+                    Code.TOO_LARGE,
+                )
+            case {"end": "done"}:
+                return
+    refuse(f"{file.name} is cut short, damaged or encrypted Parquet. Export it again.")

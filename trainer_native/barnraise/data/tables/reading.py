@@ -10,6 +10,7 @@ from barnraise.data.records import Record
 from barnraise.data.refusals import RowError, refuse
 from barnraise.data.tables.delimited import first_header, read_delimited
 from barnraise.data.tables.jsons import read_json
+from barnraise.data.tables.parquet import read_parquet
 from barnraise.data.tables.recognising import Recogniser
 from barnraise.data.tables.rows import MAX_ROW_CHARACTERS, USUAL, Row, Rows, expected_keys
 from barnraise.data.tables.shapes import Shape, keyed
@@ -51,13 +52,10 @@ def read_table(
 
 
 def _rows(file: File, kind: Format, layout: Layout, notes: Notes) -> Rows:
-    # These two libraries are slow to import.
     if kind is Format.PARQUET:
-        from barnraise.data.tables.parquet import read_parquet
-
         return read_parquet(file, notes)
     if kind is Format.XLSX:
-        from barnraise.data.tables.workbooks import read_workbook
+        from barnraise.data.tables.workbooks import read_workbook  # Slow to import.
 
         return read_workbook(file, layout.sheet, expected_keys(layout), notes)
     if kind is Format.JSON:

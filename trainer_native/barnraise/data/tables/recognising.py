@@ -22,6 +22,7 @@ from barnraise.protocol.sources import Layout
 
 # Beside one long column, others this short are taken for titles, labels or numbers.
 _MAX_LABEL_CHARACTERS = 30
+_MIN_TEXT_CHARACTERS = 10
 _LONG_RATIO = 5
 _HEADING = re.compile(r"(?:\S{1,40} ){0,3}\S{0,40}[^\s.!?]")
 _REMEDY = "Choose the text, the prompt with the answer, or the messages, or write a template."
@@ -72,6 +73,8 @@ class Recogniser:
     def _usual_texts(self, layout: Layout) -> tuple[Shape, str]:
         if len(self._names) > 1 and (answer := self._one_of(rows.ANSWERS)):
             raise self._unclear(f"has answers in {answer.label}, but no usual name for prompts")
+        if {"role", "content"} <= self._names.keys():
+            raise self._unclear("has a row for each message, so gather each chat into one row")
         if layout.system:
             raise self._unclear("has no chats to give a system prompt to")
         if text := self._one_of(rows.TEXTS[:1]) or self._one_of(rows.TEXTS):
@@ -79,7 +82,7 @@ class Recogniser:
         lengths = {key: fmean(_length(row.get(key)) for row in self._sample) for key in self._names}
         longest = max(lengths, key=lambda key: lengths[key], default="")
         length, rest = lengths.pop(longest, 0), max(lengths.values(), default=0)
-        least = max(_LONG_RATIO * rest, _MAX_LABEL_CHARACTERS if lengths else 1)
+        least = max(_LONG_RATIO * rest, _MAX_LABEL_CHARACTERS if lengths else _MIN_TEXT_CHARACTERS)
         if length < least or rest > _MAX_LABEL_CHARACTERS:
             raise self._unclear("has none of the usual shapes")
         if not _HEADING.fullmatch(self._names[longest]):

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
+from barnraise.data.files import File
 from barnraise.data.refusals import RowError
-from barnraise.data.text import compose
+from barnraise.data.text import compose, decode
 from barnraise.protocol.sources import Layout
 
 MAX_ROW_CHARACTERS = 8_000_000
@@ -21,10 +22,19 @@ INSTANCES = "instances"
 PROMPTS = ("instruction", "prompt", "question", "query", "problem")
 ANSWERS = ("output", "answer", "response", "completion", "solution")
 # These often mean something else, so they count only where the names above are missing.
-RARE_PROMPTS = ("instructions", "prompts", "questions", "input", "inputs", "input_text")
-RARE_PROMPTS += ("human", "user", "request", "q")
-RARE_ANSWERS = ("outputs", "answers", "responses", "output_text", "target_text", "targets")
-RARE_ANSWERS += ("assistant", "reply", "target", "gpt", "bot", "a")
+RARE_PROMPTS = ("instructions", "questions", "input", "inputs", "input_text", "human", "user", "q")
+RARE_ANSWERS = (
+    "outputs",
+    "answers",
+    "output_text",
+    "target_text",
+    "targets",
+    "assistant",
+    "reply",
+    "target",
+    "bot",
+    "a",
+)
 CONTEXTS = ("input", "context")
 SYSTEMS = ("system", "system_prompt", "system_message")
 TEXTS = ("text", "content", "body", "document", "passage", "article", "story", "sentence")
@@ -33,6 +43,7 @@ USUAL = frozenset(
 )
 
 _MAX_NAME_LENGTH = 200
+_OPENING_FENCE = re.compile(r"\A```\w*(?=\n)")
 _SEPARATORS = re.compile(r"[\s_-]+")
 
 
@@ -54,6 +65,16 @@ def expected_keys(layout: Layout) -> frozenset[str]:
     """The names by which a header can be told from the rows around it."""
     given = layout.model_dump(exclude={"sheet"}, exclude_none=True).values()
     return USUAL | {key_of(value) for value in given if not is_template(value)}
+
+
+def table_text(file: File) -> Iterator[str]:
+    """In pieces. The fence around a table that was copied from a chat becomes empty lines."""
+    pieces = decode(file.open, file.name)
+    held, fenced = _OPENING_FENCE.subn("", next(pieces, ""))
+    for piece in pieces:
+        yield held
+        held = piece
+    yield held.rstrip().removesuffix("\n```") if fenced else held
 
 
 def lines_of(pieces: Iterable[str]) -> Iterator[str]:

@@ -39,8 +39,8 @@ def text_of(value: Any, what: str) -> str:
         value = value.replace("\r\n", "\n").replace("\r", "\n")
     if not value.isascii():
         value = compose(value.replace("\ufeff", ""))
-    value = value.rstrip()
-    return value if value.startswith(_INDENTED) and "\n" in value else value.lstrip()
+    text: str = value.rstrip()
+    return text if text.startswith(_INDENTED) and "\n" in text else text.lstrip()
 
 
 def _spelled(value: Any, what: str) -> str:

@@ -1,0 +1,68 @@
+"""A program that turns Parquet on its input into lines of JSON, in limited memory.
+
+It states what each step will expand to before taking it, so that its parent can end it in time.
+"""
+
+import json
+import sys
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+_BUFFER_BYTES = 1024 * 1024
+_BATCH_BYTES = 4 * 10**6
+_MAX_BATCH_ROWS = 256
+
+
+def _limit(memory_bytes: int) -> None:
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with suppress(ValueError, OSError):  # The limit is lower already, or the system has none.
+            resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, memory_bytes))
+
+
+def _convert() -> None:
+    table = pq.ParquetFile(sys.stdin.buffer, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+    groups = [table.metadata.row_group(number) for number in range(table.num_row_groups)]
+    sizes = [max(group.total_byte_size, group.num_rows, 1) for group in groups]
+    _send(bytes=sum(sizes))
+    for number, (group, stated) in enumerate(zip(groups, sizes, strict=True)):
+        batch_rows = min(max(_BATCH_BYTES * group.num_rows // stated, 1), _MAX_BATCH_ROWS)
+        for batch in table.iter_batches(batch_rows, row_groups=[number], use_threads=False):
+            # The stated size counts a repeated value only once.
+            plain = batch.cast(pa.schema(map(_plain, batch.schema)))
+            _send(bytes=max(plain.nbytes - stated, 0))
+            stated = max(stated - plain.nbytes, 0)
+            _send(rows=plain.to_pylist())
+
+
+def _plain(field: "pa.Field[Any]") -> "pa.Field[Any]":
+    if pa.types.is_timestamp(field.type):  # Python's own times hold no nanoseconds.
+        return field.with_type(pa.string())
+    return field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field
+
+
+def _spelled(value: Any) -> str:
+    """Bytes that are not text become a zero byte, for which a row that uses them is skipped."""
+    try:
+        return value.decode() if isinstance(value, bytes) else str(value)
+    except UnicodeError:
+        return "\0"
+
+
+def _send(**message: Any) -> None:
+    print(json.dumps(message, default=_spelled), flush=True)
+
+
+if __name__ == "__main__":
+    _limit(int(sys.argv[1]))
+    try:
+        _convert()
+        _send(end="done")
+    except (MemoryError, OSError) as error:
+        if isinstance(error, MemoryError) or "alloc" in str(error):
+            _send(end="memory")
