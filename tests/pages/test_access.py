@@ -5,9 +5,12 @@ from django.test import Client
 from django.urls import reverse
 
 from barnraise_web.accounts.models import Device, Token
+from barnraise_web.accounts.tokens import hash_token
 from barnraise_web.datasets.models import DataFile
+from barnraise_web.notices.models import Webhook
 from barnraise_web.pages.urls import urlpatterns
-from barnraise_web.projects.models import Project
+from barnraise_web.projects.invitations import LIFETIME
+from barnraise_web.projects.models import Invitation, Member, Project, Role
 from barnraise_web.projects.oversight import log
 from barnraise_web.runs.models import Run
 from barnraise_web.trust.models import Verdict
@@ -18,6 +21,9 @@ EVERYONE = (200, 200, 200)
 ACCOUNTS = (200, 200, SIGN_IN)
 STAFF = (403, 403, SIGN_IN)
 OWNERS_FORMS = ("invite", "add_probe", "access", "heal", "withdraw", "fork", "appeal")
+OWNERS_FORMS += ("hub_token", "add_webhook", "delete_project")
+OWNERS_BUTTONS = ("remove_member", "withdraw_invitation", "set_mail", "name_device", "remove_probe")
+OWNERS_BUTTONS += ("try_webhook", "remove_webhook")
 
 # The answers for the owner, a stranger and nobody. A POST here has no fields, so a 400 means
 # that the visitor got as far as the form.
@@ -56,7 +62,12 @@ ANSWERS = {
     ("safeguards", "get"): (200, 403, SIGN_IN),
     **{(name, "get"): (200, 403, SIGN_IN) for name in OWNERS_FORMS},
     **{(name, "post"): (400, 403, SIGN_IN) for name in OWNERS_FORMS},
-    **{(name, "post"): (302, 403, SIGN_IN) for name in ("uninvite", "name_device", "remove_probe")},
+    **{(name, "post"): (302, 403, SIGN_IN) for name in OWNERS_BUTTONS},
+    **{(name, "get"): (200, 403, SIGN_IN) for name in ("team", "remove_member")},
+    ("set_role", "post"): (400, 403, SIGN_IN),
+    ("invitation", "get"): (200, 403, SIGN_IN),
+    ("invitation", "post"): (302, 403, SIGN_IN),
+    ("answer_invitation", "post"): (302, 404, SIGN_IN),
     ("roll_back", "get"): (200, 403, SIGN_IN),
     ("roll_back", "post"): (409, 403, SIGN_IN),
     ("undo_heal", "get"): (409, 403, SIGN_IN),
@@ -86,10 +97,21 @@ def address(run, owner):
     )
     verdict = audit.verdicts.create(account=owner, device=device.device, fraud=False, bans=False)
     verdict.searches.create(run=run, done=True)
+    run.project.members.create(account=factories.make_user("helper"))
+    webhook = run.project.webhooks.create(url="http://127.0.0.1/", added_by=owner)
+    invitation = run.project.invitations.create(
+        account=owner,
+        invited_by=owner,
+        key_hash=hash_token("key"),
+        expires_at=run.created_at + LIFETIME,
+    )
     where = {
+        "key": "key",
+        "invitation_id": invitation.pk,
+        "webhook_id": webhook.pk,
         **dict.fromkeys(["heal_id", "probe_id", "report_id"], 1),
         "number": 0,
-        "username": "stranger",
+        "username": "helper",
         "verdict_id": verdict.pk,
         "owner": owner.username,
         "slug": run.project.slug,
@@ -111,7 +133,8 @@ def answer(user, method, url, **options):
 
 
 def everything():
-    return [list(model.objects.values()) for model in (Project, DataFile, Run, Device, Token)]
+    models = (Project, DataFile, Run, Device, Token, Member, Invitation, Webhook)
+    return [list(model.objects.values()) for model in models]
 
 
 def test_every_page_has_a_row():
@@ -156,6 +179,22 @@ def test_a_project_that_is_not_approved_is_hidden(status, address, owner, strang
     assert answer(owner, "get", address("new_run")) == 403
 
 
+def test_each_role_can_do_what_the_one_before_cannot(address, run, stranger):
+    member = run.project.members.create(account=stranger)
+    needs = {
+        "team": "helper",
+        **dict.fromkeys(["new_run", "cancel", "delete_file", "heal", "add_probe"], "editor"),
+        **dict.fromkeys(["edit_project", "invite", "remove_member", "add_webhook"], "admin"),
+        "hub_token": "admin",
+        "delete_project": "owner",
+    }
+    for rank, member.role in enumerate(Role.values[:-1], 1):
+        member.save()
+        for name, role in needs.items():
+            expected = 200 if role in Role.values[:rank] else 403
+            assert answer(stranger, "get", address(name)) == expected, (member.role, name)
+
+
 @pytest.mark.parametrize("junk", ["9" * 5_000, "-1", "\0", "²", "1e9", "%", "a/b/c", "\U0001f600"])
 def test_junk_in_a_query_is_never_a_server_error(junk, address, owner):
     for name in [name for name, method in ANSWERS if method == "get"]:
@@ -178,6 +217,9 @@ def test_text_from_people_stays_text(address, run, owner, client):
     Verdict.objects.update(reason=markup, appeal=markup, answer=markup)
     log(owner, markup, run.project, run.pk)
     run.updates.update(reason=markup)
+    log(owner, markup, run.project)
+    Webhook.objects.update(url=f"http://127.0.0.1/{markup}")
+    Webhook.objects.get().deliveries.create(outcome=markup)
     client.force_login(owner)
     for name in [name for name, method in ANSWERS if method == "get" and name != "download"]:
         page = client.get(address(name), {"q": markup, "code": markup}).text.lower()

@@ -3,15 +3,17 @@
 import pytest
 from django.core.management import call_command
 from django.urls import resolve
+from django.utils import timezone
 
 from barnraise_web.accounts.models import Token
-from barnraise_web.accounts.services import revoke_device
+from barnraise_web.accounts.services import create_token, revoke_device
 from barnraise_web.api.urls import urlpatterns
-from tests.factories import HARDWARE, Volunteer, api_client, api_token, train_rounds
+from tests.factories import HARDWARE, Volunteer, api_client, api_token, make_user, train_rounds
 from tests.samples import recipe_table
 
 CALLERS = ("anonymous", "stranger", "owner", "owner's link token", "owner's device", "other device")
 PUBLIC = (200,) * 6
+OWNERS = (401, 403, 200, 403, 403, 403)
 PROJECT = "projects/owner/barn"
 MEASURES = {"loss": 1, "sample": "", "probes": {}}
 ROUTES = [
@@ -29,6 +31,16 @@ ROUTES = [
     ("get", "projects/", None, PUBLIC),
     ("post", "projects/", {"name": "New"}, (401, 201, 201, 403, 403, 403)),
     ("get", f"{PROJECT}/", None, PUBLIC),
+    ("patch", f"{PROJECT}/", {"name": "Mill"}, OWNERS),
+    ("delete", f"{PROJECT}/?confirm=no", None, (401, 403, 400, 403, 403, 403)),
+    ("get", f"{PROJECT}/members/", None, OWNERS),
+    ("patch", f"{PROJECT}/members/helper/", {"role": "editor"}, OWNERS),
+    ("delete", f"{PROJECT}/members/helper/", None, OWNERS),
+    ("get", f"{PROJECT}/invitations/", None, OWNERS),
+    ("post", f"{PROJECT}/invitations/", {"to": "helper"}, (401, 403, 201, 403, 403, 403)),
+    ("delete", f"{PROJECT}/invitations/0/", None, (401, 403, 404, 403, 403, 403)),
+    ("get", "invitations/", None, (401, 200, 200, 403, 403, 403)),
+    ("post", "invitations/0/", {"accept": True}, (401, 404, 404, 403, 403, 403)),
     ("get", f"{PROJECT}/files/", None, (401, 403, 200, 403, 403, 403)),
     ("post", f"{PROJECT}/files/?name=b.txt", "text", (401, 403, 201, 403, 403, 403)),
     ("get", f"{PROJECT}/runs/", None, PUBLIC),
@@ -61,6 +73,7 @@ def scene(owner, stranger, project, run):
     devices = train_rounds(run, 1, [Volunteer(owner), Volunteer(stranger)])
     tokens = [None, api_token(stranger), api_token(owner), api_token(owner, Token.Kind.LINK)]
     update = run.updates.get(lease__device=devices[0].device)
+    project.members.create(account=make_user("helper"))
     values = {
         "run": run.pk,
         "errand": devices[0].device.errands.get().pk,
@@ -113,6 +126,21 @@ def test_a_project_that_is_not_approved_is_its_owners_secret(scene, project):
             calls = (call(c, method, route, body, values) for c in (anonymous, stranger, owner))
             assert [response.status_code for response in calls] == [404, 404, 200], route
     assert stranger.get("/api/v1/projects/").json()["items"] == []
+
+
+def test_a_token_does_only_what_its_scope_allows(scene, owner):
+    read, write = (api_client(create_token(owner, "api", "t", s)) for s in ("read", "write"))
+    for method, route, body, (anonymous, _, for_owner, *_) in ROUTES:
+        if anonymous == 401 and for_owner != 403 and method != "get":
+            refusal = call(read, method, route, body, scene[1])
+            admins = route.startswith("invitations/") or method in ("patch", "delete")
+            scope = "admin" if admins or "/invitations/" in route else "write"
+            assert f"the scope {scope}, and this one has read" in refusal.json()["reason"], route
+            expected = 403 if scope == "admin" else for_owner
+            assert call(write, method, route, body, scene[1]).status_code == expected, route
+    assert read.get(f"/api/v1/{PROJECT}/files/").status_code == 200
+    owner.tokens.update(expires_at=timezone.now())
+    assert "has expired" in read.get("/api/v1/me/").json()["reason"]
 
 
 def test_a_device_that_may_not_help_the_run_gets_no_training_text(scene, run):

@@ -34,7 +34,11 @@ def test_only_invited_accounts_help_and_only_they_see_a_private_run(access, proj
     listings = ("/", project.get_absolute_url(), f"/api/v1/projects/{project.path}/runs/")
     assert [("Hush" in Client().get(url).text) for url in listings] == [seen == 200] * 3
 
-    scientist.post(f"{project.get_absolute_url()}members/new/", {"username": "Stranger"})
+    scientist.post(
+        f"{project.get_absolute_url()}members/new/", {"to": "Stranger", "role": "helper"}
+    )
+    invitation = project.invitations.get()
+    signed_in(stranger).post(f"/dashboard/invitations/{invitation.pk}/", {"accept": ""})
     play(run, 1, [device])
     assert signed_in(stranger).get(f"/runs/{run.pk}/").status_code == 200
     scientist.post(f"{project.get_absolute_url()}members/stranger/remove/")

@@ -41,11 +41,15 @@ class Page(Message, Generic[Item]):
         return f"{params[0].__name__}Page"  # OpenAPI allows no brackets in a name.
 
 
+Description = Annotated[
+    str, StringConstraints(max_length=MAX_DESCRIPTION_LENGTH, pattern=r"^[^\x00]*$")
+]
+
+
 class NewProject(Message):
     name: Name
-    description: Annotated[
-        str, StringConstraints(max_length=MAX_DESCRIPTION_LENGTH, pattern=r"^[^\x00]*$")
-    ] = ""
+    description: Description = ""
+    private: bool = False
 
 
 class ProjectInfo(Message):
@@ -54,6 +58,8 @@ class ProjectInfo(Message):
     description: str
     status: str = Field(description="pending, approved or rejected")
     url: str
+    private: bool = False
+    role: str | None = Field(None, description="The caller's: helper, editor, admin or owner.")
 
 
 class FileInfo(Blob):

@@ -6,7 +6,10 @@ from django.http import HttpRequest
 from barnraise_web.accounts import services
 from barnraise_web.accounts.models import Device, User
 
-admin.site.register(User, UserAdmin)
+
+@admin.register(User)
+class AccountAdmin(UserAdmin[User]):
+    fieldsets = [*(UserAdmin.fieldsets or ()), ("Storage", {"fields": ["storage_mb"]})]
 
 
 @admin.register(Device)

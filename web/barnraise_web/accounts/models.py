@@ -18,6 +18,12 @@ USERNAME_VALIDATORS = [
 
 class User(AbstractUser):
     username = models.CharField(max_length=40, unique=True, validators=USERNAME_VALIDATORS)
+    storage_mb = models.PositiveIntegerField(
+        "storage quota in MB",
+        null=True,
+        blank=True,
+        help_text="For all the projects that the account owns. Empty means the site's default.",
+    )
 
 
 class Token(models.Model):
@@ -27,14 +33,27 @@ class Token(models.Model):
         API = "api", "Scripts and the command line"
         LINK = "link", "Linking devices only"
 
+    class Scope(models.TextChoices):
+        """Of an API token. Each includes those before it."""
+
+        READ = "read", "Read: see and download what you can"
+        WRITE = "write", "Write: also open projects, add files and steer runs"
+        ADMIN = "admin", "Admin: also manage people and settings, and delete projects"
+
     owner = models.ForeignKey(User, models.CASCADE, related_name="tokens")
     kind = models.CharField(max_length=10, choices=Kind)
+    scope = models.CharField(max_length=10, choices=Scope)
     name = models.CharField(max_length=MAX_NAME_LENGTH)
     token_hash = models.CharField(max_length=64, unique=True, editable=False)
     created_at = models.DateTimeField(default=timezone.now)
+    expires_at = models.DateTimeField(null=True, blank=True)
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def expired(self) -> bool:
+        return bool(self.expires_at and self.expires_at <= timezone.now())
 
 
 class Device(models.Model):
@@ -73,3 +92,15 @@ class LinkRequest(models.Model):
 
     def __str__(self) -> str:
         return self.code
+
+
+class Letter(models.Model):
+    """Mail that has yet to be sent."""
+
+    to = models.EmailField()
+    subject = models.TextField()
+    body = models.TextField()
+    created_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return self.subject

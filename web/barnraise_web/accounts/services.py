@@ -1,5 +1,7 @@
 """Making, naming and revoking tokens and devices."""
 
+from datetime import timedelta
+
 from django.db import transaction
 from django.utils import timezone
 
@@ -12,10 +14,16 @@ MAX_DEVICES = 2_000
 MAX_TOKENS = 100
 
 
-def create_token(owner: User, kind: Token.Kind, name: str) -> str:
-    """Returns the token, which cannot be shown again."""
+def create_token(
+    owner: User,
+    kind: Token.Kind,
+    name: str,
+    scope: Token.Scope = Token.Scope.ADMIN,
+    days: int | None = None,
+) -> str:
+    """Returns the token, which cannot be shown again. With no `days`, it never expires."""
     token, token_hash = new_token()
-    store_token(owner, kind, name, token_hash)
+    store_token(owner, kind, name, token_hash, scope, days)
     return token
 
 
@@ -26,9 +34,19 @@ def create_device(owner: User, name: str) -> str:
     return token
 
 
-def store_token(owner: User, kind: Token.Kind, name: str, token_hash: str) -> Token:
+def store_token(
+    owner: User,
+    kind: Token.Kind,
+    name: str,
+    token_hash: str,
+    scope: Token.Scope = Token.Scope.ADMIN,
+    days: int | None = None,
+) -> Token:
     _check_room(owner.tokens.count(), MAX_TOKENS, "tokens")
-    return owner.tokens.create(kind=kind, name=name, token_hash=token_hash)
+    expires_at = timezone.now() + timedelta(days=days) if days else None
+    return owner.tokens.create(
+        kind=kind, name=name, token_hash=token_hash, scope=scope, expires_at=expires_at
+    )
 
 
 def store_device(owner: User, name: str, token_hash: str) -> Device:

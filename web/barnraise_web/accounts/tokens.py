@@ -3,6 +3,8 @@
 import hashlib
 import secrets
 
+from django.utils import timezone
+
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts.models import Device, Token
 
@@ -24,7 +26,8 @@ def bearer_of(authorization: str) -> Device | Token | None:
         return None
     valid = {"token_hash": hash_token(token.strip()), "owner__is_active": True}
     device = Device.objects.select_related("owner").filter(revoked_at=None, **valid).first()
-    return device or Token.objects.select_related("owner").filter(**valid).first()
+    tokens = Token.objects.select_related("owner").exclude(expires_at__lte=timezone.now())
+    return device or tokens.filter(**valid).first()
 
 
 def is_api_token(bearer: Device | Token) -> bool:
@@ -32,10 +35,24 @@ def is_api_token(bearer: Device | Token) -> bool:
     return isinstance(bearer, Token) and bearer.kind == Token.Kind.API
 
 
+def require_scope(token: Token, scope: Token.Scope) -> None:
+    if Token.Scope.values.index(token.scope) < Token.Scope.values.index(scope):
+        raise RefusedError(
+            Code.FORBIDDEN,
+            f"This needs a token with the scope {scope}, and this one has {token.scope}. "
+            "Make another on your dashboard.",
+        )
+
+
 def require_bearer(authorization: str) -> Device | Token:
     if bearer := bearer_of(authorization):
         return bearer
-    if Device.objects.filter(token_hash=hash_token(authorization.partition(" ")[2])).exists():
+    token_hash = hash_token(authorization.partition(" ")[2])
+    if Token.objects.filter(token_hash=token_hash, expires_at__lte=timezone.now()).exists():
+        raise RefusedError(
+            Code.UNAUTHENTICATED, "This token has expired. Make another on your dashboard."
+        )
+    if Device.objects.filter(token_hash=token_hash).exists():
         raise RefusedError(
             Code.UNAUTHENTICATED,
             "This device was revoked, or its account closed. To help again, run `barnraise link`.",

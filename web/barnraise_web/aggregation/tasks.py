@@ -2,6 +2,7 @@
 
 import logging
 
+from barnraise_web import deleting
 from barnraise_web.aggregation import (
     comparing,
     errands,
@@ -13,6 +14,7 @@ from barnraise_web.aggregation import (
 )
 from barnraise_web.config.celery import app
 from barnraise_web.infra import jobs
+from barnraise_web.notices import watching
 from barnraise_web.runs.services import heals, rounds
 from barnraise_web.trust.services import closing, searches
 from barnraise_web.trust.services.errands import keep_errands_moving
@@ -27,6 +29,8 @@ CHORES = (
     closing.finish_runs,
     closing.give_up_on_cancelled_runs,
     closing.settle_credit,
+    watching.notice_events,
+    deleting.keep_stores_empty,
 )
 """What the passing of time calls for, and whatever a crash left undone."""
 

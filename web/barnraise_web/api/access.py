@@ -5,11 +5,12 @@ from typing import Any
 from django.contrib.auth.models import AnonymousUser
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework.authentication import BaseAuthentication
+from rest_framework.permissions import SAFE_METHODS
 from rest_framework.request import Request
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts.models import Device, Token, User
-from barnraise_web.accounts.tokens import is_api_token, require_bearer
+from barnraise_web.accounts.tokens import is_api_token, require_bearer, require_scope
 from barnraise_web.projects.selectors import Visitor
 
 
@@ -39,11 +40,14 @@ def bearer(request: Request) -> Device | Token:
     )
 
 
-def person(request: Request) -> User:
-    owner = bearer(request).owner
-    if not request.user.is_authenticated:
+def person(request: Request, scope: Token.Scope | None = None) -> User:
+    """Unless a scope is given, a safe method needs read and any other needs write."""
+    token = bearer(request)
+    if not (isinstance(token, Token) and is_api_token(token)):
         raise RefusedError(Code.FORBIDDEN, "This needs an API token. Run `barnraise login`.")
-    return owner
+    usual = Token.Scope.READ if request.method in SAFE_METHODS else Token.Scope.WRITE
+    require_scope(token, scope or usual)
+    return token.owner
 
 
 def volunteer(request: Request) -> User:

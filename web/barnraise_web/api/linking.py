@@ -15,6 +15,7 @@ from barnraise.protocol.linking import (
 )
 from barnraise_web.accounts import linking, services
 from barnraise_web.accounts.models import Device
+from barnraise_web.accounts.tokens import is_api_token
 from barnraise_web.api import access
 from barnraise_web.api.bodies import answer, body_as, described
 from barnraise_web.credit.selectors import credit_of
@@ -55,12 +56,13 @@ class LinkPoll(APIView):
 class Devices(APIView):
     @described("create_device", DeviceToken, body=NewDevice, status=201)
     def post(self, request: Request) -> Response:
-        """Link a device without a browser. Takes a link token or an API token."""
+        """Link a device without a browser. Takes a link token or an API token that can write."""
         if isinstance(bearer := access.bearer(request), Device):
             raise RefusedError(
                 Code.FORBIDDEN, "A device's token cannot link another. Make one on /contribute/."
             )
-        token = services.create_device(bearer.owner, body_as(NewDevice, request).name)
+        owner = access.person(request) if is_api_token(bearer) else bearer.owner
+        token = services.create_device(owner, body_as(NewDevice, request).name)
         return answer(DeviceToken(token=token), 201)
 
 

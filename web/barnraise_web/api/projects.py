@@ -1,10 +1,15 @@
 """Projects and the leaderboard."""
 
+from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from barnraise.protocol.messages import Message
 from barnraise.protocol.resources import NewProject, Page, ProjectInfo, Standing
+from barnraise.protocol.teams import ProjectChange
+from barnraise_web import deleting, evicting
+from barnraise_web.accounts.models import Token
 from barnraise_web.api import access
 from barnraise_web.api.bodies import (
     Window,
@@ -17,21 +22,34 @@ from barnraise_web.api.bodies import (
 from barnraise_web.credit.selectors import leaderboard
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.projects import services
-from barnraise_web.projects.models import Project
-from barnraise_web.projects.selectors import get_project, visible_projects
+from barnraise_web.projects.models import Project, Role
+from barnraise_web.projects.selectors import (
+    get_project,
+    get_project_as,
+    projects_of,
+    role_of,
+    visible_projects,
+)
 
 
 class ProjectFilter(Window):
     owner: str | None = None
+    mine: bool = Field(False, description="Only those that the caller owns or is a member of.")
+
+
+class Confirmation(Message):
+    confirm: str = Field(description="The project's owner/slug again.")
 
 
 class Projects(APIView):
     @described("list_projects", Page[ProjectInfo], query=ProjectFilter)
     def get(self, request: Request) -> Response:
-        """Approved projects and the caller's own, newest first."""
-        projects = visible_projects(request.user)
-        if owner := query_as(ProjectFilter, request).owner:
-            projects = projects.filter(owner__username=owner)
+        """Public projects and the caller's own, newest first."""
+        projects, wanted = visible_projects(request.user), query_as(ProjectFilter, request)
+        if wanted.owner:
+            projects = projects.filter(owner__username=wanted.owner)
+        if wanted.mine:
+            projects = projects.filter(pk__in=projects_of(access.person(request).pk))
         return answer_page(request, lambda a, b: [_info(request, p) for p in projects[a:b]])
 
     @described("create_project", ProjectInfo, body=NewProject, status=201)
@@ -45,6 +63,22 @@ class ProjectDetail(APIView):
     @described("get_project", ProjectInfo)
     def get(self, request: Request, owner: str, slug: str) -> Response:
         return answer(_info(request, get_project(request.user, owner, slug)))
+
+    @described("change_project", ProjectInfo, body=ProjectChange)
+    def patch(self, request: Request, owner: str, slug: str) -> Response:
+        """Change a project's settings. For its admins, with the scope admin."""
+        user = access.person(request, Token.Scope.ADMIN)
+        project = get_project(user, owner, slug)
+        evicting.change_project(user, project, body_as(ProjectChange, request))
+        return answer(_info(request, project))
+
+    @described("delete_project", ProjectInfo, query=Confirmation)
+    def delete(self, request: Request, owner: str, slug: str) -> Response:
+        """Delete a project for good, and say what it was. For its owner, with the scope admin."""
+        user = access.person(request, Token.Scope.ADMIN)
+        project = get_project_as(user, owner, slug, Role.OWNER)
+        deleting.delete_project(user, project, query_as(Confirmation, request).confirm)
+        return answer(_info(request, project))
 
 
 class Leaderboard(APIView):
@@ -60,4 +94,6 @@ def _info(request: Request, project: Project) -> ProjectInfo:
         description=project.description,
         status=project.status,
         url=absolute_url(request, project.get_absolute_url()),
+        private=project.private,
+        role=role_of(request.user, project),
     )

@@ -7,7 +7,7 @@ from drf_spectacular.views import SpectacularJSONAPIView
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.limits import PROTOCOL_VERSION
-from barnraise_web.api import files, linking, metrics, projects, runs, trust, work
+from barnraise_web.api import files, linking, metrics, projects, runs, teams, trust, work
 from barnraise_web.api.problems import problem_response
 from barnraise_web.infra.links import absolute_url
 
@@ -51,6 +51,7 @@ urlpatterns = [
     path("leaderboard/", projects.Leaderboard.as_view()),
     path("projects/", projects.Projects.as_view()),
     path("projects/<str:owner>/<str:slug>/", projects.ProjectDetail.as_view()),
+    *teams.routes,
     *files.routes,
     *metrics.routes,
     path("projects/<str:owner>/<str:slug>/runs/", runs.ProjectRuns.as_view()),

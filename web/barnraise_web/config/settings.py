@@ -18,6 +18,8 @@ PROJECT_POLICY = environment.choice("PROJECTS", ["approval", "open", "staff"])
 HEARTBEAT_SECONDS = environment.number("HEARTBEAT_SECONDS", 2, 0.1, 300)
 AUDIT_WINDOW_SECONDS = 3_600 * environment.number("AUDIT_WINDOW_HOURS", 24, 0.001, 24 * 90)
 MAX_UPLOAD_BYTES = int(_MB * environment.number("MAX_UPLOAD_MB", 2_000, 1, 1e6))
+STORAGE_BYTES = int(_MB * environment.number("STORAGE_MB", 100_000, 0, 1e10))
+STALL_SECONDS = 60 * environment.number("STALL_MINUTES", 60, 0.01, 60 * 24 * 30)
 WORK_MEMORY_BYTES = int(
     _MB * environment.number("MEMORY_MB", psutil.virtual_memory().total / 2 / _MB, 1, 1e8)
 )
@@ -42,6 +44,7 @@ INSTALLED_APPS = [
     "barnraise_web.runs",
     "barnraise_web.credit",
     "barnraise_web.trust",
+    "barnraise_web.notices",
     "django.contrib.admin",
     "django.contrib.auth",
     "django.contrib.contenttypes",
@@ -116,7 +119,19 @@ ACCOUNT_LOGIN_METHODS = {"username", "email"}
 ACCOUNT_SIGNUP_FIELDS = ["username*", "email*", "password1*"]
 ACCOUNT_USERNAME_VALIDATORS = "barnraise_web.accounts.models.USERNAME_VALIDATORS"
 ACCOUNT_EMAIL_SUBJECT_PREFIX = "[Barnraise] "
-EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
+
+_SMTP_PORTS = {"starttls": 587, "tls": 465, "none": 25}
+_SMTP_SECURITY = environment.choice("SMTP_SECURITY", list(_SMTP_PORTS))
+EMAIL_HOST = environment.text("SMTP_HOST")
+EMAIL_BACKEND = f"django.core.mail.backends.{'smtp' if EMAIL_HOST else 'console'}.EmailBackend"
+EMAIL_PORT = int(environment.number("SMTP_PORT", _SMTP_PORTS[_SMTP_SECURITY], 1, 65_535))
+EMAIL_HOST_USER = environment.text("SMTP_USER")
+EMAIL_HOST_PASSWORD = environment.text("SMTP_PASSWORD")
+EMAIL_USE_TLS, EMAIL_USE_SSL = _SMTP_SECURITY == "starttls", _SMTP_SECURITY == "tls"
+EMAIL_TIMEOUT = 20
+DEFAULT_FROM_EMAIL = environment.text(
+    "MAIL_FROM", f"Barnraise <barnraise@{urlsplit(PUBLIC_URL).hostname or 'localhost'}>"
+)
 
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": ["barnraise_web.api.access.BearerAuthentication"],

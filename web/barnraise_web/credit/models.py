@@ -11,7 +11,12 @@ class Balance(models.Model):
     """The sum of an account's entries in a project, so that no page has to read the ledger."""
 
     account = models.ForeignKey(User, models.PROTECT, related_name="balances")
-    project = models.ForeignKey(Project, models.PROTECT, related_name="+")
+    project = models.ForeignKey(
+        Project, models.SET_NULL, null=True, related_name="+", help_text="Until it is deleted."
+    )
+    private = models.BooleanField(
+        default=False, help_text="Work for a private project stays off the site's leaderboard."
+    )
     site_wide = models.BooleanField(
         default=True, help_text="Work without audits counts in its project only."
     )
@@ -22,12 +27,12 @@ class Balance(models.Model):
     class Meta:
         constraints = [
             models.UniqueConstraint(
-                fields=["account", "project", "site_wide"], name="one_balance_each"
+                fields=["account", "project", "site_wide", "private"], name="one_balance_each"
             )
         ]
 
     def __str__(self) -> str:
-        return f"{self.account} in {self.project}"
+        return f"{self.account} in {self.project or 'a deleted project'}"
 
 
 class Award(models.Model):
@@ -40,9 +45,9 @@ class Award(models.Model):
         REWARD = "reward"
 
     balance = models.ForeignKey(Balance, models.PROTECT, related_name="awards")
-    run = models.ForeignKey(Run, models.PROTECT, related_name="+")
+    run = models.ForeignKey(Run, models.SET_NULL, null=True, related_name="+")
     kind = models.CharField(max_length=10, choices=Kind)
-    update = models.OneToOneField(Update, models.PROTECT, null=True, blank=True)
+    update = models.OneToOneField(Update, models.SET_NULL, null=True, blank=True)
     millicredits = models.BigIntegerField()
     tokens = models.BigIntegerField(default=0)
     settled = models.BooleanField(help_text="Until then it is held.")

@@ -23,7 +23,8 @@ def held_of(account_id: int) -> float:
 
 
 def rankings(project: Project | None) -> "QuerySet[Balance, tuple[str, int, int, int]]":
-    balances = Balance.objects.filter(Q(project=project) if project else Q(site_wide=True))
+    listed = Q(project=project) if project else Q(site_wide=True, private=False)
+    balances = Balance.objects.filter(listed)
     rows = balances.values_list("account__username")
     sums = rows.annotate(credit=Sum("millicredits"), at_stake=Sum("held"), work=Sum("tokens"))
     return sums.filter(credit__gt=0).order_by("-credit", "account__username")

@@ -33,7 +33,10 @@ def grant(
 ) -> Award:
     audited = run.plan.audited
     balance, _ = Balance.objects.get_or_create(
-        account_id=account_id, project_id=run.project_id, site_wide=audited
+        account_id=account_id,
+        project_id=run.project_id,
+        site_wide=audited,
+        private=run.project.private,
     )
     settled = not audited or kind == Award.Kind.DEPOSIT
     award = balance.awards.create(

@@ -3,14 +3,19 @@
 A job is written in the transaction that makes it necessary, and deleted once it is done. A worker
 claims it for a while and keeps renewing the claim. The sweep calls workers to whatever nobody
 holds. A job can therefore run twice, and must check the state of its subject before it writes.
+One that looks its subject up, and finds it deleted, is done.
 """
 
 import logging
+import math
 import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
+from django.apps import apps
+from django.core.exceptions import ValidationError
 from django.db import connection, transaction
 from django.utils import timezone
 
@@ -23,6 +28,15 @@ _MAX_BACKOFF_SECONDS = 300
 logger = logging.getLogger(__name__)
 
 Handler = Callable[[str], None]
+
+_erased_at = -math.inf
+
+
+class NotYetError(Exception):
+    """Raised by a job that wants another turn later, through no fault of the site's."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
 
 
 def enqueue(task: str, subject: object) -> None:
@@ -69,6 +83,21 @@ def is_failing(task: str, subject: object) -> bool:
     return Job.objects.filter(task=task, subject=str(subject), failures__gt=0).exists()
 
 
+@contextmanager
+def erasing() -> Iterator[None]:
+    """Around the removal of rows and files that running jobs may be using. One at a time.
+
+    Such a job can fail in any way. It starts again unlogged, and then finds its subject gone.
+    """
+    global _erased_at
+    before, _erased_at = _erased_at, math.inf
+    try:
+        yield
+        before = time.monotonic()
+    finally:
+        _erased_at = before
+
+
 def _claim_next(task: str) -> Job | None:
     now = timezone.now()
     due = Job.objects.filter(task=task, not_before__lte=now)
@@ -79,18 +108,33 @@ def _claim_next(task: str) -> Job | None:
 
 
 def _attempt(job: Job, function: Handler) -> None:
-    row = Job.objects.filter(pk=job.pk)
+    row, started_at = Job.objects.filter(pk=job.pk), time.monotonic()
     try:
         with _renewed_claim(job):
             function(job.subject)
-    except Exception:
-        seconds = min(2**job.failures, _MAX_BACKOFF_SECONDS)
-        logger.exception("The job '%s' failed, and will be tried again in %d s", job, seconds)
-        row.update(
-            failures=job.failures + 1, not_before=timezone.now() + timedelta(seconds=seconds)
-        )
+    except NotYetError as wait:
+        row.update(not_before=timezone.now() + timedelta(seconds=wait.seconds))
+    except Exception as error:
+        if _subject_is_gone(job, error):
+            row.delete()
+        elif _erased_at >= started_at:
+            row.update(not_before=timezone.now())
+        else:
+            seconds = min(2**job.failures, _MAX_BACKOFF_SECONDS)
+            logger.exception("The job '%s' failed, and will be tried again in %d s", job, seconds)
+            row.update(
+                failures=job.failures + 1, not_before=timezone.now() + timedelta(seconds=seconds)
+            )
     else:
         row.delete()
+
+
+def _subject_is_gone(job: Job, error: Exception) -> bool:
+    for model in apps.get_models():
+        if isinstance(error, model.DoesNotExist):
+            with suppress(ValueError, ValidationError):  # The subject is no key of that model.
+                return not model._base_manager.filter(pk=job.subject).exists()
+    return False
 
 
 @contextmanager

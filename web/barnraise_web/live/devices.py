@@ -16,6 +16,7 @@ from barnraise_web.infra import events
 from barnraise_web.live.base import Consumer
 from barnraise_web.live.heartbeats import Heartbeats
 from barnraise_web.live.origins import header
+from barnraise_web.runs.selectors.access import is_secret_from
 
 _HEARTBEATS = Heartbeats()
 
@@ -54,6 +55,11 @@ class DeviceConsumer(Consumer):
             await database_sync_to_async(note_departure)(self.device)
 
     async def relay(self, event: dict[str, Any]) -> None:
+        message = sockets.FROM_SITE.validate_json(event["text"])
+        if isinstance(message, sockets.Halt):
+            assert self.device
+            if not await database_sync_to_async(_may_hear)(self.device, message):
+                return
         await self.send(event["text"])
 
     async def expel(self, event: dict[str, Any]) -> None:
@@ -69,4 +75,9 @@ def _welcome(device: Device) -> list[sockets.SiteMessage]:
         device=device.name,
         credit=credit_of(device.owner_id),
     )
-    return [welcome, *halts_for_newcomer()]
+    return [welcome, *(halt for halt in halts_for_newcomer() if _may_hear(device, halt))]
+
+
+def _may_hear(device: Device, halt: sockets.Halt) -> bool:
+    """A halt is sent to every device, and names its run."""
+    return halt.run is None or not is_secret_from(device.owner_id, halt.run)

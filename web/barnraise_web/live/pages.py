@@ -1,31 +1,63 @@
 """Pages' sockets. They only say that something changed; the page then asks for it over HTTP."""
 
+import asyncio
 from abc import abstractmethod
 from typing import Any
 
 from channels.db import database_sync_to_async
+from django.contrib.auth.models import AnonymousUser
 
+from barnraise_web.accounts.models import User
 from barnraise_web.infra import events
 from barnraise_web.live.base import Consumer
 from barnraise_web.projects.selectors import Visitor
 from barnraise_web.runs.selectors.access import visible_runs
 
+_GAP_SECONDS = 0.5
+
 
 class _Watcher(Consumer):
+    """Access can be lost in many ways, so it is checked again before every nudge."""
+
+    _stale = False
+    _nudger: asyncio.Task[None] | None = None
+
     @abstractmethod
     def group_for(self, visitor: Visitor) -> str | None:
         """What this visitor may watch here, if anything."""
 
     async def connect(self) -> None:
-        scope: Any = self.scope
-        if group := await database_sync_to_async(self.group_for)(scope["user"]):
+        if group := await self._allowed_group():
             await self.join(group)
             await self.accept()
         else:
             await self.close()
 
+    async def disconnect(self, code: int) -> None:
+        if self._nudger:
+            self._nudger.cancel()
+
     async def changed(self, event: dict[str, Any]) -> None:
-        await self.send('{"type": "changed"}')
+        self._stale = True
+        if not self._nudger or self._nudger.done():
+            self._nudger = asyncio.create_task(self._nudge())
+
+    async def _nudge(self) -> None:
+        """A burst of changes costs one check. Pages refresh once a second at most anyway."""
+        while self._stale:
+            self._stale = False
+            if not await self._allowed_group():
+                await self.close()
+                return
+            await self.send('{"type": "changed"}')
+            await asyncio.sleep(_GAP_SECONDS)
+
+    @database_sync_to_async
+    def _allowed_group(self) -> str | None:
+        scope: Any = self.scope
+        account_id = scope["user"].pk
+        account = account_id and User.objects.filter(pk=account_id, is_active=True).first()
+        return self.group_for(account or AnonymousUser())
 
 
 class RunWatcher(_Watcher):

@@ -1,1 +1,1 @@
-"""Projects and the files that their owners upload."""
+"""Projects, their people, and their room on the disk."""

@@ -8,13 +8,20 @@ from barnraise_web.projects.oversight import log
 
 @admin.register(Project)
 class ProjectAdmin(admin.ModelAdmin[Project]):
-    list_display = ["name", "owner", "status", "created_at"]
+    list_display = ["name", "owner", "status", "private", "created_at"]
     list_filter = ["status"]
     list_select_related = ["owner"]
     search_fields = ["name", "owner__username"]
     autocomplete_fields = ["owner"]
-    readonly_fields = ["created_at"]
+    readonly_fields = ["private", "created_at"]
     actions = ["approve", "reject"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Project]:
+        return super().get_queryset(request).filter(deleted_at=None)
+
+    def has_delete_permission(self, request: HttpRequest, obj: Project | None = None) -> bool:
+        """The admin's way would leave the blobs, and the credit held for ever."""
+        return False
 
     @admin.action(description="Approve the selected projects", permissions=["change"])
     def approve(self, request: HttpRequest, projects: QuerySet[Project]) -> None:

@@ -2,6 +2,7 @@ from django.db import models
 from django.utils import timezone
 
 from barnraise.protocol import limits
+from barnraise.protocol.teams import MAX_HUB_TOKEN_LENGTH
 from barnraise_web.accounts.models import User
 from barnraise_web.infra.blobs import Store
 
@@ -18,8 +19,10 @@ class Project(models.Model):
     description = models.TextField(max_length=limits.MAX_DESCRIPTION_LENGTH, blank=True)
     status = models.CharField(max_length=10, choices=Status, default=Status.PENDING)
     status_note = models.CharField(max_length=500, blank=True, help_text="Shown to the owner.")
-    hub_token = models.CharField(max_length=200, blank=True, editable=False)
+    private = models.BooleanField(default=False)
+    hub_token = models.CharField(max_length=MAX_HUB_TOKEN_LENGTH, blank=True, editable=False)
     created_at = models.DateTimeField(default=timezone.now)
+    deleted_at = models.DateTimeField(null=True, blank=True, editable=False)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["owner", "slug"], name="one_slug_each")]
@@ -39,17 +42,48 @@ class Project(models.Model):
         return Store(f"project-{self.pk}")
 
 
+class Role(models.TextChoices):
+    """Each can do all that those before it can."""
+
+    HELPER = "helper"
+    EDITOR = "editor"
+    ADMIN = "admin"
+    OWNER = "owner"
+
+
+MEMBER_ROLES = Role.choices[:-1]
+
+
 class Member(models.Model):
-    """An invited account. It sees the project's private runs, and its devices can help any."""
+    """An account that accepted an invitation. The owner has no such row."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="members")
     account = models.ForeignKey(User, models.CASCADE, related_name="+")
+    role = models.CharField(max_length=10, choices=MEMBER_ROLES, default=Role.HELPER)
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["project", "account"], name="invited_once")]
+        constraints = [models.UniqueConstraint(fields=["project", "account"], name="member_once")]
 
     def __str__(self) -> str:
         return str(self.account)
+
+
+class Invitation(models.Model):
+    """To an account, or to whoever reads an address's mail. Answering deletes it."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="invitations")
+    account = models.ForeignKey(User, models.CASCADE, null=True, blank=True, related_name="+")
+    email = models.EmailField(blank=True, db_index=True)
+    role = models.CharField(max_length=10, choices=MEMBER_ROLES)
+    invited_by = models.ForeignKey(User, models.CASCADE, related_name="+")
+    key_hash = models.CharField(max_length=64, unique=True, help_text="Of its mailed link's key.")
+    expires_at = models.DateTimeField()
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return self.account.username if self.account else self.email
 
 
 class Probe(models.Model):
@@ -83,9 +117,10 @@ class Action(models.Model):
     """An entry of the log of what people, and the site itself, have decided."""
 
     actor = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="+")
-    project = models.ForeignKey(Project, models.PROTECT, null=True, blank=True, related_name="+")
+    project = models.ForeignKey(Project, models.CASCADE, null=True, blank=True, related_name="+")
     run_number = models.PositiveBigIntegerField(null=True, blank=True, db_index=True)
     text = models.TextField()
+    operators_only = models.BooleanField(default=False)
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
@@ -93,3 +128,13 @@ class Action(models.Model):
 
     def __str__(self) -> str:
         return self.text
+
+
+class DeletedStore(models.Model):
+    """Kept for a while after its rows, since a job that was running may yet write to it."""
+
+    name = models.CharField(max_length=40, unique=True)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return self.name

@@ -1,4 +1,4 @@
-"""The log of decisions, reports on projects, and a project's invitations and probes."""
+"""The log of decisions, reports on projects, and a project's probes."""
 
 from django.db import transaction
 from django.utils import timezone
@@ -9,7 +9,6 @@ from barnraise_web.accounts.models import User
 from barnraise_web.projects.models import Action, Probe, Project, Report
 from barnraise_web.projects.selectors import Visitor, require_manager, require_operator
 
-MAX_MEMBERS = 1_000
 MAX_STATEMENT_LENGTH = 5_000
 """Of a report, an appeal, or an operator's reason."""
 
@@ -25,7 +24,7 @@ def log(
 @transaction.atomic
 def report_project(visitor: Visitor, project: Project, text: str) -> None:
     report = project.reports.create(reporter_id=visitor.pk, text=text)
-    log(None, f"Received report {report.pk}.", project)
+    _log_for_operators(None, f"Received report {report.pk}.", project)
 
 
 @transaction.atomic
@@ -33,27 +32,7 @@ def close_report(user: User, report_id: int) -> None:
     require_operator(user)
     if report := Report.objects.filter(pk=report_id, closed_at=None).first():
         Report.objects.filter(pk=report_id).update(closed_at=timezone.now())
-        log(user, f"Closed report {report_id}.", report.project)
-
-
-@transaction.atomic
-def invite(user: User, project: Project, username: str) -> None:
-    require_manager(user, project)
-    if not (account := User.objects.filter(username__iexact=username).first()):
-        raise RefusedError(
-            Code.NOT_FOUND, f"No account is named {username}. It must sign up first."
-        )
-    if project.members.count() >= MAX_MEMBERS:
-        raise RefusedError(Code.TOO_LARGE, f"A project can invite {MAX_MEMBERS:,} accounts.")
-    if project.members.get_or_create(account=account)[1]:
-        log(user, f"Invited {account}.", project)
-
-
-@transaction.atomic
-def uninvite(user: User, project: Project, username: str) -> None:
-    require_manager(user, project)
-    if project.members.filter(account__username=username).delete()[0]:
-        log(user, f"Withdrew the invitation of {username}.", project)
+        _log_for_operators(user, f"Closed report {report_id}.", report.project)
 
 
 def add_probe(user: User, project: Project, prompt: str, text: str) -> Probe:
@@ -66,3 +45,7 @@ def add_probe(user: User, project: Project, prompt: str, text: str) -> Probe:
 def remove_probe(user: User, project: Project, probe_id: int) -> None:
     require_manager(user, project)
     project.probes.filter(pk=probe_id).delete()
+
+
+def _log_for_operators(actor: User | None, text: str, project: Project) -> None:
+    Action.objects.create(actor=actor, text=text, project=project, operators_only=True)

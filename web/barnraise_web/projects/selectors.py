@@ -5,20 +5,39 @@ from django.db.models import Q, QuerySet
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts.models import User
-from barnraise_web.projects.models import Project
+from barnraise_web.projects.models import Member, Project, Role
 
 Visitor = User | AnonymousUser
 
-PUBLIC = Q(status=Project.Status.APPROVED, owner__is_active=True)
-"""The projects that everyone sees, and that devices work for."""
+PUBLIC = Q(status=Project.Status.APPROVED, owner__is_active=True, deleted_at=None)
+"""The projects that devices work for, and that everyone sees unless they are private."""
+
+_WHO_HAS = {
+    Role.HELPER: "the members",
+    Role.EDITOR: "the owner, admins and editors",
+    Role.ADMIN: "the owner and admins",
+    Role.OWNER: "the owner",
+}
+
+
+def projects_of(account_id: int | None) -> QuerySet[Project]:
+    """Those that the account owns or is a member of."""
+    joined = Member.objects.filter(account=account_id or 0).values("project")
+    return Project.objects.filter(Q(owner=account_id or 0) | Q(pk__in=joined), deleted_at=None)
+
+
+def team_of(project: Project) -> QuerySet[User]:
+    """The owner and the members."""
+    return User.objects.filter(Q(pk=project.owner_id) | Q(pk__in=project.members.values("account")))
 
 
 def visible_projects(visitor: Visitor) -> QuerySet[Project]:
-    """Projects that are not public are for their owner and the site's staff."""
-    projects = Project.objects.select_related("owner").order_by("-pk")
+    """Projects that are private or not approved are for their teams and the site's staff."""
+    projects = Project.objects.select_related("owner").filter(deleted_at=None).order_by("-pk")
     if visitor.is_staff:
         return projects
-    return projects.filter(PUBLIC | Q(owner_id=visitor.pk))
+    listed = PUBLIC & Q(private=False)
+    return projects.filter(listed | Q(pk__in=projects_of(visitor.pk)) if visitor.pk else listed)
 
 
 def get_project(visitor: Visitor, owner: str, slug: str) -> Project:
@@ -27,13 +46,39 @@ def get_project(visitor: Visitor, owner: str, slug: str) -> Project:
     raise RefusedError(Code.NOT_FOUND, f"There is no project {owner}/{slug} on this site.")
 
 
+def role_of(visitor: Visitor, project: Project) -> Role | None:
+    if visitor.pk == project.owner_id:
+        return Role.OWNER
+    member = project.members.filter(account=visitor.pk).first() if visitor.pk else None
+    return Role(member.role) if member else None
+
+
+def has_role(visitor: Visitor, project: Project, least: Role) -> bool:
+    """A superuser counts as an admin of every project."""
+    if visitor.is_superuser and least != Role.OWNER:
+        return True
+    role = role_of(visitor, project)
+    return role is not None and Role.values.index(role) >= Role.values.index(least)
+
+
+def require_role(visitor: Visitor, project: Project, least: Role) -> None:
+    if not has_role(visitor, project, least):
+        raise RefusedError(Code.FORBIDDEN, f"Only {_WHO_HAS[least]} of {project.path} can do that.")
+
+
+def get_project_as(visitor: Visitor, owner: str, slug: str, least: Role) -> Project:
+    project = get_project(visitor, owner, slug)
+    require_role(visitor, project, least)
+    return project
+
+
 def can_manage(visitor: Visitor, project: Project) -> bool:
-    return visitor.pk == project.owner_id or visitor.is_superuser
+    """Whether the visitor may add files, and start and steer runs."""
+    return has_role(visitor, project, Role.EDITOR)
 
 
 def require_manager(visitor: Visitor, project: Project) -> None:
-    if not can_manage(visitor, project):
-        raise RefusedError(Code.FORBIDDEN, f"Only the owner of {project.path} can do that.")
+    require_role(visitor, project, Role.EDITOR)
 
 
 def require_operator(visitor: Visitor) -> None:
@@ -44,6 +89,10 @@ def require_operator(visitor: Visitor) -> None:
 def require_may_add(visitor: Visitor, project: Project) -> None:
     """Files and runs are added by a manager, and only to an approved project."""
     require_manager(visitor, project)
+    require_approved(project)
+
+
+def require_approved(project: Project) -> None:
     if project.status == Project.Status.PENDING:
         reason = "is awaiting the operator's approval. Try again once its page says Approved."
     elif project.status == Project.Status.REJECTED:

@@ -1,4 +1,6 @@
-"""Opening projects."""
+"""Opening projects, and changing their settings."""
+
+import re
 
 from django.conf import settings
 from django.db import transaction
@@ -6,10 +8,12 @@ from django.utils.text import slugify
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.resources import NewProject
+from barnraise.protocol.teams import MAX_HUB_TOKEN_LENGTH, ProjectChange
 from barnraise_web.accounts.models import User
-from barnraise_web.projects.models import Project
+from barnraise_web.projects.models import Project, Role
 from barnraise_web.projects.names import numbered
-from barnraise_web.projects.selectors import require_manager
+from barnraise_web.projects.oversight import log
+from barnraise_web.projects.selectors import require_role
 
 MAX_PROJECTS = 200
 
@@ -24,7 +28,7 @@ def create_project(owner: User, new: NewProject) -> Project:
         raise RefusedError(
             Code.FORBIDDEN, "Only staff can open projects on this site. Ask the operator."
         )
-    slugs = set(owner.projects.values_list("slug", flat=True))
+    slugs = set(owner.projects.filter(deleted_at=None).values_list("slug", flat=True))
     if len(slugs) >= MAX_PROJECTS:
         raise RefusedError(Code.TOO_LARGE, f"An account can have {MAX_PROJECTS} projects.")
     stem = slugify(new.name)[:50].strip("-") or "project"
@@ -33,11 +37,33 @@ def create_project(owner: User, new: NewProject) -> Project:
         slug=next(slug for slug in numbered(stem) if slug not in slugs),
         name=new.name,
         description=new.description,
+        private=new.private,
         status=Project.Status.APPROVED if trusted else Project.Status.PENDING,
     )
 
 
-def describe_project(user: User, project: Project, new: NewProject) -> None:
-    """Its address and its approval stay as they are."""
-    require_manager(user, project)
-    Project.objects.filter(pk=project.pk).update(name=new.name, description=new.description)
+@transaction.atomic
+def change_project(user: User, project: Project, change: ProjectChange) -> None:
+    """Its address and its approval stay as they are. Views go through `evicting`."""
+    require_role(user, project, Role.ADMIN)
+    fields = change.model_dump(exclude_none=True)
+    if change.hub_token is not None:
+        fields["hub_token"] = token = _checked_hub_token(change.hub_token)
+        log(user, f"{'Set' if token else 'Removed'} the Hugging Face token.", project)
+    if change.private not in (None, project.private):
+        log(user, f"Made the project {'private' if change.private else 'public'}.", project)
+    if change.name not in (None, project.name):
+        log(user, f"Renamed the project to {change.name}.", project)
+    Project.objects.filter(pk=project.pk, deleted_at=None).update(**fields)
+    project.refresh_from_db()
+
+
+def _checked_hub_token(text: str) -> str:
+    """It will be sent in a header."""
+    if not re.fullmatch(rf"[!-~]{{0,{MAX_HUB_TOKEN_LENGTH}}}", token := text.strip()):
+        raise RefusedError(
+            Code.INVALID,
+            f"A Hugging Face token has up to {MAX_HUB_TOKEN_LENGTH} ASCII characters and no "
+            "spaces. Copy it again from your settings there.",
+        )
+    return token

@@ -133,12 +133,18 @@ class Errand(models.Model):
 class Verdict(models.Model):
     """Fraud bans an account. Repeated faults ban a device."""
 
-    audit = models.ForeignKey(Audit, models.PROTECT, related_name="verdicts")
+    audit = models.ForeignKey(
+        Audit,
+        models.SET_NULL,
+        null=True,
+        related_name="verdicts",
+        help_text="A ban from the site outlives the project in which it was earned.",
+    )
     account = models.ForeignKey(User, models.PROTECT, related_name="verdicts")
     device = models.ForeignKey(Device, models.PROTECT, related_name="verdicts")
     project = models.ForeignKey(
         Project,
-        models.PROTECT,
+        models.CASCADE,
         null=True,
         blank=True,
         related_name="+",
@@ -161,6 +167,8 @@ class Verdict(models.Model):
 
     def __str__(self) -> str:
         where = f"the project {self.project}" if self.project else "this site"
+        if self.project and (self.project.private or self.project.deleted_at):
+            where = "one project"  # Its account reads this, and may be no member.
         if self.fraud:
             return f"{self.account} is banned from {where} for false work."
         if self.bans:

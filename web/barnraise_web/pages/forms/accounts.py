@@ -15,3 +15,16 @@ class TokenForm(PageForm):
     kind = forms.ChoiceField(
         label="What it is for", choices=Token.Kind.choices, initial=Token.Kind.API
     )
+    scope = forms.ChoiceField(
+        required=False,
+        choices=Token.Scope.choices,
+        initial=Token.Scope.WRITE,
+        help_text="What a script may do with it. A token for linking devices can do nothing else.",
+    )
+    days = forms.IntegerField(
+        required=False,
+        min_value=1,
+        max_value=3_650,
+        label="Days until it expires (optional)",
+        help_text="Leave this empty for a token that works until you revoke it.",
+    )

@@ -6,20 +6,28 @@ from django.shortcuts import render
 from barnraise_web.pages.guards import SignedInRequest, signed_in
 from barnraise_web.pages.selectors.showcase import project_cards
 from barnraise_web.pages.views.devices import list_context
+from barnraise_web.projects.invitations import invitations_to
 from barnraise_web.projects.models import Project, Report
+from barnraise_web.projects.quotas import storage_quota, storage_used
+from barnraise_web.projects.selectors import projects_of
 from barnraise_web.projects.services import may_open_project
 from barnraise_web.trust.selectors import open_appeals
 
 _VERDICTS = 5
+_INVITATIONS = 20
 
 
 @signed_in("GET")
 def show(request: SignedInRequest) -> HttpResponse:
     user = request.user
-    pending = Project.objects.filter(status=Project.Status.PENDING)
+    pending = Project.objects.filter(status=Project.Status.PENDING, deleted_at=None)
     reports = Report.objects.filter(closed_at=None)
     context = {
-        "projects": project_cards(user).filter(owner=user),
+        "projects": project_cards(user).filter(pk__in=projects_of(user.pk)),
+        "invitations": invitations_to(user)[:_INVITATIONS],
+        "owns_projects": user.projects.filter(deleted_at=None).exists(),
+        "used": storage_used(user),
+        "quota": storage_quota(user),
         "may_open_project": may_open_project(user),
         "tokens": user.tokens.order_by("-pk"),
         "verdicts": user.verdicts.filter(reversed=False)[:_VERDICTS],

@@ -16,11 +16,11 @@ from barnraise_web.pages.guards import SignedInRequest, public, signed_in
 from barnraise_web.pages.query import MAX_QUERY_LENGTH, page_of, text_in
 from barnraise_web.pages.selectors.showcase import project_cards
 from barnraise_web.projects import services
-from barnraise_web.projects.models import Project
+from barnraise_web.projects.models import Project, Role
 from barnraise_web.projects.selectors import (
     can_manage,
     get_project,
-    require_manager,
+    has_role,
 )
 from barnraise_web.runs.selectors.access import visible_runs
 
@@ -56,18 +56,6 @@ def create(request: SignedInRequest) -> HttpResponse:
     return render(request, "pages/project/new.html", context, status=form.status)
 
 
-@signed_in("GET", "POST")
-def edit(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
-    project = get_project(request.user, owner, slug)
-    require_manager(request.user, project)
-    form = ProjectForm(request, initial={"name": project.name, "description": project.description})
-    if form.is_valid():
-        services.describe_project(request.user, project, form.project())
-        return redirect(project)
-    context = {"form": form, "project": project}
-    return render(request, "pages/project/edit.html", context, status=form.status)
-
-
 def project_page(
     request: HttpRequest, project: Project, refusals: Sequence[RefusedError] = ()
 ) -> HttpResponse:
@@ -76,6 +64,8 @@ def project_page(
     context = {
         "project": project,
         "manager": manager,
+        "member": has_role(request.user, project, Role.HELPER),
+        "admin": has_role(request.user, project, Role.ADMIN),
         "page": page_of(request, runs, _RUNS_PER_PAGE),
         "standings": leaderboard(project, limit=_TOP_CONTRIBUTORS),
         "files": list(project.files.all()) if manager else [],

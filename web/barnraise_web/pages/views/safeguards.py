@@ -1,4 +1,4 @@
-"""A project's invitations, own devices and probes, and reporting a project."""
+"""A project's own devices and probes, and reporting a project."""
 
 from uuid import UUID
 
@@ -7,12 +7,11 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from barnraise_web.infra.rates import Rate, client_address
-from barnraise_web.pages.forms.trust import InvitationForm, ProbeForm, StatementForm
+from barnraise_web.pages.forms.trust import ProbeForm, StatementForm
 from barnraise_web.pages.guards import SignedInRequest, public_form, signed_in
-from barnraise_web.pages.selectors.fleet import linked_devices
 from barnraise_web.projects import oversight
-from barnraise_web.projects.models import Project
-from barnraise_web.projects.selectors import get_project, require_manager
+from barnraise_web.projects.models import Project, Role
+from barnraise_web.projects.selectors import get_project, get_project_as, has_role
 from barnraise_web.trust.services import referees
 
 _REPORTS = Rate("reports", 10, 3_600)
@@ -22,29 +21,13 @@ _REPORTS = Rate("reports", 10, 3_600)
 def show(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
     project = _managed(request, owner, slug)
     own = set(project.referees.values_list("device", flat=True))
+    devices = referees.possible_referees(request.user, project)
     context = {
         "project": project,
-        "members": project.members.select_related("account").order_by("account__username"),
-        "devices": [(device, device.pk in own) for device in linked_devices(project.owner)],
+        "admin": has_role(request.user, project, Role.ADMIN),
+        "devices": [(device, device.pk in own) for device in devices],
     }
     return render(request, "pages/project/safeguards.html", context)
-
-
-@signed_in("GET", "POST")
-def invite(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
-    project, form = _managed(request, owner, slug), InvitationForm(request)
-    if form.is_valid():
-        with form.showing_refusal():
-            oversight.invite(request.user, project, form.cleaned_data["username"])
-            return _back_to(project)
-    return _ask(request, project, form, "Invite an account")
-
-
-@signed_in("POST")
-def uninvite(request: SignedInRequest, owner: str, slug: str, username: str) -> HttpResponse:
-    project = _managed(request, owner, slug)
-    oversight.uninvite(request.user, project, username)
-    return _back_to(project)
 
 
 @signed_in("POST")
@@ -91,18 +74,14 @@ def report(request: HttpRequest, owner: str, slug: str) -> HttpResponse:
 
 
 def _managed(request: SignedInRequest, owner: str, slug: str) -> Project:
-    project = get_project(request.user, owner, slug)
-    require_manager(request.user, project)
-    return project
+    return get_project_as(request.user, owner, slug, Role.EDITOR)
 
 
 def _back_to(project: Project) -> HttpResponse:
     return redirect(f"{project.get_absolute_url()}safeguards/")
 
 
-def _ask(
-    request: HttpRequest, project: Project, form: InvitationForm | ProbeForm, title: str
-) -> HttpResponse:
+def _ask(request: HttpRequest, project: Project, form: ProbeForm, title: str) -> HttpResponse:
     back = f"{project.get_absolute_url()}safeguards/"
     context = {"form": form, "title": title, "about": project, "back": back}
     return render(request, "pages/trust/statement.html", context, status=form.status)

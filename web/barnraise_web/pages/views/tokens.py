@@ -17,10 +17,16 @@ def create(request: SignedInRequest) -> HttpResponse:
     form = TokenForm(request)
     if form.is_valid():
         with form.showing_refusal():
-            kind = Token.Kind(form.cleaned_data["kind"])
-            token = services.create_token(request.user, kind, form.cleaned_data["name"])
+            given = form.cleaned_data
+            kind, scope = Token.Kind(given["kind"]), Token.Scope(given["scope"] or "read")
+            token = services.create_token(request.user, kind, given["name"], scope, given["days"])
             # No redirect: that would mean keeping the token somewhere until the next request.
-            context = {"token": token, "kind": kind, "site_url": absolute_url(request)}
+            context = {
+                "token": token,
+                "kind": kind,
+                "scope": scope,
+                "site_url": absolute_url(request),
+            }
             return render(request, "pages/token/made.html", context)
     return render(request, "pages/token/new.html", {"form": form}, status=form.status)
 

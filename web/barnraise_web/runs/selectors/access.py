@@ -4,27 +4,29 @@ from django.db.models import Q, QuerySet
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.messages import Blob
-from barnraise_web.projects.models import Member, Project
-from barnraise_web.projects.selectors import PUBLIC, Visitor, visible_projects
+from barnraise_web.projects.models import Project
+from barnraise_web.projects.selectors import PUBLIC, Visitor, projects_of, visible_projects
 from barnraise_web.runs.models import Run, Stop
-
-
-def _among_invited(account_id: int | None) -> Q:
-    invitations = Member.objects.filter(account=account_id or 0).values("project")
-    return Q(project__owner=account_id or 0) | Q(project__in=invitations)
 
 
 def visible_runs(visitor: Visitor) -> QuerySet[Run]:
     runs = Run.objects.select_related("project__owner", "head").order_by("-pk")
     if not visitor.is_staff:
-        runs = runs.filter(~Q(access="private") | _among_invited(visitor.pk))
+        runs = runs.filter(~Q(access="private") | Q(project__in=projects_of(visitor.pk)))
     return runs.filter(project__in=visible_projects(visitor))
 
 
 def runs_open_to(account_id: int) -> QuerySet[Run]:
     """Those that the account's devices may help, if they are running and nobody is banned."""
-    runs = Run.objects.filter(Q(access="open") | _among_invited(account_id))
+    to_all = Q(access="open", project__private=False)
+    runs = Run.objects.filter(to_all | Q(project__in=projects_of(account_id)))
     return runs.filter(project__in=Project.objects.filter(PUBLIC)).exclude(barred=account_id)
+
+
+def is_secret_from(account_id: int, run_id: int) -> bool:
+    """Whether the account's devices must not hear that the run exists."""
+    secret = Run.objects.filter(pk=run_id, project__private=True)
+    return secret.exclude(project__in=projects_of(account_id)).exists()
 
 
 def stop_on(run: Run | None) -> Stop | None:

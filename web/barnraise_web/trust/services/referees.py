@@ -3,23 +3,31 @@
 from uuid import UUID
 
 from django.db import transaction
+from django.db.models import Q, QuerySet
 
 from barnraise.protocol.errors import Code, RefusedError
-from barnraise_web.accounts.models import User
+from barnraise_web.accounts.models import Device, User
 from barnraise_web.infra import jobs
-from barnraise_web.projects.models import Project
+from barnraise_web.projects.models import Project, Role
 from barnraise_web.projects.oversight import add_probe, log
-from barnraise_web.projects.selectors import require_manager
+from barnraise_web.projects.selectors import require_role, team_of
 from barnraise_web.runs.models import Version
 
 _PAST_CHECKPOINTS = 60
 
 
+def possible_referees(user: User, project: Project) -> QuerySet[Device]:
+    own = Q(owner=user, owner__in=team_of(project))
+    devices = Device.objects.filter(own | Q(pk__in=project.referees.values("device")))
+    return devices.filter(revoked_at=None).select_related("owner").order_by("-created_at")
+
+
 @transaction.atomic
 def name_referee(user: User, project: Project, device_id: UUID, named: bool) -> None:
-    require_manager(user, project)
-    if not (device := project.owner.devices.filter(pk=device_id).first()):
-        raise RefusedError(Code.NOT_FOUND, "The project's owner has no such device.")
+    """An admin names their own devices, and can stop naming anyone's."""
+    require_role(user, project, Role.ADMIN)
+    if not (device := possible_referees(user, project).filter(pk=device_id).first()):
+        raise RefusedError(Code.NOT_FOUND, "You have no such device.")
     if named and project.referees.get_or_create(device=device)[1]:
         log(user, f"Named {device} as the project's own device.", project)
     elif not named and project.referees.filter(device=device).delete()[0]:

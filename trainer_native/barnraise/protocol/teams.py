@@ -1,0 +1,74 @@
+"""A project's members, invitations and settings, and what its webhooks receive."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints
+
+from barnraise.protocol.messages import Message, Name
+from barnraise.protocol.resources import Description
+
+MAX_ADDRESS_LENGTH = 254
+MAX_HUB_TOKEN_LENGTH = 200
+
+MemberRole = Literal["helper", "editor", "admin"]
+
+
+class ProjectChange(Message):
+    """What is left out stays as it is."""
+
+    name: Name | None = None
+    description: Description | None = None
+    private: bool | None = None
+    hub_token: str | None = Field(
+        None, repr=False, description="For Hugging Face, and never given back. Empty removes it."
+    )
+
+
+class MemberInfo(Message):
+    account: str
+    role: str = Field(description="helper, editor, admin or owner")
+
+
+class RoleChange(Message):
+    role: MemberRole
+
+
+class NewInvitation(Message):
+    to: Annotated[
+        str,
+        StringConstraints(
+            strip_whitespace=True, max_length=MAX_ADDRESS_LENGTH, pattern=r"^[^\x00-\x1f]+$"
+        ),
+    ] = Field(description="An account's name, or an email address.")
+    role: MemberRole = "helper"
+
+
+class InvitationInfo(Message):
+    id: int
+    project: str
+    to: str
+    role: str
+    invited_by: str
+    expires_at: datetime
+
+
+class InvitationAnswer(Message):
+    accept: bool
+
+
+class NoticeData(Message):
+    project: str = Field(description="owner/slug")
+    run: int | None = None
+    name: str | None = Field(None, description="The run's.")
+    version: int | None = None
+    text: str
+    url: str
+
+
+class Notice(Message):
+    """The body of a webhook's request."""
+
+    type: str
+    timestamp: datetime
+    data: NoticeData

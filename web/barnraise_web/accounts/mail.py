@@ -1,0 +1,44 @@
+"""Mail that goes out once its transaction commits, so that no request waits for a mail server."""
+
+import logging
+import smtplib
+from datetime import timedelta
+
+from django.conf import settings
+from django.core.mail import send_mail
+from django.utils import timezone
+
+from barnraise.protocol.wording import printable
+from barnraise_web.accounts.models import Letter
+from barnraise_web.infra import jobs
+
+_PATIENCE = timedelta(days=1)
+_RETRY_SECONDS = 300
+
+logger = logging.getLogger(__name__)
+
+
+def post(to: str, subject: str, body: str) -> None:
+    """Plain text. It may be printed on the operator's terminal."""
+    if to:
+        line = printable(" ".join(subject.split()))
+        jobs.enqueue("mail", Letter.objects.create(to=to, subject=line, body=printable(body)).pk)
+
+
+@jobs.handler("mail", at_once=1)
+def send(letter_id: str) -> None:
+    letter = Letter.objects.get(pk=letter_id)
+    subject = settings.ACCOUNT_EMAIL_SUBJECT_PREFIX + letter.subject
+    try:
+        send_mail(subject, letter.body, None, [letter.to])
+    except (OSError, ValueError) as error:
+        logger.warning("Mail to %s could not be sent: %s", letter.to, error)
+        if _may_pass(error) and timezone.now() - letter.created_at < _PATIENCE:
+            raise jobs.NotYetError(_RETRY_SECONDS) from None
+    letter.delete()
+
+
+def _may_pass(error: Exception) -> bool:
+    if isinstance(error, smtplib.SMTPRecipientsRefused):
+        return all(code < 500 for code, _ in error.recipients.values())
+    return isinstance(error, OSError)

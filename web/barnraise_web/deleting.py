@@ -1,0 +1,124 @@
+"""Deleting a project for good: it vanishes at once, and jobs then remove what it had."""
+
+import uuid
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from django.db import models, transaction
+from django.db.models import QuerySet
+from django.db.models.deletion import get_candidate_relations_to_delete
+from django.utils import timezone
+
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise_web.accounts.models import User
+from barnraise_web.credit import services as credit
+from barnraise_web.credit.models import Award
+from barnraise_web.evicting import send_away
+from barnraise_web.infra import events, jobs
+from barnraise_web.infra.blobs import Store
+from barnraise_web.projects.models import DeletedStore, Project, Role
+from barnraise_web.projects.oversight import log
+from barnraise_web.projects.selectors import require_role
+from barnraise_web.runs.models import Participant, Run
+from barnraise_web.runs.services import lifecycle
+from barnraise_web.trust.models import Audit, Errand, Verdict
+from barnraise_web.trust.services.searches import drop_audits
+
+_WATCHED_FOR = timedelta(days=2)
+"""Longer than any job or upload that was under way can last."""
+
+
+@transaction.atomic
+def delete_project(user: User, project: Project, confirmation: str) -> None:
+    require_role(user, project, Role.OWNER)
+    if confirmation.strip() != project.path:
+        raise RefusedError(Code.INVALID, f"Nothing was deleted. To confirm, give {project.path}.")
+    for run in project.runs.all():
+        with suppress(RefusedError):  # It has ended, or has no more work to hand out.
+            lifecycle.command(user, run.pk, "cancel")
+        events.changed(events.run_group(run.pk))
+    send_away(Participant.objects.filter(run__project=project))
+    _end_audits(project)
+    for rows in (project.invitations, project.webhooks, project.subscriptions):
+        rows.all().delete()
+    Project.objects.filter(pk=project.pk).update(
+        deleted_at=timezone.now(),
+        slug=uuid.uuid4().hex,  # Its address is free at once.
+        name="A deleted project",
+        description="",
+        hub_token="",
+    )
+    log(user, f"Deleted project {project.pk}.")
+    jobs.enqueue("purge", project.pk)
+
+
+def _end_audits(project: Project) -> None:
+    audits = Audit.objects.filter(run__project=project, closed_at=None)
+    if audits.filter(author__owner=project.owner_id).exists():
+        # Or an owner could hand in false work, and delete the evidence before it is judged.
+        own = Award.objects.filter(run__project=project, balance__account=project.owner_id)
+        credit.void(own.filter(settled=False))
+    drop_audits(audits)
+    Errand.objects.filter(run__project=project).update(state=Errand.State.ENDED)
+
+
+@jobs.handler("purge", at_once=1)
+def purge(project_id: str) -> None:
+    """A run at a time, so that the database is never locked for long. Forks go first."""
+    project = Project.objects.get(pk=project_id, deleted_at__isnull=False)
+    while True:
+        with jobs.erasing(), transaction.atomic():
+            if not (run := project.runs.order_by("pk").last()):
+                _erase(Project.objects.filter(pk=project.pk))
+                _condemn(project.store)
+                return
+            _purge_run(run)
+
+
+def _purge_run(run: Run) -> None:
+    drop_audits(run.audits.all())  # Any that an update's screening has opened since.
+    credit.settle(Award.objects.filter(run=run))
+    _erase(Verdict.objects.filter(audit__run=run).exclude(project=None, bans=True))
+    _erase(Run.objects.filter(pk=run.pk))
+    _condemn(run.store)
+
+
+def _erase(rows: QuerySet[Any]) -> None:
+    """With whatever depends on them, in any app.
+
+    Django's own `delete` loads every row, and gives up at the links that protect a run's history.
+    Here such a link is cleared if it can be, and otherwise its row goes too.
+    """
+    if not rows.exists():
+        return
+    relation: Any
+    for relation in get_candidate_relations_to_delete(rows.model._meta):
+        link = relation.field
+        dependants = link.model._base_manager.filter(**{f"{link.name}__in": rows})
+        if link.null and relation.on_delete is not models.CASCADE:
+            dependants.update(**{link.name: None})
+        else:
+            _erase(dependants)
+    rows._raw_delete(rows.db)
+
+
+def _condemn(store: Store) -> None:
+    DeletedStore.objects.get_or_create(name=store.name)
+    jobs.enqueue("clear", store.name)
+
+
+@jobs.handler("clear", at_once=1)
+def clear(name: str) -> None:
+    store = Store(name)
+    store.clear()
+    if store.folder.exists():
+        raise OSError(f"{store.folder} could not be removed")
+
+
+def keep_stores_empty() -> None:
+    for deleted in DeletedStore.objects.all():
+        if Store(deleted.name).folder.exists():
+            jobs.enqueue("clear", deleted.name)
+        elif timezone.now() - deleted.created_at > _WATCHED_FOR:
+            deleted.delete()

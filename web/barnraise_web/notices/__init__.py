@@ -1,0 +1,1 @@
+"""Telling a project what happens to its runs, by mail and by webhook."""

@@ -1,0 +1,97 @@
+import uuid
+
+import httpx
+from django.db import models
+from django.utils import timezone
+
+from barnraise_web.accounts.models import User
+from barnraise_web.projects.models import Project
+from barnraise_web.runs.models import Run
+
+MAX_URL_LENGTH = 2_000
+
+
+class Event(models.Model):
+    """Something that has been noticed, and so will not be again."""
+
+    class Kind(models.TextChoices):
+        FINISHED = "run.finished", "has finished"
+        FAILED = "run.failed", "has failed"
+        STALLED = "run.stalled", "has stalled"
+        DIVERGED = "run.diverged", "has diverged"
+        HEALED = "run.healed", "was healed"
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="+")
+    kind = models.CharField(max_length=20, choices=Kind)
+    version = models.PositiveIntegerField(help_text="The run's newest at the time, or else 0.")
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["run", "kind", "version"], name="noticed_once")
+        ]
+
+    def __str__(self) -> str:
+        return f"run {self.run_id} {self.get_kind_display()}"
+
+
+class Bookmark(models.Model):
+    """The one row that says how far all events have been noticed, however long the site is down."""
+
+    at = models.DateTimeField()
+    version_key = models.PositiveBigIntegerField()
+
+    def __str__(self) -> str:
+        return str(self.at)
+
+
+class Subscription(models.Model):
+    """A member's wish for mail about a project's runs."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="subscriptions")
+    account = models.ForeignKey(User, models.CASCADE, related_name="+")
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["project", "account"], name="subscribed_once")
+        ]
+
+    def __str__(self) -> str:
+        return str(self.account)
+
+
+class Webhook(models.Model):
+    project = models.ForeignKey(Project, models.CASCADE, related_name="webhooks")
+    url = models.CharField(max_length=MAX_URL_LENGTH)
+    secret = models.CharField(max_length=60, editable=False)
+    added_by = models.ForeignKey(User, models.CASCADE, related_name="+")
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        """The rest of the address is often a secret of the receiver's."""
+        return httpx.URL(self.url).netloc.decode()
+
+
+class Delivery(models.Model):
+    class State(models.TextChoices):
+        PENDING = "pending"
+        DELIVERED = "delivered"
+        FAILED = "failed"
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    webhook = models.ForeignKey(Webhook, models.CASCADE, related_name="deliveries")
+    kind = models.CharField(max_length=20)
+    body = models.TextField()
+    state = models.CharField(max_length=10, choices=State, default=State.PENDING)
+    attempts = models.PositiveIntegerField(default=0)
+    outcome = models.TextField(blank=True, help_text="Of the last attempt.")
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["-created_at"]
+
+    def __str__(self) -> str:
+        return self.kind

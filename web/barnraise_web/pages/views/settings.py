@@ -1,0 +1,98 @@
+"""A project's settings, its webhooks, and deleting it."""
+
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+
+from barnraise.protocol.teams import ProjectChange
+from barnraise_web import deleting, evicting
+from barnraise_web.notices import webhooks
+from barnraise_web.pages.forms.base import PageForm
+from barnraise_web.pages.forms.projects import DeletionForm, HubTokenForm, ProjectForm, WebhookForm
+from barnraise_web.pages.guards import SignedInRequest, signed_in
+from barnraise_web.projects.models import Project, Role
+from barnraise_web.projects.quotas import storage_quota, storage_used, storage_used_by
+from barnraise_web.projects.selectors import get_project, get_project_as
+
+
+@signed_in("GET", "POST")
+def edit(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
+    project = get_project_as(request.user, owner, slug, Role.ADMIN)
+    initial = {name: getattr(project, name) for name in ProjectForm.base_fields}
+    form = ProjectForm(request, initial=initial)
+    if form.is_valid():
+        evicting.change_project(request.user, project, ProjectChange(**form.cleaned_data))
+        return redirect(project)
+    context = {
+        "form": form,
+        "project": project,
+        "has_hub_token": bool(project.hub_token),
+        "webhooks": project.webhooks.prefetch_related("deliveries"),
+        "used_here": storage_used_by(project),
+        "used": storage_used(project.owner),
+        "quota": storage_quota(project.owner),
+    }
+    return render(request, "pages/project/edit.html", context, status=form.status)
+
+
+@signed_in("GET", "POST")
+def hub_token(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
+    project, form = get_project_as(request.user, owner, slug, Role.ADMIN), HubTokenForm(request)
+    if (removing := "remove" in request.POST) or form.is_valid():
+        with form.showing_refusal():
+            change = ProjectChange(hub_token="" if removing else form.cleaned_data["token"])
+            evicting.change_project(request.user, project, change)
+            messages.success(request, f"{'Removed' if removing else 'Saved'} the token.")
+            return redirect(_settings_page(project))
+    return _ask(request, project, form, "Set the token")
+
+
+@signed_in("GET", "POST")
+def add_webhook(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
+    project, form = get_project_as(request.user, owner, slug, Role.ADMIN), WebhookForm(request)
+    if form.is_valid():
+        with form.showing_refusal():
+            webhook = webhooks.add(request.user, project, form.cleaned_data["url"])
+            context = {"webhook": webhook, "back": _settings_page(project)}
+            return render(request, "pages/project/webhook_made.html", context)
+    return _ask(request, project, form, "Add a webhook")
+
+
+@signed_in("POST")
+def try_webhook(request: SignedInRequest, owner: str, slug: str, webhook_id: str) -> HttpResponse:
+    project = get_project(request.user, owner, slug)
+    webhooks.send_test(request.user, project, int(webhook_id))
+    messages.success(request, "A test is on its way. Its outcome is listed under the webhook.")
+    return redirect(_settings_page(project))
+
+
+@signed_in("POST")
+def remove_webhook(
+    request: SignedInRequest, owner: str, slug: str, webhook_id: str
+) -> HttpResponse:
+    project = get_project(request.user, owner, slug)
+    webhooks.remove(request.user, project, int(webhook_id))
+    messages.success(request, "Removed the webhook.")
+    return redirect(_settings_page(project))
+
+
+@signed_in("GET", "POST")
+def delete(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
+    project = get_project_as(request.user, owner, slug, Role.OWNER)
+    form = DeletionForm(request, path=project.path)
+    if form.is_valid():
+        with form.showing_refusal():
+            deleting.delete_project(request.user, project, form.cleaned_data["confirm"])
+            messages.success(request, f"Deleted {project}.")
+            return redirect("pages:dashboard")
+    context = {"form": form, "project": project, "back": _settings_page(project)}
+    return render(request, "pages/project/delete.html", context, status=form.status)
+
+
+def _ask(request: SignedInRequest, project: Project, form: PageForm, title: str) -> HttpResponse:
+    context = {"form": form, "title": title, "about": project, "back": _settings_page(project)}
+    return render(request, "pages/trust/statement.html", context, status=form.status)
+
+
+def _settings_page(project: Project) -> str:
+    return f"{project.get_absolute_url()}edit/"
