@@ -75,6 +75,7 @@ def test_to_outsiders_every_route_answers_as_if_it_did_not_exist(owner, stranger
         run_id=run.pk,
         verdict_id=verdict.pk,
         number=0,
+        token_id=0,  # Or the stranger would revoke their own on the way.
         lease_id=str(audit.update.lease_id),
         blob_hash=run.head.patch_hash,
         file_id=project.files.get().pk,
