@@ -1,6 +1,7 @@
 """Every page, as its owner, a stranger and nobody."""
 
 import pytest
+from django.db import transaction
 from django.test import Client
 from django.urls import reverse
 
@@ -141,14 +142,16 @@ def test_every_page_has_a_row():
     assert {name for name, _ in ANSWERS} == set(KEYS)
 
 
-@pytest.mark.parametrize(("name", "method"), ANSWERS)
-def test_who_gets_in(name, method, address, owner, stranger):
-    for_owner, *for_others = ANSWERS[name, method]
+def test_who_gets_in(address, owner, stranger):
     before = everything()
-    assert [answer(user, method, address(name)) for user in (stranger, None)] == for_others
-    assert everything() == before
-    assert answer(owner, method, address(name)) == for_owner
-    assert method == "post" or everything() == before
+    for row, (for_owner, *for_others) in ANSWERS.items():
+        url, method = address(row[0]), row[1]
+        with transaction.atomic():
+            assert [answer(user, method, url) for user in (stranger, None)] == for_others, row
+            assert everything() == before, row
+            assert answer(owner, method, url) == for_owner, row
+            assert method == "post" or everything() == before, row
+            transaction.set_rollback(True)
 
 
 def test_methods_without_a_row_are_refused(address, owner):

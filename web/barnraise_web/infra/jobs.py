@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from typing import Any
 
 from django.apps import apps
 from django.core.exceptions import ValidationError
@@ -130,6 +131,7 @@ def _attempt(job: Job, function: Handler) -> None:
 
 
 def _subject_is_gone(job: Job, error: Exception) -> bool:
+    model: Any
     for model in apps.get_models():
         if isinstance(error, model.DoesNotExist):
             with suppress(ValueError, ValidationError):  # The subject is no key of that model.

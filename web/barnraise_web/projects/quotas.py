@@ -55,7 +55,8 @@ def require_room(project: Project, size: int) -> None:
 def _taken_by(projects: Iterable[Project]) -> int:
     sizes: Sizes = {}
     for project in projects:
-        folders = [row.store.folder for row in (project, *project.runs.only("project"))]
+        stores = [project.store, *(run.store for run in project.runs.only("project"))]
+        folders = [store.folder for store in stores]
         while folders:
             with suppress(FileNotFoundError):
                 found, inner = _listing(folders.pop())
