@@ -6,7 +6,16 @@ from typing import Annotated, Literal
 from pydantic import Field, TypeAdapter
 
 from barnraise.protocol.messages import Blob, Message
-from barnraise.protocol.work import Appraisal, Hardware, Hop, Lease, Measures, Replay, RunBrief, Writing
+from barnraise.protocol.work import (
+    Appraisal,
+    Hardware,
+    Hop,
+    Lease,
+    Measures,
+    Replay,
+    RunBrief,
+    Writing,
+)
 
 
 class Follow(Message):
@@ -136,7 +145,9 @@ class Failed(Message):
 OnRun = Follow | RunErrand | TryOut | Ask
 """Those that say which run's model they need."""
 Order = Follow | Train | RunAhead | Tune | RunErrand | TryOut | Ask | CarryOn
-Reply = Ready | Holding | Progress | Trained | Replayed | Measured | Tried | Answered | Tuned | Failed
+Reply = (
+    Ready | Holding | Progress | Trained | Replayed | Measured | Tried | Answered | Tuned | Failed
+)
 
 ORDERS: TypeAdapter[Order] = TypeAdapter(Annotated[Order, Field(discriminator="type")])
 REPLIES: TypeAdapter[Reply] = TypeAdapter(Annotated[Reply, Field(discriminator="type")])

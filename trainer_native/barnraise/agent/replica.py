@@ -2,8 +2,8 @@
 
 import logging
 import time
-from itertools import pairwise
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -14,7 +14,6 @@ from barnraise.codecs.frame import Frame, Shapes, shapes_of
 from barnraise.coordination.memory import Load
 from barnraise.data.shards import read_ranges, read_shard
 from barnraise.data.tokenizing import load_tokenizer
-from barnraise.training.writing import classify, write
 from barnraise.models.assembling import assemble
 from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import Tensors, Weights, apply_patch, load_into, weights_hash
@@ -30,6 +29,7 @@ from barnraise.training.methods import HALVES
 from barnraise.training.replaying import distance_between, do_whole_lease
 from barnraise.training.restoring import Summed
 from barnraise.training.tuning import tune
+from barnraise.training.writing import classify, write
 
 _NARROWEST_FOR_MIXED_PRECISION = 256
 

@@ -23,7 +23,9 @@ def follow(reports: Iterable[RunInfo]) -> Iterator[RunInfo]:
         for heal in run.heals[len(before.heals) if before else 0 :]:
             print(printable(heal))
         if run.evaluation and (not before or run.evaluation != before.evaluation):
-            sample = textwrap.wrap(" ".join("".join(run.evaluation.samples[:1]).split()), _SAMPLE_WIDTH)[:1]
+            sample = textwrap.wrap(
+                " ".join("".join(run.evaluation.samples[:1]).split()), _SAMPLE_WIDTH
+            )[:1]
             accuracy = run.evaluation.accuracy
             shows = f"writes:\n    {printable(''.join(sample))}"
             print(

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from barnraise.cli import audit, results, data, scientist, simulate, volunteer
+from barnraise.cli import audit, data, results, scientist, simulate, volunteer
 from barnraise.cli.exiting import leave
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.wording import printable

@@ -1,7 +1,6 @@
 """What comes of a run: its model, its figures, and merging it with others."""
 
 import sys
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -18,7 +17,9 @@ _Folder = Annotated[Path, typer.Argument(metavar="DIR", help="Made if it is miss
 
 
 @app.command(rich_help_panel=_PANEL)
-def export(run: RunName, folder: _Folder, version: Checkpoint = None, as_json: AsJson = False) -> None:
+def export(
+    run: RunName, folder: _Folder, version: Checkpoint = None, as_json: AsJson = False
+) -> None:
     """Download a run's model as a folder that transformers loads."""
     client, number = locate(run)
     with client:

@@ -1,7 +1,5 @@
 """Signing in, and starting, following and steering runs."""
 
-import re
-import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -13,14 +11,12 @@ from rich.progress import Progress
 
 from barnraise.cli.codes import SiteUrl, machine_name, token_from_browser
 from barnraise.cli.following import follow, require_finished
-from barnraise.cli.runs import AsJson, Checkpoint, RunName, locate
 from barnraise.cli.previewing import describe
-from barnraise.client import RunInfo, RunState, BarnraiseError, Client
-from barnraise.client.addresses import site_url
-from barnraise.client.credentials import find_credentials
-from barnraise.client.linking import is_valid, keep_token
+from barnraise.cli.runs import AsJson, Checkpoint, RunName, locate
+from barnraise.client import Client, RunInfo, RunState
+from barnraise.client.linking import keep_token
 from barnraise.data.recipes import read_recipe
-from barnraise.protocol.wording import printable, short_count
+from barnraise.protocol.wording import printable
 
 app = typer.Typer()
 
@@ -28,6 +24,7 @@ _PANEL = "Training a model"
 _Name = Annotated[str | None, typer.Option(help="For the new run.")]
 _Start = Annotated[bool, typer.Option(help="Or leave it ready, to look at first.")]
 _Tokens = Annotated[int, typer.Argument(min=1, help="How many more to train on.")]
+
 
 class Action(StrEnum):
     START = "start"
@@ -66,7 +63,9 @@ def submit(
             bar = progress.add_task("Uploading", total=None)
 
             def on_upload(name: str, sent: int, total: int) -> None:
-                progress.update(bar, description=escape(printable(name)), completed=sent, total=total)
+                progress.update(
+                    bar, description=escape(printable(name)), completed=sent, total=total
+                )
 
             run = client.submit(recipe, project, start, on_upload)
         console.print(f"The site is preparing run {run.id}.", highlight=False)
@@ -123,7 +122,11 @@ def clone(run: RunName, name: _Name = None, start: _Start = True, as_json: AsJso
 
 @app.command(rich_help_panel=_PANEL)
 def fork(
-    run: RunName, tokens: _Tokens, version: Checkpoint = None, name: _Name = None, as_json: AsJson = False
+    run: RunName,
+    tokens: _Tokens,
+    version: Checkpoint = None,
+    name: _Name = None,
+    as_json: AsJson = False,
 ) -> None:
     """Start a new run from a checkpoint."""
     client, number = locate(run)
@@ -134,5 +137,7 @@ def fork(
 def _announce(run: RunInfo, as_json: bool) -> None:
     ready = run.state == RunState.READY
     following = f"control {run.id} start" if ready else f"watch {run.id}"
-    summary = f"Run {run.id} of {run.project} is {run.state}.\n{run.url}\nNext: barnraise {following}"
+    summary = (
+        f"Run {run.id} of {run.project} is {run.state}.\n{run.url}\nNext: barnraise {following}"
+    )
     print(run.model_dump_json() if as_json else printable(summary))

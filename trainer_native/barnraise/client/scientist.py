@@ -11,24 +11,27 @@ from typing import Literal, Self, TypeVar
 from pydantic import ValidationError
 
 from barnraise.client.credentials import require_credentials
-from barnraise.client.transport import Transport, hash_file
 from barnraise.client.folders import check_folder, check_history, model_files, place_in, run_number
+from barnraise.client.transport import Transport, hash_file
 from barnraise.client.uploading import upload
+from barnraise.data.recipes import read_recipe
+from barnraise.protocol.errors import Code, RefusedError, UnreachableError
+from barnraise.protocol.limits import MAX_DESCRIPTION_LENGTH, MAX_NAME_LENGTH
+from barnraise.protocol.linking import Identity
 from barnraise.protocol.manifest import Manifest
 from barnraise.protocol.messages import Message
 from barnraise.protocol.preview import Preview
-from barnraise.protocol.resources import MoreTokens, NewBlend, NewClone, NewFork, RunState
-from barnraise.data.recipes import read_recipe
-from barnraise.protocol.errors import BarnraiseError, Code, RefusedError, UnreachableError
-from barnraise.protocol.limits import MAX_DESCRIPTION_LENGTH, MAX_NAME_LENGTH
-from barnraise.protocol.linking import Identity
 from barnraise.protocol.resources import (
-    FileInfo,
     ModelFiles,
+    MoreTokens,
+    NewBlend,
+    NewClone,
+    NewFork,
     NewProject,
     Page,
     ProjectInfo,
     RunInfo,
+    RunState,
     VersionInfo,
 )
 
@@ -58,13 +61,14 @@ class Client:
         self._site.close()
 
     def projects(self) -> list[ProjectInfo]:
-        """Your own projects, newest first."""
-        account = self._site.get("me/", Identity).account
-        return list(self._site.get_all("projects/", Page[ProjectInfo], owner=account))
+        """Those that you own or are a member of, newest first."""
+        return list(self._site.get_all("projects/", Page[ProjectInfo], mine=True))
 
-    def create_project(self, name: str, description: str = "") -> ProjectInfo:
+    def create_project(
+        self, name: str, description: str = "", private: bool = False
+    ) -> ProjectInfo:
         try:
-            new = NewProject(name=name, description=description)
+            new = NewProject(name=name, description=description, private=private)
         except ValidationError:
             raise RefusedError(
                 Code.INVALID,
@@ -141,7 +145,9 @@ class Client:
         return self._site.post(f"runs/{run:d}/cancel/", RunInfo)
 
     def extend(self, run: int, tokens: int) -> RunInfo:
-        return self._site.post(f"runs/{run:d}/extend/", RunInfo, _checked(MoreTokens, tokens=tokens))
+        return self._site.post(
+            f"runs/{run:d}/extend/", RunInfo, _checked(MoreTokens, tokens=tokens)
+        )
 
     def clone(self, run: int, name: str | None = None, start: bool = True) -> RunInfo:
         new = _checked(NewClone, name=name, start=start)
@@ -175,7 +181,10 @@ class Client:
         """Download a checkpoint, by default the newest, as a folder for `from_pretrained`."""
         model = model_files(self._site, run, version)
         for file in model.files:
-            if not (target := place_in(Path(folder), file.name)).is_file() or hash_file(target) != file.hash:
+            if (
+                not (target := place_in(Path(folder), file.name)).is_file()
+                or hash_file(target) != file.hash
+            ):
                 self._site.download(run, file, target)
         for name, text in model.texts.items():
             place_in(Path(folder), name).write_bytes(text.encode())
@@ -189,7 +198,9 @@ class Client:
         return manifest
 
     def _project_path(self, wanted: str) -> str:
-        for project in self.projects():
+        """A plain name stands for one of your own first."""
+        own = f"{self._site.get('me/', Identity).account}/"
+        for project in sorted(self.projects(), key=lambda each: not each.path.startswith(own)):
             if wanted in (project.path, project.path.partition("/")[2], project.name):
                 return project.path
         if re.fullmatch(r"[\w.-]+/[\w-]+", wanted):

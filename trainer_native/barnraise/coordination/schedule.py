@@ -113,7 +113,9 @@ def learning_rates(plan: Plan, position: Position, steps: int, round_steps: int)
 
 def learning_rate(plan: Plan, position: Position, sequential_steps: float, steps: float) -> float:
     """Warm up by the steps taken one after another, hold, then fall with the budget."""
-    warmup = min(WARMUP_STEPS, _TUNING_WARMUP_SHARE * plan.total_steps) if plan.origin else WARMUP_STEPS
+    warmup = (
+        min(WARMUP_STEPS, _TUNING_WARMUP_SHARE * plan.total_steps) if plan.origin else WARMUP_STEPS
+    )
     warm = min((sequential_steps + 1) / warmup, 1.0)
     left = min(max((1 - steps / plan.total_steps) / DECAY_SHARE, 0.0), 1.0)
     peak = plan.learning_rate * rate_share(position)

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import NoReturn
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from barnraise.data.pictures import LABEL_BYTES
 from barnraise.data.pretrained import Pretrained, Voice
 from barnraise.data.reading import read_records
 from barnraise.data.records import Chat, Document, Passage, Record, Source
+from barnraise.data.refusals import GuardError, refuse
 from barnraise.data.spelling import Speller, own_voice
 from barnraise.data.spooling import (
     Findings,
@@ -29,10 +29,9 @@ from barnraise.data.spooling import (
     spool_pictures,
 )
 from barnraise.data.survey import MAX_SKIPS_KEPT, survey
-from barnraise.data.refusals import GuardError, refuse
 from barnraise.protocol.architectures import Vit
 from barnraise.protocol.architectures.vision import CHANNELS
-from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.limits import MAX_CLASSES, MAX_PROMPT_LENGTH
 from barnraise.protocol.messages import Message
 from barnraise.protocol.plan import Plan
@@ -90,7 +89,10 @@ class _Builder:
         found, rows = self._spool(plan, spools, splits, speller, labels)
         training, held_out = spools
         wanted = weighted_rows(rows, [source.weight for source in self._recipe.data.sources])
-        sizes = {"tokens": sum(wanted) * plan.context, "held_out_tokens": held_out.rows * plan.context}
+        sizes = {
+            "tokens": sum(wanted) * plan.context,
+            "held_out_tokens": held_out.rows * plan.context,
+        }
         plan = self._plan(replace(facts, **sizes))  # type: ignore[arg-type]
         _check_amounts(plan, spools, found)
         write_index(training, rows, wanted, self._folder / "index")
@@ -144,7 +146,9 @@ class _Builder:
             speller = Speller(tokenizer := tokenizing.bytes_tokenizer(), own_voice(tokenizer), True)
         lengths = [1]
         for source, found in zip(self._sources, surveys, strict=True):
-            chats = (r for r in _records(source) if isinstance(r, Chat)) if found.kind == "chat" else ()
+            chats = (
+                (r for r in _records(source) if isinstance(r, Chat)) if found.kind == "chat" else ()
+            )
             for chat in islice(chats, math.ceil(_CHATS_MEASURED / len(surveys))):
                 try:
                     lengths.append(len(speller.text(speller.template.render(chat.turns)[0])))
@@ -170,7 +174,9 @@ class _Builder:
             sides = zip(self._sources, splits, strict=True)
             text = (piece for source, split in sides for piece in _training_text(source, split))
             stride = math.ceil(max(facts.characters, 1) / _BPE_SAMPLE_CHARACTERS)
-            tokenizer = tokenizing.train_bpe(islice(text, 0, None, stride), plan.architecture.outputs)
+            tokenizer = tokenizing.train_bpe(
+                islice(text, 0, None, stride), plan.architecture.outputs
+            )
         tokenizer.save(str(self._tokenizer_path))
         voice = own_voice(tokenizer) if plan.kind == "chat" else Voice()
         return Speller(tokenizer, voice, plan.tokenizer == "bytes")
@@ -194,7 +200,9 @@ class _Builder:
                     records = distinct(records, seen)
                 if isinstance(model, Vit):
                     size = model.image_size
-                    found.append(spool_pictures(records, spools, split, numbers, size, plan.context))
+                    found.append(
+                        spool_pictures(records, spools, split, numbers, size, plan.context)
+                    )
                 elif speller:
                     found.append(TextSpooler(speller, spools, split).spool(records))
                 rows.append(spools[0].rows - before)
@@ -252,7 +260,10 @@ def _check_amounts(plan: Plan, spools: tuple[Spool, Spool], found: Sequence[Find
 def _preview(
     name: str, validation: bool, read: Survey, found: Findings, rows: int, wanted: int, total: int
 ) -> SourcePreview:
-    skips = {"skipped": read.skipped + found.skipped, "skips": (read.skips + found.skips)[:MAX_SKIPS_KEPT]}
+    skips = {
+        "skipped": read.skipped + found.skipped,
+        "skips": (read.skips + found.skips)[:MAX_SKIPS_KEPT],
+    }
     return SourcePreview(
         name=name,
         validation=validation,

@@ -33,8 +33,12 @@ class Spool:
             rows.astype(self.dtype, order="C").tofile(file)
         self.rows += len(rows)
 
-    def note(self, first_row: int, end_row: int, part: str, first_line: int, last_line: int) -> None:
-        self._entries.extend((first_row, end_row, self.source, part_number(part), first_line, last_line))
+    def note(
+        self, first_row: int, end_row: int, part: str, first_line: int, last_line: int
+    ) -> None:
+        self._entries.extend(
+            (first_row, end_row, self.source, part_number(part), first_line, last_line)
+        )
         if len(self._entries) >= _ENTRY_VALUES_IN_HAND:
             self.flush()
 
@@ -90,7 +94,13 @@ class Stream:
         spool, context = self._spool, self._context
         rows = range(max((start - 1) // context, 0), min((end - 1) // context + 1, count))
         if lines is None:
-            spool.note(spool.rows + rows.start, spool.rows + rows.stop, record.part, record.line, record.line)
+            spool.note(
+                spool.rows + rows.start,
+                spool.rows + rows.stop,
+                record.part,
+                record.line,
+                record.line,
+            )
             return
         for row in rows if start < end else ():
             first, last = max(row * context, start), min((row + 1) * context, end - 1)

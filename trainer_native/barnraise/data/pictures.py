@@ -5,12 +5,10 @@ import io
 import numpy as np
 from numpy.typing import NDArray
 
+from barnraise.data.albums import MAX_PIXELS, PICTURE_FORMATS
 from barnraise.protocol.errors import Code, RefusedError
 
 LABEL_BYTES = 2
-
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
-_MAX_PIXELS = 80_000_000
 
 
 def picture_row(content: bytes, label: int, size: int) -> NDArray[np.uint8]:
@@ -18,17 +16,17 @@ def picture_row(content: bytes, label: int, size: int) -> NDArray[np.uint8]:
     from PIL import Image, ImageOps
 
     try:
-        with Image.open(io.BytesIO(content), formats=_FORMATS) as opened:
-            if opened.width * opened.height > _MAX_PIXELS:
+        with Image.open(io.BytesIO(content), formats=PICTURE_FORMATS) as opened:
+            if opened.width * opened.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             picture = ImageOps.exif_transpose(opened)
             if picture.mode.startswith("I;16"):  # Converting would clip it to white.
                 picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
             square = picture.convert("RGB").resize((size, size), Image.Resampling.BILINEAR)
     except Image.DecompressionBombError:
-        raise RefusedError(Code.BAD_DATA, f"It has over {_MAX_PIXELS:,} pixels.") from None
+        raise RefusedError(Code.BAD_DATA, f"It has over {MAX_PIXELS:,} pixels.") from None
     except (OSError, ValueError, SyntaxError):
-        reason = f"It is damaged, or is not one of {', '.join(_FORMATS)}."
+        reason = f"It is damaged, or is not one of {', '.join(PICTURE_FORMATS)}."
         raise RefusedError(Code.BAD_DATA, reason) from None
     return np.frombuffer(label.to_bytes(LABEL_BYTES, "little") + square.tobytes(), np.uint8)
 

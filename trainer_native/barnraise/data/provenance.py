@@ -17,7 +17,10 @@ from barnraise.protocol.errors import Code, RefusedError
 
 MAX_LINE_RANGES = 1_000
 ENTRY = np.dtype(
-    [(name, "<i8") for name in ("first_row", "end_row", "source", "part", "first_line", "last_line")]
+    [
+        (name, "<i8")
+        for name in ("first_row", "end_row", "source", "part", "first_line", "last_line")
+    ]
 )
 
 _ENTRIES_AT_ONCE = 2**16

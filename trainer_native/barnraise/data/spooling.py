@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-
 from itertools import pairwise
+
 import numpy as np
 
 from barnraise.data.duplicates import Seen, fingerprint
@@ -13,11 +13,10 @@ from barnraise.data.records import Chat, Document, Passage, Picture, Placed, Rec
 from barnraise.data.refusals import GuardError
 from barnraise.data.shards import MUTED
 from barnraise.data.spelling import Rendered, Speller
+from barnraise.data.survey import MAX_SKIPS_KEPT
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.preview import Span
 from barnraise.protocol.sources import Skipped
-
-from barnraise.data.survey import MAX_SKIPS_KEPT
 
 _CHARACTERS_IN_HAND = 200_000
 _EXAMPLES, _EXAMPLE_CHARACTERS = 3, 4_000
@@ -57,7 +56,9 @@ class Findings:
 
     def show(self, text: str, counted: Iterable[tuple[int, int]]) -> None:
         if len(self.examples) < _EXAMPLES:
-            text = text[:_EXAMPLE_CHARACTERS] + "\N{HORIZONTAL ELLIPSIS}" * (len(text) > _EXAMPLE_CHARACTERS)
+            text = text[:_EXAMPLE_CHARACTERS] + "\N{HORIZONTAL ELLIPSIS}" * (
+                len(text) > _EXAMPLE_CHARACTERS
+            )
             edges = [0, *(edge for span in counted for edge in span), len(text)]
             pieces = (text[start:end] for start, end in pairwise(edges))
             spans = [Span(text=piece, counted=n % 2 == 1) for n, piece in enumerate(pieces)]

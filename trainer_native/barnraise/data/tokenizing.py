@@ -1,7 +1,6 @@
 """The `bytes` and `bpe` tokenizers, both as ordinary Hugging Face `tokenizer.json` files."""
 
 from collections.abc import Iterable, Iterator
-
 from pathlib import Path
 
 import numpy as np

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from barnraise.data.shards import blob_of
 from barnraise.models.building import Model, build_model, head_of, seeded
 from barnraise.models.four_bit import FourBitLinear, pack_base, packed_layers
-from barnraise.data.shards import blob_of
 from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import MISFIT
 from barnraise.protocol.architectures import Architecture

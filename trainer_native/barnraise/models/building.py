@@ -44,7 +44,9 @@ def library_config(architecture: Architecture) -> PreTrainedConfig:
 
 
 def library_class(architecture: Architecture) -> Any:
-    return AutoModelForImageClassification if isinstance(architecture, Vit) else AutoModelForCausalLM
+    return (
+        AutoModelForImageClassification if isinstance(architecture, Vit) else AutoModelForCausalLM
+    )
 
 
 @contextmanager

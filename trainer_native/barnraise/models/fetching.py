@@ -106,7 +106,9 @@ def read_config(folder: Path, name: str) -> dict[str, Any]:
     if "auto_map" in config or "auto_map" in read_json(folder / "tokenizer_config.json", name):
         refuse(f"{name} needs code of its own (auto_map), and Barnraise runs no remote code.")
     if not isinstance(family := config.get("model_type"), str) or family not in FAMILIES:
-        refuse(f"{name} is of the type {family!r:.60}. These can be trained: {', '.join(FAMILIES)}.")
+        refuse(
+            f"{name} is of the type {family!r:.60}. These can be trained: {', '.join(FAMILIES)}."
+        )
     if "quantization_config" in config:
         refuse(f"{name} is quantised. Give the plain model, and set model.lora.base_bits to 4.")
     shards = read_json(folder / _INDEX, name).get("weight_map", {})
@@ -144,7 +146,9 @@ def _hub_errors(name: str) -> Iterator[None]:
     except errors.RevisionNotFoundError:
         refuse(f"{name} has no such branch, tag or commit as model.revision names.")
     except errors.RepositoryNotFoundError:
-        refuse(f"the hub has no {name}, or it is private and needs a token. No folder has that name.")
+        refuse(
+            f"the hub has no {name}, or it is private and needs a token. No folder has that name."
+        )
     except Exception as error:  # The library passes on those of its HTTP client.
         status = getattr(getattr(error, "response", None), "status_code", type(error).__name__)
         refuse(f"the hub did not give {name} ({status}). Check the name, or try again later.")

@@ -19,7 +19,16 @@ from barnraise.protocol.section import explain
 
 _TOKEN_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
 _SPECIAL_TOKENS = ("bos_token", "eos_token", "pad_token", "unk_token")
-_NO_EFFECT = ("drop", "summary_", "pooler_", "label", "token_id", "dtype", "_name_or_path", "output_")
+_NO_EFFECT = (
+    "drop",
+    "summary_",
+    "pooler_",
+    "label",
+    "token_id",
+    "dtype",
+    "_name_or_path",
+    "output_",
+)
 """Parts of the names of config keys that change nothing that a run computes."""
 _ALSO_NO_EFFECT = {
     "_sliding_window_pattern",
@@ -40,7 +49,9 @@ def import_model(source: Path, name: str, commit: str, licence: str, folder: Pat
     """Its files go into `folder`, the weights under their hash."""
     files = needed_files(name, [path.name for path in source.iterdir()])
     config = read_config(source, name)
-    architecture = architecture_of(config, read_json(source / "preprocessor_config.json", name), name)
+    architecture = architecture_of(
+        config, read_json(source / "preprocessor_config.json", name), name
+    )
     voice = Voice() if isinstance(architecture, Vit) else _voice(source, config, architecture, name)
     # The library acts on other files that it finds, so it is shown only these.
     (shown := folder / "shown").mkdir()
@@ -92,7 +103,9 @@ def _flat_rope(rope: dict[str, Any]) -> dict[str, Any]:
         return _flat_rope(rope["full_attention"]) | local
     flat = {key: rope[key] for key in ("rope_theta", "partial_rotary_factor") if key in rope}
     scaling = {key: value for key, value in rope.items() if key not in (*flat, "type")}
-    return flat | {"rope_scaling": None if rope.get("rope_type", "default") == "default" else scaling}
+    return flat | {
+        "rope_scaling": None if rope.get("rope_type", "default") == "default" else scaling
+    }
 
 
 def _without_legacy_type(rope: Any) -> Any:
@@ -105,7 +118,9 @@ def _voice(source: Path, config: dict[str, Any], model: Architecture, name: str)
     try:
         tokenizer = Tokenizer.from_file(str(source / "tokenizer.json"))
     except Exception:  # The library raises nothing narrower.
-        refuse(f"{name} has no readable tokenizer.json. Its tokenizer's save_pretrained writes one.")
+        refuse(
+            f"{name} has no readable tokenizer.json. Its tokenizer's save_pretrained writes one."
+        )
     if max(tokenizer.get_vocab().values()) >= model.outputs:
         refuse(f"{name} has a tokenizer with more tokens than the model has embeddings.")
     settings = read_json(source / "special_tokens_map.json", name)

@@ -37,7 +37,9 @@ def _pretrained(recipe: Recipe, folder: Path) -> Pretrained | None:
         return None
     if not Path(name).is_absolute():
         model = fetching.find_on_hub(name, recipe.model.revision)
-        return import_model(fetching.download(model), model.name, model.commit, model.licence, folder)
+        return import_model(
+            fetching.download(model), model.name, model.commit, model.licence, folder
+        )
     if (source := Path(name)).is_file():
         unpack(source, source.name, source := folder / "unpacked")
     return import_model(fetching.model_root(source), Path(name).name, "", "", folder)

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from barnraise.codecs.frame import Frame, Shapes, shapes_of
-from barnraise.protocol.manifest import line_of
 from barnraise.models.building import Model, trained_parameters
 from barnraise.models.tensor_files import TensorWriter, raw_bytes
 from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.manifest import line_of
 
 Weights = dict[str, Tensor]
 Tensors = Mapping[str, Tensor]

@@ -61,7 +61,9 @@ class Blueprint(Message):
         model = self.architecture
         if self.lora:
             adapters = self.lora.rank * sum(sum(model.linears[name]) for name in self.targets)
-            return model.layers * adapters + (model.head_parameters if isinstance(model, Vit) else 0)
+            return model.layers * adapters + (
+                model.head_parameters if isinstance(model, Vit) else 0
+            )
         return model.parameters - self._frozen_below
 
     @property

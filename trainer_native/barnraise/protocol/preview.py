@@ -36,7 +36,9 @@ class Estimate(Message):
     storage_bytes: int = Field(description="On the site, at the end.")
     passes: float = Field(description="Over the training rows.")
     devices: int = Field(description="That are online and could help now.")
-    seconds: float | None = Field(description="With those, or with none, on a machine like the site's.")
+    seconds: float | None = Field(
+        description="With those, or with none, on a machine like the site's."
+    )
 
 
 class Preview(Message):

@@ -8,12 +8,12 @@ from pydantic import Field, StringConstraints, ValidationError, field_validator,
 from barnraise.protocol import limits
 from barnraise.protocol.architectures import Architecture
 from barnraise.protocol.blueprint import Lora
-from barnraise.protocol.sources import Layout
 from barnraise.protocol.codecs import ROUNDED, CodecName, check_bits
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.messages import Name
 from barnraise.protocol.methods import METHODS, Pacing
 from barnraise.protocol.section import Section, explain, flag, number, whole
+from barnraise.protocol.sources import Layout
 from barnraise.protocol.work import MethodName
 
 Size = Literal["tiny", "small", "medium", "large"]
@@ -31,7 +31,9 @@ _SOURCES = f'a list of up to {limits.MAX_FILES:,} files, folders or addresses, s
 class ModelSection(Section):
     size: Size | None = Field(None, description="one of tiny, small, medium, large")
     config: Architecture | None = Field(None, description="a table of Hugging Face config keys")
-    pretrained: _Path | None = Field(None, description="a name on the Hugging Face hub, or a folder")
+    pretrained: _Path | None = Field(
+        None, description="a name on the Hugging Face hub, or a folder"
+    )
     revision: str | None = Field(
         None, pattern=r"^[\w./-]{1,200}$", description="a branch, a tag or a commit on the hub"
     )
@@ -176,7 +178,9 @@ class Recipe(Section):
             for key in ("files", "validation")
         }
         model = self.model.model_copy(update={"pretrained": pretrained})
-        return self.model_copy(update={"data": self.data.model_copy(update=sources), "model": model})
+        return self.model_copy(
+            update={"data": self.data.model_copy(update=sources), "model": model}
+        )
 
 
 def parse_recipe(table: object) -> Recipe:

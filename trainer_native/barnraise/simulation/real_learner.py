@@ -14,16 +14,15 @@ from barnraise.coordination.memory import Load
 from barnraise.coordination.schedule import Shard, relative_length, summed_rates
 from barnraise.coordination.verdicts import Distance
 from barnraise.data.corpus import Corpus
-from barnraise.data.shards import Rows, read_ranges, read_shard
-from barnraise.models.building import hidden_matrices
-from barnraise.models.assembling import assemble, first_model, with_packed_base
 from barnraise.data.pretrained import Pretrained
+from barnraise.data.shards import Rows, read_ranges, read_shard
 from barnraise.data.tokenizing import load_tokenizer
+from barnraise.models.assembling import assemble, first_model, with_packed_base
+from barnraise.models.building import hidden_matrices
 from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import load_into, weights_of
 from barnraise.protocol.errors import BarnraiseError, RefusedError
 from barnraise.protocol.messages import Blob
-from barnraise.protocol.plan import Plan
 from barnraise.protocol.settings import OuterStep
 from barnraise.protocol.work import Arithmetic, DataRange, Lease
 from barnraise.simulation.archive import Archive

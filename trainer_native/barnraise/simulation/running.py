@@ -1,17 +1,17 @@
 """A whole simulation, from a recipe to findings and a model."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from barnraise.models.export import Merged, companion_files, save_adapter
 from barnraise.models.local import prepare_locally
 from barnraise.models.tensor_files import TensorFile
-from barnraise.protocol.manifest import ADAPTER_WEIGHTS, WEIGHTS
-from barnraise.protocol.recipe import Recipe
-from barnraise.models.export import Merged, companion_files, save_adapter
 from barnraise.models.weights import save_weights
+from barnraise.protocol.manifest import ADAPTER_WEIGHTS, WEIGHTS
 from barnraise.protocol.plan import Plan
+from barnraise.protocol.recipe import Recipe
 from barnraise.protocol.work import Probe
 from barnraise.simulation.attacks import Trouble
 from barnraise.simulation.central import GRADIENT_BYTES, train_centrally
@@ -23,7 +23,9 @@ from barnraise.training.methods.device import DeviceHalf
 
 
 @contextmanager
-def prepared(recipe: Recipe, check: Callable[[Plan], None] = lambda _: None) -> Iterator[RealLearner]:
+def prepared(
+    recipe: Recipe, check: Callable[[Plan], None] = lambda _: None
+) -> Iterator[RealLearner]:
     """`check` can refuse the plan before its model is built."""
     with TemporaryDirectory(prefix="barnraise-") as folder:
         corpus, start = prepare_locally(recipe, Path(folder))

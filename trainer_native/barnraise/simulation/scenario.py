@@ -26,9 +26,7 @@ class Scenario:
 
 
 def step_seconds(plan: Plan, speed: float) -> float:
-    return (
-        plan.blueprint.operations_per_token * plan.step_tokens / OPERATIONS_PER_SECOND / speed
-    )
+    return plan.blueprint.operations_per_token * plan.step_tokens / OPERATIONS_PER_SECOND / speed
 
 
 def merge_seconds(plan: Plan) -> float:

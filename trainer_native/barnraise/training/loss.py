@@ -36,7 +36,9 @@ def count_targets(model: Model, rows: Rows) -> int:
 
 def row_tokens(model: Model, rows: Rows) -> int:
     config = model.config
-    return int((config.image_size // config.patch_size) ** 2 if _classifies(model) else rows.shape[1])
+    return int(
+        (config.image_size // config.patch_size) ** 2 if _classifies(model) else rows.shape[1]
+    )
 
 
 def last_states(model: Model, inputs: Inputs) -> Tensor:

@@ -32,7 +32,9 @@ def classify(model: Model, rows: Rows) -> list[float]:
 
 
 @torch.inference_mode()
-def _go_on(model: Model, prompt: list[int], window: int, known: int, task: Writing) -> Iterator[int]:
+def _go_on(
+    model: Model, prompt: list[int], window: int, known: int, task: Writing
+) -> Iterator[int]:
     draws = torch.Generator().manual_seed(task.seed)
     seen, fresh, cache = prompt[-window:], prompt[-window:], None
     for _ in range(task.tokens):

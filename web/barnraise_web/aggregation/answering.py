@@ -5,10 +5,8 @@ from pathlib import Path
 
 from barnraise.agent import orders
 from barnraise.agent.trainer import TrainerError
-from barnraise.data.corpus import Prompt
 from barnraise.protocol.architectures import Vit
 from barnraise.protocol.errors import RefusedError
-from barnraise.protocol.messages import Message
 from barnraise.protocol.work import Writing
 from barnraise_web.aggregation import children
 from barnraise_web.aggregation.process import PLAYGROUND
@@ -45,7 +43,9 @@ def answer(question_id: str) -> None:
         logger.exception("The playground failed on run %d", run.pk)
         record_answer(question, problem="The site could not run the model. Download it instead.")
     else:
-        classes = sorted(zip(run.preparation.labels, reply.chances, strict=True), key=lambda c: -c[1])
+        classes = sorted(
+            zip(run.preparation.labels, reply.chances, strict=True), key=lambda c: -c[1]
+        )
         record_answer(question, answer=reply.text, classes=classes[:_CLASSES_SHOWN])
 
 

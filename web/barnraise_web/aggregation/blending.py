@@ -77,8 +77,12 @@ def _losses(run: Run, model: Version, held_out: Sequence[Sequence[Shard]]) -> li
     for blob in borrowed:
         run.store.adopt(model.run.store, blob)
     for shards in held_out:
-        task = Appraisal(weights=model.weights, writing=None, shards=[s.blob for s in shards], probes=[])
-        order = orders.RunErrand(run=brief, task=task, blobs=run.store.folder, result=run.store.folder)
+        task = Appraisal(
+            weights=model.weights, writing=None, shards=[s.blob for s in shards], probes=[]
+        )
+        order = orders.RunErrand(
+            run=brief, task=task, blobs=run.store.folder, result=run.store.folder
+        )
         with ERRANDS.borrowed() as trainer:
             reply = trainer.run_errand(order, lambda _: True)
         assert isinstance(reply, orders.Measured)

@@ -11,7 +11,7 @@ from barnraise_web.config.celery import app
 from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import clear_scratch
 
-_THREADS = 26  # More than the jobs' own limits add up to, so that the tick always finds one.
+_THREADS = 32  # More than the jobs' own limits add up to, so that the tick always finds one.
 
 
 def start_celery() -> None:

@@ -1,16 +1,10 @@
 """The replays and evaluations that no device is there for."""
 
-import os
-import threading
 import time
-from contextlib import suppress
 
-import psutil
-from django.conf import settings
 from django.db.models import F
 
 from barnraise.agent import orders
-from barnraise.agent.trainer import Trainer, TrainerError
 from barnraise_web.aggregation.process import ERRANDS
 from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import scratch_folder

@@ -1,6 +1,5 @@
 """Merging a closed round into the next version, or going back if the result has diverged."""
 
-from functools import lru_cache
 from pathlib import Path
 
 from barnraise.codecs.frame import Frame, FrameWriter

@@ -6,8 +6,6 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from django.db.models import Sum
-
 from barnraise.codecs.frame import max_frame_bytes, shapes_of
 from barnraise.coordination.estimates import estimate_run
 from barnraise.coordination.position import Position
@@ -75,7 +73,9 @@ def _prepare(run: Run, folder: Path, wanted: Callable[[], bool]) -> None:
     preparation.trial, preparation.step_seconds = try_out(run, first, shards[0])
     # The file's own layout may change later, and a clone must still read the same records.
     recipe_data = recipe.model_dump(mode="json", exclude_none=True)
-    for table, source in zip(recipe_data["data"]["files"] + recipe_data["data"]["validation"], sources, strict=True):
+    for table, source in zip(
+        recipe_data["data"]["files"] + recipe_data["data"]["validation"], sources, strict=True
+    ):
         table |= source.layout.model_dump(exclude_none=True)
     plan_data = run.plan.model_dump(mode="json")
     lifecycle.start(preparation, shards, first, recipe=recipe_data, plan_data=plan_data, **facts)
@@ -108,7 +108,13 @@ def _check_room(run: Run, corpus: Corpus) -> None:
 
 def _store_shards(run: Run, corpus: Corpus) -> list[Shard]:
     return [
-        Shard(run=run, held_out=held_out, rows=file.rows, place=place, **dict(run.store.take(file.path)))
+        Shard(
+            run=run,
+            held_out=held_out,
+            rows=file.rows,
+            place=place,
+            **dict(run.store.take(file.path)),
+        )
         for held_out, files in ((False, corpus.training), (True, corpus.held_out))
         for place, file in enumerate(files)
     ]

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from django.utils import timezone
 
-from barnraise.data.pretrained import Pretrained
 from barnraise.models import fetching
 from barnraise.protocol.recipe import ModelSection
 from barnraise_web.aggregation import children
@@ -23,15 +22,21 @@ _MAX_SECONDS = 3_600
 _ONE_AT_A_TIME = threading.Lock()
 
 
-def pretrained_for(project: Project, model: ModelSection, wanted: Callable[[], bool]) -> CachedModel:
+def pretrained_for(
+    project: Project, model: ModelSection, wanted: Callable[[], bool]
+) -> CachedModel:
     assert model.pretrained
     if upload := project.files.filter(name=model.pretrained).first():
 
         def from_upload(folder: Path) -> children.ModelRequest:
             path, licence = project.store.path(upload.hash), upload.licence
-            return children.ModelRequest(name=upload.name, source=path, licence=licence, folder=folder)
+            return children.ModelRequest(
+                name=upload.name, source=path, licence=licence, folder=folder
+            )
 
-        return _cached(project, f"{upload.name} {upload.licence} {upload.hash}", from_upload, wanted)
+        return _cached(
+            project, f"{upload.name} {upload.licence} {upload.hash}", from_upload, wanted
+        )
     token = project.hub_token or os.environ.get("HF_TOKEN") or False
     found = fetching.find_on_hub(model.pretrained, model.revision, token)
 
@@ -39,7 +44,11 @@ def pretrained_for(project: Project, model: ModelSection, wanted: Callable[[], b
         require_room(project, sum(found.sizes.values()))
         source = fetching.download(found, token, folder / "hub")
         return children.ModelRequest(
-            name=found.name, source=source, commit=found.commit, licence=found.licence, folder=folder
+            name=found.name,
+            source=source,
+            commit=found.commit,
+            licence=found.licence,
+            folder=folder,
         )
 
     return _cached(project, f"{found.name} {found.commit}", from_hub, wanted)

@@ -4,22 +4,38 @@ import logging
 
 from barnraise_web import deleting
 from barnraise_web.aggregation import (
+    answering,
+    blending,
     comparing,
     errands,
+    exporting,
     forking,
     healing,
     merging,
     preparing,
     screening,
 )
+from barnraise_web.aggregation.process import rest_idle_processes
 from barnraise_web.config.celery import app
 from barnraise_web.infra import jobs
 from barnraise_web.notices import watching
-from barnraise_web.runs.services import heals, rounds
+from barnraise_web.runs.services import heals, questions, rounds
 from barnraise_web.trust.services import closing, searches
 from barnraise_web.trust.services.errands import keep_errands_moving
 
-__all__ = ["comparing", "forking", "healing", "merging", "preparing", "screening", "tick"]
+__all__ = [
+    "answering",
+    "blending",
+    "comparing",
+    "errands",
+    "exporting",
+    "forking",
+    "healing",
+    "merging",
+    "preparing",
+    "screening",
+    "tick",
+]
 
 CHORES = (
     rounds.keep_time,
@@ -29,6 +45,7 @@ CHORES = (
     closing.finish_runs,
     closing.give_up_on_cancelled_runs,
     closing.settle_credit,
+    questions.forget_old_questions,
     watching.notice_events,
     deleting.keep_stores_empty,
 )
@@ -39,7 +56,7 @@ logger = logging.getLogger(__name__)
 
 @app.task(name="tick", shared=False, lazy=False)
 def tick() -> None:
-    for chore in (jobs.sweep, *CHORES, errands.PROCESS.rest_if_idle):
+    for chore in (jobs.sweep, *CHORES, rest_idle_processes):
         try:
             chore()
         except Exception:

@@ -1,14 +1,20 @@
 """Starting, steering and reading runs."""
 
+from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from barnraise.protocol.messages import Count, Message
+from barnraise.protocol.preview import Preview
 from barnraise.protocol.recipe import Recipe, parse_recipe
 from barnraise.protocol.resources import (
     Evaluation,
     ModelFiles,
+    MoreTokens,
+    NewBlend,
+    NewClone,
+    NewFork,
     Page,
     RunInfo,
     RunState,
@@ -17,24 +23,29 @@ from barnraise.protocol.resources import (
 )
 from barnraise_web.accounts.models import Device
 from barnraise_web.api import access
-from barnraise_web.api.bodies import Window, answer, answer_page, body_as, described, json_of, query_as
+from barnraise_web.api.bodies import (
+    Window,
+    answer,
+    answer_page,
+    body_as,
+    described,
+    json_of,
+    query_as,
+)
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.projects.selectors import get_project, require_manager
+from barnraise_web.publishing.folder import folder_of
 from barnraise_web.runs.models import Run, Update, Version
 from barnraise_web.runs.selectors.access import get_run, visible_runs
+from barnraise_web.runs.selectors.previews import preview_of
 from barnraise_web.runs.selectors.progress import newest_choices, present_in, status_of
 from barnraise_web.runs.selectors.versions import (
-    heals_of,
     get_checkpoint,
+    heals_of,
     newest_evaluation,
     rollbacks_of,
 )
 from barnraise_web.runs.services import budgets, creating, lifecycle
-from barnraise_web.runs.selectors.previews import preview_of
-from barnraise_web.publishing.folder import folder_of
-from barnraise.protocol.preview import Preview
-from barnraise.protocol.resources import MoreTokens, NewBlend, NewClone, NewFork
-from pydantic import Field
 from barnraise_web.trust.selectors import run_for_account
 
 
@@ -174,7 +185,10 @@ def _run_info(request: Request, run: Run) -> RunInfo:
         devices=present_in(run).count(),
         training_loss=run.head.training_loss if run.head else None,
         evaluation=Evaluation(
-            version=evaluated.number, loss=evaluated.held_out_loss or 0.0, accuracy=evaluated.accuracy, samples=evaluated.samples
+            version=evaluated.number,
+            loss=evaluated.held_out_loss or 0.0,
+            accuracy=evaluated.accuracy,
+            samples=evaluated.samples,
         )
         if evaluated
         else None,

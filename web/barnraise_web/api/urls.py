@@ -13,7 +13,7 @@ from barnraise_web.infra.links import absolute_url
 
 
 class CommandConverter(StringConverter):
-    regex = "pause|resume|cancel"
+    regex = "start|pause|resume|cancel"
 
 
 register_converter(CommandConverter, "command")
@@ -55,8 +55,13 @@ urlpatterns = [
     *files.routes,
     *metrics.routes,
     path("projects/<str:owner>/<str:slug>/runs/", runs.ProjectRuns.as_view()),
+    path("projects/<str:owner>/<str:slug>/merge/", runs.ProjectBlends.as_view()),
     path("runs/<int:run_id>/", runs.RunDetail.as_view()),
     path("runs/<int:run_id>/<command:command>/", runs.RunCommand.as_view()),
+    path("runs/<int:run_id>/preview/", runs.RunPreview.as_view()),
+    path("runs/<int:run_id>/extend/", runs.RunExtension.as_view()),
+    path("runs/<int:run_id>/clone/", runs.RunClones.as_view()),
+    path("runs/<int:run_id>/fork/", runs.RunForks.as_view()),
     path("runs/<int:run_id>/versions/", runs.RunVersions.as_view()),
     path("runs/<int:run_id>/updates/", runs.RunUpdates.as_view()),
     path("runs/<int:run_id>/leases/<uuid:lease_id>/", trust.RunLease.as_view()),

@@ -3,7 +3,6 @@
 from uuid import UUID
 
 from django.http import HttpResponseBase
-from barnraise_web.infra.downloads import Content, download
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
@@ -14,6 +13,7 @@ from barnraise_web.accounts.models import Device
 from barnraise_web.api import access
 from barnraise_web.api.bodies import BYTES, answer, body_as, content_of, described, query_as
 from barnraise_web.dispatch import request_work
+from barnraise_web.infra.downloads import Content, download
 from barnraise_web.runs.models import Update
 from barnraise_web.runs.services.updates import own_lease, receive_update
 from barnraise_web.trust.selectors import readable_blob

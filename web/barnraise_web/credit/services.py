@@ -24,7 +24,7 @@ def award_lease(update: Update) -> None:
 
 
 def worth_of(update: Update) -> int:
-    return millicredits_for(update.run.plan.architecture.parameters, update.tokens)
+    return millicredits_for(update.run.plan.blueprint.operations_per_token * update.tokens)
 
 
 @transaction.atomic(savepoint=False)

@@ -1,14 +1,7 @@
 """Reading a file through, in the background, to say what it holds."""
 
-import logging
-import os
-from collections.abc import Callable
-
-from django.conf import settings
-
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.files import FileState
-from barnraise_web.datasets import survey_child
 from barnraise_web.datasets.models import DataFile
 from barnraise_web.datasets.survey_child import Answer, Request, survey_file
 from barnraise_web.infra import jobs

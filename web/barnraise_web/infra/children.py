@@ -40,7 +40,8 @@ def call(
     if status:  # The same input would end the same way, so there is no use in trying again.
         logger.error("%s ended with status %d:\n%s", function.__name__, status, errors)
         raise RefusedError(
-            Code.BAD_DATA, "The site failed at reading that. Try another format, or tell the operator."
+            Code.BAD_DATA,
+            "The site failed at reading that. Try another format, or tell the operator.",
         )
     answer: Answer = get_type_hints(function)["return"].model_validate_json(output)
     return answer

@@ -1,6 +1,5 @@
 """Responses that stream, and that a client can resume."""
 
-import asyncio
 import hashlib
 import re
 from collections.abc import AsyncIterator, Callable
@@ -40,7 +39,11 @@ def download(
     request: HttpRequest, content: Content, name: str = "", kind: str = "application/octet-stream"
 ) -> HttpResponseBase:
     """With one range, if the request has that."""
-    headers = {"ETag": f'"{content.tag}"', "Accept-Ranges": "bytes", "Cache-Control": "private, no-cache"}
+    headers = {
+        "ETag": f'"{content.tag}"',
+        "Accept-Ranges": "bytes",
+        "Cache-Control": "private, no-cache",
+    }
     if name:
         headers["Content-Disposition"] = content_disposition_header(True, name) or ""
     start, end, status = 0, content.size, HTTPStatus.OK

@@ -80,6 +80,10 @@ def release_claims() -> None:
     Job.objects.update(not_before=timezone.now())
 
 
+def is_owed(task: str, subject: object) -> bool:
+    return Job.objects.filter(task=task, subject=str(subject)).exists()
+
+
 def is_failing(task: str, subject: object) -> bool:
     return Job.objects.filter(task=task, subject=str(subject), failures__gt=0).exists()
 

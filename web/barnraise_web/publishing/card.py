@@ -77,11 +77,18 @@ class Card:
 
     @property
     def operations(self) -> int:
-        return sum(_own_tokens(v) * v.run.plan.blueprint.operations_per_token for v in self._ancestry)
+        return sum(
+            _own_tokens(v) * v.run.plan.blueprint.operations_per_token for v in self._ancestry
+        )
 
     @cached_property
     def devices(self) -> int:
-        return self._awards.filter(kind=Award.Kind.LEASE).values("update__lease__device").distinct().count()
+        return (
+            self._awards.filter(kind=Award.Kind.LEASE)
+            .values("update__lease__device")
+            .distinct()
+            .count()
+        )
 
     @cached_property
     def contributors(self) -> list[Contributor]:
@@ -90,7 +97,9 @@ class Card:
         rows = awards.values_list("balance__account__username").annotate(sum=Sum("millicredits"))
         return [
             Contributor(account, credit / MILLICREDITS, credit / total)
-            for account, credit in rows.order_by("-sum", "balance__account__username")[:MAX_CONTRIBUTORS]
+            for account, credit in rows.order_by("-sum", "balance__account__username")[
+                :MAX_CONTRIBUTORS
+            ]
         ]
 
     @property

@@ -1,13 +1,9 @@
 """A checkpoint's folder: its blobs, and the two texts that are written for each request."""
 
-import hashlib
-
-from django.http import HttpRequest, HttpResponseBase
-
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.manifest import CARD, MANIFEST, Manifest, Step
 from barnraise.protocol.resources import FileInfo, ModelFiles
-from barnraise_web.infra.downloads import Content, download
+from barnraise_web.infra.downloads import Content
 from barnraise_web.publishing.card import Card
 from barnraise_web.publishing.readme import readme
 from barnraise_web.runs.models import Version

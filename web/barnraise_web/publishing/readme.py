@@ -64,8 +64,12 @@ def _front_matter(card: Card) -> str:
     task = "image-classification" if plan.blueprint.classifies else "text-generation"
     keys = {"library_name": "transformers", "pipeline_tag": task, "tags": ["barnraise"]}
     if origin and origin.commit:
-        keys |= {"base_model": origin.name} | ({"license": origin.licence} if origin.licence else {})
-    return "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in keys.items()), "---"])
+        keys |= {"base_model": origin.name} | (
+            {"license": origin.licence} if origin.licence else {}
+        )
+    return "\n".join(
+        ["---", *(f"{key}: {json.dumps(value)}" for key, value in keys.items()), "---"]
+    )
 
 
 def _results(card: Card) -> str:
@@ -81,7 +85,11 @@ def _results(card: Card) -> str:
     return _table(
         ["", "Held-out loss", *["Accuracy"] * card.run.plan.blueprint.classifies],
         (
-            [name, f"{v.held_out_loss:.4f}", *([f"{v.accuracy:.1%}"] if v.accuracy is not None else [])]
+            [
+                name,
+                f"{v.held_out_loss:.4f}",
+                *([f"{v.accuracy:.1%}"] if v.accuracy is not None else []),
+            ]
             for name, v in versions.items()
             if v and v.held_out_loss is not None
         ),

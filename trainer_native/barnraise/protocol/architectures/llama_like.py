@@ -119,7 +119,9 @@ class _Windowed(_LlamaLike):
     query_pre_attn_scalar: int = whole(1, 65_536, 256)
     sliding_window: int = whole(8, MAX_POSITIONS, 4_096)
     layer_types: list[Literal["sliding_attention", "full_attention"]] | None = Field(
-        None, max_length=MAX_LAYERS, description="sliding_attention or full_attention for each layer"
+        None,
+        max_length=MAX_LAYERS,
+        description="sliding_attention or full_attention for each layer",
     )
     final_logit_softcapping: float | None = number(1, 1e4, None)
     attn_logit_softcapping: float | None = number(1, 1e4, None)

@@ -47,7 +47,9 @@ _TUNINGS = [
 
 def _setting(help_text: str, **options: Any) -> forms.CharField:
     widget = forms.TextInput(attrs={"placeholder": "Automatic"})
-    return forms.CharField(required=False, max_length=200, help_text=help_text, widget=widget, **options)
+    return forms.CharField(
+        required=False, max_length=200, help_text=help_text, widget=widget, **options
+    )
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,9 @@ class RunForm(PageForm):
         help_text="Without them, cheats go unseen and credit counts in this project only.",
     )
 
-    def __init__(self, request: HttpRequest, files: Sequence[DataFile], start: Recipe | None) -> None:
+    def __init__(
+        self, request: HttpRequest, files: Sequence[DataFile], start: Recipe | None
+    ) -> None:
         """It shows `start`, and keeps whatever of it the form has no field for."""
         self._files, self._start = files, start.model_dump(exclude_none=True) if start else {}
         super().__init__(request, initial=_values_of(start, files) if start else {})
@@ -154,7 +158,9 @@ class RunForm(PageForm):
         given = self.cleaned_data
         if given.get("size") == PRETRAINED:
             if not given.get("pretrained"):
-                self.add_error("pretrained", "Name a model, or choose a size to start from scratch.")
+                self.add_error(
+                    "pretrained", "Name a model, or choose a size to start from scratch."
+                )
             if given.get("tuning") == "frozen" and not given.get("frozen_layers"):
                 self.add_error("frozen_layers", "Say how many layers stay frozen.")
         return given
@@ -200,7 +206,9 @@ class RunForm(PageForm):
         if given["size"] != PRETRAINED:
             return {CONFIG: before[CONFIG]} if given["size"] == CONFIG else {"size": given["size"]}
         model = {PRETRAINED: given["pretrained"], "revision": given["revision"] or None}
-        if given["pretrained"] != before.get(PRETRAINED) and given["revision"] == before.get("revision"):
+        if given["pretrained"] != before.get(PRETRAINED) and given["revision"] == before.get(
+            "revision"
+        ):
             model["revision"] = None  # It was the other model's commit.
         if given["tuning"] == "frozen":
             return model | {"frozen_layers": given["frozen_layers"]}

@@ -12,7 +12,11 @@ from barnraise.protocol.sources import Kind
 from barnraise_web.datasets.models import DataFile
 from barnraise_web.runs.services.creating import check_fit
 
-_LANGUAGE_MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct", "Qwen/Qwen3-0.6B"]
+_LANGUAGE_MODELS = [
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "Qwen/Qwen3-0.6B",
+]
 PRETRAINED_MODELS: dict[Kind, list[str]] = {
     "text": ["HuggingFaceTB/SmolLM2-135M", "distilbert/distilgpt2", *_LANGUAGE_MODELS],
     "chat": _LANGUAGE_MODELS,

@@ -52,7 +52,9 @@ def download(request: HttpRequest, run_id: int) -> HttpResponseBase:
     """One file, or else all of them as a zip."""
     version = _checkpoint(request, run_id)
     if not exports.has_or_orders_files(version):
-        messages.info(request, f"The site is merging {version} into its base. Its files appear below.")
+        messages.info(
+            request, f"The site is merging {version} into its base. Its files appear below."
+        )
         return redirect(_address(version))
     folder = folder_of(version, absolute_url(request))
     files = contents_of(version, folder)

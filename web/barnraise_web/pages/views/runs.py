@@ -2,22 +2,20 @@
 
 from typing import Any
 
-from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.utils.http import content_disposition_header
 from django.views.decorators.cache import never_cache
 
 from barnraise.coordination.states import commands_for, obey
 from barnraise.protocol.resources import RunState
+from barnraise_web.pages.forms.models import ExtensionForm
 from barnraise_web.pages.guards import SignedInRequest, public, signed_in
-from barnraise_web.pages.query import number_in
 from barnraise_web.pages.selectors.report import RunReport
 from barnraise_web.projects.selectors import can_manage, require_manager
 from barnraise_web.runs.selectors.access import get_run
-from barnraise_web.runs.services import budgets, lifecycle
 from barnraise_web.runs.selectors.previews import preview_of
-from barnraise_web.pages.forms.models import ExtensionForm
-from django.contrib import messages
+from barnraise_web.runs.services import budgets, lifecycle
 
 
 @public

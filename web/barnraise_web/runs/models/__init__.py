@@ -4,4 +4,18 @@ from barnraise_web.runs.models.questions import Question
 from barnraise_web.runs.models.runs import Run, Shard, Version
 from barnraise_web.runs.models.work import Lease, Participant, Round, Update
 
-__all__ = ['CachedModel', 'Heal', 'Lease', 'Participant', 'Preparation', 'Question', 'Round', 'Run', 'Shard', 'Stop', 'Update', 'Version', 'Withdrawal']
+__all__ = [
+    "CachedModel",
+    "Heal",
+    "Lease",
+    "Participant",
+    "Preparation",
+    "Question",
+    "Round",
+    "Run",
+    "Shard",
+    "Stop",
+    "Update",
+    "Version",
+    "Withdrawal",
+]

@@ -1,32 +1,21 @@
 """A run, its data and its versions."""
 
-import uuid
 from dataclasses import fields
-from enum import StrEnum
 from functools import cached_property
 
 from django.db import models
-from django.db.models import Q
 from django.utils import timezone
 
-from barnraise.coordination.heals import Removal
-from barnraise.coordination.pace import Pace
 from barnraise.coordination.position import Position
-from barnraise.coordination.states import HealState, LeaseState, RoundState, UpdateState
-from barnraise.data.provenance import FileSpan
 from barnraise.protocol import work
 from barnraise.protocol.limits import MAX_NAME_LENGTH
-from barnraise.protocol.messages import Blob, Problem
+from barnraise.protocol.messages import Blob
 from barnraise.protocol.plan import Plan
-from barnraise.protocol.resources import RunState
-from barnraise.protocol.settings import Choice, OuterStep
-from barnraise_web.accounts.models import Device, User
+from barnraise.protocol.resources import Comparison, FileInfo, RunState
+from barnraise_web.accounts.models import User
 from barnraise_web.infra.blobs import Store
 from barnraise_web.projects.models import Project
-
-
 from barnraise_web.runs.models.fields import state_field
-from barnraise.protocol.resources import Comparison, FileInfo
 
 
 class Run(models.Model):
@@ -216,5 +205,3 @@ class Version(models.Model):
     @property
     def weights(self) -> Blob:
         return Blob(hash=self.weights_hash, size=self.weights_size)
-
-

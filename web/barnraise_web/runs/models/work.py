@@ -1,30 +1,18 @@
 """Rounds, and the devices, leases and updates in them."""
 
 import uuid
-from dataclasses import fields
-from enum import StrEnum
 from functools import cached_property
 
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
-from barnraise.coordination.heals import Removal
 from barnraise.coordination.pace import Pace
-from barnraise.coordination.position import Position
-from barnraise.coordination.states import HealState, LeaseState, RoundState, UpdateState
-from barnraise.data.provenance import FileSpan
+from barnraise.coordination.states import LeaseState, RoundState, UpdateState
 from barnraise.protocol import work
-from barnraise.protocol.limits import MAX_NAME_LENGTH
-from barnraise.protocol.messages import Blob, Problem
-from barnraise.protocol.plan import Plan
-from barnraise.protocol.resources import RunState
+from barnraise.protocol.messages import Problem
 from barnraise.protocol.settings import Choice, OuterStep
-from barnraise_web.accounts.models import Device, User
-from barnraise_web.infra.blobs import Store
-from barnraise_web.projects.models import Project
-
-
+from barnraise_web.accounts.models import Device
 from barnraise_web.runs.models.fields import state_field
 from barnraise_web.runs.models.runs import Run, Version
 
@@ -167,5 +155,3 @@ class Update(models.Model):
     def refusal(self) -> Problem | None:
         refused = self.state == UpdateState.REFUSED
         return Problem(code=self.code, reason=self.reason) if refused else None
-
-

@@ -24,7 +24,9 @@ def preview_of(run: Run) -> Preview:
         sources=made.sources,
         prompts=[prompt.text for prompt in made.prompts],
         trial=made.trial,
-        estimate=estimate_run(run.plan, totals["rows__sum"], totals["size__sum"], _paces(run), site),
+        estimate=estimate_run(
+            run.plan, totals["rows__sum"], totals["size__sum"], _paces(run), site
+        ),
     )
 
 

@@ -92,7 +92,11 @@ def status_of(run: Run) -> str:
         return f"The operator has stopped {'this run' if stop.run_id else 'the site'}: {stop}"
     match RunState(run.state):
         case RunState.PREPARING:
-            return _RETRYING if any(jobs.is_failing(job, run.pk) for job in _PREPARING) else "Preparing the run."
+            return (
+                _RETRYING
+                if any(jobs.is_failing(job, run.pk) for job in _PREPARING)
+                else "Preparing the run."
+            )
         case RunState.READY:
             return "Ready. No device gets it until it is started."
         case RunState.RUNNING if not Project.objects.filter(PUBLIC, pk=run.project_id).exists():

@@ -7,10 +7,9 @@ from barnraise.coordination.versions import MAX_PATCHES_BETWEEN_CHECKPOINTS, sta
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.manifest import WEIGHTS
 from barnraise.protocol.messages import Blob
-from barnraise.protocol.resources import FileInfo, ModelFiles
+from barnraise.protocol.resources import FileInfo
 from barnraise.protocol.work import Hop, Sum
 from barnraise_web.runs.models import Heal, Run, Version
-from barnraise_web.runs.selectors.lineage import Lineage
 
 
 def newest_checkpoint(run: Run) -> Version | None:

@@ -1,7 +1,6 @@
 """Whole models for runs that keep only what they train. Each is large, so few are kept."""
 
 from collections.abc import Sequence
-
 from functools import partial
 
 from django.db import transaction

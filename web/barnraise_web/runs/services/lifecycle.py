@@ -1,28 +1,22 @@
 """A run from its first version to its end."""
 
-import math
 from collections.abc import Sequence
 
-from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from barnraise.coordination.memory import site_memory_bytes
 from barnraise.coordination.states import HealState, RoundState, UpdateState, obey
 from barnraise.protocol.errors import Code, RefusedError
-from barnraise.protocol.plan import Plan, make_plan
-from barnraise.protocol.recipe import Recipe, parse_recipe
+from barnraise.protocol.recipe import parse_recipe
 from barnraise.protocol.resources import RunState
 from barnraise.protocol.sockets import RunEnded, Wake
-from barnraise.protocol.wording import short_bytes, short_count
 from barnraise.protocol.work import Measures
 from barnraise_web.accounts.models import User
 from barnraise_web.datasets.models import DataFile
 from barnraise_web.datasets.services import forget_file
 from barnraise_web.infra import events, jobs
-from barnraise_web.projects.models import Project
 from barnraise_web.projects.oversight import log
-from barnraise_web.projects.selectors import require_manager, require_may_add
+from barnraise_web.projects.selectors import require_manager
 from barnraise_web.runs.models import Preparation, Run, Shard, Version
 from barnraise_web.runs.services.locking import announce, locked, shift
 
@@ -40,7 +34,9 @@ def delete_file(user: User, file: DataFile) -> None:
     forget_file(file)
 
 
-def start(preparation: Preparation, shards: Sequence[Shard], first: Version, **facts: object) -> None:
+def start(
+    preparation: Preparation, shards: Sequence[Shard], first: Version, **facts: object
+) -> None:
     """Publish version 0 and open the first round. `facts` are the fields that preparing sets."""
     with locked(preparation.run_id) as run:
         if run.state != RunState.PREPARING:
@@ -133,7 +129,10 @@ def keep_head(run: Run) -> None:
 def record_evaluation(run: Run, version_id: int, measures: Measures) -> None:
     """For a locked run."""
     run.versions.filter(pk=version_id).update(
-        held_out_loss=measures.loss, accuracy=measures.accuracy, samples=measures.samples, probe_losses=measures.probes
+        held_out_loss=measures.loss,
+        accuracy=measures.accuracy,
+        samples=measures.samples,
+        probe_losses=measures.probes,
     )
     announce(run)
 

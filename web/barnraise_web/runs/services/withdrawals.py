@@ -48,7 +48,9 @@ def withdraw(user: User, run_id: int, name: str, part: str, lines: str) -> None:
         if run.withdrawals.filter(done=False).exists():
             raise RefusedError(Code.WRONG_STATE, "Other text is being withdrawn. Try again soon.")
         rows = find_passage(run, name, part, lines).rows
-        withdrawal = run.withdrawals.create(rows=rows, what=f"{'part of ' * bool(part or lines)}{name}")
+        withdrawal = run.withdrawals.create(
+            rows=rows, what=f"{'part of ' * bool(part or lines)}{name}"
+        )
         log(user, f"Withdrew {withdrawal}.", run.project, run.pk)
         jobs.enqueue("withdraw", withdrawal.pk)
 
