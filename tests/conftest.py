@@ -1,9 +1,15 @@
+import socket
+import threading
+
 import pytest
 import torch
 from django.core.cache import cache
+from huggingface_hub import constants
 
 from barnraise.coordination.pace import Pace
+from barnraise_web.infra import child
 from tests import factories
+from tests.servers import Server
 
 torch.set_num_threads(1)
 
@@ -16,6 +22,46 @@ def _own_folders(settings, tmp_path, monkeypatch):
     settings.HEARTBEAT_SECONDS = 100  # No device goes silent unless a test makes it.
     monkeypatch.setenv("BARNRAISE_HOME", str(tmp_path / "home"))
     cache.clear()
+
+
+@pytest.fixture(autouse=True)
+def _children_in_process(request, monkeypatch):
+    """Starting one for each run would take minutes in all. The sites of e2e/ start real ones."""
+
+    def run(module, text, seconds, still_wanted):
+        status, answer = child.answer(module[1], module[2], text)
+        return status, answer, ""
+
+    if "real_children" not in request.keywords:
+        monkeypatch.setattr("barnraise_web.infra.children._run", run)
+
+
+@pytest.fixture(autouse=True)
+def _loopback_only(monkeypatch):
+    look_up = socket.getaddrinfo
+
+    def checked(host, *more, **options):
+        if host not in ("127.0.0.1", "localhost"):
+            pytest.fail(f"A test was about to contact {host}.")
+        return look_up(host, *more, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", checked)
+
+
+@pytest.fixture
+def server(monkeypatch, tmp_path):
+    """On loopback. It is the hub too: these are the constants that HF_ENDPOINT sets."""
+    with Server() as server:
+        monkeypatch.setattr(constants, "ENDPOINT", server.url)
+        template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "token"))
+        monkeypatch.delenv("HF_TOKEN", raising=False)
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
 
 
 @pytest.fixture

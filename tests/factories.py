@@ -21,7 +21,7 @@ from barnraise_web.datasets import services as datasets
 from barnraise_web.infra.blobs import scratch_folder
 from barnraise_web.infra.models import Job
 from barnraise_web.projects import services as projects
-from barnraise_web.runs.services import lifecycle
+from barnraise_web.runs.services import creating
 from tests.samples import prose, recipe_table
 
 PASSWORD = "many hands, light work"
@@ -46,7 +46,7 @@ def make_project(owner, name="Barn", status="approved"):
 
 def make_run(project, prepare=True, **options):
     """`options` are those of `recipe_table`."""
-    run = lifecycle.create_run(project.owner, project, parse_recipe(recipe_table(**options)))
+    run = creating.create_run(project.owner, project, parse_recipe(recipe_table(**options)))
     if prepare:
         work_off()
         run.refresh_from_db()
@@ -90,6 +90,17 @@ def train_rounds(run, count, devices=None):
     return devices
 
 
+def finish(run, devices):
+    """Have the devices work until the run has finished."""
+    while run.state != "finished":
+        assert run.state in ("running", "finishing"), run.note
+        for device in devices:
+            if lease := getattr(device.ask(), "lease", None):
+                device.hand_in(device.train(lease))
+        work_off()
+        run.refresh_from_db()
+
+
 def do_errands(devices):
     """Until none of the devices has one."""
     while busy := [d for d in devices if d.device.errands.filter(state="waiting").exists()]:
@@ -120,8 +131,8 @@ class Volunteer:
             self.run_errand(answer)
         elif isinstance(answer, work.Assignment) and answer.route:
             self.run = answer.run
-            self.replica = self.replica or Replica(answer.run, HARDWARE)
             with scratch_folder() as folder:
+                self._build(folder)
                 self._fetch([hop.blob for hop in answer.route], folder)
                 held = self.replica.follow(Follow(run=self.run, route=answer.route, blobs=folder))
             version = work.VersionName(number=answer.route[-1].version.number, hash=held)
@@ -132,7 +143,10 @@ class Volunteer:
         """Catch up, take a lease, and train on it, for `steps` if given."""
         while not (answer := self.ask()).model_dump().get("lease"):
             assert not isinstance(answer, work.Wait), answer.reason
-        lease, self.head_start = answer.lease, None
+        return self.train(answer.lease, steps)
+
+    def train(self, lease, steps=None):
+        self.head_start = None
         with scratch_folder() as folder:
             self._fetch(lease.shards, folder)
             order = Train(lease=lease, blobs=folder, update=folder / "update")
@@ -142,8 +156,8 @@ class Volunteer:
 
     def run_errand(self, errand):
         self.run, self.head_start = errand.run, None
-        self.replica = self.replica or Replica(errand.run, HARDWARE)
         with scratch_folder() as folder:
+            self._build(folder)
             self._fetch(errand.task.blobs, folder)
             order = RunErrand(run=self.run, task=errand.task, blobs=folder, result=folder / "out")
             reply, route = (
@@ -179,6 +193,11 @@ class Volunteer:
 
     def receipt(self, lease):
         return self.api.get(f"/api/v1/leases/{lease.id}/update/").json()
+
+    def _build(self, folder):
+        if not (self.replica and self.replica.serves(self.run)):
+            self._fetch(self.run.blobs, folder)
+            self.replica = Replica(self.run, HARDWARE, folder)
 
     def _fetch(self, blobs, folder):
         for blob in blobs:

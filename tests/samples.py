@@ -1,7 +1,12 @@
 """Generated text, and a recipe small enough to train on it in moments."""
 
+import io
 import json
 import random
+import zipfile
+
+import numpy as np
+from PIL import Image
 
 TINY_MODEL = {
     "hidden_size": 32,
@@ -28,6 +33,31 @@ def prose(characters=40_000, seed=0):
     return "".join(lines)
 
 
+def questions(count=200, seed=0):
+    """Pairs of a question and its answer, from the same grammar."""
+    pairs = []
+    for line in prose(60 * count, seed).splitlines()[:count]:
+        _, who, *rest = line.rstrip(".").split()
+        pairs.append((f"Who {' '.join(rest)}? The {who}?", f"Yes, the {who}."))
+    return pairs
+
+
+def as_json_lines(pairs):
+    return "".join(json.dumps({"question": q, "answer": a}) + "\n" for q, a in pairs)
+
+
+def album(count=60, seed=0):
+    """A zip of noisy pictures, in a folder for the colour that prevails."""
+    draws, content = np.random.default_rng(seed), io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for number in range(count):
+            pixels = draws.integers(0, 150, (20, 24, 3), np.uint8)
+            pixels[..., number % 3] += 100
+            with archive.open(f"{('red', 'green', 'blue')[number % 3]}/{number}.png", "w") as file:
+                Image.fromarray(pixels).save(file, "PNG")
+    return content.getvalue()
+
+
 def recipe_table(steps=600, data=(), training=(), **tables):
     """`data` and `training` add to those tables, and other keywords replace a table."""
     return {
@@ -43,6 +73,8 @@ def as_toml(table):
     def spell(value):
         if isinstance(value, dict):
             return "{" + ", ".join(f"{key} = {spell(item)}" for key, item in value.items()) + "}"
+        if isinstance(value, list):
+            return f"[{', '.join(map(spell, value))}]"
         return json.dumps(value)
 
     return "".join(f"{key} = {spell(value)}\n" for key, value in table.items())

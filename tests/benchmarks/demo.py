@@ -12,8 +12,8 @@ AGENTS = 4
 
 def real_loss(recipe, scratch):
     """Of the exported model, by plain `transformers`."""
-    _, plan = Trial(recipe).files_and_plan()
-    _, held_out = plain.split_text(Path(read_recipe(recipe).data.files[0]), plan.held_out)
+    _, plan = Trial(recipe).recipe_and_plan()
+    _, held_out = plain.split_text(Path(read_recipe(recipe).data.files[0].path), plan.held_out)
     out = scratch / "out"
     barnraise("demo", recipe, "--agents", AGENTS, "--no-browser", "--exit", "--out", out)
     return plain.exported_loss(out, held_out, plan.context)

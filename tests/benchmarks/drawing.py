@@ -9,7 +9,7 @@ from tests.benchmarks.trials import run_kept
 def draw(default, sweep, methods, baselines, path):
     figure = Figure(figsize=(11, 4), layout="constrained")
     by_lease, by_traffic = figure.subplots(1, 2, sharey=True)
-    total_steps = default.files_and_plan()[1].total_steps / len(default.scenario.speeds)
+    total_steps = default.recipe_and_plan()[1].total_steps / len(default.scenario.speeds)
     swept = sorted(run_kept([default, *sweep]), key=lambda found: -found["rounds"])
     losses = [found["loss"] for found in swept]
     by_lease.plot([total_steps / found["rounds"] for found in swept], losses, "o-", label="default")

@@ -14,7 +14,7 @@ from pathlib import Path
 from transformers import AutoModelForCausalLM
 
 from barnraise.data.recipes import read_recipe
-from barnraise.protocol.plan import make_plan
+from barnraise.protocol.planning import DataFacts, make_plan
 from tests.benchmarks import plain, report
 from tests.benchmarks.homes import neighbourhood
 from tests.e2e.processes import COMMAND, Site, barnraise, wait_for
@@ -31,8 +31,8 @@ class Course:
 
     def load(self):
         parsed = read_recipe(self.recipe)
-        text = Path(parsed.data.files[0])
-        plan = make_plan(parsed, text.stat().st_size)
+        text = Path(parsed.data.files[0].path)
+        plan = make_plan(parsed, DataFacts(text.stat().st_size))
         return parsed, plan, *plain.split_text(text, plan.held_out)
 
     def result(self, folder, seconds, traffic):

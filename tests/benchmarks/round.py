@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from barnraise.data.recipes import read_recipe
-from barnraise.protocol.plan import make_plan
+from barnraise.protocol.planning import DataFacts, make_plan
 from tests.benchmarks import plain, report
 from tests.e2e.processes import Site
 from tests.samples import as_toml
@@ -75,8 +75,8 @@ def without_audits(recipe, scratch):
 
 def measure_recipe(recipe, scratch):
     parsed = read_recipe(recipe)
-    path = Path(parsed.data.files[0])
-    plan = make_plan(parsed, path.stat().st_size)
+    path = Path(parsed.data.files[0].path)
+    plan = make_plan(parsed, DataFacts(path.stat().st_size))
     text, _ = plain.split_text(path, plan.held_out)
     bare_steps = plain.train_alone(plan, text, plan.total_steps, plan.learning_rate)
     next(bare_steps)

@@ -13,7 +13,7 @@ import torch
 import barnraise
 from barnraise.data.recipes import read_recipe
 from barnraise.models.building import hidden_matrices
-from barnraise.protocol.plan import make_plan
+from barnraise.protocol.planning import DataFacts, make_plan
 from barnraise.protocol.recipe import parse_recipe
 from barnraise.simulation import running
 from barnraise.simulation.attacks import Trouble
@@ -45,10 +45,11 @@ class Trial:
     extra_audits: int = 0
     """Of honest leases, afterwards, each in other arithmetic than its author's."""
 
-    def files_and_plan(self):
+    def recipe_and_plan(self):
         table = read_recipe(self.recipe).model_dump(exclude_none=True)
-        files = [self.text] if self.text else [Path(file) for file in table["data"]["files"]]
-        size = sum(file.stat().st_size for file in files)
+        if self.text:
+            table["data"]["files"] = [{"path": str(self.text)}]
+        size = DataFacts(sum(Path(file["path"]).stat().st_size for file in table["data"]["files"]))
         plan = make_plan(parse_recipe(table), size)
         table["training"] |= {
             "seed": self.seed,
@@ -58,13 +59,13 @@ class Trial:
         name = "default" if self.method in BASELINES else self.method
         table["method"] = {"name": name, **self.settings}
         table["trust"] = {"audits": self.audits}
-        return files, make_plan(parse_recipe(table), size)
+        return parse_recipe(table), make_plan(parse_recipe(table), size)
 
     @property
     def key(self):
         """Baselines are kept for good, and other results until the package's source changes."""
-        files, plan = self.files_and_plan()
-        facts = [self.method, self.scenario, [file.name for file in files]]
+        recipe, plan = self.recipe_and_plan()
+        facts = [self.method, self.scenario, [Path(file.path).name for file in recipe.data.files]]
         if self.method in BASELINES:
             facts.append(plan.model_dump_json(exclude={"method", "audited"}))
         else:
@@ -94,9 +95,9 @@ class Muon(DeviceHalf):
 
 def run(trial):
     """What `barnraise simulate --json` would print, with the curve."""
-    files, plan = trial.files_and_plan()
     points = []
-    with running.prepared(files, plan) as learner:
+    with running.prepared(trial.recipe_and_plan()[0]) as learner:
+        plan = learner.plan
         calm = not (trial.audits or trial.trouble.attack)
         if plan.total_steps >= _STEPS_WORTH_COMPILING and plan.traits.pure and calm:
             rows = plan.batch * (len(trial.scenario.speeds) if trial.method in BASELINES else 1)
@@ -136,6 +137,6 @@ def _workers():
 @cache
 def _source_digest():
     package = Path(barnraise.__file__).parent
-    folders = ("codecs", "coordination", "protocol", "simulation", "training")
+    folders = ("codecs", "coordination", "data", "protocol", "simulation", "training")
     files = sorted(file for folder in folders for file in (package / folder).rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

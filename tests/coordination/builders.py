@@ -1,11 +1,11 @@
 from barnraise.coordination.rounds import PendingLease
-from barnraise.protocol.plan import make_plan
+from barnraise.protocol.planning import DataFacts, make_plan
 from barnraise.protocol.recipe import parse_recipe
 from tests.samples import recipe_table
 
 
 def plan(steps=4_800, **options):
-    return make_plan(parse_recipe(recipe_table(steps, **options)), 10**6)
+    return make_plan(parse_recipe(recipe_table(steps, **options)), DataFacts(10**6))
 
 
 def out(device, steps=20, **fields):

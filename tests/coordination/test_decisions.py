@@ -51,7 +51,7 @@ def test_a_device_is_as_thrifty_as_its_memory_demands_and_a_billion_parameters_f
     config = {"hidden_size": 2_048, "intermediate_size": 5_632, "num_hidden_layers": 20}
     config |= {"num_attention_heads": 32, "num_key_value_heads": 4, "vocab_size": 32_000}
     load = Load.of(plan(10**5, model={"config": config}, data={"context": 1_024}))
-    assert load.architecture.parameters > 10**9
+    assert load.blueprint.trained > 10**9
     roomy, tight, least = (load.fit_into(gb * 2**30, on_card=True) for gb in (80, 18, 11.5))
     assert (roomy.checkpointing, roomy.small_state, roomy.rows_at_once > 1) == (False, False, True)
     assert (tight.checkpointing, tight.small_state) == (True, False)
@@ -71,9 +71,9 @@ def test_a_sharp_rise_goes_back_to_the_best_recent_version_and_a_slow_one_does_n
 
 
 def test_checkpoints_follow_the_budget_and_bound_the_patches():
-    assert versions.is_checkpoint(1, 0.099, 0.101)
-    assert not versions.is_checkpoint(19, 0.101, 0.11)
-    assert versions.is_checkpoint(20, 0.101, 0.11)
+    assert versions.is_checkpoint(plan(), 1, 0.099, 0.101)
+    assert not versions.is_checkpoint(plan(), 19, 0.101, 0.11)
+    assert versions.is_checkpoint(plan(), 20, 0.101, 0.11)
 
 
 def test_credit_is_arithmetic_and_splitting_work_gains_nothing():

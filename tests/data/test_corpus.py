@@ -1,42 +1,58 @@
+import json
+
 import numpy as np
 import pytest
 from tokenizers import Tokenizer
 
-from barnraise.data import corpus, tokenizing
-from barnraise.data.corpus import Source, build_corpus
-from barnraise.data.shards import read_shard, row_order
+from barnraise.data import dealing, packing, tokenizing
+from barnraise.data.corpus import build_corpus
+from barnraise.data.provenance import among, rows_holding
+from barnraise.data.records import Source
+from barnraise.data.shards import FIRST, MUTED, TOKEN, read_shard, row_order
 from barnraise.protocol.errors import RefusedError
-from tests.coordination.builders import plan
-from tests.samples import prose
+from barnraise.protocol.recipe import parse_recipe
+from tests.samples import as_json_lines, prose, questions, recipe_table
 
 
-def build(tmp_path, *texts, **data):
-    sources = [Source(name=f"{n}.txt", path=tmp_path / f"{n}.txt") for n in range(len(texts))]
-    for source, text in zip(sources, texts, strict=True):
-        source.path.write_text(text, encoding="utf-8")
-    return build_corpus(sources, plan(data=data), tmp_path)
+def build(tmp_path, *texts, suffix="txt", weights=(), **data):
+    names = [f"{n}.{suffix}" for n in range(len(texts))]
+    for name, text in zip(names, texts, strict=True):
+        (tmp_path / name).write_text(text, encoding="utf-8")
+    files = [{"path": n, "weight": w} for n, w in zip(names, weights, strict=False)] or names
+    recipe = parse_recipe(recipe_table(data={"files": files} | data))
+    return build_corpus(recipe, [Source(name, tmp_path / name) for name in names], None, tmp_path)
+
+
+def rows_of(files):
+    """Undo the dealing of rows into shards."""
+    shards = [read_shard(file.path) for file in files]
+    return np.array(
+        [shards[n % len(shards)][n // len(shards)] for n in range(sum(map(len, shards)))]
+    )
 
 
 def text_of(built, files):
-    """Undo the dealing of rows into shards, and the tokenizer."""
-    shards = [read_shard(file.path) for file in files]
-    rows = [shards[n % len(shards)][n // len(shards)] for n in range(sum(map(len, shards)))]
-    tokens = np.concatenate([rows[0][:1], *(row[1:] for row in rows)])
-    return Tokenizer.from_file(str(built.tokenizer)).decode(tokens.tolist())
+    """Of the targets."""
+    targets = rows_of(files)[:, 1:].ravel()
+    return Tokenizer.from_file(str(built.tokenizer)).decode(targets[targets < MUTED].tolist())
+
+
+def chats_in(files):
+    pieces = (p for row in rows_of(files) for p in np.split(row, np.flatnonzero(row & FIRST))[1:])
+    return [bytes((piece & TOKEN).tolist()).rstrip(b"\0").decode() for piece in pieces]
 
 
 @pytest.mark.parametrize("tokenizer", ["bytes", "bpe"])
 def test_the_end_of_each_file_is_held_out_from_the_shards_and_the_tokenizer(
     tmp_path, monkeypatch, tokenizer
 ):
-    monkeypatch.setattr(corpus, "SHARD_TOKENS", 1_000)
+    monkeypatch.setattr(dealing, "SHARD_BYTES", 4_000)
     bodies, secret = [prose(seed=seed)[:9_000] for seed in (1, 2)], "ZQXJ " * 200
     built = build(tmp_path, *(body + secret for body in bodies), tokenizer=tokenizer, held_out=0.1)
     training, held_out = text_of(built, built.training), text_of(built, built.held_out)
     assert len(built.training) > 1
-    assert "".join(bodies).startswith(training)
-    assert len(training) > 17_700
-    assert (2 * secret).startswith(held_out)
+    assert training == "".join(body[1 if tokenizer == "bytes" else 3 :] for body in bodies)
+    assert held_out == 2 * secret[1:]
     assert "ZQ" not in built.tokenizer.read_text()
 
 
@@ -54,10 +70,65 @@ def test_the_bytes_tokenizers_ids_are_the_bytes():
     assert tokenizing.bytes_tokenizer().encode(text).ids == list(text.encode())
 
 
-@pytest.mark.parametrize(("length", "part"), [(100, "training"), (400, "held-out")])
-def test_too_little_text_is_refused(tmp_path, length, part):
-    with pytest.raises(RefusedError, match=f"too little text: the {part} part"):
-        build(tmp_path, prose()[:length])
+def test_too_little_text_is_refused(tmp_path):
+    with pytest.raises(RefusedError, match="too little data: it fills 3 training rows"):
+        build(tmp_path, prose()[:100])
+
+
+@pytest.mark.parametrize("drop", [False, True])
+def test_chats_stay_whole_and_their_copies_stay_on_one_side(tmp_path, drop):
+    pairs = list(dict.fromkeys(questions(100)))
+    files = as_json_lines(pairs), as_json_lines(pairs[:30])
+    built = build(tmp_path, *files, suffix="jsonl", context=256, held_out=0.2, drop_duplicates=drop)
+    training, held_out = chats_in(built.training), chats_in(built.held_out)
+    expected = [f"User: {q}\nAssistant: {a}\n\x03" for q, a in pairs + pairs[: 0 if drop else 30]]
+    assert sorted(training + held_out) == sorted(expected)
+    assert not set(training) & set(held_out)
+    assert len(set(held_out)) == round(0.2 * len(pairs))
+    assert built.sources[1].survey.duplicates == 30
+    assert "Who" not in (learnt := text_of(built, built.training))
+    assert learnt.count("Yes") == learnt.count("\x03") == len(training)
+    assert [span.counted for span in built.sources[0].examples[0]] == [False, True]
+
+
+def test_a_chat_that_is_longer_than_a_row_loses_none_of_its_answer(tmp_path):
+    pairs = [("Q" * 70, f"{n}{'ab' * 40}") for n in range(9)]
+    built = build(tmp_path, as_json_lines(pairs), suffix="jsonl")
+    learnt = text_of(built, built.training) + text_of(built, built.held_out)
+    assert sorted(learnt) == sorted("".join(f" {answer}\n\x03" for _, answer in pairs))
+    assert built.sources[0].split_chats == 9
+
+
+def test_sources_mix_by_weight_and_a_validation_set_is_all_that_is_held_out(tmp_path):
+    files = [{"path": "0.txt", "weight": 1}, {"path": "1.txt", "weight": 3}]
+    built = build(tmp_path, "a" * 3_201, "b" * 1_601, "c" * 99, files=files, validation="2.txt")
+    training = text_of(built, built.training)
+    assert (training.count("a"), training.count("b"), training.count("c")) == (3_200, 9_600, 0)
+    assert text_of(built, built.held_out) == "c" * 98
+    assert [(s.share, s.repeats) for s in built.sources] == [(0.25, 1), (0.75, 6), (0, 0)]
+    assert dealing.weighted_rows([1_000, 1], [1, 1_000]) == [4, 4_000]
+
+
+@pytest.mark.parametrize("shape", ["plain", "documents", "chats"])
+@pytest.mark.parametrize("weights", [(), (1, 2.5)])
+def test_the_index_finds_every_row_that_holds_a_line(tmp_path, monkeypatch, shape, weights):
+    monkeypatch.setattr(packing, "_TOKENS_IN_HAND", 150)
+    lines = [chr(ord("A") + n) * (3 + 7 * n % 50) for n in range(18)]
+    spelt = {
+        "plain": "\n".join(lines),
+        "documents": "\n".join(json.dumps({"text": line}) for line in lines),
+        "chats": as_json_lines(("?", line) for line in lines),
+    }[shape]
+    suffix = "txt" if shape == "plain" else "jsonl"
+    built = build(tmp_path, spelt.lower(), spelt, suffix=suffix, weights=weights, held_out=0.01)
+    rows = rows_of(built.training) & TOKEN
+    for number, line in enumerate(lines[1:], 1):
+        found = among(
+            np.arange(len(rows)), rows_holding(built.index, 1, "", [(number, number + 1)])
+        )
+        holding = (rows == ord(line[0])).any(1)
+        assert not (holding & ~found).any(), line
+        assert found.sum() <= holding.sum() + (3 if weights else 1), line
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2**32 - 1])

@@ -17,7 +17,7 @@ def path(tmp_path):
 def test_paths_are_relative_to_the_recipe_and_the_name_is_the_files(path, encoding):
     path.write_text(RECIPE, encoding=encoding, newline="\r\n")
     recipe = read_recipe(path)
-    assert (recipe.name, recipe.data.files) == ("barn", [str(path.parent / "text/é.txt")])
+    assert (recipe.name, recipe.data.files[0].path) == ("barn", str(path.parent / "text/é.txt"))
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,21 @@
+import os
+import shutil
 from contextlib import closing
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 from tests.e2e.processes import Site
+
+BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+
+
+@pytest.fixture
+def browser():
+    if not (executable := next(filter(None, map(shutil.which, BROWSERS)), None)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on PATH.")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=executable)
 
 
 @pytest.fixture

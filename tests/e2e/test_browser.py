@@ -1,40 +1,15 @@
 """One person's whole way through the site, in Chromium, with a real agent."""
 
-import os
 import re
-import shutil
 import zipfile
 from urllib.parse import urlsplit
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from tests.e2e.browsing import open_page, press, sign_in
 from tests.e2e.processes import PASSWORD
 from tests.samples import prose
-
-PATIENCE_MS = 180_000
-BROWSERS = ("chromium", "chromium-browser", "google-chrome")
-
-expect.set_options(timeout=PATIENCE_MS)
-
-
-@pytest.fixture
-def browser():
-    if not (executable := next(filter(None, map(shutil.which, BROWSERS)), None)):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on PATH.")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=executable)
-
-
-def open_page(browser, site):
-    page = browser.new_page(base_url=site.url)
-    page.set_default_timeout(PATIENCE_MS)
-    return page
-
-
-def press(page, name, role="button"):
-    page.get_by_role("main").get_by_role(role, name=name, exact=True).click()
 
 
 def test_from_signing_up_to_a_downloaded_model(site, browser, tmp_path):
@@ -104,10 +79,7 @@ def open_a_project(page):
 
 def approve_it(page, site):
     site.account("operator", admin=True)
-    page.goto("/dashboard/")
-    page.locator("[name=login]").fill("operator")
-    page.locator("[name=password]").fill(PASSWORD)
-    press(page, "Sign In")
+    sign_in(page, "operator")
     press(page, "Review in the admin", "link")
     page.locator("#action-toggle").check()
     page.locator("[name=action]").select_option("approve")
@@ -121,7 +93,7 @@ def upload_text(page, path):
     form = page.locator("#upload")
     limit = form.get_attribute("data-max-bytes")
     form.evaluate("form => form.dataset.maxBytes = 1000")
-    page.get_by_label("Add text files").set_input_files(path)
+    page.get_by_label("Add files", exact=True).set_input_files(path)
     press(page, "Upload")
     expect(form).to_contain_text("the limit is 1 kB")
     form.evaluate("(form, limit) => form.dataset.maxBytes = limit", limit)
@@ -136,13 +108,13 @@ def start_a_run(page):
     page.get_by_text("Advanced settings").click()
     for label, value in (("Tokens", "10,000,000"), ("Context", "32"), ("Batch", "4")):
         page.get_by_label(label, exact=True).fill(value)
+    press(page, "Prepare the run")
     press(page, "Start the run")
 
 
 def watch_the_chart(page):
     plot = page.locator("[data-panel=loss] [data-plot]")
     expect(plot.locator("canvas")).to_be_visible()
-    page.get_by_text("Use the model").click()
     page.get_by_label("Log scale").check()
     plot.press("Home")
     expect(page.locator("[data-place]")).to_contain_text("Version 0 ")
@@ -153,7 +125,6 @@ def watch_the_chart(page):
     expect(plot).not_to_have_attribute("data-points", plot.get_attribute("data-points"))
     assert page.url == zoomed
     expect(plot).to_be_focused()
-    expect(page.get_by_text("unzip it into a folder")).to_be_visible()
     press(page, "Reset zoom")
     expect(page).to_have_url(re.compile(r"\?y=log$"))
     plot.drag_to(plot, source_position={"x": 300, "y": 99}, target_position={"x": 500, "y": 99})
@@ -165,8 +136,9 @@ def watch_the_chart(page):
 def download_the_model(page, folder):
     press(page, "Cancel", "link")
     press(page, "Cancel the run")
+    press(page, "Try and download", "link")
     with page.expect_download() as download:
-        press(page, "Download model", "link")
+        press(page, "Download all", "link")
     assert "version-0." not in download.value.suggested_filename
     zipfile.ZipFile(download.value.path()).extractall(folder)
     tokens = AutoTokenizer.from_pretrained(folder)(prose(20), return_tensors="pt").input_ids[:, :32]

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from barnraise.data.recipes import read_recipe
-from barnraise.protocol.plan import make_plan
+from barnraise.protocol.planning import DataFacts, make_plan
 from barnraise_web.cli.demo.material import write_recipe as write_demo_recipe
 from tests.benchmarks import demo, trials
 from tests.benchmarks import round as round_benchmark
@@ -51,4 +51,4 @@ def test_a_killed_demo_leaves_nothing_running_and_carries_on(tmp_path):
 def test_the_demos_own_recipe_has_enough_text(tmp_path):
     recipe = read_recipe(write_demo_recipe(tmp_path))
     size = (tmp_path / "python-reference.txt").stat().st_size
-    assert make_plan(recipe, size).tokens < 10 * size
+    assert make_plan(recipe, DataFacts(size)).tokens < 10 * size

@@ -9,7 +9,7 @@ from barnraise_web.datasets.services import fetch_file
 from barnraise_web.infra.outbound import is_allowed
 from barnraise_web.projects.models import Project
 from tests.factories import work_off
-from tests.files.conftest import COMMIT
+from tests.servers import COMMIT
 
 
 def test_an_import_reaches_the_sites_own_network_only_if_the_operator_allows(

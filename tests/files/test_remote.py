@@ -14,7 +14,7 @@ import pytest
 from barnraise.data import fetching, hub_datasets, remote
 from barnraise.data.hub_splits import choose_files
 from barnraise.protocol.errors import RefusedError
-from tests.files.conftest import COMMIT, Server
+from tests.servers import COMMIT, Server
 
 
 @pytest.fixture

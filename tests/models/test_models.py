@@ -2,14 +2,17 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from barnraise.data import tokenizing
+from barnraise.data.recipes import read_recipe
 from barnraise.models.building import build_model, hidden_matrices
-from barnraise.models.export import companion_files
-from barnraise.models.weights import save_weights, weights_hash, weights_of
-from barnraise.training.evaluating import write_sample
+from barnraise.models.weights import weights_hash, weights_of
+from barnraise.protocol.messages import Blob
+from barnraise.protocol.work import Writing
+from barnraise.simulation import running
+from barnraise.training.writing import write
 from tests.coordination.builders import plan
-from tests.samples import TINY_MODEL, prose
+from tests.samples import TINY_MODEL, write_recipe
 
+NO_BLOB = Blob(hash="0" * 64, size=0)
 GPT2 = {"model_type": "gpt2", "n_embd": 32, "n_layer": 2, "n_head": 2}
 CONFIGS = [
     TINY_MODEL,
@@ -17,6 +20,10 @@ CONFIGS = [
     TINY_MODEL | {"attention_bias": True, "mlp_bias": True, "head_dim": 8, "vocab_size": 300},
     TINY_MODEL | {"model_type": "mistral", "num_hidden_layers": 2},
     TINY_MODEL | {"model_type": "qwen3", "num_hidden_layers": 2},
+    TINY_MODEL | {"model_type": "qwen2", "rope_scaling": {"rope_type": "linear", "factor": 2}},
+    TINY_MODEL | {"model_type": "gemma", "head_dim": 8},
+    TINY_MODEL | {"model_type": "gemma2", "final_logit_softcapping": 1, "sliding_window": 8},
+    TINY_MODEL | {"model_type": "gemma3_text", "num_hidden_layers": 2},
     TINY_MODEL | {"model_type": "gpt_neox", "num_hidden_layers": 2},
     GPT2,
     GPT2 | {"n_inner": 40, "n_positions": 50, "tie_word_embeddings": False},
@@ -34,13 +41,10 @@ def test_the_parameters_are_counted_without_building(config):
 
 @pytest.mark.parametrize("config", CONFIGS)
 def test_a_published_folder_is_the_same_model_in_plain_transformers(tmp_path, config):
-    model, text = build_model(architecture(config), seed=3), "The smith's café , <s>\n"
-    bpe = "vocab_size" in config
-    tokenizer = tokenizing.train_bpe([prose()], 300) if bpe else tokenizing.bytes_tokenizer()
-    files = companion_files(model, tokenizer.to_str().encode())
-    for name, content in files.items():
-        (tmp_path / name).write_bytes(content)
-    save_weights(weights_of(model), tmp_path / "model.safetensors")
+    text = "The smith's café , <s>\n"
+    with running.prepared(read_recipe(write_recipe(tmp_path, model={"config": config}))) as learner:
+        running.export(learner, tmp_path)
+        model, tokenizer = learner.model, learner.tokenizer
 
     loaded, theirs = (
         AutoModelForCausalLM.from_pretrained(tmp_path),
@@ -50,8 +54,13 @@ def test_a_published_folder_is_the_same_model_in_plain_transformers(tmp_path, co
     assert inputs["input_ids"][0].tolist() == tokenizer.encode(text).ids
     assert theirs.decode(inputs["input_ids"][0]) == text
     assert torch.equal(loaded(**inputs).logits, model(**inputs).logits)
-    assert len(loaded.generate(**inputs, max_new_tokens=3)[0]) == len(inputs["input_ids"][0]) + 3
-    assert write_sample(model, tokenizer, 32) == write_sample(loaded, tokenizer, 32)
+    prompt = inputs["input_ids"][0].tolist()
+    task = Writing(tokenizer=NO_BLOB, prompts=[prompt], stops=[], temperature=0, tokens=5)
+    written = theirs.decode(loaded.generate(**inputs, max_new_tokens=5)[0, len(prompt) :])
+    assert write(model, tokenizer, 32, task) == [
+        written.replace("\0", "\ufffd").rstrip().lstrip("\n")
+    ]
+    assert write(model, tokenizer, 32, task.model_copy(update={"tokens": 70, "temperature": 1}))
 
 
 def test_hidden_matrices_leave_out_embeddings_head_and_norms():

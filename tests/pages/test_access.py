@@ -22,7 +22,7 @@ EVERYONE = (200, 200, 200)
 ACCOUNTS = (200, 200, SIGN_IN)
 STAFF = (403, 403, SIGN_IN)
 OWNERS_FORMS = ("invite", "add_probe", "access", "heal", "withdraw", "fork", "appeal")
-OWNERS_FORMS += ("hub_token", "add_webhook", "delete_project")
+OWNERS_FORMS += ("hub_token", "add_webhook", "delete_project", "extend", "blend")
 OWNERS_BUTTONS = ("remove_member", "withdraw_invitation", "set_mail", "name_device", "remove_probe")
 OWNERS_BUTTONS += ("try_webhook", "remove_webhook")
 
@@ -35,7 +35,19 @@ ANSWERS = {
     ("project", "get"): EVERYONE,
     ("run", "get"): EVERYONE,
     ("run_live", "get"): EVERYONE,
-    ("download", "get"): EVERYONE,
+    **{
+        (name, "get"): EVERYONE
+        for name in ("download", "metrics", "compare", "model", "model_live")
+    },
+    ("model", "post"): (400, 400, 400),
+    **{(name, "get"): (200, 403, SIGN_IN) for name in ("preview", "file")},
+    **{
+        (name, "post"): (302, 403, SIGN_IN)
+        for name in ("file", "start", "discard_upload", "dismiss_import")
+    },
+    **{(name, "post"): (400, 403, SIGN_IN) for name in ("begin_upload", "begin_import")},
+    ("piece", "put"): (400, 403, SIGN_IN),
+    ("discard", "post"): (409, 403, SIGN_IN),
     ("leaderboard", "get"): EVERYONE,
     ("contribute", "get"): EVERYONE,
     ("dashboard", "get"): ACCOUNTS,
@@ -111,6 +123,7 @@ def address(run, owner):
         "invitation_id": invitation.pk,
         "webhook_id": webhook.pk,
         **dict.fromkeys(["heal_id", "probe_id", "report_id"], 1),
+        **dict.fromkeys(["upload_id", "import_id"], device.device.pk),
         "number": 0,
         "username": "helper",
         "verdict_id": verdict.pk,
@@ -201,7 +214,22 @@ def test_each_role_can_do_what_the_one_before_cannot(address, run, stranger):
 @pytest.mark.parametrize("junk", ["9" * 5_000, "-1", "\0", "²", "1e9", "%", "a/b/c", "\U0001f600"])
 def test_junk_in_a_query_is_never_a_server_error(junk, address, owner):
     for name in [name for name, method in ANSWERS if method == "get"]:
-        query = dict.fromkeys(["page", "q", "project", "version", "code"], junk)
+        query = dict.fromkeys(
+            [
+                "page",
+                "q",
+                "project",
+                "version",
+                "code",
+                "round",
+                "runs",
+                "format",
+                "from",
+                "file",
+                "question",
+            ],
+            junk,
+        )
         url = reverse("pages:home", query=query).replace("/", address(name), 1)
         assert answer(owner, "get", url) in (200, 400, 403, 404, 409), name
 
@@ -214,7 +242,7 @@ def test_text_from_people_stays_text(address, run, owner, client):
     Device.objects.update(name=markup, hardware=markup, kind=markup)
     Token.objects.update(name=markup)
     run.project.files.update(name=markup)
-    run.versions.update(sample=markup, cause=markup)
+    run.versions.update(samples=[markup], cause=markup)
     run.project.probes.create(prompt=markup, text=markup)
     run.heals.create(kind="removal", state="dropped", reason=markup, updates={"0": 0})
     Verdict.objects.update(reason=markup, appeal=markup, answer=markup)
@@ -224,7 +252,9 @@ def test_text_from_people_stays_text(address, run, owner, client):
     Webhook.objects.update(url=f"http://127.0.0.1/{markup}")
     Webhook.objects.get().deliveries.create(outcome=markup)
     client.force_login(owner)
-    for name in [name for name, method in ANSWERS if method == "get" and name != "download"]:
+    for name in [
+        name for name, method in ANSWERS if method == "get" and name not in ("download", "metrics")
+    ]:
         page = client.get(address(name), {"q": markup, "code": markup}).text.lower()
         assert "<script>" not in page, name
         assert " style=" not in page, name

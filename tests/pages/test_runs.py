@@ -12,31 +12,31 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from barnraise.protocol.resources import FileInfo
 from barnraise_web.infra.blobs import Store
-from barnraise_web.pages.archive import zipped
+from barnraise_web.infra.downloads import Content
 from barnraise_web.pages.selectors.curve import MAX_POINTS, thinned
 from barnraise_web.pages.selectors.report import MAX_CHECKPOINTS, RunReport
+from barnraise_web.publishing.archive import zipped
 from barnraise_web.runs.models import Version
-from barnraise_web.runs.selectors.versions import model_files
+from barnraise_web.runs.selectors.versions import stored_files
 from barnraise_web.runs.services import lifecycle
 from tests import factories
 
 
 def controls(client, run):
     page = client.get(run.get_absolute_url()).text
-    return re.findall(r'id="(pause|resume|cancel|download)"', page)
+    return re.findall(r'id="(pause|resume|cancel|model)"', page)
 
 
 def test_the_controls_follow_the_state(as_owner, client, run):
     url = run.get_absolute_url()
     assert "waiting for a device" in client.get(url).text
-    assert controls(client, run) == ["download"]
-    assert controls(as_owner, run) == ["pause", "cancel", "download"]
+    assert controls(client, run) == ["model"]
+    assert controls(as_owner, run) == ["pause", "cancel", "model"]
     assert "Paused. Devices get no new leases" in as_owner.post(f"{url}pause/", follow=True).text
-    assert controls(as_owner, run) == ["resume", "cancel", "download"]
+    assert controls(as_owner, run) == ["resume", "cancel", "model"]
     assert "Cancelled" in as_owner.post(f"{url}cancel/", follow=True).text
-    assert controls(as_owner, run) == ["download"]
+    assert controls(as_owner, run) == ["model"]
     too_late = as_owner.post(f"{url}resume/")
     assert too_late.status_code == 409
     assert "cannot resume a run that is cancelled" in too_late.text
@@ -45,7 +45,7 @@ def test_the_controls_follow_the_state(as_owner, client, run):
 def test_a_run_that_is_preparing_and_then_fails(as_owner, project):
     run = factories.make_run(project, prepare=False)
     url = run.get_absolute_url()
-    assert "Preparing the text" in as_owner.get(url).text
+    assert "Preparing the run" in as_owner.get(url).text
     assert controls(as_owner, run) == ["cancel"]
     assert as_owner.get(f"{url}download/").status_code == 404
     lifecycle.fail(run.pk, "There is too little text.")
@@ -124,7 +124,11 @@ def test_the_download_is_the_checkpoint_and_loads(client, run, owner, tmp_path):
         assert response.is_async
         archive = zipfile.ZipFile(io.BytesIO(factories.content_of(response)))
         hashes = {n: hashlib.sha256(archive.read(n)).hexdigest() for n in archive.namelist()}
-        assert hashes == {file.name: file.hash for file in model_files(run, number).files}
+        listed = {file.name: file.hash for file in stored_files(run.versions.get(number=number))}
+        assert json.loads(archive.read("manifest.json"))["files"] == listed
+        assert hashes.items() - listed.items() == {
+            (n, hashes[n]) for n in ("README.md", "manifest.json")
+        }
     archive.extractall(tmp_path / "model")
     tokens = AutoTokenizer.from_pretrained(tmp_path / "model")("The", return_tensors="pt").input_ids
     assert AutoModelForCausalLM.from_pretrained(tmp_path / "model")(tokens).logits.isfinite().all()
@@ -134,11 +138,30 @@ def test_the_download_is_the_checkpoint_and_loads(client, run, owner, tmp_path):
 def test_a_file_past_the_zip_limit_is_streamed_in_pieces(monkeypatch):
     monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 1_000_000)
     store, content = Store("large"), bytes(range(256)) * 30_000
-    file = FileInfo(name="weights", **dict(store.put([content])))
+    files = {"weights": Content.of_blob(store, store.put([content])), "é": Content.of_bytes(b"x")}
+    archive = zipped(files)
 
-    async def gather():
-        return [piece async for piece in zipped(store, [file])]
+    async def gather(start):
+        return [piece async for piece in archive.read_from(start)]
 
-    pieces = async_to_sync(gather)()
+    pieces = async_to_sync(gather)(0)
+    whole = b"".join(pieces)
     assert max(map(len, pieces)) < len(content) / 4
-    assert zipfile.ZipFile(io.BytesIO(b"".join(pieces))).read("weights") == content
+    assert zipfile.ZipFile(io.BytesIO(whole)).read("weights") == content
+    assert len(whole) == archive.size
+    assert b"".join(async_to_sync(gather)(3_000_001)) == whole[3_000_001:]
+
+
+@pytest.mark.parametrize("route", ["/runs/{run}/download/", "/api/v1/runs/{run}/blobs/{blob}/"])
+def test_downloads_resume(client, run, route):
+    url = route.format(run=run.pk, blob=run.head.weights_hash)
+    first = client.get(url)
+    whole, tag = factories.content_of(first), first["ETag"]
+    assert int(first["Content-Length"]) == len(whole)
+    spans = {"100-": whole[100:], "5-9": whole[5:10], "-7": whole[-7:], "0-999999999": whole}
+    for span, expected in spans.items():
+        part = client.get(url, headers={"Range": f"bytes={span}", "If-Range": tag})
+        assert (part.status_code, factories.content_of(part)) == (206, expected)
+    assert client.get(url, headers={"Range": f"bytes={len(whole)}-"}).status_code == 416
+    for headers in ({"Range": "bytes=9-5"}, {"Range": "bytes=5-", "If-Range": '"older"'}):
+        assert client.get(url, headers=headers).status_code == 200

@@ -1,7 +1,9 @@
 import pytest
 
 from barnraise.protocol.errors import RefusedError
-from barnraise.protocol.plan import PRESETS, Plan, make_plan
+from barnraise.protocol.plan import Plan
+from barnraise.protocol.planning import DataFacts, make_plan
+from barnraise.protocol.presets import PRESETS
 from barnraise.protocol.recipe import parse_recipe
 from tests.samples import TINY_MODEL
 
@@ -26,8 +28,8 @@ def config(**keys):
         ({"training": {"learning_rate": float("nan")}}, ["training.learning_rate", "to 0.1"]),
         ({"training": 3}, ["training: 3", "a table"]),
         ({"data": {}}, ["data.files: missing", "book.txt"]),
-        ({"data": {"files": [1]}}, ["data.files: 1", "text files"]),
-        ({"data": DATA | {"tokenizer": "words"}}, ["data.tokenizer: 'words'", "bytes or bpe"]),
+        ({"data": {"files": [1]}}, ["data.files.path: 1", "a file, a folder"]),
+        ({"data": DATA | {"tokenizer": "words"}}, ["data.tokenizer: 'words'", "bytes, bpe"]),
         ({"method": "central"}, ["method.name: 'central'", "default, diloco"]),
         ({"method": {"bits": 12}}, ["method:", "rounded", "0.5 to 8"]),
         ({"method": {"name": "diloco", "bits": 4}}, ["dense", "16 or 32"]),
@@ -44,7 +46,15 @@ def config(**keys):
         (config(head_dim=3), ["head_dim", "must be even"]),
         (config(hidden_size=10**12), ["model.config.hidden_size", "to 65,536"]),
         ({"model": {"config": 1}}, ["model.config: 1", "a table"]),
-        ({"model": {"size": "tiny", "config": TINY_MODEL}}, ["either size or config"]),
+        ({"model": {"size": "tiny", "config": TINY_MODEL}}, ["only one of size, config"]),
+        ({"model": {"lora": True}}, ["need a pretrained model"]),
+        ({"model": {"pretrained": "a", "lora": {"r": 0}}}, ["model.lora.r: 0", "1 to 256"]),
+        ({"model": {"pretrained": "a", "lora": {"rnak": 4}}}, ["Did you mean rank?"]),
+        ({"model": {"pretrained": "a", "lora": True}, "method": "streaming"}, ["whole models"]),
+        ({"model": {"pretrained": "a"}, "data": DATA | {"tokenizer": "bpe"}}, ["of its own"]),
+        ({"data": {"files": [{"path": "a", "wieght": 2}]}}, ["data.files.wieght", "mean weight?"]),
+        ({"data": {"files": [{"path": "a", "prompt": "q"}]}}, ["prompt and answer together"]),
+        ({"data": {"files": "a", "validation": "a"}}, ["both trained on"]),
     ],
 )
 def test_a_bad_recipe_names_the_key_and_what_is_allowed(table, expected):
@@ -61,7 +71,9 @@ def test_the_complaint_stays_short_however_much_is_wrong():
 
 
 def test_only_the_data_is_needed_and_more_of_it_gets_a_larger_model():
-    plans = [make_plan(parse_recipe({"data": DATA}), size) for size in (10**5, 10**7, 10**9)]
+    plans = [
+        make_plan(parse_recipe({"data": DATA}), DataFacts(size)) for size in (10**5, 10**7, 10**9)
+    ]
     assert [plan.architecture.width for plan in plans] == [64, 128, 320]
     assert [plan.tokenizer for plan in plans] == ["bytes", "bytes", "bpe"]
     assert plans[0].learning_rate > plans[1].learning_rate > plans[2].learning_rate
@@ -70,7 +82,7 @@ def test_only_the_data_is_needed_and_more_of_it_gets_a_larger_model():
 
 @pytest.mark.parametrize("size", PRESETS)
 def test_a_plan_survives_being_stored(size):
-    plan = make_plan(parse_recipe({"data": DATA, "model": {"size": size}}), 10**6)
+    plan = make_plan(parse_recipe({"data": DATA, "model": {"size": size}}), DataFacts(10**6))
     assert Plan.model_validate_json(plan.model_dump_json()) == plan
 
 
@@ -83,4 +95,4 @@ def test_a_plan_survives_being_stored(size):
 )
 def test_keys_that_disagree_are_refused(table, expected):
     with pytest.raises(RefusedError, match=expected):
-        make_plan(parse_recipe({"data": DATA} | table), 10**6)
+        make_plan(parse_recipe({"data": DATA} | table), DataFacts(10**6))

@@ -5,7 +5,7 @@ from barnraise.protocol.wording import printable, short_bytes, short_count, shor
 
 @pytest.mark.parametrize(
     ("value", "expected"),
-    [(0, "0"), (999, "999"), (999.6, "1k"), (139_584, "140k"), (2e15, "2,000T")],
+    [(0, "0"), (999, "999"), (999.6, "1k"), (139_584, "140k"), (2e21, "2,000E")],
 )
 def test_counts(value, expected):
     assert short_count(value) == expected

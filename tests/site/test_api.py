@@ -15,7 +15,7 @@ CALLERS = ("anonymous", "stranger", "owner", "owner's link token", "owner's devi
 PUBLIC = (200,) * 6
 OWNERS = (401, 403, 200, 403, 403, 403)
 PROJECT = "projects/owner/barn"
-MEASURES = {"loss": 1, "sample": "", "probes": {}}
+MEASURES = {"loss": 1, "samples": [], "probes": {}}
 ROUTES = [
     ("get", "", None, PUBLIC),
     ("get", "schema/", None, PUBLIC),
@@ -49,6 +49,18 @@ ROUTES = [
     ("get", "runs/{run}/versions/", None, PUBLIC),
     ("get", "runs/{run}/updates/", None, PUBLIC),
     ("get", "runs/{run}/model/", None, PUBLIC),
+    ("get", "runs/{run}/metrics/", None, PUBLIC),
+    ("get", "runs/{run}/preview/", None, OWNERS),
+    ("post", "runs/{run}/extend/", {"tokens": 1}, OWNERS),
+    ("post", "runs/{run}/clone/", {"start": False}, (401, 403, 201, 403, 403, 403)),
+    ("post", "runs/{run}/fork/", {"tokens": 1}, (401, 403, 201, 403, 403, 403)),
+    ("post", f"{PROJECT}/merge/", {"runs": [1, 2]}, (401, 403, 400, 403, 403, 403)),
+    ("get", f"{PROJECT}/files/prose.txt/", None, OWNERS),
+    ("patch", f"{PROJECT}/files/prose.txt/", {"licence": "MIT"}, OWNERS),
+    ("post", f"{PROJECT}/uploads/", {"name": "c.txt", "size": 1, "key": "k"}, OWNERS),
+    ("put", f"{PROJECT}/uploads/{{lease}}/?offset=0", "x", (401, 403, 404, 403, 403, 403)),
+    ("post", f"{PROJECT}/imports/", {"address": "x"}, (401, 403, 400, 403, 403, 403)),
+    ("get", f"{PROJECT}/imports/{{lease}}/", None, (401, 403, 404, 403, 403, 403)),
     ("get", "runs/{run}/blobs/{checkpoint}/", None, PUBLIC),
     ("get", "runs/{run}/blobs/{patch}/", None, PUBLIC),
     ("get", "runs/{run}/blobs/{shard}/", None, (404, 200, 200, 404, 200, 200)),
@@ -62,7 +74,7 @@ ROUTES = [
     ),
     *(
         ("post", f"runs/{{run}}/{command}/", None, (401, 403, 200, 403, 403, 403))
-        for command in ("pause", "resume", "cancel")
+        for command in ("start", "pause", "resume", "cancel")
     ),
 ]
 

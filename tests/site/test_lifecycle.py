@@ -10,7 +10,7 @@ from barnraise_web.datasets.services import add_file
 from barnraise_web.infra.models import Job
 from barnraise_web.projects.services import create_project
 from barnraise_web.runs.selectors.progress import status_of
-from barnraise_web.runs.selectors.versions import model_files
+from barnraise_web.runs.selectors.versions import newest_checkpoint
 from barnraise_web.runs.services.lifecycle import command, delete_file
 from tests.factories import Volunteer, make_run, make_user, train_rounds, work_off
 
@@ -22,7 +22,7 @@ def test_a_pause_lets_work_come_in_gives_out_none_and_can_be_resumed(owner, run)
     device.hand_in(lease)
     work_off()
     assert device.ask().reason == "the run Barn is paused"
-    assert model_files(run).version == 1
+    assert newest_checkpoint(run).number == 1
     command(owner, run.pk, "resume")
     train_rounds(run, 1, [device])
     assert run.head.number == 2
@@ -34,7 +34,7 @@ def test_a_cancelled_run_keeps_its_model_and_credits_work_that_was_out(owner, ru
     command(owner, run.pk, "cancel")
     device.hand_in(lease)
     work_off()
-    assert (run.versions.count(), model_files(run).version) == (2, 1)
+    assert (run.versions.count(), newest_checkpoint(run).number) == (2, 1)
     assert Award.objects.filter(kind="lease").count() == 2
     with pytest.raises(RefusedError, match="cancelled"):
         command(owner, run.pk, "resume")
@@ -59,12 +59,11 @@ def test_a_run_can_be_cancelled_before_it_is_prepared(owner, project):
 
 def test_text_that_cannot_be_used_fails_the_run_with_the_cause(owner, project):
     add_file(owner, project, "short.txt", io.BytesIO(b"Too short. " * 20))
-    with pytest.raises(RefusedError, match="too little text for even one step"):
-        make_run(project, data={"files": ["short.txt"], "context": 64})
-    run = make_run(project, data={"files": ["short.txt"]})
-    assert status_of(run).startswith("Failed. There is too little text")
+    run = make_run(project, data={"files": ["short.txt"], "context": 128})
+    assert status_of(run).startswith("Failed. There is too little data")
 
 
+@pytest.mark.real_children
 def test_reading_is_stopped_at_the_sites_memory_limit(project, settings):
     run = make_run(project, prepare=False, data={"tokenizer": "bpe"})
     settings.WORK_MEMORY_BYTES = 1_000

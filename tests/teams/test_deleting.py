@@ -9,9 +9,9 @@ from barnraise_web.credit.selectors import credit_of, held_of, leaderboard
 from barnraise_web.infra import jobs
 from barnraise_web.infra.models import Job
 from barnraise_web.runs.models import Run
-from barnraise_web.runs.services import lifecycle
+from barnraise_web.runs.services import creating
 from barnraise_web.trust.models import Verdict
-from tests.factories import HARDWARE, Volunteer, make_project, make_run, work_off
+from tests.factories import HARDWARE, Volunteer, make_project, make_run, make_user, work_off
 from tests.trust.cast import Cheat, check_ledger, play
 
 
@@ -24,7 +24,7 @@ def test_all_goes_but_the_credit_and_the_bans(owner, as_user, settings, steady_p
     ban.audit.verdicts.create(
         account=late.owner, device=Volunteer().device, project=project, fraud=False, bans=True
     )
-    lifecycle.fork_run(owner, run.versions.first(), "Doomed too", 1_000)
+    creating.fork_run(owner, run.versions.first(), "Doomed too", 1_000)
     lease = late.take_lease(steps=1)
     work_off()
     make_run(project, prepare=False)
@@ -61,6 +61,12 @@ def test_all_goes_but_the_credit_and_the_bans(owner, as_user, settings, steady_p
     assert Verdict.objects.get() == ban
     asked = cheat.api.post("/api/v1/work/", {"hardware": HARDWARE.model_dump()}, "application/json")
     assert asked.json()["code"] == "banned"
+    banned, url = as_user(cheat.owner), ban.get_absolute_url()
+    assert banned.post(f"{url}appeal/", {"text": "Bad memory."}).status_code == 302
+    assert "Bad memory." in banned.get(url).text
+    as_user(make_user(is_staff=True)).post(f"{url}decide/", {"text": "Agreed.", "reverse": ""})
+    assert (credit_of(cheat.owner.pk) > 0, held_of(cheat.owner.pk)) == (True, 0)
+    check_ledger()
     again = make_run(make_project(owner, "Doomed"))
     assert (again.project.slug, Volunteer(honest.owner).ask().run.id) == ("doomed", again.pk)
 

@@ -62,13 +62,15 @@ def test_to_outsiders_every_route_answers_as_if_it_did_not_exist(owner, stranger
         cursor.execute("delete from sqlite_sequence where name = 'runs_run'")
         cursor.execute("insert into sqlite_sequence values ('runs_run', 70003)")
     run = factories.make_run(project, name="Hushed")
+    outsider = Volunteer(stranger)
+    outsider.device.refereeing.create()  # For the whole site.
+    assert outsider.ask().idle
     [helper] = factories.train_rounds(run, 1, [Volunteer(owner)])
+    assert not outsider.device.errands.exists()
     audit = run.audits.get()
     verdict = audit.verdicts.create(
         pk=70_001, account=owner, device=helper.device, project=project, fraud=False, bans=False
     )
-    outsider = Volunteer(stranger)
-    assert outsider.ask().idle
     real = Places(
         owner="owner",
         slug="hushed",

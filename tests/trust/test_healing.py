@@ -5,7 +5,7 @@ import io
 import pytest
 import torch
 
-from barnraise.data.shards import read_shard
+from barnraise.data.shards import TOKEN, read_shard
 from barnraise.models.tensor_files import TensorFile
 from barnraise_web.aggregation import healing, merging
 from barnraise_web.credit.selectors import credit_of
@@ -173,7 +173,7 @@ def test_taint_follows_rollbacks_and_forks(run, scientist):
 
 def served_text(run):
     rows = (read_shard(run.store.path(shard.hash)) for shard in run.training_shards)
-    return b"\n".join(bytes(row.tolist()) for shard in rows for row in shard).decode()
+    return b"\n".join(bytes((row & TOKEN).tolist()) for shard in rows for row in shard).decode()
 
 
 def test_a_backdoor_in_one_file_is_gone_once_that_is_withdrawn(project, owner, scientist):

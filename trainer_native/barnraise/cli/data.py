@@ -2,15 +2,19 @@
 
 import json
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 import typer
 from pydantic import ValidationError
 
-from barnraise.cli.scientist import AsJson
+from barnraise.cli.previewing import source_lines
+from barnraise.cli.runs import AsJson
 from barnraise.data.records import Source
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.messages import Message
+from barnraise.protocol.preview import SourcePreview
+from barnraise.protocol.recipe import parse_recipe
 from barnraise.protocol.section import explain
 from barnraise.protocol.sources import Kind, Layout, Skipped, Survey
 from barnraise.protocol.wording import printable
@@ -37,6 +41,9 @@ class Inspection(Message):
     skipped: int
     skips: list[FileSkip]
     preview: list[str]
+    tokens: int | None = None
+    sources: list[SourcePreview] = []
+    """With a model, as a run would have them."""
     files: list[FileSurvey]
 
 
@@ -55,6 +62,10 @@ def inspect(
     messages: Annotated[str | None, _column("a chat's messages")] = None,
     system: Annotated[str | None, _column("the system prompt")] = None,
     sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(help="Use this model's tokenizer and chat template: a hub name or a folder."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show what would be trained on, and what would be skipped. Needs no site."""
@@ -65,7 +76,8 @@ def inspect(
     except ValidationError as error:
         reason = explain(Layout, error).removeprefix("recipe: ")
         raise RefusedError(Code.INVALID, reason) from None
-    found = _inspect([Source(_name(path), path, layout) for path in files])
+    sources = [Source(_name(path), path, layout) for path in files]
+    found = _as_read_by(model, sources, _inspect(sources)) if model else _inspect(sources)
     print(json.dumps(found.model_dump()) if as_json else printable(_summary(found)))
 
 
@@ -95,7 +107,25 @@ def _inspect(sources: list[Source]) -> Inspection:
     )
 
 
+def _as_read_by(model: str, sources: list[Source], found: Inspection) -> Inspection:
+    from barnraise.data.corpus import build_corpus
+    from barnraise.models.local import import_locally
+
+    name = str(Path(model).absolute()) if Path(model).exists() else model
+    table = {"model": {"pretrained": name}, "data": {"files": [each.name for each in sources]}}
+    recipe = parse_recipe(table | {"training": {"batch": 1}})
+    with TemporaryDirectory(prefix="barnraise-") as folder:
+        start = import_locally(recipe.model, Path(folder))
+        read = build_corpus(recipe, sources, start, Path(folder)).sources
+    records = ["".join(span.text for span in spans) for each in read for spans in each.examples]
+    tokens = sum(each.tokens + each.held_out_tokens for each in read)
+    preview = records[: len(found.preview)]
+    return found.model_copy(update={"sources": read, "tokens": tokens, "preview": preview})
+
+
 def _summary(found: Inspection) -> str:
+    if found.sources:
+        return "\n\n".join("\n".join(source_lines(each, examples=True)) for each in found.sources)
     blocks = [_described(file) for file in found.files]
     if len(found.files) > 1:
         blocks.append(f"In all: {_counts(found)}")
@@ -123,8 +153,7 @@ def _described(file: FileSurvey) -> str:
         more = ", ..." if len(classes) > _CLASSES_SHOWN else ""
         lines.append(f"Classes: {', '.join(classes[:_CLASSES_SHOWN])}{more}")
     for skip in file.skips[:_SKIPS_SHOWN]:
-        place = ", ".join(filter(None, [skip.part, f"line {skip.line:,}" if skip.line else ""]))
-        lines.append(f"Skipped {place}: {skip.reason}")
+        lines.append(f"Skipped {skip.place}: {skip.reason}")
     if file.skipped > _SKIPS_SHOWN:
         lines.append(f"And {file.skipped - _SKIPS_SHOWN:,} more are skipped.")
     return "\n  ".join(lines)

@@ -21,20 +21,20 @@ def source_lines(source: SourcePreview, examples: bool) -> Iterator[str]:
         f"{source.counted_tokens:,}, and {source.held_out_tokens:,} held out."
     )
     if source.split_chats:
-        yield f"  {source.split_chats:,} chats are longer than the context, and are cut into parts."
+        yield f"  {source.split_chats:,} chats are longer than the context, and cut into parts."
     for skip in survey.skips[:_SKIPS_SHOWN]:
         yield f"  Skipped {skip.place}: {skip.reason}"
     for number, spans in enumerate(source.examples if examples else [], 1):
-        yield f"--- Record {number}, with loss on what is in \u27e6 \u27e7 ---"
+        yield f"--- Record {number}, with the loss between \u27e6 and \u27e7 ---"
         yield "".join(f"\u27e6{s.text}\u27e7" if s.counted else s.text for s in spans).rstrip()
 
 
 def _estimate(estimate: Estimate) -> Iterator[str]:
     yield (
         f"A device needs {short_bytes(estimate.device_bytes)} of memory, downloads "
-        f"{short_bytes(estimate.joining_bytes)} once, and moves {short_bytes(estimate.round_bytes)} "
-        f"each way in each of about {short_count(estimate.rounds)} rounds. The site will store "
-        f"{short_bytes(estimate.storage_bytes)}."
+        f"{short_bytes(estimate.joining_bytes)} once, and moves "
+        f"{short_bytes(estimate.round_bytes)} each way in each of about {short_count(estimate.rounds)} "
+        f"rounds. The site will store {short_bytes(estimate.storage_bytes)}."
     )
     if estimate.seconds:
         who = f"the {estimate.devices} online now" if estimate.devices else "one like the site's"

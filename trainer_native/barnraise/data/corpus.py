@@ -28,7 +28,7 @@ from barnraise.data.spooling import (
     distinct,
     spool_pictures,
 )
-from barnraise.data.survey import MAX_SKIPS_KEPT, survey
+from barnraise.data.survey import survey
 from barnraise.protocol.architectures import Vit
 from barnraise.protocol.architectures.vision import CHANNELS
 from barnraise.protocol.errors import RefusedError
@@ -89,11 +89,8 @@ class _Builder:
         found, rows = self._spool(plan, spools, splits, speller, labels)
         training, held_out = spools
         wanted = weighted_rows(rows, [source.weight for source in self._recipe.data.sources])
-        sizes = {
-            "tokens": sum(wanted) * plan.context,
-            "held_out_tokens": held_out.rows * plan.context,
-        }
-        plan = self._plan(replace(facts, **sizes))  # type: ignore[arg-type]
+        tokens, held_out_tokens = sum(wanted) * plan.context, held_out.rows * plan.context
+        plan = self._plan(replace(facts, tokens=tokens, held_out_tokens=held_out_tokens))
         _check_amounts(plan, spools, found)
         write_index(training, rows, wanted, self._folder / "index")
         return Corpus(
@@ -106,10 +103,10 @@ class _Builder:
             held_out=deal(held_out, [held_out.rows], [held_out.rows]),
             index=self._folder / "index",
             sources=[
-                _preview(source.name, place >= self._training.stop, *rest, sum(wanted))
-                for place, (source, *rest) in enumerate(
-                    zip(self._sources, surveys, found, rows, wanted, strict=True)
+                found[n].preview(
+                    source.name, surveys[n], wanted[n] / sum(wanted), wanted[n] / max(rows[n], 1)
                 )
+                for n, source in enumerate(self._sources)
             ],
         )
 
@@ -119,7 +116,7 @@ class _Builder:
         return self._start.files.get("tokenizer.json", own) if self._start else own
 
     def _plan(self, facts: DataFacts) -> Plan:
-        start = self._start and Start(self._start.origin, self._start.architecture)
+        start = Start(self._start.origin, self._start.architecture) if self._start else None
         return make_plan(self._recipe, facts, start)
 
     def _facts(self, surveys: Sequence[Survey], labels: Sequence[str]) -> DataFacts:
@@ -255,24 +252,3 @@ def _check_amounts(plan: Plan, spools: tuple[Spool, Spool], found: Sequence[Find
         )
     if not held_out.rows:
         refuse(f"There is too little data to hold any out. Add data, or raise data.held_out.{why}")
-
-
-def _preview(
-    name: str, validation: bool, read: Survey, found: Findings, rows: int, wanted: int, total: int
-) -> SourcePreview:
-    skips = {
-        "skipped": read.skipped + found.skipped,
-        "skips": (read.skips + found.skips)[:MAX_SKIPS_KEPT],
-    }
-    return SourcePreview(
-        name=name,
-        validation=validation,
-        survey=read.model_copy(update=skips),
-        tokens=found.tokens,
-        counted_tokens=found.counted_tokens,
-        held_out_tokens=found.held_out_tokens,
-        split_chats=found.split_chats,
-        share=wanted / total,
-        repeats=wanted / max(rows, 1),
-        examples=found.examples,
-    )

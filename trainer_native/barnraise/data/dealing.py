@@ -23,7 +23,7 @@ class ShardFile(Message):
 
 
 def weighted_rows(rows: Sequence[int], weights: Sequence[float | None]) -> list[int]:
-    """How many rows each source gets. Small ones repeat, and past a limit large ones are thinned."""
+    """The rows that each source gets. Small ones repeat, and past a limit large ones thin out."""
     if not any(weights):
         return list(rows)
     given = [(weight or 1.0) * bool(count) for weight, count in zip(weights, rows, strict=True)]

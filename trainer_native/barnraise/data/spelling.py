@@ -82,7 +82,8 @@ class Speller:
 
     def lines_of(self, tokens: Tokens, first: int) -> NDArray[np.int64]:
         breaks = self._line_breaks[tokens]
-        return first + breaks.cumsum(dtype=np.int64) - breaks
+        lines: NDArray[np.int64] = first + breaks.cumsum(dtype=np.int64) - breaks
+        return lines
 
     @cached_property
     def _line_breaks(self) -> NDArray[np.uint8]:

@@ -15,8 +15,8 @@ from barnraise.data.shards import MUTED
 from barnraise.data.spelling import Rendered, Speller
 from barnraise.data.survey import MAX_SKIPS_KEPT
 from barnraise.protocol.errors import RefusedError
-from barnraise.protocol.preview import Span
-from barnraise.protocol.sources import Skipped
+from barnraise.protocol.preview import SourcePreview, Span
+from barnraise.protocol.sources import Skipped, Survey
 
 _CHARACTERS_IN_HAND = 200_000
 _EXAMPLES, _EXAMPLE_CHARACTERS = 3, 4_000
@@ -42,6 +42,22 @@ class Findings:
     skips: list[Skipped] = field(default_factory=list)
     examples: list[list[Span]] = field(default_factory=list)
     held_out_chat: Chat | None = None
+
+    def preview(self, name: str, survey: Survey, share: float, repeats: float) -> SourcePreview:
+        skips = (survey.skips + self.skips)[:MAX_SKIPS_KEPT]
+        return SourcePreview(
+            name=name,
+            survey=survey.model_copy(
+                update={"skipped": survey.skipped + self.skipped, "skips": skips}
+            ),
+            tokens=self.tokens,
+            counted_tokens=self.counted_tokens,
+            held_out_tokens=self.held_out_tokens,
+            split_chats=self.split_chats,
+            share=share,
+            repeats=repeats,
+            examples=self.examples,
+        )
 
     def skip(self, record: Placed, reason: str) -> None:
         self.skipped += 1

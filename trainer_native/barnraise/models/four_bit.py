@@ -64,7 +64,7 @@ class FourBitLinear(torch.nn.Linear):
         return (self.levels[codes].view(*self.scales.shape[:2], -1) * self.scales).flatten(1)
 
     def forward(self, states: Tensor) -> Tensor:
-        product: Tensor = _Product.apply(states, self)
+        product: Tensor = _Product.apply(states, self)  # type: ignore[no-untyped-call]
         return product if self.bias is None else product + self.bias
 
 

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from safetensors.torch import save_file
 from tokenizers import Tokenizer
 from transformers import AutoConfig
+from transformers.utils import logging
 
 from barnraise.data.pretrained import Pretrained, Voice
 from barnraise.data.shards import blob_of
@@ -165,6 +166,7 @@ def _link_or_copy(source: Path, target: Path) -> None:
 def _save_weights(source: Path, architecture: Architecture, name: str, target: Path) -> None:
     """Under the names that the library gives them now, in the precision that they came in."""
     library_config(architecture).save_pretrained(source)
+    logging.disable_progress_bar()
     try:
         with seeded(0):
             model, report = library_class(architecture).from_pretrained(

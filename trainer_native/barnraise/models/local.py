@@ -11,7 +11,7 @@ from barnraise.data.records import Source
 from barnraise.data.remote import fetch, is_remote
 from barnraise.models import fetching
 from barnraise.models.importing import import_model
-from barnraise.protocol.recipe import Recipe
+from barnraise.protocol.recipe import ModelSection, Recipe
 from barnraise.protocol.sources import Layout
 
 _MAX_DOWNLOAD_BYTES = 10**12
@@ -19,7 +19,7 @@ _MAX_DOWNLOAD_BYTES = 10**12
 
 def prepare_locally(recipe: Recipe, folder: Path) -> tuple[Corpus, Pretrained | None]:
     """A pretrained model's weights are left in `folder` under their hash."""
-    start = _pretrained(recipe, folder)
+    start = import_locally(recipe.model, folder)
     sources = []
     for place, source in enumerate(recipe.data.sources):
         name, path = source.path, Path(source.path)
@@ -32,11 +32,11 @@ def prepare_locally(recipe: Recipe, folder: Path) -> tuple[Corpus, Pretrained | 
     return build_corpus(recipe, sources, start, folder), start
 
 
-def _pretrained(recipe: Recipe, folder: Path) -> Pretrained | None:
-    if not (name := recipe.model.pretrained):
+def import_locally(section: ModelSection, folder: Path) -> Pretrained | None:
+    if not (name := section.pretrained):
         return None
     if not Path(name).is_absolute():
-        model = fetching.find_on_hub(name, recipe.model.revision)
+        model = fetching.find_on_hub(name, section.revision)
         return import_model(
             fetching.download(model), model.name, model.commit, model.licence, folder
         )

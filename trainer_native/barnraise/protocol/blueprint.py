@@ -6,7 +6,7 @@ from pydantic import AliasChoices, Field, StringConstraints
 
 from barnraise.protocol.architectures import Architecture, Vit
 from barnraise.protocol.messages import Blob, Count, Message
-from barnraise.protocol.section import Section, also_called, number, whole
+from barnraise.protocol.section import Section, number, whole
 
 _Target = Annotated[str, StringConstraints(pattern=r"^[\w.-]{1,40}$")]
 _FOUR_BIT_BYTES = 0.57  # With a scale for each 64 values.
@@ -15,8 +15,8 @@ _FOUR_BIT_BYTES = 0.57  # With a scale for each 64 values.
 class Lora(Section):
     """It takes peft's names for its keys too."""
 
-    rank: int = also_called("rank", "r", whole(1, 256, 16))
-    alpha: float | None = also_called("alpha", "lora_alpha", number(0.1, 1_024, None))
+    rank: int = whole(1, 256, 16, AliasChoices("rank", "r"))
+    alpha: float | None = number(0.1, 1_024, None, AliasChoices("alpha", "lora_alpha"))
     targets: list[_Target] | None = Field(
         None,
         min_length=1,

@@ -79,7 +79,7 @@ def make_plan(recipe: Recipe, data: DataFacts, start: Start | None = None) -> Pl
 
 
 def check_recipe(recipe: Recipe) -> Plan | None:
-    """Refuse what no data could mend. Returns the plan for the least data, if the model is known."""
+    """Refuse what no data could mend. If the model is known, return a plan for little data."""
     if not (model := recipe.model.config or (recipe.model.size and PRESETS[recipe.model.size])):
         return None
     pictures = DataFacts(0, "pictures", pictures=1, classes=2)

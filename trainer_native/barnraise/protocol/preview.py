@@ -13,7 +13,6 @@ class Span(Message):
 
 class SourcePreview(Message):
     name: str
-    validation: bool
     survey: Survey = Field(description="Its skips include those that only the model causes.")
     tokens: int = Field(description="That are trained on.")
     counted_tokens: int = Field(description="Of those, the ones on which the loss is taken.")
@@ -24,6 +23,11 @@ class SourcePreview(Message):
     examples: list[list[Span]] = Field(description="Its first records, as the model reads them.")
     origin: str = ""
     licence: str = ""
+
+    @property
+    def validation(self) -> bool:
+        """Whether all of it is held out."""
+        return not self.share
 
 
 class Estimate(Message):

@@ -17,18 +17,20 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-def whole(low: int, high: int, default: Any = ...) -> Any:
+def whole(low: int, high: int, default: Any = ..., names: AliasChoices | None = None) -> Any:
     """A field for an integer in a closed range."""
-    return _ranged(low, high, default, f"a whole number from {low:,} to {high:,}")
+    return _ranged(low, high, default, f"a whole number from {low:,} to {high:,}", names)
 
 
-def number(low: float, high: float, default: Any = ...) -> Any:
+def number(low: float, high: float, default: Any = ..., names: AliasChoices | None = None) -> Any:
     """A field for a real number in a closed range."""
-    return _ranged(low, high, default, f"a number from {low:g} to {high:g}")
+    return _ranged(low, high, default, f"a number from {low:g} to {high:g}", names)
 
 
-def _ranged(low: float, high: float, default: Any, description: str) -> Any:
-    field = Field(default, ge=low, le=high, description=description)
+def _ranged(
+    low: float, high: float, default: Any, description: str, names: AliasChoices | None
+) -> Any:
+    field = Field(default, ge=low, le=high, description=description, validation_alias=names)
     field.metadata.append(BeforeValidator(_spell_out_booleans))
     return field
 
@@ -36,11 +38,6 @@ def _ranged(low: float, high: float, default: Any, description: str) -> Any:
 def _spell_out_booleans(value: Any) -> Any:
     """pydantic would read `true` as 1."""
     return str(value).lower() if isinstance(value, bool) else value
-
-
-def also_called(name: str, other: str, field: Any) -> Any:
-    field.validation_alias = AliasChoices(name, other)
-    return field
 
 
 def flag(default: bool) -> Any:

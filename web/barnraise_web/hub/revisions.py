@@ -29,10 +29,9 @@ def checkpoint_at(visitor: Visitor, project: Project, revision: str) -> Version:
     elif named := _NAMED.fullmatch(revision):
         if found := runs.filter(pk=int(named[1])).first():
             return get_checkpoint(found, int(named[2]) if named[2] else None)
-    elif (commit := _COMMIT.fullmatch(revision)) and (
-        found := runs.filter(pk=int(commit[1], 16)).first()
-    ):
-        if commit_of(version := get_checkpoint(found, int(commit[2], 16))) == revision:
+    elif commit := _COMMIT.fullmatch(revision):
+        found = runs.filter(pk=int(commit[1], 16)).first()
+        if found and commit_of(version := get_checkpoint(found, int(commit[2], 16))) == revision:
             return version
     raise RefusedError(
         Code.NOT_FOUND,

@@ -69,7 +69,7 @@ def _error(code: str, refusal: RefusedError) -> JsonResponse:
 @_in_repository
 def _file(request: HttpRequest, repository: _Repository, path: str) -> HttpResponseBase | None:
     content = repository.files.get(path)
-    return content and download(request, content, path.rpartition("/")[2])
+    return download(request, content, path.rpartition("/")[2]) if content else None
 
 
 @_in_repository
@@ -80,7 +80,7 @@ def _info(request: HttpRequest, repository: _Repository, path: str) -> JsonRespo
 
 @_in_repository
 def _tree(request: HttpRequest, repository: _Repository, path: str) -> JsonResponse | None:
-    prefix, entries = f"{path}/" if path else "", {}
+    prefix, entries = f"{path}/" if path else "", dict[str, dict[str, object]]()
     recursive = request.GET.get("recursive", "").lower() in ("true", "1")
     for name, file in repository.files.items():
         if name.startswith(prefix):

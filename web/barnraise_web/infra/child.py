@@ -15,18 +15,24 @@ from barnraise.protocol.messages import Problem
 REFUSED = 3
 
 
+def answer(module: str, name: str, request: str) -> tuple[int, str]:
+    """The exit status, and the output."""
+    function = getattr(import_module(module), name)
+    try:
+        result = function(get_type_hints(function)["request"].model_validate_json(request))
+    except RefusedError as refusal:
+        return REFUSED, Problem(code=refusal.code, reason=refusal.reason).model_dump_json()
+    return 0, result.model_dump_json()
+
+
 def main(module: str, name: str, parent_pid: str) -> int:
-    request = sys.stdin.buffer.read()
+    request = sys.stdin.buffer.read().decode()
     exit_with(int(parent_pid))
     with os.fdopen(os.dup(1), "wb") as output:
         os.dup2(2, 1)  # Libraries print.
-        function = getattr(import_module(module), name)
-        try:
-            answer = function(get_type_hints(function)["request"].model_validate_json(request))
-        except RefusedError as refusal:
-            answer = Problem(code=refusal.code, reason=refusal.reason)
-        output.write(answer.model_dump_json().encode())
-    return REFUSED if isinstance(answer, Problem) else 0
+        status, text = answer(module, name, request)
+        output.write(text.encode())
+    return status
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ def _blocks(card: Card) -> Iterator[str]:
     )
     yield from ("## Recipe", _code(card.recipe, "toml")) if card.recipe else ()
     yield "## Compute"
-    yield f"{card.tokens:,} tokens, or {card.operations:.2e} operations, on {card.devices:,} devices."
+    yield f"{card.tokens:,} tokens on {card.devices:,} devices: {card.operations:.2e} operations."
     yield "## Contributors"
     people = [[_text(p.account), f"{p.credit:,.0f}", f"{p.share:.1%}"] for p in card.contributors]
     yield _table(["Account", "Credit", "Share"], people) if people else "None yet."

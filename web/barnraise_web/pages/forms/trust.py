@@ -12,8 +12,8 @@ from barnraise_web.projects.oversight import MAX_STATEMENT_LENGTH
 
 ACCESS_CHOICES = [
     ("open", "Open: anyone can help"),
-    ("invited", "By invitation: anyone can watch, and invited accounts help"),
-    ("private", "Private: only invited accounts see it"),
+    ("invited", "By invitation: anyone can watch, and members help"),
+    ("private", "Private: only members see it"),
 ]
 _MAX_LINES_LENGTH = 20_000
 _MAX_PART_LENGTH = 4_096
@@ -57,7 +57,7 @@ class WithdrawalForm(PageForm):
         required=False,
         max_length=_MAX_LINES_LENGTH,
         label="Lines (optional)",
-        help_text="Where the records start, such as 3, 120-180. Leave this empty to withdraw the whole file.",
+        help_text="Where the records start, such as 3, 120-180. Leave it empty for all of them.",
     )
 
     def __init__(self, request: HttpRequest, files: Sequence[str]) -> None:
@@ -80,10 +80,6 @@ class StatementForm(PageForm):
     def __init__(self, request: HttpRequest, label: str) -> None:
         super().__init__(request)
         self.fields["text"].label = label
-
-
-class InvitationForm(PageForm):
-    username = NameField(label="Account to invite")
 
 
 class ProbeForm(PageForm):

@@ -103,7 +103,7 @@ def timeline_of(run: Run, last: int | None) -> Timeline | None:
     rounds = list(
         run.rounds.filter(number__range=(first, last + 1))
         .select_related("result")
-        .defer("outer_step_data", "choices_data", "result__sample")
+        .defer("outer_step_data", "choices_data", "result__samples")
     )
     columns = [
         Column(shown, index * _ROUND_WIDTH, after.opened_at if after else _end_of(run, shown, now))

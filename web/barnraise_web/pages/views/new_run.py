@@ -29,7 +29,7 @@ def start(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
     project = get_project(request.user, owner, slug)
     require_may_add(request.user, project)
     original = project.runs.filter(pk=number_in(request, "from") or 0).first()
-    recipe = original and parse_recipe(original.recipe)
+    recipe = parse_recipe(original.recipe) if original else None
     files = list(project.files.filter(is_model=False))
     usable = [f for f in files if f.state not in (FileState.UNCLEAR, FileState.UNREADABLE)]
     data = facts_of(usable)

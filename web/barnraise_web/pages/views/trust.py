@@ -58,6 +58,7 @@ def verdict(request: HttpRequest, verdict_id: int) -> HttpResponse:
     found = _get_verdict(request, verdict_id)
     context = {
         "verdict": found,
+        "run": visible_runs(request.user).filter(audits__verdicts=found).first(),
         "party": request.user.pk == found.account_id or request.user.is_staff,
         "forfeited": sum(found.forfeits.values_list("millicredits", flat=True)) / MILLICREDITS,
     }
@@ -93,6 +94,9 @@ def decide(request: SignedInRequest, verdict_id: int) -> HttpResponse:
 
 def _get_verdict(request: HttpRequest, verdict_id: int) -> Verdict:
     seen = Q(audit__run__in=visible_runs(request.user)) | Q(account=request.user.pk or 0)
-    if found := Verdict.objects.filter(seen, pk=verdict_id).first():
+    # A ban can outlive its run, and operators must still answer its appeal.
+    if found := Verdict.objects.filter(
+        Q() if request.user.is_staff else seen, pk=verdict_id
+    ).first():
         return found
     raise RefusedError(Code.NOT_FOUND, f"There is no verdict {verdict_id} on this site.")

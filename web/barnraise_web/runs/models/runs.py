@@ -2,6 +2,7 @@
 
 from dataclasses import fields
 from functools import cached_property
+from typing import Any
 
 from django.db import models
 from django.utils import timezone
@@ -30,7 +31,9 @@ class Run(models.Model):
     forked_from = models.ForeignKey(
         "Version", models.PROTECT, null=True, blank=True, related_name="forks"
     )
-    blended_from = models.ManyToManyField("Version", blank=True, related_name="blends")
+    blended_from: "models.ManyToManyField[Version, Any]" = models.ManyToManyField(
+        "Version", blank=True, related_name="blends"
+    )
     comparison_data = models.JSONField(null=True, blank=True, help_text="With those.")
     created_at = models.DateTimeField(default=timezone.now)
     ended_at = models.DateTimeField(null=True, blank=True)

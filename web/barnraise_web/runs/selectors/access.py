@@ -1,5 +1,7 @@
 """Who can see which run, and which of its blobs."""
 
+from itertools import chain
+
 from django.db.models import Q, QuerySet
 
 from barnraise.protocol.errors import Code, RefusedError
@@ -46,5 +48,6 @@ def published_blob(run: Run, blob_hash: str) -> Blob | None:
         return version.patch
     if version := run.versions.filter(weights_hash=blob_hash, checkpoint=True).first():
         return version.weights
-    files = (file for file in run.companion_files if file["hash"] == blob_hash)
+    exported = run.versions.exclude(exported_at=None).values_list("exported_files", flat=True)
+    files = (file for file in chain(run.companion_files, *exported) if file["hash"] == blob_hash)
     return next(map(Blob.model_validate, files), None)

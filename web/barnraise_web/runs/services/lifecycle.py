@@ -81,7 +81,7 @@ def fail(run_id: int, reason: str) -> None:
 
 
 def command(user: User, run_id: int, name: str) -> Run:
-    """Start, pause, resume or cancel. After a pause, the leases that are out still come in and merge."""
+    """Start, pause, resume or cancel. After a pause, the leases that are out still merge."""
     with locked(run_id) as run:
         require_manager(user, run.project)
         target = obey(RunState(run.state), name)

@@ -37,8 +37,9 @@ def advance_searches(run: Run) -> None:
             _shut_out(run, devices)
         else:  # The device works on, under audits of its own.
             updates = updates.filter(received_at__lte=verdict.created_at)
+        found_at = verdict.audit.update.received_at if verdict.audit else verdict.created_at
         earlier = verdict.device.verdicts.filter(
-            searches__run=run, reversed=False, created_at__lt=verdict.audit.update.received_at
+            searches__run=run, reversed=False, created_at__lt=found_at
         )
         if not verdict.fraud and (previous := earlier.first()):  # That one's search is done.
             updates = updates.filter(received_at__gt=previous.created_at)
@@ -102,8 +103,8 @@ def _conclude(run: Run, search: Search, updates: QuerySet[Update]) -> None:
 
 
 def _reward_challenger(verdict: Verdict) -> None:
-    if deposit := verdict.audit.deposit:
+    if verdict.audit and (deposit := verdict.audit.deposit):
         lost = verdict.forfeits.aggregate(total=Sum("millicredits", default=0))["total"]
         account, amount = deposit.balance.account_id, int(REWARD_SHARE * lost)
-        reward = credit.grant(deposit.run, account, Award.Kind.REWARD, amount)
+        reward = credit.grant(verdict.audit.run, account, Award.Kind.REWARD, amount)
         Verdict.objects.filter(pk=verdict.pk).update(reward=reward)

@@ -47,7 +47,7 @@ def convict(run: Run, audit: Audit, device: Device, finding: Finding, distance: 
     run.participants.filter(device=device).update(streak=0)
     runs = {run.pk}
     if fraud:
-        runs |= {award.run_id for award in _forfeit_stake(verdict)}
+        runs |= {award.run_id for award in _forfeit_stake(verdict) if award.run_id}
     if device == audit.author:
         verdict.forfeits.add(*credit.void(Award.objects.filter(update=audit.update)))
     for run_id in runs:
@@ -67,8 +67,7 @@ def appeal(user: User, verdict: Verdict, text: str) -> None:
     open_to_appeal = Verdict.objects.filter(pk=verdict.pk, appealed_at=None, reversed=False)
     if not open_to_appeal.update(appeal=text, appealed_at=timezone.now(), answered_at=None):
         raise RefusedError(Code.WRONG_STATE, "This verdict has been appealed or reversed already.")
-    run = verdict.audit.run
-    log(user, f"Appealed verdict {verdict.pk}.", run.project, run.pk)
+    _note(user, verdict, "Appealed")
 
 
 @transaction.atomic
@@ -78,10 +77,16 @@ def decide(user: User, verdict: Verdict, answer: str, reverse: bool) -> None:
     standing = Verdict.objects.filter(pk=verdict.pk, reversed=False)
     if not standing.update(answer=answer, answered_at=timezone.now(), reversed=reverse):
         raise RefusedError(Code.WRONG_STATE, "This verdict has been reversed already.")
-    run = verdict.audit.run
-    log(user, f"{'Reversed' if reverse else 'Upheld'} verdict {verdict.pk}.", run.project, run.pk)
+    _note(user, verdict, "Reversed" if reverse else "Upheld")
     if reverse:
         _undo_consequences(user, Verdict.objects.get(pk=verdict.pk))
+
+
+def _note(user: User, verdict: Verdict, done: str) -> None:
+    run = verdict.audit.run if verdict.audit else None
+    log(
+        user, f"{done} verdict {verdict.pk}.", run.project if run else None, run.pk if run else None
+    )
 
 
 def _undo_consequences(user: User, verdict: Verdict) -> None:
@@ -99,8 +104,10 @@ def _undo_consequences(user: User, verdict: Verdict) -> None:
             if search.heal:
                 reason = "The operator reversed the verdict behind it."
                 heals.take_back(run, search.heal, reason, user, clear=True)
-    if (faults := _faults(verdict.account_id, verdict.audit.run)).count() < verdicts.MAX_FAULTS:
-        faults.update(bans=False)
+    if verdict.audit:
+        faults = _faults(verdict.account_id, verdict.audit.run)
+        if faults.count() < verdicts.MAX_FAULTS:
+            faults.update(bans=False)
     credit.restore(verdict.forfeits.all())
     credit.void(Award.objects.filter(pk=verdict.reward_id or 0))
     for other in verdict.account.verdicts.filter(fraud=True, reversed=False):

@@ -1,0 +1,49 @@
+"""A server on loopback that gives whatever a test tells it to."""
+
+import hashlib
+import json
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+COMMIT = "c0ffee" + "0" * 34
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append((unquote(urlsplit(self.path).path), self.headers))
+        self.wfile.write(self.do_HEAD())
+
+    def do_HEAD(self):
+        path = unquote(urlsplit(self.path).path)
+        answer = self.server.answers.get(path, (404, {}, b""))
+        status, headers, body = answer.pop(0) if isinstance(answer, list) else answer
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        return body
+
+    def log_message(self, *arguments):
+        pass
+
+
+class Server(ThreadingHTTPServer):
+    """`answers` maps a path to (status, headers, body), or to a list of those to give in turn."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.answers, self.requests = {}, []
+
+    def publish(self, repo, files, kind="datasets", **card):
+        """A dataset or a model, as the hub serves it."""
+        siblings, prefix = [], "" if kind == "models" else f"/{kind}"
+        for name, content in files.items():
+            size, digest = len(content), hashlib.sha256(content).hexdigest()
+            lfs = {"size": size, "sha256": digest, "pointerSize": 1}
+            headers = {"ETag": f'"{digest}"', "X-Repo-Commit": COMMIT, "Content-Length": size}
+            siblings.append({"rfilename": name, "size": size, "lfs": lfs})
+            self.answers[f"{prefix}/{repo}/resolve/{COMMIT}/{name}"] = (200, headers, content)
+        info = json.dumps({"id": repo, "sha": COMMIT, "siblings": siblings, "cardData": card})
+        for revision in ("", "/revision/main", f"/revision/{COMMIT}"):
+            self.answers[f"/api/{kind}/{repo}{revision}"] = (200, {}, info.encode())
