@@ -21,7 +21,7 @@ from tests.samples import as_toml
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENS = 40_000
 AGENTS = 2
-CENTRAL_RATES = (3.5e-4, 7e-4, 1.4e-3)
+CENTRAL_RATES = (7e-4, 1.4e-3, 2.8e-3)
 
 
 def write_recipe(data, path, **training):

@@ -34,7 +34,7 @@ def answers():
 
 def listing(name):
     file = {"name": name, "hash": hashlib.sha256(b"good").hexdigest(), "size": 4}
-    return 200, json.dumps({"version": 1, "hash": "", "files": [file]}).encode()
+    return 200, json.dumps({"version": 1, "hash": "", "files": [file], "texts": {}}).encode()
 
 
 @pytest.mark.parametrize("body", [b"evil", b"goo", b"good" * 100_000], ids=len)

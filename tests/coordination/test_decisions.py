@@ -9,6 +9,7 @@ from barnraise.coordination.matching import Candidate, choose_run
 from barnraise.coordination.memory import Load
 from barnraise.coordination.position import Position
 from barnraise.coordination.states import IllegalMoveError, UpdateState, move, obey
+from barnraise.protocol.blueprint import Lora
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.resources import RunState
 from barnraise.protocol.work import Hardware
@@ -77,5 +78,9 @@ def test_checkpoints_follow_the_budget_and_bound_the_patches():
 
 
 def test_credit_is_arithmetic_and_splitting_work_gains_nothing():
-    assert millicredits_for(10**6, 1_000) == 6_000
-    assert 100 * millicredits_for(139_584, 5) <= millicredits_for(139_584, 500)
+    assert millicredits_for(6 * 10**9) == 6_000
+    assert 100 * millicredits_for(4_187_520) <= millicredits_for(418_752_000)
+    whole = plan().blueprint
+    adapted = whole.model_copy(update={"lora": Lora(rank=1)})
+    assert whole.operations_per_token == 6 * whole.trained
+    assert adapted.operations_per_token == 4 * whole.trained + 6 * adapted.trained

@@ -78,15 +78,16 @@ def write_table(path):
 
 def upload(page, table, model):
     page.get_by_label("Add files", exact=True).set_input_files(table)
-    page.locator("input[webkitdirectory]").set_input_files(model)
+    page.get_by_label("Or a folder").set_input_files(model)
     press(page, "Upload")
     expect(page.locator("#files").get_by_role("row")).to_have_count(3)
 
 
 def pick_columns(page):
     press(page, "who.csv", "link")
-    page.get_by_label("Prompt", exact=True).fill("Links")
-    page.get_by_label("Answer", exact=True).fill("Rechts")
+    expect(page.get_by_text("Which columns should the model learn from?")).to_be_visible()
+    page.get_by_label("Prompt", exact=True).select_option("links")
+    page.get_by_label("Answer", exact=True).select_option("rechts")
     press(page, "Save")
     expect(page.get_by_text(f"User: {questions()[0][0]}")).to_be_visible()
     page.goto("/projects/ada/who/")

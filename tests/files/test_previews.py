@@ -56,19 +56,20 @@ def test_an_unclear_table_is_read_once_its_columns_are_picked(api, client, owner
 
 
 def test_a_survey_under_an_earlier_layout_is_not_kept(api, project, monkeypatch):
-    def ask_child(file, still_wanted):
-        if not file.layout.text:
+    def call(function, request, seconds, still_wanted):
+        if not request.source.layout.text:
             api("patch", "files/prose.txt/", {"layout": {"text": "later"}})
             assert not still_wanted()
-        return Answer(refusal=file.layout.text or "earlier")
+        return Answer(refusal=request.source.layout.text or "earlier")
 
-    monkeypatch.setattr(surveys, "_ask_child", ask_child)
+    monkeypatch.setattr(surveys, "call", call)
     assert not Job.objects.exists()
     surveys.request_missing_surveys()
     work_off()
     assert project.files.get().problem == "later"
 
 
+@pytest.mark.real_children
 def test_a_survey_past_its_limits_says_so(api, settings, monkeypatch):
     monkeypatch.setattr("barnraise_web.infra.children._LOOK_EVERY_SECONDS", 0.01)
     settings.WORK_MEMORY_BYTES = 1

@@ -76,6 +76,7 @@ def test_the_size_that_is_preselected(data_bytes, memory_bytes, size, as_owner, 
 def test_the_form_becomes_the_runs_plan(as_owner, project):
     fields = {"tokens": "64,000", "context": "32", "batch": "4", "learning_rate": "1e-3"}
     response = as_owner.post(NEW_RUN, TINY | fields | {"name": "First", "tokenizer": "bpe"})
+    factories.work_off()
     run = project.runs.get()
     assert response["Location"] == run.get_absolute_url()
     assert (run.name, run.plan.tokenizer, run.plan.tokens) == ("First", "bpe", 64_000)
@@ -106,4 +107,4 @@ def test_a_refused_run_says_why_and_keeps_the_input(fields, reason, as_owner, pr
 
 def test_a_run_needs_text_first(as_owner, project):
     project.files.all().delete()
-    assert "A run needs text" in as_owner.get(NEW_RUN).text
+    assert "A run needs data" in as_owner.get(NEW_RUN).text

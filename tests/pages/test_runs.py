@@ -32,9 +32,9 @@ def test_the_controls_follow_the_state(as_owner, client, run):
     url = run.get_absolute_url()
     assert "waiting for a device" in client.get(url).text
     assert controls(client, run) == ["model"]
-    assert controls(as_owner, run) == ["pause", "cancel", "model"]
+    assert controls(as_owner, run) == ["cancel", "pause", "model"]
     assert "Paused. Devices get no new leases" in as_owner.post(f"{url}pause/", follow=True).text
-    assert controls(as_owner, run) == ["resume", "cancel", "model"]
+    assert controls(as_owner, run) == ["cancel", "resume", "model"]
     assert "Cancelled" in as_owner.post(f"{url}cancel/", follow=True).text
     assert controls(as_owner, run) == ["model"]
     too_late = as_owner.post(f"{url}resume/")

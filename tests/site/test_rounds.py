@@ -43,7 +43,7 @@ def test_only_checkpoints_and_the_head_stay_whole_but_the_history_is_complete(ru
     whole = [v for v in run.versions.all() if v.checkpoint or v == run.head]
     assert len(whole) == 3
     assert stored == {
-        run.line_index_hash,
+        run.preparation.index_hash,
         *(v.weights_hash for v in whole),
         *(v.merge_state_hash for v in whole[1:]),
         *(v.patch_hash for v in run.versions.all()[1:]),

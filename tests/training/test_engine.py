@@ -41,7 +41,7 @@ def test_checkpointing_keeps_far_fewer_activations():
     def kept(fit):
         engine, sizes = Engine(build_model(ARCHITECTURE), fit), []
         with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()), id):
-            last_states(engine.model, {"input_ids": torch.tensor(BATCH)})
+            last_states(engine.model, {"input_ids": torch.tensor(BATCH[:, :-1])})
         return sum(sizes)
 
     assert kept(Fit(4, checkpointing=True)) < kept(Fit(4)) / 4

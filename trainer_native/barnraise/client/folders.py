@@ -30,16 +30,17 @@ _MAX_MANIFEST_BYTES = 10_000_000
 
 def model_files(site: Transport, run: int, version: int | None) -> ModelFiles:
     """Waits while the site merges the checkpoint into its base."""
-    if version is None:  # Or a running run's newest could keep moving on.
-        history = site.get_all(f"runs/{run:d}/versions/", Page[VersionInfo])
-        version = max((each.number for each in history if each.checkpoint), default=0)
     deadline = time.monotonic() + _MERGING_SECONDS
     while True:
         try:
-            return site.get(f"runs/{run:d}/model/", ModelFiles, version=version)
+            which = {} if version is None else {"version": version}
+            return site.get(f"runs/{run:d}/model/", ModelFiles, **which)
         except RefusedError as refusal:
             if refusal.code != Code.NOT_READY or time.monotonic() > deadline:
                 raise
+        if version is None:  # A running run's newest could keep moving on.
+            history = site.get_all(f"runs/{run:d}/versions/", Page[VersionInfo])
+            version = max(each.number for each in history if each.checkpoint)
         time.sleep(1)
 
 
