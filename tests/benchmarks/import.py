@@ -6,7 +6,7 @@ import re
 import shutil
 import time
 from concurrent.futures import ProcessPoolExecutor
-from itertools import count, islice
+from itertools import cycle, islice
 from pathlib import Path
 
 from barnraise.data.chats import ChatTemplate
@@ -24,12 +24,12 @@ BARE_BATCH = 1_000
 def write_lines(path, pairs, size, chats):
     """Numbered, so that no two records are the same."""
     with path.open("w") as file:
-        for number in count():
-            question, answer = pairs[number % len(pairs)]
+        for number, (question, answer) in enumerate(cycle(pairs)):
             row = {"question": f"{number}. {question}", "answer": answer}
             file.write(json.dumps(row if chats else {"text": "\n".join(row.values())}) + "\n")
             if number % 1_000 == 0 and file.tell() >= size:
-                return Source(path.name, path)
+                break
+    return Source(path.name, path)
 
 
 def import_source(recipe, source, start, folder):
@@ -66,7 +66,11 @@ def measure(workloads, scratch):
     from barnraise.models.local import import_locally  # The processes apart must not load torch.
 
     recipe = parse_recipe({"model": {"pretrained": MODEL}, "data": {"files": "data.jsonl"}})
-    start, path, out = import_locally(recipe.model, scratch), scratch / "data.jsonl", scratch / "out"
+    start, path, out = (
+        import_locally(recipe.model, scratch),
+        scratch / "data.jsonl",
+        scratch / "out",
+    )
     rows = (workloads.parent / "data" / "gsm8k-test.jsonl").read_text().splitlines()
     pairs = [(row["question"], row["answer"]) for row in map(json.loads, rows)]
     figures = {}

@@ -254,3 +254,10 @@ def test_an_unusable_file_is_refused_with_its_cause(read, name, content, cause):
 def test_what_can_never_be_read_is_refused_from_its_head(name, head, cause):
     with pytest.raises(RefusedError, match=cause):
         check_head(head, name)
+
+
+def test_unknown_names_over_rows_that_all_hold_a_comma_are_still_the_header(tmp_path):
+    (tmp_path / "a.csv").write_text("Frage;Antwort\n" + "Wer?;Ja, der Schmied.\n" * 9)
+    with pytest.raises(UnclearLayoutError) as refusal:
+        list(read_records(Source("a.csv", tmp_path / "a.csv")))
+    assert refusal.value.columns == ["Frage", "Antwort"]

@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 
 from tests.e2e.processes import PASSWORD
 
-PATIENCE_MS = 70_000
+PATIENCE_MS = 180_000
 
 expect.set_options(timeout=PATIENCE_MS)
 

@@ -86,8 +86,8 @@ def upload(page, table, model):
 def pick_columns(page):
     press(page, "who.csv", "link")
     expect(page.get_by_text("Which columns should the model learn from?")).to_be_visible()
-    page.get_by_label("Prompt", exact=True).select_option("links")
-    page.get_by_label("Answer", exact=True).select_option("rechts")
+    page.get_by_label("Prompt", exact=True).select_option("Links")
+    page.get_by_label("Answer", exact=True).select_option("Rechts")
     press(page, "Save")
     expect(page.get_by_text(f"User: {questions()[0][0]}")).to_be_visible()
     page.goto("/projects/ada/who/")

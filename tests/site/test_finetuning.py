@@ -85,7 +85,10 @@ def test_only_the_adapter_travels_and_the_download_holds_it_and_the_whole(tuning
 
 
 def test_the_trial_stops_a_rate_that_wrecks_the_model(tuning):
-    sound, wrecked = (tuning("prose.txt", model={"lora": False}, training={"learning_rate": r}) for r in (0.001, 0.1))
+    sound, wrecked = (
+        tuning("prose.txt", model={"lora": False}, training={"learning_rate": r})
+        for r in (0.001, 0.1)
+    )
     assert "In 3 steps on the site" in sound.preparation.trial
     assert (wrecked.state, wrecked.note[:23]) == ("failed", "training.learning_rate:")
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from barnraise.protocol.preview import Estimate, Preview, SourcePreview
-from barnraise.protocol.wording import short_bytes, short_count, short_duration
+from barnraise.protocol.wording import short_bytes, short_duration
 
 _SKIPS_SHOWN = 5
 
@@ -30,10 +30,10 @@ def source_lines(source: SourcePreview, examples: bool) -> Iterator[str]:
 
 
 def _estimate(estimate: Estimate) -> Iterator[str]:
+    memory, joining = short_bytes(estimate.device_bytes), short_bytes(estimate.joining_bytes)
     yield (
-        f"A device needs {short_bytes(estimate.device_bytes)} of memory, downloads "
-        f"{short_bytes(estimate.joining_bytes)} once, and moves "
-        f"{short_bytes(estimate.round_bytes)} each way in each of about {short_count(estimate.rounds)} "
+        f"A device needs {memory} of memory, downloads {joining} once, and moves "
+        f"{short_bytes(estimate.round_bytes)} each way in each of about {estimate.rounds:,} "
         f"rounds. The site will store {short_bytes(estimate.storage_bytes)}."
     )
     if estimate.seconds:

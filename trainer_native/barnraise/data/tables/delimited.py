@@ -48,7 +48,7 @@ def _dialect(
             rows = [cells for line, cells in sample if line >= header.line]
             fit = sum(isinstance(c, list) and 1 < len(c) <= len(header.cells) for c in rows)
             sound = sum(isinstance(c, list) and len(c) <= len(header.cells) for c in rows)
-            count = len(rows) or 1
+            count = len(sample) or 1  # With any title, or the true header could pass for one.
             score = (header.known, -header.line * bool(header.known), fit / count, sound / count)
             readings.append((score, (separator, quotes, header)))
     return max(readings, key=lambda reading: reading[0])[1]
