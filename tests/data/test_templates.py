@@ -1,9 +1,8 @@
 import pytest
 
-from barnraise.data import budgets
 from barnraise.data.chats import DEFAULT_CHAT_TEMPLATE, ChatTemplate
 from barnraise.data.refusals import GuardError
-from barnraise.data.templates import Template
+from barnraise.data.templates import Template, budgets
 from barnraise.protocol.errors import RefusedError
 
 TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}

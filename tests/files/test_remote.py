@@ -11,8 +11,9 @@ import zipfile
 import httpx
 import pytest
 
-from barnraise.data import fetching, hub_datasets, remote
-from barnraise.data.hub_splits import choose_files
+from barnraise.data import remote
+from barnraise.data.remote import fetching, hub_datasets
+from barnraise.data.remote.hub_splits import choose_files
 from barnraise.protocol.errors import RefusedError
 from tests.servers import COMMIT, Server
 

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from barnraise.client.transport import Transport, hash_file
+from barnraise.client.transport import Transport
+from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.messages import Blob
 
 MAX_CACHE_BYTES = 2_000_000_000
@@ -18,7 +19,7 @@ class Cache:
     def fetch(self, run: int, blob: Blob) -> None:
         """Have the blob in the folder. A copy that has gone bad is fetched again."""
         path = self.folder / blob.hash
-        if path.exists() and hash_file(path) == blob.hash:
+        if path.exists() and blob_of(path).hash == blob.hash:
             path.touch()
         else:
             self._site.download(run, blob, path)

@@ -10,8 +10,9 @@ from typing import NoReturn
 from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 
-from barnraise.client.transport import Transport, hash_file
+from barnraise.client.transport import Transport
 from barnraise.protocol.errors import BarnraiseError, Code, RefusedError
+from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.manifest import (
     ADAPTER_WEIGHTS,
     MANIFEST,
@@ -71,7 +72,7 @@ def check_folder(folder: Path) -> Manifest:
     for name, expected in manifest.files.items():
         if not (path := _file_in(folder, name)).is_file():
             _fail(f"{path} is missing.")
-        if hash_file(path) != expected:
+        if blob_of(path).hash != expected:
             _fail(f"{path} is not the file that the manifest lists.")
     adapted, digest = ADAPTER_WEIGHTS in manifest.files, hashlib.sha256()
     path = folder / (ADAPTER_WEIGHTS if adapted else WEIGHTS)

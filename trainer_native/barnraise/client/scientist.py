@@ -12,10 +12,11 @@ from pydantic import ValidationError
 
 from barnraise.client.credentials import require_credentials
 from barnraise.client.folders import check_folder, check_history, model_files, place_in, run_number
-from barnraise.client.transport import Transport, hash_file
+from barnraise.client.transport import Transport
 from barnraise.client.uploading import upload
 from barnraise.data.recipes import read_recipe
 from barnraise.protocol.errors import Code, RefusedError, UnreachableError
+from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.limits import MAX_DESCRIPTION_LENGTH, MAX_NAME_LENGTH
 from barnraise.protocol.linking import Identity
 from barnraise.protocol.manifest import Manifest
@@ -183,7 +184,7 @@ class Client:
         for file in model.files:
             if (
                 not (target := place_in(Path(folder), file.name)).is_file()
-                or hash_file(target) != file.hash
+                or blob_of(target).hash != file.hash
             ):
                 self._site.download(run, file, target)
         for name, text in model.texts.items():

@@ -1,6 +1,5 @@
 """HTTP to one site: messages in and out, blobs checked by their hash, and two kinds of error."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,17 +10,13 @@ from pydantic import BaseModel, ValidationError
 
 from barnraise.client.addresses import is_loopback, site_url
 from barnraise.protocol.errors import BarnraiseError, RefusedError, UnreachableError
+from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.messages import Blob, Problem
 from barnraise.protocol.resources import Item, Page
 
 Answer = TypeVar("Answer", bound=BaseModel)
 
 _TIMEOUT = httpx.Timeout(60, connect=10)
-
-
-def hash_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class Transport:
@@ -83,7 +78,7 @@ class Transport:
         for start in [held, 0] if 0 < held <= blob.size else [0]:
             if start < blob.size or not start:
                 self._receive(f"runs/{run}/blobs/{blob.hash}/", draft, start, blob.size)
-            if hash_file(draft) == blob.hash:
+            if blob_of(draft).hash == blob.hash:
                 draft.replace(target)
                 return
             draft.unlink()

@@ -6,10 +6,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from barnraise.client.transport import Transport, hash_file
+from barnraise.client.transport import Transport
 from barnraise.data.zipping import zip_folder
 from barnraise.protocol.errors import BarnraiseError, UnreachableError
 from barnraise.protocol.files import NewUpload, UploadInfo
+from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.resources import FileInfo
 
 Progress = Callable[[int, int], None]
@@ -41,7 +42,7 @@ def upload(
 
 
 def _send(site: Transport, route: str, path: Path, name: str, report: Progress) -> FileInfo:
-    digest, name = hash_file(path), name.encode(errors="replace").decode()
+    digest, name = blob_of(path).hash, name.encode(errors="replace").decode()
     new = NewUpload(name=name, size=path.stat().st_size, key=digest, hash=digest)
     state = site.post(route, UploadInfo, new)  # A site that was never reached is not waited for.
     while not state.file:

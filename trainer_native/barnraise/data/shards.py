@@ -1,6 +1,5 @@
 """A shard is a safetensors file with one matrix of rows. A lease reads them in a seeded order."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,6 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
 from barnraise.protocol.errors import BarnraiseError
-from barnraise.protocol.messages import Blob
 from barnraise.protocol.work import DataRange
 
 Rows = NDArray[np.integer[Any]]
@@ -44,11 +42,6 @@ def write_shard(path: Path, rows: Rows) -> None:
 def read_shard(path: Path) -> Rows:
     tensors = load_file(path)
     return _rows_at(tensors, np.arange(_length(tensors)))
-
-
-def blob_of(path: Path) -> Blob:
-    with path.open("rb") as file:
-        return Blob(hash=hashlib.file_digest(file, "sha256").hexdigest(), size=file.tell())
 
 
 def mix(values: NDArray[np.uint32]) -> NDArray[np.uint32]:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from barnraise.data.shards import blob_of
 from barnraise.models.building import Model, build_model, head_of, seeded
 from barnraise.models.four_bit import FourBitLinear, pack_base, packed_layers
 from barnraise.models.tensor_files import TensorFile
@@ -15,6 +14,7 @@ from barnraise.models.weights import MISFIT
 from barnraise.protocol.architectures import Architecture
 from barnraise.protocol.blueprint import Blueprint
 from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.plan import Plan
 
 if TYPE_CHECKING:

@@ -11,11 +11,11 @@ from transformers import AutoConfig
 from transformers.utils import logging
 
 from barnraise.data.pretrained import Pretrained, Voice
-from barnraise.data.shards import blob_of
 from barnraise.models.building import library_class, library_config, seeded
 from barnraise.models.fetching import COMPANIONS, needed_files, read_config, read_json, refuse
 from barnraise.protocol.architectures import FAMILIES, Architecture, Vit
 from barnraise.protocol.blueprint import Origin
+from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.section import explain
 
 _TOKEN_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")

@@ -1,7 +1,6 @@
 """Getting a run's pretrained model, from the hub or from an upload, once for each project."""
 
 import hashlib
-import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -37,7 +36,7 @@ def pretrained_for(
         return _cached(
             project, f"{upload.name} {upload.licence} {upload.hash}", from_upload, wanted
         )
-    token = project.hub_token or os.environ.get("HF_TOKEN") or False
+    token = project.token_for_hub or False
     found = fetching.find_on_hub(model.pretrained, model.revision, token)
 
     def from_hub(folder: Path) -> children.ModelRequest:

@@ -1,6 +1,5 @@
 """Adding files to a project, describing them, and removing them."""
 
-import os
 from pathlib import Path, PurePosixPath
 
 from django.conf import settings
@@ -40,8 +39,7 @@ def add_file(user: User, project: Project, name: str, content: Readable) -> Data
 
 def fetch_file(project: Project, address: str) -> DataFile:
     """Import now, which can take hours. Callers must have checked who asks for it."""
-    # A token that the operator has merely stored on this machine is not lent to every project.
-    token = project.hub_token or os.environ.get("HF_TOKEN", "")
+    token = project.token_for_hub
     origin = remote.pin(address, token)
     if origin and (earlier := project.files.filter(origin=origin).first()):
         return earlier

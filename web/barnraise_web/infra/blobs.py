@@ -1,7 +1,6 @@
 """Bytes addressed by their hash, in a folder for each run or project."""
 
 import asyncio
-import hashlib
 import os
 import shutil
 import tempfile
@@ -13,6 +12,7 @@ from typing import Protocol
 
 from django.conf import settings
 
+from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.messages import Blob
 
 _CHUNK_BYTES = 1024 * 1024
@@ -42,8 +42,8 @@ class Store:
 
     def take(self, scratch_file: Path) -> Blob:
         """Move a file of a scratch folder in. It is on disk, whole, before any row can name it."""
+        blob = blob_of(scratch_file)
         with scratch_file.open("r+b") as file:
-            blob = Blob(hash=hashlib.file_digest(file, "sha256").hexdigest(), size=file.tell())
             os.fsync(file.fileno())
         self.path(blob.hash).parent.mkdir(parents=True, exist_ok=True)
         scratch_file.replace(self.path(blob.hash))

@@ -14,8 +14,8 @@ from django.conf import settings
 
 from barnraise.cli.following import follow, require_finished
 from barnraise.client import BarnraiseError, Client, RunInfo, RunState
-from barnraise.client.transport import hash_file
 from barnraise.data.recipes import read_recipe
+from barnraise.protocol.hashing import blob_of
 from barnraise_web.accounts.models import Token, User
 from barnraise_web.cli.demo import cast, material
 from barnraise_web.runs.models import Run
@@ -72,7 +72,7 @@ def _mark_of(path: Path) -> str:
     """The same for the same recipe and files, wherever they lie."""
     recipe = read_recipe(path)
     hashed = recipe.with_paths(
-        lambda file: hash_file(Path(file)) if Path(file).is_file() else file,
+        lambda file: blob_of(Path(file)).hash if Path(file).is_file() else file,
         recipe.model.pretrained,
     )
     return hashlib.sha256(hashed.model_dump_json().encode()).hexdigest()[:16]

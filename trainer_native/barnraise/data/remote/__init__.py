@@ -9,9 +9,9 @@ from pathlib import Path
 
 import httpx
 
-from barnraise.data import hub_datasets
-from barnraise.data.fetching import UNCOMPRESSED, Allowance, Fetched, file_name
 from barnraise.data.refusals import refuse
+from barnraise.data.remote import hub_datasets
+from barnraise.data.remote.fetching import UNCOMPRESSED, Allowance, Fetched, file_name
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.files import MAX_ADDRESS_LENGTH
 

@@ -8,10 +8,10 @@ import jinja2
 from jinja2 import nodes
 from jinja2.exceptions import SecurityError
 
-from barnraise.data import budgets
-from barnraise.data.budgets import OverBudgetError
 from barnraise.data.refusals import GuardError, refuse
-from barnraise.data.sandbox import Sandbox
+from barnraise.data.templates import budgets
+from barnraise.data.templates.budgets import OverBudgetError
+from barnraise.data.templates.sandbox import Sandbox
 
 MAX_SOURCE_CHARACTERS = 100_000
 _MAX_CAUSE_LENGTH = 200

@@ -12,9 +12,9 @@ from urllib.parse import unquote
 
 import huggingface_hub as hub  # It loads its parts when they are first used.
 
-from barnraise.data.fetching import UNCOMPRESSED, Allowance, Fetched, file_name
-from barnraise.data.hub_splits import choose_files
 from barnraise.data.refusals import refuse
+from barnraise.data.remote.fetching import UNCOMPRESSED, Allowance, Fetched, file_name
+from barnraise.data.remote.hub_splits import choose_files
 from barnraise.data.zipping import open_entry
 from barnraise.protocol.files import MAX_LICENCE_LENGTH
 

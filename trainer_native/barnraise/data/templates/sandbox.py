@@ -19,9 +19,9 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
-from barnraise.data import budgets
-from barnraise.data.budgets import COSTS, OverBudgetError, paid, spend, step
 from barnraise.data.refusals import quoted
+from barnraise.data.templates import budgets
+from barnraise.data.templates.budgets import COSTS, OverBudgetError, paid, spend, step
 
 # Some chat templates state the day. The same record must give the same tokens on any day.
 TODAY = date(2025, 1, 1)
