@@ -17,7 +17,7 @@ from barnraise.protocol.preview import SourcePreview
 from barnraise.protocol.recipe import parse_recipe
 from barnraise.protocol.section import explain
 from barnraise.protocol.sources import Kind, Layout, Skipped, Survey
-from barnraise.protocol.wording import printable
+from barnraise.protocol.wording import counted, printable
 
 app = typer.Typer(help="Look at data before training on it.", no_args_is_help=True)
 
@@ -135,14 +135,10 @@ def _summary(found: Inspection) -> str:
 
 
 def _counts(found: Inspection | Survey) -> str:
-    counts = [_counted(found.records, "record"), _counted(found.duplicates, "duplicate")]
+    counts = [counted(found.records, "record"), counted(found.duplicates, "duplicate")]
     if found.characters:
-        counts.insert(1, _counted(found.characters, "character"))
+        counts.insert(1, counted(found.characters, "character"))
     return f"{found.kind}, {', '.join(counts)}, {found.skipped:,} skipped"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _described(file: FileSurvey) -> str:

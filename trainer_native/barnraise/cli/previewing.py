@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from barnraise.protocol.preview import Estimate, Preview, SourcePreview
-from barnraise.protocol.wording import short_bytes, short_duration
+from barnraise.protocol.wording import counted, short_bytes, short_duration
 
 _SKIPS_SHOWN = 5
 
@@ -16,12 +16,13 @@ def describe(preview: Preview, examples: bool) -> str:
 def source_lines(source: SourcePreview, examples: bool) -> Iterator[str]:
     survey = source.survey
     yield (
-        f"{source.name}: {survey.records:,} records, {survey.duplicates:,} duplicates, "
+        f"{source.name}: {counted(survey.records, 'record')}, "
+        f"{counted(survey.duplicates, 'duplicate')}, "
         f"{survey.skipped:,} skipped. {source.tokens:,} tokens to train on, with loss on "
         f"{source.counted_tokens:,}, and {source.held_out_tokens:,} held out."
     )
     if source.split_chats:
-        yield f"  {source.split_chats:,} chats are longer than the context, and cut into parts."
+        yield f"  Cut into parts to fit the context: {counted(source.split_chats, 'chat')}."
     for skip in survey.skips[:_SKIPS_SHOWN]:
         yield f"  Skipped {skip.place}: {skip.reason}"
     for number, spans in enumerate(source.examples if examples else [], 1):

@@ -6,6 +6,10 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c in "\n\t" else "\ufffd" for c in text)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def short_count(value: float) -> str:
     """1234567 as 1.23M."""
     return _scaled(value, ("", "k", "M", "B", "T", "P", "E"))
