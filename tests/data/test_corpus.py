@@ -7,8 +7,10 @@ from tokenizers import Tokenizer
 from barnraise.data import dealing, packing, tokenizing
 from barnraise.data.corpus import build_corpus
 from barnraise.data.provenance import among, rows_holding
-from barnraise.data.records import Source
+from barnraise.data.reading import read_records
+from barnraise.data.records import Excerpt, Source
 from barnraise.data.shards import FIRST, MUTED, TOKEN, read_shard, row_order
+from barnraise.data.survey import survey
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.recipe import parse_recipe
 from tests.samples import as_json_lines, prose, questions, recipe_table
@@ -107,6 +109,27 @@ def test_sources_mix_by_weight_and_a_validation_set_is_all_that_is_held_out(tmp_
     assert text_of(built, built.held_out) == "c" * 98
     assert [(s.share, s.repeats) for s in built.sources] == [(0.25, 1), (0.75, 6), (0, 0)]
     assert dealing.weighted_rows([1_000, 1], [1, 1_000]) == [4, 4_000]
+
+
+def test_a_record_of_the_validation_set_is_not_trained_on(tmp_path):
+    pairs = list(dict.fromkeys(questions()))
+    texts = as_json_lines(pairs), as_json_lines(pairs[:5])
+    built = build(
+        tmp_path, *texts, suffix="jsonl", files="0.jsonl", validation="1.jsonl", context=128
+    )
+    assert [skip.line for skip in built.sources[0].survey.skips] == [1, 2, 3, 4, 5]
+    assert len(chats_in(built.held_out)) == 5
+    assert not {*chats_in(built.held_out)} & {*chats_in(built.training)}
+
+
+def test_withdrawn_lines_leave_a_plain_file_one_record_whose_other_lines_keep_their_numbers(
+    tmp_path,
+):
+    (path := tmp_path / "a.txt").write_text("one\ntwo\nthree\nfour\nfive")
+    source = Source("a.txt", path, withdrawn=[Excerpt(lines=[(1, 3)]), Excerpt("other.txt")])
+    first, skip, last = read_records(source)
+    assert (first.text, skip.line, last.line, last.text) == ("one\n", 2, 4, "four\nfive")
+    assert (survey(source).records, survey(source).skipped) == (1, 1)
 
 
 @pytest.mark.parametrize("shape", ["plain", "documents", "chats"])

@@ -1,8 +1,10 @@
 """From a spreadsheet and someone's model to a better one, in Chromium and with two real agents."""
 
 import csv
+import hashlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -107,9 +109,12 @@ def prepare_and_start(page):
 
 def tampering_is_found(site, folder):
     barnraise("export", f"{site.url}/runs/1/", folder)
+    shutil.copy(folder / "adapter" / "adapter_config.json", folder)
+    assert "not in the manifest" in barnraise("verify", folder, check=False).stderr
+    (folder / "adapter_config.json").unlink()
     (folder / "config.json").write_text("{}")
     assert "config.json is not the file" in barnraise("verify", folder, check=False).stderr
     manifest = json.loads((folder / "manifest.json").read_text())
-    del manifest["files"]["config.json"]
+    manifest["files"]["config.json"] = hashlib.sha256(b"{}").hexdigest()
     (folder / "manifest.json").write_text(json.dumps(manifest))
     assert "not with the history" in barnraise("verify", folder, check=False).stderr

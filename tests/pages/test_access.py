@@ -1,21 +1,27 @@
 """Every page, as its owner, a stranger and nobody."""
 
+from itertools import product
+
 import pytest
 from django.db import transaction
 from django.test import Client
 from django.urls import reverse
 
+from barnraise.protocol.recipe import parse_recipe
 from barnraise_web.accounts.models import Device, Token
 from barnraise_web.accounts.tokens import hash_token
 from barnraise_web.datasets.models import DataFile
+from barnraise_web.infra.models import Job
 from barnraise_web.notices.models import Webhook
 from barnraise_web.pages.urls import urlpatterns
 from barnraise_web.projects.invitations import LIFETIME
 from barnraise_web.projects.models import Invitation, Member, Project, Role
 from barnraise_web.projects.oversight import log
 from barnraise_web.runs.models import Run
+from barnraise_web.runs.services import creating
 from barnraise_web.trust.models import Verdict
 from tests import factories
+from tests.samples import recipe_table
 
 SIGN_IN = "sent to sign in"
 EVERYONE = (200, 200, 200)
@@ -47,7 +53,7 @@ ANSWERS = {
     },
     **{(name, "post"): (400, 403, SIGN_IN) for name in ("begin_upload", "begin_import")},
     ("piece", "put"): (400, 403, SIGN_IN),
-    ("discard", "post"): (409, 403, SIGN_IN),
+    **{("delete_run", method): (409, 403, SIGN_IN) for method in ("get", "post")},
     ("leaderboard", "get"): EVERYONE,
     ("contribute", "get"): EVERYONE,
     ("dashboard", "get"): ACCOUNTS,
@@ -153,6 +159,21 @@ def everything():
 
 def test_every_page_has_a_row():
     assert {name for name, _ in ANSWERS} == set(KEYS)
+
+
+def test_no_page_of_a_run_breaks_before_it_starts_and_outsiders_see_none(project, owner, stranger):
+    runs = [
+        creating.create_run(owner, project, parse_recipe(recipe_table(**options)), start=False)
+        for options in ({}, {"data": {"context": 32_768}, "steps": 2_000}, {})
+    ]
+    Job.objects.filter(subject=runs[-1].pk).delete()
+    factories.work_off()
+    assert [r.state for r in Run.objects.order_by("pk")] == ["ready", "failed", "preparing"]
+    for run, (name, method) in product(runs, ANSWERS):
+        if method == "get" and "run_id" in KEYS[name] and name != "stop_run":
+            where = {key: run.pk if key == "run_id" else 0 for key in KEYS[name]}
+            assert answer(owner, "get", url := reverse(f"pages:{name}", kwargs=where)) < 500
+            assert answer(stranger, "get", url) == 404, url
 
 
 def test_who_gets_in(address, owner, stranger):

@@ -16,11 +16,12 @@ from barnraise.data.zipping import zip_folder
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.recipe import parse_recipe
 from barnraise.protocol.resources import NewBlend
+from barnraise_web import deleting
 from barnraise_web.datasets.services import add_file
 from barnraise_web.projects.models import Project
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.lineage import Lineage
-from barnraise_web.runs.services import budgets, creating, heals
+from barnraise_web.runs.services import budgets, creating, files, heals, oversight, withdrawals
 from tests import bases
 from tests.factories import Volunteer, api_client, api_token, content_of, finish, work_off
 from tests.samples import album, as_json_lines, questions
@@ -145,6 +146,12 @@ def test_fine_tunes_merge_into_a_model_that_knows_both(tuning, owner, project, c
     assert device.owner.username in client.get(f"/runs/{made['id']}/model/").text
     with pytest.raises(RefusedError, match="no training of its own"):
         budgets.extend(owner, made["id"], 100)
+    assert f"100% of training in {parts[1]}" in client.get(f"/runs/{made['id']}/model/").text
+    for access, status in (("private", 404), ("open", 200)):
+        oversight.set_access(owner, parts[1].pk, access)
+        assert client.get(f"/runs/{made['id']}/model/").status_code == status
+    with pytest.raises(RefusedError, match="came from it"):
+        deleting.delete_run(owner, parts[0].pk)
     heals.heal_by_choice(owner, parts[0].pk, [device.owner.username], (None, None), False)
     assert "merged into it" in Lineage(Run.objects.get(pk=made["id"])).taint_of(0)
 
@@ -154,6 +161,7 @@ def test_a_finished_run_is_extended_forked_and_cloned(tuning, owner):
     finish(run, devices)
     info = api.post(f"/api/v1/runs/{run.pk}/extend/", {"tokens": 700}, JSON).json()
     assert (info["state"], info["plan"]["tokens"], info["progress"]) == ("running", 12 * 128, 0.5)
+    assert api.head("/owner/barn/resolve/main/model.safetensors").status_code == 200
     finish(run := Run.objects.get(pk=run.pk), devices)
     assert run.tokens == 12 * 128
     fork = api.post(f"/api/v1/runs/{run.pk}/fork/", {"tokens": 300}, JSON).json()
@@ -161,9 +169,45 @@ def test_a_finished_run_is_extended_forked_and_cloned(tuning, owner):
     work_off()
     fork, clone = (Run.objects.get(pk=made["id"]) for made in (fork, clone))
     assert (clone.state, clone.head.hash) == ("ready", run.versions.first().hash)
+    assert clone.plan == run.plan.model_copy(update={"checkpoints": clone.plan.checkpoints})
     assert fork.head.hash == run.head.hash
     finish(fork, devices)
     assert not clone.leases.exists()
+
+    credit = api.get("/api/v1/leaderboard/").json()
+    assert api.delete(f"/api/v1/runs/{run.pk}/").status_code == 409
+    for gone in (fork, run):
+        assert api.delete(f"/api/v1/runs/{gone.pk}/").status_code == 200
+    work_off()
+    assert (list(Run.objects.all()), run.store.folder.exists()) == ([clone], False)
+    assert clone.store.path(clone.plan.blueprint.base.hash).exists()
+    assert api.get("/api/v1/leaderboard/").json() == credit
+
+
+def test_a_clone_gets_no_withdrawn_text_and_no_other_file_of_the_same_name(tuning, owner, project):
+    run = tuning()
+    withdrawals.withdraw(owner, run.pk, "who.jsonl", "", "1-60")
+    work_off()
+    clone = creating.clone_run(owner, run, None, start=False)
+    work_off()
+    skips = Run.objects.get(pk=clone.pk).preparation.sources[0].survey.skips
+    assert [skip.line for skip in skips if "withdrawn" in skip.reason] == list(range(1, 61))
+    for name in ("who.jsonl", "base.zip"):
+        files.delete_file(owner, project.files.get(name=name))
+    assert not project.cached_models.exists()
+    upload(project, "who.jsonl", as_json_lines(questions(seed=2)).encode())
+    with pytest.raises(RefusedError, match=r"who\.jsonl has been deleted or replaced"):
+        creating.clone_run(owner, run, None, start=False)
+
+
+def test_the_form_keeps_each_way_in_which_a_file_is_read(tuning, project, client, owner):
+    ways = [{"path": "who.jsonl"}, {"path": "who.jsonl", "text": "answer", "weight": 2}]
+    run, url = tuning(ways), f"{project.get_absolute_url()}runs/new/"
+    client.force_login(owner)
+    assert client.get(url).context["form"]["uploads"].value() == ["who.jsonl"]
+    shown = client.get(url, {"from": run.pk}).context["form"]
+    client.post(f"{url}?from={run.pk}", {field.name: field.value() or "" for field in shown})
+    assert Run.objects.latest("pk").recipe["data"] == run.recipe["data"]
 
 
 def test_the_form_leads_to_a_preview_that_can_be_changed_or_started(tuning, project, client, owner):
@@ -192,7 +236,7 @@ def test_the_form_leads_to_a_preview_that_can_be_changed_or_started(tuning, proj
     assert len(second.head.samples) == 2
     client.post(f"/runs/{second.pk}/start/")
     assert device.take_lease(steps=1).batch == 3
-    assert client.post(f"/runs/{second.pk}/discard/").status_code == 409
+    assert client.post(f"/runs/{second.pk}/delete/").status_code == 409
 
 
 def test_pictures_go_through_rounds_audits_a_heal_and_the_playground(project, owner, client):

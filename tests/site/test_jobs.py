@@ -53,3 +53,13 @@ def test_a_job_that_fails_is_put_off_and_blocks_no_other(sent):
     app.tasks["test"].run()
     assert done == ["good"]
     assert jobs.is_failing("test", "bad")
+
+
+def test_a_job_that_may_give_up_does_so_after_some_tries(sent):
+    jobs.handler("hopeless", at_once=1, give_up=done.append)(note)
+    jobs.enqueue("hopeless", "bad")
+    for _ in range(6):
+        assert done == []
+        jobs.release_claims()
+        app.tasks["hopeless"].run()
+    assert (done, Job.objects.count()) == (["bad"], 0)

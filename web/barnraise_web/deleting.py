@@ -1,4 +1,4 @@
-"""Deleting a project for good: it vanishes at once, and jobs then remove what it had."""
+"""Deleting a run or a project for good. It vanishes at once, and jobs then remove what it had."""
 
 import uuid
 from contextlib import suppress
@@ -6,11 +6,12 @@ from datetime import timedelta
 from typing import Any
 
 from django.db import models, transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.db.models.deletion import get_candidate_relations_to_delete
 from django.utils import timezone
 
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.resources import RunState
 from barnraise_web.accounts.models import User
 from barnraise_web.credit import services as credit
 from barnraise_web.credit.models import Award
@@ -22,11 +23,29 @@ from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import require_role
 from barnraise_web.runs.models import Participant, Run
 from barnraise_web.runs.services import lifecycle
+from barnraise_web.runs.services.locking import locked
 from barnraise_web.trust.models import Audit, Errand, Verdict
 from barnraise_web.trust.services.searches import drop_audits
 
 _WATCHED_FOR = timedelta(days=2)
 """Longer than any job or upload that was under way can last."""
+
+
+def delete_run(user: User, run_id: int) -> None:
+    with locked(run_id) as run:
+        require_may_delete(user, run)
+        log(user, f"Deleted run {run.pk}.", run.project)
+        _purge_run(run)
+
+
+def require_may_delete(user: User, run: Run) -> None:
+    require_role(user, run.project, Role.ADMIN if run.started_at else Role.EDITOR)
+    if not run.ended_at and run.state != RunState.READY:
+        raise RefusedError(Code.WRONG_STATE, f"The run is {run.state}. Cancel it first.")
+    if heir := Run.objects.filter(Q(forked_from__run=run) | Q(blended_from__run=run)).first():
+        raise RefusedError(Code.WRONG_STATE, f"Run {heir.pk} came from it. Delete that first.")
+    if run.audits.filter(closed_at=None).exists():
+        raise RefusedError(Code.WRONG_STATE, "Some of its work is being audited. Try again later.")
 
 
 @transaction.atomic

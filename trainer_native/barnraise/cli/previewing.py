@@ -23,6 +23,8 @@ def source_lines(source: SourcePreview, examples: bool) -> Iterator[str]:
     )
     if source.split_chats:
         yield f"  Cut into parts to fit the context: {counted(source.split_chats, 'chat')}."
+    if source.often_split:
+        yield "  Their later parts are learnt without their questions. Raise data.context."
     for skip in survey.skips[:_SKIPS_SHOWN]:
         yield f"  Skipped {skip.place}: {skip.reason}"
     for number, spans in enumerate(source.examples if examples else [], 1):
@@ -34,8 +36,9 @@ def _estimate(estimate: Estimate) -> Iterator[str]:
     memory, joining = short_bytes(estimate.device_bytes), short_bytes(estimate.joining_bytes)
     yield (
         f"A device needs {memory} of memory, downloads {joining} once, and moves "
-        f"{short_bytes(estimate.round_bytes)} each way in each of about {estimate.rounds:,} "
-        f"rounds. The site will store {short_bytes(estimate.storage_bytes)}."
+        f"{short_bytes(estimate.round_bytes)} each way in a round, for about "
+        f"{counted(estimate.rounds, 'round')}. "
+        f"The site will store {short_bytes(estimate.storage_bytes)}."
     )
     if estimate.seconds:
         who = f"the {estimate.devices} online now" if estimate.devices else "one like the site's"

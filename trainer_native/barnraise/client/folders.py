@@ -4,6 +4,7 @@ import hashlib
 import re
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -15,6 +16,7 @@ from barnraise.protocol.errors import BarnraiseError, Code, RefusedError
 from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.manifest import (
     ADAPTER_WEIGHTS,
+    CARD,
     MANIFEST,
     WEIGHTS,
     Manifest,
@@ -25,6 +27,7 @@ from barnraise.protocol.manifest import (
 from barnraise.protocol.resources import ModelFiles, Page, VersionInfo
 
 _NAME = re.compile(r"(adapter/)?\w[\w.-]{0,99}")
+_HARMLESS = re.compile(rf"^({CARD}|{MANIFEST})$|(^|/)(\.|Thumbs\.db$|desktop\.ini$)")
 _MERGING_SECONDS = 3_600
 _MAX_MANIFEST_BYTES = 10_000_000
 
@@ -48,6 +51,13 @@ def model_files(site: Transport, run: int, version: int | None) -> ModelFiles:
 def place_in(folder: Path, name: str) -> Path:
     (path := _file_in(folder, name)).parent.mkdir(parents=True, exist_ok=True)
     return path
+
+
+def clear_earlier_model(folder: Path, model: ModelFiles) -> None:
+    """Remove the files of an earlier download that this one would not replace."""
+    with suppress(BarnraiseError):
+        for name in read_manifest(folder).files.keys() - {file.name for file in model.files}:
+            _file_in(folder, name).unlink(missing_ok=True)
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -74,6 +84,10 @@ def check_folder(folder: Path) -> Manifest:
             _fail(f"{path} is missing.")
         if blob_of(path).hash != expected:
             _fail(f"{path} is not the file that the manifest lists.")
+    for path in folder.rglob("*"):  # An added adapter or config would change what is loaded.
+        name = path.relative_to(folder).as_posix()
+        if path.is_file() and name not in manifest.files and not _HARMLESS.search(name):
+            _fail(f"{path} is not in the manifest. Move it out of the folder.")
     adapted, digest = ADAPTER_WEIGHTS in manifest.files, hashlib.sha256()
     path = folder / (ADAPTER_WEIGHTS if adapted else WEIGHTS)
     try:

@@ -11,7 +11,14 @@ from typing import Literal, Self, TypeVar
 from pydantic import ValidationError
 
 from barnraise.client.credentials import require_credentials
-from barnraise.client.folders import check_folder, check_history, model_files, place_in, run_number
+from barnraise.client.folders import (
+    check_folder,
+    check_history,
+    clear_earlier_model,
+    model_files,
+    place_in,
+    run_number,
+)
 from barnraise.client.transport import Transport
 from barnraise.client.uploading import upload
 from barnraise.data.recipes import read_recipe
@@ -182,11 +189,10 @@ class Client:
         """Download a checkpoint, by default the newest, as a folder for `from_pretrained`."""
         model = model_files(self._site, run, version)
         for file in model.files:
-            if (
-                not (target := place_in(Path(folder), file.name)).is_file()
-                or blob_of(target).hash != file.hash
-            ):
+            target = place_in(Path(folder), file.name)
+            if not target.is_file() or blob_of(target).hash != file.hash:
                 self._site.download(run, file, target)
+        clear_earlier_model(Path(folder), model)
         for name, text in model.texts.items():
             place_in(Path(folder), name).write_bytes(text.encode())
         return model

@@ -25,6 +25,7 @@ from barnraise.data.spooling import (
     Findings,
     Split,
     TextSpooler,
+    apart_from,
     distinct,
     spool_pictures,
 )
@@ -187,28 +188,33 @@ class _Builder:
         labels: Sequence[str],
     ) -> tuple[list[Findings], list[int]]:
         """Returns what was found in each source, and its training rows."""
-        found, rows, model = [], [], plan.architecture
+        found, rows, model = [Findings() for _ in splits], [], plan.architecture
         numbers = {label: number for number, label in enumerate(labels)}
-        with Seen() as seen:
+        with Seen() as seen, Seen() as validation:
+            for source in self._sources[self._training.stop :]:
+                for record in _records(source):
+                    validation.add(fingerprint(record))
             for place, (source, split) in enumerate(zip(self._sources, splits, strict=True)):
                 spools[0].source, before = place, spools[0].rows
                 records: Iterable[Record] = _records(source)
+                if self._recipe.data.validation and split != _ALL:
+                    records = apart_from(validation, records, found[place])
                 if self._recipe.data.drop_duplicates and split != _ALL:
                     records = distinct(records, seen)
                 if isinstance(model, Vit):
                     size = model.image_size
-                    found.append(
-                        spool_pictures(records, spools, split, numbers, size, plan.context)
+                    spool_pictures(
+                        records, found[place], spools, split, numbers, size, plan.context
                     )
                 elif speller:
-                    found.append(TextSpooler(speller, spools, split).spool(records))
+                    TextSpooler(speller, spools, split, found[place]).spool(records)
                 rows.append(spools[0].rows - before)
         return found, rows
 
     def _prompts(self, speller: Speller, kind: Kind, found: Sequence[Findings]) -> list[Prompt]:
-        """Samples are for all who see the run, and its data is for those who can help it."""
+        """Samples are for all who see the run, so only data that is open to all makes one."""
         chat = next(filter(None, (findings.held_out_chat for findings in found)), None)
-        turns = reversed(chat.turns) if chat and self._recipe.trust.access != "invited" else ()
+        turns = reversed(chat.turns) if chat and self._recipe.trust.access == "open" else ()
         first = {turn["role"]: turn["content"][:MAX_PROMPT_LENGTH] for turn in turns}
         usual = first.get("user", _GREETING) if kind == "chat" else "\n"
         return [

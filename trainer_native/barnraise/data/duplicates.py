@@ -49,6 +49,10 @@ class Seen:
         self._count += added.rowcount
         return added.rowcount == 1
 
+    def __contains__(self, fingerprint: int) -> bool:
+        query = "SELECT 1 FROM seen WHERE fingerprint = ?"
+        return bool(self._count and self._cursor.execute(query, (fingerprint,)).fetchone())
+
     def quantile(self, share: float) -> int:
         """The fingerprint at or under which that share lies, and at least one. If empty, -1."""
         rank = min(max(round(share * self._count), 1), self._count)

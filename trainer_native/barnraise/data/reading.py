@@ -15,6 +15,7 @@ from barnraise.data.records import Passage, Record, Source
 from barnraise.data.refusals import GuardError, UnclearLayoutError, listed, refuse
 from barnraise.data.tables.reading import has_usual_header, read_table
 from barnraise.data.text import compose, decode
+from barnraise.data.withdrawing import without
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.sources import Layout, Skipped
 
@@ -39,7 +40,11 @@ def check_head(head: bytes, name: str) -> None:
 
 def read_records(source: Source, notes: Notes | None = None) -> Iterator[Record | Skipped]:
     """The same source always gives the same records in the same order."""
-    notes = notes or Notes()
+    items = _read_source(source, notes or Notes())
+    return without(source.withdrawn, items) if source.withdrawn else items
+
+
+def _read_source(source: Source, notes: Notes) -> Iterator[Record | Skipped]:
     try:
         if source.path.is_dir():
             yield from _read_files(folder_files(source.path, source.name), source, notes)

@@ -1,10 +1,23 @@
 """What reading a source gives, whatever its format."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypedDict
 
 from barnraise.protocol.sources import Layout
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    part: str = ""
+    """A file within an archive. Empty stands for all of them."""
+    lines: Sequence[Sequence[int]] | None = None
+    """Pairs of the line before the first, and the last. None stands for all."""
+
+    def holds(self, part: str, line: int) -> bool:
+        within = self.lines is None or any(first < line <= end for first, end in self.lines)
+        return within and self.part in ("", part)
 
 
 @dataclass(frozen=True)
@@ -14,6 +27,7 @@ class Source:
     path: Path
     """A file or a folder."""
     layout: Layout = field(default_factory=Layout)
+    withdrawn: Sequence[Excerpt] = ()
 
 
 class Turn(TypedDict):

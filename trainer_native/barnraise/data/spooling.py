@@ -1,6 +1,6 @@
 """One source's records into training rows and held-out rows."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -85,16 +85,24 @@ def distinct(records: Iterable[Record], seen: Seen) -> Iterable[Record]:
     return (r for r in records if isinstance(r, Passage) or seen.add(fingerprint(r)))
 
 
+def apart_from(validation: Seen, records: Iterable[Record], found: Findings) -> Iterator[Record]:
+    for record in records:
+        if isinstance(record, Passage) or fingerprint(record) not in validation:
+            yield record
+        else:
+            found.skip(record, "It is in the validation set too.")
+
+
 def spool_pictures(
     records: Iterable[Record],
+    found: Findings,
     spools: tuple[Spool, Spool],
     split: Split,
     labels: Mapping[str, int],
     size: int,
     tokens: int,
-) -> Findings:
+) -> None:
     """`spools` are for training and for holding out. A picture counts as so many `tokens`."""
-    found = Findings()
     for record in records:
         assert isinstance(record, Picture)
         if record.label not in labels:
@@ -110,13 +118,14 @@ def spool_pictures(
         spool.add(row[None])
         found.count(tokens, tokens, held_out)
         found.show(line := f"{record.label}: {record.part}", [(0, len(line))])
-    return found
 
 
 class TextSpooler:
     """Records are gathered into batches, which the tokenizer's threads share."""
 
-    def __init__(self, speller: Speller, spools: tuple[Spool, Spool], split: Split) -> None:
+    def __init__(
+        self, speller: Speller, spools: tuple[Spool, Spool], split: Split, found: Findings
+    ) -> None:
         self._speller, self._split, self._width = speller, split, spools[0].width
         self._streams = [Stream(spool, speller.lead) for spool in spools]
         self._packers = [Packer(spool) for spool in spools]
@@ -124,9 +133,9 @@ class TextSpooler:
         self._chats: list[tuple[Chat, Rendered]] = []
         self._in_hand = self._plain_characters = 0
         self._last_part: str | None = None
-        self._found = Findings()
+        self._found = found
 
-    def spool(self, records: Iterable[Record]) -> Findings:
+    def spool(self, records: Iterable[Record]) -> None:
         for record in records:
             if isinstance(record, Chat):
                 self._take_chat(record)
@@ -142,7 +151,6 @@ class TextSpooler:
         for stream, packer in zip(self._streams, self._packers, strict=True):
             stream.close()
             packer.close()
-        return self._found
 
     def _take_chat(self, chat: Chat) -> None:
         try:

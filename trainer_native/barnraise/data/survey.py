@@ -3,7 +3,7 @@
 import hashlib
 import posixpath
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from functools import cache
 from itertools import groupby
@@ -26,14 +26,17 @@ def survey(source: Source, seen: Seen | None = None) -> Survey:
     notes = Notes()
     with nullcontext(seen) if seen else Seen() as fingerprints:
         tally = _Tally(fingerprints)
-        for plain_file, items in groupby(read_records(source, notes), _plain_file):
+        records = tally.without_skips(read_records(source, notes))
+        for plain_file, items in groupby(records, _plain_file):
             if plain_file is None:
                 for item in items:
                     tally.add(item)
             else:
                 tally.add_plain_file(cast(Iterable[Passage], items))
     if not tally.records:
-        causes = [f" {skip.part}: {skip.reason}" for skip in tally.skips[:PREVIEW_RECORDS]]
+        causes = [
+            f" {skip.part or skip.place}: {skip.reason}" for skip in tally.skips[:PREVIEW_RECORDS]
+        ]
         refuse(f"{source.name} holds nothing to train on.{''.join(causes)}")
     return Survey(
         kind=tally.kind,
@@ -50,7 +53,7 @@ def survey(source: Source, seen: Seen | None = None) -> Survey:
     )
 
 
-def _plain_file(item: Record | Skipped) -> str | None:
+def _plain_file(item: Record) -> str | None:
     return item.part if isinstance(item, Passage) else None
 
 
@@ -63,20 +66,23 @@ class _Tally:
         self.labels = Counter[str]()
         self.preview: list[str] = []
 
-    def add(self, item: Record | Skipped) -> None:
+    def without_skips(self, items: Iterable[Record | Skipped]) -> Iterator[Record]:
+        for item in items:
+            if isinstance(item, Skipped):
+                self.skipped += 1
+                self.skips += [item] * (len(self.skips) < MAX_SKIPS_KEPT)
+            else:
+                yield item
+
+    def add(self, item: Record) -> None:
         if isinstance(item, Chat):
             self.kind = "chat"
             self.characters += sum([len(turn["content"]) for turn in item.turns])
         elif isinstance(item, Document | Passage):
             self.characters += len(item.text)
-        elif isinstance(item, Picture):
+        else:
             self.kind = "pictures"
             self.labels[item.label] += 1
-        else:
-            self.skipped += 1
-            if len(self.skips) < MAX_SKIPS_KEPT:
-                self.skips.append(item)
-            return
         if self._count(fingerprint(item)):
             self.preview.append(_shown(item)[:PREVIEW_CHARACTERS])
 

@@ -12,7 +12,7 @@ from transformers.utils import logging
 
 from barnraise.data.pretrained import Pretrained, Voice
 from barnraise.models.building import library_class, library_config, seeded
-from barnraise.models.fetching import COMPANIONS, needed_files, read_config, read_json, refuse
+from barnraise.models.folders import COMPANIONS, needed_files, read_config, read_json, refuse
 from barnraise.protocol.architectures import FAMILIES, Architecture, Vit
 from barnraise.protocol.blueprint import Origin
 from barnraise.protocol.hashing import blob_of

@@ -9,7 +9,7 @@ from barnraise.data.corpus import Corpus, build_corpus
 from barnraise.data.pretrained import Pretrained
 from barnraise.data.records import Source
 from barnraise.data.remote import fetch, is_remote
-from barnraise.models import fetching
+from barnraise.models import folders, hub
 from barnraise.models.importing import import_model
 from barnraise.protocol.recipe import ModelSection, Recipe
 from barnraise.protocol.sources import Layout
@@ -36,10 +36,8 @@ def import_locally(section: ModelSection, folder: Path) -> Pretrained | None:
     if not (name := section.pretrained):
         return None
     if not Path(name).is_absolute():
-        model = fetching.find_on_hub(name, section.revision)
-        return import_model(
-            fetching.download(model), model.name, model.commit, model.licence, folder
-        )
+        model = hub.find_on_hub(name, section.revision)
+        return import_model(hub.download(model), model.name, model.commit, model.licence, folder)
     if (source := Path(name)).is_file():
         unpack(source, source.name, source := folder / "unpacked")
-    return import_model(fetching.model_root(source), Path(name).name, "", "", folder)
+    return import_model(folders.model_root(source), Path(name).name, "", "", folder)

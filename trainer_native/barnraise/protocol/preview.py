@@ -29,6 +29,10 @@ class SourcePreview(Message):
         """Whether all of it is held out."""
         return not self.share
 
+    @property
+    def often_split(self) -> bool:
+        return 10 * self.split_chats > self.survey.records
+
 
 class Estimate(Message):
     device_bytes: int = Field(description="The least memory for training on a CPU.")

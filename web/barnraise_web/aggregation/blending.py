@@ -21,7 +21,7 @@ from barnraise_web.runs.models import Preparation, Run, Shard, Version
 from barnraise_web.runs.services import lifecycle
 
 
-@jobs.handler("blend", at_once=1)
+@jobs.handler("blend", at_once=1, give_up=lifecycle.give_up)
 def blend(run_id: str) -> None:
     run = Run.objects.get(pk=run_id)
     if run.state != RunState.PREPARING or not (asked := run.comparison):
@@ -49,7 +49,6 @@ def blend(run_id: str) -> None:
     first.check_loss = mean(comparison.losses)
     preparation = Preparation(
         run=run,
-        sources_data=[source for part in parts for source in part.run.preparation.sources_data],
         **model_to_dict(lead.preparation, ["voice_data", "prompts_data", "labels"]),
     )
     lifecycle.start(

@@ -1,6 +1,5 @@
 """What is done with scientists' and visitors' input in a child process. See `infra.children`."""
 
-import shutil
 from pathlib import Path
 
 from barnraise.data.archives import unpack
@@ -11,6 +10,7 @@ from barnraise.data.records import Source
 from barnraise.data.shards import write_shard
 from barnraise.data.spelling import Speller
 from barnraise.data.tokenizing import load_tokenizer
+from barnraise.models import folders, hub
 from barnraise.protocol.messages import Message
 from barnraise.protocol.recipe import Recipe
 
@@ -26,29 +26,35 @@ def make_corpus(request: CorpusRequest) -> Corpus:
     return build_corpus(request.recipe, request.sources, request.start, request.folder)
 
 
-class ModelRequest(Message):
+class UploadRequest(Message):
     name: str
-    source: Path
-    """A folder, or an archive of one."""
-    commit: str = ""
-    licence: str = ""
+    archive: Path
+    licence: str
     folder: Path
 
 
-def read_model(request: ModelRequest) -> Pretrained:
-    from barnraise.models import fetching
-
-    source, name = request.source, request.name
-    if source.is_file():
-        unpack(source, name, source := request.folder / "unpacked")
-    root = fetching.model_root(source)
-    fetching.needed_files(name, [path.name for path in root.iterdir()])
-    fetching.read_config(root, name)
+def read_upload(request: UploadRequest) -> Pretrained:
+    unpack(request.archive, request.name, source := request.folder / "source")
+    root = folders.model_root(source)
+    folders.needed_files(request.name, [path.name for path in root.iterdir()])
+    folders.read_config(root, request.name)
     from barnraise.models.importing import import_model  # Only now, as torch takes seconds.
 
-    found = import_model(root, name, request.commit, request.licence, request.folder)
-    shutil.rmtree(source)
-    return found
+    return import_model(root, request.name, "", request.licence, request.folder)
+
+
+class HubRequest(Message):
+    model: hub.HubModel
+    token: str
+    folder: Path
+
+
+def read_from_hub(request: HubRequest) -> Pretrained:
+    model = request.model
+    root = hub.download(model, request.token or False, request.folder / "source")
+    from barnraise.models.importing import import_model
+
+    return import_model(root, model.name, model.commit, model.licence, request.folder)
 
 
 class PromptRequest(Message):

@@ -21,7 +21,7 @@ _SHARED = (
 _OF_VERSION = ("hash", "weights_hash", "weights_size", "merge_state_hash", "check_loss")
 
 
-@jobs.handler("fork", at_once=1)
+@jobs.handler("fork", at_once=1, give_up=lifecycle.give_up)
 def fork(run_id: str) -> None:
     run = Run.objects.select_related("forked_from__run").get(pk=run_id)
     origin = run.forked_from

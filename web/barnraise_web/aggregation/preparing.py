@@ -39,7 +39,7 @@ from barnraise_web.runs.services import creating, lifecycle
 _MAX_READING_SECONDS = 4 * 3_600
 
 
-@jobs.handler("prepare", at_once=2)
+@jobs.handler("prepare", at_once=2, give_up=lifecycle.give_up)
 def prepare(run_id: str) -> None:
     wanted = Run.objects.filter(pk=run_id, state=RunState.PREPARING)
     if run := wanted.first():
@@ -69,7 +69,7 @@ def _prepare(run: Run, folder: Path, wanted: Callable[[], bool]) -> None:
         run.store.take(folder / base.hash)
     shards = _store_shards(run, corpus)
     first, facts = _first_version(run, corpus, start, shards, folder)
-    preparation = _describe(run, corpus, files, recipe.data.licence or "")
+    preparation = _describe(run, recipe, corpus, files)
     preparation.trial, preparation.step_seconds = try_out(run, first, shards[0])
     # The file's own layout may change later, and a clone must still read the same records.
     recipe_data = recipe.model_dump(mode="json", exclude_none=True)
@@ -142,13 +142,18 @@ def _first_version(
     }
 
 
-def _describe(run: Run, corpus: Corpus, files: list[DataFile], licence: str) -> Preparation:
+def _describe(run: Run, recipe: Recipe, corpus: Corpus, files: list[DataFile]) -> Preparation:
+    licence, base = (
+        recipe.data.licence or "",
+        run.project.files.filter(name=recipe.model.pretrained or ""),
+    )
     return Preparation(
         run=run,
         sources_data=[
             source.model_dump() | {"origin": file.origin, "licence": file.licence or licence}
             for source, file in zip(corpus.sources, files, strict=True)
         ],
+        file_hashes={file.name: file.hash for file in (*files, *base)},
         index_hash=run.store.take(corpus.index).hash,
         voice_data=corpus.voice.model_dump(),
         prompts_data=[prompt.model_dump() for prompt in corpus.prompts],

@@ -2,12 +2,14 @@
 
 import hashlib
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
 from django.utils import timezone
 
-from barnraise.models import fetching
+from barnraise.data.pretrained import Pretrained
+from barnraise.models import hub
 from barnraise.protocol.recipe import ModelSection
 from barnraise_web.aggregation import children
 from barnraise_web.infra.blobs import scratch_folder
@@ -15,10 +17,12 @@ from barnraise_web.infra.children import call
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.quotas import require_room
 from barnraise_web.runs.models import CachedModel
+from barnraise_web.runs.services.files import forget_models
 
 _KEPT = 3
-_MAX_SECONDS = 3_600
-_ONE_AT_A_TIME = threading.Lock()
+_MAX_SECONDS = 2 * 3_600
+_TURNS = defaultdict[int, threading.Lock](threading.Lock)
+"""For each project, so that two of its runs do not fetch one model twice."""
 
 
 def pretrained_for(
@@ -27,50 +31,34 @@ def pretrained_for(
     assert model.pretrained
     if upload := project.files.filter(name=model.pretrained).first():
 
-        def from_upload(folder: Path) -> children.ModelRequest:
-            path, licence = project.store.path(upload.hash), upload.licence
-            return children.ModelRequest(
-                name=upload.name, source=path, licence=licence, folder=folder
+        def from_upload(folder: Path) -> Pretrained:
+            request = children.UploadRequest(
+                name=upload.name, archive=upload.source.path, licence=upload.licence, folder=folder
             )
+            return call(children.read_upload, request, _MAX_SECONDS, wanted)
 
-        return _cached(
-            project, f"{upload.name} {upload.licence} {upload.hash}", from_upload, wanted
-        )
-    token = project.token_for_hub or False
-    found = fetching.find_on_hub(model.pretrained, model.revision, token)
+        return _cached(project, f"{upload.name} {upload.licence} {upload.hash}", from_upload)
+    found = hub.find_on_hub(model.pretrained, model.revision, project.token_for_hub or False)
 
-    def from_hub(folder: Path) -> children.ModelRequest:
+    def from_hub(folder: Path) -> Pretrained:
         require_room(project, sum(found.sizes.values()))
-        source = fetching.download(found, token, folder / "hub")
-        return children.ModelRequest(
-            name=found.name,
-            source=source,
-            commit=found.commit,
-            licence=found.licence,
-            folder=folder,
-        )
+        request = children.HubRequest(model=found, token=project.token_for_hub, folder=folder)
+        return call(children.read_from_hub, request, _MAX_SECONDS, wanted)
 
-    return _cached(project, f"{found.name} {found.commit}", from_hub, wanted)
+    return _cached(project, f"{found.name} {found.commit}", from_hub)
 
 
-def _cached(
-    project: Project,
-    identity: str,
-    fetch: Callable[[Path], children.ModelRequest],
-    wanted: Callable[[], bool],
-) -> CachedModel:
+def _cached(project: Project, identity: str, fetch: Callable[[Path], Pretrained]) -> CachedModel:
     key = hashlib.sha256(identity.encode()).hexdigest()
-    with _ONE_AT_A_TIME:
+    with _TURNS[project.pk]:
         if project.cached_models.filter(key=key).update(used_at=timezone.now()):
             return project.cached_models.get(key=key)
         cached = CachedModel(project=project, key=key)
         with scratch_folder() as folder:
-            model = call(children.read_model, fetch(folder), _MAX_SECONDS, wanted)
+            model = fetch(folder)
             cached.store.take(folder / model.origin.weights.hash)
             files = {name: cached.store.take(path).hash for name, path in model.files.items()}
         cached.data = model.model_dump(mode="json") | {"files": files}
         cached.save()
-        for old in project.cached_models.order_by("-used_at")[_KEPT:]:
-            old.delete()
-            old.store.clear()
+        forget_models(project.cached_models.order_by("-used_at")[_KEPT:])
         return cached

@@ -21,7 +21,8 @@ from barnraise.protocol.resources import (
     UpdateInfo,
     VersionInfo,
 )
-from barnraise_web.accounts.models import Device
+from barnraise_web import deleting
+from barnraise_web.accounts.models import Device, Token
 from barnraise_web.api import access
 from barnraise_web.api.bodies import (
     Window,
@@ -86,6 +87,15 @@ class RunDetail(APIView):
     @described("get_run", RunInfo)
     def get(self, request: Request, run_id: int) -> Response:
         return answer(_run_info(request, get_run(request.user, run_id)))
+
+    @described("delete_run", RunInfo)
+    def delete(self, request: Request, run_id: int) -> Response:
+        """Delete a run for good, and say what it was. If it started, this needs the scope admin."""
+        run = get_run(request.user, run_id)
+        user = access.person(request, Token.Scope.ADMIN if run.started_at else None)
+        info = _run_info(request, run)
+        deleting.delete_run(user, run.pk)
+        return answer(info)
 
 
 class RunPreview(APIView):

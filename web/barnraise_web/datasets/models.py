@@ -4,7 +4,7 @@ from pathlib import Path
 from django.db import models
 from django.utils import timezone
 
-from barnraise.data.records import Source
+from barnraise.data.records import Excerpt, Source
 from barnraise.protocol import limits
 from barnraise.protocol.files import (
     MAX_ADDRESS_LENGTH,
@@ -28,7 +28,10 @@ class DataFile(models.Model):
     is_model = models.BooleanField(default=False)
     layout_data = models.JSONField(default=dict)
     layout_number = models.PositiveIntegerField(default=0)
-    """Rises with each change, so that a survey under an earlier layout is not kept."""
+    """Rises with each change, so that a survey of an earlier reading is not kept."""
+    layout_changed_at = models.DateTimeField(null=True)
+    withdrawn = models.JSONField(default=list)
+    """Excerpts that were withdrawn from a run, and that no later one gets."""
     state = models.CharField(max_length=10, default=FileState.READING.value)
     survey_data = models.JSONField(null=True)
     problem = models.TextField(blank=True)
@@ -56,7 +59,8 @@ class DataFile(models.Model):
 
     @property
     def source(self) -> Source:
-        return Source(self.name, self.project.store.path(self.hash), self.layout)
+        withdrawn = [Excerpt(**excerpt) for excerpt in self.withdrawn]
+        return Source(self.name, self.project.store.path(self.hash), self.layout, withdrawn)
 
 
 class Upload(models.Model):

@@ -1,12 +1,15 @@
 """Adding files to a project, describing them, and removing them."""
 
+from dataclasses import asdict
 from pathlib import Path, PurePosixPath
 
 from django.conf import settings
 from django.db import transaction
+from django.utils import timezone
 
 from barnraise.data import remote
 from barnraise.data.reading import check_head
+from barnraise.data.records import Excerpt
 from barnraise.data.text import HEAD_BYTES
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.files import FileChange, FileState
@@ -115,10 +118,22 @@ def change_file(user: User, file: DataFile, change: FileChange) -> None:
         if file.is_model:
             raise RefusedError(Code.INVALID, f"{file.name} is a model, which has no columns.")
         file.layout_data = change.layout.model_dump(exclude_none=True)
-        file.layout_number += 1
-        file.state, file.survey_data, file.problem = FileState.READING, None, ""
+        file.layout_changed_at = timezone.now()
+        _outdate_survey(file)
     file.save()
     request_survey(file)
+
+
+def withdraw_from(file: DataFile, excerpt: Excerpt) -> None:
+    file.withdrawn.append(asdict(excerpt))
+    _outdate_survey(file)
+    file.save()
+    request_survey(file)
+
+
+def _outdate_survey(file: DataFile) -> None:
+    file.layout_number += 1
+    file.state, file.survey_data, file.problem = FileState.READING, None, ""
 
 
 @transaction.atomic

@@ -3,7 +3,6 @@
 import re
 
 from barnraise.protocol.errors import Code, RefusedError
-from barnraise.protocol.resources import RunState
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import Visitor
 from barnraise_web.runs.models import Version
@@ -23,9 +22,10 @@ def commit_of(version: Version) -> str:
 def checkpoint_at(visitor: Visitor, project: Project, revision: str) -> Version:
     runs = visible_runs(visitor).filter(project=project)
     if revision == "main":
-        for run in runs.filter(state=RunState.FINISHED).order_by("-ended_at"):
-            if not Lineage(run).taint_of(run.newest.number):
-                return run.newest
+        final = Version.objects.filter(run__in=runs, finished_at__isnull=False)
+        for version in final.select_related("run").order_by("-finished_at"):
+            if not Lineage(version.run).taint_of(version.number):
+                return version
     elif named := _NAMED.fullmatch(revision):
         if found := runs.filter(pk=int(named[1])).first():
             return get_checkpoint(found, int(named[2]) if named[2] else None)

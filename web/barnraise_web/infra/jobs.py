@@ -25,6 +25,7 @@ from barnraise_web.infra.models import Job
 
 _CLAIM = timedelta(seconds=30)
 _MAX_BACKOFF_SECONDS = 300
+_ATTEMPTS = 5
 
 logger = logging.getLogger(__name__)
 
@@ -45,10 +46,13 @@ def enqueue(task: str, subject: object) -> None:
     transaction.on_commit(lambda: app.send_task(task), robust=True)
 
 
-def handler(task: str, at_once: int) -> Callable[[Handler], Handler]:
+def handler(
+    task: str, at_once: int, give_up: Handler | None = None
+) -> Callable[[Handler], Handler]:
     """Register the function that does jobs of this kind.
 
-    No more than `at_once` of them run in a process, which leaves threads for other kinds.
+    No more than `at_once` of them run in a process, which leaves threads for other kinds. One
+    that fails is tried again for ever, or if there is a `give_up`, a few times and then that.
     """
 
     def register(function: Handler) -> Handler:
@@ -60,7 +64,8 @@ def handler(task: str, at_once: int) -> Callable[[Handler], Handler]:
             if places.acquire(blocking=False):
                 try:
                     while job := _claim_next(task):
-                        _attempt(job, function)
+                        spent = job.failures >= _ATTEMPTS
+                        _attempt(job, give_up if give_up and spent else function)
                 finally:
                     places.release()
 

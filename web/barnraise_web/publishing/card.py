@@ -1,7 +1,7 @@
 """What a model's card says, for its page and for its README alike."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +26,16 @@ class Contributor:
     account: str
     credit: float
     share: float
+
+
+@dataclass(frozen=True)
+class Credited:
+    name: str
+    origin: str
+    licence: str
+    records: int
+    tokens: int
+    use: str
 
 
 @dataclass
@@ -53,11 +63,30 @@ class Card:
     @cached_property
     def first(self) -> Version | None:
         """What it was before training. A blend has its comparison instead."""
-        return None if self.run.comparison_data else self.run.versions.get(number=0)
+        return None if self.run.is_blend else self.run.versions.get(number=0)
 
     @cached_property
-    def sources(self) -> list[SourcePreview]:
-        return self.run.preparation.sources
+    def sources(self) -> list[Credited]:
+        """A blend has those of its parts."""
+        if not self.run.is_blend:
+            return [_credited(self.run, source) for source in self.run.preparation.sources]
+        parts = [Card(part, self.site_url) for part in self.run.blended_from.order_by("run")]
+        return list(
+            dict.fromkeys(
+                source if part.run.is_blend else replace(source, use=f"{source.use} in {part.run}")
+                for part in parts
+                for source in part.sources
+            )
+        )
+
+    @property
+    def parentage(self) -> str:
+        if not (origin := self.run.forked_from):
+            return ""
+        return (
+            f"It goes on from version {origin.number} of run {origin.run_id}, which its results "
+            "start from and its recipe's budget includes."
+        )
 
     @property
     def training(self) -> str:
@@ -106,7 +135,7 @@ class Card:
     def recipe(self) -> str:
         """With what the site chose for the data and the budget written out."""
         plan, table = self.run.plan, self.run.recipe
-        if self.run.comparison_data:
+        if self.run.is_blend:
             return ""
         chosen = {"tokens": plan.tokens, "batch": plan.batch, "learning_rate": plan.learning_rate}
         context = {} if plan.blueprint.classifies else {"context": plan.context}
@@ -159,6 +188,18 @@ class Card:
             audited = Q(kind=Award.Kind.AUDIT, created_at__lte=version.created_at)
             wanted |= Q(run=version.run_id) & (merged | audited)
         return Award.objects.filter(wanted, void=False)
+
+
+def _credited(run: Run, source: SourcePreview) -> Credited:
+    file = run.preparation.file_named(source.name)
+    return Credited(
+        source.name,
+        source.origin,
+        (file and file.licence) or source.licence,
+        source.survey.records,
+        source.tokens or source.held_out_tokens,
+        "validation" if source.validation else f"{source.share:.0%} of training",
+    )
 
 
 def _own_tokens(version: Version) -> int:

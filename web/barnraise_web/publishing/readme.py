@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from barnraise.protocol.wording import printable, short_count
+from barnraise.protocol.wording import counted, printable, short_count
 from barnraise_web.publishing.card import Card
 
 _NOT_STATED = "not stated"
@@ -31,6 +31,7 @@ def _blocks(card: Card) -> Iterator[str]:
         commit = f" at {_text(origin.commit)}" if origin.commit else ""
         licence = _text(origin.licence or _NOT_STATED)
         yield f"Its base is {_text(origin.name)}{commit}. The base's licence is {licence}."
+    yield card.parentage
     yield from ("## Use", _code(card.usage, "python"))
     yield "The folder `adapter` holds the adapter alone, for `peft`." if plan.blueprint.lora else ""
     yield from ("## Results", _results(card))
@@ -42,16 +43,17 @@ def _blocks(card: Card) -> Iterator[str]:
                 _text(source.name),
                 _text(source.origin or "upload"),
                 _text(source.licence or _NOT_STATED),
-                f"{source.survey.records:,}",
-                f"{source.tokens or source.held_out_tokens:,}",
-                "validation" if source.validation else f"{source.share:.0%} of training",
+                f"{source.records:,}",
+                f"{source.tokens:,}",
+                _text(source.use),
             ]
             for source in card.sources
         ),
     )
     yield from ("## Recipe", _code(card.recipe, "toml")) if card.recipe else ()
     yield "## Compute"
-    yield f"{card.tokens:,} tokens on {card.devices:,} devices: {card.operations:.2e} operations."
+    devices = counted(card.devices, "device")
+    yield f"{card.tokens:,} tokens on {devices}: {card.operations:.2e} operations."
     yield "## Contributors"
     people = [[_text(p.account), f"{p.credit:,.0f}", f"{p.share:.1%}"] for p in card.contributors]
     yield _table(["Account", "Credit", "Share"], people) if people else "None yet."

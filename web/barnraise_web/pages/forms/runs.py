@@ -14,6 +14,7 @@ from barnraise.protocol.recipe import Recipe, parse_recipe
 from barnraise_web.datasets.models import DataFile
 from barnraise_web.pages.forms.base import NameField, PageForm, ProseField
 from barnraise_web.pages.forms.trust import ACCESS_CHOICES
+from barnraise_web.runs.models import Run
 
 PRETRAINED, CONFIG = "pretrained", "config"
 
@@ -112,9 +113,10 @@ class RunForm(PageForm):
     )
 
     def __init__(
-        self, request: HttpRequest, files: Sequence[DataFile], start: Recipe | None
+        self, request: HttpRequest, files: Sequence[DataFile], original: Run | None
     ) -> None:
-        """It shows `start`, and keeps whatever of it the form has no field for."""
+        """It shows the original's recipe, and keeps whatever of that it has no field for."""
+        self._original, start = original, parse_recipe(original.recipe) if original else None
         self._files, self._start = files, start.model_dump(exclude_none=True) if start else {}
         super().__init__(request, initial=_values_of(start, files) if start else {})
         self.offer("uploads", [file.name for file in files])
@@ -189,17 +191,26 @@ class RunForm(PageForm):
         self.add_error(field, rest[:1].upper() + rest[1:] if field else reason)
 
     def _sources(self) -> dict[str, list[dict[str, Any]]]:
-        """A file is read as its own page now says, or if that says nothing, as it was before."""
         data = self._start.get("data", {})
-        before = {s["path"]: s for s in (*data.get("files", []), *data.get("validation", []))}
         sources: dict[str, list[dict[str, Any]]] = {"files": [], "validation": []}
-        for file in self._files:
-            if file.name in self.cleaned_data["uploads"]:
-                weight = self.cleaned_data[f"weight-{file.pk}"].replace(",", ".") or None
-                layout = file.layout_data or before.get(file.name, {})
-                source = layout | {"path": file.name, "weight": weight}
-                sources[self.cleaned_data[f"use-{file.pk}"] or "files"].append(source)
+        for file in (file for file in self._files if file.name in self.cleaned_data["uploads"]):
+            before = [
+                (use, s) for use in sources for s in data.get(use, []) if s["path"] == file.name
+            ]
+            if len(before) > 1:  # Read in several ways, which one row of the form cannot show.
+                for use, source in before:
+                    sources[use].append(source)
+                continue
+            layout = before[0][1] if before and not self._read_anew(file) else file.layout_data
+            weight = self.cleaned_data[f"weight-{file.pk}"].replace(",", ".") or None
+            use = self.cleaned_data[f"use-{file.pk}"] or "files"
+            sources[use].append(layout | {"path": file.name, "weight": weight})
         return sources
+
+    def _read_anew(self, file: DataFile) -> bool:
+        """Whether it was uploaded, or its columns were picked, after the original was made."""
+        changed_at = file.layout_changed_at or file.created_at
+        return bool(self._original and changed_at > self._original.created_at)
 
     def _model(self) -> dict[str, Any]:
         given, before = self.cleaned_data, self._start.get("model", {})

@@ -16,7 +16,7 @@ MAX_SETTINGS = 200
 
 
 @dataclass
-class Comparison:
+class ComparedRuns:
     reports: list[RunReport]
 
     @property
@@ -41,12 +41,12 @@ class Comparison:
         return self.differences[:MAX_SETTINGS]
 
 
-def comparison_of(visitor: Visitor, project: Project, run_ids: Sequence[int]) -> Comparison:
+def comparison_of(visitor: Visitor, project: Project, run_ids: Sequence[int]) -> ComparedRuns:
     runs = visible_runs(visitor).filter(project=project).in_bulk(run_ids)
     for run_id in run_ids:
         if run_id not in runs:
             raise RefusedError(Code.NOT_FOUND, f"There is no run {run_id} in {project.path}.")
-    return Comparison([RunReport(runs[run_id]) for run_id in run_ids])
+    return ComparedRuns([RunReport(runs[run_id]) for run_id in run_ids])
 
 
 def flattened(value: object, name: str = "") -> Iterator[tuple[str, str]]:

@@ -7,7 +7,7 @@ from django.shortcuts import redirect, render
 from barnraise.protocol.limits import MAX_NAME_LENGTH
 from barnraise_web.pages.forms.trust import ForkForm
 from barnraise_web.pages.guards import SignedInRequest, public, signed_in
-from barnraise_web.projects.selectors import can_manage, require_may_add
+from barnraise_web.projects.selectors import can_manage
 from barnraise_web.runs.selectors.access import get_run
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.selectors.versions import get_checkpoint
@@ -52,7 +52,7 @@ def roll_back(request: SignedInRequest, run_id: int, number: int) -> HttpRespons
 @signed_in("GET", "POST")
 def fork(request: SignedInRequest, run_id: int, number: int) -> HttpResponse:
     run = get_run(request.user, run_id)
-    require_may_add(request.user, run.project)
+    creating.require_may_fork(request.user, run)
     version, plan = get_checkpoint(run, number), run.plan
     left = plan.tokens - version.position.spent * plan.step_tokens
     initial = {

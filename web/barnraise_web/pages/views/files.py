@@ -19,7 +19,7 @@ from barnraise_web.projects.selectors import (
     require_manager,
     require_may_add,
 )
-from barnraise_web.runs.services import lifecycle
+from barnraise_web.runs.services import files as run_files
 
 
 @signed_in("POST")
@@ -76,7 +76,7 @@ def delete_file(request: SignedInRequest, owner: str, slug: str, file_id: str) -
     file = _managed_file(request, owner, slug, file_id)
     if request.method != "POST":
         return render(request, "pages/project/delete_file.html", {"file": file})
-    lifecycle.delete_file(request.user, file)
+    run_files.delete_file(request.user, file)
     messages.success(request, f"Deleted {file.name}.")
     return redirect(file.project)
 

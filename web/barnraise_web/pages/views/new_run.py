@@ -7,6 +7,8 @@ from django.shortcuts import redirect, render
 from barnraise.protocol.files import FileState
 from barnraise.protocol.recipe import parse_recipe
 from barnraise.protocol.resources import RunState
+from barnraise_web import deleting
+from barnraise_web.datasets.models import DataFile
 from barnraise_web.pages.forms.models import BlendForm
 from barnraise_web.pages.forms.runs import PRETRAINED, RunForm
 from barnraise_web.pages.guards import SignedInRequest, signed_in
@@ -18,6 +20,7 @@ from barnraise_web.pages.selectors.sizes import (
     suggested_size,
 )
 from barnraise_web.projects.selectors import get_project, require_may_add
+from barnraise_web.runs.models import Run
 from barnraise_web.runs.services import creating, lifecycle
 
 _MAX_CANDIDATES = 100
@@ -29,21 +32,21 @@ def start(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
     project = get_project(request.user, owner, slug)
     require_may_add(request.user, project)
     original = project.runs.filter(pk=number_in(request, "from") or 0).first()
-    recipe = parse_recipe(original.recipe) if original else None
     files = list(project.files.filter(is_model=False))
-    usable = [f for f in files if f.state not in (FileState.UNCLEAR, FileState.UNREADABLE)]
-    data = facts_of(usable)
+    last = original or project.runs.filter(blended_from=None).order_by("pk").last()
+    likely = _likely_files(files, last)
+    data = facts_of(likely)
     offers, hub_models = size_offers(data), PRETRAINED_MODELS[data.kind]
     suggested = suggested_size(offers, data) if data.kind == "text" else PRETRAINED
     uploaded = list(project.files.filter(is_model=True).values_list("name", flat=True))
-    form = RunForm(request, files, recipe)
-    usual = {"uploads": [file.name for file in usable], "pretrained": (uploaded + hub_models)[0]}
-    access = {"access": original.access} if original else {}
+    form = RunForm(request, files, original)
+    usual = {"uploads": [file.name for file in likely], "pretrained": (uploaded + hub_models)[0]}
+    access = {"access": last.access} if last else {}
     form.initial = {**usual, "size": suggested, **form.initial, **access}
     if form.is_valid():
         with form.showing_refusal(), transaction.atomic():
             if original and lifecycle.may_discard(original):
-                lifecycle.discard(request.user, original.pk)
+                deleting.delete_run(request.user, original.pk)
             return redirect(creating.create_run(request.user, project, form.recipe(), start=False))
     context = {
         "project": project,
@@ -54,6 +57,17 @@ def start(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
         "pictures": data.kind == "pictures",
     }
     return render(request, "pages/run/new.html", context, status=form.status)
+
+
+def _likely_files(files: list[DataFile], last: Run | None) -> list[DataFile]:
+    """Those that came after the last run, or else its own. Pictures and text do not mix."""
+    usable = [f for f in files if f.state not in (FileState.UNCLEAR, FileState.UNREADABLE)]
+    if last:
+        used = {source.path for source in parse_recipe(last.recipe).data.sources}
+        newer = [file for file in usable if file.created_at > last.created_at]
+        usable = newer or [file for file in usable if file.name in used]
+    pictures = [facts_of([file]).kind == "pictures" for file in usable]
+    return [file for file, kind in zip(usable, pictures, strict=True) if kind == pictures[-1]]
 
 
 @signed_in("GET", "POST")

@@ -9,6 +9,7 @@ from django.views.decorators.cache import never_cache
 
 from barnraise.coordination.states import commands_for, obey
 from barnraise.protocol.resources import RunState
+from barnraise_web import deleting
 from barnraise_web.pages.forms.models import ExtensionForm
 from barnraise_web.pages.guards import SignedInRequest, public, signed_in
 from barnraise_web.pages.selectors.report import RunReport
@@ -47,19 +48,22 @@ def cancel(request: SignedInRequest, run_id: int) -> HttpResponse:
 @signed_in("GET", "POST")
 def extend(request: SignedInRequest, run_id: int) -> HttpResponse:
     run = get_run(request.user, run_id)
-    require_manager(request.user, run.project)
-    form = ExtensionForm(request, initial={"tokens": run.plan.tokens if run.head else None})
+    budgets.require_may_extend(request.user, run)
+    form = ExtensionForm(request, initial={"tokens": run.plan.tokens})
     if form.is_valid():
         with form.showing_refusal():
             return redirect(budgets.extend(request.user, run.pk, form.cleaned_data["tokens"]))
     return render(request, "pages/run/extend.html", {"run": run, "form": form}, status=form.status)
 
 
-@signed_in("POST")
-def discard(request: SignedInRequest, run_id: int) -> HttpResponse:
+@signed_in("GET", "POST")
+def delete(request: SignedInRequest, run_id: int) -> HttpResponse:
     run = get_run(request.user, run_id)
-    lifecycle.discard(request.user, run.pk)
-    messages.success(request, f"Discarded {run.name}.")
+    deleting.require_may_delete(request.user, run)
+    if request.method == "GET":
+        return render(request, "pages/run/delete.html", {"run": run})
+    deleting.delete_run(request.user, run.pk)
+    messages.success(request, f"Deleted {run.name}.")
     return redirect(run.project)
 
 

@@ -23,6 +23,8 @@ _AUDITS_PER_PAGE = 20
 @public
 def show(request: HttpRequest, run_id: int) -> HttpResponse:
     run = get_run(request.user, run_id)
+    if not run.head:
+        return redirect(run)
     trust = TrustReport(run)
     number = number_in(request, "version")
     context = {
@@ -31,7 +33,7 @@ def show(request: HttpRequest, run_id: int) -> HttpResponse:
         "manager": can_manage(request.user, run.project),
         "page": page_of(request, trust.audits, _AUDITS_PER_PAGE),
         "number": number,
-        "touches": trust.updates_in(number) if number and run.head else [],
+        "touches": trust.updates_in(number) if number else [],
         "stop": stop_on(run),
     }
     return render(request, "pages/trust/page.html", context)
@@ -41,6 +43,7 @@ def show(request: HttpRequest, run_id: int) -> HttpResponse:
 def access(request: SignedInRequest, run_id: int) -> HttpResponse:
     run = get_run(request.user, run_id)
     require_manager(request.user, run.project)
+    oversight.require_own_access(run)
     if username := request.POST.get("readmit"):
         oversight.readmit(request.user, run.pk, username)
         return redirect(request.path)

@@ -6,6 +6,7 @@ from django.utils import timezone
 from barnraise.data.corpus import Prompt
 from barnraise.data.pretrained import Pretrained, Voice
 from barnraise.protocol.preview import SourcePreview
+from barnraise_web.datasets.models import DataFile
 from barnraise_web.infra.blobs import Store
 from barnraise_web.projects.models import Project
 from barnraise_web.runs.models.runs import Run
@@ -15,7 +16,8 @@ class Preparation(models.Model):
     """It is apart from its run, whose row is read for every lease."""
 
     run = models.OneToOneField(Run, models.CASCADE, primary_key=True)
-    sources_data = models.JSONField()
+    sources_data = models.JSONField(default=list)
+    file_hashes = models.JSONField(default=dict, help_text="Of the files that it read, by name.")
     index_hash = models.CharField(max_length=64, blank=True, help_text="Of which rows hold what.")
     voice_data = models.JSONField()
     prompts_data = models.JSONField()
@@ -25,6 +27,10 @@ class Preparation(models.Model):
 
     def __str__(self) -> str:
         return f"preparation of {self.run}"
+
+    def file_named(self, name: str) -> DataFile | None:
+        """One that the run read, unless it has been deleted or replaced."""
+        return self.run.project.files.filter(name=name, hash=self.file_hashes.get(name, "")).first()
 
     @property
     def sources(self) -> list[SourcePreview]:

@@ -36,6 +36,7 @@ class Run(models.Model):
     )
     comparison_data = models.JSONField(null=True, blank=True, help_text="With those.")
     created_at = models.DateTimeField(default=timezone.now)
+    started_at = models.DateTimeField(null=True, blank=True)
     ended_at = models.DateTimeField(null=True, blank=True)
 
     # Set when the run is prepared.
@@ -65,9 +66,13 @@ class Run(models.Model):
         return Plan.model_validate(self.plan_data)
 
     @property
+    def is_blend(self) -> bool:
+        """A blend of other runs has no data to train on, and no rounds."""
+        return self.comparison_data is not None
+
+    @property
     def comparison(self) -> Comparison | None:
-        """Only a blend of other runs has one. It has no data to train on, and no rounds."""
-        return Comparison.model_validate(self.comparison_data) if self.comparison_data else None
+        return Comparison.model_validate(self.comparison_data) if self.is_blend else None
 
     @property
     def store(self) -> Store:
@@ -166,6 +171,8 @@ class Version(models.Model):
     weights_hash = models.CharField(max_length=64, blank=True, db_index=True)
     weights_size = models.PositiveBigIntegerField(default=0)
     merge_state_hash = models.CharField(max_length=64, blank=True, db_index=True)
+
+    finished_at = models.DateTimeField(null=True, blank=True, help_text="If the run ended with it.")
 
     # Where a run has a base, these are made when someone asks for them.
     exported_files = models.JSONField(default=list, help_text="The whole model, and the adapter.")

@@ -1,20 +1,25 @@
 """Who can see which run, and which of its blobs."""
 
+from collections.abc import Iterable
 from itertools import chain
 
 from django.db.models import Q, QuerySet
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.messages import Blob
+from barnraise.protocol.resources import RunState
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import PUBLIC, Visitor, projects_of, visible_projects
 from barnraise_web.runs.models import Run, Stop
 
 
 def visible_runs(visitor: Visitor) -> QuerySet[Run]:
+    """A run that waits or has failed is its team's alone: its samples or its note may show data."""
     runs = Run.objects.select_related("project__owner", "head").order_by("-pk")
     if not visitor.is_staff:
-        runs = runs.filter(~Q(access="private") | Q(project__in=projects_of(visitor.pk)))
+        starting = Q(state=RunState.PREPARING, starts_itself=True)
+        published = ~Q(access="private") & (Q(started_at__isnull=False) | starting)
+        runs = runs.filter(published | Q(project__in=projects_of(visitor.pk)))
     return runs.filter(project__in=visible_projects(visitor))
 
 
@@ -29,6 +34,10 @@ def is_secret_from(account_id: int, run_id: int) -> bool:
     """Whether the account's devices must not hear that the run exists."""
     secret = Run.objects.filter(pk=run_id, project__private=True)
     return secret.exclude(project__in=projects_of(account_id)).exists()
+
+
+def least_open(runs: Iterable[Run]) -> str:
+    return min((run.access for run in runs), key=("private", "invited", "open").index)
 
 
 def stop_on(run: Run | None) -> Stop | None:

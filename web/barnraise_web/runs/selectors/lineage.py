@@ -54,7 +54,7 @@ class Lineage:
         )
         if origin and Lineage(origin.run).taint_of(origin.number):
             return f"{subject} a tainted checkpoint."
-        for part in self._run.blended_from.all() if self._run.comparison_data else ():
+        for part in self._run.blended_from.all() if self._run.is_blend else ():
             if Lineage(part.run).taint_of(part.number):
                 return f"Run {self._run.pk} is tainted: so is a model that was merged into it."
         if origin and self._run.withdrawals.filter(inherited=True).exists():

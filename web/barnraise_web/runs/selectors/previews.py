@@ -16,7 +16,7 @@ _MAX_DEVICES = 200
 
 
 def preview_of(run: Run) -> Preview:
-    if not run.head_id or run.comparison_data:
+    if not run.head_id or run.is_blend:
         raise RefusedError(Code.WRONG_STATE, f"Run {run.pk} has no data that is ready to train on.")
     made, totals = run.preparation, run.training_shards.aggregate(Sum("rows"), Sum("size"))
     site = Pace(1 / made.step_seconds, 0) if made.step_seconds else None

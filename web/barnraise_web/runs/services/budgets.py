@@ -12,21 +12,26 @@ from barnraise_web.runs.services.locking import announce, locked
 
 
 def may_extend(run: Run) -> bool:
-    return bool(run.head_id and not run.comparison_data and run.state != RunState.CANCELLED)
+    return bool(run.head_id and not run.is_blend and run.state != RunState.CANCELLED)
+
+
+def require_may_extend(user: User, run: Run) -> None:
+    require_may_add(user, run.project)
+    creating.refuse_a_blend(run)
+    if not may_extend(run):
+        raise RefusedError(Code.WRONG_STATE, f"You cannot extend a run that is {run.state}.")
 
 
 def extend(user: User, run_id: int, tokens: int) -> Run:
     """A finished run goes on. The learning rate follows the new budget, so it may rise again."""
     with locked(run_id) as run:
-        require_may_add(user, run.project)
-        creating.refuse_a_blend(run)
-        if not may_extend(run):
-            raise RefusedError(Code.WRONG_STATE, f"You cannot extend a run that is {run.state}.")
+        require_may_extend(user, run)
         require_room(run.project, 1)
         steps = max(run.plan.total_steps, run.newest.position.spent)
         run.plan = creating.with_more_tokens(run.plan, steps, tokens)
         run.plan_data = run.plan.model_dump(mode="json")
-        run.save(update_fields=["plan_data"])
+        run.recipe = creating.with_budget(run.recipe, run.plan)
+        run.save(update_fields=["plan_data", "recipe"])
         log(user, f"Raised the budget to {run.plan.tokens:,} tokens.", run.project, run.pk)
         if run.state in (RunState.FINISHING, RunState.FINISHED):
             rounds.reopen(run)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from django.conf import settings
 from django.db import transaction
@@ -22,11 +23,10 @@ from barnraise_web.projects.oversight import log
 from barnraise_web.projects.quotas import require_room
 from barnraise_web.projects.selectors import require_may_add
 from barnraise_web.runs.models import Run, Version
+from barnraise_web.runs.selectors.access import least_open
 from barnraise_web.runs.selectors.lineage import Lineage
 
 MAX_LIVE_RUNS = 20
-
-_OPENNESS = ("private", "invited", "open")
 
 
 def create_run(user: User, project: Project, recipe: Recipe, start: bool = True) -> Run:
@@ -45,6 +45,13 @@ def clone_run(user: User, original: Run, name: str | None, start: bool) -> Run:
     """Its recipe again, from the beginning."""
     require_may_add(user, original.project)
     refuse_a_blend(original)
+    for name in original.preparation.file_hashes if original.head_id else ():
+        if not original.preparation.file_named(name):
+            raise RefusedError(
+                Code.WRONG_STATE,
+                f"{name} has been deleted or replaced since, so a clone would not be the same run. "
+                "Upload it again, or submit a recipe.",
+            )
     trust = original.recipe["trust"] | {"access": original.access}
     recipe = parse_recipe(original.recipe | {"name": name or original.name, "trust": trust})
     return create_run(user, original.project, recipe, start)
@@ -54,21 +61,25 @@ def clone_run(user: User, original: Run, name: str | None, start: bool) -> Run:
 def fork_run(user: User, checkpoint: Version, name: str, tokens: int) -> Run:
     """Start a run that trains so many more tokens from a checkpoint, on its run's data."""
     parent = checkpoint.run
-    require_may_add(user, parent.project)
-    refuse_a_blend(parent)
-    if parent.state == RunState.READY:
-        raise RefusedError(Code.WRONG_STATE, "That run has not started. Start it, or clone it.")
-    if parent.withdrawals.filter(done=False).exists():
-        raise RefusedError(Code.WRONG_STATE, "Text is being withdrawn. Try again in a moment.")
+    require_may_fork(user, parent)
     plan = with_more_tokens(parent.plan, checkpoint.position.spent, tokens)
     trust = {"access": parent.access, "audits": plan.audited}
-    recipe = parse_recipe(parent.recipe | {"name": name, "trust": trust})
+    recipe = parse_recipe(with_budget(parent.recipe, plan) | {"name": name, "trust": trust})
     check_fit(plan)
     plan_data = plan.model_dump(mode="json")
     run = _add_run(parent.project, recipe, "fork", forked_from=checkpoint, plan_data=plan_data)
     run.barred.set(parent.barred.all())
     log(user, f"Forked run {run.pk} from {checkpoint}.", parent.project, parent.pk)
     return run
+
+
+def require_may_fork(user: User, parent: Run) -> None:
+    require_may_add(user, parent.project)
+    refuse_a_blend(parent)
+    if not parent.started_at:
+        raise RefusedError(Code.WRONG_STATE, "That run has not started. Start it, or clone it.")
+    if parent.withdrawals.filter(done=False).exists():
+        raise RefusedError(Code.WRONG_STATE, "Text is being withdrawn. Try again in a moment.")
 
 
 @transaction.atomic
@@ -85,7 +96,7 @@ def blend_runs(user: User, project: Project, new: NewBlend) -> Run:
     plan = lead.plan.model_copy(update={"blueprint": blueprint, "tokens": 0, "audited": False})
     check_fit(plan)
     require_room(project, 4 * blueprint.trained)
-    trust = {"access": min((part.access for part in parts), key=_OPENNESS.index)}
+    trust = {"access": least_open(parts)}
     comparison = Comparison(
         parts=[
             BlendedPart(run=part.pk, name=part.name, weight=weight)
@@ -110,8 +121,13 @@ def with_more_tokens(plan: Plan, steps: int, tokens: int) -> Plan:
     return longer
 
 
+def with_budget(recipe: dict[str, Any], plan: Plan) -> dict[str, Any]:
+    """The batch comes too, since a fine-tune's would follow the budget."""
+    return recipe | {"training": recipe["training"] | {"tokens": plan.tokens, "batch": plan.batch}}
+
+
 def refuse_a_blend(run: Run) -> None:
-    if run.comparison_data:
+    if run.is_blend:
         raise RefusedError(
             Code.WRONG_STATE,
             "A merged model has no training of its own. To go on from it, download it and upload "

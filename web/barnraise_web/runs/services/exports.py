@@ -8,10 +8,12 @@ from django.utils import timezone
 
 from barnraise.protocol.resources import FileInfo
 from barnraise_web.infra import jobs
-from barnraise_web.runs.models import Version
+from barnraise_web.infra.rates import Rate
+from barnraise_web.runs.models import Run, Version
 from barnraise_web.runs.services.locking import announce, locked
 
 _KEPT_BESIDE_THE_NEWEST = 2
+_ORDERS = Rate("requests for older checkpoints of this run", 20, 3_600)
 
 
 def needs_export(checkpoint: Version) -> bool:
@@ -24,7 +26,9 @@ def is_exporting(checkpoint: Version) -> bool:
 
 def has_or_orders_files(checkpoint: Version) -> bool:
     """False if they are not there, and have been ordered."""
-    if lacking := needs_export(checkpoint):
+    if (lacking := needs_export(checkpoint)) and not is_exporting(checkpoint):
+        if checkpoint.pk not in _lasting(checkpoint.run):  # Visitors could keep the site merging.
+            _ORDERS.spend(checkpoint.run_id)
         jobs.enqueue("export", checkpoint.pk)
     return not lacking
 
@@ -34,13 +38,20 @@ def record_export(checkpoint: Version, files: Sequence[FileInfo]) -> None:
         run.versions.filter(pk=checkpoint.pk).update(
             exported_files=[file.model_dump() for file in files], exported_at=timezone.now()
         )
-        exported = run.versions.exclude(exported_at=None)
-        older = exported.exclude(pk=run.newest.pk).order_by("-exported_at")
+        origin, exported = run.plan.origin, run.versions.exclude(exported_at=None)
+        older = exported.exclude(pk__in=_lasting(run)).order_by("-exported_at")
         dropped = list(older[_KEPT_BESIDE_THE_NEWEST:])
         exported.filter(pk__in=[v.pk for v in dropped]).update(exported_files=[], exported_at=None)
-        for blob in _blobs(dropped) - _blobs(list(exported)):
+        bases = {blob.hash for blob in (*run.brief.blobs, origin.weights)} if origin else set()
+        for blob in _blobs(dropped) - _blobs(list(exported)) - bases:
             transaction.on_commit(partial(run.store.delete, blob))
         announce(run)
+
+
+def _lasting(run: Run) -> list[int]:
+    """The newest version, and the one with which the run last finished."""
+    final = run.versions.exclude(finished_at=None).order_by("-finished_at")[:1]
+    return [run.newest.pk, *final.values_list("pk", flat=True)]
 
 
 def _blobs(versions: Sequence[Version]) -> set[str]:

@@ -6,32 +6,15 @@ from django.db import transaction
 from django.utils import timezone
 
 from barnraise.coordination.states import HealState, RoundState, UpdateState, obey
-from barnraise.protocol.errors import Code, RefusedError
-from barnraise.protocol.recipe import parse_recipe
 from barnraise.protocol.resources import RunState
 from barnraise.protocol.sockets import RunEnded, Wake
 from barnraise.protocol.work import Measures
 from barnraise_web.accounts.models import User
-from barnraise_web.datasets.models import DataFile
-from barnraise_web.datasets.services import forget_file
 from barnraise_web.infra import events, jobs
 from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import require_manager
 from barnraise_web.runs.models import Preparation, Run, Shard, Version
 from barnraise_web.runs.services.locking import announce, locked, shift
-
-
-@transaction.atomic
-def delete_file(user: User, file: DataFile) -> None:
-    """Runs that have started keep the shards that they made from it."""
-    require_manager(user, file.project)
-    for run in file.project.runs.filter(state=RunState.PREPARING, forked_from=None):
-        recipe = parse_recipe(run.recipe)
-        if file.name in (recipe.model.pretrained, *(source.path for source in recipe.data.sources)):
-            raise RefusedError(
-                Code.WRONG_STATE, f"The run {run.name} is reading {file.name}. Wait, or cancel it."
-            )
-    forget_file(file)
 
 
 def start(
@@ -47,29 +30,22 @@ def start(
         shift(run, RunState.READY, head=first, **facts)
         keep_head(run)
         run.rounds.create(number=1, start=first)
-        if run.comparison_data:
-            shift(run, RunState.FINISHING)
+        if run.is_blend:
+            shift(run, RunState.FINISHING, started_at=timezone.now())
             wind_up(run, "a merged model is not trained")
         elif run.starts_itself:
-            shift(run, RunState.RUNNING)
+            shift(run, RunState.RUNNING, started_at=timezone.now())
             events.tell([events.ALL_DEVICES], Wake())
         announce(run)
 
 
-def discard(user: User, run_id: int) -> None:
-    """Delete a run that no device has worked for."""
-    with locked(run_id) as run:
-        require_manager(user, run.project)
-        if not may_discard(run):
-            raise RefusedError(Code.WRONG_STATE, "Only a run that never started can be discarded.")
-        Run.objects.filter(pk=run.pk).update(head=None)
-        run.rounds.all().delete()
-        transaction.on_commit(run.store.clear)
-        run.delete()
-
-
 def may_discard(run: Run) -> bool:
-    return run.state == RunState.READY or bool(run.ended_at and not run.head)
+    """No device has worked for it, so deleting it loses nothing."""
+    return not run.started_at and run.state != RunState.PREPARING
+
+
+def give_up(run_id: str) -> None:
+    fail(int(run_id), "The site failed at preparing this run. Try again, or tell the operator.")
 
 
 def fail(run_id: int, reason: str) -> None:
@@ -96,7 +72,7 @@ def command(user: User, run_id: int, name: str) -> Run:
         elif target == RunState.PAUSED:
             pause(run)
         else:
-            shift(run, target, note="")
+            shift(run, target, note="", started_at=run.started_at or timezone.now())
             events.tell([events.ALL_DEVICES], Wake())
             announce(run)
         return run
@@ -140,4 +116,5 @@ def record_evaluation(run: Run, version_id: int, measures: Measures) -> None:
 def finish(run: Run) -> None:
     """For a locked run whose model is final."""
     shift(run, RunState.FINISHED, ended_at=timezone.now())
+    run.versions.filter(pk=run.newest.pk).update(finished_at=run.ended_at)
     announce(run)

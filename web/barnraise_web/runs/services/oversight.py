@@ -2,6 +2,7 @@
 
 from django.db import transaction
 
+from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.recipe import Access
 from barnraise.protocol.sockets import Halt, Wake
 from barnraise_web.accounts.models import User
@@ -9,6 +10,7 @@ from barnraise_web.infra import events
 from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import require_manager, require_operator
 from barnraise_web.runs.models import Run, Stop
+from barnraise_web.runs.selectors.access import least_open
 from barnraise_web.runs.services.locking import announce, locked
 
 
@@ -16,15 +18,25 @@ def set_access(user: User, run_id: int, access: Access) -> None:
     """Leases that are out still come in."""
     with locked(run_id) as run:
         require_manager(user, run.project)
+        require_own_access(run)
         if access != run.access:
-            Run.objects.filter(pk=run.pk).update(access=access)
-            log(
-                user,
-                f"Changed the run's access from {run.access} to {access}.",
-                run.project,
-                run.pk,
-            )
+            change = f"Changed the run's access from {run.access} to {access}."
+            log(user, change, run.project, run.pk)
+            _spread_access(run, access)
             events.tell([events.ALL_DEVICES], Wake())
+
+
+def require_own_access(run: Run) -> None:
+    if run.is_blend:
+        raise RefusedError(Code.WRONG_STATE, "A merged model is as open as its least open part.")
+    if not run.started_at:  # Its samples were chosen for the access that it has.
+        raise RefusedError(Code.WRONG_STATE, "The run has not started. Change its settings.")
+
+
+def _spread_access(run: Run, access: str) -> None:
+    Run.objects.filter(pk=run.pk).update(access=access)
+    for blend in Run.objects.filter(blended_from__run=run):
+        _spread_access(blend, least_open(Run.objects.filter(versions__blends=blend)))
 
 
 def readmit(user: User, run_id: int, username: str) -> None:

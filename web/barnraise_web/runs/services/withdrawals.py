@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 from barnraise.data.provenance import Spans, among, parse_lines, rows_holding
+from barnraise.data.records import Excerpt
 from barnraise.data.shards import read_shard, write_shard
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts.models import User
+from barnraise_web.datasets.services import withdraw_from
 from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import scratch_folder
 from barnraise_web.projects.oversight import log
@@ -51,6 +53,8 @@ def withdraw(user: User, run_id: int, name: str, part: str, lines: str) -> None:
         withdrawal = run.withdrawals.create(
             rows=rows, what=f"{'part of ' * bool(part or lines)}{name}"
         )
+        if file := run.preparation.file_named(name):
+            withdraw_from(file, Excerpt(part, parse_lines(lines) if lines else None))
         log(user, f"Withdrew {withdrawal}.", run.project, run.pk)
         jobs.enqueue("withdraw", withdrawal.pk)
 

@@ -1,14 +1,10 @@
-"""Finding a pretrained model's files, and refusing what cannot be trained. No torch is needed."""
+"""A pretrained model's files, and refusing what cannot be trained. No torch is needed."""
 
 import json
 import re
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NoReturn
-
-from huggingface_hub import HfApi, errors
 
 from barnraise.protocol.architectures import FAMILIES
 from barnraise.protocol.errors import Code, RefusedError
@@ -28,56 +24,10 @@ COMPANIONS = (
 )
 """These are published beside a fine-tune as they are."""
 
-Token = str | bool | None
-"""None stands for the one that this machine has, and False for none at all."""
-
 _CONFIG, _INDEX = "config.json", "model.safetensors.index.json"
-_WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
+WEIGHT_FILES = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
-_HUB_NAME = re.compile(r"(?:https?://(?:huggingface\.co|hf\.co)/)?(\w[\w.-]*(?:/\w[\w.-]*)?)/?")
 _MAX_JSON_BYTES = 20_000_000
-_HUB_SECONDS = 60
-
-
-@dataclass(frozen=True)
-class HubModel:
-    name: str
-    commit: str
-    licence: str
-    sizes: dict[str, int]
-    """Of the files that are needed."""
-
-
-def find_on_hub(name: str, revision: str | None, token: Token = None) -> HubModel:
-    if not (match := _HUB_NAME.fullmatch(name)):
-        refuse(f"{name} is no folder, no upload, and no name such as Qwen/Qwen3-0.6B.")
-    with _hub_errors(name := match[1]):
-        info = HfApi(token=token).model_info(
-            name, revision=revision, files_metadata=True, timeout=_HUB_SECONDS
-        )
-    sizes = {file.rfilename: file.size or 0 for file in info.siblings or []}
-    licence = info.card_data.get("license", "") if info.card_data else ""
-    needed = {file: sizes[file] for file in needed_files(name, sizes)}
-    return HubModel(name, info.sha or "", str(licence or "")[:100], needed)
-
-
-def download(model: HubModel, token: Token = None, cache: Path | None = None) -> Path:
-    """Returns the model's folder. The weights come only once the small files have passed."""
-
-    def fetch(file: str) -> Path:
-        with _hub_errors(model.name):
-            found = HfApi(token=token).hf_hub_download(
-                model.name, file, revision=model.commit, cache_dir=cache
-            )
-        return Path(str(found))
-
-    for file in model.sizes:
-        if not _WEIGHTS.fullmatch(file):
-            folder = fetch(file).parent
-    read_config(folder, model.name)
-    for file in filter(_WEIGHTS.fullmatch, model.sizes):
-        fetch(file)
-    return folder
 
 
 def model_root(folder: Path) -> Path:
@@ -87,7 +37,7 @@ def model_root(folder: Path) -> Path:
 
 
 def needed_files(name: str, present: Collection[str]) -> list[str]:
-    if not (weights := sorted(filter(_WEIGHTS.fullmatch, present))):
+    if not (weights := sorted(filter(WEIGHT_FILES.fullmatch, present))):
         if "adapter_config.json" in present:
             refuse(f"{name} is an adapter. Give its base, or the model with the adapter merged in.")
         if pickle := next((file for file in present if file.endswith(_PICKLES)), None):
@@ -112,7 +62,9 @@ def read_config(folder: Path, name: str) -> dict[str, Any]:
     if "quantization_config" in config:
         refuse(f"{name} is quantised. Give the plain model, and set model.lora.base_bits to 4.")
     shards = read_json(folder / _INDEX, name).get("weight_map", {})
-    if not isinstance(shards, dict) or not all(_WEIGHTS.fullmatch(str(f)) for f in shards.values()):
+    if not isinstance(shards, dict) or not all(
+        WEIGHT_FILES.fullmatch(str(f)) for f in shards.values()
+    ):
         refuse(f"{name} has a {_INDEX} that names other files than its own safetensors.")
     return config
 
@@ -132,23 +84,3 @@ def read_json(path: Path, name: str) -> dict[str, Any]:
 
 def refuse(reason: str) -> NoReturn:
     raise RefusedError(Code.BAD_RECIPE, f"model.pretrained: {printable(reason)}") from None
-
-
-@contextmanager
-def _hub_errors(name: str) -> Iterator[None]:
-    try:
-        yield
-    except errors.GatedRepoError:
-        refuse(
-            f"{name} is gated. Accept its terms on the hub, and give a token: in the project's "
-            "settings on a site, and in HF_TOKEN elsewhere."
-        )
-    except errors.RevisionNotFoundError:
-        refuse(f"{name} has no such branch, tag or commit as model.revision names.")
-    except errors.RepositoryNotFoundError:
-        refuse(
-            f"the hub has no {name}, or it is private and needs a token. No folder has that name."
-        )
-    except Exception as error:  # The library passes on those of its HTTP client.
-        status = getattr(getattr(error, "response", None), "status_code", type(error).__name__)
-        refuse(f"the hub did not give {name} ({status}). Check the name, or try again later.")

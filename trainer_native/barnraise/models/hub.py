@@ -1,0 +1,78 @@
+"""Finding and downloading a model on the Hugging Face hub. No torch is needed."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from huggingface_hub import HfApi, errors
+
+from barnraise.models.folders import WEIGHT_FILES, needed_files, read_config, refuse
+
+Token = str | bool | None
+"""None stands for the one that this machine has, and False for none at all."""
+
+_HUB_NAME = re.compile(r"(?:https?://(?:huggingface\.co|hf\.co)/)?(\w[\w.-]*(?:/\w[\w.-]*)?)/?")
+_HUB_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class HubModel:
+    name: str
+    commit: str
+    licence: str
+    sizes: dict[str, int]
+    """Of the files that are needed."""
+
+
+def find_on_hub(name: str, revision: str | None, token: Token = None) -> HubModel:
+    if not (match := _HUB_NAME.fullmatch(name)):
+        refuse(f"{name} is no folder, no upload, and no name such as Qwen/Qwen3-0.6B.")
+    with _hub_errors(name := match[1]):
+        info = HfApi(token=token).model_info(
+            name, revision=revision, files_metadata=True, timeout=_HUB_SECONDS
+        )
+    sizes = {file.rfilename: file.size or 0 for file in info.siblings or []}
+    licence = info.card_data.get("license", "") if info.card_data else ""
+    needed = {file: sizes[file] for file in needed_files(name, sizes)}
+    return HubModel(name, info.sha or "", str(licence or "")[:100], needed)
+
+
+def download(model: HubModel, token: Token = None, cache: Path | None = None) -> Path:
+    """Returns the model's folder. The weights come only once the small files have passed."""
+
+    def fetch(file: str) -> Path:
+        with _hub_errors(model.name):
+            found = HfApi(token=token).hf_hub_download(
+                model.name, file, revision=model.commit, cache_dir=cache
+            )
+        return Path(str(found))
+
+    for file in model.sizes:
+        if not WEIGHT_FILES.fullmatch(file):
+            folder = fetch(file).parent
+    read_config(folder, model.name)
+    for file in filter(WEIGHT_FILES.fullmatch, model.sizes):
+        fetch(file)
+    return folder
+
+
+@contextmanager
+def _hub_errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except errors.GatedRepoError:
+        refuse(
+            f"{name} is gated. Accept its terms on the hub, and give a token: in the project's "
+            "settings on a site, and in HF_TOKEN elsewhere."
+        )
+    except errors.RevisionNotFoundError:
+        refuse(f"{name} has no such branch, tag or commit as model.revision names.")
+    except errors.RepositoryNotFoundError:
+        refuse(
+            f"the hub has no {name}, or it is private and needs a token. No folder has that name."
+        )
+    except Exception as error:  # The library passes on those of its HTTP client.
+        status = getattr(getattr(error, "response", None), "status_code", type(error).__name__)
+        refuse(f"the hub did not give {name} ({status}). Check the name, or try again later.")

@@ -1,0 +1,34 @@
+"""Deleting a project's file, which runs may be reading or have made a copy of."""
+
+from collections.abc import Iterable
+
+from django.db import transaction
+
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.recipe import parse_recipe
+from barnraise.protocol.resources import RunState
+from barnraise_web.accounts.models import User
+from barnraise_web.datasets.models import DataFile
+from barnraise_web.datasets.services import forget_file
+from barnraise_web.projects.selectors import require_manager
+from barnraise_web.runs.models import CachedModel
+
+
+@transaction.atomic
+def delete_file(user: User, file: DataFile) -> None:
+    """Runs that have started keep what they made from it."""
+    require_manager(user, file.project)
+    for run in file.project.runs.filter(state=RunState.PREPARING, forked_from=None):
+        recipe = parse_recipe(run.recipe)
+        if file.name in (recipe.model.pretrained, *(source.path for source in recipe.data.sources)):
+            raise RefusedError(
+                Code.WRONG_STATE, f"The run {run.name} is reading {file.name}. Wait, or cancel it."
+            )
+    forget_models(file.project.cached_models.filter(data__origin__name=file.name))
+    forget_file(file)
+
+
+def forget_models(models: Iterable[CachedModel]) -> None:
+    for model in models:
+        model.delete()
+        transaction.on_commit(model.store.clear)
