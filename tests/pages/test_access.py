@@ -82,7 +82,7 @@ ANSWERS = {
     **{(name, "get"): (200, 403, SIGN_IN) for name in OWNERS_FORMS},
     **{(name, "post"): (400, 403, SIGN_IN) for name in OWNERS_FORMS},
     **{(name, "post"): (302, 403, SIGN_IN) for name in OWNERS_BUTTONS},
-    **{(name, "get"): (200, 403, SIGN_IN) for name in ("team", "remove_member")},
+    **{(name, "get"): (200, 403, SIGN_IN) for name in ("members", "remove_member")},
     ("set_role", "post"): (400, 403, SIGN_IN),
     ("invitation", "get"): (200, 403, SIGN_IN),
     ("invitation", "post"): (302, 403, SIGN_IN),
@@ -219,7 +219,7 @@ def test_a_project_that_is_not_approved_is_hidden(status, address, owner, strang
 def test_each_role_can_do_what_the_one_before_cannot(address, run, stranger):
     member = run.project.members.create(account=stranger)
     needs = {
-        "team": "helper",
+        "members": "helper",
         **dict.fromkeys(["new_run", "cancel", "delete_file", "heal", "add_probe"], "editor"),
         **dict.fromkeys(["edit_project", "invite", "remove_member", "add_webhook"], "admin"),
         "hub_token": "admin",

@@ -3,15 +3,15 @@
 from django.db import transaction
 from django.db.models import QuerySet
 
+from barnraise.protocol.members import ProjectChange
 from barnraise.protocol.sockets import RunEnded
-from barnraise.protocol.teams import ProjectChange
 from barnraise_web import dispatch
 from barnraise_web.accounts.models import Device, User
 from barnraise_web.infra import events
 from barnraise_web.notices import webhooks
 from barnraise_web.projects import members, services
 from barnraise_web.projects.models import Member, Project, Role
-from barnraise_web.projects.selectors import team_of
+from barnraise_web.projects.selectors import people_of
 from barnraise_web.runs.models import Participant
 from barnraise_web.trust.services import errands
 
@@ -56,7 +56,7 @@ def _undo_powers(user: User, project: Project, account: User) -> None:
 
 def _shut_out_strangers(project: Project) -> None:
     closed = project.runs.all() if project.private else project.runs.exclude(access="open")
-    outside = Device.objects.exclude(owner__in=team_of(project))
+    outside = Device.objects.exclude(owner__in=people_of(project))
     send_away(Participant.objects.filter(run__in=closed, device__in=outside))
     for errand in errands.waiting().filter(run__in=closed, device__in=outside):
         if not errands.may_keep(errand):

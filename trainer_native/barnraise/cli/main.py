@@ -2,15 +2,19 @@
 
 import io
 import sys
+from importlib import import_module
 from importlib.metadata import entry_points, version
 from typing import Annotated
 
 import typer
 
-from barnraise.cli import audit, data, results, scientist, simulate, volunteer
 from barnraise.cli.exiting import leave
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.wording import printable
+
+_GROUPS = ("volunteer", "upkeep", "audit", "scientist", "simulate", "results")
+_ALONE = {"run": "volunteer"}
+"""Commands that must start at once or stay small, and so load only their own group."""
 
 
 def _show_version(asked: bool) -> None:
@@ -27,21 +31,26 @@ def _options(
     """Train AI models together on volunteers' computers."""
 
 
-def build_app() -> typer.Typer:
+def build_app(command: str = "") -> typer.Typer:
     app = typer.Typer(
         callback=_options,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
     )
-    app.add_typer(volunteer.app)
-    app.add_typer(audit.app)
-    app.add_typer(scientist.app)
-    app.add_typer(data.app, name="data", rich_help_panel="Training a model")
-    app.add_typer(simulate.app)
-    app.add_typer(results.app)
+    if command in _ALONE:
+        app.add_typer(_group(_ALONE[command]))
+        return app
+    for name in _GROUPS:
+        app.add_typer(_group(name))
+    app.add_typer(_group("data"), name="data", rich_help_panel="Training a model")
     for plugin in entry_points(group="barnraise.commands"):
         app.add_typer(plugin.load())
+    return app
+
+
+def _group(name: str) -> typer.Typer:
+    app: typer.Typer = import_module(f"barnraise.cli.{name}").app
     return app
 
 
@@ -50,7 +59,7 @@ def main() -> None:
         sys.stdout.reconfigure(line_buffering=True, errors="replace")
     status = 0
     try:
-        build_app()(prog_name="barnraise")
+        build_app(*sys.argv[1:2])(prog_name="barnraise")
     except SystemExit as ending:
         if not isinstance(ending.code, int | None):
             raise

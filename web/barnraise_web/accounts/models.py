@@ -3,6 +3,8 @@ import uuid
 from django.contrib.auth.models import AbstractUser
 from django.core.validators import RegexValidator
 from django.db import models
+from django.db.models import Value
+from django.db.models.functions import Coalesce, NullIf
 from django.utils import timezone
 
 from barnraise.protocol.limits import MAX_NAME_LENGTH
@@ -23,6 +25,15 @@ class User(AbstractUser):
         null=True,
         blank=True,
         help_text="For all the projects that the account owns. Empty means the site's default.",
+    )
+    alias = models.CharField(
+        max_length=40, blank=True, help_text="While it is set, it hides the name as a volunteer."
+    )
+    shown_as = models.GeneratedField(
+        expression=Coalesce(NullIf("alias", Value("")), "username"),
+        output_field=models.CharField(max_length=40),
+        db_persist=True,
+        unique=True,
     )
 
 
@@ -63,7 +74,20 @@ class Device(models.Model):
     owner = models.ForeignKey(User, models.PROTECT, related_name="devices")
     name = models.CharField(max_length=MAX_NAME_LENGTH)
     token_hash = models.CharField(max_length=64, unique=True, editable=False)
-    kind = models.CharField(max_length=MAX_NAME_LENGTH, blank=True, help_text="cpu, cuda or mps")
+    link = models.ForeignKey(
+        "self",
+        models.CASCADE,
+        null=True,
+        blank=True,
+        related_name="siblings",
+        help_text="The device whose token it shares, if it was not linked by itself.",
+    )
+    slot = models.CharField(
+        max_length=MAX_NAME_LENGTH, blank=True, help_text="Its agent's name for it, such as gpu1."
+    )
+    kind = models.CharField(
+        max_length=MAX_NAME_LENGTH, blank=True, help_text="Such as cpu or cuda."
+    )
     hardware = models.CharField(max_length=MAX_NAME_LENGTH, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
     present_until = models.DateTimeField(null=True, blank=True, db_index=True)

@@ -5,9 +5,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from barnraise.protocol.members import ProjectChange
 from barnraise.protocol.messages import Message
-from barnraise.protocol.resources import NewProject, Page, ProjectInfo, Standing
-from barnraise.protocol.teams import ProjectChange
+from barnraise.protocol.resources import NewProject, Page, ProjectInfo
 from barnraise_web import deleting, evicting
 from barnraise_web.accounts.models import Token
 from barnraise_web.api import access
@@ -19,7 +19,6 @@ from barnraise_web.api.bodies import (
     described,
     query_as,
 )
-from barnraise_web.credit.selectors import leaderboard
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.projects import services
 from barnraise_web.projects.models import Project, Role
@@ -79,12 +78,6 @@ class ProjectDetail(APIView):
         project = get_project_as(user, owner, slug, Role.OWNER)
         deleting.delete_project(user, project, query_as(Confirmation, request).confirm)
         return answer(_info(request, project))
-
-
-class Leaderboard(APIView):
-    @described("leaderboard", Page[Standing], query=Window)
-    def get(self, request: Request) -> Response:
-        return answer_page(request, lambda a, b: leaderboard(offset=a, limit=b - a))
 
 
 def _info(request: Request, project: Project) -> ProjectInfo:

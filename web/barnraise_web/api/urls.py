@@ -7,7 +7,7 @@ from drf_spectacular.views import SpectacularJSONAPIView
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.limits import PROTOCOL_VERSION
-from barnraise_web.api import files, linking, metrics, projects, runs, teams, trust, work
+from barnraise_web.api import credit, files, linking, members, metrics, projects, runs, trust, work
 from barnraise_web.api.problems import problem_response
 from barnraise_web.infra.links import absolute_url
 
@@ -48,10 +48,10 @@ urlpatterns = [
     path("leases/<uuid:lease_id>/update/", work.LeaseUpdate.as_view(), name="update"),
     path("errands/<uuid:errand_id>/replay/", trust.ErrandReplay.as_view(), name="replay"),
     path("errands/<uuid:errand_id>/measures/", trust.ErrandMeasures.as_view()),
-    path("leaderboard/", projects.Leaderboard.as_view()),
+    *credit.routes,
     path("projects/", projects.Projects.as_view()),
     path("projects/<str:owner>/<str:slug>/", projects.ProjectDetail.as_view()),
-    *teams.routes,
+    *members.routes,
     *files.routes,
     *metrics.routes,
     path("projects/<str:owner>/<str:slug>/runs/", runs.ProjectRuns.as_view()),

@@ -39,9 +39,11 @@ INSTALLED_APPS = [
     "barnraise_web.pages",  # First, so that its templates replace allauth's.
     "barnraise_web.infra",
     "barnraise_web.accounts",
+    "barnraise_web.teams",
     "barnraise_web.projects",
     "barnraise_web.datasets",
     "barnraise_web.runs",
+    "barnraise_web.devices",
     "barnraise_web.credit",
     "barnraise_web.trust",
     "barnraise_web.notices",

@@ -3,12 +3,12 @@
 from django.conf import settings
 
 from barnraise.protocol.errors import Code, RefusedError
-from barnraise.protocol.teams import Notice
+from barnraise.protocol.members import Notice
 from barnraise_web.accounts import mail
 from barnraise_web.accounts.models import User
 from barnraise_web.notices.models import Event
 from barnraise_web.projects.models import Project
-from barnraise_web.projects.selectors import role_of, team_of
+from barnraise_web.projects.selectors import people_of, role_of
 
 
 def subscribe(user: User, project: Project, wanted: bool) -> None:
@@ -27,8 +27,8 @@ def mail_subscribers(project: Project, notice: Notice) -> None:
     body = (
         f"The run {data.name} of {data.project} {happened}.\n\n{data.text}\n\n{data.url}\n\n"
         f"You asked for this mail. Turn it off at "
-        f"{settings.PUBLIC_URL}{project.get_absolute_url()}team/"
+        f"{settings.PUBLIC_URL}{project.get_absolute_url()}members/"
     )
     asked = project.subscriptions.filter(created_at__lte=notice.timestamp).values("account")
-    for account in team_of(project).filter(pk__in=asked, is_active=True):
+    for account in people_of(project).filter(pk__in=asked, is_active=True):
         mail.post(account.email, f"{data.project}: {data.name} {happened}", body)

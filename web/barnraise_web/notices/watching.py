@@ -10,8 +10,8 @@ from django.db.models import Exists, F, Max, OuterRef, Q, QuerySet
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
+from barnraise.protocol.members import Notice, NoticeData
 from barnraise.protocol.resources import RunState
-from barnraise.protocol.teams import Notice, NoticeData
 from barnraise.protocol.wording import short_duration
 from barnraise_web.notices.models import Bookmark, Event, Subscription, Webhook
 from barnraise_web.notices.subscriptions import mail_subscribers

@@ -12,7 +12,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from barnraise.protocol.errors import Code, RefusedError
-from barnraise.protocol.teams import Notice, NoticeData
+from barnraise.protocol.members import Notice, NoticeData
 from barnraise_web.accounts.models import User
 from barnraise_web.infra import jobs
 from barnraise_web.infra.outbound import is_allowed

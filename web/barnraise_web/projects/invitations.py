@@ -11,7 +11,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from barnraise.protocol.errors import Code, RefusedError
-from barnraise.protocol.teams import NewInvitation
+from barnraise.protocol.members import NewInvitation
 from barnraise_web.accounts import mail
 from barnraise_web.accounts.models import User
 from barnraise_web.accounts.tokens import hash_token

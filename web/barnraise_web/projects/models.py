@@ -4,7 +4,7 @@ from django.db import models
 from django.utils import timezone
 
 from barnraise.protocol import limits
-from barnraise.protocol.teams import MAX_HUB_TOKEN_LENGTH
+from barnraise.protocol.members import MAX_HUB_TOKEN_LENGTH
 from barnraise_web.accounts.models import User
 from barnraise_web.infra.blobs import Store
 

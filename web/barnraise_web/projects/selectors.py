@@ -26,13 +26,13 @@ def projects_of(account_id: int | None) -> QuerySet[Project]:
     return Project.objects.filter(Q(owner=account_id or 0) | Q(pk__in=joined), deleted_at=None)
 
 
-def team_of(project: Project) -> QuerySet[User]:
+def people_of(project: Project) -> QuerySet[User]:
     """The owner and the members."""
     return User.objects.filter(Q(pk=project.owner_id) | Q(pk__in=project.members.values("account")))
 
 
 def visible_projects(visitor: Visitor) -> QuerySet[Project]:
-    """Projects that are private or not approved are for their teams and the site's staff."""
+    """Projects that are private or not approved are for their members and the site's staff."""
     projects = Project.objects.select_related("owner").filter(deleted_at=None).order_by("-pk")
     if visitor.is_staff:
         return projects

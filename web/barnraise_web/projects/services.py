@@ -7,8 +7,8 @@ from django.db import transaction
 from django.utils.text import slugify
 
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.members import MAX_HUB_TOKEN_LENGTH, ProjectChange
 from barnraise.protocol.resources import NewProject
-from barnraise.protocol.teams import MAX_HUB_TOKEN_LENGTH, ProjectChange
 from barnraise_web.accounts.models import User
 from barnraise_web.projects.models import Project, Role
 from barnraise_web.projects.names import numbered

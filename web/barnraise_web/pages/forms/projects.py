@@ -5,8 +5,8 @@ from typing import Any
 from django import forms
 
 from barnraise.protocol.limits import MAX_DESCRIPTION_LENGTH
+from barnraise.protocol.members import MAX_ADDRESS_LENGTH, MAX_HUB_TOKEN_LENGTH
 from barnraise.protocol.resources import NewProject
-from barnraise.protocol.teams import MAX_ADDRESS_LENGTH, MAX_HUB_TOKEN_LENGTH
 from barnraise_web.notices.models import MAX_URL_LENGTH
 from barnraise_web.pages.forms.base import NameField, PageForm, ProseField
 from barnraise_web.projects.models import Role

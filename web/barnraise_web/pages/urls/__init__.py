@@ -1,6 +1,14 @@
-from barnraise_web.pages.urls import accounts, files, metrics, oversight, projects, runs
+from barnraise_web.pages.urls import (
+    accounts,
+    credit,
+    files,
+    metrics,
+    oversight,
+    privacy,
+    projects,
+    runs,
+)
 
 app_name = "pages"
-urlpatterns = [
-    route for area in (accounts, files, metrics, oversight, projects, runs) for route in area.routes
-]
+_AREAS = (accounts, credit, files, metrics, oversight, privacy, projects, runs)
+urlpatterns = [route for area in _AREAS for route in area.routes]

@@ -4,13 +4,11 @@ from barnraise_web.pages.views import (
     contribute,
     dashboard,
     devices,
-    leaderboard,
     linking,
     tokens,
 )
 
 routes = [
-    path("leaderboard/", leaderboard.show, name="leaderboard"),
     path("contribute/", contribute.show, name="contribute"),
     path("link/", linking.link, name="link"),
     path("dashboard/", dashboard.show, name="dashboard"),

@@ -3,10 +3,10 @@ from django.urls.converters import UUIDConverter
 
 from barnraise_web.pages.urls.prefixes import PROJECT
 from barnraise_web.pages.views import (
+    members,
     projects,
     safeguards,
     settings,
-    teams,
 )
 
 _MEMBER = PROJECT + r"members/(?P<username>[\w.-]{1,40})/"
@@ -21,18 +21,18 @@ routes = [
     re_path(_WEBHOOK + r"test/\Z", settings.try_webhook, name="try_webhook"),
     re_path(_WEBHOOK + r"remove/\Z", settings.remove_webhook, name="remove_webhook"),
     re_path(PROJECT + r"delete/\Z", settings.delete, name="delete_project"),
-    re_path(PROJECT + r"team/\Z", teams.show, name="team"),
-    re_path(PROJECT + r"mail/\Z", teams.set_mail, name="set_mail"),
-    re_path(PROJECT + r"members/new/\Z", teams.invite, name="invite"),
-    re_path(_MEMBER + r"role/\Z", teams.set_role, name="set_role"),
-    re_path(_MEMBER + r"remove/\Z", teams.remove, name="remove_member"),
+    re_path(PROJECT + r"members/\Z", members.show, name="members"),
+    re_path(PROJECT + r"mail/\Z", members.set_mail, name="set_mail"),
+    re_path(PROJECT + r"members/new/\Z", members.invite, name="invite"),
+    re_path(_MEMBER + r"role/\Z", members.set_role, name="set_role"),
+    re_path(_MEMBER + r"remove/\Z", members.remove, name="remove_member"),
     re_path(
         PROJECT + r"invitations/(?P<invitation_id>[0-9]{1,18})/withdraw/\Z",
-        teams.withdraw,
+        members.withdraw,
         name="withdraw_invitation",
     ),
-    path("invitations/<slug:key>/", teams.follow_link, name="invitation"),
-    path("dashboard/invitations/<int:invitation_id>/", teams.answer, name="answer_invitation"),
+    path("invitations/<slug:key>/", members.follow_link, name="invitation"),
+    path("dashboard/invitations/<int:invitation_id>/", members.answer, name="answer_invitation"),
     re_path(PROJECT + r"report/\Z", safeguards.report, name="report"),
     re_path(PROJECT + r"safeguards/\Z", safeguards.show, name="safeguards"),
     re_path(

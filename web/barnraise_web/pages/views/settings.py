@@ -4,7 +4,7 @@ from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
-from barnraise.protocol.teams import ProjectChange
+from barnraise.protocol.members import ProjectChange
 from barnraise_web import deleting, evicting
 from barnraise_web.notices import webhooks
 from barnraise_web.pages.forms.base import PageForm

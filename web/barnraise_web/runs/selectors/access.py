@@ -14,7 +14,7 @@ from barnraise_web.runs.models import Run, Stop
 
 
 def visible_runs(visitor: Visitor) -> QuerySet[Run]:
-    """A run that waits or has failed is its team's alone: its samples or its note may show data."""
+    """A run that waits or has failed is for members: its samples or its note may show data."""
     runs = Run.objects.select_related("project__owner", "head").order_by("-pk")
     if not visitor.is_staff:
         starting = Q(state=RunState.PREPARING, starts_itself=True)

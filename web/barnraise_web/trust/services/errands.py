@@ -16,7 +16,7 @@ from barnraise.protocol.sockets import Wake
 from barnraise_web.accounts.models import Device
 from barnraise_web.infra import events, jobs
 from barnraise_web.infra.blobs import Readable, chunks_of
-from barnraise_web.projects.selectors import team_of
+from barnraise_web.projects.selectors import people_of
 from barnraise_web.runs.models import Participant, Run, Version
 from barnraise_web.runs.selectors.access import runs_open_to
 from barnraise_web.runs.services.lifecycle import record_evaluation
@@ -155,7 +155,7 @@ def _present_devices(run: Run) -> QuerySet[Device]:
 
 def _present_referees(run: Run) -> QuerySet[Referee]:
     named = Referee.objects.filter(reaching(run), device__in=_present_devices(run))
-    return named.filter(device__owner__in=team_of(run.project)) if run.project.private else named
+    return named.filter(device__owner__in=people_of(run.project)) if run.project.private else named
 
 
 def _free_referees(run: Run, audit: Audit) -> QuerySet[Referee]:

@@ -10,14 +10,14 @@ from barnraise_web.accounts.models import Device, User
 from barnraise_web.infra import jobs
 from barnraise_web.projects.models import Project, Role
 from barnraise_web.projects.oversight import add_probe, log
-from barnraise_web.projects.selectors import require_role, team_of
+from barnraise_web.projects.selectors import people_of, require_role
 from barnraise_web.runs.models import Version
 
 _PAST_CHECKPOINTS = 60
 
 
 def possible_referees(user: User, project: Project) -> QuerySet[Device]:
-    own = Q(owner=user, owner__in=team_of(project))
+    own = Q(owner=user, owner__in=people_of(project))
     devices = Device.objects.filter(own | Q(pk__in=project.referees.values("device")))
     return devices.filter(revoked_at=None).select_related("owner").order_by("-created_at")
 

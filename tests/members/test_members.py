@@ -115,7 +115,7 @@ def test_the_hub_token_is_never_given_back_and_reports_stay_the_operators(projec
         client.post(f"{PAGE}edit/", {"name": "Mill"}),
     ]
     assert [answer.status_code for answer in answers] == [400, 400, 200, 302, 302]
-    answers += [client.get(PAGE + page) for page in ("edit/", "hub-token/", "team/")]
+    answers += [client.get(PAGE + page) for page in ("edit/", "hub-token/", "members/")]
     assert not any("hf_secret" in answer.text for answer in answers)
     assert "Set the Hugging Face token" in answers[-1].text
     assert "Received report" not in answers[-1].text

@@ -6,14 +6,14 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from barnraise.protocol.resources import Page
-from barnraise.protocol.teams import (
+from barnraise.protocol.members import (
     InvitationAnswer,
     InvitationInfo,
     MemberInfo,
     NewInvitation,
     RoleChange,
 )
+from barnraise.protocol.resources import Page
 from barnraise_web import evicting
 from barnraise_web.accounts.models import Token
 from barnraise_web.api import access
@@ -30,8 +30,11 @@ class Members(APIView):
     def get(self, request: Request, owner: str, slug: str) -> Response:
         """The owner, and then the members by name. For members."""
         project = get_project_as(access.person(request), owner, slug, Role.HELPER)
-        team = [MemberInfo(account=owner, role=Role.OWNER), *map(_member_info, members_of(project))]
-        return answer_page(request, lambda a, b: team[a:b])
+        people = [
+            MemberInfo(account=owner, role=Role.OWNER),
+            *map(_member_info, members_of(project)),
+        ]
+        return answer_page(request, lambda a, b: people[a:b])
 
 
 class MemberDetail(APIView):

@@ -5,7 +5,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from barnraise.protocol.errors import Code, RefusedError
-from barnraise.protocol.teams import NewInvitation
+from barnraise.protocol.members import NewInvitation
 from barnraise_web import evicting
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.notices.subscriptions import subscribe
@@ -34,7 +34,7 @@ def show(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
         "subscribed": project.subscriptions.filter(account=request.user).exists(),
         "page": page_of(request, log.select_related("actor"), _ACTIONS_PER_PAGE),
     }
-    return render(request, "pages/project/team.html", context)
+    return render(request, "pages/project/members.html", context)
 
 
 @signed_in("GET", "POST")
@@ -45,8 +45,8 @@ def invite(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
             new = NewInvitation(**form.cleaned_data)
             invitation = invitations.invite(request.user, project, new, absolute_url(request))
             messages.success(request, f"Invited {invitation}.")
-            return redirect(_team_page(project))
-    context = {"form": form, "title": "Invite", "about": project, "back": _team_page(project)}
+            return redirect(_members_page(project))
+    context = {"form": form, "title": "Invite", "about": project, "back": _members_page(project)}
     return render(request, "pages/trust/statement.html", context, status=form.status)
 
 
@@ -54,7 +54,7 @@ def invite(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
 def withdraw(request: SignedInRequest, owner: str, slug: str, invitation_id: str) -> HttpResponse:
     project = get_project(request.user, owner, slug)
     invitations.withdraw(request.user, project, int(invitation_id))
-    return redirect(_team_page(project))
+    return redirect(_members_page(project))
 
 
 @signed_in("POST")
@@ -64,7 +64,7 @@ def set_role(request: SignedInRequest, owner: str, slug: str, username: str) -> 
         raise RefusedError(Code.INVALID, "A role is helper, editor or admin.")
     member = evicting.set_role(request.user, project, username, Role(form.cleaned_data["role"]))
     messages.success(request, f"The role of {member} is now {member.role}.")
-    return redirect(_team_page(project))
+    return redirect(_members_page(project))
 
 
 @signed_in("GET", "POST")
@@ -76,14 +76,14 @@ def remove(request: SignedInRequest, owner: str, slug: str, username: str) -> Ht
         return render(request, "pages/project/remove_member.html", context)
     member = evicting.remove_member(request.user, project, username)
     messages.success(request, f"You have left {project}." if leaving else f"Removed {member}.")
-    return redirect("pages:dashboard" if leaving else _team_page(project))
+    return redirect("pages:dashboard" if leaving else _members_page(project))
 
 
 @signed_in("POST")
 def set_mail(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
     project = get_project(request.user, owner, slug)
     subscribe(request.user, project, "wanted" in request.POST)
-    return redirect(_team_page(project))
+    return redirect(_members_page(project))
 
 
 @signed_in("GET", "POST")
@@ -106,5 +106,5 @@ def _answer(request: SignedInRequest, invitation: Invitation) -> HttpResponse:
     return redirect(invitation.project if accept else "pages:dashboard")
 
 
-def _team_page(project: Project) -> str:
-    return f"{project.get_absolute_url()}team/"
+def _members_page(project: Project) -> str:
+    return f"{project.get_absolute_url()}members/"

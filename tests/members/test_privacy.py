@@ -8,7 +8,7 @@ from django.db import connection
 from django.urls import Resolver404, URLResolver, get_resolver
 from django.utils.regex_helper import normalize
 
-from barnraise.protocol.teams import ProjectChange
+from barnraise.protocol.members import ProjectChange
 from barnraise_web import evicting
 from barnraise_web.projects.models import Project
 from barnraise_web.runs.services import lifecycle, oversight

@@ -1,0 +1,5 @@
+"""`doctor`, `service`, `update` and `uninstall`."""
+
+import typer
+
+app = typer.Typer()
