@@ -1,19 +1,56 @@
 """What a run will take, before it starts. docs/scientists.md says how far to trust this."""
 
 import math
+import statistics
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from barnraise.coordination.memory import Load
 from barnraise.coordination.pace import Pace
 from barnraise.coordination.position import Position
-from barnraise.coordination.settings import choose_settings, sharers
+from barnraise.coordination.settings import MAX_LEASE_SECONDS, Settings, choose_settings, sharers
 from barnraise.coordination.versions import MAX_PATCHES_BETWEEN_CHECKPOINTS
+from barnraise.protocol.methods import Pacing
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.preview import Estimate
 
 _FLOAT_BYTES = 4
 _CHECKPOINT_COPIES = 3  # The weights, the momentum and the carried error.
 _USEFUL_SHARE = 0.75  # Of a device's time. Audits, transfers and merges take the rest.
+_DAY_SECONDS = 86_400
+_SHORTEST_ROUND_SECONDS = 0.01
+
+
+@dataclass(frozen=True)
+class RoundCost:
+    seconds: float
+    steps: float
+    """Of all devices."""
+    update_bytes: float
+    """Of one device."""
+    patch_bytes: float
+
+
+@dataclass(frozen=True)
+class Demands:
+    """What a run asks of a device that helps it all day."""
+
+    up_bytes: int
+    """In a day, or in the rest of the run if that is less."""
+    down_bytes: int
+    """Likewise. Patches, and training data."""
+    joining_bytes: int
+    """Downloaded once."""
+    cpu_bytes: int
+    """The least memory for training on a CPU."""
+    card_bytes: int
+    ends_within_a_day: bool
+    measured: bool
+    """Whether the traffic is from real rounds, and not from the plan."""
+
+    @property
+    def daily_bytes(self) -> int:
+        return self.up_bytes + self.down_bytes
 
 
 def estimate_run(
@@ -23,7 +60,7 @@ def estimate_run(
     known = [pace or site for pace in paces] or [site]
     settings, blueprint = choose_settings(plan, Position(), known), plan.blueprint
     rounds = math.ceil(plan.total_steps / settings.round_steps.value)
-    update = math.ceil(blueprint.trained * settings.codec.value.bits / 8 / plan.traits.fragments)
+    update = _update_bytes(plan, settings)
     weights, base = _FLOAT_BYTES * blueprint.trained, blueprint.base.size if blueprint.base else 0
     passes = plan.total_steps * plan.batch / rows
     each_device = base + weights + 2 * rounds * update + round(min(passes, 1) * data_bytes)
@@ -43,3 +80,54 @@ def estimate_run(
         devices=len(paces),
         seconds=plan.total_steps / speed / _USEFUL_SHARE if speed else None,
     )
+
+
+def estimate_demands(
+    plan: Plan,
+    position: Position,
+    recent: Sequence[RoundCost],
+    paces: Sequence[Pace | None],
+    shards: int,
+    data_bytes: int,
+) -> Demands:
+    """`paces` are of the devices that would share a round, the newcomer among them."""
+    settings, blueprint = choose_settings(plan, position, paces), plan.blueprint
+    usual = _median_round(recent) if recent else _planned_round(plan, settings, paces)
+    in_a_day = _DAY_SECONDS / max(usual.seconds, _SHORTEST_ROUND_SECONDS)
+    left = math.ceil(max(plan.total_steps - position.spent, 0) / max(usual.steps, 1))
+    rounds = min(in_a_day, left)
+    # Where each update is a round of its own, a device gets everyone's patches.
+    leases = rounds / (settings.devices if plan.traits.pacing == Pacing.ARRIVAL else 1)
+    data = data_bytes * min(math.ceil(leases) / max(shards, 1), 1)
+    return Demands(
+        up_bytes=round(leases * usual.update_bytes),
+        down_bytes=round(rounds * usual.patch_bytes + data),
+        joining_bytes=_FLOAT_BYTES * blueprint.trained
+        + (blueprint.base.size if blueprint.base else 0),
+        cpu_bytes=Load.of(plan).least_bytes(on_card=False),
+        card_bytes=Load.of(plan).least_bytes(on_card=True),
+        ends_within_a_day=left < in_a_day,
+        measured=bool(recent),
+    )
+
+
+def _median_round(recent: Sequence[RoundCost]) -> RoundCost:
+    """Medians, because a round in which the run was paused can last for days."""
+    return RoundCost(
+        statistics.median(each.seconds for each in recent),
+        statistics.median(each.steps for each in recent),
+        statistics.median(each.update_bytes for each in recent),
+        statistics.median(each.patch_bytes for each in recent),
+    )
+
+
+def _planned_round(plan: Plan, settings: Settings, paces: Sequence[Pace | None]) -> RoundCost:
+    steps, update = settings.round_steps.value, _update_bytes(plan, settings)
+    speed = sum(pace.steps_per_second for pace in sharers(plan, paces))
+    seconds = steps / speed / _USEFUL_SHARE if speed else MAX_LEASE_SECONDS
+    merges = settings.devices if plan.traits.pacing == Pacing.ARRIVAL else 1
+    return RoundCost(seconds / merges, steps / merges, update, update)
+
+
+def _update_bytes(plan: Plan, settings: Settings) -> int:
+    return math.ceil(plan.blueprint.trained * settings.codec.value.bits / 8 / plan.traits.fragments)

@@ -1,0 +1,51 @@
+"""What a run asks of a volunteer's device."""
+
+from django.db.models import Avg, Count, Min, QuerySet, Sum
+
+from barnraise.coordination.estimates import Demands, RoundCost, estimate_demands
+from barnraise.coordination.pace import Pace
+from barnraise.protocol.resources import RunState
+from barnraise_web.projects.models import Project
+from barnraise_web.projects.selectors import PUBLIC, Visitor
+from barnraise_web.runs.models import Run, Stop
+from barnraise_web.runs.selectors.access import runs_open_to, visible_runs
+from barnraise_web.runs.selectors.progress import ready_paces
+
+_RECENT_ROUNDS = 15
+
+
+def runs_wanting_help(visitor: Visitor) -> QuerySet[Run]:
+    """Those that a device of the visitor's could join now."""
+    runs, stopped = visible_runs(visitor), list(Stop.objects.values_list("run", flat=True))
+    if None in stopped:
+        return runs.none()
+    if visitor.pk:
+        runs = runs.filter(pk__in=runs_open_to(visitor.pk))
+    else:
+        runs = runs.filter(access="open", project__in=Project.objects.filter(PUBLIC))
+    return runs.filter(state=RunState.RUNNING).exclude(pk__in=stopped).select_related("preparation")
+
+
+def demands_of(run: Run) -> Demands:
+    """Of a run that has been prepared, and is no blend. The newcomer is as fast as the site."""
+    step_seconds = run.preparation.step_seconds
+    newcomer = Pace(1 / step_seconds, 0) if step_seconds else None
+    paces = [pace or newcomer for pace in [*ready_paces(run).values(), None]]
+    data = run.training_shards.aggregate(shards=Count("pk"), data_bytes=Sum("size", default=0))
+    return estimate_demands(run.plan, run.newest.position, _recent_rounds(run), paces, **data)
+
+
+def _recent_rounds(run: Run) -> list[RoundCost]:
+    merged = run.rounds.filter(result__patch_size__gt=0, heal=None).order_by("-number")
+    recent = list(merged.values_list("pk", flat=True)[:_RECENT_ROUNDS])
+    rows = (
+        run.updates.filter(round__in=recent)
+        .order_by()
+        .values_list("round__opened_at", "round__result__created_at", "round__result__patch_size")
+        .annotate(Min("lease__issued_at"), Sum("steps"), Avg("size"))
+    )
+    # A round that waits for its first device has not begun.
+    return [
+        RoundCost((ended - max(opened, leased)).total_seconds(), steps, update_bytes, patch_bytes)
+        for opened, ended, patch_bytes, leased, steps, update_bytes in rows
+    ]
