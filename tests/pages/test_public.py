@@ -5,9 +5,7 @@ from django.template.loader import render_to_string
 from django.test import Client
 from django.utils import timezone
 
-from barnraise_web.credit.models import Balance
 from barnraise_web.pages.selectors.showcase import featured_run
-from barnraise_web.pages.views.leaderboard import ACCOUNTS_PER_PAGE
 from barnraise_web.pages.views.projects import PROJECTS_PER_PAGE
 from barnraise_web.runs.models import Run
 from tests import factories
@@ -59,16 +57,3 @@ def test_paging_keeps_the_search(client, owner):
     assert 'href="?q=barn&amp;page=2"' in client.get("/projects/?q=barn").text
     last = client.get("/projects/?q=barn&page=2").context["page"]
     assert [project.name for project in last] == ["Barn 0"]
-
-
-def test_the_leaderboard_pages_filters_and_marks_ones_own_row(as_owner, owner, project):
-    other = factories.make_project(owner, "Mill")
-    Balance.objects.create(account=owner, project=other, millicredits=1)
-    for _ in range(ACCOUNTS_PER_PAGE):
-        Balance.objects.create(account=factories.make_user(), project=project, millicredits=5)
-
-    assert 'class="own"' not in as_owner.get("/leaderboard/").text
-    for query, rank in (("page=2", ACCOUNTS_PER_PAGE + 1), ("project=owner/mill", 1)):
-        response = as_owner.get(f"/leaderboard/?{query}")
-        assert [(s.rank, s.account) for s in response.context["standings"]] == [(rank, "owner")]
-        assert 'class="own"' in response.text

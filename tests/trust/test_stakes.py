@@ -16,8 +16,9 @@ from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.services.locking import locked
 from barnraise_web.trust.models import Verdict
 from barnraise_web.trust.services import closing, verdicts
+from tests.credit.earning import check_sums
 from tests.factories import Volunteer, make_user, work_off
-from tests.trust.cast import Cheat, check_ledger, crew, play
+from tests.trust.cast import Cheat, crew, play
 
 
 def challenge(device, update):
@@ -50,7 +51,7 @@ def test_a_false_challenge_loses_its_deposit(run, settled):
     assert "your own" in challenge(other, update).json()["reason"]
     assert "The deposit is" in challenge(Volunteer(), run.updates.last()).json()["reason"]
     assert not Verdict.objects.exists()
-    check_ledger()
+    check_sums()
 
 
 def test_an_upheld_challenge_earns_a_fifth_of_what_is_forfeited(run, settled):
@@ -66,7 +67,7 @@ def test_an_upheld_challenge_earns_a_fifth_of_what_is_forfeited(run, settled):
 
     verdicts.decide(make_user(is_staff=True), Verdict.objects.get(), "No.", reverse=True)
     assert (credit_of(honest.owner.pk), credit_of(cheat.owner.pk)) == (before, had)
-    check_ledger()
+    check_sums()
 
 
 def test_fraud_by_an_account_that_is_banned_already_is_healed_too(run, settled):
@@ -133,8 +134,8 @@ def test_the_ledger_sums_to_the_balances_under_verdicts_appeals_and_crashes_at_o
         patch.setattr(credit, "_enter", crashing)
         list(threads.map(act, range(6)))
     assert Verdict.objects.filter(reversed=True).exists()
-    check_ledger()
+    check_sums()
     for verdict in Verdict.objects.filter(reversed=False):
         verdicts.decide(operator, verdict, "Amnesty.", reverse=True)
     assert sum(award.worth[0] for award in Award.objects.all()) == total
-    check_ledger()
+    check_sums()

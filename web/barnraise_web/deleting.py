@@ -13,6 +13,7 @@ from django.utils import timezone
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.resources import RunState
 from barnraise_web.accounts.models import User
+from barnraise_web.credit import scoring, spending
 from barnraise_web.credit import services as credit
 from barnraise_web.credit.models import Award
 from barnraise_web.evicting import send_away
@@ -89,6 +90,7 @@ def purge(project_id: str) -> None:
     while True:
         with jobs.erasing(), transaction.atomic():
             if not (run := project.runs.order_by("pk").last()):
+                scoring.drop_project(project.pk)
                 _erase(Project.objects.filter(pk=project.pk))
                 _condemn(project.store)
                 return
@@ -98,6 +100,7 @@ def purge(project_id: str) -> None:
 def _purge_run(run: Run) -> None:
     drop_audits(run.audits.all())  # Any that an update's screening has opened since.
     credit.settle(Award.objects.filter(run=run))
+    spending.return_unused(Run.objects.filter(pk=run.pk))
     _erase(Verdict.objects.filter(audit__run=run).exclude(project=None, bans=True))
     _erase(Run.objects.filter(pk=run.pk))
     _condemn(run.store)

@@ -176,12 +176,40 @@ class ModelFiles(Message):
     taint: str = Field("", description="What work it holds that a heal has marked, if any.")
 
 
-class Standing(Message):
+class Ranked(StrEnum):
+    PEOPLE = "people"
+    TEAMS = "teams"
+    PROJECTS = "projects"
+
+
+class Period(StrEnum):
+    """Of the calendar, in UTC. A week begins on Monday."""
+
+    DAY = "day"
+    WEEK = "week"
+    MONTH = "month"
+    ALL = "all"
+
+
+class Placing(Message):
     rank: int
-    account: str
     credit: float
     held: float = Field(description="Of that credit, what an audit may yet take back.")
     tokens: int
+
+
+class Standing(Placing):
+    account: str
+
+
+class TeamStanding(Placing):
+    team: str = Field(description="As in its address.")
+    name: str
+
+
+class ProjectStanding(Placing):
+    project: str = Field(description="Its owner/slug.")
+    name: str
 
 
 class SettledLease(Message):

@@ -13,7 +13,7 @@ from barnraise.protocol.linking import (
     LinkStatus,
     NewDevice,
 )
-from barnraise_web.accounts import linking, services
+from barnraise_web.accounts import linking
 from barnraise_web.accounts.models import Device
 from barnraise_web.accounts.tokens import is_api_token
 from barnraise_web.api import access
@@ -21,6 +21,7 @@ from barnraise_web.api.bodies import answer, body_as, described
 from barnraise_web.credit.selectors import credit_of
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.infra.rates import client_address
+from barnraise_web.teams import enrolling
 
 _POLL_SECONDS = 1.0
 
@@ -61,8 +62,9 @@ class Devices(APIView):
             raise RefusedError(
                 Code.FORBIDDEN, "A device's token cannot link another. Make one on /contribute/."
             )
-        owner = access.person(request) if is_api_token(bearer) else bearer.owner
-        token = services.create_device(owner, body_as(NewDevice, request).name)
+        if is_api_token(bearer):
+            access.person(request)  # It checks the scope.
+        token = enrolling.enrol(bearer, body_as(NewDevice, request).name)
         return answer(DeviceToken(token=token), 201)
 
 

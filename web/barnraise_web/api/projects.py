@@ -1,4 +1,4 @@
-"""Projects and the leaderboard."""
+"""Projects."""
 
 from pydantic import Field
 from rest_framework.request import Request

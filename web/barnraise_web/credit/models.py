@@ -2,9 +2,10 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
-from barnraise_web.accounts.models import User
+from barnraise_web.accounts.models import Device, User
 from barnraise_web.projects.models import Project
 from barnraise_web.runs.models import Run, Update
+from barnraise_web.teams.models import Team
 
 
 class Balance(models.Model):
@@ -54,6 +55,20 @@ class Award(models.Model):
     void = models.BooleanField(default=False, help_text="Forfeited, or a deposit given back.")
     created_at = models.DateTimeField(default=timezone.now)
 
+    # Neither is ever deleted or looked up by, so neither needs an index.
+    device = models.ForeignKey(
+        Device, models.SET_NULL, null=True, blank=True, db_index=False, related_name="+"
+    )
+    team = models.ForeignKey(
+        Team, models.PROTECT, null=True, blank=True, db_index=False, related_name="+"
+    )
+
+    # The lease that was done, audited or challenged. These are copies, which outlive its run.
+    lease = models.UUIDField(null=True, blank=True)
+    steps = models.PositiveIntegerField(default=0)
+    step_tokens = models.PositiveBigIntegerField(default=0)
+    operations_per_token = models.PositiveBigIntegerField(default=0)
+
     class Meta:
         indexes = [
             models.Index(fields=["run", "created_at"], condition=Q(settled=False), name="held")
@@ -61,6 +76,18 @@ class Award(models.Model):
 
     def __str__(self) -> str:
         return f"{self.millicredits} millicredits for a {self.kind}"
+
+    @property
+    def is_for_work(self) -> bool:
+        return self.kind in (Award.Kind.LEASE, Award.Kind.AUDIT)
+
+    @property
+    def lease_tokens(self) -> int:
+        return self.steps * self.step_tokens
+
+    @property
+    def operations(self) -> int:
+        return self.lease_tokens * self.operations_per_token
 
     @property
     def worth(self) -> tuple[int, int, int]:
@@ -83,3 +110,86 @@ class LedgerEntry(models.Model):
 
     def __str__(self) -> str:
         return f"{self.award}: {self.reason}"
+
+
+class Score(models.Model):
+    """The sum of the awards that a person, a team or a project earned in one period."""
+
+    board = models.CharField(max_length=40, help_text="Who is ranked, and within what.")
+    period = models.CharField(max_length=5)
+    start = models.DateField()
+    subject = models.BigIntegerField(help_text="The id of the account, the team or the project.")
+    millicredits = models.BigIntegerField()
+    held = models.BigIntegerField()
+    tokens = models.BigIntegerField()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["board", "subject", "period", "start"], name="one_score_each"
+            )
+        ]
+        indexes = [
+            models.Index(
+                fields=["board", "period", "start", "-millicredits", "subject"], name="ranking"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.subject} among {self.board}"
+
+
+class Purse(models.Model):
+    """What an account or a project can spend. No ranking reads it."""
+
+    account = models.OneToOneField(User, models.PROTECT, null=True, blank=True, related_name="+")
+    project = models.OneToOneField(Project, models.CASCADE, null=True, blank=True, related_name="+")
+    millicredits = models.BigIntegerField(
+        default=0, help_text="Below zero if credit was forfeited after it was spent."
+    )
+
+    class Meta:
+        constraints = [
+            models.CheckConstraint(
+                condition=Q(account__isnull=False, project=None)
+                | Q(account=None, project__isnull=False, millicredits__gte=0),
+                name="an_accounts_purse_or_a_projects",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"purse of {self.account or self.project}"
+
+
+class Spending(models.Model):
+    """One payment out of a purse. They are only ever added."""
+
+    class Kind(models.TextChoices):
+        GIFT = "gift", "Gift to a project"
+        PRIORITY = "priority", "Priority for a run"
+        PROJECT_PRIORITY = "project_priority", "Priority for a run, from its project's credit"
+
+    account = models.ForeignKey(User, models.PROTECT, related_name="+", help_text="Who decided.")
+    key = models.UUIDField(help_text="Of the form, so that sending it again spends nothing.")
+    kind = models.CharField(max_length=20, choices=Kind)
+    project = models.ForeignKey(Project, models.SET_NULL, null=True, related_name="+")
+    run = models.ForeignKey(Run, models.SET_NULL, null=True, blank=True, related_name="+")
+    millicredits = models.PositiveBigIntegerField()
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["account", "key"], name="spent_once")]
+
+    def __str__(self) -> str:
+        return f"{self.millicredits} millicredits: {self.kind}"
+
+
+class Priority(models.Model):
+    """What has been spent on a run, and its work has not yet used up."""
+
+    run = models.OneToOneField(Run, models.CASCADE, primary_key=True, related_name="+")
+    millicredits = models.PositiveBigIntegerField()
+    price = models.PositiveBigIntegerField(help_text="The millicredits that give the most weight.")
+
+    def __str__(self) -> str:
+        return f"priority of run {self.run_id}"

@@ -1,10 +1,16 @@
-"""Totals and rankings. They include credit that is still held."""
+"""Totals, rankings and priorities. Totals and rankings include credit that is still held."""
 
-from django.db.models import Q, QuerySet, Sum
+from collections.abc import Collection, Iterable
 
-from barnraise.coordination.credit import MILLICREDITS
+from django.db.models import Sum
+
+from barnraise.coordination.credit import MILLICREDITS, priority_for
 from barnraise.protocol.resources import Standing
-from barnraise_web.credit.models import Balance
+from barnraise_web.accounts.models import User
+from barnraise_web.credit import records
+from barnraise_web.credit.boards import Board
+from barnraise_web.credit.models import Balance, Priority, Purse
+from barnraise_web.credit.rankings import rows_of
 from barnraise_web.projects.models import Project
 
 
@@ -22,26 +28,35 @@ def held_of(account_id: int) -> float:
     return total("held", account_id) / MILLICREDITS
 
 
-def rankings(project: Project | None) -> "QuerySet[Balance, tuple[str, int, int, int]]":
-    listed = Q(project=project) if project else Q(site_wide=True, private=False)
-    balances = Balance.objects.filter(listed)
-    rows = balances.values_list("account__username")
-    sums = rows.annotate(credit=Sum("millicredits"), at_stake=Sum("held"), work=Sum("tokens"))
-    return sums.filter(credit__gt=0).order_by("-credit", "account__username")
+def spendable(**whose: object) -> int:
+    """The millicredits of an `account` or a `project`. Below zero, they are owed."""
+    return sum(Purse.objects.filter(**whose).values_list("millicredits", flat=True))
+
+
+def priorities(run_ids: Collection[int]) -> dict[int, float]:
+    """Each run's weight in the sharing of devices, from 1 to `MAX_PRIORITY`."""
+    raised = Priority.objects.filter(run__in=run_ids).values_list("run", "millicredits", "price")
+    weights = {run: priority_for(millicredits, price) for run, millicredits, price in raised}
+    return dict.fromkeys(run_ids, 1.0) | weights
 
 
 def leaderboard(
     project: Project | None = None, offset: int = 0, limit: int = 100
 ) -> list[Standing]:
+    """People, of all time."""
     return [
         Standing(
-            rank=rank,
-            account=name,
-            credit=credit / MILLICREDITS,
-            held=held / MILLICREDITS,
-            tokens=tokens,
+            rank=row.rank, account=row.handle, credit=row.credit, held=row.held, tokens=row.tokens
         )
-        for rank, (name, credit, held, tokens) in enumerate(
-            rankings(project)[offset : offset + limit], offset + 1
-        )
+        for row in rows_of(Board(project_id=project.pk if project else None), offset, limit)
     ]
+
+
+def own_records(account: User) -> dict[str, Iterable[records.Record]]:
+    """Rows that JSON can hold. Each part is read as it is iterated over, and only once."""
+    return {
+        "ledger": records.every(records.entries_of, account),
+        "spending": records.every(records.payments_of, account),
+        "team": records.teams_of(account),
+        "enrolments": records.enrolments_of(account),
+    }

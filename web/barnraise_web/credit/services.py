@@ -1,4 +1,4 @@
-"""Writing the ledger. An award, its entry and its balance change in one transaction."""
+"""Writing the ledger. An award, its entry and all its sums change in one transaction."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -8,19 +8,52 @@ from django.db import transaction
 from django.db.models import F, QuerySet
 
 from barnraise.coordination.credit import millicredits_for
-from barnraise_web.credit.models import Award, Balance, LedgerEntry
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise_web.accounts.models import Device
+from barnraise_web.credit import scoring, spending
+from barnraise_web.credit.models import Award, Balance, LedgerEntry, Purse
 from barnraise_web.infra import events
 from barnraise_web.runs.models import Run, Update
+from barnraise_web.teams.selectors import team_of_device
 
 _NOTHING = (0, 0, 0)
 
 
 def award_lease(update: Update) -> None:
     """Credit an accepted update. A constraint refuses a second award for it."""
-    account = update.lease.device.owner_id
-    grant(
-        update.run, account, Award.Kind.LEASE, worth_of(update), update=update, tokens=update.tokens
-    )
+    device = update.lease.device
+    award = _pay(device, Award.Kind.LEASE, update, update=update, tokens=update.tokens)
+    spending.use_priority(update.run_id, award.millicredits)
+
+
+def award_audit(device: Device, audited: Update) -> None:
+    _pay(device, Award.Kind.AUDIT, audited)
+
+
+@transaction.atomic
+def stake(account_id: int, challenged: Update, millicredits: int) -> Award:
+    """Take a challenge's deposit from what the account can spend."""
+    purse = Purse.objects.filter(account=account_id)
+    free = sum(purse.select_for_update().values_list("millicredits", flat=True))
+    if free < millicredits:
+        raise RefusedError(
+            Code.FORBIDDEN,
+            f"The deposit is {spending.in_credit(millicredits)} credit, and you can spend "
+            f"{spending.in_credit(max(free, 0))}. Help a run first, or report the project.",
+        )
+    trace = trace_of(challenged)
+    return grant(challenged.run, account_id, Award.Kind.DEPOSIT, -millicredits, **trace)
+
+
+def trace_of(update: Update) -> dict[str, object]:
+    """The fields that lead from an award to its lease."""
+    plan = update.run.plan
+    return {
+        "lease": update.lease_id,
+        "steps": update.steps,
+        "step_tokens": plan.step_tokens,
+        "operations_per_token": plan.blueprint.operations_per_token,
+    }
 
 
 def worth_of(update: Update) -> int:
@@ -58,6 +91,11 @@ def restore(awards: QuerySet[Award]) -> list[Award]:
     return _set(awards, "void", False, "restored")
 
 
+def _pay(device: Device, kind: Award.Kind, work: Update, **fields: object) -> Award:
+    fields |= trace_of(work) | {"device": device, "team": team_of_device(device)}
+    return grant(work.run, device.owner_id, kind, worth_of(work), **fields)
+
+
 @transaction.atomic(savepoint=False)
 def _set(awards: QuerySet[Award], field: str, value: bool, reason: str) -> list[Award]:
     """Returns those that it changed, so doing it twice changes nothing."""
@@ -79,6 +117,8 @@ def _enter(changes: Iterable[tuple[Award, tuple[int, int, int]]], reason: str) -
         entry = LedgerEntry(award=award, balance=award.balance, reason=reason)
         entry.millicredits, entry.held, entry.tokens = total, held, tokens
         entries[award.balance].append(entry)
+    # Purses, balances and scores are always locked in this order.
+    _fill_purses(entries)
     for balance in sorted(entries, key=lambda balance: balance.pk):
         rows = LedgerEntry.objects.bulk_create(entries[balance])
         sums = {
@@ -87,3 +127,15 @@ def _enter(changes: Iterable[tuple[Award, tuple[int, int, int]]], reason: str) -
         }
         Balance.objects.filter(pk=balance.pk).update(**sums)
         events.changed(events.account_group(balance.account_id))
+    scoring.add(entry for rows in entries.values() for entry in rows)
+
+
+def _fill_purses(entries: dict[Balance, list[LedgerEntry]]) -> None:
+    """Only with audited credit, since anyone can mint the other kind."""
+    freed = defaultdict[int, int](int)
+    for balance, rows in entries.items():
+        if balance.site_wide:
+            freed[balance.account_id] += sum(row.millicredits - row.held for row in rows)
+    for account_id, millicredits in sorted(freed.items()):
+        if millicredits:
+            spending.put(millicredits, account_id=account_id)

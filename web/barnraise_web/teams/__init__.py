@@ -1,0 +1,1 @@
+"""Teams of volunteers, and the machines that a token enrols."""

@@ -4,8 +4,9 @@ from django.contrib.auth.models import AnonymousUser
 from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 
 from barnraise.protocol.resources import RunState
+from barnraise_web.credit.boards import Board
 from barnraise_web.credit.models import Balance
-from barnraise_web.credit.selectors import rankings
+from barnraise_web.credit.rankings import size_of
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import Visitor, visible_projects
 from barnraise_web.runs.models import Run
@@ -49,4 +50,4 @@ def credited_projects(visitor: Visitor) -> list[Project]:
 
 
 def credited_accounts(project: Project | None) -> int:
-    return rankings(project).count()
+    return size_of(Board(project_id=project.pk if project else None))

@@ -3,12 +3,10 @@
 from uuid import UUID
 
 from barnraise.coordination.audits import Cause
-from barnraise.coordination.credit import DEPOSIT_LEASES, MILLICREDITS
+from barnraise.coordination.credit import DEPOSIT_LEASES
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts.models import User
 from barnraise_web.credit import services as credit
-from barnraise_web.credit.models import Award
-from barnraise_web.credit.selectors import total
 from barnraise_web.projects.oversight import log
 from barnraise_web.runs.models import Run, Update
 from barnraise_web.runs.services.locking import locked
@@ -38,7 +36,7 @@ def challenge(account: User, run_id: int, lease_id: UUID) -> Audit:
         if own := update.audits.filter(closed_at=None, deposit__balance__account=account).first():
             return own
         _check_challenger(account, update)
-        deposit = credit.grant(run, account.pk, Award.Kind.DEPOSIT, -deposit_for(update))
+        deposit = credit.stake(account.pk, update, deposit_for(update))
         if not (audit := open_audit(run, update, Cause.CHALLENGE, deposit=deposit)):
             raise RefusedError(Code.WRONG_STATE, "That lease is being audited now.")
         log(account, f"Challenged lease {lease_id}.", run.project, run.pk)
@@ -55,11 +53,3 @@ def _check_challenger(account: User, update: Update) -> None:
     ruled = update.audits.filter(refereed=True, project_only=False).exclude(finding="")
     if update.award.void or ruled.exists():
         raise RefusedError(Code.WRONG_STATE, "A referee has ruled on that lease already.")
-    User.objects.select_for_update().get(pk=account.pk)  # So that no credit is staked twice.
-    free = total("millicredits", account.pk, site_wide=True) - total("held", account.pk)
-    if free < (needed := deposit_for(update)):
-        raise RefusedError(
-            Code.FORBIDDEN,
-            f"The deposit is {needed / MILLICREDITS:g} credit, and you have "
-            f"{free / MILLICREDITS:g} that is not held. Help a run first, or report the project.",
-        )

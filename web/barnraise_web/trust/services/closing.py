@@ -9,6 +9,7 @@ from django.utils import timezone
 from barnraise.coordination.states import UpdateState
 from barnraise.protocol.resources import RunState
 from barnraise_web.credit import services as credit
+from barnraise_web.credit import spending
 from barnraise_web.credit.models import Award
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.services import exports, heals, lifecycle
@@ -60,6 +61,7 @@ def settle_credit() -> None:
     due = due.exclude(balance__account__in=searched)
     if chosen := list(due.values_list("pk", flat=True)[:_SETTLED_AT_ONCE]):
         credit.settle(Award.objects.filter(pk__in=chosen))
+    spending.return_unused(Run.objects.filter(ended_at__isnull=False))
 
 
 def _is_final(run: Run) -> bool:

@@ -9,7 +9,6 @@ from barnraise.coordination import verdicts
 from barnraise.coordination.verdicts import Distance, Finding, Role, Ruling
 from barnraise_web.accounts.models import Device
 from barnraise_web.credit import services as credit
-from barnraise_web.credit.models import Award
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.services.locking import announce, locked
 from barnraise_web.trust.models import Audit, Errand
@@ -58,9 +57,10 @@ def _conclude(run: Run, audit: Audit, ruling: Ruling) -> None:
         assert evidence.peer_to_referee
         convict(run, audit, audit.auditor, ruling.auditor, evidence.peer_to_referee)
     replayers = Device.objects.filter(errands__audit=audit, errands__hash__gt="")
-    for device in unbanned(replayers, run):
+    # An author has the update already, and could hand it in as the replay.
+    for device in unbanned(replayers, run).exclude(owner=audit.author.owner_id):
         if not (device == audit.auditor and ruling.auditor.is_false):
-            credit.grant(run, device.owner_id, Award.Kind.AUDIT, credit.worth_of(audit.update))
+            credit.award_audit(device, audit.update)
     if not (ruling.author.is_false or ruling.auditor.is_false):
         transaction.on_commit(audit.store.clear)
     advance_searches(run)

@@ -1,0 +1,156 @@
+"""Reading a leaderboard. Nothing here reads the ledger, or sorts more than it returns."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from django.db import connection
+from django.db.models import Exists, OuterRef, Q, QuerySet
+
+from barnraise.coordination.credit import MILLICREDITS
+from barnraise.protocol.resources import Ranked
+from barnraise_web.accounts.models import User
+from barnraise_web.credit.boards import Board
+from barnraise_web.credit.models import Score
+from barnraise_web.projects.models import Project
+from barnraise_web.projects.selectors import PUBLIC, projects_of
+from barnraise_web.teams.models import Team, Teammate
+
+_FEW_MATCHES = 2_000
+_MOST_MILLICREDITS = 2**63 - 1
+# For each gap: the scores above its foot, and those level with its foot up to a subject.
+_COUNT_GAPS = """
+WITH gaps (place, foot, top, past, subject) AS (VALUES {gaps})
+SELECT
+    (SELECT count(*) FROM ({listed}) AS s WHERE s.millicredits > foot AND s.millicredits <= top),
+    (SELECT count(*) FROM ({listed}) AS s
+        WHERE s.millicredits = foot AND s.subject > past AND s.subject <= gaps.subject)
+FROM gaps ORDER BY place
+"""
+
+_Sums = tuple[int, int, int, int]
+"""The subject, and its millicredits, held part and tokens."""
+
+
+@dataclass(frozen=True)
+class Row:
+    rank: int
+    subject: int
+    handle: str
+    """What addresses it: an account's shown name, a team's slug, or a project's path."""
+    name: str
+    credit: float
+    held: float
+    tokens: int
+
+
+def size_of(board: Board) -> int:
+    return _listed(board).count()
+
+
+def rows_of(board: Board, offset: int, limit: int, search: str = "") -> list[Row]:
+    """Rows that a search finds keep their ranks on the whole board."""
+    if search:
+        found = _best(_matching(board, search), offset, limit)
+        return _named(board, found, _ranks(board, found))
+    found = _best(_listed(board), offset, limit)
+    return _named(board, found, range(offset + 1, offset + 1 + len(found)))
+
+
+def row_of(board: Board, subjects: Collection[int]) -> Row | None:
+    """The best placed of these."""
+    found = _sorted_here(_listed(board).filter(subject__in=subjects))[:1]
+    return next(iter(_named(board, found, _ranks(board, found))), None)
+
+
+def own_row(board: Board, account_id: int) -> Row | None:
+    """That of the account, of its team, or of the best placed of its projects."""
+    match board.ranked:
+        case Ranked.PEOPLE:
+            subjects = [account_id]
+        case Ranked.TEAMS:
+            subjects = [*Teammate.objects.filter(account=account_id).values_list("team", flat=True)]
+        case Ranked.PROJECTS:
+            subjects = [*projects_of(account_id).values_list("pk", flat=True)]
+    return row_of(board, subjects)
+
+
+def _listed(board: Board) -> QuerySet[Score]:
+    scores = Score.objects.filter(
+        board=board.key, period=board.period.value, start=board.start, millicredits__gt=0
+    )
+    if board.ranked == Ranked.PROJECTS:  # One that is hidden now leaves no gap in the ranks.
+        shown = Project.objects.filter(PUBLIC, private=False, pk=OuterRef("subject"))
+        return scores.filter(Exists(shown))
+    return scores
+
+
+def _best(scores: QuerySet[Score], offset: int, limit: int) -> list[_Sums]:
+    """Of those that are level, the oldest comes first."""
+    ordered = scores.order_by("-millicredits", "subject")[offset : offset + limit]
+    return list(ordered.values_list("subject", "millicredits", "held", "tokens"))
+
+
+def _sorted_here(scores: QuerySet[Score]) -> list[_Sums]:
+    """For a few scores. Asked for an order, a database may walk the whole board to find them."""
+    found = scores.values_list("subject", "millicredits", "held", "tokens")
+    return sorted(found, key=lambda sums: (-sums[1], sums[0]))
+
+
+def _matching(board: Board, search: str) -> QuerySet[Score]:
+    names: QuerySet[Any]
+    match board.ranked:
+        case Ranked.PEOPLE:
+            names = User.objects.filter(shown_as__icontains=search)
+        case Ranked.TEAMS:
+            names = Team.objects.filter(name__icontains=search)
+        case Ranked.PROJECTS:
+            names = Project.objects.filter(
+                Q(name__icontains=search) | Q(owner__username__icontains=search)
+            )
+    return _listed(board).filter(subject__in=names.values("pk"))
+
+
+def _ranks(board: Board, found: Sequence[_Sums]) -> list[int]:
+    """Each is counted on from the one before, so that all of them cost one pass over the board."""
+    if not found:
+        return []
+    gaps, top, past = [], _MOST_MILLICREDITS, 0
+    for place, (subject, foot, _, _) in enumerate(found):
+        gaps.append((place, foot, top, past if foot == top else 0, subject))
+        top, past = foot, subject
+    listed, filters = _listed(board).values("millicredits", "subject").query.sql_with_params()
+    query = _COUNT_GAPS.format(gaps=", ".join(["(%s, %s, %s, %s, %s)"] * len(gaps)), listed=listed)
+    with connection.cursor() as cursor:
+        cursor.execute(query, [*chain(*gaps), *filters, *filters])
+        counts = cursor.fetchall()
+    ranks, above, level = [], 0, 0
+    for (_, foot, top, _, _), (more_above, more_level) in zip(gaps, counts, strict=True):
+        above += more_above
+        level = more_level + (level if foot == top else 0)
+        ranks.append(above + level)
+    return ranks
+
+
+def _named(board: Board, found: Sequence[_Sums], ranks: Sequence[int]) -> list[Row]:
+    names = _names(board.ranked, [subject for subject, *_ in found])
+    return [
+        Row(rank, subject, *names[subject], credit / MILLICREDITS, held / MILLICREDITS, tokens)
+        for rank, (subject, credit, held, tokens) in zip(ranks, found, strict=True)
+        if subject in names  # A project can be deleted between the two queries.
+    ]
+
+
+def _names(ranked: Ranked, subjects: list[int]) -> dict[int, tuple[str, str]]:
+    match ranked:
+        case Ranked.PEOPLE:
+            people = User.objects.filter(pk__in=subjects).values_list("pk", "shown_as")
+            return {key: (name, name) for key, name in people}
+        case Ranked.TEAMS:
+            teams = Team.objects.filter(pk__in=subjects).values_list("pk", "slug", "name")
+            return {key: (slug, name) for key, slug, name in teams}
+        case Ranked.PROJECTS:
+            projects = Project.objects.filter(pk__in=subjects)
+            rows = projects.values_list("pk", "owner__username", "slug", "name")
+            return {key: (f"{owner}/{slug}", name) for key, owner, slug, name in rows}

@@ -1,0 +1,44 @@
+"""Keeping the leaderboards' sums in step with the ledger."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import UTC, date
+
+from django.db import connection
+
+from barnraise.protocol.resources import Period, Ranked
+from barnraise_web.credit.boards import Board, places_of, start_of
+from barnraise_web.credit.models import LedgerEntry, Score
+
+# Django's own upsert can only overwrite. SQLite and PostgreSQL both read this.
+_ADD = """
+INSERT INTO credit_score (board, subject, period, start, millicredits, held, tokens)
+VALUES (%s, %s, %s, %s, %s, %s, %s)
+ON CONFLICT (board, subject, period, start) DO UPDATE SET
+    millicredits = credit_score.millicredits + excluded.millicredits,
+    held = credit_score.held + excluded.held,
+    tokens = credit_score.tokens + excluded.tokens
+"""
+
+
+def add(entries: Iterable[LedgerEntry]) -> None:
+    """An entry counts in the periods in which its award was earned, however late it comes."""
+    sums = defaultdict[tuple[str, int, str, date], list[int]](lambda: [0, 0, 0])
+    for entry in entries:
+        day = entry.award.created_at.astimezone(UTC).date()
+        for board, subject in places_of(entry.award):
+            for period in Period:
+                found = sums[board, subject, period.value, start_of(period, day)]
+                found[0] += entry.millicredits
+                found[1] += entry.held
+                found[2] += entry.tokens
+    if sums:
+        with connection.cursor() as cursor:
+            cursor.executemany(_ADD, [(*key, *sums[key]) for key in sorted(sums)])
+
+
+def drop_project(project_id: int) -> None:
+    """Its volunteers and their teams keep their scores on the site's boards."""
+    own = [Board(ranked, project_id=project_id).key for ranked in Ranked]
+    Score.objects.filter(board__in=own).delete()
+    Score.objects.filter(board=Board(Ranked.PROJECTS).key, subject=project_id).delete()
