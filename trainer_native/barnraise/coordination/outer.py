@@ -24,7 +24,9 @@ def choose_outer_step(
     method, section = plan.traits, plan.method
     count = 1 / sum(share**2 for share in shares)  # Of equal updates that would be as noisy.
     lease_steps = max(settings.lease_steps, 1)
-    rate, momentum = _rate_and_momentum(count, lease_steps)
+    rate, momentum = (
+        _for_adapters(count) if plan.blueprint.lora else _rate_and_momentum(count, lease_steps)
+    )
     rate = _given(section.outer_rate, method.outer_rate) or rate
     momentum = _given(section.outer_momentum, method.outer_momentum) or momentum
     if position.rollbacks and rate.value > 1:  # This may be what diverged.
@@ -73,6 +75,13 @@ def _rate_and_momentum(count: float, lease_steps: float) -> tuple[Because[float]
         momentum_reason = "Leases are short, so the momentum must do the averaging."
     momentum *= _flattening(lease_steps)
     return Because(rate, f"{rate_reason}."), Because(momentum, momentum_reason)
+
+
+def _for_adapters(count: float) -> tuple[Because[float], Because[float]]:
+    return (
+        Because(count**0.25, f"It rises slowly with the updates, which count as {count:.2g}."),
+        Because(0.3, "An adapter learns most in its first rounds, and more would lag behind."),
+    )
 
 
 def _flattening(lease_steps: float) -> float:

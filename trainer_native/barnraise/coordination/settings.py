@@ -29,6 +29,7 @@ WAIT_SHARE = 0.2
 """Of a round, that its transfers and its merge should stay within."""
 _FEWEST_MEAN_STEPS = 4
 _MOST_BITS, _USUAL_BITS, _FEWEST_BITS = 2.0, 1.5, 1.0
+_ADAPTER_BITS = 4.0
 _BITS_PER_STEP = 0.92 * 16 / TRAFFIC_REDUCTION  # A gradient has 16. The rest is for headers.
 _PATCH_WAIT = 1.25  # A home link brings a patch down about four times as fast as an update goes up.
 _OVERLAP_SHARE = 0.02
@@ -118,7 +119,7 @@ def choose_settings(plan: Plan, position: Position, paces: Sequence[Pace | None]
     )
     fixed = _fixed_codec(plan)
     round_steps = _round_steps(plan, position, fleet, fixed.value.bits if fixed else _USUAL_BITS)
-    codec = fixed or _codec(round_steps.value, fleet)
+    codec = fixed or _codec(plan, round_steps.value, fleet)
     wait = fleet.wait_seconds(codec.value.bits)
     overlap = _overlap(plan, wait, fleet.seconds_for(round_steps.value))
     return Settings(updates, present, devices, round_steps, codec, overlap, wait)
@@ -191,10 +192,12 @@ def _fixed_codec(plan: Plan) -> Because[Codec] | None:
     return asked(Codec(name=usual.name, bits=section.bits or usual.bits))
 
 
-def _codec(round_steps: int, fleet: _Fleet) -> Because[Codec]:
+def _codec(plan: Plan, round_steps: int, fleet: _Fleet) -> Because[Codec]:
     bits, reason = _MOST_BITS, "More bits would gain little."
     within_traffic = _BITS_PER_STEP * round_steps / fleet.devices
-    if within_traffic < bits:
+    if plan.blueprint.lora:
+        bits, reason = _ADAPTER_BITS, "An adapter is small, and has few rounds to mend rounding."
+    elif within_traffic < bits:
         bits = max(within_traffic, _USUAL_BITS)
         reason = "Leases are short, so more bits would add much traffic."
     if fleet.seconds_per_bit * bits > NOTICEABLE_SECONDS:
