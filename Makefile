@@ -38,6 +38,6 @@ bench-%: .venv/installed-dev
 .venv/installed-dev: EXTRAS := server,plot,dev
 .venv/installed .venv/installed-dev: $(INPUTS)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/python -I web/barnraise_web/installing/script.py --torch
+	$(BIN)/python -I trainer_native/barnraise/upkeep/installer torch
 	$(BIN)/python -m pip install --disable-pip-version-check --editable ".[$(EXTRAS)]"
 	touch $(sort .venv/installed $@)

@@ -18,6 +18,8 @@ import httpx
 import pytest
 from packaging.requirements import Requirement
 
+from barnraise.upkeep.installer.builds import Build
+from barnraise.upkeep.installer.program import Program, Record
 from tests.e2e.processes import Process, barnraise, wait_for
 from tests.samples import write_recipe
 
@@ -45,8 +47,8 @@ def needed_by(requirements):
     return [package for (name, _), package in found.items() if name != "barnraise"]
 
 
-def environment_with(folder, *requirements):
-    run(sys.executable, "-m", "venv", folder)
+def environment_with(folder, *requirements, options=()):
+    run(sys.executable, "-m", "venv", *options, folder)
     packages = Path(sysconfig.get_path("purelib", vars={"base": folder}))
     for package in needed_by(requirements):
         for top in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
@@ -109,12 +111,20 @@ def test_the_demo_works_outside_the_checkout(repository, tmp_path, source):
 
 
 def test_the_sites_install_line_gives_a_working_agent_without_django(site, tmp_path):
+    """As over an earlier install, whose packages it takes over."""
     user = tmp_path / "user"
-    programs = environment_with(user / ".local/share/barnraise/program", "barnraise")
+    program = Program(user / ".local/share/barnraise/program")
+    environment_with(program.environments / "old", "barnraise", "pip", options=["--without-pip"])
+    build = distribution("torch").version.partition("+")[2] or "cu130"
+    python = "{}.{}".format(*sys.version_info)
+    program.switch_to(Record("old", "", Build(build, "Linux").requirement, python, build))
     (line,) = re.findall(r"curl -fsSL [^<\n]+", httpx.get(f"{site.url}/contribute/").text)[:1]
     path = f"{user}/.local/bin:{Path(sys.executable).parent}:/usr/bin:/bin"
-    assert "Next: barnraise link" in run("sh", "-c", html.unescape(line), HOME=str(user), PATH=path)
-    assert "django" not in run(programs / "pip", "list").lower()
+    as_user = {"HOME": str(user), "PATH": path, "XDG_DATA_HOME": "", "XDG_CONFIG_HOME": ""}
+    assert "Next: barnraise link" in run("sh", "-c", html.unescape(line), **as_user)
+    new = program.environments / program.record().environment
+    installed = {path.name.partition("-")[0] for path in new.glob("lib/*/site-packages/*")}
+    assert installed & {"barnraise", "barnraise_web", "django"} == {"barnraise"}
 
     command, home = [user / ".local/bin/barnraise"], tmp_path / "volunteer"
     barnraise("link", site.url, "--token", site.account("volunteer"), home=home, command=command)

@@ -54,7 +54,7 @@ def test_health_and_the_installer_are_for_everyone(client, owner, stranger):
         if visitor:
             client.force_login(visitor)
         assert client.get("/healthz").json() == {"status": "ok"}
-        assert b"def install_agent" in client.get("/install.py").content
+        assert b"site='http://testserver'" in client.get("/install.sh").content
         wheel = client.get(client.get("/api/v1/").json()["agent"]).content
         packages = {name.split("/")[0] for name in zipfile.ZipFile(io.BytesIO(wheel)).namelist()}
         assert {name for name in packages if not name.endswith(".dist-info")} == {"barnraise"}

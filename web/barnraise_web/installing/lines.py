@@ -8,6 +8,6 @@ from barnraise_web.infra.links import absolute_url
 def install_lines(request: HttpRequest) -> dict[str, str]:
     site = absolute_url(request)
     return {
-        "Linux and macOS": f"curl -fsSL {site}/install.py | python3 - {site}",
-        "Windows": f"curl.exe -fsSL {site}/install.py | py - {site}",
+        "Linux and macOS": f"curl -fsSL {site}/install.sh | sh",
+        "Windows, in PowerShell": f"irm {site}/install.ps1 | iex",
     }

@@ -1,16 +1,15 @@
-from pathlib import Path
-
 from django.http import HttpRequest, HttpResponse
 from django.urls import path
 from django.views.decorators.http import require_safe
 
-from barnraise_web.installing import script
+from barnraise_web.infra.links import absolute_url
+from barnraise_web.installing.scripts import install_script
 from barnraise_web.installing.wheel import WHEEL_NAME, agent_wheel
 
 
 @require_safe
-def install_script(request: HttpRequest) -> HttpResponse:
-    return HttpResponse(Path(script.__file__).read_bytes(), "text/plain; charset=utf-8")
+def script(request: HttpRequest, name: str) -> HttpResponse:
+    return HttpResponse(install_script(name, absolute_url(request)), "text/plain; charset=utf-8")
 
 
 @require_safe
@@ -19,6 +18,7 @@ def wheel(request: HttpRequest) -> HttpResponse:
 
 
 urlpatterns = [
-    path("install.py", install_script),
+    path("install.sh", script, {"name": "install.sh"}),
+    path("install.ps1", script, {"name": "install.ps1"}),
     path(f"install/{WHEEL_NAME}", wheel, name="agent-wheel"),
 ]

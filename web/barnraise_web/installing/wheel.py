@@ -27,9 +27,10 @@ def agent_wheel() -> bytes:
     files[record] = "\n".join([*lines, f"{record},,", ""]).encode()
 
     buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(buffer, "w") as archive:
         for name, data in files.items():
-            archive.writestr(name, data)
+            # With no date, so that the same code has the same hash, and `update` can tell.
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
     return buffer.getvalue()
 
 
