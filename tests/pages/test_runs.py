@@ -127,7 +127,7 @@ def test_the_download_is_the_checkpoint_and_loads(client, run, owner, tmp_path):
         listed = {file.name: file.hash for file in stored_files(run.versions.get(number=number))}
         assert json.loads(archive.read("manifest.json"))["files"] == listed
         assert hashes.items() - listed.items() == {
-            (n, hashes[n]) for n in ("README.md", "manifest.json")
+            (n, hashes[n]) for n in ("README.md", "manifest.json", "contributors.json")
         }
     archive.extractall(tmp_path / "model")
     tokens = AutoTokenizer.from_pretrained(tmp_path / "model")("The", return_tensors="pt").input_ids

@@ -1,11 +1,17 @@
 from allauth.account.decorators import secure_admin_login
 from django.contrib import admin
 from django.db import connection
-from django.http import HttpRequest, JsonResponse
+from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import include, path
+from django.views.decorators.http import require_safe
+from django.views.generic import RedirectView
 
-# The admin's own sign-in form has no rate limit.
-admin.site.login = secure_admin_login(admin.site.login)  # type: ignore[method-assign]
+from barnraise_web.publishing.signing import public_pem
+
+# The admin's own sign-in form has no rate limit, and asks for no second factor.
+admin.site.login = secure_admin_login(  # type: ignore[method-assign]
+    RedirectView.as_view(pattern_name="admin:index")
+)
 admin.site.site_header = admin.site.site_title = "Barnraise administration"
 
 
@@ -14,8 +20,14 @@ def health(request: HttpRequest) -> JsonResponse:
     return JsonResponse({"status": "ok"})
 
 
+@require_safe
+def public_key(request: HttpRequest) -> HttpResponse:
+    return HttpResponse(public_pem(), "text/plain")
+
+
 urlpatterns = [
     path("healthz", health),
+    path("signing-key.pem", public_key, name="public_key"),
     path("", include("barnraise_web.hub.urls")),
     path("api/v1/", include("barnraise_web.api.urls")),
     path("accounts/", include("allauth.urls")),

@@ -8,8 +8,8 @@ import typer
 
 from barnraise.cli.following import require_finished
 from barnraise.cli.runs import AsJson, Checkpoint, RunName, locate, parse_run
-from barnraise.client.folders import check_folder, read_manifest
-from barnraise.protocol.wording import printable
+from barnraise.client.folders import check_folder, check_statement, read_manifest
+from barnraise.protocol.wording import counted, printable
 
 app = typer.Typer()
 _PANEL = "Using a model"
@@ -35,17 +35,32 @@ def export(
 def verify(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A downloaded model.")],
     offline: Annotated[bool, typer.Option("--offline", help="Do not ask the run's site.")] = False,
+    key: Annotated[
+        str | None,
+        typer.Option(help="The key that must have signed it: a fingerprint or a PEM file."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check a downloaded model against its manifest and its run's history."""
+    """Check a downloaded model against its manifest, its signature and its run's history."""
     if offline:
         manifest = check_folder(folder)
     else:
         with locate(read_manifest(folder).run)[0] as client:
-            manifest = client.verify(folder)
-    witness = "Its own manifest says" if offline else "The run's history shows"
-    summary = f"{witness} that {folder} is version {manifest.version} of {manifest.run}, unchanged."
-    print(manifest.model_dump_json() if as_json else printable(summary))
+            manifest = client.verify(folder, key)
+    statement = check_statement(folder, manifest, key)
+    if as_json:
+        print(manifest.model_dump_json())
+        return
+    witness = "Its signed statement says" if offline else "The run's history shows"
+    print(
+        printable(
+            f"{witness} that {folder} is version {manifest.version} of {manifest.run}, unchanged."
+        )
+    )
+    people = counted(len(statement.contributors), "contributor")
+    print(f"It lists {people}, and is signed by the key {statement.fingerprint}.")
+    if offline and key is None:
+        print("Nothing shows whose key that is. Give the site's with --key.")
 
 
 @app.command(rich_help_panel=_PANEL)

@@ -1,6 +1,7 @@
 """A published folder on this machine: getting its list, placing its files, and checking it."""
 
 import hashlib
+import os
 import re
 import time
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from barnraise.protocol.manifest import (
     ADAPTER_WEIGHTS,
     CARD,
     MANIFEST,
+    STATEMENT,
     WEIGHTS,
     Manifest,
     Step,
@@ -25,11 +27,14 @@ from barnraise.protocol.manifest import (
     line_of,
 )
 from barnraise.protocol.resources import ModelFiles, Page, VersionInfo
+from barnraise.protocol.statement import Statement, fingerprint_of, key_in_pem, read_signed
 
 _NAME = re.compile(r"(adapter/)?\w[\w.-]{0,99}")
-_HARMLESS = re.compile(rf"^({CARD}|{MANIFEST})$|(^|/)(\.|Thumbs\.db$|desktop\.ini$)")
+_HARMLESS = re.compile(rf"^({CARD}|{MANIFEST}|{STATEMENT})$|(^|/)(\.|Thumbs\.db$|desktop\.ini$)")
 _MERGING_SECONDS = 3_600
 _MAX_MANIFEST_BYTES = 10_000_000
+_MAX_STATEMENT_BYTES = 200_000_000
+_MAX_KEY_BYTES = 1_000
 
 
 def model_files(site: Transport, run: int, version: int | None) -> ModelFiles:
@@ -110,8 +115,48 @@ def check_history(manifest: Manifest, versions: Sequence[VersionInfo], model: Mo
     files = {file.name: file.hash for file in model.files}
     if (manifest.hash, manifest.files) != (model.hash, files) or set(manifest.history) - history:
         _fail(f"The folder agrees with its manifest, but not with the history of {manifest.run}.")
+
+
+def check_statement(
+    folder: Path, manifest: Manifest, key: str | os.PathLike[str] | None
+) -> Statement:
+    """For a folder that `check_folder` passed. Anyone can sign, so only a `key` shows who did."""
+    if not (path := folder / STATEMENT).is_file():
+        _fail(f"{path} is missing. Download the model again.")
+    with path.open("rb") as file:
+        statement = read_signed(file.read(_MAX_STATEMENT_BYTES))
+    files = manifest.files | {MANIFEST: blob_of(folder / MANIFEST).hash}
+    if statement.files != files:
+        _fail(f"{path} was signed for other files than these.")
+    if (statement.run, statement.version, statement.hash) != (
+        manifest.run,
+        manifest.version,
+        manifest.hash,
+    ):
+        _fail(f"{path} was signed for another model.")
+    if key is not None and statement.fingerprint != (expected := _fingerprint(key)):
+        _fail(f"{path} is signed by the key {statement.fingerprint}, and not by {expected}.")
+    return statement
+
+
+def check_standing(statement: Statement, model: ModelFiles) -> None:
+    """Against what the site says of the model now."""
+    if statement.key != read_signed(model.texts.get(STATEMENT, "").encode()).key:
+        _fail(f"{STATEMENT} is not signed by the key that the site has now. Download it again.")
     if model.taint:
         _fail(f"The folder is a true copy. {model.taint}")
+
+
+def _fingerprint(key: str | os.PathLike[str]) -> str:
+    if re.fullmatch(r"[0-9a-fA-F]{64}", str(key)):
+        return str(key).lower()
+    with suppress(OSError, ValueError), Path(key).open("rb") as file:
+        return fingerprint_of(key_in_pem(file.read(_MAX_KEY_BYTES)))
+    raise RefusedError(
+        Code.INVALID,
+        f"{str(key)!r} is not a key. Give the 64 digits of the fingerprint on a model's page, "
+        "or a copy of the site's signing-key.pem.",
+    )
 
 
 def _file_in(folder: Path, name: str) -> Path:

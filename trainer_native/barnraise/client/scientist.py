@@ -14,6 +14,8 @@ from barnraise.client.credentials import require_credentials
 from barnraise.client.folders import (
     check_folder,
     check_history,
+    check_standing,
+    check_statement,
     clear_earlier_model,
     model_files,
     place_in,
@@ -197,11 +199,18 @@ class Client:
             place_in(Path(folder), name).write_bytes(text.encode())
         return model
 
-    def verify(self, folder: str | os.PathLike[str]) -> Manifest:
-        """Check a downloaded folder against its manifest, and that against this site's history."""
+    def verify(
+        self, folder: str | os.PathLike[str], key: str | os.PathLike[str] | None = None
+    ) -> Manifest:
+        """Check a downloaded folder against its manifest, and this site's history and key.
+
+        `key` is one that it must be signed by as well: a fingerprint, or a PEM file.
+        """
         manifest = check_folder(Path(folder))
         run = run_number(manifest)
-        check_history(manifest, self.versions(run), model_files(self._site, run, manifest.version))
+        model = model_files(self._site, run, manifest.version)
+        check_history(manifest, self.versions(run), model)
+        check_standing(check_statement(Path(folder), manifest, key), model)
         return manifest
 
     def _project_path(self, wanted: str) -> str:

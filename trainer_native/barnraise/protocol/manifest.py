@@ -9,6 +9,7 @@ from barnraise.protocol.blueprint import Origin
 from barnraise.protocol.messages import Hash, Message
 
 MANIFEST, CARD, WEIGHTS = "manifest.json", "README.md", "model.safetensors"
+STATEMENT = "contributors.json"
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter/adapter_config.json", "adapter/adapter_model.safetensors"
 
 _PEFT_PREFIX = "base_model.model."
@@ -30,7 +31,7 @@ class Manifest(Message):
     hash: Hash = Field(description="Of the tensors that were trained, as the history has it.")
     tensors: list[str] = Field(description="Their names.")
     origin: Origin | None
-    files: dict[str, Hash] = Field(description="The SHA-256 of each, but for the card.")
+    files: dict[str, Hash] = Field(description="The SHA-256 of each, but for the site's texts.")
     history: list[Step] = Field(description="The versions since the checkpoint before.")
 
 

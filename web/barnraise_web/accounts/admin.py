@@ -1,15 +1,29 @@
+from allauth.mfa.admin import Authenticator
 from django.contrib import admin
 from django.contrib.auth.admin import UserAdmin
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
-from barnraise_web.accounts import services
+from barnraise_web.accounts import services, two_factor
 from barnraise_web.accounts.models import Device, User
+
+admin.site.unregister(Authenticator)  # Its form would let staff copy or plant a secret.
 
 
 @admin.register(User)
 class AccountAdmin(UserAdmin[User]):
-    fieldsets = [*(UserAdmin.fieldsets or ()), ("Storage", {"fields": ["storage_mb"]})]
+    fieldsets = [*(UserAdmin.fieldsets or ()), ("Barnraise", {"fields": ["alias", "storage_mb"]})]
+    list_display = ["username", "alias", "email", "is_active", "is_staff"]
+    search_fields = ["username", "alias", "email"]
+    readonly_fields = ["alias"]
+    actions = ["turn_off_two_factor"]
+
+    @admin.action(description="Turn off two-factor sign-in", permissions=["change"])
+    def turn_off_two_factor(self, request: HttpRequest, accounts: QuerySet[User]) -> None:
+        changed = [account for account in accounts if two_factor.turn_off(account)]
+        for account in changed:
+            self.log_change(request, account, "Turned off two-factor sign-in.")
+        self.message_user(request, f"Turned it off for {len(changed)}.")
 
 
 @admin.register(Device)

@@ -22,6 +22,7 @@ from barnraise.protocol.resources import (
     VersionInfo,
 )
 from barnraise_web import deleting
+from barnraise_web.accounts.aliases import shown_id
 from barnraise_web.accounts.models import Device, Token
 from barnraise_web.api import access
 from barnraise_web.api.bodies import (
@@ -35,6 +36,7 @@ from barnraise_web.api.bodies import (
 )
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.projects.selectors import get_project, require_manager
+from barnraise_web.publishing.card import Card
 from barnraise_web.publishing.folder import folder_of
 from barnraise_web.runs.models import Run, Update, Version
 from barnraise_web.runs.selectors.access import get_run, visible_runs
@@ -170,7 +172,7 @@ class RunModel(APIView):
         While the site merges it into its base, the answer is `not_ready`.
         """
         run, number = get_run(request.user, run_id), query_as(WhichVersion, request).version
-        return answer(folder_of(get_checkpoint(run, number), absolute_url(request)))
+        return answer(folder_of(Card(get_checkpoint(run, number), absolute_url(request))))
 
 
 def _run_info(request: Request, run: Run) -> RunInfo:
@@ -227,8 +229,8 @@ def _update_info(update: Update) -> UpdateInfo:
     settled = hasattr(update, "award") and update.award.settled
     return UpdateInfo(
         lease=str(update.lease_id),
-        account=update.lease.device.owner.username,
-        device=str(update.lease.device_id),
+        account=update.lease.device.owner.shown_as,
+        device=shown_id(update.lease.device),
         hash=update.hash if settled else None,
         replayable=settled and run.plan.audited and update.lease.edition == run.edition,
         state=update.state,

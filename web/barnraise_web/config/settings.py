@@ -56,6 +56,7 @@ INSTALLED_APPS = [
     "django.contrib.staticfiles",
     "allauth",
     "allauth.account",
+    "allauth.mfa",
     "rest_framework",
     "drf_spectacular",
 ]
@@ -134,6 +135,14 @@ EMAIL_TIMEOUT = 20
 DEFAULT_FROM_EMAIL = environment.text(
     "MAIL_FROM", f"Barnraise <barnraise@{urlsplit(PUBLIC_URL).hostname or 'localhost'}>"
 )
+
+MFA_ADAPTER = "barnraise_web.accounts.two_factor.Adapter"
+MFA_SUPPORTED_TYPES = ["totp", "recovery_codes"]
+MFA_TOTP_ISSUER = "Barnraise"
+MFA_TOTP_TOLERANCE = 1  # Periods of 30 s, for phones' clocks and slow typing.
+# With mail, whoever signed up with another's address could lock its owner out. Without, nobody
+# can confirm an address, or get in by one.
+MFA_ALLOW_UNVERIFIED_EMAIL = not EMAIL_HOST
 
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": ["barnraise_web.api.access.BearerAuthentication"],

@@ -15,6 +15,7 @@ from barnraise_web.hub.revisions import checkpoint_at, commit_of
 from barnraise_web.infra.downloads import Content, download
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.projects.selectors import get_project
+from barnraise_web.publishing.card import Card
 from barnraise_web.publishing.folder import contents_of, folder_of
 
 _REPOSITORY = r"(?P<owner>[\w.-]{1,40})/(?P<slug>[\w-]{1,60})"
@@ -45,7 +46,7 @@ def _in_repository(
             project = get_project(visitor, owner, slug)
             missing = "RevisionNotFound"
             version = checkpoint_at(visitor, project, revision)
-            files = contents_of(version, folder_of(version, absolute_url(request)))
+            files = contents_of(version, folder_of(Card(version, absolute_url(request))))
         except RefusedError as refusal:
             return _error(missing, refusal)
         repository = _Repository(project.path, commit_of(version), files)

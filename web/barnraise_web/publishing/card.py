@@ -6,26 +6,15 @@ from functools import cached_property
 from typing import Any
 
 import tomli_w
-from django.db.models import Q, QuerySet, Sum
 
-from barnraise.coordination.credit import MILLICREDITS
 from barnraise.protocol.preview import SourcePreview
-from barnraise_web.credit.models import Award
+from barnraise_web.publishing.shares import Shares, shares_in
 from barnraise_web.runs.models import Run, Version
 from barnraise_web.runs.selectors.lineage import Lineage
-
-MAX_CONTRIBUTORS = 1_000
 
 _TEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 # BibTeX counts even escaped braces.
 _TEX |= {"{": r"\textbraceleft{}", "}": r"\textbraceright{}"} | {c: f"\\{c}" for c in "&%$#_"}
-
-
-@dataclass(frozen=True)
-class Contributor:
-    account: str
-    credit: float
-    share: float
 
 
 @dataclass(frozen=True)
@@ -111,25 +100,8 @@ class Card:
         )
 
     @cached_property
-    def devices(self) -> int:
-        return (
-            self._awards.filter(kind=Award.Kind.LEASE)
-            .values("update__lease__device")
-            .distinct()
-            .count()
-        )
-
-    @cached_property
-    def contributors(self) -> list[Contributor]:
-        awards = self._awards
-        total = awards.aggregate(total=Sum("millicredits"))["total"] or 1
-        rows = awards.values_list("balance__account__username").annotate(sum=Sum("millicredits"))
-        return [
-            Contributor(account, credit / MILLICREDITS, credit / total)
-            for account, credit in rows.order_by("-sum", "balance__account__username")[
-                :MAX_CONTRIBUTORS
-            ]
-        ]
+    def shares(self) -> Shares:
+        return shares_in(self._ancestry)
 
     @property
     def recipe(self) -> str:
@@ -178,16 +150,6 @@ class Card:
             parents = [version.run.forked_from, *version.run.blended_from.all()]
             versions += [parent for parent in parents if parent and parent not in versions]
         return versions
-
-    @property
-    def _awards(self) -> QuerySet[Award]:
-        """For the leases that went into it, and for the audits that had been done by then."""
-        wanted = Q()
-        for version in self._ancestry:
-            merged = Q(update__round__result__number__lte=version.number)
-            audited = Q(kind=Award.Kind.AUDIT, created_at__lte=version.created_at)
-            wanted |= Q(run=version.run_id) & (merged | audited)
-        return Award.objects.filter(wanted, void=False)
 
 
 def _credited(run: Run, source: SourcePreview) -> Credited:

@@ -1,28 +1,37 @@
-"""A checkpoint's folder: its blobs, and the two texts that are written for each request."""
+"""A checkpoint's folder: its blobs, and the texts that are written for each request."""
+
+import hashlib
 
 from barnraise.protocol.errors import Code, RefusedError
-from barnraise.protocol.manifest import CARD, MANIFEST, Manifest, Step
+from barnraise.protocol.manifest import CARD, MANIFEST, STATEMENT, Manifest, Step
 from barnraise.protocol.resources import FileInfo, ModelFiles
+from barnraise.protocol.statement import Statement, key_text, signed_text
 from barnraise_web.infra.downloads import Content
 from barnraise_web.publishing.card import Card
 from barnraise_web.publishing.readme import readme
+from barnraise_web.publishing.signing import signing_key
 from barnraise_web.runs.models import Version
 from barnraise_web.runs.selectors.versions import stored_files
 from barnraise_web.runs.services.exports import has_or_orders_files
 
 
-def folder_of(checkpoint: Version, site_url: str) -> ModelFiles:
-    if not has_or_orders_files(checkpoint):
+def folder_of(card: Card) -> ModelFiles:
+    if not has_or_orders_files(checkpoint := card.version):
         raise RefusedError(
             Code.NOT_READY,
             f"The site is merging {checkpoint} into its base. Try again in a moment.",
         )
-    card, files = Card(checkpoint, site_url), stored_files(checkpoint)
+    files = stored_files(checkpoint)
+    manifest = _manifest(card, files).model_dump_json(indent=2)
     return ModelFiles(
         version=checkpoint.number,
         hash=checkpoint.hash,
         files=files,
-        texts={CARD: readme(card), MANIFEST: _manifest(card, files).model_dump_json(indent=2)},
+        texts={
+            CARD: readme(card),
+            MANIFEST: manifest,
+            STATEMENT: _statement(card, files, manifest),
+        },
         taint=card.taint,
     )
 
@@ -50,3 +59,17 @@ def _manifest(card: Card, files: list[FileInfo]) -> Manifest:
             )
         ],
     )
+
+
+def _statement(card: Card, files: list[FileInfo], manifest: str) -> str:
+    """It has no date, and Ed25519 draws no random number, so its bytes stay while its facts do."""
+    key, hashes = signing_key(), {file.name: file.hash for file in files}
+    statement = Statement(
+        key=key_text(key.public_key()),
+        run=card.url,
+        version=card.version.number,
+        hash=card.version.hash,
+        files=hashes | {MANIFEST: hashlib.sha256(manifest.encode()).hexdigest()},
+        contributors=card.shares.people,
+    )
+    return signed_text(statement, key)

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from barnraise.protocol.manifest import STATEMENT
 from barnraise.protocol.wording import counted, printable, short_count
 from barnraise_web.publishing.card import Card
 
@@ -52,11 +53,12 @@ def _blocks(card: Card) -> Iterator[str]:
     )
     yield from ("## Recipe", _code(card.recipe, "toml")) if card.recipe else ()
     yield "## Compute"
-    devices = counted(card.devices, "device")
+    devices = counted(card.shares.devices, "device")
     yield f"{card.tokens:,} tokens on {devices}: {card.operations:.2e} operations."
     yield "## Contributors"
-    people = [[_text(p.account), f"{p.credit:,.0f}", f"{p.share:.1%}"] for p in card.contributors]
-    yield _table(["Account", "Credit", "Share"], people) if people else "None yet."
+    people = [[_text(p.account), f"{p.tokens:,}", f"{p.share:.2%}"] for p in card.shares.people]
+    yield f"By the work that is in this version. `{STATEMENT}` says the same, signed by the site."
+    yield _table(["Account", "Tokens", "Share"], people) if people else "None yet."
     yield from ("## Citation", _code(card.bibtex, "bibtex"))
 
 

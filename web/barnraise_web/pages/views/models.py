@@ -9,21 +9,24 @@ from django.shortcuts import redirect, render
 from django.views.decorators.cache import never_cache
 
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.statement import fingerprint_of, key_text
 from barnraise_web.infra import downloads
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.infra.rates import Rate, client_address
 from barnraise_web.pages.forms.models import QuestionForm
 from barnraise_web.pages.guards import public, public_form
-from barnraise_web.pages.query import number_in, text_in
+from barnraise_web.pages.query import number_in, page_of, text_in
 from barnraise_web.publishing.archive import zipped
 from barnraise_web.publishing.card import Card
 from barnraise_web.publishing.folder import contents_of, folder_of
+from barnraise_web.publishing.signing import signing_key
 from barnraise_web.runs.models import Question, Version
 from barnraise_web.runs.selectors.access import get_run
 from barnraise_web.runs.selectors.versions import get_checkpoint
 from barnraise_web.runs.services import exports, questions
 
 _QUESTIONS = Rate("questions", 120, 3_600)
+_CONTRIBUTORS_PER_PAGE = 100
 
 
 @public_form
@@ -38,7 +41,12 @@ def show(request: HttpRequest, run_id: int) -> HttpResponse:
             _QUESTIONS.spend(request.user.pk or client_address(request))
             question = questions.ask(version, **form.cleaned_data)
             return redirect(f"{_address(version)}&question={question.pk}")
-    return render(request, "pages/model/page.html", context | {"form": form}, status=form.status)
+    context |= {
+        "form": form,
+        "page": page_of(request, context["card"].shares.people, _CONTRIBUTORS_PER_PAGE),
+        "fingerprint": fingerprint_of(key_text(signing_key().public_key())),
+    }
+    return render(request, "pages/model/page.html", context, status=form.status)
 
 
 @public
@@ -56,7 +64,7 @@ def download(request: HttpRequest, run_id: int) -> HttpResponseBase:
             request, f"The site is merging {version} into its base. Its files appear below."
         )
         return redirect(_address(version))
-    folder = folder_of(version, absolute_url(request))
+    folder = folder_of(Card(version, absolute_url(request)))
     files = contents_of(version, folder)
     if name := text_in(request, "file"):
         if name not in files:
@@ -76,14 +84,14 @@ def _address(version: Version) -> str:
 
 
 def _context(request: HttpRequest, run_id: int) -> dict[str, Any]:
-    version, site = _checkpoint(request, run_id), absolute_url(request)
-    whole = not exports.needs_export(version)
-    files = contents_of(version, folder_of(version, site)) if whole else {}
+    version = _checkpoint(request, run_id)
+    card, whole = Card(version, absolute_url(request)), not exports.needs_export(version)
+    files = contents_of(version, folder_of(card)) if whole else {}
     question, merging = _question(request, version), not whole and exports.is_exporting(version)
     return {
         "run": version.run,
         "version": version,
-        "card": Card(version, site),
+        "card": card,
         "files": sorted(files.items()),
         "size": sum(file.size for file in files.values()),
         "question": question,

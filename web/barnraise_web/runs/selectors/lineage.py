@@ -1,6 +1,6 @@
 """Whose work a version holds, through its run's rollbacks, heals and origins."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 
 from django.db.models import F
@@ -31,6 +31,11 @@ class Lineage:
 
     def held_by(self, number: int, updates: Mapping[str, int]) -> dict[str, int]:
         return still_in(self.line_to(number), updates, self._removals)
+
+    def taken_out_of(self, numbers: Collection[int]) -> set[str]:
+        """The updates that heals have removed, and that none of those versions holds."""
+        marked = {key: n for removal in self._removals for key, n in removal.updates.items()}
+        return set(marked).difference(*(self.held_by(number, marked) for number in numbers))
 
     def can_undo(self, heal: Heal) -> bool:
         line = self.line_to(self._run.newest.number)

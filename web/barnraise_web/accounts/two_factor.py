@@ -1,0 +1,59 @@
+"""What the site adds to allauth's two-factor sign-in."""
+
+import base64
+
+from allauth.mfa.adapter import DefaultMFAAdapter
+from allauth.mfa.models import Authenticator
+from cryptography.fernet import Fernet, InvalidToken
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.utils.crypto import salted_hmac
+
+from barnraise_web.accounts import mail
+from barnraise_web.accounts.models import User
+
+
+class Adapter(DefaultMFAAdapter):  # type: ignore[misc]
+    error_messages = DefaultMFAAdapter.error_messages | {
+        "add_email_blocked": "Turn off two-factor sign-in first. Turn it on again once you have "
+        "confirmed the new address.",
+        "incorrect_code": "That code is wrong, or has been used. Give the app's next one, or a "
+        "recovery code.",
+        "unverified_email": "Confirm your addresses under Email first, or remove those that you "
+        "cannot confirm.",
+    }
+
+    def get_totp_label(self, user: User) -> str:
+        return f"{user.username}@{self.request.get_host().rsplit(':', 1)[0]}"
+
+    def encrypt(self, text: str) -> str:
+        return _cipher().encrypt(text.encode()).decode()
+
+    def decrypt(self, encrypted_text: str) -> str:
+        try:
+            return _cipher().decrypt(encrypted_text).decode()
+        except InvalidToken:
+            raise ValidationError(
+                "The site's secret key has changed, so it cannot check your codes. Ask the "
+                "operator to turn off your two-factor sign-in."
+            ) from None
+
+
+@transaction.atomic
+def turn_off(account: User) -> bool:
+    """For an operator, when someone is locked out. Returns whether it was on."""
+    if not Authenticator.objects.filter(user=account).delete()[0]:
+        return False
+    mail.post(
+        account.email,
+        "Two-factor sign-in is off",
+        f"An operator turned off two-factor sign-in for {account.username}. You can turn it on "
+        "again under Account. If you did not ask for this, change your password, and tell them.",
+    )
+    return True
+
+
+def _cipher() -> Fernet:
+    """From the site's secret key, so that a copy of the database alone gives no codes."""
+    key = salted_hmac("second factors", "", algorithm="sha256").digest()
+    return Fernet(base64.urlsafe_b64encode(key))

@@ -1,0 +1,71 @@
+"""Whose work is in a model, and how much of it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from uuid import UUID
+
+from django.db.models import Q, QuerySet, Sum
+
+from barnraise.coordination.states import UpdateState
+from barnraise.protocol.statement import Contributor
+from barnraise_web.runs.models import Run, Update, Version
+from barnraise_web.runs.selectors.lineage import Lineage
+
+_KEYS_AT_ONCE = 10_000
+
+_Steps = Counter[tuple[UUID, str]]
+"""By device and the name of its account."""
+
+
+@dataclass(frozen=True)
+class Shares:
+    people: list[Contributor]
+    """Most work first."""
+    devices: int
+
+
+def shares_in(versions: Iterable[Version]) -> Shares:
+    """An update counts once, however many of the versions hold it."""
+    numbers = defaultdict[Run, list[int]](list)
+    for version in versions:
+        numbers[version.run].append(version.number)
+    tokens, operations, devices = Counter[str](), Counter[str](), set()
+    for run, held in numbers.items():
+        for (device, account), steps in _steps_in(run, held).items():
+            devices.add(device)
+            tokens[account] += (read := steps * run.plan.step_tokens)
+            operations[account] += read * run.plan.blueprint.operations_per_token
+    total = operations.total()
+    people = [
+        Contributor(account=name, tokens=tokens[name], operations=work, share=work / total)
+        for name, work in sorted(operations.items(), key=lambda row: (-row[1], row[0]))
+    ]
+    return Shares(people, len(devices))
+
+
+def _steps_in(run: Run, numbers: Collection[int]) -> _Steps:
+    """Work that was found false counts for nobody, even in a version from before its heal."""
+    lineage, within = Lineage(run), Q()
+    for span in _spans(lineage, numbers):
+        within |= Q(round__number__range=span)
+    merged = run.updates.filter(within, state=UpdateState.MERGED).exclude(award__void=True)
+    steps, gone = _sum(merged), list(lineage.taken_out_of(numbers))
+    for first in range(0, len(gone), _KEYS_AT_ONCE):
+        steps -= _sum(merged.filter(pk__in=gone[first : first + _KEYS_AT_ONCE]))
+    return steps
+
+
+def _spans(lineage: Lineage, numbers: Collection[int]) -> Iterator[tuple[int, int]]:
+    """Of the versions that those come from. A rollback leaves a gap."""
+    lines = [lineage.line_to(number) for number in numbers]
+    for kept, run_of in groupby(range(max(numbers) + 1), lambda n: any(n in one for one in lines)):
+        if kept:
+            span = list(run_of)
+            yield span[0], span[-1]
+
+
+def _sum(updates: QuerySet[Update]) -> _Steps:
+    rows = updates.values_list("lease__device", "lease__device__owner__shown_as").order_by()
+    return Counter({(device, name): steps for device, name, steps in rows.annotate(Sum("steps"))})
