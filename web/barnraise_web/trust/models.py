@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 
 from barnraise.coordination.verdicts import Evidence
 from barnraise.protocol import work
+from barnraise_web.accounts.aliases import shown_name
 from barnraise_web.accounts.models import Device, User
 from barnraise_web.credit.models import Award
 from barnraise_web.infra.blobs import Store
@@ -169,11 +170,12 @@ class Verdict(models.Model):
         where = f"the project {self.project}" if self.project else "this site"
         if self.project and (self.project.private or self.project.deleted_at):
             where = "one project"  # Its account reads this, and may be no member.
+        account, device = self.account.shown_as, shown_name(self.device)
         if self.fraud:
-            return f"{self.account} is banned from {where} for false work."
+            return f"{account} is banned from {where} for false work."
         if self.bans:
-            return f"{self.account}'s device {self.device} is banned from {where} for its faults."
-        return f"{self.account}'s device {self.device} gave a faulty result."
+            return f"{account}'s device {device} is banned from {where} for its faults."
+        return f"{account}'s device {device} gave a faulty result."
 
     def get_absolute_url(self) -> str:
         return f"/verdicts/{self.pk}/"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from barnraise.coordination.states import LeaseState, UpdateState
 from barnraise.protocol.wording import short_bytes
+from barnraise_web.accounts.aliases import shown_name
 from barnraise_web.runs.models import Lease, Update
 
 
@@ -43,7 +44,7 @@ def outcome_of(lease: Lease) -> Outcome:
 def story_of(lease: Lease) -> str:
     outcome, update = outcome_of(lease), update_of(lease)
     story = (
-        f"{lease.device.name} ({lease.device.owner.username}), round {lease.round.number}, "
+        f"{shown_name(lease.device)} ({lease.device.owner.shown_as}), round {lease.round.number}, "
         f"issued at {lease.issued_at:%H:%M:%S} UTC. {outcome.words}"
     )
     if not update:

@@ -139,7 +139,9 @@ def _leases(run: Run, first: Round, last: int) -> list[Lease]:
         .select_related("device__owner", "round", "update__round")
         .defer("terms_data", "round__choices_data", "update__round__choices_data")
     )
-    return list(leases.order_by("device__name", "device", "issued_at")[: MAX_LEASES + 1])
+    # By alias first, or a hidden device's place would hint at its name.
+    order = ("device__owner__alias", "device__name", "device", "issued_at")
+    return list(leases.order_by(*order)[: MAX_LEASES + 1])
 
 
 def _bars(leases: Sequence[Lease], columns: Sequence[Column], now: datetime) -> list[Bar]:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
-from django.db.models import Count, Max, Min, QuerySet
+from django.db.models import Count, F, Max, Min, QuerySet
 
 from barnraise.coordination.audits import PROVEN_AFTER
 from barnraise.coordination.merges import SHARE_CAPS
@@ -18,6 +18,7 @@ from barnraise_web.trust.selectors import reaching, standing_bans, tolerance_of
 from barnraise_web.trust.services.errands import fits_site, waiting
 
 MAX_ROWS = 100
+_KEYS_AT_ONCE = 10_000
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Contributor:
 class HealRow:
     heal: Heal
     can_undo: bool
+    accounts: list[str]
+    """Whose work it takes out."""
 
 
 @dataclass
@@ -80,32 +83,33 @@ class TrustReport:
         """An open one is not shown, or its auditor could read whose lease it is."""
         ruled = self.run.audits.exclude(finding="").order_by("-pk")
         related = ("author__owner", "auditor__owner", "update__lease__round")
+        ruled = ruled.annotate(challenger=F("deposit__balance__account__shown_as"))
         return ruled.select_related(*related).defer("update__lease__terms_data")
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
         verdicts = Verdict.objects.filter(searches__run=self.run)
-        return list(verdicts.select_related("account", "device", "project")[:MAX_ROWS])
+        return list(verdicts.select_related("account", "device__owner", "project")[:MAX_ROWS])
 
     @cached_property
     def heals(self) -> list[HealRow]:
         heals = self.run.heals.select_related("result").order_by("-pk")[:MAX_ROWS]
-        return [HealRow(heal, self.lineage.can_undo(heal)) for heal in heals]
+        return [HealRow(heal, self.lineage.can_undo(heal), _authors(heal)) for heal in heals]
 
     @cached_property
     def contributors(self) -> list[Contributor]:
         """Most work first."""
-        run, owner = self.run, "lease__device__owner__username"
+        run, owner = self.run, "lease__device__owner__shown_as"
         merged = run.updates.filter(state=UpdateState.MERGED).values_list(owner)
         rows = merged.annotate(n=Count("pk"), a=Min("round__number"), z=Max("round__number"))
-        ruled = run.audits.exclude(finding="").values_list("author__owner__username").order_by()
+        ruled = run.audits.exclude(finding="").values_list("author__owner__shown_as").order_by()
         audited = dict(ruled.annotate(Count("update", distinct=True)))
         proven = run.participants.filter(streak__gte=PROVEN_AFTER)
         standings = dict.fromkeys(
-            proven.values_list("device__owner__username", flat=True), "Proven"
+            proven.values_list("device__owner__shown_as", flat=True), "Proven"
         )
         banned = standing_bans().filter(reaching(run), fraud=True)
-        standings |= dict.fromkeys(banned.values_list("account__username", flat=True), "Banned")
+        standings |= dict.fromkeys(banned.values_list("account__shown_as", flat=True), "Banned")
         return [
             Contributor(name, count, first, last, audited.get(name, 0), standings.get(name, "New"))
             for name, count, first, last in rows.order_by("-n", owner)
@@ -132,3 +136,11 @@ class TrustReport:
     @property
     def log(self) -> QuerySet[Action]:
         return Action.objects.filter(run_number=self.run.pk).select_related("actor")[:MAX_ROWS]
+
+
+def _authors(heal: Heal) -> list[str]:
+    keys, names = list(heal.updates), set[str]()
+    for first in range(0, len(keys), _KEYS_AT_ONCE):
+        updates = Update.objects.filter(pk__in=keys[first : first + _KEYS_AT_ONCE]).order_by()
+        names.update(updates.values_list("lease__device__owner__shown_as", flat=True).distinct())
+    return sorted(names)

@@ -44,8 +44,9 @@ def access(request: SignedInRequest, run_id: int) -> HttpResponse:
     run = get_run(request.user, run_id)
     require_manager(request.user, run.project)
     oversight.require_own_access(run)
-    if username := request.POST.get("readmit"):
-        oversight.readmit(request.user, run.pk, username)
+    if name := request.POST.get("readmit"):
+        for account in run.barred.filter(shown_as=name):
+            oversight.readmit(request.user, run.pk, account.username)
         return redirect(request.path)
     form = AccessForm(request, initial={"access": run.access})
     if form.is_valid():

@@ -56,7 +56,7 @@ def estimate(run: Run, chosen: Mapping[str, int]) -> Estimate | None:
         return None
     first, accounts, removed = min(held.values()), Counter[str](), 0
     later = in_merges(run).filter(round__number__gte=first)
-    for key, steps, account in later.values_list("pk", "steps", "lease__device__owner__username"):
+    for key, steps, account in later.values_list("pk", "steps", "lease__device__owner__shown_as"):
         if str(key) in held:
             accounts[account] += 1
             removed += steps

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from barnraise.coordination.states import HealState
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.resources import RunState
+from barnraise.protocol.wording import counted
 from barnraise_web.accounts.models import User
 from barnraise_web.infra import jobs
 from barnraise_web.projects.oversight import log
@@ -23,7 +24,7 @@ def picked(run: Run, accounts: Collection[str], first: int | None, last: int | N
     """The work of those accounts, or of all if there are none, in those rounds."""
     updates = in_merges(run).filter(round__number__range=(first or 0, last or 2**31))
     if accounts:
-        updates = updates.filter(lease__device__owner__username__in=accounts)
+        updates = updates.filter(lease__device__owner__shown_as__in=accounts)
     return chosen_of(updates)
 
 
@@ -40,13 +41,14 @@ def heal_by_choice(
         chosen = picked(run, accounts, *span)
         if not Lineage(run).in_newest(chosen):
             raise RefusedError(Code.WRONG_STATE, "The model holds none of that work.")
-        whose = ", ".join(sorted(accounts)) or "all accounts"
+        # The reason is stored, so it has no name that may come to be hidden.
+        whose = counted(len(set(accounts)), "account") if accounts else "all accounts"
         within = f"rounds {min(chosen.values())} to {max(chosen.values())}"
         reason = f"The project chose to remove the work of {whose} in {within}."
         order_removal(run, chosen, reason, user, by_choice=True)
         if bar and accounts:
-            run.barred.add(*User.objects.filter(username__in=accounts))
-            kept_out = {"lease__device__owner__username__in": accounts}
+            run.barred.add(*User.objects.filter(shown_as__in=accounts))
+            kept_out = {"lease__device__owner__shown_as__in": accounts}
             rounds.set_aside(run, "its account is kept out of this run", **kept_out)
             log(user, f"Kept {whose} out of the run.", run.project, run.pk)
 
