@@ -10,6 +10,7 @@ from django.urls import reverse
 from barnraise.protocol.recipe import parse_recipe
 from barnraise_web.accounts.models import Device, Token
 from barnraise_web.accounts.tokens import hash_token
+from barnraise_web.credit import services as credit
 from barnraise_web.datasets.models import DataFile
 from barnraise_web.infra.models import Job
 from barnraise_web.notices.models import Webhook
@@ -19,6 +20,8 @@ from barnraise_web.projects.models import Invitation, Member, Project, Role
 from barnraise_web.projects.oversight import log
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.services import creating
+from barnraise_web.teams import services as teams
+from barnraise_web.teams.models import Team, Teammate
 from barnraise_web.trust.models import Verdict
 from tests import factories
 from tests.samples import recipe_table
@@ -26,9 +29,11 @@ from tests.samples import recipe_table
 SIGN_IN = "sent to sign in"
 EVERYONE = (200, 200, 200)
 ACCOUNTS = (200, 200, SIGN_IN)
+DOWNLOADS = ("download", "metrics", "ledger_csv")
 STAFF = (403, 403, SIGN_IN)
 OWNERS_FORMS = ("invite", "add_probe", "access", "heal", "withdraw", "fork", "appeal")
 OWNERS_FORMS += ("hub_token", "add_webhook", "delete_project", "extend", "blend")
+OWNERS_FORMS += ("manage_team", "enrol")
 OWNERS_BUTTONS = ("remove_member", "withdraw_invitation", "set_mail", "name_device", "remove_probe")
 OWNERS_BUTTONS += ("try_webhook", "remove_webhook")
 
@@ -54,7 +59,15 @@ ANSWERS = {
     **{(name, "post"): (400, 403, SIGN_IN) for name in ("begin_upload", "begin_import")},
     ("piece", "put"): (400, 403, SIGN_IN),
     **{("delete_run", method): (409, 403, SIGN_IN) for method in ("get", "post")},
-    ("leaderboard", "get"): EVERYONE,
+    **{(name, "get"): EVERYONE for name in ("leaderboard", "profile", "badge", "teams", "team")},
+    **{(name, "get"): ACCOUNTS for name in ("ledger", "ledger_csv", "payments")},
+    ("award", "get"): (200, 404, SIGN_IN),
+    **{(name, "get"): ACCOUNTS for name in ("priority", "give", "new_team")},
+    **{(name, "post"): (400, 400, SIGN_IN) for name in ("priority", "give", "new_team")},
+    ("join_team", "post"): (302, 403, SIGN_IN),
+    ("leave_team", "get"): (200, 403, SIGN_IN),
+    ("leave_team", "post"): (302, 403, SIGN_IN),
+    **{(name, "post"): (400, 403, SIGN_IN) for name in ("remove_teammate", "hand_over_team")},
     ("contribute", "get"): EVERYONE,
     ("dashboard", "get"): ACCOUNTS,
     ("devices_live", "get"): ACCOUNTS,
@@ -124,7 +137,11 @@ def address(run, owner):
         key_hash=hash_token("key"),
         expires_at=run.created_at + LIFETIME,
     )
+    teams.found(owner, "Owls", is_open=False)
     where = {
+        "team_slug": "owls",
+        "shown_as": owner.shown_as,
+        "award_id": credit.grant(run, owner.pk, "audit", 5, **credit.trace_of(audit.update)).pk,
         "key": "key",
         "invitation_id": invitation.pk,
         "webhook_id": webhook.pk,
@@ -153,7 +170,7 @@ def answer(user, method, url, **options):
 
 
 def everything():
-    models = (Project, DataFile, Run, Device, Token, Member, Invitation, Webhook)
+    models = (Project, DataFile, Run, Device, Token, Member, Invitation, Webhook, Team, Teammate)
     return [list(model.objects.values()) for model in models]
 
 
@@ -248,6 +265,8 @@ def test_junk_in_a_query_is_never_a_server_error(junk, address, owner):
                 "from",
                 "file",
                 "question",
+                "before",
+                "back",
             ],
             junk,
         )
@@ -262,6 +281,7 @@ def test_text_from_people_stays_text(address, run, owner, client):
     Run.objects.update(name=markup, note=markup, state="paused")
     Device.objects.update(name=markup, hardware=markup, kind=markup)
     Token.objects.update(name=markup)
+    Team.objects.update(name=markup, description=markup)
     run.project.files.update(name=markup)
     run.versions.update(samples=[markup], cause=markup)
     run.project.probes.create(prompt=markup, text=markup)
@@ -273,9 +293,7 @@ def test_text_from_people_stays_text(address, run, owner, client):
     Webhook.objects.update(url=f"http://127.0.0.1/{markup}")
     Webhook.objects.get().deliveries.create(outcome=markup)
     client.force_login(owner)
-    for name in [
-        name for name, method in ANSWERS if method == "get" and name not in ("download", "metrics")
-    ]:
+    for name in [name for name, method in ANSWERS if method == "get" and name not in DOWNLOADS]:
         page = client.get(address(name), {"q": markup, "code": markup}).text.lower()
         assert "<script>" not in page, name
         assert " style=" not in page, name

@@ -20,6 +20,8 @@ pytestmark = pytest.mark.django_db
         ("/projects/", 200, "No projects yet"),
         ("/projects/?q=barn", 200, "No project matches"),
         ("/leaderboard/", 200, "Nobody has earned credit"),
+        ("/leaderboard/?of=teams&period=week", 200, "No team has earned credit in this week"),
+        ("/teams/", 200, "No teams yet"),
         ("/contribute/", 200, "barnraise link http://testserver<"),
         ("/nowhere/", 404, "no page at this address"),
         ("/projects/a%00/b/", 404, "no page at this address"),

@@ -212,6 +212,13 @@ class ProjectStanding(Placing):
     name: str
 
 
+class Standings(Message):
+    """Part of a leaderboard. Pass `next` as `offset` to get the rest."""
+
+    items: list[Standing] | list[TeamStanding] | list[ProjectStanding]
+    next: int | None
+
+
 class SettledLease(Message):
     """All that is needed to check an update whose audit window has ended."""
 

@@ -33,6 +33,22 @@ def spendable(**whose: object) -> int:
     return sum(Purse.objects.filter(**whose).values_list("millicredits", flat=True))
 
 
+def wealth_of(account_id: int) -> dict[str, int]:
+    """In millicredits."""
+    free = spendable(account=account_id)
+    return {
+        "earned": total("millicredits", account_id),
+        "held": total("held", account_id),
+        "spendable": max(free, 0),
+        "owed": max(-free, 0),
+    }
+
+
+def unused_on(run_id: int) -> int:
+    """The millicredits that still raise its priority."""
+    return sum(Priority.objects.filter(run=run_id).values_list("millicredits", flat=True))
+
+
 def priorities(run_ids: Collection[int]) -> dict[int, float]:
     """Each run's weight in the sharing of devices, from 1 to `MAX_PRIORITY`."""
     raised = Priority.objects.filter(run__in=run_ids).values_list("run", "millicredits", "price")

@@ -1,6 +1,6 @@
 """Who and what is in which team."""
 
-from django.db.models import Count, QuerySet
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts.models import Device, Token, User
@@ -33,6 +33,14 @@ def team_of_device(device: Device) -> Team | None:
 def machines_of(team: Team) -> QuerySet[Device]:
     """Those that were enrolled into it, and are still linked."""
     return Device.objects.filter(enrolment__team=team, revoked_at=None)
+
+
+def roster_of(team: Team) -> QuerySet[User]:
+    """Its people, and those who have `left` but whose machines stay."""
+    joined = Q(pk__in=team.teammates.values("account"))
+    people = User.objects.filter(joined | Q(pk__in=machines_of(team).values("owner")))
+    left = ~Exists(team.teammates.filter(account=OuterRef("pk")))
+    return people.annotate(left=left).order_by("shown_as")
 
 
 def linked_by(token: Token) -> QuerySet[Device]:

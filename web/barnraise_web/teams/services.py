@@ -5,14 +5,13 @@ from contextlib import contextmanager
 from itertools import chain, count
 
 from django.db import IntegrityError, transaction
-from django.db.models import Q
 from django.utils.text import slugify
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts.models import Token, User
 from barnraise_web.infra.rates import Rate
 from barnraise_web.teams.models import Enrolment, Team, Teammate
-from barnraise_web.teams.selectors import require_founder, require_teammate, team_of
+from barnraise_web.teams.selectors import require_founder, require_teammate, roster_of, team_of
 
 FOUNDING = Rate("new teams", 10, 86_400)
 _RESERVED_SLUG = "new"
@@ -59,9 +58,7 @@ def leave(user: User, team: Team, with_machines: bool) -> None:
 def remove(user: User, team: Team, name: str) -> None:
     """A person, or the machines that they left in the team."""
     require_founder(user, team)
-    enrolled = Enrolment.objects.filter(team=team).values("device__owner")
-    people = User.objects.filter(Q(pk__in=team.teammates.values("account")) | Q(pk__in=enrolled))
-    if not (account := people.filter(shown_as=name).first()):
+    if not (account := roster_of(team).filter(shown_as=name).first()):
         raise RefusedError(Code.NOT_FOUND, f"{name} is not in {team.name}.")
     _part(account, team, with_machines=True)
 

@@ -4,9 +4,7 @@ from django.contrib.auth.models import AnonymousUser
 from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 
 from barnraise.protocol.resources import RunState
-from barnraise_web.credit.boards import Board
 from barnraise_web.credit.models import Balance
-from barnraise_web.credit.rankings import size_of
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import Visitor, visible_projects
 from barnraise_web.runs.models import Run
@@ -43,11 +41,10 @@ def project_cards(visitor: Visitor, search: str = "") -> QuerySet[Project]:
     )
 
 
-def credited_projects(visitor: Visitor) -> list[Project]:
-    """Those that have a leaderboard of their own."""
-    projects = visible_projects(visitor).filter(pk__in=Balance.objects.values("project"))
-    return list(projects[:_MAX_FILTER_CHOICES])
-
-
-def credited_accounts(project: Project | None) -> int:
-    return size_of(Board(project_id=project.pk if project else None))
+def credited_projects(visitor: Visitor, chosen: Project | None) -> dict[str, str]:
+    """The paths and names of those that have a leaderboard of their own, and of the chosen one."""
+    credited = Exists(Balance.objects.filter(project=OuterRef("pk")))
+    rows = visible_projects(visitor).filter(credited).values_list("owner__username", "slug", "name")
+    found = [(chosen.owner.username, chosen.slug, chosen.name)] if chosen else []
+    found += rows[:_MAX_FILTER_CHOICES]
+    return {f"{owner}/{slug}": f"{name} ({owner})" for owner, slug, name in found}

@@ -9,7 +9,9 @@ from django.shortcuts import redirect, render
 
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.limits import MAX_FILES
-from barnraise_web.credit.selectors import leaderboard
+from barnraise_web.credit.boards import Board
+from barnraise_web.credit.rankings import rows_of
+from barnraise_web.credit.selectors import spendable
 from barnraise_web.infra.statuses import status_for
 from barnraise_web.pages.forms.projects import ProjectForm
 from barnraise_web.pages.guards import SignedInRequest, public, signed_in
@@ -67,7 +69,8 @@ def project_page(
         "member": has_role(request.user, project, Role.HELPER),
         "admin": has_role(request.user, project, Role.ADMIN),
         "page": page_of(request, runs, _RUNS_PER_PAGE),
-        "standings": leaderboard(project, limit=_TOP_CONTRIBUTORS),
+        "standings": rows_of(Board(project_id=project.pk), 0, _TOP_CONTRIBUTORS),
+        "gifts": spendable(project=project),
         "files": list(project.files.all()) if manager else [],
         "max_bytes": settings.MAX_UPLOAD_BYTES,
         "max_files": MAX_FILES,

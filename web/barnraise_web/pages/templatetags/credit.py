@@ -1,0 +1,38 @@
+"""Sums of credit, and links from a leaderboard."""
+
+from typing import Any
+
+from django import template
+from django.urls import reverse
+from django.utils.html import format_html
+
+from barnraise.coordination.credit import MILLICREDITS
+from barnraise.protocol.resources import Ranked
+from barnraise.protocol.wording import short_count
+from barnraise_web.accounts.models import User
+from barnraise_web.credit.rankings import Row
+from barnraise_web.credit.selectors import wealth_of
+from barnraise_web.credit.spending import in_credit
+from barnraise_web.teams.selectors import team_of
+
+register = template.Library()
+
+register.filter("exact_credit", in_credit)
+
+
+@register.filter
+def short_credit(millicredits: int) -> str:
+    short = short_count(millicredits / MILLICREDITS)
+    return format_html('<span title="{}">{}</span>', in_credit(millicredits), short)
+
+
+@register.filter
+def address_among(row: Row, ranked: str) -> str:
+    if ranked == Ranked.PROJECTS:
+        return reverse("pages:project", args=row.handle.split("/"))
+    return reverse("pages:team" if ranked == Ranked.TEAMS else "pages:profile", args=[row.handle])
+
+
+@register.inclusion_tag("pages/credit/summary.html")
+def own_credit(user: User) -> dict[str, Any]:
+    return {"name": user.shown_as, "wealth": wealth_of(user.pk), "team": team_of(user.pk)}
