@@ -20,18 +20,16 @@ REPEATS = 15
 # A stint is a person's leases of one day, all alike. Everyone works today, so that every period's
 # board is full, and half of them for one project and one team, so that those boards are long too.
 _FILL = """
-PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -500000;
-PRAGMA temp_store = MEMORY;
-BEGIN;
 CREATE TEMP TABLE n (i INTEGER PRIMARY KEY);
 WITH RECURSIVE up (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM up WHERE i < {people})
 INSERT INTO n SELECT i FROM up;
-CREATE TEMP TABLE people AS SELECT i, i * 7919 % {people} + 1 AS place,
+CREATE TEMP TABLE people AS SELECT i, (i - 1) * 7919 % {people} + 1 AS place,
     iif(i % 2, 1, i / 2 % {projects} + 1) AS project, iif(i % 2, 1, i / 2 % {teams} + 1) AS team
 FROM n;
 CREATE TEMP TABLE stints (id INTEGER PRIMARY KEY, person, project, team, day, steps);
 INSERT INTO stints SELECT 2 * i - back, i, project, team,
-    date('{today}', -back * (1 + i % 90) || ' days'), 8 + 4000000 / (place + 40 + back * i % 999)
+    date('{today}', printf('-%d days', back * (1 + i % 90))),
+    8 + 4000000 / (place + 40 + back * i % 999)
 FROM people, (SELECT 1 AS back UNION ALL SELECT 0) ORDER BY 1;
 
 INSERT INTO accounts_user (id, username, alias, email, password, first_name, last_name,
@@ -61,7 +59,6 @@ SELECT id, balance_id, iif(i = 1, 'granted', 'settled'), millicredits * (2 - i),
     millicredits * (3 - 2 * i), tokens * (2 - i), created_at
 FROM credit_award CROSS JOIN n WHERE i <= 2;
 {scores}
-COMMIT;
 """
 _SCORES = """
 INSERT INTO credit_score (board, subject, period, start, millicredits, held, tokens)
@@ -70,6 +67,10 @@ SELECT {board}, {subject}, period, CASE period WHEN 'day' THEN day WHEN 'all' TH
     {leases} * sum(steps) * 6000, 0, {leases} * sum(steps) * 1000
 FROM stints, (SELECT column1 AS period FROM (VALUES ('day'), ('week'), ('month'), ('all')))
 GROUP BY 1, 2, 3, 4;
+"""
+_IN_HASTE = """
+PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -500000;
+PRAGMA temp_store = MEMORY; BEGIN; {} COMMIT;
 """
 _BOARDS = {
     "'people'": "person",
@@ -98,7 +99,7 @@ def fill_script(people, leases):
 
 def variants(people):
     """Queries, each of which is asked for by someone who is signed in and comes last."""
-    last, project = f"page={people}", f"project=volunteer-{7919 % people + 1:06}/barn"
+    last, project = f"page={people}", "project=volunteer-000001/barn"
     week_ago = datetime.now(UTC).date() - timedelta(days=7)
     return {
         "first": "",
@@ -120,7 +121,7 @@ def variants(people):
 def fill(site):
     """Returns the count of entries."""
     with closing(sqlite3.connect(site.data_dir / "site.sqlite3", isolation_level=None)) as database:
-        database.executescript(fill_script(PEOPLE, LEASES_A_DAY))
+        database.executescript(_IN_HASTE.format(fill_script(PEOPLE, LEASES_A_DAY)))
     [(entries, total)] = site.rows("select count(*), sum(millicredits) from credit_ledgerentry")
     sums = "select sum(millicredits) from credit_score where board = 'people' group by period"
     assert site.rows(sums) == [(total,)] * 4

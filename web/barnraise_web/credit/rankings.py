@@ -1,4 +1,4 @@
-"""Reading a leaderboard. Nothing here reads the ledger, or sorts more than it returns."""
+"""Reading a leaderboard. Of those that are level, the oldest comes first."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any
 
 from django.db import connection
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from barnraise.coordination.credit import MILLICREDITS
 from barnraise.protocol.resources import Ranked
@@ -17,7 +17,7 @@ from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import PUBLIC, projects_of
 from barnraise_web.teams.models import Team, Teammate
 
-_FEW_MATCHES = 2_000
+_ROWS_FOR_A_MATCH = 40
 _MOST_MILLICREDITS = 2**63 - 1
 # For each gap: the scores above its foot, and those level with its foot up to a subject.
 _COUNT_GAPS = """
@@ -52,15 +52,15 @@ def size_of(board: Board) -> int:
 def rows_of(board: Board, offset: int, limit: int, search: str = "") -> list[Row]:
     """Rows that a search finds keep their ranks on the whole board."""
     if search:
-        found = _best(_matching(board, search), offset, limit)
+        found = _search(board, _matching(board.ranked, search), offset, limit)
         return _named(board, found, _ranks(board, found))
-    found = _best(_listed(board), offset, limit)
+    found = _sums(_listed(board).order_by("-millicredits", "subject")[offset : offset + limit])
     return _named(board, found, range(offset + 1, offset + 1 + len(found)))
 
 
 def row_of(board: Board, subjects: Collection[int]) -> Row | None:
     """The best placed of these."""
-    found = _sorted_here(_listed(board).filter(subject__in=subjects))[:1]
+    found = _sums(_looked_up(board, subjects)[:1])
     return next(iter(_named(board, found, _ranks(board, found))), None)
 
 
@@ -77,39 +77,48 @@ def own_row(board: Board, account_id: int) -> Row | None:
 
 
 def _listed(board: Board) -> QuerySet[Score]:
-    scores = Score.objects.filter(
-        board=board.key, period=board.period.value, start=board.start, millicredits__gt=0
-    )
+    return _scores(board).filter(millicredits__gt=0)
+
+
+def _scores(board: Board) -> QuerySet[Score]:
+    scores = Score.objects.filter(board=board.key, period=board.period.value, start=board.start)
     if board.ranked == Ranked.PROJECTS:  # One that is hidden now leaves no gap in the ranks.
         shown = Project.objects.filter(PUBLIC, private=False, pk=OuterRef("subject"))
         return scores.filter(Exists(shown))
     return scores
 
 
-def _best(scores: QuerySet[Score], offset: int, limit: int) -> list[_Sums]:
-    """Of those that are level, the oldest comes first."""
-    ordered = scores.order_by("-millicredits", "subject")[offset : offset + limit]
-    return list(ordered.values_list("subject", "millicredits", "held", "tokens"))
+def _sums(scores: QuerySet[Score]) -> list[_Sums]:
+    return list(scores.values_list("subject", "millicredits", "held", "tokens"))
 
 
-def _sorted_here(scores: QuerySet[Score]) -> list[_Sums]:
-    """For a few scores. Asked for an order, a database may walk the whole board to find them."""
-    found = scores.values_list("subject", "millicredits", "held", "tokens")
-    return sorted(found, key=lambda sums: (-sums[1], sums[0]))
+def _looked_up(board: Board, subjects: Collection[int] | QuerySet[Any]) -> QuerySet[Score]:
+    """In order. Adding zero keeps the database from walking the whole ranking to find them."""
+    scores = _scores(board).filter(subject__in=subjects).alias(amount=F("millicredits") + 0)
+    return scores.filter(amount__gt=0).order_by("-amount", "subject")
 
 
-def _matching(board: Board, search: str) -> QuerySet[Score]:
-    names: QuerySet[Any]
-    match board.ranked:
+def _search(board: Board, matching: QuerySet[Any], offset: int, limit: int) -> list[_Sums]:
+    """A common word has enough matches near the top, and a rare one has few to look up."""
+    end = offset + limit
+    best = _listed(board).order_by("-millicredits", "subject").values("subject")
+    near_the_top = matching.filter(pk__in=best[: _ROWS_FOR_A_MATCH * end])
+    found = _sums(_looked_up(board, near_the_top.values("pk"))[offset:end])
+    if len(found) == limit:
+        return found
+    return _sums(_looked_up(board, matching.values("pk"))[offset:end])
+
+
+def _matching(ranked: Ranked, search: str) -> QuerySet[Any]:
+    match ranked:
         case Ranked.PEOPLE:
-            names = User.objects.filter(shown_as__icontains=search)
+            return User.objects.filter(shown_as__icontains=search)
         case Ranked.TEAMS:
-            names = Team.objects.filter(name__icontains=search)
+            return Team.objects.filter(name__icontains=search)
         case Ranked.PROJECTS:
-            names = Project.objects.filter(
+            return Project.objects.filter(
                 Q(name__icontains=search) | Q(owner__username__icontains=search)
             )
-    return _listed(board).filter(subject__in=names.values("pk"))
 
 
 def _ranks(board: Board, found: Sequence[_Sums]) -> list[int]:
@@ -120,7 +129,7 @@ def _ranks(board: Board, found: Sequence[_Sums]) -> list[int]:
     for place, (subject, foot, _, _) in enumerate(found):
         gaps.append((place, foot, top, past if foot == top else 0, subject))
         top, past = foot, subject
-    listed, filters = _listed(board).values("millicredits", "subject").query.sql_with_params()
+    listed, filters = _scores(board).values("millicredits", "subject").query.sql_with_params()
     query = _COUNT_GAPS.format(gaps=", ".join(["(%s, %s, %s, %s, %s)"] * len(gaps)), listed=listed)
     with connection.cursor() as cursor:
         cursor.execute(query, [*chain(*gaps), *filters, *filters])

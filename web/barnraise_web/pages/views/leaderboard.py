@@ -26,10 +26,8 @@ _DAYS_INTO_THE_NEXT = {Period.DAY: 1, Period.WEEK: 7, Period.MONTH: 31}
 def show(request: HttpRequest) -> HttpResponse:
     choice = _choice_in(request)
     board, project, team = choose(request.user, choice)
-    size = rankings.size_of(board)
-    page = page_of(request, range(size), ROWS_PER_PAGE)
-    offset = 0 if choice.q else (page.number - 1) * ROWS_PER_PAGE
-    rows = rankings.rows_of(board, offset, ROWS_PER_PAGE, choice.q)
+    page = page_of(request, range(0 if choice.q else rankings.size_of(board)), ROWS_PER_PAGE)
+    rows = rankings.rows_of(board, (page.number - 1) * ROWS_PER_PAGE, ROWS_PER_PAGE, choice.q)
     own = rankings.own_row(board, request.user.pk) if request.user.pk else None
     ranks_within_projects = not team and board.ranked != Ranked.PROJECTS
     context = {
