@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from tests.e2e.processes import Site
+from tests.e2e.volunteering import Rig
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 
@@ -25,3 +26,17 @@ def site(tmp_path):
         yield site.start()
         logs = "".join(log.read_text() for log in tmp_path.glob("site-*.log"))
     assert "Traceback" not in logs, logs
+
+
+@pytest.fixture(scope="module")
+def shared_rig(tmp_path_factory):
+    with Rig(tmp_path_factory.mktemp("rig")) as rig:
+        yield rig
+
+
+@pytest.fixture
+def rig(shared_rig):
+    """A working agent. Whatever a test does to it, all that it finishes must be credited."""
+    shared_rig.ensure_running().carries_on(1)
+    yield shared_rig
+    shared_rig.lost_nothing()

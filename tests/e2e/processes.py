@@ -11,6 +11,7 @@ from contextlib import closing
 import httpx
 import psutil
 
+from barnraise.agent.settings_file import change_settings
 from barnraise.client import Client
 
 COMMAND = [sys.executable, "-m", "barnraise"]
@@ -113,16 +114,20 @@ class Site:
         """For a new account whose projects need no approval."""
         return Client(self.url, self.account(name, admin=True))
 
-    def link(self, name):
+    def link(self, name, **settings):
         """Link a device to a new account, and return its folder."""
         home = self.folder / name
         barnraise("link", self.url, "--token", self.account(name), "--name", name, home=home)
+        # At low priority, an agent would starve beside the other tests.
+        change_settings(home / "settings.toml", lambda _: {"low_priority": False, **settings})
         return home
 
-    def agent(self, home):
+    def agent(self, home, *options, **environment):
         """`barnraise run` in a folder that is linked."""
         log = home / f"output-{len(self.processes)}.txt"
-        return self.spawn(["run", "--threads", "1"], log, BARNRAISE_HOME=home)
+        return self.spawn(
+            ["run", *(options or ["--threads", 1])], log, BARNRAISE_HOME=home, **environment
+        )
 
     def rows(self, query, *parameters):
         with closing(sqlite3.connect(self.data_dir / "site.sqlite3", timeout=20)) as database:

@@ -56,7 +56,7 @@ def test_from_login_to_an_exported_model(site, tmp_path):
     second = json.loads(barnraise("submit", recipe, "--json", home=home).stdout)
     barnraise("control", second["id"], "cancel", home=home)
     assert "did not finish. Cancelled." in complaint("watch", second["id"], home=home)
-    assert site.rows("select count(*) from projects_datafile") == [(1,)]
+    assert site.rows("select count(*) from datasets_datafile") == [(1,)]
     assert "no project" in complaint("submit", recipe, "--project", "bo/barn", home=home)
     assert "no run 99" in complaint("export", 99, tmp_path / "none", home=home)
     assert "does not know this token" in complaint("link", site.url, "--token", "brn_wrong")

@@ -2,21 +2,11 @@
 
 import random
 import signal
-import threading
-from contextlib import closing
 
 import psutil
 
-from barnraise.agent.cache import Cache
-from barnraise.agent.connection import Connection
-from barnraise.agent.display import Display
-from barnraise.agent.loop import Agent, Leaving
-from barnraise.agent.outbox import Outbox
-from barnraise.agent.trainer import Trainer
-from barnraise.client.credentials import find_credentials
-from barnraise.client.transport import Transport
 from tests.e2e.books import check_books, uploads_of
-from tests.e2e.processes import barnraise, has_ended, wait_for
+from tests.e2e.processes import has_ended, wait_for
 from tests.samples import write_recipe
 
 ENDLESS = {"steps": 10**6, "method": {"lease_steps": 40}}
@@ -99,54 +89,14 @@ def test_the_others_go_on_when_an_agent_freezes_dies_or_leaves(site, tmp_path):
     wait_for_updates(site, "flaky")
 
     (trainer,) = psutil.Process(flaky.popen.pid).children()
-    trainer.kill()
-    flaky.expect("The training process ended")
-    wait_for_updates(site, "flaky")
-
-    (trainer,) = psutil.Process(flaky.popen.pid).children()
     signal_in_a_lease(site, "flaky", flaky, signal.SIGKILL)
     wait_for_updates(site, "steady")
     wait_for(lambda: has_ended(trainer), "the orphan's end")
 
     flaky = site.agent(home)
     wait_for_updates(site, "flaky")
-    assert "already running" in barnraise("run", home=home, check=False).stderr
     flaky.popen.send_signal(signal.SIGINT)
     assert flaky.popen.wait() == 0
     assert "Stopped. Thank you." in flaky.output
     wait_for(lambda: ("left",) in site.rows("select stage from runs_participant"), "the goodbye")
     assert not site.rows(f"select 1 {LEASES} and l.state = 'issued'", "flaky")
-
-
-class FaultyMemory(Trainer):
-    """Applies one patch twice."""
-
-    damaged = False
-
-    def follow(self, order):
-        if order.route and order.route[-1].kind == "patch" and not self.damaged:
-            order = order.model_copy(update={"route": [*order.route, order.route[-1]]})
-            self.damaged = True
-        return super().follow(order)
-
-
-def test_an_agent_that_differs_mends_itself(site, tmp_path, capsys):
-    home = site.link("faulty")
-    with site.client() as client:
-        client.submit(write_recipe(tmp_path, **ENDLESS))
-    with closing(Transport(site.url, find_credentials("device", home).token)) as transport:
-        trainer = FaultyMemory("cpu", 1, home / "log")
-        parts = Cache(home / "cache", transport), Outbox(home / "outbox"), Display(site.url)
-        agent = Agent(transport, trainer, *parts)
-        connection, thread = Connection(transport, agent.hear), threading.Thread(target=agent.run)
-        thread.start()
-        try:
-            wait_for_updates(site, "faulty", 4)
-        finally:
-            agent.leave(Leaving.AFTER_STEP)
-            thread.join()
-            connection.close(goodbye=True)
-            trainer.stop()
-    assert "Mending from a checkpoint" in capsys.readouterr().out
-    assert site.rows("select mends from runs_participant") == [(1,)]
-    assert not site.rows("select reason from runs_update where state = 'refused'")

@@ -130,19 +130,13 @@ async def test_a_device_hears_its_verdict_the_next_round_and_the_end(callers, ow
         assert await socket.hear() == {"type": "run_ended", "run": run.pk}
 
 
-@pytest.mark.parametrize(("goodbye", "state"), [(True, "released"), (False, "issued")])
-async def test_a_goodbye_returns_the_lease_and_a_lost_socket_does_not(
-    callers, device, run, goodbye, state
-):
+async def test_a_lost_socket_leaves_the_lease_with_its_device(callers, device, run):
     await call(device.take_lease)()
     async with connected("/ws/device/", **callers["device"]) as socket:
         await socket.hear()
-        if goodbye:
-            await socket.say('{"type": "goodbye"}')
-            assert "closed" in await socket.hear()
     await device.device.arefresh_from_db()
     assert not device.device.present
-    assert (await run.leases.aget()).state == state
+    assert (await run.leases.aget()).state == "issued"
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"type": "wake"}'])
@@ -153,10 +147,10 @@ async def test_nonsense_closes_the_socket(callers, text):
         assert await socket.hear() == {"closed": 4400}
 
 
-async def test_news_that_comes_just_after_a_goodbye_is_dropped(callers, device):
+async def test_news_that_comes_just_after_the_closing_is_dropped(callers, device):
     async with connected("/ws/device/", **callers["device"]) as socket:
         await socket.hear()
-        await socket.say('{"type": "goodbye"}')
+        await socket.say("nonsense")
         await socket.hear()
         await call(events.tell)([events.ALL_DEVICES], Wake())
         await call(revoke_device)(device.device)

@@ -21,7 +21,9 @@ from tests.trust.cast import crew, finish, play
 
 @pytest.fixture
 def run(project):
-    return make_run(project, steps=80, method={"lease_steps": 4}, trust={"audits": False})
+    """With so little held out that every version is a checkpoint."""
+    options = {"method": {"lease_steps": 4}, "trust": {"audits": False}}
+    return make_run(project, steps=80, data={"held_out": 0.01}, **options)
 
 
 @pytest.fixture

@@ -4,23 +4,23 @@ import logging
 from collections.abc import Collection
 
 from django.conf import settings
-from django.db.models import Count, F, QuerySet
+from django.db.models import F
 from django.utils import timezone
 
 from barnraise.coordination.leases import Denial
-from barnraise.coordination.matching import Candidate, choose_run
-from barnraise.coordination.memory import Load
+from barnraise.coordination.matching import why_it_does_not_fit
 from barnraise.coordination.versions import catches_up_first
 from barnraise.protocol import work
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.limits import PROTOCOL_VERSION
 from barnraise.protocol.resources import RunState
-from barnraise.protocol.sockets import Halt
+from barnraise.protocol.sockets import Halt, Welcome
 from barnraise_web.accounts import presence
 from barnraise_web.accounts.models import Device
+from barnraise_web.credit.selectors import credit_of
+from barnraise_web.placing import picked, place
 from barnraise_web.runs.models import Participant, Run, Stop
-from barnraise_web.runs.selectors.access import runs_open_to
-from barnraise_web.runs.selectors.progress import failing_participants, present_participants
+from barnraise_web.runs.selectors.access import is_secret_from, runs_open_to
 from barnraise_web.runs.selectors.versions import route_to_head
 from barnraise_web.runs.services.leases import lease_for, release_lease, upcoming_for
 from barnraise_web.runs.services.locking import announce, locked
@@ -41,8 +41,7 @@ def request_work(
     """By asking, a device says that it has nothing to hand in. Asking twice is harmless."""
     if request.protocol < PROTOCOL_VERSION:
         raise RefusedError(
-            Code.OLD_AGENT,
-            "This agent is too old for the site. Install it again with the line on /contribute/.",
+            Code.OLD_AGENT, "This agent is too old for the site. Run `barnraise update`."
         )
     bans = list(bans_on(device))
     if ban := next((ban for ban in bans if not ban.project_id), None):
@@ -65,7 +64,7 @@ def request_work(
     current = participant.run_id if participant else None
     runs = runs_open_to(device.owner_id).filter(state=RunState.RUNNING).exclude(pk__in=stopped)
     runs = runs.exclude(project__in=[ban.project_id for ban in bans])
-    choice = choose_run(_candidates(device, runs), current, request.hardware)
+    choice = place(device, request, runs, current)
     if isinstance(choice, Denial):
         presence.arrive(device, request.hardware)
         if participant and participant.run.state == RunState.PAUSED:
@@ -100,9 +99,32 @@ def note_departure(device: Device) -> None:
         announce(participant.run)
 
 
-def halts_for_newcomer() -> list[Halt]:
+def halts_for(device: Device) -> list[Halt]:
     """For a device whose socket may have been down when the operator stopped its work."""
-    return [Halt(run=run) for run in Stop.objects.values_list("run", flat=True)]
+    halts = [Halt(run=run) for run in Stop.objects.values_list("run", flat=True)]
+    return [halt for halt in halts if may_hear(device, halt)]
+
+
+def may_hear(device: Device, halt: Halt) -> bool:
+    """A halt is sent to every device, and names its run."""
+    return halt.run is None or not is_secret_from(device.owner_id, halt.run)
+
+
+def welcome_for(device: Device) -> Welcome:
+    return Welcome(
+        heartbeat_seconds=settings.HEARTBEAT_SECONDS,
+        account=device.owner.username,
+        device=device.name,
+        credit=credit_of(device.owner_id),
+    )
+
+
+def step_out(device: Device) -> None:
+    """For a device that pauses or stops. Its errands go to others."""
+    presence.rest(device)
+    leave(device)
+    for errand in errands.waiting().filter(device=device):
+        errands.take_back(errand)
 
 
 def _ban_notice(ban: Verdict) -> str:
@@ -116,20 +138,14 @@ def _next_errand(
     for errand in waiting.select_related("run__project", "audit").order_by("created_at"):
         presence.arrive(device, request.hardware)
         errand.device = Device.objects.get(pk=device.pk)
-        fits = Load.of(errand.run.plan).least_bytes(request.hardware.is_card)
-        able = fits <= request.hardware.memory_bytes and request.failed_run != errand.run_id
+        misfit = why_it_does_not_fit(errand.run.plan, request.hardware, request.allowance)
+        wanted = picked(Run.objects.filter(pk=errand.run_id), request.allowance.projects).exists()
+        able = wanted and not misfit and request.failed_run != errand.run_id
         if able and errands.may_keep(errand):
             release_lease(device)
             return errands.hand_out(errand, _sound_version(errand.run, request.replica))
         errands.take_back(errand)
     return None
-
-
-def _candidates(device: Device, runs: QuerySet[Run]) -> list[Candidate]:
-    others = present_participants().exclude(device=device)
-    counts = dict(others.values_list("run_id").annotate(Count("pk")))
-    failing = set(failing_participants().filter(device=device).values_list("run_id", flat=True))
-    return [Candidate(run.pk, run.plan, counts.get(run.pk, 0), run.pk in failing) for run in runs]
 
 
 def _assign(run: Run, device: Device, request: work.WorkRequest) -> work.Assignment | work.Wait:
@@ -141,7 +157,7 @@ def _assign(run: Run, device: Device, request: work.WorkRequest) -> work.Assignm
         logger.warning("Device %s differs from run %d, and gets a checkpoint", device.pk, run.pk)
         run.participants.filter(pk=participant.pk).update(mends=F("mends") + 1)
     route = route_to_head(run, held)
-    if catches_up_first(held, route, run.plan.traits.pacing):
+    if request.loading or catches_up_first(held, route, run.plan.traits.pacing):
         # No round counts on a device until it has caught up, however long that takes.
         release_lease(device)
         _set_stage(run, participant, Participant.Stage.CATCHING_UP)

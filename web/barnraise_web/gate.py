@@ -9,6 +9,7 @@ from django.contrib.sessions.backends.db import SessionStore
 from django.http import HttpRequest, parse_cookie
 from django.urls import Resolver404, ResolverMatch, resolve
 
+from barnraise.protocol.devices import MAX_STAGED_BYTES
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.files import MAX_PIECE_BYTES
 from barnraise.protocol.wording import short_bytes
@@ -68,8 +69,10 @@ def _limit_for(scope: Any, size: int) -> int:
         return MAX_PICTURE_BYTES if _takes_pictures(_signed_in(scope), route) else MAX_BODY_BYTES
     if route.view_name in ("pages:upload", "pages:piece"):
         return _upload_limit(_signed_in(scope), route, size)
-    if route.view_name in ("api:upload", "api:piece", "api:update", "api:replay"):
+    if route.view_name in ("api:upload", "api:piece", "api:update", "api:replay", "api:staged"):
         bearer = require_bearer(header(scope, b"authorization"))
+        if route.view_name == "api:staged" and isinstance(bearer, Device):
+            return MAX_STAGED_BYTES
         if route.view_name == "api:update" and isinstance(bearer, Device):
             return own_lease(bearer, route.kwargs["lease_id"]).run.max_update_bytes
         if route.view_name == "api:replay" and isinstance(bearer, Device):

@@ -1,15 +1,16 @@
 """What an agent does while it waits, and what it fetches while it trains."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from barnraise.agent import orders
 from barnraise.agent.cache import Cache
-from barnraise.agent.trainer import Trainer, TrainerError
+from barnraise.agent.errors import YieldedError
+from barnraise.agent.trainer import Trainer
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.messages import Blob
-from barnraise.protocol.work import HeadStartDone
+from barnraise.protocol.work import HeadStartDone, RunBrief
 
 
 class _Background:
@@ -31,11 +32,10 @@ class Prefetch(_Background):
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
 
-    def begin(self, run: int, shards: Iterable[Blob]) -> None:
+    def begin(self, run: RunBrief, shards: Collection[Blob]) -> None:
         def fetch() -> None:
             with suppress(BarnraiseError, OSError):  # Whoever needs a shard fetches it again.
-                for shard in shards:
-                    self._cache.fetch(run, shard)
+                self._cache.fetch(run, shards)
 
         self._begin(fetch)
 
@@ -47,7 +47,7 @@ class HeadStart(_Background):
         self._trainer = trainer
         self.done: HeadStartDone | None = None
         self._stopping = False
-        self._error: TrainerError | None = None
+        self._error: BarnraiseError | None = None
 
     def begin(self, order: orders.RunAhead) -> None:
         def carry_on(steps: int) -> bool:
@@ -57,7 +57,9 @@ class HeadStart(_Background):
         def train() -> None:
             try:
                 carry_on(self._trainer.train(order, carry_on).steps)
-            except TrainerError as error:
+            except YieldedError:
+                self.done = None
+            except BarnraiseError as error:
                 self._error, self.done = error, None
 
         self._stopping = False

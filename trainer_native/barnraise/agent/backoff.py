@@ -3,7 +3,7 @@
 import random
 
 _FIRST_SECONDS = 0.5
-_LONGEST_SECONDS = 30.0
+_LONGEST_SECONDS = 300.0
 
 
 class Backoff:

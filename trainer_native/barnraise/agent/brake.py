@@ -1,22 +1,44 @@
-"""The site's word to stop. It holds until the agent next asks for work, and is answered then."""
+"""Every reason to stop work early: the volunteer's, the machine's and the site's."""
 
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import IntEnum
 
+from barnraise.agent.errors import YieldedError
 from barnraise.agent.trainer import Trainer
 
 _ALL = None
 
 
+class Leaving(IntEnum):
+    NO = 0
+    AFTER_LEASE = 1
+    NOW = 2
+    """With the steps that are done."""
+
+
 class Brake:
-    def __init__(self, trainer: Trainer) -> None:
-        self._trainer = trainer
+    """The site's word holds until the agent next asks for work, and is answered then."""
+
+    def __init__(self) -> None:
+        self.leaving = Leaving.NO
+        self.yielding: str | None = None
+        """Why the device is giving way."""
         self.patience_seconds = 2.0
         """After a halt, how long a step may take to end by itself."""
         self._ended: set[int] = set()
         self._halted: set[int | None] = set()
         self._working_on: int | None = None
+
+    @property
+    def is_on(self) -> bool:
+        """Whatever the run."""
+        return bool(self.yielding) or self.leaving == Leaving.NOW
+
+    def check(self) -> None:
+        if self.is_on or self.leaving:
+            raise YieldedError("The download was stopped.")
 
     def release(self) -> None:
         self._ended, self._halted = set(), set()
@@ -24,17 +46,18 @@ class Brake:
     def end_lease(self, run: int) -> None:
         self._ended.add(run)
 
-    def halt(self, run: int | None) -> None:
-        self._halted.add(run)
-        deadline = threading.Timer(self.patience_seconds, self._enforce)
-        deadline.daemon = True
-        deadline.start()
+    def halt(self, run: int | None, trainer: Trainer) -> None:
+        if run not in self._halted:
+            self._halted.add(run)
+            deadline = threading.Timer(self.patience_seconds, self._enforce, [trainer])
+            deadline.daemon = True
+            deadline.start()
 
-    def is_halted(self, run: int) -> bool:
-        return bool({run, _ALL} & self._halted)
+    def allows_errand(self, run: int) -> bool:
+        return not (self.is_on or self._is_halted(run))
 
     def allows_lease(self, run: int) -> bool:
-        return run not in self._ended and not self.is_halted(run)
+        return run not in self._ended and self.allows_errand(run)
 
     @contextmanager
     def watching(self, run: int) -> Iterator[None]:
@@ -44,6 +67,9 @@ class Brake:
         finally:
             self._working_on = None
 
-    def _enforce(self) -> None:
-        if (run := self._working_on) is not None and self.is_halted(run):
-            self._trainer.kill()
+    def _is_halted(self, run: int) -> bool:
+        return bool({run, _ALL} & self._halted)
+
+    def _enforce(self, trainer: Trainer) -> None:
+        if (run := self._working_on) is not None and self._is_halted(run):
+            trainer.kill(YieldedError("The operator has stopped the run."))

@@ -1,43 +1,96 @@
-"""Downloaded blobs, under their hashes."""
+"""Downloaded blobs, under their hashes, within the limits on disk and traffic."""
 
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+
+from barnraise.agent.disk import Disk
+from barnraise.agent.folders import Folders, read_record, write_record
+from barnraise.agent.traffic import Traffic
 from barnraise.client.transport import Transport
 from barnraise.protocol.hashing import blob_of
-from barnraise.protocol.messages import Blob
+from barnraise.protocol.limits import MAX_BASES
+from barnraise.protocol.messages import Blob, Hash
+from barnraise.protocol.work import RunBrief
 
-MAX_CACHE_BYTES = 2_000_000_000
+_LOOK_UP_SECONDS = 0.2
+
+
+class _Bases(BaseModel):
+    hashes: list[Hash] = []
 
 
 class Cache:
-    def __init__(self, folder: Path, site: Transport) -> None:
-        self.folder = folder
-        self._site = site
-        self._base: Blob | None = None
-        folder.mkdir(parents=True, exist_ok=True)
+    def __init__(
+        self,
+        folders: Folders,
+        site: Transport,
+        disk: Disk,
+        traffic: Traffic,
+        check: Callable[[], None],
+    ) -> None:
+        """`check` raises when a download must stop."""
+        self.folder, self._state = folders.cache, folders.state
+        self._site, self._disk, self._traffic, self._check = site, disk, traffic, check
+        self._checked_base: Blob | None = None
+        self.scratch_bytes = 0
+        """What the training process may keep in its scratch folder."""
+        self.folder.mkdir(parents=True, exist_ok=True)
 
-    def fetch(self, run: int, blob: Blob) -> None:
-        """Have the blob in the folder. A copy that has gone bad is fetched again."""
-        path = self.folder / blob.hash
-        if path.exists() and blob_of(path).hash == blob.hash:
-            path.touch()
-        else:
-            self._site.download(run, blob, path)
+    def claim(self, run: RunBrief, blobs: Collection[Blob], result_bytes: int = 0) -> None:
+        """Have room for the run's base, these blobs and a result, until the next claim."""
+        self._disk.claim({*run.blobs, *blobs}, result_bytes + self.scratch_bytes)
 
-    def hold_base(self, run: int, base: Blob) -> None:
-        """Have a run's frozen weights. The newest that were asked for outlast any trimming."""
-        if not (base == self._base and (self.folder / base.hash).exists()):
-            self.fetch(run, base)
-            self._base = base
+    def release(self) -> None:
+        """Keep to a limit that may have been lowered. The base is checked again when next used."""
+        self._checked_base, self.scratch_bytes = None, 0
+        self._disk.claim()
 
-    def discard(self, blob: Blob) -> None:
-        (self.folder / blob.hash).unlink(missing_ok=True)
+    def fetch(self, run: RunBrief, blobs: Collection[Blob], result_bytes: int = 0) -> None:
+        """Have claimed blobs, and the traffic left to send a result."""
+        base = run.blueprint.base
+        if base and (base != self._checked_base or not self.path(base).exists()):
+            blobs = [base, *blobs]
+        missing = [blob for blob in blobs if not self._is_whole(blob)]
+        self._traffic.require(sum(map(self._bytes_to_come, missing)) + result_bytes)
+        for blob in missing:
+            self._download(run.id, blob)
+        if base and base != self._checked_base:
+            self._checked_base = base
+            hashes = list(dict.fromkeys([base.hash, *self.bases()]))
+            write_record(self._state / "bases.json", _Bases(hashes=hashes[:MAX_BASES]))
 
-    def trim(self, limit_bytes: int = MAX_CACHE_BYTES) -> None:
-        """Remove what was used longest ago."""
-        kept = self._base.hash if self._base else None
-        files = [(path.stat(), path) for path in self.folder.iterdir() if path.name != kept]
-        for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
-            limit_bytes -= status.st_size
-            if limit_bytes < 0:
-                path.unlink()
+    def bases(self) -> list[str]:
+        known = read_record(self._state / "bases.json", _Bases) or _Bases()
+        return [name for name in known.hashes if (self.folder / name).exists()]
+
+    def path(self, blob: Blob) -> Path:
+        return self.folder / blob.hash
+
+    def _is_whole(self, blob: Blob) -> bool:
+        with suppress(FileNotFoundError):
+            if blob_of(path := self.path(blob)) == blob:
+                path.touch()
+                return True
+        return False
+
+    def _bytes_to_come(self, blob: Blob) -> int:
+        with suppress(FileNotFoundError):
+            return max(blob.size - self.path(blob).with_suffix(".part").stat().st_size, 0)
+        return blob.size
+
+    def _download(self, run: int, blob: Blob) -> None:
+        """Another device may be fetching the same blob, and then does it for both."""
+        lock = FileLock(self._state / f"fetching-{blob.hash[0]}.lock")
+        while True:
+            self._check()
+            with suppress(Timeout), lock.acquire(timeout=_LOOK_UP_SECONDS):
+                if not self._is_whole(blob):
+                    self.path(blob).unlink(missing_ok=True)
+                    pacer = partial(self._traffic.received, check=self._check)
+                    self._site.download(run, blob, self.path(blob), pacer)
+                return

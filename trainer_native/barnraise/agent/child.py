@@ -1,4 +1,4 @@
-"""The training process: `python -m barnraise.agent.child DEVICE THREADS`.
+"""The training process: `python -m barnraise.agent.child SETUP`.
 
 It obeys orders on its standard input, and ends when that closes. It has no token and no network.
 """
@@ -7,18 +7,21 @@ import gc
 import logging
 import math
 import os
+import signal
 import sys
+import threading
 import time
-import traceback
 from collections.abc import Callable
+from queue import SimpleQueue
 from typing import BinaryIO
 
 import torch
 
 from barnraise.agent import orders
-from barnraise.agent.hardware import choose_hardware, release_memory
+from barnraise.agent.hardware import release_memory, take_hardware
 from barnraise.agent.replica import Replica
 from barnraise.protocol.errors import BarnraiseError
+from barnraise.training.engine import StepInterruptedError
 
 _REPORT_EVERY_SECONDS = 0.25
 
@@ -26,25 +29,36 @@ _REPORT_EVERY_SECONDS = 0.25
 class Child:
     def __init__(self, incoming: BinaryIO, outgoing: BinaryIO) -> None:
         self._incoming, self._outgoing = incoming, outgoing
+        self._orders: SimpleQueue[orders.Order] = SimpleQueue()
+        self._interrupted = threading.Event()
 
-    def serve(self, wanted: str) -> None:
-        hardware = choose_hardware(wanted)
+    def serve(self, setup: orders.Setup) -> None:
+        threading.Thread(target=self._listen, daemon=True).start()
+        hardware = take_hardware(setup.device, setup.memory_bytes, setup.memory_share)
         self.reply(orders.Ready(hardware=hardware))
         replica = None
         while True:
-            order = self._next_order()
+            order = self._orders.get()
             if isinstance(order, orders.OnRun) and not (replica and replica.serves(order.run)):
                 replica = None  # Free the old model before building the new one.
                 release_memory()
-                replica = Replica(order.run, hardware, order.blobs)
+                replica = Replica(order.run, hardware, order.blobs, self._interrupted.is_set)
             assert replica
-            self.reply(self._work(replica, order))
+            try:
+                self.reply(self._work(replica, order))
+            except StepInterruptedError:
+                self.reply(orders.Interrupted())
 
     def _work(self, replica: Replica, order: orders.Order) -> orders.Reply:
         if isinstance(order, orders.Follow):
             return orders.Holding(hash=replica.follow(order))
         if isinstance(order, orders.RunErrand):
-            return replica.run_errand(order, self._pacer(math.inf, _REPORT_EVERY_SECONDS))
+            result = replica.run_errand(order, self._pacer(math.inf, _REPORT_EVERY_SECONDS))
+            # Part of a replay would count as a false one.
+            return orders.Interrupted() if self._interrupted.is_set() else result
+        if isinstance(order, orders.Shelve):
+            replica.shelve(order)
+            return orders.Done()
         if isinstance(order, orders.Train):
             return replica.train(order, self._pacer(order.lease.seconds, _REPORT_EVERY_SECONDS))
         if isinstance(order, orders.RunAhead):  # The next lease waits for it to stop.
@@ -55,16 +69,24 @@ class Child:
             return replica.answer(order)
         assert isinstance(order, orders.Tune)
         replica.tune(order)
-        return orders.Tuned()
+        return orders.Done()
 
     def reply(self, reply: orders.Reply) -> None:
         self._outgoing.write(reply.model_dump_json().encode() + b"\n")
         self._outgoing.flush()
 
-    def _next_order(self) -> orders.Order:
-        if line := self._incoming.readline():
-            return orders.ORDERS.validate_json(line)
-        sys.exit(0)
+    def _listen(self) -> None:
+        try:
+            for line in self._incoming:
+                order = orders.ORDERS.validate_json(line)
+                if isinstance(order, orders.Interrupt) or order == orders.CarryOn(yes=False):
+                    self._interrupted.set()
+                elif not isinstance(order, orders.CarryOn):
+                    self._interrupted.clear()
+                if not isinstance(order, orders.Interrupt):
+                    self._orders.put(order)
+        finally:
+            os._exit(0)
 
     def _pacer(self, seconds: float, every_seconds: float) -> Callable[[int], bool]:
         """Between steps: keep to the lease's time, and now and then ask whether to go on."""
@@ -75,34 +97,40 @@ class Child:
             if (now := time.monotonic()) >= report_at:
                 report_at = now + every_seconds
                 self.reply(orders.Progress(steps=steps))
-                if self._next_order() != orders.CarryOn(yes=True):
-                    return False
-            return now < deadline
+                self._orders.get()
+            return now < deadline and not self._interrupted.is_set()
 
         return carry_on
 
 
 def main() -> None:
-    # Libraries print, so the replies get standard output to themselves.
-    child = Child(sys.stdin.buffer, os.fdopen(os.dup(1), "wb"))
+    setup = orders.Setup.model_validate_json(sys.argv[1])
+    # Libraries print and may read, so the orders and the replies get the pipes to themselves.
+    child = Child(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    # Slurm and systemd signal every process of a job, and the steps done must be handed in first.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     logging.basicConfig()
     logging.getLogger("barnraise").setLevel(logging.INFO)
-    torch.set_num_threads(int(sys.argv[2]))
+    torch.set_num_threads(setup.threads)
     gc.freeze()  # Or each full collection would walk all that torch imported.
     try:
-        child.serve(sys.argv[1])
+        child.serve(setup)
     except BrokenPipeError:
         pass
     except Exception as error:
-        traceback.print_exc()
-        if isinstance(error, BarnraiseError):
-            reason = str(error)
-        elif isinstance(error, MemoryError) or "memory" in str(error):
-            reason = "Training ran out of memory."
-        else:
-            reason = f"Training failed with {type(error).__name__}: {error}"
-        child.reply(orders.Failed(reason=reason))
+        logging.exception("Training failed")
+        child.reply(_failure(error))
+    os._exit(1)  # The listening thread holds the pipe.
+
+
+def _failure(error: Exception) -> orders.Failed:
+    if isinstance(error, BarnraiseError):
+        return orders.Failed(reason=str(error))
+    if isinstance(error, MemoryError) or "memory" in str(error):
+        return orders.Failed(reason="Training ran out of memory.", out_of_memory=True)
+    return orders.Failed(reason=f"Training failed with {type(error).__name__}: {error}")
 
 
 if __name__ == "__main__":

@@ -11,8 +11,8 @@ from websockets.exceptions import ConnectionClosed, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
 from barnraise.agent.backoff import Backoff
+from barnraise.client import transport
 from barnraise.client.addresses import is_loopback
-from barnraise.client.transport import Transport
 from barnraise.protocol import sockets
 from barnraise.protocol.limits import MAX_SOCKET_MESSAGE_BYTES
 
@@ -22,22 +22,22 @@ logger = logging.getLogger(__name__)
 
 
 class Connection:
-    def __init__(self, site: Transport, deliver: Callable[[sockets.SiteMessage], None]) -> None:
+    def __init__(
+        self, site: transport.Transport, deliver: Callable[[sockets.SiteMessage], None]
+    ) -> None:
         self._site, self._deliver = site, deliver
         self._socket: ClientConnection | None = None
         self._closing = threading.Event()
         self._backoff = Backoff()
+        self.is_down = False
+        """Whether it has been tried, and has failed."""
         self._thread = threading.Thread(target=self._keep_open, name="socket", daemon=True)
         self._thread.start()
 
-    def close(self, goodbye: bool) -> None:
-        """A goodbye gives back any lease. The site answers it by closing the socket."""
+    def close(self) -> None:
         self._closing.set()
         if socket := self._socket:
             with suppress(WebSocketException, OSError):
-                if goodbye:
-                    socket.send(sockets.Goodbye().model_dump_json())
-                    self._thread.join(_CLOSE_SECONDS)
                 socket.close()
 
     def _keep_open(self) -> None:
@@ -49,21 +49,23 @@ class Connection:
                     compression=None,
                     max_size=MAX_SOCKET_MESSAGE_BYTES,
                     close_timeout=_CLOSE_SECONDS,
+                    ping_timeout=transport.PATIENCE_SECONDS / 2,
+                    ping_interval=transport.PATIENCE_SECONDS / 2,
                     proxy=None if is_loopback(self._site.url) else True,
                 ) as self._socket:
                     self._converse(self._socket)
-            except (WebSocketException, OSError) as error:
+            except (WebSocketException, OSError, ImportError) as error:  # Last: a SOCKS proxy.
                 logger.info("The socket is down: %s", error)
                 if isinstance(error, ConnectionClosed):
                     self._deliver(sockets.Wake())  # Asking for work finds out why.
-            self._socket = None
+            self._socket, self.is_down = None, True
             self._closing.wait(self._backoff.next_seconds())
 
     def _converse(self, socket: ClientConnection) -> None:
         interval, beat_at = 1.0, time.monotonic()
         while True:
             if time.monotonic() >= beat_at:
-                socket.send(sockets.Heartbeat().model_dump_json())
+                socket.send(sockets.Heartbeat(type="heartbeat").model_dump_json())
                 beat_at = time.monotonic() + interval
             # A message that does not validate comes from a newer site, and is skipped.
             with suppress(TimeoutError, ValidationError):
@@ -72,4 +74,5 @@ class Connection:
                 if isinstance(message, sockets.Welcome):
                     interval, beat_at = message.heartbeat_seconds, time.monotonic()
                     self._backoff.reset()
+                    self.is_down = False
                 self._deliver(message)

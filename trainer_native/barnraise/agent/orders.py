@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, TypeAdapter
+from pydantic import ConfigDict, Field, TypeAdapter
 
 from barnraise.protocol.messages import Blob, Message
 from barnraise.protocol.work import (
@@ -18,6 +18,20 @@ from barnraise.protocol.work import (
 )
 
 
+class Setup(Message):
+    """How a training process is started."""
+
+    device: str = "auto"
+    threads: int
+    unit: str = ""
+    """The name of what an agent trains on, by which other agents see that it is taken."""
+    memory_bytes: int | None = None
+    memory_share: float = 1.0
+    """Of what is free. It falls each time that a run turns out not to fit."""
+    low_priority: bool = False
+    scratch: Path | None = None
+
+
 class Follow(Message):
     """Load and apply these hops, whose blobs are in `blobs` under their hashes."""
 
@@ -25,6 +39,13 @@ class Follow(Message):
     run: RunBrief
     route: list[Hop]
     blobs: Path
+
+
+class Shelve(Message):
+    """Write the weights as they were last followed, for a later process to load."""
+
+    type: Literal["shelve"] = "shelve"
+    path: Path
 
 
 class Train(Message):
@@ -88,6 +109,12 @@ class CarryOn(Message):
     yes: bool
 
 
+class Interrupt(Message):
+    """Give up the step that is under way. This alone can be sent at any time."""
+
+    type: Literal["interrupt"] = "interrupt"
+
+
 class Ready(Message):
     type: Literal["ready"] = "ready"
     hardware: Hardware
@@ -108,6 +135,10 @@ class Trained(Message):
     steps: int
     loss: float
     seconds: float
+    unsaved: bytes | None = None
+    """The update, if the disk would not take it."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
 
 class Replayed(Message):
@@ -133,20 +164,37 @@ class Answered(Message):
     chances: list[float] = []
 
 
-class Tuned(Message):
-    type: Literal["tuned"] = "tuned"
+class Done(Message):
+    type: Literal["done"] = "done"
+
+
+class Interrupted(Message):
+    """With nothing to show. The process lives on."""
+
+    type: Literal["interrupted"] = "interrupted"
 
 
 class Failed(Message):
     type: Literal["failed"] = "failed"
     reason: str
+    out_of_memory: bool = False
 
 
 OnRun = Follow | RunErrand | TryOut | Ask
 """Those that say which run's model they need."""
-Order = Follow | Train | RunAhead | Tune | RunErrand | TryOut | Ask | CarryOn
+Order = Follow | Shelve | Train | RunAhead | Tune | RunErrand | TryOut | Ask | CarryOn | Interrupt
 Reply = (
-    Ready | Holding | Progress | Trained | Replayed | Measured | Tried | Answered | Tuned | Failed
+    Ready
+    | Holding
+    | Progress
+    | Trained
+    | Replayed
+    | Measured
+    | Tried
+    | Answered
+    | Done
+    | Interrupted
+    | Failed
 )
 
 ORDERS: TypeAdapter[Order] = TypeAdapter(Annotated[Order, Field(discriminator="type")])

@@ -1,17 +1,21 @@
 """A finished update waits here until the site has answered for it, across restarts."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 from uuid import UUID
 
-from pydantic import ValidationError
-
-from barnraise.protocol.messages import Message
+from barnraise.agent.folders import read_record, write_record
+from barnraise.protocol.hashing import blob_of
+from barnraise.protocol.messages import Blob, Message
 from barnraise.protocol.work import Report
 
 
 class Parcel(Message):
+    format: int = 1
     lease: UUID
     report: Report
+    update: Blob
 
 
 class Outbox:
@@ -19,18 +23,43 @@ class Outbox:
         folder.mkdir(parents=True, exist_ok=True)
         self.update = folder / "update"
         self._label = folder / "label.json"
+        self._parcel = read_record(self._label, Parcel)
+        self._unsaved: bytes | None = None
 
-    def seal(self, parcel: Parcel) -> None:
-        """Call once `update` is written. Without its label, an update counts as unfinished."""
-        self._label.write_text(parcel.model_dump_json())
+    def seal(self, lease: UUID, report: Report, unsaved: bytes | None) -> None:
+        """Call once `update` is written. What a full disk did not take waits in memory."""
+        blob = blob_of(self.update if unsaved is None else unsaved)
+        self._parcel, self._unsaved = Parcel(lease=lease, report=report, update=blob), unsaved
+        self.save()
 
+    def save(self) -> bool:
+        """Whether what waits would outlast the agent."""
+        with suppress(OSError):
+            if self._unsaved is not None:
+                self.update.write_bytes(self._unsaved)
+            if self._parcel:
+                with self.update.open("r+b") as file:
+                    os.fsync(file.fileno())
+                write_record(self._label, self._parcel)
+            self._unsaved = None
+            return True
+        return False
+
+    @property
     def waiting(self) -> Parcel | None:
-        try:
-            parcel = Parcel.model_validate_json(self._label.read_bytes())
-        except (FileNotFoundError, ValidationError):
-            return None
-        return parcel if self.update.exists() else None
+        return self._parcel
+
+    def content(self) -> bytes | None:
+        """None if it has gone bad on the disk. Handing that in would look like cheating."""
+        if self._unsaved is not None:
+            return self._unsaved
+        with suppress(FileNotFoundError):
+            content = self.update.read_bytes()
+            if self._parcel and blob_of(content) == self._parcel.update:
+                return content
+        return None
 
     def clear(self) -> None:
+        self._parcel = self._unsaved = None
         self._label.unlink(missing_ok=True)
         self.update.unlink(missing_ok=True)

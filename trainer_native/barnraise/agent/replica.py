@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -16,7 +17,14 @@ from barnraise.data.shards import read_ranges, read_shard
 from barnraise.data.tokenizing import load_tokenizer
 from barnraise.models.assembling import assemble
 from barnraise.models.tensor_files import TensorFile
-from barnraise.models.weights import Tensors, Weights, apply_patch, load_into, weights_hash
+from barnraise.models.weights import (
+    Tensors,
+    Weights,
+    apply_patch,
+    load_into,
+    save_weights,
+    weights_hash,
+)
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.limits import MAX_LOSS
 from barnraise.protocol.methods import METHODS
@@ -39,12 +47,19 @@ logger = logging.getLogger(__name__)
 class Replica:
     """The master copy, which only checkpoints and patches change, and a model to train from it."""
 
-    def __init__(self, run: RunBrief, hardware: Hardware, blobs: Path) -> None:
+    def __init__(
+        self,
+        run: RunBrief,
+        hardware: Hardware,
+        blobs: Path,
+        is_interrupted: Callable[[], bool] | None = None,
+    ) -> None:
         self._run = run
         load = Load(run.blueprint, run.context, METHODS[run.method].private_copies)
         fit = load.fit_into(free_bytes(hardware), hardware.is_card)
         logger.info("Training with %s", fit)
         engine = Engine(assemble(run.blueprint, blobs.joinpath).to(hardware.kind), fit)
+        engine.is_interrupted = is_interrupted
         engine.mixed_precision = (
             hardware.is_card
             and run.blueprint.architecture.width >= _NARROWEST_FOR_MIXED_PRECISION
@@ -77,11 +92,17 @@ class Replica:
             )
         rows = read_ranges(lease.data, order.blobs.joinpath)
         update, effort = do_lease(self._device, self._master, rows, lease, carry_on)
-        order.update.write_bytes(update)
+        try:
+            order.update.write_bytes(update)
+        except OSError:
+            return _trained(effort).model_copy(update={"unsaved": update})
         return _trained(effort)
 
+    def shelve(self, order: orders.Shelve) -> None:
+        save_weights(self._master, order.path)
+
     def run_ahead(self, order: orders.RunAhead, carry_on: CarryOn) -> orders.Trained:
-        lease, head = order.lease, order.lease.next_head_start
+        lease, head, self._ahead = order.lease, order.lease.next_head_start, None
         assert head
         rows = read_ranges(head.data, order.blobs.joinpath)
         effort = do_head_start(self._device, self._master, rows, head, lease, carry_on)

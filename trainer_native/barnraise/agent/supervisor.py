@@ -1,83 +1,147 @@
-"""Putting an agent together in its folder, and taking it apart."""
+"""Running a machine's devices until it is time to stop."""
 
 import logging
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+import time
+from contextlib import ExitStack, closing, suppress
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
-from barnraise.agent.cache import Cache
-from barnraise.agent.connection import Connection
-from barnraise.agent.display import Display
-from barnraise.agent.loop import Agent, Leaving
+from barnraise.agent.brake import Leaving
+from barnraise.agent.courier import Courier
+from barnraise.agent.device import Device, transport_for
+from barnraise.agent.disk import LOG_BYTES
+from barnraise.agent.folders import Folders, Slot
+from barnraise.agent.household import Household, Options
+from barnraise.agent.machine import capacity
+from barnraise.agent.machine.units import Unit, find_units
 from barnraise.agent.outbox import Outbox
-from barnraise.agent.trainer import Trainer
-from barnraise.client.credentials import HOME_VARIABLE, Credentials
-from barnraise.client.transport import Transport
+from barnraise.agent.rations import Capacity
+from barnraise.agent.settings_file import change_settings
+from barnraise.client.credentials import Credentials
 from barnraise.protocol.errors import BarnraiseError
 
-_LOG_BYTES = 5_000_000
-_LAST_STEP_SECONDS = 20
+_TICK_SECONDS = 0.2
+_TICKS_TO_PUBLISH, _TICKS_TO_SENSE = 3, 15
+_LOCK_SECONDS = 1.0  # Others take a slot's lock for a moment, to see whether it is held.
+_PARTING_SECONDS = 50.0
+"""After SIGTERM. An update that is not in by then waits on the disk."""
+_LEAST_MARGIN_SECONDS = 20.0
+_STOP_SIGNALS = ("SIGTERM", "SIGHUP", "SIGBREAK")
 
 
-def supervise(
-    home: Path, credentials: Credentials, device: str, threads: int, compiling: bool | None
-) -> None:
-    """Help the site until a signal says to stop."""
+def supervise(home: Path, credentials: Credentials, options: Options) -> None:
+    """Help the site until a signal says to stop, or the time is up."""
+    started, folders = time.monotonic(), Folders(home)
+    with suppress(OSError):
+        change_settings(folders.settings, lambda _: {})  # So that there is a file to edit.
+    household = Household(folders, credentials, options)
+    display = household.display
     with ExitStack() as stack:
-        stack.enter_context(_sole_use_of(home))
-        _log_to(home / "agent.log")
-        site = stack.enter_context(closing(Transport(credentials.url, credentials.token)))
-        display, outbox = Display(site.url), Outbox(home / "outbox")
-        trainer = Trainer(device, threads, home / "trainer.log")
-        agent = Agent(site, trainer, Cache(home / "cache", site), outbox, display, compiling)
-        _obey_signals(agent, trainer, display)
-
-        stack.callback(trainer.stop)
-        connection = Connection(site, agent.hear)
-        stack.callback(lambda: connection.close(goodbye=not outbox.waiting()))
+        taken = _take_slots(folders, find_units(options.device), stack)
+        _log_to(folders.log())
+        limits = capacity.processors(), capacity.memory_limit_bytes()
+        shared = Capacity(*limits, devices=len(taken), threads=options.threads)
+        devices = [Device(household, unit, slot, shared) for unit, slot in taken]
+        display.devices = [device.status for device in devices]
+        watch = _Watch(household, devices, started)
+        stack.callback(household.traffic.save)
+        for device in devices:
+            device.start(stack)
+        threading.Thread(target=_hand_in_for_others, args=[household], daemon=True).start()
         with suppress(KeyboardInterrupt), display.showing():
-            agent.run()
-            display.activity = "stopped"
-    display.note(f"Stopped. Thank you. Your credit: {display.credit_text}.")
+            watch.keep()
+    if failure := next((device.failure for device in devices if device.failure), None):
+        raise failure
+    display.note(f"Stopped. Thank you. Your credit: {devices[0].status.credit_text}.")
 
 
-@contextmanager
-def _sole_use_of(home: Path) -> Iterator[None]:
-    try:
-        lock = FileLock(home / "agent.lock").acquire(timeout=0)
-    except Timeout:
+class _Watch:
+    def __init__(self, household: Household, devices: list[Device], started: float) -> None:
+        self._household, self._devices = household, devices
+        self._allowed_seconds = household.options.max_seconds or float("inf")
+        self._deadline, self._stopping = started + self._allowed_seconds, False
+        signal.signal(signal.SIGINT, self._on_interrupt)
+        for number in filter(None, (getattr(signal, name, None) for name in _STOP_SIGNALS)):
+            if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                signal.signal(number, self._on_terminate)
+
+    def keep(self) -> None:
+        household, ticks = self._household, 0
+        while any(device.is_working for device in self._devices):
+            if (left := self._deadline - time.monotonic()) <= 0:
+                return
+            if left <= self._margin_seconds():
+                self._leave(Leaving.NOW)
+            changed = household.settings.refresh()
+            if changed and household.settings.mistake:
+                household.display.note(household.settings.mistake)
+            for device in self._devices:
+                if changed or ticks % _TICKS_TO_SENSE == 0:
+                    device.sense()
+                device.steer()
+                if ticks % _TICKS_TO_PUBLISH == 0:
+                    device.publish()
+            if ticks % _TICKS_TO_SENSE == 0:
+                household.traffic.save()
+            household.display.refresh()
+            time.sleep(_TICK_SECONDS)
+            ticks += 1
+
+    def _margin_seconds(self) -> float:
+        """Enough to hand in before the time is up."""
+        uploads = sum(device.courier.last_seconds for device in self._devices)
+        return min(_LEAST_MARGIN_SECONDS + 2 * uploads, self._allowed_seconds / 4)
+
+    def _leave(self, when: Leaving) -> None:
+        self._stopping = True
+        for device in self._devices:
+            device.leave(when)
+
+    def _on_interrupt(self, *_: object) -> None:
+        if self._stopping:
+            raise KeyboardInterrupt
+        self._household.display.hint = "Stopping after this lease. Ctrl-C again drops it"
+        self._leave(Leaving.AFTER_LEASE)
+
+    def _on_terminate(self, *_: object) -> None:
+        self._deadline = min(self._deadline, time.monotonic() + _PARTING_SECONDS)
+        self._leave(Leaving.NOW)
+
+
+def _take_slots(folders: Folders, units: list[Unit], stack: ExitStack) -> list[tuple[Unit, Slot]]:
+    """Those that no other agent with this home has."""
+    taken = []
+    for unit in units:
+        slot = folders.slot_here(unit.name)
+        slot.folder.mkdir(parents=True, exist_ok=True)
+        with suppress(Timeout):
+            stack.enter_context(slot.lock().acquire(timeout=_LOCK_SECONDS))
+            taken.append((unit, slot))
+    if not taken:
         raise BarnraiseError(
-            f"An agent is already running from {home}. "
-            f"For a second device, set {HOME_VARIABLE} to another folder and link it."
-        ) from None
-    with lock:
-        yield
+            f"An agent is already running from {folders.home}. `barnraise status` shows it."
+        )
+    return taken
+
+
+def _hand_in_for_others(household: Household) -> None:
+    """An earlier job on another machine or card may have left an update, and never run again."""
+    for slot in filter(Slot.has_parcel, household.folders.slots()):
+        with (
+            suppress(Timeout, BarnraiseError, OSError),
+            slot.lock().acquire(timeout=0),
+            closing(transport_for(household, slot)) as site,
+        ):
+            Courier(site, Outbox(slot.outbox), household.traffic.sent).hand_in()
 
 
 def _log_to(path: Path) -> None:
-    handler = RotatingFileHandler(path, maxBytes=_LOG_BYTES, backupCount=1, encoding="utf-8")
+    logging.raiseExceptions = False  # A full disk is no reason to fill the terminal.
+    handler = RotatingFileHandler(path, maxBytes=LOG_BYTES, backupCount=1, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     logging.getLogger().addHandler(handler)
     logging.getLogger("barnraise").setLevel(logging.INFO)
-
-
-def _obey_signals(agent: Agent, trainer: Trainer, display: Display) -> None:
-    def on_interrupt(*_: object) -> None:
-        if agent.leaving:
-            raise KeyboardInterrupt
-        display.hint = "Stopping after this lease. Ctrl-C again drops it"
-        agent.leave(Leaving.AFTER_LEASE)
-
-    def on_terminate(*_: object) -> None:
-        agent.leave(Leaving.AFTER_STEP)
-        deadline = threading.Timer(_LAST_STEP_SECONDS, trainer.kill)
-        deadline.daemon = True
-        deadline.start()
-
-    signal.signal(signal.SIGINT, on_interrupt)
-    signal.signal(signal.SIGTERM, on_terminate)

@@ -1,113 +1,179 @@
 """The supervisor's handle on the training process."""
 
+import os
+import shutil
 import subprocess
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
+
+import psutil
 
 from barnraise.agent import orders
+from barnraise.agent.errors import OutOfMemoryError, TrainerError, YieldedError
 from barnraise.protocol.errors import BarnraiseError
-from barnraise.protocol.work import Hardware
+from barnraise.protocol.work import Hardware, Replay
 
+Reply = TypeVar("Reply", bound=orders.Reply)
 
-class TrainerError(BarnraiseError):
-    """The training process failed, and has ended."""
+CHILD_MODULE = "barnraise.agent.child"
+_KILLED = -9
+"""The status that the system gives a process when memory runs out."""
 
 
 class Trainer:
-    def __init__(self, device: str, threads: int, log: Path) -> None:
-        self._command = [sys.executable, "-P", "-m", "barnraise.agent.child", device, str(threads)]
-        self._log = log
+    def __init__(self, log: Path) -> None:
+        self.log = log
+        self.setup: orders.Setup | None = None
+        """Of the process, while there is one."""
+        self.busy_with: orders.Order | orders.Setup | None = None
+        self.replies = 0
         self._process: subprocess.Popen[bytes] | None = None
+        self._killed_for: BarnraiseError | None = None
+        self._writing = threading.Lock()
 
-    def start(self) -> Hardware:
+    def start(self, setup: orders.Setup) -> Hardware:
         """Start a process that holds no weights."""
         self.stop()
-        with self._log.open("wb") as log:
-            # In a group of its own, so that Ctrl-C reaches the supervisor alone.
+        self.log.write_bytes(b"")
+        with self.log.open("ab") as log:
+            # In a group of its own, so that Ctrl-C reaches the supervisor alone. If the supervisor
+            # dies while that group is suspended, the system ends it.
             self._process = subprocess.Popen(
-                self._command,
+                [sys.executable, "-P", "-m", CHILD_MODULE, setup.model_dump_json()],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                start_new_session=True,
+                env=_environment(setup),
+                process_group=0 if os.name == "posix" else None,
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
-        reply = self._exchange(None)
-        assert isinstance(reply, orders.Ready)
-        return reply.hardware
+        self.setup, self._killed_for = setup, None
+        if setup.low_priority:
+            _lower_priority(self._process.pid)
+        return self._obtain(orders.Ready, setup).hardware
 
     def follow(self, order: orders.Follow) -> str:
-        reply = self._exchange(order)
-        assert isinstance(reply, orders.Holding)
-        return reply.hash
+        return self._obtain(orders.Holding, order).hash
 
-    def tune(self, order: orders.Tune) -> None:
-        reply = self._exchange(order)
-        assert isinstance(reply, orders.Tuned)
+    def do(self, order: orders.Tune | orders.Shelve) -> None:
+        self._obtain(orders.Done, order)
 
     def try_out(self, order: orders.TryOut) -> orders.Tried:
-        reply = self._exchange(order)
-        assert isinstance(reply, orders.Tried)
-        return reply
+        return self._obtain(orders.Tried, order)
 
     def ask(self, order: orders.Ask) -> orders.Answered:
-        reply = self._exchange(order)
-        assert isinstance(reply, orders.Answered)
-        return reply
+        return self._obtain(orders.Answered, order)
 
     def train(
         self, order: orders.Train | orders.RunAhead, carry_on: Callable[[int], bool]
     ) -> orders.Trained:
-        reply = self._see_through(order, carry_on)
-        assert isinstance(reply, orders.Trained)
-        return reply
+        return self._obtain(orders.Trained, order, carry_on)
 
     def run_errand(
         self, order: orders.RunErrand, carry_on: Callable[[int], bool]
     ) -> orders.Replayed | orders.Measured:
-        reply = self._see_through(order, carry_on)
-        assert isinstance(reply, orders.Replayed | orders.Measured)
-        return reply
+        if isinstance(order.task, Replay):
+            return self._obtain(orders.Replayed, order, carry_on)
+        return self._obtain(orders.Measured, order, carry_on)
 
     @property
     def pid(self) -> int | None:
-        return self._process.pid if self._process else None
+        return process.pid if (process := self._process) else None
 
-    def kill(self) -> None:
-        """From any thread. Whoever is waiting for the process gets a `TrainerError`."""
+    def interrupt(self) -> None:
+        """From any thread: end the work in hand as soon as that loses no finished step."""
+        match self.busy_with:
+            case orders.Train() | orders.RunAhead() | orders.RunErrand(task=Replay()):
+                self._send(orders.Interrupt())
+            case orders.Setup() | orders.Tune() | orders.RunErrand():
+                self.kill(YieldedError("The training process was stopped."))
+
+    def kill(self, cause: BarnraiseError | None = None) -> None:
+        """From any thread. Whoever is waiting for the process gets `cause`."""
         if process := self._process:
-            process.kill()
+            self._killed_for = cause or TrainerError("The training process was stopped.")
+            _kill_family(process)
 
     def stop(self) -> None:
-        if process := self._process:
-            self._process = None
+        process, setup = self._process, self.setup
+        self._process = self.setup = None
+        if process:
             with suppress(OSError), process:
-                process.kill()
+                _kill_family(process)
+        if setup and setup.scratch:
+            shutil.rmtree(setup.scratch, ignore_errors=True)
 
-    def _see_through(self, order: orders.Order, carry_on: Callable[[int], bool]) -> orders.Reply:
-        reply = self._exchange(order)
-        while isinstance(reply, orders.Progress):
-            reply = self._exchange(orders.CarryOn(yes=carry_on(reply.steps)))
+    def _obtain(
+        self,
+        kind: type[Reply],
+        order: orders.Order | orders.Setup,
+        carry_on: Callable[[int], bool] = lambda steps: True,
+    ) -> Reply:
+        self.busy_with = order
+        try:
+            if not isinstance(order, orders.Setup):
+                self._send(order)
+            while isinstance(reply := self._receive(), orders.Progress):
+                self._send(orders.CarryOn(yes=carry_on(reply.steps)))
+        finally:
+            self.busy_with = None
+        if isinstance(reply, orders.Interrupted):
+            raise YieldedError("The work was interrupted.")
+        assert isinstance(reply, kind)
         return reply
 
-    def _exchange(self, order: orders.Order | None) -> orders.Reply:
-        process = self._process  # Another thread may stop it meanwhile.
-        if not (process and process.stdin and process.stdout):
-            raise TrainerError("The training process was stopped.")
-        line = b""
-        with suppress(OSError, ValueError):  # If the process has ended, reading finds that out.
-            if order:
+    def _send(self, order: orders.Order) -> None:
+        # If the process has ended, reading finds that out.
+        with self._writing, suppress(OSError, ValueError):
+            if (process := self._process) and process.stdin:
                 process.stdin.write(order.model_dump_json().encode() + b"\n")
                 process.stdin.flush()
+
+    def _receive(self) -> orders.Reply:
+        process, line = self._process, b""  # Another thread may stop it meanwhile.
+        if not (process and process.stdout):
+            raise TrainerError("The training process was stopped.")
         with suppress(ValueError):
             line = process.stdout.readline()
+        self.replies += 1
         if not line.endswith(b"\n"):
-            raise TrainerError(
-                f"The training process ended with status {process.wait()}. "
-                f"It may have run out of memory; {self._log} has its last words."
+            status = process.wait()
+            self.stop()
+            raise self._killed_for or (OutOfMemoryError if status == _KILLED else TrainerError)(
+                f"The training process ended with status {status}. "
+                f"It may have run out of memory; {self.log} has its last words."
             )
         if isinstance(reply := orders.REPLIES.validate_json(line), orders.Failed):
-            raise TrainerError(reply.reason)
+            self.stop()
+            raise (OutOfMemoryError if reply.out_of_memory else TrainerError)(reply.reason)
         return reply
+
+
+def _environment(setup: orders.Setup) -> dict[str, str]:
+    if not setup.scratch:
+        return dict(os.environ)
+    setup.scratch.mkdir(parents=True, exist_ok=True)
+    folders = ("TMPDIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
+    own = dict.fromkeys(folders, str(setup.scratch))
+    return os.environ | own | {"TORCHINDUCTOR_COMPILE_THREADS": str(setup.threads)}
+
+
+def _lower_priority(pid: int) -> None:
+    with suppress(psutil.Error, OSError):
+        process = psutil.Process(pid)
+        process.nice(getattr(psutil, "IDLE_PRIORITY_CLASS", 19))
+        if sys.platform == "linux":
+            process.ionice(psutil.IOPRIO_CLASS_BE, 7)
+            Path(f"/proc/{pid}/oom_score_adj").write_text("1000")  # Ours goes first.
+
+
+def _kill_family(process: subprocess.Popen[bytes]) -> None:
+    if process.poll() is None:
+        with suppress(psutil.Error):
+            for child in psutil.Process(process.pid).children(recursive=True):
+                child.kill()
+        process.kill()

@@ -1,6 +1,5 @@
 """`audit`."""
 
-import os
 import random
 from contextlib import closing
 from pathlib import Path
@@ -11,7 +10,7 @@ from uuid import UUID
 import typer
 
 from barnraise.agent import orders
-from barnraise.agent.cache import Cache
+from barnraise.agent.machine.capacity import processors
 from barnraise.agent.trainer import Trainer
 from barnraise.cli.runs import AsJson, RunName, parse_run
 from barnraise.client.credentials import Credentials, find_credentials
@@ -87,25 +86,25 @@ def _any_settled(site: Transport, run: int) -> str:
 def _measure(site: Transport, settled: SettledLease) -> tuple[float, float]:
     """The update's distance, and the limit that a referee would hold it to."""
     with TemporaryDirectory(prefix="barnraise-") as scratch:
-        cache = Cache(Path(scratch), site)
-        for blob in {settled.update, *settled.replay.blobs}:
-            cache.fetch(settled.run.id, blob)
-        trainer = Trainer("auto", max((os.cpu_count() or 1) // 2, 1), cache.folder / "log")
+        folder = Path(scratch)
+        for blob in {settled.update, *settled.run.blobs, *settled.replay.blobs}:
+            site.download(settled.run.id, blob, folder / blob.hash)
+        trainer = Trainer(folder / "log")
 
         def replay(arithmetic: Arithmetic, against: str) -> float:
             order = orders.RunErrand(
                 run=settled.run,
                 task=settled.replay.model_copy(update={"arithmetic": arithmetic}),
-                blobs=cache.folder,
-                result=cache.folder / arithmetic,
-                compare_with=cache.folder / against,
+                blobs=folder,
+                result=folder / arithmetic,
+                compare_with=folder / against,
             )
             reply = trainer.run_errand(order, lambda steps: True)
             assert isinstance(reply, orders.Replayed)
             return reply.distance or 0.0
 
         try:
-            trainer.start()
+            trainer.start(orders.Setup(threads=max(int(processors() / 2), 1)))
             distance = replay("exact", settled.update.hash)
             spread = replay("rough", "exact") if distance > settled.tolerance else 0
         finally:

@@ -12,8 +12,8 @@ from barnraise.cli.exiting import leave
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.wording import printable
 
-_GROUPS = ("volunteer", "upkeep", "audit", "scientist", "simulate", "results")
-_ALONE = {"run": "volunteer"}
+_GROUPS = ("volunteer", "steering", "upkeep", "audit", "scientist", "simulate", "results")
+_ALONE = {"run": "volunteer"} | dict.fromkeys(["status", "pause", "resume", "set"], "steering")
 """Commands that must start at once or stay small, and so load only their own group."""
 
 

@@ -1,14 +1,15 @@
 """`link` and `run`."""
 
-import os
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
+from barnraise.agent.household import Options
 from barnraise.agent.lifeline import exit_with
 from barnraise.agent.supervisor import supervise
 from barnraise.cli.codes import SiteUrl, machine_name, token_from_browser
+from barnraise.cli.durations import seconds_in
 from barnraise.client.credentials import home_folder, require_credentials
 from barnraise.client.linking import device_token, keep_token
 from barnraise.protocol.wording import printable
@@ -21,6 +22,7 @@ _PANEL = "Volunteering"
 class DeviceKind(StrEnum):
     AUTO = "auto"
     CUDA = "cuda"
+    XPU = "xpu"
     MPS = "mps"
     CPU = "cpu"
 
@@ -46,7 +48,7 @@ def link(
 def run(
     device: Annotated[DeviceKind, typer.Option(help="What to train on.")] = DeviceKind.AUTO,
     threads: Annotated[
-        int | None, typer.Option(min=1, max=1_024, help="By default, half of the processors.")
+        int | None, typer.Option(min=1, max=1_024, help="For each device, in place of cpu_percent.")
     ] = None,
     compiling: Annotated[
         bool | None,
@@ -56,13 +58,19 @@ def run(
             show_default=False,
         ),
     ] = None,
+    max_time: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Hand in and end within this: 90m, 2h or 1-12:00:00."),
+    ] = None,
     stop_with: Annotated[
         int | None, typer.Option(min=1, metavar="PID", help="End when that process does.")
     ] = None,
 ) -> None:
     """Train for the site that this machine is linked to, until Ctrl-C."""
+    options = Options(
+        device, threads, compiling, None if max_time is None else seconds_in(max_time)
+    )
     credentials = require_credentials("device")
     if stop_with:
         exit_with(stop_with)
-    threads = threads or max((os.cpu_count() or 1) // 2, 1)
-    supervise(home_folder(), credentials, device, threads, compiling)
+    supervise(home_folder(), credentials, options)

@@ -1,6 +1,6 @@
 """HTTP to one site: messages in and out, blobs checked by their hash, and two kinds of error."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,7 +16,17 @@ from barnraise.protocol.resources import Item, Page
 
 Answer = TypeVar("Answer", bound=BaseModel)
 
-_TIMEOUT = httpx.Timeout(60, connect=10)
+Pacer = Callable[[int], None]
+"""Told of each few bytes of a transfer. It may wait, or raise to end the transfer."""
+
+PATIENCE_SECONDS = 60.0
+"""For the next byte. A connection that died with a sleep or a changed address never sends one."""
+_CHUNK_BYTES = 16_384
+_MAX_ANSWER_BYTES = 64_000_000
+
+
+def _unpaced(count: int) -> None:
+    pass
 
 
 class Transport:
@@ -26,12 +36,19 @@ class Transport:
         if not (token.isascii() and token.isprintable()):
             raise BarnraiseError("That is not a token. Copy it again: it starts with brn_.")
         self.headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self._http = httpx.Client(
-            base_url=f"{self.url}/api/v1/",
-            headers=self.headers,
-            timeout=_TIMEOUT,
-            trust_env=not is_loopback(self.url),
-        )
+        try:
+            self._http = httpx.Client(
+                base_url=f"{self.url}/api/v1/",
+                # Nothing that the site sends may expand here.
+                headers=self.headers | {"Accept-Encoding": "identity"},
+                timeout=httpx.Timeout(PATIENCE_SECONDS, connect=10),
+                trust_env=not is_loopback(self.url),
+            )
+        except (ImportError, ValueError, httpx.InvalidURL):
+            raise BarnraiseError(
+                "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY cannot be used. "
+                "Give one that starts with http:// or https://."
+            ) from None
 
     def close(self) -> None:
         self._http.close()
@@ -43,8 +60,16 @@ class Transport:
         json = body.model_dump(mode="json", exclude_none=True) if body else None
         return self._call("POST", path, answer, json=json)
 
-    def put(self, path: str, answer: type[Answer], content: bytes, **query: Any) -> Answer:
-        return self._call("PUT", path, answer, params=query, content=content)
+    def put(
+        self, path: str, answer: type[Answer], content: bytes, pacer: Pacer = _unpaced, **query: Any
+    ) -> Answer:
+        def chunks() -> Iterator[bytes]:
+            for start in range(0, len(content), _CHUNK_BYTES):
+                pacer(len(chunk := content[start : start + _CHUNK_BYTES]))
+                yield chunk
+
+        length = {"Content-Length": str(len(content))}
+        return self._call("PUT", path, answer, params=query, content=chunks(), headers=length)
 
     def patch(self, path: str, answer: type[Answer], body: BaseModel) -> Answer:
         json = body.model_dump(mode="json", exclude_none=True)
@@ -65,9 +90,9 @@ class Transport:
 
     def save(self, path: str, target: Path, **query: Any) -> None:
         with self._exchange("GET", path, params=query) as response, target.open("wb") as file:
-            file.writelines(response.iter_bytes())
+            file.writelines(response.iter_raw())
 
-    def download(self, run: int, blob: Blob, target: Path) -> None:
+    def download(self, run: int, blob: Blob, target: Path, pacer: Pacer = _unpaced) -> None:
         """`target` appears only when it is whole and its hash is right.
 
         What a failure of the network leaves in `target`.part is not fetched again.
@@ -77,29 +102,38 @@ class Transport:
         # The part may be of another blob of that name, which only the hash can tell.
         for start in [held, 0] if 0 < held <= blob.size else [0]:
             if start < blob.size or not start:
-                self._receive(f"runs/{run}/blobs/{blob.hash}/", draft, start, blob.size)
+                self._receive(f"runs/{run}/blobs/{blob.hash}/", draft, start, blob.size, pacer)
             if blob_of(draft).hash == blob.hash:
                 draft.replace(target)
                 return
             draft.unlink()
         raise UnreachableError(f"A download from {self.url} came damaged. Try again.")
 
-    def _receive(self, route: str, draft: Path, start: int, size: int) -> None:
-        headers = {"Range": f"bytes={start}-", "Accept-Encoding": "identity"} if start else {}
+    def _receive(self, route: str, draft: Path, start: int, size: int, pacer: Pacer) -> None:
+        headers = {"Range": f"bytes={start}-"} if start else {}
         with self._exchange("GET", route, headers=headers) as response:
             resumed = response.status_code == httpx.codes.PARTIAL_CONTENT
             with draft.open("ab" if resumed else "wb") as file:
-                for chunk in response.iter_bytes():
-                    file.write(chunk)
-                    if file.tell() > size:
+                for chunk in response.iter_raw():
+                    if file.tell() + len(chunk) > size:
                         break
+                    file.write(chunk)
+                    pacer(len(chunk))
 
     def _call(self, method: str, path: str, answer: type[Answer], **options: Any) -> Answer:
         with self._exchange(method, path, **options) as response:
             try:
-                return answer.model_validate_json(response.read())
+                return answer.model_validate_json(self._body(response))
             except ValidationError:
                 raise self._stranger(response) from None
+
+    def _body(self, response: httpx.Response) -> bytearray:
+        body = bytearray()
+        for chunk in response.iter_raw():
+            body += chunk
+            if len(body) > _MAX_ANSWER_BYTES:
+                raise self._stranger(response)
+        return body
 
     @contextmanager
     def _exchange(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
@@ -109,9 +143,11 @@ class Transport:
                     raise self._failure(response)
                 yield response
         except httpx.HTTPError as error:
+            untrusted = "CERTIFICATE" in str(error)
+            check = "this machine's clock" if untrusted else "that the site is running"
             raise UnreachableError(
                 f"Cannot reach {self.url}: {error or type(error).__name__}. "
-                "Check the address, and that the site is running."
+                f"Check the address, and {check}."
             ) from None
 
     def _failure(self, response: httpx.Response) -> BarnraiseError:
@@ -120,7 +156,7 @@ class Transport:
                 f"{self.url} failed with status {response.status_code}. Try again later."
             )
         try:
-            problem = Problem.model_validate_json(response.read())
+            problem = Problem.model_validate_json(self._body(response))
         except ValidationError:
             return self._stranger(response)
         return RefusedError(problem.code, problem.reason)

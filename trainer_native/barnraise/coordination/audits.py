@@ -12,6 +12,7 @@ STAKE_MARGIN = 4 / 3
 PROVEN_AFTER = 4
 """Passed audits in a row."""
 RECHECK_SHARE = 0.1
+_SPARE_TICKETS = 3
 MOST_UNAUDITED = 14
 _CLOSING_CHOICES = 4
 _CONFIRMATIONS = (1, 2, 4, 8)
@@ -99,12 +100,14 @@ class Auditor:
     device: str
     steps_per_second: float
     streak: int
+    spare: bool = False
+    """Whether the rounds have no room for it."""
 
 
 def choose_auditor(others: Sequence[Auditor], dice: Dice) -> str | None:
-    """By lot, so that nobody can ask for a friend's audit. Faster devices get more of them."""
+    """By lot, so that nobody can ask for a friend's audit. Fast and spare devices get more."""
     pool = [other for other in others if other.streak >= PROVEN_AFTER] or others
-    totals = list(accumulate(other.steps_per_second for other in pool))
+    totals = list(accumulate(o.steps_per_second * (_SPARE_TICKETS if o.spare else 1) for o in pool))
     mark = dice.roll("auditor") * totals[-1] if pool else 0
     return next((o.device for o, total in zip(pool, totals, strict=True) if mark < total), None)
 

@@ -19,7 +19,8 @@ _LATECOMER_SLACK = 1.25
 _MIN_SHARE_AFTER_HEAD_START = 0.5
 _UNKNOWN_SECONDS_PER_BYTE = 1 / 250_000
 _UPLOAD_SECONDS = 5.0
-_VALID_SECONDS = 3_600.0
+_VALID_SECONDS = 7 * 86_400.0
+"""So that an update outlasts a weekend's sleep, or a site that is down."""
 _UNHURRIED_SECONDS = 7 * 86_400.0
 
 

@@ -1,49 +1,108 @@
-"""Which run a device helps."""
+"""Which run a device helps. docs/architecture.md states the rule."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from barnraise.coordination.leases import Denial
-from barnraise.coordination.memory import Load
-from barnraise.coordination.settings import capacity
+from barnraise.coordination.memory import RUNTIME_BYTES, Load
+from barnraise.coordination.settings import MAX_MEAN_STEPS, capacity, fewest_rounds
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.wording import short_bytes
-from barnraise.protocol.work import Hardware
+from barnraise.protocol.work import Allowance, Hardware
 
 MAX_FAILURES = 3
 RETRY_AFTER_FAILURES_SECONDS = 3_600
+_STAYING, _CACHED, _LARGEST = 1.25, 1.1, 1.05
+"""Moving costs a download, and a run that few devices can hold should get those that can."""
+_NEGLECT_SECONDS = 4 * 3_600
+_LEAST_SHARE = 0.05
+_UPDATE_BYTES_A_PARAMETER = 0.25
 
 
 @dataclass(frozen=True)
 class Candidate:
     run: int
     plan: Plan
-    other_devices: int
+    others: Sequence[float | None] = ()
+    """The steps a second of its other devices, where measured."""
+    priority: float = 1.0
+    unserved_seconds: float = 0.0
     keeps_failing: bool = False
     """Whether this device's training has failed on it too often of late."""
 
+    @property
+    def step_operations(self) -> int:
+        return self.plan.blueprint.operations_per_token * self.plan.batch * self.plan.context
 
-def choose_run(
-    candidates: Sequence[Candidate], current: int | None, hardware: Hardware
-) -> Candidate | Denial:
-    """The run with room and the fewest other devices. Moving costs a download, so ties stay."""
+
+@dataclass(frozen=True)
+class Offer:
+    """A device that asks for work."""
+
+    hardware: Hardware
+    allowance: Allowance
+    bases: Collection[str] = ()
+    current_run: int | None = None
+    operations_per_second: float | None = None
+    seconds_per_byte: float = 0.0
+
+
+def choose_run(candidates: Sequence[Candidate], offer: Offer) -> Candidate | Denial:
+    """Proportional fairness: the run whose speed the device raises most, times its priority."""
     if not candidates:
+        if offer.allowance.projects:
+            return Denial("none of the projects that you picked needs help right now")
         return Denial("no run needs help right now")
     if not (candidates := [run for run in candidates if not run.keeps_failing]):
         return Denial("training kept failing on this device, so it tries again in an hour")
-    needs = {run.run: Load.of(run.plan).least_bytes(hardware.is_card) for run in candidates}
-    fitting = [run for run in candidates if needs[run.run] <= hardware.memory_bytes]
-    if not fitting:
-        return Denial(
-            f"the smallest run needs {short_bytes(min(needs.values()))} of memory, "
-            f"and this device has {short_bytes(hardware.memory_bytes)}"
-        )
-    return min(
-        fitting,
-        key=lambda c: (
-            c.other_devices >= capacity(c.plan).value,
-            c.other_devices,
-            c.run != current,
-            c.run,
-        ),
-    )
+    on_card = offer.hardware.is_card
+    by_size = sorted(candidates, key=lambda run: Load.of(run.plan).least_bytes(on_card))
+    misfits = [why_it_does_not_fit(run.plan, offer.hardware, offer.allowance) for run in by_size]
+    if not (fitting := [run for run, why in zip(by_size, misfits, strict=True) if not why]):
+        return Denial(f"{'this' if len(candidates) == 1 else 'the smallest'} run {misfits[0]}")
+    most = Load.of(fitting[-1].plan).least_bytes(on_card)
+
+    def merit(run: Candidate) -> tuple[bool, float, int]:
+        base = run.plan.blueprint.base
+        factors = [
+            _gain(run, offer) * run.priority,
+            1 + min(run.unserved_seconds / _NEGLECT_SECONDS, 1),
+            _STAYING if run.run == offer.current_run else 1,
+            _CACHED if base and base.hash in offer.bases else 1,
+            _LARGEST if Load.of(run.plan).least_bytes(on_card) == most else 1,
+        ]
+        return len(run.others) < capacity(run.plan).value, math.prod(factors), -run.run
+
+    return max(fitting, key=merit)
+
+
+def why_it_does_not_fit(plan: Plan, hardware: Hardware, allowance: Allowance) -> str | None:
+    load = Load.of(plan)
+    memory = load.least_bytes(hardware.is_card)
+    kind = "GPU memory" if hardware.is_card else "memory"
+    for needed, most, what in (
+        (memory, hardware.memory_bytes, f"{kind} and this device has"),
+        (memory + RUNTIME_BYTES, allowance.memory_bytes, f"{kind} and you allow"),
+        (load.disk_bytes, allowance.disk_bytes, "disk and you allow"),
+    ):
+        if most is not None and needed > most:
+            return f"needs {short_bytes(needed)} of {what} {short_bytes(most)}"
+    return None
+
+
+def _gain(run: Candidate, offer: Offer) -> float:
+    """In the logarithm of the run's speed. Whatever is not measured counts as the usual."""
+    measured = [speed for speed in run.others if speed]
+    usual = sum(measured) / len(measured) if measured else None
+    if not offer.operations_per_second:
+        return math.log1p(1 / max(len(run.others), _LEAST_SHARE))
+    own = offer.operations_per_second / run.step_operations
+    others = len(run.others) * (usual or own)
+    # A lease lasts as long as the others' do, and what its transfers take of that is lost.
+    plan, devices = run.plan, len(run.others) + 1
+    steps = min(plan.total_steps / fewest_rounds(plan) / devices, MAX_MEAN_STEPS)
+    lease_seconds = steps * devices / (others + own)
+    transfers = offer.seconds_per_byte * _UPDATE_BYTES_A_PARAMETER * plan.blueprint.trained
+    useful = own * lease_seconds / (lease_seconds + transfers)
+    return math.log1p(useful / max(others, _LEAST_SHARE * own))

@@ -7,7 +7,10 @@ from barnraise.protocol.architectures import Architecture
 from barnraise.protocol.blueprint import Blueprint
 from barnraise.protocol.plan import Plan
 
+RUNTIME_BYTES = 600_000_000
+"""What torch takes before there is any model."""
 _FLOAT_BYTES = 4
+_DISK_BYTES_A_PARAMETER, _SHARD_BYTES = 10, 10_000_000
 _LOGIT_COPIES = 3
 _LOGITS_AT_ONCE = 2**24
 _FEWEST_TOKENS_AT_ONCE = 256
@@ -58,6 +61,12 @@ class Load:
 
     def least_bytes(self, on_card: bool) -> int:
         return min(self.bytes_for(fit, on_card) for fit in _fits())
+
+    @property
+    def disk_bytes(self) -> int:
+        """For the base, a checkpoint, the patches since, an update and some shards."""
+        base = self.blueprint.base.size if self.blueprint.base else 0
+        return base + _DISK_BYTES_A_PARAMETER * self.blueprint.trained + _SHARD_BYTES
 
     def lasting_bytes(self, fit: Fit, on_card: bool) -> int:
         # Weights and gradients. The master copy is in main memory, which a card has besides.

@@ -91,8 +91,12 @@ def _close_on_quorum(members: Sequence[PendingLease], now: float) -> Closing:
 
 
 def too_late(rounds_late: int, pacing: Pacing) -> bool:
+    return rounds_late > most_rounds_late(pacing)
+
+
+def most_rounds_late(pacing: Pacing) -> int:
     """Where each arrival is a round, a timely lease is late by one for each other device."""
-    return rounds_late > MAX_ROUNDS_LATE * (2 * MAX_MERGE if pacing == Pacing.ARRIVAL else 1)
+    return MAX_ROUNDS_LATE * (2 * MAX_MERGE if pacing == Pacing.ARRIVAL else 1)
 
 
 def merge_weights(updates: Sequence[tuple[int, int]], pacing: Pacing) -> list[float]:

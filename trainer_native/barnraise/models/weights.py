@@ -20,7 +20,7 @@ Tensors = Mapping[str, Tensor]
 
 MISFIT = (
     "The run's weights do not fit the model that this version of transformers builds. "
-    "Install the agent again with the line on the site's /contribute/ page."
+    "Run `barnraise update`."
 )
 
 

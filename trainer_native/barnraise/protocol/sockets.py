@@ -13,18 +13,12 @@ CLOSE_REVOKED = 4401
 
 
 class Heartbeat(Message):
-    type: Literal["heartbeat"] = "heartbeat"
-
-
-class Goodbye(Message):
-    """The device is leaving, and gives back any lease that it holds."""
-
-    type: Literal["goodbye"] = "goodbye"
+    type: Literal["heartbeat"]
 
 
 class Welcome(Message):
     type: Literal["welcome"] = "welcome"
-    heartbeat_seconds: float = Field(gt=0)
+    heartbeat_seconds: float = Field(ge=0.1, le=3_600)
     account: str
     device: str
     credit: float
@@ -34,6 +28,12 @@ class Wake(Message):
     """There may be work: ask now."""
 
     type: Literal["wake"] = "wake"
+
+
+class Changed(Message):
+    """The device's settings were changed on its page: check in."""
+
+    type: Literal["changed"] = "changed"
 
 
 class Screened(Message):
@@ -59,12 +59,8 @@ class Halt(Message):
     run: int | None
 
 
-DeviceMessage = Heartbeat | Goodbye
-SiteMessage = Welcome | Wake | Screened | RunEnded | Halt
+SiteMessage = Welcome | Wake | Changed | Screened | RunEnded | Halt
 
-FROM_DEVICE: TypeAdapter[DeviceMessage] = TypeAdapter(
-    Annotated[DeviceMessage, Field(discriminator="type")]
-)
 FROM_SITE: TypeAdapter[SiteMessage] = TypeAdapter(
     Annotated[SiteMessage, Field(discriminator="type")]
 )

@@ -9,6 +9,9 @@ from barnraise.protocol import limits
 from barnraise.protocol.blueprint import Blueprint
 from barnraise.protocol.codecs import Codec
 from barnraise.protocol.messages import Blob, Count, Hash, Message, Name, Problem
+from barnraise.protocol.preferences import MAX_PROJECTS, ProjectPath
+
+_HEADER_BYTES = 500_000
 
 MethodName = Literal["default", "diloco", "async", "streaming", "sparseloco", "demo", "lofi"]
 Arithmetic = Literal["own", "exact", "rough"]
@@ -23,7 +26,7 @@ class Hardware(Message):
     @property
     def is_card(self) -> bool:
         """Whether its memory is apart from the machine's."""
-        return self.kind == "cuda"
+        return self.kind in ("cuda", "xpu")
 
 
 class VersionName(Message):
@@ -45,9 +48,20 @@ class HeadStartDone(Message):
     steps: int = Field(ge=0, le=limits.MAX_LEASE_STEPS)
 
 
+class Allowance(Message):
+    """What the volunteer lets a run have. None is no limit."""
+
+    memory_bytes: Count | None = None
+    disk_bytes: Count | None = None
+    projects: list[ProjectPath] = Field([], max_length=MAX_PROJECTS, description="Or any.")
+
+
 class WorkRequest(Message):
     protocol: int = limits.PROTOCOL_VERSION
     hardware: Hardware
+    allowance: Allowance = Allowance()
+    bases: list[Hash] = Field([], max_length=limits.MAX_BASES, description="Those that it has.")
+    loading: bool = Field(False, description="It has yet to load `replica`, so wants no lease.")
     replica: ReplicaState | None = None
     head_start: HeadStartDone | None = None
     failed_run: Count | None = Field(None, description="If training has just failed, on which run.")
@@ -140,6 +154,11 @@ class RunBrief(Message):
     context: int = Field(ge=1, le=limits.MAX_CONTEXT)
     method: MethodName
     progress: float
+
+    @property
+    def weights_bytes(self) -> int:
+        """At most, in a checkpoint. A frame is never larger."""
+        return 4 * self.blueprint.trained + _HEADER_BYTES
 
     @property
     def blobs(self) -> set[Blob]:
@@ -259,7 +278,11 @@ class Work(RootModel[Annotated[Assignment | Errand | Wait, Field(discriminator="
     """The answer to a `WorkRequest`."""
 
 
-class Report(Message):
+class Delivery(Message):
+    staged: Hash | None = Field(None, description="In place of a body that went up in pieces.")
+
+
+class Report(Delivery):
     """What a device says about the update that it uploads."""
 
     start: Hash

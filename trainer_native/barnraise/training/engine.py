@@ -1,6 +1,8 @@
 """A model on a device, and the arithmetic of one step, fitted to that device's memory."""
 
 import logging
+import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
@@ -19,7 +21,13 @@ from barnraise.training.bfloat16 import in_bfloat16
 from barnraise.training.loss import Batch, Inputs, chunks, count_targets, last_states, summed_loss
 from barnraise.training.small_adamw import SmallAdamW
 
+_LONG_STEP_SECONDS = 0.1
+
 logger = logging.getLogger(__name__)
+
+
+class StepInterruptedError(Exception):
+    """No weight has changed."""
 
 
 class Engine:
@@ -31,6 +39,8 @@ class Engine:
         self.mixed_precision = False
         self.last_states: Callable[[Model, Inputs], Tensor] = last_states
         """Tuning may put a compiled one in its place."""
+        self.is_interrupted: Callable[[], bool] | None = None
+        self._step_seconds = math.inf
         self._refit(fit)
 
     def new_optimiser(self, settings: Optimiser) -> torch.optim.Optimizer:
@@ -53,6 +63,7 @@ class Engine:
 
         Returns the loss, or NaN if a gradient is not finite.
         """
+        started = time.perf_counter()
         while (loss := self._try_batch(rows)) is None:
             if not (thriftier := self.fit.thriftier()):
                 raise MemoryError
@@ -60,7 +71,9 @@ class Engine:
             self._refit(thriftier)
         together = self.model.device.type != "mps"  # It has no operations on lists of tensors.
         norm = torch.nn.utils.clip_grad_norm_(self.parameters.values(), clip, foreach=together)
-        return torch.where(norm.isfinite(), loss, torch.nan).item()
+        result = torch.where(norm.isfinite(), loss, torch.nan).item()
+        self._step_seconds = time.perf_counter() - started
+        return result
 
     @contextmanager
     def using(self, arithmetic: Arithmetic) -> Iterator[None]:
@@ -84,7 +97,8 @@ class Engine:
         targets, size = count_targets(self.model, rows), self.fit.rows_at_once
         parts = (rows[first : first + size] for first in range(0, len(rows), size))
         try:
-            shares = [self._backward(Batch.of(self.model, part), targets) for part in parts]
+            with self._interruptible():
+                shares = [self._backward(Batch.of(self.model, part), targets) for part in parts]
         except RuntimeError as error:
             # A card raises torch.OutOfMemoryError; other devices say so only in words.
             if "out of memory" in str(error) or "can't allocate memory" in str(error):
@@ -106,6 +120,19 @@ class Engine:
             gradients.append(chunk.grad)
         states.backward(torch.cat(gradients))
         return torch.stack(losses).sum()
+
+    def _interruptible(self) -> AbstractContextManager[object]:
+        """A long step looks up whenever autograd saves or reads a tensor, so in both passes."""
+        is_interrupted = self.is_interrupted
+        if not is_interrupted or self._step_seconds < _LONG_STEP_SECONDS:
+            return nullcontext()
+
+        def look_up(tensor: Tensor) -> Tensor:
+            if is_interrupted():
+                raise StepInterruptedError
+            return tensor.detach()
+
+        return torch.autograd.graph.saved_tensors_hooks(look_up, look_up)
 
     def _precision(self) -> AbstractContextManager[object]:
         return in_bfloat16(self.model.device) if self.mixed_precision else nullcontext()

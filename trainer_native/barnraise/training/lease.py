@@ -10,6 +10,7 @@ from barnraise.data.shards import Rows
 from barnraise.models.weights import Tensors
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.work import Lease, Optimiser, Stretch
+from barnraise.training.engine import StepInterruptedError
 from barnraise.training.fragments import names_in
 from barnraise.training.methods.device import DeviceHalf
 
@@ -70,10 +71,14 @@ def _train(
 ) -> Effort:
     started, losses = time.perf_counter(), []
     steps = zip(rows.reshape(stretch.steps, lease.batch, -1), stretch.rates, strict=True)
-    for loss in take_steps(device, lease.optimiser, steps):
-        losses.append(loss)
-        if not carry_on(len(losses)):
-            break
+    try:
+        for loss in take_steps(device, lease.optimiser, steps):
+            losses.append(loss)
+            if not carry_on(len(losses)):
+                break
+    except StepInterruptedError:
+        if not losses:
+            raise
     if not losses:
         raise BarnraiseError("The first step's loss is not finite, so there is nothing to hand in.")
     return Effort(len(losses), sum(losses) / len(losses), time.perf_counter() - started)

@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from barnraise.protocol.limits import MAX_NAME_LENGTH
 
+MAX_DEVICES = 2_000
 USERNAME_VALIDATORS = [
     RegexValidator(
         r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,39}\Z",
@@ -91,6 +92,7 @@ class Device(models.Model):
     hardware = models.CharField(max_length=MAX_NAME_LENGTH, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
     present_until = models.DateTimeField(null=True, blank=True, db_index=True)
+    resting = models.BooleanField(default=False, help_text="It wants no work until it asks.")
     revoked_at = models.DateTimeField(null=True, blank=True)
 
     def __str__(self) -> str:

@@ -22,10 +22,17 @@ def record_heartbeats(device_ids: Collection[UUID]) -> set[UUID]:
 
 
 def arrive(device: Device, hardware: Hardware | None = None) -> None:
-    described = {"kind": hardware.kind, "hardware": hardware.description} if hardware else {}
+    """With its hardware, a device asks for work."""
+    described: dict[str, object] = {}
+    if hardware:
+        described = {"kind": hardware.kind, "hardware": hardware.description, "resting": False}
     Device.objects.filter(pk=device.pk).update(present_until=_deadline(), **described)
     if not device.present or (hardware and hardware.description != device.hardware):
         events.changed(events.account_group(device.owner_id))
+
+
+def rest(device: Device) -> None:
+    Device.objects.filter(pk=device.pk).update(resting=True)
 
 
 def depart(device: Device) -> None:

@@ -6,11 +6,10 @@ from django.db import transaction
 from django.utils import timezone
 
 from barnraise.protocol.errors import Code, RefusedError
-from barnraise_web.accounts.models import Device, Token, User
+from barnraise_web.accounts.models import MAX_DEVICES, Device, Token, User
 from barnraise_web.accounts.tokens import new_token
 from barnraise_web.infra import events
 
-MAX_DEVICES = 2_000
 MAX_TOKENS = 100
 
 
@@ -68,9 +67,11 @@ def rename_device(device: Device, name: str) -> None:
 
 @transaction.atomic
 def revoke_device(device: Device) -> None:
-    now = timezone.now()
-    Device.objects.filter(pk=device.pk, revoked_at=None).update(revoked_at=now, present_until=now)
-    events.expel(device.pk)
+    """And those that share its token."""
+    now, ids = timezone.now(), [device.pk, *device.siblings.values_list("pk", flat=True)]
+    Device.objects.filter(pk__in=ids, revoked_at=None).update(revoked_at=now, present_until=now)
+    for device_id in ids:
+        events.expel(device_id)
     events.changed(events.account_group(device.owner_id))
 
 

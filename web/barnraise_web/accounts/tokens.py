@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts.models import Device, Token
+from barnraise_web.accounts.slots import device_in_slot
 
 
 def new_token() -> tuple[str, str]:
@@ -24,8 +25,11 @@ def bearer_of(authorization: str) -> Device | Token | None:
     scheme, _, token = authorization.partition(" ")
     if scheme.lower() != "bearer":
         return None
-    valid = {"token_hash": hash_token(token.strip()), "owner__is_active": True}
+    token, _, slot = token.strip().partition("/")
+    valid = {"token_hash": hash_token(token), "owner__is_active": True}
     device = Device.objects.select_related("owner").filter(revoked_at=None, **valid).first()
+    if slot:
+        return device and device_in_slot(device, slot)
     tokens = Token.objects.select_related("owner").exclude(expires_at__lte=timezone.now())
     return device or tokens.filter(**valid).first()
 
@@ -47,7 +51,7 @@ def require_scope(token: Token, scope: Token.Scope) -> None:
 def require_bearer(authorization: str) -> Device | Token:
     if bearer := bearer_of(authorization):
         return bearer
-    token_hash = hash_token(authorization.partition(" ")[2])
+    token_hash = hash_token(authorization.partition(" ")[2].partition("/")[0])
     if Token.objects.filter(token_hash=token_hash, expires_at__lte=timezone.now()).exists():
         raise RefusedError(
             Code.UNAUTHENTICATED, "This token has expired. Make another on your dashboard."

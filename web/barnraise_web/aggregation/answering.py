@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 from barnraise.agent import orders
-from barnraise.agent.trainer import TrainerError
+from barnraise.agent.errors import TrainerError
 from barnraise.protocol.architectures import Vit
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.work import Writing

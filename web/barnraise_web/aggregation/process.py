@@ -9,7 +9,9 @@ from contextlib import contextmanager, suppress
 import psutil
 from django.conf import settings
 
-from barnraise.agent.trainer import Trainer, TrainerError
+from barnraise.agent.errors import TrainerError
+from barnraise.agent.orders import Setup
+from barnraise.agent.trainer import Trainer
 
 _IDLE_SECONDS = 120.0
 _NICENESS = 5  # No round waits for it.
@@ -43,8 +45,8 @@ class Process:
     def _started(self) -> Trainer:
         if not self._trainer:
             log = settings.DATA_DIR / f"{self._name}.log"
-            self._trainer = Trainer("auto", settings.WORK_THREADS, log)
-            self._trainer.start()
+            self._trainer = Trainer(log)
+            self._trainer.start(Setup(threads=settings.WORK_THREADS))
             if os.name == "posix":
                 with suppress(psutil.Error):
                     psutil.Process(self._trainer.pid).nice(_NICENESS)

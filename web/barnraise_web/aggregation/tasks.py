@@ -17,6 +17,7 @@ from barnraise_web.aggregation import (
 )
 from barnraise_web.aggregation.process import rest_idle_processes
 from barnraise_web.config.celery import app
+from barnraise_web.devices import staging
 from barnraise_web.infra import jobs
 from barnraise_web.notices import watching
 from barnraise_web.runs.services import heals, questions, rounds
@@ -46,6 +47,7 @@ CHORES = (
     closing.give_up_on_cancelled_runs,
     closing.settle_credit,
     questions.forget_old_questions,
+    staging.forget_abandoned_pieces,
     watching.notice_events,
     deleting.keep_stores_empty,
 )

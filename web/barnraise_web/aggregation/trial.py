@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from django.conf import settings
 
 from barnraise.agent import orders
-from barnraise.agent.trainer import TrainerError
+from barnraise.agent.errors import TrainerError
 from barnraise.coordination.divergence import has_diverged
 from barnraise.coordination.position import Position
 from barnraise.coordination.schedule import learning_rates

@@ -10,10 +10,11 @@ from barnraise.coordination.credit import MILLICREDITS
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.messages import Blob
 from barnraise.protocol.resources import ChallengeInfo, SettledLease
-from barnraise.protocol.work import Measures, Thanks
+from barnraise.protocol.work import Delivery, Measures, Thanks
 from barnraise_web.accounts.models import User
 from barnraise_web.api import access
-from barnraise_web.api.bodies import BYTES, answer, body_as, content_of, described
+from barnraise_web.api.bodies import BYTES, answer, body_as, described
+from barnraise_web.api.devices import delivered
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.runs.models import Run
 from barnraise_web.trust.selectors import is_insider, replay_of, run_for_account, tolerance_of
@@ -21,11 +22,12 @@ from barnraise_web.trust.services import challenges, errands
 
 
 class ErrandReplay(APIView):
-    @described("hand_in_replay", Thanks, body=BYTES)
+    @described("hand_in_replay", Thanks, body=BYTES, query=Delivery)
     def put(self, request: Request, errand_id: UUID) -> Response:
         """Hand in a replay's update. Only the first one counts."""
         errand = errands.own_errand(access.device(request), errand_id)
-        errands.receive_replay(errand, *content_of(request))
+        with delivered(request) as content:
+            errands.receive_replay(errand, *content)
         return answer(Thanks(errand=errand_id))
 
 
@@ -50,7 +52,7 @@ class RunLease(APIView):
             )
         settled = SettledLease(
             id=str(lease_id),
-            account=update.lease.device.owner.username,
+            account=update.lease.device.owner.shown_as,
             run=run.brief,
             replay=replay_of(update, "exact"),
             update=Blob(hash=update.hash, size=update.size),

@@ -7,7 +7,18 @@ from drf_spectacular.views import SpectacularJSONAPIView
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.limits import PROTOCOL_VERSION
-from barnraise_web.api import credit, files, linking, members, metrics, projects, runs, trust, work
+from barnraise_web.api import (
+    credit,
+    devices,
+    files,
+    linking,
+    members,
+    metrics,
+    projects,
+    runs,
+    trust,
+    work,
+)
 from barnraise_web.api.problems import problem_response
 from barnraise_web.infra.links import absolute_url
 
@@ -44,6 +55,7 @@ urlpatterns = [
     path("link/", linking.Link.as_view()),
     path("link/poll/", linking.LinkPoll.as_view()),
     path("devices/", linking.Devices.as_view()),
+    *devices.routes,
     path("work/", work.AskForWork.as_view()),
     path("leases/<uuid:lease_id>/update/", work.LeaseUpdate.as_view(), name="update"),
     path("errands/<uuid:errand_id>/replay/", trust.ErrandReplay.as_view(), name="replay"),

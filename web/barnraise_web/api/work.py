@@ -11,7 +11,8 @@ from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.work import Receipt, Report, Work, WorkRequest
 from barnraise_web.accounts.models import Device
 from barnraise_web.api import access
-from barnraise_web.api.bodies import BYTES, answer, body_as, content_of, described, query_as
+from barnraise_web.api.bodies import BYTES, answer, body_as, described, query_as
+from barnraise_web.api.devices import delivered
 from barnraise_web.dispatch import request_work
 from barnraise_web.infra.downloads import Content, download
 from barnraise_web.runs.models import Update
@@ -31,7 +32,8 @@ class LeaseUpdate(APIView):
     def put(self, request: Request, lease_id: UUID) -> Response:
         """Hand in a lease's update. Sending it again gives `duplicate`, and changes nothing."""
         lease = own_lease(access.device(request), lease_id)
-        update = receive_update(lease, query_as(Report, request), *content_of(request))
+        with delivered(request) as content:
+            update = receive_update(lease, query_as(Report, request), *content)
         return answer(_receipt(update), 201)
 
     @described("get_receipt", Receipt)

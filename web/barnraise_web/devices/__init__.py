@@ -1,0 +1,1 @@
+"""What agents say of themselves, their settings, and their unfinished uploads."""

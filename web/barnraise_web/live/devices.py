@@ -3,20 +3,17 @@
 from typing import Any
 
 from channels.db import database_sync_to_async
-from django.conf import settings
 from pydantic import ValidationError
 
 from barnraise.protocol import sockets
 from barnraise_web.accounts import presence
 from barnraise_web.accounts.models import Device
 from barnraise_web.accounts.tokens import bearer_of
-from barnraise_web.credit.selectors import credit_of
-from barnraise_web.dispatch import halts_for_newcomer, leave, note_departure
+from barnraise_web.dispatch import halts_for, may_hear, note_departure, welcome_for
 from barnraise_web.infra import events
 from barnraise_web.live.base import Consumer
 from barnraise_web.live.heartbeats import Heartbeats
 from barnraise_web.live.origins import header
-from barnraise_web.runs.selectors.access import is_secret_from
 
 _HEARTBEATS = Heartbeats()
 
@@ -38,13 +35,9 @@ class DeviceConsumer(Consumer):
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
         assert self.device
         try:
-            message = sockets.FROM_DEVICE.validate_json(text_data or "")
+            sockets.Heartbeat.model_validate_json(text_data or "")
         except ValidationError:
-            await self.close(sockets.CLOSE_BAD_MESSAGE, "Send a heartbeat or a goodbye, as JSON.")
-            return
-        if isinstance(message, sockets.Goodbye):
-            await database_sync_to_async(leave)(self.device)
-            await self.close()
+            await self.close(sockets.CLOSE_BAD_MESSAGE, "Send a heartbeat, as JSON.")
         else:
             _HEARTBEATS.hear(self.device.pk)
 
@@ -58,7 +51,7 @@ class DeviceConsumer(Consumer):
         message = sockets.FROM_SITE.validate_json(event["text"])
         if isinstance(message, sockets.Halt):
             assert self.device
-            if not await database_sync_to_async(_may_hear)(self.device, message):
+            if not await database_sync_to_async(may_hear)(self.device, message):
                 return
         await self.send(event["text"])
 
@@ -69,15 +62,4 @@ class DeviceConsumer(Consumer):
 @database_sync_to_async
 def _welcome(device: Device) -> list[sockets.SiteMessage]:
     presence.arrive(device)
-    welcome = sockets.Welcome(
-        heartbeat_seconds=settings.HEARTBEAT_SECONDS,
-        account=device.owner.username,
-        device=device.name,
-        credit=credit_of(device.owner_id),
-    )
-    return [welcome, *(halt for halt in halts_for_newcomer() if _may_hear(device, halt))]
-
-
-def _may_hear(device: Device, halt: sockets.Halt) -> bool:
-    """A halt is sent to every device, and names its run."""
-    return halt.run is None or not is_secret_from(device.owner_id, halt.run)
+    return [welcome_for(device), *halts_for(device)]

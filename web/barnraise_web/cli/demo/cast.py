@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from barnraise.agent.folders import Folders
+from barnraise.agent.settings_file import change_settings
 from barnraise.client.credentials import (
     HOME_VARIABLE,
     Credentials,
@@ -21,6 +23,14 @@ from barnraise_web.accounts.tokens import bearer_of
 
 _COMMAND = [sys.executable, "-P", "-m", "barnraise"]
 _STOP_SECONDS = 10
+_UNYIELDING = {
+    "low_priority": False,
+    "on_battery": True,
+    "hottest_celsius": 0,
+    "at_keyboard": "work",
+    "share_gpu": True,
+}
+"""Whoever starts a demo wants to see it run."""
 
 
 def account_with_token(username: str, kind: Token.Kind) -> tuple[User, str]:
@@ -42,6 +52,7 @@ def running_agents(count: int, url: str, folder: Path) -> Iterator[list[subproce
     homes = [folder / f"volunteer-{number}" for number in range(1, count + 1)]
     for home in homes:
         _link(home, url)
+        change_settings(Folders(home).settings, lambda _: _UNYIELDING)
     with ExitStack() as stack:
         yield [stack.enter_context(_agent(home)) for home in homes]
 

@@ -1,13 +1,9 @@
-"""Devices and tokens."""
+"""Tokens."""
 
 from django import forms
 
 from barnraise_web.accounts.models import Token
 from barnraise_web.pages.forms.base import NameField, PageForm
-
-
-class DeviceForm(PageForm):
-    name = NameField(help_text="Shown on the pages of the runs that it helps.")
 
 
 class TokenForm(PageForm):

@@ -8,9 +8,12 @@ from django.db.models import QuerySet, Sum
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts.models import Device, User
+from barnraise_web.devices.selectors import EnergyTotal, total_energy
 from barnraise_web.runs.models import Participant, Run
 from barnraise_web.runs.selectors.access import visible_runs
 from barnraise_web.runs.selectors.progress import present_participants
+
+_RUNS_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,7 @@ class Activity:
 
 
 def linked_devices(owner: User) -> QuerySet[Device]:
-    return owner.devices.filter(revoked_at=None).order_by("-created_at")
+    return owner.devices.filter(revoked_at=None).select_related("agent").order_by("-created_at")
 
 
 def get_device(owner: User, device_id: UUID) -> Device:
@@ -42,3 +45,9 @@ def activities(owner: User, devices: Iterable[Device]) -> list[Activity]:
     work = Participant.objects.filter(device__in=devices).values_list("device")
     tokens = dict(work.annotate(total=Sum("tokens")))
     return [Activity(device, runs.get(device.pk), tokens.get(device.pk, 0)) for device in devices]
+
+
+def energy_by_run(owner: User, device: Device) -> list[tuple[Run, EnergyTotal | None]]:
+    """Of the latest runs that it helped."""
+    runs = visible_runs(owner).filter(energy__device=device)[:_RUNS_SHOWN]
+    return [(run, total_energy(device.energy.filter(run=run))) for run in runs]

@@ -1,10 +1,11 @@
 """Short figures, with the exact value on hover."""
 
 from datetime import datetime
+from itertools import zip_longest
 
 from django import template
 from django.utils import timezone
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 
 from barnraise.coordination.audits import Cause
 from barnraise.protocol.wording import printable, short_bytes, short_count, short_duration
@@ -36,6 +37,12 @@ def size(value: int) -> str:
 
 
 @register.filter
+def watt_hours(value: float) -> str:
+    short = f"{short_count(value / 1_000)} kWh" if value >= 999.5 else f"{short_count(value)} Wh"
+    return _hover(f"{value:,.3f} watt-hours", short)
+
+
+@register.filter
 def loss(value: object) -> str:
     if not isinstance(value, float):
         return _NOTHING
@@ -64,6 +71,20 @@ def audit_cause(cause: str) -> str:
 def readable(sample: str) -> str:
     """An untrained model writes control characters."""
     return printable(sample)
+
+
+@register.filter
+def with_commands(text: str) -> str:
+    """As written for a terminal, with commands between backticks."""
+    parts = text.split("`")
+    return format_html_join(
+        "",
+        "{}{}",
+        (
+            (plain, format_html("<code>{}</code>", code) if code else "")
+            for plain, code in zip_longest(parts[::2], parts[1::2])
+        ),
+    )
 
 
 @register.filter

@@ -5,6 +5,7 @@ from typing import Any
 from django import template
 from django.http import HttpRequest
 
+from barnraise_web.devices.selectors import total_energy
 from barnraise_web.pages.query import number_in
 from barnraise_web.pages.selectors.curve import curve_with_traffic
 from barnraise_web.pages.selectors.outcomes import OUTCOMES
@@ -41,6 +42,7 @@ def run_totals(run: Run) -> dict[str, Any]:
     return {
         "traffic": traffic,
         "exchange": exchange,
+        "energy": total_energy(run.energy.all()),
         "reduction": round(exchange / moved, 1) if moved else None,
         "parameters": metrics.travelling_parameters(run),
     }

@@ -10,12 +10,21 @@ from django.shortcuts import redirect, render
 from barnraise_web.accounts import services
 from barnraise_web.accounts.models import User
 from barnraise_web.credit.selectors import credit_of, held_of
-from barnraise_web.pages.forms.accounts import DeviceForm
+from barnraise_web.devices.selectors import settings_of, total_energy
+from barnraise_web.devices.services import change_settings
+from barnraise_web.pages.forms.devices import DeviceForm, SettingsForm
 from barnraise_web.pages.guards import SignedInRequest, signed_in
 from barnraise_web.pages.query import page_of
-from barnraise_web.pages.selectors.fleet import activities, get_device, linked_devices
+from barnraise_web.pages.selectors.fleet import (
+    activities,
+    energy_by_run,
+    get_device,
+    linked_devices,
+)
+from barnraise_web.runs.selectors.demands import demands_of, runs_wanting_help
 
 _DEVICES_PER_PAGE = 25
+_RUNS_TO_PICK_FROM = 50
 
 
 def list_context(request: HttpRequest, owner: User) -> dict[str, Any]:
@@ -33,12 +42,38 @@ def live_list(request: SignedInRequest) -> HttpResponse:
 @signed_in("GET", "POST")
 def show(request: SignedInRequest, device_id: UUID) -> HttpResponse:
     context = _context(request.user, device_id)
-    form = DeviceForm(request, initial={"name": context["device"].name})
+    runs = list(runs_wanting_help(request.user)[:_RUNS_TO_PICK_FROM])
+    form = SettingsForm(request, context["settings"], [run.project.path for run in runs])
     if form.is_valid():
-        services.rename_device(context["device"], form.cleaned_data["name"])
+        with form.showing_refusal():
+            change_settings(context["device"], form.changes())
+            online = context["device"].present
+            messages.success(request, "Saved." if online else "Saved, for when it next starts.")
+            return redirect(request.path)
+    boxes = [
+        (box, [(run, demands_of(run)) for run in runs if run.project.path == box.data["value"]])
+        for box in form["projects"]
+    ]
+    context |= {"form": form, "boxes": boxes}
+    return render(request, "pages/device/page.html", context, status=form.status)
+
+
+@signed_in("POST")
+def pause(request: SignedInRequest, device_id: UUID) -> HttpResponse:
+    change_settings(get_device(request.user, device_id), {"paused": "resume" not in request.POST})
+    return redirect("pages:device", device_id)
+
+
+@signed_in("GET", "POST")
+def rename(request: SignedInRequest, device_id: UUID) -> HttpResponse:
+    device = get_device(request.user, device_id)
+    form = DeviceForm(request, initial={"name": device.name})
+    if form.is_valid():
+        services.rename_device(device, form.cleaned_data["name"])
         messages.success(request, "Renamed.")
-        return redirect(request.path)
-    return render(request, "pages/device/page.html", context | {"form": form}, status=form.status)
+        return redirect("pages:device", device_id)
+    context = {"device": device, "form": form}
+    return render(request, "pages/device/rename.html", context, status=form.status)
 
 
 @signed_in("GET")
@@ -59,4 +94,13 @@ def revoke(request: SignedInRequest, device_id: UUID) -> HttpResponse:
 def _context(owner: User, device_id: UUID) -> dict[str, Any]:
     device = get_device(owner, device_id)
     [activity] = activities(owner, [device])
-    return {"device": device, "activity": activity, "credit": credit_of(owner.pk)}
+    link = device.link or device
+    return {
+        "device": device,
+        "activity": activity,
+        "settings": settings_of(device),
+        "siblings": [link, *link.siblings.filter(revoked_at=None).order_by("created_at")],
+        "energy": total_energy(device.energy.all()),
+        "energy_by_run": energy_by_run(owner, device),
+        "credit": credit_of(owner.pk),
+    }

@@ -7,7 +7,13 @@ from django.utils import timezone
 
 from barnraise.coordination.matching import MAX_FAILURES, RETRY_AFTER_FAILURES_SECONDS
 from barnraise.coordination.pace import Pace
-from barnraise.coordination.rounds import Closing, PendingLease, decide_closing, too_late
+from barnraise.coordination.rounds import (
+    Closing,
+    PendingLease,
+    decide_closing,
+    most_rounds_late,
+    too_late,
+)
 from barnraise.coordination.states import LeaseState, RoundState, UpdateState
 from barnraise.protocol.resources import RunState
 from barnraise.protocol.settings import Choice
@@ -60,7 +66,9 @@ def newest_choices(run: Run) -> list[Choice]:
 
 def pending_leases(run: Run, open_round: Round) -> list[PendingLease]:
     """The leases that may yet reach the model, as coordination sees them."""
-    out = run.leases.filter(state=LeaseState.ISSUED).select_related("device", "round")
+    oldest = open_round.number - most_rounds_late(run.plan.traits.pacing)
+    out = run.leases.filter(state=LeaseState.ISSUED, round__number__gte=oldest)
+    out = out.select_related("device", "round")
     waiting = run.updates.filter(state__in=[UpdateState.RECEIVED, UpdateState.ACCEPTED])
     held: list[tuple[Lease, Update | None]] = [(lease, None) for lease in out]
     held += [(u.lease, u) for u in waiting.select_related("lease__device", "lease__round")]

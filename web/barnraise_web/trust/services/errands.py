@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from barnraise.coordination.audits import Auditor, Cause, choose_auditor
 from barnraise.coordination.memory import Load
+from barnraise.coordination.settings import capacity
 from barnraise.coordination.verdicts import Role
 from barnraise.protocol import work
 from barnraise.protocol.errors import Code, RefusedError
@@ -19,6 +20,7 @@ from barnraise_web.infra.blobs import Readable, chunks_of
 from barnraise_web.projects.selectors import people_of
 from barnraise_web.runs.models import Participant, Run, Version
 from barnraise_web.runs.selectors.access import runs_open_to
+from barnraise_web.runs.selectors.progress import ready_paces
 from barnraise_web.runs.services.lifecycle import record_evaluation
 from barnraise_web.runs.services.locking import locked
 from barnraise_web.trust.models import Audit, Errand, Referee
@@ -150,7 +152,8 @@ def _create(run: Run, patience_seconds: float, **fields: object) -> None:
 
 
 def _present_devices(run: Run) -> QuerySet[Device]:
-    return unbanned(Device.objects.filter(present_until__gt=timezone.now()), run)
+    present = Device.objects.filter(present_until__gt=timezone.now(), resting=False)
+    return unbanned(present, run)
 
 
 def _present_referees(run: Run) -> QuerySet[Referee]:
@@ -178,8 +181,11 @@ def _choose_peer(run: Run, audit: Audit) -> Auditor | None:
     devices = _present_devices(run).exclude(owner=audit.author.owner_id)
     places = run.participants.filter(device__in=devices, steps_per_second__gt=0).order_by("pk")
     rows = places.exclude(device__in=elsewhere.values("device"))
+    full = len(ready_paces(run)) > capacity(run.plan).value
+    latest = run.leases.filter(round__number__gte=run.newest.number)
+    training = set(latest.values_list("device", flat=True)) if full else set()
     others = {
-        str(device): Auditor(str(device), speed or 0, streak)
+        str(device): Auditor(str(device), speed or 0, streak, full and device not in training)
         for device, speed, streak in rows.values_list("device", "steps_per_second", "streak")
     }
     return others.get(choose_auditor(list(others.values()), dice_for(audit.update)) or "")

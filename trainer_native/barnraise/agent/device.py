@@ -1,0 +1,166 @@
+"""One device: its parts, put together, and the news that steers them from other threads."""
+
+import logging
+import os
+import threading
+from contextlib import ExitStack, closing, suppress
+
+from barnraise.agent.brake import Brake, Leaving
+from barnraise.agent.cache import Cache
+from barnraise.agent.courier import Courier
+from barnraise.agent.courtesy import Senses, Signs, reason_to_yield
+from barnraise.agent.disk import Disk
+from barnraise.agent.energy import EnergyMeter
+from barnraise.agent.folders import Slot
+from barnraise.agent.governor import Governor, Shares
+from barnraise.agent.household import Household
+from barnraise.agent.liaison import Liaison
+from barnraise.agent.loop import Loop, Parts
+from barnraise.agent.machine.cards import Card
+from barnraise.agent.machine.power import ProcessorEnergy
+from barnraise.agent.machine.units import Unit
+from barnraise.agent.outbox import Outbox
+from barnraise.agent.rations import Capacity, Ration, ration_for
+from barnraise.agent.status import Status, publish_status
+from barnraise.agent.workshop import Workshop
+from barnraise.client.transport import Transport
+from barnraise.protocol import sockets
+from barnraise.protocol.devices import slot_token
+from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.preferences import GB
+
+_FAREWELL_SECONDS = 3.0
+
+logger = logging.getLogger(__name__)
+
+
+def transport_for(household: Household, slot: Slot) -> Transport:
+    return Transport(household.credentials.url, slot_token(household.credentials.token, slot.name))
+
+
+class Device:
+    """For a slot whose lock is held."""
+
+    def __init__(self, household: Household, unit: Unit, slot: Slot, capacity: Capacity) -> None:
+        self._household, self._unit, self._slot, self._capacity = household, unit, slot, capacity
+        settings, hardware, card = household.settings, unit.hardware, Card(unit.uuid)
+        described = f"{hardware.description} ({hardware.kind})"
+        self.status = Status(slot=slot.name, pid=os.getpid(), hardware=described)
+        self.failure: BarnraiseError | None = None
+        self._site, self._brake = transport_for(household, slot), Brake()
+        disk = Disk(household.folders, slot, lambda: int(settings.now.disk_gb * GB))
+        cache = Cache(household.folders, self._site, disk, household.traffic, self._brake.check)
+        self._workshop = Workshop(slot, cache, household.options.compiling)
+        self.courier = Courier(self._site, Outbox(slot.outbox), household.traffic.sent)
+        self._senses, self._signs = Senses(unit, card), Signs()
+        self._energy = EnergyMeter(hardware.kind, card, ProcessorEnergy())
+        parts = Parts(
+            self._site, hardware, cache, self._workshop, self.courier, self._brake, self.status
+        )
+        self._loop = Loop(parts, self._ration(), self._note)
+        self._thread = threading.Thread(target=self._work, name=slot.name, daemon=True)
+        self._published: Status | None = None
+
+    def start(self, stack: ExitStack) -> None:
+        stack.enter_context(closing(self._site))
+        self._governor = Governor(self._workshop.trainer, self._energy, self._workshop.run_id)
+        self._liaison = Liaison(self._site, self._household, self.status, self._energy, self._hear)
+        stack.callback(self._wind_up)
+        self.sense()
+        self.steer()
+        self._note(f"Helping {self._site.url} with {self.status.hardware}.", True)
+        self._thread.start()
+
+    @property
+    def is_working(self) -> bool:
+        return self._thread.is_alive()
+
+    def leave(self, when: Leaving) -> None:
+        """Safe in a signal handler."""
+        self._brake.leaving = max(self._brake.leaving, when)
+        self._loop.nudge()
+
+    def sense(self) -> None:
+        try:
+            self._signs = self._senses.read(self._household.settings.now, self._governor.pids)
+        except Exception:  # Sensors fail in many ways, and none is worth stopping for.
+            logger.debug("A sensor failed", exc_info=True)
+
+    def steer(self) -> None:
+        """Apply the settings and the signs as they are now."""
+        household, brake, ration = self._household, self._brake, self._ration()
+        reason = reason_to_yield(household.settings.now, self._signs, household.now())
+        reason = reason or household.traffic.shortage()
+        before, changed = self._loop.ration, reason != brake.yielding
+        brake.yielding, self._loop.ration = reason, ration
+        if changed or (ration.setup, ration.allowance) != (before.setup, before.allowance):
+            self._loop.nudge()
+        outdated = not self._workshop.suits(ration.setup)
+        if brake.is_on or outdated or _is_narrower(ration, before):
+            self._workshop.trainer.interrupt()
+        # What is being wound up is not slowed, and a lowered limit on memory loses no step.
+        winding_up = brake.is_on or outdated
+        self._governor.shares = Shares() if winding_up else ration.shares
+
+    def publish(self) -> None:
+        if self.status != self._published:
+            with suppress(OSError):
+                publish_status(self._slot, shown := self.status.model_copy())
+                self._published = shown
+
+    def _ration(self) -> Ration:
+        settings = self._household.settings.now
+        return ration_for(
+            self._unit, self._slot, settings, self._capacity, self._signs.other_agents
+        )
+
+    def _note(self, text: str, routine: bool) -> None:
+        self._household.display.note(text, routine, self._slot.name)
+
+    def _work(self) -> None:
+        try:
+            self._loop.run()
+            self.status.work("stopped")
+        except BarnraiseError as error:
+            self.failure = error
+            self.status.wait(str(error))
+            self._workshop.abandon()
+            self._liaison.close()
+
+    def _hear(self, message: sockets.SiteMessage) -> None:
+        match message:
+            case sockets.Welcome():
+                self.status.identity = f"{message.device} of {message.account}"
+                self.status.credit = message.credit
+                self._brake.patience_seconds = message.heartbeat_seconds
+            case sockets.Screened():
+                self.status.credit = message.credit
+                if not message.refusal:
+                    return
+                self._note(f"The site refused an update: {message.refusal.reason}", False)
+            case sockets.RunEnded():
+                self._brake.end_lease(message.run)
+            case sockets.Halt():
+                self._brake.halt(message.run, self._workshop.trainer)
+        self._loop.nudge()
+
+    def _wind_up(self) -> None:
+        self.leave(Leaving.NOW)
+        self._workshop.trainer.kill()
+        self._governor.close()
+
+        def say_farewell() -> None:
+            with suppress(BarnraiseError):
+                self._liaison.report_energy()
+                self._loop.step_out()
+
+        farewell = threading.Thread(target=say_farewell, daemon=True)
+        farewell.start()
+        farewell.join(_FAREWELL_SECONDS)
+        self._liaison.close()
+
+
+def _is_narrower(ration: Ration, before: Ration) -> bool:
+    """Whether the lease in hand may no longer be allowed."""
+    now, then = ration.allowance, before.allowance
+    return now.projects != then.projects or (now.disk_bytes or 0) < (then.disk_bytes or 0)

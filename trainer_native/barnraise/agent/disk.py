@@ -1,0 +1,87 @@
+"""The limit on disk. Nothing large is written before its room has been claimed here."""
+
+import shutil
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from os import stat_result
+from pathlib import Path
+
+from filelock import FileLock
+from pydantic import BaseModel
+
+from barnraise.agent.errors import ShortageError
+from barnraise.agent.folders import Folders, Slot, read_record, write_record
+from barnraise.protocol.messages import Blob
+from barnraise.protocol.wording import short_bytes
+
+LOG_BYTES = 1_000_000
+"""Of each log. A device has its training's, and its agent has two."""
+_RUNNING_BYTES = 4 * LOG_BYTES
+_LEAVE_FREE_BYTES = 250_000_000
+
+
+class _Claim(BaseModel):
+    blobs: dict[str, int] = {}
+    own_bytes: int = 0
+    """For the slot's folder."""
+
+
+class Disk:
+    """One device's view. The cache and the limit are shared by all that use the home."""
+
+    def __init__(self, folders: Folders, slot: Slot, limit_bytes: Callable[[], int]) -> None:
+        self._folders, self._slot, self._limit_bytes = folders, slot, limit_bytes
+        self._lock = FileLock(folders.state / "disk.lock")
+
+    def claim(self, blobs: Collection[Blob] = (), own_bytes: int = 0) -> None:
+        """In place of the last claim. What nobody claims goes, oldest first, to make room."""
+        claim = _Claim(blobs={blob.hash: blob.size for blob in blobs}, own_bytes=own_bytes)
+        with self._lock:
+            self._make_room(claim)
+            write_record(self._slot.folder / "claim.json", claim)
+
+    def _make_room(self, own: _Claim) -> None:
+        claimed, needed, used = Counter[str](), 0, 0
+        for slot in self._folders.slots():
+            held = sum(status.st_size for _, status in _files(slot.folder))
+            claim = own if slot == self._slot else _claim_of(slot)
+            claimed |= Counter(claim.blobs if claim else {})
+            needed += max(held, claim.own_bytes + _RUNNING_BYTES) if claim else held
+            used += held
+        needed += claimed.total()
+        spare = []
+        for path, status in _files(self._folders.cache):
+            used += status.st_size
+            if path.stem not in claimed or status.st_size > claimed[path.stem]:
+                spare.append((status.st_mtime, status.st_size, path))
+
+        limit = self._limit_bytes()
+        possible = used + shutil.disk_usage(self._folders.home).free - _LEAVE_FREE_BYTES
+        excess = needed + sum(size for _, size, _ in spare) - min(limit, possible)
+        if needed <= limit or not own.blobs:  # Otherwise emptying the cache would not help.
+            for _, size, path in sorted(spare):
+                if excess <= 0:
+                    break
+                with suppress(PermissionError):  # On Windows, while something reads it.
+                    path.unlink(missing_ok=True)
+                    excess -= size
+        if excess > 0 and (own.blobs or own.own_bytes):
+            raise ShortageError(
+                f"this run needs {short_bytes(needed)} of disk and you allow {short_bytes(limit)}"
+                if needed > limit
+                else f"the disk is full: free {short_bytes(excess)} where {self._folders.home} is"
+            )
+
+
+def _claim_of(slot: Slot) -> _Claim | None:
+    if not slot.is_running():
+        return None
+    return read_record(slot.folder / "claim.json", _Claim) or _Claim()
+
+
+def _files(folder: Path) -> Iterator[tuple[Path, stat_result]]:
+    for path in folder.rglob("*"):
+        with suppress(FileNotFoundError):
+            if path.is_file():
+                yield path, path.stat()

@@ -1,0 +1,19 @@
+"""What ends a piece of work early, and is no fault of the site's."""
+
+from barnraise.protocol.errors import BarnraiseError
+
+
+class YieldedError(BarnraiseError):
+    """The agent itself stopped the work, with nothing to hand in."""
+
+
+class ShortageError(BarnraiseError):
+    """The work needs more disk or traffic than there is to give."""
+
+
+class TrainerError(BarnraiseError):
+    """The training process failed, and has ended."""
+
+
+class OutOfMemoryError(TrainerError):
+    """It may succeed with less at once."""

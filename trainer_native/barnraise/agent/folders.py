@@ -1,0 +1,122 @@
+"""Where an agent keeps things. Several agents and machines can share one home."""
+
+import os
+import re
+import socket
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import psutil
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
+
+Record = TypeVar("Record", bound=BaseModel)
+
+MACHINE_VARIABLE = "BARNRAISE_MACHINE"
+_NETWORK_FILE_SYSTEMS = re.compile(r"nfs|lustre|gpfs|beegfs|ceph|cifs|smb|afs|panfs|weka|gluster")
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One device's own folder."""
+
+    folder: Path
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def outbox(self) -> Path:
+        return self.folder / "outbox"
+
+    @property
+    def scratch(self) -> Path:
+        """For the training process, and emptied when that ends."""
+        return self.folder / "scratch"
+
+    def lock(self) -> FileLock:
+        """Held by the agent that drives the device."""
+        return FileLock(self.folder / "lock", thread_local=False)
+
+    def is_running(self) -> bool:
+        with suppress(Timeout), self.lock().acquire(timeout=0):
+            return False
+        return True
+
+    def has_parcel(self) -> bool:
+        return (self.outbox / "label.json").exists()
+
+
+@dataclass(frozen=True)
+class Folders:
+    home: Path
+
+    @property
+    def settings(self) -> Path:
+        return self.home / "settings.toml"
+
+    @property
+    def cache(self) -> Path:
+        return self.home / "cache"
+
+    @property
+    def state(self) -> Path:
+        """Locks, and what all the devices count together."""
+        return self.home / "state"
+
+    def log(self) -> Path:
+        return self.home / f"{self._of_this_machine('agent')}.log"
+
+    def slot_here(self, unit: str) -> Slot:
+        return Slot(self.home / "devices" / self._of_this_machine(unit))
+
+    def slots(self) -> list[Slot]:
+        return [Slot(path) for path in sorted(self.home.glob("devices/*")) if path.is_dir()]
+
+    def own_paths(self) -> list[Path]:
+        """All that `run` keeps here."""
+        logs = [*self.home.glob("*agent.log"), *self.home.glob("*agent.log.1")]
+        return [self.settings, self.cache, self.state, self.home / "devices", *logs]
+
+    def _of_this_machine(self, thing: str) -> str:
+        """The machine is named only if others may have the same home.
+
+        A laptop or a container can change its host name, and must not become a new device by that.
+        """
+        name = os.environ.get(MACHINE_VARIABLE, "")
+        if not name and ("SLURM_JOB_ID" in os.environ or _is_on_a_network(self.home.resolve())):
+            name = socket.gethostname()
+        return re.sub(r"[^a-z0-9.]+", "-", f"{name[:70]}-{thing}".lower()).lstrip("-.")
+
+
+def read_record(path: Path, kind: type[Record]) -> Record | None:
+    """None if it is missing or damaged."""
+    with suppress(OSError, ValidationError):
+        return kind.model_validate_json(path.read_bytes())
+    return None
+
+
+def write_record(path: Path, record: BaseModel) -> None:
+    write_whole(path, record.model_dump_json().encode())
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Readers see the old file or the new one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+        Path(name).replace(path)
+    finally:
+        Path(name).unlink(missing_ok=True)
+
+
+def _is_on_a_network(folder: Path) -> bool:
+    mounts = [m for m in psutil.disk_partitions(all=True) if folder.is_relative_to(m.mountpoint)]
+    nearest = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
+    return bool(nearest and _NETWORK_FILE_SYSTEMS.search(nearest.fstype))

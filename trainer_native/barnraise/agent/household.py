@@ -1,0 +1,43 @@
+"""What all of an agent's devices share."""
+
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from barnraise.agent.display import Display
+from barnraise.agent.folders import Folders
+from barnraise.agent.settings_file import LiveSettings
+from barnraise.agent.syncing import Sync
+from barnraise.agent.traffic import Traffic
+from barnraise.client.credentials import Credentials
+
+_YEARS = range(2020, 3000)
+_TOLERATED_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Options:
+    """Of `barnraise run`."""
+
+    device: str = "auto"
+    threads: int | None = None
+    compiling: bool | None = None
+    max_seconds: float | None = None
+
+
+class Household:
+    def __init__(self, folders: Folders, credentials: Credentials, options: Options) -> None:
+        self.folders, self.credentials, self.options = folders, credentials, options
+        self._clock_error_seconds = 0.0
+        self.settings = LiveSettings(folders.settings)
+        self.sync = Sync(folders, credentials.token)
+        self.traffic = Traffic(folders, lambda: self.settings.now, self.now)
+        self.display = Display(credentials.url)
+
+    def now(self) -> datetime:
+        """Local time, for hours and months. All else goes by a clock that cannot be set."""
+        return datetime.fromtimestamp(time.time() - self._clock_error_seconds, UTC).astimezone()
+
+    def set_clock(self, on_site: datetime) -> None:
+        error = time.time() - on_site.timestamp() if on_site.year in _YEARS else 0
+        self._clock_error_seconds = error if abs(error) > _TOLERATED_SECONDS else 0

@@ -1,0 +1,1 @@
+"""What the machine has, and what its owner is doing with it. Nothing here imports torch."""

@@ -1,0 +1,48 @@
+"""What NVIDIA's driver tells of a card. Other makers' cards tell nothing here."""
+
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+import pynvml
+
+_BUSY_PERCENT = 25
+_LOOK_BACK_SECONDS = 5
+
+
+class Card:
+    def __init__(self, uuid: str) -> None:
+        self._handle: Any = None
+        self._seen: set[int] | None = None
+        if uuid:
+            with suppress(pynvml.NVMLError):
+                pynvml.nvmlInit()
+                self._handle = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
+
+    def celsius(self) -> float | None:
+        heat: float | None = self._ask("nvmlDeviceGetTemperature", pynvml.NVML_TEMPERATURE_GPU)
+        return heat
+
+    def joules(self) -> float | None:
+        """Since the driver was loaded."""
+        millijoules = self._ask("nvmlDeviceGetTotalEnergyConsumption")
+        return None if millijoules is None else float(millijoules) / 1_000
+
+    def is_wanted(self, own: Collection[int]) -> bool:
+        """Whether another program keeps it busy, or has just begun to compute on it."""
+        listed = {p.pid for p in self._ask("nvmlDeviceGetComputeRunningProcesses") or []}
+        since = int((time.time() - _LOOK_BACK_SECONDS) * 1e6)
+        samples = self._ask("nvmlDeviceGetProcessUtilization", since) or []
+        busy = {sample.pid: sample.smUtil for sample in samples if sample.pid not in own}
+        new = set() if self._seen is None else listed - self._seen - set(own)
+        self._seen = listed
+        if own and listed.isdisjoint(own):
+            return False  # In a container the driver has other numbers for our processes.
+        return bool(new) or sum(busy.values()) >= _BUSY_PERCENT
+
+    def _ask(self, function: str, *arguments: object) -> Any:
+        with suppress(pynvml.NVMLError):
+            if self._handle:
+                return getattr(pynvml, function)(self._handle, *arguments)
+        return None

@@ -1,0 +1,56 @@
+"""The things in a machine that can train."""
+
+import subprocess
+import sys
+from importlib.metadata import version
+
+from pydantic import TypeAdapter, ValidationError
+
+from barnraise.agent.machine.capacity import processor_hardware
+from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.messages import Message
+from barnraise.protocol.work import Hardware
+
+_PROBE_SECONDS = 600
+
+
+class Unit(Message):
+    device: str
+    """torch's name, such as cuda:1. It depends on CUDA_VISIBLE_DEVICES."""
+    uuid: str = ""
+    hardware: Hardware
+
+    @property
+    def name(self) -> str:
+        """It stays the same however the cards are numbered."""
+        return f"gpu-{self.uuid[:8]}" if self.uuid else self.device.replace(":", "-")
+
+
+UNITS = TypeAdapter(list[Unit])
+
+
+def processor() -> Unit:
+    return Unit(device="cpu", hardware=processor_hardware())
+
+
+def find_units(wanted: str) -> list[Unit]:
+    """Every GPU of the kind, or with `auto` of the best kind. With none, the processor."""
+    if wanted == "cpu" or (wanted == "auto" and version("torch").endswith("+cpu")):
+        return [processor()]
+    command = [sys.executable, "-P", "-m", "barnraise.agent.hardware"]
+    try:
+        found = subprocess.run(command, capture_output=True, timeout=_PROBE_SECONDS).stdout
+        return choose_units(wanted, UNITS.validate_json(found.splitlines()[-1]))
+    except (subprocess.TimeoutExpired, IndexError, ValidationError):
+        raise BarnraiseError("torch does not load here. `barnraise doctor` says why.") from None
+
+
+def choose_units(wanted: str, units: list[Unit]) -> list[Unit]:
+    """`units` come best first."""
+    kind = units[0].hardware.kind if wanted == "auto" else wanted
+    if chosen := [unit for unit in units if kind in (unit.hardware.kind, unit.device)]:
+        return chosen
+    raise BarnraiseError(
+        f"torch {version('torch')} finds no {kind} device here. "
+        "Leave out --device, or see what `barnraise doctor` says."
+    )

@@ -1,0 +1,72 @@
+"""Keeping the settings file and the device's page the same."""
+
+import hashlib
+import logging
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import BaseModel
+
+from barnraise.agent.folders import Folders, read_record, write_record
+from barnraise.agent.settings_file import change_settings, read_settings
+from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.preferences import Preferences, known_settings, parse_preferences
+
+logger = logging.getLogger(__name__)
+
+
+class _Agreed(BaseModel):
+    link: str
+    settings: dict[str, Any]
+
+
+@dataclass
+class Exchange:
+    changes: dict[str, Any] = field(default_factory=dict)
+    """Made on this machine since both sides last agreed. They override the page's."""
+    from_site: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Sync:
+    def __init__(self, folders: Folders, token: str) -> None:
+        self._path, self._record = folders.settings, folders.state / "agreed.json"
+        self._link = hashlib.sha256(token.encode()).hexdigest()[:16]
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def exchanging(self) -> Iterator[Exchange]:
+        """Send the changes, and fill in the site's answer."""
+        with self._lock:
+            try:
+                own = read_settings(self._path).model_dump()
+            except (BarnraiseError, OSError):  # Nothing is sent or overwritten until it is mended.
+                own = {}
+            agreed = self._agreed()
+            exchange = Exchange({key: value for key, value in own.items() if agreed[key] != value})
+            yield exchange
+            try:
+                if own:
+                    self._take(own, known_settings(exchange.from_site))
+            except (BarnraiseError, OSError) as error:
+                logger.warning("The page's settings were not taken: %s", error)
+
+    def _take(self, own: dict[str, Any], known: dict[str, Any]) -> None:
+        site = own | parse_preferences(known).model_dump(include=set(known))
+        news = [key for key in site if site[key] != own[key] and key != "web_settings"]
+
+        def unless_edited_since(held: Mapping[str, Any]) -> dict[str, Any]:
+            now = parse_preferences(held).model_dump()
+            return {key: site[key] for key in news if now[key] == own[key] and now["web_settings"]}
+
+        if news:
+            change_settings(self._path, unless_edited_since)
+        if site != self._agreed():
+            write_record(self._record, _Agreed(link=self._link, settings=site))
+
+    def _agreed(self) -> dict[str, Any]:
+        record = read_record(self._record, _Agreed)
+        kept = record.settings if record and record.link == self._link else {}
+        return Preferences().model_dump() | kept

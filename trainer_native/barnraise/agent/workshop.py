@@ -1,0 +1,201 @@
+"""A device's training process and the weights that it holds, which outlast it on a shelf."""
+
+import logging
+from collections.abc import Callable, Collection
+from contextlib import suppress
+
+from barnraise.agent import orders
+from barnraise.agent.background import HeadStart, Prefetch
+from barnraise.agent.cache import Cache
+from barnraise.agent.errors import ShortageError
+from barnraise.agent.folders import Slot, read_record, write_record
+from barnraise.agent.outbox import Outbox
+from barnraise.agent.trainer import Trainer
+from barnraise.agent.tuning import Tuning
+from barnraise.protocol import work
+from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.messages import Blob
+
+_SQUEEZE = 0.6
+_COMPILER_BYTES = 1_000_000_000
+_FRAME_HEADER_BYTES = 200_000
+
+logger = logging.getLogger(__name__)
+
+
+class Workshop:
+    def __init__(self, slot: Slot, cache: Cache, compiling: bool | None) -> None:
+        self.trainer = Trainer(slot.folder / "trainer.log")
+        self.head_start = HeadStart(self.trainer)
+        self.run: work.RunBrief | None = None
+        self._cache, self._prefetch, self._tuning = cache, Prefetch(cache), Tuning(compiling)
+        self._scratch, self._label = slot.scratch, slot.folder / "shelf.json"
+        self._held: work.ReplicaState | None = None
+        self._shelved = read_record(self._label, work.ReplicaState)
+        self._ahead_shards: set[Blob] = set()
+        self._memory_shares: dict[int, float] = {}
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.trainer.setup)
+
+    @property
+    def is_loaded(self) -> bool:
+        return self.is_open and bool(self._held)
+
+    @property
+    def replica(self) -> work.ReplicaState | None:
+        """What it holds, or can load with no download."""
+        if self.is_loaded:
+            return self._held
+        shelved = self._shelved
+        return shelved if shelved and (self._cache.folder / shelved.version.hash).exists() else None
+
+    def run_id(self) -> int | None:
+        return run.id if (run := self.run) else None
+
+    def suits(self, setup: orders.Setup) -> bool:
+        running = self.trainer.setup
+        return not running or running.model_copy(update={"memory_share": 1.0}) == setup
+
+    def open(self, setup: orders.Setup, run: work.RunBrief | None) -> None:
+        share = self._memory_shares.get(run.id, 1.0) if run else 1.0
+        setup = setup.model_copy(update={"memory_share": share})
+        if self.trainer.setup != setup:
+            self.close()
+            self.trainer.start(setup)
+        if run and self._held and self._held.run != run.id:
+            self.head_start.drop()
+            self._held = None
+        self.run = run
+
+    def close(self) -> None:
+        """Give back all memory. The weights go on the shelf, if there is room."""
+        with suppress(BarnraiseError, OSError):
+            self.head_start.drop()
+            if self.is_loaded and self.run and self._held:
+                shelf = _shelf(self.run, self._held)
+                self._claim(self.run, [shelf])
+                self.trainer.do(orders.Shelve(path=self._cache.path(shelf)))
+                self._shelved = self._held
+                write_record(self._label, self._held)
+        self.abandon()
+
+    def abandon(self) -> None:
+        self.trainer.kill()
+        with suppress(BarnraiseError):
+            self.head_start.drop()
+        self.trainer.stop()
+        self._held = None
+        self._tuning.forget()
+        self._prefetch.wait()
+        with suppress(OSError):
+            self._cache.release()
+
+    def squeeze(self, run: int) -> None:
+        """After running out of memory."""
+        self._memory_shares[run] = _SQUEEZE * self._memory_shares.get(run, 1.0)
+
+    def unshelve(self, run: work.RunBrief) -> None:
+        """Whatever is wrong with the file shows in the weights' hash."""
+        shelved, self._shelved = self._shelved, None
+        if not shelved or shelved.run != run.id:
+            return
+        shelf = _shelf(run, shelved)
+        self._claim(run, [shelf])
+        self._cache.fetch(run, [])
+        if self._cache.path(shelf).exists():
+            self._load(run, [work.Hop(kind="checkpoint", blob=shelf, version=shelved.version)])
+
+    def follow(self, run: work.RunBrief, route: list[work.Hop], goal: work.VersionName) -> None:
+        if route:
+            self._claim(run, {hop.blob for hop in route})
+            self._cache.fetch(run, [hop.blob for hop in route])
+        self.head_start.stop()
+        self._load(run, route, goal)
+
+    def train(
+        self,
+        assignment: work.Assignment,
+        lease: work.Lease,
+        outbox: Outbox,
+        carry_on: Callable[[int], bool],
+    ) -> orders.Trained:
+        run = assignment.run
+        self.head_start.drop()
+        needed = lease.shards | (lease.next_head_start.shards if lease.next_head_start else set())
+        wanted = needed | set(assignment.upcoming)
+        try:
+            self._claim(run, wanted, _frame_bytes(run, lease))
+        except ShortageError:
+            self._claim(run, wanted := needed, _frame_bytes(run, lease))
+        self._cache.fetch(run, lease.shards, _frame_bytes(run, lease))
+        self._prefetch.begin(run, wanted - lease.shards)
+        order = orders.Train(lease=lease, blobs=self._cache.folder, update=outbox.update)
+        trained = self.trainer.train(order, carry_on)
+        report = work.Report(start=lease.start.hash, **trained.model_dump())
+        outbox.seal(lease.id, report, trained.unsaved)
+        return trained
+
+    def is_due_for_tuning(self, run: work.RunBrief, trained_seconds: float) -> bool:
+        return self._tuning.is_due(run.id, trained_seconds)
+
+    def tune(self, run: work.RunBrief, lease: work.Lease) -> None:
+        self._cache.scratch_bytes = _COMPILER_BYTES * self._tuning.compiles
+        try:
+            self._claim(run, lease.shards)
+        except ShortageError:
+            self._cache.scratch_bytes = 0
+        compiling = bool(self._cache.scratch_bytes)
+        self.trainer.do(orders.Tune(lease=lease, blobs=self._cache.folder, compiling=compiling))
+
+    def run_ahead(self, run: work.RunBrief, lease: work.Lease, head: work.Stretch) -> None:
+        self._prefetch.wait()
+        self._cache.fetch(run, head.shards)
+        self._ahead_shards = head.shards
+        self.head_start.begin(orders.RunAhead(lease=lease, blobs=self._cache.folder))
+
+    def run_errand(
+        self, errand: work.Errand, carry_on: Callable[[int], bool]
+    ) -> work.Measures | bytes:
+        """A replay's result is its update."""
+        run, task, result = errand.run, errand.task, self._scratch / "replay"
+        self.head_start.drop()
+        size = _frame_bytes(run, task.lease) if isinstance(task, work.Replay) else 0
+        self._claim(run, task.blobs, size)
+        self._cache.fetch(run, task.blobs, size)
+        order = orders.RunErrand(run=run, task=task, blobs=self._cache.folder, result=result)
+        try:
+            reply = self.trainer.run_errand(order, carry_on)
+            return reply.measures if isinstance(reply, orders.Measured) else result.read_bytes()
+        finally:
+            result.unlink(missing_ok=True)
+
+    def _claim(self, run: work.RunBrief, blobs: Collection[Blob], result_bytes: int = 0) -> None:
+        self._prefetch.wait()  # Or it would go on writing what is no longer claimed.
+        ahead = self._ahead_shards if self.head_start.done else ()
+        self._cache.claim(run, {*blobs, *ahead}, result_bytes)
+
+    def _load(
+        self, run: work.RunBrief, route: list[work.Hop], goal: work.VersionName | None = None
+    ) -> None:
+        goal = goal or route[-1].version
+        held = self.trainer.follow(orders.Follow(run=run, route=route, blobs=self._cache.folder))
+        # The site is told the truth, and answers a wrong hash with a checkpoint.
+        version = work.VersionName(number=goal.number, hash=held)
+        self._held = work.ReplicaState(run=run.id, version=version)
+        logger.info("Holding version %d of run %d: %s", goal.number, run.id, held)
+        if held != goal.hash:
+            raise BarnraiseError(
+                f"The weights here differ from version {goal.number}. Mending from a checkpoint."
+            )
+
+
+def _shelf(run: work.RunBrief, replica: work.ReplicaState) -> Blob:
+    """It lies in the cache, under the hash of its weights."""
+    return Blob(hash=replica.version.hash, size=run.weights_bytes)
+
+
+def _frame_bytes(run: work.RunBrief, lease: work.Lease) -> int:
+    """At most, even if entropy coding gained nothing."""
+    return int((2 * lease.codec.bits + 1) / 8 * run.blueprint.trained) + _FRAME_HEADER_BYTES

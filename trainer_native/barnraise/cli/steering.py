@@ -1,0 +1,87 @@
+"""`status`, `pause`, `resume` and `set`. They reach a running agent through its folder."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+from barnraise.agent.folders import Folders
+from barnraise.agent.settings_file import change_settings, read_settings
+from barnraise.agent.status import status_of
+from barnraise.client.credentials import find_credentials, home_folder
+from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.wording import counted, printable
+
+app = typer.Typer()
+
+_PANEL = "Volunteering"
+_NOT_RUNNING = "No agent is running. `barnraise run` or `barnraise service` starts one."
+
+
+@app.command(rich_help_panel=_PANEL)
+def status(
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Show what the agent is doing, or why it has no work."""
+    folders, credentials = Folders(home_folder()), find_credentials("device")
+    devices = list(filter(None, map(status_of, folders.slots())))
+    waiting = sum(slot.has_parcel() for slot in folders.slots())
+    paused = read_settings(folders.settings).paused
+    if as_json:
+        summary = {
+            "site": credentials and credentials.url,
+            "running": bool(devices),
+            "paused": paused,
+            "waiting_updates": waiting,
+            "devices": [device.model_dump() for device in devices],
+        }
+        print(json.dumps(summary))
+        return
+    if not credentials:
+        print("This machine is not linked. Run `barnraise link URL` with the site's address.")
+        return
+    lines = [f"{'Site':<9}{credentials.url}"]
+    for device in devices:
+        lines += ["", *(f"{label:<9}{value}" for label, value in device.rows().items())]
+    if not devices:
+        lines += [_NOT_RUNNING, *["It is paused, until `barnraise resume`."] * paused]
+        lines += [f"It has {counted(waiting, 'update')} to hand in."] * bool(waiting)
+    print(printable("\n".join(lines)))
+
+
+@app.command(rich_help_panel=_PANEL)
+def pause() -> None:
+    """Hand in the steps that are done, and free the machine until `resume`."""
+    _change({"paused": True}, "Paused, until `barnraise resume`.")
+
+
+@app.command(rich_help_panel=_PANEL)
+def resume() -> None:
+    """End a pause."""
+    _change({"paused": False}, "Resumed.")
+
+
+@app.command("set", rich_help_panel=_PANEL)
+def set_(
+    key: Annotated[str | None, typer.Argument(help="With none, all are listed.")] = None,
+    value: Annotated[str | None, typer.Argument(help="For projects, a list with commas.")] = None,
+) -> None:
+    """Change a setting, such as cpu_percent. It applies at once."""
+    path = Folders(home_folder()).settings
+    if key is None:
+        print(f"# {path}")
+        for name, held in read_settings(path).model_dump().items():
+            print(f"{name} = {json.dumps(held, ensure_ascii=False)}")
+        return
+    if value is None:
+        raise BarnraiseError("Give a value too, as in `barnraise set cpu_percent 25`.")
+    name = key.lower().replace("-", "_")
+    given = value.replace(",", " ").split() if name == "projects" else value.strip()
+    _change({name: given}, printable(f"Set {name}."))
+
+
+def _change(changes: dict[str, Any], message: str) -> None:
+    folders = Folders(home_folder())
+    change_settings(folders.settings, lambda _: changes)
+    running = any(slot.is_running() for slot in folders.slots())
+    print(message if running else f"{message} {_NOT_RUNNING}")

@@ -1,0 +1,60 @@
+"""What an agent and its site say about the device itself, apart from any work."""
+
+from typing import Annotated
+
+from pydantic import AwareDatetime, Field, JsonValue, StringConstraints
+
+from barnraise.protocol.messages import Count, Hash, Message
+from barnraise.protocol.sockets import Halt, Welcome
+
+MAX_REASON_LENGTH = 1_000
+MAX_STAGED_BYTES = 8_000_000
+MAX_ENERGY_ROWS = 100
+SLOT_PATTERN = r"[a-z0-9][a-z0-9.-]{0,99}"
+
+
+def slot_token(token: str, slot: str) -> str:
+    """A linked token stands for as many devices as its agents have slots."""
+    return f"{token}/{slot}"
+
+
+class EnergyUsed(Message):
+    run: Count
+    joules: float = Field(ge=0, le=1e12)
+    measured: bool = Field(description="By the hardware. Otherwise it is an estimate.")
+
+
+class CheckIn(Message):
+    """With `polling`, it stands for the heartbeat of a device that cannot open a socket."""
+
+    reason: Annotated[
+        str, StringConstraints(max_length=MAX_REASON_LENGTH, pattern=r"^[^\x00]*$")
+    ] = Field("", description="Why the device is not working, if it is not.")
+    polling: bool = False
+    changes: dict[str, JsonValue] = Field({}, description="Settings changed on the machine.")
+    energy: list[EnergyUsed] = Field([], max_length=MAX_ENERGY_ROWS)
+    month_bytes: Count = 0
+
+
+class Bulletin(Message):
+    """The answer to a check-in."""
+
+    welcome: Welcome
+    settings: dict[str, JsonValue]
+    halts: list[Halt]
+    now: AwareDatetime
+
+
+class Piece(Message):
+    """Where some bytes belong, in an update or a replay that goes up in pieces."""
+
+    hash: Hash = Field(description="Of the whole.")
+    offset: Count
+
+
+class Staged(Message):
+    received: Count = Field(description="Go on from here.")
+
+
+class Done(Message):
+    """There is nothing to say."""

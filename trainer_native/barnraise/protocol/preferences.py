@@ -1,0 +1,62 @@
+"""A volunteer's settings: what the agent may use, and when. docs/volunteers.md explains each."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StringConstraints, ValidationError, field_validator
+
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.hours import parse_hours
+from barnraise.protocol.section import Section, explain, flag, number, whole
+
+MAX_PROJECTS = 100
+GB = 10**9
+
+ProjectPath = Annotated[
+    str, StringConstraints(strip_whitespace=True, max_length=200, pattern=r"^[\w.-]+/[\w.-]+$")
+]
+
+
+class Preferences(Section):
+    """Where 0 is allowed, it means no limit."""
+
+    paused: bool = flag(False)
+    cpu_percent: int = whole(1, 100, 50)
+    gpu_percent: int = whole(1, 100, 100)
+    memory_gb: float = number(0, 100_000, 0)
+    gpu_memory_gb: float = number(0, 100_000, 0)
+    disk_gb: float = number(0.01, 100_000, 10)
+    download_mbit: float = number(0, 100_000, 0)
+    upload_mbit: float = number(0, 100_000, 0)
+    monthly_gb: float = number(0, 1_000_000, 0)
+    hours: str = Field("", max_length=500, description='text such as "Mon-Fri 18-8, Sat-Sun"')
+    low_priority: bool = flag(True)
+    on_battery: bool = flag(False)
+    hottest_celsius: int = whole(0, 120, 95)
+    at_keyboard: Literal["stop", "stop_gpu", "work"] = Field(
+        "stop_gpu", description="stop, stop_gpu or work"
+    )
+    idle_minutes: float = number(0.1, 1_440, 3)
+    share_gpu: bool = flag(False)
+    projects: list[ProjectPath] = Field(
+        [], max_length=MAX_PROJECTS, description=f'a list of up to {MAX_PROJECTS} "owner/project"'
+    )
+    web_settings: bool = flag(True)
+
+    @field_validator("hours")
+    @classmethod
+    def _is_readable(cls, hours: str) -> str:
+        parse_hours(hours)
+        return " ".join(hours.split())
+
+
+def parse_preferences(table: Mapping[str, Any]) -> Preferences:
+    try:
+        return Preferences.model_validate(table)
+    except ValidationError as error:
+        raise RefusedError(Code.INVALID, explain(Preferences, error)) from None
+
+
+def known_settings(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Without those that only a newer agent or site has."""
+    return {key: value for key, value in table.items() if key in Preferences.model_fields}

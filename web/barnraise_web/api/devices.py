@@ -1,0 +1,85 @@
+"""What a device says of itself, apart from any work."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.urls import path
+from django.utils import timezone
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from barnraise.coordination.states import LeaseState
+from barnraise.protocol.devices import Bulletin, CheckIn, Done, Piece, Staged
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.work import Delivery
+from barnraise_web import dispatch
+from barnraise_web.accounts.services import revoke_device
+from barnraise_web.api import access
+from barnraise_web.api.bodies import BYTES, answer, body_as, content_of, described, query_as
+from barnraise_web.devices import services, staging
+from barnraise_web.infra.blobs import Readable
+from barnraise_web.trust.services import errands
+
+
+class OwnDevice(APIView):
+    @described("unlink", Done)
+    def delete(self, request: Request) -> Response:
+        """Revoke the calling device, and those that share its token."""
+        revoke_device(access.device(request))
+        return answer(Done())
+
+
+class CheckingIn(APIView):
+    @described("check_in", Bulletin, body=CheckIn)
+    def post(self, request: Request) -> Response:
+        """Report the device's state, and exchange settings."""
+        device = access.device(request)
+        bulletin = Bulletin(
+            settings=services.check_in(device, body_as(CheckIn, request)),
+            welcome=dispatch.welcome_for(device),
+            halts=dispatch.halts_for(device),
+            now=timezone.now(),
+        )
+        return answer(bulletin)
+
+
+class Leave(APIView):
+    @described("leave", Done)
+    def post(self, request: Request) -> Response:
+        """Give back any lease or errand, and get none until asking again."""
+        dispatch.step_out(access.device(request))
+        return answer(Done())
+
+
+class Staging(APIView):
+    @described("stage_piece", Staged, body=BYTES, query=Piece)
+    def put(self, request: Request) -> Response:
+        """Add a piece to an update or a replay. An empty one asks how much the site has."""
+        device = access.device(request)
+        leases = device.leases.filter(state=LeaseState.ISSUED)
+        runs = [lease.run for lease in leases]
+        runs += [errand.run for errand in errands.waiting().filter(device=device)]
+        if not runs:
+            raise RefusedError(Code.EXPIRED, "The site has it already, or awaits it no longer.")
+        most = max(run.max_update_bytes for run in runs)
+        received = staging.add_piece(device, query_as(Piece, request), *content_of(request), most)
+        return answer(Staged(received=received))
+
+
+@contextmanager
+def delivered(request: Request) -> Iterator[tuple[Readable, int]]:
+    """The request's body, or what was staged in its place, and its size."""
+    if staged := query_as(Delivery, request).staged:
+        with staging.taking(access.device(request), staged) as whole:
+            yield whole
+    else:
+        yield content_of(request)
+
+
+routes = [
+    path("device/", OwnDevice.as_view()),
+    path("device/check-in/", CheckingIn.as_view()),
+    path("device/leave/", Leave.as_view()),
+    path("device/staged/", Staging.as_view(), name="staged"),
+]

@@ -1,0 +1,37 @@
+from django.db import models
+
+from barnraise.protocol.devices import MAX_REASON_LENGTH
+from barnraise_web.accounts.models import Device
+from barnraise_web.runs.models import Run
+
+
+class Agent(models.Model):
+    """What the program behind a device last said."""
+
+    device = models.OneToOneField(Device, models.CASCADE, primary_key=True, related_name="agent")
+    reason = models.CharField(
+        max_length=MAX_REASON_LENGTH, blank=True, help_text="For not working."
+    )
+    polling = models.BooleanField(default=False)
+    month_bytes = models.PositiveBigIntegerField(default=0)
+    settings = models.JSONField(
+        default=dict, help_text="Those that were ever changed. Siblings use their link's."
+    )
+
+    def __str__(self) -> str:
+        return f"The agent of {self.device}"
+
+
+class Energy(models.Model):
+    """By the device's own word, so nothing depends on it."""
+
+    device = models.ForeignKey(Device, models.CASCADE, related_name="energy")
+    run = models.ForeignKey(Run, models.SET_NULL, null=True, related_name="energy")
+    measured_joules = models.FloatField(default=0)
+    estimated_joules = models.FloatField(default=0)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["device", "run"], name="one_meter_each")]
+
+    def __str__(self) -> str:
+        return f"{self.device} in {self.run or 'a deleted run'}"

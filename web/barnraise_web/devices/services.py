@@ -1,0 +1,68 @@
+from collections.abc import Mapping
+from typing import Any
+
+from django.db import transaction
+from django.db.models import F
+from django.utils import timezone
+
+from barnraise.protocol.devices import CheckIn, EnergyUsed
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.preferences import known_settings, parse_preferences
+from barnraise.protocol.sockets import Changed
+from barnraise_web.accounts import presence
+from barnraise_web.accounts.models import Device
+from barnraise_web.devices.models import Agent, Energy
+from barnraise_web.devices.selectors import settings_of
+from barnraise_web.infra import events
+
+_MOST_WATTS = 100_000
+
+
+def check_in(device: Device, message: CheckIn) -> dict[str, Any]:
+    """Returns the device's settings."""
+    if message.polling:
+        presence.arrive(device)
+    agent, _ = Agent.objects.get_or_create(device=device)
+    said = message.model_dump(include={"reason", "polling", "month_bytes"})
+    if any(getattr(agent, name) != value for name, value in said.items()):
+        Agent.objects.filter(pk=agent.pk).update(**said)
+        events.changed(events.account_group(device.owner_id))
+    for row in message.energy:
+        _add_energy(device, row)
+    if message.changes:
+        _store(device, known_settings(message.changes))
+    return settings_of(device).model_dump()
+
+
+def change_settings(device: Device, changes: Mapping[str, Any]) -> None:
+    """From its page."""
+    if not settings_of(device).web_settings:
+        raise RefusedError(
+            Code.WRONG_STATE,
+            "This machine takes no settings from the site. "
+            "To allow that, run `barnraise set web_settings true` on it.",
+        )
+    _store(device, changes)
+
+
+@transaction.atomic
+def _store(device: Device, changes: Mapping[str, Any]) -> None:
+    link = device.link or device
+    agent, _ = Agent.objects.select_for_update().get_or_create(device=link)
+    merged = agent.settings | parse_preferences(changes).model_dump(include=set(changes))
+    if merged != agent.settings:
+        Agent.objects.filter(pk=agent.pk).update(settings=merged)
+        ids = [link.pk, *link.siblings.values_list("pk", flat=True)]
+        events.tell(map(events.device_group, ids), Changed())
+        events.changed(events.account_group(device.owner_id))
+
+
+@transaction.atomic
+def _add_energy(device: Device, row: EnergyUsed) -> None:
+    if not (place := device.participations.filter(run=row.run).select_related("run").first()):
+        return
+    energy, _ = Energy.objects.get_or_create(device=device, run=place.run)
+    possible = _MOST_WATTS * (timezone.now() - place.run.created_at).total_seconds()
+    joules = min(row.joules, possible - energy.measured_joules - energy.estimated_joules)
+    field = "measured_joules" if row.measured else "estimated_joules"
+    Energy.objects.filter(pk=energy.pk).update(**{field: F(field) + joules})
