@@ -114,7 +114,8 @@ def test_a_search_gives_the_ranks_of_the_whole_board_however_many_are_level(db, 
     for search in ("x", "Y1", "7", "%", "_"):
         expected = [row for row in whole if search.lower() in row.name]
         assert rankings.rows_of(board, 0, 200, search) == expected
-        assert rankings.rows_of(board, 3, 5, search) == expected[3:8]
+        for own in whole[::30]:
+            assert rankings.rows_and_own(board, 3, 5, search, own.subject) == (expected[3:8], own)
     assert [rankings.own_row(board, row.subject) for row in whole[::9]] == whole[::9]
 
 

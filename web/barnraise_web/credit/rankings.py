@@ -50,30 +50,46 @@ def size_of(board: Board) -> int:
 
 
 def rows_of(board: Board, offset: int, limit: int, search: str = "") -> list[Row]:
+    return rows_and_own(board, offset, limit, search, None)[0]
+
+
+def rows_and_own(
+    board: Board, offset: int, limit: int, search: str, account_id: int | None
+) -> tuple[list[Row], Row | None]:
     """Rows that a search finds keep their ranks on the whole board."""
+    own = _best_of(board, _subjects_of(board.ranked, account_id)) if account_id else []
     if search:
-        found = _search(board, _matching(board.ranked, search), offset, limit)
-        return _named(board, found, _ranks(board, found))
-    found = _sums(_listed(board).order_by("-millicredits", "subject")[offset : offset + limit])
-    return _named(board, found, range(offset + 1, offset + 1 + len(found)))
+        found, ranks = _search(board, _matching(board.ranked, search), offset, limit), {}
+    else:
+        found = _sums(_listed(board).order_by("-millicredits", "subject")[offset : offset + limit])
+        ranks = {subject: rank for rank, (subject, *_) in enumerate(found, offset + 1)}
+    ranks |= _ranks(board, [sums for sums in found + own if sums[0] not in ranks])
+    return _named(board, found, ranks), next(iter(_named(board, own, ranks)), None)
 
 
 def row_of(board: Board, subjects: Collection[int]) -> Row | None:
     """The best placed of these."""
-    found = _sums(_looked_up(board, subjects)[:1])
+    found = _best_of(board, subjects)
     return next(iter(_named(board, found, _ranks(board, found))), None)
 
 
 def own_row(board: Board, account_id: int) -> Row | None:
     """That of the account, of its team, or of the best placed of its projects."""
-    match board.ranked:
+    return row_of(board, _subjects_of(board.ranked, account_id))
+
+
+def _subjects_of(ranked: Ranked, account_id: int) -> list[int]:
+    match ranked:
         case Ranked.PEOPLE:
-            subjects = [account_id]
+            return [account_id]
         case Ranked.TEAMS:
-            subjects = [*Teammate.objects.filter(account=account_id).values_list("team", flat=True)]
+            return [*Teammate.objects.filter(account=account_id).values_list("team", flat=True)]
         case Ranked.PROJECTS:
-            subjects = [*projects_of(account_id).values_list("pk", flat=True)]
-    return row_of(board, subjects)
+            return [*projects_of(account_id).values_list("pk", flat=True)]
+
+
+def _best_of(board: Board, subjects: Collection[int]) -> list[_Sums]:
+    return _sums(_looked_up(board, subjects)[:1])
 
 
 def _listed(board: Board) -> QuerySet[Score]:
@@ -121,12 +137,13 @@ def _matching(ranked: Ranked, search: str) -> QuerySet[Any]:
             )
 
 
-def _ranks(board: Board, found: Sequence[_Sums]) -> list[int]:
+def _ranks(board: Board, found: Sequence[_Sums]) -> dict[int, int]:
     """Each is counted on from the one before, so that all of them cost one pass over the board."""
     if not found:
-        return []
+        return {}
     gaps, top, past = [], _MOST_MILLICREDITS, 0
-    for place, (subject, foot, _, _) in enumerate(found):
+    scores = {subject: millicredits for subject, millicredits, _, _ in found}
+    for place, (subject, foot) in enumerate(sorted(scores.items(), key=lambda s: (-s[1], s[0]))):
         gaps.append((place, foot, top, past if foot == top else 0, subject))
         top, past = foot, subject
     listed, filters = _scores(board).values("millicredits", "subject").query.sql_with_params()
@@ -134,20 +151,20 @@ def _ranks(board: Board, found: Sequence[_Sums]) -> list[int]:
     with connection.cursor() as cursor:
         cursor.execute(query, [*chain(*gaps), *filters, *filters])
         counts = cursor.fetchall()
-    ranks, above, level = [], 0, 0
-    for (_, foot, top, _, _), (more_above, more_level) in zip(gaps, counts, strict=True):
+    ranks, above, level = {}, 0, 0
+    for (_, foot, top, _, subject), (more_above, more_level) in zip(gaps, counts, strict=True):
         above += more_above
         level = more_level + (level if foot == top else 0)
-        ranks.append(above + level)
+        ranks[subject] = above + level
     return ranks
 
 
-def _named(board: Board, found: Sequence[_Sums], ranks: Sequence[int]) -> list[Row]:
+def _named(board: Board, found: Sequence[_Sums], ranks: dict[int, int]) -> list[Row]:
     names = _names(board.ranked, [subject for subject, *_ in found])
     return [
-        Row(rank, subject, *names[subject], credit / MILLICREDITS, held / MILLICREDITS, tokens)
-        for rank, (subject, credit, held, tokens) in zip(ranks, found, strict=True)
-        if subject in names  # A project can be deleted between the two queries.
+        Row(ranks[key], key, *names[key], credit / MILLICREDITS, held / MILLICREDITS, tokens)
+        for key, credit, held, tokens in found
+        if key in names  # A project can be deleted between the two queries.
     ]
 
 

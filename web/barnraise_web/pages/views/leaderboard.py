@@ -27,8 +27,8 @@ def show(request: HttpRequest) -> HttpResponse:
     choice = _choice_in(request)
     board, project, team = choose(request.user, choice)
     page = page_of(request, range(0 if choice.q else rankings.size_of(board)), ROWS_PER_PAGE)
-    rows = rankings.rows_of(board, (page.number - 1) * ROWS_PER_PAGE, ROWS_PER_PAGE, choice.q)
-    own = rankings.own_row(board, request.user.pk) if request.user.pk else None
+    offset = (page.number - 1) * ROWS_PER_PAGE
+    rows, own = rankings.rows_and_own(board, offset, ROWS_PER_PAGE, choice.q, request.user.pk)
     ranks_within_projects = not team and board.ranked != Ranked.PROJECTS
     context = {
         "board": board,
