@@ -150,7 +150,9 @@ def measure(workloads, scratch):
     cookies = {"sessionid": barnraise(*manage, "shell", "-c", script).stdout.split()[-1]}
     with closing(site):
         site.start()
-        with httpx.Client(base_url=site.url, cookies=cookies, trust_env=False) as client:
+        with httpx.Client(
+            base_url=site.url, cookies=cookies, timeout=60, trust_env=False
+        ) as client:
             times = {name: milliseconds(client, query) for name, query in variants(PEOPLE).items()}
     return {
         "leaderboard_ms": max(times.values()),

@@ -94,8 +94,10 @@ def enrolments_of(account: User) -> Iterator[Record]:
 
 
 def _seen_paths(account: User, ids: set[int | None]) -> dict[int | None, str]:
-    return {found.pk: found.path for found in visible_projects(account).filter(pk__in=ids - {None})}
+    seen = visible_projects(account).filter(pk__in=[key for key in ids if key])
+    return {project.pk: project.path for project in seen}
 
 
 def _seen_runs(account: User, ids: set[int | None]) -> set[int]:
-    return set(visible_runs(account).filter(pk__in=ids - {None}).values_list("pk", flat=True))
+    seen = visible_runs(account).filter(pk__in=[key for key in ids if key])
+    return set(seen.values_list("pk", flat=True))
