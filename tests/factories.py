@@ -184,7 +184,10 @@ class Volunteer:
     def hand_in(self, lease, update=None, **report):
         """Upload what `take_lease` made, or something else in its place."""
         honest, trained = self.updates[lease.id]
-        report = {"start": lease.start.hash, **trained.model_dump(exclude={"type"})} | report
+        report = {
+            "start": lease.start.hash,
+            **trained.model_dump(exclude={"type", "unsaved"}),
+        } | report
         return self.api.put(
             f"/api/v1/leases/{lease.id}/update/",
             honest if update is None else update,

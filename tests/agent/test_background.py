@@ -4,7 +4,7 @@ import pytest
 
 from barnraise.agent import orders
 from barnraise.agent.background import HeadStart, Prefetch
-from barnraise.agent.trainer import TrainerError
+from barnraise.agent.errors import TrainerError
 from barnraise.agent.tuning import Tuning
 from barnraise.protocol.errors import UnreachableError
 from tests.training.rig import lease_of
@@ -45,9 +45,9 @@ def test_fetching_ahead_does_not_hold_the_caller_up_and_may_fail_quietly():
     released, asked = threading.Event(), []
 
     class Slow:
-        def fetch(self, run, shard):
+        def fetch(self, run, shards):
             released.wait()
-            asked.append(shard)
+            asked.extend(shards)
             raise UnreachableError("The site is down.")
 
     prefetch = Prefetch(Slow())

@@ -5,7 +5,6 @@ import pytest
 from barnraise.coordination import versions
 from barnraise.coordination.credit import millicredits_for
 from barnraise.coordination.divergence import MAX_ROLLBACKS, judge
-from barnraise.coordination.matching import Candidate, choose_run
 from barnraise.coordination.memory import Load
 from barnraise.coordination.position import Position
 from barnraise.coordination.states import IllegalMoveError, UpdateState, move, obey
@@ -29,23 +28,6 @@ def test_our_mistakes_and_a_users_are_different_errors():
 
 def test_repeating_a_command_changes_nothing():
     assert obey(obey(RunState.RUNNING, "pause"), "pause") == RunState.PAUSED
-
-
-def test_devices_spread_over_runs_and_stay_put_on_a_tie():
-    def choice(counts, current):
-        runs = [Candidate(run, plan(), count) for run, count in enumerate(counts)]
-        return choose_run(runs, current, hardware(2**34)).run
-
-    assert choice([3, 1], current=0) == 1
-    assert choice([1, 1], current=1) == 1
-    assert choice([1, 1], current=None) == 0
-
-
-def test_a_device_that_is_too_small_is_told_so():
-    assert (
-        "this device has 1 kB"
-        in choose_run([Candidate(1, plan(), 0)], None, hardware(1_000)).reason
-    )
 
 
 def test_a_device_is_as_thrifty_as_its_memory_demands_and_a_billion_parameters_fit_12_gb():

@@ -6,7 +6,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from tests.e2e.processes import Site
-from tests.e2e.volunteering import Rig
+from tests.e2e.volunteering import IMPATIENT, Rig
+from tests.samples import write_recipe
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 
@@ -30,7 +31,10 @@ def site(tmp_path):
 
 @pytest.fixture(scope="module")
 def shared_rig(tmp_path_factory):
-    with Rig(tmp_path_factory.mktemp("rig")) as rig:
+    folder = tmp_path_factory.mktemp("rig")
+    options = {"method": {"lease_steps": 60, "overlap": False}, "trust": {"audits": False}}
+    with Rig(folder, IMPATIENT, BARNRAISE_HEARTBEAT_SECONDS=0.5) as rig:
+        rig.run = rig.client.submit(write_recipe(folder, steps=10**7, **options))
         yield rig
 
 

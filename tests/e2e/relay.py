@@ -49,6 +49,7 @@ class _Connection(socketserver.BaseRequestHandler):
             self.site = site
             for end in (site, self.request):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self.request.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 16_384)  # As a wire has.
             relay.connections.add(self)
             back = threading.Thread(target=self.carry, args=(site, self.request, "down"))
             back.start()

@@ -1,4 +1,4 @@
-"""One real agent on an endless run, behind a relay, for tests that do things to it."""
+"""One real agent and its site, with a relay between, for tests and benchmarks that do things."""
 
 import re
 import signal
@@ -11,20 +11,17 @@ from barnraise.agent.folders import Folders
 from barnraise.agent.settings_file import change_settings
 from barnraise.agent.status import status_of
 from barnraise.client.credentials import find_credentials, save_credentials
-from tests.e2e.processes import Site, wait_for
+from tests.e2e.processes import COMMAND, Site, wait_for
 from tests.e2e.relay import Relay
-from tests.samples import write_recipe
 
 IMPATIENT = [sys.executable, "-m", "tests.e2e.impatient"]
 
 
 class Rig(ExitStack):
-    def __init__(self, folder):
+    def __init__(self, folder, command=COMMAND, **environment):
         super().__init__()
-        self.site = self.enter_context(closing(Site(folder, BARNRAISE_HEARTBEAT_SECONDS=0.5)))
+        self.site, self.command = self.enter_context(closing(Site(folder, **environment))), command
         self.client = self.enter_context(self.site.start().client())
-        options = {"method": {"lease_steps": 60, "overlap": False}, "trust": {"audits": False}}
-        self.run = self.client.submit(write_recipe(folder, steps=10**7, **options))
         self.home = self.site.link("volunteer")
         self.folders, self.relay = Folders(self.home), Relay(self.site.port)
         self.callback(self.relay.close)
@@ -34,7 +31,7 @@ class Rig(ExitStack):
 
     def ensure_running(self, *options):
         if not self.agent or self.agent.popen.poll() is not None:
-            self.agent = self.site.agent(self.home, "--threads", 1, *options, command=IMPATIENT)
+            self.agent = self.site.agent(self.home, *options, command=self.command)
         return self
 
     def set(self, **changes):

@@ -94,8 +94,8 @@ def test_renaming_and_revoking_a_device(as_owner, owner):
     volunteer = factories.Volunteer(owner)
     url = f"/dashboard/devices/{volunteer.device.pk}/"
     for bad in ("", "a\0b", "a\x1bb", "x" * 101):
-        assert as_owner.post(url, {"name": bad}).status_code == 400
-    as_owner.post(url, {"name": " shed "})
+        assert as_owner.post(f"{url}rename/", {"name": bad}).status_code == 400
+    as_owner.post(f"{url}rename/", {"name": " shed "})
     assert Device.objects.get().name == "shed"
     as_owner.post(f"{url}revoke/")
     assert not bearer_of(f"Bearer {volunteer.token}")

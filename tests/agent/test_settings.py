@@ -1,0 +1,94 @@
+import json
+from datetime import UTC, datetime
+
+import pytest
+from typer.testing import CliRunner
+
+from barnraise.agent.folders import Folders
+from barnraise.agent.settings_file import LiveSettings, change_settings, read_settings
+from barnraise.agent.syncing import Sync
+from barnraise.cli.durations import seconds_in
+from barnraise.cli.main import build_app
+from barnraise.client.credentials import home_folder
+from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.hours import includes, parse_hours
+
+
+def command(*words):
+    return CliRunner().invoke(build_app(words[0]), words, catch_exceptions=False).output
+
+
+@pytest.mark.parametrize(
+    ("hours", "inside", "outside"),
+    [
+        ("Mon-Fri 18:00-08:00, Sat-Sun", [(0, 18), (5, 7), (6, 23)], [(0, 7), (2, 8), (4, 17)]),
+        ("22 \N{EN DASH} 6", [(0, 5), (3, 22)], [(0, 6), (6, 21)]),
+        ("friday-MON 0-24; Wed 9.30-10.30", [(6, 0), (0, 23), (2, 10)], [(1, 0), (2, 9)]),
+        (" ", [(0, 0), (6, 23)], []),
+    ],
+)
+def test_hours(hours, inside, outside):
+    moments = {
+        when: datetime(2024, 1, 1 + when[0], when[1], tzinfo=UTC) for when in inside + outside
+    }
+    assert [when for when, moment in moments.items() if includes(hours, moment)] == inside
+
+
+@pytest.mark.parametrize("hours", ["nights", "t-f", "9", "25-3", "9am-5pm", "Mon Tue", "9:75-10"])
+def test_hours_that_are_unclear_are_refused(hours):
+    with pytest.raises(ValueError, match="Write as in"):
+        parse_hours(hours)
+
+
+def test_lengths_of_time():
+    assert list(map(seconds_in, ["90m", "1.5 H", "01:30:00", "0-1:30:00"])) == [5_400] * 4
+    for unclear in ("90", "10:30", "0s", "", "soon"):
+        with pytest.raises(BarnraiseError, match="not a length of time"):
+            seconds_in(unclear)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_from_any_editor_is_read_and_keeps_its_comments(tmp_path, encoding):
+    path = tmp_path / "settings.toml"
+    path.write_bytes("# Mine, under 80 °C\r\ncpu_percent = 20 # quiet\r\n".encode(encoding))
+    assert change_settings(path, lambda _: {"disk_gb": "2.5"}).cpu_percent == 20
+    assert ("# quiet" in path.read_text(), read_settings(path).disk_gb) == (True, 2.5)
+
+
+def test_a_mistake_is_named_changes_nothing_and_can_be_mended_by_set():
+    assert "No agent is running" in command("set", "CPU-percent", "20")
+    live = LiveSettings(path := Folders(home_folder()).settings)
+    with pytest.raises(BarnraiseError, match="Did you mean cpu_percent"):
+        command("set", "cpu_precent", "20")
+    path.write_text("cpu_percent = 200")
+    assert live.refresh()
+    assert (live.now.cpu_percent, "from 1 to 100" in live.mistake) == (20, True)
+    command("set", "cpu_percent", "30")
+    command("set", "projects", "a/b, c/d")
+    command("pause")
+    assert live.refresh()
+    assert (live.now.cpu_percent, live.now.projects, live.mistake) == (30, ["a/b", "c/d"], "")
+    assert "cpu_percent = 30" in command("set")
+    assert json.loads(command("status", "--json"))["paused"]
+
+
+def test_changes_on_both_sides_are_merged_and_a_new_link_is_told_everything(tmp_path):
+    folders, page = Folders(tmp_path), {}
+
+    def set_here(**changes):
+        change_settings(folders.settings, lambda _: changes)
+
+    def exchange(token="first", meanwhile=lambda: None):
+        with Sync(folders, token).exchanging() as exchange:
+            page.update(exchange.changes)
+            exchange.from_site = dict(page)
+            meanwhile()
+        return exchange.changes
+
+    set_here(cpu_percent=10)
+    page["disk_gb"] = 3
+    assert (exchange(), exchange()) == ({"cpu_percent": 10}, {})
+    page["cpu_percent"] = 20
+    exchange(meanwhile=lambda: set_here(cpu_percent=30))
+    assert exchange() == {"cpu_percent": 30}
+    assert exchange("second") == {"cpu_percent": 30, "disk_gb": 3}
