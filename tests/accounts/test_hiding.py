@@ -10,10 +10,11 @@ from tests.factories import Volunteer, make_user
 from tests.trust.cast import play
 
 SWITCH = "/dashboard/privacy/name/"
+HIDE, SHOW = {"name": "hide"}, {"name": "show"}
 
 
 def hide(user, as_user):
-    assert as_user(user).post(SWITCH).status_code == 302
+    assert as_user(user).post(SWITCH, HIDE).status_code == 302
     user.refresh_from_db()
     return user.alias
 
@@ -24,9 +25,9 @@ def test_the_switch_gives_an_alias_that_nobody_can_sign_up_as(stranger, as_user)
         USERNAME_VALIDATORS[0](alias)
     assert hide(stranger, as_user) == alias == stranger.shown_as
     assert "Show my name" in client.get("/dashboard/privacy/").text
-    assert "shown as stranger" in client.post(SWITCH, {"show": ""}, follow=True).text
+    assert "shown as stranger" in client.post(SWITCH, SHOW, follow=True).text
     assert hide(stranger, as_user) != alias
-    assert [client.post(SWITCH, body).status_code for body in [{"show": ""}, {}] * 4][-1] == 429
+    assert [client.post(SWITCH, body).status_code for body in [SHOW, HIDE] * 4][-1] == 429
 
 
 def test_nothing_joins_an_owner_to_their_alias(run, owner, as_user):

@@ -9,6 +9,7 @@ from django.db import connection
 from barnraise.protocol.members import NewInvitation
 from barnraise_web.accounts.models import Device, Token, User
 from barnraise_web.credit.selectors import credit_of
+from barnraise_web.devices.models import Agent
 from barnraise_web.leaving import records
 from barnraise_web.projects import invitations, oversight
 from barnraise_web.runs.selectors.lineage import Lineage
@@ -59,6 +60,8 @@ def settle_in(project, run):
     device = Volunteer(user, "zelda's laptop")
     play(run, 3, [device])
     referees.name_referee(user, project, device.device.pk, True)
+    Agent.objects.update_or_create(device=device.device, defaults={"reason": "Zelda is typing."})
+    device.device.energy.update_or_create(run=run, defaults={"measured_joules": 7})
     return user, device
 
 
@@ -70,7 +73,7 @@ def test_the_export_streams_all_of_ones_own_and_no_secret(project, run, as_user,
     turn_on(user)
     client = as_user(user)
     assert EXPORT in client.get(PRIVACY).text
-    response = client.get(EXPORT)
+    response = client.post(EXPORT)
     assert response.is_async
     assert "no-store" in response["Cache-Control"]
     data = json.loads(text := content_of(response).decode())
@@ -79,11 +82,12 @@ def test_the_export_streams_all_of_ones_own_and_no_secret(project, run, as_user,
     assert [each["name"] for each in data["devices"]] == ["zelda's laptop"]
     assert data["memberships"] == [{"role": "admin", "owner": "owner", "project": "barn"}]
     assert all(data[part] for part in ("ledger", "team", "tokens", "reports", "second_factors"))
+    assert [len(data["agents"]), data["energy"][0]["measured_joules"]] == [1, 7]
     hashes = [row.token_hash for model in (Token, Device) for row in model.objects.all()]
     assert not [
         word for word in (*hashes, user.password, "gAAAA", "whsec", "other") if word in text
     ]
-    assert [client.get(EXPORT).status_code for _ in range(10)][-2:] == [200, 429]
+    assert [client.post(EXPORT).status_code for _ in range(10)][-2:] == [200, 429]
 
 
 def test_deleting_leaves_the_work_and_nothing_of_the_person(project, run, owner, as_user):
@@ -156,7 +160,7 @@ def test_an_appeal_goes_with_its_account(stranger, as_user):
 
 
 def test_visitors_are_sent_to_sign_in(db, client):
-    for page in ("", "export/", "delete/"):
+    for page in ("", "delete/"):
         assert client.get(PRIVACY + page).url.startswith("/accounts/login/")
-    for page in ("name/", "delete/"):
+    for page in ("name/", "export/", "delete/"):
         assert client.post(PRIVACY + page).url.startswith("/accounts/login/")

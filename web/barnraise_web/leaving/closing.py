@@ -15,6 +15,7 @@ from barnraise_web import dispatch, evicting
 from barnraise_web.accounts import services as accounts
 from barnraise_web.accounts.aliases import new_label
 from barnraise_web.accounts.models import Letter, User
+from barnraise_web.devices.models import Agent
 from barnraise_web.leaving.logs import scrub_logs
 from barnraise_web.notices.models import Subscription, Webhook
 from barnraise_web.projects.models import Invitation, Member, Project, Report
@@ -59,6 +60,7 @@ def _retire_devices(account: User) -> None:
         accounts.revoke_device(device)
         dispatch.leave(device)
     Referee.objects.filter(device__owner=account).delete()
+    Agent.objects.filter(device__owner=account).delete()  # Energy stays, in the runs' totals.
     account.devices.update(name="deleted", slot="", hardware="")
 
 

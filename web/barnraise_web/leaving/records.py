@@ -9,6 +9,7 @@ from django.db.models import Q, QuerySet
 
 from barnraise_web.accounts.models import User
 from barnraise_web.credit.selectors import own_records
+from barnraise_web.devices.models import Agent, Energy
 from barnraise_web.notices.models import Subscription, Webhook
 from barnraise_web.projects.invitations import invitations_to
 from barnraise_web.projects.models import Action, Invitation, Member, Report
@@ -37,6 +38,14 @@ def records_of(account: User) -> dict[str, Iterable[Record]]:
         "tokens": _rows(account.tokens.all(), "name kind scope created_at expires_at"),
         "devices": _rows(
             account.devices.all(), "id name slot kind hardware created_at present_until revoked_at"
+        ),
+        "agents": _rows(
+            Agent.objects.filter(device__owner=account),
+            "device settings reason polling month_bytes",
+        ),
+        "energy": _rows(
+            Energy.objects.filter(device__owner=account),
+            "device run measured_joules estimated_joules",
         ),
         "projects": _rows(
             account.projects.filter(deleted_at=None),

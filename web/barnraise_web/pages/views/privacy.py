@@ -6,6 +6,7 @@ from django.http import HttpResponse, StreamingHttpResponse
 from django.shortcuts import redirect, render
 from django.utils.http import content_disposition_header
 
+from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts import aliases
 from barnraise_web.leaving import closing, exporting
 from barnraise_web.pages.forms.projects import DeletionForm
@@ -20,13 +21,14 @@ def show(request: SignedInRequest) -> HttpResponse:
 
 @signed_in("POST")
 def hide_name(request: SignedInRequest) -> HttpResponse:
-    """Only the button that says so shows a name, since that cannot be taken back."""
-    aliases.set_hidden(request.user, "show" not in request.POST)
+    if (choice := request.POST.get("name")) not in ("hide", "show"):
+        raise RefusedError(Code.INVALID, "Nothing was changed. Use the button under Privacy.")
+    aliases.set_hidden(request.user, choice == "hide")
     messages.success(request, f"Your work is now shown as {request.user.shown_as}.")
     return redirect("pages:privacy")
 
 
-@signed_in("GET")
+@signed_in("POST")
 def export(request: SignedInRequest) -> StreamingHttpResponse:
     name = content_disposition_header(True, f"barnraise-{request.user.username}.json")
     pieces = exporting.export(request.user)
