@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import sync_playwright
 
+from barnraise.protocol.preferences import UNYIELDING, Preferences
 from tests.e2e.processes import Site
 from tests.e2e.volunteering import IMPATIENT, Rig
 from tests.samples import write_recipe
@@ -41,6 +42,7 @@ def shared_rig(tmp_path_factory):
 @pytest.fixture
 def rig(shared_rig):
     """A working agent. Whatever a test does to it, all that it finishes must be credited."""
+    shared_rig.set(**Preferences(**UNYIELDING).model_dump())
     shared_rig.ensure_running().carries_on(1)
     yield shared_rig
     shared_rig.lost_nothing()

@@ -13,6 +13,7 @@ import psutil
 
 from barnraise.agent.settings_file import change_settings
 from barnraise.client import Client
+from barnraise.protocol.preferences import UNYIELDING
 
 COMMAND = [sys.executable, "-m", "barnraise"]
 PASSWORD = "many hands, light work"
@@ -114,12 +115,11 @@ class Site:
         """For a new account whose projects need no approval."""
         return Client(self.url, self.account(name, admin=True))
 
-    def link(self, name, **settings):
+    def link(self, name):
         """Link a device to a new account, and return its folder."""
         home = self.folder / name
         barnraise("link", self.url, "--token", self.account(name), "--name", name, home=home)
-        # At low priority, an agent would starve beside the other tests.
-        change_settings(home / "settings.toml", lambda _: {"low_priority": False, **settings})
+        change_settings(home / "settings.toml", lambda _: UNYIELDING)
         return home
 
     def agent(self, home, *options, **environment):

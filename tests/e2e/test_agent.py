@@ -123,7 +123,7 @@ def test_a_full_disk(rig):
 
 def test_a_pause_frees_the_machine_and_a_corrupt_cache_is_fetched_again_in_parts(rig):
     lease, trainer = rig.freeze_in_a_lease(), rig.trainer
-    barnraise("pause", home=rig.home)
+    rig.set(paused=True)
     rig.thaw()
     assert rig.is_credited(lease)
     rig.says("you have paused it")
@@ -155,7 +155,6 @@ def test_a_wrong_clock_and_hours(rig):
     assert not [name for name in checkpoints if name and name in "".join(rig.relay.requests[seen:])]
     assert rig.site.rows("select mends from runs_participant") == mends
     (rig.home / "clock").unlink()
-    rig.set(hours="")
 
 
 def test_a_training_process_that_hangs_or_is_killed_for_its_memory(rig):
@@ -180,7 +179,6 @@ def test_a_limit_applies_at_once_and_is_given_as_the_reason(rig, setting, value,
     rig.says(reason)
     stored = json.loads(rig.site.rows("select settings from devices_agent")[0][0])
     assert stored[setting] == getattr(read_settings(rig.folders.settings), setting) == value
-    rig.set(**{setting: 0})
 
 
 def test_the_end_of_a_batch_job_hands_in_the_steps_done(rig):

@@ -146,7 +146,7 @@ class Transport:
             untrusted = "CERTIFICATE" in str(error)
             check = "this machine's clock" if untrusted else "that the site is running"
             raise UnreachableError(
-                f"Cannot reach {self.url}: {error or type(error).__name__}. "
+                f"Cannot reach {self.url}: {str(error).rstrip('.') or type(error).__name__}. "
                 f"Check the address, and {check}."
             ) from None
 

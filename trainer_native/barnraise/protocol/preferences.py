@@ -11,6 +11,14 @@ from barnraise.protocol.section import Section, explain, flag, number, whole
 
 MAX_PROJECTS = 100
 GB = 10**9
+UNYIELDING = {
+    "low_priority": False,
+    "on_battery": True,
+    "hottest_celsius": 0,
+    "at_keyboard": "work",
+    "share_gpu": True,
+}
+"""For agents that someone starts in order to see them work, as in the demo."""
 
 ProjectPath = Annotated[
     str, StringConstraints(strip_whitespace=True, max_length=200, pattern=r"^[\w.-]+/[\w.-]+$")

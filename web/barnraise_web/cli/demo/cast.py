@@ -17,20 +17,13 @@ from barnraise.client.credentials import (
     save_credentials,
 )
 from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.preferences import UNYIELDING
 from barnraise_web.accounts.models import Token, User
 from barnraise_web.accounts.services import create_token
 from barnraise_web.accounts.tokens import bearer_of
 
 _COMMAND = [sys.executable, "-P", "-m", "barnraise"]
 _STOP_SECONDS = 10
-_UNYIELDING = {
-    "low_priority": False,
-    "on_battery": True,
-    "hottest_celsius": 0,
-    "at_keyboard": "work",
-    "share_gpu": True,
-}
-"""Whoever starts a demo wants to see it run."""
 
 
 def account_with_token(username: str, kind: Token.Kind) -> tuple[User, str]:
@@ -52,7 +45,7 @@ def running_agents(count: int, url: str, folder: Path) -> Iterator[list[subproce
     homes = [folder / f"volunteer-{number}" for number in range(1, count + 1)]
     for home in homes:
         _link(home, url)
-        change_settings(Folders(home).settings, lambda _: _UNYIELDING)
+        change_settings(Folders(home).settings, lambda _: UNYIELDING)
     with ExitStack() as stack:
         yield [stack.enter_context(_agent(home)) for home in homes]
 
