@@ -70,6 +70,10 @@ ANSWERS = {
     **{(name, "post"): (400, 403, SIGN_IN) for name in ("remove_teammate", "hand_over_team")},
     ("contribute", "get"): EVERYONE,
     ("dashboard", "get"): ACCOUNTS,
+    ("privacy", "get"): ACCOUNTS,
+    ("export_account", "post"): ACCOUNTS,
+    ("hide_name", "post"): (400, 400, SIGN_IN),
+    **{("delete_account", method): (302, 302, SIGN_IN) for method in ("get", "post")},
     ("devices_live", "get"): ACCOUNTS,
     ("link", "get"): ACCOUNTS,
     ("link", "post"): (404, 404, SIGN_IN),
@@ -271,7 +275,7 @@ def test_junk_in_a_query_is_never_a_server_error(junk, address, owner):
             junk,
         )
         url = reverse("pages:home", query=query).replace("/", address(name), 1)
-        assert answer(owner, "get", url) in (200, 400, 403, 404, 409), name
+        assert answer(owner, "get", url) in (200, 302, 400, 403, 404, 409), name
 
 
 def test_text_from_people_stays_text(address, run, owner, client):

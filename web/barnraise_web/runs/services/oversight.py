@@ -44,7 +44,7 @@ def readmit(user: User, run_id: int, username: str) -> None:
         require_manager(user, run.project)
         for account in run.barred.filter(username=username):
             run.barred.remove(account)
-            log(user, f"Let {account} back into the run.", run.project, run.pk)
+            log(user, "Let an account back into the run.", run.project, run.pk)
 
 
 @transaction.atomic

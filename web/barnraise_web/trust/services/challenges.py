@@ -39,7 +39,7 @@ def challenge(account: User, run_id: int, lease_id: UUID) -> Audit:
         deposit = credit.stake(account.pk, update, deposit_for(update))
         if not (audit := open_audit(run, update, Cause.CHALLENGE, deposit=deposit)):
             raise RefusedError(Code.WRONG_STATE, "That lease is being audited now.")
-        log(account, f"Challenged lease {lease_id}.", run.project, run.pk)
+        log(None, f"Received a challenge to lease {lease_id}.", run.project, run.pk)
         return audit
 
 

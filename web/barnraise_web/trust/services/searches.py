@@ -94,7 +94,7 @@ def _conclude(run: Run, search: Search, updates: QuerySet[Update]) -> None:
         # Failing hardware did the work all the same, so it loses only what was shown to be false.
         unpaid = suspect if verdict.fraud else updates.filter(pk__in=false)
         verdict.forfeits.add(*credit.void(Award.objects.filter(update__in=unpaid)))
-        reason = f"Verdict {verdict.pk} found false work by {verdict.account}."
+        reason = f"Verdict {verdict.pk} found that work false."
         search.heal = heals.order_removal(run, chosen_of(suspect), reason)
     search.done = True
     search.save()

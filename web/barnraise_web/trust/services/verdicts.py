@@ -52,7 +52,7 @@ def convict(run: Run, audit: Audit, device: Device, finding: Finding, distance: 
         verdict.forfeits.add(*credit.void(Award.objects.filter(update=audit.update)))
     for run_id in runs:
         verdict.searches.create(run_id=run_id)
-    log(None, str(verdict), run.project, run.pk)
+    log(None, f"Gave verdict {verdict.pk}. {verdict.reason}", run.project, run.pk)
     events.changed(events.account_group(device.owner_id))
 
 
@@ -67,7 +67,7 @@ def appeal(user: User, verdict: Verdict, text: str) -> None:
     open_to_appeal = Verdict.objects.filter(pk=verdict.pk, appealed_at=None, reversed=False)
     if not open_to_appeal.update(appeal=text, appealed_at=timezone.now(), answered_at=None):
         raise RefusedError(Code.WRONG_STATE, "This verdict has been appealed or reversed already.")
-    _note(user, verdict, "Appealed")
+    _note(None, verdict, "Received an appeal against")  # The log must not name a volunteer.
 
 
 @transaction.atomic
@@ -82,7 +82,7 @@ def decide(user: User, verdict: Verdict, answer: str, reverse: bool) -> None:
         _undo_consequences(user, Verdict.objects.get(pk=verdict.pk))
 
 
-def _note(user: User, verdict: Verdict, done: str) -> None:
+def _note(user: User | None, verdict: Verdict, done: str) -> None:
     run = verdict.audit.run if verdict.audit else None
     log(
         user, f"{done} verdict {verdict.pk}.", run.project if run else None, run.pk if run else None
