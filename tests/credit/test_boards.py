@@ -132,7 +132,7 @@ def test_no_variant_of_the_benchmarks_page_reads_the_ledger_or_makes_many_querie
     for url in [*urls, "/people/volunteer-000001/", "/teams/team-1/"]:
         with CaptureQueriesContext(connection) as queries:
             assert client.get(url).status_code == 200
-        assert len(queries) <= (12 if url in urls else 16), url
+        assert len(queries) <= (13 if url in urls else 16), url
         assert not any(table in str(queries[:]) for table in ("ledgerentry", "credit_award")), url
 
     first = client.get("/leaderboard/?period=all")

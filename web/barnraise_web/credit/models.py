@@ -132,7 +132,10 @@ class Score(models.Model):
         indexes = [
             models.Index(
                 fields=["board", "period", "start", "-millicredits", "subject"], name="ranking"
-            )
+            ),
+            models.Index(
+                fields=["board", "period", "start", "subject", "millicredits"], name="searching"
+            ),
         ]
 
     def __str__(self) -> str:

@@ -119,16 +119,19 @@ def _search(board: Board, matching: QuerySet[Any], offset: int, limit: int) -> l
     end = offset + limit
     best = _listed(board).order_by("-millicredits", "subject").values("subject")
     near_the_top = matching.filter(pk__in=best[: _ROWS_FOR_A_MATCH * end])
-    found = _sums(_looked_up(board, near_the_top.values("pk"))[offset:end])
-    if len(found) == limit:
-        return found
-    return _sums(_looked_up(board, matching.values("pk"))[offset:end])
+    for candidates in (near_the_top, matching):
+        # An index holds all that this reads. Only the chosen rows are then read whole.
+        ordered = _looked_up(board, candidates.values("pk")).values_list("subject", flat=True)
+        if len(chosen := list(ordered[offset:end])) == limit:
+            break
+    return _sums(_looked_up(board, chosen))
 
 
 def _matching(ranked: Ranked, search: str) -> QuerySet[Any]:
     match ranked:
         case Ranked.PEOPLE:
-            return User.objects.filter(shown_as__icontains=search)
+            # The bound leads SQLite to the names' index, which is far smaller than their table.
+            return User.objects.filter(shown_as__icontains=search, shown_as__gt="")
         case Ranked.TEAMS:
             return Team.objects.filter(name__icontains=search)
         case Ranked.PROJECTS:
