@@ -18,6 +18,8 @@ import httpx
 import pytest
 from packaging.requirements import Requirement
 
+from barnraise.client.credentials import find_credentials
+from barnraise.upkeep.doctor.network import check_network
 from barnraise.upkeep.installer.builds import Build
 from barnraise.upkeep.installer.program import Program, Record
 from tests.e2e.processes import Process, barnraise, wait_for
@@ -128,7 +130,17 @@ def test_the_sites_install_line_gives_a_working_agent_without_django(site, tmp_p
 
     command, home = [user / ".local/bin/barnraise"], tmp_path / "volunteer"
     barnraise("link", site.url, "--token", site.account("volunteer"), home=home, command=command)
-    site.spawn(["run"], tmp_path / "agent.txt", command=command, BARNRAISE_HOME=home)
+    token = find_credentials("device", home).token
+    for agent_runs in (False, True):
+        assert {each.status for each in check_network(site.url, token, agent_runs)} == {"ok"}
+    agent = site.spawn(["run"], tmp_path / "agent.txt", command=command, BARNRAISE_HOME=home)
     with site.client() as client:
         client.submit(write_recipe(tmp_path))
     wait_for(lambda: site.rows("select 1 from credit_ledgerentry"), "credit")
+
+    agent.popen.terminate()
+    agent.popen.wait()
+    assert "Unlinked" in run(*command, "uninstall", "--yes", BARNRAISE_HOME=str(home), **as_user)
+    assert not [path for path in user.rglob("*") if path.is_symlink() or path.is_file()]
+    assert not home.exists()
+    assert list(check_network(site.url, token, False))[-1].status == "failed"

@@ -1,0 +1,33 @@
+"""Whether the agent can write, and has the room that it is allowed."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from barnraise.client.credentials import HOME_VARIABLE
+from barnraise.protocol.wording import short_bytes
+from barnraise.upkeep.doctor.findings import Finding, failed, ok, warning
+
+_LEAST_FREE_BYTES = 500 * 10**6
+_ELSEWHERE = f"or set {HOME_VARIABLE} to a folder elsewhere and link again"
+
+
+def check_disk(folder: Path, allowed_bytes: float) -> Finding:
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    try:
+        with tempfile.TemporaryFile(dir=nearest, buffering=0) as file:
+            file.write(bytes(4_096))
+            os.fsync(file.fileno())
+        free = shutil.disk_usage(nearest).free
+    except OSError as error:
+        detail = f"Cannot write in {nearest}: {error.strerror}."
+        return failed("disk", detail, f"Check its rights and your quota, {_ELSEWHERE}.")
+    detail = (
+        f"{short_bytes(free)} is free for {folder}, and you allow {short_bytes(allowed_bytes)}."
+    )
+    if free < _LEAST_FREE_BYTES:
+        return failed("disk", detail, f"Make room, {_ELSEWHERE}.")
+    if free < allowed_bytes:
+        return warning("disk", detail, "Make room, or allow less: `barnraise set disk_gb N`.")
+    return ok("disk", detail)

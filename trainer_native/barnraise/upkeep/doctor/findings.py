@@ -1,0 +1,29 @@
+"""What a check finds."""
+
+from typing import Literal
+
+from barnraise.protocol.messages import Message
+
+
+class Finding(Message):
+    check: str
+    status: Literal["ok", "warning", "failed", "skipped"]
+    detail: str
+    remedy: str = ""
+
+
+def ok(check: str, detail: str) -> Finding:
+    return Finding(check=check, status="ok", detail=detail)
+
+
+def warning(check: str, detail: str, remedy: str) -> Finding:
+    """The agent works, but less well than it could."""
+    return Finding(check=check, status="warning", detail=detail, remedy=remedy)
+
+
+def failed(check: str, detail: str, remedy: str) -> Finding:
+    return Finding(check=check, status="failed", detail=detail, remedy=remedy)
+
+
+def skipped(check: str, detail: str, remedy: str = "") -> Finding:
+    return Finding(check=check, status="skipped", detail=detail, remedy=remedy)
