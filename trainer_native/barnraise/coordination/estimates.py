@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from barnraise.coordination.memory import Load
+from barnraise.coordination.memory import RUNTIME_BYTES, Load
 from barnraise.coordination.pace import Pace
 from barnraise.coordination.position import Position
 from barnraise.coordination.settings import MAX_LEASE_SECONDS, Settings, choose_settings, sharers
@@ -42,7 +42,7 @@ class Demands:
     joining_bytes: int
     """Downloaded once."""
     cpu_bytes: int
-    """The least memory for training on a CPU."""
+    """The least memory that its owner must allow, for training on a CPU."""
     card_bytes: int
     ends_within_a_day: bool
     measured: bool
@@ -104,8 +104,8 @@ def estimate_demands(
         down_bytes=round(rounds * usual.patch_bytes + data),
         joining_bytes=_FLOAT_BYTES * blueprint.trained
         + (blueprint.base.size if blueprint.base else 0),
-        cpu_bytes=Load.of(plan).least_bytes(on_card=False),
-        card_bytes=Load.of(plan).least_bytes(on_card=True),
+        cpu_bytes=RUNTIME_BYTES + Load.of(plan).least_bytes(on_card=False),
+        card_bytes=RUNTIME_BYTES + Load.of(plan).least_bytes(on_card=True),
         ends_within_a_day=left < in_a_day,
         measured=bool(recent),
     )

@@ -147,13 +147,14 @@ def _check_protocol(url: str, index: SiteIndex) -> Finding:
 
 def _check_socket(url: str, token: str | None) -> Finding:
     try:
-        connect(
+        with connect(
             url.replace("http", "ws", 1) + DEVICE_SOCKET_PATH,
             additional_headers={"Authorization": f"Bearer {token}"} if token else {},
             open_timeout=_TIMEOUT_SECONDS,
             close_timeout=2,
             proxy=None if is_loopback(url) else True,
-        ).close()
+        ):
+            pass
     except InvalidStatus as error:
         # The site turns a stranger away with a bare 403. A proxy that blocks says why, or
         # drops the upgrade, which ends in a 404.

@@ -32,7 +32,7 @@ def fault_of(folder: Path) -> str:
         done = _python(folder, _TRIAL)
     except OSError as error:
         return str(error)
-    return (done.stderr.strip() or "It crashed.").splitlines()[-1] if done.returncode else ""
+    return (done.stderr.strip() or "it crashed").splitlines()[-1] if done.returncode else ""
 
 
 def remove_unused(current: Path, spared: Path | None) -> None:

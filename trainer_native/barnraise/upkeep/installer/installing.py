@@ -62,6 +62,7 @@ def install(wheel: Path, program: Program) -> None:
 def add_torch(python: Path) -> None:
     """Left to itself, pip takes gigabytes of CUDA on Linux, and no CUDA on Windows."""
     if not (pip := Pip(python)).has("torch"):
+        platforms.require_system()
         pip.install_torch(_build_for_this_machine(os.environ.get(BUILD_VARIABLE) or AUTO))
 
 
@@ -94,7 +95,9 @@ def _fill(
         pip = Pip(python_in(folder), program.scratch)
         pip.install_torch(build)
         if fault := _add_agent(pip, wheel, build, folder):
-            raise BarnraiseError(f"The new agent does not start: {fault} Tell the site's operator.")
+            raise BarnraiseError(
+                f"The new agent does not start ({fault}). Tell the site's operator."
+            )
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise

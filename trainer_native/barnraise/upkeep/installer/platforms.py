@@ -28,6 +28,8 @@ def require_python() -> None:
 
 
 def require_system() -> None:
+    if platform.system() not in ("Windows", *_MACHINES):
+        raise BarnraiseError("torch has no build for this system. Use Linux, macOS or Windows.")
     if platform.system() == "Darwin" and _numbers(platform.mac_ver()[0]) < _OLDEST_MACOS:
         raise BarnraiseError("torch needs macOS 14 or newer. Update macOS, and try again.")
     if platform.system() == "Linux":
