@@ -93,6 +93,8 @@ def test_another_program_or_agent_gets_the_gpu(machine):
         assert reason(own=())
         machine.seconds += 61
         assert not reason(own=())
+    machine.computing = {OURS: 99}
+    assert (reason(), reason(own=())) == ("", "")  # The driver has yet to notice its end.
     machine.computing = {4_000: 99}  # Ours, by the number that it has outside a container.
     assert not reason()
     machine.neighbours = (1, True)

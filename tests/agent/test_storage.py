@@ -47,6 +47,15 @@ def test_the_disk_limit_is_never_passed_and_no_device_loses_what_it_is_using(tmp
         assert home.used_bytes() <= 2 * MB + 1_000
 
 
+def test_old_patches_do_not_pile_up(tmp_path):
+    with Home(tmp_path) as home:
+        cache = home.cache()
+        for number in range(250):
+            (cache.folder / str(number)).touch()
+        take(cache, home.blob(b"patch"))
+        assert len(list(cache.folder.iterdir())) == 201
+
+
 def test_a_disk_that_is_nearly_full_is_left_some_room(tmp_path, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=100 * MB))
     with (

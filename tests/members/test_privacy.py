@@ -90,6 +90,8 @@ def test_to_outsiders_every_route_answers_as_if_it_did_not_exist(owner, stranger
     for template in templates:
         if template.endswith(("schema/", ".whl")):  # Slow to make, and the same for everyone.
             continue
+        if template == "/api/v1/device/":  # It would unlink the outsider on the way.
+            continue
         url, other = real.address(template), unreal.address(template)
         for client in programs if url.startswith("/api/") else [*browsers, programs[1]]:
             for method in ("GET", "POST", "PUT", "PATCH", "DELETE"):

@@ -118,7 +118,8 @@ def test_a_model_from_the_hub_is_pinned_and_fetched_once(project, server, tmp_pa
 
 
 def test_fine_tunes_merge_into_a_model_that_knows_both(tuning, owner, project, client):
-    parts = [tuning(), tuning("no.jsonl", model={"lora": False, "frozen_layers": 1})]
+    whole = {"model": {"lora": False, "frozen_layers": 1}, "training": {"learning_rate": 0.004}}
+    parts = [tuning(), tuning("no.jsonl", **whole)]
     with pytest.raises(RefusedError, match="no finished run"):
         creating.blend_runs(owner, project, NewBlend(runs=[part.pk for part in parts]))
     device = Volunteer()

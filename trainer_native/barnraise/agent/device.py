@@ -91,15 +91,13 @@ class Device:
         household, brake, ration = self._household, self._brake, self._ration()
         reason = reason_to_yield(household.settings.now, self._signs, household.now())
         reason = reason or household.traffic.shortage()
-        before, changed = self._loop.ration, reason != brake.yielding
+        changed = (reason, ration) != (brake.yielding, self._loop.ration)
         brake.yielding, self._loop.ration = reason, ration
-        if changed or (ration.setup, ration.allowance) != (before.setup, before.allowance):
+        if changed:
             self._loop.nudge()
-        outdated = not self._workshop.suits(ration.setup)
-        if brake.is_on or outdated or _is_narrower(ration, before):
-            self._workshop.trainer.interrupt()
+        if winding_up := brake.is_on or self._loop.is_outdated:
+            self._workshop.interrupt()
         # What is being wound up is not slowed, and a lowered limit on memory loses no step.
-        winding_up = brake.is_on or outdated
         self._governor.shares = Shares() if winding_up else ration.shares
 
     def publish(self) -> None:
@@ -158,9 +156,3 @@ class Device:
         farewell.start()
         farewell.join(_FAREWELL_SECONDS)
         self._liaison.close()
-
-
-def _is_narrower(ration: Ration, before: Ration) -> bool:
-    """Whether the lease in hand may no longer be allowed."""
-    now, then = ration.allowance, before.allowance
-    return now.projects != then.projects or (now.disk_bytes or 0) < (then.disk_bytes or 0)

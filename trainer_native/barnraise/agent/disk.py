@@ -19,6 +19,8 @@ LOG_BYTES = 1_000_000
 """Of each log. A device has its training's, and its agent has two."""
 _RUNNING_BYTES = 4 * LOG_BYTES
 _LEAVE_FREE_BYTES = 250_000_000
+_SMALL_BYTES, _MOST_SMALL_FILES = 20_000_000, 200
+"""Old patches are of no use, and every claim looks at every file."""
 
 
 class _Claim(BaseModel):
@@ -56,13 +58,15 @@ class Disk:
             if path.stem not in claimed or status.st_size > claimed[path.stem]:
                 spare.append((status.st_mtime, status.st_size, path))
 
+        small = sorted(file for file in spare if file[1] < _SMALL_BYTES)
+        stale = {path for _, _, path in small[:-_MOST_SMALL_FILES]}
+
         limit = self._limit_bytes()
         possible = used + shutil.disk_usage(self._folders.home).free - _LEAVE_FREE_BYTES
         excess = needed + sum(size for _, size, _ in spare) - min(limit, possible)
-        if needed <= limit or not own.blobs:  # Otherwise emptying the cache would not help.
-            for _, size, path in sorted(spare):
-                if excess <= 0:
-                    break
+        helps = needed <= limit or not own.blobs
+        for _, size, path in sorted(spare):
+            if path in stale or (helps and excess > 0):
                 with suppress(PermissionError):  # On Windows, while something reads it.
                     path.unlink(missing_ok=True)
                     excess -= size

@@ -46,7 +46,7 @@ class Loop:
         self._site, self._hardware, self._cache = parts.site, parts.hardware, parts.cache
         self._workshop, self._courier = parts.workshop, parts.courier
         self._brake, self._status, self._note = parts.brake, parts.status, note
-        self.ration = ration
+        self.ration = self._applied = ration
         self._failed_run: int | None = None
         self._in_a_run, self._worked_at = True, time.monotonic()
         self._backoff = Backoff()
@@ -67,6 +67,12 @@ class Loop:
             fate = "is kept for the next `barnraise run`" if kept else "is lost: the disk is full"
             self._note(f"{error} The update {fate}.", False)
         self._workshop.close()
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the work in hand was taken under other limits. Shares need no new start."""
+        now, then = self.ration, self._applied
+        return (now.setup, now.allowance) != (then.setup, then.allowance)
 
     def nudge(self) -> None:
         """From any thread: end a wait."""
@@ -110,8 +116,9 @@ class Loop:
         self._forget_nudges()  # Before asking, so that none that comes meanwhile is lost.
         if self._brake.is_on or self._brake.leaving:
             return
-        if not self._workshop.suits(self.ration.setup):
+        if self.is_outdated:
             self._workshop.close()
+            self._applied = self.ration
         request, answer = self._ask()
         if isinstance(answer, work.Wait):
             self._backoff.reset()
@@ -133,7 +140,7 @@ class Loop:
         self._brake.release()
         request = work.WorkRequest(
             hardware=self._hardware,
-            allowance=self.ration.allowance,
+            allowance=self._applied.allowance,
             bases=self._cache.bases(),
             replica=self._workshop.replica,
             loading=not self._workshop.is_loaded,
@@ -160,7 +167,7 @@ class Loop:
     def _open(self, run: work.RunBrief | None) -> None:
         if not self._workshop.is_open:
             self._status.work("loading torch")
-        self._workshop.open(self.ration.setup, run)
+        self._workshop.open(self._applied.setup, run)
 
     def _run_errand(self, errand: work.Errand) -> None:
         task, route = errand.task, f"errands/{errand.id}"

@@ -17,6 +17,8 @@ from barnraise.protocol.wording import short_bytes
 _BYTES_IN_A_MEGABIT = 125_000
 _BURST_SECONDS = 0.05
 _LONGEST_NAP_SECONDS = 0.1
+_REFUSAL_SECONDS = 3_600.0
+"""After that, the site may have work that needs less."""
 
 
 class _Months(BaseModel):
@@ -52,7 +54,7 @@ class Traffic:
         self._up = _Valve(lambda: settings().upload_mbit)
         self._lock = threading.Lock()
         self._months, self._unsaved = _Months(), 0
-        self._refused_bytes = 0
+        self._refused_bytes, self._refused_at = 0, 0.0
         self.save()
 
     def received(self, count: int, check: Callable[[], None]) -> None:
@@ -72,12 +74,12 @@ class Traffic:
     def require(self, count: int) -> None:
         """Before work that moves so many bytes in all, so that what is begun can be handed in."""
         if reason := self._lack_of(count):
-            self._refused_bytes = count
+            self._refused_bytes, self._refused_at = count, time.monotonic()
             raise ShortageError(reason)
 
     def shortage(self) -> str | None:
-        """It lasts until the month ends or the limit rises."""
-        if not (reason := self._lack_of(self._refused_bytes)):
+        recent = time.monotonic() < self._refused_at + _REFUSAL_SECONDS
+        if not (reason := self._lack_of(self._refused_bytes if recent else 0)):
             self._refused_bytes = 0
         return reason
 

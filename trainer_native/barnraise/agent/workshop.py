@@ -7,7 +7,7 @@ from contextlib import suppress
 from barnraise.agent import orders
 from barnraise.agent.background import HeadStart, Prefetch
 from barnraise.agent.cache import Cache
-from barnraise.agent.errors import ShortageError
+from barnraise.agent.errors import ShortageError, YieldedError
 from barnraise.agent.folders import Slot, read_record, write_record
 from barnraise.agent.outbox import Outbox
 from barnraise.agent.trainer import Trainer
@@ -54,10 +54,6 @@ class Workshop:
     def run_id(self) -> int | None:
         return run.id if (run := self.run) else None
 
-    def suits(self, setup: orders.Setup) -> bool:
-        running = self.trainer.setup
-        return not running or running.model_copy(update={"memory_share": 1.0}) == setup
-
     def open(self, setup: orders.Setup, run: work.RunBrief | None) -> None:
         share = self._memory_shares.get(run.id, 1.0) if run else 1.0
         setup = setup.model_copy(update={"memory_share": share})
@@ -91,6 +87,13 @@ class Workshop:
         self._prefetch.wait()
         with suppress(OSError):
             self._cache.release()
+
+    def interrupt(self) -> None:
+        """From any thread. Loading a model can take long, and loses nothing if it is cut off."""
+        if isinstance(self.trainer.busy_with, orders.Follow) and not self._held:
+            self.trainer.kill(YieldedError("The training process was stopped."))
+        else:
+            self.trainer.interrupt()
 
     def squeeze(self, run: int) -> None:
         """After running out of memory."""

@@ -1,6 +1,7 @@
 """What NVIDIA's driver tells of a card. Other makers' cards tell nothing here."""
 
 import time
+from collections import deque
 from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
@@ -15,6 +16,7 @@ class Card:
     def __init__(self, uuid: str) -> None:
         self._handle: Any = None
         self._seen: set[int] | None = None
+        self._own = deque[int](maxlen=100)  # The driver still reports a process just after its end.
         if uuid:
             with suppress(pynvml.NVMLError):
                 pynvml.nvmlInit()
@@ -31,10 +33,11 @@ class Card:
 
     def is_wanted(self, own: Collection[int]) -> bool:
         """Whether another program keeps it busy, or has just begun to compute on it."""
+        self._own.extend(pid for pid in own if pid not in self._own)
         listed = {p.pid for p in self._ask("nvmlDeviceGetComputeRunningProcesses") or []}
         since = int((time.time() - _LOOK_BACK_SECONDS) * 1e6)
         samples = self._ask("nvmlDeviceGetProcessUtilization", since) or []
-        busy = {sample.pid: sample.smUtil for sample in samples if sample.pid not in own}
+        busy = {sample.pid: sample.smUtil for sample in samples if sample.pid not in self._own}
         new = set() if self._seen is None else listed - self._seen - set(own)
         self._seen = listed
         if own and listed.isdisjoint(own):
