@@ -14,6 +14,7 @@ from tests.samples import recipe_table
 CALLERS = ("anonymous", "stranger", "owner", "owner's link token", "owner's device", "other device")
 PUBLIC = (200,) * 6
 OWNERS = (401, 403, 200, 403, 403, 403)
+DEVICES = (401, 403, 403, 403, 200, 200)
 PROJECT = "projects/owner/barn"
 MEASURES = {"loss": 1, "samples": [], "probes": {}}
 ROUTES = [
@@ -46,6 +47,7 @@ ROUTES = [
     ("get", f"{PROJECT}/runs/", None, PUBLIC),
     ("post", f"{PROJECT}/runs/", recipe_table(), (401, 403, 201, 403, 403, 403)),
     ("get", "runs/{run}/", None, PUBLIC),
+    ("delete", "runs/{run}/", None, (401, 403, 409, 403, 403, 403)),
     ("get", "runs/{run}/versions/", None, PUBLIC),
     ("get", "runs/{run}/updates/", None, PUBLIC),
     ("get", "runs/{run}/model/", None, PUBLIC),
@@ -76,6 +78,10 @@ ROUTES = [
         ("post", f"runs/{{run}}/{command}/", None, (401, 403, 200, 403, 403, 403))
         for command in ("start", "pause", "resume", "cancel")
     ),
+    ("put", f"device/staged/?hash={'0' * 64}&offset=0", "x", (401, 403, 403, 403, 410, 410)),
+    ("post", "device/check-in/", {"reason": ""}, DEVICES),
+    ("post", "device/leave/", None, DEVICES),
+    ("delete", "device/", None, DEVICES),
 ]
 
 
@@ -202,7 +208,7 @@ def test_bad_input_gets_a_reason(owner, run, method, route, body, reason):
 def test_an_old_agent_is_told_how_to_upgrade(db):
     request = {"protocol": 0, "hardware": HARDWARE.model_dump()}
     answer = Volunteer().api.post("/api/v1/work/", request, "application/json").json()
-    assert (answer["code"], "/contribute/" in answer["reason"]) == ("old_agent", True)
+    assert (answer["code"], "barnraise update" in answer["reason"]) == ("old_agent", True)
 
 
 def test_lists_come_in_pages(client, run):

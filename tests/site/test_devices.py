@@ -1,7 +1,5 @@
 """Slots, check-ins, uploads in pieces, and the device's page."""
 
-import pytest
-
 from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.work import Allowance
 from barnraise_web.accounts.services import revoke_device
@@ -94,8 +92,3 @@ def test_the_page_shows_the_reason_and_the_energy_and_changes_only_what_was_touc
     }
     check_in(device.api, changes={"web_settings": False})
     assert client.post(f"{url}pause/", {"resume": ""}).status_code == 409
-
-
-@pytest.mark.parametrize("route", ["check-in", "leave"])
-def test_these_routes_are_for_devices(db, route):
-    assert api_client().post(f"/api/v1/device/{route}/", {}, JSON).status_code == 401

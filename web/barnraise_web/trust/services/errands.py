@@ -184,8 +184,12 @@ def _choose_peer(run: Run, audit: Audit) -> Auditor | None:
     full = len(ready_paces(run)) > capacity(run.plan).value
     latest = run.leases.filter(round__number__gte=run.newest.number)
     training = set(latest.values_list("device", flat=True)) if full else set()
-    others = {
-        str(device): Auditor(str(device), speed or 0, streak, full and device not in training)
-        for device, speed, streak in rows.values_list("device", "steps_per_second", "streak")
-    }
+    others = {}
+    for place in rows:
+        # With its transfers, this is by the site's own clock, so a false speed wins no audits.
+        update, pace, device = audit.update, place.pace, place.device_id
+        assert pace
+        seconds = update.steps / pace.steps_per_second + pace.seconds_per_byte * update.size
+        spare = full and device not in training
+        others[str(device)] = Auditor(str(device), update.steps / seconds, place.streak, spare)
     return others.get(choose_auditor(list(others.values()), dice_for(audit.update)) or "")

@@ -106,5 +106,6 @@ def _reward_challenger(verdict: Verdict) -> None:
     if verdict.audit and (deposit := verdict.audit.deposit):
         lost = verdict.forfeits.aggregate(total=Sum("millicredits", default=0))["total"]
         account, amount = deposit.balance.account_id, int(REWARD_SHARE * lost)
-        reward = credit.grant(verdict.audit.run, account, Award.Kind.REWARD, amount)
+        trace = credit.trace_of(verdict.audit.update)
+        reward = credit.grant(verdict.audit.run, account, Award.Kind.REWARD, amount, **trace)
         Verdict.objects.filter(pk=verdict.pk).update(reward=reward)
