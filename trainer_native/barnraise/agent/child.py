@@ -1,6 +1,7 @@
 """The training process: `python -m barnraise.agent.child SETUP`.
 
-It obeys orders on its standard input, and ends when that closes. It has no token and no network.
+It obeys orders on its standard input, and ends when that closes. It has no token, and no network
+unless it is a rank of a group.
 """
 
 import gc
@@ -12,6 +13,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from queue import SimpleQueue
 from typing import BinaryIO
 
@@ -19,7 +21,7 @@ import torch
 
 from barnraise.agent import orders
 from barnraise.agent.hardware import release_memory, take_hardware
-from barnraise.agent.replica import Replica
+from barnraise.agent.replica import Build, Replica, engine_alone
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.training.engine import StepInterruptedError
 
@@ -35,6 +37,11 @@ class Child:
     def serve(self, setup: orders.Setup) -> None:
         threading.Thread(target=self._listen, daemon=True).start()
         hardware = take_hardware(setup.device, setup.memory_bytes, setup.memory_share)
+        build: Build = partial(engine_alone, is_interrupted=self._interrupted.is_set)
+        if setup.place:
+            from barnraise.agent.group.ranks import take_part  # It takes seconds to import.
+
+            build = take_part(setup, hardware)
         self.reply(orders.Ready(hardware=hardware))
         replica = None
         while True:
@@ -42,7 +49,7 @@ class Child:
             if isinstance(order, orders.OnRun) and not (replica and replica.serves(order.run)):
                 replica = None  # Free the old model before building the new one.
                 release_memory()
-                replica = Replica(order.run, hardware, order.blobs, self._interrupted.is_set)
+                replica = Replica(order.run, hardware, order.blobs, build)
             assert replica
             try:
                 self.reply(self._work(replica, order))
@@ -130,6 +137,8 @@ def _failure(error: Exception) -> orders.Failed:
         return orders.Failed(reason=str(error))
     if isinstance(error, MemoryError) or "memory" in str(error):
         return orders.Failed(reason="Training ran out of memory.", out_of_memory=True)
+    if isinstance(error, torch.distributed.DistError) or "gloo/transport" in str(error):
+        return orders.Failed(reason=orders.LOST_TOUCH)
     return orders.Failed(reason=f"Training failed with {type(error).__name__}: {error}")
 
 

@@ -23,6 +23,7 @@ class Options:
     threads: int | None = None
     compiling: bool | None = None
     max_seconds: float | None = None
+    together: bool = False
 
 
 class Household:

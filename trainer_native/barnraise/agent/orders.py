@@ -17,6 +17,23 @@ from barnraise.protocol.work import (
     Writing,
 )
 
+LOST_TOUCH = "The group's ranks lost touch, or one of them hung. The group forms again."
+"""What the others fail with when one rank has failed."""
+
+
+class Place(Message):
+    """A training process's, in a group."""
+
+    rank: int
+    ranks: int
+    sharers: int
+    """The ranks that share its memory, with itself."""
+    host: str
+    """Where rank 0 listens."""
+    port: int
+    patience_seconds: float
+    """How long it waits for the others within a step."""
+
 
 class Setup(Message):
     """How a training process is started."""
@@ -30,6 +47,7 @@ class Setup(Message):
     """Of what is free. It falls each time that a run turns out not to fit."""
     low_priority: bool = False
     scratch: Path | None = None
+    place: Place | None = None
 
 
 class Follow(Message):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from barnraise.agent.folders import Slot
 from barnraise.agent.governor import Shares
+from barnraise.agent.machine.capacity import memory_limit_bytes, processors
 from barnraise.agent.machine.units import Unit
 from barnraise.agent.orders import Setup
 from barnraise.protocol.preferences import GB, Preferences
@@ -20,6 +21,10 @@ class Capacity:
     devices: int
     threads: int | None
     """For each device, if the volunteer has fixed that in place of a share."""
+
+    @classmethod
+    def here(cls, devices: int, threads: int | None) -> "Capacity":
+        return cls(processors(), memory_limit_bytes(), devices, threads)
 
 
 @dataclass(frozen=True)

@@ -21,13 +21,11 @@ from barnraise.models.weights import (
     Tensors,
     Weights,
     apply_patch,
-    load_into,
     save_weights,
     weights_hash,
 )
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.limits import MAX_LOSS
-from barnraise.protocol.methods import METHODS
 from barnraise.protocol.work import Appraisal, Hardware, RunBrief, Stretch, Sum
 from barnraise.training.bfloat16 import has_fast_bfloat16
 from barnraise.training.engine import Engine
@@ -44,22 +42,27 @@ _NARROWEST_FOR_MIXED_PRECISION = 256
 logger = logging.getLogger(__name__)
 
 
+Build = Callable[[RunBrief, Hardware, Path], Engine]
+
+
+def engine_alone(
+    run: RunBrief, hardware: Hardware, blobs: Path, is_interrupted: Callable[[], bool] | None = None
+) -> Engine:
+    load = Load.under(run.method, run.blueprint, run.context)
+    fit = load.fit_into(free_bytes(hardware), hardware.is_card)
+    engine = Engine(assemble(run.blueprint, blobs.joinpath).to(hardware.kind), fit)
+    engine.is_interrupted = is_interrupted
+    return engine
+
+
 class Replica:
     """The master copy, which only checkpoints and patches change, and a model to train from it."""
 
     def __init__(
-        self,
-        run: RunBrief,
-        hardware: Hardware,
-        blobs: Path,
-        is_interrupted: Callable[[], bool] | None = None,
+        self, run: RunBrief, hardware: Hardware, blobs: Path, build: Build = engine_alone
     ) -> None:
-        self._run = run
-        load = Load(run.blueprint, run.context, METHODS[run.method].private_copies)
-        fit = load.fit_into(free_bytes(hardware), hardware.is_card)
-        logger.info("Training with %s", fit)
-        engine = Engine(assemble(run.blueprint, blobs.joinpath).to(hardware.kind), fit)
-        engine.is_interrupted = is_interrupted
+        self._run, engine = run, build(run, hardware, blobs)
+        logger.info("Training with %s", engine.fit)
         engine.mixed_precision = (
             hardware.is_card
             and run.blueprint.architecture.width >= _NARROWEST_FOR_MIXED_PRECISION
@@ -116,6 +119,7 @@ class Replica:
         self._device.forget()
         task, engine, locate = order.task, self._device.engine, order.blobs.joinpath
         if isinstance(task, Appraisal):
+            engine.load(TensorFile(locate(task.weights.hash)))
             return orders.Measured(measures=appraise(engine.model, task, self._run.context, locate))
 
         shapes = shapes_of(engine.parameters)
@@ -136,7 +140,7 @@ class Replica:
 
     def answer(self, order: orders.Ask) -> orders.Answered:
         model, locate = self._device.engine.model, order.blobs.joinpath
-        load_into(model, TensorFile(locate(order.weights.hash)))
+        self._device.engine.load(TensorFile(locate(order.weights.hash)))
         if isinstance(task := order.task, Path):
             return orders.Answered(chances=classify(model, read_shard(task)))
         tokenizer = load_tokenizer(locate(task.tokenizer.hash))

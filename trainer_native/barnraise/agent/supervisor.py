@@ -15,8 +15,9 @@ from barnraise.agent.courier import Courier
 from barnraise.agent.device import Device, transport_for
 from barnraise.agent.disk import LOG_BYTES
 from barnraise.agent.folders import Folders, Slot
+from barnraise.agent.group.device import GroupDevice
+from barnraise.agent.group.forming import Seat, gather_by_torchrun, gather_here
 from barnraise.agent.household import Household, Options
-from barnraise.agent.machine import capacity
 from barnraise.agent.machine.units import Unit, find_units
 from barnraise.agent.outbox import Outbox
 from barnraise.agent.rations import Capacity
@@ -33,7 +34,9 @@ _LEAST_MARGIN_SECONDS = 20.0
 _STOP_SIGNALS = ("SIGTERM", "SIGHUP", "SIGBREAK")
 
 
-def supervise(home: Path, credentials: Credentials, options: Options) -> None:
+def supervise(
+    home: Path, credentials: Credentials, options: Options, seat: Seat | None = None
+) -> None:
     """Help the site until a signal says to stop, or the time is up."""
     started, folders = time.monotonic(), Folders(home)
     with suppress(OSError):
@@ -41,11 +44,8 @@ def supervise(home: Path, credentials: Credentials, options: Options) -> None:
     household = Household(folders, credentials, options)
     display = household.display
     with ExitStack() as stack:
-        taken = _take_slots(folders, find_units(options.device), stack)
+        devices = _devices(household, seat, stack)
         _log_to(folders.log())
-        limits = capacity.processors(), capacity.memory_limit_bytes()
-        shared = Capacity(*limits, devices=len(taken), threads=options.threads)
-        devices = [Device(household, unit, slot, shared) for unit, slot in taken]
         display.devices = [device.status for device in devices]
         watch = _Watch(household, devices, started)
         stack.callback(household.traffic.save)
@@ -112,11 +112,28 @@ class _Watch:
         self._leave(Leaving.NOW)
 
 
-def _take_slots(folders: Folders, units: list[Unit], stack: ExitStack) -> list[tuple[Unit, Slot]]:
+def _devices(household: Household, seat: Seat | None, stack: ExitStack) -> list[Device]:
+    folders, options = household.folders, household.options
+    if seat:
+        group = gather_by_torchrun(seat, options)
+    else:
+        taken = _take_slots(folders, find_units(options.device), stack)
+        shared = Capacity.here(len(taken), options.threads)
+        if not options.together or len(taken) == 1:
+            return [Device(household, unit, slot, shared) for unit, slot in taken]
+        group = gather_here(taken, shared)
+    stack.enter_context(closing(group))
+    [(unit, slot)] = _take_slots(folders, [group.unit], stack, "group-")
+    return [GroupDevice(household, unit, slot, group)]
+
+
+def _take_slots(
+    folders: Folders, units: list[Unit], stack: ExitStack, prefix: str = ""
+) -> list[tuple[Unit, Slot]]:
     """Those that no other agent with this home has."""
     taken = []
     for unit in units:
-        slot = folders.slot_here(unit.name)
+        slot = folders.slot_here(prefix + unit.name)
         slot.folder.mkdir(parents=True, exist_ok=True)
         with suppress(Timeout):
             stack.enter_context(slot.lock().acquire(timeout=_LOCK_SECONDS))

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 import psutil
 
@@ -37,13 +37,18 @@ class Trainer:
 
     def start(self, setup: orders.Setup) -> Hardware:
         """Start a process that holds no weights."""
+        self.launch(setup)
+        return self._obtain(orders.Ready, setup).hardware
+
+    def launch(self, setup: orders.Setup) -> None:
+        """Without waiting for it to be ready."""
         self.stop()
         self.log.write_bytes(b"")
         with self.log.open("ab") as log:
             # In a group of its own, so that Ctrl-C reaches the supervisor alone. If the supervisor
             # dies while that group is suspended, the system ends it.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", CHILD_MODULE, setup.model_dump_json()],
+                self._command(setup),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -54,7 +59,11 @@ class Trainer:
         self.setup, self._killed_for = setup, None
         if setup.low_priority:
             _lower_priority(self._process.pid)
-        return self._obtain(orders.Ready, setup).hardware
+
+    def await_failure(self) -> NoReturn:
+        """For a process that takes its orders from another rank."""
+        while True:
+            self._receive()
 
     def follow(self, order: orders.Follow) -> str:
         return self._obtain(orders.Holding, order).hash
@@ -106,6 +115,9 @@ class Trainer:
                 _kill_family(process)
         if setup and setup.scratch:
             shutil.rmtree(setup.scratch, ignore_errors=True)
+
+    def _command(self, setup: orders.Setup) -> list[str]:
+        return [sys.executable, "-P", "-m", CHILD_MODULE, setup.model_dump_json()]
 
     def _obtain(
         self,

@@ -1,10 +1,12 @@
 """`link` and `run`."""
 
+import os
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
+from barnraise.agent.group.forming import join_by_torchrun, seat_in
 from barnraise.agent.household import Options
 from barnraise.agent.lifeline import exit_with
 from barnraise.agent.supervisor import supervise
@@ -62,15 +64,19 @@ def run(
         str | None,
         typer.Option(metavar="TIME", help="Hand in and end within this: 90m, 2h or 1-12:00:00."),
     ] = None,
+    together: Annotated[
+        bool, typer.Option("--together", help="Join this machine's GPUs into one device.")
+    ] = False,
     stop_with: Annotated[
         int | None, typer.Option(min=1, metavar="PID", help="End when that process does.")
     ] = None,
 ) -> None:
     """Train for the site that this machine is linked to, until Ctrl-C."""
-    options = Options(
-        device, threads, compiling, None if max_time is None else seconds_in(max_time)
-    )
-    credentials = require_credentials("device")
+    seconds = None if max_time is None else seconds_in(max_time)
+    options, seat = Options(device, threads, compiling, seconds, together), seat_in(os.environ)
     if stop_with:
         exit_with(stop_with)
-    supervise(home_folder(), credentials, options)
+    if seat and seat.rank:
+        join_by_torchrun(seat, options)
+    else:
+        supervise(home_folder(), require_credentials("device"), options, seat)

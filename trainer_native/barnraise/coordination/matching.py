@@ -78,11 +78,14 @@ def choose_run(candidates: Sequence[Candidate], offer: Offer) -> Candidate | Den
 
 
 def why_it_does_not_fit(plan: Plan, hardware: Hardware, allowance: Allowance) -> str | None:
-    load = Load.of(plan)
+    load = Load.of(plan, hardware.ranks)
     memory = load.least_bytes(hardware.is_card)
     kind = "GPU memory" if hardware.is_card else "memory"
+    if hardware.ranks > 1:
+        kind += " on each rank"
+        kind += "" if load.shards > 1 else f", as {plan.method.name} cannot be sharded,"
     for needed, most, what in (
-        (memory, hardware.memory_bytes, f"{kind} and this device has"),
+        (memory, hardware.memory_bytes // hardware.ranks, f"{kind} and this device has"),
         (memory + RUNTIME_BYTES, allowance.memory_bytes, f"{kind} and you allow"),
         (load.disk_bytes, allowance.disk_bytes, "disk and you allow"),
     ):

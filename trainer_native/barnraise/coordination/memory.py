@@ -1,11 +1,14 @@
 """What a run takes of a device's memory and of the site's, by arithmetic alone."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from barnraise.protocol.architectures import Architecture
 from barnraise.protocol.blueprint import Blueprint
+from barnraise.protocol.methods import METHODS
 from barnraise.protocol.plan import Plan
+from barnraise.protocol.work import MethodName
 
 RUNTIME_BYTES = 600_000_000
 """What torch takes before there is any model."""
@@ -15,6 +18,10 @@ _LOGIT_COPIES = 3
 _LOGITS_AT_ONCE = 2**24
 _FEWEST_TOKENS_AT_ONCE = 256
 _SCRATCH_TENSORS = 3  # For the gradient of a chunk, a step or an encoding, one tensor at a time.
+_GATHERED_LAYERS = 5  # One in use and the next, a gradient, and a buffer for each way.
+_SCALE_BYTES = 4 / 64  # For each value of four bits. They are not sharded.
+_SHARDABLE: set[MethodName] = {"default", "diloco", "async", "lofi"}
+"""The others keep whole private tensors on a device."""
 _MERGE_TENSORS = 12
 _SITE_COPIES = 2  # The model that checks a version, and a patch that may be dense.
 _ACTIVATION_BYTES = {False: 10**9, True: 16 * 10**9}
@@ -30,9 +37,13 @@ class Fit:
     """Whether a layer's activations are computed again in the backward pass, and not kept."""
     small_state: bool = False
     """Whether the optimiser's moments have 8 bits."""
+    sharded: bool = False
+    """Whether each rank of a group holds only its part of each layer."""
 
     def thriftier(self) -> "Fit | None":
         """What to try after running out of memory in a step."""
+        if self.sharded:  # The other ranks are in the middle of the step.
+            return None
         if self.rows_at_once > 1:
             return replace(self, rows_at_once=self.rows_at_once // 2)
         return None if self.checkpointing else replace(self, checkpointing=True)
@@ -40,27 +51,36 @@ class Fit:
 
 @dataclass(frozen=True)
 class Load:
-    """What a run asks of a device."""
+    """What a run asks of a device, or of the busiest rank of a group."""
 
     blueprint: Blueprint
     context: int
     private_copies: int = 0
     """Of the model, which the method keeps on the device."""
+    shards: int = 1
+    """Into how many parts the layers may be cut."""
 
     @classmethod
-    def of(cls, plan: Plan) -> "Load":
-        return cls(plan.blueprint, plan.context, plan.traits.private_copies)
+    def of(cls, plan: Plan, ranks: int = 1) -> "Load":
+        return cls.under(plan.method.name, plan.blueprint, plan.context, ranks)
+
+    @classmethod
+    def under(
+        cls, method: MethodName, blueprint: Blueprint, context: int, ranks: int = 1
+    ) -> "Load":
+        shards = ranks if method in _SHARDABLE else 1
+        return cls(blueprint, context, METHODS[method].private_copies, shards)
 
     def fit_into(self, memory_bytes: int, on_card: bool) -> Fit:
         """The fastest fit that takes no more than that, or else the smallest."""
-        for fit in _fits():
+        for fit in self._fits():
             if (spare := memory_bytes - self.bytes_for(fit, on_card)) >= 0:
                 more_rows = min(spare, _ACTIVATION_BYTES[on_card]) // self._row_bytes(fit)
                 return replace(fit, rows_at_once=1 + more_rows)
-        return fit
+        return min(self._fits(), key=lambda fit: self.bytes_for(fit, on_card))
 
     def least_bytes(self, on_card: bool) -> int:
-        return min(self.bytes_for(fit, on_card) for fit in _fits())
+        return min(self.bytes_for(fit, on_card) for fit in self._fits())
 
     @property
     def disk_bytes(self) -> int:
@@ -70,10 +90,11 @@ class Load:
 
     def lasting_bytes(self, fit: Fit, on_card: bool) -> int:
         # Weights and gradients. The master copy is in main memory, which a card has besides.
-        copies = 2 + self.private_copies + (0 if on_card else 1)
+        master = 0 if on_card else _FLOAT_BYTES * self.blueprint.trained
         moments = 2 if fit.small_state else 2 * _FLOAT_BYTES
-        trained = (_FLOAT_BYTES * copies + moments) * self.blueprint.trained
-        return trained + self.blueprint.frozen_bytes
+        each = _FLOAT_BYTES * (2 + self.private_copies) + moments
+        model = each * self.blueprint.trained + self.blueprint.frozen_bytes
+        return master + (self._rank_bytes(model, each) if fit.sharded else model)
 
     def bytes_for(self, fit: Fit, on_card: bool) -> int:
         model = self.blueprint.architecture
@@ -83,6 +104,30 @@ class Load:
             + _FLOAT_BYTES * scratch
             + fit.rows_at_once * self._row_bytes(fit)
         )
+
+    def _rank_bytes(self, model_bytes: int, bytes_a_trained: int) -> int:
+        """Layers are cut up, and gathered for their turn. The embeddings and head stay whole."""
+        blueprint, model = self.blueprint, self.blueprint.architecture
+        layer, layers = model.layer_parameters, model.layers
+        if lora := blueprint.lora:
+            adapters = lora.rank * sum(sum(model.linears[name]) for name in blueprint.targets)
+            frozen = blueprint.frozen_bytes - _FLOAT_BYTES * (model.parameters - layers * layer)
+            scales = _SCALE_BYTES * layers * model.layer_matrices if lora.base_bits == 4 else 0
+            cut = bytes_a_trained * layers * adapters + frozen - scales
+            gathered = frozen / layers + _FLOAT_BYTES * adapters
+        else:
+            frozen = blueprint.frozen_layers
+            cut = layer * (bytes_a_trained * (layers - frozen) + _FLOAT_BYTES * frozen)
+            gathered = _FLOAT_BYTES * layer
+        return math.ceil(model_bytes - cut + cut / self.shards + _GATHERED_LAYERS * gathered)
+
+    def _fits(self) -> Iterator[Fit]:
+        ways = (False, True) if self.shards > 1 else (False,)
+        for sharded in ways:
+            yield Fit(1, sharded=sharded)
+            yield Fit(1, checkpointing=True, sharded=sharded)
+        for sharded in ways:
+            yield Fit(1, checkpointing=True, small_state=True, sharded=sharded)
 
     def _row_bytes(self, fit: Fit) -> int:
         model = self.blueprint.architecture
@@ -107,9 +152,3 @@ def site_memory_bytes(plan: Plan) -> int:
 
 def _logit_values(model: Architecture) -> int:
     return _LOGIT_COPIES * tokens_at_once(model.outputs) * model.outputs
-
-
-def _fits() -> Iterator[Fit]:
-    yield Fit(1)
-    yield Fit(1, checkpointing=True)
-    yield Fit(1, checkpointing=True, small_state=True)

@@ -10,7 +10,7 @@ import torch
 from barnraise.models.building import Model, build_model, head_of, seeded
 from barnraise.models.four_bit import FourBitLinear, pack_base, packed_layers
 from barnraise.models.tensor_files import TensorFile
-from barnraise.models.weights import MISFIT
+from barnraise.models.weights import MISFIT, Tensors
 from barnraise.protocol.architectures import Architecture
 from barnraise.protocol.blueprint import Blueprint
 from barnraise.protocol.errors import BarnraiseError
@@ -30,7 +30,25 @@ def assemble(blueprint: Blueprint, locate: Locate, seed: int = 0) -> Model:
     """Only what is trained requires a gradient."""
     if not blueprint.base:
         return build_model(blueprint.architecture, seed)
-    model = _filled(blueprint.architecture, TensorFile(locate(blueprint.base.hash)))
+    return _on_base(blueprint, TensorFile(locate(blueprint.base.hash)), seed)
+
+
+def hollow_model(blueprint: Blueprint, base: Tensors) -> Model:
+    """With weights on the meta device, where `base` is too. They are yet to be allocated."""
+    return _on_base(blueprint, base, 0) if blueprint.base else _hollow(blueprint.architecture)
+
+
+def name_in_base(name: str, base: Tensors) -> str:
+    """Of one of a model's frozen parameters, or of a packed layer's buffers."""
+    codes, _, levels = FourBitLinear.STORED
+    name = name.replace(".base_layer.", ".")
+    if name in base:
+        return name
+    return levels if name.endswith(".levels") else name.removesuffix(".weight") + codes
+
+
+def _on_base(blueprint: Blueprint, base: Tensors, seed: int) -> Model:
+    model = _filled(blueprint.architecture, base)
     if blueprint.lora:
         from peft import inject_adapter_in_model  # It takes seconds to import.
 
@@ -81,17 +99,22 @@ def stores_transposed(architecture: Architecture) -> bool:
     return architecture.model_type == "gpt2"
 
 
-def _filled(architecture: Architecture, base: TensorFile) -> Model:
-    """No weight is allocated before it is read. A classifier's head is new, and starts at zero."""
+def _hollow(architecture: Architecture) -> Model:
     from accelerate import init_empty_weights
 
     with seeded(0), init_empty_weights(include_buffers=False):
         model = build_model(architecture)
     model.tie_weights()
+    return model
+
+
+def _filled(architecture: Architecture, base: Tensors) -> Model:
+    """No weight is allocated before it is read. A classifier's head is new, and starts at zero."""
+    model = _hollow(architecture)
     for name in packed_layers(base):
         model.set_submodule(name, FourBitLinear(base, name))
     for name, empty in list(model.named_parameters()):
-        if empty.is_meta:
+        if empty.is_meta and empty.is_floating_point():  # Codes are hollow if the base is.
             values = torch.zeros(empty.shape) if name.startswith("classifier.") else base.get(name)
             if values is None or values.shape != empty.shape:
                 raise BarnraiseError(MISFIT)

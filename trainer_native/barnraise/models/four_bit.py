@@ -5,7 +5,7 @@ or without, trains on the same numbers, which audits need and a library's kernel
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,7 @@ def pack_base(base: TensorFile, linears: Iterable[str], transposed: bool, target
     save_file(tensors, target)
 
 
-def packed_layers(base: TensorFile) -> list[str]:
+def packed_layers(base: Iterable[str]) -> list[str]:
     return [name.removesuffix(_CODES) for name in base if name.endswith(_CODES)]
 
 
@@ -50,7 +50,7 @@ class FourBitLinear(torch.nn.Linear):
     scales: Tensor
     levels: Tensor
 
-    def __init__(self, base: TensorFile, name: str) -> None:
+    def __init__(self, base: Mapping[str, Tensor], name: str) -> None:
         """Its bias is left to be read."""
         codes = base[name + _CODES]
         super().__init__(2 * codes.shape[1], len(codes), f"{name}.bias" in base, device="meta")

@@ -11,6 +11,7 @@ from barnraise.protocol.codecs import Codec
 from barnraise.protocol.messages import Blob, Count, Hash, Message, Name, Problem
 from barnraise.protocol.preferences import MAX_PROJECTS, ProjectPath
 
+MAX_RANKS = 256
 _HEADER_BYTES = 500_000
 
 MethodName = Literal["default", "diloco", "async", "streaming", "sparseloco", "demo", "lofi"]
@@ -21,7 +22,8 @@ Arithmetic = Literal["own", "exact", "rough"]
 class Hardware(Message):
     kind: Name
     description: Name
-    memory_bytes: Count
+    memory_bytes: Count = Field(description="A group's is its smallest rank's, times its ranks.")
+    ranks: int = Field(1, ge=1, le=MAX_RANKS, description="The processes that act as this device.")
 
     @property
     def is_card(self) -> bool:

@@ -16,6 +16,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from barnraise.coordination.memory import Fit
 from barnraise.data.shards import Rows
 from barnraise.models.building import Model, hidden_matrices, trained_parameters
+from barnraise.models.weights import Tensors, load_into
 from barnraise.protocol.work import Arithmetic, Optimiser
 from barnraise.training.bfloat16 import in_bfloat16
 from barnraise.training.loss import Batch, Inputs, chunks, count_targets, last_states, summed_loss
@@ -41,12 +42,25 @@ class Engine:
         """Tuning may put a compiled one in its place."""
         self.is_interrupted: Callable[[], bool] | None = None
         self._step_seconds = math.inf
+        self._held = self.parameters
+        """What this process has of them, for an optimiser to move."""
         self._refit(fit)
+
+    def load(self, weights: Tensors) -> None:
+        load_into(self.model, weights)
+
+    @torch.no_grad()
+    def add(self, weights: Tensors, times: int) -> None:
+        for name, parameter in self.parameters.items():
+            parameter.add_(weights[name].to(parameter.device), alpha=times)
+
+    def weight(self, name: str) -> Tensor:
+        return self.parameters[name].detach()
 
     def new_optimiser(self, settings: Optimiser) -> torch.optim.Optimizer:
         hidden = set(hidden_matrices(self.model))
         groups: list[dict[str, Any]] = [
-            {"params": [p for n, p in self.parameters.items() if (n in hidden) == is_hidden]}
+            {"params": [p for n, p in self._held.items() if (n in hidden) == is_hidden]}
             | {"share": settings.hidden_share if is_hidden else 1.0}
             for is_hidden in (True, False)
         ]
@@ -57,6 +71,11 @@ class Engine:
             eps=settings.epsilon,
             weight_decay=settings.weight_decay,
         )
+
+    def move(self, optimiser: torch.optim.Optimizer, rate: float) -> None:
+        for group in optimiser.param_groups:
+            group["lr"] = rate * group["share"]
+        optimiser.step()
 
     def compute_gradients(self, rows: Rows, clip: float) -> float:
         """Leave the clipped gradients of the batch's mean loss on the model.
@@ -69,8 +88,7 @@ class Engine:
                 raise MemoryError
             logger.warning("A step ran out of memory. Trying %s", thriftier)
             self._refit(thriftier)
-        together = self.model.device.type != "mps"  # It has no operations on lists of tensors.
-        norm = torch.nn.utils.clip_grad_norm_(self.parameters.values(), clip, foreach=together)
+        loss, norm = self._finish(loss, clip)
         result = torch.where(norm.isfinite(), loss, torch.nan).item()
         self._step_seconds = time.perf_counter() - started
         return result
@@ -91,14 +109,24 @@ class Engine:
         for parameter in self.parameters.values():
             parameter.grad = None
 
+    def _parts(self, rows: Rows) -> list[tuple[Rows, float]]:
+        """The rows of each pass, and what divides their summed loss."""
+        targets, size = count_targets(self.model, rows), self.fit.rows_at_once
+        return [(rows[first : first + size], targets) for first in range(0, len(rows), size)]
+
+    def _finish(self, loss: Tensor, clip: float) -> tuple[Tensor, Tensor]:
+        """Clip the gradients. Returns the batch's loss, and the norm that they had."""
+        together = self.model.device.type != "mps"  # It has no operations on lists of tensors.
+        norm = torch.nn.utils.clip_grad_norm_(self.parameters.values(), clip, foreach=together)
+        return loss, norm
+
     def _try_batch(self, rows: Rows) -> Tensor | None:
         """None if memory ran out. What the attempt held is freed only once this has returned."""
         self.clear_gradients()
-        targets, size = count_targets(self.model, rows), self.fit.rows_at_once
-        parts = (rows[first : first + size] for first in range(0, len(rows), size))
+        parts = self._parts(rows)
         try:
             with self._interruptible():
-                shares = [self._backward(Batch.of(self.model, part), targets) for part in parts]
+                shares = [self._backward(Batch.of(self.model, part), n) for part, n in parts]
         except RuntimeError as error:
             # A card raises torch.OutOfMemoryError; other devices say so only in words.
             if "out of memory" in str(error) or "can't allocate memory" in str(error):
@@ -106,7 +134,7 @@ class Engine:
             raise
         return torch.stack(shares).sum()
 
-    def _backward(self, batch: Batch, all_targets: int) -> Tensor:
+    def _backward(self, batch: Batch, all_targets: float) -> Tensor:
         """The head's backward pass goes a chunk at a time, and then the body's goes once."""
         with self._precision():
             states = batch.counted(self.last_states(self.model, batch.inputs))

@@ -10,8 +10,6 @@ from barnraise.data.shards import MUTED, Rows, read_shard, row_order
 from barnraise.data.tokenizing import load_tokenizer
 from barnraise.models.assembling import Locate
 from barnraise.models.building import Model
-from barnraise.models.tensor_files import TensorFile
-from barnraise.models.weights import load_into
 from barnraise.protocol.limits import MAX_LOSS
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.work import Appraisal, Measures, Probe
@@ -31,7 +29,7 @@ def mean_loss(model: Model, shards: Iterable[Rows]) -> float:
 
 
 def appraise(model: Model, task: Appraisal, context: int, locate: Locate) -> Measures:
-    load_into(model, TensorFile(locate(task.weights.hash)))
+    """The model must hold the task's weights."""
     loss, accuracy = _loss_and_accuracy(model, (read_shard(locate(s.hash)) for s in task.shards))
     if not task.writing:
         return Measures(loss=min(MAX_LOSS, loss), accuracy=accuracy, samples=[], probes={})

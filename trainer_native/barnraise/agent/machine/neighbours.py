@@ -12,17 +12,21 @@ from barnraise.agent.trainer import CHILD_MODULE
 
 def neighbours_on(unit: str) -> tuple[int, bool]:
     """How many other agents train on it, and whether one of them was there before this one."""
-    own, others = float("inf"), {}
+    own, own_group, others = float("inf"), None, {}
     for process in psutil.process_iter():
         with suppress(psutil.Error, ValidationError):
             words = process.cmdline()
-            if words[-2:-1] == [CHILD_MODULE] and Setup.model_validate_json(words[-1]).unit == unit:
-                others[process.pid] = (process.ppid(), process.create_time())
+            if words[-2:-1] != [CHILD_MODULE]:
+                continue
+            if (setup := Setup.model_validate_json(words[-1])).unit == unit:
+                group = setup.place.port if setup.place else process.pid
+                others[process.pid] = (process.ppid(), process.create_time(), group)
     # On Windows a virtual environment's python starts the real one, with the same words.
     started = []
-    for parent, at in others.values():
+    for parent, at, group in others.values():
         if parent == os.getpid():
-            own = at
+            own, own_group = at, group
         elif parent not in others:
-            started.append(at)
-    return len(started), any(at < own for at in started)
+            started.append((at, group))
+    strangers = [at for at, group in started if group != own_group]
+    return len(strangers), any(at < own for at in strangers)

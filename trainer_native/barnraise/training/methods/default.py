@@ -4,10 +4,9 @@ Hidden matrices take short steps on a device, and the merge lengthens them again
 where the devices' gradients agree, and a flattened update bears the long one.
 """
 
-import torch
 from torch import Tensor
 
-from barnraise.models.weights import Tensors, load_into
+from barnraise.models.weights import Tensors
 from barnraise.protocol.methods import FRESH_ADAMW
 from barnraise.protocol.settings import OuterStep
 from barnraise.protocol.work import Lease
@@ -23,21 +22,16 @@ class Device(DeviceHalf):
 
     def begin(self, start: Tensors, lease: Lease) -> None:
         if lease.head_start:
-            self._add(start, 1)
+            self.engine.add(start, 1)
         else:
             self.begin_head_start(start)
 
     def begin_head_start(self, start: Tensors) -> None:
         self.forget()
-        load_into(self.engine.model, start)
+        self.engine.load(start)
 
     def end_head_start(self, start: Tensors) -> None:
-        self._add(start, -1)
-
-    @torch.no_grad()
-    def _add(self, weights: Tensors, times: int) -> None:
-        for name, parameter in self.engine.parameters.items():
-            parameter.add_(weights[name].to(parameter.device), alpha=times)
+        self.engine.add(start, -1)
 
 
 def outer_step(mean: Tensor, state: dict[str, Tensor], step: OuterStep, hidden: bool) -> Tensor:

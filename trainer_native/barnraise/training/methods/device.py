@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from barnraise.codecs.frame import FrameWriter
-from barnraise.models.weights import Tensors, Weights, load_into
+from barnraise.models.weights import Tensors, Weights
 from barnraise.protocol.work import Lease, Optimiser
 from barnraise.training.engine import Engine
 
@@ -30,7 +30,7 @@ class DeviceHalf:
         self.take_version(start, lease)
 
     def take_version(self, start: Tensors, lease: Lease) -> None:
-        load_into(self.engine.model, start)
+        self.engine.load(start)
 
     def begin_head_start(self, start: Tensors) -> None:
         """Called only if the method overlaps."""
@@ -41,14 +41,12 @@ class DeviceHalf:
     def step(self, settings: Optimiser, rate: float) -> None:
         """Use the gradients that are on the model."""
         self._optimiser = self._optimiser or self.engine.new_optimiser(settings)
-        for group in self._optimiser.param_groups:
-            group["lr"] = rate * group["share"]
-        self._optimiser.step()
+        self.engine.move(self._optimiser, rate)
 
     def send(self, update: FrameWriter, name: str, start: Tensor) -> None:
         """Add one tensor to the update."""
         update.add(name, self.change(name, start))
 
     def change(self, name: str, start: Tensor) -> Tensor:
-        end = self.engine.parameters[name].detach()
+        end = self.engine.weight(name)
         return start.to(end.device) - end

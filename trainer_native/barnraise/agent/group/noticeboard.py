@@ -1,0 +1,31 @@
+"""Passing rank 0's port through torchrun's store. It is a program, because that needs torch.
+
+`python -m barnraise.agent.group.noticeboard HOST STORE_PORT [PORT]` posts the port, or prints it.
+"""
+
+import socket
+import sys
+import time
+from contextlib import suppress
+from datetime import timedelta
+
+from torch.distributed import TCPStore
+
+_KEY = "barnraise/port"
+_RETRY_SECONDS = 0.5
+
+
+def main(host: str, store_port: str, port: str = "") -> None:
+    store = TCPStore(host, int(store_port), timeout=timedelta(hours=1))
+    if port:
+        store.set(_KEY, port)
+    while True:  # After a restart, the store still names the last rank 0's port.
+        posted = int(store.get(_KEY))
+        with suppress(OSError), socket.create_connection((host, posted)):
+            print(f"\n{posted}")
+            return
+        time.sleep(_RETRY_SECONDS)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,102 @@
+"""A training process as a rank. Only rank 0 reads files, and the others get all from it."""
+
+from functools import partial
+from pathlib import Path
+from typing import NoReturn
+
+import psutil
+import torch
+from torch.distributed.device_mesh import init_device_mesh
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from barnraise.agent.group import wire
+from barnraise.agent.group.replicated import DealingEngine, ReplicatedEngine
+from barnraise.agent.group.sharded import ShardedEngine, shard_layer
+from barnraise.agent.hardware import free_bytes, release_memory
+from barnraise.agent.orders import Setup
+from barnraise.agent.replica import Build
+from barnraise.coordination.memory import Load
+from barnraise.models.assembling import hollow_model, name_in_base
+from barnraise.models.four_bit import FourBitLinear
+from barnraise.models.tensor_files import TensorFile
+from barnraise.models.weights import Tensors
+from barnraise.protocol.work import Hardware, RunBrief
+
+
+def take_part(setup: Setup, hardware: Hardware) -> Build:
+    """Rank 0 gets the means to build the group's engines. The others obey it, and never return."""
+    assert setup.place
+    line = wire.Wire(setup.place, torch.device(setup.device))
+    if not line.leads:
+        _obey(line, setup, hardware)
+    return partial(_lead, line, setup)
+
+
+def _lead(
+    line: wire.Wire, setup: Setup, run: RunBrief, hardware: Hardware, blobs: Path
+) -> DealingEngine:
+    line.announce(wire.Release())
+    load = Load.under(run.method, run.blueprint, run.context, line.ranks)
+    fit = load.fit_into(_least_free_bytes(line, setup, hardware), hardware.is_card)
+    base = TensorFile(blobs / blob.hash) if (blob := run.blueprint.base) else None
+    order = wire.Build(blueprint=run.blueprint, fit=fit, base=base.shapes if base else {})
+    line.announce(order)
+    return _build(line, order, base or {})
+
+
+def _obey(line: wire.Wire, setup: Setup, hardware: Hardware) -> NoReturn:
+    engine = None
+    while True:
+        match command := line.next_command():
+            case wire.Release():
+                engine = None
+                release_memory()
+                _least_free_bytes(line, setup, hardware)
+            case wire.Build():
+                engine = _build(line, command, {})
+            case _:
+                assert engine
+                engine.obey(command)
+
+
+def _least_free_bytes(line: wire.Wire, setup: Setup, hardware: Hardware) -> int:
+    free = free_bytes(hardware)
+    if setup.place and not hardware.is_card:
+        share = setup.memory_share / setup.place.sharers
+        free = min(free, int(share * psutil.virtual_memory().available))
+    return line.least(free)
+
+
+def _build(line: wire.Wire, order: wire.Build, base: Tensors) -> DealingEngine:
+    """A layer at a time, so that no rank ever holds more of a sharded model than its part."""
+    codes = FourBitLinear.STORED[0]
+    outline = {
+        name: torch.empty(shape, dtype=torch.uint8 if name.endswith(codes) else None, device="meta")
+        for name, shape in order.base.items()
+    }
+    model = hollow_model(order.blueprint, outline)
+    if not order.fit.sharded:
+        _fill(line, model, "", base)
+        return ReplicatedEngine(model.to(line.device), order.fit, line)
+    mesh = init_device_mesh(line.device.type, (line.ranks,))
+    for name, layer in list(model.named_modules()):
+        if isinstance(layer, GradientCheckpointingLayer):
+            _fill(line, layer, name, base)
+            shard_layer(layer, mesh)
+    _fill(line, model, "", base)
+    return ShardedEngine(model.to(line.device), order.fit, line, mesh)
+
+
+def _fill(line: wire.Wire, module: torch.nn.Module, prefix: str, base: Tensors) -> None:
+    """Allocate what is hollow. What is trained stays zero until a version is loaded."""
+    for name, hollow in [*module.named_parameters(prefix), *module.named_buffers(prefix)]:
+        if not hollow.is_meta:
+            continue
+        values = torch.zeros_like(hollow, device=line.device)
+        if not hollow.requires_grad:
+            if line.leads:
+                values.copy_(base[name_in_base(name, base)])
+            line.spread([values])
+        if isinstance(hollow, torch.nn.Parameter):
+            values = torch.nn.Parameter(values, hollow.requires_grad)
+        torch.utils.swap_tensors(hollow, values)  # In place, so that what is tied stays so.
