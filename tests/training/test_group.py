@@ -80,8 +80,8 @@ class Trial:
     def __init__(self, pair, folder, fit, model=TIED, method="default", **frozen):
         self.pair, self.folder, self.method = pair, folder, method
         pair.log.with_name("fit").write_text(json.dumps(asdict(fit)))
-        blueprint = Blueprint(architecture=model, base=frozen and self._base(model, frozen) or None)
-        blueprint = blueprint.model_copy(update=frozen)
+        base = self._base(model, frozen) if frozen else None
+        blueprint = Blueprint(architecture=model, base=base, **frozen)
         names = {"name": "run", "project": "a/b", "progress": 0}
         run = work.RunBrief(
             id=next(_RUNS), blueprint=blueprint, context=CONTEXT, method=method, **names

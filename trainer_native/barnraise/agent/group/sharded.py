@@ -34,13 +34,14 @@ class ShardedEngine(DealingEngine):
         """Its layers have been through `shard_layer`."""
         self._layers = [module for module in model.modules() if isinstance(module, FSDPModule)]
         whole = {p for p in model.parameters() if not isinstance(p, DTensor)}
-        fully_shard(model.base_model, mesh=mesh, ignored_params=whole)
+        self._body = fully_shard(model.base_model, mesh=mesh, ignored_params=whole)
         self._lend()  # Or an evaluation might be first, and leave tensors that cannot be trained.
         super().__init__(model, fit, line)
         self._held = {name: _own(p) for name, p in self.parameters.items() if _own(p).numel()}
         self._optimiser: torch.optim.Optimizer | None = None
         """A member's."""
         model.base_model.register_forward_pre_hook(self._borrow, prepend=True)
+        model.base_model.register_forward_hook(self._give_back)
 
     def obey(self, command: wire.Command) -> None:
         match command:
@@ -116,6 +117,11 @@ class ShardedEngine(DealingEngine):
         """Rank 0 measures and writes by itself, with layers that the others help to gather."""
         if not torch.is_grad_enabled():
             self._wire.announce(wire.Lend())
+
+    def _give_back(self, *_: object) -> None:
+        """Or FSDP would expect a backward pass, and fetch layers for it on rank 0 alone."""
+        if not torch.is_grad_enabled():
+            self._body.reset_iter_state()
 
     def _lend(self) -> None:
         for layer in self._layers:
