@@ -9,6 +9,7 @@ from barnraise.agent.orders import Setup
 from barnraise.agent.trainer import CHILD_MODULE
 from tests.e2e.processes import has_ended, wait_for
 from tests.e2e.volunteering import Rig
+from tests.samples import write_recipe
 
 TORCHRUN = [sys.executable, "-m", "tests.e2e.torchrun", "--nproc-per-node=2", "-m", "barnraise"]
 
@@ -21,8 +22,12 @@ def training_processes(torchrun):
 
 def test_a_group_trains_pauses_loses_a_rank_and_hands_in_at_the_end(tmp_path):
     with Rig(tmp_path) as rig:
+        options = {"method": {"lease_steps": 10, "overlap": False}, "trust": {"audits": False}}
+        rig.client.submit(write_recipe(tmp_path, steps=10**7, **options))
         rig.slot = rig.folders.slot_here("group-cpu")
-        rig.agent = rig.site.agent(rig.home, command=TORCHRUN, GLOO_SOCKET_IFNAME="lo")
+        rig.agent = rig.site.agent(
+            rig.home, "--threads", 1, command=TORCHRUN, GLOO_SOCKET_IFNAME="lo"
+        )
         rig.callback(rig.agent.popen.wait)
         rig.callback(rig.agent.popen.terminate)  # Killed, it would leave its ranks running.
         torchrun = psutil.Process(rig.agent.popen.pid)

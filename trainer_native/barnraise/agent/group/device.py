@@ -45,7 +45,7 @@ class GroupDevice(Device):
                 )
         super().steer()
         settings = self._household.settings.now
-        winding_up = self._brake.is_on or not self._workshop.suits(self._loop.ration.setup)
+        winding_up = self._brake.is_on or self._loop.is_outdated
         for member in self._group.members:
             shares = Shares() if winding_up else self._ration_of(member.hello).shares
             terms = talk.Terms(settings=settings, shares=shares)
