@@ -9,6 +9,7 @@ import torch
 from pydantic import Field, TypeAdapter
 from torch import Tensor
 from torch import distributed as dist
+from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
 from barnraise.agent.orders import Place
 from barnraise.coordination.memory import Fit
@@ -89,12 +90,12 @@ class Wire:
         # Left to itself, the store would listen on every interface.
         listener = socket.create_server((place.host, place.port)).detach() if self.leads else None
         host = place.host or "127.0.0.1"
-        store = dist.TCPStore(
+        store = TCPStore(
             host, place.port, is_master=self.leads, timeout=_MEETING, master_listen_fd=listener
         )
         store.set(f"here-{self.rank}", "")
         store.wait([f"here-{rank}" for rank in range(self.ranks)])
-        self._commands = dist.TCPStore(host, place.port, timeout=_UNTIL_TOLD)
+        self._commands = TCPStore(host, place.port, timeout=_UNTIL_TOLD)
         dist.init_process_group(
             _BACKENDS[device.type],
             store=store,
