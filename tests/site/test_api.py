@@ -194,7 +194,7 @@ def test_cookies_revoked_tokens_and_closed_accounts_open_nothing(client, owner):
         ("get", "projects/?offset=-1", None, "offset"),
         ("get", f"runs/{10**30}/", None, "no run"),
         ("get", "runs/{run}/model/?version=7", None, "not a checkpoint. These are: 0."),
-        ("delete", "runs/{run}/", None, "not allowed"),
+        ("put", "runs/{run}/", None, "not allowed"),
     ],
     ids=lambda value: str(value)[:20],
 )

@@ -46,7 +46,7 @@ class Device:
         settings, hardware, card = household.settings, unit.hardware, Card(unit.uuid)
         described = f"{hardware.description} ({hardware.kind})"
         self.status = Status(slot=slot.name, pid=os.getpid(), hardware=described)
-        self.failure: BarnraiseError | None = None
+        self.failure: Exception | None = None
         self._site, self._brake = transport_for(household, slot), Brake()
         disk = Disk(household.folders, slot, lambda: int(settings.now.disk_gb * GB))
         cache = Cache(household.folders, self._site, disk, household.traffic, self._brake.check)
@@ -119,7 +119,7 @@ class Device:
         try:
             self._loop.run()
             self.status.work("stopped")
-        except BarnraiseError as error:
+        except Exception as error:
             self.failure = error
             self.status.wait(str(error))
             self._workshop.abandon()

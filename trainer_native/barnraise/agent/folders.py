@@ -69,7 +69,8 @@ class Folders:
         return self.home / "state"
 
     def log(self) -> Path:
-        return self.home / f"{self._of_this_machine('agent')}.log"
+        name = self._of_this_machine("agent.log")
+        return (self.home if name == "agent.log" else self.state) / name
 
     def slot_here(self, unit: str) -> Slot:
         return Slot(self.home / "devices" / self._of_this_machine(unit))
@@ -79,7 +80,7 @@ class Folders:
 
     def own_paths(self) -> list[Path]:
         """All that `run` keeps here."""
-        logs = [*self.home.glob("*agent.log"), *self.home.glob("*agent.log.1")]
+        logs = [self.home / "agent.log", self.home / "agent.log.1"]
         return [self.settings, self.cache, self.state, self.home / "devices", *logs]
 
     def _of_this_machine(self, thing: str) -> str:

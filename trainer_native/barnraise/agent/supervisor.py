@@ -157,6 +157,7 @@ def _hand_in_for_others(household: Household) -> None:
 
 
 def _log_to(path: Path) -> None:
+    path.parent.mkdir(exist_ok=True)
     logging.raiseExceptions = False  # A full disk is no reason to fill the terminal.
     handler = RotatingFileHandler(path, maxBytes=LOG_BYTES, backupCount=1, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))

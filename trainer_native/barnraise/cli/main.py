@@ -2,6 +2,7 @@
 
 import io
 import sys
+import traceback
 from importlib import import_module
 from importlib.metadata import entry_points, version
 from typing import Annotated
@@ -12,6 +13,8 @@ from barnraise.cli.exiting import leave
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.wording import printable
 
+_CRASHED = 70
+"""Services start the agent again after this, and not after 1."""
 _GROUPS = ("volunteer", "steering", "upkeep", "audit", "scientist", "simulate", "results")
 _ALONE = {"run": "volunteer"} | dict.fromkeys(["status", "pause", "resume", "set"], "steering")
 """Commands that must start at once or stay small, and so load only their own group."""
@@ -71,6 +74,9 @@ def main() -> None:
         status = _complain(
             f"{where}{error.strerror or error}. Check the path, its rights and disk."
         )
+    except Exception:
+        traceback.print_exc()
+        status = _CRASHED
     leave(status)
 
 
