@@ -57,9 +57,10 @@ def test_fetching_ahead_does_not_hold_the_caller_up_and_may_fail_quietly():
     assert asked == ["shard"]
 
 
-def test_tuning_is_due_once_in_a_stay_with_a_run_that_has_proved_long():
+def test_tuning_is_due_once_in_a_stay_with_a_run_that_has_proved_long_and_has_long_to_go():
     tuning = Tuning(None)
-    leases = [(1, 200), (2, 200), (2, 200), (2, 200)]
+    leases = [(1, 200, 0), (2, 200, 0.5), (2, 200, 0.51), (2, 200, 0.52)]
     assert [tuning.is_due(*lease) for lease in leases] == [False, False, True, False]
-    assert Tuning(True).is_due(1, 0.1)
+    assert not any(tuning.is_due(3, 200, progress / 10) for progress in range(10))
+    assert Tuning(True).is_due(1, 0.1, 0)
     assert not Tuning(False).compiles

@@ -141,7 +141,7 @@ class Workshop:
         return trained
 
     def is_due_for_tuning(self, run: work.RunBrief, trained_seconds: float) -> bool:
-        return self._tuning.is_due(run.id, trained_seconds)
+        return self._tuning.is_due(run.id, trained_seconds, run.progress)
 
     def tune(self, run: work.RunBrief, lease: work.Lease) -> None:
         self._cache.scratch_bytes = _COMPILER_BYTES * self._tuning.compiles
