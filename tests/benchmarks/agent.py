@@ -1,6 +1,7 @@
 """What a real agent costs its machine, how well it keeps its limits, and the leaderboard."""
 
 import time
+from functools import partial
 
 import psutil
 
@@ -127,7 +128,9 @@ def measure(workloads, scratch):
     figures = {}
     for name, part in (("limits", limits), ("growth", growth), ("board", leaderboard.measure)):
         (scratch / name).mkdir()
-        figures |= report.kept(f"agent-{name}", lambda n=name, p=part: p(workloads, scratch / n))
+        figures |= report.kept_for_this_code(
+            f"agent-{name}", partial(part, workloads, scratch / name)
+        )
     return figures
 
 

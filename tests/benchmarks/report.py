@@ -1,11 +1,16 @@
 """What every benchmark does around its measurement."""
 
+import hashlib
 import json
 import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import torch
+
+import barnraise
+import barnraise_web
 
 KEPT = Path(".bench")
 
@@ -34,3 +39,14 @@ def kept(name, compute):
         KEPT.mkdir(exist_ok=True)
         path.write_text(json.dumps(compute()))
     return json.loads(path.read_text())
+
+
+def kept_for_this_code(name, compute):
+    return kept(f"{name}-{source_digest('', Path(barnraise_web.__file__).parent)[:12]}", compute)
+
+
+@cache
+def source_digest(*folders):
+    package = Path(barnraise.__file__).parent
+    files = sorted(file for folder in folders for file in (package / folder).rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import torch
 
-import barnraise
 from barnraise.data.recipes import read_recipe
 from barnraise.models.building import hidden_matrices
 from barnraise.protocol.planning import DataFacts, make_plan
@@ -26,6 +25,8 @@ from tests.benchmarks.inspection import inspect
 
 BASELINES = ("central", "muon")
 _STEPS_WORTH_COMPILING = 2_000
+
+_DECIDING = ("codecs", "coordination", "data", "protocol", "simulation", "training")
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,12 @@ class Trial:
         if self.method in BASELINES:
             facts.append(plan.model_dump_json(exclude={"method", "audited"}))
         else:
-            facts += [plan.model_dump_json(), self.trouble, self.extra_audits, _source_digest()]
+            facts += [
+                plan.model_dump_json(),
+                self.trouble,
+                self.extra_audits,
+                report.source_digest(*_DECIDING),
+            ]
         digest = hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
         return f"{self.recipe.stem}-{self.method}-{digest}"
 
@@ -132,11 +138,3 @@ def run_kept(trials):
 def _workers():
     """They last, so that each compiles a model once."""
     return ProcessPoolExecutor(2, multiprocessing.get_context("spawn"))
-
-
-@cache
-def _source_digest():
-    package = Path(barnraise.__file__).parent
-    folders = ("codecs", "coordination", "data", "protocol", "simulation", "training")
-    files = sorted(file for folder in folders for file in (package / folder).rglob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

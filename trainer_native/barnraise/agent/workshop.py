@@ -1,6 +1,7 @@
 """A device's training process and the weights that it holds, which outlast it on a shelf."""
 
 import logging
+import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
@@ -17,6 +18,8 @@ from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.messages import Blob
 
 _SQUEEZE = 0.6
+_LAST_STEP_SECONDS = 40.0
+"""For work that does not stop when asked."""
 _COMPILER_BYTES = 1_000_000_000
 _FRAME_HEADER_BYTES = 200_000
 
@@ -33,6 +36,7 @@ class Workshop:
         self._held: work.ReplicaState | None = None
         self._shelved = read_record(self._label, work.ReplicaState)
         self._ahead_shards: set[Blob] = set()
+        self._interrupted: tuple[object, float] = None, 0.0
         self._memory_shares: dict[int, float] = {}
 
     @property
@@ -90,7 +94,11 @@ class Workshop:
 
     def interrupt(self) -> None:
         """From any thread. Loading a model can take long, and loses nothing if it is cut off."""
-        if isinstance(self.trainer.busy_with, orders.Follow) and not self._held:
+        order, now = self.trainer.busy_with, time.monotonic()
+        if order is not self._interrupted[0]:
+            self._interrupted = order, now
+        stubborn = order and now > self._interrupted[1] + _LAST_STEP_SECONDS
+        if stubborn or (isinstance(order, orders.Follow) and not self._held):
             self.trainer.kill(YieldedError("The training process was stopped."))
         else:
             self.trainer.interrupt()

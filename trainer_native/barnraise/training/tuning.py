@@ -27,12 +27,15 @@ def tune(engine: Engine, rows: Rows, compiling: bool) -> None:
         else:
             engine.mixed_precision = not engine.mixed_precision
     if compiling:
+        torch.compiler.set_stance("default")
         engine.last_states = torch.compile(last_states, dynamic=False)
         try:
             pays = _step_seconds(engine, rows) < _WORTHWHILE * best
         except Exception:  # Most often there is no C++ compiler, or no Triton.
             logger.warning("torch.compile does not work here", exc_info=True)
             pays = False
+        # Rows of another shape must not stall a lease for minutes of compiling.
+        torch.compiler.set_stance("eager_on_recompile")
         if not pays:
             engine.last_states = last_states
     engine.clear_gradients()
