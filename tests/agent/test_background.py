@@ -45,13 +45,13 @@ def test_fetching_ahead_does_not_hold_the_caller_up_and_may_fail_quietly():
     released, asked = threading.Event(), []
 
     class Slow:
-        def fetch(self, run, shards):
+        def fetch_ahead(self, run, shards, result_bytes):
             released.wait()
             asked.extend(shards)
             raise UnreachableError("The site is down.")
 
     prefetch = Prefetch(Slow())
-    prefetch.begin(1, ["shard"])
+    prefetch.begin(1, ["shard"], 0)
     released.set()
     prefetch.wait()
     assert asked == ["shard"]

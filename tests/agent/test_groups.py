@@ -78,7 +78,7 @@ def test_together_makes_one_device_that_any_of_its_cards_can_stop(tmp_path, monk
         monkeypatch.setenv(name, "lo")
     monkeypatch.setattr(supervisor, "find_units", lambda _: [unit(8), unit(8, index=1)])
     folders = Folders(tmp_path)
-    change_settings(folders.settings, lambda _: {"gpu_memory_gb": 6})
+    change_settings(folders.settings, {"gpu_memory_gb": 6})
     credentials = Credentials(url="http://127.0.0.1:9", token="unused")
 
     def devices(stack, **options):

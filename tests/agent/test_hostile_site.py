@@ -100,7 +100,7 @@ def test_the_site_sets_only_what_is_a_setting_and_only_while_it_may(tmp_path):
     answer(hours='"\n[x]', disk_gb=5)
     answer(command="x", web_settings=False, disk_gb=7)
     assert read_settings(path).model_dump(exclude_defaults=True) == {"disk_gb": 7}
-    change_settings(path, lambda _: {"web_settings": False})
+    change_settings(path, {"web_settings": False})
     answer(web_settings=True, disk_gb=9_000)
     assert answer() == {"web_settings": False, "disk_gb": 7}
     assert read_settings(path).disk_gb == 7

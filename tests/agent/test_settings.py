@@ -51,7 +51,8 @@ def test_lengths_of_time():
 def test_a_file_from_any_editor_is_read_and_keeps_its_comments(tmp_path, encoding):
     path = tmp_path / "settings.toml"
     path.write_bytes("# Mine, under 80 °C\r\ncpu_percent = 20 # quiet\r\n".encode(encoding))
-    assert change_settings(path, lambda _: {"disk_gb": "2.5"}).cpu_percent == 20
+    change_settings(path, {"disk_gb": "2.5"})
+    assert read_settings(path).cpu_percent == 20
     assert ("# quiet" in path.read_text(), read_settings(path).disk_gb) == (True, 2.5)
 
 
@@ -68,15 +69,21 @@ def test_a_mistake_is_named_changes_nothing_and_can_be_mended_by_set():
     command("pause")
     assert live.refresh()
     assert (live.now.cpu_percent, live.now.projects, live.mistake) == (30, ["a/b", "c/d"], "")
-    assert "cpu_percent = 30" in command("set")
     assert json.loads(command("status", "--json"))["paused"]
+
+    path.write_text("cpu_percent = = 5")
+    assert "cpu_percent = 30" in command("set")
+    assert LiveSettings(path).now.paused
+    assert "settings.broken.toml" in command("resume")
+    assert (read_settings(path).paused, read_settings(path).cpu_percent) == (False, 30)
+    assert path.with_name("settings.broken.toml").read_text() == "cpu_percent = = 5"
 
 
 def test_changes_on_both_sides_are_merged_and_a_new_link_is_told_everything(tmp_path):
     folders, page = Folders(tmp_path), {}
 
     def set_here(**changes):
-        change_settings(folders.settings, lambda _: changes)
+        change_settings(folders.settings, changes)
 
     def exchange(token="first", meanwhile=lambda: None):
         with Sync(folders, token).exchanging() as exchange:

@@ -80,15 +80,19 @@ def test_a_months_traffic_outlasts_a_restart_and_ends_with_the_month(tmp_path):
 
 
 def test_only_a_sealed_and_sound_update_is_handed_in_and_it_outlasts_a_restart(tmp_path):
-    outbox, lease = Outbox(tmp_path), uuid.uuid4()
+    outbox, lease = Outbox(tmp_path, "link"), uuid.uuid4()
     outbox.update.write_bytes(b"half")
-    assert Outbox(tmp_path).waiting is None
+    assert Outbox(tmp_path, "link").waiting is None
     outbox.seal(lease, Report(start="0" * 64, steps=1, loss=1, seconds=1), unsaved=b"whole")
-    assert (Outbox(tmp_path).waiting.lease, Outbox(tmp_path).content()) == (lease, b"whole")
+    assert (Outbox(tmp_path, "link").waiting.lease, Outbox(tmp_path, "link").content()) == (
+        lease,
+        b"whole",
+    )
+    assert Outbox(tmp_path, "another link").waiting is None
     outbox.update.write_bytes(b"wh0le")
-    assert Outbox(tmp_path).content() is None
+    assert Outbox(tmp_path, "link").content() is None
     outbox.clear()
-    assert Outbox(tmp_path).waiting is None
+    assert Outbox(tmp_path, "link").waiting is None
 
 
 def test_machines_are_told_apart_only_where_they_may_share_a_home(tmp_path, monkeypatch):

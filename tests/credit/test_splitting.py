@@ -59,3 +59,13 @@ def test_an_account_earns_nothing_by_auditing_its_own_lease(run, owner, monkeypa
     assert run.audits.get().finding == "sound"
     assert referee.device.errands.exclude(hash="").exists()
     assert [award.kind for award in Award.objects.all()] == ["lease"]
+
+
+def test_work_that_only_its_own_project_can_judge_counts_only_there(run, settings):
+    settings.WORK_MEMORY_BYTES = 1
+    device = Volunteer()
+    for judged in (False, True):
+        device.hand_in(device.take_lease(steps=1))
+        work_off("screen", "merge")
+        assert run.updates.latest("pk").award.balance.site_wide == judged
+        Volunteer().device.refereeing.create()

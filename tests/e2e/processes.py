@@ -119,7 +119,7 @@ class Site:
         """Link a device to a new account, and return its folder."""
         home = self.folder / name
         barnraise("link", self.url, "--token", self.account(name), "--name", name, home=home)
-        change_settings(home / "settings.toml", lambda _: UNYIELDING)
+        change_settings(home / "settings.toml", UNYIELDING)
         return home
 
     def agent(self, home, *options, **environment):

@@ -35,7 +35,7 @@ class Rig(ExitStack):
         return self
 
     def set(self, **changes):
-        change_settings(self.folders.settings, lambda _: changes)
+        change_settings(self.folders.settings, changes)
 
     @property
     def log(self):

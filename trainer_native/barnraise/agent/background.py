@@ -32,10 +32,10 @@ class Prefetch(_Background):
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
 
-    def begin(self, run: RunBrief, shards: Collection[Blob]) -> None:
+    def begin(self, run: RunBrief, shards: Collection[Blob], result_bytes: int) -> None:
         def fetch() -> None:
             with suppress(BarnraiseError, OSError):  # Whoever needs a shard fetches it again.
-                self._cache.fetch(run, shards)
+                self._cache.fetch_ahead(run, shards, result_bytes)
 
         self._begin(fetch)
 

@@ -64,6 +64,12 @@ class Cache:
             hashes = list(dict.fromkeys([base.hash, *self.bases()]))
             write_record(self._state / "bases.json", _Bases(hashes=hashes[:MAX_BASES]))
 
+    def fetch_ahead(self, run: RunBrief, blobs: Collection[Blob], result_bytes: int) -> None:
+        """Only with traffic that the work in hand does not need."""
+        missing = [blob for blob in blobs if not self.path(blob).exists()]
+        if self._traffic.allows(sum(blob.size for blob in missing) + result_bytes):
+            self.fetch(run, missing)
+
     def bases(self) -> list[str]:
         known = read_record(self._state / "bases.json", _Bases) or _Bases()
         return [name for name in known.hashes if (self.folder / name).exists()]

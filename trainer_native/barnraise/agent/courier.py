@@ -2,12 +2,17 @@
 
 import logging
 import time
+from contextlib import closing, suppress
 from typing import Any
 
+from filelock import Timeout
+
+from barnraise.agent.folders import Folders, Slot
 from barnraise.agent.outbox import Outbox
+from barnraise.client.credentials import Credentials
 from barnraise.client.transport import Answer, Pacer, Transport
-from barnraise.protocol.devices import MAX_STAGED_BYTES, Staged
-from barnraise.protocol.errors import Code, RefusedError, UnreachableError
+from barnraise.protocol.devices import MAX_STAGED_BYTES, Staged, slot_token
+from barnraise.protocol.errors import BarnraiseError, Code, RefusedError, UnreachableError
 from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.work import Receipt
 
@@ -75,3 +80,18 @@ class Courier:
             fitting = int(len(content) * _PIECE_SECONDS / max(time.monotonic() - started, 1e-3))
             self._piece_bytes = max(min(fitting, 4 * before, MAX_STAGED_BYTES), _LEAST_PIECE_BYTES)
         return reply
+
+
+def transport_for(credentials: Credentials, slot: Slot) -> Transport:
+    return Transport(credentials.url, slot_token(credentials.token, slot.name))
+
+
+def hand_in_leftovers(folders: Folders, credentials: Credentials, pacer: Pacer) -> None:
+    """An earlier job on another machine or card may have left an update, and never run again."""
+    for slot in filter(Slot.has_parcel, folders.slots()):
+        with (
+            suppress(Timeout, BarnraiseError, OSError),
+            slot.lock().acquire(timeout=0),
+            closing(transport_for(credentials, slot)) as site,
+        ):
+            Courier(site, Outbox(slot.outbox, credentials.fingerprint), pacer).hand_in()

@@ -4,13 +4,15 @@ import logging
 import os
 import threading
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 
 from barnraise.agent.brake import Brake, Leaving
 from barnraise.agent.cache import Cache
-from barnraise.agent.courier import Courier
+from barnraise.agent.courier import Courier, transport_for
 from barnraise.agent.courtesy import Senses, Signs, reason_to_yield
 from barnraise.agent.disk import Disk
 from barnraise.agent.energy import EnergyMeter
+from barnraise.agent.errors import YieldedError
 from barnraise.agent.folders import Slot
 from barnraise.agent.governor import Governor, Shares
 from barnraise.agent.household import Household
@@ -23,19 +25,13 @@ from barnraise.agent.outbox import Outbox
 from barnraise.agent.rations import Capacity, Ration, ration_for
 from barnraise.agent.status import Status, publish_status
 from barnraise.agent.workshop import Workshop
-from barnraise.client.transport import Transport
 from barnraise.protocol import sockets
-from barnraise.protocol.devices import slot_token
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.preferences import GB
 
 _FAREWELL_SECONDS = 3.0
 
 logger = logging.getLogger(__name__)
-
-
-def transport_for(household: Household, slot: Slot) -> Transport:
-    return Transport(household.credentials.url, slot_token(household.credentials.token, slot.name))
 
 
 class Device:
@@ -47,11 +43,14 @@ class Device:
         described = f"{hardware.description} ({hardware.kind})"
         self.status = Status(slot=slot.name, pid=os.getpid(), hardware=described)
         self.failure: Exception | None = None
-        self._site, self._brake = transport_for(household, slot), Brake()
+        self._site, self._brake = transport_for(household.credentials, slot), Brake()
         disk = Disk(household.folders, slot, lambda: int(settings.now.disk_gb * GB))
         cache = Cache(household.folders, self._site, disk, household.traffic, self._brake.check)
         self._workshop = Workshop(slot, cache, household.options.compiling)
-        self.courier = Courier(self._site, Outbox(slot.outbox), household.traffic.sent)
+        outbox = Outbox(slot.outbox, household.credentials.fingerprint)
+        self.courier = Courier(
+            self._site, outbox, partial(household.traffic.sent, check=self._check_upload)
+        )
         self._senses, self._signs = Senses(unit, card), Signs()
         self._energy = EnergyMeter(hardware.kind, card, ProcessorEnergy())
         parts = Parts(
@@ -105,6 +104,10 @@ class Device:
             with suppress(OSError):
                 publish_status(self._slot, shown := self.status.model_copy())
                 self._published = shown
+
+    def _check_upload(self) -> None:
+        if self._brake.yielding and self._workshop.is_open:
+            raise YieldedError("The memory is given back first, and then the upload goes on.")
 
     def _ration(self) -> Ration:
         settings = self._household.settings.now

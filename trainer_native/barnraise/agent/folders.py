@@ -80,8 +80,8 @@ class Folders:
 
     def own_paths(self) -> list[Path]:
         """All that `run` keeps here."""
-        logs = [self.home / "agent.log", self.home / "agent.log.1"]
-        return [self.settings, self.cache, self.state, self.home / "devices", *logs]
+        names = ("devices", "agent.log", "agent.log.1", "settings.broken.toml")
+        return [self.settings, self.cache, self.state, *(self.home / name for name in names)]
 
     def _of_this_machine(self, thing: str) -> str:
         """The machine is named only if others may have the same home.

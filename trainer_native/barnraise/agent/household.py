@@ -31,7 +31,7 @@ class Household:
         self.folders, self.credentials, self.options = folders, credentials, options
         self._clock_error_seconds = 0.0
         self.settings = LiveSettings(folders.settings)
-        self.sync = Sync(folders, credentials.token)
+        self.sync = Sync(folders, credentials.fingerprint)
         self.traffic = Traffic(folders, lambda: self.settings.now, self.now)
         self.display = Display(credentials.url)
 
@@ -40,5 +40,7 @@ class Household:
         return datetime.fromtimestamp(time.time() - self._clock_error_seconds, UTC).astimezone()
 
     def set_clock(self, on_site: datetime) -> None:
-        error = time.time() - on_site.timestamp() if on_site.year in _YEARS else 0
+        """A site that may not change the limits may not move the month or the hour either."""
+        believed = self.settings.now.web_settings and on_site.year in _YEARS
+        error = time.time() - on_site.timestamp() if believed else 0
         self._clock_error_seconds = error if abs(error) > _TOLERATED_SECONDS else 0

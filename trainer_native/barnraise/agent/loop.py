@@ -58,15 +58,13 @@ class Loop:
         self._attempt(self._warm_up)
         while not self._brake.leaving:
             self._attempt(self._stand_by if self._brake.yielding else self._take_turn)
-        with suppress(BarnraiseError):
-            self._workshop.head_start.drop()
+        self._workshop.close()
         try:
             self._hand_in()
         except BarnraiseError as error:
             kept = self._courier.outbox.save()
             fate = "is kept for the next `barnraise run`" if kept else "is lost: the disk is full"
             self._note(f"{error} The update {fate}.", False)
-        self._workshop.close()
 
     @property
     def is_outdated(self) -> bool:
@@ -118,6 +116,7 @@ class Loop:
             return
         if self.is_outdated:
             self._workshop.close()
+            self._workshop.memory_shares.clear()
             self._applied = self.ration
         request, answer = self._ask()
         if isinstance(answer, work.Wait):

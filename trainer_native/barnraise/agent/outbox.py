@@ -13,23 +13,27 @@ from barnraise.protocol.work import Report
 
 class Parcel(Message):
     format: int = 1
+    link: str
     lease: UUID
     report: Report
     update: Blob
 
 
 class Outbox:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, link: str) -> None:
+        """An update that was made under another link is not this site's to see."""
         folder.mkdir(parents=True, exist_ok=True)
         self.update = folder / "update"
         self._label = folder / "label.json"
-        self._parcel = read_record(self._label, Parcel)
+        self._link, parcel = link, read_record(self._label, Parcel)
+        self._parcel = parcel if parcel and parcel.link == link else None
         self._unsaved: bytes | None = None
 
     def seal(self, lease: UUID, report: Report, unsaved: bytes | None) -> None:
         """Call once `update` is written. What a full disk did not take waits in memory."""
         blob = blob_of(self.update if unsaved is None else unsaved)
-        self._parcel, self._unsaved = Parcel(lease=lease, report=report, update=blob), unsaved
+        self._parcel = Parcel(link=self._link, lease=lease, report=report, update=blob)
+        self._unsaved = unsaved
         self.save()
 
     def save(self) -> bool:

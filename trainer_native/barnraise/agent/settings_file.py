@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,26 +17,48 @@ from barnraise.protocol.preferences import Preferences, parse_preferences
 _MAX_BYTES = 100_000
 _HEADING = "# Barnraise's settings. Changes apply at once. Where 0 is allowed, it means no limit.\n"
 
+Changes = Mapping[str, Any]
+
 
 def read_settings(path: Path) -> Preferences:
     return _parsed(path, _document(path))
 
 
-def change_settings(
-    path: Path, change: Callable[[Mapping[str, Any]], Mapping[str, Any]]
-) -> Preferences:
-    """`change` gets what the file holds, and gives new values. Comments stay."""
-    state = Folders(path.parent).state
-    state.mkdir(parents=True, exist_ok=True)
-    with FileLock(state / "settings.lock"):
-        document = _document(path)
-        changes = change(document.unwrap())
+def usable_settings(path: Path) -> tuple[Preferences, str]:
+    """While the file has a mistake, the last good settings, and the mistake."""
+    try:
+        return read_settings(path), ""
+    except BarnraiseError as error:
+        if not _last_good(path).exists():
+            raise
+        return read_settings(_last_good(path)), f"{error} The settings from before still hold."
+
+
+def change_settings(path: Path, change: Changes | Callable[[Preferences], Changes]) -> str:
+    """Comments stay. A file with a mistake is set aside, and then this says so."""
+    good, note = _last_good(path), ""
+    good.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(good.with_name("settings.lock")):
+        changes = change if isinstance(change, Mapping) else change(usable_settings(path)[0])
         valid = parse_preferences(changes).model_dump(include=set(changes))
-        document.update(valid)
-        settings = _parsed(path, document)
+        try:
+            document = _changed(path, valid)
+        except BarnraiseError as error:
+            if not (valid and good.exists()):
+                raise
+            document, aside = _changed(good, valid), path.with_suffix(".broken.toml")
+            write_whole(aside, path.read_bytes())
+            note = f"{error} It is now {aside.name}, and the last good settings are back."
         if valid or not path.exists():
             write_whole(path.resolve(), document.as_string().encode())
-    return settings
+        write_whole(good, document.as_string().encode())
+    return note
+
+
+def keep_as_good(path: Path) -> None:
+    """If it is. A missing file is written, so that there is one to edit."""
+    with suppress(BarnraiseError, OSError):
+        change_settings(path, {})
 
 
 class LiveSettings:
@@ -43,19 +66,20 @@ class LiveSettings:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        keep_as_good(path)
         self._stamp = self._look()
-        self.now = read_settings(path)
-        self.mistake = ""
+        self.now, self.mistake = usable_settings(path)
 
     def refresh(self) -> bool:
         """Whether the file has changed."""
         if (stamp := self._look()) == self._stamp:
             return False
         self._stamp = stamp
+        keep_as_good(self.path)
         try:
-            self.now, self.mistake = read_settings(self.path), ""
+            self.now, self.mistake = usable_settings(self.path)
         except (BarnraiseError, OSError) as error:
-            self.mistake = f"{error}\nThe settings from before still hold."
+            self.mistake = str(error)
         return True
 
     def _look(self) -> tuple[int, int, int] | None:
@@ -64,6 +88,17 @@ class LiveSettings:
         except OSError:
             return None
         return status.st_ino, status.st_mtime_ns, status.st_size
+
+
+def _last_good(path: Path) -> Path:
+    return Folders(path.parent).state / "last-good.toml"
+
+
+def _changed(path: Path, changes: Changes) -> tomlkit.TOMLDocument:
+    document = _document(path)
+    document.update(changes)
+    _parsed(path, document)
+    return document
 
 
 def _document(path: Path) -> tomlkit.TOMLDocument:

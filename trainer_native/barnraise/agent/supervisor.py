@@ -11,17 +11,15 @@ from pathlib import Path
 from filelock import Timeout
 
 from barnraise.agent.brake import Leaving
-from barnraise.agent.courier import Courier
-from barnraise.agent.device import Device, transport_for
+from barnraise.agent.courier import hand_in_leftovers
+from barnraise.agent.device import Device
 from barnraise.agent.disk import LOG_BYTES
 from barnraise.agent.folders import Folders, Slot
 from barnraise.agent.group.device import GroupDevice
 from barnraise.agent.group.forming import Seat, gather_by_torchrun, gather_here
 from barnraise.agent.household import Household, Options
 from barnraise.agent.machine.units import Unit, find_units
-from barnraise.agent.outbox import Outbox
 from barnraise.agent.rations import Capacity
-from barnraise.agent.settings_file import change_settings
 from barnraise.client.credentials import Credentials
 from barnraise.protocol.errors import BarnraiseError
 
@@ -39,8 +37,6 @@ def supervise(
 ) -> None:
     """Help the site until a signal says to stop, or the time is up."""
     started, folders = time.monotonic(), Folders(home)
-    with suppress(OSError):
-        change_settings(folders.settings, lambda _: {})  # So that there is a file to edit.
     household = Household(folders, credentials, options)
     display = household.display
     with ExitStack() as stack:
@@ -51,7 +47,8 @@ def supervise(
         stack.callback(household.traffic.save)
         for device in devices:
             device.start(stack)
-        threading.Thread(target=_hand_in_for_others, args=[household], daemon=True).start()
+        leftovers = folders, credentials, household.traffic.sent
+        threading.Thread(target=hand_in_leftovers, args=leftovers, daemon=True).start()
         with suppress(KeyboardInterrupt), display.showing():
             watch.keep()
     if failure := next((device.failure for device in devices if device.failure), None):
@@ -77,7 +74,7 @@ class _Watch:
             if left <= self._margin_seconds():
                 self._leave(Leaving.NOW)
             changed = household.settings.refresh()
-            if changed and household.settings.mistake:
+            if (changed or not ticks) and household.settings.mistake:
                 household.display.note(household.settings.mistake)
             for device in self._devices:
                 if changed or ticks % _TICKS_TO_SENSE == 0:
@@ -143,17 +140,6 @@ def _take_slots(
             f"An agent is already running from {folders.home}. `barnraise status` shows it."
         )
     return taken
-
-
-def _hand_in_for_others(household: Household) -> None:
-    """An earlier job on another machine or card may have left an update, and never run again."""
-    for slot in filter(Slot.has_parcel, household.folders.slots()):
-        with (
-            suppress(Timeout, BarnraiseError, OSError),
-            slot.lock().acquire(timeout=0),
-            closing(transport_for(household, slot)) as site,
-        ):
-            Courier(site, Outbox(slot.outbox), household.traffic.sent).hand_in()
 
 
 def _log_to(path: Path) -> None:

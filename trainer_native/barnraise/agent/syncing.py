@@ -1,6 +1,5 @@
 """Keeping the settings file and the device's page the same."""
 
-import hashlib
 import logging
 import threading
 from collections.abc import Iterator, Mapping
@@ -11,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from barnraise.agent.folders import Folders, read_record, write_record
-from barnraise.agent.settings_file import change_settings, read_settings
+from barnraise.agent.settings_file import change_settings, usable_settings
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.preferences import Preferences, known_settings, parse_preferences
 
@@ -31,9 +30,9 @@ class Exchange:
 
 
 class Sync:
-    def __init__(self, folders: Folders, token: str) -> None:
+    def __init__(self, folders: Folders, link: str) -> None:
         self._path, self._record = folders.settings, folders.state / "agreed.json"
-        self._link = hashlib.sha256(token.encode()).hexdigest()[:16]
+        self._link = link
         self._lock = threading.Lock()
 
     @contextmanager
@@ -41,8 +40,8 @@ class Sync:
         """Send the changes, and fill in the site's answer."""
         with self._lock:
             try:
-                own = read_settings(self._path).model_dump()
-            except (BarnraiseError, OSError):  # Nothing is sent or overwritten until it is mended.
+                own = usable_settings(self._path)[0].model_dump()
+            except (BarnraiseError, OSError):
                 own = {}
             agreed = self._agreed()
             exchange = Exchange({key: value for key, value in own.items() if agreed[key] != value})
@@ -57,12 +56,12 @@ class Sync:
         site = own | parse_preferences(known).model_dump(include=set(known))
         news = [key for key in site if site[key] != own[key] and key != "web_settings"]
 
-        def unless_edited_since(held: Mapping[str, Any]) -> dict[str, Any]:
-            now = parse_preferences(held).model_dump()
+        def unless_edited_since(held: Preferences) -> dict[str, Any]:
+            now = held.model_dump()
             return {key: site[key] for key in news if now[key] == own[key] and now["web_settings"]}
 
-        if news:
-            change_settings(self._path, unless_edited_since)
+        if news and (note := change_settings(self._path, unless_edited_since)):
+            logger.warning(note)
         if site != self._agreed():
             write_record(self._record, _Agreed(link=self._link, settings=site))
 

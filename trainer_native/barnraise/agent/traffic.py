@@ -63,9 +63,10 @@ class Traffic:
         check()
         self._down.wait_for(count, check)
 
-    def sent(self, count: int) -> None:
+    def sent(self, count: int, check: Callable[[], None] = lambda: None) -> None:
+        check()
         self._count(count)
-        self._up.wait_for(count, lambda: None)
+        self._up.wait_for(count, check)
 
     @property
     def month_bytes(self) -> int:
@@ -76,6 +77,9 @@ class Traffic:
         if reason := self._lack_of(count):
             self._refused_bytes, self._refused_at = count, time.monotonic()
             raise ShortageError(reason)
+
+    def allows(self, count: int) -> bool:
+        return not self._lack_of(count)
 
     def shortage(self) -> str | None:
         recent = time.monotonic() < self._refused_at + _REFUSAL_SECONDS

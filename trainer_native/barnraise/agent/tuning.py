@@ -19,9 +19,9 @@ class Tuning:
         if run != self._run:
             self.forget()
             self._run, self._first_progress = run, progress
-        self._seconds += seconds
         made = progress - self._first_progress
         long_to_go = made > 0 and self._seconds * (1 - progress) >= _LEFT_SECONDS * made
+        self._seconds += seconds  # After that, since `progress` is from before the lease.
         due = not self._done and (self._at_once or (self._seconds >= _AFTER_SECONDS and long_to_go))
         self._done |= due
         return due

@@ -15,6 +15,7 @@ from barnraise.agent.trainer import Trainer
 from barnraise.agent.tuning import Tuning
 from barnraise.protocol import work
 from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.messages import Blob
 
 _SQUEEZE = 0.6
@@ -33,11 +34,12 @@ class Workshop:
         self.run: work.RunBrief | None = None
         self._cache, self._prefetch, self._tuning = cache, Prefetch(cache), Tuning(compiling)
         self._scratch, self._label = slot.scratch, slot.folder / "shelf.json"
+        self._shelf_name = blob_of(slot.name.encode()).hash
         self._held: work.ReplicaState | None = None
         self._shelved = read_record(self._label, work.ReplicaState)
         self._ahead_shards: set[Blob] = set()
         self._interrupted: tuple[object, float] = None, 0.0
-        self._memory_shares: dict[int, float] = {}
+        self.memory_shares: dict[int, float] = {}
 
     @property
     def is_open(self) -> bool:
@@ -52,14 +54,13 @@ class Workshop:
         """What it holds, or can load with no download."""
         if self.is_loaded:
             return self._held
-        shelved = self._shelved
-        return shelved if shelved and (self._cache.folder / shelved.version.hash).exists() else None
+        return self._shelved if (self._cache.folder / self._shelf_name).exists() else None
 
     def run_id(self) -> int | None:
         return run.id if (run := self.run) else None
 
     def open(self, setup: orders.Setup, run: work.RunBrief | None) -> None:
-        share = self._memory_shares.get(run.id, 1.0) if run else 1.0
+        share = self.memory_shares.get(run.id, 1.0) if run else 1.0
         setup = setup.model_copy(update={"memory_share": share})
         if self.trainer.setup != setup:
             self.close()
@@ -74,8 +75,9 @@ class Workshop:
         with suppress(BarnraiseError, OSError):
             self.head_start.drop()
             if self.is_loaded and self.run and self._held:
-                shelf = _shelf(self.run, self._held)
-                self._claim(self.run, [shelf])
+                self._claim(self.run, [shelf := self._shelf(self.run)])
+                self._shelved = None
+                self._label.unlink(missing_ok=True)
                 self.trainer.do(orders.Shelve(path=self._cache.path(shelf)))
                 self._shelved = self._held
                 write_record(self._label, self._held)
@@ -105,18 +107,21 @@ class Workshop:
 
     def squeeze(self, run: int) -> None:
         """After running out of memory."""
-        self._memory_shares[run] = _SQUEEZE * self._memory_shares.get(run, 1.0)
+        self.memory_shares[run] = _SQUEEZE * self.memory_shares.get(run, 1.0)
 
     def unshelve(self, run: work.RunBrief) -> None:
         """Whatever is wrong with the file shows in the weights' hash."""
-        shelved, self._shelved = self._shelved, None
-        if not shelved or shelved.run != run.id:
+        if not (shelved := self._shelved):
             return
-        shelf = _shelf(run, shelved)
-        self._claim(run, [shelf])
+        self._claim(run, [shelf := self._shelf(run)])
         self._cache.fetch(run, [])
-        if self._cache.path(shelf).exists():
-            self._load(run, [work.Hop(kind="checkpoint", blob=shelf, version=shelved.version)])
+        self._shelved = None
+        try:
+            if self._cache.path(shelf).exists():
+                self._load(run, [work.Hop(kind="checkpoint", blob=shelf, version=shelved.version)])
+        except YieldedError:
+            self._shelved = shelved
+            raise
 
     def follow(self, run: work.RunBrief, route: list[work.Hop], goal: work.VersionName) -> None:
         if route:
@@ -141,7 +146,7 @@ class Workshop:
         except ShortageError:
             self._claim(run, wanted := needed, _frame_bytes(run, lease))
         self._cache.fetch(run, lease.shards, _frame_bytes(run, lease))
-        self._prefetch.begin(run, wanted - lease.shards)
+        self._prefetch.begin(run, wanted - lease.shards, _frame_bytes(run, lease))
         order = orders.Train(lease=lease, blobs=self._cache.folder, update=outbox.update)
         trained = self.trainer.train(order, carry_on)
         report = work.Report(start=lease.start.hash, **trained.model_dump())
@@ -182,6 +187,10 @@ class Workshop:
         finally:
             result.unlink(missing_ok=True)
 
+    def _shelf(self, run: work.RunBrief) -> Blob:
+        """It lies in the cache, which may drop it like any other file."""
+        return Blob(hash=self._shelf_name, size=run.weights_bytes)
+
     def _claim(self, run: work.RunBrief, blobs: Collection[Blob], result_bytes: int = 0) -> None:
         self._prefetch.wait()  # Or it would go on writing what is no longer claimed.
         ahead = self._ahead_shards if self.head_start.done else ()
@@ -200,11 +209,6 @@ class Workshop:
             raise BarnraiseError(
                 f"The weights here differ from version {goal.number}. Mending from a checkpoint."
             )
-
-
-def _shelf(run: work.RunBrief, replica: work.ReplicaState) -> Blob:
-    """It lies in the cache, under the hash of its weights."""
-    return Blob(hash=replica.version.hash, size=run.weights_bytes)
 
 
 def _frame_bytes(run: work.RunBrief, lease: work.Lease) -> int:

@@ -1,12 +1,13 @@
 """`status`, `pause`, `resume` and `set`. They reach a running agent through its folder."""
 
 import json
+import sys
 from typing import Annotated, Any
 
 import typer
 
 from barnraise.agent.folders import Folders
-from barnraise.agent.settings_file import change_settings, read_settings
+from barnraise.agent.settings_file import change_settings, usable_settings
 from barnraise.agent.status import status_of
 from barnraise.client.credentials import find_credentials, home_folder
 from barnraise.protocol.errors import BarnraiseError
@@ -26,7 +27,9 @@ def status(
     folders, credentials = Folders(home_folder()), find_credentials("device")
     devices = list(filter(None, map(status_of, folders.slots())))
     waiting = sum(slot.has_parcel() for slot in folders.slots())
-    paused = read_settings(folders.settings).paused
+    settings, mistake = usable_settings(folders.settings)
+    _warn(mistake)
+    paused = settings.paused
     if as_json:
         summary = {
             "site": credentials and credentials.url,
@@ -69,8 +72,10 @@ def set_(
     """Change a setting, such as cpu_percent. It applies at once."""
     path = Folders(home_folder()).settings
     if key is None:
+        settings, mistake = usable_settings(path)
+        _warn(mistake)
         print(f"# {path}")
-        for name, held in read_settings(path).model_dump().items():
+        for name, held in settings.model_dump().items():
             print(f"{name} = {json.dumps(held, ensure_ascii=False)}")
         return
     if value is None:
@@ -82,6 +87,11 @@ def set_(
 
 def _change(changes: dict[str, Any], message: str) -> None:
     folders = Folders(home_folder())
-    change_settings(folders.settings, lambda _: changes)
+    _warn(change_settings(folders.settings, changes))
     running = any(slot.is_running() for slot in folders.slots())
     print(message if running else f"{message} {_NOT_RUNNING}")
+
+
+def _warn(text: str) -> None:
+    if text:
+        print(f"barnraise: {printable(text)}", file=sys.stderr)

@@ -1,19 +1,23 @@
 """`link` and `run`."""
 
 import os
+from contextlib import suppress
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
+from barnraise.agent.courier import hand_in_leftovers
+from barnraise.agent.folders import Folders
 from barnraise.agent.group.forming import join_by_torchrun, seat_in
 from barnraise.agent.household import Options
 from barnraise.agent.lifeline import exit_with
 from barnraise.agent.supervisor import supervise
 from barnraise.cli.codes import SiteUrl, machine_name, token_from_browser
 from barnraise.cli.durations import seconds_in
-from barnraise.client.credentials import home_folder, require_credentials
+from barnraise.client.credentials import find_credentials, home_folder, require_credentials
 from barnraise.client.linking import device_token, keep_token
+from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.wording import printable
 
 app = typer.Typer()
@@ -42,6 +46,9 @@ def link(
     own = (
         token_from_browser(url, "device", name) if token is None else device_token(url, token, name)
     )
+    with suppress(BarnraiseError):  # Damaged credentials are about to be replaced.
+        if before := find_credentials("device"):
+            hand_in_leftovers(Folders(home_folder()), before, lambda count: None)
     identity = keep_token("device", url, own)
     print(printable(f"Linked {identity.name} to {identity.account}."), "Next: barnraise run")
 

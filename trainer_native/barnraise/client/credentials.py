@@ -1,5 +1,6 @@
 """This user's folder, and the tokens that `link` and `login` keep in it."""
 
+import hashlib
 import os
 from pathlib import Path
 
@@ -18,6 +19,11 @@ class Credentials(Message):
     format: int = 1
     url: str
     token: str
+
+    @property
+    def fingerprint(self) -> str:
+        """Tells one link from another, and is no secret."""
+        return hashlib.sha256(self.token.encode()).hexdigest()[:16]
 
 
 def home_folder() -> Path:

@@ -9,6 +9,7 @@ from barnraise_web.aggregation.process import ERRANDS
 from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import scratch_folder
 from barnraise_web.runs.models import Run, Version
+from barnraise_web.runs.selectors.access import fits_site
 from barnraise_web.runs.services.locking import locked
 from barnraise_web.trust.models import Errand
 from barnraise_web.trust.services import errands
@@ -29,7 +30,7 @@ def do_errands(run_id: str) -> None:
     """Disputes come first, since their authors are waiting, and then evaluations."""
     run = Run.objects.get(pk=run_id)
     queue = errands.waiting().filter(run=run, device=None).select_related("run", "audit")
-    if not errands.fits_site(run):
+    if not fits_site(run):
         queue = queue.filter(audit=None)
     queue = queue.order_by(F("audit__disputed").desc(nulls_last=True), "created_at")
     deadline = time.monotonic() + _TURN_SECONDS

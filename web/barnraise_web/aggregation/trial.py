@@ -16,7 +16,7 @@ from barnraise.protocol.codecs import ROUNDED
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.aggregation.process import ERRANDS
 from barnraise_web.runs.models import Run, Shard, Version
-from barnraise_web.trust.services.errands import fits_site
+from barnraise_web.runs.selectors.access import fits_site
 
 _STEPS = 3
 _MAX_TOKENS = 2_048

@@ -14,6 +14,7 @@ from barnraise_web.credit import scoring, spending
 from barnraise_web.credit.models import Award, Balance, LedgerEntry, Purse
 from barnraise_web.infra import events
 from barnraise_web.runs.models import Run, Update
+from barnraise_web.runs.selectors.access import fits_site
 from barnraise_web.teams.selectors import team_of_device
 
 _NOTHING = (0, 0, 0)
@@ -68,7 +69,7 @@ def grant(
     balance, _ = Balance.objects.get_or_create(
         account_id=account_id,
         project_id=run.project_id,
-        site_wide=audited,
+        site_wide=audited and _can_be_judged(run),
         private=run.project.private,
     )
     settled = not audited or kind == Award.Kind.DEPOSIT
@@ -77,6 +78,12 @@ def grant(
     )
     _enter([(award, _NOTHING)], "granted")
     return award
+
+
+def _can_be_judged(run: Run) -> bool:
+    """By someone other than its project, which could otherwise vouch for made-up work."""
+    referees = Device.objects.filter(refereeing__isnull=False, refereeing__project=None)
+    return fits_site(run) or referees.filter(revoked_at=None).exists()
 
 
 def settle(awards: QuerySet[Award]) -> list[Award]:

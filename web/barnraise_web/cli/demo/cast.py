@@ -45,7 +45,7 @@ def running_agents(count: int, url: str, folder: Path) -> Iterator[list[subproce
     homes = [folder / f"volunteer-{number}" for number in range(1, count + 1)]
     for home in homes:
         _link(home, url)
-        change_settings(Folders(home).settings, lambda _: UNYIELDING)
+        change_settings(Folders(home).settings, UNYIELDING)
     with ExitStack() as stack:
         yield [stack.enter_context(_agent(home)) for home in homes]
 

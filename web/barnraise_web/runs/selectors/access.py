@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 from itertools import chain
 
+from django.conf import settings
 from django.db.models import Q, QuerySet
 
+from barnraise.coordination.memory import Load
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.messages import Blob
 from barnraise.protocol.resources import RunState
@@ -34,6 +36,11 @@ def is_secret_from(account_id: int, run_id: int) -> bool:
     """Whether the account's devices must not hear that the run exists."""
     secret = Run.objects.filter(pk=run_id, project__private=True)
     return secret.exclude(project__in=projects_of(account_id)).exists()
+
+
+def fits_site(run: Run) -> bool:
+    """Whether the site has the memory to train the model, as a replay must."""
+    return bool(Load.of(run.plan).least_bytes(on_card=False) <= settings.WORK_MEMORY_BYTES)
 
 
 def least_open(runs: Iterable[Run]) -> str:

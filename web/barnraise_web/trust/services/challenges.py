@@ -9,11 +9,11 @@ from barnraise_web.accounts.models import User
 from barnraise_web.credit import services as credit
 from barnraise_web.projects.oversight import log
 from barnraise_web.runs.models import Run, Update
+from barnraise_web.runs.selectors.access import fits_site
 from barnraise_web.runs.services.locking import locked
 from barnraise_web.trust.models import Audit, Referee
 from barnraise_web.trust.selectors import settled, standing_bans
 from barnraise_web.trust.services.drawing import open_audit
-from barnraise_web.trust.services.errands import fits_site
 
 
 def open_to_challenge(run: Run, lease_id: UUID) -> Update:

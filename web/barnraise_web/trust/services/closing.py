@@ -12,11 +12,11 @@ from barnraise_web.credit import services as credit
 from barnraise_web.credit import spending
 from barnraise_web.credit.models import Award
 from barnraise_web.runs.models import Run
+from barnraise_web.runs.selectors.access import fits_site
 from barnraise_web.runs.services import exports, heals, lifecycle
 from barnraise_web.runs.services.locking import locked
 from barnraise_web.trust.models import Audit, Search
 from barnraise_web.trust.services.drawing import draw_last_audits
-from barnraise_web.trust.services.errands import fits_site
 from barnraise_web.trust.services.searches import drop_audits
 
 _SETTLED_AT_ONCE = 2_000

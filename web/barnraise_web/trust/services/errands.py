@@ -3,12 +3,10 @@
 from datetime import timedelta
 from uuid import UUID
 
-from django.conf import settings
 from django.db.models import QuerySet
 from django.utils import timezone
 
 from barnraise.coordination.audits import Auditor, Cause, choose_auditor
-from barnraise.coordination.memory import Load
 from barnraise.coordination.settings import capacity
 from barnraise.coordination.verdicts import Role
 from barnraise.protocol import work
@@ -19,7 +17,7 @@ from barnraise_web.infra import events, jobs
 from barnraise_web.infra.blobs import Readable, chunks_of
 from barnraise_web.projects.selectors import people_of
 from barnraise_web.runs.models import Participant, Run, Version
-from barnraise_web.runs.selectors.access import runs_open_to
+from barnraise_web.runs.selectors.access import fits_site, runs_open_to
 from barnraise_web.runs.selectors.progress import ready_paces
 from barnraise_web.runs.services.lifecycle import record_evaluation
 from barnraise_web.runs.services.locking import locked
@@ -94,11 +92,6 @@ def take_back(errand: Errand) -> None:
             )
         elif errand.version:
             order_appraisal(run, errand.version, on_site=True)
-
-
-def fits_site(run: Run) -> bool:
-    """Whether the site has the memory to train the model, as a replay must."""
-    return bool(Load.of(run.plan).least_bytes(on_card=False) <= settings.WORK_MEMORY_BYTES)
 
 
 def keep_errands_moving() -> None:
