@@ -16,12 +16,14 @@ PERCENTS, MEGABITS = (10, 25), 2
 
 
 def submit(rig, recipe, method, **training):
-    """Without end or audits."""
+    """With no audits, and more tokens than will be used."""
     table = read_recipe(recipe).model_dump(exclude_none=True)
-    table["training"] |= {"tokens": 10**11, **training}
+    table["training"] |= {"tokens": 3 * 10**7, **training}
     table |= {"method": {"overlap": False, **method}, "trust": {"audits": False}}
     (path := rig.site.folder / "recipe.toml").write_text(as_toml(table))
-    return rig.client.submit(path)
+    run = next(r for r in rig.client.watch(rig.client.submit(path).id) if r.state != "preparing")
+    assert run.state == "running", run.status
+    return run
 
 
 def family(rig):
@@ -78,7 +80,7 @@ def shares(rig, recipe):
 
 
 def long_steps(rig, recipe):
-    run = submit(rig, recipe, {"lease_steps": 20_000}, batch=256)
+    run = submit(rig, recipe, {"lease_steps": 20_000}, batch=256, seed=1)
     rig.set(paused=False)
     seconds = seconds_to_yield(rig)
     rig.client.cancel(run.id)
@@ -87,10 +89,10 @@ def long_steps(rig, recipe):
 
 def bandwidth(rig, recipe):
     """Between a fifth and four fifths of a checkpoint, and of an update of its size."""
-    rig.set(paused=False, download_mbit=MEGABITS, upload_mbit=MEGABITS)
+    run = submit(rig, recipe, {"lease_steps": 2, "codec": "dense"}, tokens=10**5, seed=2)
     before, errors = dict(rig.relay.bytes), {}
-    run = submit(rig, recipe, {"lease_steps": 2, "codec": "dense"})
-    size = 4 * next(r for r in rig.client.watch(run.id) if r.plan).plan.blueprint.trained
+    rig.set(paused=False, download_mbit=MEGABITS, upload_mbit=MEGABITS)
+    size = 4 * run.plan.blueprint.trained
     for way in ("down", "up"):
         marks = []
         for goal in (before[way] + 0.2 * size, before[way] + 0.8 * size):
