@@ -121,7 +121,7 @@ def site(api, monkeypatch):
             site.offsets.append(int(request.url.params["offset"]))
             if site.lose(site.offsets[-1]):
                 raise httpx.ReadError("dropped")
-        return httpx.Response(answer.status_code, content=answer.content)
+        return httpx.Response(answer.status_code, stream=httpx.ByteStream(answer.content))
 
     monkeypatch.setattr(uploading, "PIECE_BYTES", 40_000)
     monkeypatch.setattr(uploading, "FIRST_RETRY_SECONDS", 0)
