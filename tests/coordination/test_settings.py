@@ -7,6 +7,8 @@ from barnraise.coordination.outer import choose_outer_step
 from barnraise.coordination.pace import Pace
 from barnraise.coordination.position import Position
 from barnraise.coordination.settings import choose_settings
+from barnraise.protocol.blueprint import Lora, Origin
+from barnraise.protocol.messages import Blob
 from tests.coordination.builders import plan
 
 BYTES_PER_BIT = plan().architecture.parameters / 8
@@ -51,6 +53,30 @@ def test_only_a_noticeable_wait_is_filled():
     assert chosen(seconds_per_bit=2).overlap.value
     assert not chosen(seconds_per_bit=2, overlap=False).overlap.value
     assert not chosen(seconds_per_bit=2, name="diloco").overlap.value
+
+
+def adapter_plan(steps):
+    whole = plan(steps)
+    origin = Origin(name="base", commit="", licence="", weights=Blob(hash="0" * 64, size=1))
+    blueprint = whole.blueprint.model_copy(update={"lora": Lora(rank=1)})
+    return whole.model_copy(update={"origin": origin, "blueprint": blueprint})
+
+
+@pytest.mark.parametrize(("steps", "overlaps"), [(200, False), (200_000, True)])
+def test_a_fine_tune_takes_head_starts_only_if_it_has_many_rounds(steps, overlaps):
+    slow_merges = Position(number=1, merge_seconds=10)
+    found = choose_settings(adapter_plan(steps), slow_merges, [Pace(1, 0)] * 2)
+    assert found.overlap.value == overlaps
+
+
+def test_one_update_moves_an_adapter_half_as_far_as_two():
+    of = adapter_plan(200)
+    one, two, many = (
+        choose_outer_step(of, Position(), choose_settings(of, Position(), []), [1 / n] * n, 1)[0]
+        for n in (1, 2, 16)
+    )
+    assert two.rate == pytest.approx(2 * one.rate, 0.01)
+    assert two.rate < many.rate < 2 * two.rate
 
 
 def outer(shares, steps, merged=1, **method):

@@ -78,8 +78,10 @@ def _rate_and_momentum(count: float, lease_steps: float) -> tuple[Because[float]
 
 
 def _for_adapters(count: float) -> tuple[Because[float], Because[float]]:
+    """Up to two updates, a token moves the model as far however its round was divided."""
+    rate = min(0.6 * count, count**0.25)
     return (
-        Because(count**0.25, f"It rises slowly with the updates, which count as {count:.2g}."),
+        Because(rate, f"It rises with the updates in a merge, which count as {count:.2g}."),
         Because(0.3, "An adapter learns most in its first rounds, and more would lag behind."),
     )
 

@@ -121,7 +121,7 @@ def choose_settings(plan: Plan, position: Position, paces: Sequence[Pace | None]
     round_steps = _round_steps(plan, position, fleet, fixed.value.bits if fixed else _USUAL_BITS)
     codec = fixed or _codec(plan, round_steps.value, fleet)
     wait = fleet.wait_seconds(codec.value.bits)
-    overlap = _overlap(plan, wait, fleet.seconds_for(round_steps.value))
+    overlap = _overlap(plan, wait, round_steps.value, fleet)
     return Settings(updates, present, devices, round_steps, codec, overlap, wait)
 
 
@@ -208,12 +208,14 @@ def _codec(plan: Plan, round_steps: int, fleet: _Fleet) -> Because[Codec]:
     return Because(Codec(name="rounded", bits=math.floor(10 * bits + 1e-6) / 10), reason)
 
 
-def _overlap(plan: Plan, wait_seconds: float, round_seconds: float) -> Because[bool]:
+def _overlap(plan: Plan, wait_seconds: float, round_steps: int, fleet: _Fleet) -> Because[bool]:
     if plan.method.overlap is not None:
         return asked(plan.method.overlap)
     if (rule := plan.traits.overlap) != "if it pays":
         return published(rule == "always")
-    if wait_seconds > max(NOTICEABLE_SECONDS, _OVERLAP_SHARE * round_seconds):
+    if plan.origin and plan.total_steps < FEWEST_ROUNDS * round_steps:
+        return Because(False, "In so few rounds, steps from the version before would be too stale.")
+    if wait_seconds > max(NOTICEABLE_SECONDS, _OVERLAP_SHARE * fleet.seconds_for(round_steps)):
         return Because(True, f"Devices would otherwise idle for {_duration(wait_seconds)} a round.")
     return Because(False, "The wait between leases is too short to be worth filling.")
 
