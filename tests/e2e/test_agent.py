@@ -89,6 +89,12 @@ def test_a_proxy_that_blocks_sockets_and_settings_from_the_page(rig):
         rig.carries_on()
         assert "Wh</span> <small>" in web.get(f"/runs/{rig.run.id}/").text
 
+        good = rig.folders.settings.read_text()
+        rig.folders.settings.write_text("cpu_percent = half")
+        wait_for(lambda: "has a mistake" in web.get(page).text, "the mistake on its page")
+        rig.folders.settings.write_text(good)
+        wait_for(lambda: "has a mistake" not in web.get(page).text, "the notice to go")
+
 
 def test_an_uplink_that_its_own_upload_fills_and_that_breaks(rig):
     lease, seen = rig.freeze_in_a_lease(), len(rig.relay.requests)

@@ -7,6 +7,8 @@ from urllib.parse import urlsplit
 from playwright.sync_api import expect
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from barnraise.agent.settings_file import change_settings
+from barnraise.protocol.preferences import UNYIELDING
 from tests.e2e.browsing import open_page, press, sign_in
 from tests.e2e.processes import PASSWORD
 from tests.samples import prose
@@ -62,11 +64,13 @@ def link_an_agent(page, site, home):
     expect(page.locator("#device-status")).to_contain_text("Linked, waiting for")
     terminal.expect("Linked")
 
-    page.get_by_label("Name").fill("half typ")
+    hours = page.get_by_label("Hours")
+    hours.fill("half typ")
+    change_settings(home / "settings.toml", UNYIELDING)
     site.agent(home)
-    expect(page.locator("#device-status")).to_contain_text("Online")
-    expect(page.get_by_label("Name")).to_be_focused()
-    expect(page.get_by_label("Name")).to_have_value("half typ")
+    expect(page.locator("#device-status")).to_contain_text("no run needs help")
+    expect(hours).to_be_focused()
+    expect(hours).to_have_value("half typ")
 
 
 def open_a_project(page):

@@ -35,7 +35,7 @@ class Liaison:
         self._site, self._household, self._status = site, household, status
         self._energy, self._deliver = energy, deliver
         self._heartbeat_seconds = 2.0
-        self._told: tuple[str, bool, Preferences] | None = None
+        self._told: tuple[str, bool, bool, Preferences] | None = None
         self._told_at, self._failing = 0.0, False
         self._called, self._closing = threading.Event(), False
         self._connection = Connection(site, self._hear)
@@ -72,8 +72,9 @@ class Liaison:
                 logger.info("Checking in failed: %s", error)
                 pause = backoff.next_seconds()
 
-    def _news(self) -> tuple[str, bool, Preferences]:
-        return self._status.reason, self._connection.is_down, self._household.settings.now
+    def _news(self) -> tuple[str, bool, bool, Preferences]:
+        settings = self._household.settings
+        return self._status.reason, self._connection.is_down, bool(settings.mistake), settings.now
 
     def _is_due(self) -> bool:
         seconds = time.monotonic() - self._told_at
@@ -85,13 +86,14 @@ class Liaison:
 
     def _check_in(self) -> None:
         household = self._household
-        news = reason, polling, _ = self._news()
+        news = reason, polling, mistake, _ = self._news()
         failed, self._failing = self._failing, True
         with household.sync.exchanging() as exchange:
             check_in = CheckIn(
                 reason=printable(reason)[:MAX_REASON_LENGTH],
                 polling=polling,
                 changes=exchange.changes,
+                settings_mistake=mistake,
                 energy=self._energy.unreported(),
                 month_bytes=household.traffic.month_bytes,
             )

@@ -32,6 +32,7 @@ class CheckIn(Message):
     ] = Field("", description="Why the device is not working, if it is not.")
     polling: bool = False
     changes: dict[str, JsonValue] = Field({}, description="Settings changed on the machine.")
+    settings_mistake: bool = Field(False, description="Its file has one, so older settings hold.")
     energy: list[EnergyUsed] = Field([], max_length=MAX_ENERGY_ROWS)
     month_bytes: Count = 0
 

@@ -13,6 +13,7 @@ class Agent(models.Model):
         max_length=MAX_REASON_LENGTH, blank=True, help_text="For not working."
     )
     polling = models.BooleanField(default=False)
+    settings_mistake = models.BooleanField(default=False)
     month_bytes = models.PositiveBigIntegerField(default=0)
     settings = models.JSONField(
         default=dict, help_text="Those that were ever changed. Siblings use their link's."

@@ -23,7 +23,7 @@ def check_in(device: Device, message: CheckIn) -> dict[str, Any]:
     if message.polling:
         presence.arrive(device)
     agent, _ = Agent.objects.get_or_create(device=device)
-    said = message.model_dump(include={"reason", "polling", "month_bytes"})
+    said = message.model_dump(include={"reason", "polling", "settings_mistake", "month_bytes"})
     if any(getattr(agent, name) != value for name, value in said.items()):
         Agent.objects.filter(pk=agent.pk).update(**said)
         events.changed(events.account_group(device.owner_id))

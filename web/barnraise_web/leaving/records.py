@@ -41,7 +41,7 @@ def records_of(account: User) -> dict[str, Iterable[Record]]:
         ),
         "agents": _rows(
             Agent.objects.filter(device__owner=account),
-            "device settings reason polling month_bytes",
+            "device settings reason polling settings_mistake month_bytes",
         ),
         "energy": _rows(
             Energy.objects.filter(device__owner=account),

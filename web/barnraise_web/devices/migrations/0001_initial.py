@@ -31,6 +31,7 @@ class Migration(migrations.Migration):
                     models.CharField(blank=True, help_text="For not working.", max_length=1000),
                 ),
                 ("polling", models.BooleanField(default=False)),
+                ("settings_mistake", models.BooleanField(default=False)),
                 ("month_bytes", models.PositiveBigIntegerField(default=0)),
                 (
                     "settings",
