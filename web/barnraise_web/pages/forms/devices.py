@@ -43,7 +43,7 @@ class SettingsForm(PageForm):
         label="While you are at the keyboard",
         choices=[("stop_gpu", "Stop the GPUs"), ("stop", "Stop"), ("work", "Keep working")],
     )
-    idle_minutes = forms.FloatField(label="Minutes until you count as away")
+    idle_minutes = forms.FloatField(label="Away after, in minutes")
     low_priority = _switch("Let every other program go first")
     on_battery = _switch("Work on battery too")
     share_gpu = _switch("Keep working when another program wants the GPU")
