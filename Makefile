@@ -13,8 +13,11 @@ install: .venv/installed
 demo: install
 	$(BIN)/barnraise demo
 
+# Tests start hundreds of processes, which share the bytecode, and often wait for them, so three
+# workers fill two cores.
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/python -m compileall -q trainer_native web
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import socket
 import threading
 
@@ -12,6 +13,10 @@ from tests import factories
 from tests.servers import Server
 
 torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would walk all that the tests imported.
 
 
 @pytest.fixture(autouse=True)

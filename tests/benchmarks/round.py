@@ -3,7 +3,7 @@
 import re
 import statistics
 import time
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import datetime
 from itertools import islice, pairwise
 from pathlib import Path
@@ -28,14 +28,15 @@ def gaps_in(log):
 
 
 @contextmanager
-def frozen(processes):
-    for process in processes:
-        process.suspend()
-    try:
+def frozen(site, agent):
+    """The agent's training process comes and goes, so it is looked for each time."""
+    server, supervisor = (psutil.Process(each.popen.pid) for each in (site.server, agent))
+    with ExitStack() as thawing:
+        for process in (server, supervisor, *supervisor.children()):
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+                thawing.callback(process.resume)
         yield
-    finally:
-        for process in processes:
-            process.resume()
 
 
 def take_turns(site, agent, log, bare_steps):
@@ -44,8 +45,6 @@ def take_turns(site, agent, log, bare_steps):
     A shared machine's speed drifts by more than the overhead that is being measured, so the two
     sides must be timed in the same seconds. Returns the bare seconds, and how many were frozen.
     """
-    supervisor = psutil.Process(agent.popen.pid)
-    processes = [psutil.Process(site.server.popen.pid), supervisor, *supervisor.children()]
     turns = taken = frozen_seconds = 0
     while True:
         if (started := log.read_text().count("Took the first step")) == turns:
@@ -58,7 +57,7 @@ def take_turns(site, agent, log, bare_steps):
             "select sum(json_array_length(terms_data, '$.rates')) from runs_lease"
         )
         start = time.perf_counter()
-        with frozen(processes):
+        with frozen(site, agent):
             taken += len(list(islice(bare_steps, due - taken)))
         frozen_seconds += time.perf_counter() - start
     start = time.perf_counter()

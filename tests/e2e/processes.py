@@ -17,6 +17,14 @@ from barnraise.protocol.preferences import UNYIELDING
 
 COMMAND = [sys.executable, "-m", "barnraise"]
 PASSWORD = "many hands, light work"
+_REGISTRAR = f"""
+import sys
+from barnraise_web.accounts.services import create_token
+for name, admin in map(str.split, sys.stdin):
+    rights = dict.fromkeys(["is_staff", "is_superuser"], admin == "True")
+    user = User.objects.create_user(name, name + "@example.org", {PASSWORD!r}, **rights)
+    print(create_token(user, "api", "test"), flush=True)
+"""
 
 
 def wait_for(condition, what, seconds=180, every=0.05):
@@ -81,6 +89,7 @@ class Site:
         self.data_dir = folder / "site"
         self.port = 0
         self.processes = []
+        self._registrar = None
 
     def start(self):
         """After the first time, on the same port and data."""
@@ -95,6 +104,9 @@ class Site:
     def close(self):
         for process in self.processes:
             process.kill()
+        if self._registrar:
+            self._registrar.communicate()
+            self._registrar = None
 
     def spawn(self, arguments, log, **environment):
         self.processes.append(Process(arguments, log, **environment))
@@ -102,14 +114,15 @@ class Site:
 
     def account(self, name, admin=False):
         """Make an account whose password is PASSWORD, and return an API token of its."""
-        script = (
-            "from barnraise_web.accounts.services import create_token\n"
-            f"user = User.objects.create_user({name!r}, '{name}@example.org', {PASSWORD!r}, "
-            f"is_staff={admin}, is_superuser={admin})\n"
-            "print(create_token(user, 'api', 'test'))"
-        )
-        shell = barnraise("manage", "--data-dir", self.data_dir, "shell", "-c", script)
-        return shell.stdout.split()[-1]
+        if not self._registrar:  # One shell makes them all, as Django takes seconds to start.
+            shell = ["manage", "--data-dir", self.data_dir, "shell", "-v0", "-c", _REGISTRAR]
+            self._registrar = subprocess.Popen(
+                [*COMMAND, *shell], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            )
+        print(name, admin, file=self._registrar.stdin, flush=True)
+        token = self._registrar.stdout.readline().strip()
+        assert token, f"could not make {name}'s account"
+        return token
 
     def client(self, name="scientist"):
         """For a new account whose projects need no approval."""

@@ -25,7 +25,8 @@ def complaint(*arguments, home=None):
 
 def test_from_login_to_an_exported_model(site, tmp_path):
     assert "createsuperuser" in site.server.expect("manage.*").group()
-    home, recipe = tmp_path / "scientist", write_recipe(tmp_path, data={"tokenizer": "bpe"})
+    home = tmp_path / "scientist"
+    recipe = write_recipe(tmp_path, data={"tokenizer": "bpe"}, method={"lease_steps": 30})
     site.account("ada")
     login = site.spawn(["login", site.url], tmp_path / "login.txt", BARNRAISE_HOME=home)
     code = login.expect(r"Your code is (\S+)")[1]

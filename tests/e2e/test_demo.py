@@ -30,7 +30,7 @@ def test_the_round_benchmark_measures_every_gap(tmp_path):
 
 
 def test_a_killed_demo_leaves_nothing_running_and_carries_on(tmp_path):
-    recipe = write_recipe(tmp_path, steps=1_200, method={"lease_steps": 20})
+    recipe = write_recipe(tmp_path, steps=800, method={"lease_steps": 20})
     with closing(Site(tmp_path)) as site:
         arguments = ["demo", recipe, "--no-browser", "--exit", "--port", 0]
         arguments += ["--data-dir", site.data_dir, "--out", tmp_path / "out"]

@@ -55,7 +55,7 @@ def test_the_run_survives_the_sites_death_at_any_moment(site, tmp_path):
         agent.expect("Waiting")
     moments = random.Random(1)
     with site.client() as client:
-        run = client.submit(write_recipe(tmp_path, steps=1_800))
+        run = client.submit(write_recipe(tmp_path, steps=1_500, method={"lease_steps": 25}))
         site.server.kill()  # While the text is being prepared.
         site.start()
         for busy in ("merge", "screen", "evaluate"):
