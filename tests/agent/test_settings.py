@@ -9,7 +9,7 @@ from barnraise.agent.settings_file import LiveSettings, change_settings, read_se
 from barnraise.agent.syncing import Sync
 from barnraise.cli.durations import seconds_in
 from barnraise.cli.main import build_app
-from barnraise.client.credentials import home_folder
+from barnraise.home import home_folder
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.hours import includes, parse_hours
 

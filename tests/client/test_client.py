@@ -10,7 +10,8 @@ import pytest
 
 from barnraise.client import BarnraiseError, Client, UnreachableError
 from barnraise.client.addresses import site_url
-from barnraise.client.credentials import Credentials, home_folder, save_credentials
+from barnraise.client.credentials import Credentials, save_credentials
+from barnraise.home import home_folder
 
 
 @pytest.fixture

@@ -11,7 +11,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from barnraise.client.credentials import Credentials, home_folder, save_credentials
+from barnraise.client.credentials import Credentials, save_credentials
+from barnraise.home import home_folder
 from barnraise.upkeep.doctor import computing, network, vectors
 from barnraise.upkeep.doctor.computing import TorchFacts, check_build
 from barnraise.upkeep.doctor.disk import check_disk

@@ -5,7 +5,8 @@ import io
 import pytest
 
 from barnraise.agent.folders import Folders
-from barnraise.client.credentials import Credentials, home_folder, save_credentials
+from barnraise.client.credentials import Credentials, save_credentials
+from barnraise.home import home_folder
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.upkeep.installer.program import Program, Record, link_on_path
 

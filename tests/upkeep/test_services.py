@@ -10,7 +10,8 @@ import sys
 import psutil
 import pytest
 
-from barnraise.client.credentials import Credentials, home_folder, save_credentials
+from barnraise.client.credentials import Credentials, save_credentials
+from barnraise.home import home_folder
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.upkeep.services import keeper, launchd, systemd, windows
 from barnraise.upkeep.services.launch import Launch

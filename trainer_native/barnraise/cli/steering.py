@@ -9,7 +9,7 @@ import typer
 from barnraise.agent.folders import Folders
 from barnraise.agent.settings_file import change_settings, usable_settings
 from barnraise.agent.status import status_of
-from barnraise.client.credentials import find_credentials, home_folder
+from barnraise.home import home_folder
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.wording import counted, printable
 
@@ -24,6 +24,8 @@ def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Show what the agent is doing, or why it has no work."""
+    from barnraise.client.credentials import find_credentials  # It would double `pause`'s time.
+
     folders, credentials = Folders(home_folder()), find_credentials("device")
     devices = list(filter(None, map(status_of, folders.slots())))
     waiting = sum(slot.has_parcel() for slot in folders.slots())

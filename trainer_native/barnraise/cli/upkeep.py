@@ -10,7 +10,8 @@ import typer
 
 from barnraise.agent.folders import Folders, Slot
 from barnraise.client.addresses import site_url
-from barnraise.client.credentials import home_folder, require_credentials
+from barnraise.client.credentials import require_credentials
+from barnraise.home import home_folder
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.wording import printable
 from barnraise.upkeep import removing

@@ -15,8 +15,9 @@ from barnraise.agent.lifeline import exit_with
 from barnraise.agent.supervisor import supervise
 from barnraise.cli.codes import SiteUrl, machine_name, token_from_browser
 from barnraise.cli.durations import seconds_in
-from barnraise.client.credentials import find_credentials, home_folder, require_credentials
+from barnraise.client.credentials import find_credentials, require_credentials
 from barnraise.client.linking import device_token, keep_token
+from barnraise.home import home_folder
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.wording import printable
 

@@ -1,17 +1,15 @@
-"""This user's folder, and the tokens that `link` and `login` keep in it."""
+"""The tokens that `link` and `login` keep in this user's folder."""
 
 import hashlib
-import os
 from pathlib import Path
 
-import platformdirs
 from pydantic import ValidationError
 
+from barnraise.home import home_folder
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.linking import Purpose
 from barnraise.protocol.messages import Message
 
-HOME_VARIABLE = "BARNRAISE_HOME"
 _COMMANDS: dict[Purpose, str] = {"device": "link", "login": "login"}
 
 
@@ -24,11 +22,6 @@ class Credentials(Message):
     def fingerprint(self) -> str:
         """Tells one link from another, and is no secret."""
         return hashlib.sha256(self.token.encode()).hexdigest()[:16]
-
-
-def home_folder() -> Path:
-    default = platformdirs.user_data_path("barnraise", appauthor=False)
-    return Path(os.environ.get(HOME_VARIABLE) or default).expanduser().absolute()
 
 
 def save_credentials(purpose: Purpose, credentials: Credentials, home: Path | None = None) -> None:

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from barnraise.client.credentials import HOME_VARIABLE
+from barnraise.home import HOME_VARIABLE
 from barnraise.protocol.wording import short_bytes
 from barnraise.upkeep.doctor.findings import Finding, failed, ok, warning
 

@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from barnraise.client.credentials import HOME_VARIABLE
+from barnraise.home import HOME_VARIABLE
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.upkeep.installer.program import running_program
 

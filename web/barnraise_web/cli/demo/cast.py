@@ -10,12 +10,8 @@ from pathlib import Path
 
 from barnraise.agent.folders import Folders
 from barnraise.agent.settings_file import change_settings
-from barnraise.client.credentials import (
-    HOME_VARIABLE,
-    Credentials,
-    find_credentials,
-    save_credentials,
-)
+from barnraise.client.credentials import Credentials, find_credentials, save_credentials
+from barnraise.home import HOME_VARIABLE
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.preferences import UNYIELDING
 from barnraise_web.accounts.models import Token, User
