@@ -47,7 +47,8 @@ def cores(rig, seconds):
 
 
 def idling(rig):
-    rig.ensure_running().says("no run needs help")
+    # The rig's usual `--threads` would take the place of `cpu_percent`.
+    rig.ensure_running("--device", "cpu").says("no run needs help")
     wait_for(lambda: not rig.trainer, "the training process to end")
     return {"idle_cpu": round(cores(rig, IDLE_SECONDS), 4), "idle_mb": round(megabytes(rig))}
 

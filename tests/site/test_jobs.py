@@ -1,7 +1,9 @@
+import threading
 from datetime import timedelta
 
 import pytest
-from django.db import transaction
+from django.db import OperationalError, transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from barnraise_web.config.celery import app
@@ -63,3 +65,21 @@ def test_a_job_that_may_give_up_does_so_after_some_tries(sent):
         jobs.release_claims()
         app.tasks["hopeless"].run()
     assert (done, Job.objects.count()) == (["bad"], 0)
+
+
+def test_a_claim_is_renewed_again_after_the_database_was_busy(sent, monkeypatch):
+    tries = threading.Semaphore(0)
+
+    def locked(*_, **__):
+        tries.release()
+        raise OperationalError("database is locked")
+
+    def outlast_two_renewals(subject):
+        monkeypatch.setattr(QuerySet, "update", locked)
+        done.extend(tries.acquire(timeout=30) for _ in range(2))
+
+    monkeypatch.setattr(jobs, "_CLAIM", timedelta(milliseconds=30))
+    jobs.handler("long", at_once=1)(outlast_two_renewals)
+    jobs.enqueue("long", "a")
+    app.tasks["long"].run()
+    assert (done, Job.objects.count()) == ([True, True], 0)

@@ -17,7 +17,7 @@ from typing import Any
 
 from django.apps import apps
 from django.core.exceptions import ValidationError
-from django.db import connection, transaction
+from django.db import OperationalError, connection, transaction
 from django.utils import timezone
 
 from barnraise_web.config.celery import app
@@ -154,7 +154,8 @@ def _renewed_claim(job: Job) -> Iterator[None]:
 
     def renew() -> None:
         while not done.wait(_CLAIM.total_seconds() / 3):
-            Job.objects.filter(pk=job.pk).update(not_before=timezone.now() + _CLAIM)
+            with suppress(OperationalError):  # The database is busy or away. The next try may do.
+                Job.objects.filter(pk=job.pk).update(not_before=timezone.now() + _CLAIM)
             connection.close()
 
     thread = threading.Thread(target=renew, daemon=True)
