@@ -5,6 +5,10 @@ import os
 import shutil
 import tempfile
 
+from barnraise import collector
+
+collector.collect_rarely()
+
 for name in [name for name in os.environ if name.startswith("BARNRAISE_")]:
     del os.environ[name]
 _folder = tempfile.mkdtemp(prefix="barnraise-tests-")

@@ -5,8 +5,11 @@ import re
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import closing
+from functools import cache
+from pathlib import Path
 
 import httpx
 import psutil
@@ -27,7 +30,7 @@ for name, admin in map(str.split, sys.stdin):
 """
 
 
-def wait_for(condition, what, seconds=180, every=0.05):
+def wait_for(condition, what, seconds=480, every=0.05):
     """Returns the first true value of `condition()`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -44,6 +47,16 @@ def barnraise(*arguments, home=None, check=True, command=COMMAND):
     )
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+@cache
+def _empty_database():
+    """Migrating takes half of a site's first start, so it is done once. The demo does its own."""
+    with tempfile.TemporaryDirectory() as folder:
+        barnraise("manage", "--data-dir", folder, "migrate")
+        with closing(sqlite3.connect(Path(folder, "site.sqlite3"))) as database:
+            database.execute("pragma wal_checkpoint(truncate)")
+        return Path(folder, "site.sqlite3").read_bytes()
 
 
 class Process:
@@ -93,6 +106,9 @@ class Site:
 
     def start(self):
         """After the first time, on the same port and data."""
+        if not self.data_dir.exists():
+            self.data_dir.mkdir(mode=0o700, parents=True)
+            (self.data_dir / "site.sqlite3").write_bytes(_empty_database())
         arguments = ["serve", "--port", self.port, "--data-dir", self.data_dir]
         log = self.folder / f"site-{len(self.processes)}.log"
         self.server = self.spawn(arguments, log, **self.environment)

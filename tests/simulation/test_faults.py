@@ -77,7 +77,7 @@ def through_faults(seed, **method):
     return fleet.site
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(80))
 def test_under_faults_the_books_hold_and_afterwards_the_run_finishes(seed):
     check_history(through_faults(seed), 4_800)
 

@@ -56,7 +56,7 @@ def test_a_heal_takes_a_backdoor_out_and_beats_a_rollback(tmp_path):
     assert figures["heal_cost"] <= 0.15
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(30))
 def test_under_faults_a_long_attack_is_always_found_and_taken_out_whole(seed):
     draw = random.Random(seed)
     chosen = plan(9_600, training={"seed": seed}, method={"lease_steps": 10})

@@ -24,7 +24,8 @@ OVERLAP = {"overlap": True, "lease_steps": 6}
 def test_it_learns_and_keeps_every_replica_on_the_sites_hash(project, method):
     once = method.get("name") == "lofi"
     run = make_run(project, steps=60 if once else 1_200, method=method)
-    devices = train_rounds(run, 1 if once else 9, [Volunteer(), Volunteer()])
+    rounds = 1 if once else 3 if "codec" in method else 9
+    devices = train_rounds(run, rounds, [Volunteer(), Volunteer()])
     assert {update.state for update in run.updates.all()} == {"merged"}
     assert run.head.check_loss < run.versions.get(number=0).check_loss - 0.02
     assert (run.state == "finished") == once

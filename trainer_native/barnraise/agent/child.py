@@ -4,7 +4,6 @@ It obeys orders on its standard input, and ends when that closes. It has no toke
 unless it is a rank of a group.
 """
 
-import gc
 import logging
 import math
 import os
@@ -16,6 +15,11 @@ from collections.abc import Callable
 from functools import partial
 from queue import SimpleQueue
 from typing import BinaryIO
+
+from barnraise import collector
+
+if __name__ == "__main__":
+    collector.collect_rarely()
 
 import torch
 
@@ -121,7 +125,7 @@ def main() -> None:
     logging.basicConfig()
     logging.getLogger("barnraise").setLevel(logging.INFO)
     torch.set_num_threads(setup.threads)
-    gc.freeze()  # Or each full collection would walk all that torch imported.
+    collector.collect_as_usual()
     try:
         child.serve(setup)
     except BrokenPipeError:

@@ -1,6 +1,5 @@
 """The whole site in one process: Django and Channels on uvicorn, and Celery on threads."""
 
-import gc
 import os
 import shlex
 import socket
@@ -16,6 +15,7 @@ from django.core.management import call_command
 from django.db import DatabaseError
 from filelock import FileLock, Timeout
 
+from barnraise import collector
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.limits import MAX_SOCKET_MESSAGE_BYTES
 from barnraise_web.config import environment
@@ -27,6 +27,7 @@ def set_up(data_dir: Path | None) -> None:
     if data_dir:
         os.environ[f"{environment.PREFIX}DATA_DIR"] = str(data_dir)
     os.environ["DJANGO_SETTINGS_MODULE"] = "barnraise_web.config.settings"
+    collector.collect_rarely()
     django.setup()
 
 
@@ -93,7 +94,7 @@ def serving(listener: socket.socket) -> Iterator[threading.Thread]:
     from barnraise_web.asgi import application
 
     start_celery()
-    gc.freeze()  # Or each full collection would stall the site to walk torch's objects.
+    collector.collect_as_usual()
     config = uvicorn.Config(
         application,
         lifespan="off",

@@ -8,6 +8,7 @@ import sys
 from importlib import import_module
 from typing import get_type_hints
 
+from barnraise import collector
 from barnraise.agent.lifeline import exit_with
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.messages import Problem
@@ -27,6 +28,7 @@ def answer(module: str, name: str, request: str) -> tuple[int, str]:
 
 def main(module: str, name: str, parent_pid: str) -> int:
     request = sys.stdin.buffer.read().decode()
+    collector.collect_rarely()
     exit_with(int(parent_pid))
     with os.fdopen(os.dup(1), "wb") as output:
         os.dup2(2, 1)  # Libraries print.
