@@ -1,5 +1,7 @@
 """What a run trains on, and what it would take with the devices that are online now."""
 
+from uuid import UUID
+
 from django.db.models import Sum
 from django.utils import timezone
 
@@ -36,7 +38,7 @@ def _paces(run: Run) -> list[Pace | None]:
     accounts = online.values_list("owner", flat=True).distinct()[:_MAX_DEVICES]
     welcome = [account for account in accounts if runs_open_to(account).filter(pk=run.pk).exists()]
     devices = online.filter(owner__in=welcome).values_list("pk", flat=True)[:_MAX_DEVICES]
-    paces: dict[object, Pace | None] = dict.fromkeys(devices)
+    paces: dict[UUID, Pace | None] = dict.fromkeys(devices)
     measured = Participant.objects.filter(device__in=list(paces), steps_per_second__gt=0)
     for place in measured.select_related("run").order_by("pk"):
         speed = (place.steps_per_second or 0) * _operations(place.run.plan) / _operations(run.plan)
