@@ -79,6 +79,7 @@ class Governor:
         self.shares = Shares()
         self._watched: _Watched | None = None
         self._cpu_seconds = self._working_seconds = self._round_seconds = 0.0
+        self._own_seconds = 0.0
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._govern, name="governor", daemon=True)
         self._thread.start()
@@ -116,13 +117,19 @@ class Governor:
         if self._round_seconds >= _ROUND_SECONDS:
             self._make_the_round(watched)
 
-        watched.cpu_credit = _credit(watched.cpu_credit, shares.processors, seconds, used)
+        spent = used + self._own_cost((shares.processors or 0) * seconds)
+        watched.cpu_credit = _credit(watched.cpu_credit, shares.processors, seconds, spent)
         watched.gpu_credit = _credit(watched.gpu_credit, shares.gpu, seconds, working)
         watched.suspend(min(watched.cpu_credit, watched.gpu_credit) < 0)
         self._look_for_a_hang(watched, working, used)
         if shares.memory_bytes and watched.memory_bytes() > shares.memory_bytes:
             allowed = short_bytes(shares.memory_bytes)
             self._trainer.kill(OutOfMemoryError(f"Training passed the {allowed} that you allow."))
+
+    def _own_cost(self, allowed_seconds: float) -> float:
+        """Governing comes out of the share too, but takes at most half, so training goes on."""
+        before, self._own_seconds = self._own_seconds, time.thread_time()
+        return min(self._own_seconds - before, allowed_seconds / 2)
 
     def _make_the_round(self, watched: _Watched) -> None:
         """What is too slow to do at every tick."""
