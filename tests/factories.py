@@ -2,6 +2,7 @@
 
 import io
 import itertools
+from unittest import mock
 
 from asgiref.sync import async_to_sync
 from django.test import Client
@@ -77,12 +78,17 @@ def api_token(user, kind=Token.Kind.API):
     return accounts.create_token(user, kind, "test")
 
 
+def take_leases(devices):
+    """Each device with its lease. Time stands still, or the later ones could miss the round."""
+    with mock.patch.object(timezone, "now", return_value=timezone.now()):
+        return [(device, device.take_lease()) for device in devices]
+
+
 def train_rounds(run, count, devices=None):
     """Have `devices`, by default one new one, work through rounds."""
     devices = devices or [Volunteer()]
     for _ in range(count):
-        leases = [(device, device.take_lease()) for device in devices]
-        for device, lease in leases:
+        for device, lease in take_leases(devices):
             assert device.hand_in(lease).status_code == 201
         work_off()
         do_errands(devices)

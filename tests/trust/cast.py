@@ -4,7 +4,7 @@ from django.db.models import Sum
 
 from barnraise.codecs.frame import Frame, encode_frame
 from barnraise_web.credit.models import Award, Balance
-from tests.factories import Volunteer, do_errands, make_user, work_off
+from tests.factories import Volunteer, do_errands, make_user, take_leases, work_off
 
 
 class Cheat(Volunteer):
@@ -28,7 +28,7 @@ def play(run, rounds, devices):
     """Rounds among whichever of the devices the site still gives leases to."""
     for _ in range(rounds):
         working = [d for d in devices if not d.device.verdicts.filter(bans=True, reversed=False)]
-        for device, lease in [(device, device.take_lease()) for device in working]:
+        for device, lease in take_leases(working):
             assert device.hand_in(lease).status_code == 201
         work_off()
         do_errands(working)

@@ -16,13 +16,14 @@ from tests.factories import (
     make_project,
     make_run,
     make_user,
+    take_leases,
     work_off,
 )
 from tests.trust.cast import Cheat, check_ledger, crew, finish, play
 
 
 def hand_in_all(devices):
-    leases = [device.take_lease() for device in devices]
+    leases = [lease for _, lease in take_leases(devices)]
     for device, lease in zip(devices, leases, strict=True):
         device.hand_in(lease)
     work_off()

@@ -14,7 +14,7 @@ from barnraise_web.infra.models import Job
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.services import lifecycle
-from tests.factories import Volunteer, api_client, make_run, work_off
+from tests.factories import Volunteer, api_client, make_run, take_leases, work_off
 from tests.samples import prose
 from tests.trust.cast import crew, finish, play
 
@@ -104,7 +104,7 @@ def test_taking_out_all_work_since_a_version_gives_that_version_again(run, scien
 def test_the_run_goes_on_until_the_heal_is_ready_and_the_open_round_is_merged(run, scientist):
     devices = crew(2)
     play(run, 2, devices)
-    leases = [device.take_lease() for device in devices]
+    leases = [lease for _, lease in take_leases(devices)]
     order(scientist, run, "heal", accounts=["honest1"])
     assert applied(run).number == 2
     for device, lease in zip(devices, leases, strict=True):

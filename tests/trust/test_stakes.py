@@ -17,7 +17,7 @@ from barnraise_web.runs.services.locking import locked
 from barnraise_web.trust.models import Verdict
 from barnraise_web.trust.services import closing, verdicts
 from tests.credit.earning import check_sums
-from tests.factories import Volunteer, make_user, work_off
+from tests.factories import Volunteer, make_user, take_leases, work_off
 from tests.trust.cast import Cheat, crew, play
 
 
@@ -85,7 +85,7 @@ def test_credit_stays_held_while_its_audit_is_open(run, chance, settings):
     chance(0.0)
     play(run, 1, devices)
     chance(1.0)
-    for device, lease in [(device, device.take_lease()) for device in devices]:
+    for device, lease in take_leases(devices):
         device.hand_in(lease)
     settings.AUDIT_WINDOW_SECONDS = 0
     work_off("screen")
