@@ -30,8 +30,9 @@ def test_it_trains_counts_exports_and_draws(simulate, tmp_path):
     )
     assert found["bytes_up"] == pytest.approx(15 * found["parameters"] * 2 / 8, rel=0.25)
     assert found["bytes_down"] == pytest.approx(14 * found["parameters"] * 2 / 8, rel=0.25)
-    traffic = found["bytes_up"] + found["bytes_down"]
-    assert found["traffic_reduction"] == pytest.approx(4 * found["parameters"] * 120 / traffic)
+    traffic = 4 * found["parameters"] * 120 / found["traffic_reduction"]
+    # Each direction is a mean over devices, rounded to whole bytes.
+    assert found["bytes_up"] + found["bytes_down"] == pytest.approx(traffic, abs=1.01)
     assert "Bytes for each device" in (tmp_path / "loss.svg").read_text()
 
 
