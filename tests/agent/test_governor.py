@@ -1,5 +1,6 @@
 """The governor and the search for neighbours, on a real process that only spins."""
 
+import itertools
 import subprocess
 import sys
 from contextlib import closing
@@ -39,6 +40,22 @@ def test_a_process_past_its_share_is_suspended_until_the_limit_is_lifted(governe
     watcher.shares = governor.Shares()
     wait_for(lambda: process.status() != psutil.STATUS_STOPPED, "its end")
     assert not causes
+
+
+@pytest.mark.parametrize(
+    ("training", "governing", "suspended"),
+    [(0.08, 0.0, False), (0.08, 0.03, True), (0.04, 1.0, False)],
+)
+def test_governing_comes_out_of_the_share_but_takes_at_most_half(
+    governed, monkeypatch, training, governing, suspended
+):
+    watcher, _, _ = governed
+    watcher.close()  # Its thread's part is played below, on clocks that the test sets.
+    clock = itertools.count(watcher._own_seconds + governing, governing)
+    monkeypatch.setattr(governor, "time", SimpleNamespace(thread_time=lambda: next(clock)))
+    monkeypatch.setattr(governor._Watched, "cpu_seconds_since", lambda _: training)
+    watcher._tick(1.0, governor.Shares(processors=0.1))
+    assert watcher._watched.suspended == suspended
 
 
 def test_one_that_passes_its_memory_or_spins_in_silence_is_ended(governed, monkeypatch):
