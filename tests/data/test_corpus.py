@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer
 
-from barnraise.data import dealing, packing, tokenizing
+from barnraise.data import dealing, packing, spooling, tokenizing
 from barnraise.data.corpus import build_corpus
 from barnraise.data.provenance import among, rows_holding
 from barnraise.data.reading import read_records
@@ -91,6 +91,24 @@ def test_chats_stay_whole_and_their_copies_stay_on_one_side(tmp_path, drop):
     assert "Who" not in (learnt := text_of(built, built.training))
     assert learnt.count("Yes") == learnt.count("\x03") == len(training)
     assert [span.counted for span in built.sources[0].examples[0]] == [False, True]
+
+
+@pytest.mark.parametrize("characters", [1, 500])
+@pytest.mark.parametrize("shape", ["documents", "chats"])
+def test_the_size_of_batches_changes_no_row(tmp_path, monkeypatch, shape, characters):
+    lines = {
+        "documents": "\n".join(json.dumps({"text": line}) for line in prose(6_000).splitlines()),
+        "chats": as_json_lines(questions(100)),
+    }[shape]
+
+    def rows(folder):
+        folder.mkdir()
+        built = build(folder, lines, suffix="jsonl", held_out=0.2)
+        return rows_of(built.training).tolist(), rows_of(built.held_out).tolist()
+
+    in_one_batch = rows(tmp_path / "one")
+    monkeypatch.setattr(spooling, "_CHARACTERS_IN_HAND", characters)
+    assert rows(tmp_path / "many") == in_one_batch
 
 
 def test_a_chat_that_is_longer_than_a_row_loses_none_of_its_answer(tmp_path):

@@ -1,13 +1,14 @@
 """One source's records into training rows and held-out rows."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
 
 from barnraise.data.duplicates import Seen, fingerprint
-from barnraise.data.packing import Packer, Spool, Stream
+from barnraise.data.packing import Packer, Spool, Stream, Tokens
 from barnraise.data.pictures import picture_row
 from barnraise.data.records import Chat, Document, Passage, Picture, Placed, Record
 from barnraise.data.refusals import GuardError
@@ -120,8 +121,15 @@ def spool_pictures(
         found.show(line := f"{record.label}: {record.part}", [(0, len(line))])
 
 
+@dataclass
+class _Batch:
+    documents: list[Document] = field(default_factory=list)
+    chats: list[tuple[Chat, Rendered]] = field(default_factory=list)
+    characters: int = 0
+
+
 class TextSpooler:
-    """Records are gathered into batches, which the tokenizer's threads share."""
+    """Records are gathered into batches. The tokenizer spells one while the next is read."""
 
     def __init__(
         self, speller: Speller, spools: tuple[Spool, Spool], split: Split, found: Findings
@@ -129,30 +137,42 @@ class TextSpooler:
         self._speller, self._split, self._width = speller, split, spools[0].width
         self._streams = [Stream(spool, speller.lead) for spool in spools]
         self._packers = [Packer(spool) for spool in spools]
-        self._documents: list[Document] = []
-        self._chats: list[tuple[Chat, Rendered]] = []
-        self._in_hand = self._plain_characters = 0
+        self._plain_characters = 0
         self._last_part: str | None = None
         self._found = found
 
     def spool(self, records: Iterable[Record]) -> None:
-        for record in records:
-            if isinstance(record, Chat):
-                self._take_chat(record)
-            elif isinstance(record, Document):
-                self._documents.append(record)
-                self._in_hand += len(record.text)
-                self._found.show(record.text, [(0, len(record.text))])
-            elif isinstance(record, Passage):
-                self._write_passage(record)
-            if self._in_hand >= _CHARACTERS_IN_HAND:
-                self._write_batch()
-        self._write_batch()
+        batches = self._batches(records)
+        with ThreadPoolExecutor(1) as thread:
+            batch = next(batches)
+            spelling = thread.submit(self._spell, batch)
+            for following in batches:
+                spelt, spelling = spelling.result(), thread.submit(self._spell, following)
+                self._write_batch(batch, *spelt)
+                batch = following
+            self._write_batch(batch, *spelling.result())
         for stream, packer in zip(self._streams, self._packers, strict=True):
             stream.close()
             packer.close()
 
-    def _take_chat(self, chat: Chat) -> None:
+    def _batches(self, records: Iterable[Record]) -> Iterator[_Batch]:
+        """At least one. Plain text joins none, and is written as it is met."""
+        batch = _Batch()
+        for record in records:
+            if isinstance(record, Chat):
+                self._take_chat(record, batch)
+            elif isinstance(record, Document):
+                batch.documents.append(record)
+                batch.characters += len(record.text)
+                self._found.show(record.text, [(0, len(record.text))])
+            elif isinstance(record, Passage):
+                self._write_passage(record)
+            if batch.characters >= _CHARACTERS_IN_HAND:
+                yield batch
+                batch = _Batch()
+        yield batch
+
+    def _take_chat(self, chat: Chat, batch: _Batch) -> None:
         try:
             text, answers = self._speller.template.render(chat.turns)
         except GuardError:
@@ -160,8 +180,8 @@ class TextSpooler:
         except RefusedError as refusal:
             self._found.skip(chat, refusal.reason)
         else:
-            self._chats.append((chat, (text, answers)))
-            self._in_hand += len(text)
+            batch.chats.append((chat, (text, answers)))
+            batch.characters += len(text)
             self._found.show(text, answers)
 
     def _write_passage(self, passage: Passage) -> None:
@@ -178,16 +198,19 @@ class TextSpooler:
                 self._found.count(len(tokens), len(tokens), held_out)
         self._last_part, self._plain_characters = passage.part, self._plain_characters + len(text)
 
-    def _write_batch(self) -> None:
-        documents, chats, found = self._documents, self._chats, self._found
-        self._documents, self._chats, self._in_hand = [], [], 0
-        spelt = self._speller.documents([document.text for document in documents])
-        for document, tokens in zip(documents, spelt, strict=True):
+    def _spell(self, batch: _Batch) -> tuple[list[Tokens], list[Tokens]]:
+        return (
+            self._speller.documents([document.text for document in batch.documents]),
+            self._speller.chats([rendered for _, rendered in batch.chats]),
+        )
+
+    def _write_batch(self, batch: _Batch, documents: list[Tokens], chats: list[Tokens]) -> None:
+        found = self._found
+        for document, tokens in zip(batch.documents, documents, strict=True):
             held_out = fingerprint(document) <= self._split.fingerprint
             self._streams[held_out].add(tokens, Placed(document.part, document.line))
             found.count(len(tokens), len(tokens), held_out)
-        spelt = self._speller.chats([rendered for _, rendered in chats])
-        for (chat, _), tokens in zip(chats, spelt, strict=True):
+        for (chat, _), tokens in zip(batch.chats, chats, strict=True):
             if not (counted := int(np.count_nonzero(tokens[1:] < MUTED))):
                 found.skip(chat, "Its answer is empty in the model's chat template.")
                 continue
