@@ -4,7 +4,7 @@ FUZZ_SECONDS ?= 120
 
 BIN := .venv/bin
 # Installing also builds the front end, so its sources count too.
-INPUTS := pyproject.toml $(shell find frontend -name node_modules -prune -o -type f -print)
+INPUTS := pyproject.toml package-lock.json build.mjs $(shell find frontend worker_wasm/src -type f)
 
 .PHONY: install demo test lint format fuzz
 

@@ -12,6 +12,8 @@ from barnraise.protocol.messages import Blob, Count, Hash, Message, Name, Proble
 from barnraise.protocol.preferences import MAX_PROJECTS, ProjectPath
 
 MAX_RANKS = 256
+TAB = "tab"
+"""The kind of a device that is a browser's tab."""
 _HEADER_BYTES = 500_000
 
 MethodName = Literal["default", "diloco", "async", "streaming", "sparseloco", "demo", "lofi"]
@@ -29,6 +31,10 @@ class Hardware(Message):
     def is_card(self) -> bool:
         """Whether its memory is apart from the machine's."""
         return self.kind in ("cuda", "xpu")
+
+    @property
+    def is_tab(self) -> bool:
+        return self.kind == TAB
 
 
 class VersionName(Message):

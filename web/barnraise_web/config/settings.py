@@ -15,6 +15,7 @@ _MB = 1_000_000
 DATA_DIR = environment.data_dir()
 PUBLIC_URL = environment.public_url()
 PROJECT_POLICY = environment.choice("PROJECTS", ["approval", "open", "staff"])
+TAB_POLICY = environment.choice("TABS", ["guests", "accounts", "off"])
 HEARTBEAT_SECONDS = environment.number("HEARTBEAT_SECONDS", 2, 0.1, 300)
 AUDIT_WINDOW_SECONDS = 3_600 * environment.number("AUDIT_WINDOW_HOURS", 24, 0.001, 24 * 90)
 MAX_UPLOAD_BYTES = int(_MB * environment.number("MAX_UPLOAD_MB", 2_000, 1, 1e6))
