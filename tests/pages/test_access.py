@@ -69,6 +69,7 @@ ANSWERS = {
     ("leave_team", "post"): (302, 403, SIGN_IN),
     **{(name, "post"): (400, 403, SIGN_IN) for name in ("remove_teammate", "hand_over_team")},
     ("contribute", "get"): EVERYONE,
+    ("tab_device", "post"): EVERYONE,
     ("dashboard", "get"): ACCOUNTS,
     ("privacy", "get"): ACCOUNTS,
     ("export_account", "post"): ACCOUNTS,

@@ -8,6 +8,7 @@ from django.db.models.functions import Coalesce, NullIf
 from django.utils import timezone
 
 from barnraise.protocol.limits import MAX_NAME_LENGTH
+from barnraise.protocol.work import TAB
 
 MAX_DEVICES = 2_000
 USERNAME_VALIDATORS = [
@@ -29,6 +30,9 @@ class User(AbstractUser):
     )
     alias = models.CharField(
         max_length=40, blank=True, help_text="While it is set, it hides the name as a volunteer."
+    )
+    guest = models.BooleanField(
+        default=False, help_text="It helps from one browser, and has yet to sign up there."
     )
     shown_as = models.GeneratedField(
         expression=Coalesce(NullIf("alias", Value("")), "username"),
@@ -69,7 +73,7 @@ class Token(models.Model):
 
 
 class Device(models.Model):
-    """A linked CPU or GPU. A revoked one stays, because the history names it."""
+    """A linked CPU or GPU, or a browser's tab. A revoked one stays, because the history names it."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     owner = models.ForeignKey(User, models.PROTECT, related_name="devices")
@@ -86,6 +90,13 @@ class Device(models.Model):
     slot = models.CharField(
         max_length=MAX_NAME_LENGTH, blank=True, help_text="Its agent's name for it, such as gpu1."
     )
+    browser = models.CharField(
+        max_length=64,
+        blank=True,
+        db_index=True,
+        editable=False,
+        help_text="For a tab, the hash of the key in its browser's cookie.",
+    )
     kind = models.CharField(
         max_length=MAX_NAME_LENGTH, blank=True, help_text="Such as cpu or cuda."
     )
@@ -101,6 +112,10 @@ class Device(models.Model):
     @property
     def present(self) -> bool:
         return bool(self.present_until and self.present_until > timezone.now())
+
+    @property
+    def is_tab(self) -> bool:
+        return self.kind == TAB
 
 
 class LinkRequest(models.Model):

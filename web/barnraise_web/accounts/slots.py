@@ -15,7 +15,7 @@ def device_in_slot(link: Device, slot: str) -> Device | None:
     """The first slot that is heard of is the linked device itself. None if it is not allowed."""
     if slot == link.slot:
         return link
-    if not re.fullmatch(SLOT_PATTERN, slot):
+    if link.browser or not re.fullmatch(SLOT_PATTERN, slot):
         return None
     device = link.siblings.select_related("owner").filter(slot=slot).first() or _add(link, slot)
     return device if device and not device.revoked_at else None

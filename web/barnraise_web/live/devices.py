@@ -16,19 +16,23 @@ from barnraise_web.live.heartbeats import Heartbeats
 from barnraise_web.live.origins import header
 
 _HEARTBEATS = Heartbeats()
+_SUBPROTOCOL = "barnraise"
+_TOKEN_PREFIX = "bearer."
 
 
 class DeviceConsumer(Consumer):
     device: Device | None = None
 
     async def connect(self) -> None:
-        bearer = await database_sync_to_async(bearer_of)(header(self.scope, b"authorization"))
+        bearer = await database_sync_to_async(bearer_of)(_authorization(self.scope))
         if not isinstance(bearer, Device):
             await self.close()
             return
         self.device = bearer
         await self.join(events.ALL_DEVICES, events.device_group(bearer.pk))
-        await self.accept()
+        # A browser drops the socket unless one of its offers is taken. The token is never echoed.
+        offered = _SUBPROTOCOL in self.scope.get("subprotocols", ())
+        await self.accept(_SUBPROTOCOL if offered else None)
         for message in await _welcome(bearer):
             await self.send(message.model_dump_json())
 
@@ -57,6 +61,14 @@ class DeviceConsumer(Consumer):
 
     async def expel(self, event: dict[str, Any]) -> None:
         await self.close(sockets.CLOSE_REVOKED, "This device was revoked.")
+
+
+def _authorization(scope: Any) -> str:
+    """A page cannot set a socket's headers, and a token in the address would end up in logs."""
+    for offer in scope.get("subprotocols", ()):
+        if offer.startswith(_TOKEN_PREFIX):
+            return f"Bearer {offer.removeprefix(_TOKEN_PREFIX)}"
+    return header(scope, b"authorization")
 
 
 @database_sync_to_async

@@ -142,6 +142,13 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "guest",
+                    models.BooleanField(
+                        default=False,
+                        help_text="It helps from one browser, and has yet to sign up there.",
+                    ),
+                ),
+                (
                     "shown_as",
                     models.GeneratedField(
                         db_persist=True,
@@ -196,6 +203,16 @@ class Migration(migrations.Migration):
                 ),
                 ("name", models.CharField(max_length=100)),
                 ("token_hash", models.CharField(editable=False, max_length=64, unique=True)),
+                (
+                    "browser",
+                    models.CharField(
+                        blank=True,
+                        db_index=True,
+                        editable=False,
+                        help_text="For a tab, the hash of the key in its browser's cookie.",
+                        max_length=64,
+                    ),
+                ),
                 (
                     "slot",
                     models.CharField(

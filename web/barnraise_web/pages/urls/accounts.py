@@ -4,12 +4,14 @@ from barnraise_web.pages.views import (
     contribute,
     dashboard,
     devices,
+    guests,
     linking,
     tokens,
 )
 
 routes = [
     path("contribute/", contribute.show, name="contribute"),
+    path("contribute/device/", guests.tab_device, name="tab_device"),
     path("link/", linking.link, name="link"),
     path("dashboard/", dashboard.show, name="dashboard"),
     path("dashboard/devices/live/", devices.live_list, name="devices_live"),
