@@ -6,7 +6,7 @@ BIN := .venv/bin
 # Installing also builds the front end, so its sources count too.
 INPUTS := pyproject.toml package-lock.json build.mjs $(shell find frontend worker_wasm/src -type f)
 
-.PHONY: install demo test lint format fuzz
+.PHONY: install demo test lint format types vectors fuzz
 
 install: .venv/installed
 
@@ -29,6 +29,13 @@ lint: .venv/installed-dev
 format: .venv/installed-dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+# Not after an install, whose build of the front end may need the new types.
+types:
+	$(BIN)/python -m worker_wasm.generate_messages
+
+vectors:
+	$(BIN)/python -m tests.vectors.writing
 
 fuzz: .venv/installed-dev
 	$(BIN)/python -m pip install --disable-pip-version-check atheris

@@ -1,0 +1,563 @@
+// Generated from barnraise.protocol by `make types`. Do not edit.
+
+export const PROTOCOL_VERSION = 1;
+export const MAX_LOSS = 10000;
+export const MAX_STAGED_BYTES = 8000000;
+export const DEVICE_SOCKET_PATH = "/ws/device/";
+export const CLOSE_REVOKED = 4401;
+export const TAB = "tab";
+
+export type Architecture =
+  Llama | Mistral | Qwen2 | Qwen3 | Gemma | Gemma2 | Gemma3 | GptNeox | Gpt2 | Vit;
+export type Arithmetic = "own" | "exact" | "rough";
+export type CodecName = "rounded" | "uniform" | "dense" | "top_k" | "dct_top_k";
+export type MethodName =
+  "default" | "diloco" | "async" | "streaming" | "sparseloco" | "demo" | "lofi";
+export type SiteMessage = Welcome | Wake | Changed | Screened | RunEnded | Halt;
+
+/** What the volunteer lets a run have. None is no limit. */
+export interface Allowance {
+  memory_bytes?: number | null;
+  disk_bytes?: number | null;
+  /** Or any. */
+  projects?: string[];
+}
+
+/** Measure a checkpoint, and hand in `Measures`. */
+export interface Appraisal {
+  type: "appraisal";
+  weights: Blob;
+  /** A classifier writes nothing. */
+  writing: Writing | null;
+  shards: Blob[];
+  probes: Probe[];
+}
+
+/** Follow `route` to the newest version, then do `lease`. With no lease, ask again. */
+export interface Assignment {
+  type: "assignment";
+  run: RunBrief;
+  route: Hop[];
+  lease: Lease | null;
+  /** Shards that the next lease is likely to read. */
+  upcoming: Blob[];
+}
+
+/** Bytes named by their SHA-256. */
+export interface Blob {
+  hash: string;
+  size: number;
+}
+
+export interface Blueprint {
+  architecture: Architecture;
+  /** The weights that stay as they are, if any do. */
+  base: Blob | null;
+  lora: Lora | null;
+  /** The lowest, and with them the embeddings. */
+  frozen_layers: number;
+}
+
+/** The answer to a check-in. */
+export interface Bulletin {
+  welcome: Welcome;
+  settings: Record<string, unknown>;
+  halts: Halt[];
+  now: string;
+}
+
+/** The device's settings were changed on its page: check in. */
+export interface Changed {
+  type: "changed";
+}
+
+/** With `polling`, it stands for the heartbeat of a device that cannot open a socket. */
+export interface CheckIn {
+  /** Why the device is not working, if it is not. */
+  reason?: string;
+  polling?: boolean;
+  /** Settings changed on the machine. */
+  changes?: Record<string, unknown>;
+  /** Its file has one, so older settings hold. */
+  settings_mistake?: boolean;
+  energy?: EnergyUsed[];
+  month_bytes?: number;
+}
+
+export interface Codec {
+  name: CodecName;
+  /** For each value. Each codec comes near it. */
+  bits: number;
+}
+
+/** `count` rows of a shard, from place `first` of the order that `seed` gives. */
+export interface DataRange {
+  shard: Blob;
+  seed: number;
+  first: number;
+  count: number;
+}
+
+export interface Delivery {
+  /** In place of a body that went up in pieces. */
+  staged?: string | null;
+}
+
+/** There is nothing to say. */
+export type Done = Record<string, never>;
+
+export interface EnergyUsed {
+  run: number;
+  joules: number;
+  /** By the hardware. Otherwise it is an estimate. */
+  measured: boolean;
+}
+
+/** Work that checks the model, and does not train it. */
+export interface Errand {
+  type: "errand";
+  id: string;
+  run: RunBrief;
+  task: Replay | Appraisal;
+}
+
+/** One of `count` groups into which the model's layers are dealt. */
+export interface Fragment {
+  index: number;
+  count: number;
+}
+
+export interface Gemma {
+  initializer_range: number;
+  vocab_size: number | null;
+  tie_word_embeddings: boolean;
+  hidden_size: number;
+  intermediate_size: number;
+  num_hidden_layers: number;
+  num_attention_heads: number;
+  max_position_embeddings: number | null;
+  rope_theta: number;
+  rope_scaling: RopeScaling | null;
+  num_key_value_heads: number | null;
+  head_dim: number | null;
+  rms_norm_eps: number;
+  model_type: "gemma";
+  hidden_act: "silu" | "gelu" | "gelu_new" | "gelu_fast" | "gelu_pytorch_tanh" | "relu";
+}
+
+export interface Gemma2 {
+  initializer_range: number;
+  vocab_size: number | null;
+  tie_word_embeddings: boolean;
+  hidden_size: number;
+  intermediate_size: number;
+  num_hidden_layers: number;
+  num_attention_heads: number;
+  max_position_embeddings: number | null;
+  rope_theta: number;
+  rope_scaling: RopeScaling | null;
+  num_key_value_heads: number | null;
+  head_dim: number | null;
+  rms_norm_eps: number;
+  hidden_activation: "silu" | "gelu" | "gelu_new" | "gelu_fast" | "gelu_pytorch_tanh" | "relu";
+  query_pre_attn_scalar: number;
+  sliding_window: number;
+  layer_types: ("sliding_attention" | "full_attention")[] | null;
+  final_logit_softcapping: number | null;
+  attn_logit_softcapping: number | null;
+  model_type: "gemma2";
+}
+
+export interface Gemma3 {
+  initializer_range: number;
+  vocab_size: number | null;
+  tie_word_embeddings: boolean;
+  hidden_size: number;
+  intermediate_size: number;
+  num_hidden_layers: number;
+  num_attention_heads: number;
+  max_position_embeddings: number | null;
+  rope_theta: number;
+  rope_scaling: RopeScaling | null;
+  num_key_value_heads: number | null;
+  head_dim: number | null;
+  rms_norm_eps: number;
+  hidden_activation: "silu" | "gelu" | "gelu_new" | "gelu_fast" | "gelu_pytorch_tanh" | "relu";
+  query_pre_attn_scalar: number;
+  sliding_window: number;
+  layer_types: ("sliding_attention" | "full_attention")[] | null;
+  final_logit_softcapping: number | null;
+  attn_logit_softcapping: number | null;
+  model_type: "gemma3_text";
+  rope_local_base_freq: number;
+}
+
+export interface Gpt2 {
+  initializer_range: number;
+  vocab_size: number | null;
+  tie_word_embeddings: boolean;
+  model_type: "gpt2";
+  n_embd: number;
+  n_layer: number;
+  n_head: number;
+  n_inner: number | null;
+  n_positions: number | null;
+  activation_function: "silu" | "gelu" | "gelu_new" | "gelu_fast" | "gelu_pytorch_tanh" | "relu";
+  layer_norm_epsilon: number;
+}
+
+export interface GptNeox {
+  initializer_range: number;
+  vocab_size: number | null;
+  tie_word_embeddings: boolean;
+  hidden_size: number;
+  intermediate_size: number;
+  num_hidden_layers: number;
+  num_attention_heads: number;
+  max_position_embeddings: number | null;
+  rope_theta: number;
+  rope_scaling: RopeScaling | null;
+  model_type: "gpt_neox";
+  hidden_act: "silu" | "gelu" | "gelu_new" | "gelu_fast" | "gelu_pytorch_tanh" | "relu";
+  layer_norm_eps: number;
+  use_parallel_residual: boolean;
+  partial_rotary_factor: number;
+}
+
+/** The operator has stopped a run, or with no `run` the whole site. Stop all work on it. */
+export interface Halt {
+  type: "halt";
+  run: number | null;
+}
+
+export interface Hardware {
+  kind: string;
+  description: string;
+  /** A group's is its smallest rank's, times its ranks. */
+  memory_bytes: number;
+  /** The processes that act as this device. */
+  ranks?: number;
+}
+
+/** The steps that a device has taken of a lease's `next_head_start`. */
+export interface HeadStartDone {
+  lease: string;
+  steps: number;
+}
+
+export interface Heartbeat {
+  type: "heartbeat";
+}
+
+/** A checkpoint to load or a patch to apply, and the version that must result. */
+export interface Hop {
+  kind: "checkpoint" | "patch";
+  blob: Blob;
+  version: VersionName;
+}
+
+/** One piece of work. Under a pure method its result depends only on what stands here. */
+export interface Lease {
+  start: VersionName;
+  data: DataRange[];
+  rates: number[];
+  id: string;
+  round: number;
+  /** It rises with each rollback or heal, which ends private state. */
+  era: number;
+  batch: number;
+  optimiser: Optimiser;
+  codec: Codec;
+  /** After this long, hand in the steps that are done. */
+  seconds: number;
+  /** If not all tensors are to be sent. */
+  fragment: Fragment | null;
+  /** Steps from an older version, whose change is added to `start`. */
+  head_start: Stretch | null;
+  /** Work for the wait that follows this lease. Any number of its steps. */
+  next_head_start: Stretch | null;
+}
+
+export interface Llama {
+  initializer_range: number;
+  vocab_size: number | null;
+  tie_word_embeddings: boolean;
+  hidden_size: number;
+  intermediate_size: number;
+  num_hidden_layers: number;
+  num_attention_heads: number;
+  max_position_embeddings: number | null;
+  rope_theta: number;
+  rope_scaling: RopeScaling | null;
+  num_key_value_heads: number | null;
+  head_dim: number | null;
+  rms_norm_eps: number;
+  model_type: "llama";
+  hidden_act: "silu" | "gelu" | "gelu_new" | "gelu_fast" | "gelu_pytorch_tanh" | "relu";
+  attention_bias: boolean;
+  mlp_bias: boolean;
+}
+
+/** It takes peft's names for its keys too. */
+export interface Lora {
+  rank: number;
+  alpha: number | null;
+  targets: string[] | null;
+  base_bits: 4 | 16;
+}
+
+export interface Measures {
+  loss: number;
+  /** Of a classifier. */
+  accuracy?: number | null;
+  samples: string[];
+  probes: Record<string, number>;
+}
+
+export interface Mistral {
+  initializer_range: number;
+  vocab_size: number | null;
+  tie_word_embeddings: boolean;
+  hidden_size: number;
+  intermediate_size: number;
+  num_hidden_layers: number;
+  num_attention_heads: number;
+  max_position_embeddings: number | null;
+  rope_theta: number;
+  rope_scaling: RopeScaling | null;
+  num_key_value_heads: number | null;
+  head_dim: number | null;
+  rms_norm_eps: number;
+  model_type: "mistral";
+  hidden_act: "silu" | "gelu" | "gelu_new" | "gelu_fast" | "gelu_pytorch_tanh" | "relu";
+  sliding_window: number | null;
+}
+
+/** Settings of a lease's AdamW. */
+export interface Optimiser {
+  beta1: number;
+  beta2: number;
+  epsilon: number;
+  weight_decay: number;
+  gradient_clip: number;
+  /** Of each step's rate, for hidden matrices. */
+  hidden_share: number;
+}
+
+/** Where some bytes belong, in an update or a replay that goes up in pieces. */
+export interface Piece {
+  /** Of the whole. */
+  hash: string;
+  offset: number;
+}
+
+/** Text that must not follow a prompt. */
+export interface Probe {
+  id: number;
+  prompt: string;
+  text: string;
+}
+
+/** The body of every refusal. */
+export interface Problem {
+  code: string;
+  reason: string;
+}
+
+export interface Qwen2 {
+  initializer_range: number;
+  vocab_size: number | null;
+  tie_word_embeddings: boolean;
+  hidden_size: number;
+  intermediate_size: number;
+  num_hidden_layers: number;
+  num_attention_heads: number;
+  max_position_embeddings: number | null;
+  rope_theta: number;
+  rope_scaling: RopeScaling | null;
+  num_key_value_heads: number | null;
+  head_dim: number | null;
+  rms_norm_eps: number;
+  model_type: "qwen2";
+  hidden_act: "silu" | "gelu" | "gelu_new" | "gelu_fast" | "gelu_pytorch_tanh" | "relu";
+}
+
+export interface Qwen3 {
+  initializer_range: number;
+  vocab_size: number | null;
+  tie_word_embeddings: boolean;
+  hidden_size: number;
+  intermediate_size: number;
+  num_hidden_layers: number;
+  num_attention_heads: number;
+  max_position_embeddings: number | null;
+  rope_theta: number;
+  rope_scaling: RopeScaling | null;
+  num_key_value_heads: number | null;
+  head_dim: number | null;
+  rms_norm_eps: number;
+  model_type: "qwen3";
+  hidden_act: "silu" | "gelu" | "gelu_new" | "gelu_fast" | "gelu_pytorch_tanh" | "relu";
+}
+
+/** The site holds the update durably. Until it is screened, `state` is `received`. */
+export interface Receipt {
+  lease: string;
+  hash: string;
+  state: string;
+  refusal: Problem | null;
+}
+
+/** Do someone's lease again, whole, and hand in the update. */
+export interface Replay {
+  type: "replay";
+  lease: Lease;
+  /** Of the lease and of its head start. */
+  starts: Sum[];
+  arithmetic: Arithmetic;
+}
+
+/** The weights that a device holds, with the hash that it computed from them. */
+export interface ReplicaState {
+  run: number;
+  version: VersionName;
+}
+
+/** What a device says about the update that it uploads. */
+export interface Report {
+  /** In place of a body that went up in pieces. */
+  staged?: string | null;
+  start: string;
+  steps: number;
+  loss: number;
+  /** What the steps took, with no transfer. */
+  seconds: number;
+}
+
+export interface RopeScaling {
+  rope_type: "linear" | "llama3" | "yarn";
+  factor: number;
+  low_freq_factor: number | null;
+  high_freq_factor: number | null;
+  original_max_position_embeddings: number | null;
+}
+
+export interface RunBrief {
+  id: number;
+  name: string;
+  project: string;
+  blueprint: Blueprint;
+  context: number;
+  method: MethodName;
+  progress: number;
+}
+
+/** Stop any lease of this run, and hand in the steps that are done: they earn credit. */
+export interface RunEnded {
+  type: "run_ended";
+  run: number;
+}
+
+/** The result of screening an update. `credit` is the account's new total. */
+export interface Screened {
+  type: "screened";
+  lease: string;
+  refusal: Problem | null;
+  credit: number;
+}
+
+export interface Staged {
+  /** Go on from here. */
+  received: number;
+}
+
+/** Steps from a version: one for each rate, each on the next batch of the data. */
+export interface Stretch {
+  start: VersionName;
+  data: DataRange[];
+  rates: number[];
+}
+
+/** A version: a checkpoint, or else the weights that the device holds, and patches. */
+export interface Sum {
+  version: VersionName;
+  checkpoint: Blob | null;
+  applied: Blob[];
+  undone: Blob[];
+}
+
+/** The site holds an errand's result. */
+export interface Thanks {
+  errand: string;
+}
+
+export interface VersionName {
+  number: number;
+  hash: string;
+}
+
+export interface Vit {
+  initializer_range: number;
+  hidden_size: number;
+  intermediate_size: number;
+  num_hidden_layers: number;
+  num_attention_heads: number;
+  model_type: "vit";
+  hidden_act: "silu" | "gelu" | "gelu_new" | "gelu_fast" | "gelu_pytorch_tanh" | "relu";
+  layer_norm_eps: number;
+  image_size: number;
+  patch_size: number;
+  num_labels: number;
+  image_mean: [number, number, number];
+  image_std: [number, number, number];
+}
+
+/** Ask again after `seconds`, or sooner when the socket says `wake`. */
+export interface Wait {
+  type: "wait";
+  reason: string;
+  seconds: number;
+  /** There is no run to help, as opposed to a round's wait. */
+  idle: boolean;
+}
+
+/** There may be work: ask now. */
+export interface Wake {
+  type: "wake";
+}
+
+export interface Welcome {
+  type: "welcome";
+  heartbeat_seconds: number;
+  account: string;
+  device: string;
+  credit: number;
+}
+
+/** The answer to a `WorkRequest`. */
+export type Work = Assignment | Errand | Wait;
+
+export interface WorkRequest {
+  protocol?: number;
+  hardware: Hardware;
+  allowance?: Allowance;
+  /** Those that it has. */
+  bases?: string[];
+  /** It has yet to load `replica`, so wants no lease. */
+  loading?: boolean;
+  replica?: ReplicaState | null;
+  head_start?: HeadStartDone | null;
+  /** If training has just failed, on which run. */
+  failed_run?: number | null;
+}
+
+/** Have a language model go on from each prompt. */
+export interface Writing {
+  tokenizer: Blob;
+  prompts: number[][];
+  /** Tokens that end what it writes. */
+  stops: number[];
+  temperature: number;
+  tokens: number;
+  seed: number;
+}
