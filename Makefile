@@ -16,6 +16,7 @@ demo: install
 # Tests start hundreds of processes, which share the bytecode, and often wait for them, so three
 # workers fill two cores.
 test: lint
+	$(BIN)/python hatch_build.py test
 	$(BIN)/python -m compileall -q trainer_native web
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
@@ -30,7 +31,7 @@ format: .venv/installed-dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-# Not after an install, whose build of the front end may need the new types.
+# It waits for no install, whose build of the front end may need the new types.
 types:
 	$(BIN)/python -m worker_wasm.generate_messages
 
