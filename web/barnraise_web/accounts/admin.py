@@ -15,8 +15,17 @@ class AccountAdmin(UserAdmin[User]):
     fieldsets = [*(UserAdmin.fieldsets or ()), ("Barnraise", {"fields": ["alias", "storage_mb"]})]
     list_display = ["username", "alias", "email", "is_active", "is_staff"]
     search_fields = ["username", "alias", "email"]
-    readonly_fields = ["alias"]
+    list_filter = [*UserAdmin.list_filter, "guest"]
     actions = ["turn_off_two_factor"]
+
+    def get_readonly_fields(self, request: HttpRequest, obj: User | None = None) -> list[str]:
+        """A guest's label is no valid username, so the form could not be saved with it.
+
+        And whoever signs up in its browser would get any rights that it was given.
+        """
+        if obj and obj.guest:
+            return ["alias", "username", "is_staff", "is_superuser", "groups", "user_permissions"]
+        return ["alias"]
 
     @admin.action(description="Turn off two-factor sign-in", permissions=["change"])
     def turn_off_two_factor(self, request: HttpRequest, accounts: QuerySet[User]) -> None:

@@ -73,7 +73,7 @@ class Token(models.Model):
 
 
 class Device(models.Model):
-    """A linked CPU or GPU, or a browser's tab. A revoked one stays, because the history names it."""
+    """A linked CPU or GPU, or a tab. A revoked one stays, because the history names it."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     owner = models.ForeignKey(User, models.PROTECT, related_name="devices")

@@ -51,8 +51,15 @@ def person(request: Request, scope: Token.Scope | None = None) -> User:
 
 
 def volunteer(request: Request) -> User:
-    """The account behind an API token or a device's."""
-    return device(request).owner if isinstance(request.auth, Device) else person(request)
+    """The account behind an API token or an agent's."""
+    return agent(request).owner if isinstance(request.auth, Device) else person(request)
+
+
+def agent(request: Request) -> Device:
+    """A tab's token sits in a page, and anyone can get one, so it is good for work alone."""
+    if (caller := device(request)).browser:
+        raise RefusedError(Code.FORBIDDEN, "A tab's token cannot do this. Run `barnraise link`.")
+    return caller
 
 
 def device(request: Request) -> Device:

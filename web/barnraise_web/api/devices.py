@@ -26,7 +26,7 @@ class OwnDevice(APIView):
     @described("unlink", Done)
     def delete(self, request: Request) -> Response:
         """Revoke the calling device, and those that share its token."""
-        revoke_device(access.device(request))
+        revoke_device(access.agent(request))
         return answer(Done())
 
 

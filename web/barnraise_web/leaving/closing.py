@@ -61,7 +61,7 @@ def _retire_devices(account: User) -> None:
         dispatch.leave(device)
     Referee.objects.filter(device__owner=account).delete()
     Agent.objects.filter(device__owner=account).delete()  # Energy stays, in the runs' totals.
-    account.devices.update(name="deleted", slot="", hardware="")
+    account.devices.update(name="deleted", slot="", hardware="", browser="")
 
 
 def _forget_person(account: User) -> None:

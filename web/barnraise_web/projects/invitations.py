@@ -123,7 +123,8 @@ def _invitee(project: Project, to: str) -> tuple[User | None, str]:
         except ValidationError:
             raise RefusedError(Code.INVALID, f"{to} is not an email address.") from None
         return None, to.lower()
-    if not (account := User.objects.filter(username__iexact=to, is_active=True).first()):
+    people = User.objects.filter(is_active=True, guest=False)
+    if not (account := people.filter(username__iexact=to).first()):
         raise RefusedError(
             Code.NOT_FOUND, f"No account is named {to}. Check it, or give an email address."
         )

@@ -1,0 +1,29 @@
+"""What the pages for signing up and signing in say of the browser's guest."""
+
+from dataclasses import dataclass
+
+from django import template
+from django.http import HttpRequest
+
+from barnraise_web.accounts.browsers import guest_of
+from barnraise_web.credit.selectors import credit_of
+from barnraise_web.trust.models import Verdict
+from barnraise_web.trust.selectors import standing_bans
+
+register = template.Library()
+
+
+@dataclass(frozen=True)
+class Claim:
+    name: str
+    credit: float
+    ban: Verdict | None
+
+
+@register.simple_tag
+def guest_claim(request: HttpRequest) -> Claim | None:
+    """What signing up in this browser would take over."""
+    guest = guest_of(request)
+    if not (guest and guest.is_active):
+        return None
+    return Claim(guest.shown_as, credit_of(guest.pk), standing_bans().filter(account=guest).first())
