@@ -7,6 +7,7 @@ from enum import StrEnum
 from itertools import accumulate
 
 LEAST_CHANCE = 1 / 40
+LEAST_GUEST_CHANCE = 1 / 4
 STAKE_MARGIN = 4 / 3
 """What a false lease forfeits on average, over what it would earn."""
 PROVEN_AFTER = 4
@@ -60,6 +61,7 @@ class Record:
     """Its newest leases in a row that no audit was drawn for."""
     share_of_stake: float
     """This lease's credit over all that its account has held in the project."""
+    guest: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,16 +70,22 @@ class Draw:
     leases_back: int = 0
 
 
+def is_proven(streak: int, guest: bool) -> bool:
+    """A guest has nothing to lose but a cookie, so no number of passed audits vouches for it."""
+    return streak >= PROVEN_AFTER and not guest
+
+
 def audit_chance(record: Record) -> float:
     tests = record.streak + record.open_audits
-    for_newness = 2 * 0.5**tests if tests < PROVEN_AFTER else LEAST_CHANCE
+    least = LEAST_GUEST_CHANCE if record.guest else LEAST_CHANCE
+    for_newness = 2 * 0.5**tests if tests < PROVEN_AFTER else least
     return min(max(for_newness, STAKE_MARGIN * record.share_of_stake), 1.0)
 
 
 def draw_audit(record: Record, dice: Dice) -> Draw | None:
     """A gap is closed as soon as it is too long, while the leases in it are cheap to replay."""
     if dice.roll("audit") < audit_chance(record):
-        return Draw(Cause.CHANCE if record.streak >= PROVEN_AFTER else Cause.NEW)
+        return Draw(Cause.CHANCE if is_proven(record.streak, record.guest) else Cause.NEW)
     if record.unaudited > MOST_UNAUDITED:
         return Draw(Cause.CLOSING, int(dice.roll("closing") * _CLOSING_CHOICES))
     return None
@@ -102,11 +110,16 @@ class Auditor:
     streak: int
     spare: bool = False
     """Whether the rounds have no room for it."""
+    guest: bool = False
 
 
 def choose_auditor(others: Sequence[Auditor], dice: Dice) -> str | None:
-    """By lot, so that nobody can ask for a friend's audit. Fast and spare devices get more."""
-    pool = [other for other in others if other.streak >= PROVEN_AFTER] or others
+    """By lot, so that nobody can ask for a friend's audit. Fast and spare devices get more.
+
+    Never a guest: a cheat could open tabs by the dozen, and have them cover for its own work.
+    """
+    known = [other for other in others if not other.guest]
+    pool = [other for other in known if is_proven(other.streak, other.guest)] or known
     totals = list(accumulate(o.steps_per_second * (_SPARE_TICKETS if o.spare else 1) for o in pool))
     mark = dice.roll("auditor") * totals[-1] if pool else 0
     return next((o.device for o, total in zip(pool, totals, strict=True) if mark < total), None)

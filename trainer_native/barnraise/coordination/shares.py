@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from barnraise.coordination.audits import PROVEN_AFTER
+from barnraise.coordination.audits import is_proven
 from barnraise.coordination.settings import Because
 
 UNTESTED = "its account had yet to pass an audit"
@@ -22,10 +22,11 @@ class Author:
     account: str
     streak: int
     """The best of its devices' in this run."""
+    guest: bool = False
 
     @property
     def proven(self) -> bool:
-        return self.streak >= PROVEN_AFTER
+        return is_proven(self.streak, self.guest)
 
 
 def must_wait_for_an_audit(streak: int, run_has_bans: bool) -> bool:

@@ -1,6 +1,7 @@
 import uuid
 from functools import cached_property
 
+from django.core.exceptions import ValidationError
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
@@ -37,6 +38,11 @@ class Referee(models.Model):
 
     def __str__(self) -> str:
         return f"{self.device} for {self.project or 'the site'}"
+
+    def clean(self) -> None:
+        if self.device_id and self.device.is_tab:
+            reason = "A tab cannot be a referee: it has no bfloat16, and must get no held-out data."
+            raise ValidationError({"device": reason})
 
 
 class Audit(models.Model):

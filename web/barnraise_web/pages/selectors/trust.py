@@ -105,7 +105,7 @@ class TrustReport:
         rows = merged.annotate(n=Count("pk"), a=Min("round__number"), z=Max("round__number"))
         ruled = run.audits.exclude(finding="").values_list("author__owner__shown_as").order_by()
         audited = dict(ruled.annotate(Count("update", distinct=True)))
-        proven = run.participants.filter(streak__gte=PROVEN_AFTER)
+        proven = run.participants.filter(streak__gte=PROVEN_AFTER, device__owner__guest=False)
         standings = dict.fromkeys(
             proven.values_list("device__owner__shown_as", flat=True), "Proven"
         )

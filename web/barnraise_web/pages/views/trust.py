@@ -1,14 +1,18 @@
 """A run's audits and verdicts, and who may help it."""
 
 from django.contrib import messages
+from django.contrib.auth.views import redirect_to_login
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.views.decorators.cache import never_cache
 
 from barnraise.coordination.credit import MILLICREDITS
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise_web.accounts.browsers import guest_of
+from barnraise_web.accounts.models import User
 from barnraise_web.pages.forms.trust import AccessForm, StatementForm
-from barnraise_web.pages.guards import SignedInRequest, public, signed_in
+from barnraise_web.pages.guards import SignedInRequest, public, public_form, signed_in
 from barnraise_web.pages.query import number_in, page_of
 from barnraise_web.pages.selectors.trust import TrustReport
 from barnraise_web.projects.selectors import can_manage, require_manager, require_operator
@@ -60,24 +64,35 @@ def access(request: SignedInRequest, run_id: int) -> HttpResponse:
 @public
 def verdict(request: HttpRequest, verdict_id: int) -> HttpResponse:
     found = _get_verdict(request, verdict_id)
+    own = found.account in _identities(request)
     context = {
         "verdict": found,
         "run": visible_runs(request.user).filter(audits__verdicts=found).first(),
-        "party": request.user.pk == found.account_id or request.user.is_staff,
+        "own": own,
+        "party": own or request.user.is_staff,
         "forfeited": sum(found.forfeits.values_list("millicredits", flat=True)) / MILLICREDITS,
     }
     return render(request, "pages/trust/verdict.html", context)
 
 
-@signed_in("GET", "POST")
-def appeal(request: SignedInRequest, verdict_id: int) -> HttpResponse:
+@never_cache
+@public_form
+def appeal(request: HttpRequest, verdict_id: int) -> HttpResponse:
+    """A guest needs no account for this: its browser speaks for it."""
+    guest = guest_of(request)
+    if guest and guest.verdicts.filter(pk=verdict_id).exists():
+        appellant = guest
+    elif request.user.is_authenticated:
+        appellant = request.user
+    else:
+        return redirect_to_login(request.get_full_path())
     found = _get_verdict(request, verdict_id)
-    verdicts.require_appellant(request.user, found)
+    verdicts.require_appellant(appellant, found)
     form = StatementForm(
         request, "What happened? Name the hardware, and anything unusual about it."
     )
     if form.is_valid():
-        verdicts.appeal(request.user, found, form.cleaned_data["text"])
+        verdicts.appeal(appellant, found, form.cleaned_data["text"])
         messages.success(request, "The operator has your appeal. The answer will appear here.")
         return redirect(found)
     context = {"form": form, "title": "Appeal", "about": found, "back": found.get_absolute_url()}
@@ -96,8 +111,13 @@ def decide(request: SignedInRequest, verdict_id: int) -> HttpResponse:
     return render(request, "pages/trust/decide.html", context, status=form.status)
 
 
+def _identities(request: HttpRequest) -> list[User]:
+    """The account that is signed in, and the browser's guest."""
+    return [who for who in (request.user, guest_of(request)) if isinstance(who, User)]
+
+
 def _get_verdict(request: HttpRequest, verdict_id: int) -> Verdict:
-    seen = Q(audit__run__in=visible_runs(request.user)) | Q(account=request.user.pk or 0)
+    seen = Q(audit__run__in=visible_runs(request.user)) | Q(account__in=_identities(request))
     # A ban can outlive its run, and operators must still answer its appeal.
     if found := Verdict.objects.filter(
         Q() if request.user.is_staff else seen, pk=verdict_id

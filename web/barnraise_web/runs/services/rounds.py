@@ -71,15 +71,14 @@ def _close(current: Round, reason: str, **fields: object) -> None:
 
 def _weigh_updates(run: Run, current: Round) -> Merge:
     accepted = run.updates.filter(state=UpdateState.ACCEPTED)
-    updates = list(accepted.select_related("lease__round", "lease__device"))
-    accounts = [update.lease.device.owner_id for update in updates]
+    updates = list(accepted.select_related("lease__round", "lease__device__owner"))
+    accounts = [update.lease.device.owner for update in updates]
     places = run.participants.filter(device__owner__in=accounts).values_list("device__owner")
     streaks = dict(places.annotate(Max("streak")))
+    authors = [Author(str(account.pk), streaks[account.pk], account.guest) for account in accounts]
     arrivals = [
-        Arrival(
-            u.steps, current.number - u.lease.round.number, u.length, Author(str(a), streaks[a])
-        )
-        for u, a in zip(updates, accounts, strict=True)
+        Arrival(update.steps, current.number - update.lease.round.number, update.length, author)
+        for update, author in zip(updates, authors, strict=True)
     ]
     merge = plan_merge(run.plan, run.newest.position, list(ready_paces(run).values()), arrivals)
     for update, share, scale in zip(updates, merge.shares, merge.scales, strict=True):

@@ -36,6 +36,7 @@ def draw_for(run: Run, update: Update) -> None:
         open_audits,
         len(unaudited),
         worth_of(update) / max(stake, 1),
+        device.owner.guest,
     )
     if draw := audits.draw_audit(record, dice_for(update)):
         # Updates can be screened out of turn, so this one need not be the newest.

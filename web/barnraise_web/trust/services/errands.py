@@ -150,7 +150,9 @@ def _present_devices(run: Run) -> QuerySet[Device]:
 
 
 def _present_referees(run: Run) -> QuerySet[Referee]:
-    named = Referee.objects.filter(reaching(run), device__in=_present_devices(run))
+    """A device says what it is each time that it asks, so one that was named may now be a tab."""
+    devices = _present_devices(run).exclude(kind=work.TAB)
+    named = Referee.objects.filter(reaching(run), device__in=devices)
     return named.filter(device__owner__in=people_of(run.project)) if run.project.private else named
 
 
@@ -178,11 +180,12 @@ def _choose_peer(run: Run, audit: Audit) -> Auditor | None:
     latest = run.leases.filter(round__number__gte=run.newest.number)
     training = set(latest.values_list("device", flat=True)) if full else set()
     others = {}
-    for place in rows:
+    for place in rows.select_related("device__owner"):
         # With its transfers, this is by the site's own clock, so a false speed wins no audits.
         update, pace, device = audit.update, place.pace, place.device_id
         assert pace
         seconds = update.steps / pace.steps_per_second + pace.seconds_per_byte * update.size
         spare = full and device not in training
-        others[str(device)] = Auditor(str(device), update.steps / seconds, place.streak, spare)
+        speed, guest = update.steps / seconds, place.device.owner.guest
+        others[str(device)] = Auditor(str(device), speed, place.streak, spare, guest)
     return others.get(choose_auditor(list(others.values()), dice_for(audit.update)) or "")

@@ -6,6 +6,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.work import TAB
 from barnraise_web.accounts.models import Device, User
 from barnraise_web.infra import jobs
 from barnraise_web.projects.models import Project, Role
@@ -17,7 +18,7 @@ _PAST_CHECKPOINTS = 60
 
 
 def possible_referees(user: User, project: Project) -> QuerySet[Device]:
-    own = Q(owner=user, owner__in=people_of(project))
+    own = Q(owner=user, owner__in=people_of(project)) & ~Q(kind=TAB)
     devices = Device.objects.filter(own | Q(pk__in=project.referees.values("device")))
     return devices.filter(revoked_at=None).select_related("owner").order_by("-created_at")
 
@@ -27,7 +28,7 @@ def name_referee(user: User, project: Project, device_id: UUID, named: bool) -> 
     """An admin names their own devices, and can stop naming anyone's."""
     require_role(user, project, Role.ADMIN)
     if not (device := possible_referees(user, project).filter(pk=device_id).first()):
-        raise RefusedError(Code.NOT_FOUND, "You have no such device.")
+        raise RefusedError(Code.NOT_FOUND, "You have no such device that can be a referee.")
     if named and project.referees.get_or_create(device=device)[1]:
         log(user, f"Named {device} as the project's own device.", project)
     elif not named and project.referees.filter(device=device).delete()[0]:
