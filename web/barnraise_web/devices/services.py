@@ -36,6 +36,8 @@ def check_in(device: Device, message: CheckIn) -> dict[str, Any]:
 
 def change_settings(device: Device, changes: Mapping[str, Any]) -> None:
     """From its page."""
+    if device.is_tab:
+        raise RefusedError(Code.WRONG_STATE, "A tab is set, and stopped, in its own browser.")
     if not settings_of(device).web_settings:
         raise RefusedError(
             Code.WRONG_STATE,

@@ -42,6 +42,8 @@ def live_list(request: SignedInRequest) -> HttpResponse:
 @signed_in("GET", "POST")
 def show(request: SignedInRequest, device_id: UUID) -> HttpResponse:
     context = _context(request.user, device_id)
+    if context["device"].is_tab:
+        return render(request, "pages/device/tab.html", context)
     runs = list(runs_wanting_help(request.user)[:_RUNS_TO_PICK_FROM])
     form = SettingsForm(request, context["settings"], [run.project.path for run in runs])
     if form.is_valid():
