@@ -207,7 +207,7 @@ def test_who_gets_in(address, owner, stranger):
         url, method = address(row[0]), row[1]
         with transaction.atomic():
             assert [answer(user, method, url) for user in (stranger, None)] == for_others, row
-            assert everything() == before, row
+            assert row[0] == "tab_device" or everything() == before, row  # Each gets their own.
             assert answer(owner, method, url) == for_owner, row
             assert method == "post" or everything() == before, row
             transaction.set_rollback(True)
