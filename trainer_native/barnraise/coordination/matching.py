@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from barnraise.coordination.leases import Denial
 from barnraise.coordination.memory import RUNTIME_BYTES, Load
 from barnraise.coordination.settings import MAX_MEAN_STEPS, capacity, fewest_rounds
+from barnraise.coordination.tabs import why_not_in_a_tab
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.wording import short_bytes
 from barnraise.protocol.work import Allowance, Hardware
@@ -51,6 +52,8 @@ class Offer:
 def choose_run(candidates: Sequence[Candidate], offer: Offer) -> Candidate | Denial:
     """Proportional fairness: the run whose speed the device raises most, times its priority."""
     if not candidates:
+        if offer.allowance.run is not None:
+            return Denial("this run needs no help right now")
         if offer.allowance.projects:
             return Denial("none of the projects that you picked needs help right now")
         return Denial("no run needs help right now")
@@ -78,6 +81,8 @@ def choose_run(candidates: Sequence[Candidate], offer: Offer) -> Candidate | Den
 
 
 def why_it_does_not_fit(plan: Plan, hardware: Hardware, allowance: Allowance) -> str | None:
+    if hardware.is_tab:
+        return why_not_in_a_tab(plan, hardware.memory_bytes)
     load = Load.of(plan, hardware.ranks)
     memory = load.least_bytes(hardware.is_card)
     kind = "GPU memory" if hardware.is_card else "memory"

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from operator import itemgetter
 
@@ -16,11 +17,14 @@ from barnraise.data.pretrained import Voice
 from barnraise.data.records import Turn
 from barnraise.data.refusals import refuse
 from barnraise.data.shards import MUTED
+from barnraise.protocol.errors import RefusedError
+from barnraise.protocol.tabs import Wording
 
 Rendered = tuple[str, Sequence[tuple[int, int]]]
 """A chat as text, and the spans of its answers."""
 
 _END_OF_TEXT = "\x03"  # A byte, so that it is in every vocabulary that is made here.
+_BLANK, _OTHER_BLANK = "Qx7 prompt zK", "Qx7 system zK"
 _START, _END = itemgetter(0), itemgetter(1)
 
 
@@ -79,6 +83,21 @@ class Speller:
         if not (tokens := lead + self._tokenizer.encode(text).ids):
             refuse("A prompt must hold something that the model's tokenizer can spell.")
         return tokens
+
+    def wording(self, chat: bool) -> Wording:
+        """With which a browser spells prompts as `prompt` does, and needs no template."""
+        if not chat:
+            lead = [] if self.lead is None else [self.lead]
+            return Wording(lead=lead, plain=["", ""], with_system=[])
+        asked = Turn(role="user", content=_BLANK)
+        if len(plain := self.template.prompt([asked]).split(_BLANK)) != 2:
+            refuse("The chat template does not hold a prompt as it was typed.")
+        with_system = []
+        with suppress(RefusedError):  # Some templates take no system prompt.
+            text = self.template.prompt([Turn(role="system", content=_OTHER_BLANK), asked])
+            before, _, rest = text.partition(_OTHER_BLANK)
+            with_system = [before, *rest.split(_BLANK)]
+        return Wording(lead=[], plain=plain, with_system=with_system * (len(with_system) == 3))
 
     def lines_of(self, tokens: Tokens, first: int) -> NDArray[np.int64]:
         breaks = self._line_breaks[tokens]

@@ -62,6 +62,7 @@ class Allowance(Message):
     memory_bytes: Count | None = None
     disk_bytes: Count | None = None
     projects: list[ProjectPath] = Field([], max_length=MAX_PROJECTS, description="Or any.")
+    run: Count | None = Field(None, description="The one run that it is for, as a tab is.")
 
 
 class WorkRequest(Message):

@@ -24,26 +24,26 @@ class Batch:
 
     @classmethod
     def of(cls, model: Model, rows: Rows) -> "Batch":
-        return _pictures(model, rows) if _classifies(model) else _text(rows, model.device)
+        return _pictures(model, rows) if classifies(model) else _text(rows, model.device)
 
     def counted(self, states: Tensor) -> Tensor:
         return states if self.places is None else states[self.places]
 
 
 def count_targets(model: Model, rows: Rows) -> int:
-    return len(rows) if _classifies(model) else int(np.count_nonzero(rows[:, 1:] < MUTED))
+    return len(rows) if classifies(model) else int(np.count_nonzero(rows[:, 1:] < MUTED))
 
 
 def row_tokens(model: Model, rows: Rows) -> int:
     config = model.config
     return int(
-        (config.image_size // config.patch_size) ** 2 if _classifies(model) else rows.shape[1]
+        (config.image_size // config.patch_size) ** 2 if classifies(model) else rows.shape[1]
     )
 
 
 def last_states(model: Model, inputs: Inputs) -> Tensor:
     """What the head reads: [tokens, width], or [pictures, width]."""
-    if _classifies(model):
+    if classifies(model):
         firsts: Tensor = model.base_model(**inputs).last_hidden_state[:, 0]
         return firsts
     states: Tensor = model.base_model(**inputs, use_cache=False).last_hidden_state
@@ -67,8 +67,16 @@ def summed_loss(model: Model, states: Tensor, targets: Tensor) -> Tensor:
     return torch.nn.functional.cross_entropy(logits_of(model, states), targets, reduction="sum")
 
 
-def _classifies(model: Model) -> bool:
+def classifies(model: Model) -> bool:
     return model.main_input_name == "pixel_values"
+
+
+def pixel_inputs(model: Model, pictures: Tensor) -> Inputs:
+    """Of rows of bytes, without their classes."""
+    config, device = model.config, pictures.device
+    pixels = (pictures.float() / 255).view(len(pictures), config.image_size, config.image_size, -1)
+    mean, spread = (torch.tensor(v, device=device) for v in (config.image_mean, config.image_std))
+    return {"pixel_values": ((pixels - mean) / spread).permute(0, 3, 1, 2)}
 
 
 def _text(rows: Rows, device: torch.device) -> Batch:
@@ -85,9 +93,5 @@ def _text(rows: Rows, device: torch.device) -> Batch:
 
 
 def _pictures(model: Model, rows: Rows) -> Batch:
-    config, device = model.config, model.device
-    levels = torch.from_numpy(rows[:, LABEL_BYTES:]).to(device) / 255
-    pixels = levels.view(len(rows), config.image_size, config.image_size, -1)
-    mean, spread = (torch.tensor(v, device=device) for v in (config.image_mean, config.image_std))
-    inputs = {"pixel_values": ((pixels - mean) / spread).permute(0, 3, 1, 2)}
-    return Batch(inputs, torch.from_numpy(labels_of(rows)).to(device))
+    inputs = pixel_inputs(model, torch.from_numpy(rows[:, LABEL_BYTES:]).to(model.device))
+    return Batch(inputs, torch.from_numpy(labels_of(rows)).to(model.device))

@@ -14,11 +14,14 @@ from barnraise.training.loss import Batch, last_states, logits_of
 _LONGEST_WINDOW = 2_048
 
 
+def window_of(model: Model, context: int) -> int:
+    """How many tokens a model sees as it writes."""
+    return int(min(model.config.max_position_embeddings, max(context, _LONGEST_WINDOW)))
+
+
 def write(model: Model, tokenizer: Tokenizer, context: int, task: Writing) -> list[str]:
     """The draws follow the seed, so samples differ only as models do."""
-    positions = model.config.max_position_embeddings
-    window = min(positions, max(context, _LONGEST_WINDOW))
-    known = tokenizer.get_vocab_size()
+    window, known = window_of(model, context), tokenizer.get_vocab_size()
     written = (list(_go_on(model, prompt, window, known, task)) for prompt in task.prompts)
     texts = (tokenizer.decode(tokens).replace("\0", "\ufffd").rstrip() for tokens in written)
     return [text.lstrip("\n")[:MAX_SAMPLE_LENGTH] for text in texts]

@@ -82,6 +82,10 @@ class Gpt2(_Biased):
         return self.n_layer
 
     @property
+    def heads(self) -> int:
+        return self.n_head
+
+    @property
     def positions(self) -> int | None:
         return self.n_positions
 

@@ -39,6 +39,10 @@ class Family(Section):
 
     @property
     @abstractmethod
+    def heads(self) -> int: ...
+
+    @property
+    @abstractmethod
     def outputs(self) -> int:
         """The tokens or the classes among which it chooses."""
 
@@ -136,6 +140,10 @@ class Stack(Family):
     @property
     def layers(self) -> int:
         return self.num_hidden_layers
+
+    @property
+    def heads(self) -> int:
+        return self.num_attention_heads
 
 
 class RopeScaling(Section):

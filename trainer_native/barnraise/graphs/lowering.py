@@ -1,0 +1,94 @@
+"""How torch's larger operators are spelt in small ones that onnxruntime-web runs well."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import core_aten_decompositions, get_decompositions
+
+aten = torch.ops.aten
+
+_LARGEST_UNROLLED_POWER = 3
+
+
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    own: dict[Any, Callable[..., Any]] = {
+        aten._safe_softmax.default: _softmax,
+        aten.convolution_backward.default: _patches_backward,
+        aten.embedding_dense_backward.default: _embedding_backward,
+        aten.nll_loss_backward.default: _loss_backward,
+        aten.pow.Tensor_Scalar: _power,
+        aten.select_backward.default: _select_backward,
+        aten.silu_backward.default: _silu_backward,
+        aten.slice_backward.default: _slice_backward,
+    }
+    norms = get_decompositions([aten.native_layer_norm, aten.var_mean])
+    return {**core_aten_decompositions(), **norms, **own}
+
+
+def _softmax(scores: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
+    """The safe one guards against a token that sees nothing, and each sees itself."""
+    return scores.softmax(dim)
+
+
+def _power(base: Tensor, exponent: float) -> Any:
+    """The runtime's own is not vectorised."""
+    if exponent not in range(1, _LARGEST_UNROLLED_POWER + 1):
+        return NotImplemented
+    return base if exponent == 1 else base * _power(base, exponent - 1)
+
+
+def _silu_backward(gradient: Tensor, inputs: Tensor) -> Tensor:
+    """In terms that the forward pass has computed already."""
+    gate = inputs.sigmoid()
+    outputs = inputs * gate
+    return gradient * (gate + outputs * (1 - gate))
+
+
+def _slice_backward(
+    gradient: Tensor, sizes: Sequence[int], dim: int, start: int, end: int, step: int
+) -> Tensor:
+    """A scatter would need two transposes, and a table of its places."""
+    assert step == 1
+    first, last, _ = slice(start, end).indices(sizes[dim])
+    before, after = ([*sizes] for _ in range(2))
+    before[dim], after[dim] = first, sizes[dim] - last
+    pieces = gradient.new_zeros(before), gradient, gradient.new_zeros(after)
+    return torch.cat([piece for piece in pieces if piece.shape[dim]], dim)
+
+
+def _select_backward(gradient: Tensor, sizes: Sequence[int], dim: int, index: int) -> Tensor:
+    index %= sizes[dim]
+    return _slice_backward(gradient.unsqueeze(dim), sizes, dim, index, index + 1, 1)
+
+
+def _one_hot(numbers: Tensor, count: int) -> Tensor:
+    """[numbers, count]. It compares floats, which a GPU can, and they are exact to 2 ** 24."""
+    return (numbers.float().reshape(-1, 1) == torch.arange(count, dtype=torch.float32)).float()
+
+
+def _embedding_backward(
+    gradient: Tensor, tokens: Tensor, count: int, padding: int, by_frequency: bool
+) -> Tensor:
+    """A product, since threads that scatter would race for a token that comes twice."""
+    assert padding < 0
+    assert not by_frequency
+    return _one_hot(tokens, count).T @ gradient.flatten(0, -2)
+
+
+def _loss_backward(gradient: Tensor, chances: Tensor, targets: Tensor, *_: object) -> Tensor:
+    """Of unweighted losses that are not yet summed."""
+    return _one_hot(targets, chances.shape[1]) * -gradient[:, None]
+
+
+def _patches_backward(
+    gradient: Tensor, pixels: Tensor, weight: Tensor, _: object, stride: list[int], *__: object
+) -> tuple[None, Tensor, Tensor]:
+    """ONNX has no gradient of a convolution. A ViT's is a product, as its patches are apart."""
+    _, colours, high, wide = weight.shape
+    assert stride == [high, wide]
+    count, outputs, down, across = gradient.shape
+    patches = pixels.reshape(count, colours, down, high, across, wide).permute(0, 2, 4, 1, 3, 5)
+    flat = gradient.permute(0, 2, 3, 1).reshape(-1, outputs)  # [patches, outputs]
+    return None, (flat.T @ patches.reshape(len(flat), -1)).view_as(weight), flat.sum(0)
