@@ -60,8 +60,8 @@ def keep_time():
 
 
 def work_off(*kinds):
-    """Do what Celery would, until no job of these kinds, by default any, is left."""
-    jobs = Job.objects.filter(task__in=kinds) if kinds else Job.objects.all()
+    """Do what Celery would, until no job of these kinds is left: by default all but the slowest."""
+    jobs = Job.objects.filter(task__in=kinds) if kinds else Job.objects.exclude(task="graphs")
     keep_time()
     while job := jobs.filter(not_before__lte=timezone.now()).first():
         app.tasks[job.task].run()

@@ -98,7 +98,8 @@ class Site:
     """`barnraise serve`, and whatever is started beside it. Keywords are environment variables."""
 
     def __init__(self, folder, **environment):
-        self.folder, self.environment = folder, environment
+        self.folder = folder
+        self.environment = {"BARNRAISE_TABS": "off"} | environment  # Each export takes seconds.
         self.data_dir = folder / "site"
         self.port = 0
         self.processes = []

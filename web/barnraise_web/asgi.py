@@ -1,6 +1,7 @@
 """The site as an ASGI application. Django must be set up before this is imported."""
 
 from concurrent.futures import ThreadPoolExecutor
+from wsgiref.headers import Headers
 
 from asgiref.sync import sync_to_async
 from channels.routing import ProtocolTypeRouter
@@ -12,6 +13,7 @@ from django.http import HttpRequest, HttpResponseBase
 from servestatic import ServeStaticASGI
 
 from barnraise_web.gate import BodyGate
+from barnraise_web.infra.isolation import ISOLATING_HEADERS
 from barnraise_web.live.routing import sockets
 
 _REQUEST_THREADS = 32
@@ -37,9 +39,15 @@ class PooledHandler(ASGIHandler):
         return self.get_response(request)
 
 
+def _isolate(headers: Headers, path: str, url: str) -> None:
+    """A worker's script needs them as its page does."""
+    for name, value in ISOLATING_HEADERS.items():
+        headers[name] = value
+
+
 def _with_static_files(inner: object) -> ServeStaticASGI:
     """Straight from the apps' folders, so that there is nothing to collect."""
-    outer = ServeStaticASGI(inner)
+    outer = ServeStaticASGI(inner, add_headers_function=_isolate)
     for storage in AppDirectoriesFinder().storages.values():
         outer.add_files(storage.path(""), settings.STATIC_URL)
     return outer

@@ -17,6 +17,7 @@ from barnraise.protocol.resources import RunState
 from barnraise.protocol.sockets import Halt, Welcome
 from barnraise_web.accounts import presence
 from barnraise_web.accounts.models import Device
+from barnraise_web.accounts.tabs import require_tab_allowed
 from barnraise_web.credit.selectors import credit_of
 from barnraise_web.placing import picked, place
 from barnraise_web.runs.models import Participant, Run, Stop
@@ -43,6 +44,11 @@ def request_work(
         raise RefusedError(
             Code.OLD_AGENT, "This agent is too old for the site. Run `barnraise update`."
         )
+    try:
+        require_tab_allowed(device, request.hardware)
+    except RefusedError:
+        leave(device)
+        raise
     bans = list(bans_on(device))
     if ban := next((ban for ban in bans if not ban.project_id), None):
         leave(device)
@@ -139,7 +145,7 @@ def _next_errand(
         presence.arrive(device, request.hardware)
         errand.device = Device.objects.get(pk=device.pk)
         misfit = why_it_does_not_fit(errand.run.plan, request.hardware, request.allowance)
-        wanted = picked(Run.objects.filter(pk=errand.run_id), request.allowance.projects).exists()
+        wanted = picked(Run.objects.filter(pk=errand.run_id), request.allowance).exists()
         able = wanted and not misfit and request.failed_run != errand.run_id
         if able and errands.may_keep(errand):
             release_lease(device)

@@ -9,18 +9,20 @@ from django.utils import timezone
 
 from barnraise.coordination.leases import Denial
 from barnraise.coordination.matching import Candidate, Offer, choose_run
-from barnraise.protocol.work import WorkRequest
+from barnraise.protocol.work import Allowance, WorkRequest
 from barnraise_web.accounts.models import Device
 from barnraise_web.credit.selectors import priorities
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.progress import failing_participants, present_participants
 
 
-def picked(runs: QuerySet[Run], projects: list[str]) -> QuerySet[Run]:
-    """Those of the projects that a volunteer has picked, if any."""
+def picked(runs: QuerySet[Run], allowance: Allowance) -> QuerySet[Run]:
+    """The run, or those of the projects, that a volunteer has picked, if any."""
+    if allowance.run is not None:
+        runs = runs.filter(pk=allowance.run)
     named = [
         Q(project__owner__username__iexact=owner, project__slug__iexact=slug)
-        for owner, slug in (path.split("/") for path in projects)
+        for owner, slug in (path.split("/") for path in allowance.projects)
     ]
     return runs.filter(reduce(or_, named)) if named else runs
 
@@ -28,7 +30,7 @@ def picked(runs: QuerySet[Run], projects: list[str]) -> QuerySet[Run]:
 def place(
     device: Device, request: WorkRequest, runs: QuerySet[Run], current: int | None
 ) -> Candidate | Denial:
-    chosen = list(picked(runs, request.allowance.projects).select_related("head"))
+    chosen = list(picked(runs, request.allowance).select_related("head"))
     failing = set(failing_participants().filter(device=device).values_list("run_id", flat=True))
     if len(chosen) < 2:  # There is nothing to weigh.
         candidates = [Candidate(r.pk, r.plan, keeps_failing=r.pk in failing) for r in chosen]

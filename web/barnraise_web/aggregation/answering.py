@@ -14,10 +14,9 @@ from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import scratch_folder
 from barnraise_web.infra.children import call
 from barnraise_web.runs.models import Question
-from barnraise_web.runs.selectors.prompts import samples_of
+from barnraise_web.runs.selectors.prompts import ANSWER_TOKENS, samples_of
 from barnraise_web.runs.services.questions import record_answer
 
-_TOKENS = 300
 _CLASSES_SHOWN = 5
 _READING_SECONDS = 60
 
@@ -66,5 +65,6 @@ def _task(question: Question, folder: Path) -> Writing | Path:
         system=question.system,
     )
     prompts = [call(children.spell_prompt, asked, _READING_SECONDS).tokens]
-    own = {"temperature": question.temperature, "tokens": _TOKENS, "seed": question.pk.int % 2**32}
+    seed = question.pk.int % 2**32
+    own = {"temperature": question.temperature, "tokens": ANSWER_TOKENS, "seed": seed}
     return usual.model_copy(update={"prompts": prompts, **own})

@@ -11,8 +11,10 @@ from barnraise.data.shards import write_shard
 from barnraise.data.spelling import Speller
 from barnraise.data.tokenizing import load_tokenizer
 from barnraise.models import folders, hub
+from barnraise.protocol.blueprint import Blueprint
 from barnraise.protocol.messages import Message
 from barnraise.protocol.recipe import Recipe
+from barnraise.protocol.tabs import Wording
 
 
 class CorpusRequest(Message):
@@ -57,10 +59,17 @@ def read_from_hub(request: HubRequest) -> Pretrained:
     return import_model(root, model.name, model.commit, model.licence, request.folder)
 
 
-class PromptRequest(Message):
+class SpellerRequest(Message):
     tokenizer: Path
     voice: Voice
     chat: bool
+
+
+def find_wording(request: SpellerRequest) -> Wording:
+    return Speller(load_tokenizer(request.tokenizer), request.voice).wording(request.chat)
+
+
+class PromptRequest(SpellerRequest):
     text: str
     system: str
 
@@ -79,4 +88,20 @@ class PictureRequest(Message):
 
 def read_picture(request: PictureRequest) -> Message:
     write_shard(request.shard, picture_row(request.picture.read_bytes(), 0, request.size)[None])
+    return Message()
+
+
+class GraphRequest(Message):
+    blueprint: Blueprint
+    context: int
+    rows: int | None
+    blobs: Path
+    target: Path
+
+
+def export_graph(request: GraphRequest) -> Message:
+    from barnraise.graphs.exporting import graph_of
+
+    graph = graph_of(request.blueprint, request.blobs.joinpath, request.context, request.rows)
+    request.target.write_bytes(graph)
     return Message()

@@ -10,6 +10,7 @@ from barnraise_web.aggregation import (
     errands,
     exporting,
     forking,
+    graphing,
     healing,
     merging,
     preparing,
@@ -19,8 +20,10 @@ from barnraise_web.aggregation.process import rest_idle_processes
 from barnraise_web.config.celery import app
 from barnraise_web.devices import staging
 from barnraise_web.infra import jobs
+from barnraise_web.leaving.guests import forget_idle_guests
 from barnraise_web.notices import watching
 from barnraise_web.runs.services import heals, questions, rounds
+from barnraise_web.tabs.services import order_graphs
 from barnraise_web.trust.services import closing, searches
 from barnraise_web.trust.services.errands import keep_errands_moving
 
@@ -31,6 +34,7 @@ __all__ = [
     "errands",
     "exporting",
     "forking",
+    "graphing",
     "healing",
     "merging",
     "preparing",
@@ -46,8 +50,10 @@ CHORES = (
     closing.finish_runs,
     closing.give_up_on_cancelled_runs,
     closing.settle_credit,
+    order_graphs,
     questions.forget_old_questions,
     staging.forget_abandoned_pieces,
+    forget_idle_guests,
     watching.notice_events,
     deleting.keep_stores_empty,
 )

@@ -45,6 +45,7 @@ INSTALLED_APPS = [
     "barnraise_web.datasets",
     "barnraise_web.runs",
     "barnraise_web.devices",
+    "barnraise_web.tabs",
     "barnraise_web.credit",
     "barnraise_web.trust",
     "barnraise_web.notices",
@@ -119,6 +120,7 @@ AUTH_PASSWORD_VALIDATORS = [
 ]
 LOGIN_URL = "account_login"
 LOGIN_REDIRECT_URL = "/dashboard/"
+ACCOUNT_ADAPTER = "barnraise_web.accounts.claiming.Adapter"
 ACCOUNT_LOGIN_METHODS = {"username", "email"}
 ACCOUNT_SIGNUP_FIELDS = ["username*", "email*", "password1*"]
 ACCOUNT_USERNAME_VALIDATORS = "barnraise_web.accounts.models.USERNAME_VALIDATORS"

@@ -16,6 +16,7 @@ from barnraise_web.runs.models import Run, Update
 from barnraise_web.runs.selectors.access import get_run, published_blob, runs_open_to
 from barnraise_web.runs.selectors.prompts import samples_of
 from barnraise_web.runs.selectors.versions import sum_for
+from barnraise_web.tabs.selectors import graph_blob
 from barnraise_web.trust.models import Errand, Verdict
 
 
@@ -92,7 +93,7 @@ def readable_blob(
                 return errand.run, blob
     account = device.owner if device else None if isinstance(visitor, AnonymousUser) else visitor
     run = run_for_account(run_id, visitor, account)
-    if published := published_blob(run, blob_hash):
+    if published := published_blob(run, blob_hash) or graph_blob(run, blob_hash):
         return run, published
     if account and is_insider(run, visitor, account):
         if run.head_id and (base := run.plan.blueprint.base) and base.hash == blob_hash:

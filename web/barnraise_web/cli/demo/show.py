@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from django.conf import settings
+from django.urls import reverse
 
 from barnraise.cli.following import follow, require_finished
 from barnraise.client import BarnraiseError, Client, RunInfo, RunState
@@ -39,8 +40,12 @@ def perform(url: str, options: Options) -> None:
         print(f"The run is at {run.url}")
         if not options.exit_at_end:
             print(f"To steer it, sign in as {scientist} with {cast.new_password(scientist)}")
+        page = run.url
+        if settings.TAB_POLICY != "off":
+            page = f"{url}{reverse('pages:contribute')}?run={run.id}"
+            print(f"To join it with a browser's tab, press Contribute at {page}")
         if options.open_browser:
-            threading.Thread(target=webbrowser.open, args=(run.url,), daemon=True).start()
+            threading.Thread(target=webbrowser.open, args=(page,), daemon=True).start()
 
         with cast.running_agents(options.agents, url, settings.DATA_DIR / "agents") as agents:
             *_, run = follow(_reports(client, run.id, agents, options.exit_at_end))

@@ -3,6 +3,7 @@ from django.urls import path, re_path
 from barnraise_web.pages.urls.prefixes import CHECKPOINT, PROJECT
 from barnraise_web.pages.views import (
     checkpoints,
+    contribute,
     home,
     models,
     new_run,
@@ -16,6 +17,7 @@ routes = [
     path("runs/<int:run_id>/", runs.show, name="run"),
     path("runs/<int:run_id>/live/", runs.live, name="run_live"),
     path("runs/<int:run_id>/glance/", home.live, name="home_live"),
+    path("runs/<int:run_id>/offer/", contribute.live, name="contribute_live"),
     path("runs/<int:run_id>/download/", models.download, name="download"),
     path("runs/<int:run_id>/model/", models.show, name="model"),
     path("runs/<int:run_id>/model/live/", models.live, name="model_live"),
@@ -27,6 +29,7 @@ routes = [
     path("runs/<int:run_id>/resume/", runs.steer, {"command": "resume"}, name="resume"),
     path("runs/<int:run_id>/cancel/", runs.cancel, name="cancel"),
     path(CHECKPOINT, checkpoints.show, name="checkpoint"),
+    path(CHECKPOINT + "blobs/<str:blob_hash>/", models.blob, name="playground_blob"),
     path(CHECKPOINT + "roll-back/", checkpoints.roll_back, name="roll_back"),
     path(CHECKPOINT + "fork/", checkpoints.fork, name="fork"),
 ]

@@ -1,19 +1,32 @@
-"""A volunteer's way in."""
+"""A volunteer's ways in: this tab, or the agent."""
 
+from typing import Any
+
+from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.views.decorators.cache import never_cache
 
+from barnraise.coordination.tabs import memory_bytes
+from barnraise.protocol.resources import RunState
 from barnraise_web.accounts.models import User
+from barnraise_web.infra.isolation import ISOLATING_HEADERS
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.installing.lines import install_lines
 from barnraise_web.pages.guards import public
+from barnraise_web.pages.query import number_in
+from barnraise_web.pages.selectors.report import RunReport
 from barnraise_web.pages.views.devices import list_context
+from barnraise_web.runs.models import Run
+from barnraise_web.runs.selectors.access import get_run, visible_runs
 from barnraise_web.runs.selectors.demands import demands_of, runs_wanting_help
+from barnraise_web.tabs.selectors import offer_of, runs_for_tabs
 
 MAX_RUNS_SHOWN = 10
 
 
 @public
+@never_cache
 def show(request: HttpRequest) -> HttpResponse:
     runs = runs_wanting_help(request.user)
     context = {
@@ -21,6 +34,36 @@ def show(request: HttpRequest) -> HttpResponse:
         "site_url": absolute_url(request),
         "wanted": [(run, demands_of(run)) for run in runs[:MAX_RUNS_SHOWN]],
         "more_runs": max(runs.count() - MAX_RUNS_SHOWN, 0),
+        "tab_policy": settings.TAB_POLICY,
     }
+    if settings.TAB_POLICY != "off":
+        fitting = runs_for_tabs(request.user)
+        if run := _run_to_show(request, fitting):
+            others = [(other, memory_bytes(other.plan)) for other in fitting if other != run]
+            context |= _tab_context(request, run) | {"others": others[:MAX_RUNS_SHOWN]}
+            context["demands"] = demands_of(run) if run.head and not run.ended_at else None
     own = list_context(request, request.user) if isinstance(request.user, User) else {}
-    return render(request, "pages/contribute.html", context | own)
+    response = render(request, "pages/contribute.html", context | own)
+    for name, value in ISOLATING_HEADERS.items():
+        response[name] = value
+    return response
+
+
+@public
+@never_cache
+def live(request: HttpRequest, run_id: int) -> HttpResponse:
+    context = _tab_context(request, get_run(request.user, run_id))
+    return render(request, "pages/tab/live.html", context)
+
+
+def _run_to_show(request: HttpRequest, fitting: list[Run]) -> Run | None:
+    """The one that was asked for. Or else one that fits a tab, is about to start, or says why not."""
+    if (run_id := number_in(request, "run")) is not None:
+        return get_run(request.user, run_id)
+    starting = visible_runs(request.user).filter(state=RunState.PREPARING, starts_itself=True)
+    return next(iter(fitting), None) or starting.first() or runs_wanting_help(request.user).first()
+
+
+def _tab_context(request: HttpRequest, run: Run) -> dict[str, Any]:
+    offer = offer_of(run, request.user).model_dump_json() if run.head else ""
+    return {"run": run, "report": RunReport(run), "offer": offer}

@@ -24,6 +24,7 @@ from barnraise_web.runs.models import Question, Version
 from barnraise_web.runs.selectors.access import get_run
 from barnraise_web.runs.selectors.versions import get_checkpoint
 from barnraise_web.runs.services import exports, questions
+from barnraise_web.tabs.selectors import playground_of
 
 _QUESTIONS = Rate("questions", 120, 3_600)
 _CONTRIBUTORS_PER_PAGE = 100
@@ -41,8 +42,10 @@ def show(request: HttpRequest, run_id: int) -> HttpResponse:
             _QUESTIONS.spend(request.user.pk or client_address(request))
             question = questions.ask(version, **form.cleaned_data)
             return redirect(f"{_address(version)}&question={question.pk}")
+    playground = playground_of(version)
     context |= {
         "form": form,
+        "playground": playground and playground.model_dump_json(),
         "page": page_of(request, context["card"].shares.people, _CONTRIBUTORS_PER_PAGE),
         "fingerprint": fingerprint_of(key_text(signing_key().public_key())),
     }
@@ -73,6 +76,17 @@ def download(request: HttpRequest, run_id: int) -> HttpResponseBase:
     mark = "-tainted" if folder.taint else ""
     name = f"{version.run.project.slug}-run-{run_id}-version-{version.number}{mark}.zip"
     return downloads.download(request, zipped(files), name, "application/zip")
+
+
+@public
+def blob(request: HttpRequest, run_id: int, number: int, blob_hash: str) -> HttpResponseBase:
+    """For the playground in a browser, which has a session and no token."""
+    version = get_checkpoint(get_run(request.user, run_id), number)
+    playground = playground_of(version)
+    for needed in playground.needs if playground else ():
+        if needed.hash == blob_hash:
+            return downloads.download(request, downloads.Content.of_blob(version.run.store, needed))
+    raise RefusedError(Code.NOT_FOUND, "The playground has no such file.")
 
 
 def _checkpoint(request: HttpRequest, run_id: int) -> Version:

@@ -5,6 +5,7 @@ from barnraise.protocol.work import Writing
 from barnraise_web.runs.models import Run
 
 SAMPLE_TOKENS = 200
+ANSWER_TOKENS = 300
 TEXT_TEMPERATURE = 0.7
 
 

@@ -1,0 +1,65 @@
+"""Exporting a run's graphs."""
+
+import logging
+
+from barnraise.coordination import tabs
+from barnraise.protocol.errors import RefusedError
+from barnraise.protocol.resources import RunState
+from barnraise_web.aggregation import children
+from barnraise_web.infra import jobs
+from barnraise_web.infra.blobs import scratch_folder
+from barnraise_web.infra.children import call
+from barnraise_web.runs.models import Run
+from barnraise_web.runs.selectors.prompts import samples_of
+from barnraise_web.runs.services.locking import announce, locked
+from barnraise_web.tabs.models import Graph
+from barnraise_web.tabs.services import TASK
+
+_EXPORT_SECONDS = 1_200
+_READING_SECONDS = 60
+
+logger = logging.getLogger(__name__)
+
+
+@jobs.handler(TASK, at_once=1)
+def export_graph(run_id: str) -> None:
+    """One in each turn, so that every run's step comes before any playground."""
+    run = Run.objects.get(pk=run_id)
+    done = set(run.graphs.values_list("purpose", flat=True))
+    if run.state == RunState.RUNNING and Graph.Purpose.STEP not in done:
+        graph, fits = Graph(purpose=Graph.Purpose.STEP), not tabs.why_not_in_a_tab(run.plan)
+    elif Graph.Purpose.ANSWER not in done:
+        graph, fits = Graph(purpose=Graph.Purpose.ANSWER), tabs.fits_a_playground(run.plan)
+    else:
+        return
+    try:
+        if fits:
+            _export(run, graph)
+    except RefusedError as refusal:  # The run goes on with agents, and the site's playground.
+        logger.warning("Run %d has no %s graph: %s", run.pk, graph.purpose, refusal.reason)
+    with locked(run.pk) as run:
+        if not run.graphs.filter(purpose=graph.purpose).exists():
+            run.graphs.add(graph, bulk=False)
+            announce(run)
+
+
+def _export(run: Run, graph: Graph) -> None:
+    plan, training = run.plan, graph.purpose == Graph.Purpose.STEP
+    if not training and (usual := samples_of(run)):
+        asked = children.SpellerRequest(
+            tokenizer=run.store.path(usual.tokenizer.hash),
+            voice=run.preparation.voice,
+            chat=plan.kind == "chat",
+        )
+        graph.wording_data = call(children.find_wording, asked, _READING_SECONDS).model_dump()
+    with scratch_folder() as folder:
+        request = children.GraphRequest(
+            blueprint=plan.blueprint,
+            context=plan.context,
+            rows=tabs.rows_at_once(plan) if training else None,
+            blobs=run.store.folder,
+            target=folder / "graph",
+        )
+        call(children.export_graph, request, _EXPORT_SECONDS, Run.objects.filter(pk=run.pk).exists)
+        blob = run.store.take(request.target)
+    graph.hash, graph.size = blob.hash, blob.size

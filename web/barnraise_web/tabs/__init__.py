@@ -1,0 +1,1 @@
+"""The graphs that browsers run, and what pages offer of them."""

@@ -1,0 +1,28 @@
+from django.db import models
+
+from barnraise.protocol.messages import Blob
+from barnraise_web.runs.models import Run
+
+
+class Graph(models.Model):
+    """A run's model as ONNX, with no weights. The row is written once, with or without a graph."""
+
+    class Purpose(models.TextChoices):
+        STEP = "step"
+        ANSWER = "answer"
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="graphs")
+    purpose = models.CharField(max_length=10, choices=Purpose)
+    hash = models.CharField(max_length=64, blank=True, help_text="Empty if there can be none.")
+    size = models.PositiveBigIntegerField(default=0)
+    wording_data = models.JSONField(null=True, blank=True, help_text="Of a model that writes.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "purpose"], name="one_graph_each")]
+
+    def __str__(self) -> str:
+        return f"{self.purpose} graph of {self.run}"
+
+    @property
+    def blob(self) -> Blob:
+        return Blob(hash=self.hash, size=self.size)
