@@ -1,5 +1,6 @@
 // Writes the bundles into the Django app, from where the site serves them and the wheel packs them.
 
+import { createHash } from "node:crypto";
 import { copyFile, mkdir, readdir, readFile, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -22,26 +23,32 @@ async function noticeFor(name) {
   return `${name} ${version}\n\n${await readFile(licence, "utf8")}`;
 }
 
-/** Only compressed, which is how the site sends it. Its folder's name lets browsers keep it. */
-async function packRuntime() {
-  const source = join(here, "node_modules/onnxruntime-web");
-  const folder = `runtime-${(await manifestIn(source)).version}`;
-  await mkdir(join(out, folder));
-  for (const name of ["ort-wasm-simd-threaded", "ort-wasm-simd-threaded.asyncify"]) {
-    await copyFile(join(source, "dist", `${name}.mjs`), join(out, folder, `${name}.mjs`));
-    const packed = await promisify(gzip)(await readFile(join(source, "dist", `${name}.wasm`)));
-    await writeFile(join(out, folder, `${name}.wasm.gzip`), packed);
-  }
-  return folder;
+/** The binary is kept only in gzip, which a tab checks and caches like any other blob. */
+async function packRuntime(name) {
+  const source = join(here, "node_modules/onnxruntime-web/dist", name);
+  const packed = await promisify(gzip)(await readFile(`${source}.wasm`));
+  const blob = { hash: createHash("sha256").update(packed).digest("hex"), size: packed.length };
+  // The hash in the names keeps an open page from mixing the files of two builds.
+  const stem = `runtime-${blob.hash.slice(0, 12)}`;
+  await copyFile(`${source}.mjs`, join(out, `${stem}.mjs`));
+  await writeFile(join(out, `${stem}.bin`), packed);
+  return { script: `${stem}.mjs`, binary: `${stem}.bin`, blob };
 }
 
 await rm(out, { recursive: true, force: true });
 await mkdir(out, { recursive: true });
+const [wasm, webgpu] = await Promise.all(
+  ["ort-wasm-simd-threaded", "ort-wasm-simd-threaded.asyncify"].map(packRuntime),
+);
 await build({
   absWorkingDir: here,
   entryPoints: [
     { in: "frontend/src/main.ts", out: "site" },
     { in: "frontend/styles/main.css", out: "site" },
+    ...["agent", "trainer", "player"].map((name) => ({
+      in: `worker_wasm/src/${name}.ts`,
+      out: name,
+    })),
   ],
   outdir: out,
   bundle: true,
@@ -49,7 +56,7 @@ await build({
   format: "esm",
   target: ["chrome111", "firefox121", "safari16.4"],
   conditions: ["onnxruntime-web-use-extern-wasm"],
-  define: { RUNTIME_FOLDER: JSON.stringify(await packRuntime()) },
+  define: { RUNTIMES: JSON.stringify({ wasm, webgpu }) },
   banner: { js: "/* The licences of the bundled libraries are in licences.txt. */" },
   logLevel: "warning",
 });

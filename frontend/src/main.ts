@@ -1,7 +1,9 @@
 import { mountChart } from "./chart/chart";
 import { enableCopying } from "./copy";
 import { keepLive } from "./live/refresh";
+import { mountPlayground } from "./playground";
 import { submitOnlyOnce } from "./submitting";
+import { mountTab } from "./tab/panel";
 import { enableTimeline } from "./timeline";
 import { enableUploads } from "./upload";
 
@@ -11,3 +13,5 @@ enableUploads();
 enableTimeline();
 keepLive();
 mountChart();
+mountPlayground();
+void mountTab();

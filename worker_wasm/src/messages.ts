@@ -2,9 +2,7 @@
 
 export const PROTOCOL_VERSION = 1;
 export const MAX_LOSS = 10000;
-export const MAX_STAGED_BYTES = 8000000;
 export const DEVICE_SOCKET_PATH = "/ws/device/";
-export const CLOSE_REVOKED = 4401;
 export const TAB = "tab";
 
 export type Architecture =
@@ -21,6 +19,8 @@ export interface Allowance {
   disk_bytes?: number | null;
   /** Or any. */
   projects?: string[];
+  /** The one run that it is for, as a tab is. */
+  run?: number | null;
 }
 
 /** Measure a checkpoint, and hand in `Measures`. */
@@ -333,6 +333,19 @@ export interface Mistral {
   sliding_window: number | null;
 }
 
+/** A run that a tab could help. */
+export interface Offer {
+  run: number;
+  ended: boolean;
+  /** Why no tab can start on it now, if none can. */
+  obstacle: string;
+  step: Step | null;
+  memory_bytes: number;
+  /** Downloaded before the first step, at most. */
+  joining_bytes: number;
+  credit_per_step: number;
+}
+
 /** Settings of a lease's AdamW. */
 export interface Optimiser {
   beta1: number;
@@ -349,6 +362,18 @@ export interface Piece {
   /** Of the whole. */
   hash: string;
   offset: number;
+}
+
+/** A checkpoint that a visitor's browser can run. */
+export interface Playground {
+  /** The path to which a blob's hash is added. */
+  blobs: string;
+  graph: Blob;
+  /** Any base, and then what was trained. */
+  weights: Blob[];
+  /** A classifier has `labels` instead. */
+  writer: Writer | null;
+  labels: string[];
 }
 
 /** Text that must not follow a prompt. */
@@ -471,6 +496,13 @@ export interface Staged {
   received: number;
 }
 
+/** A run's training step. */
+export interface Step {
+  graph: Blob;
+  /** They get `Optimiser.hidden_share`. */
+  hidden_matrices: string[];
+}
+
 /** Steps from a version: one for each rate, each on the next batch of the data. */
 export interface Stretch {
   start: VersionName;
@@ -534,6 +566,16 @@ export interface Welcome {
   credit: number;
 }
 
+/** The text around what a visitor types. The site has rendered any template already. */
+export interface Wording {
+  /** Tokens that come before all. */
+  lead: number[];
+  /** Before and after a prompt. */
+  plain: string[];
+  /** Around a system prompt and a prompt. Empty if the model takes none. */
+  with_system: string[];
+}
+
 /** The answer to a `WorkRequest`. */
 export type Work = Assignment | Errand | Wait;
 
@@ -549,6 +591,14 @@ export interface WorkRequest {
   head_start?: HeadStartDone | null;
   /** If training has just failed, on which run. */
   failed_run?: number | null;
+}
+
+export interface Writer {
+  tokenizer: Blob;
+  wording: Wording;
+  stops: number[];
+  /** The most that it writes. */
+  tokens: number;
 }
 
 /** Have a language model go on from each prompt. */

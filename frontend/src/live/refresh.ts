@@ -1,5 +1,5 @@
-// Keeps a page current. Its #source element names a socket that nudges, and an address that
-// answers with the page's changing regions. A #source with no address means that all is final.
+// Keeps a page current. Each source element names a socket that nudges, and an address that
+// answers with changing regions and the source itself. One with no address means that all is final.
 
 import { find } from "../dom";
 import { morphRegions } from "./regions";
@@ -10,11 +10,12 @@ const POLL_MS = 5000; // Countdowns and silent departures send no nudge.
 const TIMEOUT_MS = 15_000;
 
 export function keepLive(): void {
-  const { url, socket } = document.getElementById("source")?.dataset ?? {};
-  if (url && socket) void follow(url, socket);
+  for (const { id, dataset } of document.querySelectorAll<HTMLElement>("[data-socket]")) {
+    if (dataset.url && dataset.socket) void follow(id, dataset.url, dataset.socket);
+  }
 }
 
-async function follow(url: string, socket: string): Promise<void> {
+async function follow(source: string, url: string, socket: string): Promise<void> {
   let wake = () => {};
   const nextNudge = () =>
     new Promise<void>((resolve) => {
@@ -33,7 +34,7 @@ async function follow(url: string, socket: string): Promise<void> {
     if (document.hidden) continue;
     try {
       const complete = await morphRegions(await fetchRegions(url));
-      final = complete && !find(document, "#source").dataset.url;
+      final = complete && !find(document, `#${source}`).dataset.url;
       freshAt = new Date();
       notice.textContent = "";
     } catch {

@@ -1,0 +1,83 @@
+// All that can slow, pause or stop the loop.
+
+import type { Limits } from "../contract";
+
+/** Timers are coarse, so shorter rests are saved up. */
+const SHORTEST_REST_MS = 15;
+/** A longer pass was frozen for most of it, and has had its rest. */
+const LONGEST_PASS_MS = 60_000;
+
+export class Brake {
+  leaving = false;
+  #limits: Limits;
+  #turn = new AbortController();
+  #nudged = false;
+  #wake = () => {};
+  #owedMs = 0;
+
+  constructor(limits: Limits) {
+    this.#limits = limits;
+  }
+
+  get pause(): string | null {
+    return this.#limits.pause;
+  }
+
+  /** The signal says when the work of this turn must end. */
+  beginTurn(): AbortSignal {
+    if (this.#turn.signal.aborted) this.#turn = new AbortController();
+    return this.#turn.signal;
+  }
+
+  endTurn(): void {
+    this.#turn.abort();
+    this.nudge();
+  }
+
+  limit(limits: Limits): void {
+    const changed = limits.pause !== this.pause;
+    this.#limits = limits;
+    if (changed) this.endTurn();
+  }
+
+  leave(): void {
+    this.leaving = true;
+    this.endTurn();
+  }
+
+  nudge(): void {
+    this.#nudged = true;
+    this.#wake();
+  }
+
+  /** Before asking for work, so that no nudge that comes meanwhile is lost. */
+  forgetNudges(): void {
+    this.#nudged = false;
+  }
+
+  /** Until the time is up or there is news. */
+  async wait(ms: number): Promise<void> {
+    if (!this.#nudged) await this.#sleep(ms);
+    this.#nudged = false;
+  }
+
+  /** After computing for so long, as much as the effort asks. News does not cut it short. */
+  async rest(busyMs: number): Promise<void> {
+    this.#owedMs += Math.min(busyMs, LONGEST_PASS_MS) * (1 / this.#limits.effort - 1);
+    while (this.#owedMs >= SHORTEST_REST_MS && !this.#turn.signal.aborted) {
+      const before = performance.now();
+      await this.#sleep(this.#owedMs);
+      this.#owedMs = Math.max(this.#owedMs - (performance.now() - before), -SHORTEST_REST_MS);
+    }
+  }
+
+  #sleep(ms: number): Promise<void> {
+    return new Promise((resolve) => {
+      const timer = setTimeout(resolve, ms);
+      this.#wake = () => {
+        clearTimeout(timer);
+        resolve();
+      };
+    });
+  }
+}
