@@ -1,9 +1,14 @@
 """What the tests in Chromium share."""
 
+import shutil
+
 from playwright.sync_api import expect
 
 from tests.e2e.processes import PASSWORD
 
+CHROMIUM = next(
+    filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+)
 PATIENCE_MS = 180_000
 
 expect.set_options(timeout=PATIENCE_MS)

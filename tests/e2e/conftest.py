@@ -1,24 +1,27 @@
 import os
-import shutil
 from contextlib import closing
 
 import pytest
 from playwright.sync_api import sync_playwright
 
 from barnraise.protocol.preferences import UNYIELDING, Preferences
+from tests.e2e.browsing import CHROMIUM
 from tests.e2e.processes import Site
 from tests.e2e.volunteering import IMPATIENT, Rig
 from tests.samples import write_recipe
 
-BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+
+@pytest.fixture
+def playwright():
+    if not CHROMIUM:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on PATH.")
+    with sync_playwright() as playwright:
+        yield playwright
 
 
 @pytest.fixture
-def browser():
-    if not (executable := next(filter(None, map(shutil.which, BROWSERS)), None)):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on PATH.")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=executable)
+def browser(playwright):
+    return playwright.chromium.launch(executable_path=CHROMIUM)
 
 
 @pytest.fixture

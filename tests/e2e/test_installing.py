@@ -108,6 +108,13 @@ def test_git_gives_the_same_wheel_and_its_demo_works_outside_the_checkout(reposi
         assets = re.findall(r'"(/static/[^"]+)"', page)
         assert {Path(asset.partition("?")[0]).suffix for asset in assets} >= {".css", ".js"}
         assert all(httpx.get(url + asset, trust_env=False).is_success for asset in assets)
+        script = httpx.get(f"{url}/static/barnraise/site.js", trust_env=False).text
+        for_tabs = set(re.findall(r'"((?:agent|player)\.js|runtime-\w+\.\w+)"', script))
+        assert len(for_tabs) == 6
+        for name in (*for_tabs, "trainer.js"):
+            assert httpx.head(f"{url}/static/barnraise/{name}", trust_env=False).is_success
+        offer = demo.expect(r"press Contribute at (\S+)")[1]
+        assert "data-start" in httpx.get(offer, trust_env=False).text
         demo.popen.terminate()
         assert demo.popen.wait() == 0
     finally:

@@ -1,5 +1,6 @@
 """The site as an ASGI application. Django must be set up before this is imported."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from wsgiref.headers import Headers
 
@@ -32,7 +33,13 @@ class PooledHandler(ASGIHandler):
 
     async def get_response_async(self, request: HttpRequest) -> HttpResponseBase:
         respond = sync_to_async(self._respond, thread_sensitive=False, executor=self._threads)
-        return await respond(request)
+        responding = asyncio.ensure_future(respond(request))
+        try:
+            return await asyncio.shield(responding)
+        except asyncio.CancelledError:
+            # The client has gone. Django closes the body next, and the view may be reading it.
+            await asyncio.wait([responding])
+            raise
 
     def _respond(self, request: HttpRequest) -> HttpResponseBase:
         close_old_connections()

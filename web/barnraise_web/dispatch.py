@@ -40,15 +40,7 @@ def request_work(
     device: Device, request: work.WorkRequest
 ) -> work.Assignment | work.Errand | work.Wait:
     """By asking, a device says that it has nothing to hand in. Asking twice is harmless."""
-    if request.protocol < PROTOCOL_VERSION:
-        raise RefusedError(
-            Code.OLD_AGENT, "This agent is too old for the site. Run `barnraise update`."
-        )
-    try:
-        require_tab_allowed(device, request.hardware)
-    except RefusedError:
-        leave(device)
-        raise
+    _admit(device, request)
     bans = list(bans_on(device))
     if ban := next((ban for ban in bans if not ban.project_id), None):
         leave(device)
@@ -131,6 +123,18 @@ def step_out(device: Device) -> None:
     leave(device)
     for errand in errands.waiting().filter(device=device):
         errands.take_back(errand)
+
+
+def _admit(device: Device, request: work.WorkRequest) -> None:
+    if request.protocol < PROTOCOL_VERSION:
+        raise RefusedError(
+            Code.OLD_AGENT, "This agent is too old for the site. Run `barnraise update`."
+        )
+    try:
+        require_tab_allowed(device, request.hardware)
+    except RefusedError:
+        leave(device)
+        raise
 
 
 def _ban_notice(ban: Verdict) -> str:

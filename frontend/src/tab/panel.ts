@@ -34,10 +34,8 @@ export async function mountTab(): Promise<void> {
     if (offer.ended) shift?.stop();
     const obstacle = shift ? null : obstacleTo(offer);
     const runtime = runtimeFor(choices.backend.value).blob.size + SCRIPT_BYTES;
-    display.cost(
-      offer.step && !obstacle ? runtime + offer.joining_bytes : null,
-      offer.memory_bytes,
-    );
+    const isOnOffer = offer.step && !obstacle && !shift;
+    display.cost(isOnOffer ? runtime + offer.joining_bytes : null, offer.memory_bytes);
     display.obstacle(obstacle ?? failure, whyNotHere() || !obstacle ? null : memoryBytes());
     display.working(Boolean(shift), shift?.isStopping ?? false);
     choices.backend.disabled = Boolean(shift);
@@ -98,11 +96,22 @@ export async function mountTab(): Promise<void> {
     await forgetAll();
     await display.cache(true);
   });
+  document.addEventListener("click", (event) => {
+    if (shift) openElsewhere(event);
+  });
   document.addEventListener(REFRESHED, render);
   addEventListener("online", () => shift?.nudge());
   addEventListener("pagehide", () => shift?.drop()); // Or going back would start it unasked.
   render();
   await display.cache(true);
+}
+
+/** Following a link here would end the work. */
+function openElsewhere({ target }: MouseEvent): void {
+  const link = target instanceof Element ? target.closest("a") : null;
+  if (!link || link.target || link.getAttribute("href")?.startsWith("#")) return;
+  link.target = "_blank";
+  setTimeout(() => link.removeAttribute("target"));
 }
 
 /** For a run that the site is still preparing. */

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._decomp import core_aten_decompositions
 
 aten = torch.ops.aten
 
@@ -17,19 +17,29 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten._safe_softmax.default: _softmax,
         aten.convolution_backward.default: _patches_backward,
         aten.embedding_dense_backward.default: _embedding_backward,
+        aten.native_layer_norm.default: _layer_norm,
         aten.nll_loss_backward.default: _loss_backward,
         aten.pow.Tensor_Scalar: _power,
         aten.select_backward.default: _select_backward,
         aten.silu_backward.default: _silu_backward,
         aten.slice_backward.default: _slice_backward,
     }
-    norms = get_decompositions([aten.native_layer_norm, aten.var_mean])
-    return {**core_aten_decompositions(), **norms, **own}
+    return {**core_aten_decompositions(), **own}
 
 
 def _softmax(scores: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
     """The safe one guards against a token that sees nothing, and each sees itself."""
     return scores.softmax(dim)
+
+
+def _layer_norm(
+    states: Tensor, _: object, weight: Tensor, bias: Tensor, epsilon: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The backward pass needs the mean and the scale, which a GPU's kernel need not give."""
+    mean = states.mean(-1, keepdim=True)
+    centred = states - mean
+    scale = ((centred * centred).mean(-1, keepdim=True) + epsilon).rsqrt()
+    return centred * scale * weight + bias, mean, scale
 
 
 def _power(base: Tensor, exponent: float) -> Any:

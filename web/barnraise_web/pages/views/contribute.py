@@ -57,7 +57,7 @@ def live(request: HttpRequest, run_id: int) -> HttpResponse:
 
 
 def _run_to_show(request: HttpRequest, fitting: list[Run]) -> Run | None:
-    """The one that was asked for. Or else one that fits a tab, is about to start, or says why not."""
+    """Unless one is asked for: one that fits a tab, is about to start, or says why not."""
     if (run_id := number_in(request, "run")) is not None:
         return get_run(request.user, run_id)
     starting = visible_runs(request.user).filter(state=RunState.PREPARING, starts_itself=True)
