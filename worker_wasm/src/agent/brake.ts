@@ -26,6 +26,7 @@ export class Brake {
   /** The signal says when the work of this turn must end. */
   beginTurn(): AbortSignal {
     if (this.#turn.signal.aborted) this.#turn = new AbortController();
+    this.#owedMs = 0;
     return this.#turn.signal;
   }
 
@@ -35,9 +36,13 @@ export class Brake {
   }
 
   limit(limits: Limits): void {
-    const changed = limits.pause !== this.pause;
+    const before = this.#limits;
     this.#limits = limits;
-    if (changed) this.endTurn();
+    if (limits.pause !== before.pause) this.endTurn();
+    if (limits.effort > before.effort) {
+      this.#owedMs = 0;
+      this.#wake();
+    }
   }
 
   leave(): void {
