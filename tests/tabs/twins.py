@@ -122,7 +122,8 @@ class Twins:
 
         task = work.Writing(prompts=[speller.prompt(prompt, True, system)], temperature=0, **limits)
         load_into(self.model, self.weights)
-        return tab.decode().replace("\0", "\ufffd"), write(self.model, tokenizer, CONTEXT, task)[0]
+        (native,) = write(self.model, tokenizer, CONTEXT, task)
+        return tab.decode().replace("\0", "\ufffd").rstrip(), native  # Python strips more.
 
     def _in_node(self, rows, external, **work):
         graph = graph_of(self.blueprint, self.folder.joinpath, CONTEXT, rows)
