@@ -91,7 +91,7 @@ function tableOf(labels: readonly string[], chances: readonly number[]): HTMLEle
     const name = Object.assign(element("th", "wraps", label), { scope: "row" });
     const bar = Object.assign(element("progress", ""), { value: chance });
     bar.ariaLabel = `Chance of ${label}`;
-    const percent = element("td", "number", `${(100 * chance).toFixed(1)}%`);
+    const percent = element("td", "number", `${Number((100 * chance).toPrecision(3))}%`);
     return element("tr", "", name, element("td", "chance", bar), percent);
   });
   return element("table", "", element("tbody", "", ...rows));

@@ -59,8 +59,8 @@ def test_tabs_are_full_members_of_a_run(playwright, tmp_path):
         agent.kill()
         a_card_trains_until_it_is_lost(Volunteer(browser, site, run), browser)
         a_small_machine_is_told_so(Volunteer(browser, site, run))
-        client.cancel(run.id)
-        expect(ada.page.locator("[data-reason]")).to_have_text("This run is cancelled.")
+        stop_hands_in_even_if_the_site_is_away(ada, relay)
+        it_stops_unseen_when_the_run_ends(ada, client)
         the_playground_answers_as_the_site_does(ada)
         assert {finding for finding, _ in ada.audits() + ada.replays()} <= {"sound", ""}
         assert "Traceback" not in site.server.output
@@ -219,6 +219,33 @@ def a_small_machine_is_told_so(tab):
     expect(tab.page.locator("[data-reason]")).to_contain_text("too large for a tab")
     expect(tab.page.locator("[data-start]")).to_be_disabled()
     expect(tab.page.get_by_role("link", name="Use the agent")).to_be_visible()
+
+
+def stop_hands_in_even_if_the_site_is_away(tab, relay):
+    before = len(tab.contribute(effort=10).updates())
+    begun = "document.querySelector('[data-speed]').textContent !== '–'"  # noqa: RUF001
+    tab.page.wait_for_function(begun)
+    relay.down = True
+    relay.break_connections()
+    tab.page.get_by_role("button", name="Stop").dblclick()
+    tab.shows("The site cannot be reached")
+    relay.down = False
+    expect(tab.page.locator("#tab-bar")).to_be_hidden()
+    tab.wait_for(lambda: len(tab.updates()) > before, "the steps that were done")
+
+
+def it_stops_unseen_when_the_run_ends(tab, client):
+    tab.contribute().shows("Training")
+    tab.page.evaluate(
+        "Object.defineProperty(document, 'hidden', {value: true, configurable: true})"
+    )
+    client.cancel(tab.run.id)
+    expect(tab.page.locator("#tab-bar")).to_be_hidden()
+    tab.page.evaluate(
+        "delete document.hidden; document.dispatchEvent(new Event('visibilitychange'))"
+    )
+    expect(tab.page.locator("[data-reason]")).to_have_text(re.compile("cancelled. Thank you"))
+    expect(tab.page.get_by_role("link", name="Try the model")).to_be_visible()
 
 
 def the_playground_answers_as_the_site_does(tab):

@@ -11,6 +11,7 @@ from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.tabs import Offer, Playground
 from barnraise_web.infra.models import Job
 from barnraise_web.runs.models import Run
+from barnraise_web.runs.services import lifecycle
 from tests import factories
 from tests.coordination.builders import plan
 from tests.samples import TINY_MODEL
@@ -92,8 +93,10 @@ def test_a_tab_stays_with_the_run_whose_size_it_was_told(project):
     runs, device = [factories.make_run(project) for _ in range(2)], factories.Volunteer()
     for run in runs:
         assert ask(device, run=run.pk).run.id == run.pk
-    Run.objects.filter(pk=runs[0].pk).update(state="finished")
-    assert ask(device, run=runs[0].pk).idle
+    for command, words, ended in (("pause", "paused", False), ("cancel", "cancelled", True)):
+        lifecycle.command(project.owner, runs[0].pk, command)
+        wait = ask(device, run=runs[0].pk)
+        assert (wait.reason, wait.ended) == (f"this run is {words}", ended)
     phone = TAB.model_copy(update={"memory_bytes": 10**8})
     assert "too large for a tab" in ask(device, phone, run=runs[1].pk).reason
 

@@ -22,6 +22,7 @@ from barnraise_web.credit.selectors import credit_of
 from barnraise_web.placing import picked, place
 from barnraise_web.runs.models import Participant, Run, Stop
 from barnraise_web.runs.selectors.access import is_secret_from, runs_open_to
+from barnraise_web.runs.selectors.demands import why_it_stands_still
 from barnraise_web.runs.selectors.versions import route_to_head
 from barnraise_web.runs.services.leases import lease_for, release_lease, upcoming_for
 from barnraise_web.runs.services.locking import announce, locked
@@ -71,7 +72,7 @@ def request_work(
         else:
             leave(device)
             choice = Denial(f"{choice.reason}. {_ban_notice(bans[0])}") if bans else choice
-        return work.Wait(reason=choice.reason, seconds=_IDLE_SECONDS, idle=True)
+        return _idle(device, request, choice.reason)
 
     if choice.run != current:
         leave(device)
@@ -135,6 +136,15 @@ def _admit(device: Device, request: work.WorkRequest) -> None:
     except RefusedError:
         leave(device)
         raise
+
+
+def _idle(device: Device, request: work.WorkRequest, reason: str) -> work.Wait:
+    """A device that is for one run hears what became of it."""
+    run = runs_open_to(device.owner_id).filter(pk=request.allowance.run or 0).first()
+    if run and (standstill := why_it_stands_still(run)):
+        reason = f"this run {standstill}"
+    ended = bool(run and run.ended_at)
+    return work.Wait(reason=reason, seconds=_IDLE_SECONDS, idle=True, ended=ended)
 
 
 def _ban_notice(ban: Verdict) -> str:

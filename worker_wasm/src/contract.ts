@@ -21,7 +21,7 @@ export interface Limits {
 }
 
 export interface Status {
-  phase: "fetching" | "training" | "auditing" | "waiting" | "paused" | "stopping";
+  phase: "fetching" | "training" | "auditing" | "waiting" | "paused";
   activity: string;
   /** How much of that is done, if that is known. */
   share: number | null;

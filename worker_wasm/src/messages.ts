@@ -339,6 +339,8 @@ export interface Offer {
   ended: boolean;
   /** Why no tab can start on it now, if none can. */
   obstacle: string;
+  /** If not, only the agent can help it. */
+  suits_tabs: boolean;
   step: Step | null;
   memory_bytes: number;
   /** Downloaded before the first step, at most. */
@@ -551,6 +553,8 @@ export interface Wait {
   seconds: number;
   /** There is no run to help, as opposed to a round's wait. */
   idle: boolean;
+  /** The one run that the allowance names has ended. */
+  ended: boolean;
 }
 
 /** There may be work: ask now. */

@@ -11,8 +11,13 @@ const MARKS: Record<Status["phase"], string> = {
   auditing: "running",
   waiting: "pending",
   paused: "paused",
-  stopping: "pending",
 };
+
+/** Why the tab is not working. The kind decides what is offered instead. */
+export interface Obstacle {
+  kind: "ended" | "misfit" | "waiting" | "failure";
+  reason: string;
+}
 
 export class Display {
   readonly #bar = find(document, "#tab-bar");
@@ -25,12 +30,15 @@ export class Display {
     this.#write("memory", shortBytes(memoryBytes));
   }
 
-  /** With the other runs that fit into so much memory, unless that is null. */
-  obstacle(reason: string | null, memoryBytes: number | null): void {
-    find(this.panel, "[data-obstacle]").hidden = !reason;
-    this.#write("reason", reason ?? "");
-    for (const link of this.panel.querySelectorAll<HTMLElement>("[data-memory-bytes]")) {
-      link.hidden = memoryBytes === null || Number(link.dataset.memoryBytes) > memoryBytes;
+  /** Of the other runs, it offers those that fit into so much memory. */
+  obstacle(obstacle: Obstacle | null, memoryBytes: number): void {
+    const [notice, kind] = [find(this.panel, "[data-obstacle]"), obstacle?.kind ?? ""];
+    notice.hidden = !obstacle;
+    notice.classList.toggle("warning", kind === "misfit" || kind === "failure");
+    this.#write("reason", obstacle?.reason ?? "");
+    for (const link of notice.querySelectorAll<HTMLElement>("[data-when]")) {
+      const { when = "", memoryBytes: needed = 0 } = link.dataset;
+      link.hidden = !when.split(" ").includes(kind) || Number(needed) > memoryBytes;
     }
   }
 

@@ -8,12 +8,13 @@ import { find } from "../dom";
 import { REFRESHED } from "../live/regions";
 import { shortBytes } from "../wording";
 import { mountChoices } from "./choices";
-import { added, Display, type Tally } from "./display";
+import { added, Display, type Obstacle, type Tally } from "./display";
 import { memoryBytes, threads, whyNotHere } from "./machine";
 import { Shift } from "./shift";
 
 /** The workers' scripts, with room to spare. */
 const SCRIPT_BYTES = 400_000;
+const NOTHING: Tally = { leases: 0, audits: 0, earned: 0 };
 
 export async function mountTab(): Promise<void> {
   const form = document.querySelector<HTMLFormElement>("form#tab");
@@ -22,8 +23,8 @@ export async function mountTab(): Promise<void> {
   const start = form.querySelector<HTMLButtonElement>("[data-start]");
   const stop = find<HTMLButtonElement>(document, "[data-stop]");
   let shift: Shift | null = null;
-  let failure: string | null = null;
-  let tally: Tally = { leases: 0, audits: 0, earned: 0 };
+  let failure: Obstacle | null = null;
+  let [tally, account] = [NOTHING, ""];
   const choices = await mountChoices(find(form, "[data-settings]"), () => {
     shift?.relimit();
     render();
@@ -31,29 +32,34 @@ export async function mountTab(): Promise<void> {
 
   function render(): void {
     const offer = readOffer();
-    if (offer.ended) shift?.stop();
-    const obstacle = shift ? null : obstacleTo(offer);
+    const obstacle = shift ? null : obstacleTo(offer, tally);
     const runtime = runtimeFor(choices.backend.value).blob.size + SCRIPT_BYTES;
     const isOnOffer = offer.step && !obstacle && !shift;
     display.cost(isOnOffer ? runtime + offer.joining_bytes : null, offer.memory_bytes);
-    display.obstacle(obstacle ?? failure, whyNotHere() || !obstacle ? null : memoryBytes());
+    display.obstacle(obstacle ?? failure, whyNotHere() ? 0 : memoryBytes());
     display.working(Boolean(shift), shift?.isStopping ?? false);
     choices.backend.disabled = Boolean(shift);
     if (start) {
       start.disabled = Boolean(obstacle);
-      start.hidden = Boolean(shift);
+      start.hidden = Boolean(shift) || offer.ended;
     }
   }
 
   async function help(panel: HTMLFormElement, offer: Offer, step: Step): Promise<void> {
-    const before = tally;
+    let before = tally;
     shift = new Shift({
       limits: choices.limits,
-      onAccount: (name) => display.account(name),
+      onAccount(name) {
+        if (name !== account) [before, account] = [NOTHING, name];
+        display.account(name);
+      },
       onStatus(status) {
         if (!shift) return;
         tally = added(status, before);
-        display.activity(status.phase, status.activity, status.share);
+        // While it stops, only a wait is news: the site may be out of reach.
+        if (!shift.isStopping || status.phase === "waiting") {
+          display.activity(status.phase, status.activity, status.share);
+        }
         display.figures(status, before);
       },
     });
@@ -73,7 +79,7 @@ export async function mountTab(): Promise<void> {
       });
       display.announce("Stopped.");
     } catch (error) {
-      failure = messageOf(error);
+      failure = { kind: "failure", reason: messageOf(error) };
     }
     const hadFocus = document.activeElement === stop;
     shift = null;
@@ -87,9 +93,11 @@ export async function mountTab(): Promise<void> {
     const offer = readOffer();
     if (!shift && offer.step) void help(form, offer, offer.step);
   });
-  stop.addEventListener("click", () => {
-    if (shift?.isStopping) shift.drop();
-    else shift?.stop();
+  stop.addEventListener("click", ({ detail: clicks }) => {
+    if (!shift?.isStopping) {
+      shift?.stop();
+      display.activity("waiting", "Handing in the steps that are done", null);
+    } else if (clicks < 2) shift.drop(); // A double click is one wish.
     render();
   });
   find(form, "[data-forget]").addEventListener("click", async () => {
@@ -125,9 +133,16 @@ function readOffer(): Offer {
   return JSON.parse(find(document, "#run-source").dataset.offer ?? "");
 }
 
-function obstacleTo({ obstacle, memory_bytes: needed }: Offer): string | null {
-  const tooLarge =
-    `This run is too large for a tab on this machine: it needs ${shortBytes(needed)} of memory, ` +
-    `and a tab can have ${shortBytes(memoryBytes())}.`;
-  return whyNotHere() ?? (obstacle || (needed > memoryBytes() ? tooLarge : null));
+function obstacleTo(offer: Offer, done: Tally): Obstacle | null {
+  const [unable, needed] = [whyNotHere(), offer.memory_bytes];
+  if (offer.ended) {
+    const thanks = done.leases ? " Thank you for helping." : "";
+    return { kind: "ended", reason: offer.obstacle + thanks };
+  }
+  if (unable || !offer.suits_tabs) return { kind: "misfit", reason: unable ?? offer.obstacle };
+  if (needed > memoryBytes()) {
+    const sizes = `${shortBytes(needed)} of memory, and a tab can have ${shortBytes(memoryBytes())}`;
+    return { kind: "misfit", reason: `This run is too large for a tab here: it needs ${sizes}.` };
+  }
+  return offer.obstacle ? { kind: "waiting", reason: offer.obstacle } : null;
 }

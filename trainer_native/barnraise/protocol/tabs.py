@@ -18,6 +18,7 @@ class Offer(Message):
     run: Count
     ended: bool
     obstacle: str = Field(description="Why no tab can start on it now, if none can.")
+    suits_tabs: bool = Field(description="If not, only the agent can help it.")
     step: Step | None
     memory_bytes: Count
     joining_bytes: Count = Field(description="Downloaded before the first step, at most.")

@@ -281,6 +281,7 @@ class Wait(Message):
     reason: str
     seconds: float
     idle: bool = Field(False, description="There is no run to help, as opposed to a round's wait.")
+    ended: bool = Field(False, description="The one run that the allowance names has ended.")
 
 
 class Work(RootModel[Annotated[Assignment | Errand | Wait, Field(discriminator="type")]]):

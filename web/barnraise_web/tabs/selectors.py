@@ -10,7 +10,7 @@ from barnraise.protocol.messages import Blob
 from barnraise.protocol.tabs import Offer, Playground, Step, Wording, Writer
 from barnraise_web.projects.selectors import Visitor
 from barnraise_web.runs.models import Run, Version
-from barnraise_web.runs.selectors.demands import runs_wanting_help
+from barnraise_web.runs.selectors.demands import runs_wanting_help, why_it_stands_still
 from barnraise_web.runs.selectors.prompts import ANSWER_TOKENS, samples_of
 from barnraise_web.runs.selectors.versions import route_to_head
 from barnraise_web.tabs.models import Graph
@@ -41,6 +41,7 @@ def offer_of(run: Run, visitor: Visitor) -> Offer:
         run=run.pk,
         ended=bool(run.ended_at),
         obstacle=obstacle,
+        suits_tabs=not tabs.why_not_in_a_tab(plan) and (not graph or bool(graph.hash)),
         step=step,
         memory_bytes=tabs.memory_bytes(plan),
         joining_bytes=joining,
@@ -74,12 +75,10 @@ def graph_blob(run: Run, blob_hash: str) -> Blob | None:
 
 
 def _obstacle(run: Run, graph: Graph | None, visitor: Visitor) -> str:
-    if run.ended_at:
-        return f"This run is {run.state}."
-    if misfit := tabs.why_not_in_a_tab(run.plan):
-        return f"This run {misfit}."
+    if reason := why_it_stands_still(run) or tabs.why_not_in_a_tab(run.plan):
+        return f"This run {reason}."
     if not runs_wanting_help(visitor).filter(pk=run.pk).exists():
-        return "This run takes no help from you right now."
+        return "This run is not open to you. Its project's members can invite you."
     if not graph:
-        return "The site is getting this run ready for browsers. That takes about half a minute."
+        return "The site is getting this run ready for browsers. The button comes on by itself."
     return "" if graph.hash else "The site could not get this run's model ready for browsers."

@@ -7,6 +7,9 @@ const SHORTEST_REST_MS = 15;
 /** A longer pass was frozen for most of it, and has had its rest. */
 const LONGEST_PASS_MS = 60_000;
 
+/** As a signal's reason: the turn must end even if that loses its work. */
+export const HALTED = new Error("The operator has stopped the run.");
+
 export class Brake {
   leaving = false;
   #limits: Limits;
@@ -30,8 +33,8 @@ export class Brake {
     return this.#turn.signal;
   }
 
-  endTurn(): void {
-    this.#turn.abort();
+  endTurn(reason?: Error): void {
+    this.#turn.abort(reason);
     this.nudge();
   }
 

@@ -17,7 +17,7 @@ import {
 import type { CarryOn } from "../training/lease";
 import { Backoff } from "./backoff";
 import type { Board } from "./board";
-import type { Brake } from "./brake";
+import { type Brake, HALTED } from "./brake";
 import type { Site } from "./site";
 import { Workshop } from "./workshop";
 
@@ -56,10 +56,11 @@ export class Loop {
   }
 
   async run(): Promise<void> {
-    while (!this.brake.leaving) {
+    while (!this.brake.leaving || this.#parcel) {
       const signal = this.brake.beginTurn();
       try {
-        await (this.brake.pause ? this.#standBy(this.brake.pause) : this.#takeTurn(signal));
+        if (this.brake.leaving) await this.#handIn();
+        else await (this.brake.pause ? this.#standBy(this.brake.pause) : this.#takeTurn(signal));
       } catch (error) {
         if (error instanceof Refusal && HOPELESS.includes(error.code)) {
           throw new Failure(HOPELESS_FOR_A_TAB[error.code] ?? error.message);
@@ -67,7 +68,6 @@ export class Loop {
         if (!signal.aborted) await this.#recover(error);
       }
     }
-    this.board.begin("stopping", "Handing in what is done");
     await this.#stepOut().catch(() => {}); // The site stops waiting when the socket closes.
   }
 
@@ -83,8 +83,10 @@ export class Loop {
         this.brake.nudge();
         break;
       case "run_ended":
+        if (message.run === this.start.run) this.brake.endTurn();
+        break;
       case "halt":
-        if ((message.run ?? this.start.run) === this.start.run) this.brake.endTurn();
+        if ((message.run ?? this.start.run) === this.start.run) this.brake.endTurn(HALTED);
     }
   }
 
@@ -135,7 +137,8 @@ export class Loop {
     return work;
   }
 
-  async #wait({ reason, seconds, idle }: Wait): Promise<void> {
+  async #wait({ reason, seconds, idle, ended }: Wait): Promise<void> {
+    if (ended) return this.brake.leave();
     this.#backoff.reset();
     this.board.begin("waiting", `Waiting: ${reason}`);
     await (idle ? this.#workshop.close() : this.#workshop.shelve());

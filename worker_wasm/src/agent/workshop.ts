@@ -11,6 +11,7 @@ import { Thread } from "../threads";
 import type { CarryOn, Result } from "../training/lease";
 import type { Replica } from "../training/replica";
 import type { Board } from "./board";
+import { HALTED } from "./brake";
 import type { Site } from "./site";
 
 /** How long a pass may take to end by itself, once it has been asked to. */
@@ -103,7 +104,7 @@ export class Workshop {
     }
     const files = await this.#fetch(shardsOf(lease), signal);
     const moved = transfer(new Map(files), files.buffers);
-    return this.#order(signal, (trainer) => trainer.train(lease, moved, proxy(carryOn)));
+    return this.#order(signal, (trainer) => trainer.train(lease, moved, proxy(carryOn)), true);
   }
 
   /** Null if it was stopped, since part of a replay is of no use. */
@@ -142,15 +143,18 @@ export class Workshop {
     return this.site.fetch(wanted, signal, (share) => this.board.advance(share));
   }
 
+  /** The signal ends the trainer, unless its work is worth waiting for and nobody has halted it. */
   async #order<Answer>(
     signal: AbortSignal | null,
     action: (trainer: Remote<Replica>) => Promise<Answer>,
+    isWorthWaiting = false,
   ): Promise<Answer> {
     const trainer = this.#trainer;
     signal?.throwIfAborted();
     if (!trainer) throw new Error("The trainer is not running.");
     let deadline: ReturnType<typeof setTimeout> | undefined;
     const enforce = () => {
+      if (isWorthWaiting && signal?.reason !== HALTED) return;
       deadline = setTimeout(() => this.abandon(), PATIENCE_MS);
     };
     signal?.addEventListener("abort", enforce);

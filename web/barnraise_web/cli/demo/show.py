@@ -46,6 +46,7 @@ def perform(url: str, options: Options) -> None:
             print(f"To join it with a browser's tab, press Contribute at {page}")
         if options.open_browser:
             threading.Thread(target=webbrowser.open, args=(page,), daemon=True).start()
+            _wait_for_the_button(run.id)
 
         with cast.running_agents(options.agents, url, settings.DATA_DIR / "agents") as agents:
             *_, run = follow(_reports(client, run.id, agents, options.exit_at_end))
@@ -58,6 +59,13 @@ def perform(url: str, options: Options) -> None:
                 print(f"The site and its agents stay up at {url}/ until Ctrl-C.")
                 with suppress(KeyboardInterrupt):
                     threading.Event().wait()
+
+
+def _wait_for_the_button(run_id: int) -> None:
+    """Or on a small machine, the agents would be far along before a tab could join them."""
+    active = Run.objects.filter(pk=run_id, state__in=[RunState.PREPARING, RunState.RUNNING])
+    while settings.TAB_POLICY != "off" and active.filter(graphs=None).exists():
+        time.sleep(_LOOK_EVERY_SECONDS / 4)
 
 
 def _carry_on_or_submit(client: Client, scientist: User, recipe: Path | None) -> RunInfo:

@@ -21,6 +21,6 @@ def tab_device(request: HttpRequest) -> JsonResponse:
     except RefusedError as refusal:
         problem = Problem(code=refusal.code, reason=refusal.reason)
         return JsonResponse(problem.model_dump(), status=status_for(refusal))
-    response = JsonResponse({"token": token, "account": owner.shown_as, "guest": owner.guest})
+    response = JsonResponse({"token": token, "account": owner.shown_as})
     browsers.remember(response, key)
     return response

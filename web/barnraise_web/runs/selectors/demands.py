@@ -8,7 +8,7 @@ from barnraise.protocol.resources import RunState
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import PUBLIC, Visitor
 from barnraise_web.runs.models import Run, Stop
-from barnraise_web.runs.selectors.access import runs_open_to, visible_runs
+from barnraise_web.runs.selectors.access import runs_open_to, stop_on, visible_runs
 from barnraise_web.runs.selectors.progress import ready_paces
 
 _RECENT_ROUNDS = 15
@@ -24,6 +24,15 @@ def runs_wanting_help(visitor: Visitor) -> QuerySet[Run]:
     else:
         runs = runs.filter(access="open", project__in=Project.objects.filter(PUBLIC))
     return runs.filter(state=RunState.RUNNING).exclude(pk__in=stopped).select_related("preparation")
+
+
+def why_it_stands_still(run: Run) -> str | None:
+    """What follows "this run", if it gives nobody a lease."""
+    if not run.ended_at and (stop := stop_on(run)):
+        return f"was stopped by the operator: {stop.reason.rstrip('.')}"
+    words = {RunState.READY: "has yet to be started", RunState.FAILED: "has failed"}
+    state = RunState(run.state)
+    return None if state == RunState.RUNNING else words.get(state, f"is {state}")
 
 
 def demands_of(run: Run) -> Demands:
