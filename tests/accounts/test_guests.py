@@ -41,7 +41,6 @@ def browser(db):
 def test_a_browser_keeps_its_guest_and_device_and_only_the_newest_token_works(browser):
     response = browser.ask_for_token()
     first, cookie = response.json(), response.cookies[browsers.COOKIE]
-    assert first["account"].startswith("Guest ")
     assert re.fullmatch(r"Guest \w{6}", first["account"])
     assert cookie["httponly"]
     assert "no-store" in response["Cache-Control"]

@@ -5,22 +5,29 @@ from typing import Any
 
 import onnx
 import onnx_ir as ir
-from onnx_ir.passes.common import ClearMetadataAndDocStringPass, RemoveUnusedNodesPass
+from onnx_ir.passes import common as passes
+from onnxscript.optimizer import fold_constants
 
 from barnraise.protocol.errors import Code, RefusedError
 
 _FLOAT_BYTES = 4
+_MOST_FOLDED = 1_024
+"""Larger constants are cheaper to work out in the tab than to download."""
 _GRAPH_TYPES = (onnx.AttributeProto.GRAPH, onnx.AttributeProto.GRAPHS)
 
 
 def finish(model: ir.Model, external: Mapping[str, str]) -> bytes:
     """`external` says which inputs become external data, and under what name each is found."""
+    passes.InlinePass()(model)
+    fold_constants(model, output_size_limit=_MOST_FOLDED)
     for node in list(model.graph):
         _fold_transposes(node)
+    passes.RemoveUnusedNodesPass()(model)
+    passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    passes.DeduplicateInitializersPass()(model)
     for value in [value for value in model.graph.inputs if value.name in external]:
         _make_external(model.graph, value, external[str(value.name)])
-    RemoveUnusedNodesPass()(model)
-    ClearMetadataAndDocStringPass()(model)  # They hold the site's paths.
+    passes.ClearMetadataAndDocStringPass()(model)  # They hold the site's paths.
     proto = ir.to_proto(model)
     graph = proto.graph
     for described in (*graph.input, *graph.output, *graph.initializer):
@@ -46,11 +53,12 @@ def _fold_transposes(node: ir.Node) -> None:
         return
     node.op_type = "Gemm"
     for place, flag in enumerate(("transA", "transB")):
-        producer = sides[place].producer()
-        if producer and producer.op_type == "Transpose":
-            node.replace_input_with(place, producer.inputs[0])
-            swaps = list(producer.attributes["perm"].as_ints()) == [1, 0]
-            node.attributes.add(ir.AttrInt64(flag, int(swaps)))
+        side, swaps = sides[place], 0
+        while (producer := side.producer()) and producer.op_type == "Transpose":
+            side = producer.inputs[0]
+            swaps += list(producer.attributes["perm"].as_ints()) == [1, 0]
+        node.replace_input_with(place, side)
+        node.attributes.add(ir.AttrInt64(flag, swaps % 2))
 
 
 def _make_external(graph: ir.Graph, value: ir.Value, location: str) -> None:

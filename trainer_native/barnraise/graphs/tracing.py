@@ -48,6 +48,7 @@ def export(
             input_names=list(examples),
             output_names=outputs,
             opset_version=_OPSET,
+            optimize=False,  # Its time grows with the square of the layers.
             verbose=False,
         )
     assert program
