@@ -16,6 +16,7 @@ from barnraise_web.runs.selectors.versions import route_to_head
 from barnraise_web.tabs.models import Graph
 
 _MOST_CONSIDERED = 50
+_MANY_STEPS = 1_000  # Credit is rounded for a lease, and not for each step.
 
 
 def runs_for_tabs(visitor: Visitor) -> list[Run]:
@@ -45,7 +46,7 @@ def offer_of(run: Run, visitor: Visitor) -> Offer:
         step=step,
         memory_bytes=tabs.memory_bytes(plan),
         joining_bytes=joining,
-        credit_per_step=millicredits_for(operations) / MILLICREDITS,
+        credit_per_step=millicredits_for(_MANY_STEPS * operations) / MILLICREDITS / _MANY_STEPS,
     )
 
 
