@@ -6,19 +6,27 @@ BIN := .venv/bin
 # Installing also builds the front end, so its sources count too.
 INPUTS := pyproject.toml package-lock.json build.mjs $(shell find frontend worker_wasm/src -type f)
 
-.PHONY: install demo test lint format types vectors fuzz
+.PHONY: install services demo test lint format types vectors fuzz
 
 install: .venv/installed
+
+# PostgreSQL, Redis, SeaweedFS and Caddy, for production's tests. Those on the path do too.
+services: .venv/installed
+	test -x .venv/services/bin/caddy || ! command -v micromamba >/dev/null || \
+		micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/services" --channel conda-forge \
+		postgresql redis-server seaweedfs caddy
 
 demo: install
 	$(BIN)/barnraise demo
 
 # Tests start hundreds of processes, which share the bytecode, and often wait for them, so three
 # workers fill two cores.
-test: lint
+test: lint services
 	$(BIN)/python hatch_build.py test
 	$(BIN)/python -m compileall -q trainer_native web
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
+	$(BIN)/python -m tests.production.services \
+		$(BIN)/pytest --numprocesses 3 --dist worksteal -m "contract or production"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

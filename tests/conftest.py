@@ -1,10 +1,12 @@
 import gc
+import os
 import socket
 import threading
+import uuid
 
 import pytest
 import torch
-from django.core.cache import cache
+from django.core.cache import caches
 from huggingface_hub import constants
 
 from barnraise.coordination.pace import Pace
@@ -13,6 +15,14 @@ from tests import factories
 from tests.servers import Server
 
 torch.set_num_threads(1)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not os.environ.get("TESTS_SERVICES"):
+        config.hook.pytest_deselected(
+            items=[i for i in items if i.get_closest_marker("production")]
+        )
+        items[:] = [item for item in items if not item.get_closest_marker("production")]
 
 
 def pytest_collection_finish():
@@ -26,7 +36,8 @@ def _own_folders(settings, tmp_path, monkeypatch):
     settings.DATA_DIR.mkdir()
     settings.HEARTBEAT_SECONDS = 100  # No device goes silent unless a test makes it.
     monkeypatch.setenv("BARNRAISE_HOME", str(tmp_path / "home"))
-    cache.clear()
+    monkeypatch.setattr(caches["default"], "key_prefix", prefix := uuid.uuid4().hex)
+    settings.CACHES["default"]["KEY_PREFIX"] = prefix  # For other threads.
 
 
 @pytest.fixture(autouse=True)

@@ -134,7 +134,11 @@ class Site:
         if not self._registrar:  # One shell makes them all, as Django takes seconds to start.
             shell = ["manage", "--data-dir", self.data_dir, "shell", "-v0", "-c", _REGISTRAR]
             self._registrar = subprocess.Popen(
-                [*COMMAND, *shell], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+                [*COMMAND, *shell],
+                env=os.environ | {name: str(value) for name, value in self.environment.items()},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
             )
         print(name, admin, file=self._registrar.stdin, flush=True)
         token = self._registrar.stdout.readline().strip()

@@ -42,8 +42,10 @@ class PooledHandler(ASGIHandler):
             raise
 
     def _respond(self, request: HttpRequest) -> HttpResponseBase:
-        close_old_connections()
-        return self.get_response(request)
+        try:
+            return self.get_response(request)
+        finally:
+            close_old_connections()  # One from a pool goes back to it.
 
 
 def _isolate(headers: Headers, path: str, url: str) -> None:

@@ -1,7 +1,6 @@
 from allauth.account.decorators import secure_admin_login
 from django.contrib import admin
-from django.db import connection
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http import HttpRequest, HttpResponse
 from django.urls import include, path
 from django.views.decorators.http import require_safe
 from django.views.generic import RedirectView
@@ -15,18 +14,13 @@ admin.site.login = secure_admin_login(  # type: ignore[method-assign]
 admin.site.site_header = admin.site.site_title = "Barnraise administration"
 
 
-def health(request: HttpRequest) -> JsonResponse:
-    connection.ensure_connection()
-    return JsonResponse({"status": "ok"})
-
-
 @require_safe
 def public_key(request: HttpRequest) -> HttpResponse:
     return HttpResponse(public_pem(), "text/plain")
 
 
 urlpatterns = [
-    path("healthz", health),
+    path("", include("barnraise_web.monitoring.urls")),
     path("signing-key.pem", public_key, name="public_key"),
     path("", include("barnraise_web.hub.urls")),
     path("api/v1/", include("barnraise_web.api.urls")),

@@ -1,31 +1,35 @@
-"""Celery's worker and beat on threads of the site's own process, so that it needs no broker."""
+"""Celery's worker on threads of the calling process, which they end with."""
 
 import threading
+from collections.abc import Sequence
 
 import torch
-from celery.beat import Scheduler, Service
+from celery.signals import task_postrun
 from django.conf import settings
+from django.db import close_old_connections
 
 from barnraise_web.aggregation import tasks  # noqa: F401
 from barnraise_web.config.celery import app
-from barnraise_web.infra import jobs
-from barnraise_web.infra.blobs import clear_scratch
 
 _THREADS = 32  # More than the jobs' own limits add up to, so that the tick always finds one.
 
 
-def start_celery() -> None:
-    """The caller must hold the lock on the data folder. The threads end with the process."""
-    clear_scratch()
-    jobs.release_claims()
+def start_worker(queues: Sequence[str]) -> threading.Thread:
     torch.set_num_threads(settings.WORK_THREADS)
+    task_postrun.connect(_release_connection)
     worker = app.WorkController(
         pool_cls="threads",
         concurrency=_THREADS,
+        queues=list(queues),
         without_gossip=True,
         without_heartbeat=True,
         without_mingle=True,
+        use_eventloop=False,
     )
-    threading.Thread(target=worker.start, name="celery-worker", daemon=True).start()
-    beat = Service(app, scheduler_cls=Scheduler)  # The default one keeps a file in the cwd.
-    threading.Thread(target=beat.start, name="celery-beat", daemon=True).start()
+    thread = threading.Thread(target=worker.start, name="celery-worker", daemon=True)
+    thread.start()
+    return thread
+
+
+def _release_connection(**_: object) -> None:
+    close_old_connections()

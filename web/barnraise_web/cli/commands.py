@@ -12,9 +12,12 @@ import typer
 from barnraise.cli.exiting import interrupt_on_sigterm
 from barnraise.data.recipes import read_recipe
 from barnraise.protocol.errors import BarnraiseError
+from barnraise_web.cli import backups
+from barnraise_web.cli.role import Role
 from barnraise_web.config import environment
 
 app = typer.Typer()
+app.add_typer(backups.app)
 
 _PANEL = "Running a site"
 DataDir = Annotated[
@@ -27,26 +30,23 @@ def serve(
     host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65_535, help="0 takes a free one.")] = 8_000,
     data_dir: DataDir = None,
+    role: Annotated[
+        Role, typer.Option(help="One part of a site that has PostgreSQL and Redis.")
+    ] = Role.ALL,
+    queues: Annotated[
+        str, typer.Option(help="A worker's, of merging, checking, importing and general.")
+    ] = "",
 ) -> None:
-    """Run the site. It needs no other service."""
+    """Run the site. By default it needs no other service."""
     _require_server_extra()
-    from django.contrib.auth import get_user_model
-
-    from barnraise_web.cli import site
+    from barnraise_web.cli import roles, site
 
     interrupt_on_sigterm()
     site.set_up(data_dir)
-    with site.sole_use_of_data(), site.listen(host, port) as listener:
-        site.migrate()
-        url = site.url_of(listener)
-        with suppress(KeyboardInterrupt), site.serving(listener) as server:
-            print(f"Barnraise is at {url}/ with its data in {environment.data_dir()}")
-            if not get_user_model().objects.filter(is_superuser=True).exists():
-                print("To make the first administrator, run this in another terminal:")
-                print(f"  {site.manage_command('createsuperuser')}")
-            while server.is_alive():
-                server.join(1)
-            raise BarnraiseError("The web server stopped. The log above has the cause.")
+    with suppress(KeyboardInterrupt), roles.playing(role, host, port, queues) as thread:
+        while thread.is_alive():
+            thread.join(1)
+        raise BarnraiseError("The site stopped. The log above has the cause.")
 
 
 @app.command(

@@ -1,4 +1,4 @@
-"""The whole site in one process: Django and Channels on uvicorn, and Celery on threads."""
+"""A site's parts, each on threads: Django and Channels on uvicorn, Celery's worker, and beat."""
 
 import os
 import shlex
@@ -10,15 +10,19 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import django
+import psycopg
 import uvicorn
+from celery.beat import Scheduler, Service
 from django.core.management import call_command
-from django.db import DatabaseError
+from django.db import DatabaseError, connection
 from filelock import FileLock, Timeout
 
 from barnraise import collector
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.limits import MAX_SOCKET_MESSAGE_BYTES
-from barnraise_web.config import environment
+from barnraise_web.config import backends, environment
+from barnraise_web.config.celery import QUEUES
+from barnraise_web.config.celery import app as celery
 
 _SHUTDOWN_SECONDS = 3
 
@@ -32,14 +36,29 @@ def set_up(data_dir: Path | None) -> None:
 
 
 def migrate() -> None:
-    with FileLock(environment.data_dir() / "migrate.lock"):
-        try:
+    """Processes that start together take turns."""
+    is_local = connection.vendor == "sqlite"
+    try:
+        with FileLock(environment.data_dir() / "migrate.lock") if is_local else _turn_to_migrate():
             call_command("migrate", interactive=False, verbosity=0)
-        except DatabaseError as error:
-            raise BarnraiseError(
-                f"Cannot open the database in {environment.data_dir()}: {error}. "
-                "Restore it from a backup, or choose another folder with --data-dir."
-            ) from None
+    except DatabaseError as error:
+        raise BarnraiseError(
+            f"Cannot open the database in {environment.data_dir()}: {error}. "
+            "Restore it from a backup, or choose another folder with --data-dir."
+            if is_local
+            else f"Cannot use the database: {error}. Check {environment.PREFIX}DATABASE_URL."
+        ) from None
+    finally:
+        connection.close()
+
+
+@contextmanager
+def _turn_to_migrate() -> Iterator[None]:
+    # A connection from outside the pool says why it fails, and its lock ends with it.
+    parameters = connection.get_connection_params()  # type: ignore[attr-defined]
+    with connection.wrap_database_errors, psycopg.connect(**parameters, autocommit=True) as own:
+        own.execute("SELECT pg_advisory_lock(hashtext('barnraise migrate'))")
+        yield
 
 
 def manage_command(*arguments: str) -> str:
@@ -81,19 +100,46 @@ def sole_use_of_data() -> Iterator[None]:
         lock = FileLock(folder / "site.lock").acquire(timeout=0)
     except Timeout:
         raise BarnraiseError(
-            f"Another site is using {folder}. Stop it, or choose another folder with --data-dir."
+            f"Another process is using {folder}. Stop it, or choose another folder with --data-dir."
         ) from None
     with lock:
+        from barnraise_web.infra.blobs import clear_scratch
+
+        clear_scratch()
         yield
 
 
 @contextmanager
 def serving(listener: socket.socket) -> Iterator[threading.Thread]:
-    """Serve on a thread of its own. Django must be set up and migrated."""
-    from barnraise_web.aggregation.embedded import start_celery
+    """The whole site. Django must be set up and migrated, and the data folder locked."""
+    from barnraise_web.aggregation.embedded import start_worker
+    from barnraise_web.infra import jobs
+
+    if is_sole_process():
+        jobs.release_claims()
+    start_worker(list(QUEUES))
+    start_beat()
+    with answering(listener) as thread:
+        yield thread
+
+
+def is_sole_process() -> bool:
+    return not backends.redis_url()
+
+
+def start_beat() -> threading.Thread:
+    """Two at once do no harm."""
+    beat = Service(celery, scheduler_cls=Scheduler)  # The default one keeps a file in the cwd.
+    thread = threading.Thread(target=beat.start, name="celery-beat", daemon=True)
+    thread.start()
+    return thread
+
+
+@contextmanager
+def answering(listener: socket.socket) -> Iterator[threading.Thread]:
+    """Requests and sockets, on a thread of their own."""
     from barnraise_web.asgi import application
 
-    start_celery()
     collector.collect_as_usual()
     config = uvicorn.Config(
         application,

@@ -6,7 +6,11 @@ import django_stubs_ext
 import psutil
 
 from barnraise.protocol.limits import MAX_FILES
-from barnraise_web.config import environment
+from barnraise_web.config import backends, environment
+from barnraise_web.config.keeping import *  # noqa: F403
+from barnraise_web.config.monitoring import *  # noqa: F403
+from barnraise_web.config.serving import *  # noqa: F403
+from barnraise_web.config.storage import *  # noqa: F403
 
 django_stubs_ext.monkeypatch()  # Lets generic Django classes take type arguments.
 
@@ -16,7 +20,6 @@ DATA_DIR = environment.data_dir()
 PUBLIC_URL = environment.public_url()
 PROJECT_POLICY = environment.choice("PROJECTS", ["approval", "open", "staff"])
 TAB_POLICY = environment.choice("TABS", ["guests", "accounts", "off"])
-HEARTBEAT_SECONDS = environment.number("HEARTBEAT_SECONDS", 2, 0.1, 300)
 AUDIT_WINDOW_SECONDS = 3_600 * environment.number("AUDIT_WINDOW_HOURS", 24, 0.001, 24 * 90)
 MAX_UPLOAD_BYTES = int(_MB * environment.number("MAX_UPLOAD_MB", 2_000, 1, 1e6))
 STORAGE_BYTES = int(_MB * environment.number("STORAGE_MB", 100_000, 0, 1e10))
@@ -49,6 +52,8 @@ INSTALLED_APPS = [
     "barnraise_web.credit",
     "barnraise_web.trust",
     "barnraise_web.notices",
+    "barnraise_web.keeping",
+    "barnraise_web.monitoring",
     "django.contrib.admin",
     "django.contrib.auth",
     "django.contrib.contenttypes",
@@ -63,6 +68,8 @@ INSTALLED_APPS = [
     "drf_spectacular",
 ]
 MIDDLEWARE = [
+    "barnraise_web.monitoring.middleware.measuring",
+    "barnraise_web.keeping.middleware.metering",
     "django.middleware.security.SecurityMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -90,27 +97,10 @@ STATIC_URL = "/static/"
 TIME_ZONE = "UTC"
 USE_I18N = False
 
-DATABASES = {
-    "default": {
-        "ENGINE": "django.db.backends.sqlite3",
-        "NAME": DATA_DIR / "site.sqlite3",
-        "CONN_MAX_AGE": None,
-        # With Django's defaults, SQLite fails concurrent writers instead of queueing them.
-        "OPTIONS": {
-            "transaction_mode": "IMMEDIATE",
-            "timeout": 20,
-            "init_command": "PRAGMA journal_mode=WAL",
-        },
-    }
-}
+DATABASES = {"default": backends.database(DATA_DIR)}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
-CACHES = {
-    "default": {
-        "BACKEND": "django.core.cache.backends.locmem.LocMemCache",
-        "OPTIONS": {"MAX_ENTRIES": 100_000},  # Evicting an entry would reset a rate limit.
-    }
-}
-CHANNEL_LAYERS = {"default": {"BACKEND": "barnraise_web.infra.layer.InProcessLayer"}}
+CACHES = {"default": backends.cache()}
+CHANNEL_LAYERS = {"default": backends.channel_layer()}
 
 AUTH_USER_MODEL = "accounts.User"
 AUTHENTICATION_BACKENDS = ["allauth.account.auth_backends.AuthenticationBackend"]
@@ -162,16 +152,4 @@ SPECTACULAR_SETTINGS = {
     "SERVE_INCLUDE_SCHEMA": False,
     "SCHEMA_PATH_PREFIX": "/api/v1/",
     "POSTPROCESSING_HOOKS": [],
-}
-
-LOGGING = {
-    "version": 1,
-    "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {"handlers": ["console"], "level": "WARNING"},
-    "loggers": {
-        "django": {"handlers": [], "level": "WARNING"},
-        "django.request": {"level": "ERROR"},
-    },
 }

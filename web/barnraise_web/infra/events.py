@@ -7,7 +7,7 @@ from channels.layers import get_channel_layer
 from django.db import transaction
 
 from barnraise.protocol.sockets import SiteMessage
-from barnraise_web.infra.layer import InProcessLayer
+from barnraise_web.infra.layer import InProcessLayer, RedisLayer
 
 ALL_DEVICES = "devices"
 
@@ -41,7 +41,7 @@ def expel(device_id: object) -> None:
 def _send(groups: list[str], event: dict[str, Any]) -> None:
     def send() -> None:
         layer = get_channel_layer()
-        assert isinstance(layer, InProcessLayer)
+        assert isinstance(layer, InProcessLayer | RedisLayer)
         for group in groups:
             layer.post(group, event)
 

@@ -19,11 +19,12 @@ from django.apps import apps
 from django.core.exceptions import ValidationError
 from django.db import OperationalError, connection, transaction
 from django.utils import timezone
+from kombu.exceptions import OperationalError as BrokerError
 
 from barnraise_web.config.celery import app
 from barnraise_web.infra.models import Job
 
-_CLAIM = timedelta(seconds=30)
+_CLAIM = timedelta(seconds=12)
 _MAX_BACKOFF_SECONDS = 300
 _ATTEMPTS = 5
 
@@ -43,7 +44,7 @@ class NotYetError(Exception):
 
 def enqueue(task: str, subject: object) -> None:
     Job.objects.get_or_create(task=task, subject=str(subject))
-    transaction.on_commit(lambda: app.send_task(task), robust=True)
+    transaction.on_commit(lambda: _call_workers(task))
 
 
 def handler(
@@ -77,7 +78,7 @@ def handler(
 def sweep() -> None:
     due = Job.objects.filter(not_before__lte=timezone.now())
     for task in due.values_list("task", flat=True).distinct():
-        app.send_task(task)
+        _call_workers(task)
 
 
 def release_claims() -> None:
@@ -106,6 +107,12 @@ def erasing() -> Iterator[None]:
         before = time.monotonic()
     finally:
         _erased_at = before
+
+
+def _call_workers(task: str) -> None:
+    """If the broker is away, a later sweep does it."""
+    with suppress(BrokerError):
+        app.send_task(task, expires=_CLAIM.total_seconds())
 
 
 def _claim_next(task: str) -> Job | None:
@@ -153,7 +160,7 @@ def _renewed_claim(job: Job) -> Iterator[None]:
     done = threading.Event()
 
     def renew() -> None:
-        while not done.wait(_CLAIM.total_seconds() / 3):
+        while not done.wait(_CLAIM.total_seconds() / 4):
             with suppress(OperationalError):  # The database is busy or away. The next try may do.
                 Job.objects.filter(pk=job.pk).update(not_before=timezone.now() + _CLAIM)
             connection.close()

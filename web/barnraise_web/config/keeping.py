@@ -1,0 +1,1 @@
+"""Settings for retention, and for caps on storage and traffic."""

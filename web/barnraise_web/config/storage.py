@@ -1,0 +1,4 @@
+"""Settings for where blobs are."""
+
+STORAGE_ORIGIN = ""
+"""From where browsers fetch blobs, if not from the site."""

@@ -1,0 +1,1 @@
+"""Retention, caps on storage and traffic, and backups."""

@@ -1,0 +1,5 @@
+from typing import Any
+
+
+def metering(respond: Any) -> Any:
+    return respond

@@ -1,0 +1,5 @@
+from typing import Any
+
+
+def measuring(respond: Any) -> Any:
+    return respond
