@@ -1,6 +1,5 @@
 """`serve`, `manage` and `demo`. Each imports the site only when it runs."""
 
-import os
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -30,6 +29,9 @@ def serve(
     host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65_535, help="0 takes a free one.")] = 8_000,
     data_dir: DataDir = None,
+    public_url: Annotated[
+        str, typer.Option(help="The address of the tunnel or proxy in front, as people use it.")
+    ] = "",
     role: Annotated[
         Role, typer.Option(help="One part of a site that has PostgreSQL and Redis.")
     ] = Role.ALL,
@@ -42,6 +44,8 @@ def serve(
     from barnraise_web.cli import roles, site
 
     interrupt_on_sigterm()
+    if public_url:
+        environment.override("PUBLIC_URL", public_url)
     site.set_up(data_dir)
     with suppress(KeyboardInterrupt), roles.playing(role, host, port, queues) as thread:
         while thread.is_alive():
@@ -93,7 +97,7 @@ def demo(
     if out:
         out.mkdir(parents=True, exist_ok=True)
     print("Starting the site...")
-    os.environ[f"{environment.PREFIX}PROJECTS"] = "open"
+    environment.override("PROJECTS", "open")
     with TemporaryDirectory(prefix="barnraise-demo-", ignore_cleanup_errors=True) as temporary:
         site.set_up(data_dir or Path(temporary))
         from barnraise_web.cli.demo.show import Options, perform

@@ -56,6 +56,8 @@ def _check(role: Role, queues: str) -> list[str]:
 
 def _greet(url: str) -> None:
     print(f"Barnraise is at {url}/ with its data in {environment.data_dir()}")
+    if public_url := environment.public_url():
+        print(f"People reach it at {public_url}/ through your tunnel or proxy.")
     if not get_user_model().objects.filter(is_superuser=True).exists():
         print("To make the first administrator, run this in another terminal:")
         print(f"  {site.manage_command('createsuperuser')}")

@@ -13,6 +13,7 @@ import django
 import psycopg
 import uvicorn
 from celery.beat import Scheduler, Service
+from django.conf import settings
 from django.core.management import call_command
 from django.db import DatabaseError, connection
 from filelock import FileLock, Timeout
@@ -29,7 +30,7 @@ _SHUTDOWN_SECONDS = 3
 
 def set_up(data_dir: Path | None) -> None:
     if data_dir:
-        os.environ[f"{environment.PREFIX}DATA_DIR"] = str(data_dir)
+        environment.override("DATA_DIR", str(data_dir))
     os.environ["DJANGO_SETTINGS_MODULE"] = "barnraise_web.config.settings"
     collector.collect_rarely()
     django.setup()
@@ -145,6 +146,9 @@ def answering(listener: socket.socket) -> Iterator[threading.Thread]:
         application,
         lifespan="off",
         log_config=None,
+        # It takes the last address in X-Forwarded-For that is not one of these, so whatever a
+        # client wrote there itself counts for nothing.
+        forwarded_allow_ips=[str(network) for network in settings.TRUSTED_PROXIES],
         ws_max_size=MAX_SOCKET_MESSAGE_BYTES,
         ws_per_message_deflate=False,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,

@@ -14,10 +14,43 @@ import psutil
 from barnraise.protocol.errors import BarnraiseError
 
 PREFIX = "BARNRAISE_"
+MAX_FILE_BYTES = 1_000_000
+
+Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 
 def text(name: str, default: str = "") -> str:
-    return os.environ.get(PREFIX + name, "").strip() or default
+    """The variable's value, or what is in the file that its twin NAME_FILE names."""
+    value = os.environ.get(PREFIX + name, "").strip()
+    if path := os.environ.get(f"{PREFIX}{name}_FILE", "").strip():
+        if value:
+            raise BarnraiseError(f"Set {PREFIX}{name} or {PREFIX}{name}_FILE, and not both.")
+        value = _read(name, path)
+    return value or default
+
+
+def override(name: str, value: str) -> None:
+    """For a command's option. Child processes get it too."""
+    os.environ.pop(f"{PREFIX}{name}_FILE", None)
+    os.environ[PREFIX + name] = value
+
+
+def _read(name: str, path: str) -> str:
+    """An empty file is refused: a secret that failed to arrive must not become the default."""
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            flaw = "it is over 1 MB"
+        elif value := content.decode("utf-8-sig").strip():
+            return value
+        else:
+            flaw = "it is empty"
+    except OSError as error:
+        flaw = str(error.strerror)
+    except UnicodeDecodeError:
+        flaw = "it is not UTF-8 text"
+    raise BarnraiseError(f"Cannot use {path}, which {PREFIX}{name}_FILE names: {flaw}.")
 
 
 def choice(name: str, allowed: Sequence[str]) -> str:
@@ -38,9 +71,13 @@ def number(name: str, default: float, low: float, high: float) -> float:
     raise BarnraiseError(f"{PREFIX}{name} is {value!r}. Give a number from {low:g} to {high:g}.")
 
 
-def networks(name: str) -> list[ipaddress.IPv4Network | ipaddress.IPv6Network]:
+def words(name: str, default: str = "") -> list[str]:
+    return text(name, default).replace(",", " ").split()
+
+
+def networks(name: str, default: str = "") -> list[Network]:
     try:
-        return [ipaddress.ip_network(part, False) for part in text(name).replace(",", " ").split()]
+        return [ipaddress.ip_network(w, False) for w in words(name, default) if w != "none"]
     except ValueError as error:
         raise BarnraiseError(f"{PREFIX}{name}: {error}. Give some such as 10.1.0.0/16.") from None
 

@@ -8,6 +8,7 @@ import psutil
 from barnraise.protocol.limits import MAX_FILES
 from barnraise_web.config import backends, environment
 from barnraise_web.config.keeping import *  # noqa: F403
+from barnraise_web.config.merging import *  # noqa: F403
 from barnraise_web.config.monitoring import *  # noqa: F403
 from barnraise_web.config.serving import *  # noqa: F403
 from barnraise_web.config.storage import *  # noqa: F403
@@ -28,6 +29,7 @@ WORK_MEMORY_BYTES = int(
     _MB * environment.number("MEMORY_MB", psutil.virtual_memory().total / 2 / _MB, 1, 1e8)
 )
 OUTBOUND_NETWORKS = environment.networks("OUTBOUND_NETWORKS")
+TRUSTED_PROXIES = environment.networks("TRUSTED_PROXIES", "127.0.0.0/8 ::1")
 WORK_THREADS = int(environment.number("THREADS", max((psutil.cpu_count() or 1) // 4, 1), 1, 1024))
 
 SECRET_KEY = environment.secret_key(DATA_DIR)

@@ -35,6 +35,7 @@ def client_address(request: HttpRequest) -> str:
     """The caller's address, or for IPv6 its network, since one machine can have a whole one."""
     address: str = request.META.get("REMOTE_ADDR", "")
     try:
-        return str(ipaddress.IPv6Network((address, 64), strict=False))
+        parsed = ipaddress.IPv6Address(address)
     except ValueError:
         return address
+    return str(parsed.ipv4_mapped or ipaddress.IPv6Network((parsed, 64), strict=False))
