@@ -1,38 +1,77 @@
-"""Bytes addressed by their hash, in a folder for each run or project."""
+"""Bytes addressed by their hash, in a store for each run or project."""
 
 import asyncio
-import os
+import re
 import shutil
-import tempfile
 from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
-from typing import Protocol
-
-from django.conf import settings
 
 from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.messages import Blob
+from barnraise_web.infra.shelves import shelf
+from barnraise_web.infra.shelves.base import (
+    CHUNK_BYTES,
+    Readable,
+    StorageAwayError,
+    chunks_of,
+    scratch_folder,
+    scratch_root,
+)
 
-_CHUNK_BYTES = 1024 * 1024
+__all__ = [
+    "Entry",
+    "Readable",
+    "StorageAwayError",
+    "Store",
+    "all_entries",
+    "chunks_of",
+    "clear_scratch",
+    "scratch_folder",
+]
+
+_HASH = re.compile(r"[0-9a-f]{64}")
 
 
-class Readable(Protocol):
-    def read(self, size: int, /) -> bytes: ...
+@dataclass(frozen=True)
+class Entry:
+    store: str
+    hash: str
+    size: int
+    stored_at: datetime
 
 
 @dataclass(frozen=True)
 class Store:
+    """With a bucket, any method may raise StorageAwayError."""
+
     name: str
 
     @property
     def folder(self) -> Path:
-        folder: Path = settings.DATA_DIR / "blobs" / self.name
-        return folder
+        """With a bucket it has only copies. See `local`."""
+        return shelf().folder(self.name)
+
+    def key(self, blob_hash: str) -> str:
+        return f"{self.name}/{blob_hash}"
 
     def path(self, blob_hash: str) -> Path:
-        return self.folder / blob_hash
+        """A local file to read, until the job or the request ends.
+
+        For a blob that is not there, FileNotFoundError comes now or on opening the file.
+        """
+        return shelf().path(self.key(blob_hash))
+
+    def local(self, hashes: Iterable[str]) -> Path:
+        """A folder that has at least these, under their hashes, for a child process."""
+        for blob_hash in hashes:
+            self.path(blob_hash).stat()
+        return self.folder
+
+    def has(self, blob_hash: str) -> bool:
+        return shelf().has(self.key(blob_hash))
 
     def put(self, chunks: Iterable[bytes]) -> Blob:
         with scratch_folder() as folder:
@@ -41,69 +80,51 @@ class Store:
             return self.take(folder / "blob")
 
     def take(self, scratch_file: Path) -> Blob:
-        """Move a file of a scratch folder in. It is on disk, whole, before any row can name it."""
+        """Move a file of a scratch folder in. It is stored, whole, before any row can name it."""
         blob = blob_of(scratch_file)
-        with scratch_file.open("r+b") as file:
-            os.fsync(file.fileno())
-        self.path(blob.hash).parent.mkdir(parents=True, exist_ok=True)
-        scratch_file.replace(self.path(blob.hash))
-        _sync_folder(self.path(blob.hash).parent)
+        shelf().take(self.key(blob.hash), scratch_file)
         return blob
 
     def adopt(self, other: "Store", blob_hash: str) -> None:
-        """Have another store's blob too, in the same bytes of the disk if it allows that."""
-        with scratch_folder() as folder:
-            try:
-                (folder / "blob").hardlink_to(other.path(blob_hash))
-            except OSError:
-                shutil.copyfile(other.path(blob_hash), folder / "blob")
-            self.take(folder / "blob")
+        """Have another store's blob too."""
+        shelf().copy(other.key(blob_hash), self.key(blob_hash))
+
+    def open(self, blob_hash: str, start: int = 0) -> AbstractContextManager[Readable]:
+        """For a `with`. It makes no local copy, and checks no hash."""
+        return shelf().open(self.key(blob_hash), start)
 
     def read(self, blob_hash: str) -> bytes:
         return self.path(blob_hash).read_bytes()
 
     async def stream(self, blob_hash: str, start: int = 0) -> AsyncIterator[bytes]:
         """For responses. Under ASGI, Django would gather a plain iterator in memory first."""
-        with self.path(blob_hash).open("rb") as file:
-            file.seek(start)
-            while chunk := await asyncio.to_thread(file.read, _CHUNK_BYTES):
+        with ExitStack() as stack:
+            body = await asyncio.to_thread(lambda: stack.enter_context(self.open(blob_hash, start)))
+            while chunk := await asyncio.to_thread(body.read, CHUNK_BYTES):
                 yield chunk
 
+    def entries(self) -> Iterator[Entry]:
+        """With those of inner stores, but not what is still arriving in pieces."""
+        for item in shelf().items(self.name):
+            store, _, name = item.key.rpartition("/")
+            if _HASH.fullmatch(name):
+                yield Entry(store, name, item.size, item.stored_at)
+
+    def is_empty(self) -> bool:
+        return next(shelf().items(self.name), None) is None
+
     def delete(self, blob_hash: str) -> None:
-        self.path(blob_hash).unlink(missing_ok=True)
+        shelf().delete(self.key(blob_hash))
 
     def clear(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        """With its inner stores."""
+        shelf().clear(self.name)
 
 
-def chunks_of(source: Readable) -> Iterator[bytes]:
-    while chunk := source.read(_CHUNK_BYTES):
-        yield chunk
-
-
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """A temporary folder on the same disk as the blobs."""
-    _scratch_root().mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=_scratch_root()) as folder:
-        yield Path(folder)
+def all_entries() -> Iterator[Entry]:
+    return Store("").entries()
 
 
 def clear_scratch() -> None:
     """Remove what a crash left half written. Only for a site that is not yet serving."""
-    shutil.rmtree(_scratch_root(), ignore_errors=True)
-
-
-def _sync_folder(folder: Path) -> None:
-    """Or a power cut could undo a rename after the database has come to rely on it."""
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
-def _scratch_root() -> Path:
-    root: Path = settings.DATA_DIR / "scratch"
-    return root
+    shutil.rmtree(scratch_root(), ignore_errors=True)

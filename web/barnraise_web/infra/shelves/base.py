@@ -1,0 +1,89 @@
+"""What a folder and a bucket both do. Keys are paths with slashes."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Protocol
+
+from django.conf import settings
+
+CHUNK_BYTES = 1024 * 1024
+
+
+class StorageAwayError(OSError):
+    """The storage server did not answer, or not properly. It says nothing about anyone's input."""
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
+@dataclass(frozen=True)
+class Item:
+    key: str
+    size: int
+    stored_at: datetime
+
+
+class Shelf(Protocol):
+    """A key with nothing under it gives FileNotFoundError, except in removing."""
+
+    def folder(self, prefix: str) -> Path:
+        """Where `path` puts what is under the prefix."""
+
+    def path(self, key: str) -> Path:
+        """A local file, for a key that ends in the hash of its bytes."""
+
+    def has(self, key: str) -> bool: ...
+
+    def open(self, key: str, start: int = 0) -> AbstractContextManager[Readable]: ...
+
+    def take(self, key: str, scratch_file: Path) -> None: ...
+
+    def copy(self, source: str, key: str) -> None: ...
+
+    def delete(self, key: str) -> None: ...
+
+    def clear(self, prefix: str) -> None: ...
+
+    def items(self, prefix: str = "") -> Iterator[Item]: ...
+
+    def draft_size(self, key: str) -> int:
+        """A draft comes in pieces. This counts from its start to its first gap."""
+
+    def write_draft(self, key: str, offset: int, content: Readable) -> None:
+        """At an offset within the draft or at its end. The same piece twice does no harm."""
+
+    def draft_head(self, key: str, size: int) -> bytes: ...
+
+    def draft_file(self, key: str) -> AbstractContextManager[Path]:
+        """The draft as one local file, which `take` may move."""
+
+    def delete_draft(self, key: str) -> None: ...
+
+    def url_to_get(self, key: str, disposition: str, kind: str) -> str | None:
+        """A signed address, if devices can reach the shelf themselves."""
+
+    def url_to_write_draft(self, key: str, offset: int, size: int) -> str | None:
+        """For one PUT of exactly that size, with `If-None-Match: *`."""
+
+
+def chunks_of(source: Readable) -> Iterator[bytes]:
+    while chunk := source.read(CHUNK_BYTES):
+        yield chunk
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder on the same disk as the blobs, or as their copies."""
+    scratch_root().mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=scratch_root()) as folder:
+        yield Path(folder)
+
+
+def scratch_root() -> Path:
+    root: Path = settings.DATA_DIR / "scratch"
+    return root

@@ -1,0 +1,198 @@
+"""A shelf in an S3-compatible bucket, which all of a site's processes share.
+
+An object cannot grow, so a draft is an object for each piece, named by its offset.
+"""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from boto3.s3.transfer import TransferConfig
+from django.conf import settings
+
+from barnraise.protocol.hashing import blob_of
+from barnraise_web.infra.shelves import copies
+from barnraise_web.infra.shelves.base import (
+    Item,
+    Readable,
+    StorageAwayError,
+    chunks_of,
+    scratch_folder,
+)
+from barnraise_web.infra.shelves.s3 import asking, client
+
+SIGNED_SECONDS = 600
+"""Within which a transfer must begin."""
+_PART_BYTES = 64 * 1024 * 1024
+_PARTS = TransferConfig(_PART_BYTES, 4, _PART_BYTES, preferred_transfer_client="classic")
+
+
+@dataclass(frozen=True)
+class _Body:
+    key: str
+    stream: Readable
+
+    def read(self, size: int, /) -> bytes:
+        with asking(self.key):
+            return self.stream.read(size)
+
+
+@dataclass(frozen=True)
+class BucketShelf:
+    bucket: str
+    prefix: str
+
+    def folder(self, prefix: str) -> Path:
+        return copies.root() / prefix
+
+    def path(self, key: str) -> Path:
+        if not copies.hold(key):
+            with scratch_folder() as folder:
+                with self.open(key) as body, (folder / "blob").open("wb") as file:
+                    file.writelines(chunks_of(body))
+                if blob_of(folder / "blob").hash != key.rpartition("/")[2]:
+                    raise StorageAwayError(f"The storage server gave other bytes for {key}.")
+                copies.add(key, folder / "blob")
+        return copies.root() / key
+
+    def has(self, key: str) -> bool:
+        with suppress(FileNotFoundError), asking(key):
+            client().head_object(**self._at(key))
+            return True
+        return False
+
+    @contextmanager
+    def open(self, key: str, start: int = 0) -> Iterator[Readable]:
+        span = {"Range": f"bytes={start}-"} if start else {}
+        with asking(key):
+            stream = client().get_object(**self._at(key), **span)["Body"]
+        with closing(stream):
+            yield _Body(key, stream)
+
+    def take(self, key: str, scratch_file: Path) -> None:
+        self._upload(key, scratch_file)
+        copies.add(key, scratch_file)
+
+    def copy(self, source: str, key: str) -> None:
+        if source != key:
+            with asking(source):
+                client().copy(self._at(source), **self._at(key), Config=_PARTS)
+
+    def delete(self, key: str) -> None:
+        with suppress(FileNotFoundError), asking(key):
+            client().delete_object(**self._at(key))
+        (copies.root() / key).unlink(missing_ok=True)
+
+    def clear(self, prefix: str) -> None:
+        # One by one, as servers disagree on the checksum that deleting many needs.
+        for item in list(self.items(prefix)):
+            self.delete(item.key)
+        shutil.rmtree(self.folder(prefix), ignore_errors=True)
+
+    def items(self, prefix: str = "") -> Iterator[Item]:
+        root, under = self._at("")["Key"], self._at(prefix and f"{prefix}/")["Key"]
+        pages = client().get_paginator("list_objects_v2").paginate(Bucket=self.bucket, Prefix=under)
+        with asking(prefix):
+            for found in (found for page in pages for found in page.get("Contents", ())):
+                if not found["Key"].endswith("/"):  # Some servers list their folders.
+                    yield Item(
+                        found["Key"].removeprefix(root), found["Size"], found["LastModified"]
+                    )
+
+    def draft_size(self, key: str) -> int:
+        return sum(item.size - skipped for item, skipped in self._pieces(key))
+
+    def write_draft(self, key: str, offset: int, content: Readable) -> None:
+        with scratch_folder() as folder:
+            with (folder / "piece").open("wb") as file:
+                file.writelines(chunks_of(content))
+            if size := (folder / "piece").stat().st_size:
+                self._upload(_piece_key(key, offset, size), folder / "piece")
+
+    def draft_head(self, key: str, size: int) -> bytes:
+        head = b""
+        for chunk in self._draft_chunks(key):
+            if len(head := head + chunk) >= size:
+                break
+        return head[:size]
+
+    @contextmanager
+    def draft_file(self, key: str) -> Iterator[Path]:
+        with scratch_folder() as folder:
+            with (folder / "draft").open("wb") as file:
+                file.writelines(self._draft_chunks(key))
+            yield folder / "draft"
+
+    def delete_draft(self, key: str) -> None:
+        self.clear(key)
+
+    def url_to_get(self, key: str, disposition: str, kind: str) -> str | None:
+        named = {"ResponseContentDisposition": disposition} if disposition else {}
+        return self._signed("get_object", key, ResponseContentType=kind, **named)
+
+    def url_to_write_draft(self, key: str, offset: int, size: int) -> str | None:
+        piece = _piece_key(key, offset, size)
+        return self._signed("put_object", piece, ContentLength=size, IfNoneMatch="*")
+
+    def allow_browsers(self) -> None:
+        """Give the bucket rules for CORS, unless it has some.
+
+        Any origin will do: the signature is what admits, and no cookie counts. After a
+        redirect, a browser's origin is `null` in any case.
+        """
+        rule = {
+            "AllowedOrigins": ["*"],
+            "AllowedMethods": ["GET", "PUT"],
+            "AllowedHeaders": ["*"],
+            "ExposeHeaders": ["Content-Range"],
+            "MaxAgeSeconds": 3_600,
+        }
+        with asking("CORS"):
+            try:
+                client().get_bucket_cors(Bucket=self.bucket)
+            except client().exceptions.ClientError as error:
+                if error.response["Error"]["Code"] != "NoSuchCORSConfiguration":
+                    raise
+                rules = {"CORSRules": [rule]}
+                client().put_bucket_cors(Bucket=self.bucket, CORSConfiguration=rules)
+
+    def _at(self, key: str) -> dict[str, str]:
+        return {"Bucket": self.bucket, "Key": f"{self.prefix}/{key}" if self.prefix else key}
+
+    def _signed(self, operation: str, key: str, **bound: Any) -> str | None:
+        if not settings.STORAGE_ORIGIN:
+            return None
+        signer = client(settings.STORAGE_ORIGIN)
+        return str(signer.generate_presigned_url(operation, self._at(key) | bound, SIGNED_SECONDS))
+
+    def _upload(self, key: str, path: Path) -> None:
+        with asking(key):
+            if path.stat().st_size >= _PART_BYTES:
+                client().upload_file(str(path), **self._at(key), Config=_PARTS)
+            else:
+                with path.open("rb") as file:
+                    client().put_object(**self._at(key), Body=file)
+
+    def _pieces(self, key: str) -> Iterator[tuple[Item, int]]:
+        """Those that follow on, each with how many of its first bytes came before."""
+        end = 0
+        for item in sorted(self.items(key), key=lambda item: item.key):
+            offset = int(item.key.rpartition("/")[2].partition("-")[0])
+            if offset <= end < offset + item.size:
+                yield item, end - offset
+                end = offset + item.size
+
+    def _draft_chunks(self, key: str) -> Iterator[bytes]:
+        if not (pieces := list(self._pieces(key))):
+            raise FileNotFoundError(f"Storage has no {key}")
+        for item, skipped in pieces:
+            with self.open(item.key, skipped) as body:
+                yield from chunks_of(body)
+
+
+def _piece_key(key: str, offset: int, size: int) -> str:
+    """With the size, so that a short piece that comes late cannot replace a longer one."""
+    return f"{key}/{offset:015}-{size}"
