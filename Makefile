@@ -6,7 +6,7 @@ BIN := .venv/bin
 # Installing also builds the front end, so its sources count too.
 INPUTS := pyproject.toml package-lock.json build.mjs $(shell find frontend worker_wasm/src -type f)
 
-.PHONY: install services demo test lint format types vectors fuzz
+.PHONY: install services demo test lint format types vectors public fixtures fuzz
 
 install: .venv/installed
 
@@ -46,9 +46,18 @@ types:
 vectors:
 	$(BIN)/python -m tests.vectors.writing
 
+public: .venv/installed-dev
+	DJANGO_SETTINGS_MODULE=tests.settings $(BIN)/python -m tests.formats.surface
+
+fixtures: .venv/installed-dev
+	DJANGO_SETTINGS_MODULE=tests.settings $(BIN)/python -m tests.formats.recording \
+		tests/formats/releases/$(or $(RELEASE),$(error Name it, as in RELEASE=1))
+
 fuzz: .venv/installed-dev
 	$(BIN)/python -m pip install --disable-pip-version-check atheris
 	$(BIN)/python -m tests.fuzz.frames -max_total_time=$(FUZZ_SECONDS) -rss_limit_mb=1024
+
+bench-chaos bench-load: services
 
 bench-%: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.$* $(WORKLOADS)

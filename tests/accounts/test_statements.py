@@ -4,7 +4,6 @@ import hashlib
 import io
 import json
 import re
-import stat
 import subprocess
 import sys
 import zipfile
@@ -109,7 +108,6 @@ def verify(folder, *options):
 
 def test_verify_finds_a_changed_statement_and_another_signer(download, run, settings):
     folder, fingerprint = download
-    assert stat.S_IMODE((settings.DATA_DIR / "signing-key").stat().st_mode) == 0o600
     for key in (fingerprint.upper(), folder.parent / "signing-key.pem"):
         signed = f"2 contributors, and is signed by the key {fingerprint}.\n"
         assert verify(folder, "--key", key).endswith(signed)

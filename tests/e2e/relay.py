@@ -22,6 +22,9 @@ class Relay(socketserver.ThreadingTCPServer):
         self.connections, self.uplink = set(), threading.Lock()
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
+    def choose_port(self):
+        return self.site_port
+
     def close(self):
         self.shutdown()
         self.break_connections()
@@ -45,7 +48,10 @@ class _Connection(socketserver.BaseRequestHandler):
         if relay.down:
             relay.refused += 1
             return
-        with suppress(OSError), socket.create_connection(("127.0.0.1", relay.site_port)) as site:
+        with (
+            suppress(OSError),
+            socket.create_connection(("127.0.0.1", relay.choose_port())) as site,
+        ):
             self.site = site
             for end in (site, self.request):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

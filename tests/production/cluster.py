@@ -14,7 +14,7 @@ class Cluster(Site):
     """Each process has a data folder of its own, as on a machine of its own."""
 
     def __init__(self, folder, addresses, webs=1, workers=("",), **environment):
-        """`workers` gives each one's queues. None means all."""
+        """`workers` gives each one's queues. An empty one means all."""
         super().__init__(folder, **(new_site(addresses) | environment))
         self.ports = free_ports(webs)
         self.port = self.ports[0]
@@ -28,7 +28,7 @@ class Cluster(Site):
                 "worker",
                 *["--queues", queues] * bool(queues),
             ]
-        self.running = {}
+        self.running, self.data_root = {}, folder
 
     def start(self):
         for name in self.roles:
@@ -42,7 +42,7 @@ class Cluster(Site):
 
     def launch(self, name):
         """It does not wait."""
-        arguments = ["serve", *self.roles[name], "--data-dir", self.folder / name]
+        arguments = ["serve", *self.roles[name], "--data-dir", self.data_root / name]
         log = self.folder / f"{name}-{len(self.processes)}.log"
         self.running[name] = self.spawn(arguments, log, **self.environment)
         return self.running[name]

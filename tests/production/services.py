@@ -48,6 +48,11 @@ def free_ports(count):
     return ports
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 class Service:
     user = None
 

@@ -24,7 +24,8 @@ def note(subject):
 @pytest.fixture
 def sent(monkeypatch):
     done.clear()
-    monkeypatch.setattr(app, "send_task", (names := []).append)
+    names = []
+    monkeypatch.setattr(app, "send_task", lambda name, **options: names.append(name))
     return names
 
 

@@ -6,6 +6,7 @@ from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import apply_patch, save_weights, weights_hash
 from barnraise.protocol.codecs import Codec
 from barnraise.training import spectrum
+from barnraise.training.merging import VersionFiles, cut_into_slices, join_slices, merge
 from barnraise.training.restoring import Summed
 from tests.training.rig import Rig, first_weights
 
@@ -68,3 +69,24 @@ def test_directions_that_an_update_lacks_are_not_made_up(monkeypatch, widest_exa
     assert not spectrum.flatten_spectrum(torch.zeros(8, 8)).any()
     singular = torch.linalg.svdvals(spectrum.flatten_spectrum(torch.ones(20, 30)))
     assert singular[1] < 0.01 * singular[0]
+
+
+@pytest.mark.parametrize("count", [2, 5, 1_000])
+def test_a_merge_in_slices_gives_the_same_bytes(tmp_path, monkeypatch, count):
+    def in_slices(start, updates, step, hidden, result):
+        done = []
+        for place, names in enumerate(cut_into_slices(TensorFile(start.weights).shapes, count)):
+            files = VersionFiles(*(tmp_path / f"{kind}-of-{place}" for kind in "ws"))
+            done.append((files, merge(start, updates, step, hidden, files, names=names)))
+        return join_slices(done, step.codec, result)
+
+    results = []
+    for way in (merge, in_slices):
+        (folder := tmp_path / way.__name__).mkdir()
+        monkeypatch.setattr("tests.training.rig.merge", way)
+        rig = Rig("default", folder)
+        for number in range(2):  # The second starts from the first's momentum and error.
+            updates = [rig.train(device, 2 * number + device) for device in (0, 1)]
+            patch = rig.merge(updates, codec=Codec(name="rounded", bits=2), **OUTER)
+        results.append((patch, rig.files.weights.read_bytes(), rig.files.state.read_bytes()))
+    assert results[0] == results[1]

@@ -1,5 +1,6 @@
 """Where an agent keeps things. Several agents and machines can share one home."""
 
+import json
 import os
 import re
 import socket
@@ -17,6 +18,11 @@ Record = TypeVar("Record", bound=BaseModel)
 
 MACHINE_VARIABLE = "BARNRAISE_MACHINE"
 _NETWORK_FILE_SYSTEMS = re.compile(r"nfs|lustre|gpfs|beegfs|ceph|cifs|smb|afs|panfs|weka|gluster")
+_FORMAT = 1
+
+
+class _Stamp(BaseModel):
+    format: int = _FORMAT
 
 
 @dataclass(frozen=True)
@@ -95,14 +101,15 @@ class Folders:
 
 
 def read_record(path: Path, kind: type[Record]) -> Record | None:
-    """None if it is missing or damaged."""
+    """None if it is missing, damaged, or from a later release."""
     with suppress(OSError, ValidationError):
-        return kind.model_validate_json(path.read_bytes())
+        if _Stamp.model_validate_json(content := path.read_bytes()).format <= _FORMAT:
+            return kind.model_validate_json(content)
     return None
 
 
 def write_record(path: Path, record: BaseModel) -> None:
-    write_whole(path, record.model_dump_json().encode())
+    write_whole(path, json.dumps({"format": _FORMAT} | record.model_dump(mode="json")).encode())
 
 
 def write_whole(path: Path, content: bytes) -> None:

@@ -12,7 +12,6 @@ from barnraise.protocol.work import Report
 
 
 class Parcel(Message):
-    format: int = 1
     link: str
     lease: UUID
     report: Report

@@ -64,6 +64,10 @@ class FrameWriter:
     def add(self, name: str, values: Tensor) -> None:
         self._payloads[name] = _ENCODINGS[self._codec.name].encode(values, self._codec.bits)
 
+    def copy_from(self, frame: "Frame") -> None:
+        """Its tensors as they were encoded, with this writer's codec."""
+        self._payloads |= {name: frame.payload(name) for name in frame}
+
     def decoded(self, name: str) -> Tensor:
         """What every reader will get for a tensor that was added."""
         return _ENCODINGS[self._codec.name].decode(self._payloads[name], self._shapes[name])
@@ -114,10 +118,13 @@ class Frame(Mapping[str, Tensor]):
             raise RefusedError(code, f"The frame has {size:,} bytes, and should have {position:,}.")
 
     def __getitem__(self, name: str) -> Tensor:
+        return _ENCODINGS[self.codec].decode(self.payload(name), self._shapes[name])
+
+    def payload(self, name: str) -> bytes:
         position, length, checksum = self._entries[name]
         payload = self._read(position, length)
         self._verify(name, payload, checksum)
-        return _ENCODINGS[self.codec].decode(payload, self._shapes[name])
+        return payload
 
     def __contains__(self, name: object) -> bool:
         return name in self._entries

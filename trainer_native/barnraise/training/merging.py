@@ -3,6 +3,8 @@
 A merge holds a few copies of one tensor, however large the model and however many the updates.
 """
 
+import math
+from collections import ChainMap
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -13,8 +15,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from barnraise.codecs.frame import Frame, FrameWriter, Source
+from barnraise.codecs.frame import Frame, FrameWriter, Shapes, Source
 from barnraise.models.tensor_files import TensorFile, TensorWriter
+from barnraise.models.weights import save_weights
+from barnraise.protocol.codecs import Codec
 from barnraise.protocol.settings import OuterStep
 from barnraise.training.methods import HALVES
 
@@ -38,28 +42,32 @@ def merge(
     hidden: Collection[str],
     result: VersionFiles,
     device: str | None = None,
+    names: Collection[str] | None = None,
 ) -> bytes:
     """Merge updates, each with its share, into the files of `result`, and return the patch.
 
-    The weights move by the decoded patch, exactly as every replica's will.
+    The weights move by the decoded patch, exactly as every replica's will. With `names`, the
+    files and the patch have only those tensors, and `join_slices` makes the whole of several.
     """
     if not device and torch.cuda.is_available():
         with suppress(torch.OutOfMemoryError):  # Agents on the same machine may have filled it.
-            return merge(start, updates, step, hidden, result, "cuda")
+            return merge(start, updates, step, hidden, result, "cuda", names)
     device = device or "cpu"
     assert result.state
     method, weights = HALVES[step.method], TensorFile(start.weights)
     carried = TensorFile(start.state) if start.state else None
     slots, patch = (*method.SLOTS, _ERROR), FrameWriter(weights.shapes, step.codec)
+    shapes = {name: weights.shapes[name] for name in sorted(names or weights)}
     with ExitStack() as stack:
-        new_weights = TensorWriter(stack.enter_context(result.weights.open("wb")), weights.shapes)
+        new_weights = TensorWriter(stack.enter_context(result.weights.open("wb")), shapes)
         new_state = TensorWriter(
             stack.enter_context(result.state.open("wb")),
-            {f"{slot}/{name}": shape for name, shape in weights.shapes.items() for slot in slots},
+            {f"{slot}/{name}": shape for name, shape in shapes.items() for slot in slots},
         )
         frames = [(Frame(source, weights.shapes), share) for source, share in updates]
         decoders = stack.enter_context(ThreadPoolExecutor(_MAX_DECODERS))
-        for name, tensor in weights.items():
+        for name in shapes:
+            tensor = weights[name]
             state = {
                 slot: (carried[f"{slot}/{name}"] if carried else torch.zeros_like(tensor)).to(
                     device
@@ -79,6 +87,37 @@ def merge(
             for slot in slots:
                 new_state.add(f"{slot}/{name}", state[slot])
     return patch.finish()
+
+
+def cut_into_slices(shapes: Shapes, count: int) -> list[list[str]]:
+    """At most so many groups of whole tensors, of about one size."""
+    slices: list[list[str]] = [[] for _ in range(min(count, len(shapes)))]
+    totals = [0] * len(slices)
+    for name in sorted(shapes, key=lambda name: (-math.prod(shapes[name]), name)):
+        lightest = totals.index(min(totals))
+        slices[lightest].append(name)
+        totals[lightest] += math.prod(shapes[name])
+    return slices
+
+
+def join_slices(
+    slices: Sequence[tuple[VersionFiles, Source]], codec: Codec, result: VersionFiles
+) -> bytes:
+    """From each slice's files and patch, the very bytes that one `merge` would have given."""
+    assert result.state
+    shapes = _join([files.weights for files, _ in slices], result.weights)
+    _join([files.state for files, _ in slices if files.state], result.state)
+    patch = FrameWriter(shapes, codec)
+    for _, source in slices:
+        patch.copy_from(Frame(source, shapes))
+    return patch.finish()
+
+
+def _join(paths: Sequence[Path], target: Path) -> Shapes:
+    files = [TensorFile(path) for path in paths]
+    shapes = {name: shape for file in files for name, shape in file.shapes.items()}
+    save_weights(ChainMap(*files), target, shapes)  # type: ignore[arg-type]
+    return shapes
 
 
 def _decode(

@@ -11,10 +11,11 @@ from barnraise.models.building import Model
 from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import Tensors, load_into, save_weights
 from barnraise.training.evaluating import check_sample, mean_loss
-from barnraise.training.merging import VersionFiles, merge
+from barnraise.training.merging import VersionFiles
 from barnraise.training.restoring import Summed
 from barnraise_web.aggregation.healing import healed_weights
-from barnraise_web.aggregation.storing import files_of, store_version
+from barnraise_web.aggregation.slicing import forget_slices, merge_into
+from barnraise_web.aggregation.storing import store_version
 from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import scratch_folder
 from barnraise_web.runs.models import Round, Run, Version
@@ -35,16 +36,16 @@ def merge_round(round_id: str) -> None:
     if closed.heal:
         conclude(closed, _healed(run, healed_weights(closed.heal, start)))
         return
-    updates = [(run.store.path(u.hash), u.multiplier) for u in closed.updates.all()]
     with scratch_folder() as folder:
         result = VersionFiles(folder / "weights", folder / "state")
-        patch = merge(files_of(run, start), updates, closed.outer_step, run.hidden_matrices, result)
+        patch = merge_into(closed, result)
         loss = _check_loss(run, result.weights)
         if rollback := judge(loss, recent_losses(run, start), start.position):
             version = _restored(closed, rollback.to, result.weights)
         else:
             version = store_version(run, result, loss, patch)
     conclude(closed, version, rollback)
+    forget_slices(closed)
 
 
 def _check_loss(run: Run, weights: Path) -> float:

@@ -74,6 +74,9 @@ def appeal(user: User, verdict: Verdict, text: str) -> None:
 def decide(user: User, verdict: Verdict, answer: str, reverse: bool) -> None:
     """An operator needs no appeal to reverse a verdict. A reversal is final."""
     require_operator(user)
+    # Runs before the verdict and the ledger, as everywhere, or two could wait for each other.
+    runs = Run.objects.filter(pk__in=verdict.searches.values("run")).order_by("pk")
+    list(runs.select_for_update().values_list("pk"))
     standing = Verdict.objects.filter(pk=verdict.pk, reversed=False)
     if not standing.update(answer=answer, answered_at=timezone.now(), reversed=reverse):
         raise RefusedError(Code.WRONG_STATE, "This verdict has been reversed already.")
