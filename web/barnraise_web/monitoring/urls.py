@@ -1,11 +1,11 @@
-from django.db import connection
-from django.http import HttpRequest, JsonResponse
 from django.urls import path
 
+from barnraise_web.monitoring import views
 
-def health(request: HttpRequest) -> JsonResponse:
-    connection.ensure_connection()
-    return JsonResponse({"status": "ok"})
-
-
-urlpatterns = [path("healthz", health)]
+app_name = "monitoring"
+urlpatterns = [
+    path("healthz", views.health),
+    path("readyz", views.readiness),
+    path("metrics", views.metrics),
+    path("operator/health/", views.page, name="page"),
+]

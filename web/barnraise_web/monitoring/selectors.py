@@ -1,0 +1,99 @@
+"""The state of the whole site, for the operator's page and for metrics."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from enum import StrEnum
+
+from django.conf import settings
+from django.db.models import Count, Exists, Min, OuterRef, Q, Subquery
+from django.db.models.functions import Coalesce
+from django.utils import timezone
+
+from barnraise.coordination.states import RoundState
+from barnraise.protocol.resources import RunState
+from barnraise_web.accounts.models import Device
+from barnraise_web.config.celery import QUEUES, queue_of
+from barnraise_web.infra.models import Job
+from barnraise_web.projects.models import Action
+from barnraise_web.runs.models import Round, Run
+from barnraise_web.runs.selectors.progress import present_participants
+
+
+@dataclass
+class Queue:
+    name: str
+    owed: int = 0
+    failing: int = 0
+    waited_seconds: float = 0
+    """By the job that has been due longest, with no worker taking it."""
+    failing_tasks: list[str] = field(default_factory=list)
+
+
+class Cause(StrEnum):
+    PREPARING = "preparing"
+    MERGING = "merging"
+    FINISHING = "finishing"
+    NO_DEVICES = "no_devices"
+    NO_UPDATES = "no_updates"
+
+
+@dataclass(frozen=True)
+class StuckRun:
+    run: Run
+    since: datetime
+    cause: Cause
+
+
+def queues() -> list[Queue]:
+    now, found = timezone.now(), {name: Queue(name) for name in QUEUES}
+    rows = Job.objects.values_list("task").annotate(
+        owed=Count("pk"), failing=Count("pk", filter=Q(failures__gt=0)), due=Min("not_before")
+    )
+    for task, owed, failing, due in rows.order_by("task"):
+        queue = found[queue_of(task)]
+        queue.owed += owed
+        queue.failing += failing
+        queue.waited_seconds = max(queue.waited_seconds, (now - due).total_seconds())
+        if failing:
+            queue.failing_tasks.append(task)
+    return list(found.values())
+
+
+def devices_present() -> int:
+    return Device.objects.filter(present_until__gt=timezone.now()).count()
+
+
+def runs_by_state() -> dict[str, int]:
+    counts = dict(Run.objects.values_list("state").annotate(Count("pk")).order_by())
+    return {state.value: counts.get(state.value, 0) for state in RunState}
+
+
+def stuck_runs() -> list[StuckRun]:
+    """Longest first. A decision in a run's log, such as resuming it, starts the wait afresh."""
+    limit = timezone.now() - timedelta(seconds=settings.STALL_SECONDS)
+    decisions = Action.objects.filter(run_number=OuterRef("pk")).values("created_at")
+    runs = (
+        Run.objects.filter(state__in=[RunState.PREPARING, RunState.RUNNING, RunState.FINISHING])
+        .annotate(
+            moved_at=Coalesce("head__created_at", "created_at"),
+            decided_at=Coalesce(Subquery(decisions[:1]), "started_at", "created_at"),
+            merging=Exists(Round.objects.filter(run=OuterRef("pk"), state=RoundState.MERGING)),
+            helped=Exists(present_participants().filter(run=OuterRef("pk"))),
+        )
+        .filter(moved_at__lte=limit, decided_at__lte=limit)
+        .select_related("project__owner")
+        .defer("recipe", "plan_data", "shapes", "hidden_matrices")
+    )
+    stuck = [
+        StuckRun(run, max(run.moved_at, run.decided_at), _cause(run, run.merging, run.helped))
+        for run in runs
+    ]
+    return sorted(stuck, key=lambda each: each.since)
+
+
+def _cause(run: Run, merging: bool, helped: bool) -> Cause:
+    if run.state != RunState.RUNNING:
+        return Cause(run.state)
+    if merging:
+        return Cause.MERGING
+    return Cause.NO_UPDATES if helped else Cause.NO_DEVICES

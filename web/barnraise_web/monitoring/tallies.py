@@ -1,0 +1,80 @@
+"""Counts of the whole site's requests.
+
+A scrape reaches any one web process. So each adds its counts to a hash in Redis every few seconds,
+and the totals outlive the processes. No request waits for that.
+"""
+
+import atexit
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from typing import cast
+
+from redis import Redis, RedisError
+
+from barnraise_web.config import backends
+
+_SHARE_SECONDS = 5
+_PATIENCE_SECONDS = 2
+
+
+class Tallies:
+    """With no Redis, the process is the whole site, and keeps the totals itself."""
+
+    def __init__(self, redis_url: str, key: str) -> None:
+        self._key, self._lock = key, threading.Lock()
+        self._own = defaultdict[str, float](float)
+        self._redis: Redis | None = None
+        if redis_url:
+            self._redis = Redis.from_url(
+                redis_url,
+                decode_responses=True,
+                socket_timeout=_PATIENCE_SECONDS,
+                socket_connect_timeout=_PATIENCE_SECONDS,
+            )
+
+    def add(self, amounts: Mapping[str, float]) -> None:
+        with self._lock:
+            for name, amount in amounts.items():
+                self._own[name] += amount
+
+    def totals(self) -> dict[str, float]:
+        """Empty while Redis is away: a part of the total would look like a counter's reset."""
+        if not self._redis:
+            with self._lock:
+                return dict(self._own)
+        self.share()
+        with suppress(RedisError):
+            shared = cast(dict[str, str], self._redis.hgetall(self._key))
+            return {name: float(total) for name, total in shared.items()}
+        return {}
+
+    def share(self) -> None:
+        if not self._redis:
+            return
+        with self._lock:
+            amounts, self._own = self._own, defaultdict(float)
+        try:
+            with self._redis.pipeline() as together:
+                for name, amount in amounts.items():
+                    together.hincrbyfloat(self._key, name, amount)
+                together.execute()
+        except RedisError:
+            self.add(amounts)
+
+    def keep_sharing(self) -> None:
+        while True:
+            time.sleep(_SHARE_SECONDS)
+            self.share()
+
+
+@cache
+def site_tallies() -> Tallies:
+    tallies = Tallies(url := backends.redis_url(), f"{backends.redis_prefix()}:requests")
+    if url:
+        threading.Thread(target=tallies.keep_sharing, name="tallies", daemon=True).start()
+        atexit.register(tallies.share)
+    return tallies
