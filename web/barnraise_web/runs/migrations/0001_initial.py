@@ -19,6 +19,18 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="Hold",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("until", models.DateTimeField()),
+            ],
+        ),
+        migrations.CreateModel(
             name="Run",
             fields=[
                 (
@@ -91,6 +103,21 @@ class Migration(migrations.Migration):
                     "last_audits_after",
                     models.PositiveIntegerField(default=0, help_text="A final version."),
                 ),
+                (
+                    "kept_from",
+                    models.PositiveIntegerField(
+                        default=1, help_text="The first round with its updates."
+                    ),
+                ),
+                (
+                    "patches_after",
+                    models.PositiveIntegerField(default=0, help_text="A checkpoint's number."),
+                ),
+                (
+                    "cap_note",
+                    models.TextField(blank=True, help_text="Which cap it is near or at."),
+                ),
+                ("capped", models.BooleanField(default=False, help_text="It is at that cap.")),
                 (
                     "barred",
                     models.ManyToManyField(

@@ -1,4 +1,5 @@
 from barnraise_web.runs.models.heals import Heal, Stop, Withdrawal
+from barnraise_web.runs.models.holds import Hold
 from barnraise_web.runs.models.preparing import CachedModel, Preparation
 from barnraise_web.runs.models.questions import Question
 from barnraise_web.runs.models.runs import Run, Shard, Version
@@ -7,6 +8,7 @@ from barnraise_web.runs.models.work import Lease, Participant, Round, Update
 __all__ = [
     "CachedModel",
     "Heal",
+    "Hold",
     "Lease",
     "Participant",
     "Preparation",

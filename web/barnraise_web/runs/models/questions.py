@@ -6,6 +6,7 @@ from django.db import models
 from django.utils import timezone
 
 from barnraise_web.infra.blobs import Store
+from barnraise_web.runs.models.holds import HeldStore
 from barnraise_web.runs.models.runs import Version
 
 
@@ -30,4 +31,4 @@ class Question(models.Model):
 
     @property
     def store(self) -> Store:
-        return Store(f"{self.version.run.store.name}/question-{self.pk}")
+        return HeldStore(f"{self.version.run.store.name}/question-{self.pk}")

@@ -17,6 +17,7 @@ from barnraise_web.accounts.models import User
 from barnraise_web.infra.blobs import Store
 from barnraise_web.projects.models import Project
 from barnraise_web.runs.models.fields import state_field
+from barnraise_web.runs.models.holds import HeldStore
 
 
 class Run(models.Model):
@@ -51,6 +52,14 @@ class Run(models.Model):
     edition = models.PositiveIntegerField(default=0, help_text="Rises with each withdrawal.")
     last_audits_after = models.PositiveIntegerField(default=0, help_text="A final version.")
 
+    # Set by retention and caps.
+    kept_from = models.PositiveIntegerField(
+        default=1, help_text="The first round with its updates."
+    )
+    patches_after = models.PositiveIntegerField(default=0, help_text="A checkpoint's number.")
+    cap_note = models.TextField(blank=True, help_text="Which cap it is near or at.")
+    capped = models.BooleanField(default=False, help_text="It is at that cap.")
+
     class Meta:
         indexes = [models.Index(fields=["state"])]
 
@@ -76,7 +85,12 @@ class Run(models.Model):
 
     @property
     def store(self) -> Store:
-        return Store(f"run-{self.pk}")
+        return HeldStore(f"run-{self.pk}")
+
+    @property
+    def has_dropped(self) -> bool:
+        """Whether retention has let any of its history go."""
+        return self.kept_from > 1
 
     @property
     def newest(self) -> "Version":

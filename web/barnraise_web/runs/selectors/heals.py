@@ -50,9 +50,10 @@ def chosen_of(updates: QuerySet[Update]) -> Chosen:
 
 
 def estimate(run: Run, chosen: Mapping[str, int]) -> Estimate | None:
-    """None if the newest version holds none of them."""
+    """None if the newest version holds none of them that is within the run's retention."""
     lineage = Lineage(run)
-    if not (held := lineage.in_newest(chosen)):
+    kept = {key: number for key, number in chosen.items() if number >= run.kept_from}
+    if not (held := lineage.in_newest(kept)):
         return None
     first, accounts, removed = min(held.values()), Counter[str](), 0
     later = in_merges(run).filter(round__number__gte=first)

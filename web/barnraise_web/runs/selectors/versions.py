@@ -68,7 +68,8 @@ def route_to_head(run: Run, held: int | None) -> list[Hop]:
     assert checkpoint
     # A rollback is a checkpoint, and has no patch unless it left the weights as they were.
     gap = run.versions.filter(number__gt=held or 0, patch_hash="")
-    if starts_from_checkpoint(held, checkpoint.number) or gap.exists():
+    dropped = (held or 0) < run.patches_after
+    if starts_from_checkpoint(held, checkpoint.number) or dropped or gap.exists():
         held = checkpoint.number
         route.append(Hop(kind="checkpoint", blob=checkpoint.weights, version=checkpoint.name))
     later = run.versions.filter(number__gt=held)
@@ -85,7 +86,8 @@ def sum_for(run: Run, number: int, held: int | None = None) -> Sum:
         rows = run.versions.filter(number__gt=after, number__lte=last)
         return [version.patch for version in rows if version.patch_hash]
 
-    if held is not None and abs(held - number) <= 2 * MAX_PATCHES_BETWEEN_CHECKPOINTS:
+    reach = 2 * MAX_PATCHES_BETWEEN_CHECKPOINTS
+    if held is not None and held >= run.patches_after and abs(held - number) <= reach:
         applied, undone = patches(held, number), patches(number, held)
         if len(applied + undone) == abs(held - number):
             return Sum(version=name, applied=applied, undone=undone)

@@ -12,6 +12,7 @@ from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import require_manager
 from barnraise_web.runs.models import Heal, Run, Version
 from barnraise_web.runs.selectors.heals import Chosen, chosen_of, in_merges
+from barnraise_web.runs.selectors.horizon import require_round
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.services import rounds
 from barnraise_web.runs.services.creating import refuse_a_blend
@@ -25,7 +26,10 @@ def picked(run: Run, accounts: Collection[str], first: int | None, last: int | N
     updates = in_merges(run).filter(round__number__range=(first or 0, last or 2**31))
     if accounts:
         updates = updates.filter(lease__device__owner__shown_as__in=accounts)
-    return chosen_of(updates)
+    chosen = chosen_of(updates)
+    remedy = "Heal from there on, or go back to a checkpoint."
+    require_round(run, min(chosen.values(), default=run.kept_from), remedy)
+    return chosen
 
 
 def heal_by_choice(
@@ -91,9 +95,14 @@ def require_may_heal(user: User, run: Run) -> None:
 def order_removal(
     run: Run, chosen: Chosen, reason: str, by: User | None = None, by_choice: bool = False
 ) -> Heal | None:
-    """For a locked run. From this moment the versions that hold the updates are marked."""
+    """For a locked run. From this moment the versions that hold the updates are marked.
+
+    Updates beyond the run's retention cannot be taken out, so their marks stay.
+    """
     if not chosen:
         return None
+    if min(chosen.values()) < run.kept_from:
+        reason += f" Rounds before {run.kept_from} are no longer kept, and cannot be healed."
     return _order(
         run, by, kind=Heal.Kind.REMOVAL, updates=chosen, reason=reason, by_choice=by_choice
     )

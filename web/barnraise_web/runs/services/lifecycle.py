@@ -6,6 +6,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from barnraise.coordination.states import HealState, RoundState, UpdateState, obey
+from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.resources import RunState
 from barnraise.protocol.sockets import RunEnded, Wake
 from barnraise.protocol.work import Measures
@@ -63,6 +64,8 @@ def command(user: User, run_id: int, name: str) -> Run:
         target = obey(RunState(run.state), name)
         if target == run.state:
             return run
+        if target == RunState.RUNNING and run.capped:
+            raise RefusedError(Code.WRONG_STATE, run.cap_note)
         log(user, f"Set the run to {target}.", run.project, run.pk)
         if target == RunState.CANCELLED:
             shift(run, target, note="", ended_at=timezone.now())
@@ -72,10 +75,14 @@ def command(user: User, run_id: int, name: str) -> Run:
         elif target == RunState.PAUSED:
             pause(run)
         else:
-            shift(run, target, note="", started_at=run.started_at or timezone.now())
-            events.tell([events.ALL_DEVICES], Wake())
-            announce(run)
+            set_going(run)
         return run
+
+
+def set_going(run: Run) -> None:
+    shift(run, RunState.RUNNING, note="", started_at=run.started_at or timezone.now())
+    events.tell([events.ALL_DEVICES], Wake())
+    announce(run)
 
 
 def pause(run: Run, note: str = "") -> None:

@@ -10,6 +10,7 @@ from barnraise_web.credit import services as credit
 from barnraise_web.projects.oversight import log
 from barnraise_web.runs.models import Run, Update
 from barnraise_web.runs.selectors.access import fits_site
+from barnraise_web.runs.selectors.horizon import require_round
 from barnraise_web.runs.services.locking import locked
 from barnraise_web.trust.models import Audit, Referee
 from barnraise_web.trust.selectors import settled, standing_bans
@@ -23,6 +24,7 @@ def open_to_challenge(run: Run, lease_id: UUID) -> Update:
         raise RefusedError(Code.NOT_FOUND, f"Run {run.pk} has no update of that lease.")
     if not settled(run).filter(pk=update.pk).exists():
         raise RefusedError(Code.WRONG_STATE, "Nobody can read that update until it is settled.")
+    require_round(run, update.lease.round.number, "Nobody can replay or challenge that lease.")
     return update
 
 

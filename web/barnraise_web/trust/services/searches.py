@@ -13,6 +13,7 @@ from barnraise_web.credit import services as credit
 from barnraise_web.credit.models import Award
 from barnraise_web.runs.models import Run, Update
 from barnraise_web.runs.selectors.heals import chosen_of
+from barnraise_web.runs.selectors.horizon import is_replayable, replayable
 from barnraise_web.runs.services import heals, rounds
 from barnraise_web.runs.services.locking import locked
 from barnraise_web.trust.models import Audit, Errand, Search, Verdict
@@ -44,7 +45,7 @@ def advance_searches(run: Run) -> None:
         if not verdict.fraud and (previous := earlier.first()):  # That one's search is done.
             updates = updates.filter(received_at__gt=previous.created_at)
         searching = run.audits.filter(update__in=updates, closed_at=None).exists()
-        if not searching and not _look_further(run, updates):
+        if not searching and not _look_further(run, replayable(run, updates)):
             _conclude(run, search, updates)
 
 
@@ -66,7 +67,8 @@ def _shut_out(run: Run, devices: QuerySet[Device]) -> None:
     run.participants.filter(device__in=devices).update(streak=0)
     vouched = run.audits.filter(auditor__in=devices, finding=Finding.SOUND, refereed=False)
     for audit in vouched.exclude(update__audits__cause=Cause.COVER):
-        open_audit(run, audit.update, Cause.COVER)
+        if is_replayable(run, audit.update):
+            open_audit(run, audit.update, Cause.COVER)
 
 
 def _findings(run: Run, updates: QuerySet[Update]) -> dict[int, bool]:
@@ -95,6 +97,8 @@ def _conclude(run: Run, search: Search, updates: QuerySet[Update]) -> None:
         unpaid = suspect if verdict.fraud else updates.filter(pk__in=false)
         verdict.forfeits.add(*credit.void(Award.objects.filter(update__in=unpaid)))
         reason = f"Verdict {verdict.pk} found that work false."
+        if verdict.fraud and not replayable(run, updates).filter(pk__lt=min(false)).exists():
+            suspect = updates  # Nothing shows where it began, so all that is older is marked too.
         search.heal = heals.order_removal(run, chosen_of(suspect), reason)
     search.done = True
     search.save()

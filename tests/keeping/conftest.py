@@ -1,0 +1,15 @@
+import pytest
+
+from barnraise.coordination import audits
+from tests.keeping.history import make_short_run
+
+
+@pytest.fixture(autouse=True)
+def _steady_and_unaudited(steady_paces, monkeypatch):
+    """A test opens the audits that it wants."""
+    monkeypatch.setattr(audits, "draw_audit", lambda *_: None)
+
+
+@pytest.fixture
+def run(project):
+    return make_short_run(project)

@@ -1,0 +1,1 @@
+"""Backing a site up into a folder, and restoring it from one."""

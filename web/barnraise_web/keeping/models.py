@@ -1,0 +1,64 @@
+from django.core.validators import MaxValueValidator, MinValueValidator
+from django.db import models
+
+from barnraise_web.runs.models import Run
+
+
+class Allowance(models.Model):
+    """One run's own limits. An empty field takes the site's default, and 0 means no limit."""
+
+    run = models.OneToOneField(Run, models.CASCADE, primary_key=True)
+    retention_rounds = models.PositiveIntegerField(null=True, blank=True)
+    retention_days = models.FloatField(
+        null=True, blank=True, validators=[MinValueValidator(0), MaxValueValidator(36_500)]
+    )
+    storage_mb = models.PositiveBigIntegerField("storage (MB)", null=True, blank=True)
+    traffic_mb = models.PositiveBigIntegerField("traffic a month (MB)", null=True, blank=True)
+
+    def __str__(self) -> str:
+        return f"allowance of {self.run}"
+
+
+class Stock(models.Model):
+    """What a run's or a project's store held when it was listed, and what has come since."""
+
+    store = models.CharField(max_length=40, primary_key=True)
+    stored_bytes = models.PositiveBigIntegerField(default=0)
+    stray_bytes = models.PositiveBigIntegerField(default=0, help_text="Of those, soon to go.")
+    counted_update = models.PositiveBigIntegerField(default=0, help_text="The id of the last.")
+    counted_version = models.PositiveIntegerField(default=0, help_text="The number of the last.")
+    kept_from = models.PositiveIntegerField(default=1, help_text="Its run's, at the listing.")
+    listed_at = models.DateTimeField()
+    due_at = models.DateTimeField(help_text="The next listing.")
+
+    def __str__(self) -> str:
+        return self.store
+
+
+class Stray(models.Model):
+    """A blob that no row names.
+
+    Its grace counts from when that was found. Its age would not do: an old blob may have been
+    named, and handed to a device, a moment ago.
+    """
+
+    stock = models.ForeignKey(Stock, models.CASCADE, related_name="strays")
+    key = models.TextField()
+    found_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.key
+
+
+class Traffic(models.Model):
+    """What left a store in a month. It outlives a deleted run, as the bill does."""
+
+    month = models.DateField(help_text="Its first day.")
+    store = models.CharField(max_length=40)
+    sent_bytes = models.PositiveBigIntegerField(default=0)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["month", "store"], name="one_count_each")]
+
+    def __str__(self) -> str:
+        return f"{self.store} in {self.month:%B %Y}"

@@ -1,0 +1,35 @@
+"""Keeping blobs in place while a backup copies them."""
+
+from django.db import models
+from django.utils import timezone
+
+from barnraise_web.infra.blobs import Store
+
+
+class Hold(models.Model):
+    """Its holder keeps renewing it, so one that a crash left behind lapses."""
+
+    until = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"hold until {self.until}"
+
+
+def is_held() -> bool:
+    return Hold.objects.filter(until__gt=timezone.now()).exists()
+
+
+class HeldStore(Store):
+    """One whose blobs come and go as a run works. What a hold spares is collected later.
+
+    Remove a blob only after the commit that stops naming it. A hold that begins later than
+    the check here then never needs it.
+    """
+
+    def delete(self, blob_hash: str) -> None:
+        if not is_held():
+            super().delete(blob_hash)
+
+    def clear(self) -> None:
+        if not is_held():
+            super().clear()
