@@ -19,6 +19,7 @@ from barnraise.protocol.messages import Blob
 from barnraise_web.datasets import uploads
 from barnraise_web.datasets.models import Upload
 from barnraise_web.datasets.tasks import tend_files
+from barnraise_web.infra.shelves import shelf
 
 TEXT = b"".join(b"Line %d of the notes.\n" % number for number in range(5_000))
 DIGEST = hashlib.sha256(TEXT).hexdigest()
@@ -33,7 +34,7 @@ def put(api, upload_id, start, end=None, content=TEXT):
 
 
 def leftovers(project):
-    return list(project.store.folder.glob("upload-*"))
+    return [item for item in shelf().items(project.store.name) if "/upload-" in item.key]
 
 
 def test_pieces_can_repeat_and_overlap_but_leave_no_gap(api, project):
@@ -53,7 +54,7 @@ def test_pieces_can_repeat_and_overlap_but_leave_no_gap(api, project):
 
 
 def test_an_upload_that_the_site_stopped_in_finishing_is_finished(api):
-    Upload.objects.get(pk=begin(api).json()["id"]).path.write_bytes(TEXT)
+    shelf().write_draft(Upload.objects.get(pk=begin(api).json()["id"]).draft, 0, io.BytesIO(TEXT))
     assert begin(api).json()["file"]["hash"] == DIGEST
 
 
@@ -85,7 +86,8 @@ def test_what_cannot_be_kept_is_refused_early_and_leaves_nothing(api, project, s
     assert "is a PDF" in pdf.json()["reason"]
     assert "was damaged" in put(api, begin(api, hash="0" * 64).json()["id"], 0).json()["reason"]
     assert not Upload.objects.exists()
-    assert [path.name for path in project.store.folder.iterdir()] == [project.files.get().hash]
+    assert [entry.hash for entry in project.store.entries()] == [project.files.get().hash]
+    assert not leftovers(project)
 
 
 def test_unfinished_uploads_are_few_and_can_be_discarded_or_expire(

@@ -5,6 +5,8 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
+from django.conf import settings
+from django.core.cache import cache
 from django.db import models, transaction
 from django.db.models import Q, QuerySet
 from django.db.models.deletion import get_candidate_relations_to_delete
@@ -28,6 +30,7 @@ from barnraise_web.runs.services.locking import locked
 from barnraise_web.trust.models import Audit, Errand, Verdict
 from barnraise_web.trust.services.searches import drop_audits
 
+_BUCKET_LOOK_SECONDS = 300
 _WATCHED_FOR = timedelta(days=2)
 """Longer than any job or upload that was under way can last."""
 
@@ -134,13 +137,15 @@ def _condemn(store: Store) -> None:
 def clear(name: str) -> None:
     store = Store(name)
     store.clear()
-    if store.folder.exists():
-        raise OSError(f"{store.folder} could not be removed")
+    if not store.is_empty():
+        raise OSError(f"The store {name} could not be cleared")
 
 
 def keep_stores_empty() -> None:
+    if settings.S3_ENDPOINT and not cache.add("deleted-stores-seen", True, _BUCKET_LOOK_SECONDS):
+        return
     for deleted in DeletedStore.objects.all():
-        if Store(deleted.name).folder.exists():
+        if not Store(deleted.name).is_empty():
             jobs.enqueue("clear", deleted.name)
         elif timezone.now() - deleted.created_at > _WATCHED_FOR:
             deleted.delete()

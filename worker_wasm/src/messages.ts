@@ -364,6 +364,10 @@ export interface Piece {
   /** Of the whole. */
   hash: string;
   offset: number;
+  /** Of the whole. Only `direct_bytes` needs it. */
+  size?: number;
+  /** Asks to send so many straight to storage next. */
+  direct_bytes?: number;
 }
 
 /** A checkpoint that a visitor's browser can run. */
@@ -493,9 +497,17 @@ export interface Screened {
   credit: number;
 }
 
+/** PUT exactly `size` bytes there, with `If-None-Match: *` and no token. */
+export interface SignedPiece {
+  url: string;
+  size: number;
+}
+
 export interface Staged {
   /** Go on from here. */
   received: number;
+  /** For the bytes from `received` on. */
+  direct: SignedPiece | null;
 }
 
 /** A run's training step. */

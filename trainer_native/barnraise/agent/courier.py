@@ -2,7 +2,8 @@
 
 import logging
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from filelock import Timeout
@@ -10,7 +11,8 @@ from filelock import Timeout
 from barnraise.agent.folders import Folders, Slot
 from barnraise.agent.outbox import Outbox
 from barnraise.client.credentials import Credentials
-from barnraise.client.transport import Answer, Pacer, Transport
+from barnraise.client.overload import OverloadedError
+from barnraise.client.transport import Answer, Pacer, Transport, paced
 from barnraise.protocol.devices import MAX_STAGED_BYTES, Staged, slot_token
 from barnraise.protocol.errors import BarnraiseError, Code, RefusedError, UnreachableError
 from barnraise.protocol.hashing import blob_of
@@ -30,6 +32,7 @@ class Courier:
     def __init__(self, site: Transport, outbox: Outbox, pacer: Pacer) -> None:
         self._site, self.outbox, self._pacer = site, outbox, pacer
         self._piece_bytes = _FIRST_PIECE_BYTES
+        self._offers_storage = True
         self.last_seconds = 0.0
 
     def hand_in(self) -> str | None:
@@ -53,33 +56,62 @@ class Courier:
 
     def send(self, route: str, answer: type[Answer], content: bytes, **query: Any) -> Answer:
         started = time.monotonic()
-        if len(content) > self._piece_bytes:
+        direct = self._offers_storage and self._site.storage.is_worth_trying
+        if len(content) > min(self._piece_bytes, _FIRST_PIECE_BYTES if direct else len(content)):
             query["staged"], content = self._stage(content), b""
         reply = self._put(route, answer, content, **query)
         self.last_seconds = time.monotonic() - started
         return reply
 
     def _stage(self, content: bytes) -> str:
-        name, offset, setbacks = blob_of(content).hash, 0, 0
-        piece = b""  # Asks how much the site has already.
-        while True:
-            staged = self._put("device/staged/", Staged, piece, hash=name, offset=offset)
-            setbacks += bool(piece) and staged.received != offset + len(piece)
-            if (offset := staged.received) >= len(content):
-                return name
+        name, storage = blob_of(content).hash, self._site.storage
+
+        def tell(offset: int, piece: bytes = b"") -> Staged:
+            """With no piece, it asks how much the site has."""
+            wanted = self._piece_bytes if storage.is_worth_trying else 0
+            query = {"hash": name, "offset": offset, "size": len(content), "direct_bytes": wanted}
+            return self._put("device/staged/", Staged, piece, **query)
+
+        staged, setbacks = tell(0), 0
+        while (offset := staged.received) < len(content):
             if setbacks > _MAX_SETBACKS:
+                storage.shun()
                 raise UnreachableError(f"{self._site.url} keeps losing parts of an upload.")
-            piece = content[offset : offset + self._piece_bytes]
+            if storage.is_worth_trying:
+                self._offers_storage = bool(staged.direct)
+            if signed := staged.direct:
+                piece = content[offset : offset + signed.size]
+                with self._sizing_pieces(len(piece)):
+                    arrived = storage.put(signed.url, name, paced(piece, self._pacer), len(piece))
+                self._piece_bytes = self._piece_bytes if arrived else _smaller(len(piece))
+                staged = tell(offset)
+            else:
+                staged = tell(offset, content[offset : offset + self._piece_bytes])
+            setbacks += staged.received <= offset
+        return name
 
     def _put(self, route: str, answer: type[Answer], content: bytes, **query: Any) -> Answer:
+        with self._sizing_pieces(len(content)):
+            return self._site.put(route, answer, content, self._pacer, **query)
+
+    @contextmanager
+    def _sizing_pieces(self, size: int) -> Iterator[None]:
+        """Around sending so many bytes."""
         started, before = time.monotonic(), self._piece_bytes
-        if content:  # For the next try, if this one fails.
-            self._piece_bytes = max(min(before, len(content)) // 4, _LEAST_PIECE_BYTES)
-        reply = self._site.put(route, answer, content, self._pacer, **query)
-        if content:
-            fitting = int(len(content) * _PIECE_SECONDS / max(time.monotonic() - started, 1e-3))
+        if size:  # For the next try, if this one fails.
+            self._piece_bytes = _smaller(min(before, size))
+        try:
+            yield
+        except OverloadedError:  # The link is not at fault, and small pieces mean more requests.
+            self._piece_bytes = before
+            raise
+        if size:
+            fitting = int(size * _PIECE_SECONDS / max(time.monotonic() - started, 1e-3))
             self._piece_bytes = max(min(fitting, 4 * before, MAX_STAGED_BYTES), _LEAST_PIECE_BYTES)
-        return reply
+
+
+def _smaller(piece_bytes: int) -> int:
+    return max(piece_bytes // 4, _LEAST_PIECE_BYTES)
 
 
 def transport_for(credentials: Credentials, slot: Slot) -> Transport:

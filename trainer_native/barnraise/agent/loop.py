@@ -15,6 +15,7 @@ from barnraise.agent.errors import OutOfMemoryError, ShortageError, TrainerError
 from barnraise.agent.rations import Ration
 from barnraise.agent.status import Status
 from barnraise.agent.workshop import Workshop
+from barnraise.client.overload import OverloadedError
 from barnraise.client.transport import Transport
 from barnraise.protocol import work
 from barnraise.protocol.devices import Done
@@ -177,12 +178,24 @@ class Loop:
         result = self._workshop.run_errand(
             errand, lambda _: self._brake.allows_errand(errand.run.id)
         )
-        if isinstance(result, bytes):
-            self._courier.send(f"{route}/replay/", work.Thanks, result)
-        else:
-            self._site.post(f"{route}/measures/", work.Thanks, result)
+        self._report(route, result)
         self._note(f"{errand.run.project}: {activity}", True)
         self._backoff.reset()
+
+    def _report(self, route: str, result: bytes | work.Measures) -> None:
+        """An errand's result is in no outbox, so it is held here while the site is overloaded."""
+        while True:
+            try:
+                if isinstance(result, bytes):
+                    self._courier.send(f"{route}/replay/", work.Thanks, result)
+                else:
+                    self._site.post(f"{route}/measures/", work.Thanks, result)
+                return
+            except OverloadedError as error:
+                self._status.wait(str(error).rstrip("."))
+                self._keep_away(error.seconds)
+                if self._brake.leaving or self._brake.yielding:
+                    raise
 
     def _take_on(self, assignment: work.Assignment) -> None:
         run, route, lease = assignment.run, assignment.route, assignment.lease
@@ -269,7 +282,18 @@ class Loop:
             self._note(str(error), False)
         if self._courier.outbox.waiting:
             self._courier.outbox.save()
-        self._rest(self._backoff.next_seconds(), idle=isinstance(error, UnreachableError))
+        if isinstance(error, OverloadedError):
+            self._keep_away(error.seconds)
+        else:
+            self._rest(self._backoff.next_seconds(), idle=isinstance(error, UnreachableError))
+
+    def _keep_away(self, seconds: float) -> None:
+        """Even the site's `wake` does not end this, since it goes to every device at once."""
+        until = time.monotonic() + seconds
+        while not self._brake.leaving and (left := until - time.monotonic()) > 0:
+            if self._brake.yielding and self._workshop.is_open:
+                return
+            self._rest(left)
 
     def _rest(self, seconds: float, idle: bool = False) -> bool:
         """Sleep until nudged, and say whether that happened."""

@@ -17,10 +17,12 @@ from barnraise.protocol.linking import (
     Purpose,
 )
 
+_OVERLOAD_SECONDS = 120
+
 
 def token_by_code(url: str, start: LinkStart, show: Callable[[LinkOffer], None]) -> str:
     """Show a code, and wait until someone confirms it on the site."""
-    with closing(Transport(url)) as site:
+    with closing(Transport(url, overload_seconds=_OVERLOAD_SECONDS)) as site:
         offer = site.post("link/", LinkOffer, start)
         show(offer)
         deadline = time.monotonic() + offer.expires_in_seconds
@@ -34,7 +36,7 @@ def token_by_code(url: str, start: LinkStart, show: Callable[[LinkOffer], None])
 
 def device_token(url: str, account_token: str, name: str) -> str:
     """Trade a person's token for one that only this device has."""
-    with closing(Transport(url, account_token)) as site:
+    with closing(Transport(url, account_token, _OVERLOAD_SECONDS)) as site:
         return site.post("devices/", DeviceToken, NewDevice(name=name)).token
 
 

@@ -53,7 +53,7 @@ class Client:
     """A connection to one site. Without a token it can read whatever is public."""
 
     def __init__(self, url: str, token: str | None = None) -> None:
-        self._site = Transport(url, token)
+        self._site = Transport(url, token, _OUTAGE_SECONDS)
 
     @classmethod
     def from_login(cls) -> Self:

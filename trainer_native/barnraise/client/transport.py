@@ -1,20 +1,26 @@
 """HTTP to one site: messages in and out, blobs checked by their hash, and two kinds of error."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial, wraps
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import httpx
 from pydantic import BaseModel, ValidationError
 
 from barnraise.client.addresses import is_loopback, site_url
-from barnraise.protocol.errors import BarnraiseError, RefusedError, UnreachableError
+from barnraise.client.overload import OverloadedError
+from barnraise.client.storage import Storage
+from barnraise.protocol.errors import BarnraiseError, Code, RefusedError, UnreachableError
 from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.messages import Blob, Problem
 from barnraise.protocol.resources import Item, Page
 
 Answer = TypeVar("Answer", bound=BaseModel)
+_Result = TypeVar("_Result")
+_Arguments = ParamSpec("_Arguments")
 
 Pacer = Callable[[int], None]
 """Told of each few bytes of a transfer. It may wait, or raise to end the transfer."""
@@ -23,15 +29,41 @@ PATIENCE_SECONDS = 60.0
 """For the next byte. A connection that died with a sleep or a changed address never sends one."""
 _CHUNK_BYTES = 16_384
 _MAX_ANSWER_BYTES = 64_000_000
+_BUSY = (httpx.codes.TOO_MANY_REQUESTS, httpx.codes.SERVICE_UNAVAILABLE)
 
 
 def _unpaced(count: int) -> None:
     pass
 
 
+def paced(content: bytes, pacer: Pacer) -> Iterator[bytes]:
+    for start in range(0, len(content), _CHUNK_BYTES):
+        pacer(len(chunk := content[start : start + _CHUNK_BYTES]))
+        yield chunk
+
+
+def _waiting_out_overload(
+    method: Callable[Concatenate["Transport", _Arguments], _Result],
+) -> Callable[Concatenate["Transport", _Arguments], _Result]:
+    @wraps(method)
+    def call(site: "Transport", /, *given: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
+        left_seconds = site.overload_seconds
+        while True:
+            try:
+                return method(site, *given, **named)
+            except OverloadedError as error:
+                if (left_seconds := left_seconds - error.seconds) < 0:
+                    raise
+                time.sleep(error.seconds)
+
+    return call
+
+
 class Transport:
-    def __init__(self, url: str, token: str | None = None) -> None:
-        self.url = site_url(url)
+    def __init__(self, url: str, token: str | None = None, overload_seconds: float = 0) -> None:
+        """A request waits for an overloaded site for `overload_seconds` in all, as it is told."""
+        self.url, self.overload_seconds = site_url(url), overload_seconds
+        self.storage = Storage(self.url)
         token = (token or "").strip()
         if not (token.isascii() and token.isprintable()):
             raise BarnraiseError("That is not a token. Copy it again: it starts with brn_.")
@@ -52,29 +84,30 @@ class Transport:
 
     def close(self) -> None:
         self._http.close()
+        self.storage.close()
 
+    @_waiting_out_overload
     def get(self, path: str, answer: type[Answer], **query: Any) -> Answer:
         return self._call("GET", path, answer, params=query)
 
+    @_waiting_out_overload
     def post(self, path: str, answer: type[Answer], body: BaseModel | None = None) -> Answer:
         json = body.model_dump(mode="json", exclude_none=True) if body else None
         return self._call("POST", path, answer, json=json)
 
+    @_waiting_out_overload
     def put(
         self, path: str, answer: type[Answer], content: bytes, pacer: Pacer = _unpaced, **query: Any
     ) -> Answer:
-        def chunks() -> Iterator[bytes]:
-            for start in range(0, len(content), _CHUNK_BYTES):
-                pacer(len(chunk := content[start : start + _CHUNK_BYTES]))
-                yield chunk
+        chunks, length = paced(content, pacer), {"Content-Length": str(len(content))}
+        return self._call("PUT", path, answer, params=query, content=chunks, headers=length)
 
-        length = {"Content-Length": str(len(content))}
-        return self._call("PUT", path, answer, params=query, content=chunks(), headers=length)
-
+    @_waiting_out_overload
     def patch(self, path: str, answer: type[Answer], body: BaseModel) -> Answer:
         json = body.model_dump(mode="json", exclude_none=True)
         return self._call("PATCH", path, answer, json=json)
 
+    @_waiting_out_overload
     def send_file(
         self, method: str, path: str, answer: type[Answer], file: Path, **query: Any
     ) -> Answer:
@@ -88,10 +121,12 @@ class Transport:
             yield from part.items
             offset = part.next
 
+    @_waiting_out_overload
     def save(self, path: str, target: Path, **query: Any) -> None:
         with self._exchange("GET", path, params=query) as response, target.open("wb") as file:
             file.writelines(response.iter_raw())
 
+    @_waiting_out_overload
     def download(self, run: int, blob: Blob, target: Path, pacer: Pacer = _unpaced) -> None:
         """`target` appears only when it is whole and its hash is right.
 
@@ -102,23 +137,30 @@ class Transport:
         # The part may be of another blob of that name, which only the hash can tell.
         for start in [held, 0] if 0 < held <= blob.size else [0]:
             if start < blob.size or not start:
-                self._receive(f"runs/{run}/blobs/{blob.hash}/", draft, start, blob.size, pacer)
+                self._receive(run, blob, draft, start, pacer)
             if blob_of(draft).hash == blob.hash:
                 draft.replace(target)
                 return
             draft.unlink()
+        self.storage.shun()  # In case it is to blame.
         raise UnreachableError(f"A download from {self.url} came damaged. Try again.")
 
-    def _receive(self, route: str, draft: Path, start: int, size: int, pacer: Pacer) -> None:
+    def _receive(self, run: int, blob: Blob, draft: Path, start: int, pacer: Pacer) -> None:
+        route, direct = f"runs/{run}/blobs/{blob.hash}/", self.storage.is_worth_trying
         headers = {"Range": f"bytes={start}-"} if start else {}
-        with self._exchange("GET", route, headers=headers) as response:
-            resumed = response.status_code == httpx.codes.PARTIAL_CONTENT
-            with draft.open("ab" if resumed else "wb") as file:
-                for chunk in response.iter_raw():
-                    if file.tell() + len(chunk) > size:
-                        break
-                    file.write(chunk)
-                    pacer(len(chunk))
+        keep = partial(_keep, draft, blob.size, pacer)
+        query = {"direct": 1} if direct else None
+        with self._exchange("GET", route, direct, headers=headers, params=query) as response:
+            if response.is_success:
+                keep(response)
+                return
+            url = response.headers.get("Location", "")
+            self._body(response)  # Or the connection could not be used again.
+        if not start:
+            draft.write_bytes(b"")
+        fetched = self.storage.get(url, blob.hash, headers, keep)
+        if not fetched and (held := draft.stat().st_size) < blob.size:
+            self._receive(run, blob, draft, held, pacer)  # Through the site, this time.
 
     def _call(self, method: str, path: str, answer: type[Answer], **options: Any) -> Answer:
         with self._exchange(method, path, **options) as response:
@@ -136,10 +178,13 @@ class Transport:
         return body
 
     @contextmanager
-    def _exchange(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
+    def _exchange(
+        self, method: str, path: str, may_redirect: bool = False, **options: Any
+    ) -> Iterator[httpx.Response]:
         try:
             with self._http.stream(method, path, **options) as response:
-                if not response.is_success:
+                redirected = response.status_code == httpx.codes.TEMPORARY_REDIRECT
+                if not (response.is_success or (redirected and may_redirect)):
                     raise self._failure(response)
                 yield response
         except httpx.HTTPError as error:
@@ -151,15 +196,20 @@ class Transport:
             ) from None
 
     def _failure(self, response: httpx.Response) -> BarnraiseError:
+        try:
+            problem = Problem.model_validate_json(self._body(response))
+        except ValidationError:
+            problem = None
+        retry_after = response.headers.get("Retry-After", "")
+        if problem and problem.code == Code.OVERLOADED:
+            return OverloadedError(problem.reason, retry_after)
+        if not problem and retry_after and response.status_code in _BUSY:  # A proxy's word.
+            return OverloadedError(f"{self.url} is busy. Try again later.", retry_after)
         if response.is_server_error:
             return UnreachableError(
                 f"{self.url} failed with status {response.status_code}. Try again later."
             )
-        try:
-            problem = Problem.model_validate_json(self._body(response))
-        except ValidationError:
-            return self._stranger(response)
-        return RefusedError(problem.code, problem.reason)
+        return RefusedError(problem.code, problem.reason) if problem else self._stranger(response)
 
     def _stranger(self, response: httpx.Response) -> UnreachableError:
         moved = response.headers.get("Location")
@@ -167,3 +217,13 @@ class Transport:
             f"{self.url} does not answer as a Barnraise site does (status {response.status_code}"
             f"{f', pointing to {moved}' if moved else ''}). Check the address."
         )
+
+
+def _keep(draft: Path, size: int, pacer: Pacer, response: httpx.Response) -> None:
+    resumed = response.status_code == httpx.codes.PARTIAL_CONTENT
+    with draft.open("ab" if resumed else "wb") as file:
+        for chunk in response.iter_raw():
+            if file.tell() + len(chunk) > size:
+                break
+            file.write(chunk)
+            pacer(len(chunk))

@@ -51,10 +51,22 @@ class Piece(Message):
 
     hash: Hash = Field(description="Of the whole.")
     offset: Count
+    size: Count = Field(0, description="Of the whole. Only `direct_bytes` needs it.")
+    direct_bytes: int = Field(
+        0, ge=0, le=MAX_STAGED_BYTES, description="Asks to send so many straight to storage next."
+    )
+
+
+class SignedPiece(Message):
+    """PUT exactly `size` bytes there, with `If-None-Match: *` and no token."""
+
+    url: str
+    size: int = Field(ge=1, le=MAX_STAGED_BYTES)
 
 
 class Staged(Message):
     received: Count = Field(description="Go on from here.")
+    direct: SignedPiece | None = Field(None, description="For the bytes from `received` on.")
 
 
 class Done(Message):

@@ -32,13 +32,14 @@ def answer(question_id: str) -> None:
     try:
         with scratch_folder() as folder:
             task = _task(question, folder)
+            tokenizer = [task.tokenizer] if isinstance(task, Writing) else []
+            blobs = run.store.local(blob.hash for blob in (weights, *run.brief.blobs, *tokenizer))
+            order = orders.Ask(run=run.brief, weights=weights, task=task, blobs=blobs)
             with PLAYGROUND.borrowed() as trainer:
-                reply = trainer.ask(
-                    orders.Ask(run=run.brief, weights=weights, task=task, blobs=run.store.folder)
-                )
+                reply = trainer.ask(order)
     except RefusedError as refusal:
         record_answer(question, problem=refusal.reason)
-    except TrainerError:
+    except (TrainerError, FileNotFoundError):
         logger.exception("The playground failed on run %d", run.pk)
         record_answer(question, problem="The site could not run the model. Download it instead.")
     else:

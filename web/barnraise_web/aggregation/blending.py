@@ -17,11 +17,13 @@ from barnraise_web.aggregation.process import ERRANDS
 from barnraise_web.aggregation.storing import store_version
 from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import scratch_folder
+from barnraise_web.infra.waiting import waiting_for_storage
 from barnraise_web.runs.models import Preparation, Run, Shard, Version
 from barnraise_web.runs.services import lifecycle
 
 
 @jobs.handler("blend", at_once=1, give_up=lifecycle.give_up)
+@waiting_for_storage()
 def blend(run_id: str) -> None:
     run = Run.objects.get(pk=run_id)
     if run.state != RunState.PREPARING or not (asked := run.comparison):
@@ -72,16 +74,15 @@ def _losses(run: Run, model: Version, held_out: Sequence[Sequence[Shard]]) -> li
     """Of a part or of the blend, in the blend's store."""
     brief, losses = model.run.brief, []
     borrowed = {blob.hash for blob in (model.weights, *brief.blobs)}
-    borrowed = {blob for blob in borrowed if not run.store.path(blob).exists()}
+    borrowed = {blob for blob in borrowed if not run.store.has(blob)}
     for blob in borrowed:
         run.store.adopt(model.run.store, blob)
     for shards in held_out:
         task = Appraisal(
             weights=model.weights, writing=None, shards=[s.blob for s in shards], probes=[]
         )
-        order = orders.RunErrand(
-            run=brief, task=task, blobs=run.store.folder, result=run.store.folder
-        )
+        blobs = run.store.local(blob.hash for blob in task.blobs | brief.blobs)
+        order = orders.RunErrand(run=brief, task=task, blobs=blobs, result=blobs)
         with ERRANDS.borrowed() as trainer:
             reply = trainer.run_errand(order, lambda _: True)
         assert isinstance(reply, orders.Measured)

@@ -47,7 +47,8 @@ def _do(errand: Errand) -> None:
     run = errand.run
     with scratch_folder() as folder:
         task, result = errands.hand_out(errand, None).task, folder / "replay"
-        order = orders.RunErrand(run=run.brief, task=task, blobs=run.store.folder, result=result)
+        blobs = run.store.local(blob.hash for blob in task.blobs | run.brief.blobs)
+        order = orders.RunErrand(run=run.brief, task=task, blobs=blobs, result=result)
         wanted = errands.waiting().filter(pk=errand.pk)
         with ERRANDS.borrowed() as trainer:
             reply = trainer.run_errand(order, lambda steps: wanted.exists())

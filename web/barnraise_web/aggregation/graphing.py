@@ -57,7 +57,7 @@ def _export(run: Run, graph: Graph) -> None:
             blueprint=plan.blueprint,
             context=plan.context,
             rows=tabs.rows_at_once(plan) if training else None,
-            blobs=run.store.folder,
+            blobs=run.store.local(blob.hash for blob in run.brief.blobs),
             target=folder / "graph",
         )
         call(children.export_graph, request, _EXPORT_SECONDS, Run.objects.filter(pk=run.pk).exists)

@@ -22,7 +22,7 @@ from barnraise_web.runs.services.files import forget_models
 _KEPT = 3
 _MAX_SECONDS = 2 * 3_600
 _TURNS = defaultdict[int, threading.Lock](threading.Lock)
-"""For each project, so that two of its runs do not fetch one model twice."""
+"""For each project, so that two of its runs in a process do not fetch one model twice."""
 
 
 def pretrained_for(
@@ -58,7 +58,8 @@ def _cached(project: Project, identity: str, fetch: Callable[[Path], Pretrained]
             model = fetch(folder)
             cached.store.take(folder / model.origin.weights.hash)
             files = {name: cached.store.take(path).hash for name, path in model.files.items()}
-        cached.data = model.model_dump(mode="json") | {"files": files}
-        cached.save()
+        data = model.model_dump(mode="json") | {"files": files}
+        # Another worker may have fetched it too.
+        cached, _ = project.cached_models.get_or_create(key=key, defaults={"data": data})
         forget_models(project.cached_models.order_by("-used_at")[_KEPT:])
         return cached

@@ -40,7 +40,8 @@ def try_out(run: Run, first: Version, shard: Shard) -> tuple[str, float | None]:
         codec=ROUNDED,
         seconds=0,
     )
-    order = orders.TryOut(run=run.brief, weights=first.weights, lease=lease, blobs=run.store.folder)
+    blobs = run.store.local(blob.hash for blob in (first.weights, shard.blob, *run.brief.blobs))
+    order = orders.TryOut(run=run.brief, weights=first.weights, lease=lease, blobs=blobs)
     try:
         with ERRANDS.borrowed() as trainer:
             tried = trainer.try_out(order)

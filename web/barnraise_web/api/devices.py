@@ -63,8 +63,8 @@ class Staging(APIView):
         if not runs:
             raise RefusedError(Code.EXPIRED, "The site has it already, or awaits it no longer.")
         most = max(run.max_update_bytes for run in runs)
-        received = staging.add_piece(device, query_as(Piece, request), *content_of(request), most)
-        return answer(Staged(received=received))
+        piece = query_as(Piece, request)
+        return answer(staging.add_piece(device, piece, *content_of(request), most))
 
 
 @contextmanager

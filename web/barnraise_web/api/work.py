@@ -3,11 +3,13 @@
 from uuid import UUID
 
 from django.http import HttpResponseBase
+from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.messages import Message
 from barnraise.protocol.work import Receipt, Report, Work, WorkRequest
 from barnraise_web.accounts.models import Device
 from barnraise_web.api import access
@@ -45,8 +47,12 @@ class LeaseUpdate(APIView):
         raise RefusedError(Code.NOT_FOUND, "No update was handed in for this lease.")
 
 
+class Fetching(Message):
+    direct: bool = Field(False, description="Allows a redirect to storage, with status 307.")
+
+
 class RunBlob(APIView):
-    @described("get_blob", BYTES)
+    @described("get_blob", BYTES, query=Fetching)
     def get(self, request: Request, run_id: int, blob_hash: str) -> HttpResponseBase:
         """A patch, a checkpoint's file or, for an account, the base, a shard or an update.
 
@@ -54,7 +60,8 @@ class RunBlob(APIView):
         """
         device = request.auth if isinstance(request.auth, Device) else None
         run, blob = readable_blob(run_id, blob_hash, request.user, device)
-        return download(request._request, Content.of_blob(run.store, blob))
+        direct = query_as(Fetching, request).direct
+        return download(request._request, Content.of_blob(run.store, blob), direct=direct)
 
 
 def _receipt(update: Update) -> Receipt:

@@ -36,3 +36,8 @@ BLOB_CACHE_BYTES = int(environment.number("BLOB_CACHE_MB", 10_000, 0, 1e9) * 1_0
 _DIRECT = S3_ENDPOINT and environment.choice("S3_DIRECT", ["on", "off"]) == "on"
 STORAGE_ORIGIN = (_origin("S3_PUBLIC_ENDPOINT") or S3_ENDPOINT) if _DIRECT else ""
 """From where browsers and devices fetch blobs, if not from the site."""
+if STORAGE_ORIGIN and environment.public_url() == STORAGE_ORIGIN:
+    raise BarnraiseError(
+        f"{environment.PREFIX}S3_PUBLIC_ENDPOINT needs another name or port than the site's, "
+        "or browsers would send storage their tokens."
+    )

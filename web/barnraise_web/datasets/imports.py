@@ -13,7 +13,9 @@ from barnraise_web.accounts.models import User
 from barnraise_web.datasets.models import Import
 from barnraise_web.datasets.services import fetch_file, require_place
 from barnraise_web.infra import jobs
+from barnraise_web.infra.blobs import StorageAwayError
 from barnraise_web.infra.rates import Rate
+from barnraise_web.infra.waiting import waiting_for_storage
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import require_manager, require_may_add
 
@@ -56,6 +58,7 @@ def expire_imports() -> None:
 
 
 @jobs.handler("import", at_once=2)
+@waiting_for_storage()
 def run_import(import_id: str) -> None:
     row = Import.objects.filter(pk=import_id, file=None, problem="")
     if not (wanted := row.select_related("project").first()):
@@ -64,6 +67,8 @@ def run_import(import_id: str) -> None:
         row.update(file=fetch_file(wanted.project, wanted.address))
     except RefusedError as refusal:
         row.update(problem=refusal.reason)
+    except StorageAwayError:
+        raise
     except Exception:  # Trying again and again would fetch it again and again.
         logger.exception("The import %s failed", import_id)
         row.update(problem="The site failed at this import. Try again, or tell the operator.")

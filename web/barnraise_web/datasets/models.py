@@ -1,5 +1,4 @@
 import uuid
-from pathlib import Path
 
 from django.db import models
 from django.utils import timezone
@@ -13,6 +12,7 @@ from barnraise.protocol.files import (
     FileState,
 )
 from barnraise.protocol.sources import Layout, Survey
+from barnraise_web.infra.shelves import shelf
 from barnraise_web.projects.models import Project
 
 
@@ -85,16 +85,14 @@ class Upload(models.Model):
         return self.name
 
     @property
-    def path(self) -> Path:
-        return self.project.store.folder / f"upload-{self.pk}"
+    def draft(self) -> str:
+        """Its key on the shelf."""
+        return f"{self.project.store.name}/upload-{self.pk}"
 
     @property
     def received(self) -> int:
-        """Pieces are only ever appended, so the disk is the record, and a crash cannot skew it."""
-        try:
-            return self.size if self.file_id else self.path.stat().st_size
-        except FileNotFoundError:
-            return 0
+        """Pieces are only ever appended, so storage is the record, and a crash cannot skew it."""
+        return self.size if self.file_id else shelf().draft_size(self.draft)
 
 
 class Import(models.Model):

@@ -80,6 +80,8 @@ def keep_file(project: Project, name: str, path: Path, expected_hash: str = "") 
                 Code.BAD_DATA, f"{name} changed or was damaged on its way. Send it again."
             )
         with transaction.atomic():
+            # Two processes may be finishing one upload.
+            Project.objects.select_for_update(no_key=True).filter(pk=project.pk).first()
             # An import takes long enough for its project to be deleted meanwhile.
             if not visible_projects(project.owner).filter(pk=project.pk).exists():
                 raise RefusedError(Code.NOT_FOUND, "The project has been deleted.")
@@ -141,4 +143,4 @@ def forget_file(file: DataFile) -> None:
     """Callers must know that no run is still reading it."""
     file.delete()
     if not file.project.files.filter(hash=file.hash).exists():
-        transaction.on_commit(lambda: file.project.store.delete(file.hash))
+        transaction.on_commit(lambda: file.project.store.delete(file.hash), robust=True)

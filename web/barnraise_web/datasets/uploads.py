@@ -1,6 +1,9 @@
-"""Uploads that come in pieces. Every call is safe to repeat, and to make twice at once."""
+"""Uploads that come in pieces. Every call is safe to repeat, and to make twice at once.
 
-import os
+Even in two processes, which take no turns: a bucket keeps each piece apart.
+"""
+
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -20,7 +23,8 @@ from barnraise_web.accounts.models import User
 from barnraise_web.datasets.models import Upload
 from barnraise_web.datasets.services import check_name, keep_file, require_place
 from barnraise_web.datasets.surveys import request_survey
-from barnraise_web.infra.blobs import Readable
+from barnraise_web.infra.blobs import Readable, StorageAwayError
+from barnraise_web.infra.shelves import shelf
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.quotas import require_room
 from barnraise_web.projects.selectors import require_manager, require_may_add
@@ -45,7 +49,7 @@ def begin_upload(user: User, project: Project, new: NewUpload) -> Upload:
             if not known:
                 _require_places(project)
             upload = project.uploads.create(**same, hash=new.hash or "", file=known)
-    if upload.received == upload.size and not upload.file:  # The site stopped while finishing it.
+    if not upload.file:  # The site may have stopped while finishing it.
         with _turn(upload):
             _finish_if_whole(upload)
     return upload
@@ -64,13 +68,13 @@ def add_piece(user: User, project: Project, upload_id: UUID, offset: int, body: 
             f"of {upload.name}.",
         )
     with _turn(upload):
-        if offset > (received := upload.received):
+        if offset > (received := _received(upload)):
             raise RefusedError(
                 Code.WRONG_STATE, f"The site has {received:,} bytes of {upload.name}. Go on there."
             )
         if fresh := piece[received - offset :]:
             require_room(project, len(fresh))
-            _append(upload, fresh)
+            _append(upload, received, fresh)
         _finish_if_whole(upload)
     return upload
 
@@ -111,8 +115,8 @@ def _require_places(project: Project) -> None:
 
 @contextmanager
 def _turn(upload: Upload) -> Iterator[None]:
-    """One writer at a time, with the row fresh. The database's lock would stall the whole site."""
-    lock = upload.path.with_suffix(".lock")
+    """One writer in this process, with the row fresh. SQLite's lock would stall the whole site."""
+    lock = settings.DATA_DIR / "locks" / f"upload-{upload.pk}"
     rows = Upload.objects.filter(pk=upload.pk)
     lock.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -129,29 +133,39 @@ def _turn(upload: Upload) -> Iterator[None]:
                 lock.unlink()
 
 
-def _append(upload: Upload, fresh: bytes) -> None:
-    with upload.path.open("a+b") as file:
-        if file.tell() < min(HEAD_BYTES, upload.size) <= file.tell() + len(fresh):
-            file.seek(0)
-            head = (file.read() + fresh)[:HEAD_BYTES]
-        else:
-            head = b""
-        file.write(fresh)
-        file.flush()
-        os.fsync(file.fileno())
-    os.utime(upload.path.parent)  # Quotas measure a folder again only when it has changed.
-    Upload.objects.filter(pk=upload.pk).update(touched_at=timezone.now())
-    if head:
+def _received(upload: Upload) -> int:
+    """Another process removes the pieces after it has named the file, so the row is read last."""
+    received = upload.received
+    upload.refresh_from_db(fields=["file"])
+    return upload.size if upload.file_id else received
+
+
+def _append(upload: Upload, offset: int, fresh: bytes) -> None:
+    if offset < min(HEAD_BYTES, upload.size) <= offset + len(fresh):
+        before = shelf().draft_head(upload.draft, offset) if offset else b""
         with _dropped_if_refused(upload):
-            check_head(head, upload.name)
+            check_head((before + fresh)[:HEAD_BYTES], upload.name)
+    shelf().write_draft(upload.draft, offset, io.BytesIO(fresh))
+    if not Upload.objects.filter(pk=upload.pk, file=None).update(touched_at=timezone.now()):
+        shelf().delete_draft(upload.draft)  # Another process has finished it, or discarded it.
 
 
 def _finish_if_whole(upload: Upload) -> None:
-    if upload.received == upload.size and not upload.file:
-        with _dropped_if_refused(upload):
-            upload.file = keep_file(upload.project, upload.name, upload.path, upload.hash)
-        upload.save(update_fields=["file"])
-        request_survey(upload.file)
+    if _received(upload) < upload.size or upload.file:
+        return
+    try:
+        with shelf().draft_file(upload.draft) as path, _dropped_if_refused(upload):
+            if path.stat().st_size != upload.size:
+                raise FileNotFoundError(f"Pieces of {upload.name} have gone")
+            upload.file = keep_file(upload.project, upload.name, path, upload.hash)
+    except FileNotFoundError:
+        upload.refresh_from_db(fields=["file"])
+        if not upload.file:
+            raise
+    Upload.objects.filter(pk=upload.pk).update(file=upload.file)
+    request_survey(upload.file)
+    with suppress(StorageAwayError):  # The row's expiry does it otherwise.
+        shelf().delete_draft(upload.draft)
 
 
 @contextmanager
@@ -164,7 +178,7 @@ def _dropped_if_refused(upload: Upload) -> Iterator[None]:
 
 
 def _drop(upload: Upload) -> None:
-    upload.path.unlink(missing_ok=True)
+    shelf().delete_draft(upload.draft)
     Upload.objects.filter(pk=upload.pk).delete()
 
 

@@ -1,64 +1,95 @@
-"""An update or a replay that comes in pieces. A device has one at a time."""
+"""An update or a replay that comes in pieces. A device has one at a time.
 
-import shutil
-import time
+A device can write only here. Its bytes reach a run's store as the site's own copy, once hashed.
+"""
+
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import timedelta
 
 from django.core.cache import cache
+from django.utils import timezone
 
-from barnraise.protocol.devices import Piece
+from barnraise.protocol.devices import Piece, SignedPiece, Staged
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.hashing import blob_of
 from barnraise_web.accounts import presence
 from barnraise_web.accounts.models import Device
-from barnraise_web.infra.blobs import Readable, Store, chunks_of
+from barnraise_web.infra.blobs import Readable, StorageAwayError
+from barnraise_web.infra.rates import Rate
+from barnraise_web.infra.shelves import shelf
 
-_STORE = Store("staged")
-_KEPT_SECONDS, _SWEEP_SECONDS = 7 * 86_400, 3_600
+_PREFIX = "staged"
+_KEPT_FOR, _SWEEP_SECONDS = timedelta(days=7), 3_600
+_DIRECT_STARTS = Rate("direct uploads", 120, 600)
+"""Or a device could collect addresses for many drafts, and then fill them all."""
 
 
-def add_piece(device: Device, piece: Piece, content: Readable, size: int, most_bytes: int) -> int:
-    """Returns how much the site has. A piece that does not follow on from that is ignored."""
+def add_piece(
+    device: Device, piece: Piece, content: Readable, size: int, most_bytes: int
+) -> Staged:
+    """What the site has already is passed over, as is a piece that would leave a gap."""
     presence.arrive(device)
-    if piece.offset + size > most_bytes:
+    if max(piece.offset + size, piece.size) > most_bytes:
         raise RefusedError(Code.TOO_LARGE, "That is more than any work of this device's can give.")
-    path = _path(device, piece.hash)
-    if not path.exists():
-        shutil.rmtree(path.parent, ignore_errors=True)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch()
-    with path.open("r+b") as file:
-        # Written at its own place, so a piece that comes twice at once does no harm.
-        if piece.offset <= path.stat().st_size:
-            file.seek(piece.offset)
-            file.writelines(chunks_of(content))
-    return path.stat().st_size
+    draft = _draft(device, piece.hash)
+    if not (received := shelf().draft_size(draft)):
+        shelf().clear(_drafts_of(device))
+    if piece.offset <= received < piece.offset + size:
+        content.read(received - piece.offset)
+        shelf().write_draft(draft, received, content)
+        received = shelf().draft_size(draft)
+    return Staged(received=received, direct=_sign_next(device, piece, received))
 
 
 @contextmanager
 def taking(device: Device, blob_hash: str) -> Iterator[tuple[Readable, int]]:
     """The whole, and its size. It is kept only if the site itself fails meanwhile."""
-    path = _path(device, blob_hash)
     try:
-        if not path.exists() or (blob := blob_of(path)).hash != blob_hash:
-            raise RefusedError(Code.NOT_READY, "The pieces do not add up. Send them again.")
-        with path.open("rb") as file:
-            yield file, blob.size
+        with ExitStack() as stack:
+            try:
+                path = stack.enter_context(shelf().draft_file(_draft(device, blob_hash)))
+                blob = blob_of(path)
+            except FileNotFoundError:
+                blob = None
+            if not blob or blob.hash != blob_hash:
+                raise RefusedError(Code.NOT_READY, "The pieces do not add up. Send them again.")
+            yield stack.enter_context(path.open("rb")), blob.size
     except RefusedError:
-        shutil.rmtree(path.parent, ignore_errors=True)
+        _forget(device)
         raise
-    shutil.rmtree(path.parent, ignore_errors=True)
+    _forget(device)
 
 
 def forget_abandoned_pieces() -> None:
     if cache.add("staged-swept", True, _SWEEP_SECONDS):
-        for path in _STORE.folder.glob("*/*"):
-            with suppress(FileNotFoundError):
-                if path.stat().st_mtime < time.time() - _KEPT_SECONDS:
-                    shutil.rmtree(path.parent)
+        oldest = timezone.now() - _KEPT_FOR
+        abandoned = {item.key for item in shelf().items(_PREFIX) if item.stored_at < oldest}
+        for device_id in {key.split("/")[1] for key in abandoned}:
+            shelf().clear(f"{_PREFIX}/{device_id}")
 
 
-def _path(device: Device, blob_hash: str) -> Path:
-    return _STORE.folder / str(device.pk) / blob_hash
+def _sign_next(device: Device, piece: Piece, received: int) -> SignedPiece | None:
+    size = min(piece.direct_bytes, piece.size - received)
+    draft = _draft(device, piece.hash)
+    if size <= 0 or not (url := shelf().url_to_write_draft(draft, received, size)):
+        return None
+    if not received:
+        try:
+            _DIRECT_STARTS.spend(device.pk)
+        except RefusedError:
+            return None
+    return SignedPiece(url=url, size=size)
+
+
+def _forget(device: Device) -> None:
+    with suppress(StorageAwayError):  # Its next upload does it, or the sweep.
+        shelf().clear(_drafts_of(device))
+
+
+def _drafts_of(device: Device) -> str:
+    return f"{_PREFIX}/{device.pk}"
+
+
+def _draft(device: Device, blob_hash: str) -> str:
+    return f"{_drafts_of(device)}/{blob_hash}.part"

@@ -29,6 +29,7 @@ __all__ = [
     "all_entries",
     "chunks_of",
     "clear_scratch",
+    "is_hash",
     "scratch_folder",
 ]
 
@@ -77,12 +78,14 @@ class Store:
         with scratch_folder() as folder:
             with (folder / "blob").open("wb") as file:
                 file.writelines(chunks)
-            return self.take(folder / "blob")
+            blob = blob_of(folder / "blob")
+            shelf().take(self.key(blob.hash), folder / "blob", keep_copy=False)
+            return blob
 
     def take(self, scratch_file: Path) -> Blob:
         """Move a file of a scratch folder in. It is stored, whole, before any row can name it."""
         blob = blob_of(scratch_file)
-        shelf().take(self.key(blob.hash), scratch_file)
+        shelf().take(self.key(blob.hash), scratch_file, keep_copy=True)
         return blob
 
     def adopt(self, other: "Store", blob_hash: str) -> None:
@@ -103,11 +106,15 @@ class Store:
             while chunk := await asyncio.to_thread(body.read, CHUNK_BYTES):
                 yield chunk
 
+    def signed_url(self, blob_hash: str) -> str | None:
+        """Where anyone can get it for a few minutes, if devices can reach storage."""
+        return shelf().url_to_get(self.key(blob_hash))
+
     def entries(self) -> Iterator[Entry]:
         """With those of inner stores, but not what is still arriving in pieces."""
         for item in shelf().items(self.name):
             store, _, name = item.key.rpartition("/")
-            if _HASH.fullmatch(name):
+            if is_hash(name):
                 yield Entry(store, name, item.size, item.stored_at)
 
     def is_empty(self) -> bool:
@@ -119,6 +126,10 @@ class Store:
     def clear(self) -> None:
         """With its inner stores."""
         shelf().clear(self.name)
+
+
+def is_hash(name: str) -> bool:
+    return bool(_HASH.fullmatch(name))
 
 
 def all_entries() -> Iterator[Entry]:

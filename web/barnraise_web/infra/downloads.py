@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 from typing import Self
 
@@ -22,10 +23,13 @@ class Content:
     """It changes whenever the bytes do."""
     size: int
     read_from: Callable[[int], AsyncIterator[bytes]]
+    store: Store | None = None
+    """Whose outgoing traffic it is."""
+    is_blob: bool = False
 
     @classmethod
     def of_blob(cls, store: Store, blob: Blob) -> Self:
-        return cls(blob.hash, blob.size, lambda start: store.stream(blob.hash, start))
+        return cls(blob.hash, blob.size, partial(store.stream, blob.hash), store, is_blob=True)
 
     @classmethod
     def of_bytes(cls, content: bytes) -> Self:
@@ -36,9 +40,16 @@ class Content:
 
 
 def download(
-    request: HttpRequest, content: Content, name: str = "", kind: str = "application/octet-stream"
+    request: HttpRequest,
+    content: Content,
+    name: str = "",
+    kind: str = "application/octet-stream",
+    direct: bool = False,
 ) -> HttpResponseBase:
-    """With one range, if the request has that."""
+    """With one range, if the request has that. With `direct`, from storage if it allows that.
+
+    The response's `egress` is the store's name, and how many of its bytes are asked for.
+    """
     headers = {
         "ETag": f'"{content.tag}"',
         "Accept-Ranges": "bytes",
@@ -55,8 +66,23 @@ def download(
             return HttpResponse(status=HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE, headers=headers)
         headers["Content-Range"] = f"bytes {start}-{end - 1}/{content.size}"
     headers["Content-Length"] = str(end - start)
-    body = _first(content, start, 0 if request.method == "HEAD" else end - start)
-    return StreamingHttpResponse(body, kind, status=status, headers=headers)
+    count = 0 if request.method == "HEAD" else end - start
+    # Storage has other ETags, so it could not judge an If-Range.
+    may_redirect = direct and count and "If-Range" not in request.headers
+    response = _redirect(content) if may_redirect else None
+    if response is None:
+        body = _first(content, start, count)
+        response = StreamingHttpResponse(body, kind, status=status, headers=headers)
+    if content.store:
+        response.egress = (content.store.name, count)  # type: ignore[attr-defined]
+    return response
+
+
+def _redirect(content: Content) -> HttpResponseBase | None:
+    if content.store and content.is_blob and (url := content.store.signed_url(content.tag)):
+        headers = {"Location": url, "Cache-Control": "private, no-store"}
+        return HttpResponse(status=HTTPStatus.TEMPORARY_REDIRECT, headers=headers)
+    return None
 
 
 def _span(header: str, size: int) -> tuple[int, int] | None:

@@ -1,4 +1,4 @@
-"""How much of the site's disk an account's projects take, and may take."""
+"""How much of the site's storage an account's projects take, and may take."""
 
 import os
 import time
@@ -10,8 +10,11 @@ from django.conf import settings
 from django.core.cache import cache
 
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.resources import RunState
 from barnraise.protocol.wording import short_bytes
 from barnraise_web.accounts.models import User
+from barnraise_web.infra.blobs import Store, is_hash
+from barnraise_web.infra.shelves import shelf
 from barnraise_web.projects.models import Project
 
 _MB = 1_000_000
@@ -19,8 +22,10 @@ _REMEMBER_SECONDS = 600
 _CLOCK_STEP_SECONDS = 2
 """A folder can change twice within one step of its file system's clock."""
 
-Sizes = dict[int, int]
-"""By inode, so that hard links count once."""
+_RUNNING_SECONDS = 60
+
+Sizes = dict[int | str, int]
+"""By inode, or in a bucket by hash, so that what runs share counts once."""
 
 
 def storage_quota(account: User) -> int:
@@ -55,14 +60,38 @@ def require_room(project: Project, size: int) -> None:
 def _taken_by(projects: Iterable[Project]) -> int:
     sizes: Sizes = {}
     for project in projects:
-        stores = [project.store, *(run.store for run in project.runs.only("project"))]
-        folders = [store.folder for store in stores]
-        while folders:
-            with suppress(FileNotFoundError):
-                found, inner = _listing(folders.pop())
-                sizes |= found
-                folders += inner
+        sizes |= _in_bucket(project) if settings.S3_ENDPOINT else _in_folders(project)
     return sum(sizes.values())
+
+
+def _in_bucket(project: Project) -> Sizes:
+    """A bucket does not tell whether anything has changed, so runs' sizes may be a little old."""
+    sizes = _objects(project.store)
+    for run in project.runs.only("project", "state"):
+        if (known := cache.get(key := f"listing:{run.store.name}")) is None:
+            seconds = _REMEMBER_SECONDS if RunState(run.state).ended else _RUNNING_SECONDS
+            cache.set(key, known := _objects(run.store), seconds)
+        sizes |= known
+    return sizes
+
+
+def _objects(store: Store) -> Sizes:
+    sizes: Sizes = {}
+    for item in shelf().items(store.name):
+        name = item.key.rpartition("/")[2]
+        sizes[name if is_hash(name) else item.key] = item.size
+    return sizes
+
+
+def _in_folders(project: Project) -> Sizes:
+    sizes: Sizes = {}
+    folders = [project.store.folder, *(run.store.folder for run in project.runs.only("project"))]
+    while folders:
+        with suppress(FileNotFoundError):
+            found, inner = _listing(folders.pop())
+            sizes |= found
+            folders += inner
+    return sizes
 
 
 def _listing(folder: Path) -> tuple[Sizes, list[Path]]:
@@ -72,7 +101,8 @@ def _listing(folder: Path) -> tuple[Sizes, list[Path]]:
     if (known := cache.get(key)) and known[0] == changed_at:
         return known[1], known[2]
     settled = time.time() - changed_at > _CLOCK_STEP_SECONDS
-    sizes, inner = {}, []
+    sizes: Sizes = {}
+    inner = []
     with os.scandir(folder) as entries:
         for entry in entries:
             with suppress(FileNotFoundError):

@@ -69,6 +69,14 @@ export class Brake {
     this.#nudged = false;
   }
 
+  /** From an overloaded site. Its `wake` goes to all at once, so only the turn's end ends this. */
+  async keepAway(ms: number): Promise<void> {
+    const until = performance.now() + ms;
+    while (performance.now() < until && !this.#turn.signal.aborted) {
+      await this.#sleep(until - performance.now());
+    }
+  }
+
   /** After computing for so long, as much as the effort asks. News does not cut it short. */
   async rest(busyMs: number): Promise<void> {
     this.#owedMs += Math.min(busyMs, LONGEST_PASS_MS) * (1 / this.#limits.effort - 1);

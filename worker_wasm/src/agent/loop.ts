@@ -1,7 +1,7 @@
 // A tab's loop: hand in, ask, catch up, train. It is a native agent's, less the head starts.
 
 import type { Start } from "../contract";
-import { Failure, messageOf, Refusal, Unreachable } from "../failure";
+import { Failure, messageOf, Overloaded, Refusal, Unreachable } from "../failure";
 import type { Bytes } from "../formats/tensors";
 import {
   type Assignment,
@@ -220,7 +220,8 @@ export class Loop {
     }
     this.board.begin("waiting", `${reason} Trying again`);
     this.brake.forgetNudges();
-    await this.brake.wait(this.#backoff.nextMs());
+    if (error instanceof Overloaded) await this.brake.keepAway(error.ms);
+    else await this.brake.wait(this.#backoff.nextMs());
   }
 }
 

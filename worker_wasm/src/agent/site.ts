@@ -49,12 +49,22 @@ export class Site {
   async handIn(route: string, frame: Bytes, query: Query): Promise<void> {
     if (frame.length <= PIECE_BYTES) return this.#put(route, query, frame);
     const hash = await sha256(frame);
-    const stage = (offset: number, piece?: Bytes) =>
-      this.#put<messages.Staged>("device/staged/", { hash, offset }, piece);
-    for (let { received } = await stage(0); received < frame.length; ) {
-      const next = await stage(received, frame.subarray(received, received + PIECE_BYTES));
-      if (next.received <= received) throw new Unreachable("The site lost part of an upload.");
-      received = next.received;
+    const { storage } = this.#downloads;
+    const stage = (offset: number, piece?: Bytes) => {
+      const direct_bytes = storage.isWorthTrying ? PIECE_BYTES : 0;
+      const where = { hash, offset, size: frame.length, direct_bytes };
+      return this.#put<messages.Staged>("device/staged/", where, piece);
+    };
+    for (let staged = await stage(0); staged.received < frame.length; ) {
+      const { received, direct } = staged;
+      const piece = frame.subarray(received, received + (direct?.size ?? PIECE_BYTES));
+      if (direct && (await putSigned(direct.url, piece))) {
+        staged = await stage(received);
+        if (staged.received > received) continue;
+      }
+      if (direct) storage.shun();
+      staged = await stage(received, piece);
+      if (staged.received <= received) throw new Unreachable("The site lost part of an upload.");
     }
     return this.#put(route, { ...query, staged: hash });
   }
@@ -73,4 +83,11 @@ export class Site {
     const init = { method, headers, body, signal: signal ?? null };
     return request<Answer>(API + route, init, (response) => response.json());
   }
+}
+
+/** Whether storage took it. It gets no token and no cookie. */
+function putSigned(url: string, body: Bytes): Promise<boolean> {
+  const headers = { "If-None-Match": "*" };
+  const init: RequestInit = { method: "PUT", headers, body, credentials: "omit" };
+  return request(url, init, async () => true).catch(() => false);
 }

@@ -1,11 +1,12 @@
-// Blobs, from the cache or the site. None is used before its hash has been checked.
+// Blobs, from the cache, storage or the site. None is used before its hash has been checked.
 
-import { Unreachable } from "../failure";
+import { Overloaded, Unreachable } from "../failure";
 import { sha256 } from "../formats/hashing";
 import type { Bytes } from "../formats/tensors";
 import type { Blob } from "../messages";
 import { keep, readCached } from "./cache";
 import { request } from "./http";
+import { StorageLink } from "./storage";
 
 const AT_ONCE = 4;
 
@@ -20,6 +21,7 @@ interface Partial {
 }
 
 export class Downloads {
+  readonly storage = new StorageLink();
   readonly #headers: Record<string, string>;
   /** What broke off, so that the next try goes on from there. */
   #partials = new Map<string, Partial>();
@@ -71,16 +73,36 @@ export class Downloads {
     const partial = begun ?? { content: new Uint8Array(blob.size), received: 0 };
     count(partial.received);
     try {
-      if (partial.received < blob.size) await this.#fill(url, partial, signal, count);
+      if (partial.received < blob.size) await this.#fetch(url, partial, signal, count);
     } catch (error) {
       this.#partials.set(blob.hash, partial);
       throw error;
     }
     if ((await sha256(partial.content)) !== blob.hash) {
+      this.storage.shun(); // In case it is to blame.
       throw new Unreachable("A download was damaged on its way.");
     }
     await keep(blob.hash, partial.content);
     return partial.content;
+  }
+
+  /** The browser follows the redirect, without the token, and hides which server has failed. */
+  async #fetch(
+    url: string,
+    partial: Partial,
+    signal: AbortSignal | null,
+    count: (bytes: number) => void,
+  ) {
+    if (!this.storage.isWorthTrying) return this.#fill(url, partial, signal, count);
+    const before = partial.received;
+    try {
+      await this.#fill(`${url}?direct=1`, partial, signal, count);
+    } catch (error) {
+      const isSilence = error instanceof Unreachable && !(error instanceof Overloaded);
+      if (!isSilence || partial.received !== before) throw error;
+      await this.#fill(url, partial, signal, count);
+      this.storage.shun();
+    }
   }
 
   #fill(url: string, partial: Partial, signal: AbortSignal | null, count: (bytes: number) => void) {

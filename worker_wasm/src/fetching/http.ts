@@ -1,4 +1,4 @@
-import { Refusal, Unreachable } from "../failure";
+import { Overloaded, Refusal, Unreachable } from "../failure";
 import type { Problem } from "../messages";
 
 const PATIENCE_MS = 60_000;
@@ -39,6 +39,11 @@ export async function request<Result>(
 /** A proxy's error pages are not the site's word. */
 async function problemIn(response: Response): Promise<Error> {
   const problem: Partial<Problem> | null = await response.json().catch(() => null);
+  const retryAfter = response.headers.get("Retry-After");
+  const isBusy = !problem?.code && retryAfter && [429, 503].includes(response.status);
+  if (!response.redirected && (problem?.code === "overloaded" || isBusy)) {
+    return new Overloaded(problem?.reason ?? "The site is busy.", retryAfter);
+  }
   return response.status < 500 && problem?.code && problem.reason
     ? new Refusal(problem.code, problem.reason)
     : new Unreachable(`The site answered with status ${response.status}.`);

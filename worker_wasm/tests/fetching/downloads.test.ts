@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { type TestContext, test } from "node:test";
-import { Refusal, Unreachable } from "../../src/failure";
+import { Overloaded, Refusal, Unreachable } from "../../src/failure";
 import { Downloads } from "../../src/fetching/downloads";
 import { sha256 } from "../../src/formats/hashing";
 
@@ -54,3 +54,31 @@ test("only the site's own word is a refusal", async (t) => {
   await assert.rejects(new Downloads().all(wanted, null), Refusal);
   await assert.rejects(new Downloads().all(wanted, null), Unreachable);
 });
+
+test("what storage does not give comes through the site, and then the next too", async (t) => {
+  const urls: string[] = [];
+  t.mock.method(globalThis, "fetch", async (url: string) => {
+    urls.push(url);
+    if (url.includes("direct")) throw new TypeError("Failed to fetch");
+    return new Response(content);
+  });
+  const downloads = new Downloads();
+  assert.deepEqual((await downloads.all(wanted, null)).of(blob), content);
+  await downloads.all(wanted, null);
+  assert.deepEqual(urls, ["/blob?direct=1", "/blob", "/blob"]);
+});
+
+for (const [status, after, seconds] of [
+  [503, "7", 7],
+  [429, "99999", 300],
+  [429, "soon", 5],
+] as const) {
+  test(`an overloaded site that says ${after} is left alone for ${seconds} s`, async (t) => {
+    const init = { status, headers: { "Retry-After": after } };
+    const asked = answerWith(t, Response.json({ code: "overloaded", reason: "Busy." }, init));
+    const error = await new Downloads().all(wanted, null).catch((error) => error);
+    assert.ok(error instanceof Overloaded);
+    assert.ok(1000 * seconds <= error.ms && error.ms <= 1500 * seconds);
+    assert.equal(asked.length, 1);
+  });
+}

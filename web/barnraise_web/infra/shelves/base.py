@@ -41,7 +41,8 @@ class Shelf(Protocol):
 
     def open(self, key: str, start: int = 0) -> AbstractContextManager[Readable]: ...
 
-    def take(self, key: str, scratch_file: Path) -> None: ...
+    def take(self, key: str, scratch_file: Path, keep_copy: bool) -> None:
+        """`keep_copy` says that this process is likely to ask for its `path`."""
 
     def copy(self, source: str, key: str) -> None: ...
 
@@ -64,11 +65,14 @@ class Shelf(Protocol):
 
     def delete_draft(self, key: str) -> None: ...
 
-    def url_to_get(self, key: str, disposition: str, kind: str) -> str | None:
+    def url_to_get(self, key: str) -> str | None:
         """A signed address, if devices can reach the shelf themselves."""
 
     def url_to_write_draft(self, key: str, offset: int, size: int) -> str | None:
         """For one PUT of exactly that size, with `If-None-Match: *`."""
+
+    def allow_browsers(self) -> None:
+        """Let scripts use the signed addresses."""
 
 
 def chunks_of(source: Readable) -> Iterator[bytes]:

@@ -72,9 +72,10 @@ class BucketShelf:
         with closing(stream):
             yield _Body(key, stream)
 
-    def take(self, key: str, scratch_file: Path) -> None:
+    def take(self, key: str, scratch_file: Path, keep_copy: bool) -> None:
         self._upload(key, scratch_file)
-        copies.add(key, scratch_file)
+        if keep_copy:
+            copies.add(key, scratch_file)
 
     def copy(self, source: str, key: str) -> None:
         if source != key:
@@ -129,12 +130,12 @@ class BucketShelf:
     def delete_draft(self, key: str) -> None:
         self.clear(key)
 
-    def url_to_get(self, key: str, disposition: str, kind: str) -> str | None:
-        named = {"ResponseContentDisposition": disposition} if disposition else {}
-        return self._signed("get_object", key, ResponseContentType=kind, **named)
+    def url_to_get(self, key: str) -> str | None:
+        # Whatever the bytes are, no browser may take them for a page.
+        return self._signed("get_object", key, ResponseContentType="application/octet-stream")
 
     def url_to_write_draft(self, key: str, offset: int, size: int) -> str | None:
-        piece = _piece_key(key, offset, size)
+        piece = f"{key}/{offset:015}-direct"  # However many are signed, an offset takes one.
         return self._signed("put_object", piece, ContentLength=size, IfNoneMatch="*")
 
     def allow_browsers(self) -> None:
@@ -146,8 +147,8 @@ class BucketShelf:
         rule = {
             "AllowedOrigins": ["*"],
             "AllowedMethods": ["GET", "PUT"],
-            "AllowedHeaders": ["*"],
-            "ExposeHeaders": ["Content-Range"],
+            # Not Authorization, which old browsers would carry along a redirect.
+            "AllowedHeaders": ["range", "if-none-match", "content-type"],
             "MaxAgeSeconds": 3_600,
         }
         with asking("CORS"):

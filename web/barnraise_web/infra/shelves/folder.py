@@ -30,7 +30,7 @@ class FolderShelf:
             file.seek(start)
             yield file
 
-    def take(self, key: str, scratch_file: Path) -> None:
+    def take(self, key: str, scratch_file: Path, keep_copy: bool = True) -> None:
         with scratch_file.open("r+b") as file:
             os.fsync(file.fileno())
         self.path(key).parent.mkdir(parents=True, exist_ok=True)
@@ -87,11 +87,14 @@ class FolderShelf:
     def delete_draft(self, key: str) -> None:
         self.delete(key)
 
-    def url_to_get(self, key: str, disposition: str, kind: str) -> None:
+    def url_to_get(self, key: str) -> None:
         return None
 
     def url_to_write_draft(self, key: str, offset: int, size: int) -> None:
         return None
+
+    def allow_browsers(self) -> None:
+        """It signs no address."""
 
 
 def _sync_folder(folder: Path) -> None:

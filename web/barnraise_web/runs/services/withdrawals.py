@@ -45,6 +45,8 @@ def find_passage(run: Run, name: str, part: str, lines: str) -> Passage:
 
 
 def withdraw(user: User, run_id: int, name: str, part: str, lines: str) -> None:
+    heals.require_may_heal(user, run := Run.objects.get(pk=run_id))
+    run.store.path(run.preparation.index_hash)  # Fetched now, so that the lock does not wait.
     with locked(run_id) as run:
         heals.require_may_heal(user, run)
         if run.withdrawals.filter(done=False).exists():

@@ -1,0 +1,30 @@
+"""Importing this registers the app's chore."""
+
+import logging
+
+from django.conf import settings
+from django.core.cache import cache
+
+from barnraise_web.config.celery import app
+from barnraise_web.infra.blobs import StorageAwayError
+from barnraise_web.infra.shelves import shelf
+
+_EVERY_SECONDS, _AGAIN_SECONDS = 30, 3_600
+
+logger = logging.getLogger(__name__)
+
+
+@app.task(name="let_tabs_reach_storage", shared=False, lazy=False)
+def let_tabs_reach_storage() -> None:
+    if cache.add("storage-cors", True, _AGAIN_SECONDS):
+        try:
+            shelf().allow_browsers()
+        except StorageAwayError as error:
+            logger.warning("Tabs go through the site until the bucket allows CORS. %s", error)
+
+
+if settings.STORAGE_ORIGIN:
+    app.conf.beat_schedule["let_tabs_reach_storage"] = {
+        "task": "let_tabs_reach_storage",
+        "schedule": _EVERY_SECONDS,
+    }
