@@ -1,12 +1,14 @@
 """Answering a device that asks for work."""
 
 import logging
+import random
 from collections.abc import Collection
 
 from django.conf import settings
 from django.db.models import F
 from django.utils import timezone
 
+from barnraise.coordination import seats
 from barnraise.coordination.leases import Denial
 from barnraise.coordination.matching import why_it_does_not_fit
 from barnraise.coordination.versions import catches_up_first
@@ -19,19 +21,21 @@ from barnraise_web.accounts import presence
 from barnraise_web.accounts.models import Device
 from barnraise_web.accounts.tabs import require_tab_allowed
 from barnraise_web.credit.selectors import credit_of
+from barnraise_web.infra import events
 from barnraise_web.placing import picked, place
 from barnraise_web.runs.models import Participant, Run, Stop
 from barnraise_web.runs.selectors.access import is_secret_from, runs_open_to
 from barnraise_web.runs.selectors.demands import why_it_stands_still
+from barnraise_web.runs.selectors.progress import present_participants, round_seconds
 from barnraise_web.runs.selectors.versions import route_to_head
 from barnraise_web.runs.services.leases import lease_for, release_lease, upcoming_for
 from barnraise_web.runs.services.locking import announce, locked
+from barnraise_web.runs.services.seats import claim_turn, take_seat
 from barnraise_web.trust.models import Verdict
 from barnraise_web.trust.selectors import bans_on
 from barnraise_web.trust.services import errands
 
-# The socket wakes a device as soon as there is news, so these matter only when that is lost.
-_ASK_AGAIN_SECONDS = 2.0
+# The socket wakes a device as soon as there is news, so this matters only when that is lost.
 _IDLE_SECONDS = 15.0
 
 logger = logging.getLogger(__name__)
@@ -46,9 +50,9 @@ def request_work(
     if ban := next((ban for ban in bans if not ban.project_id), None):
         leave(device)
         raise RefusedError(Code.BANNED, _ban_notice(ban))
+    presence.arrive(device, request.hardware)
     stops = list(Stop.objects.all())
     if stop := next((stop for stop in stops if not stop.run_id), None):
-        presence.arrive(device, request.hardware)
         release_lease(device)
         reason = f"the operator has stopped the site: {stop.reason.rstrip('.')}"
         return work.Wait(reason=reason, seconds=_IDLE_SECONDS, idle=True)
@@ -65,7 +69,6 @@ def request_work(
     runs = runs.exclude(project__in=[ban.project_id for ban in bans])
     choice = place(device, request, runs, current)
     if isinstance(choice, Denial):
-        presence.arrive(device, request.hardware)
         if participant and participant.run.state == RunState.PAUSED:
             release_lease(device)
             choice = Denial(f"the run {participant.run.name} is paused")
@@ -73,14 +76,7 @@ def request_work(
             leave(device)
             choice = Denial(f"{choice.reason}. {_ban_notice(bans[0])}") if bans else choice
         return _idle(device, request, choice.reason)
-
-    if choice.run != current:
-        leave(device)
-    with locked(choice.run) as run:
-        presence.arrive(device, request.hardware)
-        if run.state != RunState.RUNNING:
-            return work.Wait(reason=f"the run {run.name} is {run.state}", seconds=0)
-        return _assign(run, device, request)
+    return _work_in(choice.run, device, request, is_new=choice.run != current)
 
 
 def leave(device: Device) -> None:
@@ -89,13 +85,15 @@ def leave(device: Device) -> None:
         with locked(participant.run_id) as run:
             release_lease(device)
             _set_stage(run, participant, Participant.Stage.LEFT)
+    release_lease(device)  # Of a run that has given its seat away.
 
 
 def note_departure(device: Device) -> None:
     """Stop waiting for a device. It keeps its place and its lease, in case it comes back."""
     presence.depart(device)
-    for participant in device.participations.exclude(stage=Participant.Stage.LEFT):
-        announce(participant.run)
+    places = device.participations.exclude(stage=Participant.Stage.LEFT)
+    for run_id in places.values_list("run", flat=True):
+        events.changed(events.run_group(run_id))
 
 
 def halts_for(device: Device) -> list[Halt]:
@@ -147,6 +145,29 @@ def _idle(device: Device, request: work.WorkRequest, reason: str) -> work.Wait:
     return work.Wait(reason=reason, seconds=_IDLE_SECONDS, idle=True, ended=ended)
 
 
+def _work_in(
+    run_id: int, device: Device, request: work.WorkRequest, is_new: bool
+) -> work.Assignment | work.Wait:
+    has_turn = False
+    if is_new:
+        leave(device)
+        # The crowd outside a full run is answered without its lock.
+        full = present_participants().filter(run=run_id).count() >= seats.SEATS
+        if full and not (has_turn := claim_turn(run_id)):
+            return _without_a_seat()
+    with locked(run_id) as run:
+        if run.state != RunState.RUNNING:
+            return work.Wait(reason=f"the run {run.name} is {run.state}", seconds=0)
+        if not (participant := take_seat(run, device, has_turn)):
+            return _without_a_seat()
+        return _assign(run, participant, device, request)
+
+
+def _without_a_seat() -> work.Wait:
+    reason = f"the run has all the {seats.SEATS} devices that it can use, and others take turns"
+    return work.Wait(reason=reason, seconds=seats.outside_seconds(random.random()), idle=True)
+
+
 def _ban_notice(ban: Verdict) -> str:
     return f"{ban} {ban.reason} To appeal, open {settings.PUBLIC_URL}{ban.get_absolute_url()}"
 
@@ -156,7 +177,6 @@ def _next_errand(
 ) -> work.Errand | None:
     waiting = errands.waiting().filter(device=device).exclude(run__in=stopped)
     for errand in waiting.select_related("run__project", "audit").order_by("created_at"):
-        presence.arrive(device, request.hardware)
         errand.device = Device.objects.get(pk=device.pk)
         misfit = why_it_does_not_fit(errand.run.plan, request.hardware, request.allowance)
         wanted = picked(Run.objects.filter(pk=errand.run_id), request.allowance).exists()
@@ -168,10 +188,9 @@ def _next_errand(
     return None
 
 
-def _assign(run: Run, device: Device, request: work.WorkRequest) -> work.Assignment | work.Wait:
-    participant, joined = run.participants.get_or_create(device=device)
-    if joined:
-        announce(run)
+def _assign(
+    run: Run, participant: Participant, device: Device, request: work.WorkRequest
+) -> work.Assignment | work.Wait:
     held = _sound_version(run, request.replica)
     if held is None and request.replica and request.replica.run == run.pk:
         logger.warning("Device %s differs from run %d, and gets a checkpoint", device.pk, run.pk)
@@ -192,7 +211,7 @@ def _assign(run: Run, device: Device, request: work.WorkRequest) -> work.Assignm
         return work.Assignment(run=run.brief, route=route, lease=answer, upcoming=upcoming)
     if route:
         return work.Assignment(run=run.brief, route=route, lease=None)
-    return work.Wait(reason=answer.reason, seconds=_ASK_AGAIN_SECONDS)
+    return work.Wait(reason=answer.reason, seconds=seats.asking_seconds(round_seconds(run.pk)))
 
 
 def _lease_unless_disputed(

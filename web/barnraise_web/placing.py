@@ -1,19 +1,24 @@
 """Gathering what `coordination.matching` needs to choose a device's run."""
 
+import random
 from collections import defaultdict
 from functools import reduce
 from operator import or_
 
-from django.db.models import Q, QuerySet
+from django.db.models import Case, Q, QuerySet, When
 from django.utils import timezone
 
 from barnraise.coordination.leases import Denial
 from barnraise.coordination.matching import Candidate, Offer, choose_run
+from barnraise.coordination.seats import SEATS
 from barnraise.protocol.work import Allowance, WorkRequest
 from barnraise_web.accounts.models import Device
 from barnraise_web.credit.selectors import priorities
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.progress import failing_participants, present_participants
+
+MOST_WEIGHED = 8
+"""Runs, for one request. The best of a few drawn by lot balances nearly as the best of all does."""
 
 
 def picked(runs: QuerySet[Run], allowance: Allowance) -> QuerySet[Run]:
@@ -30,14 +35,31 @@ def picked(runs: QuerySet[Run], allowance: Allowance) -> QuerySet[Run]:
 def place(
     device: Device, request: WorkRequest, runs: QuerySet[Run], current: int | None
 ) -> Candidate | Denial:
-    chosen = list(picked(runs, request.allowance).select_related("head"))
+    runs = picked(runs, request.allowance)
+    own_first = Case(When(pk=current or 0, then=0), default=1)
+    drawn = list(runs.order_by(own_first, "?").values_list("pk", flat=True)[: MOST_WEIGHED + 1])
+    tries = [Run.objects.filter(pk__in=drawn[:MOST_WEIGHED])]
+    if len(drawn) > MOST_WEIGHED:
+        tries.append(runs)  # For a device that few of them fit.
+        if drawn[0] == current and random.randrange(MOST_WEIGHED):  # It looks around now and then.
+            tries.insert(0, Run.objects.filter(pk=current))
+    for some in tries:
+        choice = _choose(device, request, list(some.select_related("head").order_by("pk")), current)
+        if isinstance(choice, Candidate):
+            break
+    return choice
+
+
+def _choose(
+    device: Device, request: WorkRequest, chosen: list[Run], current: int | None
+) -> Candidate | Denial:
     failing = set(failing_participants().filter(device=device).values_list("run_id", flat=True))
     if len(chosen) < 2:  # There is nothing to weigh.
         candidates = [Candidate(r.pk, r.plan, keeps_failing=r.pk in failing) for r in chosen]
         return choose_run(candidates, Offer(request.hardware, request.allowance))
 
     speeds, now = defaultdict[int, list[float | None]](list), timezone.now()
-    others = present_participants().exclude(device=device)
+    others = present_participants().filter(run__in=chosen).exclude(device=device)
     for run_id, speed in others.values_list("run_id", "steps_per_second"):
         speeds[run_id].append(speed)
     weights = priorities([run.pk for run in chosen])
@@ -48,7 +70,9 @@ def place(
         candidates.append(
             Candidate(run.pk, run.plan, speeds[run.pk], weights[run.pk], waited, run.pk in failing)
         )
-    return choose_run(candidates, _offer(device, request, current))
+    offer = _offer(device, request, current)
+    choice = choose_run([run for run in candidates if len(run.others) < SEATS], offer)
+    return choice if isinstance(choice, Candidate) else choose_run(candidates, offer)
 
 
 def _offer(device: Device, request: WorkRequest, current: int | None) -> Offer:

@@ -18,6 +18,7 @@ class Code(StrEnum):
     TOO_LARGE = "too_large"
     LENGTH_REQUIRED = "length_required"
     RATE_LIMITED = "rate_limited"
+    OVERLOADED = "overloaded"
     EXPIRED = "expired"
     OLD_AGENT = "old_agent"
     NOT_YOUR_LEASE = "not_your_lease"

@@ -1,13 +1,13 @@
 """Telling sockets what happened, once it is committed. Delivery is best effort."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from channels.layers import get_channel_layer
 from django.db import transaction
 
-from barnraise.protocol.sockets import SiteMessage
-from barnraise_web.infra.layer import InProcessLayer, RedisLayer
+from barnraise.protocol.sockets import SiteMessage, Wake
+from barnraise_web.infra.layer import InProcessLayer
 
 ALL_DEVICES = "devices"
 
@@ -26,23 +26,30 @@ def account_group(user_id: int) -> str:
 
 def tell(groups: Iterable[str], message: SiteMessage) -> None:
     """Send a message to devices."""
-    _send(list(groups), {"type": "relay", "text": message.model_dump_json()})
+    event = {"type": "relay", "text": message.model_dump_json()}
+    _send([(group, event | {"to_all": group == ALL_DEVICES}) for group in groups])
+
+
+def wake_in_turn(device_ids: Iterable[object]) -> None:
+    """Past the first few, each hears a moment after the one before it."""
+    event = {"type": "relay", "text": Wake().model_dump_json()}
+    _send([(device_group(id_), event | {"place": place}) for place, id_ in enumerate(device_ids)])
 
 
 def changed(group: str) -> None:
     """Tell the pages that watch a run or an account to refresh."""
-    _send([group], {"type": "changed"})
+    _send([(group, {"type": "changed"})])
 
 
 def expel(device_id: object) -> None:
-    _send([device_group(device_id)], {"type": "expel"})
+    _send([(device_group(device_id), {"type": "expel"})])
 
 
-def _send(groups: list[str], event: dict[str, Any]) -> None:
+def _send(events: Sequence[tuple[str, dict[str, Any]]]) -> None:
     def send() -> None:
         layer = get_channel_layer()
-        assert isinstance(layer, InProcessLayer | RedisLayer)
-        for group in groups:
+        assert isinstance(layer, InProcessLayer)
+        for group, event in events:
             layer.post(group, event)
 
     transaction.on_commit(send, robust=True)

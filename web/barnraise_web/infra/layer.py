@@ -1,18 +1,25 @@
 """Channel layers, with a way to send to them from any thread and without waiting."""
 
 import asyncio
-import logging
+import json
+import queue
 import threading
 import time
 from typing import Any
 
+import redis
 from channels.layers import InMemoryChannelLayer
-from channels_redis.pubsub import RedisPubSubChannelLayer
-from redis import RedisError
 
+from barnraise_web.infra import outages
+
+EVERY_SOCKET = "sockets"
+"""A group that is told `missed` when its process may have lost some news."""
 _CLEAN_EVERY_SECONDS = 5
-
-logger = logging.getLogger(__name__)
+_RETRY_SECONDS = 0.5
+_PING_SECONDS, _SILENCE_SECONDS = 5, 15
+_FIRST_TRY_SECONDS = 5
+_MOST_UNSENT, _MOST_AT_ONCE = 10_000, 500
+_STALE_SECONDS = 30
 
 
 class InProcessLayer(InMemoryChannelLayer):
@@ -30,8 +37,11 @@ class InProcessLayer(InMemoryChannelLayer):
         await super().group_add(group, channel)
 
     def post(self, group: str, message: dict[str, Any]) -> None:
+        self._deliver(group, message)
+
+    def _deliver(self, group: str, message: dict[str, Any]) -> None:
         """The queues belong to one loop."""
-        if self._loop and not self._loop.is_closed():
+        if group in self.groups and self._loop and not self._loop.is_closed():
             asyncio.run_coroutine_threadsafe(self.group_send(group, message), self._loop)
 
     def _clean_expired(self) -> None:
@@ -41,25 +51,83 @@ class InProcessLayer(InMemoryChannelLayer):
             super()._clean_expired()  # type: ignore[misc]
 
 
-class RedisLayer(RedisPubSubChannelLayer):  # type: ignore[misc]
-    """It sends on a thread of its own. `async_to_sync` would connect anew for each message."""
+class RedisLayer(InProcessLayer):
+    """Groups stay in each process, and all that is posted goes to them all by one Redis channel.
 
-    def __init__(self, **config: Any) -> None:
-        super().__init__(**config)
-        self._sender = asyncio.new_event_loop()
-        self._in_turn = asyncio.Lock()
-        self._lost_at = 0.0
-        threading.Thread(target=self._sender.run_forever, name="events", daemon=True).start()
+    So sockets open and close without Redis, and there is one subscription to renew when it comes
+    back. channels-redis subscribes for each socket and group, in turn under one lock.
+    """
+
+    def __init__(self, hosts: list[dict[str, Any]], prefix: str) -> None:
+        super().__init__()
+        self._redis = redis.Redis.from_url(
+            hosts[0]["address"],
+            socket_timeout=_SILENCE_SECONDS,
+            socket_connect_timeout=_FIRST_TRY_SECONDS,
+        )
+        self._channel = f"{prefix}:news"
+        self._unsent = queue.Queue[tuple[float, str]](_MOST_UNSENT)
+        self._tried, self._stopped = threading.Event(), threading.Event()
+        self._listener: threading.Thread | None = None
+        threading.Thread(target=self._keep_sending, name="news-out", daemon=True).start()
+
+    async def group_add(self, group: str, channel: str) -> None:
+        await super().group_add(group, channel)
+        if not self._listener:  # A process with no sockets needs none.
+            self._listener = threading.Thread(
+                target=self._keep_listening, name="news-in", daemon=True
+            )
+            self._listener.start()
+        if not self._tried.is_set():
+            await asyncio.to_thread(self._tried.wait, _FIRST_TRY_SECONDS)
 
     def post(self, group: str, message: dict[str, Any]) -> None:
-        asyncio.run_coroutine_threadsafe(self._send(group, message, time.monotonic()), self._sender)
+        try:
+            self._unsent.put_nowait((time.monotonic(), json.dumps([group, message])))
+        except queue.Full:
+            outages.note("Sockets will miss some news, as too much of it waits for Redis")
 
-    async def _send(self, group: str, message: dict[str, Any], posted_at: float) -> None:
-        async with self._in_turn:
-            if posted_at < self._lost_at:  # Or they would pile up while Redis is away.
-                return
+    async def close(self) -> None:
+        """Leave Redis alone from now on."""
+        self._stopped.set()
+
+    def _keep_sending(self) -> None:
+        while not self._stopped.is_set():
+            batch = [self._unsent.get()]
+            while len(batch) < _MOST_AT_ONCE and not self._unsent.empty():
+                batch.append(self._unsent.get())
+            while fresh := [text for at, text in batch if time.monotonic() - at < _STALE_SECONDS]:
+                try:
+                    self._redis.publish(self._channel, "\n".join(fresh))
+                    break
+                except (redis.RedisError, OSError) as error:
+                    outages.note("News for sockets cannot be sent to Redis", error)
+                    time.sleep(_RETRY_SECONDS)
+
+    def _keep_listening(self) -> None:
+        while not self._stopped.is_set():
             try:
-                await self.group_send(group, message)
-            except (RedisError, OSError) as error:
-                self._lost_at = time.monotonic()
-                logger.warning("Sockets will miss some news: %s", error)
+                self._listen()
+            except (redis.RedisError, OSError) as error:
+                outages.note("Sockets hear no news until Redis is back", error)
+            self._tried.set()
+            time.sleep(_RETRY_SECONDS)
+
+    def _listen(self) -> None:
+        """Returns if Redis falls silent, as it does when its machine vanishes."""
+        subscription: Any = self._redis.pubsub()  # type: ignore[no-untyped-call]
+        with subscription:
+            subscription.subscribe(self._channel)
+            heard_at = time.monotonic()
+            while time.monotonic() - heard_at < _SILENCE_SECONDS:
+                if not (heard := subscription.get_message(timeout=_PING_SECONDS)):
+                    subscription.ping()
+                    continue
+                heard_at = time.monotonic()
+                if heard["type"] == "message":
+                    for line in heard["data"].splitlines():
+                        self._deliver(*json.loads(line))
+                elif heard["type"] == "subscribe":
+                    if self._tried.is_set():
+                        self._deliver(EVERY_SOCKET, {"type": "missed"})
+                    self._tried.set()

@@ -1,9 +1,13 @@
 """What all our sockets share."""
 
+from abc import abstractmethod
 from contextlib import suppress
 from typing import Any
 
+from channels.consumer import get_handler_name
 from channels.generic.websocket import AsyncWebsocketConsumer
+
+from barnraise_web.infra.layer import EVERY_SOCKET
 
 
 class Consumer(AsyncWebsocketConsumer):
@@ -12,6 +16,17 @@ class Consumer(AsyncWebsocketConsumer):
     News can arrive between a socket's closing and that event. The server then raises OSError if
     the other end closed it, and RuntimeError if we did.
     """
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        finally:  # Channels leaves the groups only if no handler has raised.
+            for group in self.groups or ():
+                await self.channel_layer.group_discard(group, self.channel_name)
+
+    async def dispatch(self, message: Any) -> None:
+        """Channels' own visits a thread first, to close connections that we never leave open."""
+        await getattr(self, get_handler_name(message))(message)
 
     async def send(self, *arguments: Any, **options: Any) -> None:
         with suppress(OSError, RuntimeError):
@@ -22,7 +37,10 @@ class Consumer(AsyncWebsocketConsumer):
             await super().close(code, reason)
 
     async def join(self, *groups: str) -> None:
-        """Channels leaves `self.groups` when the socket closes."""
-        self.groups = list(groups)
-        for group in groups:
+        self.groups = [EVERY_SOCKET, *groups]
+        for group in self.groups:
             await self.channel_layer.group_add(group, self.channel_name)
+
+    @abstractmethod
+    async def missed(self, event: dict[str, Any]) -> None:
+        """Make up for whatever news was lost while Redis was away."""

@@ -1,21 +1,19 @@
 """Gathering heartbeats, so that the database gets one write for all of them."""
 
 import asyncio
-import logging
 from uuid import UUID
 
-from channels.db import database_sync_to_async
 from django.conf import settings
-from django.db import DatabaseError
+from django.db import Error as DatabaseError
 
 from barnraise_web.accounts.presence import record_heartbeats
-from barnraise_web.infra import events
-
-logger = logging.getLogger(__name__)
+from barnraise_web.infra import events, outages
+from barnraise_web.live.threads import Lane
 
 
 class Heartbeats:
     def __init__(self) -> None:
+        self._lane = Lane("heartbeats")  # Behind a storm of new sockets, they would come too late.
         self._heard: set[UUID] = set()
         self._writer: asyncio.Task[None] | None = None
 
@@ -32,12 +30,11 @@ class Heartbeats:
             await asyncio.sleep(settings.HEARTBEAT_SECONDS / 4)
             heard, self._heard = self._heard, set()
             try:
-                await _write(heard)
-            except DatabaseError:
-                logger.exception("Heartbeats could not be recorded")
+                await self._lane.run(_write, heard)
+            except DatabaseError as error:
+                outages.note("Heartbeats cannot be recorded", error)
 
 
-@database_sync_to_async
 def _write(heard: set[UUID]) -> None:
     for device_id in record_heartbeats(heard):
         events.expel(device_id)

@@ -6,9 +6,10 @@ from typing import Any
 
 from channels.db import database_sync_to_async
 from django.contrib.auth.models import AnonymousUser
+from django.db import Error as DatabaseError
 
 from barnraise_web.accounts.models import User
-from barnraise_web.infra import events
+from barnraise_web.infra import events, outages
 from barnraise_web.live.base import Consumer
 from barnraise_web.projects.selectors import Visitor
 from barnraise_web.runs.selectors.access import visible_runs
@@ -42,11 +43,19 @@ class _Watcher(Consumer):
         if not self._nudger or self._nudger.done():
             self._nudger = asyncio.create_task(self._nudge())
 
+    async def missed(self, event: dict[str, Any]) -> None:
+        await self.changed(event)
+
     async def _nudge(self) -> None:
         """A burst of changes costs one check. Pages refresh once a second at most anyway."""
         while self._stale:
             self._stale = False
-            if not await self._allowed_group():
+            try:
+                allowed = await self._allowed_group()
+            except DatabaseError as error:  # The page connects again.
+                outages.note("Pages' sockets are being closed", error)
+                allowed = None
+            if not allowed:
                 await self.close()
                 return
             await self.send('{"type": "changed"}')

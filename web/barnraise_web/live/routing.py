@@ -9,6 +9,7 @@ from barnraise.protocol.sockets import DEVICE_SOCKET_PATH
 from barnraise_web.live.devices import DeviceConsumer
 from barnraise_web.live.origins import SameOrigin
 from barnraise_web.live.pages import AccountWatcher, RunWatcher
+from barnraise_web.live.refusing import Refusing
 
 _ROUTES: list[tuple[str, Any]] = [
     (DEVICE_SOCKET_PATH.lstrip("/"), DeviceConsumer.as_asgi()),
@@ -18,4 +19,4 @@ _ROUTES: list[tuple[str, Any]] = [
 _DENIER: Any = WebsocketDenier.as_asgi()
 _PATTERNS: list[Any] = [*(path(route, app) for route, app in _ROUTES), re_path("", _DENIER)]
 
-sockets = SameOrigin(URLRouter(_PATTERNS))
+sockets = Refusing(SameOrigin(URLRouter(_PATTERNS)))

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from django.db.models import QuerySet
+from django.db.models import Max, Min, QuerySet
 from django.utils import timezone
 
 from barnraise.coordination.matching import MAX_FAILURES, RETRY_AFTER_FAILURES_SECONDS
@@ -32,9 +32,25 @@ def newest_round(run: Run) -> Round:
     return run.rounds.latest("number")
 
 
+def round_seconds(run_id: int) -> float:
+    """How long the live round looks like lasting, from its first lease. Zero until it has one."""
+    live = Round.objects.filter(run=run_id, state__in=[RoundState.OPEN, RoundState.MERGING])
+    span = Lease.objects.filter(round__in=live).aggregate(
+        began=Min("issued_at"), ends=Max("expected_at")
+    )
+    now = timezone.now()
+    seconds: float = (max(span["ends"] or now, now) - (span["began"] or now)).total_seconds()
+    return seconds
+
+
+def seated() -> QuerySet[Participant]:
+    """A run has `SEATS` of these at most."""
+    stages = [Participant.Stage.CATCHING_UP, Participant.Stage.READY]
+    return Participant.objects.filter(stage__in=stages)
+
+
 def present_participants() -> QuerySet[Participant]:
-    present = Participant.objects.filter(device__present_until__gt=timezone.now())
-    return present.exclude(stage=Participant.Stage.LEFT)
+    return seated().filter(device__present_until__gt=timezone.now())
 
 
 def failing_participants() -> QuerySet[Participant]:

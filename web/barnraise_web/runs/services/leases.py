@@ -33,7 +33,7 @@ def lease_for(
     head_start = _head_start(run, device, done) if done else None
     grant = size_lease(
         Asker(str(device.pk), head_start.steps if head_start else 0, busy),
-        ready_paces(run),
+        {str(device.pk): None} | ready_paces(run),  # Its socket may just have closed.
         pending_leases(run, current),
         run.plan,
         run.newest.position,

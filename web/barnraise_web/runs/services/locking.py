@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from django.db import transaction
+from django.db.models import F, OuterRef, Subquery
 
 from barnraise.coordination.states import State, move
-from barnraise.protocol.sockets import SiteMessage
+from barnraise.protocol.sockets import SiteMessage, Wake
 from barnraise_web.infra import events
-from barnraise_web.runs.models import Heal, Lease, Participant, Round, Run, Update
+from barnraise_web.runs.models import Heal, Lease, Round, Run, Update
+from barnraise_web.runs.selectors.progress import seated
 
 
 @contextmanager
@@ -29,8 +31,12 @@ def shift(row: Run | Round | Lease | Update | Heal, target: State, **fields: obj
 
 def announce(run: Run, to_devices: SiteMessage | None = None) -> None:
     """Refresh the pages that show the run, and pass a message to its devices."""
-    if to_devices:
-        staying = run.participants.exclude(stage=Participant.Stage.LEFT)
-        devices = staying.values_list("device_id", flat=True)
+    devices = seated().filter(run=run).values_list("device_id", flat=True)
+    if isinstance(to_devices, Wake):
+        # A round's places go to the first who ask, so those who have waited longest hear first.
+        leases = Lease.objects.filter(device=OuterRef("device")).order_by("-issued_at")
+        devices = devices.alias(served_at=Subquery(leases.values("issued_at")[:1]))
+        events.wake_in_turn(devices.order_by(F("served_at").asc(nulls_first=True)))
+    elif to_devices:
         events.tell(map(events.device_group, devices), to_devices)
     events.changed(events.run_group(run.pk))

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from uuid import UUID
 
-from django.db.models import QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from barnraise.coordination.audits import Auditor, Cause, choose_auditor
@@ -11,18 +11,20 @@ from barnraise.coordination.settings import capacity
 from barnraise.coordination.verdicts import Role
 from barnraise.protocol import work
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.limits import MAX_MERGE
 from barnraise.protocol.sockets import Wake
 from barnraise_web.accounts.models import Device
 from barnraise_web.infra import events, jobs
 from barnraise_web.infra.blobs import Readable, chunks_of
-from barnraise_web.projects.selectors import people_of
-from barnraise_web.runs.models import Participant, Run, Version
+from barnraise_web.projects.models import Project
+from barnraise_web.projects.selectors import PUBLIC, people_of
+from barnraise_web.runs.models import Run, Version
 from barnraise_web.runs.selectors.access import fits_site, runs_open_to
-from barnraise_web.runs.selectors.progress import ready_paces
+from barnraise_web.runs.selectors.progress import ready_paces, seated
 from barnraise_web.runs.services.lifecycle import record_evaluation
 from barnraise_web.runs.services.locking import locked
 from barnraise_web.trust.models import Audit, Errand, Referee
-from barnraise_web.trust.selectors import dice_for, reaching, task_of, unbanned
+from barnraise_web.trust.selectors import dice_for, reaching, standing_bans, task_of, unbanned
 
 _SLACK_SECONDS = 120.0
 _LEASES_OF_PATIENCE = 8
@@ -95,7 +97,8 @@ def take_back(errand: Errand) -> None:
 
 
 def keep_errands_moving() -> None:
-    for errand in waiting().exclude(device=None).select_related("device", "run", "audit"):
+    doubtful = waiting().exclude(device=None).exclude(pk__in=_beyond_doubt().values("pk"))
+    for errand in doubtful.select_related("device", "run", "audit"):
         if not may_keep(errand):
             take_back(errand)
     for run in Run.objects.filter(pk__in=waiting().filter(device=None).values("run")):
@@ -135,6 +138,23 @@ def receive_measures(errand: Errand, measures: work.Measures) -> None:
             record_evaluation(run, errand.version_id, measures)
 
 
+def _beyond_doubt() -> QuerySet[Errand]:
+    """Most of the errands that `may_keep` would pass, in one query for any number of them."""
+    now, account = timezone.now(), OuterRef("device__owner")
+    return waiting().filter(
+        ~Exists(standing_bans().filter(Q(account=account) | Q(device=OuterRef("device")))),
+        ~Exists(Run.objects.filter(pk=OuterRef("run"), barred=account)),
+        role=Role.PEER,
+        overdue_at__gt=now,
+        device__present_until__gt=now,
+        device__revoked_at=None,
+        device__owner__is_active=True,
+        audit__update__lease__edition=F("run__edition"),
+        run__access="open",
+        run__project__in=Project.objects.filter(PUBLIC, private=False),
+    )
+
+
 def _create(run: Run, patience_seconds: float, **fields: object) -> None:
     overdue_at = timezone.now() + timedelta(seconds=patience_seconds)
     errand = run.errands.create(overdue_at=overdue_at, **fields)
@@ -172,11 +192,13 @@ def _free_referees(run: Run, audit: Audit) -> QuerySet[Referee]:
 def _choose_peer(run: Run, audit: Audit) -> Auditor | None:
     if audit.update.lease.edition != run.edition:  # Its shards hold withdrawn text.
         return None
-    elsewhere = Participant.objects.exclude(run=run).exclude(stage=Participant.Stage.LEFT)
-    devices = _present_devices(run).exclude(owner=audit.author.owner_id)
-    places = run.participants.filter(device__in=devices, steps_per_second__gt=0).order_by("pk")
-    rows = places.exclude(device__in=elsewhere.values("device"))
-    full = len(ready_paces(run)) > capacity(run.plan).value
+    ready = len(ready_paces(run))
+    # Those that have left a crowded run can be thousands, and would each need a checkpoint.
+    places = seated().filter(run=run) if ready > MAX_MERGE else run.participants.all()
+    able = _present_devices(run).exclude(owner=audit.author.owner_id).filter(pk=OuterRef("device"))
+    elsewhere = seated().exclude(run=run).filter(device=OuterRef("device"))
+    rows = places.filter(Exists(able), ~Exists(elsewhere), steps_per_second__gt=0).order_by("pk")
+    full = ready > capacity(run.plan).value
     latest = run.leases.filter(round__number__gte=run.newest.number)
     training = set(latest.values_list("device", flat=True)) if full else set()
     others = {}

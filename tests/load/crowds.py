@@ -1,0 +1,78 @@
+"""Devices and runs by the hundred, written straight into the database."""
+
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
+from itertools import count
+
+from django.db import connection
+from django.db.backends.utils import CursorWrapper
+from django.utils import timezone
+
+from barnraise.protocol import work
+from barnraise_web import dispatch
+from barnraise_web.accounts.models import Device, User
+from barnraise_web.aggregation.forking import fork
+from barnraise_web.runs.models import Participant
+from tests.factories import HARDWARE
+
+_numbers = count()
+
+
+def make_devices(how_many):
+    """Present, each of an account of its own."""
+    names = [f"crowd{next(_numbers)}" for _ in range(how_many)]
+    until = timezone.now() + timedelta(hours=1)
+    return Device.objects.bulk_create(
+        Device(owner=owner, name="laptop", token_hash=owner.username, present_until=until)
+        for owner in User.objects.bulk_create(User(username=name) for name in names)
+    )
+
+
+def place(run, devices, stage="ready"):
+    Participant.objects.bulk_create(
+        Participant(run=run, device=device, stage=stage, steps_per_second=0.01)
+        for device in devices
+    )
+    return devices
+
+
+def make_twins(run, how_many):
+    same = {"recipe": run.recipe, "plan_data": run.plan_data, "forked_from": run.head}
+    twins = [run.project.runs.create(name="Twin", **same) for _ in range(how_many)]
+    for twin in twins:
+        fork(twin.pk)
+        twin.refresh_from_db()
+    return twins
+
+
+def ask(device, run=None):
+    """As a device that holds the run's newest version."""
+    replica = run and work.ReplicaState(run=run.pk, version=run.newest.name)
+    return dispatch.request_work(device, work.WorkRequest(hardware=HARDWARE, replica=replica))
+
+
+@dataclass
+class Cost:
+    queries: int = 0
+    rows: int = 0
+    statements: list = field(default_factory=list, compare=False)
+
+
+@contextmanager
+def counting(monkeypatch):
+    cost = Cost()
+
+    def execute(run, statement, *more):
+        cost.queries += 1
+        cost.statements.append(statement)
+        return run(statement, *more)
+
+    def fetchmany(wrapper, size):
+        rows = wrapper.cursor.fetchmany(size)
+        cost.rows += len(rows)
+        return rows
+
+    with monkeypatch.context() as patch, connection.execute_wrapper(execute):
+        patch.setattr(CursorWrapper, "fetchmany", fetchmany, raising=False)
+        yield cost

@@ -1,0 +1,151 @@
+"""A crowd takes turns at a run's seats, and no request costs more for its size."""
+
+import random
+from collections import Counter
+from datetime import timedelta
+
+import pytest
+from django.core.cache import cache
+from django.utils import timezone
+
+from barnraise.coordination import seats
+from barnraise.coordination.seats import SEATS, Seat
+from barnraise.protocol import work
+from barnraise.protocol.sockets import Wake
+from barnraise_web import placing
+from barnraise_web.accounts import presence
+from barnraise_web.infra import events
+from barnraise_web.runs.selectors.progress import seated
+from barnraise_web.runs.services.locking import announce
+from barnraise_web.runs.services.seats import claim_turn
+from barnraise_web.trust.services.errands import keep_errands_moving
+from tests.factories import Volunteer, make_run, work_off
+from tests.load.crowds import ask, counting, make_devices, make_twins, place
+
+
+@pytest.fixture
+def full(run):
+    """The devices in a run's seats, of which none is due to turn over."""
+    assert claim_turn(run.pk)
+    return place(run, make_devices(SEATS))
+
+
+def is_seated(device):
+    return seated().filter(device=device).exists()
+
+
+@pytest.mark.contract
+def test_no_request_reads_more_when_thousands_are_in_one_run(run, full, monkeypatch):
+    def costs():
+        (outsider,) = make_devices(1)
+        with counting(monkeypatch) as outside:
+            assert ask(outsider).idle
+        with counting(monkeypatch) as leasing:
+            assert ask(full[0], run).lease
+        with counting(monkeypatch) as waking:
+            announce(run, Wake())
+        run.leases.all().delete()
+        assert not any("FOR UPDATE" in sql or "SAVEPOINT" in sql for sql in outside.statements)
+        return outside, leasing, waking
+
+    few = costs()
+    place(run, make_devices(2_000), stage="left")
+    assert costs() == few
+    assert few[1].rows >= SEATS
+
+
+def test_a_request_weighs_only_a_few_of_many_runs(run, monkeypatch):
+    def cost_of_a_newcomer():
+        (device,) = make_devices(1)
+        with counting(monkeypatch) as cost:
+            assert ask(device).route
+        device.participations.all().delete()
+        return cost
+
+    make_twins(run, placing.MOST_WEIGHED)
+    few = cost_of_a_newcomer()
+    twins = make_twins(run, 10)
+    assert cost_of_a_newcomer() == few
+
+    (unlucky,) = make_devices(1)
+    for failed in run.project.runs.exclude(pk=twins[-1].pk):
+        unlucky.participations.create(
+            run=failed, stage="left", failures=3, failed_at=timezone.now()
+        )
+    assert ask(unlucky).run.id == twins[-1].pk
+
+
+def test_a_full_run_turns_one_seat_over_in_each_turn_and_spares_those_at_work(run, full):
+    first, second = make_devices(2)
+    assert ask(full[0], run).lease
+    wait = ask(first)
+    assert "take turns" in wait.reason
+    assert wait.seconds >= 30
+
+    cache.delete(f"turn:{run.pk}")
+    assert ask(first).route
+    assert isinstance(ask(second), work.Wait)
+    assert seated().count() == SEATS
+    assert (is_seated(first), is_seated(second), is_seated(full[0])) == (True, False, True)
+
+
+def test_an_absent_device_loses_its_seat_unless_its_lease_is_still_due(run, full):
+    worker, idler = full[:2]
+    first, second = make_devices(2)
+    assert ask(worker, run).lease
+    presence.depart(worker)
+    presence.depart(idler)
+    assert ask(first).route
+    assert isinstance(ask(second), work.Wait)
+    assert (is_seated(worker), is_seated(idler)) == (True, False)
+
+    run.leases.update(overdue_at=timezone.now())
+    assert ask(second).route
+    assert (is_seated(worker), run.leases.get().state) == (False, "issued")
+
+
+def test_a_device_goes_to_the_run_that_has_a_seat(run, full):
+    (other,) = make_twins(run, 1)
+    place(other, make_devices(SEATS - 1))
+    assert ask(make_devices(1)[0]).run.id == other.pk
+
+
+def test_those_that_waited_longest_are_woken_first_and_ask_seldom(project, monkeypatch):
+    run = make_run(project, steps=10**5, method={"updates": 2, "lease_steps": 2})
+    devices = place(run, make_devices(3))
+    answers = [ask(device, run) for device in devices]
+    assert answers[2].seconds == pytest.approx(20, abs=1)  # A tenth of a lease.
+    woken = []
+    monkeypatch.setattr(events, "wake_in_turn", woken.extend)
+    announce(run, Wake())
+    assert woken == [devices[number].pk for number in (2, 0, 1)]
+
+
+def test_errands_that_are_going_well_cost_the_tick_nothing(run, monkeypatch):
+    auditors = place(run, make_devices(20))
+    author = Volunteer()
+    author.hand_in(author.take_lease())
+    work_off("screen")
+    errand = run.errands.get(role="peer")
+    with counting(monkeypatch) as one:
+        keep_errands_moving()
+    later = timezone.now() + timedelta(hours=1)
+    for device in auditors:
+        run.errands.create(audit=errand.audit, role="peer", device=device, overdue_at=later)
+    with counting(monkeypatch) as many:
+        keep_errands_moving()
+    assert many == one
+
+    run.barred.add(errand.device.owner)
+    keep_errands_moving()
+    errand.refresh_from_db()
+    assert errand.state == "ended"
+
+
+def test_every_idle_seat_is_as_likely_to_turn_over():
+    taken = [Seat(str(number), present=True, working=number < 32) for number in range(SEATS)]
+    draws = random.Random(0)
+    leavers = Counter(seats.choose_leaver(taken, True, draws.random()) for _ in range(3_200))
+    assert set(leavers) == set(taken[32:])
+    assert max(leavers.values()) < 2 * min(leavers.values())
+    assert seats.choose_leaver(taken, False, 0.5) is None

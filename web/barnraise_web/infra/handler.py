@@ -1,0 +1,112 @@
+"""Django's handler, on lasting threads and with a limit on how long a request waits for one."""
+
+import asyncio
+import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.conf import settings
+from django.core.handlers.asgi import ASGIHandler
+from django.db import close_old_connections
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+
+from barnraise_web.infra import outages
+from barnraise_web.infra.admission import Admission, NoRoomError, Urgency
+from barnraise_web.infra.overload import overloaded
+
+_FINISHED_WORK = re.compile(r"/api/v1/(leases/|errands/|device/(staged|upload))")
+_NEW_WORK = re.compile(r"/api/v1/(work|device/check-in)/")
+_PROBES = ("/healthz", "/readyz", "/metrics")
+"""They skip the line, since it is they that report on it."""
+_PROBE_THREADS = 2
+_UPLOADS_PATIENCE = 5
+"""Times the usual. To turn one away wastes its transfer."""
+_DATABASE_REST_SECONDS = 2.0
+
+
+class PooledHandler(ASGIHandler):
+    """Runs each request's middleware and view in one visit to a lasting thread.
+
+    Django's own handler visits a thread twice for each middleware, and opens a database connection
+    for each request. All our views are synchronous, and that took longer than most of them do.
+    """
+
+    def __init__(self) -> None:
+        self.load_middleware(is_async=False)
+        patience = dict.fromkeys(Urgency, float(settings.QUEUE_SECONDS))
+        patience[Urgency.FINISHED_WORK] *= _UPLOADS_PATIENCE
+        self._admission = Admission(settings.REQUEST_THREADS, patience)
+        self._threads = ThreadPoolExecutor(settings.REQUEST_THREADS, "request")
+        self._probe_threads = ThreadPoolExecutor(_PROBE_THREADS, "probe")
+
+    async def get_response_async(self, request: HttpRequest) -> HttpResponseBase:
+        if request.path in _PROBES:
+            return await self._on_a_thread(request, self._probe_threads)
+        try:
+            async with self._admission.place(_urgency_of(request.path)):
+                if outages.database_failed_at() > time.monotonic() - _DATABASE_REST_SECONDS:
+                    return overloaded(request.path, outages.DATABASE_AWAY)
+                return await self._on_a_thread(request, self._threads)
+        except NoRoomError:
+            return overloaded(request.path, "too many requests are waiting")
+
+    def process_exception_by_middleware(self, exception: Exception, request: HttpRequest) -> Any:
+        if cause := outages.outage_behind(exception):
+            return overloaded(request.path, cause, exception)
+        return super().process_exception_by_middleware(exception, request)
+
+    async def _on_a_thread(
+        self, request: HttpRequest, threads: ThreadPoolExecutor
+    ) -> HttpResponseBase:
+        respond = sync_to_async(self._respond, thread_sensitive=False, executor=threads)
+        responding = asyncio.ensure_future(respond(request))
+        try:
+            return await asyncio.shield(responding)
+        except asyncio.CancelledError:
+            # The client has gone. Django closes the body next, and the view may be reading it.
+            await asyncio.wait([responding])
+            raise
+
+    def _respond(self, request: HttpRequest) -> HttpResponseBase:
+        try:
+            return self.get_response(request)
+        finally:
+            close_old_connections()  # One from a pool goes back to it.
+
+
+class Refusing:
+    """For outages that are met in front of Django's handler, or after it has begun to answer."""
+
+    def __init__(self, inner: Any) -> None:
+        self.inner = inner
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        answered = False
+
+        async def noting(event: Any) -> None:
+            nonlocal answered
+            answered = True
+            await send(event)
+
+        try:
+            await self.inner(scope, receive, noting)
+        except Exception as error:
+            if not (cause := outages.outage_behind(error)):
+                raise
+            response = overloaded(scope["path"], cause, error)
+            if not answered:  # Otherwise the server cuts the connection, and the client resumes.
+                await _send(response, send)
+
+
+def _urgency_of(path: str) -> Urgency:
+    if _FINISHED_WORK.match(path):
+        return Urgency.FINISHED_WORK
+    return Urgency.NEW_WORK if _NEW_WORK.match(path) else Urgency.USUAL
+
+
+async def _send(response: HttpResponse, send: Any) -> None:
+    headers = [(name.lower().encode(), value.encode()) for name, value in response.items()]
+    await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
+    await send({"type": "http.response.body", "body": response.content})

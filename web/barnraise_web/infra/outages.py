@@ -1,0 +1,60 @@
+"""Telling failures that pass by themselves from bugs, and logging them without a flood."""
+
+import logging
+import math
+import random
+import time
+
+import psycopg
+import redis
+from django.db import InterfaceError, OperationalError
+from psycopg_pool import PoolTimeout
+
+from barnraise_web.infra.shelves.base import StorageAwayError
+
+DATABASE_AWAY = "its database is away"
+_RETRY_SECONDS = (2, 10)
+_QUIET_SECONDS = 30
+_LIMIT_EXCEEDED = "54"
+"""The class of PostgreSQL's errors that count as operational, and yet would happen again."""
+
+logger = logging.getLogger(__name__)
+
+_logged_at: dict[str, float] = {}
+_database_failed_at = -math.inf
+
+
+def outage_behind(error: BaseException) -> str | None:
+    """What is wrong, in words that anyone may read, if trying again later should help."""
+    global _database_failed_at
+    if isinstance(error, StorageAwayError):
+        return "its storage is away"
+    if isinstance(error, redis.ConnectionError | redis.TimeoutError):
+        return "its Redis is away"
+    if not isinstance(error, OperationalError | InterfaceError):
+        return None
+    cause = error.__cause__
+    if isinstance(cause, PoolTimeout):
+        _database_failed_at = time.monotonic()
+    if isinstance(cause, psycopg.errors.DeadlockDetected) or "database is locked" in str(error):
+        return "its database is busy"
+    if isinstance(cause, psycopg.Error) and not (cause.sqlstate or "").startswith(_LIMIT_EXCEEDED):
+        return DATABASE_AWAY
+    return None
+
+
+def database_failed_at() -> float:
+    """By the monotonic clock, when this process last waited in vain for a connection."""
+    return _database_failed_at
+
+
+def retry_seconds() -> int:
+    """With jitter, so that those who were turned away together do not come back together."""
+    return random.randint(*_RETRY_SECONDS)
+
+
+def note(trouble: str, detail: object = "") -> None:
+    """Log it, unless the same trouble has just been logged."""
+    if (now := time.monotonic()) - _logged_at.get(trouble, -math.inf) > _QUIET_SECONDS:
+        _logged_at[trouble] = now
+        logger.warning("%s. %s", trouble, detail)
