@@ -68,6 +68,8 @@ ANSWERS = {
     ("leave_team", "get"): (200, 403, SIGN_IN),
     ("leave_team", "post"): (302, 403, SIGN_IN),
     **{(name, "post"): (400, 403, SIGN_IN) for name in ("remove_teammate", "hand_over_team")},
+    **{(name, "get"): (404, 404, 404) for name in ("signup_link", "terms", "privacy_notice")},
+    **{("ask_for_link", method): (404, 404, 404) for method in ("get", "post")},
     ("contribute", "get"): EVERYONE,
     ("contribute_live", "get"): EVERYONE,
     ("playground_blob", "get"): (404, 404, 404),

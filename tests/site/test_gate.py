@@ -1,4 +1,4 @@
-"""Large bodies are refused before any of them is read."""
+"""Large bodies, and uploads without the right, are refused before any of them is read."""
 
 import uuid
 
@@ -42,8 +42,8 @@ def test_only_a_projects_owner_can_upload_and_only_up_to_the_limit(
 ):
     assert status_of(FILES) == 401
     assert status_of(FILES, token=api_token(stranger)) == 403
-    assert status_of(FILES, token=Volunteer(owner).token) == 413
-    assert status_of(FILES, token=api_token(owner, "link")) == 413
+    assert status_of(FILES, token=Volunteer(owner).token) == 403
+    assert status_of(FILES, token=api_token(owner, "link")) == 403
     assert status_of(FILES, token=api_token(owner)) == 200
     assert status_of(FILES, settings.MAX_UPLOAD_BYTES + 1, api_token(owner)) == 413
 

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -53,9 +54,17 @@ def test_no_token_is_stored(client, owner):
     assert not any(secret[4:20] in stored for secret in (waiting, token, linked["token"]))
 
 
-def test_asking_for_codes_is_rate_limited(client, db):
-    statuses = [start(client).status_code for _ in range(linking.STARTS.count + 1)]
-    assert statuses == [201] * linking.STARTS.count + [429]
+def test_asking_for_codes_is_rate_limited(client, db, monkeypatch):
+    monkeypatch.setattr(linking, "STARTS", replace(linking.STARTS, count=3))
+    assert [start(client).status_code for _ in range(4)] == [201] * 3 + [429]
+
+
+def test_a_room_of_machines_is_linked_from_one_address_by_one_person(client, owner):
+    for _ in range(100):
+        code = start(client).json()["code"]
+        linking.find_link(owner, code, "lab")
+        linking.confirm_link(owner, code, "lab")
+    assert owner.devices.count() == 100
 
 
 @pytest.mark.parametrize("rate", [linking.GUESSES_BY_ACCOUNT, linking.GUESSES_BY_ADDRESS])

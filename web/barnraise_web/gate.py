@@ -1,23 +1,26 @@
 """Limits on request bodies. They stand in front of Django, which reads a whole body first."""
 
+from contextlib import suppress
 from typing import Any
 
-from channels.db import database_sync_to_async
 from django.conf import settings
 from django.contrib.auth import get_user
 from django.contrib.sessions.backends.db import SessionStore
-from django.http import HttpRequest, parse_cookie
+from django.http import HttpRequest, HttpResponse, parse_cookie
 from django.urls import Resolver404, ResolverMatch, resolve
 
 from barnraise.protocol.devices import MAX_STAGED_BYTES
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.files import MAX_PIECE_BYTES
 from barnraise.protocol.wording import short_bytes
-from barnraise_web.accounts.models import Device
-from barnraise_web.accounts.tokens import is_api_token, require_bearer
+from barnraise_web.accounts.models import Device, Token
+from barnraise_web.accounts.tokens import is_api_token, require_bearer, require_scope
 from barnraise_web.api.problems import problem_response
+from barnraise_web.infra.admission import Admission, NoRoomError, Urgency
+from barnraise_web.infra.overload import overloaded
 from barnraise_web.infra.statuses import status_for
 from barnraise_web.live.origins import header
+from barnraise_web.live.threads import Lane
 from barnraise_web.projects.quotas import require_room
 from barnraise_web.projects.selectors import (
     Visitor,
@@ -31,9 +34,16 @@ from barnraise_web.trust.services.errands import own_errand
 
 MAX_BODY_BYTES = 1_000_000
 
+_FROM_PAGES = ("pages:upload", "pages:piece")
+_FROM_SCRIPTS = ("api:upload", "api:piece")
+_FROM_DEVICES = ("api:update", "api:replay", "api:staged")
+_UPLOADS = (*_FROM_PAGES, *_FROM_SCRIPTS, *_FROM_DEVICES)
+_LANE = Lane("gate")
+_LINE = Admission(8, {Urgency.USUAL: 10.0})
+
 
 class BodyGate:
-    """A body past the common limit needs a route, and a sender, with a right to it."""
+    """An upload of any size, and any body past the common limit, needs a sender with the right."""
 
     def __init__(self, inner: Any) -> None:
         self.inner = inner
@@ -43,43 +53,48 @@ class BodyGate:
             if header(scope, b"transfer-encoding"):
                 raise RefusedError(Code.LENGTH_REQUIRED, "Send a Content-Length, not chunks.")
             # The server holds a body to its stated length.
-            if (size := int(header(scope, b"content-length") or 0)) > MAX_BODY_BYTES:
+            if size := int(header(scope, b"content-length") or 0):
                 await _admit(scope, size)
         except RefusedError as refusal:
-            await _refuse(scope, send, refusal)
+            await _answer(send, _refusal_for(scope["path"], refusal))
+        except NoRoomError:
+            await _answer(send, overloaded(scope["path"], "too many uploads are waiting"))
         else:
             await self.inner(scope, receive, send)
 
 
-@database_sync_to_async
-def _admit(scope: Any, size: int) -> None:
-    if size > (limit := _limit_for(scope, size)):
+async def _admit(scope: Any, size: int) -> None:
+    limit = MAX_BODY_BYTES
+    with suppress(Resolver404):
+        route = resolve(scope["path"])
+        if route.view_name in _UPLOADS or (size > limit and route.view_name == "pages:model"):
+            async with _LINE.place():
+                limit = await _LANE.run(_limit_for, scope, route, size)
+    if size > limit:
         raise RefusedError(
             Code.TOO_LARGE,
             f"The request has {short_bytes(size)}, and the limit here is {short_bytes(limit)}.",
         )
 
 
-def _limit_for(scope: Any, size: int) -> int:
-    try:
-        route = resolve(scope["path"])
-    except Resolver404:
-        return MAX_BODY_BYTES
+def _limit_for(scope: Any, route: ResolverMatch, size: int) -> int:
     if route.view_name == "pages:model":
         return MAX_PICTURE_BYTES if _takes_pictures(_signed_in(scope), route) else MAX_BODY_BYTES
-    if route.view_name in ("pages:upload", "pages:piece"):
+    if route.view_name in _FROM_PAGES:
         return _upload_limit(_signed_in(scope), route, size)
-    if route.view_name in ("api:upload", "api:piece", "api:update", "api:replay", "api:staged"):
-        bearer = require_bearer(header(scope, b"authorization"))
-        if route.view_name == "api:staged" and isinstance(bearer, Device):
-            return MAX_STAGED_BYTES
-        if route.view_name == "api:update" and isinstance(bearer, Device):
-            return own_lease(bearer, route.kwargs["lease_id"]).run.max_update_bytes
-        if route.view_name == "api:replay" and isinstance(bearer, Device):
-            return own_errand(bearer, route.kwargs["errand_id"]).run.max_update_bytes
-        if route.view_name in ("api:upload", "api:piece") and is_api_token(bearer):
-            return _upload_limit(bearer.owner, route, size)
-    return MAX_BODY_BYTES
+    bearer = require_bearer(header(scope, b"authorization"))
+    if route.view_name in _FROM_SCRIPTS:
+        if not (isinstance(bearer, Token) and is_api_token(bearer)):
+            raise RefusedError(Code.FORBIDDEN, "This needs an API token. Run `barnraise login`.")
+        require_scope(bearer, Token.Scope.WRITE)
+        return _upload_limit(bearer.owner, route, size)
+    if not isinstance(bearer, Device):
+        raise RefusedError(Code.FORBIDDEN, "This needs a device's token. Run `barnraise link`.")
+    if route.view_name == "api:update":
+        return own_lease(bearer, route.kwargs["lease_id"]).run.max_update_bytes
+    if route.view_name == "api:replay":
+        return own_errand(bearer, route.kwargs["errand_id"]).run.max_update_bytes
+    return MAX_STAGED_BYTES
 
 
 def _takes_pictures(visitor: Visitor, route: ResolverMatch) -> bool:
@@ -93,7 +108,7 @@ def _upload_limit(visitor: Visitor, route: ResolverMatch, size: int) -> int:
     if route.url_name == "piece":  # One that is sent again takes no room.
         return MAX_PIECE_BYTES
     limit: int = settings.MAX_UPLOAD_BYTES
-    if size <= limit:
+    if MAX_BODY_BYTES < size <= limit:  # For a small one, the form says so better.
         require_room(project, size)
     return limit
 
@@ -105,11 +120,14 @@ def _signed_in(scope: Any) -> Visitor:
     return get_user(request)
 
 
-async def _refuse(scope: Any, send: Any, refusal: RefusedError) -> None:
-    if scope["path"].startswith("/api/"):
-        kind, body = b"application/json", problem_response(refusal).content
-    else:
-        kind, body = b"text/plain; charset=utf-8", refusal.reason.encode()
-    headers = [(b"content-type", kind), (b"x-content-type-options", b"nosniff")]
-    await send({"type": "http.response.start", "status": status_for(refusal), "headers": headers})
-    await send({"type": "http.response.body", "body": body})
+def _refusal_for(path: str, refusal: RefusedError) -> HttpResponse:
+    if path.startswith("/api/"):
+        return problem_response(refusal)
+    return HttpResponse(refusal.reason, "text/plain; charset=utf-8", status_for(refusal))
+
+
+async def _answer(send: Any, response: HttpResponse) -> None:
+    response["X-Content-Type-Options"] = "nosniff"
+    headers = [(name.lower().encode(), value.encode()) for name, value in response.items()]
+    await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
+    await send({"type": "http.response.body", "body": response.content})

@@ -5,6 +5,7 @@ from django.urls import include, path
 from django.views.decorators.http import require_safe
 from django.views.generic import RedirectView
 
+from barnraise_web.accounts import oidc
 from barnraise_web.publishing.signing import public_pem
 
 # The admin's own sign-in form has no rate limit, and asks for no second factor.
@@ -24,6 +25,7 @@ urlpatterns = [
     path("signing-key.pem", public_key, name="public_key"),
     path("", include("barnraise_web.hub.urls")),
     path("api/v1/", include("barnraise_web.api.urls")),
+    path("accounts/oidc/<provider_id>/login/", oidc.login, name="openid_connect_login"),
     path("accounts/", include("allauth.urls")),
     path("admin/", admin.site.urls),
     path("", include("barnraise_web.installing.urls")),

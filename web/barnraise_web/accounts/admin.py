@@ -1,13 +1,16 @@
 from allauth.mfa.admin import Authenticator
+from allauth.socialaccount.admin import SocialApp, SocialToken
 from django.contrib import admin
 from django.contrib.auth.admin import UserAdmin
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
-from barnraise_web.accounts import services, two_factor
-from barnraise_web.accounts.models import Device, User
+from barnraise_web.accounts import joining, services, two_factor
+from barnraise_web.accounts.models import Device, SignupLink, User
+from barnraise_web.infra.links import absolute_url
 
 admin.site.unregister(Authenticator)  # Its form would let staff copy or plant a secret.
+admin.site.unregister([SocialApp, SocialToken])  # The environment alone names the provider.
 
 
 @admin.register(User)
@@ -33,6 +36,23 @@ class AccountAdmin(UserAdmin[User]):
         for account in changed:
             self.log_change(request, account, "Turned off two-factor sign-in.")
         self.message_user(request, f"Turned it off for {len(changed)}.")
+
+
+@admin.register(SignupLink)
+class SignupLinkAdmin(admin.ModelAdmin[SignupLink]):
+    """Adding one invites an address, and deleting one withdraws its link."""
+
+    list_display = ["email", "by_operator", "expires_at"]
+    search_fields = ["email"]
+    fields = ["email"]
+
+    def has_change_permission(self, request: HttpRequest, obj: SignupLink | None = None) -> bool:
+        return False
+
+    def save_model(self, request: HttpRequest, obj: SignupLink, form: object, change: bool) -> None:
+        row, link = joining.invite(obj.email, absolute_url(request))
+        obj.pk = row.pk
+        self.message_user(request, f"The link, which cannot be shown again: {link}")
 
 
 @admin.register(Device)

@@ -6,21 +6,29 @@ from allauth.account.adapter import DefaultAccountAdapter
 from django.db import transaction
 from django.http import HttpRequest
 
-from barnraise_web.accounts import browsers, tabs
+from barnraise_web.accounts import browsers, joining, tabs
 from barnraise_web.accounts.models import User
 
 
+def guest_to_claim(request: HttpRequest) -> User | None:
+    """Of two sign-ups at once, the second waits for the lock, and finds no guest."""
+    if not (key := browsers.key_of(request)):
+        return None
+    return browsers.guests_in(key).filter(is_active=True).select_for_update(no_key=True).first()
+
+
 class Adapter(DefaultAccountAdapter):  # type: ignore[misc]
+    def is_open_for_signup(self, request: HttpRequest) -> bool:
+        return joining.is_open() or bool(joining.admitted_address(request))
+
     @transaction.atomic
     def save_user(self, request: HttpRequest, user: User, form: Any, commit: bool = True) -> User:
         """The browser's guest becomes the account, so nothing moves and nothing is escaped.
 
-        Its ledger, audits, bans and token stay as they are. Of two sign-ups at once, the second
-        waits for the lock, finds no guest, and gets an account of its own.
+        Its ledger, audits, bans and token stay as they are.
         """
-        if key := browsers.key_of(request):
-            guests = browsers.guests_in(key).filter(is_active=True)
-            user = guests.select_for_update(no_key=True).first() or user
+        if not user.guest:  # Signing up through a provider has found it already.
+            user = guest_to_claim(request) or user
         user.guest = False
         super().save_user(request, user, form, commit)
         if commit:

@@ -7,6 +7,7 @@ So the site never stores a token, and no lost answer can lose one.
 import secrets
 from datetime import timedelta
 
+from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
@@ -18,9 +19,9 @@ from barnraise_web.accounts.tokens import bearer_of, hash_token, new_token
 from barnraise_web.infra.rates import Rate
 
 LIFETIME = timedelta(minutes=15)
-STARTS = Rate("link requests", 60, 600)
-GUESSES_BY_ACCOUNT = Rate("codes entered", 30, 600)
-GUESSES_BY_ADDRESS = Rate("codes entered from this address", 120, 600)
+STARTS = Rate("link requests", 4 * settings.CROWD, 600)
+GUESSES_BY_ACCOUNT = Rate("wrong codes", 30, 600)
+GUESSES_BY_ADDRESS = Rate("wrong codes from this address", settings.CROWD, 600)
 _ALPHABET = "BCDFGHJKLMNPQRSTVWXZ"  # No vowels, so no words, and nothing like a digit.
 
 
@@ -50,11 +51,13 @@ def is_confirmed(token: str) -> bool:
 
 
 def find_link(user: User, code: str, address: str) -> LinkRequest:
-    """The request with this code, however it was typed. Every call counts as a guess."""
+    """The request with this code, however it was typed. Only wrong guesses count."""
     GUESSES_BY_ACCOUNT.spend(user.pk)
     GUESSES_BY_ADDRESS.spend(address)
     written = _written("".join(filter(str.isalnum, code.upper())))
     if request := LinkRequest.objects.filter(code=written, expires_at__gt=timezone.now()).first():
+        GUESSES_BY_ACCOUNT.refund(user.pk)
+        GUESSES_BY_ADDRESS.refund(address)
         return request
     raise RefusedError(
         Code.NOT_FOUND,

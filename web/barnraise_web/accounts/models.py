@@ -135,6 +135,18 @@ class LinkRequest(models.Model):
         return self.code
 
 
+class SignupLink(models.Model):
+    """Leave for one address to sign up, where sign-up is not open. Its link's key is not kept."""
+
+    email = models.EmailField(db_index=True)
+    key_hash = models.CharField(max_length=64, unique=True, editable=False)
+    by_operator = models.BooleanField(help_text="Or else its visitor asked for it, by its domain.")
+    expires_at = models.DateTimeField(db_index=True)
+
+    def __str__(self) -> str:
+        return self.email
+
+
 class Letter(models.Model):
     """Mail that has yet to be sent."""
 

@@ -15,8 +15,7 @@ from barnraise_web.accounts.tokens import hash_token, new_token
 from barnraise_web.infra import events
 from barnraise_web.infra.rates import Rate
 
-NEW_GUESTS = Rate("new guests from this address", 300, 3_600)
-"""A lecture hall can share one address."""
+NEW_GUESTS = Rate("new guests from this address", settings.CROWD, 3_600)
 _NAME = "Browser tab"
 
 

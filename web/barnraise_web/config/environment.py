@@ -38,7 +38,7 @@ def override(name: str, value: str) -> None:
 def _read(name: str, path: str) -> str:
     """An empty file is refused: a secret that failed to arrive must not become the default."""
     try:
-        with open(path, "rb") as file:
+        with Path(path).open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             flaw = "it is over 1 MB"

@@ -6,7 +6,8 @@ import django_stubs_ext
 import psutil
 
 from barnraise.protocol.limits import MAX_FILES
-from barnraise_web.config import backends, environment
+from barnraise_web.config import authority, backends, environment
+from barnraise_web.config.joining import *  # noqa: F403
 from barnraise_web.config.keeping import *  # noqa: F403
 from barnraise_web.config.merging import *  # noqa: F403
 from barnraise_web.config.monitoring import *  # noqa: F403
@@ -20,7 +21,6 @@ _MB = 1_000_000
 DATA_DIR = environment.data_dir()
 PUBLIC_URL = environment.public_url()
 PROJECT_POLICY = environment.choice("PROJECTS", ["approval", "open", "staff"])
-TAB_POLICY = environment.choice("TABS", ["guests", "accounts", "off"])
 AUDIT_WINDOW_SECONDS = 3_600 * environment.number("AUDIT_WINDOW_HOURS", 24, 0.001, 24 * 90)
 MAX_UPLOAD_BYTES = int(_MB * environment.number("MAX_UPLOAD_MB", 2_000, 1, 1e6))
 STORAGE_BYTES = int(_MB * environment.number("STORAGE_MB", 100_000, 0, 1e10))
@@ -32,12 +32,22 @@ OUTBOUND_NETWORKS = environment.networks("OUTBOUND_NETWORKS")
 TRUSTED_PROXIES = environment.networks("TRUSTED_PROXIES", "127.0.0.0/8 ::1")
 WORK_THREADS = int(environment.number("THREADS", max((psutil.cpu_count() or 1) // 4, 1), 1, 1024))
 
+authority.trust(DATA_DIR)
+
 SECRET_KEY = environment.secret_key(DATA_DIR)
 ALLOWED_HOSTS = environment.own_host_names()
 if PUBLIC_URL:
     ALLOWED_HOSTS.append(urlsplit(PUBLIC_URL).hostname or "")
     CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = PUBLIC_URL.startswith("https:")
+if SECURE_SSL_REDIRECT:
+    SECURE_SSL_HOST = urlsplit(PUBLIC_URL).netloc
+    # These take no cookie, and probes and agents beside the site reach them without the proxy.
+    SECURE_REDIRECT_EXEMPT = [r"^api/", r"^(healthz|readyz|metrics)$"]
+    # The default is under the year that browsers' preload lists ask for, so it can be undone.
+    SECURE_HSTS_SECONDS = int(86_400 * environment.number("HSTS_DAYS", 180, 0, 730))
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+    ACCOUNT_DEFAULT_HTTP_PROTOCOL = "https"
 DATA_UPLOAD_MAX_NUMBER_FILES = MAX_FILES
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 2 * MAX_FILES
 
@@ -66,12 +76,16 @@ INSTALLED_APPS = [
     "allauth",
     "allauth.account",
     "allauth.mfa",
+    "allauth.socialaccount",
+    "allauth.socialaccount.providers.openid_connect",
     "rest_framework",
     "drf_spectacular",
 ]
 MIDDLEWARE = [
     "barnraise_web.monitoring.middleware.measuring",
     "barnraise_web.keeping.middleware.metering",
+    "barnraise_web.infra.content_policy.middleware",
+    "barnraise_web.infra.proxies.middleware",
     "django.middleware.security.SecurityMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -102,6 +116,8 @@ USE_I18N = False
 DATABASES = {"default": backends.database(DATA_DIR)}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 CACHES = {"default": backends.cache()}
+if backends.redis_url():
+    CACHES["default"]["BACKEND"] = "barnraise_web.infra.cache.SharedCache"
 CHANNEL_LAYERS = {"default": backends.channel_layer()}
 
 AUTH_USER_MODEL = "accounts.User"

@@ -1,6 +1,13 @@
-"""Browsers give threads shared memory only in a page, and workers, that load nothing foreign."""
+"""The headers of the page on which a tab trains, and of its workers' scripts.
+
+Browsers give threads shared memory only in a page, and workers, that load nothing foreign. And a
+worker obeys the policy that comes with its own script, not its page's.
+"""
+
+from barnraise_web.infra import content_policy
 
 ISOLATING_HEADERS = {
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Embedder-Policy": "require-corp",
+    content_policy.HEADER: content_policy.policy(wasm=True),
 }

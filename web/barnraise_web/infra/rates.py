@@ -1,6 +1,7 @@
 """Rate limits for what can be guessed at or piled up. Sign-in has allauth's own."""
 
 import ipaddress
+from contextlib import suppress
 from dataclasses import dataclass
 
 from django.core.cache import cache
@@ -18,17 +19,28 @@ class Rate:
 
     def spend(self, who: object) -> None:
         """Count one attempt, and refuse it if `who` has made too many."""
-        key = f"rate:{self.what.replace(' ', '-')}:{who}"
+        key = self._key(who)
         cache.add(key, 0, self.seconds)
         try:
             used = cache.incr(key)
         except ValueError:  # The window ended between the two calls.
             return
+        if used == 1:  # In Redis, that same race makes a count that would never expire.
+            cache.touch(key, self.seconds)
         if used > self.count:
             raise RefusedError(
                 Code.RATE_LIMITED,
                 f"Too many {self.what}. Try again in {short_duration(self.seconds)}.",
             )
+
+    def refund(self, who: object) -> None:
+        """For an attempt that proved honest. Counting first keeps parallel ones in the limit."""
+        with suppress(ValueError):
+            if cache.decr(self._key(who)) <= 0:
+                cache.delete(self._key(who))
+
+    def _key(self, who: object) -> str:
+        return f"rate:{self.what.replace(' ', '-')}:{who}"
 
 
 def client_address(request: HttpRequest) -> str:

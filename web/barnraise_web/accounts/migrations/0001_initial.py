@@ -20,6 +20,26 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="SignupLink",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("email", models.EmailField(db_index=True, max_length=254)),
+                ("key_hash", models.CharField(editable=False, max_length=64, unique=True)),
+                (
+                    "by_operator",
+                    models.BooleanField(
+                        help_text="Or else its visitor asked for it, by its domain."
+                    ),
+                ),
+                ("expires_at", models.DateTimeField(db_index=True)),
+            ],
+        ),
+        migrations.CreateModel(
             name="Letter",
             fields=[
                 (

@@ -1,7 +1,8 @@
-"""Tokens."""
+"""Tokens, and asking for a link to sign up by."""
 
 from django import forms
 
+from barnraise.protocol.members import MAX_ADDRESS_LENGTH
 from barnraise_web.accounts.models import Token
 from barnraise_web.pages.forms.base import NameField, PageForm
 
@@ -24,3 +25,7 @@ class TokenForm(PageForm):
         label="Days until it expires (optional)",
         help_text="Leave this empty for a token that works until you revoke it.",
     )
+
+
+class MailboxForm(PageForm):
+    email = forms.EmailField(max_length=MAX_ADDRESS_LENGTH)

@@ -5,11 +5,16 @@ from barnraise_web.pages.views import (
     dashboard,
     devices,
     guests,
+    joining,
     linking,
     tokens,
 )
 
 routes = [
+    path("join/", joining.ask_for_link, name="ask_for_link"),
+    path("invited/<str:key>/", joining.follow_link, name="signup_link"),
+    path("terms/", joining.notice, {"name": "terms"}, name="terms"),
+    path("privacy/", joining.notice, {"name": "privacy"}, name="privacy_notice"),
     path("contribute/", contribute.show, name="contribute"),
     path("contribute/device/", guests.tab_device, name="tab_device"),
     path("link/", linking.link, name="link"),

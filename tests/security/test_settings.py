@@ -1,0 +1,111 @@
+"""What the environment's variables make of the site."""
+
+import json
+import os
+import runpy
+import sys
+
+import pytest
+
+from barnraise.protocol.errors import BarnraiseError
+from barnraise_web.config import environment, joining
+from tests.e2e.processes import Process
+
+PROBE = """
+import json
+import django
+django.setup()
+from django.conf import settings
+from django.core.management import call_command
+from django.test import Client
+call_command("check", deploy=True, fail_level="DEBUG")
+def get(path, **options):
+    answer = Client().get(path, **options)
+    secure = [cookie["secure"] for cookie in answer.cookies.values()]
+    return {"status": answer.status_code, "secure": secure, **answer.headers}
+host = {"Host": "train.example.org"}
+print(json.dumps([
+    get("/accounts/password/reset/", secure=True, headers=host),
+    get("/projects/", headers={"Host": "localhost"}),
+    get("/healthz", headers={"Host": "localhost"}),
+    get("/", headers=host | {"X-Forwarded-Proto": "https"}),
+    settings.SILENCED_SYSTEM_CHECKS,
+]))
+"""
+
+
+def test_a_site_with_an_https_address_passes_djangos_checks_for_deployment(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith(environment.PREFIX)]:
+        monkeypatch.delenv(name)
+    (tmp_path / "url").write_text("https://train.example.org\n")
+    monkeypatch.setenv("BARNRAISE_PUBLIC_URL_FILE", str(tmp_path / "url"))
+    monkeypatch.setenv("BARNRAISE_DATA_DIR", str(tmp_path))
+    monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "barnraise_web.config.settings")
+    probe = Process(["-c", PROBE], tmp_path / "log", command=[sys.executable])
+    assert probe.popen.wait() == 0, probe.output
+    assert "no issues (0 silenced)" in probe.output
+    page, plain, health, unbelieved, silenced = json.loads(probe.expect(r"(?m)^\[.*")[0])
+    assert (page["status"], page["secure"], silenced) == (200, [True], [])
+    assert page["Strict-Transport-Security"].startswith("max-age=15552000;")
+    assert plain["Location"] == "https://train.example.org/projects/"
+    assert (health["status"], unbelieved["status"]) == (200, 400)
+
+
+def test_any_variable_can_come_from_a_file_and_an_option_outranks_it(tmp_path, monkeypatch):
+    (tmp_path / "secret").write_text("two words\n")
+    monkeypatch.setenv("BARNRAISE_SMTP_PASSWORD_FILE", str(tmp_path / "secret"))
+    assert environment.text("SMTP_PASSWORD") == "two words"
+    monkeypatch.setenv("BARNRAISE_SMTP_PASSWORD", "another")
+    with pytest.raises(BarnraiseError, match="not both"):
+        environment.text("SMTP_PASSWORD")
+    environment.override("SMTP_PASSWORD", "given")
+    assert environment.text("SMTP_PASSWORD") == "given"
+
+
+@pytest.mark.parametrize(
+    ("content", "flaw"),
+    [(None, "No such file"), (b"\n", "empty"), (b"\xff", "not UTF-8"), (b"x" * 2**20, "over 1 MB")],
+    ids=range(4),
+)
+def test_a_file_that_gives_no_value_is_named(tmp_path, monkeypatch, content, flaw):
+    if content:
+        (tmp_path / "key").write_bytes(content)
+    monkeypatch.setenv("BARNRAISE_SECRET_KEY_FILE", str(tmp_path / "key"))
+    with pytest.raises(BarnraiseError, match=f"BARNRAISE_SECRET_KEY_FILE names: .*{flaw}"):
+        environment.text("SECRET_KEY")
+
+
+def settings_for(monkeypatch, **values):
+    for name, value in values.items():
+        monkeypatch.setenv(environment.PREFIX + name, value)
+    return runpy.run_path(joining.__file__)
+
+
+@pytest.mark.parametrize(
+    ("values", "signup", "tabs"),
+    [
+        ({}, "open", "guests"),
+        ({"SIGNUP": "invitation"}, "invitation", "accounts"),
+        ({"SIGNUP": "invitation", "TABS": "guests"}, "invitation", "guests"),
+        ({"SIGNUP_DOMAINS": "@Lab.example, b.example", "SMTP_HOST": "mail"}, "domain", "accounts"),
+    ],
+)
+def test_guests_are_off_by_default_unless_sign_up_is_open(monkeypatch, values, signup, tabs):
+    found = settings_for(monkeypatch, **values)
+    assert (found["SIGNUP_POLICY"], found["TAB_POLICY"]) == (signup, tabs)
+
+
+@pytest.mark.parametrize(
+    ("values", "remedy"),
+    [
+        ({"SIGNUP": "domain"}, "go together"),
+        ({"SIGNUP": "open", "SIGNUP_DOMAINS": "lab.example"}, "go together"),
+        ({"SIGNUP_DOMAINS": "lab.example"}, "must confirm addresses"),
+        ({"SIGNUP_DOMAINS": "*.example"}, "whole domains"),
+        ({"OIDC_CLIENT_ID": "site"}, "needs both"),
+        ({"OIDC_CLIENT_ID": "site", "OIDC_ISSUER": "http://login.example"}, "such as https"),
+    ],
+)
+def test_rules_for_joining_that_cannot_hold_are_refused(monkeypatch, values, remedy):
+    with pytest.raises(BarnraiseError, match=remedy):
+        settings_for(monkeypatch, **values)

@@ -1,0 +1,37 @@
+"""Trusting the operator's own certificate authority, beside the public ones."""
+
+import os
+import ssl
+from pathlib import Path
+
+import certifi
+
+from barnraise.protocol.errors import BarnraiseError
+from barnraise_web.config import environment
+
+_READERS = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "AWS_CA_BUNDLE")
+"""OpenSSL and httpx; requests, for signing in; boto3."""
+
+
+def trust(folder: Path) -> None:
+    """By the environment, which reaches every library's connections and every child process.
+
+    Each variable replaces its library's authorities, so the file that they name holds all.
+    """
+    bundle = folder / "authorities.pem"
+    if not (own := environment.text("CA")) or os.environ.get(_READERS[0]) == str(bundle):
+        return
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(
+            cadata=own.encode("ascii", "ignore").decode()
+        )
+    except (ssl.SSLError, ValueError):
+        raise BarnraiseError(
+            f"{environment.PREFIX}CA_FILE holds no certificate. Give a file in PEM format."
+        ) from None
+    usual = {certifi.where(), ssl.get_default_verify_paths().cafile}
+    draft = bundle.with_suffix(f".{os.getpid()}")
+    known = [Path(path).read_bytes() for path in usual if path]
+    draft.write_bytes(b"\n".join([*known, own.encode(), b""]))
+    draft.replace(bundle)
+    os.environ.update(dict.fromkeys(_READERS, str(bundle)))
