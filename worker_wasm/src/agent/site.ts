@@ -89,5 +89,6 @@ export class Site {
 function putSigned(url: string, body: Bytes): Promise<boolean> {
   const headers = { "If-None-Match": "*" };
   const init: RequestInit = { method: "PUT", headers, body, credentials: "omit" };
-  return request(url, init, async () => true).catch(() => false);
+  // An answer that is left unread costs its connection.
+  return request(url, init, (response) => response.text().then(() => true)).catch(() => false);
 }

@@ -41,7 +41,9 @@ for (const [name, body] of [
   ["too many bytes", new Uint8Array(7)],
 ] as const) {
   test(`${name} are never used, and the next try starts afresh`, async (t) => {
-    answerWith(t, new Response(body), new Response(content));
+    // What gives no usable byte is asked for again at once, through the site.
+    const bodies = body.length > content.length ? [body, body, content] : [body, content];
+    answerWith(t, ...bodies.map((each) => new Response(each)));
     const downloads = new Downloads();
     await assert.rejects(downloads.all(wanted, null), Unreachable);
     assert.deepEqual((await downloads.all(wanted, null)).of(blob), content);
