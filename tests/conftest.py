@@ -38,6 +38,7 @@ def _own_folders(settings, tmp_path, monkeypatch):
     monkeypatch.setenv("BARNRAISE_HOME", str(tmp_path / "home"))
     monkeypatch.setattr(caches["default"], "key_prefix", prefix := uuid.uuid4().hex)
     settings.CACHES["default"]["KEY_PREFIX"] = prefix  # For other threads.
+    settings.S3_PREFIX = f"{settings.S3_PREFIX}/{prefix}"
 
 
 @pytest.fixture(autouse=True)

@@ -10,6 +10,7 @@ from barnraise.agent.connection import Connection
 from barnraise.agent.energy import EnergyMeter
 from barnraise.agent.household import Household
 from barnraise.agent.status import Status
+from barnraise.client.overload import OverloadedError
 from barnraise.client.transport import Transport
 from barnraise.protocol import sockets
 from barnraise.protocol.devices import MAX_REASON_LENGTH, Bulletin, CheckIn
@@ -70,7 +71,9 @@ class Liaison:
                 pause = min(_LOOK_SECONDS, self._heartbeat_seconds)
             except (BarnraiseError, OSError) as error:
                 logger.info("Checking in failed: %s", error)
-                pause = backoff.next_seconds()
+                pause = (
+                    error.seconds if isinstance(error, OverloadedError) else backoff.next_seconds()
+                )
 
     def _news(self) -> tuple[str, bool, bool, Preferences]:
         settings = self._household.settings

@@ -17,13 +17,11 @@ from barnraise_web.aggregation.process import ERRANDS
 from barnraise_web.aggregation.storing import store_version
 from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import scratch_folder
-from barnraise_web.infra.waiting import waiting_for_storage
 from barnraise_web.runs.models import Preparation, Run, Shard, Version
 from barnraise_web.runs.services import lifecycle
 
 
 @jobs.handler("blend", at_once=1, give_up=lifecycle.give_up)
-@waiting_for_storage()
 def blend(run_id: str) -> None:
     run = Run.objects.get(pk=run_id)
     if run.state != RunState.PREPARING or not (asked := run.comparison):

@@ -6,7 +6,6 @@ from django.forms import model_to_dict
 
 from barnraise.protocol.resources import RunState
 from barnraise_web.infra import jobs
-from barnraise_web.infra.waiting import waiting_for_storage
 from barnraise_web.runs.models import Run, Shard, Version
 from barnraise_web.runs.services import lifecycle
 from barnraise_web.runs.services.locking import locked
@@ -23,7 +22,6 @@ _OF_VERSION = ("hash", "weights_hash", "weights_size", "merge_state_hash", "chec
 
 
 @jobs.handler("fork", at_once=1, give_up=lifecycle.give_up)
-@waiting_for_storage()
 def fork(run_id: str) -> None:
     run = Run.objects.select_related("forked_from__run").get(pk=run_id)
     origin = run.forked_from

@@ -32,7 +32,6 @@ from barnraise_web.datasets.services import fetch_file
 from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import scratch_folder
 from barnraise_web.infra.children import call
-from barnraise_web.infra.waiting import waiting_for_storage
 from barnraise_web.projects.quotas import require_room
 from barnraise_web.runs.models import Preparation, Run, Shard, Version
 from barnraise_web.runs.services import creating, lifecycle
@@ -41,7 +40,6 @@ _MAX_READING_SECONDS = 4 * 3_600
 
 
 @jobs.handler("prepare", at_once=2, give_up=lifecycle.give_up)
-@waiting_for_storage()
 def prepare(run_id: str) -> None:
     wanted = Run.objects.filter(pk=run_id, state=RunState.PREPARING)
     if run := wanted.first():

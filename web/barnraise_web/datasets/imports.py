@@ -15,7 +15,6 @@ from barnraise_web.datasets.services import fetch_file, require_place
 from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import StorageAwayError
 from barnraise_web.infra.rates import Rate
-from barnraise_web.infra.waiting import waiting_for_storage
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import require_manager, require_may_add
 
@@ -58,7 +57,6 @@ def expire_imports() -> None:
 
 
 @jobs.handler("import", at_once=2)
-@waiting_for_storage()
 def run_import(import_id: str) -> None:
     row = Import.objects.filter(pk=import_id, file=None, problem="")
     if not (wanted := row.select_related("project").first()):

@@ -20,13 +20,17 @@ from django.core.exceptions import ValidationError
 from django.db import OperationalError, connection, transaction
 from django.utils import timezone
 from kombu.exceptions import OperationalError as BrokerError
+from redis import RedisError
 
 from barnraise_web.config.celery import app
 from barnraise_web.infra.models import Job
+from barnraise_web.infra.shelves import copies
+from barnraise_web.infra.shelves.base import StorageAwayError
 
 _CLAIM = timedelta(seconds=12)
 _MAX_BACKOFF_SECONDS = 300
 _ATTEMPTS = 5
+_SERVICE_PAUSE = timedelta(seconds=3)
 
 logger = logging.getLogger(__name__)
 
@@ -131,6 +135,9 @@ def _attempt(job: Job, function: Handler) -> None:
             function(job.subject)
     except NotYetError as wait:
         row.update(not_before=timezone.now() + timedelta(seconds=wait.seconds))
+    except (StorageAwayError, RedisError) as error:  # No fault of the job's, so no failure.
+        logger.warning("The job '%s' waits for a service: %s", job, error)
+        row.update(not_before=timezone.now() + _SERVICE_PAUSE)
     except Exception as error:
         if _subject_is_gone(job, error):
             row.delete()
@@ -144,6 +151,8 @@ def _attempt(job: Job, function: Handler) -> None:
             )
     else:
         row.delete()
+    finally:
+        copies.release()
 
 
 def _subject_is_gone(job: Job, error: Exception) -> bool:

@@ -42,7 +42,8 @@ def zipped(files: Mapping[str, Content]) -> Content:
         yield outbox.take(start)
 
     listing = repr([(name, content.tag) for name, content in files.items()])
-    return Content(hashlib.sha256(listing.encode()).hexdigest(), _size(files), read_from)
+    store = next((content.store for content in files.values() if content.store), None)
+    return Content(hashlib.sha256(listing.encode()).hexdigest(), _size(files), read_from, store)
 
 
 def _size(files: Mapping[str, Content]) -> int:

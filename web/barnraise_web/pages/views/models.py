@@ -85,7 +85,8 @@ def blob(request: HttpRequest, run_id: int, number: int, blob_hash: str) -> Http
     playground = playground_of(version)
     for needed in playground.needs if playground else ():
         if needed.hash == blob_hash:
-            return downloads.download(request, downloads.Content.of_blob(version.run.store, needed))
+            content = downloads.Content.of_blob(version.run.store, needed)
+            return downloads.download(request, content, direct="direct" in request.GET)
     raise RefusedError(Code.NOT_FOUND, "The playground has no such file.")
 
 

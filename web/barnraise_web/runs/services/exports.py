@@ -1,7 +1,6 @@
 """Whole models for runs that keep only what they train. Each is large, so few are kept."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from django.db import transaction
 from django.utils import timezone
@@ -43,8 +42,8 @@ def record_export(checkpoint: Version, files: Sequence[FileInfo]) -> None:
         dropped = list(older[_KEPT_BESIDE_THE_NEWEST:])
         exported.filter(pk__in=[v.pk for v in dropped]).update(exported_files=[], exported_at=None)
         bases = {blob.hash for blob in (*run.brief.blobs, origin.weights)} if origin else set()
-        for blob in _blobs(dropped) - _blobs(list(exported)) - bases:
-            transaction.on_commit(partial(run.store.delete, blob))
+        unnamed = _blobs(dropped) - _blobs(list(exported)) - bases
+        transaction.on_commit(lambda: list(map(run.store.delete, unnamed)), robust=True)
         announce(run)
 
 

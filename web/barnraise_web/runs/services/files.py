@@ -31,4 +31,4 @@ def delete_file(user: User, file: DataFile) -> None:
 def forget_models(models: Iterable[CachedModel]) -> None:
     for model in models:
         model.delete()
-        transaction.on_commit(model.store.clear)
+        transaction.on_commit(model.store.clear, robust=True)

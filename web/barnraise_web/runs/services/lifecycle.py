@@ -53,7 +53,7 @@ def fail(run_id: int, reason: str) -> None:
     with locked(run_id) as run:
         if run.state == RunState.PREPARING:
             shift(run, RunState.FAILED, note=reason, ended_at=timezone.now())
-            transaction.on_commit(run.store.clear)
+            transaction.on_commit(run.store.clear, robust=True)
             announce(run)
 
 

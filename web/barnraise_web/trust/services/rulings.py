@@ -62,6 +62,6 @@ def _conclude(run: Run, audit: Audit, ruling: Ruling) -> None:
         if not (device == audit.auditor and ruling.auditor.is_false):
             credit.award_audit(device, audit.update)
     if not (ruling.author.is_false or ruling.auditor.is_false):
-        transaction.on_commit(audit.store.clear)
+        transaction.on_commit(audit.store.clear, robust=True)
     advance_searches(run)
     announce(run)
