@@ -1,3 +1,5 @@
+import uuid
+
 import pytest
 
 from barnraise.coordination import audits
@@ -8,6 +10,12 @@ from tests.keeping.history import make_short_run
 def _steady_and_unaudited(steady_paces, monkeypatch):
     """A test opens the audits that it wants."""
     monkeypatch.setattr(audits, "draw_audit", lambda *_: None)
+
+
+@pytest.fixture(autouse=True)
+def _own_part_of_the_bucket(settings):
+    """These tests look at all that a site stores."""
+    settings.S3_PREFIX = f"keeping-{uuid.uuid4().hex}"
 
 
 @pytest.fixture
