@@ -11,6 +11,7 @@ from barnraise_web.infra.models import Job
 from barnraise_web.keeping import collecting, retention
 from barnraise_web.keeping.backups.holding import holding
 from barnraise_web.keeping.models import Allowance, Stock
+from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.selectors.versions import route_to_head, sum_for
 from barnraise_web.runs.services import heals
 from barnraise_web.runs.services.locking import locked
@@ -65,6 +66,36 @@ def test_history_beyond_the_window_goes_and_all_within_it_still_works(run, setti
     work_off("heal", "merge")
     advance(run, 1, [device])
     assert (run.head.number, kept_from(run)) == (17, 13)
+
+
+def test_what_lies_beyond_the_window_is_refused_or_taints_the_model(run, settings):
+    advance(run, 12, [device := Volunteer()])
+    settings.RETENTION_ROUNDS = 5
+    Award.objects.update(settled=True)
+    assert kept_from(run) == 8
+    old, patch = run.updates.all()[0], run.versions.get(number=1).patch_hash
+    urls = [f"/api/v1/runs/{run.pk}/blobs/{blob}/" for blob in (old.hash, patch)]
+    assert [device.api.get(url).status_code for url in urls] == [200, 200]
+    collect_all(run)
+    assert [device.api.get(url).json()["code"] for url in urls] == ["expired", "expired"]
+
+    with locked(run.pk) as current:
+        assert not open_audit(current, old, Cause.CLOSING)
+    # A referee has found the oldest lease that is kept to be false.
+    audit = run.audits.create(
+        update=run.updates.get(round__number=8),
+        author=device.device,
+        evidence_data={},
+        refereed=True,
+        finding="fraud",
+        closed_at=timezone.now(),
+    )
+    whose = {"account": device.owner, "device": device.device}
+    audit.verdicts.create(fraud=True, bans=True, **whose).searches.create(run=run)
+    work_off("heal", "merge")
+    run.refresh_from_db()
+    assert sorted(run.heals.get().removed.values()) == [8, 9, 10, 11, 12]
+    assert "holds 7 updates" in Lineage(run).taint_of(run.head.number)
 
 
 def test_the_window_waits_for_all_that_reaches_back(run):

@@ -25,7 +25,8 @@ def work_out(heal_id: str) -> None:
     merged = set(
         map(str, run.updates.filter(state=UpdateState.MERGED).values_list("pk", flat=True))
     )
-    held = {key: n for key, n in lineage.in_newest(heal.updates).items() if key in merged}
+    kept = {key: n for key, n in heal.updates.items() if n >= run.kept_from}
+    held = {key: n for key, n in lineage.in_newest(kept).items() if key in merged}
     if not (held or heal.back_to or (heal.undoes and lineage.can_undo(heal.undoes))):
         heals.record_moot(heal)
         return

@@ -15,6 +15,7 @@ from barnraise_web.credit.models import Award
 from barnraise_web.infra.blobs import Store
 from barnraise_web.projects.models import Project
 from barnraise_web.runs.models import Heal, Run, Update, Version
+from barnraise_web.runs.models.holds import HeldStore
 
 _EVIDENCE = TypeAdapter(Evidence)
 _TASK = TypeAdapter[work.Replay | work.Appraisal](work.Replay | work.Appraisal)
@@ -95,7 +96,7 @@ class Audit(models.Model):
     @property
     def store(self) -> Store:
         """Of its replays. An honest one can have the very bytes of the update."""
-        return Store(f"run-{self.run_id}/audit-{self.pk}")
+        return HeldStore(f"run-{self.run_id}/audit-{self.pk}")
 
 
 class Errand(models.Model):

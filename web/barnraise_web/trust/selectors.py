@@ -14,6 +14,7 @@ from barnraise_web.accounts.models import Device, User
 from barnraise_web.projects.selectors import Visitor, can_manage
 from barnraise_web.runs.models import Run, Update
 from barnraise_web.runs.selectors.access import get_run, published_blob, runs_open_to
+from barnraise_web.runs.selectors.horizon import require_update
 from barnraise_web.runs.selectors.prompts import samples_of
 from barnraise_web.runs.selectors.versions import sum_for
 from barnraise_web.tabs.selectors import graph_blob
@@ -101,6 +102,7 @@ def readable_blob(
         if shard := run.training_shards.filter(hash=blob_hash).first():
             return run, shard.blob
         if (update := settled(run).filter(hash=blob_hash).first()) and run.plan.audited:
+            require_update(run, update)
             return run, Blob(hash=update.hash, size=update.size)
     raise RefusedError(Code.NOT_FOUND, "This run has no such blob that you can read.")
 

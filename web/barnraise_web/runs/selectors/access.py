@@ -13,6 +13,7 @@ from barnraise.protocol.resources import RunState
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import PUBLIC, Visitor, projects_of, visible_projects
 from barnraise_web.runs.models import Run, Stop
+from barnraise_web.runs.selectors.horizon import require_patch
 
 
 def visible_runs(visitor: Visitor) -> QuerySet[Run]:
@@ -61,6 +62,7 @@ def get_run(visitor: Visitor, run_id: int) -> Run:
 def published_blob(run: Run, blob_hash: str) -> Blob | None:
     """A patch, or a file of a checkpoint: what anyone who sees the run can read."""
     if version := run.versions.filter(patch_hash=blob_hash).first():
+        require_patch(run, version)
         return version.patch
     if version := run.versions.filter(weights_hash=blob_hash, checkpoint=True).first():
         return version.weights

@@ -12,6 +12,7 @@ from barnraise_web.accounts.models import Device
 from barnraise_web.credit.selectors import total
 from barnraise_web.credit.services import worth_of
 from barnraise_web.runs.models import Run, Update
+from barnraise_web.runs.selectors.horizon import is_replayable
 from barnraise_web.trust.models import Audit
 from barnraise_web.trust.selectors import bans_on, dice_for
 from barnraise_web.trust.services.errands import order_replay
@@ -56,8 +57,8 @@ def draw_last_audits(run: Run) -> None:
 
 
 def open_audit(run: Run, update: Update, cause: Cause, **fields: object) -> Audit | None:
-    """For a locked run. None if the update has an open one."""
-    if update.audits.filter(closed_at=None).exists():
+    """For a locked run. None if the update has an open one, or is beyond the run's retention."""
+    if not is_replayable(run, update) or update.audits.filter(closed_at=None).exists():
         return None
     rechecked = cause.builds_trust and audits.is_rechecked(run.audits.exists(), dice_for(update))
     audit = Audit(run=run, update=update, author=update.lease.device, **fields)
