@@ -39,7 +39,8 @@ def shape_for(devices):
     # A little under five minutes, since a round also waits for its merge.
     period = setting("PERIOD_SECONDS", 285.0)
     runs, window = setting("RUNS", runs_for(devices)), setting("WINDOW_SECONDS", period / 2)
-    return Shape(devices, runs, period, window, setting("HEARTBEAT_SECONDS", 10.0))
+    heartbeat, patience = setting("HEARTBEAT_SECONDS", 10.0), setting("PATIENCE_SECONDS", 150.0)
+    return Shape(devices, runs, period, window, heartbeat, patience)
 
 
 def seed(cluster, shape):

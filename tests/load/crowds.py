@@ -56,7 +56,7 @@ def ask(device, run=None):
 class Cost:
     queries: int = 0
     rows: int = 0
-    statements: list = field(default_factory=list, compare=False)
+    statements: list = field(default_factory=list, compare=False, repr=False)
 
 
 @contextmanager

@@ -92,7 +92,8 @@ async def test_once_no_connection_is_to_be_had_nobody_waits_for_one(monkeypatch)
 
 async def test_a_request_that_finds_no_thread_in_time_is_turned_away(settings, monkeypatch):
     settings.REQUEST_THREADS, settings.QUEUE_SECONDS = 1, 0.01
-    site, entered, released = PooledHandler(), threading.Event(), threading.Event()
+    counted, entered, released = [], threading.Event(), threading.Event()
+    site = PooledHandler(lambda *labels: counted.append(labels[:3]))
 
     def stall(authorization):
         entered.set()
@@ -104,6 +105,7 @@ async def test_a_request_that_finds_no_thread_in_time_is_turned_away(settings, m
     await asyncio.to_thread(entered.wait, PATIENCE)
     status, _, body = await request("/api/v1/", site=site)
     assert (status, b"too many requests" in body) == (503, True)
+    assert counted == [("turned away", "GET", 503)]
     released.set()
     await stalled
     assert (await request("/api/v1/", site=site))[0] == 200

@@ -12,6 +12,7 @@ from barnraise_web.infra import open_files
 from barnraise_web.infra.handler import PooledHandler, Refusing
 from barnraise_web.infra.isolation import ISOLATING_HEADERS
 from barnraise_web.live.routing import sockets
+from barnraise_web.monitoring.requests import count_request
 
 
 def _isolate(headers: Headers, path: str, url: str) -> None:
@@ -30,5 +31,8 @@ def _with_static_files(inner: object) -> ServeStaticASGI:
 
 open_files.allow_many()
 application = ProtocolTypeRouter(
-    {"http": _with_static_files(Refusing(BodyGate(PooledHandler()))), "websocket": sockets}
+    {
+        "http": _with_static_files(Refusing(BodyGate(PooledHandler(count_request)))),
+        "websocket": sockets,
+    }
 )

@@ -13,9 +13,6 @@ import psutil
 from tests.benchmarks.crowd.device import Device
 from tests.benchmarks.crowd.world import World
 
-_ARRIVING_SECONDS = 120
-"""For connecting, and again for the first leases. Whoever takes longer counts as an error."""
-_RECONNECTING_SECONDS = 120
 _LOOK_SECONDS = 5
 _ABSENT = "select id from accounts_device where present_until is null or present_until <= now()"
 
@@ -38,7 +35,7 @@ async def measure(cluster, services, shape, seeded, restart):
         await asyncio.sleep(shape.spread_seconds)
         figures = await _watch(world, cluster, services, devices)
         if restart:
-            figures["reconnect_seconds"] = await _restart(cluster, devices)
+            figures["reconnect_seconds"] = await _restart(cluster, devices, shape.patience_seconds)
         for process in cluster.running.values():
             process.kill()  # So that thousands of sockets need not close politely.
         for life in lives:
@@ -49,7 +46,7 @@ async def measure(cluster, services, shape, seeded, restart):
 async def _arrive(world, events, what):
     began_at = time.monotonic()
     with suppress(TimeoutError):
-        async with asyncio.timeout(_ARRIVING_SECONDS):
+        async with asyncio.timeout(world.shape.patience_seconds):
             for event in events:
                 await event.wait()
     done = sum(event.is_set() for event in events)
@@ -86,7 +83,7 @@ async def _watch(world, cluster, services, devices):
     }
 
 
-async def _restart(cluster, devices):
+async def _restart(cluster, devices, patience_seconds):
     """From the killing of all the site's processes until every device has had a new welcome."""
     killed_at = time.monotonic()
     for process in cluster.running.values():
@@ -94,12 +91,12 @@ async def _restart(cluster, devices):
     gone_at = time.monotonic()
     for name in cluster.roles:
         cluster.launch(name)
-    while time.monotonic() - killed_at < _RECONNECTING_SECONDS:
+    while time.monotonic() - killed_at < patience_seconds:
         await asyncio.sleep(0.25)
         if all(device.connected and device.welcomed_at > gone_at for device in devices):
             return round(max(device.welcomed_at for device in devices) - killed_at, 1)
     back = sum(device.connected for device in devices)
-    print(f"Only {back:,} devices were back in {_RECONNECTING_SECONDS} s", file=sys.stderr)
+    print(f"Only {back:,} devices were back in {patience_seconds:.0f} s", file=sys.stderr)
     return None
 
 

@@ -19,6 +19,8 @@ class Shape:
     """From a device's lease to its next."""
     window_seconds: float
     heartbeat_seconds: float
+    patience_seconds: float
+    """For connecting, for first leases, and for reconnecting. Whoever takes longer is an error."""
 
     @property
     def spread_seconds(self):

@@ -14,7 +14,7 @@ SEATS = 2 * MAX_MERGE
 _TURNS_IN_A_ROUND = 4
 """So a seat is held for 16 rounds on average, which is worth a checkpoint's download."""
 _LEAST_TURN_SECONDS, _MOST_TURN_SECONDS = 15.0, 3_600.0
-_OUTSIDE_SECONDS = 60.0
+_OUTSIDE_SECONDS = 300.0
 _ASKS_IN_A_ROUND = 10
 _LEAST_ASKING_SECONDS, _MOST_ASKING_SECONDS = 2.0, 30.0
 _WOKEN_AT_ONCE = 8

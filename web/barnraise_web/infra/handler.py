@@ -3,6 +3,7 @@
 import asyncio
 import re
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -16,7 +17,7 @@ from barnraise_web.infra import outages
 from barnraise_web.infra.admission import Admission, NoRoomError, Urgency
 from barnraise_web.infra.overload import overloaded
 
-_FINISHED_WORK = re.compile(r"/api/v1/(leases/|errands/|device/(staged|upload))")
+_FINISHED_WORK = re.compile(r"/api/v1/(leases/|errands/|device/staged/)")
 _NEW_WORK = re.compile(r"/api/v1/(work|device/check-in)/")
 _PROBES = ("/healthz", "/readyz", "/metrics")
 """They skip the line, since it is they that report on it."""
@@ -33,7 +34,9 @@ class PooledHandler(ASGIHandler):
     for each request. All our views are synchronous, and that took longer than most of them do.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, count: Callable[[str, str, int, float], None]) -> None:
+        """`count` gets the route, method, status and seconds of those that it turns away."""
+        self._count = count
         self.load_middleware(is_async=False)
         patience = dict.fromkeys(Urgency, float(settings.QUEUE_SECONDS))
         patience[Urgency.FINISHED_WORK] *= _UPLOADS_PATIENCE
@@ -44,13 +47,17 @@ class PooledHandler(ASGIHandler):
     async def get_response_async(self, request: HttpRequest) -> HttpResponseBase:
         if request.path in _PROBES:
             return await self._on_a_thread(request, self._probe_threads)
+        came_at = time.monotonic()
         try:
             async with self._admission.place(_urgency_of(request.path)):
-                if outages.database_failed_at() > time.monotonic() - _DATABASE_REST_SECONDS:
-                    return overloaded(request.path, outages.DATABASE_AWAY)
-                return await self._on_a_thread(request, self._threads)
+                if outages.database_failed_at() < time.monotonic() - _DATABASE_REST_SECONDS:
+                    return await self._on_a_thread(request, self._threads)
+            refusal = overloaded(request.path, outages.DATABASE_AWAY)
         except NoRoomError:
-            return overloaded(request.path, "too many requests are waiting")
+            refusal = overloaded(request.path, "too many requests are waiting")
+        seconds = time.monotonic() - came_at
+        self._count("turned away", request.method or "", refusal.status_code, seconds)
+        return refusal
 
     def process_exception_by_middleware(self, exception: Exception, request: HttpRequest) -> Any:
         if cause := outages.outage_behind(exception):
