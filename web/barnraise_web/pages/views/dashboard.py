@@ -22,6 +22,7 @@ def show(request: SignedInRequest) -> HttpResponse:
     user = request.user
     pending = Project.objects.filter(status=Project.Status.PENDING, deleted_at=None)
     reports = Report.objects.filter(closed_at=None)
+    verdicts = user.verdicts.filter(reversed=False).select_related("device__owner", "project")
     context = {
         "projects": project_cards(user).filter(pk__in=projects_of(user.pk)),
         "invitations": invitations_to(user)[:_INVITATIONS],
@@ -30,7 +31,7 @@ def show(request: SignedInRequest) -> HttpResponse:
         "quota": storage_quota(user),
         "may_open_project": may_open_project(user),
         "tokens": user.tokens.order_by("-pk"),
-        "verdicts": user.verdicts.filter(reversed=False)[:_VERDICTS],
+        "verdicts": verdicts[:_VERDICTS],
         "awaiting_oversight": open_appeals().count() + reports.count() if user.is_staff else 0,
         "awaiting_approval": pending.count() if user.is_staff else 0,
     }

@@ -24,7 +24,7 @@ def show(request: SignedInRequest) -> HttpResponse:
     context = {
         "site_stopped": Stop.objects.filter(run=None).exists(),
         "stops": Stop.objects.select_related("run").order_by("pk"),
-        "appeals": open_appeals()[:_ROWS],
+        "appeals": open_appeals().select_related("account", "device__owner", "project")[:_ROWS],
         "reports": open_reports.select_related("project__owner", "reporter")[:_ROWS],
         "page": page_of(request, Action.objects.select_related("actor", "project__owner"), _ROWS),
     }

@@ -2,7 +2,7 @@
 
 from uuid import UUID
 
-from django.db.models import Sum
+from django.db.models import QuerySet, Sum
 from django.utils import timezone
 
 from barnraise.coordination.estimates import estimate_run
@@ -11,8 +11,9 @@ from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.preview import Preview
 from barnraise_web.accounts.models import Device
+from barnraise_web.projects.models import Project
+from barnraise_web.projects.selectors import PUBLIC, people_of
 from barnraise_web.runs.models import Participant, Run
-from barnraise_web.runs.selectors.access import runs_open_to
 
 _MAX_DEVICES = 200
 
@@ -34,16 +35,23 @@ def preview_of(run: Run) -> Preview:
 
 def _paces(run: Run) -> list[Pace | None]:
     """A device's speed in its latest run, scaled by the arithmetic of a step."""
-    online = Device.objects.filter(present_until__gt=timezone.now())
-    accounts = online.values_list("owner", flat=True).distinct()[:_MAX_DEVICES]
-    welcome = [account for account in accounts if runs_open_to(account).filter(pk=run.pk).exists()]
-    devices = online.filter(owner__in=welcome).values_list("pk", flat=True)[:_MAX_DEVICES]
+    devices = _welcome_devices(run).values_list("pk", flat=True)[:_MAX_DEVICES]
     paces: dict[UUID, Pace | None] = dict.fromkeys(devices)
     measured = Participant.objects.filter(device__in=list(paces), steps_per_second__gt=0)
     for place in measured.select_related("run").order_by("pk"):
         speed = (place.steps_per_second or 0) * _operations(place.run.plan) / _operations(run.plan)
         paces[place.device_id] = Pace(speed, place.seconds_per_byte)
     return list(paces.values())
+
+
+def _welcome_devices(run: Run) -> QuerySet[Device]:
+    """Those online whose owners `runs_open_to` would give the run, for all accounts at once."""
+    online = Device.objects.filter(present_until__gt=timezone.now())
+    if not Project.objects.filter(PUBLIC, pk=run.project_id).exists():
+        return online.none()
+    if run.access != "open" or run.project.private:
+        online = online.filter(owner__in=people_of(run.project))
+    return online.exclude(owner__in=run.barred.all())
 
 
 def _operations(plan: Plan) -> int:
