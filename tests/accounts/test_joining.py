@@ -120,6 +120,16 @@ def test_an_account_connects_its_provider_and_keeps_its_second_factor(provider, 
     assert not owner.socialaccount_set.exists()
 
 
+def test_an_account_with_no_password_is_told_to_set_one_before_it_is_deleted(provider):
+    through(browser := Browser(), provider, "ada@lab.example")
+    choose(browser, "ada", "ada@lab.example")
+    asked = browser.get("/dashboard/privacy/delete/", follow=True)
+    assert "Set a password first" in asked.text
+    browser.post("/accounts/password/set/", dict.fromkeys(["password1", "password2"], PASSWORD))
+    browser.post("/accounts/reauthenticate/", {"password": PASSWORD})
+    assert browser.get("/dashboard/privacy/delete/").status_code == 200
+
+
 @pytest.mark.parametrize("flaw", [{"aud": "another"}, {"iss": "another"}, {"exp": 1}])
 def test_a_token_that_is_not_for_this_site_is_refused(provider, flaw):
     provider.flaws = flaw

@@ -15,7 +15,7 @@ from hypothesis import strategies
 from schemathesis import checks
 from schemathesis.core.failures import FailureGroup
 
-from tests.factories import Volunteer, api_token
+from tests.factories import Volunteer, api_client, api_token
 
 EXAMPLES, SEED = int(os.environ.get("FUZZ_EXAMPLES", 3)), int(os.environ.get("FUZZ_SEED", 0))
 CHECKS = ["not_a_server_error", "status_code_conformance", "response_schema_conformance"]
@@ -87,8 +87,31 @@ def test_no_request_breaks_the_api_and_answers_fit_the_schema(real):
         modes = schemathesis.GenerationMode
         cases = strategies.one_of([result.ok().as_strategy(generation_mode=m) for m in modes])
         is_real = strategies.sampled_from([True, True, True, False])
-        hypothesis.seed(f"{SEED} {result.ok().label}")(
-            brief(hypothesis.given(cases, is_real)(send))
-        )()
+        seeded = hypothesis.seed(f"{SEED} {result.ok().label}")
+        seeded(brief(hypothesis.given(cases, is_real)(send)))()
     assert not failures, "\n\n".join(f"{label}: {text}" for label, text in failures.items())
     assert {200, 201, 400, 403, 404} <= statuses
+
+
+@pytest.mark.contract
+def test_text_that_a_database_cannot_hold_is_refused(project, owner):
+    api = api_client(api_token(owner))
+    api.raise_request_exception = False
+    answers = {
+        path: api.get(path).status_code
+        for path in (
+            "/api/v1/projects/a%00/barn/",
+            "/api/v1/projects/owner/barn/files/a%00/",
+            "/projects/?q=a%00",
+            "/leaderboard/?project=a%00/b",
+        )
+    }
+    for text in ("a\0", "a\ud800"):
+        for path, body in {
+            "projects/": {"name": "New", "description": text},
+            "projects/owner/barn/invitations/": {"to": text},
+            "link/poll/": {"token": text},
+        }.items():
+            answer = api.post(f"/api/v1/{path}", body, "application/json")
+            answers[f"{path} {text!r}"] = answer.status_code
+    assert not {asked: status for asked, status in answers.items() if status != 400}

@@ -5,6 +5,7 @@ from typing import Any
 from allauth.account.adapter import DefaultAccountAdapter
 from django.db import transaction
 from django.http import HttpRequest
+from django.urls import reverse
 
 from barnraise_web.accounts import browsers, joining, tabs
 from barnraise_web.accounts.models import User
@@ -34,6 +35,12 @@ class Adapter(DefaultAccountAdapter):  # type: ignore[misc]
         if commit:
             user.refresh_from_db(fields=["shown_as"])
         return user
+
+    def get_reauthentication_methods(self, user: User) -> list[dict[str, str]]:
+        """allauth just refuses an account that has only a provider, on a site without mail."""
+        instead = {"id": "set_password", "url": reverse("account_set_password")}
+        instead["description"] = "Set a password"
+        return super().get_reauthentication_methods(user) or [instead]
 
     def logout(self, request: HttpRequest) -> None:
         """Or the next person at a shared computer would find a page that holds a live token."""

@@ -86,6 +86,7 @@ MIDDLEWARE = [
     "barnraise_web.keeping.middleware.metering",
     "barnraise_web.infra.content_policy.middleware",
     "barnraise_web.infra.proxies.middleware",
+    "barnraise_web.infra.nulls.middleware",
     "django.middleware.security.SecurityMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -146,6 +147,9 @@ EMAIL_TIMEOUT = 20
 DEFAULT_FROM_EMAIL = environment.text(
     "MAIL_FROM", f"Barnraise <barnraise@{urlsplit(PUBLIC_URL).hostname or 'localhost'}>"
 )
+
+# Someone who signs in through a provider has no password to give again, but can get a code.
+ACCOUNT_REAUTHENTICATION_METHODS = ["password", "mfa", *["code"] * bool(EMAIL_HOST)]
 
 MFA_ADAPTER = "barnraise_web.accounts.two_factor.Adapter"
 MFA_SUPPORTED_TYPES = ["totp", "recovery_codes"]
