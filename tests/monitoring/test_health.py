@@ -177,8 +177,9 @@ def test_a_stuck_run_is_found_with_its_cause(run, owner, scrape, client):
     assert (got["runs_stuck", "merging"], got["runs_stuck", "no_devices"]) == (1, 0)
     assert (got["runs", "running"], got["runs", "paused"], got["devices_present",]) == (1, 0, 1)
 
-    Stock.objects.create(store=run.store.name, stored_bytes=7_000)
-    Stock.objects.create(store="run-999", stored_bytes=500)  # It was deleted a moment ago.
+    times = {"listed_at": LONG_AGO, "due_at": LONG_AGO}
+    Stock.objects.create(store=run.store.name, stored_bytes=7_000, **times)
+    Stock.objects.create(store="run-999", stored_bytes=500, **times)  # Its run is deleted.
     assert scrape()["storage_bytes",] == 7_500
     assert storage.largest_runs() == [(run, 7_000)]
 

@@ -3,6 +3,7 @@
 import re
 import uuid
 from collections import Counter
+from itertools import product
 from pprint import pformat
 from unittest import mock
 
@@ -14,9 +15,12 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 from django.utils import timezone
 
+from barnraise_web.accounts import presence
 from barnraise_web.accounts.models import Device, User
 from barnraise_web.devices.models import Agent, Energy
 from barnraise_web.projects.oversight import log
+from barnraise_web.runs.selectors.access import runs_open_to
+from barnraise_web.runs.selectors.previews import _welcome_devices
 from barnraise_web.teams.models import Team
 from barnraise_web.trust.models import Referee
 from tests import factories
@@ -117,3 +121,21 @@ def test_no_page_makes_more_queries_for_more_devices_and_rounds(
         if count > max(small[page][sql], 1)
     ]
     assert not grown, pformat(grown)
+
+
+def test_a_preview_counts_just_the_devices_that_its_run_is_open_to(owner):
+    project = factories.make_project(owner)
+    run = factories.make_run(project, prepare=False)
+    member, stranger, barred = (factories.make_user() for _ in range(3))
+    project.members.create(account=member)
+    run.barred.add(barred)
+    people = [owner, member, stranger, barred]
+    for person in people:
+        presence.arrive(factories.Volunteer(person).device)
+    for run.access, project.private, project.status in product(
+        ("open", "invited"), (False, True), ("approved", "rejected")
+    ):
+        project.save()
+        run.save()
+        expected = {person for person in people if runs_open_to(person.pk).exists()}
+        assert {device.owner for device in _welcome_devices(run)} == expected

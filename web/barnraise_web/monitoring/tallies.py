@@ -1,10 +1,9 @@
 """Counts of the whole site's requests.
 
-A scrape reaches any one web process. So each adds its counts to a hash in Redis every few seconds,
+A scrape reaches any one web process. So each adds its counts to a hash in Redis every second,
 and the totals outlive the processes. No request waits for that.
 """
 
-import atexit
 import threading
 import time
 from collections import defaultdict
@@ -17,7 +16,7 @@ from redis import Redis, RedisError
 
 from barnraise_web.config import backends
 
-_SHARE_SECONDS = 5
+_SHARE_SECONDS = 1
 _PATIENCE_SECONDS = 2
 
 
@@ -76,5 +75,4 @@ def site_tallies() -> Tallies:
     tallies = Tallies(url := backends.redis_url(), f"{backends.redis_prefix()}:requests")
     if url:
         threading.Thread(target=tallies.keep_sharing, name="tallies", daemon=True).start()
-        atexit.register(tallies.share)
     return tallies
