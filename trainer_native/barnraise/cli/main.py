@@ -2,7 +2,6 @@
 
 import io
 import sys
-import traceback
 from importlib import import_module
 from importlib.metadata import entry_points, version
 from typing import Annotated
@@ -75,7 +74,7 @@ def main() -> None:
             f"{where}{error.strerror or error}. Check the path, its rights and disk."
         )
     except Exception:
-        traceback.print_exc()
+        sys.excepthook(*sys.exc_info())  # The site's takes secrets out.
         status = _CRASHED
     leave(status)
 

@@ -5,5 +5,6 @@ from barnraise_web.trust.models import Referee
 
 @admin.register(Referee)
 class RefereeAdmin(admin.ModelAdmin[Referee]):
+    list_select_related = ["device", "project"]
     list_display = ["device", "project"]
     autocomplete_fields = ["device", "project"]
