@@ -33,9 +33,10 @@ INSERT INTO stints SELECT 2 * i - back, i, project, team,
 FROM people, (SELECT 1 AS back UNION ALL SELECT 0) ORDER BY 1;
 
 INSERT INTO accounts_user (id, username, alias, email, password, first_name, last_name,
-    is_superuser, is_staff, is_active, date_joined)
+    is_superuser, is_staff, is_active, guest, date_joined)
 SELECT i, printf('%s-%06d', iif(place > {people} * 0.9, 'latecomer', 'volunteer'), place), '',
-    printf('person%d@example.org', i), printf('!%087d', i), '', '', 0, 0, 1, '{today}' FROM people;
+    printf('person%d@example.org', i), printf('!%087d', i), '', '', 0, 0, 1, 0, '{today}'
+FROM people;
 INSERT INTO teams_team (id, slug, name, description, open, created_at)
 SELECT i, 'team-' || i, 'Team ' || i, '', 1, '{today}' FROM n WHERE i <= {teams};
 INSERT INTO teams_teammate (team_id, account_id, joined_at) SELECT team, i, '{today}' FROM people;
