@@ -223,7 +223,7 @@ def a_small_machine_is_told_so(tab):
 
 def stop_hands_in_even_if_the_site_is_away(tab, relay):
     before = len(tab.contribute(effort=10).updates())
-    begun = "document.querySelector('[data-speed]').textContent !== '–'"  # noqa: RUF001
+    begun = "() => document.querySelector('[data-speed]').textContent !== '–'"  # noqa: RUF001
     tab.page.wait_for_function(begun)
     relay.down = True
     relay.break_connections()

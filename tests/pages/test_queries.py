@@ -27,7 +27,7 @@ from tests import factories
 from tests.pages.test_access import ANSWERS, address  # noqa: F401
 
 VALUES = re.compile(r"(('[^']*'(::\w+)?|\d+)(, )?)+")
-ADMIN_LISTS = ("accounts_device", "accounts_user", "projects_project")
+ADMIN_LISTS = ("accounts_device", "accounts_user", "projects_project", "trust_referee")
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, wraps
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, TypeVar, cast
 
 import httpx
 from pydantic import BaseModel, ValidationError
@@ -19,8 +19,7 @@ from barnraise.protocol.messages import Blob, Problem
 from barnraise.protocol.resources import Item, Page
 
 Answer = TypeVar("Answer", bound=BaseModel)
-_Result = TypeVar("_Result")
-_Arguments = ParamSpec("_Arguments")
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 Pacer = Callable[[int], None]
 """Told of each few bytes of a transfer. It may wait, or raise to end the transfer."""
@@ -42,11 +41,9 @@ def paced(content: bytes, pacer: Pacer) -> Iterator[bytes]:
         yield chunk
 
 
-def _waiting_out_overload(
-    method: Callable[Concatenate["Transport", _Arguments], _Result],
-) -> Callable[Concatenate["Transport", _Arguments], _Result]:
+def _waiting_out_overload(method: _Method) -> _Method:
     @wraps(method)
-    def call(site: "Transport", /, *given: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
+    def call(site: "Transport", /, *given: Any, **named: Any) -> Any:
         left_seconds = site.overload_seconds
         while True:
             try:
@@ -56,7 +53,7 @@ def _waiting_out_overload(
                     raise
                 time.sleep(error.seconds)
 
-    return call
+    return cast(_Method, call)
 
 
 class Transport:

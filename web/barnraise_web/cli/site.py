@@ -56,7 +56,7 @@ def migrate() -> None:
 @contextmanager
 def _turn_to_migrate() -> Iterator[None]:
     # A connection from outside the pool says why it fails, and its lock ends with it.
-    parameters = connection.get_connection_params()  # type: ignore[attr-defined]
+    parameters = connection.get_connection_params()
     with connection.wrap_database_errors, psycopg.connect(**parameters, autocommit=True) as own:
         own.execute("SELECT pg_advisory_lock(hashtext('barnraise migrate'))")
         yield

@@ -4,10 +4,12 @@ from barnraise.protocol.wording import short_bytes
 from barnraise_web.keeping.models import Allowance, Stock
 from barnraise_web.keeping.traffic import sent_this_month
 
+_FIELDS = ("run", "retention_rounds", "retention_days", "storage_mb", "traffic_mb")
+
 
 @admin.register(Allowance)
 class AllowanceAdmin(admin.ModelAdmin[Allowance]):
-    list_display = ["run", "retention_rounds", "retention_days", "storage_mb", "traffic_mb"]
+    list_display = _FIELDS
     list_select_related = ["run"]
     raw_id_fields = ["run"]
     readonly_fields = ["use"]
@@ -17,7 +19,7 @@ class AllowanceAdmin(admin.ModelAdmin[Allowance]):
             {
                 "description": "Give the run's number. An empty field takes the site's default, "
                 "and 0 means no limit. The site's own caps still hold.",
-                "fields": [*list_display, "use"],
+                "fields": [*_FIELDS, "use"],
             },
         )
     ]

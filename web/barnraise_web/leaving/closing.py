@@ -5,6 +5,7 @@ So do its updates, audits, verdicts and held credit: an audit or a heal goes on 
 
 from allauth.account.models import EmailAddress
 from allauth.mfa.models import Authenticator
+from allauth.socialaccount.models import SocialAccount
 from django.contrib.auth import SESSION_KEY
 from django.contrib.sessions.models import Session
 from django.db import transaction
@@ -14,7 +15,7 @@ from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web import dispatch, evicting
 from barnraise_web.accounts import services as accounts
 from barnraise_web.accounts.aliases import new_label
-from barnraise_web.accounts.models import Letter, User
+from barnraise_web.accounts.models import Letter, SignupLink, User
 from barnraise_web.devices.models import Agent
 from barnraise_web.leaving.logs import scrub_logs
 from barnraise_web.notices.models import Subscription, Webhook
@@ -71,6 +72,8 @@ def _forget_person(account: User) -> None:
     theirs = Q(account=account) | Q(invited_by=account) | Q(email__in=confirmed)
     Invitation.objects.filter(theirs).delete()
     Letter.objects.filter(to__in=confirmed).delete()
+    SignupLink.objects.filter(email__in=confirmed).delete()
+    SocialAccount.objects.filter(user=account).delete()
     for rows in (addresses, account.tokens.all(), Authenticator.objects.filter(user=account)):
         rows.delete()
     account.verdicts.filter(answered_at=None).update(appealed_at=None)

@@ -5,6 +5,7 @@ from typing import Any
 
 from allauth.account.models import EmailAddress
 from allauth.mfa.models import Authenticator
+from allauth.socialaccount.models import SocialAccount
 from django.db.models import Q, QuerySet
 
 from barnraise_web.accounts.models import User
@@ -32,6 +33,9 @@ def records_of(account: User) -> dict[str, Iterable[Record]]:
     invitations = Q(invited_by=account) | Q(pk__in=invitations_to(account).values("pk"))
     return {
         "addresses": _rows(EmailAddress.objects.filter(user=account), "email verified primary"),
+        "providers": _rows(
+            SocialAccount.objects.filter(user=account), "provider uid extra_data date_joined"
+        ),
         "second_factors": _rows(
             Authenticator.objects.filter(user=account), "type created_at last_used_at"
         ),

@@ -23,7 +23,8 @@ _CONFIG = Config(
     retries={"mode": "standard", "total_max_attempts": 2},
     max_pool_connections=64,
     proxies={},
-    defaults_mode="standard",  # "auto" would ask the network where this machine is.
+    # "auto" would ask the network where this machine is.
+    defaults_mode="standard",  # type: ignore[arg-type]
     # Many servers do not know the newer checksums, and we check SHA-256 ourselves.
     request_checksum_calculation="when_required",
     response_checksum_validation="when_required",

@@ -71,7 +71,7 @@ def load(model: Model, table: Table, path: Path) -> None:
 
 
 def _fields(model: Model) -> dict[str, Any]:
-    return {f.column: f for f in model._meta.local_concrete_fields if not f.generated}
+    return {str(f.column): f for f in model._meta.local_concrete_fields if not f.generated}
 
 
 def _for_database(field: Any, value: object) -> Any:

@@ -60,7 +60,7 @@ def report(request: HttpRequest, owner: str, slug: str) -> HttpResponse:
     form = StatementForm(request, "What is wrong? Only the site's operators read this.")
     if form.is_valid():
         with form.showing_refusal():
-            _REPORTS.spend(client_address(request))
+            _REPORTS.spend(request.user.pk or client_address(request))
             oversight.report_project(request.user, project, form.cleaned_data["text"])
             messages.success(request, "Thank you. The operator has your report.")
             return redirect(project)
