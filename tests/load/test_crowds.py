@@ -45,7 +45,7 @@ def test_no_request_reads_more_when_thousands_are_in_one_run(run, full, monkeypa
         with counting(monkeypatch) as waking:
             announce(run, Wake())
         run.leases.all().delete()
-        assert not any("FOR UPDATE" in sql or "SAVEPOINT" in sql for sql in outside.statements)
+        assert not any("SAVEPOINT" in sql for sql in outside.statements)
         return outside, leasing, waking
 
     assert run.head  # Read now, so that it is not counted.

@@ -176,7 +176,7 @@ def _next_errand(
     device: Device, request: work.WorkRequest, stopped: Collection[int]
 ) -> work.Errand | None:
     waiting = errands.waiting().filter(device=device).exclude(run__in=stopped)
-    for errand in waiting.select_related("run__project", "audit").order_by("created_at"):
+    for errand in waiting.order_by("created_at"):  # Nearly always none, so nothing is joined.
         errand.device = Device.objects.get(pk=device.pk)
         misfit = why_it_does_not_fit(errand.run.plan, request.hardware, request.allowance)
         wanted = picked(Run.objects.filter(pk=errand.run_id), request.allowance).exists()
@@ -195,7 +195,7 @@ def _assign(
     if held is None and request.replica and request.replica.run == run.pk:
         logger.warning("Device %s differs from run %d, and gets a checkpoint", device.pk, run.pk)
         run.participants.filter(pk=participant.pk).update(mends=F("mends") + 1)
-    route = route_to_head(run, held)
+    route = [] if held == run.newest.number else route_to_head(run, held)
     if request.loading or catches_up_first(held, route, run.plan.traits.pacing):
         # No round counts on a device until it has caught up, however long that takes.
         release_lease(device)
@@ -228,6 +228,8 @@ def _sound_version(run: Run, replica: work.ReplicaState | None) -> int | None:
     """The version of the run that a device holds, unless its hash is not the site's."""
     if not replica or replica.run != run.pk:
         return None
+    if run.head and replica.version == run.head.name:
+        return run.head.number
     known = run.versions.filter(number=replica.version.number, hash=replica.version.hash)
     return replica.version.number if known.exists() else None
 

@@ -1,8 +1,10 @@
 """Where a run stands: its open round, its devices, and the reason for any wait."""
 
+from collections.abc import Mapping
 from datetime import timedelta
+from typing import Any
 
-from django.db.models import Max, Min, QuerySet
+from django.db.models import Max, Min, Q, QuerySet
 from django.utils import timezone
 
 from barnraise.coordination.matching import MAX_FAILURES, RETRY_AFTER_FAILURES_SECONDS
@@ -20,10 +22,15 @@ from barnraise.protocol.settings import Choice
 from barnraise_web.infra import jobs
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import PUBLIC
-from barnraise_web.runs.models import Lease, Participant, Round, Run, Update
+from barnraise_web.runs.models import Lease, Participant, Round, Run
 from barnraise_web.runs.selectors.access import stop_on
 
 _PREPARING = ("prepare", "fork", "blend")
+_OF_PENDING = (
+    *("device", "device__present_until", "round__number", "terms_data"),
+    *("issued_at", "expected_at", "overdue_at"),
+    *("update__state", "update__steps", "update__received_at"),
+)
 _RETRYING = "The site hit an error, and will try again. The operator's log has the cause."
 
 
@@ -83,16 +90,15 @@ def newest_choices(run: Run) -> list[Choice]:
 def pending_leases(run: Run, open_round: Round) -> list[PendingLease]:
     """The leases that may yet reach the model, as coordination sees them."""
     oldest = open_round.number - most_rounds_late(run.plan.traits.pacing)
-    out = run.leases.filter(state=LeaseState.ISSUED, round__number__gte=oldest)
-    out = out.select_related("device", "round")
-    waiting = run.updates.filter(state__in=[UpdateState.RECEIVED, UpdateState.ACCEPTED])
-    held: list[tuple[Lease, Update | None]] = [(lease, None) for lease in out]
-    held += [(u.lease, u) for u in waiting.select_related("lease__device", "lease__round")]
-    return [
-        _pending(lease, update, open_round)
-        for lease, update in held
-        if not why_unusable(run, lease, open_round.number)
-    ]
+    # By their rounds, so that the run's history is not read. Those that `why_unusable` would pass.
+    recent = run.rounds.filter(number__gte=oldest)
+    leases = Lease.objects.filter(round__in=recent, edition=run.edition).filter(
+        Q(state=LeaseState.ISSUED)
+        | Q(update__state__in=[UpdateState.RECEIVED, UpdateState.ACCEPTED])
+    )
+    rows = leases.values(*_OF_PENDING).order_by("issued_at")
+    era = run.newest.era
+    return [_pending(row, open_round) for row in rows if row["terms_data"]["era"] == era]
 
 
 def why_unusable(run: Run, lease: Lease, round_number: int) -> str | None:
@@ -152,15 +158,19 @@ def _failure_note(run: Run) -> str:
     return ""
 
 
-def _pending(lease: Lease, update: Update | None, open_round: Round) -> PendingLease:
+def _pending(row: Mapping[str, Any], open_round: Round) -> PendingLease:
+    """From plain values: models and validated terms would be a fifth of a request's time."""
+    terms, until = row["terms_data"], row["device__present_until"]
+    stretches = filter(None, [terms, terms.get("head_start")])
+    expected_at, received_at = row["expected_at"], row["update__received_at"]
     return PendingLease(
-        device=str(lease.device_id),
-        steps=update.steps if update else lease.terms.head_steps + lease.terms.steps,
-        rounds_late=open_round.number - lease.round.number,
-        issued_at=lease.issued_at.timestamp(),
-        expected_at=lease.expected_at.timestamp() if lease.expected_at else None,
-        overdue_at=lease.overdue_at.timestamp(),
-        holder_present=lease.device.present,
-        handed_in_at=update.received_at.timestamp() if update else None,
-        accepted=bool(update and update.state == UpdateState.ACCEPTED),
+        device=str(row["device"]),
+        steps=row["update__steps"] or sum(len(stretch["rates"]) for stretch in stretches),
+        rounds_late=open_round.number - row["round__number"],
+        issued_at=row["issued_at"].timestamp(),
+        expected_at=expected_at.timestamp() if expected_at else None,
+        overdue_at=row["overdue_at"].timestamp(),
+        holder_present=bool(until and until > timezone.now()),
+        handed_in_at=received_at.timestamp() if received_at else None,
+        accepted=row["update__state"] == UpdateState.ACCEPTED,
     )

@@ -17,8 +17,10 @@ from barnraise_web.runs.selectors.progress import seated
 def locked(run_id: int) -> Iterator[Run]:
     """The run as it is now, in a transaction that no other change to it can overlap."""
     with transaction.atomic():
-        runs = Run.objects.select_for_update(of=["self"]).select_related("head", "project")
-        yield runs.get(pk=run_id)
+        # In two statements: one that has waited for the lock would join the new row to the head
+        # that it saw before it waited, and find none. Rows that only name the run need not wait.
+        Run.objects.select_for_update(no_key=True).values("pk").get(pk=run_id)
+        yield Run.objects.select_related("head", "project").get(pk=run_id)
 
 
 def shift(row: Run | Round | Lease | Update | Heal, target: State, **fields: object) -> None:
