@@ -76,7 +76,7 @@ def decide(user: User, verdict: Verdict, answer: str, reverse: bool) -> None:
     require_operator(user)
     # Runs before the verdict and the ledger, as everywhere, or two could wait for each other.
     runs = Run.objects.filter(pk__in=verdict.searches.values("run")).order_by("pk")
-    list(runs.select_for_update().values_list("pk"))
+    list(runs.select_for_update(no_key=True).values_list("pk"))
     standing = Verdict.objects.filter(pk=verdict.pk, reversed=False)
     if not standing.update(answer=answer, answered_at=timezone.now(), reversed=reverse):
         raise RefusedError(Code.WRONG_STATE, "This verdict has been reversed already.")
