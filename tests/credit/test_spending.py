@@ -95,6 +95,7 @@ def test_only_settled_audited_credit_is_spent_and_a_later_forfeit_is_owed(run, s
     check_sums()
 
 
+@pytest.mark.contract
 @pytest.mark.django_db(transaction=True)
 def test_requests_at_the_same_time_spend_or_stake_no_credit_twice(run, owner, as_user):
     train_rounds(run, 1)

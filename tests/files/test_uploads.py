@@ -58,6 +58,7 @@ def test_an_upload_that_the_site_stopped_in_finishing_is_finished(api):
     assert begin(api).json()["file"]["hash"] == DIGEST
 
 
+@pytest.mark.contract
 @pytest.mark.django_db(transaction=True)
 def test_senders_that_race_make_one_whole_file(api, owner, project):
     upload_id = UUID(begin(api).json()["id"])

@@ -10,7 +10,7 @@ from barnraise_web.config.celery import app
 from barnraise_web.infra import jobs
 from barnraise_web.infra.models import Job
 
-pytestmark = pytest.mark.django_db
+pytestmark = [pytest.mark.django_db, pytest.mark.contract]
 done = []
 
 

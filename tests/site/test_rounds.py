@@ -13,7 +13,7 @@ from barnraise_web.runs.selectors.progress import status_of
 from barnraise_web.runs.services import rounds
 from tests.factories import Volunteer, make_run, train_rounds, work_off
 
-pytestmark = pytest.mark.usefixtures("steady_paces")
+pytestmark = [pytest.mark.usefixtures("steady_paces"), pytest.mark.contract]
 
 
 def test_every_replica_has_the_sites_hash_after_every_round(run):

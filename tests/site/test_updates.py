@@ -15,6 +15,8 @@ from barnraise_web.runs.models import Lease
 from tests.factories import Volunteer, train_rounds, work_off
 from tests.samples import STEP_TOKENS
 
+pytestmark = pytest.mark.contract
+
 
 def rewritten(change, codec=ROUNDED):
     return lambda frame, shapes: encode_frame(change(dict(Frame(frame, shapes))), codec)

@@ -53,6 +53,7 @@ def taint(run, number):
     return api_client().get(f"/api/v1/runs/{run.pk}/model/?version={number}").json()["taint"]
 
 
+@pytest.mark.contract
 def test_a_heal_is_shown_first_marks_checkpoints_and_can_be_undone(run, scientist):
     devices = crew(2)
     play(run, 5, devices)

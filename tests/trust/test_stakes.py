@@ -96,6 +96,7 @@ class CrashError(Exception):
     pass
 
 
+@pytest.mark.contract
 @pytest.mark.django_db(transaction=True)
 def test_the_ledger_sums_to_the_balances_under_verdicts_appeals_and_crashes_at_once(
     run, chance, settings, monkeypatch

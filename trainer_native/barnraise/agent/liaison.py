@@ -18,7 +18,7 @@ from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.preferences import Preferences
 from barnraise.protocol.wording import printable
 
-_ENERGY_SECONDS = 60.0
+_ENERGY_SECONDS = 600.0
 _LOOK_SECONDS = 0.5
 
 logger = logging.getLogger(__name__)

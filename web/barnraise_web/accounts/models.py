@@ -102,7 +102,7 @@ class Device(models.Model):
     )
     hardware = models.CharField(max_length=MAX_NAME_LENGTH, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
-    present_until = models.DateTimeField(null=True, blank=True, db_index=True)
+    present_until = models.DateTimeField(null=True, blank=True)
     resting = models.BooleanField(default=False, help_text="It wants no work until it asks.")
     revoked_at = models.DateTimeField(null=True, blank=True)
 

@@ -30,7 +30,7 @@ def database(data_dir: Path) -> dict[str, Any]:
     except ValueError:
         raise _malformed("DATABASE_URL", "postgresql") from None
     most = int(environment.number("DATABASE_CONNECTIONS", 20, 4, 1_000))
-    pool = {"min_size": 1, "max_size": most, "timeout": 2 * _PATIENCE_SECONDS}
+    pool = {"min_size": 1, "max_size": most, "timeout": _PATIENCE_SECONDS}
     # By default it goes on retrying for minutes, ever more slowly, and so is slow to come back.
     pool["reconnect_timeout"] = _PATIENCE_SECONDS
     own = {"pool": pool, "connect_timeout": _PATIENCE_SECONDS}
@@ -63,10 +63,9 @@ def cache() -> dict[str, Any]:
 def channel_layer() -> dict[str, Any]:
     if not (url := redis_url()):
         return {"BACKEND": "barnraise_web.infra.layer.InProcessLayer"}
-    host = {"address": url, "socket_timeout": 15, "max_connections": 1_000}
     return {
         "BACKEND": "barnraise_web.infra.layer.RedisLayer",
-        "CONFIG": {"hosts": [host], "prefix": redis_prefix()},
+        "CONFIG": {"url": url, "prefix": redis_prefix()},
     }
 
 

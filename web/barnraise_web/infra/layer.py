@@ -58,10 +58,10 @@ class RedisLayer(InProcessLayer):
     back. channels-redis subscribes for each socket and group, in turn under one lock.
     """
 
-    def __init__(self, hosts: list[dict[str, Any]], prefix: str) -> None:
+    def __init__(self, url: str, prefix: str) -> None:
         super().__init__()
         self._redis = redis.Redis.from_url(
-            hosts[0]["address"],
+            url,
             socket_timeout=_SILENCE_SECONDS,
             socket_connect_timeout=_FIRST_TRY_SECONDS,
         )

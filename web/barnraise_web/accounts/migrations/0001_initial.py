@@ -247,7 +247,7 @@ class Migration(migrations.Migration):
                 ),
                 ("hardware", models.CharField(blank=True, max_length=100)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
-                ("present_until", models.DateTimeField(blank=True, db_index=True, null=True)),
+                ("present_until", models.DateTimeField(blank=True, null=True)),
                 (
                     "resting",
                     models.BooleanField(default=False, help_text="It wants no work until it asks."),

@@ -1,6 +1,7 @@
 """The connection to an S3-compatible server, and its failures in our own terms."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -15,6 +16,7 @@ from urllib3.exceptions import HTTPError
 
 from barnraise_web.infra.shelves.base import StorageAwayError
 
+_MAKING = threading.Lock()
 _CONFIG = Config(
     signature_version="s3v4",
     s3={"addressing_style": "path"},
@@ -33,7 +35,8 @@ _CONFIG = Config(
 
 def client(endpoint: str = "") -> Any:
     keys = settings.S3_ACCESS_KEY, settings.S3_SECRET_KEY
-    return _client(endpoint or settings.S3_ENDPOINT, settings.S3_REGION, *keys)
+    with _MAKING:  # Or in a burst of first requests, each thread would make its own.
+        return _client(endpoint or settings.S3_ENDPOINT, settings.S3_REGION, *keys)
 
 
 @cache

@@ -816,6 +816,7 @@ class Migration(migrations.Migration):
                 ),
             ],
             options={
+                "indexes": [models.Index(fields=["run", "stage"], name="seats")],
                 "constraints": [
                     models.UniqueConstraint(fields=("run", "device"), name="one_place_each")
                 ],

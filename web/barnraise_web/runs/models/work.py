@@ -71,6 +71,7 @@ class Participant(models.Model):
     streak = models.PositiveIntegerField(default=0, help_text="Audits passed in a row.")
 
     class Meta:
+        indexes = [models.Index(fields=["run", "stage"], name="seats")]
         constraints = [models.UniqueConstraint(fields=["run", "device"], name="one_place_each")]
 
     def __str__(self) -> str:

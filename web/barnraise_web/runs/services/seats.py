@@ -2,6 +2,7 @@
 
 import random
 from contextlib import suppress
+from uuid import UUID
 
 from django.core.cache import cache
 from django.db.models import Exists, OuterRef
@@ -33,7 +34,7 @@ def take_seat(run: Run, device: Device, has_turn: bool) -> Participant | None:
         if not (leaver := choose_leaver(seats, has_turn, random.random())):
             return None
         # An overdue lease of its stays valid, as it would if the device had only gone silent.
-        run.participants.filter(device=leaver.device).update(stage=Participant.Stage.LEFT)
+        run.participants.filter(device=UUID(leaver.device)).update(stage=Participant.Stage.LEFT)
     announce(run)
     return participant or run.participants.create(device=device)
 
