@@ -73,6 +73,13 @@ async def test_an_outage_is_a_503_with_a_time_and_one_line_of_log(error, monkeyp
     assert len([line for line in caplog.records if line.levelno >= logging.WARNING]) == 1
 
 
+async def test_so_is_one_that_a_middleware_meets_and_it_may_have_had_effects(monkeypatch):
+    saving = "django.contrib.sessions.middleware.SessionMiddleware.process_response"
+    monkeypatch.setattr(saving, raising(from_database(psycopg.errors.AdminShutdown())))
+    status, headers, _ = await request("/api/v1/")
+    assert (status, headers["barnraise-begun"]) == (503, b"true")
+
+
 def test_bugs_are_no_outages():
     assert not outages.outage_behind(from_database(psycopg.errors.ProgramLimitExceeded()))
     assert not outages.outage_behind(from_database(psycopg.IntegrityError(), IntegrityError))

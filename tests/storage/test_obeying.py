@@ -52,6 +52,18 @@ def test_a_scientists_request_waits_for_a_while_but_not_for_a_rate_limit(server,
     assert [4 <= seconds <= 6 for seconds in slept] == [True, True]
 
 
+def test_a_post_that_may_have_started_a_run_is_not_sent_again(server, monkeypatch):
+    monkeypatch.setattr(transport, "time", SimpleNamespace(sleep=print))
+    status, headers, body = problem(503, "4")
+    begun = status, headers | {"Barnraise-Begun": "true"}, body
+    server.answers[ROUTE] = [begun, (200, {}, b"{}"), problem(503, "4"), begun]
+    with closing(Transport(server.url, overload_seconds=30)) as site:
+        assert site.get("x/", Done) == Done()
+        with pytest.raises(OverloadedError, match="whether this was carried out"):
+            site.post("x/", Done)
+    assert len(server.requests) == 4
+
+
 def test_an_agent_keeps_its_results_and_stays_away_even_if_woken(monkeypatch):
     clock, busy, parts = [0.0], OverloadedError("Busy.", "10"), MagicMock()
     parts.brake.leaving = parts.brake.yielding = False

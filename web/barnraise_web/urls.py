@@ -20,6 +20,7 @@ def public_key(request: HttpRequest) -> HttpResponse:
     return HttpResponse(public_pem(), "text/plain")
 
 
+handler500 = "barnraise_web.infra.overload.server_error"
 urlpatterns = [
     path("", include("barnraise_web.monitoring.urls")),
     path("signing-key.pem", public_key, name="public_key"),

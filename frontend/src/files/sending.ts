@@ -82,7 +82,8 @@ function ask(
 
 function answerTo(request: XMLHttpRequest): Upload {
   const { status, responseText } = request;
-  if (status === 0 || status === 408 || status >= 500) throw new Outage();
+  const toldToWait = status === 429 && request.getResponseHeader("Retry-After") !== null;
+  if (status === 0 || status === 408 || status >= 500 || toldToWait) throw new Outage();
   const type = request.getResponseHeader("Content-Type") ?? "";
   if (type.startsWith("text/plain")) throw new Refusal(responseText);
   if (!type.startsWith("application/json")) {

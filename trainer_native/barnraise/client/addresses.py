@@ -2,7 +2,10 @@
 
 import ipaddress
 import re
+from typing import Any
 from urllib.parse import urlsplit
+
+import httpx
 
 from barnraise.protocol.errors import BarnraiseError
 
@@ -31,3 +34,8 @@ def is_loopback(url: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def reaching(url: str) -> dict[str, Any]:
+    """httpx's options. Loopback skips the environment's proxy, but not its authorities."""
+    return {"trust_env": not is_loopback(url), "verify": httpx.create_ssl_context()}

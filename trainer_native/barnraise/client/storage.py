@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import httpx
 
-from barnraise.client.addresses import is_loopback
+from barnraise.client.addresses import is_loopback, reaching
 
 _SHUNNED_SECONDS = 600
 _TIMEOUT = httpx.Timeout(60, connect=5)
@@ -84,6 +84,6 @@ class Storage:
         self._http = self._http or httpx.Client(
             headers={"Accept-Encoding": "identity"},
             timeout=_TIMEOUT,
-            trust_env=not is_loopback(self._site_url),
+            **reaching(self._site_url),
         )
         return self._http

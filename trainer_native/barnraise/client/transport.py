@@ -10,10 +10,10 @@ from typing import Any, TypeVar, cast
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from barnraise.client.addresses import is_loopback, site_url
+from barnraise.client.addresses import reaching, site_url
 from barnraise.client.overload import OverloadedError
 from barnraise.client.storage import Storage
-from barnraise.protocol.errors import BarnraiseError, Code, RefusedError, UnreachableError
+from barnraise.protocol.errors import BEGUN_HEADER, BarnraiseError, Code, RefusedError, UnreachableError
 from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.messages import Blob, Problem
 from barnraise.protocol.resources import Item, Page
@@ -49,7 +49,7 @@ def _waiting_out_overload(method: _Method) -> _Method:
             try:
                 return method(site, *given, **named)
             except OverloadedError as error:
-                if (left_seconds := left_seconds - error.seconds) < 0:
+                if error.maybe_done or (left_seconds := left_seconds - error.seconds) < 0:
                     raise
                 time.sleep(error.seconds)
 
@@ -71,7 +71,7 @@ class Transport:
                 # Nothing that the site sends may expand here.
                 headers=self.headers | {"Accept-Encoding": "identity"},
                 timeout=httpx.Timeout(PATIENCE_SECONDS, connect=10),
-                trust_env=not is_loopback(self.url),
+                **reaching(self.url),
             )
         except (ImportError, ValueError, httpx.InvalidURL):
             raise BarnraiseError(
@@ -199,7 +199,9 @@ class Transport:
             problem = None
         retry_after = response.headers.get("Retry-After", "")
         if problem and problem.code == Code.OVERLOADED:
-            return OverloadedError(problem.reason, retry_after)
+            # Only a POST can do harm when it is repeated, as by starting a second run.
+            maybe_done = response.request.method == "POST" and BEGUN_HEADER in response.headers
+            return OverloadedError(problem.reason, retry_after, maybe_done)
         if not problem and retry_after and response.status_code in _BUSY:  # A proxy's word.
             return OverloadedError(f"{self.url} is busy. Try again later.", retry_after)
         if response.is_server_error:

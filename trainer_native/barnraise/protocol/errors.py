@@ -2,6 +2,9 @@
 
 from enum import StrEnum
 
+BEGUN_HEADER = "Barnraise-Begun"
+"""On an `overloaded` answer to a request that may have had effects."""
+
 
 class Code(StrEnum):
     """Why the site refused something. Programs branch on the code, and people read the reason."""

@@ -59,11 +59,6 @@ class PooledHandler(ASGIHandler):
         self._count("turned away", request.method or "", refusal.status_code, seconds)
         return refusal
 
-    def process_exception_by_middleware(self, exception: Exception, request: HttpRequest) -> Any:
-        if cause := outages.outage_behind(exception):
-            return overloaded(request.path, cause, exception)
-        return super().process_exception_by_middleware(exception, request)
-
     async def _on_a_thread(
         self, request: HttpRequest, threads: ThreadPoolExecutor
     ) -> HttpResponseBase:

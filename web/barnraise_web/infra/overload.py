@@ -1,10 +1,12 @@
 """The answer of a site that cannot serve a request now, and will be able to later."""
 
+import sys
 from http import HTTPStatus
 
-from django.http import HttpResponse, JsonResponse
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.views import defaults
 
-from barnraise.protocol.errors import Code
+from barnraise.protocol.errors import BEGUN_HEADER, Code
 from barnraise.protocol.messages import Problem
 from barnraise_web.infra import outages
 
@@ -18,8 +20,8 @@ _PAGE = """<!doctype html>
 """
 
 
-def overloaded(path: str, cause: str, detail: object = "") -> HttpResponse:
-    """It needs no database, cache or template."""
+def overloaded(path: str, cause: str, detail: object = "", begun: bool = False) -> HttpResponse:
+    """It needs no database, cache or template. A request that was `begun` may have had effects."""
     outages.note(f"The site is turning requests away: {cause}", detail)
     seconds = outages.retry_seconds()
     reason = f"The site cannot answer now: {cause}. Try again in {seconds} s."
@@ -30,8 +32,17 @@ def overloaded(path: str, cause: str, detail: object = "") -> HttpResponse:
     )
     response.status_code = HTTPStatus.SERVICE_UNAVAILABLE
     response["Retry-After"] = seconds
+    if begun:
+        response[BEGUN_HEADER] = "true"
     response["Cache-Control"] = "no-store"
     response["X-Content-Type-Options"] = "nosniff"
     # Or Django would log an error for each one.
     response._has_been_logged = True  # type: ignore[attr-defined]
     return response
+
+
+def server_error(request: HttpRequest) -> HttpResponse:
+    """Django's `handler500`. An outage is no bug, and is not logged as one."""
+    if (error := sys.exc_info()[1]) and (cause := outages.outage_behind(error)):
+        return overloaded(request.path, cause, error, begun=True)
+    return defaults.server_error(request)

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from websockets.exceptions import InvalidProxy, InvalidStatus, WebSocketException
 from websockets.sync.client import connect
 
-from barnraise.client.addresses import is_loopback
+from barnraise.client.addresses import is_loopback, reaching
 from barnraise.client.transport import Transport
 from barnraise.protocol.errors import RefusedError, UnreachableError
 from barnraise.protocol.limits import PROTOCOL_VERSION
@@ -91,7 +91,7 @@ def _check_proxy(url: str | None) -> Finding:
 def _ask_site(url: str) -> tuple[SiteIndex, str] | Finding:
     try:
         response = httpx.get(
-            f"{url}/api/v1/", timeout=_TIMEOUT_SECONDS, trust_env=not is_loopback(url)
+            f"{url}/api/v1/", timeout=_TIMEOUT_SECONDS, **reaching(url)
         )
         if response.status_code == httpx.codes.PROXY_AUTHENTICATION_REQUIRED:
             raise httpx.ProxyError("407 Proxy Authentication Required")
