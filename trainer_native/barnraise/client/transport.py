@@ -13,7 +13,13 @@ from pydantic import BaseModel, ValidationError
 from barnraise.client.addresses import reaching, site_url
 from barnraise.client.overload import OverloadedError
 from barnraise.client.storage import Storage
-from barnraise.protocol.errors import BEGUN_HEADER, BarnraiseError, Code, RefusedError, UnreachableError
+from barnraise.protocol.errors import (
+    BEGUN_HEADER,
+    BarnraiseError,
+    Code,
+    RefusedError,
+    UnreachableError,
+)
 from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.messages import Blob, Problem
 from barnraise.protocol.resources import Item, Page

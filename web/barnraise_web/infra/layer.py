@@ -115,7 +115,7 @@ class RedisLayer(InProcessLayer):
 
     def _listen(self) -> None:
         """Returns if Redis falls silent, as it does when its machine vanishes."""
-        subscription: Any = self._redis.pubsub()  # type: ignore[no-untyped-call]
+        subscription: Any = self._redis.pubsub()
         with subscription:
             subscription.subscribe(self._channel)
             heard_at = time.monotonic()

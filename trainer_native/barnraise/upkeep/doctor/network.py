@@ -90,9 +90,7 @@ def _check_proxy(url: str | None) -> Finding:
 
 def _ask_site(url: str) -> tuple[SiteIndex, str] | Finding:
     try:
-        response = httpx.get(
-            f"{url}/api/v1/", timeout=_TIMEOUT_SECONDS, **reaching(url)
-        )
+        response = httpx.get(f"{url}/api/v1/", timeout=_TIMEOUT_SECONDS, **reaching(url))
         if response.status_code == httpx.codes.PROXY_AUTHENTICATION_REQUIRED:
             raise httpx.ProxyError("407 Proxy Authentication Required")
     except httpx.ProxyError as error:
