@@ -17,6 +17,7 @@ from barnraise_web.accounts.models import Device, Token
 from barnraise_web.accounts.tokens import is_api_token, require_bearer, require_scope
 from barnraise_web.api.problems import problem_response
 from barnraise_web.infra.admission import Admission, NoRoomError, Urgency
+from barnraise_web.infra.handler import send_whole
 from barnraise_web.infra.overload import overloaded
 from barnraise_web.infra.statuses import status_for
 from barnraise_web.live.origins import header
@@ -56,9 +57,9 @@ class BodyGate:
             if size := int(header(scope, b"content-length") or 0):
                 await _admit(scope, size)
         except RefusedError as refusal:
-            await _answer(send, _refusal_for(scope["path"], refusal))
+            await send_whole(_refusal_for(scope["path"], refusal), send)
         except NoRoomError:
-            await _answer(send, overloaded(scope["path"], "too many uploads are waiting"))
+            await send_whole(overloaded(scope["path"], "too many uploads are waiting"), send)
         else:
             await self.inner(scope, receive, send)
 
@@ -124,10 +125,3 @@ def _refusal_for(path: str, refusal: RefusedError) -> HttpResponse:
     if path.startswith("/api/"):
         return problem_response(refusal)
     return HttpResponse(refusal.reason, "text/plain; charset=utf-8", status_for(refusal))
-
-
-async def _answer(send: Any, response: HttpResponse) -> None:
-    response["X-Content-Type-Options"] = "nosniff"
-    headers = [(name.lower().encode(), value.encode()) for name, value in response.items()]
-    await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
-    await send({"type": "http.response.body", "body": response.content})

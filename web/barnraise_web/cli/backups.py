@@ -10,17 +10,16 @@ import typer
 from barnraise.cli.exiting import interrupt_on_sigterm
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.wording import counted, short_bytes
+from barnraise_web.cli.starting import PANEL, DataDir, require_server_extra
 from barnraise_web.config import environment
 from barnraise_web.keeping.backups.folder import Backup, Manifest, writing
 
 app = typer.Typer()
 
-_PANEL = "Running a site"
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The backup's folder.")]
-DataDir = Annotated[Path | None, typer.Option(help="The site's data folder.", show_default=False)]
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command(rich_help_panel=PANEL)
 def backup(folder: Folder, data_dir: DataDir = None) -> None:
     """Copy a site into a folder while it runs. A second time, only new blobs are copied."""
     with _explaining_failures():
@@ -37,7 +36,7 @@ def backup(folder: Folder, data_dir: DataDir = None) -> None:
     _require_nothing_lost(taken.manifest)
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command(rich_help_panel=PANEL)
 def restore(folder: Folder, data_dir: DataDir = None) -> None:
     """Fill an empty site from a backup, whichever database and storage either has."""
     with _explaining_failures():
@@ -62,12 +61,9 @@ def restore(folder: Folder, data_dir: DataDir = None) -> None:
 
 @contextmanager
 def _explaining_failures() -> Iterator[None]:
-    try:
-        from django.db import DatabaseError
-    except ImportError:
-        raise BarnraiseError(
-            "This command needs the site's packages. Install Barnraise with the `server` extra."
-        ) from None
+    require_server_extra()
+    from django.db import DatabaseError
+
     interrupt_on_sigterm()
     try:
         yield

@@ -1,7 +1,6 @@
 """`serve`, `manage` and `demo`. Each imports the site only when it runs."""
 
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -13,18 +12,14 @@ from barnraise.data.recipes import read_recipe
 from barnraise.protocol.errors import BarnraiseError
 from barnraise_web.cli import backups
 from barnraise_web.cli.role import Role
+from barnraise_web.cli.starting import PANEL, DataDir, require_server_extra
 from barnraise_web.config import environment
 
 app = typer.Typer()
 app.add_typer(backups.app)
 
-_PANEL = "Running a site"
-DataDir = Annotated[
-    Path | None, typer.Option(help="The folder for the database and the blobs.", show_default=False)
-]
 
-
-@app.command(rich_help_panel=_PANEL)
+@app.command(rich_help_panel=PANEL)
 def serve(
     host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65_535, help="0 takes a free one.")] = 8_000,
@@ -40,7 +35,7 @@ def serve(
     ] = "",
 ) -> None:
     """Run the site. By default it needs no other service."""
-    _require_server_extra()
+    require_server_extra()
     from barnraise_web.cli import roles, site
 
     interrupt_on_sigterm()
@@ -54,13 +49,13 @@ def serve(
 
 
 @app.command(
-    rich_help_panel=_PANEL,
+    rich_help_panel=PANEL,
     context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
     add_help_option=False,
 )
 def manage(context: typer.Context, data_dir: DataDir = None) -> None:
     """Run one of Django's commands, such as createsuperuser."""
-    _require_server_extra()
+    require_server_extra()
     from django.core.management import execute_from_command_line
 
     from barnraise_web.cli import site
@@ -71,7 +66,7 @@ def manage(context: typer.Context, data_dir: DataDir = None) -> None:
     execute_from_command_line(["barnraise manage", *context.args])
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command(rich_help_panel=PANEL)
 def demo(
     recipe: Annotated[
         Path | None, typer.Argument(help="By default, a tiny model of Python's own reference.")
@@ -88,7 +83,7 @@ def demo(
     out: Annotated[Path | None, typer.Option(help="Export the model to this folder.")] = None,
 ) -> None:
     """Start a site, a run and some agents on this machine."""
-    _require_server_extra()
+    require_server_extra()
     from barnraise_web.cli import site
 
     interrupt_on_sigterm()
@@ -108,11 +103,3 @@ def demo(
                 perform(
                     site.url_of(listener), Options(recipe, agents, not no_browser, exit_at_end, out)
                 )
-
-
-def _require_server_extra() -> None:
-    if not all(find_spec(name) for name in ("django", "celery", "channels", "uvicorn")):
-        raise BarnraiseError(
-            "This command needs the site's packages. Install Barnraise with the `server` extra: "
-            'in a clone, run pip install ".[server]".'
-        )

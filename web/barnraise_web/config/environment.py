@@ -14,7 +14,8 @@ import psutil
 from barnraise.protocol.errors import BarnraiseError
 
 PREFIX = "BARNRAISE_"
-MAX_FILE_BYTES = 1_000_000
+MB = 1_000_000
+MAX_FILE_BYTES = MB
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
@@ -108,13 +109,18 @@ def secret_key(folder: Path) -> str:
     return path.read_text()
 
 
-def public_url() -> str:
-    url = text("PUBLIC_URL").rstrip("/").lower()
+def origin(name: str, example: str) -> str:
+    """The refusal leaves the value out, as that may hold a password."""
+    url = text(name).rstrip("/").lower()
     if url and not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:\d+)?", url):
         raise BarnraiseError(
-            f"{PREFIX}PUBLIC_URL is {url!r}. Give an address such as https://train.example.org."
+            f"{PREFIX}{name} must be an address with no path or password, such as {example}."
         )
     return url
+
+
+def public_url() -> str:
+    return origin("PUBLIC_URL", "https://train.example.org")
 
 
 def own_host_names() -> list[str]:

@@ -4,7 +4,7 @@ from barnraise_web.config import environment
 
 
 def _bytes(name: str) -> int:
-    return round(1_000_000 * environment.number(name, 0, 0, 1e12))
+    return round(environment.MB * environment.number(name, 0, 0, 1e12))
 
 
 RETENTION_ROUNDS = int(environment.number("RETENTION_ROUNDS", 0, 0, 1e9))

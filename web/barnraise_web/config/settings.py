@@ -7,6 +7,7 @@ import psutil
 
 from barnraise.protocol.limits import MAX_FILES
 from barnraise_web.config import authority, backends, environment
+from barnraise_web.config.environment import MB
 from barnraise_web.config.joining import *  # noqa: F403
 from barnraise_web.config.keeping import *  # noqa: F403
 from barnraise_web.config.merging import *  # noqa: F403
@@ -16,17 +17,15 @@ from barnraise_web.config.storage import *  # noqa: F403
 
 django_stubs_ext.monkeypatch()  # Lets generic Django classes take type arguments.
 
-_MB = 1_000_000
-
 DATA_DIR = environment.data_dir()
 PUBLIC_URL = environment.public_url()
 PROJECT_POLICY = environment.choice("PROJECTS", ["approval", "open", "staff"])
 AUDIT_WINDOW_SECONDS = 3_600 * environment.number("AUDIT_WINDOW_HOURS", 24, 0.001, 24 * 90)
-MAX_UPLOAD_BYTES = int(_MB * environment.number("MAX_UPLOAD_MB", 2_000, 1, 1e6))
-STORAGE_BYTES = int(_MB * environment.number("STORAGE_MB", 100_000, 0, 1e10))
+MAX_UPLOAD_BYTES = int(MB * environment.number("MAX_UPLOAD_MB", 2_000, 1, 1e6))
+STORAGE_BYTES = int(MB * environment.number("STORAGE_MB", 100_000, 0, 1e10))
 STALL_SECONDS = 60 * environment.number("STALL_MINUTES", 60, 0.01, 60 * 24 * 30)
 WORK_MEMORY_BYTES = int(
-    _MB * environment.number("MEMORY_MB", psutil.virtual_memory().total / 2 / _MB, 1, 1e8)
+    MB * environment.number("MEMORY_MB", psutil.virtual_memory().total / 2 / MB, 1, 1e8)
 )
 OUTBOUND_NETWORKS = environment.networks("OUTBOUND_NETWORKS")
 TRUSTED_PROXIES = environment.networks("TRUSTED_PROXIES", "127.0.0.0/8 ::1")

@@ -1,19 +1,7 @@
 """Settings for where blobs are."""
 
-import re
-
 from barnraise.protocol.errors import BarnraiseError
 from barnraise_web.config import environment
-
-
-def _origin(name: str) -> str:
-    url = environment.text(name).rstrip("/").lower()
-    if url and not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:\d+)?", url):
-        raise BarnraiseError(
-            f"{environment.PREFIX}{name} must be an address with no path or password, "
-            "such as https://s3.example.org."
-        )
-    return url
 
 
 def _with_endpoint(name: str) -> str:
@@ -25,16 +13,17 @@ def _with_endpoint(name: str) -> str:
     return value
 
 
-S3_ENDPOINT = _origin("S3_ENDPOINT")
+S3_ENDPOINT = environment.origin("S3_ENDPOINT", "https://s3.example.org")
 """Without one, blobs are in the data folder."""
 S3_BUCKET, _, S3_PREFIX = _with_endpoint("S3_BUCKET").strip("/").partition("/")
 S3_ACCESS_KEY = _with_endpoint("S3_ACCESS_KEY")
 S3_SECRET_KEY = _with_endpoint("S3_SECRET_KEY")
 S3_REGION = environment.text("S3_REGION", "us-east-1")
-BLOB_CACHE_BYTES = int(environment.number("BLOB_CACHE_MB", 10_000, 0, 1e9) * 1_000_000)
+BLOB_CACHE_BYTES = int(environment.number("BLOB_CACHE_MB", 10_000, 0, 1e9) * environment.MB)
 
+_PUBLIC_ENDPOINT = environment.origin("S3_PUBLIC_ENDPOINT", "https://s3.example.org")
 _DIRECT = S3_ENDPOINT and environment.choice("S3_DIRECT", ["on", "off"]) == "on"
-STORAGE_ORIGIN = (_origin("S3_PUBLIC_ENDPOINT") or S3_ENDPOINT) if _DIRECT else ""
+STORAGE_ORIGIN = (_PUBLIC_ENDPOINT or S3_ENDPOINT) if _DIRECT else ""
 """From where browsers and devices fetch blobs, if not from the site."""
 if STORAGE_ORIGIN and environment.public_url() == STORAGE_ORIGIN:
     raise BarnraiseError(

@@ -99,7 +99,7 @@ class Refusing:
                 raise
             response = overloaded(scope["path"], cause, error)
             if not answered:  # Otherwise the server cuts the connection, and the client resumes.
-                await _send(response, send)
+                await send_whole(response, send)
 
 
 def _urgency_of(path: str) -> Urgency:
@@ -108,7 +108,9 @@ def _urgency_of(path: str) -> Urgency:
     return Urgency.NEW_WORK if _NEW_WORK.match(path) else Urgency.USUAL
 
 
-async def _send(response: HttpResponse, send: Any) -> None:
+async def send_whole(response: HttpResponse, send: Any) -> None:
+    """For an answer that passes through none of Django's middleware."""
+    response["X-Content-Type-Options"] = "nosniff"
     headers = [(name.lower().encode(), value.encode()) for name, value in response.items()]
     await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
     await send({"type": "http.response.body", "body": response.content})

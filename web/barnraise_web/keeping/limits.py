@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 from django.conf import settings
 
+from barnraise_web.config.environment import MB
 from barnraise_web.keeping.models import Allowance
 from barnraise_web.runs.models import Run
-
-MB = 1_000_000
 
 
 @dataclass(frozen=True)

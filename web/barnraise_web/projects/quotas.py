@@ -13,11 +13,11 @@ from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.resources import RunState
 from barnraise.protocol.wording import short_bytes
 from barnraise_web.accounts.models import User
+from barnraise_web.config.environment import MB
 from barnraise_web.infra.blobs import Store, is_hash
 from barnraise_web.infra.shelves import shelf
 from barnraise_web.projects.models import Project
 
-_MB = 1_000_000
 _REMEMBER_SECONDS = 600
 _CLOCK_STEP_SECONDS = 2
 """A folder can change twice within one step of its file system's clock."""
@@ -31,7 +31,7 @@ Sizes = dict[int | str, int]
 def storage_quota(account: User) -> int:
     """In bytes, as are all these."""
     default: int = settings.STORAGE_BYTES
-    return default if account.storage_mb is None else account.storage_mb * _MB
+    return default if account.storage_mb is None else account.storage_mb * MB
 
 
 def storage_used(account: User) -> int:
