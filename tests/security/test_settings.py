@@ -4,11 +4,14 @@ import json
 import os
 import runpy
 import sys
+from urllib.parse import quote
 
+import httpx
 import pytest
 
+from barnraise.client import transport
 from barnraise.protocol.errors import BarnraiseError
-from barnraise_web.config import environment, joining
+from barnraise_web.config import backends, environment, joining
 from tests.e2e.processes import Process
 
 PROBE = """
@@ -109,3 +112,30 @@ def test_guests_are_off_by_default_unless_sign_up_is_open(monkeypatch, values, s
 def test_rules_for_joining_that_cannot_hold_are_refused(monkeypatch, values, remedy):
     with pytest.raises(BarnraiseError, match=remedy):
         settings_for(monkeypatch, **values)
+
+
+@pytest.mark.parametrize("password", ["pa/ss#word", "12/ssword", "12?ssword", "pass#word"])
+def test_an_address_whose_password_is_cut_short_is_refused_unquoted(monkeypatch, password):
+    monkeypatch.setenv("BARNRAISE_REDIS_URL", f"redis://:{password}@127.0.0.1:6379/0")
+    with pytest.raises(BarnraiseError, match="percent-encoded") as refusal:
+        backends.redis_url()
+    assert password not in str(refusal.value)
+    monkeypatch.setenv("BARNRAISE_REDIS_URL", f"redis://:{quote(password, '')}@127.0.0.1:6379/0")
+    assert backends.redis_url()
+
+
+def test_a_misspelt_variable_is_named_with_the_nearest(monkeypatch):
+    for name in ("SIGN_UP", "TERMS_FILE", "MACHINE"):
+        monkeypatch.setenv(environment.PREFIX + name, "invitation")
+    (warning,) = environment.warnings_of_unread()
+    assert warning.startswith("BARNRAISE_SIGN_UP ")
+    assert warning.endswith(" BARNRAISE_SIGNUP.")
+
+
+@pytest.mark.parametrize(
+    ("cause", "advice"),
+    [("unable to get local issuer certificate", "SSL_CERT_FILE"), ("has expired", "clock")],
+)
+def test_advice_fits_what_is_wrong_with_a_certificate(cause, advice):
+    error = httpx.ConnectError(f"[SSL: CERTIFICATE_VERIFY_FAILED] {cause}")
+    assert advice in transport._advice_for(error)

@@ -191,11 +191,9 @@ class Transport:
                     raise self._failure(response)
                 yield response
         except httpx.HTTPError as error:
-            untrusted = "CERTIFICATE" in str(error)
-            check = "this machine's clock" if untrusted else "that the site is running"
             raise UnreachableError(
                 f"Cannot reach {self.url}: {str(error).rstrip('.') or type(error).__name__}. "
-                f"Check the address, and {check}."
+                + _advice_for(error)
             ) from None
 
     def _failure(self, response: httpx.Response) -> BarnraiseError:
@@ -222,6 +220,21 @@ class Transport:
             f"{self.url} does not answer as a Barnraise site does (status {response.status_code}"
             f"{f', pointing to {moved}' if moved else ''}). Check the address."
         )
+
+
+def _advice_for(error: httpx.HTTPError) -> str:
+    """httpx passes on only OpenSSL's words."""
+    words = str(error)
+    if "CERTIFICATE" not in words:
+        return "Check the address, and that the site is running."
+    if "expired" in words or "not yet valid" in words:
+        return "Check the address, and this machine's clock."
+    if "mismatch" in words:
+        return "Check the address: the site's certificate is for another name."
+    return (
+        "Check the address. If the site has a private certificate authority, "
+        "set SSL_CERT_FILE to a file that has its certificate."
+    )
 
 
 def _keep(draft: Path, size: int, pacer: Pacer, response: httpx.Response) -> None:

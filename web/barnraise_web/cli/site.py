@@ -1,5 +1,6 @@
 """A site's parts, each on threads: Django and Channels on uvicorn, Celery's worker, and beat."""
 
+import logging
 import os
 import shlex
 import socket
@@ -7,6 +8,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 
 import django
@@ -27,13 +29,20 @@ from barnraise_web.config.celery import app as celery
 
 _SHUTDOWN_SECONDS = 3
 
+logger = logging.getLogger(__name__)
+
 
 def set_up(data_dir: Path | None) -> None:
     if data_dir:
         environment.override("DATA_DIR", str(data_dir))
     os.environ["DJANGO_SETTINGS_MODULE"] = "barnraise_web.config.settings"
     collector.collect_rarely()
+    # Before logging is set up, which reads every variable whose name suggests a secret.
+    import_module(os.environ["DJANGO_SETTINGS_MODULE"])
+    warnings = environment.warnings_of_unread()
     django.setup()
+    for warning in warnings:
+        logger.warning(warning)
 
 
 def migrate() -> None:

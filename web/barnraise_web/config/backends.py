@@ -81,9 +81,20 @@ def broker() -> dict[str, Any]:
 
 
 def _address(name: str, *schemes: str) -> str:
-    if (url := environment.text(name)) and url.partition("://")[0] not in schemes:
+    if (url := environment.text(name)) and not _is_well_formed(url, schemes):
         raise _malformed(name, schemes[0])
     return url
+
+
+def _is_well_formed(url: str, schemes: tuple[str, ...]) -> bool:
+    """A bare /, ? or # cuts a password short. Its parts then pass for a host, and are logged."""
+    try:
+        parts = urlsplit(url)
+        _ = parts.port
+    except ValueError:
+        return False
+    is_cut = "#" in url or "@" in parts.path + parts.query
+    return url.partition("://")[0] in schemes and not is_cut
 
 
 def _malformed(name: str, scheme: str) -> BarnraiseError:

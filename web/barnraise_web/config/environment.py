@@ -1,5 +1,6 @@
 """Reading the operator's environment variables. Importable before Django is set up."""
 
+import difflib
 import ipaddress
 import os
 import re
@@ -19,15 +20,33 @@ MAX_FILE_BYTES = MB
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
+_OF_THE_AGENT = {"HOME", "MACHINE", "TORCH", "TORCH_INDEX", "INSTALLING", "SKIP_FRONTEND"}
+"""An agent or a build may share the site's shell."""
+
+_asked: set[str] = set()
+
 
 def text(name: str, default: str = "") -> str:
     """The variable's value, or what is in the file that its twin NAME_FILE names."""
+    _asked.add(name)
     value = os.environ.get(PREFIX + name, "").strip()
     if path := os.environ.get(f"{PREFIX}{name}_FILE", "").strip():
         if value:
             raise BarnraiseError(f"Set {PREFIX}{name} or {PREFIX}{name}_FILE, and not both.")
         value = _read(name, path)
     return value or default
+
+
+def warnings_of_unread() -> list[str]:
+    """Once the settings are loaded, one for each variable that nothing has asked for."""
+    known = {*_asked, *(f"{name}_FILE" for name in _asked)}
+    given = {name.removeprefix(PREFIX) for name in os.environ if name.startswith(PREFIX)}
+    warnings = []
+    for name in sorted(given - known - _OF_THE_AGENT):
+        nearest = difflib.get_close_matches(name, known, 1)
+        hint = f" The nearest that it reads is {PREFIX}{nearest[0]}." if nearest else ""
+        warnings.append(f"{PREFIX}{name} is set, and this site does not read it.{hint}")
+    return warnings
 
 
 def override(name: str, value: str) -> None:
