@@ -16,7 +16,7 @@ from barnraise_web.accounts.models import Letter, SignupLink, User
 from barnraise_web.config import joining
 from tests.accounts.browsers import Browser
 from tests.accounts.provider import Provider
-from tests.factories import PASSWORD, make_user
+from tests.factories import PASSWORD, make_user, work_off
 
 pytestmark = pytest.mark.django_db
 LOGIN = "/accounts/oidc/sso/login/"
@@ -104,6 +104,7 @@ def test_an_address_that_is_not_confirmed_cannot_lure_its_owner_in(provider, mai
     assert addresses() == [("ada@lab.example", False)]
     for offered in (False, True):
         Browser().post("/accounts/password/reset/", {"email": "ada@lab.example"})
+        work_off("mail")
         assert ("/password/reset/key/" in mailoutbox[-1].body) == offered
         EmailAddress.objects.update(verified=True)
 
