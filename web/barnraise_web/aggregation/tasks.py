@@ -19,7 +19,7 @@ from barnraise_web.aggregation import (
 from barnraise_web.aggregation.process import rest_idle_processes
 from barnraise_web.config.celery import app
 from barnraise_web.devices import staging
-from barnraise_web.infra import jobs
+from barnraise_web.infra import jobs, outages
 from barnraise_web.leaving.guests import forget_idle_guests
 from barnraise_web.notices import watching
 from barnraise_web.runs.services import heals, questions, rounds
@@ -67,5 +67,10 @@ def tick() -> None:
     for chore in (jobs.sweep, *CHORES, rest_idle_processes):
         try:
             chore()
-        except Exception:
-            logger.exception("%s failed, and will be tried again", chore.__name__)
+        except Exception as error:
+            if not (cause := outages.outage_behind(error)):
+                logger.exception("%s failed, and will be tried again", chore.__name__)
+                continue
+            outages.note(f"The site's chores wait: {cause}", error)
+            if cause == outages.DATABASE_AWAY:  # Each of the others would wait for it in turn.
+                return

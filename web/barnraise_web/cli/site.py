@@ -26,6 +26,7 @@ from barnraise.protocol.limits import MAX_SOCKET_MESSAGE_BYTES
 from barnraise_web.config import backends, environment
 from barnraise_web.config.celery import QUEUES
 from barnraise_web.config.celery import app as celery
+from barnraise_web.infra import outages
 
 _SHUTDOWN_SECONDS = 3
 
@@ -139,6 +140,7 @@ def is_sole_process() -> bool:
 
 def start_beat() -> threading.Thread:
     """Two at once do no harm."""
+    logging.getLogger("celery.beat").addFilter(outages.is_no_outage)
     beat = Service(celery, scheduler_cls=Scheduler)  # The default one keeps a file in the cwd.
     thread = threading.Thread(target=beat.start, name="celery-beat", daemon=True)
     thread.start()

@@ -58,3 +58,14 @@ def note(trouble: str, detail: object = "") -> None:
     if (now := time.monotonic()) - _logged_at.get(trouble, -math.inf) > _QUIET_SECONDS:
         _logged_at[trouble] = now
         logger.warning("%s. %s", trouble, detail)
+
+
+def is_no_outage(record: logging.LogRecord) -> bool:
+    """A filter for beat's logger, which has a traceback for each message that it cannot send."""
+    error = record.exc_info[1] if record.exc_info else None
+    while error:  # Celery and Kombu each wrap it.
+        if cause := outage_behind(error):
+            note(f"Beat waits: {cause}", error)
+            return False
+        error = error.__cause__ or error.__context__
+    return True
