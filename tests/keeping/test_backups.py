@@ -162,6 +162,33 @@ def test_a_file_deleted_meanwhile_is_left_out_and_one_that_is_lost_is_named(
     assert manifest.tables["datasets_datafile"].rows == 1
 
 
+@pytest.mark.parametrize("is_moving", [False, True])
+def test_a_backup_of_lost_storage_leaves_the_last_good_one(
+    project, target, tmp_path, monkeypatch, is_moving
+):
+    def lose_one():
+        number = project.files.count()
+        project.files.create(name=f"{number}.txt", hash=f"{number:064}", size=1)
+
+    good, old = back_up(target).manifest, project.files.get()
+    delete_file(project.owner, old)
+    lose_one()
+    if is_moving:
+        before_each(monkeypatch, taking, "_snapshot", lose_one)
+    with pytest.raises(BarnraiseError, match=r"Storage has lost .* another folder"):
+        back_up(target)
+    assert Backup(target).manifest() == good
+    assert [path.name for path in target.glob("snapshots/*")] == [good.snapshot]
+    assert Backup(target).blob(old.hash).exists()
+    if is_moving:
+        with pytest.raises(BarnraiseError, match="Storage has lost"):
+            back_up(tmp_path / "other")
+    else:  # A loss that the folder already knows of is no reason to stop.
+        assert (
+            back_up(tmp_path / "other").manifest.lost == back_up(tmp_path / "other").manifest.lost
+        )
+
+
 def test_a_backup_refuses_a_folder_that_it_could_harm(project, target, tmp_path, settings):
     with pytest.raises(BarnraiseError, match="holds other files"):
         back_up(tmp_path)

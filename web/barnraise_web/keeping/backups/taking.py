@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.hashing import blob_of
+from barnraise.protocol.wording import counted
 from barnraise_web.accounts.models import User
 from barnraise_web.infra.blobs import Store, chunks_of
 from barnraise_web.keeping.backups import folder, rows, schema
@@ -82,17 +83,35 @@ def _has_lost_rows(last: Manifest) -> bool:
 
 def _take(backup: Backup) -> Taken:
     """No hold delays what a person deletes, so a blob can vanish. New rows then do without it."""
+    last = backup.manifest() if (backup.root / folder.MANIFEST).exists() else None
     sizes: list[int] = []
     before: set[tuple[str, str]] = set()
     for _ in range(_ATTEMPTS):
         manifest = _snapshot(backup)
-        lost = _copy_blobs(backup, manifest, sizes)
-        if lost <= before:  # Rows still name them, so the site has lost them.
+        missing = _copy_blobs(backup, manifest, sizes)
+        lost = missing & before  # Newer rows still name them, so nobody deleted them.
+        spoiling = lost - set(last.lost) if last else set()
+        if missing == lost and not spoiling:
             manifest.lost = sorted(lost)
             return Taken(manifest, len(sizes), sum(sizes))
         shutil.rmtree(backup.snapshot(manifest.snapshot))
-        before = lost
+        if spoiling:
+            raise BarnraiseError(
+                f"{_lacking(spoiling)} The backup in {backup.root} is left as it was. If storage "
+                "is lost, restore that backup. To save what is left, choose another folder."
+            )
+        before = missing
+    if lost:
+        raise BarnraiseError(f"{_lacking(lost)} It lacks more at each try, so nothing was kept.")
     raise BarnraiseError("Blobs kept being deleted while they were copied. Back up again.")
+
+
+def _lacking(blobs: set[tuple[str, str]]) -> str:
+    return (
+        f"Storage has lost or damaged {counted(len(blobs), 'blob')}, such as "
+        f"{'/'.join(min(blobs))}. Check that the bucket and prefix, or the data folder, "
+        "are the site's."
+    )
 
 
 def _snapshot(backup: Backup) -> Manifest:
