@@ -16,7 +16,9 @@ from filelock import FileLock
 from barnraise.protocol.errors import BarnraiseError
 from barnraise_web.accounts.models import User
 from barnraise_web.deleting import delete_run
+from barnraise_web.infra import identity
 from barnraise_web.infra.blobs import Store
+from barnraise_web.infra.models import Identity
 from barnraise_web.keeping.backups import rows, schema, taking
 from barnraise_web.keeping.backups.folder import Backup
 from barnraise_web.keeping.backups.restoring import restore
@@ -42,7 +44,7 @@ def lose_everything():
 
 
 def all_rows():
-    tables = rows.tables_of(apps).items()
+    tables = [each for each in rows.tables_of(apps).items() if each[1] is not Identity]
     return {name: list(model._base_manager.order_by("pk").values()) for name, model in tables}
 
 
@@ -203,6 +205,23 @@ def test_a_backup_refuses_a_folder_that_it_could_harm(project, target, tmp_path,
     settings.SECRET_KEY = "another"
     with pytest.raises(BarnraiseError, match="another secret key"):
         back_up(target)
+
+
+def test_a_backup_needs_the_sites_key_and_a_restore_ties_it_to_its_storage(
+    project, target, settings
+):
+    identity.establish()
+    key, settings.SECRET_KEY = settings.SECRET_KEY, "made up"
+    with pytest.raises(BarnraiseError, match="not the site's"):
+        back_up(target)
+    settings.SECRET_KEY, before = key, Identity.objects.get()
+    back_up(target)
+    call_command("flush", interactive=False, verbosity=0)
+    with pytest.raises(BarnraiseError, match="another database"):
+        identity.establish()
+    restore(Backup(target))
+    identity.establish()
+    assert Identity.objects.get().site_id != before.site_id
 
 
 def test_a_restore_refuses_clearly_and_can_be_tried_again(project, target, settings):

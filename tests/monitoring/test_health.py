@@ -6,14 +6,18 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from django.core.management import call_command
 from django.db import OperationalError, connection
 from django.db.migrations.recorder import MigrationRecorder
 from django.utils import timezone
 from prometheus_client.parser import text_string_to_metric_families
 
+from barnraise.protocol.errors import BarnraiseError
+from barnraise_web import deleting
 from barnraise_web.config import backends
 from barnraise_web.config.celery import app
-from barnraise_web.infra.models import Job
+from barnraise_web.infra.models import Identity, Job
+from barnraise_web.keeping import collecting
 from barnraise_web.keeping.models import Stock
 from barnraise_web.monitoring import readiness, selectors, storage
 from barnraise_web.monitoring.tallies import Tallies
@@ -77,6 +81,26 @@ def test_without_the_database_the_probes_and_metrics_say_so(client, scrape):
         assert failed_checks(client) == ["database"]
         assert scrape()["check_up", "database"] == 0
     assert failed_checks(client) == []
+
+
+@pytest.mark.contract
+def test_another_key_is_not_ready_until_it_is_accepted(client, settings):
+    assert failed_checks(client) == []
+    settings.SECRET_KEY = "another"
+    assert failed_checks(client) == ["identity"]
+    call_command("accept_secret_key")
+    assert failed_checks(client) == []
+
+
+@pytest.mark.contract
+def test_another_databases_storage_is_not_ready_and_loses_nothing(client, project):
+    assert failed_checks(client) == []
+    Identity.objects.all().delete()
+    assert failed_checks(client) == ["identity"]
+    for delete in (collecting.collect, deleting.clear):
+        with pytest.raises(BarnraiseError, match="another database"):
+            delete(project.store.name)
+    assert not project.store.is_empty()
 
 
 def test_a_missing_migration_is_found(client):

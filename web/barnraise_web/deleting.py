@@ -19,7 +19,7 @@ from barnraise_web.credit import scoring, spending
 from barnraise_web.credit import services as credit
 from barnraise_web.credit.models import Award
 from barnraise_web.evicting import send_away
-from barnraise_web.infra import events, jobs
+from barnraise_web.infra import events, identity, jobs
 from barnraise_web.infra.blobs import Store
 from barnraise_web.projects.models import DeletedStore, Project, Role
 from barnraise_web.projects.oversight import log
@@ -135,6 +135,7 @@ def _condemn(store: Store) -> None:
 
 @jobs.handler("clear", at_once=1)
 def clear(name: str) -> None:
+    identity.require_own_storage()
     store = Store(name)
     store.clear()
     if not store.is_empty():

@@ -99,6 +99,7 @@ def demo(
 
         with site.sole_use_of_data(), site.listen_locally(port) as listener:
             site.migrate()
+            site.require_own_parts()
             with site.serving(listener):
                 perform(
                     site.url_of(listener), Options(recipe, agents, not no_browser, exit_at_end, out)

@@ -25,6 +25,7 @@ def playing(role: Role, host: str, port: int, queues: str) -> Iterator[threading
         if role in (Role.ALL, Role.WEB):
             listener = stack.enter_context(site.listen(host, port))
         site.migrate()
+        site.require_own_parts()
         if role == Role.WORKER:
             from barnraise_web.aggregation.embedded import start_worker
 

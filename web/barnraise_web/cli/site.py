@@ -63,6 +63,20 @@ def migrate() -> None:
         connection.close()
 
 
+def require_own_parts() -> None:
+    """Storage that is away does not stop a start. Readiness and collection check it again."""
+    from barnraise_web.infra import identity
+
+    try:
+        identity.establish()
+    except OSError as error:
+        logger.warning("Cannot tell yet whether the storage is this site's: %s", error)
+    except DatabaseError as error:
+        raise BarnraiseError(f"Cannot use the database: {error}") from None
+    finally:
+        connection.close()
+
+
 @contextmanager
 def _turn_to_migrate() -> Iterator[None]:
     # A connection from outside the pool says why it fails, and its lock ends with it.

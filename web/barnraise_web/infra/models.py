@@ -1,3 +1,5 @@
+import uuid
+
 from django.db import models
 from django.utils import timezone
 
@@ -15,3 +17,14 @@ class Job(models.Model):
 
     def __str__(self) -> str:
         return f"{self.task} {self.subject}"
+
+
+class Identity(models.Model):
+    """The one row that ties this database to its secret key and its storage."""
+
+    id = models.PositiveSmallIntegerField(primary_key=True, default=1)
+    site_id = models.UUIDField(default=uuid.uuid4)
+    key_fingerprint = models.CharField(max_length=64)
+
+    def __str__(self) -> str:
+        return str(self.site_id)

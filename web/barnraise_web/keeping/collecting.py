@@ -8,7 +8,7 @@ from django.db.models import Max
 from django.utils import timezone
 
 from barnraise.protocol.resources import RunState
-from barnraise_web.infra import jobs
+from barnraise_web.infra import identity, jobs
 from barnraise_web.infra.blobs import Store
 from barnraise_web.keeping.inventory import named_by
 from barnraise_web.keeping.models import Stock, Stray
@@ -42,6 +42,7 @@ def collect(name: str) -> None:
     """Only stores whose owner exists are looked at. `deleting.py` empties the others."""
     if not (owner := _owner_of(name)):
         return
+    identity.require_own_storage()
     stock = Stock(store=name, listed_at=timezone.now())
     if isinstance(owner, Run) and owner.head:
         stock.kept_from, stock.counted_version = owner.kept_from, owner.head.number

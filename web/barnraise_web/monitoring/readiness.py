@@ -11,6 +11,7 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
 from barnraise_web.config import backends
+from barnraise_web.infra import identity
 from barnraise_web.infra.blobs import Store, scratch_folder
 
 logger = logging.getLogger(__name__)
@@ -44,6 +45,8 @@ class Readiness:
             results["redis"] = self._passes("redis", _check_redis)
         results["storage"] = self._passes("storage", _check_storage)
         results["disk"] = self._passes("disk", _check_disk)
+        if results.get("migrations") and results["storage"] and results["disk"]:
+            results["identity"] = self._passes("identity", identity.establish)
         return results
 
     def _passes(self, name: str, check: Callable[[], None]) -> bool:

@@ -10,6 +10,7 @@ from django.db import connection, transaction
 from barnraise.protocol.errors import BarnraiseError
 from barnraise_web.accounts.models import User
 from barnraise_web.config import environment
+from barnraise_web.infra import identity
 from barnraise_web.infra.blobs import Store, all_entries, chunks_of
 from barnraise_web.keeping.backups import folder, rows, schema
 from barnraise_web.keeping.backups.folder import Backup, Manifest
@@ -28,10 +29,12 @@ def restore(backup: Backup) -> Manifest:
     models = rows.tables_of(schema.migrate_to(manifest.migrations))
     if odd := set(manifest.tables) - set(models):
         raise BarnraiseError(f"The backup's table {min(odd)} does not fit its migrations.")
+    identity.release_storage()
     with transaction.atomic():
         for name, table in manifest.tables.items():
             rows.load(models[name], table, backup.checked(manifest, folder.rows_file(name)))
     call_command("migrate", interactive=False, verbosity=0)
+    identity.renew()
     return manifest
 
 

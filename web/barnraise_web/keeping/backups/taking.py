@@ -17,6 +17,7 @@ from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.wording import counted
 from barnraise_web.accounts.models import User
+from barnraise_web.infra import identity
 from barnraise_web.infra.blobs import Store, chunks_of
 from barnraise_web.keeping.backups import folder, rows, schema
 from barnraise_web.keeping.backups.folder import Backup, Manifest
@@ -41,8 +42,10 @@ class Taken:
 
 def back_up(root: Path) -> Taken:
     schema.require_current()
+    identity.require_own_key()
     backup = Backup(root)
     _check_folder(backup)
+    identity.require_own_storage()
     try:
         with FileLock(root / _LOCK, timeout=0):
             with holding():

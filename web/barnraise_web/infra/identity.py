@@ -1,0 +1,80 @@
+"""Keeping a database, a secret key and a storage together.
+
+Stores are named by ids, which every database counts from 1. So a site on another's storage would
+take the blobs there for its own strays, and delete them.
+"""
+
+import uuid
+
+from django.conf import settings
+from django.utils.crypto import salted_hmac
+
+from barnraise.protocol.errors import BarnraiseError
+from barnraise_web.config.environment import PREFIX
+from barnraise_web.infra.models import Identity
+from barnraise_web.infra.shelves import shelf
+from barnraise_web.infra.shelves.base import scratch_folder
+
+_MARK = "site-id"
+_MARK_BYTES = 100
+
+
+def establish() -> None:
+    """Refuse another site's key or storage, and record both where they are not yet."""
+    own, _ = Identity.objects.get_or_create(pk=1, defaults={"key_fingerprint": _fingerprint()})
+    require_own_key()
+    if _mark() is None:
+        with scratch_folder() as folder:
+            (folder / _MARK).write_text(str(own.site_id))
+            shelf().take(_MARK, folder / _MARK, keep_copy=False)
+    require_own_storage()
+
+
+def require_own_key() -> None:
+    if Identity.objects.exclude(key_fingerprint=_fingerprint()).exists():
+        raise BarnraiseError(
+            f"This process's secret key is not the site's. Give it the site's {PREFIX}SECRET_KEY "
+            f"or {PREFIX}SECRET_KEY_FILE, or the data folder that has it. To change the key on "
+            "purpose, run `barnraise manage accept_secret_key` with the new one."
+        )
+
+
+def require_own_storage() -> None:
+    mark = _mark()
+    if mark is not None and mark not in (str(own.site_id) for own in Identity.objects.all()):
+        place = (
+            f"the bucket {settings.S3_BUCKET}/{settings.S3_PREFIX}"
+            if settings.S3_ENDPOINT
+            else settings.DATA_DIR / "blobs"
+        )
+        raise BarnraiseError(
+            f"The storage in {place} belongs to another database, by its file {_MARK}. Use that "
+            "database, or empty storage. If the database is lost, restore a backup."
+        )
+
+
+def accept_key() -> None:
+    Identity.objects.update(key_fingerprint=_fingerprint())
+
+
+def release_storage() -> None:
+    """Only for storage that is known to have nothing of another site's."""
+    shelf().delete(_MARK)
+
+
+def renew() -> None:
+    """For a restored database, which must not share storage with the one that it was."""
+    Identity.objects.update(site_id=uuid.uuid4())
+    establish()
+
+
+def _fingerprint() -> str:
+    return salted_hmac("fingerprint", "", settings.SECRET_KEY, algorithm="sha256").hexdigest()
+
+
+def _mark() -> str | None:
+    try:
+        with shelf().open(_MARK) as file:
+            return file.read(_MARK_BYTES).decode(errors="replace").strip()
+    except FileNotFoundError:
+        return None
