@@ -27,7 +27,7 @@ x-site: &site
     BARNRAISE_REDIS_URL_FILE: /run/secrets/redis-url
     BARNRAISE_S3_ENDPOINT: http://storage:8333
     BARNRAISE_S3_PUBLIC_ENDPOINT: &storage-url ${BARNRAISE_S3_PUBLIC_ENDPOINT:?Set it in .env.}
-    BARNRAISE_S3_BUCKET: barnraise-blobs
+    BARNRAISE_S3_BUCKET: ${BARNRAISE_S3_BUCKET:-barnraise-blobs}
     BARNRAISE_S3_ACCESS_KEY: barnraise
     BARNRAISE_S3_SECRET_KEY_FILE: /run/secrets/s3-secret-key
   secrets: [secret-key, metrics-token, database-url, redis-url, s3-secret-key]
@@ -79,6 +79,18 @@ services:
   beat:
     <<: *site
     command: [serve, --role, beat]
+
+  # Only `docker compose run` starts it.
+  backup:
+    <<: *site
+    profiles: [backup]
+    restart: "no"
+    command: [backup, /backup]
+    volumes:
+      - type: bind
+        source: ${BACKUP_FOLDER:-/var/backups/barnraise}
+        target: /backup
+        bind: {create_host_path: false} # Docker would make it root's, and the site is uid 10001.
 
   postgres:
     <<: *service

@@ -27,7 +27,7 @@ from tests.production import services
 DEPLOY = Path(__file__).parents[2] / "deploy"
 COMPOSE = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
 WEBS = COMPOSE["proxy"]["environment"]["PROXY_WEBS"].replace(":8000", "").split()
-BUCKET = COMPOSE["beat"]["environment"]["BARNRAISE_S3_BUCKET"]
+BUCKET = COMPOSE["beat"]["environment"]["BARNRAISE_S3_BUCKET"].partition(":-")[2].rstrip("}")
 CLIENT = "127.0.0.7"
 # Caddy's own authority, so that it asks nobody for a certificate, and no ports but ours.
 ON_LOOPBACK = "local_certs\ndefault_bind 127.0.0.1\nauto_https disable_redirects"

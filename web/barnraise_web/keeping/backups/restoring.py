@@ -50,7 +50,8 @@ def _require_same_key(backup: Backup) -> None:
     if backup.secret_key() != settings.SECRET_KEY:
         path = backup.checked(backup.manifest(), folder.SECRET_KEY)
         remedy = (
-            f"Set {environment.PREFIX}SECRET_KEY, for every process, to what is in {path}."
+            f"Set {environment.PREFIX}SECRET_KEY, for every process, to what is in {path}. "
+            f"If you use {environment.PREFIX}SECRET_KEY_FILE, copy it over the file named there."
             if environment.text("SECRET_KEY")
             else f"Delete {settings.DATA_DIR / 'secret-key'}, and the backup's will be used."
         )
@@ -67,7 +68,13 @@ def _restore_blobs(backup: Backup, manifest: Manifest) -> None:
     if foreign:
         raise BarnraiseError(
             f"The storage has blobs that are not the backup's, such as in {min(foreign)[0]}. "
-            "Restore into an empty bucket, prefix or data folder."
+            "They may be this site's newer ones, so they are left alone. Restore into "
+            + (
+                f"a new prefix, as with {environment.PREFIX}S3_BUCKET={settings.S3_BUCKET}/restored"
+                ", and give every process that setting."
+                if settings.S3_ENDPOINT
+                else f"a new data folder, or move {settings.DATA_DIR / 'blobs'} away."
+            )
         )
     for name, blob_hash in _listed(backup, manifest):
         store, path = Store(name), backup.blob(blob_hash)
