@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 
 from django.conf import settings
-from django.db.models import Max, Sum
+from django.db.models import Max, Q, Sum
 
 from barnraise.protocol.resources import RunState
 from barnraise.protocol.wording import short_bytes
 from barnraise_web.keeping import retention
 from barnraise_web.keeping.limits import Limits, limits_of
 from barnraise_web.keeping.models import Stock
+from barnraise_web.keeping.stored import file_bytes
 from barnraise_web.keeping.traffic import sent_this_month
 from barnraise_web.projects.oversight import log
 from barnraise_web.runs.models import Run
@@ -63,6 +64,7 @@ def mind_caps() -> None:
     for run in runs:
         _count_new_blobs(run)
     stored, sent = dict(Stock.objects.values_list("store", "stored_bytes")), sent_this_month()
+    stored["files"] = file_bytes()
     for run in runs:
         worst = max(_gauges(run, limits[run.pk], stored, sent), key=lambda gauge: gauge.share)
         is_capped = worst.share >= 1
@@ -72,15 +74,39 @@ def mind_caps() -> None:
 
 
 def relieve_storage() -> None:
-    """Halve the history of each run that is near a cap on storage, its own or the site's."""
+    """Halve the history of each run that is near a cap on storage, its own or the site's.
+
+    History cannot come back, so none goes for a cap that would be reached even without any.
+    """
     stocks = Stock.objects.in_bulk()
     lasting = {name: stock.stored_bytes - stock.stray_bytes for name, stock in stocks.items()}
-    for run in Run.objects.exclude(head=None).select_related("head", "allowance"):
+    runs = list(Run.objects.exclude(head=None).select_related("head", "allowance"))
+    site_bytes = sum(lasting.values()) + file_bytes()
+    helps_site = _would_help(runs, site_bytes, settings.SITE_STORAGE_BYTES)
+    for run in runs:
         # Until the store has been listed again, nobody knows what the last cut has freed.
-        if (stock := stocks.get(run.store.name)) and stock.kept_from == run.kept_from:
-            gauges = _gauges(run, limits_of(run), lasting, {})
-            if any(gauge.share >= NEAR for gauge in gauges):
-                retention.halve_history(run)
+        is_counted = (stock := stocks.get(run.store.name)) and stock.kept_from == run.kept_from
+        own_cap = limits_of(run).storage_bytes
+        if is_counted and (helps_site or _would_help([run], lasting[run.store.name], own_cap)):
+            retention.halve_history(run)
+
+
+def _would_help(runs: list[Run], used_bytes: int, cap_bytes: int) -> bool:
+    if not cap_bytes or used_bytes < NEAR * cap_bytes:
+        return False
+    return used_bytes - sum(map(_history_bytes, runs)) < cap_bytes
+
+
+def _history_bytes(run: Run) -> int:
+    """About the most that retention could still drop."""
+    rounds = (run.kept_from, retention.furthest(run) - 1)
+    updates = run.updates.filter(lease__round__number__range=rounds)
+    sizes = run.versions.filter(number__range=rounds).aggregate(
+        patches=Sum("patch_size", default=0),
+        states=Sum("weights_size", default=0, filter=~Q(merge_state_hash="")),
+    )
+    size = updates.aggregate(size=Sum("size", default=0))["size"]
+    return int(size + sizes["patches"] + _STATE_COPIES * sizes["states"])
 
 
 def _gauges(run: Run, limits: Limits, stored: dict[str, int], sent: dict[str, int]) -> list[Gauge]:

@@ -68,9 +68,13 @@ def _owner_of(name: str) -> Run | Project | None:
 def _sweep(owner: Run | Project, stock: Stock, known: dict[str, datetime]) -> dict[str, datetime]:
     """Adds the store up in `stock`, and returns the strays that are left."""
     named, strays = set(named_by(owner)), {}
+    files = owner.files.values_list("hash", flat=True) if isinstance(owner, Project) else []
+    counted_by_rows = {(owner.store.name, blob_hash) for blob_hash in files}
     # Checked after the rows are read: a backup that begins later names none of these strays.
     may_delete = not is_held() and not _is_being_written(owner)
     for entry in owner.store.entries():
+        if (entry.store, entry.hash) in counted_by_rows:
+            continue
         if (entry.store, entry.hash) not in named:
             store = Store(entry.store)
             # The same bytes may have been stored again, for a row that is yet to be written.

@@ -20,7 +20,10 @@ class Allowance(models.Model):
 
 
 class Stock(models.Model):
-    """What a run's or a project's store held when it was listed, and what has come since."""
+    """What a run's or a project's store held when it was listed, and what has come since.
+
+    A project's files are left out.
+    """
 
     store = models.CharField(max_length=40, primary_key=True)
     stored_bytes = models.PositiveBigIntegerField(default=0)

@@ -29,7 +29,7 @@ def apply_windows() -> None:
         limits, first = limits_of(run), 1
         if limits.rounds:
             first = run.newest.number + 1 - limits.rounds
-        if limits.days and run.kept_from < _furthest(run):
+        if limits.days and run.kept_from < furthest(run):
             since = timezone.now() - timedelta(days=limits.days)
             old = run.versions.filter(created_at__lt=since).aggregate(n=Max("number", default=0))
             first = max(first, old["n"] + 1)
@@ -42,7 +42,7 @@ def halve_history(run: Run) -> None:
 
 def keep_from(run: Run, first: int) -> None:
     """Drop the rounds before `first`, or as many of them as nothing needs."""
-    if (first := min(first, _furthest(run))) <= run.kept_from:
+    if (first := min(first, furthest(run))) <= run.kept_from:
         return
     with locked(run.pk) as run:
         first = _first_needed(run, first)
@@ -52,7 +52,8 @@ def keep_from(run: Run, first: int) -> None:
             _drop_before(run, first)
 
 
-def _furthest(run: Run) -> int:
+def furthest(run: Run) -> int:
+    """The round from which a run keeps its history in any case."""
     return run.newest.number + 1 - LEAST_ROUNDS
 
 

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,6 +27,9 @@ _RUNNING_SECONDS = 60
 Sizes = dict[int | str, int]
 """By inode, or in a bucket by hash, so that what runs share counts once."""
 
+site_bytes: Callable[[], int]
+"""All that the site stores. `keeping` counts that and sets this, as it is a layer above."""
+
 
 def storage_quota(account: User) -> int:
     """In bytes, as are all these."""
@@ -44,17 +47,33 @@ def storage_used_by(project: Project) -> int:
 
 
 def room_left(project: Project) -> int:
-    return max(storage_quota(project.owner) - storage_used(project.owner), 0)
+    own = _own_room(project)
+    return min(own, _site_room()) if settings.SITE_STORAGE_BYTES else own
 
 
 def require_room(project: Project, size: int) -> None:
-    if size > (left := room_left(project)):
+    if settings.SITE_STORAGE_BYTES and size > (left := _site_room()):
+        raise RefusedError(
+            Code.TOO_LARGE,
+            f"That needs {short_bytes(size)}, and {short_bytes(left)} is left under the site's "
+            "cap on storage. Delete files or runs, or ask the operator to raise the cap.",
+        )
+    if size > (left := _own_room(project)):
         raise RefusedError(
             Code.TOO_LARGE,
             f"That needs {short_bytes(size)}, and {short_bytes(left)} is left of "
             f"{project.owner}'s {short_bytes(storage_quota(project.owner))} of storage. "
             "Delete files or a project, or ask the operator for more.",
         )
+
+
+def _own_room(project: Project) -> int:
+    return max(storage_quota(project.owner) - storage_used(project.owner), 0)
+
+
+def _site_room() -> int:
+    cap: int = settings.SITE_STORAGE_BYTES
+    return max(cap - site_bytes(), 0)
 
 
 def _taken_by(projects: Iterable[Project]) -> int:
