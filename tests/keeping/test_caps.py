@@ -1,6 +1,7 @@
 """Caps on storage and traffic, and how traffic is counted."""
 
 import io
+from types import SimpleNamespace
 
 import pytest
 from django.db import OperationalError
@@ -8,11 +9,11 @@ from django.db import OperationalError
 from barnraise.protocol.errors import RefusedError
 from barnraise_web.credit.models import Award
 from barnraise_web.datasets.services import add_file
-from barnraise_web.keeping import caps, collecting, stored, traffic
+from barnraise_web.keeping import caps, collecting, middleware, stored, traffic
 from barnraise_web.keeping.models import Stock, Traffic
 from barnraise_web.runs.services import lifecycle
 from barnraise_web.runs.services.files import delete_file
-from tests.factories import Volunteer, api_client, make_user
+from tests.factories import Volunteer, api_client, api_token, make_user
 from tests.keeping.history import advance, collect_all, hours_later
 
 
@@ -74,7 +75,7 @@ def test_no_history_goes_for_a_cap_that_uploads_alone_fill(run, settings):
 @pytest.mark.contract
 def test_a_run_waits_for_next_month_at_its_own_cap_on_traffic(run, client):
     weights = run.head.weights
-    api_client().get(f"/api/v1/runs/{run.pk}/blobs/{weights.hash}/")
+    api_client(api_token(run.project.owner)).get(f"/api/v1/runs/{run.pk}/blobs/{weights.hash}/")
     assert traffic.sent_this_month() == {run.store.name: weights.size}
     client.force_login(make_user(is_staff=True, is_superuser=True))
     client.post("/admin/keeping/allowance/add/", {"run": run.pk, "traffic_mb": 100})
@@ -90,6 +91,27 @@ def test_a_run_waits_for_next_month_at_its_own_cap_on_traffic(run, client):
     assert "has reached" in minded(run)[1]
     with hours_later(32 * 24):
         assert minded(run) == ("paused", "")  # No cap had paused it.
+
+
+@pytest.mark.contract
+@pytest.mark.parametrize("cap", ["RUN_TRAFFIC_BYTES", "SITE_TRAFFIC_BYTES"])
+def test_visitors_are_refused_past_their_share_and_pause_no_run(run, settings, cap):
+    setattr(settings, cap, 2 * run.head.weights.size)
+    settings.VISITOR_TRAFFIC_SHARE = 1
+    url = f"/api/v1/runs/{run.pk}/blobs/{run.head.weights.hash}/?direct=1"
+    answers = [api_client().get(url) for _ in range(3)]
+    assert [answer.status_code == 429 for answer in answers] == [False, False, True]
+    assert "Sign in" in answers[-1].json()["reason"]
+    assert (
+        api_client().get(f"/{run.project.path}/resolve/main/model.safetensors").status_code == 429
+    )
+    assert minded(run) == ("running", "")
+    token = api_token(user := make_user())
+    assert api_client(token).get(url).status_code in (200, 307)
+    user.guest = True
+    assert middleware._is_visitor(SimpleNamespace(auth=SimpleNamespace(owner=user)))
+    with hours_later(32 * 24):
+        assert api_client().get(url).status_code in (200, 307)
 
 
 @pytest.mark.contract

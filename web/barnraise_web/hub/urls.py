@@ -40,6 +40,7 @@ def _in_repository(
         request: HttpRequest, owner: str, slug: str, revision: str = "main", path: str = ""
     ) -> HttpResponseBase:
         bearer = bearer_of(request.headers.get("Authorization", ""))
+        request.auth = bearer  # type: ignore[attr-defined]  # As in the API, for counting traffic.
         visitor = bearer.owner if bearer and is_api_token(bearer) else AnonymousUser()
         missing = "RepoNotFound"
         try:

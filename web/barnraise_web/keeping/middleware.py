@@ -1,30 +1,48 @@
 from collections.abc import Callable
-from typing import Any
 
-from asgiref.sync import iscoroutinefunction, sync_to_async
-from django.http import HttpRequest, HttpResponseBase
-from django.utils.decorators import sync_and_async_middleware
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
 
+from barnraise.protocol.errors import RefusedError
+from barnraise.protocol.messages import Problem
+from barnraise_web.infra.statuses import status_for
+from barnraise_web.keeping import visitors
 from barnraise_web.keeping.traffic import Meter
 
+Respond = Callable[[HttpRequest], HttpResponseBase]
 
-@sync_and_async_middleware
-def metering(respond: Callable[[HttpRequest], Any]) -> Callable[[HttpRequest], Any]:
-    """Counts the `egress` of responses: a store's name, and the bytes that leave it."""
+
+def metering(respond: Respond) -> Respond:
+    """Counts the `egress` of responses: a store's name, and the bytes that leave it.
+
+    A download has read nothing by now, so one that is refused has cost no traffic.
+    """
     meter = Meter()
 
-    def must_write(response: HttpResponseBase) -> bool:
+    def metered(request: HttpRequest) -> HttpResponseBase:
+        response = respond(request)
         store, size = getattr(response, "egress", None) or ("", 0)
-        return bool(size) and meter.add(store, size)
-
-    def metered(request: HttpRequest) -> Any:
-        if must_write(response := respond(request)):
+        if size and _is_visitor(request):
+            try:
+                visitors.admit(store, size)
+            except RefusedError as refusal:
+                return _refused(request, refusal)
+        elif size and meter.add(store, size):
             meter.write()
         return response
 
-    async def metered_async(request: HttpRequest) -> Any:
-        if must_write(response := await respond(request)):
-            await sync_to_async(meter.write)()
-        return response
+    return metered
 
-    return metered_async if iscoroutinefunction(respond) else metered
+
+def _is_visitor(request: HttpRequest) -> bool:
+    """A guest is one too, since anyone can get a tab's token."""
+    if bearer := getattr(request, "auth", None):
+        return bool(bearer.owner.guest)
+    return not request.user.is_authenticated
+
+
+def _refused(request: HttpRequest, refusal: RefusedError) -> HttpResponse:
+    status, headers = status_for(refusal), {"X-Content-Type-Options": "nosniff"}
+    if request.path.startswith("/api/"):
+        problem = Problem(code=refusal.code, reason=refusal.reason)
+        return JsonResponse(problem.model_dump(), status=status, headers=headers)
+    return HttpResponse(refusal.reason, "text/plain; charset=utf-8", status, headers=headers)

@@ -59,6 +59,7 @@ class Traffic(models.Model):
     month = models.DateField(help_text="Its first day.")
     store = models.CharField(max_length=40)
     sent_bytes = models.PositiveBigIntegerField(default=0)
+    visitor_bytes = models.PositiveBigIntegerField(default=0, db_default=0, help_text="Besides.")
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["month", "store"], name="one_count_each")]

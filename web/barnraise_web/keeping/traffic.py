@@ -54,5 +54,5 @@ def this_month() -> date:
 
 
 def sent_this_month() -> dict[str, int]:
-    """Bytes, by store."""
+    """Bytes, by store, without what visitors took."""
     return dict(Traffic.objects.filter(month=this_month()).values_list("store", "sent_bytes"))
