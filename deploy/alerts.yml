@@ -78,6 +78,20 @@ groups:
         annotations:
           summary: Blobs take {{ $value | humanizePercentage }} of the site's cap.
 
+      - alert: BarnraiseTrafficNearCap
+        expr: barnraise_traffic_bytes / barnraise_traffic_cap_bytes > 0.8
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: This month's traffic to {{ $labels.to }} is at {{ $value | humanizePercentage }} of its cap.
+
+      - alert: BarnraiseRunCapped
+        expr: barnraise_runs_capped > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A cap on storage or traffic holds a run. /operator/health/ names it.
+
       - alert: BarnraiseDiskLow
         expr: barnraise_disk_free_bytes / barnraise_disk_bytes < 0.1
         for: 5m

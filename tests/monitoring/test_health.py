@@ -17,8 +17,9 @@ from barnraise_web import deleting
 from barnraise_web.config import backends
 from barnraise_web.config.celery import app
 from barnraise_web.infra.models import Identity, Job
-from barnraise_web.keeping import collecting
-from barnraise_web.keeping.models import Stock
+from barnraise_web.keeping import caps, collecting
+from barnraise_web.keeping.models import Stock, Traffic
+from barnraise_web.keeping.traffic import this_month
 from barnraise_web.monitoring import readiness, selectors, storage
 from barnraise_web.monitoring.tallies import Tallies
 from barnraise_web.projects.oversight import log
@@ -204,7 +205,7 @@ def test_a_stuck_run_is_found_with_its_cause(run, owner, scrape, client):
     times = {"listed_at": LONG_AGO, "due_at": LONG_AGO}
     Stock.objects.create(store=run.store.name, stored_bytes=7_000, **times)
     Stock.objects.create(store="run-999", stored_bytes=500, **times)  # Its run is deleted.
-    assert scrape()["storage_bytes",] == 7_500
+    assert scrape()["storage_bytes",] == 7_500 + run.project.files.get().size
     assert storage.largest_runs() == [(run, 7_000)]
 
     client.force_login(factories.make_user(is_staff=True))
@@ -218,6 +219,18 @@ def test_a_stuck_run_is_found_with_its_cause(run, owner, scrape, client):
     assert causes() == []
 
 
+def test_a_run_that_a_cap_holds_is_shown(run, client, scrape, settings):
+    settings.SITE_TRAFFIC_BYTES = 10**9
+    Traffic.objects.create(month=this_month(), store=run.store.name, sent_bytes=10**9)
+    caps.mind_caps()
+    got = scrape()
+    assert (got["runs_capped",], got["traffic_bytes", "accounts"]) == (1, 10**9)
+    client.force_login(factories.make_user(is_staff=True))
+    page = client.get("/operator/health/").text
+    assert "The site has reached its cap" in page
+    assert "not counted yet" in page
+
+
 def test_the_page_is_for_staff(client, stranger):
     assert client.get("/operator/health/").url.startswith("/accounts/login/")
     client.force_login(stranger)
@@ -225,7 +238,7 @@ def test_the_page_is_for_staff(client, stranger):
 
 
 def test_alerts_and_docs_name_the_metrics_that_exist(client, scrape, settings):
-    settings.SITE_STORAGE_BYTES = 1
+    settings.SITE_STORAGE_BYTES = settings.SITE_TRAFFIC_BYTES = 1
     client.get("/")
     names, root = {key[0] for key in scrape()}, Path(__file__).parents[2]
     assert set(re.findall(r"barnraise_(\w+)", (root / "deploy/alerts.yml").read_text())) <= names

@@ -8,6 +8,8 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from barnraise_web.config.celery import QUEUES
+from barnraise_web.keeping import stored, visitors
+from barnraise_web.keeping.traffic import sent_this_month
 from barnraise_web.monitoring import pulses, selectors, storage
 from barnraise_web.monitoring.readiness import READINESS
 from barnraise_web.monitoring.requests import request_metrics
@@ -28,6 +30,7 @@ class SiteCollector(Collector):
             yield from _jobs()
             yield from _runs()
             yield from _storage()
+            yield from _traffic()
 
 
 def _pulses() -> Iterator[Metric]:
@@ -50,15 +53,24 @@ def _jobs() -> Iterator[Metric]:
 def _runs() -> Iterator[Metric]:
     yield _gauge("devices_present", "Devices that send heartbeats.", selectors.devices_present())
     yield _gauges("runs", "Runs in each state.", "state", selectors.runs_by_state())
+    yield _gauge("runs_capped", "Runs that a cap holds.", selectors.capped_runs().count())
     causes = Counter(stuck.cause for stuck in selectors.stuck_runs())
     counts = {cause.value: causes[cause] for cause in selectors.Cause}
     yield _gauges("runs_stuck", "Runs that have long had no new version.", "cause", counts)
 
 
 def _storage() -> Iterator[Metric]:
-    yield _gauge("storage_bytes", "All blobs, when last counted.", storage.stored_bytes())
+    yield _gauge("storage_bytes", "All blobs, when last counted.", stored.site_bytes())
     if settings.SITE_STORAGE_BYTES:
         yield _gauge("storage_cap_bytes", "The site's cap.", settings.SITE_STORAGE_BYTES)
+
+
+def _traffic() -> Iterator[Metric]:
+    sent = {"accounts": sum(sent_this_month().values()), "visitors": visitors.sent_to_visitors()}
+    yield _gauges("traffic_bytes", "Blobs sent this month.", "to", sent)
+    if cap := settings.SITE_TRAFFIC_BYTES:
+        caps = {"accounts": cap, "visitors": visitors.share_of(cap)}
+        yield _gauges("traffic_cap_bytes", "The site's cap, and the visitors' share.", "to", caps)
 
 
 def _gauge(name: str, about: str, value: float) -> Metric:

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 
 from django.conf import settings
-from django.db.models import Count, Exists, Min, OuterRef, Q, Subquery
+from django.db.models import Count, Exists, Min, OuterRef, Q, QuerySet, Subquery
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
@@ -66,6 +66,11 @@ def devices_present() -> int:
 def runs_by_state() -> dict[str, int]:
     counts = dict(Run.objects.values_list("state").annotate(Count("pk")).order_by())
     return {state.value: counts.get(state.value, 0) for state in RunState}
+
+
+def capped_runs() -> QuerySet[Run]:
+    runs = Run.objects.filter(capped=True, ended_at=None).select_related("project__owner")
+    return runs.defer("recipe", "plan_data", "shapes", "hidden_matrices").order_by("pk")
 
 
 def stuck_runs() -> list[StuckRun]:

@@ -4,8 +4,8 @@ import shutil
 from dataclasses import dataclass
 
 from django.conf import settings
-from django.db.models import Sum
 
+from barnraise_web.keeping import stored
 from barnraise_web.keeping.models import Stock
 from barnraise_web.runs.models import Run
 
@@ -25,8 +25,9 @@ def disk() -> Disk:
     return Disk(usage.total, usage.free)
 
 
-def stored_bytes() -> int:
-    return int(Stock.objects.aggregate(total=Sum("stored_bytes", default=0))["total"])
+def stored_bytes() -> int | None:
+    """None until a store has been listed."""
+    return stored.site_bytes() if Stock.objects.exists() else None
 
 
 def largest_runs() -> list[tuple[Run, int]]:

@@ -14,6 +14,8 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from barnraise_web.keeping import visitors
+from barnraise_web.keeping.traffic import sent_this_month
 from barnraise_web.monitoring import pulses, selectors, storage
 from barnraise_web.monitoring.metrics import SiteCollector
 from barnraise_web.monitoring.readiness import READINESS, check_database
@@ -83,6 +85,12 @@ def page(request: HttpRequest) -> HttpResponse:
         "stall_seconds": settings.STALL_SECONDS,
         "stored": storage.stored_bytes(),
         "cap": settings.SITE_STORAGE_BYTES,
+        "sent": sum(sent_this_month().values()),
+        "traffic_cap": settings.SITE_TRAFFIC_BYTES,
+        "sent_to_visitors": visitors.sent_to_visitors(),
+        "visitors_cap": visitors.share_of(settings.SITE_TRAFFIC_BYTES),
+        "capped": selectors.capped_runs()[:_ROWS],
+        "capped_count": selectors.capped_runs().count(),
         "disk": storage.disk(),
         "largest": storage.largest_runs(),
     }
