@@ -102,9 +102,7 @@ def test_visitors_are_refused_past_their_share_and_pause_no_run(run, settings, c
     answers = [api_client().get(url) for _ in range(3)]
     assert [answer.status_code == 429 for answer in answers] == [False, False, True]
     assert "Sign in" in answers[-1].json()["reason"]
-    assert (
-        api_client().get(f"/{run.project.path}/resolve/main/model.safetensors").status_code == 429
-    )
+    assert api_client().get(f"/runs/{run.pk}/download/").status_code == 429
     assert minded(run) == ("running", "")
     token = api_token(user := make_user())
     assert api_client(token).get(url).status_code in (200, 307)

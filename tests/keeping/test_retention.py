@@ -11,6 +11,7 @@ from barnraise_web.infra.models import Job
 from barnraise_web.keeping import collecting, retention
 from barnraise_web.keeping.backups.holding import holding
 from barnraise_web.keeping.models import Allowance, Stock
+from barnraise_web.keeping.stored import site_bytes
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.selectors.versions import route_to_head, sum_for
 from barnraise_web.runs.services import heals
@@ -145,4 +146,4 @@ def test_an_orphan_goes_after_its_grace_and_not_during_a_backup(project, setting
     assert collect(30) == (0, False)
     assert project.store.has(project.files.get().hash)
     assert Store("run-999").has(unowned.hash)
-    assert Stock.objects.get().stored_bytes == project.files.get().size
+    assert site_bytes() == project.files.get().size

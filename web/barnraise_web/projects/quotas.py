@@ -27,7 +27,7 @@ _RUNNING_SECONDS = 60
 Sizes = dict[int | str, int]
 """By inode, or in a bucket by hash, so that what runs share counts once."""
 
-site_bytes: Callable[[], int]
+site_bytes: Callable[[], int] = lambda: 0  # noqa: E731
 """All that the site stores. `keeping` counts that and sets this, as it is a layer above."""
 
 
