@@ -69,7 +69,8 @@ export function mountPlayground(): void {
   }
 
   form.addEventListener("submit", async (event) => {
-    if (!find<HTMLInputElement>(choice, "input").checked) return;
+    const elsewhere = event.submitter?.getAttribute("name") === "volunteers";
+    if (elsewhere || !find<HTMLInputElement>(choice, "input").checked) return;
     event.preventDefault();
     const fields = new FormData(form);
     newest = fields;

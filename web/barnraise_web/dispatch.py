@@ -2,10 +2,10 @@
 
 import logging
 import random
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from django.conf import settings
-from django.db.models import F
+from django.db.models import F, Q
 from django.utils import timezone
 
 from barnraise.coordination import seats
@@ -16,14 +16,14 @@ from barnraise.protocol import work
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.limits import PROTOCOL_VERSION
 from barnraise.protocol.resources import RunState
-from barnraise.protocol.sockets import Halt, Welcome
+from barnraise.protocol.sockets import Halt, Wake, Welcome
 from barnraise_web.accounts import presence
 from barnraise_web.accounts.models import Device
 from barnraise_web.accounts.tabs import require_tab_allowed
 from barnraise_web.credit.selectors import credit_of
 from barnraise_web.infra import events
 from barnraise_web.placing import picked, place
-from barnraise_web.runs.models import Participant, Run, Stop
+from barnraise_web.runs.models import Participant, Placement, Run, Stop
 from barnraise_web.runs.selectors.access import is_secret_from, runs_open_to
 from barnraise_web.runs.selectors.demands import why_it_stands_still
 from barnraise_web.runs.selectors.progress import present_participants, round_seconds
@@ -31,28 +31,35 @@ from barnraise_web.runs.selectors.versions import route_to_head
 from barnraise_web.runs.services.leases import lease_for, release_lease, upcoming_for
 from barnraise_web.runs.services.locking import announce, locked
 from barnraise_web.runs.services.seats import claim_turn, take_seat
+from barnraise_web.serving import hosting
+from barnraise_web.sharing.members import ENOUGH_TO_SHARE, linkable, usable
+from barnraise_web.sharing.tracker import worth_keeping
+from barnraise_web.splitting import crews
 from barnraise_web.trust.models import Verdict
 from barnraise_web.trust.selectors import bans_on
-from barnraise_web.trust.services import errands
+from barnraise_web.trust.services import errands, inquiries
 
 # The socket wakes a device as soon as there is news, so this matters only when that is lost.
 _IDLE_SECONDS = 15.0
 
+_Assign = Callable[[Run, Participant, Device, work.WorkRequest], work.Answer]
+
 logger = logging.getLogger(__name__)
 
 
-def request_work(
-    device: Device, request: work.WorkRequest
-) -> work.Assignment | work.Errand | work.Wait:
+def request_work(device: Device, request: work.WorkRequest) -> work.Answer:
     """By asking, a device says that it has nothing to hand in. Asking twice is harmless."""
     _admit(device, request)
     bans = list(bans_on(device))
     if ban := next((ban for ban in bans if not ban.project_id), None):
         leave(device)
         raise RefusedError(Code.BANNED, _ban_notice(ban))
-    presence.arrive(device, request.hardware)
+    presence.arrive(device, request.hardware, usable(request.peers))
+    if device.peers == "none":
+        request = request.model_copy(update={"stage": None})
     stops = list(Stop.objects.all())
     if stop := next((stop for stop in stops if not stop.run_id), None):
+        crews.resume(device, None)
         release_lease(device)
         reason = f"the operator has stopped the site: {stop.reason.rstrip('.')}"
         return work.Wait(reason=reason, seconds=_IDLE_SECONDS, idle=True)
@@ -62,25 +69,58 @@ def request_work(
         failed.update(failures=F("failures") + 1, failed_at=timezone.now())
     if errand := _next_errand(device, request, stopped):
         return errand
+    if (
+        not request.hardware.is_tab
+        and device.hands.filter(Q(done=False) | Q(summoned=True)).exists()
+    ):
+        offer = None if bans or stopped else request.stage
+        if duty := crews.resume(device, offer) or inquiries.summons_for(device):
+            return duty
+    return _work_of_a_run(device, request, bans, stopped)
 
+
+def _work_of_a_run(
+    device: Device, request: work.WorkRequest, bans: list[Verdict], stopped: list[int]
+) -> work.Answer:
+    """Training a whole model comes first, then training a part, and then serving."""
     participant = device.participations.exclude(stage=Participant.Stage.LEFT).first()
     current = participant.run_id if participant else None
-    runs = runs_open_to(device.owner_id).filter(state=RunState.RUNNING).exclude(pk__in=stopped)
-    runs = runs.exclude(project__in=[ban.project_id for ban in bans])
+    allowed = runs_open_to(device.owner_id).exclude(pk__in=stopped)
+    allowed = allowed.exclude(project__in=[ban.project_id for ban in bans])
+    runs = allowed.filter(state=RunState.RUNNING)
     choice = place(device, request, runs, current)
-    if isinstance(choice, Denial):
-        if participant and participant.run.state == RunState.PAUSED:
-            release_lease(device)
-            choice = Denial(f"the run {participant.run.name} is paused")
-        else:
-            leave(device)
-            choice = Denial(f"{choice.reason}. {_ban_notice(bans[0])}") if bans else choice
-        return _idle(device, request, choice.reason)
-    return _work_in(choice.run, device, request, is_new=choice.run != current)
+    if not isinstance(choice, Denial):
+        return _work_in(choice.run, device, request, _assign, is_new=choice.run != current)
+    if request.stage and (split := crews.run_for(device, request, picked(runs, request.allowance))):
+        return _work_in(split, device, request, crews.assign, is_new=split != current)
+    if participant and participant.run.state == RunState.PAUSED:
+        release_lease(device)
+        return _idle(device, request, f"the run {participant.run.name} is paused")
+    _leave_runs(device)
+    if serving := hosting.work_for(device, request, picked(allowed, request.allowance)):
+        return serving
+    _drop_stage(device)
+    reason = f"{choice.reason}. {_ban_notice(bans[0])}" if bans else choice.reason
+    return _idle(device, request, reason)
 
 
 def leave(device: Device) -> None:
-    """Take a device out of its run, and take its lease back."""
+    """Take a device out of its run, and take its lease and its stage back."""
+    crews.resume(device, None)
+    _leave_runs(device)
+    _drop_stage(device)
+
+
+def _drop_stage(device: Device) -> None:
+    for placement in Placement.objects.filter(device=device):
+        with locked(placement.run_id) as run:
+            placement.delete()
+            others = run.placements.filter(crew=placement.crew)
+            others.update(stale=True)
+            events.tell(map(events.device_group, others.values_list("pk", flat=True)), Wake())
+
+
+def _leave_runs(device: Device) -> None:
     for participant in device.participations.exclude(stage=Participant.Stage.LEFT):
         with locked(participant.run_id) as run:
             release_lease(device)
@@ -146,8 +186,8 @@ def _idle(device: Device, request: work.WorkRequest, reason: str) -> work.Wait:
 
 
 def _work_in(
-    run_id: int, device: Device, request: work.WorkRequest, is_new: bool
-) -> work.Assignment | work.Wait:
+    run_id: int, device: Device, request: work.WorkRequest, assign: _Assign, is_new: bool
+) -> work.Answer:
     has_turn = False
     if is_new:
         leave(device)
@@ -160,7 +200,7 @@ def _work_in(
             return work.Wait(reason=f"the run {run.name} is {run.state}", seconds=0)
         if not (participant := take_seat(run, device, has_turn)):
             return _without_a_seat()
-        return _assign(run, participant, device, request)
+        return assign(run, participant, device, request)
 
 
 def _without_a_seat() -> work.Wait:
@@ -189,6 +229,22 @@ def _next_errand(
 
 
 def _assign(
+    run: Run, participant: Participant, device: Device, request: work.WorkRequest
+) -> work.Assignment | work.Wait:
+    """The whole model's way to the newest version, a lease, and whether to look to peers."""
+    if participant.stage == Participant.Stage.CREW:  # It has more memory now.
+        _drop_stage(device)
+    answer = _assign_whole(run, participant, device, request)
+    if isinstance(answer, work.Wait) or device.peers == "none":
+        return answer
+    if linkable(run.pk).count() < ENOUGH_TO_SHARE:
+        return answer
+    just_reached = answer.route and answer.route[-1].kind == "patch"
+    keep = worth_keeping(run) if just_reached and not request.hardware.is_tab else None
+    return answer.model_copy(update={"peers": True, "keep": keep})
+
+
+def _assign_whole(
     run: Run, participant: Participant, device: Device, request: work.WorkRequest
 ) -> work.Assignment | work.Wait:
     held = _sound_version(run, request.replica)

@@ -12,15 +12,16 @@ from django.urls import Resolver404, ResolverMatch, resolve
 from barnraise.protocol.devices import MAX_STAGED_BYTES
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.files import MAX_PIECE_BYTES
+from barnraise.protocol.stages import MAX_DOSSIER_BYTES
 from barnraise.protocol.wording import short_bytes
 from barnraise_web.accounts.models import Device, Token
 from barnraise_web.accounts.tokens import is_api_token, require_bearer, require_scope
 from barnraise_web.api.problems import problem_response
 from barnraise_web.infra.admission import Admission, NoRoomError, Urgency
+from barnraise_web.infra.lanes import Lane
 from barnraise_web.infra.overload import overloaded
 from barnraise_web.infra.statuses import status_for
 from barnraise_web.live.origins import header
-from barnraise_web.live.threads import Lane
 from barnraise_web.projects.quotas import require_room
 from barnraise_web.projects.selectors import (
     Visitor,
@@ -31,12 +32,13 @@ from barnraise_web.runs.selectors.access import get_run
 from barnraise_web.runs.services.questions import MAX_PICTURE_BYTES
 from barnraise_web.runs.services.updates import own_lease
 from barnraise_web.trust.services.errands import own_errand
+from barnraise_web.trust.services.inquiries import summoned_hand
 
 MAX_BODY_BYTES = 1_000_000
 
 _FROM_PAGES = ("pages:upload", "pages:piece")
 _FROM_SCRIPTS = ("api:upload", "api:piece")
-_FROM_DEVICES = ("api:update", "api:replay", "api:staged")
+_FROM_DEVICES = ("api:update", "api:replay", "api:staged", "api:dossier")
 _UPLOADS = (*_FROM_PAGES, *_FROM_SCRIPTS, *_FROM_DEVICES)
 _LANE = Lane("gate")
 _LINE = Admission(8, {Urgency.USUAL: 10.0})
@@ -94,6 +96,9 @@ def _limit_for(scope: Any, route: ResolverMatch, size: int) -> int:
         return own_lease(bearer, route.kwargs["lease_id"]).run.max_update_bytes
     if route.view_name == "api:replay":
         return own_errand(bearer, route.kwargs["errand_id"]).run.max_update_bytes
+    if route.view_name == "api:dossier":
+        summoned_hand(bearer, route.kwargs["lease_id"])
+        return MAX_DOSSIER_BYTES
     return MAX_STAGED_BYTES
 
 

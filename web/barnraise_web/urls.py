@@ -26,6 +26,7 @@ urlpatterns = [
     path("signing-key.pem", public_key, name="public_key"),
     path("", include("barnraise_web.hub.urls")),
     path("api/v1/", include("barnraise_web.api.urls")),
+    path("v1/", include("barnraise_web.completions.urls")),
     path("accounts/oidc/<provider_id>/login/", oidc.login, name="openid_connect_login"),
     path("accounts/", include("allauth.urls")),
     path("admin/", admin.site.urls),

@@ -1,7 +1,7 @@
 """Downloaded blobs, under their hashes, within the limits on disk and traffic."""
 
 from collections.abc import Callable, Collection
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
@@ -9,7 +9,9 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from barnraise.agent.disk import Disk
+from barnraise.agent.errors import ShortageError
 from barnraise.agent.folders import Folders, read_record, write_record
+from barnraise.agent.peers import Peers
 from barnraise.agent.traffic import Traffic
 from barnraise.client.transport import Transport
 from barnraise.protocol.hashing import blob_of
@@ -32,10 +34,12 @@ class Cache:
         disk: Disk,
         traffic: Traffic,
         check: Callable[[], None],
+        peers: Peers | None = None,
     ) -> None:
         """`check` raises when a download must stop."""
         self.folder, self._state = folders.cache, folders.state
         self._site, self._disk, self._traffic, self._check = site, disk, traffic, check
+        self._peers = peers
         self._checked_base: Blob | None = None
         self.scratch_bytes = 0
         """What the training process may keep in its scratch folder."""
@@ -63,6 +67,21 @@ class Cache:
             self._checked_base = base
             hashes = list(dict.fromkeys([base.hash, *self.bases()]))
             write_record(self._state / "bases.json", _Bases(hashes=hashes[:MAX_BASES]))
+
+    def fetch_pieces(self, run: int, blobs: Collection[Blob], own_bytes: int) -> None:
+        """Claim and fetch a stage's files, which need no base beside them."""
+        self._disk.claim(blobs, own_bytes)
+        missing = [blob for blob in blobs if not self._is_whole(blob)]
+        self._traffic.require(sum(map(self._bytes_to_come, missing)))
+        for blob in missing:
+            self._download(run, blob)
+
+    def claim_more(self, blobs: Collection[Blob], own_bytes: int) -> bool:
+        """Whether there is room. If there is not, the last claim stands."""
+        with suppress(ShortageError):
+            self._disk.claim(blobs, own_bytes)
+            return True
+        return False
 
     def fetch_ahead(self, run: RunBrief, blobs: Collection[Blob], result_bytes: int) -> None:
         """Only with traffic that the work in hand does not need."""
@@ -98,5 +117,6 @@ class Cache:
                 if not self._is_whole(blob):
                     self.path(blob).unlink(missing_ok=True)
                     pacer = partial(self._traffic.received, check=self._check)
-                    self._site.download(run, blob, self.path(blob), pacer)
+                    with self._peers.fetching(run, blob) if self._peers else nullcontext():
+                        self._site.download(run, blob, self.path(blob), pacer)
                 return

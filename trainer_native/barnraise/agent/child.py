@@ -1,7 +1,7 @@
 """The training process: `python -m barnraise.agent.child SETUP`.
 
 It obeys orders on its standard input, and ends when that closes. It has no token, and no network
-unless it is a rank of a group.
+unless it is a rank of a group. A stage's letters go through its agent.
 """
 
 import logging
@@ -26,6 +26,7 @@ import torch
 from barnraise.agent import orders
 from barnraise.agent.hardware import release_memory, take_hardware
 from barnraise.agent.replica import Build, Replica, engine_alone
+from barnraise.agent.station import Station
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.training.engine import StepInterruptedError
 
@@ -47,9 +48,13 @@ class Child:
 
             build = take_part(setup, hardware)
         self.reply(orders.Ready(hardware=hardware))
-        replica = None
+        replica, station = None, Station(hardware, self._report)
         while True:
-            order = self._orders.get()
+            if isinstance(order := self._orders.get(), orders.OnStage):
+                replica = None
+                self.reply(station.work(order))
+                continue
+            station.leave()
             if isinstance(order, orders.OnRun) and not (replica and replica.serves(order.run)):
                 replica = None  # Free the old model before building the new one.
                 release_memory()
@@ -78,6 +83,8 @@ class Child:
             return replica.try_out(order)
         if isinstance(order, orders.Ask):
             return replica.answer(order)
+        if isinstance(order, orders.CheckAnswer):
+            return replica.check_answer(order)
         assert isinstance(order, orders.Tune)
         replica.tune(order)
         return orders.Done()
@@ -107,11 +114,16 @@ class Child:
             nonlocal report_at
             if (now := time.monotonic()) >= report_at:
                 report_at = now + every_seconds
-                self.reply(orders.Progress(steps=steps))
-                self._orders.get()
+                self._report(orders.Progress(steps=steps))
             return now < deadline and not self._interrupted.is_set()
 
         return carry_on
+
+    def _report(self, progress: orders.Progress) -> bool:
+        """Whether to go on."""
+        self.reply(progress)
+        self._orders.get()
+        return not self._interrupted.is_set()
 
 
 def main() -> None:

@@ -40,6 +40,12 @@ class Connection:
             with suppress(WebSocketException, OSError):
                 socket.close()
 
+    def send(self, message: sockets.DeviceMessage) -> None:
+        """From any thread. It is lost if the socket is down."""
+        if socket := self._socket:
+            with suppress(WebSocketException, OSError):
+                socket.send(message.model_dump_json())
+
     def _keep_open(self) -> None:
         while not self._closing.is_set():
             try:

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from filelock import Timeout
@@ -16,6 +17,7 @@ from barnraise.client.transport import Answer, Pacer, Transport, paced
 from barnraise.protocol.devices import MAX_STAGED_BYTES, Staged, slot_token
 from barnraise.protocol.errors import BarnraiseError, Code, RefusedError, UnreachableError
 from barnraise.protocol.hashing import blob_of
+from barnraise.protocol.messages import Message
 from barnraise.protocol.work import Receipt
 
 HOPELESS = (Code.UNAUTHENTICATED, Code.OLD_AGENT, Code.BANNED)
@@ -62,6 +64,13 @@ class Courier:
         reply = self._put(route, answer, content, **query)
         self.last_seconds = time.monotonic() - started
         return reply
+
+    def post(self, route: str, answer: type[Answer], message: Message) -> Answer:
+        return self._site.post(route, answer, message)
+
+    def send_file(self, route: str, answer: type[Answer], path: Path) -> Answer:
+        """In one request. A file that is not there goes as an empty one."""
+        return self._site.put(route, answer, path if path.exists() else b"", self._pacer)
 
     def _stage(self, content: bytes) -> str:
         name, storage = blob_of(content).hash, self._site.storage

@@ -22,11 +22,14 @@ from barnraise.agent.machine.cards import Card
 from barnraise.agent.machine.power import ProcessorEnergy
 from barnraise.agent.machine.units import Unit
 from barnraise.agent.outbox import Outbox
+from barnraise.agent.peers import Peers
 from barnraise.agent.rations import Capacity, Ration, ration_for
+from barnraise.agent.stagehand import Stagehand
 from barnraise.agent.status import Status, publish_status
 from barnraise.agent.workshop import Workshop
 from barnraise.protocol import sockets
 from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.peers import Signal
 from barnraise.protocol.preferences import GB
 
 _FAREWELL_SECONDS = 3.0
@@ -45,7 +48,10 @@ class Device:
         self.failure: Exception | None = None
         self._site, self._brake = transport_for(household.credentials, slot), Brake()
         disk = Disk(household.folders, slot, lambda: int(settings.now.disk_gb * GB))
-        cache = Cache(household.folders, self._site, disk, household.traffic, self._brake.check)
+        self._peers = Peers(household, self._site, self._signal, self._brake.check, self._note)
+        cache = Cache(
+            household.folders, self._site, disk, household.traffic, self._brake.check, self._peers
+        )
         self._workshop = Workshop(slot, cache, household.options.compiling)
         outbox = Outbox(slot.outbox, household.credentials.fingerprint)
         self.courier = Courier(
@@ -53,8 +59,10 @@ class Device:
         )
         self._senses, self._signs = Senses(unit, card), Signs()
         self._energy = EnergyMeter(hardware.kind, card, ProcessorEnergy())
+        stagehand = Stagehand(slot, self._workshop, cache, self._peers, self.courier, self.status)
         parts = Parts(
-            self._site, hardware, cache, self._workshop, self.courier, self._brake, self.status
+            *(self._site, hardware, cache, self._workshop, self.courier),
+            *(self._brake, self.status, self._peers, stagehand),
         )
         self._loop = Loop(parts, self._ration(), self._note)
         self._thread = threading.Thread(target=self._work, name=slot.name, daemon=True)
@@ -94,6 +102,7 @@ class Device:
         brake.yielding, self._loop.ration = reason, ration
         if changed:
             self._loop.nudge()
+        self._peers.obey_settings()
         if winding_up := brake.is_on or self._loop.is_outdated:
             self._workshop.interrupt()
         # What is being wound up is not slowed, and a lowered limit on memory loses no step.
@@ -143,12 +152,19 @@ class Device:
                 self._brake.end_lease(message.run)
             case sockets.Halt():
                 self._brake.halt(message.run, self._workshop.trainer)
+            case Signal():
+                self._peers.hear(message)
+                return
         self._loop.nudge()
+
+    def _signal(self, signal: Signal) -> None:
+        self._liaison.send(signal)
 
     def _wind_up(self) -> None:
         self.leave(Leaving.NOW)
         self._workshop.trainer.kill()
         self._governor.close()
+        self._peers.close()
 
         def say_farewell() -> None:
             with suppress(BarnraiseError):

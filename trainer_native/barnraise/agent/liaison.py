@@ -48,6 +48,9 @@ class Liaison:
         self._called.set()
         self._connection.close()
 
+    def send(self, message: sockets.DeviceMessage) -> None:
+        self._connection.send(message)
+
     def report_energy(self) -> None:
         if self._energy.unreported():
             self._check_in()

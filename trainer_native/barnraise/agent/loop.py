@@ -12,7 +12,9 @@ from barnraise.agent.brake import Brake
 from barnraise.agent.cache import Cache
 from barnraise.agent.courier import HOPELESS, Courier
 from barnraise.agent.errors import OutOfMemoryError, ShortageError, TrainerError, YieldedError
+from barnraise.agent.peers import Peers
 from barnraise.agent.rations import Ration
+from barnraise.agent.stagehand import Stagehand
 from barnraise.agent.status import Status
 from barnraise.agent.workshop import Workshop
 from barnraise.client.overload import OverloadedError
@@ -39,6 +41,8 @@ class Parts:
     courier: Courier
     brake: Brake
     status: Status
+    peers: Peers
+    stagehand: Stagehand
 
 
 class Loop:
@@ -47,6 +51,7 @@ class Loop:
         self._site, self._hardware, self._cache = parts.site, parts.hardware, parts.cache
         self._workshop, self._courier = parts.workshop, parts.courier
         self._brake, self._status, self._note = parts.brake, parts.status, note
+        self._peers, self._stagehand = parts.peers, parts.stagehand
         self.ration = self._applied = ration
         self._failed_run: int | None = None
         self._in_a_run, self._worked_at = True, time.monotonic()
@@ -101,6 +106,7 @@ class Loop:
         self._forget_nudges()
         reason = self._brake.yielding
         self._workshop.close()
+        self._peers.close()
         if reason:
             self._hand_in()
             self._say_waiting(reason)
@@ -124,6 +130,9 @@ class Loop:
             self._backoff.reset()
             self._wait(answer)
             return
+        if isinstance(answer, work.Summons):
+            self._stagehand.testify(answer)
+            return
         run = answer.run
         self._status.run = f"{run.project}: {run.name}, {run.progress:.0%} done"
         try:
@@ -136,7 +145,7 @@ class Loop:
             raise
         self._worked_at = time.monotonic()
 
-    def _ask(self) -> tuple[work.WorkRequest, work.Assignment | work.Errand | work.Wait]:
+    def _ask(self) -> tuple[work.WorkRequest, work.Answer]:
         self._brake.release()
         request = work.WorkRequest(
             hardware=self._hardware,
@@ -146,14 +155,24 @@ class Loop:
             loading=not self._workshop.is_loaded,
             head_start=self._workshop.head_start.done,
             failed_run=self._failed_run,
+            peers=self._peers.mode,
+            stage=self._stagehand.offer() if self._hardware.ranks == 1 else None,
         )
         self._in_a_run = True
         answer = self._site.post("work/", work.Work, request).root
         self._failed_run = None
         return request, answer
 
-    def _work_on(self, answer: work.Assignment | work.Errand, asked: work.WorkRequest) -> None:
+    def _work_on(
+        self, answer: work.Assignment | work.Errand | work.Posting, asked: work.WorkRequest
+    ) -> None:
         run = answer.run
+        if isinstance(answer, work.Posting):
+            self._take_post(answer)
+            return
+        self._stagehand.forget()
+        if isinstance(answer, work.Assignment):
+            self._peers.share_in(run.id if answer.peers else None)
         self._open(run)
         if (base := run.blueprint.base) and not self._workshop.is_loaded:
             self._status.work(f"fetching the base model, {short_bytes(base.size)}")
@@ -163,6 +182,15 @@ class Loop:
             self._run_errand(answer)
         else:
             self._take_on(answer)
+
+    def _take_post(self, posting: work.Posting) -> None:
+        if self._workshop.is_loaded:
+            self._workshop.close()
+        self._open(posting.run)
+        self._peers.share_in(posting.run.id)
+        if news := self._stagehand.take(posting, lambda: self._brake.allows_lease(posting.run.id)):
+            self._note(f"{posting.run.project}: {news}", True)
+        self._backoff.reset()
 
     def _open(self, run: work.RunBrief | None) -> None:
         if not self._workshop.is_open:
@@ -204,6 +232,8 @@ class Loop:
             return
         self._status.work(f"catching up to version {goal.number}")
         self._workshop.follow(run, route, goal)
+        if assignment.keep and self._workshop.keep(run, assignment.keep):
+            self._peers.announce(run.id, assignment.keep)
         if lease and self._may_go_on(run):
             self._train(assignment, lease)
             self._backoff.reset()

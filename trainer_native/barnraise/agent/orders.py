@@ -5,15 +5,19 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, TypeAdapter
 
+from barnraise.protocol.hatch import Hatch
 from barnraise.protocol.messages import Blob, Message
+from barnraise.protocol.stages import Chain, Crew, Drawing
 from barnraise.protocol.work import (
     Appraisal,
     Hardware,
     Hop,
     Lease,
     Measures,
+    Posting,
     Replay,
     RunBrief,
+    Sum,
     Writing,
 )
 
@@ -120,6 +124,59 @@ class Ask(Message):
     blobs: Path
 
 
+class TakeStage(Message):
+    """Hold the posting's stage in place of any model, and take letters through `hatch`."""
+
+    type: Literal["take_stage"] = "take_stage"
+    posting: Posting
+    blobs: Path
+    scratch: Path
+    hatch: Hatch
+
+
+class JoinCrew(Message):
+    type: Literal["join_crew"] = "join_crew"
+    lease: Lease
+    crew: Crew
+    blobs: Path
+    update: Path
+    dossier: Path | None
+
+
+class Write(Message):
+    """Lead an answer. Its tokens come in `Progress`."""
+
+    type: Literal["write"] = "write"
+    chain: Chain
+
+
+class Examine(Message):
+    """The site's: do one member's part of a crew's lease again, from the dossiers."""
+
+    type: Literal["examine"] = "examine"
+    run: RunBrief
+    lease: Lease
+    crew: Crew
+    member: int
+    start: Sum
+    shapes: dict[str, list[int]]
+    blobs: Path
+    dossiers: dict[int, Path]
+    update: Path | None
+
+
+class CheckAnswer(Message):
+    """The site's: see how likely it is that `weights` wrote the tokens from place `first` on."""
+
+    type: Literal["check_answer"] = "check_answer"
+    run: RunBrief
+    weights: Blob
+    blobs: Path
+    tokens: list[int]
+    first: int
+    drawing: Drawing
+
+
 class CarryOn(Message):
     """The answer to `Progress`."""
 
@@ -146,6 +203,7 @@ class Holding(Message):
 class Progress(Message):
     type: Literal["progress"] = "progress"
     steps: int
+    tokens: list[int] = []
 
 
 class Trained(Message):
@@ -182,6 +240,28 @@ class Answered(Message):
     chances: list[float] = []
 
 
+class Staged(Message):
+    """After taking a stage, and after a crew's lease. Only its last conductor has `trained`."""
+
+    type: Literal["staged"] = "staged"
+    key: str
+    operations_per_second: float
+    steps: int = 0
+    trained: Trained | None = None
+    passes: list[int] = []
+
+
+class Examined(Message):
+    type: Literal["examined"] = "examined"
+    distance: float
+    complete: bool
+
+
+class Checked(Message):
+    type: Literal["checked"] = "checked"
+    regrets: list[float]
+
+
 class Done(Message):
     type: Literal["done"] = "done"
 
@@ -198,9 +278,10 @@ class Failed(Message):
     out_of_memory: bool = False
 
 
-OnRun = Follow | RunErrand | TryOut | Ask
+OnRun = Follow | RunErrand | TryOut | Ask | CheckAnswer
 """Those that say which run's model they need."""
-Order = Follow | Shelve | Train | RunAhead | Tune | RunErrand | TryOut | Ask | CarryOn | Interrupt
+OnStage = TakeStage | JoinCrew | Write | Examine
+Order = OnRun | OnStage | Shelve | Train | RunAhead | Tune | CarryOn | Interrupt
 Reply = (
     Ready
     | Holding
@@ -210,6 +291,9 @@ Reply = (
     | Measured
     | Tried
     | Answered
+    | Staged
+    | Examined
+    | Checked
     | Done
     | Interrupted
     | Failed

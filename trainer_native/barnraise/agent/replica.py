@@ -28,6 +28,7 @@ from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.limits import MAX_LOSS
 from barnraise.protocol.work import Appraisal, Hardware, RunBrief, Stretch, Sum
 from barnraise.training.bfloat16 import has_fast_bfloat16
+from barnraise.training.drawing import regrets
 from barnraise.training.engine import Engine
 from barnraise.training.evaluating import appraise
 from barnraise.training.lease import CarryOn, Effort, do_head_start, do_lease, take_steps
@@ -145,6 +146,13 @@ class Replica:
             return orders.Answered(chances=classify(model, read_shard(task)))
         tokenizer = load_tokenizer(locate(task.tokenizer.hash))
         return orders.Answered(text=write(model, tokenizer, self._run.context, task)[0])
+
+    def check_answer(self, order: orders.CheckAnswer) -> orders.Checked:
+        engine = self._device.engine
+        engine.load(TensorFile(order.blobs / order.weights.hash))
+        return orders.Checked(
+            regrets=regrets(engine.model, order.tokens, order.first, order.drawing)
+        )
 
     def try_out(self, order: orders.TryOut) -> orders.Tried:
         """Take steps on one batch, each of which should lower its loss."""

@@ -32,12 +32,12 @@ class _Valve:
         self._lock, self._owed, self._at = threading.Lock(), 0.0, time.monotonic()
 
     def wait_for(self, count: int, check: Callable[[], None]) -> None:
-        while (seconds := self._seconds_after(count)) > 0:
+        while (seconds := self.seconds_after(count)) > 0:
             time.sleep(min(seconds, _LONGEST_NAP_SECONDS))
             check()
             count = 0
 
-    def _seconds_after(self, count: int) -> float:
+    def seconds_after(self, count: int) -> float:
         with self._lock:
             rate, now = self._megabits() * _BYTES_IN_A_MEGABIT, time.monotonic()
             paid = max(self._owed - rate * (now - self._at), -rate * _BURST_SECONDS)
@@ -67,6 +67,23 @@ class Traffic:
         check()
         self._count(count)
         self._up.wait_for(count, check)
+
+    def for_sending(self, count: int) -> float:
+        """For links, which must not block: count the bytes, and say how long to wait."""
+        self._count(count)
+        return self._up.seconds_after(count)
+
+    def for_receiving(self, count: int) -> float:
+        self._count(count)
+        return self._down.seconds_after(count)
+
+    def may_give(self, count: int) -> bool:
+        """To a peer. The second half of a month's traffic is kept for the device's own work."""
+        limit = self._settings().monthly_gb * GB
+        return not self._settings().paused and (not limit or self.month_bytes + count <= limit / 2)
+
+    def download_bytes_per_second(self) -> float:
+        return self._settings().download_mbit * _BYTES_IN_A_MEGABIT
 
     @property
     def month_bytes(self) -> int:

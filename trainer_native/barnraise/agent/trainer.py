@@ -80,14 +80,27 @@ class Trainer:
     def train(
         self, order: orders.Train | orders.RunAhead, carry_on: Callable[[int], bool]
     ) -> orders.Trained:
-        return self._obtain(orders.Trained, order, carry_on)
+        return self._obtain(orders.Trained, order, lambda done: carry_on(done.steps))
 
     def run_errand(
         self, order: orders.RunErrand, carry_on: Callable[[int], bool]
     ) -> orders.Replayed | orders.Measured:
         if isinstance(order.task, Replay):
-            return self._obtain(orders.Replayed, order, carry_on)
-        return self._obtain(orders.Measured, order, carry_on)
+            return self._obtain(orders.Replayed, order, lambda done: carry_on(done.steps))
+        return self._obtain(orders.Measured, order, lambda done: carry_on(done.steps))
+
+    def on_stage(
+        self,
+        order: orders.TakeStage | orders.JoinCrew | orders.Write,
+        carry_on: Callable[[orders.Progress], bool] = lambda _: True,
+    ) -> orders.Staged:
+        return self._obtain(orders.Staged, order, carry_on)
+
+    def examine(self, order: orders.Examine) -> orders.Examined:
+        return self._obtain(orders.Examined, order)
+
+    def check_answer(self, order: orders.CheckAnswer) -> list[float]:
+        return self._obtain(orders.Checked, order).regrets
 
     @property
     def pid(self) -> int | None:
@@ -98,7 +111,7 @@ class Trainer:
         match self.busy_with:
             case orders.Train() | orders.RunAhead() | orders.RunErrand(task=Replay()):
                 self._send(orders.Interrupt())
-            case orders.Setup() | orders.Tune() | orders.RunErrand():
+            case orders.Setup() | orders.Tune() | orders.RunErrand() | orders.TakeStage():
                 self.kill(YieldedError("The training process was stopped."))
 
     def kill(self, cause: BarnraiseError | None = None) -> None:
@@ -123,14 +136,14 @@ class Trainer:
         self,
         kind: type[Reply],
         order: orders.Order | orders.Setup,
-        carry_on: Callable[[int], bool] = lambda steps: True,
+        carry_on: Callable[[orders.Progress], bool] = lambda _: True,
     ) -> Reply:
         self.busy_with = order
         try:
             if not isinstance(order, orders.Setup):
                 self._send(order)
             while isinstance(reply := self._receive(), orders.Progress):
-                self._send(orders.CarryOn(yes=carry_on(reply.steps)))
+                self._send(orders.CarryOn(yes=carry_on(reply)))
         finally:
             self.busy_with = None
         if isinstance(reply, orders.Interrupted):

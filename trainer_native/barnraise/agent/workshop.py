@@ -130,6 +130,18 @@ class Workshop:
         self.head_start.stop()
         self._load(run, route, goal)
 
+    def keep(self, run: work.RunBrief, checkpoint: Blob) -> bool:
+        """Write the weights as the site's file of them, for peers. Whether that gave the same bytes."""
+        path = self._cache.path(checkpoint)
+        with suppress(ShortageError):
+            self._claim(run, [checkpoint])
+            if not path.exists():
+                self.trainer.do(orders.Shelve(path=(draft := path.with_suffix(".own"))))
+                if blob_of(draft) == checkpoint:
+                    draft.replace(path)
+                draft.unlink(missing_ok=True)
+        return path.exists()
+
     def train(
         self,
         assignment: work.Assignment,

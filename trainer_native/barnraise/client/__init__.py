@@ -10,6 +10,7 @@ from barnraise.protocol.resources import (
     ProjectInfo,
     RunInfo,
     RunState,
+    ServiceInfo,
     VersionInfo,
 )
 
@@ -24,6 +25,7 @@ __all__ = [
     "RefusedError",
     "RunInfo",
     "RunState",
+    "ServiceInfo",
     "UnreachableError",
     "VersionInfo",
 ]

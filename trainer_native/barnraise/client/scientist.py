@@ -38,10 +38,12 @@ from barnraise.protocol.resources import (
     NewClone,
     NewFork,
     NewProject,
+    NewService,
     Page,
     ProjectInfo,
     RunInfo,
     RunState,
+    ServiceInfo,
     VersionInfo,
 )
 
@@ -150,6 +152,14 @@ class Client:
 
     def resume(self, run: int) -> RunInfo:
         return self._site.post(f"runs/{run:d}/resume/", RunInfo)
+
+    def serve(self, run: int, version: int | None = None, compressed: bool = True) -> ServiceInfo:
+        """Have idle devices answer prompts with a checkpoint, by default the newest."""
+        new = _checked(NewService, version=version, compressed=compressed)
+        return self._site.post(f"runs/{run:d}/service/", ServiceInfo, new)
+
+    def service(self, run: int) -> ServiceInfo:
+        return self._site.get(f"runs/{run:d}/service/", ServiceInfo)
 
     def cancel(self, run: int) -> RunInfo:
         return self._site.post(f"runs/{run:d}/cancel/", RunInfo)

@@ -1,5 +1,6 @@
 """HTTP to one site: messages in and out, blobs checked by their hash, and two kinds of error."""
 
+import io
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -41,10 +42,11 @@ def _unpaced(count: int) -> None:
     pass
 
 
-def paced(content: bytes, pacer: Pacer) -> Iterator[bytes]:
-    for start in range(0, len(content), _CHUNK_BYTES):
-        pacer(len(chunk := content[start : start + _CHUNK_BYTES]))
-        yield chunk
+def paced(content: bytes | Path, pacer: Pacer) -> Iterator[bytes]:
+    with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            pacer(len(chunk))
+            yield chunk
 
 
 def _waiting_out_overload(method: _Method) -> _Method:
@@ -100,9 +102,15 @@ class Transport:
 
     @_waiting_out_overload
     def put(
-        self, path: str, answer: type[Answer], content: bytes, pacer: Pacer = _unpaced, **query: Any
+        self,
+        path: str,
+        answer: type[Answer],
+        content: bytes | Path,
+        pacer: Pacer = _unpaced,
+        **query: Any,
     ) -> Answer:
-        chunks, length = paced(content, pacer), {"Content-Length": str(len(content))}
+        size = content.stat().st_size if isinstance(content, Path) else len(content)
+        chunks, length = paced(content, pacer), {"Content-Length": str(size)}
         return self._call("PUT", path, answer, params=query, content=chunks, headers=length)
 
     @_waiting_out_overload

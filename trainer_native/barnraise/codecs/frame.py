@@ -3,7 +3,7 @@
 import hashlib
 import struct
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Protocol
 
@@ -73,12 +73,7 @@ class FrameWriter:
         return _ENCODINGS[self._codec.name].decode(self._payloads[name], self._shapes[name])
 
     def finish(self) -> bytes:
-        wire_id = _WIRE_IDS[self._codec.name]
-        pieces = [_HEADER.pack(_MAGIC, _FORMAT, wire_id, _digest(self._shapes))]
-        for name in sorted(self._shapes):
-            payload = self._payloads.get(name, b"")
-            pieces += [_ENTRY.pack(len(payload), zlib.crc32(payload, wire_id)), payload]
-        return b"".join(pieces)
+        return _framed(self._shapes, self._codec.name, self._payloads)
 
 
 def encode_frame(
@@ -126,6 +121,10 @@ class Frame(Mapping[str, Tensor]):
         self._verify(name, payload, checksum)
         return payload
 
+    def with_only(self, names: Iterable[str]) -> bytes:
+        """A frame that leaves the other tensors out."""
+        return _framed(self._shapes, self.codec, {name: self.payload(name) for name in names})
+
     def __contains__(self, name: object) -> bool:
         return name in self._entries
 
@@ -160,6 +159,15 @@ class Frame(Mapping[str, Tensor]):
     def _verify(self, name: str, payload: bytes, checksum: int) -> None:
         sound = zlib.crc32(payload, _WIRE_IDS[self.codec]) == checksum
         require(sound, f"{name} does not match its checksum")
+
+
+def _framed(shapes: Shapes, codec: CodecName, payloads: Mapping[str, bytes]) -> bytes:
+    wire_id = _WIRE_IDS[codec]
+    pieces = [_HEADER.pack(_MAGIC, _FORMAT, wire_id, _digest(shapes))]
+    for name in sorted(shapes):
+        payload = payloads.get(name, b"")
+        pieces += [_ENTRY.pack(len(payload), zlib.crc32(payload, wire_id)), payload]
+    return b"".join(pieces)
 
 
 def _digest(shapes: Shapes) -> bytes:

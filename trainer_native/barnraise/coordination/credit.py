@@ -1,6 +1,8 @@
 """What accepted work is worth, and what spending it buys."""
 
 import math
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
 
 MILLICREDITS = 1_000
 DEPOSIT_LEASES = 3
@@ -33,3 +35,30 @@ def used_by_work(millicredits: int, price: int, work_millicredits: int) -> int:
     and a budget that is made small to lower the price buys no more."""
     extra_share = 1 - 1 / priority_for(millicredits, price)
     return min(math.ceil(extra_share * work_millicredits), millicredits)
+
+
+def price_of_answer(parameters: int, tokens: int) -> int:
+    """Twice what its arithmetic would earn in training: once for the devices, once for the model."""
+    return 2 * max(millicredits_for(2 * parameters * tokens), 1)
+
+
+def apportion(amount: int, weights: Mapping[int, float], offset: float) -> dict[int, int]:
+    """Whole parts that sum to `amount`. With an `offset` drawn from 0 to 1, each is fair on average."""
+    edges = [0.0, *accumulate(weights.values())]
+    if not edges[-1]:
+        return {}
+    counts = [min(math.floor(amount * (edge / edges[-1]) + offset), amount) for edge in edges]
+    return {key: b - a for key, (a, b) in zip(weights, pairwise(counts), strict=True) if b > a}
+
+
+def crew_shares(
+    stages: Sequence[int], operations: Sequence[int], passes: Sequence[int]
+) -> list[float]:
+    """For members in those stages. A stage's share is fixed, so a false count moves only its own."""
+    counts = passes if len(passes) == len(stages) else [1] * len(stages)
+    shares = []
+    for stage, count in zip(stages, counts, strict=True):
+        fellows = [other for its, other in zip(stages, counts, strict=True) if its == stage]
+        within = count / sum(fellows) if sum(fellows) else 1 / len(fellows)
+        shares.append(within * operations[stage] / sum(operations))
+    return shares

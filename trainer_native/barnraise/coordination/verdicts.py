@@ -1,7 +1,7 @@
 """What replays show, and what follows from it."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -17,6 +17,7 @@ _MARGIN = 1.75
 _LEAST_TOLERANCE = 0.15
 _MOST_TOLERANCE = 0.6
 _NEAR = 1.25
+_MEAN_REGRET, _WORST_REGRET = 0.1, 2.0
 
 
 class Role(StrEnum):
@@ -68,6 +69,31 @@ class Ruling:
     author: Finding
     limit: float
     auditor: Finding = Finding.SOUND
+
+
+@dataclass(frozen=True)
+class Account:
+    """Of one member of a crew, whose work has been done again from the letters that it got."""
+
+    distance: float
+    """The farthest that anything it signed is from what it should have."""
+    complete: bool
+    """Whether its dossier explains all that it signed, or had no room to."""
+
+
+def blame(accounts: Mapping[int, Account], limit: float) -> dict[int, Finding]:
+    """A member that cannot explain itself is at fault only if no other is shown to be."""
+    shown = {
+        member: Finding.FRAUD if _NEAR * limit < account.distance < UNREADABLE else Finding.FAULT
+        for member, account in accounts.items()
+        if account.distance > limit
+    }
+    return shown or {member: Finding.FAULT for member, its in accounts.items() if not its.complete}
+
+
+def is_sound_answer(regrets: Sequence[float]) -> bool:
+    """By how many logits each token fell short of the right one. Rounding only swaps near ties."""
+    return statistics.fmean(regrets) <= _MEAN_REGRET and max(regrets) <= _WORST_REGRET
 
 
 def tolerance_from(spreads: Sequence[float]) -> float:
@@ -122,6 +148,8 @@ def bans(finding: Finding, faults: int) -> bool:
 
 
 def explain(finding: Finding, distance: Distance, limit: float) -> str:
+    if not distance.whole:
+        return "The device did not hand in the letters that would have shown its work to be sound."
     if distance.whole >= UNREADABLE:
         return (
             "It was damaged or held impossible values, and a referee's replay did not. "

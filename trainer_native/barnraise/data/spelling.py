@@ -78,8 +78,14 @@ class Speller:
     def prompt(self, text: str, chat: bool, system: str = "") -> list[int]:
         if chat:
             turns = [Turn(role="system", content=system)] if system else []
-            text = self.template.prompt([*turns, Turn(role="user", content=text)])
-        lead = [] if chat or self.lead is None else [self.lead]
+            return self.chat([*turns, Turn(role="user", content=text)])
+        return self._prompt([] if self.lead is None else [self.lead], text)
+
+    def chat(self, turns: Sequence[Turn]) -> list[int]:
+        """The tokens after which the model answers."""
+        return self._prompt([], self.template.prompt(turns))
+
+    def _prompt(self, lead: list[int], text: str) -> list[int]:
         if not (tokens := lead + self._tokenizer.encode(text).ids):
             refuse("A prompt must hold something that the model's tokenizer can spell.")
         return tokens

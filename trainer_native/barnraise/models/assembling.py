@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 Locate = Callable[[str], Path]
 """Finds a blob's file by its hash."""
+Prune = Callable[[Model], None]
 
 _LAYER = re.compile(r"\.(\d+)\.")
 
@@ -38,6 +39,12 @@ def hollow_model(blueprint: Blueprint, base: Tensors) -> Model:
     return _on_base(blueprint, base, 0) if blueprint.base else _hollow(blueprint.architecture)
 
 
+def assemble_part(blueprint: Blueprint, tensors: Tensors, prune: Prune) -> Model:
+    """`prune` takes modules out before any weight is read. `tensors` are the base, if any."""
+    model = _filled(blueprint.architecture, tensors, prune)
+    return _adapted(model, blueprint, 0) if blueprint.lora else model.eval()
+
+
 def name_in_base(name: str, base: Tensors) -> str:
     """Of one of a model's frozen parameters, or of a packed layer's buffers."""
     codes, _, levels = FourBitLinear.STORED
@@ -50,17 +57,21 @@ def name_in_base(name: str, base: Tensors) -> str:
 def _on_base(blueprint: Blueprint, base: Tensors, seed: int) -> Model:
     model = _filled(blueprint.architecture, base)
     if blueprint.lora:
-        from peft import inject_adapter_in_model  # It takes seconds to import.
+        return _adapted(model, blueprint, seed)
+    _freeze(model, blueprint.frozen_layers)
+    return model.eval()
 
-        config = lora_config(blueprint)
-        config.fan_in_fan_out &= blueprint.lora.base_bits != 4
-        with seeded(seed):
-            inject_adapter_in_model(config, model)
-        head_of(model).requires_grad_(blueprint.classifies)
-    else:
-        _freeze(model, blueprint.frozen_layers)
-    model.eval()
-    return model
+
+def _adapted(model: Model, blueprint: Blueprint, seed: int) -> Model:
+    from peft import inject_adapter_in_model  # It takes seconds to import.
+
+    assert blueprint.lora
+    config = lora_config(blueprint)
+    config.fan_in_fan_out &= blueprint.lora.base_bits != 4
+    with seeded(seed):
+        inject_adapter_in_model(config, model)
+    head_of(model).requires_grad_(blueprint.classifies)
+    return model.eval()
 
 
 def first_model(plan: Plan, locate: Locate) -> Model:
@@ -108,9 +119,11 @@ def _hollow(architecture: Architecture) -> Model:
     return model
 
 
-def _filled(architecture: Architecture, base: Tensors) -> Model:
+def _filled(architecture: Architecture, base: Tensors, prune: Prune | None = None) -> Model:
     """No weight is allocated before it is read. A classifier's head is new, and starts at zero."""
     model = _hollow(architecture)
+    if prune:
+        prune(model)
     for name in packed_layers(base):
         model.set_submodule(name, FourBitLinear(base, name))
     for name, empty in list(model.named_parameters()):

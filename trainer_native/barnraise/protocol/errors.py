@@ -34,6 +34,7 @@ class Code(StrEnum):
     NORM_TOO_LARGE = "norm_too_large"
     NO_CHANGE = "no_change"
     BANNED = "banned"
+    NO_CREDIT = "no_credit"
 
 
 class BarnraiseError(Exception):

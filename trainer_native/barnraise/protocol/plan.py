@@ -36,6 +36,12 @@ class Plan(Message):
         return METHODS[self.method.name]
 
     @property
+    def can_be_split(self) -> bool:
+        """Among devices that cannot hold it whole, to train it."""
+        decoder = not self.blueprint.classifies and self.architecture.layers > 1
+        return decoder and self.method.split and self.method.name == "default"
+
+    @property
     def step_tokens(self) -> int:
         return self.batch * self.context
 

@@ -7,6 +7,7 @@ from pydantic import Field, StringConstraints, ValidationError, field_validator
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.hours import parse_hours
+from barnraise.protocol.peers import PeerMode
 from barnraise.protocol.section import Section, explain, flag, number, whole
 
 MAX_PROJECTS = 100
@@ -46,6 +47,8 @@ class Preferences(Section):
     )
     idle_minutes: float = number(0.1, 1_440, 3)
     share_gpu: bool = flag(False)
+    peers: PeerMode = Field("direct", description="direct, relay or none")
+    serve_models: bool = flag(True)
     projects: list[ProjectPath] = Field(
         [], max_length=MAX_PROJECTS, description=f'a list of up to {MAX_PROJECTS} "owner/project"'
     )

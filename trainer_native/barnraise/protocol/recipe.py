@@ -14,6 +14,7 @@ from barnraise.protocol.messages import Name
 from barnraise.protocol.methods import METHODS, Pacing
 from barnraise.protocol.section import Section, explain, flag, number, whole
 from barnraise.protocol.sources import Layout
+from barnraise.protocol.stages import ActivationBits
 from barnraise.protocol.work import MethodName
 
 Size = Literal["tiny", "small", "medium", "large"]
@@ -124,6 +125,8 @@ class MethodSection(Section):
     outer_rate: float | None = number(0.01, 10, None)
     outer_momentum: float | None = number(0, 0.99, None)
     overlap: bool | None = Field(None, description="true or false")
+    split: bool = flag(True)
+    activation_bits: ActivationBits = Field(8, description="8, 16, or 32 for no compression")
 
     @model_validator(mode="after")
     def _suits_the_method(self) -> Self:

@@ -235,3 +235,17 @@ class ChallengeInfo(Message):
     audit: int
     deposit: float
     url: str
+
+
+class NewService(Message):
+    version: Count | None = Field(None, description="A checkpoint. By default the newest.")
+    compressed: bool = Field(True, description="Whether activations go in bfloat16.")
+
+
+class ServiceInfo(Message):
+    model: str = Field(description="Its name under /v1/.")
+    version: Count
+    devices: list[Count] = Field(description="In each stage.")
+    waiting_for: str | None = Field(description="Why it cannot answer now.")
+    window: Count = Field(description="The most tokens in a prompt and its answer.")
+    credit_per_1000_tokens: float

@@ -6,6 +6,7 @@ from uuid import UUID
 from pydantic import Field, TypeAdapter
 
 from barnraise.protocol.messages import Message, Problem
+from barnraise.protocol.peers import Signal
 
 DEVICE_SOCKET_PATH = "/ws/device/"
 CLOSE_BAD_MESSAGE = 4400
@@ -59,8 +60,12 @@ class Halt(Message):
     run: int | None
 
 
-SiteMessage = Welcome | Wake | Changed | Screened | RunEnded | Halt
+SiteMessage = Welcome | Wake | Changed | Screened | RunEnded | Halt | Signal
+DeviceMessage = Heartbeat | Signal
 
+FROM_DEVICE: TypeAdapter[DeviceMessage] = TypeAdapter(
+    Annotated[DeviceMessage, Field(discriminator="type")]
+)
 FROM_SITE: TypeAdapter[SiteMessage] = TypeAdapter(
     Annotated[SiteMessage, Field(discriminator="type")]
 )

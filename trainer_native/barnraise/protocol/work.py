@@ -9,7 +9,9 @@ from barnraise.protocol import limits
 from barnraise.protocol.blueprint import Blueprint
 from barnraise.protocol.codecs import Codec
 from barnraise.protocol.messages import Blob, Count, Hash, Message, Name, Problem
+from barnraise.protocol.peers import PeerMode
 from barnraise.protocol.preferences import MAX_PROJECTS, ProjectPath
+from barnraise.protocol.stages import Chain, Crew, Pieces, Span, StageOffer
 
 MAX_RANKS = 256
 TAB = "tab"
@@ -74,6 +76,8 @@ class WorkRequest(Message):
     replica: ReplicaState | None = None
     head_start: HeadStartDone | None = None
     failed_run: Count | None = Field(None, description="If training has just failed, on which run.")
+    peers: PeerMode = Field("none", description="How other devices may link to it.")
+    stage: StageOffer | None = None
 
 
 class Optimiser(Message):
@@ -191,6 +195,32 @@ class Assignment(Message):
     route: list[Hop]
     lease: Lease | None
     upcoming: list[Blob] = Field([], description="Shards that the next lease is likely to read.")
+    peers: bool = Field(False, description="Whether to ask the tracker before a download.")
+    keep: Blob | None = Field(None, description="The newest weights' file, to write and to share.")
+
+
+class Posting(Message):
+    """Hold `span` of a version. Then do `lease` with `crew`, or lead `chain`, or just ask again."""
+
+    type: Literal["posting"] = "posting"
+    run: RunBrief
+    device: UUID = Field(description="This one, as the others know it.")
+    span: Span
+    version: Count
+    batch: Count = Field(description="Zero if the model is served.")
+    pieces: Pieces | None = Field(None, description="Unless it holds that stage and version.")
+    shapes: dict[str, list[Count]] = Field({}, description="With `pieces`: of the whole version.")
+    mates: list[UUID] = Field([], description="Those to which it should measure its links.")
+    lease: Lease | None = None
+    crew: Crew | None = None
+    chain: Chain | None = None
+
+
+class Summons(Message):
+    """A crew's lease has failed its audit. Hand in the letters that were kept of it."""
+
+    type: Literal["summons"] = "summons"
+    lease: UUID
 
 
 class Sum(Message):
@@ -284,7 +314,10 @@ class Wait(Message):
     ended: bool = Field(False, description="The one run that the allowance names has ended.")
 
 
-class Work(RootModel[Annotated[Assignment | Errand | Wait, Field(discriminator="type")]]):
+Answer = Assignment | Errand | Posting | Summons | Wait
+
+
+class Work(RootModel[Annotated[Answer, Field(discriminator="type")]]):
     """The answer to a `WorkRequest`."""
 
 
@@ -299,6 +332,9 @@ class Report(Delivery):
     steps: int = Field(ge=1, le=limits.MAX_LEASE_STEPS)
     loss: Loss
     seconds: float = Field(ge=0, description="What the steps took, with no transfer.")
+    passes: str | None = Field(
+        None, pattern=r"^\d{1,9}(,\d{1,9}){1,15}$", description="By each of a crew, with commas."
+    )
 
 
 class Thanks(Message):

@@ -19,7 +19,7 @@ from barnraise.models.building import Model, hidden_matrices, trained_parameters
 from barnraise.models.weights import Tensors, load_into
 from barnraise.protocol.work import Arithmetic, Optimiser
 from barnraise.training.bfloat16 import in_bfloat16
-from barnraise.training.loss import Batch, Inputs, chunks, count_targets, last_states, summed_loss
+from barnraise.training.loss import Batch, Inputs, count_targets, head_backward, last_states
 from barnraise.training.small_adamw import SmallAdamW
 
 _LONG_STEP_SECONDS = 0.1
@@ -135,19 +135,9 @@ class Engine:
         return torch.stack(shares).sum()
 
     def _backward(self, batch: Batch, all_targets: float) -> Tensor:
-        """The head's backward pass goes a chunk at a time, and then the body's goes once."""
         with self._precision():
             states = batch.counted(self.last_states(self.model, batch.inputs))
-        losses, gradients = [], []
-        for chunk, targets in chunks(self.model, states.detach(), batch.targets):
-            with self._precision():
-                loss = summed_loss(self.model, chunk.requires_grad_(), targets) / all_targets
-            loss.backward()
-            losses.append(loss.detach())
-            assert chunk.grad is not None
-            gradients.append(chunk.grad)
-        states.backward(torch.cat(gradients))
-        return torch.stack(losses).sum()
+        return head_backward(self.model, states, batch, all_targets, self._precision)
 
     def _interruptible(self) -> AbstractContextManager[object]:
         """A long step looks up whenever autograd saves or reads a tensor, so in both passes."""

@@ -1,6 +1,7 @@
 """The one definition of a model's loss, in two halves so that logits stay small."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,6 +66,29 @@ def logits_of(model: Model, states: Tensor) -> Tensor:
 def summed_loss(model: Model, states: Tensor, targets: Tensor) -> Tensor:
     """Cross-entropy in nats, summed over the targets."""
     return torch.nn.functional.cross_entropy(logits_of(model, states), targets, reduction="sum")
+
+
+def head_backward(
+    model: Model,
+    states: Tensor,
+    batch: Batch,
+    all_targets: float,
+    precision: Callable[[], AbstractContextManager[object]] = nullcontext,
+) -> Tensor:
+    """The head's backward pass goes a chunk at a time, and then the body's goes once.
+
+    Returns the batch's share of the mean loss.
+    """
+    losses, gradients = [], []
+    for chunk, targets in chunks(model, states.detach(), batch.targets):
+        with precision():
+            loss = summed_loss(model, chunk.requires_grad_(), targets) / all_targets
+        loss.backward()
+        losses.append(loss.detach())
+        assert chunk.grad is not None
+        gradients.append(chunk.grad)
+    states.backward(torch.cat(gradients))
+    return torch.stack(losses).sum()
 
 
 def classifies(model: Model) -> bool:

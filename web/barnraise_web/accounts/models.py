@@ -104,6 +104,7 @@ class Device(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
     present_until = models.DateTimeField(null=True, blank=True)
     resting = models.BooleanField(default=False, help_text="It wants no work until it asks.")
+    peers = models.CharField(max_length=10, default="none", help_text="How others may link to it.")
     revoked_at = models.DateTimeField(null=True, blank=True)
 
     def __str__(self) -> str:

@@ -8,6 +8,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from barnraise.coordination.rounds import MISSED_HEARTBEATS
+from barnraise.protocol.peers import PeerMode
 from barnraise.protocol.work import Hardware
 from barnraise_web.accounts.models import Device
 from barnraise_web.infra import events
@@ -21,11 +22,12 @@ def record_heartbeats(device_ids: Collection[UUID]) -> set[UUID]:
     return set(device_ids) - set(allowed.values_list("pk", flat=True))
 
 
-def arrive(device: Device, hardware: Hardware | None = None) -> None:
+def arrive(device: Device, hardware: Hardware | None = None, peers: PeerMode = "none") -> None:
     """With its hardware, a device asks for work."""
     described: dict[str, object] = {}
     if hardware:
         described = {"kind": hardware.kind, "hardware": hardware.description, "resting": False}
+        described["peers"] = device.peers = peers
     Device.objects.filter(pk=device.pk).update(present_until=_deadline(), **described)
     if not device.present or (hardware and hardware.description != device.hardware):
         events.changed(events.account_group(device.owner_id))

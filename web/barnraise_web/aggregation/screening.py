@@ -10,6 +10,7 @@ from barnraise_web.credit.selectors import credit_of
 from barnraise_web.credit.services import award_lease
 from barnraise_web.infra import events, jobs
 from barnraise_web.runs.models import Update
+from barnraise_web.runs.selectors.crews import shares_of
 from barnraise_web.runs.services import updates
 from barnraise_web.runs.services.locking import locked
 from barnraise_web.trust.selectors import bans_on, reaching, standing_bans
@@ -19,11 +20,12 @@ from barnraise_web.trust.services.drawing import draw_for
 @jobs.handler("screen", at_once=2)
 def screen(update_id: str) -> None:
     update = Update.objects.select_related("run", "lease__device", "lease__round").get(pk=update_id)
-    result, device = _length_or_refusal(update), update.lease.device
+    result, authors = _length_or_refusal(update), shares_of(update.lease)
     with locked(update.run_id) as run:
         if not run.updates.filter(pk=update.pk, state=UpdateState.RECEIVED).exists():
             return
-        if ban := bans_on(device).filter(reaching(run)).first():
+        bans = (bans_on(author).filter(reaching(run)).first() for author in authors)
+        if ban := next(filter(None, bans), None):
             result = RefusedError(Code.BANNED, str(ban))
         if isinstance(result, RefusedError):
             updates.refuse(run, update, result)
@@ -32,10 +34,10 @@ def screen(update_id: str) -> None:
             award_lease(update)
         if run.plan.audited and not ban:
             draw_for(run, update)
-        news = Screened(
-            lease=update.lease_id, refusal=update.refusal, credit=credit_of(device.owner_id)
-        )
-        events.tell([events.device_group(device.pk)], news)
+        for device in authors:
+            credit = credit_of(device.owner_id)
+            news = Screened(lease=update.lease_id, refusal=update.refusal, credit=credit)
+            events.tell([events.device_group(device.pk)], news)
 
 
 def _length_or_refusal(update: Update) -> float | RefusedError:

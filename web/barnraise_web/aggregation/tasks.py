@@ -6,12 +6,15 @@ from barnraise_web import deleting
 from barnraise_web.aggregation import (
     answering,
     blending,
+    checking,
     comparing,
+    cutting,
     errands,
     exporting,
     forking,
     graphing,
     healing,
+    inquiring,
     merging,
     preparing,
     screening,
@@ -23,6 +26,9 @@ from barnraise_web.infra import jobs
 from barnraise_web.leaving.guests import forget_idle_guests
 from barnraise_web.notices import watching
 from barnraise_web.runs.services import heals, questions, rounds
+from barnraise_web.serving import answers
+from barnraise_web.sharing import tracker
+from barnraise_web.splitting.pieces import forget_old_pieces
 from barnraise_web.tabs.services import order_graphs
 from barnraise_web.trust.services import closing, searches
 from barnraise_web.trust.services.errands import keep_errands_moving
@@ -30,16 +36,20 @@ from barnraise_web.trust.services.errands import keep_errands_moving
 __all__ = [
     "answering",
     "blending",
+    "checking",
     "comparing",
+    "cutting",
     "errands",
     "exporting",
     "forking",
     "graphing",
     "healing",
+    "inquiring",
     "merging",
     "preparing",
     "screening",
     "tick",
+    "tracker",
 ]
 
 CHORES = (
@@ -51,6 +61,9 @@ CHORES = (
     closing.give_up_on_cancelled_runs,
     closing.settle_credit,
     order_graphs,
+    answers.keep_answering,
+    answers.forget_old_answers,
+    forget_old_pieces,
     questions.forget_old_questions,
     staging.forget_abandoned_pieces,
     forget_idle_guests,

@@ -57,8 +57,8 @@ class Staging(APIView):
     def put(self, request: Request) -> Response:
         """Add a piece to an update or a replay. An empty one asks how much the site has."""
         device = access.device(request)
-        leases = device.leases.filter(state=LeaseState.ISSUED)
-        runs = [lease.run for lease in leases]
+        runs = [lease.run for lease in device.leases.filter(state=LeaseState.ISSUED)]
+        runs += [hand.lease.run for hand in device.hands.filter(done=False)]
         runs += [errand.run for errand in errands.waiting().filter(device=device)]
         if not runs:
             raise RefusedError(Code.EXPIRED, "The site has it already, or awaits it no longer.")

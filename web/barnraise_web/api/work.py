@@ -33,9 +33,9 @@ class LeaseUpdate(APIView):
     @described("hand_in", Receipt, body=BYTES, query=Report, status=201)
     def put(self, request: Request, lease_id: UUID) -> Response:
         """Hand in a lease's update. Sending it again gives `duplicate`, and changes nothing."""
-        lease = own_lease(access.device(request), lease_id)
+        lease = own_lease(device := access.device(request), lease_id)
         with delivered(request) as content:
-            update = receive_update(lease, query_as(Report, request), *content)
+            update = receive_update(lease, query_as(Report, request), *content, sender=device)
         return answer(_receipt(update), 201)
 
     @described("get_receipt", Receipt)

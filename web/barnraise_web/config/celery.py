@@ -7,8 +7,8 @@ from barnraise_web.config import backends
 TICK_SECONDS = 0.5
 GENERAL = "general"
 QUEUES = {
-    "merging": ("merge", "merge_slice", "heal", "withdraw", "fork", "blend", "export"),
-    "checking": ("screen", "compare", "evaluate", "errands"),
+    "merging": ("merge", "merge_slice", "heal", "withdraw", "fork", "blend", "export", "cut"),
+    "checking": ("screen", "compare", "evaluate", "errands", "inquire", "pay"),
     "importing": ("prepare", "survey", "import", "graphs"),
     GENERAL: (),
 }

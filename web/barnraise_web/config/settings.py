@@ -11,6 +11,7 @@ from barnraise_web.config.joining import *  # noqa: F403
 from barnraise_web.config.keeping import *  # noqa: F403
 from barnraise_web.config.merging import *  # noqa: F403
 from barnraise_web.config.monitoring import *  # noqa: F403
+from barnraise_web.config.peers import *  # noqa: F403
 from barnraise_web.config.serving import *  # noqa: F403
 from barnraise_web.config.storage import *  # noqa: F403
 
@@ -43,7 +44,7 @@ SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = PUBLIC_URL.st
 if SECURE_SSL_REDIRECT:
     SECURE_SSL_HOST = urlsplit(PUBLIC_URL).netloc
     # These take no cookie, and probes and agents beside the site reach them without the proxy.
-    SECURE_REDIRECT_EXEMPT = [r"^api/", r"^(healthz|readyz|metrics)$"]
+    SECURE_REDIRECT_EXEMPT = [r"^(api|v1)/", r"^(healthz|readyz|metrics)$"]
     # The default is under the year that browsers' preload lists ask for, so it can be undone.
     SECURE_HSTS_SECONDS = int(86_400 * environment.number("HSTS_DAYS", 180, 0, 730))
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
@@ -62,6 +63,7 @@ INSTALLED_APPS = [
     "barnraise_web.devices",
     "barnraise_web.tabs",
     "barnraise_web.credit",
+    "barnraise_web.serving",
     "barnraise_web.trust",
     "barnraise_web.notices",
     "barnraise_web.keeping",

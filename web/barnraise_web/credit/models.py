@@ -68,6 +68,7 @@ class Award(models.Model):
     steps = models.PositiveIntegerField(default=0)
     step_tokens = models.PositiveBigIntegerField(default=0)
     operations_per_token = models.PositiveBigIntegerField(default=0)
+    share = models.FloatField(default=1, help_text="Of a crew's lease.")
 
     class Meta:
         indexes = [

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from fractions import Fraction
 from operator import sub
 
 from django.db import transaction
@@ -15,6 +16,7 @@ from barnraise_web.credit.models import Award, Balance, LedgerEntry, Purse
 from barnraise_web.infra import events
 from barnraise_web.runs.models import Run, Update
 from barnraise_web.runs.selectors.access import fits_site
+from barnraise_web.runs.selectors.crews import shares_of
 from barnraise_web.teams.selectors import team_of_device
 
 _NOTHING = (0, 0, 0)
@@ -22,9 +24,19 @@ _NOTHING = (0, 0, 0)
 
 def award_lease(update: Update) -> None:
     """Credit an accepted update. A constraint refuses a second award for it."""
-    device = update.lease.device
-    award = _pay(device, Award.Kind.LEASE, update, update=update, tokens=update.tokens)
-    spending.use_priority(update.run_id, award.millicredits)
+    shares = shares_of(update.lease)
+    for device in sorted(shares, key=lambda device: device.owner_id):  # The order of locks.
+        named = update if device.pk == update.lease.device_id else None
+        if named or shares[device]:
+            tokens = round(shares[device] * update.tokens)
+            _pay(device, Award.Kind.LEASE, update, shares[device], update=named, tokens=tokens)
+    spending.use_priority(update.run_id, worth_of(update))
+
+
+def awards_for(updates: QuerySet[Update], devices: QuerySet[Device]) -> QuerySet[Award]:
+    """What those devices earned by them, alone or in a crew."""
+    leases = Award.objects.filter(kind=Award.Kind.LEASE, run__in=updates.values("run"))
+    return leases.filter(lease__in=updates.values("lease"), device__in=devices)
 
 
 def award_audit(device: Device, audited: Update) -> None:
@@ -98,9 +110,11 @@ def restore(awards: QuerySet[Award]) -> list[Award]:
     return _set(awards, "void", False, "restored")
 
 
-def _pay(device: Device, kind: Award.Kind, work: Update, **fields: object) -> Award:
-    fields |= trace_of(work) | {"device": device, "team": team_of_device(device)}
-    return grant(work.run, device.owner_id, kind, worth_of(work), **fields)
+def _pay(
+    device: Device, kind: Award.Kind, work: Update, share: float = 1, **fields: object
+) -> Award:
+    fields |= trace_of(work) | {"share": share, "device": device, "team": team_of_device(device)}
+    return grant(work.run, device.owner_id, kind, int(Fraction(share) * worth_of(work)), **fields)
 
 
 @transaction.atomic(savepoint=False)

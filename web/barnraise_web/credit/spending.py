@@ -75,6 +75,11 @@ def put(millicredits: int, **whose: int) -> None:
     Purse.objects.filter(pk=purse.pk).update(millicredits=F("millicredits") + millicredits)
 
 
+def require_may_spend(user: User) -> None:
+    if user.verdicts.filter(fraud=True, bans=True, reversed=False, project=None).exists():
+        raise RefusedError(Code.BANNED, "A banned account cannot spend credit.")
+
+
 def in_credit(millicredits: int) -> str:
     """Exactly, which a float cannot do for large sums."""
     whole, part = divmod(abs(millicredits), MILLICREDITS)
@@ -87,8 +92,7 @@ def _spend(
     """In a transaction. False if this very payment has been made already."""
     if not 0 < millicredits <= MAX_MILLICREDITS:
         raise RefusedError(Code.INVALID, f"Spend from 0.001 to {in_credit(MAX_MILLICREDITS)}.")
-    if user.verdicts.filter(fraud=True, bans=True, reversed=False, project=None).exists():
-        raise RefusedError(Code.BANNED, "A banned account cannot spend credit.")
+    require_may_spend(user)
     terms = {"kind": kind, "project": project, "run": run, "millicredits": millicredits}
     made, new = Spending.objects.get_or_create(account=user, key=key, defaults=terms)
     if not new:

@@ -1,9 +1,10 @@
 """Django's handler, on lasting threads and with a limit on how long a request waits for one."""
 
 import asyncio
+import json
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -17,7 +18,7 @@ from barnraise_web.infra import outages
 from barnraise_web.infra.admission import Admission, NoRoomError, Urgency
 from barnraise_web.infra.overload import overloaded
 
-_FINISHED_WORK = re.compile(r"/api/v1/(leases/|errands/|device/staged/)")
+_FINISHED_WORK = re.compile(r"/api/v1/(leases/|errands/|chains/|device/staged/)")
 _NEW_WORK = re.compile(r"/api/v1/(work|device/check-in)/")
 _PROBES = ("/healthz", "/readyz", "/metrics")
 """They skip the line, since it is they that report on it."""
@@ -25,6 +26,19 @@ _PROBE_THREADS = 2
 _UPLOADS_PATIENCE = 5
 """Times the usual. To turn one away wastes its transfer."""
 _DATABASE_REST_SECONDS = 2.0
+
+
+class Promised(HttpResponse):
+    """JSON that is still to come. The handler waits for it once the view's thread is free."""
+
+    def __init__(self, fulfil: Callable[[], Awaitable[tuple[int, object]]]) -> None:
+        super().__init__(content_type="application/json")
+        self._fulfil = fulfil
+
+    async def keep(self) -> None:
+        self.status_code, body = await self._fulfil()
+        self.content = json.dumps(body)
+        self["Content-Length"] = len(self.content)
 
 
 class PooledHandler(ASGIHandler):
@@ -45,6 +59,11 @@ class PooledHandler(ASGIHandler):
         self._probe_threads = ThreadPoolExecutor(_PROBE_THREADS, "probe")
 
     async def get_response_async(self, request: HttpRequest) -> HttpResponseBase:
+        if isinstance(response := await self._in_its_turn(request), Promised):
+            await response.keep()
+        return response
+
+    async def _in_its_turn(self, request: HttpRequest) -> HttpResponseBase:
         if request.path in _PROBES:
             return await self._on_a_thread(request, self._probe_threads)
         came_at = time.monotonic()

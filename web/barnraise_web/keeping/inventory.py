@@ -51,6 +51,10 @@ def _of_run(run: Run) -> Iterator[Named]:
     for errand in run.errands.filter(wanted).exclude(hash="").select_related("audit"):
         assert errand.audit
         yield Named(errand.audit.store.name, errand.hash)
+    for audit in run.audits.filter(
+        Q(inquiry__done=False) | Q(verdicts__isnull=False), inquiry__isnull=False
+    ):
+        yield from _in(audit.store, audit.update.lease.hands.values_list("dossier_hash", flat=True))
     for question in Question.objects.filter(version__run=run, answered=False):
         yield from _in(question.store, [question.picture_hash])
 
@@ -68,6 +72,7 @@ def _makings(run: Run) -> Iterator[str]:
         editions.update(run.leases.values_list("edition", flat=True).distinct())
     shards = run.shards.filter(Q(held_out=True) | Q(edition__in=editions))
     yield from shards.values_list("hash", flat=True)
+    yield from run.pieces.values_list("hash", flat=True)
     yield from run.graphs.values_list("hash", flat=True)
     yield from run.heals.values_list("influence_hash", flat=True)
 

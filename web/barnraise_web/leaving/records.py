@@ -14,7 +14,8 @@ from barnraise_web.devices.models import Agent, Energy
 from barnraise_web.notices.models import Subscription, Webhook
 from barnraise_web.projects.invitations import invitations_to
 from barnraise_web.projects.models import Action, Invitation, Member, Report
-from barnraise_web.runs.models import Lease, Participant
+from barnraise_web.runs.models import Hand, Lease, Participant
+from barnraise_web.serving.models import Fee
 from barnraise_web.trust.models import Audit, Errand
 
 Record = dict[str, Any]
@@ -91,6 +92,8 @@ def _work_of(account: User) -> dict[str, Iterable[Record]]:
             outcome="update__state",
             **reported,
         ),
+        "crews": _rows(Hand.objects.filter(device__owner=account), "lease device share"),
+        "fees": _rows(Fee.objects.filter(account=account), "run kind day millicredits"),
         "errands": _rows(Errand.objects.filter(device__owner=account), "run device created_at"),
         "audits": _rows(audits, "run closed_at finding overturned", lease="update__lease"),
         "verdicts": _rows(

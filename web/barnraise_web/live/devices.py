@@ -2,27 +2,34 @@
 
 import asyncio
 import random
+import time
+from collections import deque
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any
+from uuid import UUID
 
 from django.db import Error as DatabaseError
 from pydantic import ValidationError
 
 from barnraise.coordination.seats import wake_seconds
 from barnraise.protocol import sockets
+from barnraise.protocol.peers import Signal
 from barnraise_web.accounts import presence
 from barnraise_web.accounts.models import Device
 from barnraise_web.accounts.tokens import bearer_of
 from barnraise_web.dispatch import halts_for, may_hear, note_departure, welcome_for
 from barnraise_web.infra import events, outages
 from barnraise_web.infra.admission import Admission, Urgency
+from barnraise_web.infra.lanes import Lane
 from barnraise_web.live.base import Consumer
 from barnraise_web.live.heartbeats import Heartbeats
 from barnraise_web.live.origins import header
-from barnraise_web.live.threads import Lane
+from barnraise_web.sharing.signalling import relay
 
 _HEARTBEATS = Heartbeats()
-_LANE = Lane("device-sockets")
+_LANE, _SIGNALS = Lane("device-sockets"), Lane("signals")
+_SIGNALS_A_MINUTE = 300
 # An agent gives a handshake ten seconds. The lane is kept fed, and has room for departures.
 _DOOR = Admission(8, {Urgency.USUAL: 8.0})
 _SUBPROTOCOL = "barnraise"
@@ -35,6 +42,7 @@ class DeviceConsumer(Consumer):
 
     def __init__(self) -> None:
         super().__init__()
+        self._signalled_at = deque[float](maxlen=_SIGNALS_A_MINUTE)
         self._held_back: set[asyncio.Task[None]] = set()
 
     async def connect(self) -> None:
@@ -56,11 +64,14 @@ class DeviceConsumer(Consumer):
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
         assert self.device
         try:
-            sockets.Heartbeat.model_validate_json(text_data or "")
+            message = sockets.FROM_DEVICE.validate_json(text_data or "")
         except ValidationError:
-            await self.close(sockets.CLOSE_BAD_MESSAGE, "Send a heartbeat, as JSON.")
-        else:
+            await self.close(sockets.CLOSE_BAD_MESSAGE, "Send a heartbeat or a signal, as JSON.")
+            return
+        if isinstance(message, sockets.Heartbeat):
             _HEARTBEATS.hear(self.device.pk)
+        elif self._may_signal():
+            self._after(0, partial(self._pass_on, self.device.pk, message))
 
     async def disconnect(self, code: int) -> None:
         """A closed socket is as good as three missed heartbeats. The lease stays valid."""
@@ -89,6 +100,19 @@ class DeviceConsumer(Consumer):
 
     async def expel(self, event: dict[str, Any]) -> None:
         await self.close(sockets.CLOSE_REVOKED, "This device was revoked.")
+
+    def _may_signal(self) -> bool:
+        now, times = time.monotonic(), self._signalled_at
+        if len(times) == _SIGNALS_A_MINUTE and times[0] > now - 60:
+            return False
+        times.append(now)
+        return True
+
+    async def _pass_on(self, sender: UUID, signal: Signal) -> None:
+        try:
+            await _SIGNALS.run(relay, sender, signal)
+        except DatabaseError as error:
+            outages.note("Signals cannot be passed on", error)
 
     async def _catch_up(self) -> None:
         assert self.device

@@ -8,7 +8,7 @@ from django.db import Error as DatabaseError
 
 from barnraise_web.accounts.presence import record_heartbeats
 from barnraise_web.infra import events, outages
-from barnraise_web.live.threads import Lane
+from barnraise_web.infra.lanes import Lane
 
 
 class Heartbeats:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from itertools import groupby
 from uuid import UUID
 
-from django.db.models import Q, QuerySet, Sum
+from django.db.models import F, FloatField, Q, QuerySet, Sum
 
 from barnraise.coordination.states import UpdateState
 from barnraise.protocol.statement import Contributor
-from barnraise_web.runs.models import Run, Update, Version
+from barnraise_web.runs.models import Hand, Run, Update, Version
 from barnraise_web.runs.selectors.lineage import Lineage
 
 _KEYS_AT_ONCE = 10_000
@@ -67,5 +67,13 @@ def _spans(lineage: Lineage, numbers: Collection[int]) -> Iterator[tuple[int, in
 
 
 def _sum(updates: QuerySet[Update]) -> _Steps:
-    rows = updates.values_list("lease__device", "lease__device__owner__shown_as").order_by()
-    return Counter({(device, name): steps for device, name, steps in rows.annotate(Sum("steps"))})
+    alone = updates.filter(lease__crew_data__isnull=True).order_by()
+    rows = alone.values_list("lease__device", "lease__device__owner__shown_as")
+    steps = Counter({(device, name): total for device, name, total in rows.annotate(Sum("steps"))})
+    hands = Hand.objects.filter(lease__update__in=updates).order_by()
+    shared = Sum(F("share") * F("lease__update__steps"), output_field=FloatField())
+    for device, name, total in hands.values_list("device", "device__owner__shown_as").annotate(
+        n=shared
+    ):
+        steps[device, name] += round(total)
+    return +steps

@@ -138,6 +138,17 @@ class Errand(models.Model):
         return _TASK.validate_python(self.task_data) if self.task_data else None
 
 
+class Inquiry(models.Model):
+    """Into who is to blame for a crew's lease that has failed its audit."""
+
+    audit = models.OneToOneField(Audit, models.CASCADE)
+    due_at = models.DateTimeField(help_text="For its members' dossiers.")
+    done = models.BooleanField(default=False, db_index=True)
+
+    def __str__(self) -> str:
+        return f"inquiry after {self.audit}"
+
+
 class Verdict(models.Model):
     """Fraud bans an account. Repeated faults ban a device."""
 

@@ -13,7 +13,7 @@ from barnraise.protocol.messages import Blob
 from barnraise_web.accounts.models import Device, User
 from barnraise_web.projects.selectors import Visitor, can_manage
 from barnraise_web.runs.models import Run, Update
-from barnraise_web.runs.selectors.access import get_run, published_blob, runs_open_to
+from barnraise_web.runs.selectors.access import get_run, published_blob, runs_open_to, training_blob
 from barnraise_web.runs.selectors.horizon import require_update
 from barnraise_web.runs.selectors.prompts import samples_of
 from barnraise_web.runs.selectors.versions import sum_for
@@ -97,10 +97,8 @@ def readable_blob(
     if published := published_blob(run, blob_hash) or graph_blob(run, blob_hash):
         return run, published
     if account and is_insider(run, visitor, account):
-        if run.head_id and (base := run.plan.blueprint.base) and base.hash == blob_hash:
-            return run, base
-        if shard := run.training_shards.filter(hash=blob_hash).first():
-            return run, shard.blob
+        if needed := training_blob(run, blob_hash):
+            return run, needed
         if (update := settled(run).filter(hash=blob_hash).first()) and run.plan.audited:
             require_update(run, update)
             return run, Blob(hash=update.hash, size=update.size)

@@ -47,6 +47,16 @@ class SettingsForm(PageForm):
     low_priority = _switch("Let every other program go first")
     on_battery = _switch("Work on battery too")
     share_gpu = _switch("Keep working when another program wants the GPU")
+    peers = forms.ChoiceField(
+        label="Links to other volunteers' devices",
+        help_text="They share downloads, and hold large models between them.",
+        choices=[
+            ("direct", "Direct: those in the same run can see your IP address"),
+            ("relay", "Through the site's relay only, which hides it"),
+            ("none", "None"),
+        ],
+    )
+    serve_models = _switch("With nothing to train, answer people's prompts for credit")
     projects = forms.MultipleChoiceField(required=False, widget=forms.CheckboxSelectMultiple)
 
     _LIMITS = (
@@ -66,7 +76,12 @@ class SettingsForm(PageForm):
 
     @property
     def groups(self) -> dict[str, list[forms.BoundField]]:
-        names = {"limits": self._LIMITS, "times": self._TIMES, "switches": self._SWITCHES}
+        names: dict[str, tuple[str, ...]] = {
+            "limits": self._LIMITS,
+            "times": self._TIMES,
+            "switches": self._SWITCHES,
+        }
+        names["peers"] = ("peers", "serve_models")
         return {group: [self[name] for name in names[group]] for group in names}
 
     @property

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from django.db.models import Count, Exists, F, OuterRef, Sum
+from django.db.models import Count, Exists, F, OuterRef, Q, Sum
 
 from barnraise.protocol.resources import RunState
 from barnraise.protocol.settings import Choice
 from barnraise_web.pages.selectors.curve import curve_of, thinned
 from barnraise_web.runs.models import Participant, Run, Update, Version
 from barnraise_web.runs.selectors.access import stop_on
+from barnraise_web.runs.selectors.crews import StageView, crews_of, stages_of
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.selectors.progress import newest_choices, present_in, status_of
 from barnraise_web.runs.selectors.versions import heals_of, rollbacks_of
@@ -72,7 +73,10 @@ class RunReport:
     @cached_property
     def speed(self) -> Speed:
         """Of the devices that are with the run now."""
-        totals = present_in(self.run).aggregate(count=Count("pk"), steps=Sum("steps_per_second"))
+        totals = present_in(self.run).aggregate(
+            count=Count("pk"),
+            steps=Sum("steps_per_second", filter=~Q(stage=Participant.Stage.CREW)),
+        )
         working = totals["steps"] and self.run.state == RunState.RUNNING
         rate = round(totals["steps"] * self.run.plan.step_tokens) if working else None
         return Speed(totals["count"], rate)
@@ -92,6 +96,10 @@ class RunReport:
         )
         order = ["-tokens", "pk"] if self.run.ended_at else ["-helping", "pk"]
         return list(participants.order_by(*order)[:MAX_DEVICES])
+
+    @cached_property
+    def crews(self) -> list[list[StageView]]:
+        return [] if self.run.ended_at else list(filter(None, map(stages_of, crews_of(self.run))))
 
     @cached_property
     def checkpoint_numbers(self) -> list[int]:

@@ -8,6 +8,7 @@ from barnraise_web.pages.views import (
     models,
     new_run,
     runs,
+    serving,
 )
 
 routes = [
@@ -31,5 +32,6 @@ routes = [
     path(CHECKPOINT, checkpoints.show, name="checkpoint"),
     path(CHECKPOINT + "blobs/<str:blob_hash>/", models.blob, name="playground_blob"),
     path(CHECKPOINT + "roll-back/", checkpoints.roll_back, name="roll_back"),
+    path(CHECKPOINT + "serve/", serving.steer, name="serve"),
     path(CHECKPOINT + "fork/", checkpoints.fork, name="fork"),
 ]

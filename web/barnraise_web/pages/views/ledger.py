@@ -16,6 +16,7 @@ from barnraise_web.pages.guards import SignedInRequest, signed_in
 from barnraise_web.pages.query import number_in
 from barnraise_web.runs.models import Update
 from barnraise_web.runs.selectors.access import visible_runs
+from barnraise_web.serving.models import Fee
 
 ROWS_PER_PAGE = 50
 
@@ -27,7 +28,9 @@ def entries(request: SignedInRequest) -> HttpResponse:
 
 @signed_in("GET")
 def payments(request: SignedInRequest) -> HttpResponse:
-    return render(request, "pages/credit/payments.html", _listing(request, records.payments_of))
+    fees = Fee.objects.filter(account=request.user).order_by("-day", "-pk")[:ROWS_PER_PAGE]
+    context = _listing(request, records.payments_of) | {"fees": fees}
+    return render(request, "pages/credit/payments.html", context)
 
 
 @signed_in("GET")

@@ -3,6 +3,7 @@
 from typing import Any
 from uuid import UUID
 
+from django.conf import settings
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
@@ -16,6 +17,8 @@ from barnraise_web.infra.rates import Rate, client_address
 from barnraise_web.pages.forms.models import QuestionForm
 from barnraise_web.pages.guards import public, public_form
 from barnraise_web.pages.query import number_in, page_of, text_in
+from barnraise_web.pages.views.serving import ask_volunteers
+from barnraise_web.projects.selectors import can_manage
 from barnraise_web.publishing.archive import zipped
 from barnraise_web.publishing.card import Card
 from barnraise_web.publishing.folder import contents_of, folder_of
@@ -24,23 +27,39 @@ from barnraise_web.runs.models import Question, Version
 from barnraise_web.runs.selectors.access import get_run
 from barnraise_web.runs.selectors.versions import get_checkpoint
 from barnraise_web.runs.services import exports, questions
+from barnraise_web.serving.models import Service
+from barnraise_web.serving.selectors import describe
 from barnraise_web.tabs.selectors import playground_of
 
 _QUESTIONS = Rate("questions", 120, 3_600)
 _CONTRIBUTORS_PER_PAGE = 100
+_CLIENT = (
+    'from openai import OpenAI\n\nclient = OpenAI(base_url="{url}", api_key="YOUR API TOKEN")\n'
+)
+_USAGE = {
+    False: _CLIENT + 'client.completions.create(model="{name}", prompt="Once")',
+    True: _CLIENT + 'hello = [{{"role": "user", "content": "Hello"}}]\n'
+    'client.chat.completions.create(model="{name}", messages=hello)',
+}
+"""By whether it chats."""
 
 
 @public_form
 @never_cache
 def show(request: HttpRequest, run_id: int) -> HttpResponse:
     context = _context(request, run_id)
+    context |= _serving(request, context["version"])
     version, asked = context["version"], context["question"]
     again = {name: getattr(asked, name) for name in ("prompt", "system", "temperature") if asked}
     form = QuestionForm(request, version.run, again)
     if form.is_valid():
         with form.showing_refusal():
             _QUESTIONS.spend(request.user.pk or client_address(request))
-            question = questions.ask(version, **form.cleaned_data)
+            if "volunteers" in request.POST and context["may_ask_volunteers"]:
+                user: Any = request.user
+                question = ask_volunteers(user, context["service"], **form.cleaned_data)
+            else:
+                question = questions.ask(version, **form.cleaned_data)
             return redirect(f"{_address(version)}&question={question.pk}")
     playground = playground_of(version)
     context |= {
@@ -113,6 +132,22 @@ def _context(request: HttpRequest, run_id: int) -> dict[str, Any]:
         "merging": merging,
         "changing": merging or (question and not question.answered),
     }
+
+
+def _serving(request: HttpRequest, version: Version) -> dict[str, Any]:
+    run, service = version.run, Service.objects.filter(run=version.run_id).first()
+    is_language = not run.plan.blueprint.classifies
+    context = {
+        "service": service,
+        "may_serve": settings.PEERS and is_language and can_manage(request.user, run.project),
+        "may_ask_volunteers": request.user.pk and service and service.version_id == version.pk,
+    }
+    if service:
+        usage = _USAGE[run.plan.kind == "chat"].format(
+            url=absolute_url(request, "/v1"), name=service
+        )
+        context |= {"served": describe(service), "serving_usage": usage}
+    return context
 
 
 def _question(request: HttpRequest, version: Version) -> Question | None:

@@ -3,14 +3,18 @@ from barnraise_web.runs.models.holds import Hold
 from barnraise_web.runs.models.preparing import CachedModel, Preparation
 from barnraise_web.runs.models.questions import Question
 from barnraise_web.runs.models.runs import Run, Shard, Version
+from barnraise_web.runs.models.stages import Hand, Piece, Placement
 from barnraise_web.runs.models.work import Lease, Participant, Round, Update
 
 __all__ = [
     "CachedModel",
+    "Hand",
     "Heal",
     "Hold",
     "Lease",
     "Participant",
+    "Piece",
+    "Placement",
     "Preparation",
     "Question",
     "Round",

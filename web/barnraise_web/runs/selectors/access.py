@@ -59,6 +59,15 @@ def get_run(visitor: Visitor, run_id: int) -> Run:
     raise RefusedError(Code.NOT_FOUND, f"There is no run {run_id} on this site.")
 
 
+def training_blob(run: Run, blob_hash: str) -> Blob | None:
+    """The base, a training shard or a stage's piece: what anyone who may help the run can read."""
+    if run.head_id and (base := run.plan.blueprint.base) and base.hash == blob_hash:
+        return base
+    shard = run.training_shards.filter(hash=blob_hash).first()
+    found = shard or run.pieces.exclude(hash="").filter(hash=blob_hash).first()
+    return found.blob if found else None
+
+
 def published_blob(run: Run, blob_hash: str) -> Blob | None:
     """A patch, or a file of a checkpoint: what anyone who sees the run can read."""
     if version := run.versions.filter(patch_hash=blob_hash).first():

@@ -24,6 +24,7 @@ from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import PUBLIC
 from barnraise_web.runs.models import Lease, Participant, Round, Run
 from barnraise_web.runs.selectors.access import stop_on
+from barnraise_web.runs.selectors.crews import crews_of, why_incomplete
 
 _PREPARING = ("prepare", "fork", "blend")
 _OF_PENDING = (
@@ -52,7 +53,7 @@ def round_seconds(run_id: int) -> float:
 
 def seated() -> QuerySet[Participant]:
     """A run has `SEATS` of these at most."""
-    stages = [Participant.Stage.CATCHING_UP, Participant.Stage.READY]
+    stages = [Participant.Stage.CATCHING_UP, Participant.Stage.READY, Participant.Stage.CREW]
     return Participant.objects.filter(stage__in=stages)
 
 
@@ -145,6 +146,9 @@ def status_of(run: Run) -> str:
 
 def _round_status(run: Run, current: Round) -> str:
     if current.state == RoundState.OPEN:
+        crews = [] if ready_paces(run) else crews_of(run)
+        if crews and all(reasons := [why_incomplete(run, crew) for crew in crews]):
+            return f"Waiting for devices: {reasons[0]}."
         return f"Round {current.number}: {closing_of(run, current).reason}."
     if jobs.is_failing("merge", current.pk):
         return _RETRYING

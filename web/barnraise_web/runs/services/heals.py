@@ -11,6 +11,7 @@ from barnraise_web.infra import jobs
 from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import require_manager
 from barnraise_web.runs.models import Heal, Run, Version
+from barnraise_web.runs.selectors.crews import done_by_accounts
 from barnraise_web.runs.selectors.heals import Chosen, chosen_of, in_merges
 from barnraise_web.runs.selectors.horizon import require_round
 from barnraise_web.runs.selectors.lineage import Lineage
@@ -25,7 +26,7 @@ def picked(run: Run, accounts: Collection[str], first: int | None, last: int | N
     """The work of those accounts, or of all if there are none, in those rounds."""
     updates = in_merges(run).filter(round__number__range=(first or 0, last or 2**31))
     if accounts:
-        updates = updates.filter(lease__device__owner__shown_as__in=accounts)
+        updates = updates.filter(done_by_accounts(User.objects.filter(shown_as__in=accounts)))
     chosen = chosen_of(updates)
     remedy = "Heal from there on, or go back to a checkpoint."
     require_round(run, min(chosen.values(), default=run.kept_from), remedy)
@@ -52,8 +53,8 @@ def heal_by_choice(
         order_removal(run, chosen, reason, user, by_choice=True)
         if bar and accounts:
             run.barred.add(*User.objects.filter(shown_as__in=accounts))
-            kept_out = {"lease__device__owner__shown_as__in": accounts}
-            rounds.set_aside(run, "its account is kept out of this run", **kept_out)
+            kept_out = done_by_accounts(User.objects.filter(shown_as__in=accounts))
+            rounds.set_aside(run, "its account is kept out of this run", kept_out)
             log(user, f"Kept {whose} out of the run.", run.project, run.pk)
 
 

@@ -2,7 +2,9 @@
 
 import uuid
 from collections.abc import Collection
+from dataclasses import replace
 from datetime import timedelta
+from uuid import UUID
 
 from django.utils import timezone
 
@@ -11,8 +13,11 @@ from barnraise.coordination.leases import Asker, Denial, Grant, size_lease
 from barnraise.coordination.states import LeaseState, RoundState
 from barnraise.protocol import work
 from barnraise.protocol.messages import Blob
+from barnraise.protocol.sockets import Wake
+from barnraise.protocol.stages import Crew
 from barnraise_web.accounts.models import Device
-from barnraise_web.runs.models import Lease, Round, Run
+from barnraise_web.infra import events
+from barnraise_web.runs.models import Hand, Lease, Participant, Round, Run
 from barnraise_web.runs.selectors.progress import newest_round, pending_leases, ready_paces
 from barnraise_web.runs.services.locking import announce, locked, shift
 
@@ -44,6 +49,48 @@ def lease_for(
     return _issue(run, current, device, grant, head_start).terms
 
 
+def lease_for_crew(run: Run, crew: Crew) -> Lease | Denial:
+    """For a locked run. Its first member stands for it in the round, at the crew's pace."""
+    current, devices = newest_round(run), [hand.device for hand in crew.hands]
+    if current.state != RoundState.OPEN:
+        return Denial(f"the site is merging round {current.number}")
+    theirs = Lease.objects.filter(state=LeaseState.ISSUED, hands__device__in=devices)
+    for given_up in theirs.filter(device__in=devices).distinct():
+        shift(given_up, LeaseState.RELEASED)
+    pending, places = pending_leases(run, current), run.participants.filter(device__in=devices)
+    before = run.leases.filter(round=current, hands__device__in=devices, update__isnull=False)
+    name = str(before.values_list("device", flat=True).first() or devices[0])
+    known = min((p.pace for p in places if p.pace), key=lambda p: p.steps_per_second, default=None)
+    others = {key: pace for key, pace in ready_paces(run).items() if UUID(key) not in devices}
+    position, now = run.newest.position, timezone.now().timestamp()
+    grant = size_lease(Asker(name), others | {name: known}, pending, run.plan, position, now)
+    if isinstance(grant, Denial):
+        return grant
+    places.update(stage=Participant.Stage.CREW)
+    places.filter(device=devices[0]).update(stage=Participant.Stage.READY)
+    first = Device.objects.get(pk=devices[0])
+    lease = _issue(run, current, first, replace(grant, next_head_steps=0), None, crew)
+    Hand.objects.bulk_create(
+        Hand(lease=lease, device_id=d, number=n) for n, d in enumerate(devices)
+    )
+    return lease
+
+
+def step_down(lease: Lease, device: Device) -> None:
+    """For a locked run. A crew keeps its lease for as long as any of it is at work."""
+    lease.hands.filter(device=device).update(done=True)
+    if lease.state != LeaseState.ISSUED:
+        return
+    heir = lease.hands.filter(done=False, device__present_until__gt=timezone.now()).first()
+    if not heir:
+        shift(lease, LeaseState.RELEASED)
+        theirs = lease.run.participants.filter(device__in=lease.hands.values("device"))
+        theirs.update(steps_per_second=None)
+        events.tell(map(events.device_group, lease.hands.values_list("device", flat=True)), Wake())
+    elif not lease.hands.filter(device=lease.device_id, done=False).exists():
+        Lease.objects.filter(pk=lease.pk).update(device=heir.device_id)
+
+
 def upcoming_for(run: Run, lease: work.Lease) -> list[Blob]:
     """A guess at the shards of the device's next lease."""
     rows = lease.steps * lease.batch * len(ready_paces(run))
@@ -55,7 +102,9 @@ def release_lease(device: Device) -> None:
     for lease in device.leases.filter(state=LeaseState.ISSUED):
         with locked(lease.run_id) as run:
             lease.refresh_from_db(fields=["state"])
-            if lease.state == LeaseState.ISSUED:
+            if lease.crew_data:
+                step_down(lease, device)
+            elif lease.state == LeaseState.ISSUED:
                 shift(lease, LeaseState.RELEASED)
                 run.participants.filter(device=device).update(steps_per_second=None)
 
@@ -80,7 +129,12 @@ def _head_start(run: Run, device: Device, done: work.HeadStartDone) -> work.Stre
 
 
 def _issue(
-    run: Run, current: Round, device: Device, grant: Grant, head_start: work.Stretch | None
+    run: Run,
+    current: Round,
+    device: Device,
+    grant: Grant,
+    head_start: work.Stretch | None,
+    crew: Crew | None = None,
 ) -> Lease:
     head, now = run.newest, timezone.now()
     shards = _training_shards(run)
@@ -94,6 +148,7 @@ def _issue(
         round=current,
         device=device,
         terms_data=terms.model_dump(mode="json"),
+        crew_data=crew and crew.model_dump(mode="json"),
         edition=run.edition,
         issued_at=now,
         expected_at=None if expected is None else now + timedelta(seconds=expected),

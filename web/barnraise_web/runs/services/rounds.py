@@ -1,5 +1,7 @@
 """Closing a round, and publishing what its merge made or going back."""
 
+from dataclasses import replace
+
 from django.db.models import Max, Q
 from django.utils import timezone
 
@@ -14,6 +16,7 @@ from barnraise.protocol.sockets import Wake
 from barnraise_web.infra import events, jobs
 from barnraise_web.projects.oversight import log
 from barnraise_web.runs.models import Heal, Lease, Round, Run, Version
+from barnraise_web.runs.selectors.crews import least_streak, shares_of
 from barnraise_web.runs.selectors.heals import describe, refund_for
 from barnraise_web.runs.selectors.progress import (
     closing_of,
@@ -76,6 +79,10 @@ def _weigh_updates(run: Run, current: Round) -> Merge:
     places = run.participants.filter(device__owner__in=accounts).values_list("device__owner")
     streaks = dict(places.annotate(Max("streak")))
     authors = [Author(str(account.pk), streaks[account.pk], account.guest) for account in accounts]
+    for place, update in enumerate(updates):
+        if update.lease.crew_data:
+            streak = least_streak(run, list(shares_of(update.lease)))
+            authors[place] = replace(authors[place], streak=streak)
     arrivals = [
         Arrival(update.steps, current.number - update.lease.round.number, update.length, author)
         for update, author in zip(updates, authors, strict=True)
@@ -143,9 +150,9 @@ def _apply_heal(run: Run, current: Round, heal: Heal, version: Version) -> None:
     _carry_on(run)
 
 
-def set_aside(run: Run, reason: str, **which: object) -> None:
+def set_aside(run: Run, reason: str, *those: Q, **which: object) -> None:
     """Keep accepted updates that no merge has taken out of the model."""
-    for update in run.updates.filter(state=UpdateState.ACCEPTED, **which):
+    for update in run.updates.filter(*those, state=UpdateState.ACCEPTED, **which):
         shift(update, UpdateState.UNUSED, reason=reason)
 
 

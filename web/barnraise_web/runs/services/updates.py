@@ -5,15 +5,19 @@ from uuid import UUID
 from django.db.models import F
 from django.utils import timezone
 
+from barnraise.coordination.credit import crew_shares
 from barnraise.coordination.pace import measure_pace
 from barnraise.coordination.shares import UNTESTED, must_wait_for_an_audit
+from barnraise.coordination.stage_memory import StageLoad
 from barnraise.coordination.states import LeaseState, RoundState, UpdateState
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.stages import Crew
 from barnraise.protocol.work import Report
 from barnraise_web.accounts.models import Device
 from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import Readable, chunks_of
 from barnraise_web.runs.models import Lease, Run, Update
+from barnraise_web.runs.selectors.crews import least_streak, shares_of
 from barnraise_web.runs.selectors.progress import newest_round, why_unusable
 from barnraise_web.runs.services.locking import announce, locked, shift
 from barnraise_web.runs.services.rounds import MERGING_STATES, close_if_due
@@ -23,12 +27,14 @@ def own_lease(device: Device, lease_id: UUID) -> Lease:
     lease = Lease.objects.select_related("run").filter(pk=lease_id).first()
     if not lease:
         raise RefusedError(Code.NOT_FOUND, "There is no such lease.")
-    if lease.device_id != device.pk:
+    if lease.device_id != device.pk and not lease.hands.filter(device=device).exists():
         raise RefusedError(Code.NOT_YOUR_LEASE, "That lease belongs to another device.")
     return lease
 
 
-def receive_update(lease: Lease, report: Report, content: Readable, size: int) -> Update:
+def receive_update(
+    lease: Lease, report: Report, content: Readable, size: int, sender: Device | None = None
+) -> Update:
     """Store an update for screening. A refusal here leaves the lease open for another try."""
     _check_open(lease)
     _check_report(lease, report, size)
@@ -39,6 +45,8 @@ def receive_update(lease: Lease, report: Report, content: Readable, size: int) -
         if run.updates.filter(hash=blob.hash).exists():
             raise RefusedError(Code.DUPLICATE, "These bytes were handed in for another lease.")
         shift(lease, LeaseState.HANDED_IN)
+        if lease.crew:
+            _record_shares(lease, lease.crew, report, sender)
         update = run.updates.create(
             lease=lease,
             hash=blob.hash,
@@ -58,15 +66,14 @@ def accept(run: Run, update: Update, length: float, run_has_bans: bool) -> None:
     participant = run.participants.get(device=lease.device_id)
     seconds = (update.received_at - lease.issued_at).total_seconds()
     pace = measure_pace(participant.pace, update.own_steps, update.size, seconds, update.seconds)
-    run.participants.filter(pk=participant.pk).update(
-        tokens=F("tokens") + update.tokens, failures=0, **vars(pace)
-    )
+    for device, share in (shares := shares_of(lease)).items():
+        run.participants.filter(device=device).update(
+            tokens=F("tokens") + round(share * update.tokens), failures=0, **vars(pace)
+        )
     joins = current.number if current.state == RoundState.OPEN else current.number + 1
-    places = run.participants.filter(device__owner=lease.device.owner_id)
-    streak = max(places.values_list("streak", flat=True))
-    if run.barred.filter(pk=lease.device.owner_id).exists():
+    if run.barred.filter(pk__in=[device.owner_id for device in shares]).exists():
         shift(update, UpdateState.UNUSED, reason="its account is kept out of this run")
-    elif must_wait_for_an_audit(streak, run_has_bans):
+    elif run_has_bans and must_wait_for_an_audit(least_streak(run, list(shares)), run_has_bans):
         shift(update, UpdateState.UNUSED, reason=UNTESTED)
     elif run.state not in MERGING_STATES:
         shift(update, UpdateState.UNUSED, reason="the run had ended")
@@ -81,6 +88,16 @@ def refuse(run: Run, update: Update, refusal: RefusedError) -> None:
     shift(update, UpdateState.REFUSED, code=refusal.code, reason=refusal.reason)
     close_if_due(run)
     announce(run)
+
+
+def _record_shares(lease: Lease, crew: Crew, report: Report, sender: Device | None) -> None:
+    load = StageLoad.training(lease.run.plan)
+    operations = [load.operations(span.first, span.end) for span in crew.spans]
+    passes = [int(count) for count in report.passes.split(",")] if report.passes else []
+    shares = crew_shares([hand.stage for hand in crew.hands], operations, passes)
+    for hand in lease.hands.all():
+        hand.share, hand.handed_in = shares[hand.number], hand.device == sender
+        hand.save(update_fields=["share", "handed_in"])
 
 
 def _check_open(lease: Lease) -> None:

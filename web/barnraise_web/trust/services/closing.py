@@ -11,7 +11,7 @@ from barnraise.protocol.resources import RunState
 from barnraise_web.credit import services as credit
 from barnraise_web.credit import spending
 from barnraise_web.credit.models import Award
-from barnraise_web.runs.models import Run
+from barnraise_web.runs.models import Hand, Run
 from barnraise_web.runs.selectors.access import fits_site
 from barnraise_web.runs.services import exports, heals, lifecycle
 from barnraise_web.runs.services.locking import locked
@@ -57,6 +57,9 @@ def settle_credit() -> None:
     )
     due = due.exclude(balance__account__in=ripe.values("author__owner"))
     due = due.exclude(update__in=open_audits.values("update"))
+    in_doubt = Audit.objects.filter(Q(closed_at=None, disputed=True) | Q(inquiry__done=False))
+    crews = Hand.objects.filter(lease__update__audits__in=in_doubt)
+    due = due.exclude(balance__account__in=crews.values("device__owner"))
     searched = Search.objects.filter(done=False).values("verdict__account")
     due = due.exclude(balance__account__in=searched)
     if chosen := list(due.values_list("pk", flat=True)[:_SETTLED_AT_ONCE]):
@@ -68,6 +71,7 @@ def _is_final(run: Run) -> bool:
     unfinished = (
         run.updates.filter(state=UpdateState.RECEIVED),
         run.audits.filter(closed_at=None),
+        run.audits.filter(inquiry__done=False),
         run.searches.filter(done=False),
         run.heals.filter(state__in=heals.UNDER_WAY),
         run.withdrawals.filter(done=False),

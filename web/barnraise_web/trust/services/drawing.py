@@ -12,6 +12,7 @@ from barnraise_web.accounts.models import Device
 from barnraise_web.credit.selectors import total
 from barnraise_web.credit.services import worth_of
 from barnraise_web.runs.models import Run, Update
+from barnraise_web.runs.selectors.crews import shares_of
 from barnraise_web.runs.selectors.horizon import is_replayable
 from barnraise_web.trust.models import Audit
 from barnraise_web.trust.selectors import bans_on, dice_for
@@ -33,7 +34,11 @@ def draw_for(run: Run, update: Update) -> None:
     unaudited = _unaudited(accepted_updates(run).filter(lease__device=device))
     stake = total("held", device.owner_id, project=run.project_id)
     record = audits.Record(
-        run.participants.get(device=device).streak,
+        min(
+            run.participants.filter(device__in=shares_of(update.lease)).values_list(
+                "streak", flat=True
+            )
+        ),
         open_audits,
         len(unaudited),
         worth_of(update) / max(stake, 1),

@@ -20,6 +20,7 @@ from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import PUBLIC, people_of
 from barnraise_web.runs.models import Run, Version
 from barnraise_web.runs.selectors.access import fits_site, runs_open_to
+from barnraise_web.runs.selectors.crews import shares_of
 from barnraise_web.runs.selectors.progress import ready_paces, seated
 from barnraise_web.runs.services.lifecycle import record_evaluation
 from barnraise_web.runs.services.locking import locked
@@ -182,7 +183,9 @@ def _free_referees(run: Run, audit: Audit) -> QuerySet[Referee]:
     if audit.cause == Cause.CHALLENGE:  # It may be the project's own referees that are in doubt.
         named = named.filter(project=None)
     if fits_site(run):
-        parties = [device.owner_id for device in (audit.author, audit.auditor) if device]
+        parties = [
+            device.owner_id for device in (*shares_of(audit.update.lease), audit.auditor) if device
+        ]
         named = named.exclude(device__owner__in=parties)
         failed = audit.errands.filter(hash="", device__isnull=False)
         named = named.exclude(device__in=failed.values("device"))
@@ -195,7 +198,9 @@ def _choose_peer(run: Run, audit: Audit) -> Auditor | None:
     ready = len(ready_paces(run))
     # Those that have left a crowded run can be thousands, and would each need a checkpoint.
     places = seated().filter(run=run) if ready > MAX_MERGE else run.participants.all()
-    able = _present_devices(run).exclude(owner=audit.author.owner_id).filter(pk=OuterRef("device"))
+    authors = [device.owner_id for device in shares_of(audit.update.lease)]
+    whole = _present_devices(run).filter(placement=None)  # A crew's members hold only a part.
+    able = whole.exclude(owner__in=authors).filter(pk=OuterRef("device"))
     elsewhere = seated().exclude(run=run).filter(device=OuterRef("device"))
     rows = places.filter(Exists(able), ~Exists(elsewhere), steps_per_second__gt=0).order_by("pk")
     full = ready > capacity(run.plan).value

@@ -10,10 +10,12 @@ from barnraise.coordination.verdicts import Distance, Finding, Role, Ruling
 from barnraise_web.accounts.models import Device
 from barnraise_web.credit import services as credit
 from barnraise_web.runs.models import Run
+from barnraise_web.runs.selectors.crews import shares_of
 from barnraise_web.runs.services.locking import announce, locked
 from barnraise_web.trust.models import Audit, Errand
 from barnraise_web.trust.selectors import tolerance_of, unbanned
 from barnraise_web.trust.services.errands import order_replay
+from barnraise_web.trust.services.inquiries import open_inquiry
 from barnraise_web.trust.services.searches import advance_searches, return_deposit
 from barnraise_web.trust.services.verdicts import convict
 
@@ -46,10 +48,14 @@ def _conclude(run: Run, audit: Audit, ruling: Ruling) -> None:
     audit.save()
     if verdicts.calls_for_verdict(ruling.author, evidence.cause):
         assert evidence.author_to_referee
-        convict(run, audit, audit.author, ruling.author, evidence.author_to_referee)
-    place = run.participants.get(device=audit.author)
-    place.streak = verdicts.streak_after(place.streak, ruling.author, evidence.cause)
-    place.save(update_fields=["streak"])
+        if audit.update.lease.crew_data:
+            open_inquiry(run, audit)
+        else:
+            convict(run, audit, audit.author, ruling.author, evidence.author_to_referee)
+    authors = shares_of(audit.update.lease)
+    for place in run.participants.filter(device__in=authors):
+        place.streak = verdicts.streak_after(place.streak, ruling.author, evidence.cause)
+        place.save(update_fields=["streak"])
     if ruling.author != Finding.SOUND:
         return_deposit(audit)
 
@@ -58,7 +64,7 @@ def _conclude(run: Run, audit: Audit, ruling: Ruling) -> None:
         convict(run, audit, audit.auditor, ruling.auditor, evidence.peer_to_referee)
     replayers = Device.objects.filter(errands__audit=audit, errands__hash__gt="")
     # An author has the update already, and could hand it in as the replay.
-    for device in unbanned(replayers, run).exclude(owner=audit.author.owner_id):
+    for device in unbanned(replayers, run).exclude(owner__in=[each.owner_id for each in authors]):
         if not (device == audit.auditor and ruling.auditor.is_false):
             credit.award_audit(device, audit.update)
     if not (ruling.author.is_false or ruling.auditor.is_false):

@@ -12,6 +12,7 @@ from barnraise_web.accounts.models import Device
 from barnraise_web.credit import services as credit
 from barnraise_web.credit.models import Award
 from barnraise_web.runs.models import Run, Update
+from barnraise_web.runs.selectors.crews import done_by
 from barnraise_web.runs.selectors.heals import chosen_of
 from barnraise_web.runs.selectors.horizon import is_replayable, replayable
 from barnraise_web.runs.services import heals, rounds
@@ -33,7 +34,7 @@ def advance_searches(run: Run) -> None:
         devices = Device.objects.filter(
             Q(owner=verdict.account_id) if verdict.fraud else Q(pk=verdict.device_id)
         )
-        updates = accepted_updates(run).filter(lease__device__in=devices)
+        updates = accepted_updates(run).filter(done_by(devices))
         if verdict.bans:
             _shut_out(run, devices)
         else:  # The device works on, under audits of its own.
@@ -46,7 +47,7 @@ def advance_searches(run: Run) -> None:
             updates = updates.filter(received_at__gt=previous.created_at)
         searching = run.audits.filter(update__in=updates, closed_at=None).exists()
         if not searching and not _look_further(run, replayable(run, updates)):
-            _conclude(run, search, updates)
+            _conclude(run, search, updates, devices)
 
 
 def drop_audits(audits: QuerySet[Audit]) -> None:
@@ -62,7 +63,7 @@ def return_deposit(audit: Audit) -> None:
 
 
 def _shut_out(run: Run, devices: QuerySet[Device]) -> None:
-    rounds.set_aside(run, "its author was banned", lease__device__in=devices)
+    rounds.set_aside(run, "its author was banned", done_by(devices))
     drop_audits(run.audits.filter(author__in=devices).exclude(cause=Cause.SEARCH))
     run.participants.filter(device__in=devices).update(streak=0)
     vouched = run.audits.filter(auditor__in=devices, finding=Finding.SOUND, refereed=False)
@@ -89,13 +90,15 @@ def _look_further(run: Run, updates: QuerySet[Update]) -> bool:
     return False
 
 
-def _conclude(run: Run, search: Search, updates: QuerySet[Update]) -> None:
+def _conclude(
+    run: Run, search: Search, updates: QuerySet[Update], devices: QuerySet[Device]
+) -> None:
     verdict = search.verdict
     if false := [key for key, sound in _findings(run, updates).items() if not sound]:
         suspect = updates.filter(pk__gte=min(false))
         # Failing hardware did the work all the same, so it loses only what was shown to be false.
         unpaid = suspect if verdict.fraud else updates.filter(pk__in=false)
-        verdict.forfeits.add(*credit.void(Award.objects.filter(update__in=unpaid)))
+        verdict.forfeits.add(*credit.void(credit.awards_for(unpaid, devices)))
         reason = f"Verdict {verdict.pk} found that work false."
         if verdict.fraud and not replayable(run, updates).filter(pk__lt=min(false)).exists():
             suspect = updates  # Nothing shows where it began, so all that is older is marked too.

@@ -16,6 +16,7 @@ from barnraise_web.infra import events
 from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import require_operator
 from barnraise_web.runs.models import Run
+from barnraise_web.runs.selectors.crews import shares_of
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.services import heals
 from barnraise_web.runs.services.locking import locked
@@ -28,13 +29,15 @@ def convict(run: Run, audit: Audit, device: Device, finding: Finding, distance: 
     """For a locked run. Its searches do whatever needs another run's lock."""
     scope, fraud = run.project if audit.project_only else None, finding == Finding.FRAUD
     banned = bans_on(device).filter(Q(project=None) | Q(project=scope), fraud__gte=fraud)
-    if device == audit.author and str(audit.update_id) not in Lineage(run).removed:
+    is_author = device in shares_of(audit.update.lease)
+    if is_author and str(audit.update_id) not in Lineage(run).removed:
         # It may still be in the model, so it needs a search of its own unless one is under way.
         banned = banned.filter(searches__run=run, searches__done=False)
     if banned.exists():
         return
     faults = _faults(device.owner_id, run).count() + 1
-    what = "An update" if device == audit.author else "Its replay of an update"
+    what = "An update" if is_author else "Its replay of an update"
+    what = "Its part of a crew's update" if is_author and audit.update.lease.crew_data else what
     explanation = verdicts.explain(finding, distance, audit.limit or 0)
     verdict = audit.verdicts.create(
         account=device.owner,
@@ -48,8 +51,9 @@ def convict(run: Run, audit: Audit, device: Device, finding: Finding, distance: 
     runs = {run.pk}
     if fraud:
         runs |= {award.run_id for award in _forfeit_stake(verdict) if award.run_id}
-    if device == audit.author:
-        verdict.forfeits.add(*credit.void(Award.objects.filter(update=audit.update)))
+    if is_author:
+        false, own = run.updates.filter(pk=audit.update_id), Device.objects.filter(pk=device.pk)
+        verdict.forfeits.add(*credit.void(credit.awards_for(false, own)))
     for run_id in runs:
         verdict.searches.create(run_id=run_id)
     log(None, f"Gave verdict {verdict.pk}. {verdict.reason}", run.project, run.pk)

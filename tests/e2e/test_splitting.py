@@ -1,0 +1,89 @@
+"""Real agents train a model that none of them may hold, and then serve it."""
+
+import sqlite3
+from contextlib import closing
+
+import httpx
+import openai
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from barnraise.coordination.memory import Load
+from barnraise.coordination.stage_memory import StageLoad
+from barnraise.protocol.plan import Plan
+from tests.e2e.processes import wait_for
+from tests.e2e.splitting import small_agents, stages_now, wait_for_a_step
+from tests.samples import TINY_MODEL, write_recipe
+
+MODEL = TINY_MODEL | {"num_hidden_layers": 4, "max_position_embeddings": 256}
+FULL_CREWS = (
+    "select count(*) from runs_lease where state = ? "
+    "and (select count(*) from runs_hand where lease_id = runs_lease.id) = 4"
+)
+
+
+def test_a_crew_outlives_its_members_and_its_model_is_served(site, tmp_path):
+    client = site.client()
+    options = {"model": {"config": MODEL}, "method": {"lease_steps": 40}}
+    run = client.submit(write_recipe(tmp_path, steps=10**6, **options)).id
+    wait_for(lambda: client.run(run).state == "running", "the run to start")
+    plan = Plan.model_validate_json(site.rows("select plan_data from runs_run")[0][0])
+    memory = StageLoad.training(plan).least_bytes(2, 4) + 1_000
+    assert memory < Load.of(plan).least_bytes(on_card=False)
+
+    agents = small_agents(site, 4, memory)
+    wait_for(lambda: site.rows(FULL_CREWS, "issued") == [(1,)], "a lease for all four")
+    (lost, kept), (also_lost, alone) = stages_now(site)
+    wait_for_a_step(site, kept)
+    [(lease,)] = site.rows("select id from runs_lease order by issued_at desc limit 1")
+    for name in (lost, also_lost):
+        agents[name].kill()
+    audited = "select finding from trust_audit join runs_update u on u.id = update_id "
+    wait_for(lambda: site.rows("select 1 from runs_update where lease_id = ?", lease), "its update")
+    wait_for(lambda: site.rows(f"{audited} where closed_at"), "an audit")
+    assert set(site.rows(f"{audited} where closed_at")) == {("sound",)}
+    paid = "select count(distinct device_id) from credit_award where lease = ?"
+    assert wait_for(lambda: site.rows(paid, lease)[0][0], "its credit") >= 2
+
+    agents[alone].kill()
+    wait_for(lambda: "has no device" in client.run(run).status, "the run to say what it lacks")
+    client.cancel(run)
+    client.export(run, tmp_path / "out")
+    for name in (alone, lost):
+        agents[name] = site.agent(site.folder / name)
+    model = client.serve(run, compressed=False).model
+    wait_for(lambda: sum(client.service(run).devices) == 3, "three hosts")
+    wait_for(lambda: not client.service(run).waiting_for, "the model to be loaded")
+
+    http = httpx.Client(trust_env=False)
+    caller = openai.OpenAI(base_url=f"{site.url}/v1", api_key=site.account("ada"), http_client=http)
+    assert [each.id for each in caller.models.list()] == [model]
+    asked = {"model": model, "prompt": "The smith", "temperature": 0, "max_tokens": 200}
+    with pytest.raises(openai.APIStatusError, match="you can spend 0"):
+        caller.completions.create(**asked)
+    with closing(sqlite3.connect(site.data_dir / "site.sqlite3", timeout=20)) as database, database:
+        database.execute(
+            "insert into credit_purse (account_id, millicredits) "
+            "select id, 100000 from accounts_user where username = 'ada'"
+        )
+    whole = AutoModelForCausalLM.from_pretrained(tmp_path / "out")
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "out")
+    prompt = torch.tensor([list(b"The smith")])
+    expected = tokenizer.decode(whole.generate(prompt, do_sample=False, max_new_tokens=200)[0, 9:])
+    assert caller.completions.create(**asked).choices[0].text == expected
+
+    pieces = []
+    for chunk in caller.completions.create(**asked, stream=True):
+        if not pieces:
+            leading = "select name from accounts_device, serving_answer where state = 'writing' "
+            leading += "and replace(json_extract(path, '$[0][0]'), '-', '') = accounts_device.id"
+            for (name,) in site.rows(leading):
+                agents[name].kill()
+        pieces.append(chunk.choices[0].text)
+    assert "".join(pieces) == expected
+    hello = [{"role": "user", "content": "Hello"}]
+    said = caller.chat.completions.create(model=model, messages=hello, max_tokens=9, stop="\0")
+    assert (said.choices[0].message.role, said.usage.completion_tokens) == ("assistant", 9)
+    wait_for(lambda: site.rows("select distinct state from serving_answer") == [("paid",)], "pay")
+    assert site.rows("select sum(millicredits), count(distinct kind) from serving_fee") == [(0, 3)]

@@ -1,0 +1,143 @@
+"""What some of a model's layers take of a device, by arithmetic alone."""
+
+import math
+from dataclasses import dataclass
+
+from barnraise.coordination.memory import Fit, tokens_at_once
+from barnraise.protocol.blueprint import Blueprint
+from barnraise.protocol.plan import Plan
+from barnraise.protocol.stages import MAX_DOSSIER_BYTES, ActivationBits
+
+ANSWERS_AT_ONCE = 2
+PROMPT_PIECE_TOKENS = 256
+MOST_REPLICAS = 3
+"""In a stage that trains. Each sends its gradients to all the others."""
+
+_FLOAT_BYTES = 4
+_TRAINED_BYTES = 16 + 2 * MOST_REPLICAS
+"""A weight, its gradient, two moments, and each replica's gradient in bfloat16."""
+_MICRO_BATCHES, _MICRO_TOKENS = 16, 2_048
+_USUAL_WINDOW = 2_048
+_LOGIT_COPIES = 3
+
+
+@dataclass(frozen=True)
+class StageLoad:
+    """With a `batch` of 0, the model is served and not trained."""
+
+    blueprint: Blueprint
+    context: int
+    batch: int = 0
+    bits: ActivationBits = 16
+
+    @classmethod
+    def training(cls, plan: Plan) -> "StageLoad":
+        return cls(plan.blueprint, plan.context, plan.batch, plan.method.activation_bits)
+
+    @property
+    def layers(self) -> int:
+        return self.blueprint.architecture.layers
+
+    @property
+    def micro_rows(self) -> int:
+        return max(min(math.ceil(self.batch / _MICRO_BATCHES), _MICRO_TOKENS // self.context), 1)
+
+    @property
+    def micro_batches(self) -> int:
+        return max(math.ceil(self.batch / self.micro_rows), 1)
+
+    @property
+    def window(self) -> int:
+        """The most tokens in a prompt and its answer."""
+        wanted = max(self.context, _USUAL_WINDOW)
+        return min(self.blueprint.architecture.positions or wanted, wanted)
+
+    @property
+    def tokens(self) -> int:
+        """In a step, or else the one that is being written."""
+        return self.batch * self.context or 1
+
+    @property
+    def boundary_bytes(self) -> float:
+        """Between two stages for those tokens, one way."""
+        return self.tokens * self.blueprint.architecture.width * self.bits / 8
+
+    def parameters(self, first: int, end: int) -> int:
+        model = self.blueprint.architecture
+        is_first, is_last = first == 0, end == model.layers
+        tied = is_last and getattr(model, "tie_word_embeddings", False)
+        ends = (is_first or tied) * model.embedding_parameters + is_last * model.top_parameters
+        return (end - first) * model.layer_parameters + ends
+
+    def trained(self, first: int, end: int) -> int:
+        blueprint, frozen = self.blueprint, self.blueprint.frozen_layers
+        if blueprint.lora:
+            return blueprint.trained // self.layers * (end - first)
+        if frozen:
+            layers, model = max(end - max(first, frozen), 0), blueprint.architecture
+            return layers * model.layer_parameters + (end == self.layers) * model.top_parameters
+        return self.parameters(first, end)
+
+    def operations(self, first: int, end: int) -> int:
+        """For those tokens."""
+        model = self.blueprint.architecture
+        head = (end == model.layers) * model.outputs * model.width
+        return (
+            (6 if self.batch else 2) * self.tokens * ((end - first) * model.layer_parameters + head)
+        )
+
+    def sum_bytes(self, first: int, end: int) -> int:
+        """That one replica sends another in each step."""
+        return bool(self.batch) * self.trained(first, end) * (4 if self.bits == 32 else 2)
+
+    def least_bytes(self, first: int, end: int) -> int:
+        model, layers = self.blueprint.architecture, end - first
+        trained = self.trained(first, end)
+        frozen = self._frozen_bytes(first, end)
+        if not self.batch:
+            caches = (ANSWERS_AT_ONCE + 1) * layers * 2 * model.width * self.window
+            passing = min(PROMPT_PIECE_TOKENS, self.window) * model.layer_activations
+            return frozen + _FLOAT_BYTES * (trained + caches + passing)
+        micro_tokens = min(self.micro_rows * self.context, tokens_at_once(model.outputs))
+        logits = (end == model.layers) * _LOGIT_COPIES * micro_tokens * model.outputs
+        waiting = 2 * self.tokens * model.width
+        return (
+            frozen
+            + (_TRAINED_BYTES + (self.bits == 32) * 2 * MOST_REPLICAS) * trained
+            + _FLOAT_BYTES * (logits + waiting)
+            + self.micro_rows * self._row_bytes(layers, checkpointing=True)
+        )
+
+    def fit_into(self, first: int, end: int, memory_bytes: int) -> Fit:
+        """Its rows are those whose graphs can be kept at once."""
+        rows, layers = self.micro_rows, end - first
+        spare = memory_bytes - self.least_bytes(first, end) + rows * self._row_bytes(layers, True)
+        plain = spare // self._row_bytes(layers, checkpointing=False)
+        return Fit(plain) if plain >= rows or not self.batch else Fit(rows, checkpointing=True)
+
+    def disk_bytes(self, first: int, end: int) -> int:
+        """For its base, a checkpoint and two versions. A dossier takes what room is left."""
+        trained = self.trained(first, end)
+        return self._frozen_bytes(first, end) + 3 * _FLOAT_BYTES * trained
+
+    def letter_bytes(self) -> int:
+        """At most, from one member to another in one step."""
+        tokens = self.tokens if self.batch else self.window
+        states = tokens * self.blueprint.architecture.width
+        return _FLOAT_BYTES * (states + self.blueprint.trained * bool(self.batch)) + 2**20
+
+    def dossier_bytes(self, first: int, end: int, steps: int) -> int:
+        step = 2.2 * self.boundary_bytes + (2 * MOST_REPLICAS - 1) * self.sum_bytes(first, end)
+        return min(int(steps * step) + self.blueprint.trained, MAX_DOSSIER_BYTES)
+
+    def _frozen_bytes(self, first: int, end: int) -> int:
+        blueprint, model = self.blueprint, self.blueprint.architecture
+        if not blueprint.lora:
+            return _FLOAT_BYTES * (self.parameters(first, end) - self.trained(first, end))
+        saved = (_FLOAT_BYTES * model.parameters - blueprint.frozen_bytes) // model.layers
+        return _FLOAT_BYTES * self.parameters(first, end) - (end - first) * saved
+
+    def _row_bytes(self, layers: int, checkpointing: bool) -> int:
+        model = self.blueprint.architecture
+        kept = layers * (model.width if checkpointing else model.layer_activations)
+        return _FLOAT_BYTES * self.context * (kept + model.layer_activations)

@@ -1,0 +1,55 @@
+"""Summing weights' gradients among the devices that hold the same tensors."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from barnraise.pipeline import boundary
+from barnraise.pipeline.stage import Stage
+from barnraise.protocol.stages import ActivationBits, Crew
+
+
+@dataclass(frozen=True)
+class Group:
+    """A stage's own tensors are group 0. Embeddings that are also the head are group 1."""
+
+    index: int
+    parameters: Sequence[Tensor]
+    holders: Sequence[int]
+    bits: ActivationBits
+
+    @property
+    def size(self) -> int:
+        return sum(boundary.size_of(p.numel(), self.bits) for p in self.parameters)
+
+    def contribution(self) -> bytes:
+        gradients = (torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters)
+        return b"".join(boundary.encode(gradient, self.bits) for gradient in gradients)
+
+    def add_up(self, contributions: dict[int, bytes]) -> None:
+        """In one order, and with its own as the others got it, so that all get the same sum."""
+        start = 0
+        for parameter in self.parameters:
+            end = start + boundary.size_of(parameter.numel(), self.bits)
+            total = torch.zeros(parameter.shape)
+            for holder in self.holders:
+                part = memoryview(contributions[holder])[start:end]
+                total += boundary.decode(part, tuple(parameter.shape), self.bits)
+            parameter.grad, start = total.to(parameter.device), end
+
+
+def groups_of(stage: Stage, crew: Crew, members: Collection[int]) -> dict[int, Group]:
+    """Those that another of the members holds too."""
+    named, groups = sorted(stage.engine.parameters.items()), {}
+    for index in (0, 1):
+        stages, parameters = set(), []
+        for name, parameter in named:
+            holding = {n for n, s in enumerate(crew.spans) if s.holds(name, stage.architecture)}
+            if (len(holding) > 1) == index:
+                stages = holding
+                parameters.append(parameter)
+        if len(holders := [m for m in sorted(members) if crew.hands[m].stage in stages]) > 1:
+            groups[index] = Group(index, parameters, holders, 32 if crew.bits == 32 else 16)
+    return groups

@@ -1,0 +1,134 @@
+"""A model that is split among devices, to train it or to serve it."""
+
+import re
+from typing import Annotated, Literal
+from uuid import UUID
+
+from pydantic import Field, StringConstraints
+
+from barnraise.protocol.architectures import Architecture
+from barnraise.protocol.architectures.family import MAX_LAYERS
+from barnraise.protocol.limits import MAX_CONTEXT
+from barnraise.protocol.messages import Blob, Count, Message
+
+MAX_CREW = 16
+MAX_DOSSIER_BYTES = 500_000_000
+
+ActivationBits = Literal[8, 16, 32]
+PublicKey = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+Token = Annotated[int, Field(ge=0, lt=2**20)]
+
+_LAYER = re.compile(r"\.(\d+)\.")
+_TOKEN_TABLES = ("embed_tokens.weight", "embed_in.weight", "wte.weight")
+
+
+class Span(Message):
+    """The layers from `first` up to, but not with, `end`. A stage holds one."""
+
+    first: int = Field(ge=0, lt=MAX_LAYERS)
+    end: int = Field(ge=1, le=MAX_LAYERS)
+
+    def __str__(self) -> str:
+        many = self.end - self.first > 1
+        return f"layers {self.first + 1} to {self.end}" if many else f"layer {self.end}"
+
+    def holds(self, name: str, model: Architecture) -> bool:
+        """Whether it needs that tensor. The last stage needs the embeddings if they are its head."""
+        if layer := _LAYER.search(name):
+            return self.first <= int(layer[1]) < self.end
+        is_first, is_last = self.first == 0, self.end == model.layers
+        if name.endswith(_TOKEN_TABLES):
+            return is_first or (is_last and getattr(model, "tie_word_embeddings", False))
+        return is_first if name.endswith("wpe.weight") else is_last or "." not in name
+
+    def owns(self, name: str, model: Architecture) -> bool:
+        """Each trained tensor is owned by one stage, which counts it and hands it in."""
+        return self.first == 0 if name.endswith(_TOKEN_TABLES) else self.holds(name, model)
+
+
+class LinkMeasure(Message):
+    peer: UUID
+    round_trip_seconds: float = Field(ge=0)
+    bytes_per_second: float = Field(ge=0, description="Zero if there is no link.")
+
+
+class Holding(Message):
+    """The stage that a device has loaded."""
+
+    run: Count
+    span: Span
+    version: Count
+    training: bool
+
+
+class StageOffer(Message):
+    """From a device that is willing to hold a part of a model."""
+
+    holding: Holding | None = None
+    key: PublicKey | None = Field(None, description="With which its stage signs, by Ed25519.")
+    operations_per_second: float | None = Field(None, ge=1, le=1e20)
+    links: list[LinkMeasure] = Field([], max_length=MAX_CREW)
+    finished: UUID | None = Field(None, description="The last lease or chain that it was in.")
+    serves: bool = Field(False, description="Whether it also answers prompts.")
+
+
+class Pieces(Message):
+    """A stage's part of the base and of a version. With no checkpoint, patch what is held."""
+
+    base: Blob | None = None
+    checkpoint: Blob | None = None
+    patches: list[Blob] = []
+
+    @property
+    def blobs(self) -> list[Blob]:
+        return [*filter(None, [self.base, self.checkpoint]), *self.patches]
+
+
+class Hand(Message):
+    """A member of a crew."""
+
+    device: UUID
+    stage: int = Field(ge=0, lt=MAX_CREW)
+    key: PublicKey
+    speed: float = Field(gt=0, description="Against the others of its stage.")
+
+
+class Crew(Message):
+    """Who holds a lease. The first of `hands` that is still there conducts."""
+
+    spans: list[Span] = Field(min_length=2, max_length=MAX_CREW)
+    hands: list[Hand] = Field(min_length=2, max_length=MAX_CREW)
+    rows: int = Field(ge=1, description="In a micro-batch.")
+    bits: ActivationBits
+
+
+class Drawing(Message):
+    """How each token is chosen. The draws follow the seed, so an answer can be checked."""
+
+    temperature: float = Field(ge=0, le=2)
+    top_p: float = Field(1, gt=0, le=1)
+    seed: int = Field(ge=0, lt=2**32)
+    vocabulary: int = Field(ge=1, description="The tokens that the tokenizer knows.")
+
+
+class Chain(Message):
+    """An answer to write, for the first of a device of each stage."""
+
+    id: UUID = Field(description="Of this attempt. Another chain gets another.")
+    path: list[UUID] = Field(min_length=1, max_length=MAX_CREW)
+    bits: ActivationBits
+    tokens: list[Token] = Field(min_length=1, max_length=MAX_CONTEXT, description="So far.")
+    most_tokens: int = Field(ge=1, le=MAX_CONTEXT, description="Still to write.")
+    stops: list[Token]
+    drawing: Drawing
+
+
+class Written(Message):
+    """Tokens that a chain has drawn, from place `first` of the prompt and the answer."""
+
+    first: Count
+    tokens: list[Token] = Field(max_length=MAX_CONTEXT)
+
+
+class Wanted(Message):
+    more: bool

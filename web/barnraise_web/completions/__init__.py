@@ -1,0 +1,1 @@
+"""Served models, behind the routes and shapes that OpenAI's clients expect."""

@@ -1,0 +1,158 @@
+"""/v1/models, /v1/completions and /v1/chat/completions."""
+
+import json
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
+from functools import wraps
+from http import HTTPStatus
+from typing import TypeVar
+
+from django.http import HttpRequest, HttpResponseBase, JsonResponse, StreamingHttpResponse
+from django.urls import path
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_POST, require_safe
+from pydantic import ValidationError
+
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise_web.accounts.models import Token, User
+from barnraise_web.accounts.tokens import is_api_token, require_bearer, require_scope
+from barnraise_web.completions import shapes
+from barnraise_web.completions.following import follow
+from barnraise_web.completions.requests import Asking, Chatting, Completing
+from barnraise_web.infra.handler import Promised
+from barnraise_web.infra.rates import Rate
+from barnraise_web.infra.statuses import status_for
+from barnraise_web.serving import answers, texts
+from barnraise_web.serving.models import Service
+from barnraise_web.serving.selectors import require_ready, service_named, visible_services
+from barnraise_web.serving.spelling_child import Said
+
+Parsed = TypeVar("Parsed", bound=Asking)
+View = Callable[..., HttpResponseBase]
+
+_PROMPTS = Rate("prompts", 600, 600)
+_USUAL_CHAT_TOKENS = 512
+_MOST_LISTED = 1_000
+_NOTICE = "Volunteers' devices write the answers, and can read prompts and answers."
+
+
+def _refusing(view: View) -> View:
+    @wraps(view)
+    def answer(request: HttpRequest, **named: str) -> HttpResponseBase:
+        try:
+            response = view(request, **named)
+        except RefusedError as refusal:
+            status = status_for(refusal)
+            response = JsonResponse(
+                shapes.error(refusal.code, refusal.reason, status), status=status
+            )
+        response["Barnraise-Notice"] = _NOTICE
+        return response
+
+    return csrf_exempt(answer)
+
+
+@_refusing
+@require_safe
+def list_models(request: HttpRequest) -> HttpResponseBase:
+    services = visible_services(_caller(request, Token.Scope.READ))[:_MOST_LISTED]
+    return JsonResponse({"object": "list", "data": list(map(_entry, services))})
+
+
+@_refusing
+@require_safe
+def get_model(request: HttpRequest, name: str) -> HttpResponseBase:
+    return JsonResponse(_entry(service_named(_caller(request, Token.Scope.READ), name)))
+
+
+@_refusing
+@require_POST
+def complete(request: HttpRequest) -> HttpResponseBase:
+    user, asked = _caller(request, Token.Scope.WRITE), _parse(Completing, request)
+    return _answer(user, asked, asked.prompt, asked.max_tokens)
+
+
+@_refusing
+@require_POST
+def chat(request: HttpRequest) -> HttpResponseBase:
+    user, asked = _caller(request, Token.Scope.WRITE), _parse(Chatting, request)
+    most = asked.max_completion_tokens or asked.max_tokens or _USUAL_CHAT_TOKENS
+    return _answer(user, asked, [turn.said for turn in asked.messages], most)
+
+
+def _answer(
+    user: User, asked: Asking, said: str | list[Said], most: int | None
+) -> HttpResponseBase:
+    service = service_named(user, asked.model)
+    require_ready(service)
+    _PROMPTS.spend(user.pk)
+    drawing = texts.drawing_for(service.run, asked.temperature, asked.top_p, asked.seed)
+    answer = answers.ask(user, service, texts.spell(service.run, said), most, drawing)
+    shaper = shapes.Shaper(answer, str(service), isinstance(asked, Chatting))
+    if not asked.stream:
+        return Promised(lambda: _whole(shaper, asked))
+    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    return StreamingHttpResponse(_events(shaper, asked), "text/event-stream", headers=headers)
+
+
+async def _whole(shaper: shapes.Shaper, asked: Asking) -> tuple[int, shapes.Json]:
+    additions = [addition async for addition in follow(shaper.answer, asked.stop)]
+    if additions[-1].ending == "failure":
+        return HTTPStatus.SERVICE_UNAVAILABLE, _failure()
+    return HTTPStatus.OK, shaper.whole("".join(each.text for each in additions), additions[-1])
+
+
+async def _events(shaper: shapes.Shaper, asked: Asking) -> AsyncIterator[str]:
+    is_first = True
+    async with aclosing(follow(shaper.answer, asked.stop)) as additions:
+        async for addition in additions:
+            if addition.ending == "failure":
+                yield _event(_failure())
+                return
+            yield _event(shaper.piece(addition, is_first))
+            is_first = False
+            if addition.ending and asked.stream_options.include_usage:
+                yield _event(shaper.count(addition))
+    yield "data: [DONE]\n\n"
+
+
+def _event(body: shapes.Json) -> str:
+    return f"data: {json.dumps(body)}\n\n"
+
+
+def _failure() -> shapes.Json:
+    return shapes.error(Code.OVERLOADED, answers.FAILURE, HTTPStatus.SERVICE_UNAVAILABLE)
+
+
+def _entry(service: Service) -> shapes.Json:
+    return {
+        "id": str(service),
+        "object": "model",
+        "created": int(service.created_at.timestamp()),
+        "owned_by": service.run.project.owner.username,
+    }
+
+
+def _caller(request: HttpRequest, scope: Token.Scope) -> User:
+    token = require_bearer(request.headers.get("Authorization", ""))
+    if not (isinstance(token, Token) and is_api_token(token)):
+        raise RefusedError(Code.FORBIDDEN, "This needs an API token. Make one on your dashboard.")
+    require_scope(token, scope)
+    return token.owner
+
+
+def _parse(kind: type[Parsed], request: HttpRequest) -> Parsed:
+    try:
+        return kind.model_validate_json(request.body)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"][:3])) or "body"
+        raise RefusedError(Code.INVALID, f"{where}: {first['msg']}.") from None
+
+
+urlpatterns = [
+    path("models", list_models),
+    path("models/<path:name>", get_model),
+    path("completions", complete),
+    path("chat/completions", chat),
+]

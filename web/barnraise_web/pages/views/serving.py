@@ -1,0 +1,44 @@
+"""Having volunteers serve a checkpoint, and asking them from the playground."""
+
+from django.contrib import messages
+from django.db import transaction
+from django.http import HttpResponse
+from django.shortcuts import redirect
+
+from barnraise_web.accounts.models import User
+from barnraise_web.pages.guards import SignedInRequest, signed_in
+from barnraise_web.publishing.shares import shares_in
+from barnraise_web.runs.models import Question
+from barnraise_web.runs.selectors.access import get_run
+from barnraise_web.runs.selectors.prompts import ANSWER_TOKENS
+from barnraise_web.runs.selectors.versions import get_checkpoint
+from barnraise_web.serving import answers, offering, texts
+from barnraise_web.serving.models import Service
+from barnraise_web.serving.spelling_child import Said
+
+
+@signed_in("POST")
+def steer(request: SignedInRequest, run_id: int, number: int) -> HttpResponse:
+    checkpoint = get_checkpoint(run := get_run(request.user, run_id), number)
+    if "stop" in request.POST:
+        offering.withdraw(request.user, run.pk)
+        messages.success(request, "The model is no longer served.")
+    else:
+        offering.offer(request.user, checkpoint, True, shares_in([checkpoint]).people)
+        messages.success(request, f"Devices with nothing to train will now serve {checkpoint}.")
+    return redirect(f"{run.get_absolute_url()}model/?version={number}")
+
+
+def ask_volunteers(
+    user: User, service: Service, prompt: str, temperature: float, system: str = ""
+) -> Question:
+    run = service.run
+    turns = [Said(role="system", content=system)] * bool(system)
+    asked = [*turns, Said(role="user", content=prompt)] if run.plan.kind == "chat" else prompt
+    tokens, drawing = texts.spell(run, asked), texts.drawing_for(run, temperature)
+    with transaction.atomic():
+        question = service.version.questions.create(
+            prompt=prompt, system=system, temperature=temperature
+        )
+        answers.ask(user, service, tokens, ANSWER_TOKENS, drawing, question)
+    return question

@@ -1,0 +1,97 @@
+"""The devices that hold stages of a split model, and the files that are cut for them."""
+
+from functools import cached_property
+
+from django.db import models
+from django.utils import timezone
+
+from barnraise.protocol.messages import Blob
+from barnraise.protocol.stages import Span, StageOffer
+from barnraise_web.accounts.models import Device
+from barnraise_web.runs.models.runs import Run
+from barnraise_web.runs.models.work import Lease
+
+
+class Placement(models.Model):
+    """A device's place in a crew, or among those that serve a run's model."""
+
+    device = models.OneToOneField(Device, models.CASCADE, primary_key=True)
+    run = models.ForeignKey(Run, models.CASCADE, related_name="placements")
+    crew = models.PositiveIntegerField(null=True, blank=True, help_text="None for a host.")
+    cuts = models.JSONField(default=list, help_text="Of the layout that it was last in.")
+    stage = models.PositiveIntegerField(null=True, blank=True, help_text="None for a spare.")
+    is_vital = models.BooleanField(default=False, help_text="No layout works without it.")
+    stale = models.BooleanField(default=True, help_text="Its layout must be looked at again.")
+    memory_bytes = models.PositiveBigIntegerField()
+    disk_bytes = models.PositiveBigIntegerField(null=True, blank=True)
+    offer_data = models.JSONField()
+    ready_at = models.DateTimeField(null=True, blank=True, help_text="Since when it is idle.")
+
+    def __str__(self) -> str:
+        return f"{self.device} in {self.run}"
+
+    @cached_property
+    def offer(self) -> StageOffer:
+        return StageOffer.model_validate(self.offer_data)
+
+    @property
+    def span(self) -> Span | None:
+        if self.stage is None:
+            return None
+        return Span(first=self.cuts[self.stage], end=self.cuts[self.stage + 1])
+
+
+class Hand(models.Model):
+    """A device's part in a crew's lease."""
+
+    lease = models.ForeignKey(Lease, models.CASCADE, related_name="hands")
+    device = models.ForeignKey(Device, models.PROTECT, related_name="hands")
+    number = models.PositiveIntegerField(help_text="In the crew.")
+    done = models.BooleanField(default=False)
+    handed_in = models.BooleanField(default=False)
+    share = models.FloatField(default=0, help_text="Of the lease's work, once that is in.")
+    summoned = models.BooleanField(default=False, help_text="Its dossier is awaited.")
+    dossier_hash = models.CharField(max_length=64, blank=True)
+
+    class Meta:
+        ordering = ["lease", "number"]
+        constraints = [models.UniqueConstraint(fields=["lease", "device"], name="one_hand_each")]
+        indexes = [
+            models.Index(
+                fields=["device"],
+                condition=models.Q(done=False) | models.Q(summoned=True),
+                name="open_hands",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.device} in {self.lease_id}"
+
+
+class Piece(models.Model):
+    """A stage's part of one of a run's blobs. It is cut when it is needed, and kept for a day."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="pieces")
+    source = models.CharField(max_length=64)
+    is_patch = models.BooleanField()
+    first = models.PositiveIntegerField()
+    end = models.PositiveIntegerField()
+    hash = models.CharField(max_length=64, blank=True, db_index=True, help_text="Once it is cut.")
+    size = models.PositiveBigIntegerField(default=0)
+    created_at = models.DateTimeField(default=timezone.now, db_index=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["run", "source", "first", "end"], name="cut_once")
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.span} of {self.source}"
+
+    @property
+    def span(self) -> Span:
+        return Span(first=self.first, end=self.end)
+
+    @property
+    def blob(self) -> Blob:
+        return Blob(hash=self.hash, size=self.size)

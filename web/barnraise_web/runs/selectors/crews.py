@@ -1,0 +1,83 @@
+"""Whose work a lease is, and how a split run's devices stand."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from django.db.models import Max, Q, QuerySet
+from django.utils import timezone
+
+from barnraise.coordination.memory import Load
+from barnraise.protocol.stages import Span
+from barnraise.protocol.wording import counted, short_bytes
+from barnraise_web.accounts.models import Device, User
+from barnraise_web.runs.models import Hand, Lease, Placement, Run
+
+
+@dataclass(frozen=True)
+class StageView:
+    span: Span
+    placements: list[Placement]
+
+
+def shares_of(lease: Lease) -> dict[Device, float]:
+    """Its authors, each with its share of the work."""
+    if not lease.crew_data:
+        return {lease.device: 1}
+    return {hand.device: hand.share for hand in lease.hands.select_related("device__owner")}
+
+
+def done_by(devices: QuerySet[Device]) -> Q:
+    """For updates: those that these devices made, alone or in a crew."""
+    hands = Hand.objects.filter(device__in=devices)
+    return Q(lease__device__in=devices) | Q(lease__in=hands.values("lease"))
+
+
+def done_by_accounts(accounts: QuerySet[User]) -> Q:
+    return done_by(Device.objects.filter(owner__in=accounts))
+
+
+def least_streak(run: Run, devices: list[Device]) -> int:
+    """A crew is trusted as far as its least trusted account."""
+    places = run.participants.filter(device__owner__in=[device.owner_id for device in devices])
+    return min(streak for _, streak in places.values_list("device__owner").annotate(Max("streak")))
+
+
+def present_placements(run_id: int) -> QuerySet[Placement]:
+    return Placement.objects.filter(run=run_id, device__present_until__gt=timezone.now())
+
+
+def stages_of(placements: list[Placement]) -> list[StageView]:
+    """Of one crew, or of a run's hosts. Empty if they have no layout yet."""
+    cuts = next((placement.cuts for placement in placements if placement.stage is not None), [])
+    return [
+        StageView(Span(first=cuts[n], end=cuts[n + 1]), [p for p in placements if p.stage == n])
+        for n in range(len(cuts) - 1)
+    ]
+
+
+def crews_of(run: Run) -> list[list[Placement]]:
+    crews = defaultdict[int | None, list[Placement]](list)
+    placements = present_placements(run.pk).exclude(crew=None).select_related("device__owner")
+    for placement in placements.order_by("crew", "pk"):
+        crews[placement.crew].append(placement)
+    return list(crews.values())
+
+
+def why_incomplete(run: Run, placements: list[Placement]) -> str | None:
+    """What keeps these devices from holding the model between them, if anything does."""
+    stages = stages_of(placements)
+    for number, stage in enumerate(stages, 1):
+        if not stage.placements:
+            return (
+                f"stage {number} of {len(stages)}, with {stage.span}, has no device, "
+                "and the others cannot take it over"
+            )
+    if stages:
+        return None
+    offered = short_bytes(sum(placement.memory_bytes for placement in placements))
+    reason = f"the model needs more devices than the {counted(len(placements), 'device')} "
+    reason += f"with {offered} that can hold a part of it and reach each other"
+    if placements and placements[0].crew is None:
+        return reason
+    whole = short_bytes(Load.of(run.plan).least_bytes(on_card=False))
+    return f"{reason}. Whole, it needs {whole} of memory"

@@ -1,0 +1,1 @@
+"""Volunteers' devices answering prompts with a published model, and being paid for it."""

@@ -1,0 +1,173 @@
+"""An answer's life: a chain is found for it, its tokens come in, and a broken chain is replaced."""
+
+import random
+import uuid
+from collections import Counter
+from datetime import timedelta
+from uuid import UUID
+
+from django.utils import timezone
+
+from barnraise.coordination.stage_memory import ANSWERS_AT_ONCE
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.sockets import Wake
+from barnraise.protocol.stages import Drawing, Written
+from barnraise_web.accounts.models import Device, User
+from barnraise_web.infra import events, jobs
+from barnraise_web.runs.models import Placement, Question, Run
+from barnraise_web.runs.selectors.crews import stages_of
+from barnraise_web.runs.services.locking import locked
+from barnraise_web.serving import paying, texts
+from barnraise_web.serving.models import Answer, Service, Strike
+from barnraise_web.serving.selectors import require_ready
+from barnraise_web.splitting import arranging
+
+MAX_WAITING = 20
+FAILURE = "The devices that serve this model could not finish the answer. It has cost nothing."
+_PATIENCE = timedelta(minutes=3)
+"""Without a new token."""
+_MOST_CHAINS = 20
+_KEPT = timedelta(hours=1)
+
+
+def ask(
+    user: User,
+    service: Service,
+    prompt: list[int],
+    most_tokens: int | None,
+    drawing: Drawing,
+    question: Question | None = None,
+) -> Answer:
+    window = service.load.window
+    if (room := window - len(prompt)) < 1:
+        raise RefusedError(
+            Code.TOO_LARGE,
+            f"The prompt has {len(prompt):,} tokens, and with its answer may have {window:,}.",
+        )
+    most_tokens = min(most_tokens or room, room)
+    with locked(service.run_id) as run:
+        require_ready(service)
+        if run.answers.filter(state=Answer.State.WRITING).count() >= MAX_WAITING:
+            raise RefusedError(Code.RATE_LIMITED, "The model is busy. Try again in a minute.")
+        paying.take_deposit(user, deposit := paying.price_of(run, len(prompt) + most_tokens))
+        answer = run.answers.create(
+            version=service.version,
+            account=user,
+            question=question,
+            prompt=prompt,
+            most_tokens=most_tokens,
+            drawing_data=drawing.model_dump(),
+            deposit=deposit,
+        )
+        route(run, service)
+        return answer
+
+
+def route(run: Run, service: Service) -> list[Placement]:
+    """For a locked run. Give each answer that lacks one a chain, and return the hosts."""
+    hosts = arranging.arrange(run, service.load, None)
+    views = stages_of(hosts)
+    able = [[p for p in view.placements if arranging.holds(p, service.version)] for view in views]
+    there = {str(host.pk) for stage in able for host in stage}
+    answers = list(run.answers.filter(state=Answer.State.WRITING).order_by("created_at"))
+    going = [answer for answer in answers if answer.chain and there >= set(answer.devices)]
+    busy = Counter(device for answer in going for device in answer.devices)
+    for answer in (answer for answer in answers if answer not in going):
+        path = [
+            _least_busy(stage, busy, ANSWERS_AT_ONCE if n else 1) for n, stage in enumerate(able)
+        ]
+        if answer.chains >= _MOST_CHAINS:
+            end(answer, "failure")
+        elif path and all(path):
+            work = [service.load.operations(view.span.first, view.span.end) for view in views]
+            answer.chain, answer.path = uuid.uuid4(), list(zip(path, work, strict=True))
+            answer.chains += 1
+            answer.save(update_fields=["chain", "path", "chains"])
+            busy.update(answer.devices)
+            events.tell([events.device_group(path[0])], Wake())
+        elif answer.chain:
+            run.answers.filter(pk=answer.pk).update(chain=None)
+    return hosts
+
+
+def take_tokens(device: Device, chain: UUID, written: Written) -> bool:
+    """Whether the chain should go on. Sending the same tokens again changes nothing."""
+    found = Answer.objects.filter(chain=chain, state=Answer.State.WRITING)
+    if not (run_id := found.values_list("run", flat=True).first()):
+        return False
+    with locked(run_id) as run:
+        if not (answer := found.first()) or answer.devices[0] != str(device.pk):
+            return False
+        known = len(answer.prompt) + len(answer.tokens) - written.first
+        if known < 0 or any(token >= answer.drawing.vocabulary for token in written.tokens):
+            raise RefusedError(Code.INVALID, "These tokens do not go on from those before.")
+        stops, before = run.preparation.voice.stops, len(answer.tokens)
+        for token in written.tokens[known:][: answer.most_tokens - before]:
+            if not (answer.tokens and answer.tokens[-1] in stops):
+                answer.tokens.append(token)
+        count = len(answer.tokens) - before + len(answer.prompt) * (not before)
+        for host, operations in answer.path:
+            answer.work[host] = answer.work.get(host, 0) + count * operations
+        answer.moved_at = timezone.now() if len(answer.tokens) > before else answer.moved_at
+        answer.save(update_fields=["tokens", "work", "moved_at"])
+        if answer.tokens and answer.tokens[-1] in stops:
+            end(answer, "stop")
+        elif len(answer.tokens) == answer.most_tokens:
+            end(answer, "length")
+        else:
+            _show(answer)
+        return answer.state == Answer.State.WRITING
+
+
+def stop(answer_id: UUID) -> None:
+    """For a caller that has had enough, or has gone. What was written is paid for."""
+    writing = Answer.objects.filter(pk=answer_id, state=Answer.State.WRITING)
+    for run_id in writing.values_list("run", flat=True):
+        with locked(run_id):
+            for answer in writing.all():
+                end(answer, "stop")
+
+
+def end(answer: Answer, ending: str) -> None:
+    """For a locked run."""
+    answer.state, answer.ending = Answer.State.ENDED, ending
+    answer.save(update_fields=["state", "ending"])
+    _show(answer)
+    jobs.enqueue("pay", answer.pk)
+
+
+def keep_answering() -> None:
+    now = timezone.now()
+    writing = Answer.objects.filter(state=Answer.State.WRITING)
+    for run_id in set(writing.values_list("run", flat=True)):
+        with locked(run_id) as run:
+            for answer in writing.filter(run=run, moved_at__lt=now - _PATIENCE):
+                end(answer, "failure")
+            for service in Service.objects.filter(run=run):
+                route(run, service)
+
+
+def forget_old_answers() -> None:
+    now = timezone.now()
+    Answer.objects.filter(state=Answer.State.PAID, moved_at__lt=now - _KEPT).delete()
+    Strike.objects.filter(until__lt=now).delete()
+
+
+def _least_busy(stage: list[Placement], busy: Counter[str], most: int) -> str | None:
+    """Among equals, by lot and weighted by speed."""
+    free = [host for host in stage if busy[str(host.pk)] < most]
+    fewest = min((busy[str(host.pk)] for host in free), default=0)
+    if not (best := [host for host in free if busy[str(host.pk)] == fewest]):
+        return None
+    speeds = [host.offer.operations_per_second or 1 for host in best]
+    return str(random.choices(best, speeds)[0].pk)
+
+
+def _show(answer: Answer) -> None:
+    if answer.question_id:
+        Question.objects.filter(pk=answer.question_id).update(
+            answer=texts.text_of(answer.run, answer.tokens).replace("\0", "\ufffd"),
+            answered=answer.state != Answer.State.WRITING,
+            problem=FAILURE if answer.ending == "failure" else "",
+        )
+        events.changed(events.run_group(answer.run_id))

@@ -1,0 +1,101 @@
+import uuid
+
+from django.db import models
+from django.utils import timezone
+
+from barnraise.coordination.stage_memory import StageLoad
+from barnraise.protocol.stages import ActivationBits, Drawing
+from barnraise_web.accounts.models import Device, User
+from barnraise_web.runs.models import Question, Run, Version
+
+
+class Service(models.Model):
+    """A project's wish that idle devices serve one of a run's checkpoints."""
+
+    run = models.OneToOneField(Run, models.CASCADE, primary_key=True)
+    version = models.ForeignKey(Version, models.CASCADE, related_name="+")
+    compressed = models.BooleanField(default=True, help_text="Activations go in bfloat16.")
+    shares = models.JSONField(default=dict, help_text="Of the model's contributors, by account.")
+    created_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return f"{self.run.project.path}:{self.run_id}"
+
+    @property
+    def bits(self) -> ActivationBits:
+        return 16 if self.compressed else 32
+
+    @property
+    def load(self) -> StageLoad:
+        return StageLoad(self.run.plan.blueprint, self.run.plan.context, bits=self.bits)
+
+
+class Answer(models.Model):
+    """It is deleted an hour after it has been paid for."""
+
+    class State(models.TextChoices):
+        WRITING = "writing"
+        ENDED = "ended"
+        PAID = "paid"
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    run = models.ForeignKey(Run, models.CASCADE, related_name="answers")
+    version = models.ForeignKey(Version, models.CASCADE, related_name="+")
+    account = models.ForeignKey(User, models.CASCADE, related_name="+")
+    question = models.OneToOneField(
+        Question, models.SET_NULL, null=True, blank=True, related_name="served"
+    )
+    prompt = models.JSONField()
+    tokens = models.JSONField(default=list)
+    most_tokens = models.PositiveIntegerField()
+    drawing_data = models.JSONField()
+    deposit = models.PositiveBigIntegerField(help_text="The most that it can cost.")
+    state = models.CharField(max_length=10, choices=State, default=State.WRITING, db_index=True)
+    ending = models.CharField(max_length=10, blank=True, help_text="stop, length or failure.")
+    chain = models.UUIDField(null=True, blank=True, unique=True)
+    path = models.JSONField(default=list, help_text="Each device, with its stage's operations.")
+    chains = models.PositiveIntegerField(default=0)
+    work = models.JSONField(default=dict, help_text="Operations by device, over all its chains.")
+    created_at = models.DateTimeField(default=timezone.now)
+    moved_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return str(self.pk)
+
+    @property
+    def drawing(self) -> Drawing:
+        return Drawing.model_validate(self.drawing_data)
+
+    @property
+    def devices(self) -> list[str]:
+        return [device for device, _ in self.path]
+
+
+class Fee(models.Model):
+    """What an account has paid for, or earned by, a run's answers in a day. All of them sum to 0."""
+
+    class Kind(models.TextChoices):
+        ASKED = "asked", "Answers that you asked for"
+        SERVED = "served", "Answers that your devices wrote"
+        TRAINED = "trained", "Answers of a model that you helped to train"
+
+    account = models.ForeignKey(
+        User, models.SET_NULL, null=True, related_name="+", help_text="Or else the run's project."
+    )
+    run = models.ForeignKey(Run, models.SET_NULL, null=True, related_name="+")
+    kind = models.CharField(max_length=10, choices=Kind)
+    day = models.DateField()
+    millicredits = models.BigIntegerField()
+
+    def __str__(self) -> str:
+        return f"{self.millicredits} millicredits: {self.kind}"
+
+
+class Strike(models.Model):
+    """A device was in a chain whose answer failed its check. It serves nothing for a while."""
+
+    device = models.ForeignKey(Device, models.CASCADE, related_name="strikes")
+    until = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"strike against {self.device}"

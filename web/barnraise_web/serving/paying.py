@@ -1,0 +1,81 @@
+"""An answer's price goes from purse to purse. No credit is made, and no rank moves."""
+
+import math
+import random
+from collections import Counter
+
+from django.db.models import F
+from django.utils import timezone
+
+from barnraise.coordination.credit import apportion, price_of_answer
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise_web.accounts.models import Device, User
+from barnraise_web.credit.models import Purse
+from barnraise_web.credit.spending import in_credit, put, require_may_spend
+from barnraise_web.runs.models import Run
+from barnraise_web.runs.services.locking import locked
+from barnraise_web.serving.models import Answer, Fee, Service
+
+
+def price_of(run: Run, tokens: int) -> int:
+    return price_of_answer(run.plan.architecture.parameters, tokens)
+
+
+def take_deposit(user: User, millicredits: int) -> None:
+    """In a transaction."""
+    require_may_spend(user)
+    purse = Purse.objects.filter(account=user)
+    enough = purse.filter(millicredits__gte=millicredits)
+    if not enough.update(millicredits=F("millicredits") - millicredits):
+        free = in_credit(max(sum(purse.values_list("millicredits", flat=True)), 0))
+        raise RefusedError(
+            Code.NO_CREDIT,
+            f"This answer may cost {in_credit(millicredits)} credit, and you can spend {free}. "
+            "Ask for fewer tokens, or earn credit by helping a run.",
+        )
+
+
+def settle(answer: Answer, is_sound: bool) -> None:
+    """An answer that failed, or failed its check, costs nothing."""
+    with locked(answer.run_id) as run:
+        ended = run.answers.filter(pk=answer.pk, state=Answer.State.ENDED)
+        if not ended.update(state=Answer.State.PAID, moved_at=timezone.now()):
+            return
+        counts = is_sound and answer.tokens and answer.ending != "failure"
+        price = price_of(run, len(answer.prompt) + len(answer.tokens)) if counts else 0
+        fees = _fees(run, answer, price) if price else {}
+        purses = Counter({answer.account_id: answer.deposit})
+        for (account_id, kind), millicredits in fees.items():
+            _record(run, account_id, kind, millicredits)
+            if account_id:
+                purses[account_id] += millicredits
+            else:
+                put(millicredits, project_id=run.project_id)
+        for account_id, millicredits in sorted(purses.items()):
+            put(millicredits, account_id=account_id)
+
+
+def _fees(run: Run, answer: Answer, price: int) -> dict[tuple[int | None, str], int]:
+    """Half for the devices, and half for the contributors, or for the project if there are none."""
+    served = Counter[int]()
+    for device, owner in Device.objects.filter(pk__in=answer.work).values_list("pk", "owner"):
+        served[owner] += answer.work[str(device)]
+    service = Service.objects.filter(run=run, version=answer.version_id).first()
+    shares = {int(key): share for key, share in (service.shares if service else {}).items()}
+    active = User.objects.filter(pk__in=shares, is_active=True).values_list("pk", flat=True)
+    trained = {account: shares[account] for account in active}
+    fees: dict[tuple[int | None, str], int] = {(answer.account_id, Fee.Kind.ASKED): -price}
+    halves = (
+        (Fee.Kind.SERVED, served, math.ceil(price / 2)),
+        (Fee.Kind.TRAINED, trained, price // 2),
+    )
+    for kind, weights, amount in halves:
+        parts = apportion(amount, weights, random.random())
+        fees |= {(account, kind): part for account, part in parts.items()} or {(None, kind): amount}
+    return fees
+
+
+def _record(run: Run, account_id: int | None, kind: str, millicredits: int) -> None:
+    key = {"run": run, "account_id": account_id, "kind": kind, "day": timezone.now().date()}
+    if not Fee.objects.filter(**key).update(millicredits=F("millicredits") + millicredits):
+        Fee.objects.create(millicredits=millicredits, **key)

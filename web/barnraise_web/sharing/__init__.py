@@ -1,0 +1,1 @@
+"""What the site does for links between devices: it introduces them, and knows who has what."""

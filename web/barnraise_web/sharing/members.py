@@ -1,0 +1,25 @@
+"""Who may link to whom."""
+
+from django.conf import settings
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from barnraise.protocol.peers import PeerMode
+from barnraise_web.accounts.models import Device
+from barnraise_web.runs.models import Placement
+from barnraise_web.runs.selectors.progress import seated
+
+ENOUGH_TO_SHARE = 4
+"""With fewer devices in a run, links would save the site little."""
+
+
+def usable(mode: PeerMode) -> PeerMode:
+    return mode if settings.PEERS and (mode != "relay" or settings.TURN_ADDRESS) else "none"
+
+
+def linkable(run_id: int) -> QuerySet[Device]:
+    """The devices that are in the run now, and whose volunteers allow links."""
+    seats = seated().filter(run=run_id).values("device")
+    hosts = Placement.objects.filter(run=run_id).values("device")
+    devices = Device.objects.filter(present_until__gt=timezone.now(), revoked_at=None)
+    return devices.filter(Q(pk__in=seats) | Q(pk__in=hosts)).exclude(peers="none")
