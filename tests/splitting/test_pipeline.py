@@ -75,7 +75,8 @@ class Split:
         self.weights = weights_of(self.whole)
 
     def stage(self, span, fit=None):
-        return Stage(self.blueprint, span, self.base, self.weights, fit or Fit(BATCH))
+        own = {name: tensor.clone() for name, tensor in self.weights.items()}
+        return Stage(self.blueprint, span, self.base, own, fit or Fit(BATCH))
 
     def lease_by_crew(self, lease, places, bits=32, letters_left=None):
         """The result, of which there must be one at most."""
@@ -121,7 +122,7 @@ class Split:
 )
 def test_stages_give_the_whole_models_gradients_and_write_its_text(tmp_path, family, tuning):
     split, batch = Split(tmp_path, family, **tuning), rows(0, 1)
-    batch[0, 9] |= FIRST
+    batch[0, 9] |= FIRST | MUTED
     batch[1, :20] |= MUTED
     batch[2] |= MUTED
     loss = Engine(split.whole, Fit(BATCH)).compute_gradients(batch, clip=1e9)
