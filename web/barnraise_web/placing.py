@@ -25,6 +25,8 @@ def picked(runs: QuerySet[Run], allowance: Allowance) -> QuerySet[Run]:
     """The run, or those of the projects, that a volunteer has picked, if any."""
     if allowance.run is not None:
         runs = runs.filter(pk=allowance.run)
+    if allowance.refused:
+        runs = runs.exclude(pk__in=allowance.refused)
     named = [
         Q(project__owner__username__iexact=owner, project__slug__iexact=slug)
         for owner, slug in (path.split("/") for path in allowance.projects)

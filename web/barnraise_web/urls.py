@@ -6,7 +6,7 @@ from django.views.decorators.http import require_safe
 from django.views.generic import RedirectView
 
 from barnraise_web.accounts import oidc
-from barnraise_web.publishing.signing import public_pem
+from barnraise_web.infra.signing import public_pem
 
 # The admin's own sign-in form has no rate limit, and asks for no second factor.
 admin.site.login = secure_admin_login(  # type: ignore[method-assign]

@@ -21,6 +21,8 @@ export interface Allowance {
   projects?: string[];
   /** The one run that it is for, as a tab is. */
   run?: number | null;
+  /** Runs. */
+  refused?: number[];
 }
 
 /** Measure a checkpoint, and hand in `Measures`. */
@@ -254,6 +256,8 @@ export interface Hop {
   kind: "checkpoint" | "patch";
   blob: Blob;
   version: VersionName;
+  /** The version's, in the run's log. */
+  entry: SignedEntry | null;
 }
 
 /** One piece of work. Under a pure method its result depends only on what stands here. */
@@ -495,6 +499,13 @@ export interface Screened {
   lease: string;
   refusal: Problem | null;
   credit: number;
+}
+
+export interface SignedEntry {
+  /** An entry, as JSON. */
+  text: string;
+  key: string;
+  signature: string;
 }
 
 /** PUT exactly `size` bytes there, with `If-None-Match: *` and no token. */

@@ -24,7 +24,9 @@ from barnraise.agent.machine.units import Unit
 from barnraise.agent.outbox import Outbox
 from barnraise.agent.rations import Capacity, Ration, ration_for
 from barnraise.agent.status import Status, publish_status
+from barnraise.agent.witness import Witness, refusals_of
 from barnraise.agent.workshop import Workshop
+from barnraise.client.logs import fetch_log
 from barnraise.protocol import sockets
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.preferences import GB
@@ -53,8 +55,16 @@ class Device:
         )
         self._senses, self._signs = Senses(unit, card), Signs()
         self._energy = EnergyMeter(hardware.kind, card, ProcessorEnergy())
+        witness = Witness(slot, household.credentials.fingerprint, partial(fetch_log, self._site))
         parts = Parts(
-            self._site, hardware, cache, self._workshop, self.courier, self._brake, self.status
+            self._site,
+            hardware,
+            cache,
+            self._workshop,
+            self.courier,
+            self._brake,
+            self.status,
+            witness,
         )
         self._loop = Loop(parts, self._ration(), self._note)
         self._thread = threading.Thread(target=self._work, name=slot.name, daemon=True)
@@ -68,6 +78,9 @@ class Device:
         self.sense()
         self.steer()
         self._note(f"Helping {self._site.url} with {self.status.hardware}.", True)
+        link = self._household.credentials.fingerprint
+        for evidence, refusal in refusals_of([self._slot], link).items():
+            self._note(refusal.explain(evidence), False)
         self._thread.start()
 
     @property

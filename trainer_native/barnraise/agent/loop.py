@@ -14,6 +14,7 @@ from barnraise.agent.courier import HOPELESS, Courier
 from barnraise.agent.errors import OutOfMemoryError, ShortageError, TrainerError, YieldedError
 from barnraise.agent.rations import Ration
 from barnraise.agent.status import Status
+from barnraise.agent.witness import Witness
 from barnraise.agent.workshop import Workshop
 from barnraise.client.overload import OverloadedError
 from barnraise.client.transport import Transport
@@ -39,6 +40,7 @@ class Parts:
     courier: Courier
     brake: Brake
     status: Status
+    witness: Witness
 
 
 class Loop:
@@ -47,6 +49,7 @@ class Loop:
         self._site, self._hardware, self._cache = parts.site, parts.hardware, parts.cache
         self._workshop, self._courier = parts.workshop, parts.courier
         self._brake, self._status, self._note = parts.brake, parts.status, note
+        self._witness = parts.witness
         self.ration = self._applied = ration
         self._failed_run: int | None = None
         self._in_a_run, self._worked_at = True, time.monotonic()
@@ -124,6 +127,7 @@ class Loop:
             self._backoff.reset()
             self._wait(answer)
             return
+        self._witness.check(answer)
         run = answer.run
         self._status.run = f"{run.project}: {run.name}, {run.progress:.0%} done"
         try:
@@ -140,7 +144,7 @@ class Loop:
         self._brake.release()
         request = work.WorkRequest(
             hardware=self._hardware,
-            allowance=self._applied.allowance,
+            allowance=self._witness.narrow(self._applied.allowance),
             bases=self._cache.bases(),
             replica=self._workshop.replica,
             loading=not self._workshop.is_loaded,

@@ -14,7 +14,17 @@ from barnraise.protocol.wording import printable
 
 _CRASHED = 70
 """Services start the agent again after this, and not after 1."""
-_GROUPS = ("volunteer", "steering", "upkeep", "audit", "scientist", "simulate", "results")
+_GROUPS = (
+    "volunteer",
+    "steering",
+    "refused",
+    "upkeep",
+    "audit",
+    "scientist",
+    "simulate",
+    "results",
+    "mirrors",
+)
 _ALONE = {"run": "volunteer"} | dict.fromkeys(["status", "pause", "resume", "set"], "steering")
 """Commands that must start at once or stay small, and so load only their own group."""
 

@@ -7,7 +7,7 @@ import typer
 
 from barnraise.client import BarnraiseError, Client
 from barnraise.client.addresses import site_url
-from barnraise.client.credentials import find_credentials
+from barnraise.client.credentials import find_credentials, require_credentials
 from barnraise.client.linking import is_valid
 
 RunName = Annotated[
@@ -30,10 +30,15 @@ def parse_run(run: str) -> tuple[str | None, int]:
 
 def locate(run: str) -> tuple[Client, int]:
     """A client for the run's site, with the stored token only if it is that site's."""
+    url, token, number = site_of(run)
+    return Client(url, token), number
+
+
+def site_of(run: str) -> tuple[str, str | None, int]:
+    """Its site's address, the token for that, and the run's number."""
     url, number = parse_run(run)
     if not url:
-        return Client.from_login(), number
+        login = require_credentials("login")
+        return login.url, login.token, number
     stored = find_credentials("login")
-    if stored and stored.url == url and is_valid(stored):
-        return Client(url, stored.token), number
-    return Client(url), number
+    return url, stored.token if stored and stored.url == url and is_valid(stored) else None, number

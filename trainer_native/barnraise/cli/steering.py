@@ -24,7 +24,9 @@ def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Show what the agent is doing, or why it has no work."""
-    from barnraise.client.credentials import find_credentials  # It would double `pause`'s time.
+    # These would double `pause`'s time.
+    from barnraise.agent.witness import refusals_of
+    from barnraise.client.credentials import find_credentials
 
     folders, credentials = Folders(home_folder()), find_credentials("device")
     devices = list(filter(None, map(status_of, folders.slots())))
@@ -32,12 +34,14 @@ def status(
     settings, mistake = usable_settings(folders.settings)
     _warn(mistake)
     paused = settings.paused
+    refusals = refusals_of(folders.slots(), credentials.fingerprint) if credentials else {}
     if as_json:
         summary = {
             "site": credentials and credentials.url,
             "running": bool(devices),
             "paused": paused,
             "waiting_updates": waiting,
+            "refused_runs": sorted({refusal.run for refusal in refusals.values()}),
             "devices": [device.model_dump() for device in devices],
         }
         print(json.dumps(summary))
@@ -51,6 +55,7 @@ def status(
     if not devices:
         lines += [_NOT_RUNNING, *["It is paused, until `barnraise resume`."] * paused]
         lines += [f"It has {counted(waiting, 'update')} to hand in."] * bool(waiting)
+    lines += [f"\n{refusal.explain(path)}" for path, refusal in refusals.items()]
     print(printable("\n".join(lines)))
 
 

@@ -134,7 +134,7 @@ def check_statement(
         manifest.hash,
     ):
         _fail(f"{path} was signed for another model.")
-    if key is not None and statement.fingerprint != (expected := _fingerprint(key)):
+    if key is not None and statement.fingerprint != (expected := fingerprint_from(key)):
         _fail(f"{path} is signed by the key {statement.fingerprint}, and not by {expected}.")
     return statement
 
@@ -147,7 +147,7 @@ def check_standing(statement: Statement, model: ModelFiles) -> None:
         _fail(f"The folder is a true copy. {model.taint}")
 
 
-def _fingerprint(key: str | os.PathLike[str]) -> str:
+def fingerprint_from(key: str | os.PathLike[str]) -> str:
     if re.fullmatch(r"[0-9a-fA-F]{64}", str(key)):
         return str(key).lower()
     with suppress(OSError, ValueError), Path(key).open("rb") as file:

@@ -12,6 +12,7 @@ from transformers.utils import logging
 
 from barnraise.data.pretrained import Pretrained, Voice
 from barnraise.models.building import library_class, library_config, seeded
+from barnraise.models.carried import carried_from
 from barnraise.models.folders import COMPANIONS, needed_files, read_config, read_json, refuse
 from barnraise.protocol.architectures import FAMILIES, Architecture, Vit
 from barnraise.protocol.blueprint import Origin
@@ -65,8 +66,11 @@ def import_model(source: Path, name: str, commit: str, licence: str, folder: Pat
     shutil.rmtree(shown)
     weights = blob_of(folder / "weights")
     (folder / "weights").rename(folder / weights.hash)
+    carried = carried_from(source, name, folder / weights.hash)
     return Pretrained(
-        origin=Origin(name=name, commit=commit, licence=licence, weights=weights),
+        origin=Origin(
+            name=name, commit=commit, licence=licence, weights=weights, carried_from=carried
+        ),
         architecture=architecture,
         voice=voice,
         token_ids={key: ids for key in _TOKEN_IDS if _are_ids(ids := config.get(key))},

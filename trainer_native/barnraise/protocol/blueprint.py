@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import AliasChoices, Field, StringConstraints
 
 from barnraise.protocol.architectures import Architecture, Vit
-from barnraise.protocol.messages import Blob, Count, Message
+from barnraise.protocol.messages import Blob, Count, Hash, Message
 from barnraise.protocol.section import Section, number, whole
 
 _Target = Annotated[str, StringConstraints(pattern=r"^[\w.-]{1,40}$")]
@@ -31,6 +31,24 @@ class Lora(Section):
         return self.alpha / self.rank if self.alpha else 2.0
 
 
+class CarriedFrom(Message):
+    """The version of a mirrored run that an uploaded model says it is."""
+
+    url: str = Field(description="Of that run's page, by the uploader's word.")
+    version: Count
+    entry: Hash = Field(description="Of its entry in that run's log.")
+    fingerprint: Hash = Field(description="Of the key that signed the entry.")
+    same_weights: bool = Field(description="Never so for a model that was merged into its base.")
+
+    @property
+    def sentence(self) -> str:
+        proof = "has these very weights" if self.same_weights else "cannot vouch for these weights"
+        return (
+            f"It carries on from version {self.version} of {self.url}, whose entry is signed by "
+            f"the key {self.fingerprint} and {proof}."
+        )
+
+
 class Origin(Message):
     """The pretrained model that a run starts from."""
 
@@ -38,6 +56,7 @@ class Origin(Message):
     commit: str = Field(description="On the hub. Empty for a folder.")
     licence: str
     weights: Blob
+    carried_from: CarriedFrom | None = None
 
 
 class Blueprint(Message):

@@ -22,7 +22,7 @@ if TYPE_CHECKING:  # Every command loads this module, and few of them need the l
     )
 
 _FIRST_LINE = re.compile(rb'\{"signature": "([A-Za-z0-9+/]{86}==)",\n')
-_KEY = r"MCowBQYDK2VwAyEA[A-Za-z0-9+/]{43}="
+KEY = r"MCowBQYDK2VwAyEA[A-Za-z0-9+/]{43}="
 """An Ed25519 public key as DER, in base64: the middle line of its PEM file."""
 
 
@@ -36,7 +36,7 @@ class Contributor(Message):
 class Statement(Message):
     type: Literal["barnraise.contributors"] = "barnraise.contributors"
     format: Literal[1] = 1
-    key: str = Field(pattern=f"^{_KEY}$")
+    key: str = Field(pattern=f"^{KEY}$")
     run: str
     version: int
     hash: Hash = Field(description="Of the tensors that were trained, as the history has it.")
@@ -60,7 +60,7 @@ def key_text(key: "Ed25519PublicKey") -> str:
 
 
 def key_in_pem(pem: bytes) -> str:
-    if found := re.search(rf"-----BEGIN PUBLIC KEY-----\s+({_KEY})\s", pem.decode()):
+    if found := re.search(rf"-----BEGIN PUBLIC KEY-----\s+({KEY})\s", pem.decode()):
         return found[1]
     raise ValueError("It holds no Ed25519 public key.")
 

@@ -8,6 +8,7 @@ from pydantic import Field, RootModel
 from barnraise.protocol import limits
 from barnraise.protocol.blueprint import Blueprint
 from barnraise.protocol.codecs import Codec
+from barnraise.protocol.log import SignedEntry
 from barnraise.protocol.messages import Blob, Count, Hash, Message, Name, Problem
 from barnraise.protocol.preferences import MAX_PROJECTS, ProjectPath
 
@@ -63,6 +64,7 @@ class Allowance(Message):
     disk_bytes: Count | None = None
     projects: list[ProjectPath] = Field([], max_length=MAX_PROJECTS, description="Or any.")
     run: Count | None = Field(None, description="The one run that it is for, as a tab is.")
+    refused: list[Count] = Field([], max_length=limits.MAX_REFUSED_RUNS, description="Runs.")
 
 
 class WorkRequest(Message):
@@ -181,6 +183,7 @@ class Hop(Message):
     kind: Literal["checkpoint", "patch"]
     blob: Blob
     version: VersionName
+    entry: SignedEntry | None = Field(None, description="The version's, in the run's log.")
 
 
 class Assignment(Message):

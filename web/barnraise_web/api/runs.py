@@ -5,6 +5,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from barnraise.protocol.log import SignedEntry
 from barnraise.protocol.messages import Count, Message
 from barnraise.protocol.preview import Preview
 from barnraise.protocol.recipe import Recipe, parse_recipe
@@ -152,6 +153,19 @@ class RunVersions(APIView):
         """Every version, oldest first, with the patch that leads to it."""
         versions = get_run(request.user, run_id).versions.select_related("parent")
         return answer_page(request, lambda a, b: [_version_info(v) for v in versions[a:b]])
+
+
+class RunLog(APIView):
+    @described("list_log", Page[SignedEntry], query=Window)
+    def get(self, request: Request, run_id: int) -> Response:
+        """The signed entry of every version. An entry's offset is its version's number."""
+        device = request.auth if isinstance(request.auth, Device) else None
+        run = run_for_account(run_id, request.user, device.owner if device else None)
+        versions = run.versions.only("run", "entry")
+        return answer_page(
+            request,
+            lambda a, b: [v.signed_entry for v in versions.filter(number__gte=a, number__lt=b)],
+        )
 
 
 class RunUpdates(APIView):

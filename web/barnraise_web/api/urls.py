@@ -75,6 +75,7 @@ urlpatterns = [
     path("runs/<int:run_id>/clone/", runs.RunClones.as_view()),
     path("runs/<int:run_id>/fork/", runs.RunForks.as_view()),
     path("runs/<int:run_id>/versions/", runs.RunVersions.as_view()),
+    path("runs/<int:run_id>/log/", runs.RunLog.as_view()),
     path("runs/<int:run_id>/updates/", runs.RunUpdates.as_view()),
     path("runs/<int:run_id>/leases/<uuid:lease_id>/", trust.RunLease.as_view()),
     path("runs/<int:run_id>/leases/<uuid:lease_id>/challenge/", trust.LeaseChallenge.as_view()),

@@ -69,9 +69,14 @@ class Card:
         )
 
     @property
+    def mirroring(self) -> str:
+        return f"barnraise mirror {self.url}"
+
+    @property
     def parentage(self) -> str:
         if not (origin := self.run.forked_from):
-            return ""
+            base = self.run.plan.origin
+            return base.carried_from.sentence if base and base.carried_from else ""
         return (
             f"It goes on from version {origin.number} of run {origin.run_id}, which its results "
             "start from and its recipe's budget includes."

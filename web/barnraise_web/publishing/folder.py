@@ -7,9 +7,9 @@ from barnraise.protocol.manifest import CARD, MANIFEST, STATEMENT, Manifest, Ste
 from barnraise.protocol.resources import FileInfo, ModelFiles
 from barnraise.protocol.statement import Statement, key_text, signed_text
 from barnraise_web.infra.downloads import Content
+from barnraise_web.infra.signing import signing_key
 from barnraise_web.publishing.card import Card
 from barnraise_web.publishing.readme import readme
-from barnraise_web.publishing.signing import signing_key
 from barnraise_web.runs.models import Version
 from barnraise_web.runs.selectors.versions import stored_files
 from barnraise_web.runs.services.exports import has_or_orders_files

@@ -32,7 +32,7 @@ def _blocks(card: Card) -> Iterator[str]:
         commit = f" at {_text(origin.commit)}" if origin.commit else ""
         licence = _text(origin.licence or _NOT_STATED)
         yield f"Its base is {_text(origin.name)}{commit}. The base's licence is {licence}."
-    yield card.parentage
+    yield _text(card.parentage)
     yield from ("## Use", _code(card.usage, "python"))
     yield "The folder `adapter` holds the adapter alone, for `peft`." if plan.blueprint.lora else ""
     yield from ("## Results", _results(card))

@@ -13,13 +13,13 @@ from barnraise.protocol.statement import fingerprint_of, key_text
 from barnraise_web.infra import downloads
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.infra.rates import Rate, client_address
+from barnraise_web.infra.signing import signing_key
 from barnraise_web.pages.forms.models import QuestionForm
 from barnraise_web.pages.guards import public, public_form
 from barnraise_web.pages.query import number_in, page_of, text_in
 from barnraise_web.publishing.archive import zipped
 from barnraise_web.publishing.card import Card
 from barnraise_web.publishing.folder import contents_of, folder_of
-from barnraise_web.publishing.signing import signing_key
 from barnraise_web.runs.models import Question, Version
 from barnraise_web.runs.selectors.access import get_run
 from barnraise_web.runs.selectors.versions import get_checkpoint

@@ -541,6 +541,10 @@ class Migration(migrations.Migration):
                     "cause",
                     models.TextField(blank=True, help_text="Why a rollback or a heal made it."),
                 ),
+                (
+                    "entry",
+                    models.TextField(blank=True, help_text="In the run's log. It never changes."),
+                ),
                 ("patch_hash", models.CharField(blank=True, db_index=True, max_length=64)),
                 ("patch_size", models.PositiveBigIntegerField(default=0)),
                 ("checkpoint", models.BooleanField(default=False)),

@@ -10,11 +10,13 @@ from django.utils import timezone
 from barnraise.coordination.position import Position
 from barnraise.protocol import work
 from barnraise.protocol.limits import MAX_NAME_LENGTH
+from barnraise.protocol.log import SignedEntry, sign
 from barnraise.protocol.messages import Blob
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.resources import Comparison, FileInfo, RunState
 from barnraise_web.accounts.models import User
 from barnraise_web.infra.blobs import Store
+from barnraise_web.infra.signing import signing_key
 from barnraise_web.projects.models import Project
 from barnraise_web.runs.models.fields import state_field
 from barnraise_web.runs.models.holds import HeldStore
@@ -177,6 +179,7 @@ class Version(models.Model):
     refunded_steps = models.PositiveBigIntegerField(default=0, help_text="By heals, so far.")
     merge_seconds = models.FloatField(default=0)
     cause = models.TextField(blank=True, help_text="Why a rollback or a heal made it.")
+    entry = models.TextField(blank=True, help_text="In the run's log. It never changes.")
 
     patch_hash = models.CharField(max_length=64, blank=True, db_index=True)
     patch_size = models.PositiveBigIntegerField(default=0)
@@ -221,6 +224,11 @@ class Version(models.Model):
     def position(self, position: Position) -> None:
         for name, value in vars(position).items():
             setattr(self, name, value)
+
+    @property
+    def signed_entry(self) -> SignedEntry:
+        """Signed as it is served, so that the chain outlasts a change of the site's key."""
+        return sign(self.entry, signing_key())
 
     @property
     def patch(self) -> Blob:

@@ -1,5 +1,7 @@
 """A run's checkpoints, and the way from any version to the newest."""
 
+from typing import Literal
+
 from django.db.models import QuerySet
 
 from barnraise.coordination.divergence import RECENT_VERSIONS
@@ -71,11 +73,13 @@ def route_to_head(run: Run, held: int | None) -> list[Hop]:
     dropped = (held or 0) < run.patches_after
     if starts_from_checkpoint(held, checkpoint.number) or dropped or gap.exists():
         held = checkpoint.number
-        route.append(Hop(kind="checkpoint", blob=checkpoint.weights, version=checkpoint.name))
+        route.append(_hop("checkpoint", checkpoint.weights, checkpoint))
     later = run.versions.filter(number__gt=held)
-    return route + [
-        Hop(kind="patch", blob=version.patch, version=version.name) for version in later
-    ]
+    return route + [_hop("patch", version.patch, version) for version in later]
+
+
+def _hop(kind: Literal["checkpoint", "patch"], blob: Blob, version: Version) -> Hop:
+    return Hop(kind=kind, blob=blob, version=version.name, entry=version.signed_entry)
 
 
 def sum_for(run: Run, number: int, held: int | None = None) -> Sum:

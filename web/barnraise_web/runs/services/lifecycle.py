@@ -15,6 +15,7 @@ from barnraise_web.infra import events, jobs
 from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import require_manager
 from barnraise_web.runs.models import Preparation, Run, Shard, Version
+from barnraise_web.runs.services.entries import enter
 from barnraise_web.runs.services.locking import announce, locked, shift
 
 
@@ -27,6 +28,8 @@ def start(
             return
         preparation.save()
         Shard.objects.bulk_create(shards)
+        vars(run).update(facts)  # The entry names them.
+        enter(run, first, "start")
         first.save()
         shift(run, RunState.READY, head=first, **facts)
         keep_head(run)

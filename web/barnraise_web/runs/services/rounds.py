@@ -23,6 +23,7 @@ from barnraise_web.runs.selectors.progress import (
 )
 from barnraise_web.runs.selectors.versions import newest_checkpoint
 from barnraise_web.runs.services import lifecycle
+from barnraise_web.runs.services.entries import enter
 from barnraise_web.runs.services.locking import announce, locked, shift
 
 MERGING_STATES = (RunState.RUNNING, RunState.PAUSED)
@@ -115,6 +116,7 @@ def _publish(run: Run, current: Round, version: Version) -> None:
         [(update.steps, update.weight or 0) for update in updates], seconds
     )
     version.training_loss = sum(update.loss * (update.weight or 0) for update in updates)
+    enter(run, version, "merge", updates)
     _make_head(run, version)
     for update in updates:
         shift(update, UpdateState.MERGED)
@@ -135,6 +137,7 @@ def _apply_heal(run: Run, current: Round, heal: Heal, version: Version) -> None:
     refund = refund_for(run, heal)
     version.position = run.newest.position.after_heal(refund)
     version.cause = describe(heal, version.number, refund)
+    enter(run, version, "rollback" if heal.back_to else "heal")
     _make_head(run, version)
     lifecycle.keep_head(run)
     shift(current, RoundState.MERGED, result=version)
@@ -163,6 +166,7 @@ def _roll_back(run: Run, current: Round, version: Version, rollback: Rollback) -
     shift(current, RoundState.DISCARDED, reason=rollback.reason)
     version.parent, version.cause = run.versions.get(number=rollback.to), rollback.reason
     version.position = run.newest.position.after_rollback()
+    enter(run, version, "rollback")
     _make_head(run, version)
     lifecycle.keep_head(run)
     if rollback.give_up and run.state == RunState.RUNNING:

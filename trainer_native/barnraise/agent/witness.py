@@ -1,0 +1,157 @@
+"""Holding a site to one signed history of each run, across restarts."""
+
+import re
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from barnraise.agent.folders import Record, Slot, read_record, write_record
+from barnraise.protocol import work
+from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.limits import MAX_REFUSED_RUNS
+from barnraise.protocol.log import BrokenLogError, Entry, SignedEntry, read_chain
+
+Fetch = Callable[[int, int, int], list[SignedEntry]]
+"""Gives a run's entries from one number to another."""
+
+_PIN = "key.json"
+
+
+class _Pin(BaseModel):
+    fingerprint: str
+
+
+class _Seen(BaseModel):
+    number: int
+    entry: SignedEntry
+
+
+class Refusal(BaseModel):
+    """With the evidence: two signed entries that disagree can be shown to anyone."""
+
+    run: int
+    reason: str
+    new_key: bool
+    seen: SignedEntry | None
+    offered: list[SignedEntry]
+
+    def explain(self, evidence: Path) -> str:
+        return (
+            f"This device refuses run {self.run}: {self.reason}. The evidence is in {evidence}. "
+            "If the operator has restored a backup or changed the site's key, and you believe "
+            "that, run `barnraise refused --accept`."
+        )
+
+
+class Witness:
+    """Each device has its own, since another's answers may overtake the one that it checks."""
+
+    def __init__(self, slot: Slot, link: str, fetch: Fetch) -> None:
+        self._folder, self._fetch = _folder_of(slot, link), fetch
+        self._unsaved: dict[str, BaseModel] = {}
+
+    def narrow(self, allowance: work.Allowance) -> work.Allowance:
+        """So that the site offers other runs."""
+        return allowance.model_copy(update={"refused": self._refused()[-MAX_REFUSED_RUNS:]})
+
+    def check(self, answer: work.Assignment | work.Errand) -> None:
+        """Raises unless all of an assignment's versions are in a log that extends what was seen."""
+        run = answer.run.id
+        if not self._read(name := f"refused-{run}.json", Refusal):
+            if isinstance(answer, work.Errand) or not (refusal := self._examine(answer)):
+                return
+            self._write(name, refusal)
+        if refusal := self._read(name, Refusal):
+            raise BarnraiseError(refusal.explain(self._folder / name))
+
+    def _examine(self, assignment: work.Assignment) -> Refusal | None:
+        run, route, lease = assignment.run.id, assignment.route, assignment.lease
+        if not (names := [hop.version for hop in route] + ([lease.start] if lease else [])):
+            return None
+        pin, seen = self._read(_PIN, _Pin), self._read(f"run-{run}.json", _Seen)
+        first, last = min(n.number for n in names), max(n.number for n in names)
+        chain = self._gather(assignment, seen, first, last)
+        fingerprint = pin.fingerprint if pin else chain[0].fingerprint if chain else ""
+        try:
+            entries = {entry.number: entry for entry in read_chain(chain, run, fingerprint)}
+            _check_names(names, route, entries)
+            if seen:
+                _check_extends(seen, dict(zip(entries, chain, strict=True)), last)
+        except BrokenLogError as error:
+            return Refusal(
+                run=run,
+                reason=str(error),
+                new_key=any(signed.fingerprint != fingerprint for signed in chain),
+                seen=seen.entry if seen else None,
+                offered=chain,
+            )
+        if not pin:
+            self._write(_PIN, _Pin(fingerprint=fingerprint))
+        if seen != (newest := _Seen(number=max(entries), entry=chain[-1])):
+            self._write(f"run-{run}.json", newest)
+        return None
+
+    def _gather(
+        self, assignment: work.Assignment, seen: _Seen | None, first: int, last: int
+    ) -> list[SignedEntry]:
+        """In a usual round, the entry that was seen and those of the hops are all that it takes."""
+        known = {hop.version.number: hop.entry for hop in assignment.route if hop.entry}
+        if seen:
+            first, pin = min(first, seen.number), self._read(_PIN, _Pin)
+            if pin and pin.fingerprint == seen.entry.fingerprint:
+                known.setdefault(seen.number, seen.entry)
+        chain = [known[number] for number in sorted(known) if first <= number <= last]
+        return chain if len(chain) > last - first else self._fetch(assignment.run.id, first, last)
+
+    def _refused(self) -> list[int]:
+        names = [*(path.name for path in self._folder.glob("refused-*")), *self._unsaved]
+        found = (re.fullmatch(r"refused-(\d+)\.json", name) for name in names)
+        return sorted({int(match[1]) for match in found if match})
+
+    def _read(self, name: str, kind: type[Record]) -> Record | None:
+        """From the disk each time, which is how `accept` reaches an agent that is running."""
+        held = self._unsaved.get(name)
+        return held if isinstance(held, kind) else read_record(self._folder / name, kind)
+
+    def _write(self, name: str, record: BaseModel) -> None:
+        try:
+            write_record(self._folder / name, record)
+            self._unsaved.pop(name, None)
+        except OSError:  # A full disk stops neither the work nor the checks.
+            self._unsaved[name] = record
+
+
+def refusals_of(slots: Sequence[Slot], link: str) -> dict[Path, Refusal]:
+    paths = (path for slot in slots for path in _folder_of(slot, link).glob("refused-*.json"))
+    return {path: found for path in sorted(paths) if (found := read_record(path, Refusal))}
+
+
+def accept(path: Path, refusal: Refusal) -> Path:
+    """Forget only what the site contradicted. Returns where the evidence then is."""
+    path.with_name(_PIN if refusal.new_key else f"run-{refusal.run}.json").unlink(missing_ok=True)
+    return path.replace(path.with_name(f"accepted-{refusal.run}-{time.time_ns()}.json"))
+
+
+def _folder_of(slot: Slot, link: str) -> Path:
+    return slot.folder / "logs" / link
+
+
+def _check_names(
+    names: Sequence[work.VersionName], route: Sequence[work.Hop], entries: dict[int, Entry]
+) -> None:
+    for name in names:
+        if name.number not in entries or entries[name.number].hash != name.hash:
+            raise BrokenLogError(f"the site offers a version {name.number} that is not in its log")
+    for hop in route:
+        entry = entries[hop.version.number]
+        if hop.blob != (entry.patch if hop.kind == "patch" else entry.weights):
+            raise BrokenLogError(f"the {hop.kind} of version {entry.number} is not that of its log")
+
+
+def _check_extends(seen: _Seen, chain: dict[int, SignedEntry], last: int) -> None:
+    if last < seen.number:
+        raise BrokenLogError(f"the site has gone back from version {seen.number} to {last}")
+    if seen.number not in chain or chain[seen.number].text != seen.entry.text:
+        raise BrokenLogError(f"the site has replaced the version {seen.number} that it signed")

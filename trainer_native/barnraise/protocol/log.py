@@ -1,0 +1,125 @@
+"""A run's log: a signed entry for each version, which holds the hash of the entry before.
+
+An entry travels as the text that was signed, so checking it needs no canonical form.
+"""
+
+import base64
+import json
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import Field
+
+from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.hashing import blob_of
+from barnraise.protocol.messages import Blob, Count, Hash, Message
+from barnraise.protocol.statement import KEY, fingerprint_of, key_text
+
+if TYPE_CHECKING:  # Every command loads this module, and few of them need the library.
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+MAX_ENTRY_LENGTH = 1_000_000
+CARRIED = "carried.json"
+
+
+class BrokenLogError(BarnraiseError):
+    """The message is a clause, for the caller to say what follows from it."""
+
+
+class Setup(Message):
+    """What all of a run's versions share."""
+
+    plan: dict[str, Any]
+    files: dict[str, Blob] = Field(description="Those that are published beside the weights.")
+
+
+class Entry(Message):
+    type: Literal["barnraise.version"] = "barnraise.version"
+    format: Literal[1] = 1
+    run: Count
+    number: Count
+    previous: Hash | None = Field(description="Of the text of the entry before.")
+    cause: str = Field(description="One of start, merge, rollback and heal.")
+    parent: Count | None
+    hash: Hash = Field(description="Of the tensors that are trained.")
+    weights: Blob = Field(description="Their file, which is served if it is a checkpoint.")
+    patch: Blob | None = Field(description="From the version of the number before.")
+    plan: Hash
+    updates: Hash
+    tokens_left: Count
+    setup: Setup | None = Field(None, description="In version 0.")
+
+
+class SignedEntry(Message):
+    text: str = Field(max_length=MAX_ENTRY_LENGTH, description="An entry, as JSON.")
+    key: str = Field(pattern=f"^{KEY}$")
+    signature: str = Field(pattern=r"^[A-Za-z0-9+/]{86}==$")
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint_of(self.key)
+
+
+class Carried(Message):
+    """The file by which a model's folder says which version of another site's run it is."""
+
+    url: str = Field(pattern=r"^https?://[!-~]{1,2000}$")
+    entry: SignedEntry
+
+
+def hash_of(text: str) -> str:
+    return blob_of(text.encode()).hash
+
+
+def plan_digest(plan: Mapping[str, Any]) -> str:
+    """Without the budget, which is all that can change while a run goes on."""
+    fixed = {key: value for key, value in plan.items() if key != "tokens"}
+    return hash_of(json.dumps(fixed, sort_keys=True, separators=(",", ":")))
+
+
+def updates_digest(hashes: Iterable[str]) -> str:
+    return hash_of("".join(f"{each}\n" for each in sorted(hashes)))
+
+
+def sign(text: str, key: "Ed25519PrivateKey") -> SignedEntry:
+    signature = base64.b64encode(key.sign(text.encode())).decode()
+    return SignedEntry(text=text, key=key_text(key.public_key()), signature=signature)
+
+
+def read_entry(signed: SignedEntry) -> Entry:
+    """Refuses it unless it is signed by the key that it names."""
+    from cryptography.exceptions import InvalidSignature
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+    try:
+        key = Ed25519PublicKey.from_public_bytes(base64.b64decode(signed.key)[-32:])
+        key.verify(base64.b64decode(signed.signature), signed.text.encode())
+        return Entry.model_validate_json(signed.text)
+    except InvalidSignature:
+        raise BrokenLogError("an entry of its log has a bad signature") from None
+    except ValueError:
+        raise BrokenLogError(
+            "an entry of its log is damaged, or of a newer format than this program reads"
+        ) from None
+
+
+def read_chain(chain: Iterable[SignedEntry], run: int, fingerprint: str) -> list[Entry]:
+    """Refuses entries unless they are of that run and key, and each follows the one before."""
+    entries: list[Entry] = []
+    previous = None
+    for signed in chain:
+        entry = read_entry(signed)
+        if signed.fingerprint != fingerprint:
+            raise BrokenLogError(
+                f"its log is signed by the key {signed.fingerprint}, and not by {fingerprint}"
+            )
+        if entry.run != run:
+            raise BrokenLogError(f"its log holds an entry of run {entry.run}")
+        if entries and (entry.number, entry.previous) != (entries[-1].number + 1, previous):
+            raise BrokenLogError(
+                f"version {entry.number} of its log does not follow from the version "
+                f"{entries[-1].number} that the site signed before"
+            )
+        entries.append(entry)
+        previous = hash_of(signed.text)
+    return entries

@@ -1,0 +1,31 @@
+"""Writing a version's entry in its run's log."""
+
+from collections.abc import Iterable
+
+from barnraise.protocol.log import Entry, Setup, hash_of, plan_digest, updates_digest
+from barnraise.protocol.messages import Blob
+from barnraise_web.runs.models import Run, Update, Version
+
+
+def enter(run: Run, version: Version, cause: str, updates: Iterable[Update] = ()) -> None:
+    """For a locked run, and the version that is about to be saved as its head.
+
+    An entry can never be edited, so it holds nobody's name and no reason in words.
+    """
+    assert run.plan_data
+    files = {file["name"]: Blob.model_validate(file) for file in run.companion_files}
+    steps_left = max(run.plan.total_steps - version.position.spent, 0)
+    version.entry = Entry(
+        run=run.pk,
+        number=version.number,
+        previous=hash_of(run.head.entry) if run.head else None,
+        cause=cause,
+        parent=version.parent.number if version.parent else None,
+        hash=version.hash,
+        weights=version.weights,
+        patch=version.patch if version.patch_hash else None,
+        plan=plan_digest(run.plan_data),
+        updates=updates_digest(update.hash for update in updates),
+        tokens_left=steps_left * run.plan.step_tokens,
+        setup=None if run.head else Setup(plan=run.plan_data, files=files),
+    ).model_dump_json()
