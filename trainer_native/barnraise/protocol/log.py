@@ -4,6 +4,7 @@ An entry travels as the text that was signed, so checking it needs no canonical 
 """
 
 import base64
+import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
@@ -11,7 +12,6 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import Field
 
 from barnraise.protocol.errors import BarnraiseError
-from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.messages import Blob, Count, Hash, Message
 from barnraise.protocol.statement import KEY, fingerprint_of, key_text
 
@@ -68,7 +68,7 @@ class Carried(Message):
 
 
 def hash_of(text: str) -> str:
-    return blob_of(text.encode()).hash
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def plan_digest(plan: Mapping[str, Any]) -> str:
