@@ -65,6 +65,10 @@ CONSTANTS = {
     "MAX_LOSS": limits.MAX_LOSS,
     "DEVICE_SOCKET_PATH": sockets.DEVICE_SOCKET_PATH,
     "TAB": work.TAB,
+    "LEAST_SHARED_BYTES": peers.LEAST_SHARED_BYTES,
+    "MAX_BODY_BYTES": peers.MAX_BODY_BYTES,
+    "MAX_HEADER_BYTES": peers.MAX_HEADER_BYTES,
+    "WIRE_PIECE_BYTES": peers.WIRE_PIECE_BYTES,
 }
 
 TARGET = Path(__file__).resolve().parent / "src/messages.ts"

@@ -1,6 +1,7 @@
 // What a page and its workers say to each other. It needs neither a window nor a worker.
 
-import type { Playground, Step } from "./messages";
+import type { Bytes } from "./formats/tensors";
+import type { IceServer, PeerMode, Playground, Step } from "./messages";
 import type { Backend } from "./runtimes";
 
 export interface Start {
@@ -11,6 +12,23 @@ export interface Start {
   backend: Backend;
   threads: number;
   memoryBytes: number;
+  peers: PeerMode;
+}
+
+/** WebRTC connections, which only a page can make. Each goes by its session. */
+export interface Dialler {
+  /** Gives the offer, or the answer to one. `hear` gets what arrives, and null at the end. */
+  open(
+    session: string,
+    servers: IceServer[],
+    offer: string | null,
+    hear: (piece: Bytes | null) => void,
+  ): Promise<string>;
+  /** With the answer, if this end has offered. Says whether the channel opened. */
+  connect(session: string, answer: string | null): Promise<boolean>;
+  /** Waits while the other end is not keeping up. */
+  send(session: string, packet: Bytes): Promise<void>;
+  close(session: string): void;
 }
 
 export interface Limits {
@@ -35,7 +53,7 @@ export interface Status {
 
 export interface Agent {
   /** Ends once it has been stopped, and fails only for what no retry can mend. */
-  work(start: Start, limits: Limits, show: (status: Status) => void): Promise<void>;
+  work(start: Start, limits: Limits, show: (status: Status) => void, dialler: Dialler): Promise<void>;
   limit(limits: Limits): void;
   /** The network may be back. */
   nudge(): void;

@@ -38,7 +38,7 @@ export async function mountTab(): Promise<void> {
     display.cost(isOnOffer ? runtime + offer.joining_bytes : null, offer.memory_bytes);
     display.obstacle(obstacle ?? failure, whyNotHere() ? 0 : memoryBytes());
     display.working(Boolean(shift), shift?.isStopping ?? false);
-    choices.backend.disabled = Boolean(shift);
+    choices.backend.disabled = choices.peers.disabled = Boolean(shift);
     if (start) {
       start.disabled = Boolean(obstacle);
       start.hidden = Boolean(shift) || offer.ended;
@@ -74,6 +74,7 @@ export async function mountTab(): Promise<void> {
         step,
         creditPerStep: offer.credit_per_step,
         backend: choices.backend.value,
+        peers: "RTCPeerConnection" in window ? choices.peers.value : "none",
         threads: threads(),
         memoryBytes: memoryBytes(),
       });

@@ -5,6 +5,7 @@ import type { Agent, Limits, Start, Status } from "../../../worker_wasm/src/cont
 import { Failure } from "../../../worker_wasm/src/failure";
 import { request } from "../../../worker_wasm/src/fetching/http";
 import { Thread } from "../../../worker_wasm/src/threads";
+import { PageDialler } from "./dialler";
 
 const LOCK = "barnraise.tab";
 
@@ -70,7 +71,14 @@ export class Shift {
     this.#state = "working";
     this.watcher.onAccount(account);
     const show = proxy((status: Status) => this.watcher.onStatus(status));
-    await this.#agent.call((agent) => agent.work({ ...start, token }, this.watcher.limits(), show));
+    const dialler = new PageDialler(start.peers === "relay");
+    try {
+      await this.#agent.call((agent) =>
+        agent.work({ ...start, token }, this.watcher.limits(), show, proxy(dialler)),
+      );
+    } finally {
+      dialler.closeAll();
+    }
   }
 
   #tell(order: Parameters<Thread<Agent>["call"]>[0]): void {

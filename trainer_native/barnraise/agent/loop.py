@@ -16,6 +16,7 @@ from barnraise.agent.peers import Peers
 from barnraise.agent.rations import Ration
 from barnraise.agent.stagehand import Stagehand
 from barnraise.agent.status import Status
+from barnraise.agent.witness import Witness
 from barnraise.agent.workshop import Workshop
 from barnraise.client.overload import OverloadedError
 from barnraise.client.transport import Transport
@@ -43,6 +44,7 @@ class Parts:
     status: Status
     peers: Peers
     stagehand: Stagehand
+    witness: Witness
 
 
 class Loop:
@@ -52,6 +54,7 @@ class Loop:
         self._workshop, self._courier = parts.workshop, parts.courier
         self._brake, self._status, self._note = parts.brake, parts.status, note
         self._peers, self._stagehand = parts.peers, parts.stagehand
+        self._witness = parts.witness
         self.ration = self._applied = ration
         self._failed_run: int | None = None
         self._in_a_run, self._worked_at = True, time.monotonic()
@@ -133,6 +136,8 @@ class Loop:
         if isinstance(answer, work.Summons):
             self._stagehand.testify(answer)
             return
+        if not isinstance(answer, work.Posting):  # A stage cannot hash a whole version.
+            self._witness.check(answer)
         run = answer.run
         self._status.run = f"{run.project}: {run.name}, {run.progress:.0%} done"
         try:
@@ -149,7 +154,7 @@ class Loop:
         self._brake.release()
         request = work.WorkRequest(
             hardware=self._hardware,
-            allowance=self._applied.allowance,
+            allowance=self._witness.narrow(self._applied.allowance),
             bases=self._cache.bases(),
             replica=self._workshop.replica,
             loading=not self._workshop.is_loaded,

@@ -6,6 +6,7 @@ import { request } from "../fetching/http";
 import { sha256 } from "../formats/hashing";
 import type { Bytes } from "../formats/tensors";
 import type * as messages from "../messages";
+import type { Exchange } from "../peers/exchange";
 
 const API = "/api/v1/";
 /** Each counts as a heartbeat, since real ones may be stuck behind it in a full uplink. */
@@ -16,13 +17,18 @@ type Query = Record<string, string | number>;
 export class Site {
   readonly #headers: Record<string, string>;
   readonly #downloads: Downloads;
+  exchange: Exchange | undefined;
+  /** Whether the run has enough devices for that. */
+  asksPeers = false;
 
   constructor(
     token: string,
     readonly run: number,
   ) {
     this.#headers = { Authorization: `Bearer ${token}` };
-    this.#downloads = new Downloads(this.#headers);
+    this.#downloads = new Downloads(this.#headers, (blob, download, rest) =>
+      this.asksPeers && this.exchange ? this.exchange.fetch(blob, download, rest) : rest(),
+    );
   }
 
   askForWork(asked: messages.WorkRequest, signal: AbortSignal): Promise<messages.Work> {
@@ -31,6 +37,10 @@ export class Site {
 
   checkIn(message: messages.CheckIn): Promise<messages.Bulletin> {
     return this.#post("device/check-in/", message);
+  }
+
+  findSources(hash: string): Promise<messages.Sources> {
+    return this.#post(`runs/${this.run}/sources/`, { hash } satisfies messages.Seeking);
   }
 
   leave(): Promise<messages.Done> {

@@ -32,6 +32,14 @@ export function readCached(name: string): Promise<Bytes | undefined> {
   });
 }
 
+/** Some of a file's bytes, without reading the rest. */
+export function readCachedPart(name: string, start: number, end: number): Promise<Bytes | undefined> {
+  return withDatabase(async (database) => {
+    const file = await database.get("files", name);
+    return file && new Uint8Array(await file.slice(start, end).arrayBuffer());
+  });
+}
+
 /** It copies `content` before it returns, and drops what was used longest ago to make room. */
 export async function keep(name: string, content: Bytes): Promise<void> {
   const file = new Blob([content]);
