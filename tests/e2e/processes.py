@@ -105,15 +105,15 @@ class Site:
         self.processes = []
         self._registrar = None
 
-    def start(self):
+    def start(self, *options):
         """After the first time, on the same port and data."""
         if not self.data_dir.exists():
             self.data_dir.mkdir(mode=0o700, parents=True)
             (self.data_dir / "site.sqlite3").write_bytes(_empty_database())
-        arguments = ["serve", "--port", self.port, "--data-dir", self.data_dir]
+        arguments = ["serve", "--port", self.port, "--data-dir", self.data_dir, *options]
         log = self.folder / f"site-{len(self.processes)}.log"
         self.server = self.spawn(arguments, log, **self.environment)
-        self.port = int(self.server.expect(r"http://127\.0\.0\.1:(\d+)/")[1])
+        self.port = int(self.server.expect(r"http://[\d.]+:(\d+)/")[1])
         self.url = f"http://127.0.0.1:{self.port}"
         assert httpx.get(f"{self.url}/healthz", timeout=60, trust_env=False).status_code == 200
         return self
@@ -149,10 +149,11 @@ class Site:
         """For a new account whose projects need no approval."""
         return Client(self.url, self.account(name, admin=True))
 
-    def link(self, name):
+    def link(self, name, url=None):
         """Link a device to a new account, and return its folder."""
         home = self.folder / name
-        barnraise("link", self.url, "--token", self.account(name), "--name", name, home=home)
+        token = self.account(name)
+        barnraise("link", url or self.url, "--token", token, "--name", name, home=home)
         change_settings(home / "settings.toml", UNYIELDING)
         return home
 

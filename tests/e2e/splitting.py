@@ -1,21 +1,70 @@
 """Real agents that are too small for a model. Benchmarks use this too."""
 
 import re
+import sqlite3
+from contextlib import closing
+
+import httpx
+import openai
 
 from barnraise.agent.settings_file import change_settings
 from barnraise.coordination.memory import RUNTIME_BYTES
+from barnraise.protocol.plan import Plan
 from barnraise.protocol.preferences import GB
 from tests.e2e.processes import wait_for
 
 
-def small_agents(site, count, memory_bytes, first=0):
-    """By their devices' names. Each may give a model only that much memory."""
-    agents = {}
-    for name in (f"small{number}" for number in range(first, first + count)):
-        home = site.link(name)
-        change_settings(home / "settings.toml", {"memory_gb": (RUNTIME_BYTES + memory_bytes) / GB})
-        agents[name] = site.agent(home)
-    return agents
+def running(site, client, recipe):
+    """The run's id, and its plan."""
+    run = client.submit(recipe).id
+    wait_for(lambda: client.run(run).state != "preparing", "the run to start", 1_800)
+    assert client.run(run).state == "running", client.run(run).status
+    [(plan,)] = site.rows("select plan_data from runs_run where id = ?", run)
+    return run, Plan.model_validate_json(plan)
+
+
+def memory_for_half(load, spare_layers=0):
+    """Enough for either half of the layers, and not for all."""
+    half, layers = load.layers // 2, load.layers
+    halves = (0, half + spare_layers), (half - spare_layers, layers)
+    memory = max(load.least_bytes(*span) for span in halves) + 1_000
+    assert memory < load.least_bytes(0, layers)
+    return memory
+
+
+def small_agent(site, name, memory_bytes, url=None):
+    """It may give a model only that much memory."""
+    home = site.link(name, url)
+    change_settings(home / "settings.toml", {"memory_gb": (RUNTIME_BYTES + memory_bytes) / GB})
+    return site.agent(home)
+
+
+def small_agents(site, count, memory_bytes):
+    """By their devices' names."""
+    return {f"small{n}": small_agent(site, f"small{n}", memory_bytes) for n in range(count)}
+
+
+def grant_credit(site, name, millicredits):
+    with closing(sqlite3.connect(site.data_dir / "site.sqlite3", timeout=20)) as database, database:
+        database.execute(
+            "insert into credit_purse (account_id, millicredits) "
+            "select id, ? from accounts_user where username = ?",
+            (millicredits, name),
+        )
+
+
+def caller_for(site, name):
+    http = httpx.Client(trust_env=False, timeout=600)
+    return openai.OpenAI(base_url=f"{site.url}/v1", api_key=site.account(name), http_client=http)
+
+
+def hosts_at_work(site):
+    """The names of those in the chain of the answer that is being written, in order."""
+    rows = site.rows(
+        "select name from serving_answer a, json_each(a.path), accounts_device d "
+        "where state = 'writing' and replace(value ->> 0, '-', '') = d.id order by key"
+    )
+    return [name for (name,) in rows]
 
 
 def stages_now(site):
@@ -28,7 +77,7 @@ def stages_now(site):
 
 
 def log_of(site, name):
-    return (site.folder / name / "agent.log").read_text()
+    return path.read_text() if (path := site.folder / name / "agent.log").exists() else ""
 
 
 def steps_logged(site, name):

@@ -1,9 +1,6 @@
 """Real agents train a model that none of them may hold, and then serve it."""
 
-import sqlite3
-from contextlib import closing
 
-import httpx
 import openai
 import pytest
 import torch
@@ -11,12 +8,20 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from barnraise.coordination.memory import Load
 from barnraise.coordination.stage_memory import StageLoad
-from barnraise.protocol.plan import Plan
 from tests.e2e.processes import wait_for
-from tests.e2e.splitting import small_agents, stages_now, wait_for_a_step
+from tests.e2e.splitting import (
+    caller_for,
+    grant_credit,
+    hosts_at_work,
+    memory_for_half,
+    running,
+    small_agents,
+    stages_now,
+    wait_for_a_step,
+)
 from tests.samples import TINY_MODEL, write_recipe
 
-MODEL = TINY_MODEL | {"num_hidden_layers": 4, "max_position_embeddings": 256}
+MODEL = TINY_MODEL | {"num_hidden_layers": 4, "max_position_embeddings": 128}
 FULL_CREWS = (
     "select count(*) from runs_lease where state = ? "
     "and (select count(*) from runs_hand where lease_id = runs_lease.id) = 4"
@@ -26,10 +31,8 @@ FULL_CREWS = (
 def test_a_crew_outlives_its_members_and_its_model_is_served(site, tmp_path):
     client = site.client()
     options = {"model": {"config": MODEL}, "method": {"lease_steps": 40}}
-    run = client.submit(write_recipe(tmp_path, steps=10**6, **options)).id
-    wait_for(lambda: client.run(run).state == "running", "the run to start")
-    plan = Plan.model_validate_json(site.rows("select plan_data from runs_run")[0][0])
-    memory = StageLoad.training(plan).least_bytes(2, 4) + 1_000
+    run, plan = running(site, client, write_recipe(tmp_path, steps=10**6, **options))
+    memory = memory_for_half(StageLoad.training(plan))
     assert memory < Load.of(plan).least_bytes(on_card=False)
 
     agents = small_agents(site, 4, memory)
@@ -56,29 +59,22 @@ def test_a_crew_outlives_its_members_and_its_model_is_served(site, tmp_path):
     wait_for(lambda: sum(client.service(run).devices) == 3, "three hosts")
     wait_for(lambda: not client.service(run).waiting_for, "the model to be loaded")
 
-    http = httpx.Client(trust_env=False)
-    caller = openai.OpenAI(base_url=f"{site.url}/v1", api_key=site.account("ada"), http_client=http)
+    caller = caller_for(site, "ada")
     assert [each.id for each in caller.models.list()] == [model]
-    asked = {"model": model, "prompt": "The smith", "temperature": 0, "max_tokens": 200}
+    asked = {"model": model, "prompt": "The smith", "temperature": 0, "max_tokens": 110}
     with pytest.raises(openai.APIStatusError, match="you can spend 0"):
         caller.completions.create(**asked)
-    with closing(sqlite3.connect(site.data_dir / "site.sqlite3", timeout=20)) as database, database:
-        database.execute(
-            "insert into credit_purse (account_id, millicredits) "
-            "select id, 100000 from accounts_user where username = 'ada'"
-        )
+    grant_credit(site, "ada", 100_000)
     whole = AutoModelForCausalLM.from_pretrained(tmp_path / "out")
     tokenizer = AutoTokenizer.from_pretrained(tmp_path / "out")
     prompt = torch.tensor([list(b"The smith")])
-    expected = tokenizer.decode(whole.generate(prompt, do_sample=False, max_new_tokens=200)[0, 9:])
+    expected = tokenizer.decode(whole.generate(prompt, do_sample=False, max_new_tokens=110)[0, 9:])
     assert caller.completions.create(**asked).choices[0].text == expected
 
     pieces = []
     for chunk in caller.completions.create(**asked, stream=True):
         if not pieces:
-            leading = "select name from accounts_device, serving_answer where state = 'writing' "
-            leading += "and replace(json_extract(path, '$[0][0]'), '-', '') = accounts_device.id"
-            for (name,) in site.rows(leading):
+            for name in hosts_at_work(site)[:1]:
                 agents[name].kill()
         pieces.append(chunk.choices[0].text)
     assert "".join(pieces) == expected

@@ -53,7 +53,12 @@ export interface Status {
 
 export interface Agent {
   /** Ends once it has been stopped, and fails only for what no retry can mend. */
-  work(start: Start, limits: Limits, show: (status: Status) => void, dialler: Dialler): Promise<void>;
+  work(
+    start: Start,
+    limits: Limits,
+    show: (status: Status) => void,
+    dialler: Dialler,
+  ): Promise<void>;
   limit(limits: Limits): void;
   /** The network may be back. */
   nudge(): void;

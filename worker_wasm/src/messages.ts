@@ -4,6 +4,10 @@ export const PROTOCOL_VERSION = 1;
 export const MAX_LOSS = 10000;
 export const DEVICE_SOCKET_PATH = "/ws/device/";
 export const TAB = "tab";
+export const LEAST_SHARED_BYTES = 32000;
+export const MAX_BODY_BYTES = 8388608;
+export const MAX_HEADER_BYTES = 64000;
+export const WIRE_PIECE_BYTES = 16384;
 
 export type Architecture =
   Llama | Mistral | Qwen2 | Qwen3 | Gemma | Gemma2 | Gemma3 | GptNeox | Gpt2 | Vit;
@@ -11,7 +15,9 @@ export type Arithmetic = "own" | "exact" | "rough";
 export type CodecName = "rounded" | "uniform" | "dense" | "top_k" | "dct_top_k";
 export type MethodName =
   "default" | "diloco" | "async" | "streaming" | "sparseloco" | "demo" | "lofi";
-export type SiteMessage = Welcome | Wake | Changed | Screened | RunEnded | Halt;
+export type LinkMessage = Hello | Tried | Ping | Pong | Want | Chunk | Mail | Gone;
+export type PeerMode = "direct" | "relay" | "none";
+export type SiteMessage = Welcome | Wake | Changed | Screened | RunEnded | Halt | Signal;
 
 /** What the volunteer lets a run have. None is no limit. */
 export interface Allowance {
@@ -43,6 +49,10 @@ export interface Assignment {
   lease: Lease | null;
   /** Shards that the next lease is likely to read. */
   upcoming: Blob[];
+  /** Whether to ask the tracker before a download. */
+  peers: boolean;
+  /** The newest weights' file, to write and to share. */
+  keep: Blob | null;
 }
 
 /** Bytes named by their SHA-256. */
@@ -68,6 +78,20 @@ export interface Bulletin {
   now: string;
 }
 
+/** An answer to write, for the first of a device of each stage. */
+export interface Chain {
+  /** Of this attempt. Another chain gets another. */
+  id: string;
+  path: string[];
+  bits: 8 | 16 | 32;
+  /** So far. */
+  tokens: number[];
+  /** Still to write. */
+  most_tokens: number;
+  stops: number[];
+  drawing: Drawing;
+}
+
 /** The device's settings were changed on its page: check in. */
 export interface Changed {
   type: "changed";
@@ -86,10 +110,25 @@ export interface CheckIn {
   month_bytes?: number;
 }
 
+/** The answer to a `want`. With an empty body, the peer cannot give it. */
+export interface Chunk {
+  type: "chunk";
+  id: number;
+}
+
 export interface Codec {
   name: CodecName;
   /** For each value. Each codec comes near it. */
   bits: number;
+}
+
+/** Who holds a lease. The first of `hands` that is still there conducts. */
+export interface Crew {
+  spans: Span[];
+  hands: Hand[];
+  /** In a micro-batch. */
+  rows: number;
+  bits: 8 | 16 | 32;
 }
 
 /** `count` rows of a shard, from place `first` of the order that `seed` gives. */
@@ -107,6 +146,15 @@ export interface Delivery {
 
 /** There is nothing to say. */
 export type Done = Record<string, never>;
+
+/** How each token is chosen. The draws follow the seed, so an answer can be checked. */
+export interface Drawing {
+  temperature: number;
+  top_p: number;
+  seed: number;
+  /** The tokens that the tokenizer knows. */
+  vocabulary: number;
+}
 
 export interface EnergyUsed {
   run: number;
@@ -194,6 +242,11 @@ export interface Gemma3 {
   rope_local_base_freq: number;
 }
 
+/** The device runs no stage, so it takes no letters. */
+export interface Gone {
+  type: "gone";
+}
+
 export interface Gpt2 {
   initializer_range: number;
   vocab_size: number | null;
@@ -232,6 +285,15 @@ export interface Halt {
   run: number | null;
 }
 
+/** A member of a crew. */
+export interface Hand {
+  device: string;
+  stage: number;
+  key: string;
+  /** Against the others of its stage. */
+  speed: number;
+}
+
 export interface Hardware {
   kind: string;
   description: string;
@@ -251,6 +313,19 @@ export interface Heartbeat {
   type: "heartbeat";
 }
 
+export interface Hello {
+  type: "hello";
+  shortcut: Shortcut | null;
+}
+
+/** The stage that a device has loaded. */
+export interface Holding {
+  run: number;
+  span: Span;
+  version: number;
+  training: boolean;
+}
+
 /** A checkpoint to load or a patch to apply, and the version that must result. */
 export interface Hop {
   kind: "checkpoint" | "patch";
@@ -258,6 +333,12 @@ export interface Hop {
   version: VersionName;
   /** The version's, in the run's log. */
   entry: SignedEntry | null;
+}
+
+export interface IceServer {
+  urls: string[];
+  username: string;
+  credential: string;
 }
 
 /** One piece of work. Under a pure method its result depends only on what stands here. */
@@ -280,6 +361,13 @@ export interface Lease {
   head_start: Stretch | null;
   /** Work for the wait that follows this lease. Any number of its steps. */
   next_head_start: Stretch | null;
+}
+
+export interface LinkMeasure {
+  peer: string;
+  round_trip_seconds: number;
+  /** Zero if there is no link. */
+  bytes_per_second: number;
 }
 
 export interface Llama {
@@ -308,6 +396,12 @@ export interface Lora {
   alpha: number | null;
   targets: string[] | null;
   base_bits: 4 | 16;
+}
+
+/** A part of a letter between the stages of a split model. */
+export interface Mail {
+  type: "mail";
+  more: boolean;
 }
 
 export interface Measures {
@@ -374,6 +468,20 @@ export interface Piece {
   direct_bytes?: number;
 }
 
+/** A stage's part of the base and of a version. With no checkpoint, patch what is held. */
+export interface Pieces {
+  base: Blob | null;
+  checkpoint: Blob | null;
+  patches: Blob[];
+}
+
+export interface Ping {
+  type: "ping";
+  at: number;
+  /** For the pong's body. */
+  filler_bytes: number;
+}
+
 /** A checkpoint that a visitor's browser can run. */
 export interface Playground {
   /** The path to which a blob's hash is added. */
@@ -384,6 +492,32 @@ export interface Playground {
   /** A classifier has `labels` instead. */
   writer: Writer | null;
   labels: string[];
+}
+
+export interface Pong {
+  type: "pong";
+  at: number;
+}
+
+/** Hold `span` of a version. Then do `lease` with `crew`, or lead `chain`, or just ask again. */
+export interface Posting {
+  type: "posting";
+  run: RunBrief;
+  /** This one, as the others know it. */
+  device: string;
+  span: Span;
+  version: number;
+  /** Zero if the model is served. */
+  batch: number;
+  /** Unless it holds that stage and version. */
+  pieces: Pieces | null;
+  /** With `pieces`: of the whole version. */
+  shapes: Record<string, number[]>;
+  /** Those to which it should measure its links. */
+  mates: string[];
+  lease: Lease | null;
+  crew: Crew | null;
+  chain: Chain | null;
 }
 
 /** Text that must not follow a prompt. */
@@ -467,6 +601,8 @@ export interface Report {
   loss: number;
   /** What the steps took, with no transfer. */
   seconds: number;
+  /** By each of a crew, with commas. */
+  passes?: string | null;
 }
 
 export interface RopeScaling {
@@ -501,6 +637,32 @@ export interface Screened {
   credit: number;
 }
 
+/** By asking, a device offers the blob to those that ask later. */
+export interface Seeking {
+  hash: string;
+}
+
+/** Where an agent takes TLS connections, at the address that the link has found. */
+export interface Shortcut {
+  port: number;
+  certificate: string;
+  secret: string;
+}
+
+/** Over the socket. A `call` gets a `ring` or a `refusal`, and an `offer` an `answer` or that. */
+export interface Signal {
+  type: "signal";
+  kind: "call" | "ring" | "offer" | "answer" | "refusal";
+  run: number;
+  /** The other device. */
+  peer: string;
+  /** Chosen by the caller. */
+  session: string;
+  sdp: string;
+  /** From the site. */
+  servers: IceServer[];
+}
+
 export interface SignedEntry {
   /** An entry, as JSON. */
   text: string;
@@ -512,6 +674,36 @@ export interface SignedEntry {
 export interface SignedPiece {
   url: string;
   size: number;
+}
+
+/** With no `peers`, get the blob from the site. */
+export interface Sources {
+  shareable: boolean;
+  /** Peers have it, but its chunks are yet to be hashed. */
+  pending: boolean;
+  /** They have it, or soon will. */
+  peers: string[];
+  chunk_bytes: number;
+  chunks: string[];
+}
+
+/** The layers from `first` up to, but not with, `end`. A stage holds one. */
+export interface Span {
+  first: number;
+  end: number;
+}
+
+/** From a device that is willing to hold a part of a model. */
+export interface StageOffer {
+  holding?: Holding | null;
+  /** With which its stage signs, by Ed25519. */
+  key?: string | null;
+  operations_per_second?: number | null;
+  links?: LinkMeasure[];
+  /** The last lease or chain that it was in. */
+  finished?: string | null;
+  /** Whether it also answers prompts. */
+  serves?: boolean;
 }
 
 export interface Staged {
@@ -543,9 +735,21 @@ export interface Sum {
   undone: Blob[];
 }
 
+/** A crew's lease has failed its audit. Hand in the letters that were kept of it. */
+export interface Summons {
+  type: "summons";
+  lease: string;
+}
+
 /** The site holds an errand's result. */
 export interface Thanks {
   errand: string;
+}
+
+/** Follows `hello`, if both ends named a shortcut. */
+export interface Tried {
+  type: "tried";
+  worked: boolean;
 }
 
 export interface VersionName {
@@ -585,6 +789,14 @@ export interface Wake {
   type: "wake";
 }
 
+export interface Want {
+  type: "want";
+  id: number;
+  hash: string;
+  offset: number;
+  size: number;
+}
+
 export interface Welcome {
   type: "welcome";
   heartbeat_seconds: number;
@@ -604,7 +816,7 @@ export interface Wording {
 }
 
 /** The answer to a `WorkRequest`. */
-export type Work = Assignment | Errand | Wait;
+export type Work = Assignment | Errand | Posting | Summons | Wait;
 
 export interface WorkRequest {
   protocol?: number;
@@ -618,6 +830,9 @@ export interface WorkRequest {
   head_start?: HeadStartDone | null;
   /** If training has just failed, on which run. */
   failed_run?: number | null;
+  /** How other devices may link to it. */
+  peers?: PeerMode;
+  stage?: StageOffer | null;
 }
 
 export interface Writer {

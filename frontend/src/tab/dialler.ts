@@ -45,7 +45,8 @@ export class PageDialler implements Dialler {
   async connect(session: string, answer: string | null): Promise<boolean> {
     const line = this.#lines.get(session);
     if (!line) return false;
-    if (answer !== null) await line.connection.setRemoteDescription({ type: "answer", sdp: answer });
+    if (answer !== null)
+      await line.connection.setRemoteDescription({ type: "answer", sdp: answer });
     await until(line, () => line.channel.readyState !== "connecting", CONNECTING_MS);
     return line.channel.readyState === "open";
   }

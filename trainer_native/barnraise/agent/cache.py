@@ -1,5 +1,6 @@
 """Downloaded blobs, under their hashes, within the limits on disk and traffic."""
 
+import logging
 from collections.abc import Callable, Collection
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -20,6 +21,8 @@ from barnraise.protocol.messages import Blob, Hash
 from barnraise.protocol.work import RunBrief
 
 _LOOK_UP_SECONDS = 0.2
+
+logger = logging.getLogger(__name__)
 
 
 class _Bases(BaseModel):
@@ -118,5 +121,7 @@ class Cache:
                     self.path(blob).unlink(missing_ok=True)
                     pacer = partial(self._traffic.received, check=self._check)
                     with self._peers.fetching(run, blob) if self._peers else nullcontext():
+                        rest = self._bytes_to_come(blob)
                         self._site.download(run, blob, self.path(blob), pacer)
+                    logger.info("Fetched %d bytes, %d of them from the site", blob.size, rest)
                 return

@@ -114,9 +114,8 @@ class Device:
         reason = reason or household.traffic.shortage()
         changed = (reason, ration) != (brake.yielding, self._loop.ration)
         brake.yielding, self._loop.ration = reason, ration
-        if changed:
+        if self._peers.obey_settings() or changed:
             self._loop.nudge()
-        self._peers.obey_settings()
         if winding_up := brake.is_on or self._loop.is_outdated:
             self._workshop.interrupt()
         # What is being wound up is not slowed, and a lowered limit on memory loses no step.

@@ -37,6 +37,7 @@ class Peers:
         self.check, self._note = check, note
         self._node: Node | None = None
         self._run: int | None = None
+        self._settings = self.mode, self.serves
         self._lock, self._told = threading.Lock(), False
 
     @property
@@ -75,9 +76,12 @@ class Peers:
         elif signal.kind == "offer":
             self._signal(signal.model_copy(update={"kind": "refusal", "sdp": "", "servers": []}))
 
-    def obey_settings(self) -> None:
+    def obey_settings(self) -> bool:
+        """Whether they have changed."""
+        before, self._settings = self._settings, (self.mode, self.serves)
         if (node := self._node) and self.mode != ("relay" if node.relay_only else "direct"):
             self.close()
+        return before != self._settings
 
     def close(self) -> None:
         with self._lock:

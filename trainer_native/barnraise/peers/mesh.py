@@ -35,7 +35,7 @@ class Mesh:
         self._replies: dict[tuple[UUID, UUID], asyncio.Queue[Signal]] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
         self._connections = 0
-        self._lacks_udp = False
+        self._lacks_udp_until = 0.0
 
     async def open(self) -> None:
         if self._on_loopback:
@@ -107,12 +107,12 @@ class Mesh:
         if self._connections >= MAX_LINKS:
             return None
         self._connections += 1
-        connection, link = self._connection(signal.servers), None
+        connection, link, by_udp = self._connection(signal.servers), None, not self._lacks_udp
         try:
             async with asyncio.timeout(_SETUP_SECONDS + _RING_SECONDS * bool(signal.servers)):
                 sdp = await describe(connection)
-                if _is_blocked(signal.servers, sdp) and not self._lacks_udp:
-                    self._lacks_udp = True
+                if by_udp and _is_blocked(signal.servers, sdp):
+                    self._lacks_udp_until = time.monotonic() + _IDLE_SECONDS
                     await connection.close()
                     sdp = await describe(connection := self._connection(signal.servers))
                 await negotiate(connection, sdp)
@@ -125,6 +125,10 @@ class Mesh:
         finally:
             self.spawn(self._keep(link, connection))
         return link
+
+    @property
+    def _lacks_udp(self) -> bool:
+        return time.monotonic() < self._lacks_udp_until
 
     def _connection(self, servers: list[IceServer]) -> rtc.Connection:
         if self._lacks_udp:  # aiortc uses only the first relay that it is given.

@@ -46,6 +46,7 @@ class HatchPost:
         self._most_waiting_bytes = _LETTERS_WAITING * most_letter_bytes
         self._inbox = SimpleQueue[Arrival | Down]()
         self._waiting_bytes, self._counting = defaultdict[UUID, int](int), threading.Lock()
+        self._watched: set[UUID] = set()
         threading.Thread(target=self._listen, daemon=True).start()
 
     def send(self, peer: UUID, content: bytes) -> None:
@@ -54,6 +55,7 @@ class HatchPost:
             self._write(Slip(kind="mail", peer=peer, more=end < len(content)), content[start:end])
 
     def watch(self, peer: UUID, topic: UUID) -> None:
+        self._watched.add(peer)
         self._write(Slip(kind="watch", peer=peer, topic=topic))
 
     def receive(self, seconds: float) -> Arrival | Down | None:
@@ -91,3 +93,5 @@ class HatchPost:
                     self._inbox.put(Down(slip.peer, slip.topic))
                 elif not slip.more:
                     self._inbox.put(Arrival(slip.peer, b"".join(parts.pop(slip.peer))))
+        for peer in self._watched.copy():  # The agent has closed its links.
+            self._inbox.put(Down(peer, None))

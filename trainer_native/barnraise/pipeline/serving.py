@@ -94,8 +94,11 @@ class Host:
         while not self._closed:
             news = self._post.receive(_LOOK_SECONDS)
             with self._lock:
-                if isinstance(news, Down) and news.topic in self._caches:
-                    self._break(self._caches.pop(news.topic)[0])
+                if isinstance(news, Down):
+                    for chain, (note, _) in list(self._caches.items()):
+                        if news.topic in (None, chain) and news.peer in note.path:
+                            del self._caches[chain]
+                            self._break(note)
                 elif isinstance(news, Arrival):
                     with suppress(BadPacketError, ValidationError):
                         if packet := read_packet(io.BytesIO(news.content).read, len(news.content)):

@@ -33,7 +33,11 @@ export function readCached(name: string): Promise<Bytes | undefined> {
 }
 
 /** Some of a file's bytes, without reading the rest. */
-export function readCachedPart(name: string, start: number, end: number): Promise<Bytes | undefined> {
+export function readCachedPart(
+  name: string,
+  start: number,
+  end: number,
+): Promise<Bytes | undefined> {
   return withDatabase(async (database) => {
     const file = await database.get("files", name);
     return file && new Uint8Array(await file.slice(start, end).arrayBuffer());

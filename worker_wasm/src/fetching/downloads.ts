@@ -29,7 +29,10 @@ export class Downloads {
   /** What broke off, so that the next try goes on from there. */
   #partials = new Map<string, Partial>();
 
-  constructor(headers: Record<string, string> = {}, private readonly help: Helper = (_blob, _download, rest) => rest()) {
+  constructor(
+    headers: Record<string, string> = {},
+    private readonly help: Helper = (_blob, _download, rest) => rest(),
+  ) {
     this.#headers = headers;
   }
 

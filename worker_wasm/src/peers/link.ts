@@ -61,7 +61,10 @@ export class Link {
   }
 
   hear(piece: Bytes | null): void {
-    if (!piece) return this.close();
+    if (!piece) {
+      this.close();
+      return;
+    }
     this.#silentTicks = 0;
     this.#pieces.push(piece);
     this.#held += piece.length;

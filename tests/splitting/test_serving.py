@@ -1,0 +1,87 @@
+"""Served answers through the site: their price, their checks and their refusals."""
+
+import pytest
+from django.db.models import Sum
+
+from barnraise.agent import orders
+from barnraise_web.credit import spending
+from barnraise_web.credit.models import Purse, Score
+from barnraise_web.runs.services import lifecycle
+from barnraise_web.serving.models import Answer, Fee, Service
+from tests.e2e.splitting import memory_for_half
+from tests.factories import api_client, api_token, make_user, train_rounds, work_off
+from tests.splitting.cast import settle_in
+
+
+@pytest.fixture
+def hosts(run, owner, small, client, settings):
+    settings.ANSWERS_CHECKED = 1
+    train_rounds(run, 1)
+    lifecycle.command(owner, run.pk, "cancel")
+    work_off()
+    client.force_login(owner)
+    client.post(f"/runs/{run.pk}/versions/1/serve/")
+    return small(2, memory_for_half(Service.objects.get().load))
+
+
+def purses():
+    return dict(Purse.objects.values_list("account", "millicredits"))
+
+
+def write(hosts, alter=lambda tokens: tokens):
+    [(leader, chain)] = [
+        (host, answer.chain)
+        for host, answer in zip(hosts, settle_in(hosts), strict=True)
+        if getattr(answer, "chain", None)
+    ]
+    leader.reports.clear()
+    leader.station.work(orders.Write(chain=chain))
+    for progress in leader.reports * 2:  # As if each answer had been lost.
+        body = {"first": progress.steps, "tokens": alter(progress.tokens)}
+        leader.api.post(f"/api/v1/chains/{chain.id}/", body, "application/json")
+    work_off()
+
+
+@pytest.mark.contract
+def test_an_answer_moves_credit_and_makes_none_and_a_false_one_costs_nothing(run, hosts, client):
+    settle_in(hosts)
+    client.force_login(caller := make_user())
+    page, asked = f"/runs/{run.pk}/model/", {"prompt": "The", "temperature": 1, "volunteers": ""}
+    assert "can read your prompts" in client.get(page).text
+    assert "you can spend 0" in client.post(page, asked).text
+    spending.put(10_000, account_id=caller.pk)
+    before, scores = purses(), list(Score.objects.values())
+
+    shown = client.post(page, asked).url
+    write(hosts)
+    assert len(Answer.objects.get().tokens) == 61
+    assert "data-answer" in client.get(shown).text
+    after = purses()
+    assert sum(after.values()) == sum(before.values())
+    assert len([account for account in after if after[account] > before.get(account, 0)]) == 3
+    assert list(Score.objects.values()) == scores
+    assert Fee.objects.aggregate(sum=Sum("millicredits")) == {"sum": 0}
+    assert "Answers that you asked for" in client.get("/credit/spending/").text
+
+    client.post(page, asked | {"temperature": 0})
+    write(hosts, lambda tokens: [0 for _ in tokens])
+    assert purses() == after
+    assert {host.ask().reason for host in hosts} == {"no run needs help right now"}
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "words"),
+    [
+        ({}, 503, "no device is free"),
+        ({"model": "owner/other"}, 404, "/v1/models"),
+        ({"n": 2}, 400, "n: "),
+        ({"logprobs": 3}, 400, "do not support logprobs"),
+        ({"prompt": ["a", "b"]}, 400, "prompt"),
+    ],
+)
+def test_refusals_have_the_shape_that_clients_expect(run, owner, body, status, words):
+    Service.objects.create(run=run, version=run.head)
+    body = {"model": "owner/barn", "prompt": "The"} | body
+    response = api_client(api_token(owner)).post("/v1/completions", body, "application/json")
+    assert (response.status_code, words in response.json()["error"]["message"]) == (status, True)
+    assert api_client().get("/v1/models").status_code == 401
