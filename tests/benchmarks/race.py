@@ -20,7 +20,7 @@ from tests.benchmarks.homes import neighbourhood
 from tests.e2e.processes import COMMAND, Site, barnraise, wait_for
 from tests.samples import as_toml
 
-PROGRAMS = Path(__file__).with_name("peers")
+PROGRAMS = Path(__file__).with_name("rivals")
 PORT = 8000
 
 

@@ -75,6 +75,7 @@ def test_shares_add_up_and_a_false_count_moves_only_its_own_stages():
     assert crew_shares([0, 0, 1], [1, 1], []) == [0.25, 0.25, 0.5]
     totals = Counter()
     for offset in range(100):
-        assert sum((parts := apportion(3, {1: 0.9, 2: 0.1}, offset / 100)).values()) == 3
+        parts = apportion(3, {1: 0.9, 2: 0.1}, offset / 100)
+        assert sum(parts.values()) == 3
         totals.update(parts)
     assert totals[2] == pytest.approx(30, abs=1)

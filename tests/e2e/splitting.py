@@ -9,7 +9,6 @@ import openai
 
 from barnraise.agent.settings_file import change_settings
 from barnraise.coordination.memory import RUNTIME_BYTES
-from barnraise.protocol.plan import Plan
 from barnraise.protocol.preferences import GB
 from tests.e2e.processes import wait_for
 
@@ -19,8 +18,8 @@ def running(site, client, recipe):
     run = client.submit(recipe).id
     wait_for(lambda: client.run(run).state != "preparing", "the run to start", 1_800)
     assert client.run(run).state == "running", client.run(run).status
-    [(plan,)] = site.rows("select plan_data from runs_run where id = ?", run)
-    return run, Plan.model_validate_json(plan)
+
+    return run, client.run(run).plan
 
 
 def memory_for_half(load, spare_layers=0):

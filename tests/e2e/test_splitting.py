@@ -1,6 +1,5 @@
 """Real agents train a model that none of them may hold, and then serve it."""
 
-
 import openai
 import pytest
 import torch

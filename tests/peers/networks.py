@@ -46,15 +46,17 @@ class Internet:
     def add_host(self, name, number):
         """With a public address, on the device `wan`."""
         self.add(name)
-        self.run("net", f"ip link add {name} type veth peer wan netns {self._prefix}{name}")
-        self.run("net", f"ip link set {name} master hub up")
+        self.run(
+            "net", f"ip link add name {name} type veth peer name wan netns {self._prefix}{name}"
+        )
+        self.run("net", f"ip link set dev {name} master hub up")
         self.run(name, f"ip addr add 203.0.113.{10 + number}/24 dev wan", "ip link set wan up")
 
     def add_home(self, name, number):
         """Behind a router of its own."""
         self.add_host(router := f"{name}-r", number)
         self.add(name)
-        self.run(router, f"ip link add lan type veth peer eth netns {self._prefix}{name}")
+        self.run(router, f"ip link add name lan type veth peer name eth netns {self._prefix}{name}")
         self.run(router, f"ip addr add 10.0.{number}.1/24 dev lan", "ip link set lan up")
         self.run(name, f"ip addr add 10.0.{number}.2/24 dev eth", "ip link set eth up")
         self.run(name, f"ip route add default via 10.0.{number}.1")

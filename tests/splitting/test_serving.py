@@ -61,7 +61,7 @@ def test_an_answer_moves_credit_and_makes_none_and_a_false_one_costs_nothing(run
     assert len([account for account in after if after[account] > before.get(account, 0)]) == 3
     assert list(Score.objects.values()) == scores
     assert Fee.objects.aggregate(sum=Sum("millicredits")) == {"sum": 0}
-    assert "Answers that you asked for" in client.get("/credit/spending/").text
+    assert "Answers that you asked for" in client.get("/dashboard/spending/").text
 
     client.post(page, asked | {"temperature": 0})
     write(hosts, lambda tokens: [0 for _ in tokens])
