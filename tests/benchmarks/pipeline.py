@@ -92,7 +92,7 @@ def recovery(workloads, scratch):
     with closing(Site(scratch / "recovery")) as site:
         _, plan = running(site, site.start().client(), recipe)
         agents = small_agents(site, 4, memory_for_half(StageLoad.training(plan)))
-        out = "select count(*) from runs_hand, runs_lease l where l.id = lease_id and state = 'issued'"
+        out = "select count(*) from runs_hand, runs_lease l on l.id = lease_id and state = 'issued'"
         wait_for(lambda: site.rows(out) == [(4,)], "a lease for all four", _PATIENCE_SECONDS)
         (conductor, survivor), (other, _) = splitting.stages_now(site)
         for name, how in ((conductor, signal.SIGKILL), (other, signal.SIGSTOP)):

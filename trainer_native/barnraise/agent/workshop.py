@@ -131,7 +131,7 @@ class Workshop:
         self._load(run, route, goal)
 
     def keep(self, run: work.RunBrief, checkpoint: Blob) -> bool:
-        """Write the weights as the site's file of them, for peers. Whether that gave the same bytes."""
+        """Write the weights as the site's file of them, for peers. Whether that worked."""
         path = self._cache.path(checkpoint)
         with suppress(ShortageError):
             self._claim(run, [checkpoint])

@@ -38,12 +38,12 @@ def used_by_work(millicredits: int, price: int, work_millicredits: int) -> int:
 
 
 def price_of_answer(parameters: int, tokens: int) -> int:
-    """Twice what its arithmetic would earn in training: once for the devices, once for the model."""
+    """Twice what its arithmetic would earn: once for the devices, and once for the model."""
     return 2 * max(millicredits_for(2 * parameters * tokens), 1)
 
 
 def apportion(amount: int, weights: Mapping[int, float], offset: float) -> dict[int, int]:
-    """Whole parts that sum to `amount`. With an `offset` drawn from 0 to 1, each is fair on average."""
+    """Whole parts that sum to `amount`. An `offset` drawn from 0 to 1 makes them fair."""
     edges = [0.0, *accumulate(weights.values())]
     if not edges[-1]:
         return {}
@@ -54,7 +54,7 @@ def apportion(amount: int, weights: Mapping[int, float], offset: float) -> dict[
 def crew_shares(
     stages: Sequence[int], operations: Sequence[int], passes: Sequence[int]
 ) -> list[float]:
-    """For members in those stages. A stage's share is fixed, so a false count moves only its own."""
+    """For members in those stages. A false count moves credit only within its own stage."""
     counts = passes if len(passes) == len(stages) else [1] * len(stages)
     shares = []
     for stage, count in zip(stages, counts, strict=True):

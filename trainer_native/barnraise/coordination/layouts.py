@@ -23,7 +23,7 @@ class Helper:
     disk_bytes: float = math.inf
     operations_per_second: float = USUAL_OPERATIONS_PER_SECOND
     links: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    """From others: the round trip in seconds, and bytes a second, which is 0 if there is no link."""
+    """From others: the round trip in seconds, and bytes a second, or 0 with no link."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Planner:
         return found
 
     def step_seconds(self, layout: Layout) -> float:
-        """The slowest stage or boundary, filling and draining the pipeline, and summing gradients."""
+        """The slowest stage or boundary, filling the pipeline, and summing gradients."""
         load, stages = self._load, list(zip(layout.spans, layout.stages, strict=True))
         busy = [load.operations(*span) / self._speed(names) for span, names in stages]
         delay = 0.0
@@ -139,7 +139,7 @@ class Planner:
                 yield layout.placing(swap)
 
     def _fresh(self, count: int) -> Layout | None:
-        """Devices of like memory share a stage, and the largest take the ends, with their tables."""
+        """Devices of like memory share a stage, and the largest take the two ends."""
         names = sorted(self._helpers, key=lambda n: (-self._helpers[n].memory_bytes, n))
         for used in range(min(len(names), count * self._most), count - 1, -1):
             edges = [used * number // count for number in range(count + 1)]
@@ -185,7 +185,7 @@ class Planner:
         return sum(self._helpers[name].operations_per_second for name in names)
 
     def _link(self, one: str, other: str) -> tuple[float, float]:
-        """The round trip and the seconds for a byte, by the worse of what its ends have measured."""
+        """The round trip and the seconds for a byte, by the worse of its ends' measures."""
         told = [self._helpers[a].links.get(b) for a, b in ((one, other), (other, one))]
         known = [link for link in told if link] or [_USUAL_LINK]
         if not (rate := min(rate for _, rate in known)):

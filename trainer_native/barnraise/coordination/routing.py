@@ -10,8 +10,8 @@ def deal_paths(
 ) -> list[list[int]]:
     """A random path for each, through a member of each stage. `draw` gives numbers from 0 to 1.
 
-    A member's chance is its share of its stage's speed. The draws are evenly spaced, so its count is
-    within one of that share: with independent ones, every step would wait for an unlucky member.
+    A member's chance is its share of its stage's speed. The draws are evenly spaced, so its count
+    is within one of that share. Otherwise every step would wait for an unlucky member.
     """
     columns = []
     for stage in speeds:

@@ -1,7 +1,7 @@
 """TLS between two agents that can reach each other, since aiortc is slow.
 
-Each end learns the other's certificate and secret over their WebRTC link, and tries only the address
-at which that link has found it.
+Each end learns the other's certificate and secret over their WebRTC link, and tries only the
+address at which that link has found it.
 """
 
 import asyncio

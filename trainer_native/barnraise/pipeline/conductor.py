@@ -1,7 +1,7 @@
 """Leading a crew through its steps. Any member can take over, since each step is all or nothing.
 
-A step is taken only when every member has its summed gradients. If a member is lost before that, all
-drop what they have of the step and do it again without it, so no micro-batch can count twice.
+A step is taken only when every member has its summed gradients. If a member is lost before that,
+all drop what they have of the step and do it again without it, so no micro-batch can count twice.
 """
 
 import math

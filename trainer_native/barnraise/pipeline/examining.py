@@ -1,7 +1,7 @@
 """Finding out whether one member of a crew did its work, from the letters that all have kept.
 
-Its work is done again from the letters that it got, and compared with those that it signed. So it is
-not blamed for what others fed it, and nobody can put words into its mouth.
+Its work is done again from the letters that it got, and compared with those that it signed. So it
+is not blamed for what others fed it, and nobody can put words into its mouth.
 """
 
 import math

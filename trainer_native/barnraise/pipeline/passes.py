@@ -19,7 +19,7 @@ class Passes:
         self._stage, self._rows, self._micro_rows = stage, rows, micro_rows
         self._targets = count_targets(stage.model, rows)
         self._room = max(stage.engine.fit.rows_at_once // micro_rows - 1, 0)
-        """For graphs that wait for their gradients. Without room, one is made again from its input."""
+        """For graphs that wait for their gradients. Others are made again from their inputs."""
         self._held: dict[int, tuple[Tensor | None, Tensor | None]] = {}
         self.loss = self.seconds = 0.0
         stage.engine.clear_gradients()

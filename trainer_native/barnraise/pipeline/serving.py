@@ -27,7 +27,7 @@ _TOKEN_SECONDS, _LOOK_SECONDS = 60.0, 0.2
 
 
 class Note(Message):
-    """`states` go along the path, a `token` or `broken` goes to its first device, and `over` to all."""
+    """`states` go along the path, `token` and `broken` to its first device, and `over` to all."""
 
     kind: Literal["states", "token", "broken", "over"]
     chain: UUID

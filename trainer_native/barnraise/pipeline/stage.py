@@ -1,4 +1,4 @@
-"""Some of a model's layers. The model's own code runs them, and the others are left as stand-ins."""
+"""Some of a model's layers. The model's own code runs them, with stand-ins for the others."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial

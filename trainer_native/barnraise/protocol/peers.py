@@ -34,7 +34,7 @@ class IceServer(Message):
 
 
 class Signal(Message):
-    """Over the socket. A `call` gets a `ring` or a `refusal`, and an `offer` an `answer` or that."""
+    """Over the socket. A `call` gets a `ring`, an `offer` an `answer`, or either a `refusal`."""
 
     type: Literal["signal"] = "signal"
     kind: Literal["call", "ring", "offer", "answer", "refusal"]

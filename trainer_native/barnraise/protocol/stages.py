@@ -33,7 +33,7 @@ class Span(Message):
         return f"layers {self.first + 1} to {self.end}" if many else f"layer {self.end}"
 
     def holds(self, name: str, model: Architecture) -> bool:
-        """Whether it needs that tensor. The last stage needs the embeddings if they are its head."""
+        """Whether it needs that tensor. The embeddings may be the last stage's head."""
         if layer := _LAYER.search(name):
             return self.first <= int(layer[1]) < self.end
         is_first, is_last = self.first == 0, self.end == model.layers

@@ -72,7 +72,7 @@ class Answer(models.Model):
 
 
 class Fee(models.Model):
-    """What an account has paid for, or earned by, a run's answers in a day. All of them sum to 0."""
+    """What an account has paid for, or earned by, a run's answers in a day. They sum to 0."""
 
     class Kind(models.TextChoices):
         ASKED = "asked", "Answers that you asked for"

@@ -28,7 +28,7 @@ _SOON_SECONDS, _IDLE_SECONDS = 1.0, 15.0
 
 
 def run_for(device: Device, request: work.WorkRequest, runs: QuerySet[Run]) -> int | None:
-    """The run that it is in already, or else the one with the most devices waiting to make a crew."""
+    """The run that it is in already, or else the one with the most devices waiting for a crew."""
     helper = arranging.helper_in(device, request)
     failing = failing_participants().filter(device=device).values("run")
     crewed = Q(placements__crew__isnull=False)
