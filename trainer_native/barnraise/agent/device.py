@@ -22,11 +22,16 @@ from barnraise.agent.machine.cards import Card
 from barnraise.agent.machine.power import ProcessorEnergy
 from barnraise.agent.machine.units import Unit
 from barnraise.agent.outbox import Outbox
+from barnraise.agent.peers import Peers
 from barnraise.agent.rations import Capacity, Ration, ration_for
+from barnraise.agent.stagehand import Stagehand
 from barnraise.agent.status import Status, publish_status
+from barnraise.agent.witness import Witness, refusals_of
 from barnraise.agent.workshop import Workshop
+from barnraise.client.logs import fetch_log
 from barnraise.protocol import sockets
 from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.peers import Signal
 from barnraise.protocol.preferences import GB
 
 _FAREWELL_SECONDS = 3.0
@@ -45,7 +50,10 @@ class Device:
         self.failure: Exception | None = None
         self._site, self._brake = transport_for(household.credentials, slot), Brake()
         disk = Disk(household.folders, slot, lambda: int(settings.now.disk_gb * GB))
-        cache = Cache(household.folders, self._site, disk, household.traffic, self._brake.check)
+        self._peers = Peers(household, self._site, self._signal, self._brake.check, self._note)
+        cache = Cache(
+            household.folders, self._site, disk, household.traffic, self._brake.check, self._peers
+        )
         self._workshop = Workshop(slot, cache, household.options.compiling)
         outbox = Outbox(slot.outbox, household.credentials.fingerprint)
         self.courier = Courier(
@@ -53,8 +61,19 @@ class Device:
         )
         self._senses, self._signs = Senses(unit, card), Signs()
         self._energy = EnergyMeter(hardware.kind, card, ProcessorEnergy())
+        stagehand = Stagehand(slot, self._workshop, cache, self._peers, self.courier, self.status)
+        witness = Witness(slot, household.credentials.fingerprint, partial(fetch_log, self._site))
         parts = Parts(
-            self._site, hardware, cache, self._workshop, self.courier, self._brake, self.status
+            self._site,
+            hardware,
+            cache,
+            self._workshop,
+            self.courier,
+            self._brake,
+            self.status,
+            self._peers,
+            stagehand,
+            witness,
         )
         self._loop = Loop(parts, self._ration(), self._note)
         self._thread = threading.Thread(target=self._work, name=slot.name, daemon=True)
@@ -68,6 +87,9 @@ class Device:
         self.sense()
         self.steer()
         self._note(f"Helping {self._site.url} with {self.status.hardware}.", True)
+        link = self._household.credentials.fingerprint
+        for evidence, refusal in refusals_of([self._slot], link).items():
+            self._note(refusal.explain(evidence), False)
         self._thread.start()
 
     @property
@@ -92,7 +114,7 @@ class Device:
         reason = reason or household.traffic.shortage()
         changed = (reason, ration) != (brake.yielding, self._loop.ration)
         brake.yielding, self._loop.ration = reason, ration
-        if changed:
+        if self._peers.obey_settings() or changed:
             self._loop.nudge()
         if winding_up := brake.is_on or self._loop.is_outdated:
             self._workshop.interrupt()
@@ -143,12 +165,19 @@ class Device:
                 self._brake.end_lease(message.run)
             case sockets.Halt():
                 self._brake.halt(message.run, self._workshop.trainer)
+            case Signal():
+                self._peers.hear(message)
+                return
         self._loop.nudge()
+
+    def _signal(self, signal: Signal) -> None:
+        self._liaison.send(signal)
 
     def _wind_up(self) -> None:
         self.leave(Leaving.NOW)
         self._workshop.trainer.kill()
         self._governor.close()
+        self._peers.close()
 
         def say_farewell() -> None:
             with suppress(BarnraiseError):

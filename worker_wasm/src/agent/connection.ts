@@ -1,6 +1,6 @@
 // Heartbeats up and news down: by the socket or, while that is closed, by checking in.
 
-import { DEVICE_SOCKET_PATH, type Heartbeat, type SiteMessage } from "../messages";
+import { DEVICE_SOCKET_PATH, type Heartbeat, type Signal, type SiteMessage } from "../messages";
 import { Backoff } from "./backoff";
 import type { Site } from "./site";
 
@@ -28,6 +28,11 @@ export class Connection {
     clearTimeout(this.#retry);
     if (this.#socket) this.#socket.onclose = null;
     this.#socket?.close();
+  }
+
+  /** It is lost if the socket is closed. */
+  send(signal: Signal): void {
+    if (this.#socket?.readyState === WebSocket.OPEN) this.#socket.send(JSON.stringify(signal));
   }
 
   #open(): void {

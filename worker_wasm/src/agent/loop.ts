@@ -113,6 +113,10 @@ export class Loop {
     this.brake.forgetNudges();
     const work = await this.#ask(signal);
     if (work.type === "wait") return this.#wait(work);
+    if (work.type !== "assignment" && work.type !== "errand") {
+      throw new Failure("The site asked for work that only the agent can do.");
+    }
+    if (work.type === "assignment") this.site.asksPeers = work.peers;
     if (!workshop.isOpen) {
       await workshop.open(work.run, signal);
       if (workshop.held) return; // From the cache. The site may know a shorter way from there.
@@ -130,6 +134,7 @@ export class Loop {
       allowance: { run },
       replica: held && { run, version: held },
       loading: !held,
+      peers: this.start.peers,
       failed_run: this.#hasFailed ? run : null,
     };
     const work = await this.site.askForWork(asked, signal);

@@ -15,10 +15,13 @@ export interface Wanted {
   blob: Blob;
 }
 
-interface Partial {
+export interface Partial {
   content: Bytes;
   received: number;
 }
+
+/** Adds to a download what others can give, and then has the `rest` fetched. */
+export type Helper = (blob: Blob, download: Partial, rest: () => Promise<void>) => Promise<void>;
 
 export class Downloads {
   readonly storage = new StorageLink();
@@ -26,7 +29,10 @@ export class Downloads {
   /** What broke off, so that the next try goes on from there. */
   #partials = new Map<string, Partial>();
 
-  constructor(headers: Record<string, string> = {}) {
+  constructor(
+    headers: Record<string, string> = {},
+    private readonly help: Helper = (_blob, _download, rest) => rest(),
+  ) {
     this.#headers = headers;
   }
 
@@ -71,18 +77,21 @@ export class Downloads {
       return cached;
     }
     const partial = begun ?? { content: new Uint8Array(blob.size), received: 0 };
-    count(partial.received);
     try {
-      if (partial.received < blob.size) await this.#fetch(url, partial, signal, count);
+      await this.help(blob, partial, async () => {
+        count(partial.received);
+        if (partial.received < blob.size) await this.#fetch(url, partial, signal, count);
+        if ((await sha256(partial.content)) !== blob.hash) {
+          partial.received = 0;
+          this.storage.shun(); // In case it is to blame.
+          throw new Unreachable("A download was damaged on its way.");
+        }
+        await keep(blob.hash, partial.content);
+      });
     } catch (error) {
       this.#partials.set(blob.hash, partial);
       throw error;
     }
-    if ((await sha256(partial.content)) !== blob.hash) {
-      this.storage.shun(); // In case it is to blame.
-      throw new Unreachable("A download was damaged on its way.");
-    }
-    await keep(blob.hash, partial.content);
     return partial.content;
   }
 
