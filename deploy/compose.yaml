@@ -30,7 +30,8 @@ x-site: &site
     BARNRAISE_S3_BUCKET: ${BARNRAISE_S3_BUCKET:-barnraise-blobs}
     BARNRAISE_S3_ACCESS_KEY: barnraise
     BARNRAISE_S3_SECRET_KEY_FILE: /run/secrets/s3-secret-key
-  secrets: [secret-key, metrics-token, database-url, redis-url, s3-secret-key]
+    BARNRAISE_TURN_SECRET_FILE: /run/secrets/turn-secret
+  secrets: [secret-key, metrics-token, database-url, redis-url, s3-secret-key, turn-secret]
   depends_on:
     postgres: {condition: service_healthy}
     redis: {condition: service_started}
@@ -91,6 +92,18 @@ services:
         source: ${BACKUP_FOLDER:-/var/backups/barnraise}
         target: /backup
         bind: {create_host_path: false} # Docker would make it root's, and the site is uid 10001.
+
+  relay:
+    <<: *service
+    profiles: [relay]
+    image: coturn/coturn:4.6.3
+    network_mode: host # Docker would start a process for each of its thousands of ports.
+    entrypoint: [sh, -c]
+    command: # It takes one file, and a secret among its arguments would be seen by all.
+      - cat /etc/barnraise/turnserver.conf /run/secrets/turn.conf > /tmp/all.conf
+        && exec turnserver -c /tmp/all.conf
+    volumes: ["./turnserver.conf:/etc/barnraise/turnserver.conf:ro"]
+    secrets: [turn.conf]
 
   postgres:
     <<: *service
@@ -156,3 +169,5 @@ secrets:
   redis.conf: {file: secrets/redis.conf}
   s3-secret-key: {file: secrets/s3-secret-key}
   s3.json: {file: secrets/s3.json}
+  turn-secret: {file: secrets/turn-secret}
+  turn.conf: {file: secrets/turn.conf}

@@ -12,7 +12,7 @@ if [ -e "$1" ]; then
 fi
 
 random() { od -An -N32 -tx1 /dev/urandom | tr -d ' \n'; }
-database=$(random) redis=$(random) storage=$(random)
+database=$(random) redis=$(random) storage=$(random) relay=$(random)
 
 # The folder keeps others out. Containers get single files, and read them as users of their own.
 umask 022
@@ -25,6 +25,8 @@ echo "postgresql://barnraise:$database@${2:-postgres}:5432/barnraise" >database-
 echo "requirepass $redis" >redis.conf
 echo "redis://:$redis@${2:-redis}:6379/0" >redis-url
 printf %s "$storage" >s3-secret-key
+printf %s "$relay" >turn-secret
+echo "static-auth-secret=$relay" >turn.conf
 cat >s3.json <<JSON
 {"identities": [{
   "name": "barnraise",

@@ -1,7 +1,6 @@
 """The signed log, as agents check it, mirrors copy it, and another run carries on from it."""
 
 import json
-from functools import partial
 
 import httpx
 import pytest
@@ -12,10 +11,10 @@ from barnraise.agent.witness import Witness, accept, refusals_of
 from barnraise.cli import mirrors
 from barnraise.client import BarnraiseError, Client
 from barnraise.client.credentials import Credentials, save_credentials
-from barnraise.client.logs import fetch_log
 from barnraise.client.transport import Transport
 from barnraise.protocol import work
 from barnraise.protocol.log import hash_of
+from barnraise_web.infra import identity
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.services import heals
 from tests import bases
@@ -72,11 +71,11 @@ class Watchful(Volunteer):
 
     def __init__(self, folder):
         super().__init__()
-        self.slot = Slot(folder)
+        self.slot, self.said = Slot(folder), []
 
     @property
     def witness(self):
-        return Witness(self.slot, "link", partial(fetch_log, Transport(SITE, self.token)))
+        return Witness(self.slot, "link", Transport(SITE, self.token), self.said.append)
 
     def ask(self):
         answer = super().ask(allowance=self.witness.narrow(work.Allowance()))
@@ -113,6 +112,21 @@ def test_an_agent_holds_the_site_to_its_log(project, tmp_path, asked, settings):
     advance(run, 1, [device])
 
 
+def test_a_restore_excuses_one_break_in_the_log(project, tmp_path):
+    run, device = make_short_run(project, **QUICK), Watchful(tmp_path / "slot")
+    advance(run, 3, [device])
+    rewrite(run, 1)
+    identity.renew()
+    advance(run, 2, [device])
+    [said] = device.said
+    [evidence] = tmp_path.rglob("accepted-*.json")
+    assert "restored from a backup" in said
+    assert "barnraise.restoration" in evidence.read_text()
+
+    rewrite(run, 4)
+    device.refuses("does not follow")
+
+
 def test_an_agent_refuses_what_the_log_does_not_say(project, tmp_path):
     run, device = make_short_run(project, **QUICK), Volunteer()
     old = device.ask()
@@ -128,7 +142,7 @@ def test_an_agent_refuses_what_the_log_does_not_say(project, tmp_path):
         "gone back from version 1 to 0": dict(old),
     }
     for reason, change in cases.items():
-        witness = Witness(Slot(tmp_path / reason), "link", None)
+        witness = Witness(Slot(tmp_path / reason), "link", Transport(SITE, device.token), print)
         witness.check(old)
         witness.check(new)
         with pytest.raises(BarnraiseError, match=f"refuses run {run.pk}: [^.]*{reason}"):

@@ -28,7 +28,6 @@ from barnraise.agent.stagehand import Stagehand
 from barnraise.agent.status import Status, publish_status
 from barnraise.agent.witness import Witness, refusals_of
 from barnraise.agent.workshop import Workshop
-from barnraise.client.logs import fetch_log
 from barnraise.protocol import sockets
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.peers import Signal
@@ -62,7 +61,8 @@ class Device:
         self._senses, self._signs = Senses(unit, card), Signs()
         self._energy = EnergyMeter(hardware.kind, card, ProcessorEnergy())
         stagehand = Stagehand(slot, self._workshop, cache, self._peers, self.courier, self.status)
-        witness = Witness(slot, household.credentials.fingerprint, partial(fetch_log, self._site))
+        say = partial(self._note, routine=False)
+        witness = Witness(slot, household.credentials.fingerprint, self._site, say)
         parts = Parts(
             self._site,
             hardware,

@@ -8,13 +8,12 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from barnraise.agent.folders import Record, Slot, read_record, write_record
+from barnraise.client.logs import fetch_log, fetch_restoration
+from barnraise.client.transport import Transport
 from barnraise.protocol import work
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.limits import MAX_REFUSED_RUNS
-from barnraise.protocol.log import BrokenLogError, Entry, SignedEntry, read_chain
-
-Fetch = Callable[[int, int, int], list[SignedEntry]]
-"""Gives a run's entries from one number to another."""
+from barnraise.protocol.log import BrokenLogError, Entry, SignedEntry, excuses, read_chain
 
 _PIN = "key.json"
 
@@ -36,20 +35,21 @@ class Refusal(BaseModel):
     new_key: bool
     seen: SignedEntry | None
     offered: list[SignedEntry]
+    restoration: SignedEntry | None = None
 
     def explain(self, evidence: Path) -> str:
         return (
             f"This device refuses run {self.run}: {self.reason}. The evidence is in {evidence}. "
-            "If the operator has restored a backup or changed the site's key, and you believe "
-            "that, run `barnraise refused --accept`."
+            "If the operator has a reason that you believe, such as a new key, run "
+            "`barnraise refused --accept`."
         )
 
 
 class Witness:
     """Each device has its own, since another's answers may overtake the one that it checks."""
 
-    def __init__(self, slot: Slot, link: str, fetch: Fetch) -> None:
-        self._folder, self._fetch = _folder_of(slot, link), fetch
+    def __init__(self, slot: Slot, link: str, site: Transport, say: Callable[[str], None]) -> None:
+        self._folder, self._site, self._say = _folder_of(slot, link), site, say
         self._unsaved: dict[str, BaseModel] = {}
 
     def narrow(self, allowance: work.Allowance) -> work.Allowance:
@@ -60,17 +60,35 @@ class Witness:
         """Raises unless all of an assignment's versions are in a log that extends what was seen."""
         run = answer.run.id
         if not self._read(name := f"refused-{run}.json", Refusal):
-            if isinstance(answer, work.Errand) or not (refusal := self._examine(answer)):
+            if isinstance(answer, work.Errand):
+                return
+            seen = self._read(f"run-{run}.json", _Seen)
+            refusal = self._examine(answer, seen)
+            if refusal and self._excuse(refusal):
+                refusal = self._examine(answer, None)
+            if not refusal:
                 return
             self._write(name, refusal)
         if refusal := self._read(name, Refusal):
             raise BarnraiseError(refusal.explain(self._folder / name))
 
-    def _examine(self, assignment: work.Assignment) -> Refusal | None:
+    def _excuse(self, refusal: Refusal) -> bool:
+        """A site may go back to a backup if it signs that it has. The evidence is kept."""
+        if not refusal.seen or not excuses(signed := fetch_restoration(self._site), refusal.seen):
+            return False
+        name = _evidence_of(refusal)
+        self._write(name, refusal.model_copy(update={"restoration": signed}))
+        self._say(
+            f"The site has been restored from a backup, and run {refusal.run} goes on from there. "
+            f"What it had signed before is in {self._folder / name}."
+        )
+        return True
+
+    def _examine(self, assignment: work.Assignment, seen: _Seen | None) -> Refusal | None:
         run, route, lease = assignment.run.id, assignment.route, assignment.lease
         if not (names := [hop.version for hop in route] + ([lease.start] if lease else [])):
             return None
-        pin, seen = self._read(_PIN, _Pin), self._read(f"run-{run}.json", _Seen)
+        pin = self._read(_PIN, _Pin)
         first, last = min(n.number for n in names), max(n.number for n in names)
         chain = self._gather(assignment, seen, first, last)
         fingerprint = pin.fingerprint if pin else chain[0].fingerprint if chain else ""
@@ -103,7 +121,9 @@ class Witness:
             if pin and pin.fingerprint == seen.entry.fingerprint:
                 known.setdefault(seen.number, seen.entry)
         chain = [known[number] for number in sorted(known) if first <= number <= last]
-        return chain if len(chain) > last - first else self._fetch(assignment.run.id, first, last)
+        if len(chain) > last - first:
+            return chain
+        return fetch_log(self._site, assignment.run.id, first, last)
 
     def _refused(self) -> list[int]:
         names = [*(path.name for path in self._folder.glob("refused-*")), *self._unsaved]
@@ -131,7 +151,11 @@ def refusals_of(slots: Sequence[Slot], link: str) -> dict[Path, Refusal]:
 def accept(path: Path, refusal: Refusal) -> Path:
     """Forget only what the site contradicted. Returns where the evidence then is."""
     path.with_name(_PIN if refusal.new_key else f"run-{refusal.run}.json").unlink(missing_ok=True)
-    return path.replace(path.with_name(f"accepted-{refusal.run}-{time.time_ns()}.json"))
+    return path.replace(path.with_name(_evidence_of(refusal)))
+
+
+def _evidence_of(refusal: Refusal) -> str:
+    return f"accepted-{refusal.run}-{time.time_ns()}.json"
 
 
 def _folder_of(slot: Slot, link: str) -> Path:

@@ -20,3 +20,7 @@ def fetch_log(
         if page.next is None or not page.items:
             break
     return chain
+
+
+def fetch_restoration(site: Transport) -> SignedEntry:
+    return site.get("restoration/", SignedEntry)

@@ -7,7 +7,7 @@ import base64
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from pydantic import Field
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:  # Every command loads this module, and few of them need the l
 
 MAX_ENTRY_LENGTH = 1_000_000
 CARRIED = "carried.json"
+
+_Signed = TypeVar("_Signed", bound=Message)
 
 
 class BrokenLogError(BarnraiseError):
@@ -48,10 +50,19 @@ class Entry(Message):
     updates: Hash
     tokens_left: Count
     setup: Setup | None = Field(None, description="In version 0.")
+    restored: Count = Field(0, description="When the site had last been restored, in Unix time.")
+
+
+class Restoration(Message):
+    """A site's admission that it has gone back to a backup, and lost what it signed since."""
+
+    type: Literal["barnraise.restoration"] = "barnraise.restoration"
+    format: Literal[1] = 1
+    at: Count = Field(description="In Unix time, or zero if it has never been restored.")
 
 
 class SignedEntry(Message):
-    text: str = Field(max_length=MAX_ENTRY_LENGTH, description="An entry, as JSON.")
+    text: str = Field(max_length=MAX_ENTRY_LENGTH, description="An entry or a restoration, as JSON.")
     key: str = Field(pattern=f"^{KEY}$")
     signature: str = Field(pattern=r"^[A-Za-z0-9+/]{86}==$")
 
@@ -87,6 +98,19 @@ def sign(text: str, key: "Ed25519PrivateKey") -> SignedEntry:
 
 
 def read_entry(signed: SignedEntry) -> Entry:
+    return _read(signed, Entry)
+
+
+def excuses(restoration: SignedEntry, seen: SignedEntry) -> bool:
+    """Whether the site that signed an entry says that it has been restored since."""
+    try:
+        at = _read(restoration, Restoration).at
+        return restoration.key == seen.key and at > read_entry(seen).restored
+    except BrokenLogError:
+        return False
+
+
+def _read(signed: SignedEntry, kind: type[_Signed]) -> _Signed:
     """Refuses it unless it is signed by the key that it names."""
     from cryptography.exceptions import InvalidSignature
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -94,7 +118,7 @@ def read_entry(signed: SignedEntry) -> Entry:
     try:
         key = Ed25519PublicKey.from_public_bytes(base64.b64decode(signed.key)[-32:])
         key.verify(base64.b64decode(signed.signature), signed.text.encode())
-        return Entry.model_validate_json(signed.text)
+        return kind.model_validate_json(signed.text)
     except InvalidSignature:
         raise BrokenLogError("an entry of its log has a bad signature") from None
     except ValueError:

@@ -5,7 +5,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from barnraise.protocol.log import SignedEntry
+from barnraise.protocol.log import Restoration, SignedEntry, sign
 from barnraise.protocol.messages import Count, Message
 from barnraise.protocol.preview import Preview
 from barnraise.protocol.recipe import Recipe, parse_recipe
@@ -35,7 +35,9 @@ from barnraise_web.api.bodies import (
     json_of,
     query_as,
 )
+from barnraise_web.infra import identity
 from barnraise_web.infra.links import absolute_url
+from barnraise_web.infra.signing import signing_key
 from barnraise_web.projects.selectors import get_project, require_manager
 from barnraise_web.publishing.card import Card
 from barnraise_web.publishing.folder import folder_of
@@ -166,6 +168,13 @@ class RunLog(APIView):
             request,
             lambda a, b: [v.signed_entry for v in versions.filter(number__gte=a, number__lt=b)],
         )
+
+
+class SiteRestoration(APIView):
+    @described("get_restoration", SignedEntry)
+    def get(self, request: Request) -> Response:
+        """When the site last went back to a backup, which excuses a break in its runs' logs."""
+        return answer(sign(Restoration(at=identity.restored()).model_dump_json(), signing_key()))
 
 
 class RunUpdates(APIView):

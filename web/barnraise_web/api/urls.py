@@ -83,5 +83,6 @@ urlpatterns = [
     path("runs/<int:run_id>/leases/<uuid:lease_id>/challenge/", trust.LeaseChallenge.as_view()),
     path("runs/<int:run_id>/model/", runs.RunModel.as_view()),
     path("runs/<int:run_id>/blobs/<str:blob_hash>/", work.RunBlob.as_view(), name="blob"),
+    path("restoration/", runs.SiteRestoration.as_view()),
     re_path("", unknown),
 ]

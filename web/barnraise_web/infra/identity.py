@@ -4,6 +4,7 @@ Stores are named by ids, which every database counts from 1. So a site on anothe
 take the blobs there for its own strays, and delete them.
 """
 
+import time
 import uuid
 
 from django.conf import settings
@@ -66,6 +67,12 @@ def renew() -> None:
     """For a restored database, which must not share storage with the one that it was."""
     Identity.objects.update(site_id=uuid.uuid4())
     establish()
+    Identity.objects.update(restored=max(int(time.time()), restored() + 1))
+
+
+def restored() -> int:
+    """When the site was last restored, in Unix time, or zero."""
+    return Identity.objects.values_list("restored", flat=True).first() or 0
 
 
 def _fingerprint() -> str:

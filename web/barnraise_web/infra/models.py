@@ -25,6 +25,7 @@ class Identity(models.Model):
     id = models.PositiveSmallIntegerField(primary_key=True, default=1)
     site_id = models.UUIDField(default=uuid.uuid4)
     key_fingerprint = models.CharField(max_length=64)
+    restored = models.PositiveBigIntegerField(default=0, help_text="In Unix time.")
 
     def __str__(self) -> str:
         return str(self.site_id)

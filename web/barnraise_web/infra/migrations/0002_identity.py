@@ -20,6 +20,7 @@ class Migration(migrations.Migration):
                 ),
                 ("site_id", models.UUIDField(default=uuid.uuid4)),
                 ("key_fingerprint", models.CharField(max_length=64)),
+                ("restored", models.PositiveBigIntegerField(default=0, help_text="In Unix time.")),
             ],
         ),
     ]

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from barnraise.protocol.log import Entry, Setup, hash_of, plan_digest, updates_digest
 from barnraise.protocol.messages import Blob
+from barnraise_web.infra import identity
 from barnraise_web.runs.models import Run, Update, Version
 
 
@@ -28,4 +29,5 @@ def enter(run: Run, version: Version, cause: str, updates: Iterable[Update] = ()
         updates=updates_digest(update.hash for update in updates),
         tokens_left=steps_left * run.plan.step_tokens,
         setup=None if run.head else Setup(plan=run.plan_data, files=files),
+        restored=identity.restored(),
     ).model_dump_json()
