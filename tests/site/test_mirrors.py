@@ -1,6 +1,7 @@
 """The signed log, as agents check it, mirrors copy it, and another run carries on from it."""
 
 import json
+from functools import partial
 
 import httpx
 import pytest

@@ -649,7 +649,7 @@ export interface Shortcut {
   secret: string;
 }
 
-/** Over the socket. A `call` gets a `ring` or a `refusal`, and an `offer` an `answer` or that. */
+/** Over the socket. A `call` gets a `ring`, an `offer` an `answer`, or either a `refusal`. */
 export interface Signal {
   type: "signal";
   kind: "call" | "ring" | "offer" | "answer" | "refusal";
@@ -664,7 +664,7 @@ export interface Signal {
 }
 
 export interface SignedEntry {
-  /** An entry, as JSON. */
+  /** An entry or a restoration, as JSON. */
   text: string;
   key: string;
   signature: string;

@@ -62,7 +62,9 @@ class Restoration(Message):
 
 
 class SignedEntry(Message):
-    text: str = Field(max_length=MAX_ENTRY_LENGTH, description="An entry or a restoration, as JSON.")
+    text: str = Field(
+        max_length=MAX_ENTRY_LENGTH, description="An entry or a restoration, as JSON."
+    )
     key: str = Field(pattern=f"^{KEY}$")
     signature: str = Field(pattern=r"^[A-Za-z0-9+/]{86}==$")
 
