@@ -13,7 +13,8 @@ from barnraise.coordination.stage_memory import StageLoad
 from tests.coordination.builders import plan
 
 SIZES = {"hidden_size": 1_024, "num_hidden_layers": 12, "num_attention_heads": 8}
-LOAD = StageLoad.training(plan(model={"config": SIZES}, training={"batch": 64}))
+DATA = {"tokenizer": "bytes"}
+LOAD = StageLoad.training(plan(model={"config": SIZES}, data=DATA, training={"batch": 64}))
 NEAR, FAR = (0.001, 1e9), (0.05, 1e7)
 
 

@@ -31,7 +31,7 @@ RTCPeerConnection.prototype.createDataChannel = function (...given) {
 def test_tabs_and_an_agent_give_each_other_chunks(playwright, tmp_path):
     browser = playwright.chromium.launch(executable_path=CHROMIUM, args=ON_LOOPBACK)
     tables = {
-        "model": {"config": TINY_MODEL | {"hidden_size": 128}},
+        "model": {"config": TINY_MODEL | {"hidden_size": 256}},
         "method": {"lease_steps": 2, "overlap": False},
         "trust": {"audits": False},
     }

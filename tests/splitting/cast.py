@@ -51,7 +51,7 @@ class Small(Volunteer):
         self._fetch(posting.lease.shards if posting.lease else [], self.folder)
         if pieces := posting.pieces:
             self._fetch(pieces.blobs, self.folder)
-            self.fetched_bytes += sum(blob.size for blob in pieces.blobs)
+            self.fetched_bytes = sum(blob.size for blob in pieces.blobs)
             hatch = Hatch(port=1, secret=str(self.device.pk))
             order = orders.TakeStage(
                 posting=posting, blobs=self.folder, scratch=self.folder, hatch=hatch

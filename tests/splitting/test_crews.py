@@ -34,7 +34,7 @@ def test_a_crew_downloads_its_stages_shares_credit_and_waits_when_a_stage_is_emp
     run.refresh_from_db()
     assert (run.head.number, run.head.steps) == (2, 6)
     assert set(run.audits.values_list("finding", flat=True)) == {"sound"}
-    assert all(device.fetched_bytes < 0.65 * run.head.weights_size for device in crew)
+    assert all(0 < device.fetched_bytes < 0.65 * run.head.weights_size for device in crew)
     awards = Award.objects.filter(lease=lease.id, kind="lease")
     assert {award.device_id for award in awards} == {each.device.pk for each in crew}
     assert -3 < sum(award.millicredits for award in awards) - worth_of(run.updates.last()) <= 0

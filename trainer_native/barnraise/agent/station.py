@@ -92,7 +92,7 @@ class Station:
         fit = load.fit_into(span.first, span.end, free_bytes(self._hardware))
         base = TensorFile(locate(pieces.base.hash)) if pieces.base else None
         stage = Stage(run.blueprint, span, base, TensorFile(master), fit)
-        stage.model.to(self._hardware.kind)  # type: ignore[arg-type]
+        stage.model.to(self._hardware.kind)
         self._operations_per_second = _time_a_pass(stage, load)
         post = HatchPost(order.hatch, load.letter_bytes())
         host = None if posting.batch else Host(stage, posting.device, post, load.window)

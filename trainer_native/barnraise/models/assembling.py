@@ -59,7 +59,8 @@ def _on_base(blueprint: Blueprint, base: Tensors, seed: int) -> Model:
     if blueprint.lora:
         return _adapted(model, blueprint, seed)
     _freeze(model, blueprint.frozen_layers)
-    return model.eval()
+    model.eval()
+    return model
 
 
 def _adapted(model: Model, blueprint: Blueprint, seed: int) -> Model:
@@ -71,7 +72,8 @@ def _adapted(model: Model, blueprint: Blueprint, seed: int) -> Model:
     with seeded(seed):
         inject_adapter_in_model(config, model)
     head_of(model).requires_grad_(blueprint.classifies)
-    return model.eval()
+    model.eval()
+    return model
 
 
 def first_model(plan: Plan, locate: Locate) -> Model:

@@ -97,6 +97,10 @@ class Node:
         try:
             self._loop.run_forever()
         finally:
+            for task in (unfinished := asyncio.all_tasks(self._loop)):
+                task.cancel()
+            if unfinished:
+                self._loop.run_until_complete(asyncio.wait(unfinished, timeout=_CLOSING_SECONDS))
             self._loop.close()
 
     def _await(

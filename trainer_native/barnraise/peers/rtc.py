@@ -1,5 +1,6 @@
 """One WebRTC connection, with one data channel."""
 
+import asyncio
 import ipaddress
 from collections.abc import Sequence
 from typing import Any
@@ -52,7 +53,7 @@ class Connection:
 
     async def close(self) -> None:
         self.wire.close()
-        await self._rtc.close()
+        await asyncio.shield(self._rtc.close())  # aiortc trips if this is cancelled.
 
     async def _hear(self, sdp: str, kind: str) -> None:
         lines, candidates = [], 0

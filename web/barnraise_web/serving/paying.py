@@ -71,7 +71,9 @@ def _fees(run: Run, answer: Answer, price: int) -> dict[tuple[int | None, str], 
     )
     for kind, weights, amount in halves:
         parts = apportion(amount, weights, random.random())
-        fees |= {(account, kind): part for account, part in parts.items()} or {(None, kind): amount}
+        fees |= {(account, kind): part for account, part in parts.items()}
+        if not parts:
+            fees[None, kind] = amount
     return fees
 
 

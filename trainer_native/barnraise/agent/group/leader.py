@@ -131,7 +131,7 @@ class GroupTrainer(Trainer):
         self,
         kind: type[Reply],
         order: orders.Order | orders.Setup,
-        carry_on: Callable[[int], bool] = lambda steps: True,
+        carry_on: Callable[[orders.Progress], bool] = lambda _: True,
     ) -> Reply:
         try:
             return super()._obtain(kind, order, carry_on)

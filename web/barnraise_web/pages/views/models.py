@@ -137,7 +137,7 @@ def _context(request: HttpRequest, run_id: int) -> dict[str, Any]:
 def _serving(request: HttpRequest, version: Version) -> dict[str, Any]:
     run, service = version.run, Service.objects.filter(run=version.run_id).first()
     is_language = not run.plan.blueprint.classifies
-    context = {
+    context: dict[str, object] = {
         "service": service,
         "may_serve": settings.PEERS and is_language and can_manage(request.user, run.project),
         "may_ask_volunteers": request.user.pk and service and service.version_id == version.pk,

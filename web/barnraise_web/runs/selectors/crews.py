@@ -39,7 +39,8 @@ def done_by_accounts(accounts: QuerySet[User]) -> Q:
 def least_streak(run: Run, devices: list[Device]) -> int:
     """A crew is trusted as far as its least trusted account."""
     places = run.participants.filter(device__owner__in=[device.owner_id for device in devices])
-    return min(streak for _, streak in places.values_list("device__owner").annotate(Max("streak")))
+    streaks = places.values_list("device__owner").annotate(Max("streak"))
+    return min(int(streak) for _, streak in streaks)
 
 
 def present_placements(run_id: int) -> QuerySet[Placement]:
@@ -48,7 +49,7 @@ def present_placements(run_id: int) -> QuerySet[Placement]:
 
 def stages_of(placements: list[Placement]) -> list[StageView]:
     """Of one crew, or of a run's hosts. Empty if they have no layout yet."""
-    cuts = next((placement.cuts for placement in placements if placement.stage is not None), [])
+    cuts: list[int] = next((each.cuts for each in placements if each.stage is not None), [])
     return [
         StageView(Span(first=cuts[n], end=cuts[n + 1]), [p for p in placements if p.stage == n])
         for n in range(len(cuts) - 1)
