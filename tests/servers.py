@@ -13,6 +13,9 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append((unquote(urlsplit(self.path).path), self.headers))
         self.wfile.write(self.do_HEAD())
 
+    def do_POST(self):
+        self.do_GET()
+
     def do_HEAD(self):
         path = unquote(urlsplit(self.path).path)
         answer = self.server.answers.get(path, (404, {}, b""))

@@ -51,9 +51,9 @@ SELECT person, person, project, 0, 1, {leases} * sum(steps) * 6000, 0, {leases} 
 FROM stints GROUP BY person;
 INSERT INTO credit_purse (account_id, millicredits) SELECT id, millicredits FROM credit_balance;
 INSERT INTO credit_award (id, balance_id, team_id, kind, steps, step_tokens, operations_per_token,
-    millicredits, tokens, settled, void, created_at)
+    millicredits, tokens, settled, void, share, created_at)
 SELECT (id - 1) * {leases} + i, person, team, 'lease', steps, 1000, 6000000, steps * 6000,
-    steps * 1000, 1, 0, day || ' 00:00:00' FROM stints CROSS JOIN n WHERE i <= {leases};
+    steps * 1000, 1, 0, 1, day || ' 00:00:00' FROM stints CROSS JOIN n WHERE i <= {leases};
 INSERT INTO credit_ledgerentry (award_id, balance_id, reason, millicredits, held, tokens,
     created_at)
 SELECT id, balance_id, iif(i = 1, 'granted', 'settled'), millicredits * (2 - i),

@@ -54,7 +54,7 @@ ANSWERS = {
     **{(name, "get"): (200, 403, SIGN_IN) for name in ("preview", "file")},
     **{
         (name, "post"): (302, 403, SIGN_IN)
-        for name in ("file", "start", "discard_upload", "dismiss_import")
+        for name in ("file", "start", "discard_upload", "dismiss_import", "serve")
     },
     **{(name, "post"): (400, 403, SIGN_IN) for name in ("begin_upload", "begin_import")},
     ("piece", "put"): (400, 403, SIGN_IN),

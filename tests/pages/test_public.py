@@ -24,7 +24,7 @@ pytestmark = pytest.mark.django_db
         ("/teams/", 200, "No teams yet"),
         ("/contribute/", 200, "barnraise link http://testserver<"),
         ("/nowhere/", 404, "no page at this address"),
-        ("/projects/a%00/b/", 404, "no page at this address"),
+        ("/projects/a%00/b/", 400, "Bad request"),
         (f"/runs/{10**30}/", 404, "There is no run"),
     ],
 )

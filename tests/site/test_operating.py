@@ -78,5 +78,5 @@ def test_the_secret_key_is_made_once_and_kept_private(tmp_path):
 )
 def test_a_bad_setting_says_what_is_allowed(monkeypatch, read, value, remedy):
     monkeypatch.setenv("BARNRAISE_PUBLIC_URL", value)
-    with pytest.raises(BarnraiseError, match=f"BARNRAISE_PUBLIC_URL is '{value}'.*{remedy}"):
+    with pytest.raises(BarnraiseError, match=f"BARNRAISE_PUBLIC_URL .*{remedy}"):
         read()

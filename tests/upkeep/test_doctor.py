@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from barnraise.client import addresses
 from barnraise.client.credentials import Credentials, save_credentials
 from barnraise.home import home_folder
 from barnraise.upkeep.doctor import computing, network, vectors
@@ -124,7 +125,8 @@ def test_a_proxy_is_checked_and_its_password_never_shown(server, monkeypatch):
         assert "hush" not in repr(findings)
         return findings
 
-    monkeypatch.setattr(network, "is_loopback", lambda _: False)
+    for module in (network, addresses):
+        monkeypatch.setattr(module, "is_loopback", lambda _: False)
     address = server.url.removeprefix("http://")
     with Server() as ended:
         unused = ended.url.removeprefix("http://")
