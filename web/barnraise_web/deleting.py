@@ -27,6 +27,7 @@ from barnraise_web.projects.selectors import require_role
 from barnraise_web.runs.models import Participant, Run
 from barnraise_web.runs.services import lifecycle
 from barnraise_web.runs.services.locking import locked
+from barnraise_web.serving.paying import return_deposits
 from barnraise_web.trust.models import Audit, Errand, Verdict
 from barnraise_web.trust.services.searches import drop_audits
 
@@ -104,6 +105,7 @@ def _purge_run(run: Run) -> None:
     drop_audits(run.audits.all())  # Any that an update's screening has opened since.
     credit.settle(Award.objects.filter(run=run))
     spending.return_unused(Run.objects.filter(pk=run.pk))
+    return_deposits(run.pk)
     _erase(Verdict.objects.filter(audit__run=run).exclude(project=None, bans=True))
     _erase(Run.objects.filter(pk=run.pk))
     _condemn(run.store)

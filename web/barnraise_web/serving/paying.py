@@ -55,6 +55,14 @@ def settle(answer: Answer, is_sound: bool) -> None:
             put(millicredits, account_id=account_id)
 
 
+def return_deposits(run_id: int) -> None:
+    """Before a run is erased, with the answers that hold them."""
+    with locked(run_id) as run:
+        run.answers.filter(state=Answer.State.WRITING).update(state=Answer.State.ENDED)
+        for answer in run.answers.filter(state=Answer.State.ENDED):
+            settle(answer, is_sound=False)
+
+
 def _fees(run: Run, answer: Answer, price: int) -> dict[tuple[int | None, str], int]:
     """Half for the devices, and half for the contributors, or for the project if there are none."""
     served = Counter[int]()
