@@ -105,12 +105,14 @@ def take_tokens(device: Device, chain: UUID, written: Written) -> bool:
         for token in written.tokens[known:][: answer.most_tokens - before]:
             if not (answer.tokens and answer.tokens[-1] in stops):
                 answer.tokens.append(token)
+        if len(answer.tokens) == before:
+            return True
         count = len(answer.tokens) - before + len(answer.prompt) * (not before)
         for host, operations in answer.path:
             answer.work[host] = answer.work.get(host, 0) + count * operations
-        answer.moved_at = timezone.now() if len(answer.tokens) > before else answer.moved_at
+        answer.moved_at = timezone.now()
         answer.save(update_fields=["tokens", "work", "moved_at"])
-        if answer.tokens and answer.tokens[-1] in stops:
+        if answer.tokens[-1] in stops:
             end(answer, "stop")
         elif len(answer.tokens) == answer.most_tokens:
             end(answer, "length")
