@@ -4,10 +4,13 @@ import pytest
 from django.db.models import Sum
 
 from barnraise.agent import orders
+from barnraise_web import deleting
 from barnraise_web.credit import spending
 from barnraise_web.credit.models import Purse, Score
-from barnraise_web.runs.services import lifecycle
+from barnraise_web.runs.services import lifecycle, oversight
 from barnraise_web.serving.models import Answer, Fee, Service
+from barnraise_web.serving.selectors import hosts_of
+from barnraise_web.sharing.members import linkable
 from tests.e2e.splitting import memory_for_half
 from tests.factories import api_client, api_token, make_user, train_rounds, work_off
 from tests.splitting.cast import settle_in
@@ -69,6 +72,42 @@ def test_an_answer_moves_credit_and_makes_none_and_a_false_one_costs_nothing(run
     assert {host.ask().reason for host in hosts} == {"no run needs help right now"}
 
 
+def ask(run, client):
+    client.force_login(caller := make_user())
+    spending.put(10_000, account_id=caller.pk)
+    client.post(f"/runs/{run.pk}/model/", {"prompt": "The", "temperature": 1, "volunteers": ""})
+    return caller
+
+
+@pytest.mark.contract
+def test_deleting_a_run_gives_deposits_back(run, owner, hosts, client):
+    settle_in(hosts)
+    caller = ask(run, client)
+    assert purses()[caller.pk] < 10_000
+    deleting.delete_run(owner, run.pk)
+    assert purses()[caller.pk] == 10_000
+
+
+def test_a_leader_that_sends_no_token_has_done_no_work(run, hosts, client):
+    settle_in(hosts)
+    ask(run, client)
+    answer = Answer.objects.get()
+    [leader] = [host for host in hosts if str(host.device.pk) == answer.devices[0]]
+    body = {"first": len(answer.prompt), "tokens": []}
+    said = leader.api.post(f"/api/v1/chains/{answer.chain}/", body, "application/json")
+    assert (said.json(), Answer.objects.get().work) == ({"more": True}, {})
+
+
+@pytest.mark.contract
+def test_a_host_that_loses_access_is_out_before_it_asks_again(run, owner, hosts):
+    settle_in(hosts)
+    run.project.members.create(account=hosts[0].device.owner, role="editor")
+    assert len(hosts_of(run)) == linkable(run.pk).filter(placement__run=run).count() == 2
+    oversight.set_access(owner, run.pk, "private")
+    assert [host.device for host in hosts_of(run)] == [hosts[0].device]
+    assert hosts[1].device not in linkable(run.pk)
+
+
 @pytest.mark.parametrize(
     ("body", "status", "words"),
     [
@@ -85,3 +124,4 @@ def test_refusals_have_the_shape_that_clients_expect(run, owner, body, status, w
     response = api_client(api_token(owner)).post("/v1/completions", body, "application/json")
     assert (response.status_code, words in response.json()["error"]["message"]) == (status, True)
     assert api_client().get("/v1/models").status_code == 401
+    assert "no such route" in api_client().post("/v1/embeddings").json()["error"]["message"]

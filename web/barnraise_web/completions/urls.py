@@ -8,7 +8,7 @@ from http import HTTPStatus
 from typing import TypeVar
 
 from django.http import HttpRequest, HttpResponseBase, JsonResponse, StreamingHttpResponse
-from django.urls import path
+from django.urls import path, re_path
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST, require_safe
 from pydantic import ValidationError
@@ -78,6 +78,12 @@ def chat(request: HttpRequest) -> HttpResponseBase:
     user, asked = _caller(request, Token.Scope.WRITE), _parse(Chatting, request)
     most = asked.max_completion_tokens or asked.max_tokens or _USUAL_CHAT_TOKENS
     return _answer(user, asked, [turn.said for turn in asked.messages], most)
+
+
+@_refusing
+def unknown(request: HttpRequest) -> HttpResponseBase:
+    routes = "/v1/models, /v1/completions and /v1/chat/completions"
+    raise RefusedError(Code.NOT_FOUND, f"There is no such route. This site has {routes}.")
 
 
 def _answer(
@@ -155,4 +161,5 @@ urlpatterns = [
     path("models/<path:name>", get_model),
     path("completions", complete),
     path("chat/completions", chat),
+    re_path("", unknown),
 ]
