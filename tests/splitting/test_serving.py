@@ -8,6 +8,7 @@ from barnraise_web import deleting
 from barnraise_web.credit import spending
 from barnraise_web.credit.models import Purse, Score
 from barnraise_web.runs.services import lifecycle, oversight
+from barnraise_web.serving import answers
 from barnraise_web.serving.models import Answer, Fee, Service
 from barnraise_web.serving.selectors import hosts_of
 from barnraise_web.sharing.members import linkable
@@ -106,6 +107,9 @@ def test_a_host_that_loses_access_is_out_before_it_asks_again(run, owner, hosts)
     oversight.set_access(owner, run.pk, "private")
     assert [host.device for host in hosts_of(run)] == [hosts[0].device]
     assert hosts[1].device not in linkable(run.pk)
+    run.barred.add(hosts[0].device.owner)
+    answers.route(run, Service.objects.get())
+    assert not hosts_of(run)
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from barnraise_web.completions.requests import Asking, Chatting, Completing
 from barnraise_web.infra.handler import Promised
 from barnraise_web.infra.rates import Rate
 from barnraise_web.infra.statuses import status_for
-from barnraise_web.serving import answers, texts
+from barnraise_web.serving import answers, paying, texts
 from barnraise_web.serving.models import Service
 from barnraise_web.serving.selectors import require_ready, service_named, visible_services
 from barnraise_web.serving.spelling_child import Said
@@ -91,6 +91,7 @@ def _answer(
 ) -> HttpResponseBase:
     service = service_named(user, asked.model)
     require_ready(service)
+    paying.require_credit(user)
     _PROMPTS.spend(user.pk)
     drawing = texts.drawing_for(service.run, asked.temperature, asked.top_p, asked.seed)
     answer = answers.ask(user, service, texts.spell(service.run, said), most, drawing)

@@ -6,6 +6,7 @@ from collections import Counter
 from datetime import timedelta
 from uuid import UUID
 
+from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from barnraise.coordination.stage_memory import ANSWERS_AT_ONCE
@@ -21,6 +22,7 @@ from barnraise_web.serving import paying, texts
 from barnraise_web.serving.models import Answer, Service, Strike
 from barnraise_web.serving.selectors import require_ready
 from barnraise_web.splitting import arranging
+from barnraise_web.trust.selectors import unbanned
 
 MAX_WAITING = 20
 FAILURE = "The devices that serve this model could not finish the answer. It has cost nothing."
@@ -65,6 +67,8 @@ def ask(
 
 def route(run: Run, service: Service) -> list[Placement]:
     """For a locked run. Give each answer that lacks one a chain, and return the hosts."""
+    welcome = unbanned(Device.objects.exclude(owner__in=run.barred.all()), run)
+    run.placements.filter(~Exists(welcome.filter(pk=OuterRef("device"))), crew=None).delete()
     hosts = arranging.arrange(run, service.load, None)
     views = stages_of(hosts)
     able = [[p for p in view.placements if arranging.holds(p, service.version)] for view in views]

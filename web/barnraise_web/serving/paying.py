@@ -4,7 +4,7 @@ import math
 import random
 from collections import Counter
 
-from django.db.models import F
+from django.db.models import Exists, F, OuterRef
 from django.utils import timezone
 
 from barnraise.coordination.credit import apportion, price_of_answer
@@ -15,10 +15,19 @@ from barnraise_web.credit.spending import in_credit, put, require_may_spend
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.services.locking import locked
 from barnraise_web.serving.models import Answer, Fee, Service
+from barnraise_web.trust.selectors import reaching, standing_bans
 
 
 def price_of(run: Run, tokens: int) -> int:
     return price_of_answer(run.plan.architecture.parameters, tokens)
+
+
+def require_credit(user: User) -> None:
+    """Before the site spends any work on a prompt."""
+    if not Purse.objects.filter(account=user, millicredits__gt=0).exists():
+        raise RefusedError(
+            Code.NO_CREDIT, "Answers cost credit, and you can spend 0. Earn some by helping a run."
+        )
 
 
 def take_deposit(user: User, millicredits: int) -> None:
@@ -70,8 +79,10 @@ def _fees(run: Run, answer: Answer, price: int) -> dict[tuple[int | None, str], 
         served[owner] += answer.work[str(device)]
     service = Service.objects.filter(run=run, version=answer.version_id).first()
     shares = {int(key): share for key, share in (service.shares if service else {}).items()}
-    active = User.objects.filter(pk__in=shares, is_active=True).values_list("pk", flat=True)
-    trained = {account: shares[account] for account in active}
+    cheats = standing_bans().filter(reaching(run), account=OuterRef("pk"), fraud=True)
+    earning = User.objects.filter(~Exists(cheats), pk__in=shares, is_active=True)
+    earning = earning.exclude(pk__in=run.barred.all())
+    trained = {account: shares[account] for account in earning.values_list("pk", flat=True)}
     fees: dict[tuple[int | None, str], int] = {(answer.account_id, Fee.Kind.ASKED): -price}
     halves = (
         (Fee.Kind.SERVED, served, math.ceil(price / 2)),

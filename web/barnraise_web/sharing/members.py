@@ -6,6 +6,7 @@ from django.utils import timezone
 
 from barnraise.protocol.peers import PeerMode
 from barnraise_web.accounts.models import Device
+from barnraise_web.runs.selectors.access import still_welcome
 from barnraise_web.runs.selectors.crews import present_placements
 from barnraise_web.runs.selectors.progress import seated
 
@@ -19,7 +20,7 @@ def usable(mode: PeerMode) -> PeerMode:
 
 def linkable(run_id: int) -> QuerySet[Device]:
     """The devices that are in the run now, and whose volunteers allow links."""
-    seats = seated().filter(run=run_id).values("device")
+    seats = seated().filter(still_welcome(), run=run_id).values("device")
     hosts = present_placements(run_id).values("device")
     devices = Device.objects.filter(present_until__gt=timezone.now(), revoked_at=None)
     return devices.filter(Q(pk__in=seats) | Q(pk__in=hosts)).exclude(peers="none")

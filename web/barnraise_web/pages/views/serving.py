@@ -12,7 +12,7 @@ from barnraise_web.runs.models import Question
 from barnraise_web.runs.selectors.access import get_run
 from barnraise_web.runs.selectors.prompts import ANSWER_TOKENS
 from barnraise_web.runs.selectors.versions import get_checkpoint
-from barnraise_web.serving import answers, offering, texts
+from barnraise_web.serving import answers, offering, paying, texts
 from barnraise_web.serving.models import Service
 from barnraise_web.serving.spelling_child import Said
 
@@ -35,6 +35,7 @@ def ask_volunteers(
     run = service.run
     turns = [Said(role="system", content=system)] * bool(system)
     asked = [*turns, Said(role="user", content=prompt)] if run.plan.kind == "chat" else prompt
+    paying.require_credit(user)
     tokens, drawing = texts.spell(run, asked), texts.drawing_for(run, temperature)
     with transaction.atomic():
         question = service.version.questions.create(

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from itertools import chain
 
 from django.conf import settings
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from barnraise.coordination.memory import Load
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.messages import Blob
 from barnraise.protocol.resources import RunState
-from barnraise_web.projects.models import Project
+from barnraise_web.projects.models import Member, Project
 from barnraise_web.projects.selectors import PUBLIC, Visitor, projects_of, visible_projects
 from barnraise_web.runs.models import Run, Stop
 from barnraise_web.runs.selectors.horizon import require_patch
@@ -31,6 +31,15 @@ def runs_open_to(account_id: int) -> QuerySet[Run]:
     to_all = Q(access="open", project__private=False)
     runs = Run.objects.filter(to_all | Q(project__in=projects_of(account_id)))
     return runs.filter(project__in=Project.objects.filter(PUBLIC)).exclude(barred=account_id)
+
+
+def still_welcome() -> Q:
+    """For rows with a `run` and a `device`: those that the run's access allows today."""
+    member = Member.objects.filter(
+        project=OuterRef("run__project"), account=OuterRef("device__owner")
+    )
+    inside = Q(run__project__owner=F("device__owner")) | Q(Exists(member))
+    return Q(run__access="open", run__project__private=False) | inside
 
 
 def is_secret_from(account_id: int, run_id: int) -> bool:

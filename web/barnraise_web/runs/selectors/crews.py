@@ -3,15 +3,15 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from django.db.models import Exists, F, Max, OuterRef, Q, QuerySet
+from django.db.models import Max, Q, QuerySet
 from django.utils import timezone
 
 from barnraise.coordination.memory import Load
 from barnraise.protocol.stages import Span
 from barnraise.protocol.wording import counted, short_bytes
 from barnraise_web.accounts.models import Device, User
-from barnraise_web.projects.models import Member
 from barnraise_web.runs.models import Hand, Lease, Placement, Run
+from barnraise_web.runs.selectors.access import still_welcome
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,7 @@ def least_streak(run: Run, devices: list[Device]) -> int:
 
 def present_placements(run_id: int) -> QuerySet[Placement]:
     """A host has no seat to be sent from, so it counts only while its account may help the run."""
-    member = Member.objects.filter(
-        project=OuterRef("run__project"), account=OuterRef("device__owner")
-    )
-    inside = Q(run__project__owner=F("device__owner")) | Q(Exists(member))
-    allowed = Q(crew__isnull=False) | Q(run__access="open", run__project__private=False) | inside
+    allowed = Q(crew__isnull=False) | still_welcome()
     return Placement.objects.filter(allowed, run=run_id, device__present_until__gt=timezone.now())
 
 
