@@ -55,7 +55,7 @@ def make_run(project, prepare=True, **options):
 
 
 def keep_time():
-    for chore in tasks.CHORES:
+    for chore in (*tasks.CHORES, *tasks.TIDYING):
         chore()
 
 

@@ -30,8 +30,10 @@ def bearer_of(authorization: str) -> Device | Token | None:
     device = Device.objects.select_related("owner").filter(revoked_at=None, **valid).first()
     if slot:
         return device and device_in_slot(device, slot)
+    if device:
+        return device
     tokens = Token.objects.select_related("owner").exclude(expires_at__lte=timezone.now())
-    return device or tokens.filter(**valid).first()
+    return tokens.filter(**valid).first()
 
 
 def is_api_token(bearer: Device | Token) -> bool:

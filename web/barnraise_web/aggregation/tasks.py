@@ -1,5 +1,6 @@
 """Importing this registers every task."""
 
+import itertools
 import logging
 
 from barnraise_web import deleting
@@ -62,22 +63,29 @@ CHORES = (
     closing.settle_credit,
     order_graphs,
     answers.keep_answering,
+    watching.notice_events,
+    deleting.keep_stores_empty,
+)
+"""What the passing of time calls for, and whatever a crash left undone."""
+
+TIDYING = (
     answers.forget_old_answers,
     forget_old_pieces,
     questions.forget_old_questions,
     staging.forget_abandoned_pieces,
     forget_idle_guests,
-    watching.notice_events,
-    deleting.keep_stores_empty,
 )
-"""What the passing of time calls for, and whatever a crash left undone."""
+"""Chores that nobody waits for, so few ticks do them."""
+
+_tidies = itertools.cycle([True] + [False] * 59)
 
 logger = logging.getLogger(__name__)
 
 
 @app.task(name="tick", shared=False, lazy=False)
 def tick() -> None:
-    for chore in (jobs.sweep, *CHORES, rest_idle_processes):
+    tidying = TIDYING if next(_tidies) else ()
+    for chore in (jobs.sweep, *CHORES, *tidying, rest_idle_processes):
         try:
             chore()
         except Exception as error:

@@ -1,9 +1,9 @@
 """What the passing of time calls for: marking models final, and settling credit."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.conf import settings
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from barnraise.coordination.states import UpdateState
@@ -50,6 +50,12 @@ def settle_credit() -> None:
     due = Award.objects.filter(settled=False).filter(
         Q(created_at__lte=before) | Q(run__ended_at__isnull=False)
     )
+    if due.exists() and (chosen := _beyond_doubt(due, before)):
+        credit.settle(Award.objects.filter(pk__in=chosen))
+    spending.return_unused(Run.objects.filter(ended_at__isnull=False))
+
+
+def _beyond_doubt(due: QuerySet[Award], before: datetime) -> list[int]:
     open_audits = Audit.objects.filter(closed_at=None)
     # Audits of newer work do not count, or a busy account would never be paid.
     ripe = open_audits.filter(
@@ -62,9 +68,7 @@ def settle_credit() -> None:
     due = due.exclude(balance__account__in=crews.values("device__owner"))
     searched = Search.objects.filter(done=False).values("verdict__account")
     due = due.exclude(balance__account__in=searched)
-    if chosen := list(due.values_list("pk", flat=True)[:_SETTLED_AT_ONCE]):
-        credit.settle(Award.objects.filter(pk__in=chosen))
-    spending.return_unused(Run.objects.filter(ended_at__isnull=False))
+    return list(due.values_list("pk", flat=True)[:_SETTLED_AT_ONCE])
 
 
 def _is_final(run: Run) -> bool:

@@ -98,6 +98,8 @@ def take_back(errand: Errand) -> None:
 
 
 def keep_errands_moving() -> None:
+    if not waiting().exists():  # Far cheaper than building the queries below.
+        return
     doubtful = waiting().exclude(device=None).exclude(pk__in=_beyond_doubt().values("pk"))
     for errand in doubtful.select_related("device", "run", "audit"):
         if not may_keep(errand):
