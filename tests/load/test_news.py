@@ -21,7 +21,7 @@ def own_redis(tmp_path):
 @pytest.mark.production
 async def test_sockets_hear_again_once_redis_is_back(own_redis, caplog, monkeypatch):
     monkeypatch.setattr(outages, "_logged_at", {})
-    worker, web = (RedisLayer([{"address": own_redis.url}], "site") for _ in range(2))
+    worker, web = (RedisLayer(own_redis.url, "site") for _ in range(2))
 
     async def open_socket(group):
         channel = await web.new_channel()

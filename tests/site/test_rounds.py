@@ -39,7 +39,7 @@ def test_a_run_spends_its_budget_exactly_in_at_least_sixty_rounds(project):
 
 def test_only_checkpoints_and_the_head_stay_whole_but_the_history_is_complete(run):
     train_rounds(run, 9)
-    stored = {path.name for path in run.store.path("x").parent.iterdir() if path.is_file()}
+    stored = {entry.hash for entry in run.store.entries() if entry.store == run.store.name}
     whole = [v for v in run.versions.all() if v.checkpoint or v == run.head]
     assert len(whole) == 3
     assert stored == {
