@@ -61,7 +61,7 @@ def test_from_login_to_an_exported_model(site, tmp_path):
     assert "no project" in complaint("submit", recipe, "--project", "bo/barn", home=home)
     assert "no run 99" in complaint("export", 99, tmp_path / "none", home=home)
     assert "does not know this token" in complaint("link", site.url, "--token", "brn_wrong")
-    assert "Another site is using" in complaint("serve", "--data-dir", site.data_dir)
+    assert "Another process is using" in complaint("serve", "--data-dir", site.data_dir)
 
     manage(
         site, "from barnraise_web.accounts.services import *; revoke_device(Device.objects.get())"

@@ -160,7 +160,7 @@ def test_a_token_does_only_what_its_scope_allows(scene, owner):
         if anonymous == 401 and for_owner != 403 and method != "get":
             refusal = call(read, method, route, body, scene[1])
             admins = route.startswith("invitations/") or method in ("patch", "delete")
-            admins = admins and "/files/" not in route
+            admins = admins and "/files/" not in route and not route.endswith("/service/")
             scope = "admin" if admins or "/invitations/" in route else "write"
             assert f"the scope {scope}, and this one has read" in refusal.json()["reason"], route
             expected = 403 if scope == "admin" else for_owner
