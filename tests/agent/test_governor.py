@@ -70,7 +70,11 @@ def test_one_that_passes_its_memory_or_spins_in_silence_is_ended(governed, monke
 def test_another_agents_process_is_seen_and_does_not_outlive_it_suspended(tmp_path):
     unit = tmp_path.name
     words = [*SPIN, CHILD_MODULE, Setup(threads=1, unit=unit).model_dump_json()]
-    script = f"import subprocess; subprocess.run({words!r}, process_group=0)"
+    script = (
+        "import signal, subprocess\n"
+        "signal.signal(signal.SIGHUP, signal.SIG_DFL)\n"  # The tests may run under nohup.
+        f"subprocess.run({words!r}, process_group=0)"
+    )
     assert neighbours_on(unit) == (0, False)
     with subprocess.Popen([sys.executable, "-c", script], start_new_session=True) as agent:
         try:
