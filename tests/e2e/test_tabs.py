@@ -171,9 +171,12 @@ def a_full_cache(tab, relay):
     expect(tab.page.locator("[data-forget]")).to_be_hidden()
     tools = tab.context.new_cdp_session(tab.page)
     tools.send("Storage.overrideQuotaForOrigin", {"origin": relay.url, "quotaSize": 1})
-    relay.cut = (lambda head: ".bin " in head), "down", 1_000_000
-    tab.contribute().carries_on(1)
-    assert any(".bin " in head and "Range: bytes=" in head for head in relay.requests)
+    relay.cut = (lambda head: ".bin" in head), "down", 1_000_000
+    tab.contribute().wait_for(
+        lambda: any(".bin" in head and "Range: bytes=" in head for head in relay.requests),
+        "the rest of the download",
+    )
+    tab.carries_on(1)
 
 
 def it_outlasts_freezing_and_trains_while_hidden(tab):

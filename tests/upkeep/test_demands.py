@@ -32,7 +32,7 @@ def test_where_each_update_is_a_round_a_device_sends_only_its_share():
     assert (day.up_bytes, day.down_bytes) == (360_000, 4_320_000)
 
 
-def test_the_plan_foretells_real_rounds_which_then_take_over(run):
+def test_the_plan_foretells_real_rounds_which_then_take_over(run, steady_paces):
     planned = demands_of(run)
     assert not planned.measured
     assert planned.joining_bytes <= run.newest.weights_size < 1.2 * planned.joining_bytes
