@@ -53,7 +53,7 @@ def gap(workloads, scratch):
 def step_seconds(workloads, folder, far, batch):
     """By the site's clock, from one version to the next. The site itself is near both devices."""
     folder.mkdir()
-    tables = {"training": {"batch": batch, "tokens": 10**9}, "trust": UNAUDITED}
+    tables = {"training": {"batch": batch, "tokens": batch * 10**6}, "trust": UNAUDITED}
     recipe = variant(workloads / "medium.toml", folder, method={"lease_steps": 8}, **tables)
     hosts, url = {"ada": 1, "bo": 2}, f"http://{SITE_HOST}:8000"
     with closing(Internet()) as internet, internet.inside("net"), ExitStack() as stack:
