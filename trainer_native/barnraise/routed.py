@@ -19,6 +19,7 @@ from barnraise.models.weights import load_into
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.limits import MAX_CONTEXT
+from barnraise.protocol.messages import Blob
 from barnraise.protocol.work import Writing
 from barnraise.training.modules import joined
 from barnraise.training.writing import write
@@ -40,8 +41,8 @@ class RoutedModel:
                 "tree, into it. One path or expert loads with from_pretrained.",
             ) from None
         self._router = Router.from_bytes(self._file(ROUTER).read_bytes())
-        self._tokenizer = load_tokenizer(self._file(TOKENIZER))
-        self._tokenizer_blob = blob_of(self._folder / TOKENIZER)
+        self._tokenizer = load_tokenizer(path := self._file(TOKENIZER))
+        self._tokenizer_blob = Blob(hash=self._index.files[TOKENIZER], size=path.stat().st_size)
         self._spellers: dict[str, Speller] = {}
         self._held: tuple[str, Model] | None = None
 

@@ -10,9 +10,9 @@ from rich.console import Console
 
 from barnraise.cli.runs import AsJson, site_of
 from barnraise.client.carrying import RECIPE, check_can_carry_on, lay_out
-from barnraise.client.folders import fingerprint_from
 from barnraise.client.mirrors import Mirror, copy_run, open_mirror
 from barnraise.client.transport import Transport
+from barnraise.client.verifying import fingerprint_from
 from barnraise.data.remote import is_remote
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.messages import Blob

@@ -8,7 +8,8 @@ import typer
 
 from barnraise.cli.following import require_finished
 from barnraise.cli.runs import AsJson, Checkpoint, RunName, locate, parse_run
-from barnraise.client.folders import check_folder, check_statement, read_manifest
+from barnraise.client.folders import read_manifest
+from barnraise.client.verifying import check_folder, check_statement
 from barnraise.protocol.wording import counted, printable
 
 app = typer.Typer()

@@ -12,20 +12,11 @@ from pydantic import ValidationError
 
 from barnraise.client.arguments import checked
 from barnraise.client.credentials import require_credentials
-from barnraise.client.folders import (
-    check_folder,
-    check_history,
-    check_standing,
-    check_statement,
-    clear_earlier_model,
-    fetch_into,
-    model_files,
-    place_in,
-    run_number,
-)
+from barnraise.client.folders import clear_earlier_model, fetch_into, model_files, place_in
 from barnraise.client.transport import Transport
 from barnraise.client.trees import Tree
 from barnraise.client.uploading import upload
+from barnraise.client.verifying import check_with_site
 from barnraise.data.recipes import read_recipe
 from barnraise.protocol.errors import Code, RefusedError, UnreachableError
 from barnraise.protocol.limits import MAX_DESCRIPTION_LENGTH, MAX_NAME_LENGTH
@@ -222,12 +213,7 @@ class Client:
 
         `key` is one that it must be signed by as well: a fingerprint, or a PEM file.
         """
-        manifest = check_folder(Path(folder))
-        run = run_number(manifest)
-        model = model_files(self._site, run, manifest.version)
-        check_history(manifest, self.versions(run), model)
-        check_standing(check_statement(Path(folder), manifest, key), model)
-        return manifest
+        return check_with_site(self._site, Path(folder), key)
 
     def _project_path(self, wanted: str) -> str:
         """A plain name stands for one of your own first."""

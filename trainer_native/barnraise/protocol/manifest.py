@@ -26,6 +26,8 @@ class Step(Message):
 
 
 class Manifest(Message):
+    """A model of paths has no tensors or history here, and its hash is that of its routes.json."""
+
     format: Literal[1] = 1
     run: str = Field(description="Its page's address.")
     version: int
@@ -34,6 +36,10 @@ class Manifest(Message):
     origin: Origin | None
     files: dict[str, Hash] = Field(description="The SHA-256 of each, but for the site's texts.")
     history: list[Step] = Field(description="The versions since the checkpoint before.")
+
+    @property
+    def is_of_paths(self) -> bool:
+        return not self.tensors
 
 
 def line_of(name: str, shape: tuple[int, ...]) -> bytes:

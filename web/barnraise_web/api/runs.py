@@ -203,7 +203,7 @@ class RunModel(APIView):
         """
         run, number = get_run(request.user, run_id), query_as(WhichVersion, request).version
         if run.is_whole:
-            return answer(folder_of_whole(run, number))
+            return answer(folder_of_whole(run, absolute_url(request), number))
         return answer(folder_of(Card(get_checkpoint(run, number), absolute_url(request))))
 
 

@@ -3,11 +3,12 @@
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import tomli_w
 
 from barnraise.protocol.preview import SourcePreview
+from barnraise.protocol.wording import short_count
 from barnraise_web.credit.shares import Shares, shares_in
 from barnraise_web.runs.models import Run, Version
 from barnraise_web.runs.selectors.lineage import Lineage
@@ -31,6 +32,9 @@ class Credited:
 class Card:
     version: Version
     site_url: str
+
+    library: ClassVar[str] = "transformers"
+    """What loads it."""
 
     @property
     def run(self) -> Run:
@@ -81,6 +85,17 @@ class Card:
             f"It goes on from version {origin.number} of run {origin.run_id}, which its results "
             "start from and its recipe's budget includes."
         )
+
+    @property
+    def build(self) -> str:
+        architecture = self.run.plan.architecture
+        return (
+            f"{architecture.model_type} model of {short_count(architecture.parameters)} parameters"
+        )
+
+    @property
+    def has_adapter(self) -> bool:
+        return bool(self.run.plan.blueprint.lora)
 
     @property
     def training(self) -> str:

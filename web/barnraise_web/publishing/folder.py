@@ -22,17 +22,15 @@ def folder_of(card: Card) -> ModelFiles:
             f"The site is merging {checkpoint} into its base. Try again in a moment.",
         )
     files = stored_files(checkpoint)
-    manifest = _manifest(card, files).model_dump_json(indent=2)
+    return published(card, _manifest(card, files), files)
+
+
+def published(card: Card, manifest: Manifest, files: list[FileInfo]) -> ModelFiles:
+    """Those files, with the card, the manifest and the signed statement."""
+    listing = manifest.model_dump_json(indent=2)
+    texts = {CARD: readme(card), MANIFEST: listing, STATEMENT: _statement(card, manifest, listing)}
     return ModelFiles(
-        version=checkpoint.number,
-        hash=checkpoint.hash,
-        files=files,
-        texts={
-            CARD: readme(card),
-            MANIFEST: manifest,
-            STATEMENT: _statement(card, files, manifest),
-        },
-        taint=card.taint,
+        version=manifest.version, hash=manifest.hash, files=files, texts=texts, taint=card.taint
     )
 
 
@@ -61,15 +59,15 @@ def _manifest(card: Card, files: list[FileInfo]) -> Manifest:
     )
 
 
-def _statement(card: Card, files: list[FileInfo], manifest: str) -> str:
+def _statement(card: Card, manifest: Manifest, listing: str) -> str:
     """It has no date, and Ed25519 draws no random number, so its bytes stay while its facts do."""
-    key, hashes = signing_key(), {file.name: file.hash for file in files}
+    key = signing_key()
     statement = Statement(
         key=key_text(key.public_key()),
-        run=card.url,
-        version=card.version.number,
-        hash=card.version.hash,
-        files=hashes | {MANIFEST: hashlib.sha256(manifest.encode()).hexdigest()},
+        run=manifest.run,
+        version=manifest.version,
+        hash=manifest.hash,
+        files=manifest.files | {MANIFEST: hashlib.sha256(listing.encode()).hexdigest()},
         contributors=card.shares.people,
     )
     return signed_text(statement, key)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from barnraise.protocol.manifest import STATEMENT
-from barnraise.protocol.wording import counted, printable, short_count
+from barnraise.protocol.wording import counted, printable
 from barnraise_web.publishing.card import Card
 
 _NOT_STATED = "not stated"
@@ -24,9 +24,9 @@ def _blocks(card: Card) -> Iterator[str]:
     yield card.taint and f"**Warning.** {_text(card.taint)}"
     yield from map(_text, re.split(r"\n\s*\n", run.project.description))
     yield (
-        f"A {plan.architecture.model_type} model of {short_count(plan.architecture.parameters)} "
-        f"parameters, {card.training} on volunteers' computers. This is version {version.number} "
-        f"of <{card.url}>. Check a copy against that run's history with `barnraise verify`."
+        f"A {card.build}, {card.training} on volunteers' computers. This is version "
+        f"{version.number} of <{card.url}>. Check a copy against that run's history with "
+        "`barnraise verify`."
     )
     if origin := plan.origin:
         commit = f" at {_text(origin.commit)}" if origin.commit else ""
@@ -34,7 +34,7 @@ def _blocks(card: Card) -> Iterator[str]:
         yield f"Its base is {_text(origin.name)}{commit}. The base's licence is {licence}."
     yield _text(card.parentage)
     yield from ("## Use", _code(card.usage, "python"))
-    yield "The folder `adapter` holds the adapter alone, for `peft`." if plan.blueprint.lora else ""
+    yield "The folder `adapter` holds the adapter alone, for `peft`." * card.has_adapter
     yield from ("## Results", _results(card))
     yield "## Data"
     yield _table(
@@ -66,7 +66,7 @@ def _front_matter(card: Card) -> str:
     """JSON's strings are YAML's too."""
     plan, origin = card.run.plan, card.run.plan.origin
     task = "image-classification" if plan.blueprint.classifies else "text-generation"
-    keys = {"library_name": "transformers", "pipeline_tag": task, "tags": ["barnraise"]}
+    keys = {"library_name": card.library, "pipeline_tag": task, "tags": ["barnraise"]}
     if origin and origin.commit:
         keys |= {"base_model": origin.name} | (
             {"license": origin.licence} if origin.licence else {}

@@ -1,13 +1,18 @@
 """The folder of a model of paths: its modules, its router, and the index that joins them."""
 
+from functools import cached_property
+
 from barnraise.coordination.states import RoundState
 from barnraise.data.routes import ROUTER, ROUTES, TOKENIZER, Route, Routes
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.hashing import blob_of
+from barnraise.protocol.manifest import Manifest
 from barnraise.protocol.resources import FileInfo, ModelFiles, RunState
-from barnraise_web.runs.models import Run
+from barnraise_web.publishing.card import Card
+from barnraise_web.publishing.folder import published
+from barnraise_web.runs.models import Run, Version
 from barnraise_web.runs.selectors.lineage import Lineage
-from barnraise_web.runs.selectors.paths import paths_of, rounds_in
+from barnraise_web.runs.selectors.paths import evaluation_of, paths_of, rounds_in
 from barnraise_web.runs.selectors.progress import newest_round, pending_leases
 
 BASE = "base.safetensors"
@@ -18,6 +23,31 @@ def usage_of(export_command: str) -> str:
         f"# {export_command}\nfrom barnraise.routed import RoutedModel\n\n"
         'print(RoutedModel("model").generate("Once"))'
     )
+
+
+class WholeCard(Card):
+    library = "barnraise"
+
+    @cached_property
+    def taint(self) -> str:
+        taints = (Lineage(path).taint_of_modules() for path in self.run.parts)
+        return next(filter(None, taints), "")
+
+    @property
+    def build(self) -> str:
+        return f"model of {self.run.path_count} paths, each a {super().build}"
+
+    @property
+    def has_adapter(self) -> bool:
+        return False
+
+    @property
+    def usage(self) -> str:
+        return usage_of(f"barnraise export {self.url} model")
+
+    @cached_property
+    def _ancestry(self) -> list[Version]:
+        return [path.newest for path in self.run.parts]
 
 
 def route_to(run: Run, name: str, weights: list[str], parent: int | None = None) -> Route:
@@ -33,7 +63,7 @@ def route_to(run: Run, name: str, weights: list[str], parent: int | None = None)
     )
 
 
-def folder_of_whole(whole: Run, version: int | None = None) -> ModelFiles:
+def folder_of_whole(whole: Run, site_url: str, version: int | None = None) -> ModelFiles:
     if version is not None or not whole.head_id or whole.state == RunState.RUNNING:
         raise RefusedError(
             Code.WRONG_STATE,
@@ -61,13 +91,31 @@ def folder_of_whole(whole: Run, version: int | None = None) -> ModelFiles:
     index = Routes(routes=routes, base=BASE if origin else None, files=hashes).model_dump_json(
         indent=2
     )
-    taints = (Lineage(path).taint_of(path.newest.number) for path in whole.parts)
-    return ModelFiles(
-        version=rounds_in(modules),
-        hash=blob_of(index.encode()).hash,
-        files=[FileInfo(name=name, hash=blob.hash, size=blob.size) for name, blob in blobs.items()],
-        texts={ROUTES: index},
-        taint=next(filter(None, taints), ""),
+    number = rounds_in(modules) + whole.routing.reroutings
+    card = WholeCard(_version_of(whole, number, blob_of(index.encode()).hash), site_url)
+    manifest = Manifest(
+        run=card.url,
+        version=card.version.number,
+        hash=card.version.hash,
+        tensors=[],
+        origin=whole.plan.origin,
+        files=hashes,
+        history=[],
+    )
+    files = [FileInfo(name=name, hash=blob.hash, size=blob.size) for name, blob in blobs.items()]
+    folder = published(card, manifest, files)
+    return folder.model_copy(update={"texts": {ROUTES: index} | folder.texts})
+
+
+def _version_of(whole: Run, number: int, index_hash: str) -> Version:
+    """Never saved. A whole's only row is its version 0."""
+    evaluation = evaluation_of(whole) if whole.state == RunState.FINISHED else None
+    return Version(
+        run=whole,
+        number=number,
+        hash=index_hash,
+        held_out_loss=evaluation.loss if evaluation else None,
+        created_at=max(path.newest.created_at for path in whole.parts),
     )
 
 

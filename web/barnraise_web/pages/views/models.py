@@ -12,6 +12,7 @@ from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.resources import RunState
 from barnraise.protocol.statement import fingerprint_of, key_text
 from barnraise.protocol.trees import tree_in
+from barnraise_web.experts.models import Expert
 from barnraise_web.experts.selectors import visible_trees
 from barnraise_web.experts.services import why_no_base
 from barnraise_web.infra import downloads
@@ -84,7 +85,7 @@ def live(request: HttpRequest, run_id: int) -> HttpResponse:
 def download(request: HttpRequest, run_id: int) -> HttpResponseBase:
     """One file, or else all of them as a zip."""
     if (run := get_run(request.user, run_id)).is_whole:
-        archive = zipped(contents_of(run, folder_of_whole(run)))
+        archive = zipped(contents_of(run, folder_of_whole(run, absolute_url(request))))
         name = f"{run.project.slug}-run-{run_id}.zip"
         return downloads.download(request, archive, name, "application/zip")
     version = _checkpoint(request, run_id)
@@ -145,7 +146,9 @@ def _context(request: HttpRequest, run_id: int) -> dict[str, Any]:
 def _trees(request: HttpRequest, run: Run) -> dict[str, Any]:
     trees, origin = visible_trees(request.user), run.plan.origin
     manager = can_manage(request.user, run.project)
+    experts = Expert.objects.filter(version__run=run, state=Expert.State.ADMITTED)
     return {
+        "expert": experts.first(),
         "tree": trees.filter(run=run).first(),
         "grown_from": origin and trees.filter(run=tree_in(origin.name) or 0).first(),
         "may_publish": manager and not why_no_base(run),

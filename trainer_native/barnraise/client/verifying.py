@@ -1,0 +1,153 @@
+"""Checking a downloaded folder against its manifest, its signature and its site."""
+
+import hashlib
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+
+from barnraise.client.folders import file_in, model_files, read_manifest
+from barnraise.client.transport import Transport
+from barnraise.data.refusals import refuse
+from barnraise.data.routes import ROUTES
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.hashing import blob_of
+from barnraise.protocol.manifest import (
+    ADAPTER_WEIGHTS,
+    CARD,
+    MANIFEST,
+    STATEMENT,
+    WEIGHTS,
+    Manifest,
+    Step,
+    adapter_name,
+    line_of,
+)
+from barnraise.protocol.resources import ModelFiles, Page, VersionInfo
+from barnraise.protocol.statement import Statement, fingerprint_of, key_in_pem, read_signed
+
+_HARMLESS = re.compile(rf"^({CARD}|{MANIFEST}|{STATEMENT})$|(^|/)(\.|Thumbs\.db$|desktop\.ini$)")
+_MAX_STATEMENT_BYTES = 200_000_000
+_MAX_KEY_BYTES = 1_000
+
+
+def check_with_site(site: Transport, folder: Path, key: str | os.PathLike[str] | None) -> Manifest:
+    manifest = check_folder(folder)
+    run, versions = _run_number(manifest), []
+    if manifest.is_of_paths:
+        check_statement(folder, manifest, key)
+        model = _same_whole(site, run, manifest)
+    else:
+        model = model_files(site, run, manifest.version)
+        versions = list(site.get_all(f"runs/{run:d}/versions/", Page[VersionInfo]))
+    _check_history(manifest, versions, model)
+    check_standing(check_statement(folder, manifest, key), model)
+    return manifest
+
+
+def _same_whole(site: Transport, run: int, manifest: Manifest) -> ModelFiles:
+    try:
+        if (model := model_files(site, run, None)).hash == manifest.hash:
+            return model
+    except RefusedError as refusal:
+        if refusal.code != Code.WRONG_STATE:
+            raise
+    raise RefusedError(
+        Code.BAD_DATA,
+        f"{manifest.run} is training or has other modules now, and keeps no earlier ones. So the "
+        "site cannot vouch for this copy, which may hold work that has been healed out since. "
+        "Export it again once the run is paused or has ended.",
+    )
+
+
+def _run_number(manifest: Manifest) -> int:
+    if not (found := re.search(r"/runs/([0-9]{1,18})/$", manifest.run)):
+        refuse(f"{MANIFEST} names no run.")
+    return int(found[1])
+
+
+def check_folder(folder: Path) -> Manifest:
+    """The files must be those of the manifest, and the trained tensors those of its version."""
+    manifest = read_manifest(folder)
+    listed = manifest.files | ({ROUTES: manifest.hash} if manifest.is_of_paths else {})
+    for name, expected in listed.items():
+        if not (path := file_in(folder, name)).is_file():
+            refuse(f"{path} is missing.")
+        if blob_of(path).hash != expected:
+            refuse(f"{path} is not the file that the manifest lists.")
+    for path in folder.rglob("*"):  # An added adapter or config would change what is loaded.
+        name = path.relative_to(folder).as_posix()
+        if path.is_file() and name not in listed and not _HARMLESS.search(name):
+            refuse(f"{path} is not in the manifest. Move it out of the folder.")
+    if not manifest.is_of_paths:
+        _check_tensors(folder, manifest)
+    return manifest
+
+
+def _check_tensors(folder: Path, manifest: Manifest) -> None:
+    adapted, digest = ADAPTER_WEIGHTS in manifest.files, hashlib.sha256()
+    path = folder / (ADAPTER_WEIGHTS if adapted else WEIGHTS)
+    try:
+        with safe_open(path, "numpy") as file:
+            for name in sorted(manifest.tensors):
+                tensor = file.get_tensor(adapter_name(name) if adapted else name)
+                digest.update(line_of(name, tensor.shape) + tensor.tobytes())
+    except (SafetensorError, TypeError):
+        refuse(f"{path} lacks the tensors that the manifest lists.")
+    if digest.hexdigest() != manifest.hash:
+        refuse(f"The weights in {path} are not those of version {manifest.version}.")
+
+
+def _check_history(manifest: Manifest, versions: Sequence[VersionInfo], model: ModelFiles) -> None:
+    history = {
+        Step(number=v.number, hash=v.hash, parent=v.parent, patch=v.patch and v.patch.hash)
+        for v in versions
+    }
+    files = {file.name: file.hash for file in model.files}
+    if (manifest.hash, manifest.files) != (model.hash, files) or set(manifest.history) - history:
+        refuse(f"The folder agrees with its manifest, but not with the history of {manifest.run}.")
+
+
+def check_statement(
+    folder: Path, manifest: Manifest, key: str | os.PathLike[str] | None
+) -> Statement:
+    """For a folder that `check_folder` passed. Anyone can sign, so only a `key` shows who did."""
+    if not (path := folder / STATEMENT).is_file():
+        refuse(f"{path} is missing. Download the model again.")
+    with path.open("rb") as file:
+        statement = read_signed(file.read(_MAX_STATEMENT_BYTES))
+    files = manifest.files | {MANIFEST: blob_of(folder / MANIFEST).hash}
+    if statement.files != files:
+        refuse(f"{path} was signed for other files than these.")
+    if (statement.run, statement.version, statement.hash) != (
+        manifest.run,
+        manifest.version,
+        manifest.hash,
+    ):
+        refuse(f"{path} was signed for another model.")
+    if key is not None and statement.fingerprint != (expected := fingerprint_from(key)):
+        refuse(f"{path} is signed by the key {statement.fingerprint}, and not by {expected}.")
+    return statement
+
+
+def check_standing(statement: Statement, model: ModelFiles) -> None:
+    """Against what the site says of the model now."""
+    if statement.key != read_signed(model.texts.get(STATEMENT, "").encode()).key:
+        refuse(f"{STATEMENT} is not signed by the key that the site has now. Download it again.")
+    if model.taint:
+        refuse(f"The folder is a true copy. {model.taint}")
+
+
+def fingerprint_from(key: str | os.PathLike[str]) -> str:
+    if re.fullmatch(r"[0-9a-fA-F]{64}", str(key)):
+        return str(key).lower()
+    with suppress(OSError, ValueError), Path(key).open("rb") as file:
+        return fingerprint_of(key_in_pem(file.read(_MAX_KEY_BYTES)))
+    raise RefusedError(
+        Code.INVALID,
+        f"{str(key)!r} is not a key. Give the 64 digits of the fingerprint on a model's page, "
+        "or a copy of the site's signing-key.pem.",
+    )
