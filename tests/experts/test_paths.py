@@ -1,5 +1,6 @@
 """A model of 2 by 2 paths, through the real API and the real training."""
 
+import json
 import re
 
 import numpy as np
@@ -7,7 +8,9 @@ import pytest
 import torch
 from django.urls import reverse
 from transformers import AutoModelForCausalLM
+from typer.testing import CliRunner
 
+from barnraise.cli.results import app
 from barnraise.client import RefusedError
 from barnraise.data.shards import read_shard
 from barnraise.protocol import work
@@ -16,6 +19,7 @@ from barnraise_web import deleting
 from barnraise_web.aggregation import graphing
 from barnraise_web.aggregation import modules as module_jobs
 from barnraise_web.keeping.inventory import named_by
+from barnraise_web.publishing.wholes import WholeCard
 from barnraise_web.runs.models import Module, Run
 from barnraise_web.runs.selectors.heals import origins_of
 from barnraise_web.runs.selectors.lineage import Lineage
@@ -26,6 +30,8 @@ from tests.experts.subjects import SUBJECTS, text_on, upload
 from tests.factories import Volunteer, work_off
 from tests.pages.test_access import ANSWERS, KEYS
 from tests.samples import TINY_MODEL
+
+pytestmark = pytest.mark.long
 
 
 def make_whole(project, steps=400, audits=False, files=SUBJECTS, **paths):
@@ -89,6 +95,13 @@ def test_devices_train_a_path_each_and_the_whole_loads_with_its_router(
         }
 
     api.export(whole.pk, tmp_path / "whole")
+    assert api.verify(tmp_path / "whole").version == 1 + sum(m.rounds for m in whole.modules.all())
+    people = json.loads((tmp_path / "whole/contributors.json").read_text())["contributors"]
+    assert {each["account"] for each in people} == {device.owner.shown_as for device in devices}
+    assert sum(each["tokens"] for each in people) == whole.plan.tokens
+    card = (tmp_path / "whole/README.md").read_text()
+    assert "A model of 4 paths, each a llama model of" in card
+    assert f"| This version | {info.evaluation.loss:.4f} |" in card
     routed, tokens = RoutedModel(tmp_path / "whole"), torch.tensor([list(b"12 + 3")])
     assert {routed.route(text_on(s, 1)[:40])[0] for s in SUBJECTS} == set(routed.names())
     assert routed.generate("12 + 30 = ", tokens=5)
@@ -122,7 +135,9 @@ def test_a_path_moves_and_heals_its_own_modules_and_waits_for_no_other(whole, ow
     assert isinstance(cheat.ask(), work.Wait)
     assert "shares a module" in Lineage(fresh(sharer)).taint_of(1)
     assert not Lineage(fresh(apart)).taint_of(1)
+    assert WholeCard(fresh(whole).newest, "").taint
     work_off()
+    assert not WholeCard(fresh(whole).newest, "").taint
     after = module_hashes(whole)
     assert {key for key in after if after[key] != before[key]} == its_own
     assert fresh(apart).newest.number == 1
@@ -132,6 +147,35 @@ def test_a_path_moves_and_heals_its_own_modules_and_waits_for_no_other(whole, ow
         heals.roll_back(owner, first.versions.get(number=0))
     oversight.readmit(owner, sharer.pk, cheat.owner.username)
     assert not Run.objects.exclude(barred=None).exists()
+
+
+@pytest.mark.parametrize(
+    ("fields", "every_path"),
+    [({"every_path": "on"}, True), ({}, False), ({"every_path": "on", "first": 1}, False)],
+)
+def test_a_heal_of_an_account_follows_it_to_its_other_paths(
+    whole, owner, client, fields, every_path
+):
+    first, second, _, last = whole.parts
+    cheat = Volunteer()
+    work_on(first, cheat)
+    work_on(second, Volunteer())
+    work_on(last, cheat)
+    client.force_login(owner)
+    address = reverse("pages:heal", args=[first.pk])
+    assert "out of the other paths" in client.get(address).text
+    asked = {"accounts": [cheat.owner.shown_as]} | fields
+    Run.objects.filter(pk=last.pk).update(kept_from=2)
+    assert ("heal each path by itself" in client.post(address, asked).text) == every_path
+    Run.objects.filter(pk=last.pk).update(kept_from=last.kept_from)
+
+    page = client.post(address, asked).text
+    assert (last.name in page, second.name in page) == (True, False)
+    assert ("It stays there" in page) != every_path
+    client.post(address, asked | {"confirm": ""})
+    work_off()
+    healed = {path for path in whole.parts if path.heals.filter(state="applied")}
+    assert healed == ({first, last} if every_path else {first})
 
 
 def test_a_paused_whole_is_downloaded_only_when_its_modules_are_still(
@@ -146,9 +190,32 @@ def test_a_paused_whole_is_downloaded_only_when_its_modules_are_still(
     work_off()
     api.export(whole.parts[0].pk, tmp_path / "whole")
     assert api.export(whole.pk, tmp_path / "whole").version == 2
-    assert not (tmp_path / "whole/manifest.json").exists()
+    api.verify(tmp_path / "whole")
     api.export(whole.parts[0].pk, tmp_path / "whole")
     api.verify(tmp_path / "whole")
+
+
+def test_a_wholes_folder_is_checked_against_its_signature_and_the_site(
+    whole, owner, client_of, tmp_path
+):
+    api, folder = client_of(owner), tmp_path / "whole"
+    api.pause(whole.pk)
+    api.export(whole.pk, folder)
+    for name in ("routes.json", "router.safetensors", f"{whole.modules.first()}.safetensors"):
+        true = (folder / name).read_bytes()
+        (folder / name).write_bytes(true + b" ")
+        with pytest.raises(RefusedError, match=f"{name} is not the file"):
+            api.verify(folder)
+        (folder / name).write_bytes(true)
+
+    api.resume(whole.pk)
+    with pytest.raises(RefusedError, match="cannot vouch"):
+        api.verify(folder)
+    work_on(whole.parts[0], Volunteer())
+    api.pause(whole.pk)
+    with pytest.raises(RefusedError, match="cannot vouch"):
+        api.verify(folder)
+    assert "is signed by" in CliRunner().invoke(app, ["verify", str(folder), "--offline"]).output
 
 
 def test_paths_share_one_export_for_tabs(whole):

@@ -30,6 +30,12 @@ class HealForm(PageForm):
     bar = forms.BooleanField(
         required=False, initial=True, label="Keep the chosen accounts out of this run from now on"
     )
+    every_path = forms.BooleanField(
+        required=False,
+        initial=True,
+        label="Take their work out of the other paths too",
+        help_text="Only if you choose no rounds, since each path counts its own.",
+    )
 
     def __init__(self, request: HttpRequest, accounts: Sequence[str]) -> None:
         super().__init__(request)
@@ -42,7 +48,7 @@ class HealForm(PageForm):
             raise forms.ValidationError("Choose accounts, rounds, or both.")
         if first and last and first > last:
             raise forms.ValidationError("The first round comes after the last.")
-        return given
+        return given | {"every_path": given["every_path"] and not (first or last)}
 
 
 class WithdrawalForm(PageForm):

@@ -27,12 +27,18 @@ def heal(request: SignedInRequest, run_id: int) -> HttpResponse:
         accounts, span = given["accounts"], (given["first"], given["last"])
         with form.showing_refusal():
             if "confirm" in request.POST:
-                heals.heal_by_choice(request.user, run.pk, accounts, span, given["bar"])
+                heals.heal_by_choice(
+                    request.user, run.pk, accounts, span, given["bar"], given["every_path"]
+                )
                 messages.success(request, "The heal is under way.")
                 return redirect("pages:trust", run.pk)
             if not (cost := estimate(run, heals.picked(run, accounts, *span))):
                 raise RefusedError(Code.INVALID, "The model holds none of that work.")
-            return render(request, "pages/heal/confirm.html", context | {"estimate": cost})
+            others = heals.followed if given["every_path"] else heals.in_other_paths
+            costs = {path: estimate(path, work) for path, work in others(run, accounts).items()}
+            steps = sum(each.repair_steps for each in (cost, *costs.values()) if each)
+            context |= {"estimate": cost, "other_paths": costs, "all_repair_steps": steps}
+            return render(request, "pages/heal/confirm.html", context)
     return render(request, "pages/heal/choose.html", context, status=form.status)
 
 

@@ -33,12 +33,12 @@ def runs_open_to(account_id: int) -> QuerySet[Run]:
     return runs.filter(project__in=Project.objects.filter(PUBLIC)).exclude(barred=account_id)
 
 
-def still_welcome() -> Q:
+def still_welcome(device: str = "device") -> Q:
     """For rows with a `run` and a `device`: those that the run's access allows today."""
     member = Member.objects.filter(
-        project=OuterRef("run__project"), account=OuterRef("device__owner")
+        project=OuterRef("run__project"), account=OuterRef(f"{device}__owner")
     )
-    inside = Q(run__project__owner=F("device__owner")) | Q(Exists(member))
+    inside = Q(run__project__owner=F(f"{device}__owner")) | Q(Exists(member))
     return Q(run__access="open", run__project__private=False) | inside
 
 

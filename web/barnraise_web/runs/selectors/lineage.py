@@ -46,6 +46,10 @@ class Lineage:
         """In words, or empty for a version that holds nothing that a heal has marked."""
         return self.taint_beyond_its_base(number) or self._base_taint
 
+    def taint_of_modules(self) -> str:
+        """What a path has left in its modules. Its newest version may lag behind them."""
+        return self._own_taint(self._run.newest.number) or self._base_taint
+
     def taint_beyond_its_base(self, number: int) -> str:
         return self._own_taint(number) or self._inherited or self._shared_taint(number)
 

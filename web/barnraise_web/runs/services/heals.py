@@ -12,7 +12,7 @@ from barnraise_web.accounts.models import User
 from barnraise_web.infra import jobs
 from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import require_manager
-from barnraise_web.runs.models import Heal, Run, Version
+from barnraise_web.runs.models import Heal, Run, Update, Version
 from barnraise_web.runs.selectors.crews import done_by_accounts
 from barnraise_web.runs.selectors.heals import Chosen, chosen_of, in_merges
 from barnraise_web.runs.selectors.horizon import require_round
@@ -27,13 +27,30 @@ UNDER_WAY = (HealState.WAITING, HealState.READY)
 
 def picked(run: Run, accounts: Collection[str], first: int | None, last: int | None) -> Chosen:
     """The work of those accounts, or of all if there are none, in those rounds."""
-    updates = in_merges(run).filter(round__number__range=(first or 0, last or 2**31))
-    if accounts:
-        updates = updates.filter(done_by_accounts(User.objects.filter(shown_as__in=accounts)))
-    chosen = chosen_of(updates)
+    updates = _work_of(run, accounts) if accounts else in_merges(run)
+    chosen = chosen_of(updates.filter(round__number__range=(first or 0, last or 2**31)))
     remedy = "Heal from there on, or go back to a checkpoint."
     require_round(run, min(chosen.values(), default=run.kept_from), remedy)
     return chosen
+
+
+def in_other_paths(path: Run, accounts: Collection[str]) -> dict[Run, Chosen]:
+    """All the work of those accounts, for each other path that holds some."""
+    others = [other for other in path.whole.parts if other != path] if path.whole else []
+    found = {other: chosen_of(_work_of(other, accounts)) for other in others}
+    return {other: chosen for other, chosen in found.items() if Lineage(other).in_newest(chosen)}
+
+
+def followed(path: Run, accounts: Collection[str]) -> dict[Run, Chosen]:
+    """As `in_other_paths`, for a heal of them all."""
+    for other, chosen in (found := in_other_paths(path, accounts)).items():
+        remedy = f"That is in {other.name}, so heal each path by itself."
+        require_round(other, min(chosen.values()), remedy)
+    return found
+
+
+def _work_of(run: Run, accounts: Collection[str]) -> QuerySet[Update]:
+    return in_merges(run).filter(done_by_accounts(User.objects.filter(shown_as__in=accounts)))
 
 
 def heal_by_choice(
@@ -42,6 +59,7 @@ def heal_by_choice(
     accounts: Collection[str],
     span: tuple[int | None, int | None],
     bar: bool,
+    every_path: bool = False,
 ) -> None:
     """Nobody is banned, and all keep their credit. `bar` keeps the accounts out of the run."""
     with locked_whole(run_id) as whole, locked(run_id) as run:
@@ -51,12 +69,19 @@ def heal_by_choice(
             raise RefusedError(Code.WRONG_STATE, "The model holds none of that work.")
         # The reason is stored, so it has no name that may come to be hidden.
         whose = counted(len(set(accounts)), "account") if accounts else "all accounts"
-        within = f"rounds {min(chosen.values())} to {max(chosen.values())}"
-        reason = f"The project chose to remove the work of {whose} in {within}."
-        order_removal(run, chosen, reason, user, by_choice=True)
+        _order_by_choice(run, chosen, whose, user)
+        for other, theirs in followed(run, accounts).items() if every_path else ():
+            with locked(other.pk) as path:
+                _order_by_choice(path, theirs, whose, user)
         if bar and accounts:
             _bar(whole, User.objects.filter(shown_as__in=accounts))
             log(user, f"Kept {whose} out of the run.", run.project, run.pk)
+
+
+def _order_by_choice(run: Run, chosen: Chosen, whose: str, user: User) -> None:
+    within = f"rounds {min(chosen.values())} to {max(chosen.values())}"
+    reason = f"The project chose to remove the work of {whose} in {within}."
+    order_removal(run, chosen, reason, user, by_choice=True)
 
 
 def _bar(run: Run, accounts: QuerySet[User]) -> None:

@@ -77,7 +77,7 @@ def carry_out(withdrawal: Withdrawal) -> None:
         if run.withdrawals.filter(pk=withdrawal.pk, done=False).update(
             done=True, inherited=inherited
         ):
-            heals.order_removal(run, readers, "They read text that the project has withdrawn.")
+            heals.order_removal(run, readers, "Some updates read text that is now withdrawn.")
 
 
 def _reissue_shards(withdrawal: Withdrawal) -> None:
