@@ -34,3 +34,6 @@ def upload(project, *subjects):
         content = io.BytesIO(text_on(subject).encode())
         datasets.add_file(project.owner, project, f"{subject}.txt", content)
     return [f"{subject}.txt" for subject in subjects]
+
+
+SUMS, GENES, BARNS = (text_on(subject, seed=1)[:40] for subject in ("sums", "genes", "barns"))

@@ -1,10 +1,12 @@
 """The router, the paths' arithmetic and the decisions, with no site."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 import torch
 
-from barnraise.coordination.hosting import Want, choose_model
+from barnraise.coordination.hosting import Want, choose_lodgers, choose_model
 from barnraise.coordination.paths import path_priority
 from barnraise.data.clustering import cluster, improved
 from barnraise.data.recipes import read_recipe
@@ -135,6 +137,17 @@ def test_hosts_go_to_the_base_first_and_then_follow_demand():
         hosts[choose_model(wants)] += 1
         assert hosts[0]
     assert hosts[1] > hosts[2] > hosts[3]
+
+
+def test_every_expert_is_a_lodger_once_and_a_popular_one_more_often():
+    demands, hosts = [0] * 999 + [10], Counter()
+    for _ in range(40):
+        wants = [Want(demands[n], hosts[n], hosts[n] > 0, has_fallback=True) for n in range(1_000)]
+        hosts.update(chosen := choose_lodgers(wants))
+        assert len(chosen) <= 64
+    assert [hosts[n] for n in range(1_000)] == [1] * 999 + [6]
+    assert choose_lodgers([Want(0, 0, False, True, is_own=True)]) == [0]
+    assert not choose_lodgers([Want(0, 1, True, True, is_own=True)])
 
 
 def test_paths_can_be_simulated(tmp_path):

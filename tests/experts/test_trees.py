@@ -8,55 +8,13 @@ from transformers import AutoModelForCausalLM
 from barnraise.client import RefusedError
 from barnraise.routed import RoutedModel
 from barnraise_web import deleting
-from barnraise_web.credit import spending
-from barnraise_web.experts.models import Expert
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.services import heals, oversight
-from barnraise_web.serving.models import Answer, Service
-from barnraise_web.serving.selectors import hosts_of
 from tests import factories
-from tests.experts.subjects import text_on, upload
-from tests.factories import Volunteer, api_client, api_token, work_off
-from tests.samples import TINY_MODEL, as_toml
-from tests.splitting.cast import settle_in
-from tests.splitting.conftest import small
-from tests.splitting.test_serving import write
-
-__all__ = ["small"]
-
-QUICK = {"steps": 16, "method": {"lease_steps": 8}, "trust": {"audits": False}}
-SUMS, GENES, BARNS = (text_on(subject, seed=1)[:40] for subject in ("sums", "genes", "barns"))
-
-
-def finished(project, **options):
-    run = factories.make_run(project, **QUICK, **options)
-    factories.finish(run, [Volunteer()])
-    return run
-
-
-@pytest.fixture
-def base(project, steady_paces, owner, client_of, monkeypatch):
-    monkeypatch.setattr("barnraise.client.trees.time.sleep", lambda _: work_off())
-    config = TINY_MODEL | {"num_hidden_layers": 2, "max_position_embeddings": 128}
-    run = finished(project, model={"config": config})
-    client_of(owner).tree(run.pk).publish()
-    return run
-
-
-@pytest.fixture
-def grow(base, stranger, client_of, owner):
-    """Trains an expert in a stranger's project, and has it attached and admitted."""
-    theirs = factories.make_project(stranger, "Theirs")
-
-    def grow(subject, under=None, admit=True, **model):
-        files = upload(theirs, subject)
-        model = {"pretrained": f"tree:{base.pk}", **(model or {"lora": {"rank": 4}})}
-        run = finished(theirs, model=model, data={"files": files})
-        expert = client_of(stranger).tree(base.pk).attach(run.pk, subject.title(), under)
-        return client_of(owner).tree(base.pk).admit(expert.id) if admit else expert
-
-    return grow
+from tests.experts.subjects import BARNS, GENES, SUMS
+from tests.factories import work_off
+from tests.samples import as_toml
 
 
 @pytest.mark.contract
@@ -156,42 +114,3 @@ def test_only_a_finished_fine_tune_of_the_base_can_be_attached(base, project, ow
     oversight.set_access(owner, base.pk, "private")
     theirs = factories.make_project(factories.make_user())
     assert "no tree" in factories.make_run(theirs, model={"pretrained": f"tree:{base.pk}"}).note
-
-
-def test_hosts_follow_demand_and_the_parent_stands_in(base, grow, owner, client_of, small, client):
-    sums, genes, tree = grow("sums"), grow("genes"), client_of(owner).tree(base.pk)
-    tree.serve()
-    client.force_login(caller := factories.make_user())
-    spending.put(10**6, account_id=caller.pk)
-
-    def ask(prompt):
-        asked = {"prompt": prompt, "temperature": 0, "volunteers": ""}
-        shown = client.post(f"/runs/{base.pk}/tree/", asked).url
-        write(hosts)
-        return client.get(shown).text
-
-    def hosted():
-        return [len(hosts_of(service.run)) for service in Service.objects.order_by("pk")]
-
-    settle_in(hosts := small(1, 2**30))
-    assert hosted() == [1, 0, 0]
-    assert "<b>base</b>, as no device holds Genes now" in ask(GENES)
-    settle_in(hosts := hosts + small(1, 2**30))
-    assert hosted() == [1, 0, 1]
-    assert "<b>Genes</b>." in ask(GENES)
-    assert Answer.objects.filter(run=genes.run, state="paid").exists()
-
-    Service.objects.filter(run=sums.run).update(demand=100)
-    settle_in(hosts)
-    assert hosted() == [1, 1, 0]
-    api = api_client(api_token(caller))
-    assert f"tree:{base.pk}" in api.get("/v1/models").text
-    body = {"model": f"tree:{base.pk}", "prompt": SUMS, "stream": True}
-    assert api.post("/v1/completions", body, "application/json").status_code == 200
-    assert Answer.objects.get(state="writing").run_id == sums.run
-    with pytest.raises(RefusedError, match="served for a tree"):
-        client_of(owner).serve(base.pk)
-    tree.remove(sums.id)
-    assert (Service.objects.count(), Expert.objects.count()) == (2, 1)
-    tree.serve(False)
-    assert not Service.objects.exists()

@@ -6,7 +6,7 @@ from barnraise.agent import orders
 from barnraise.agent.station import Station
 from barnraise.protocol import work
 from barnraise.protocol.hatch import Hatch
-from barnraise.protocol.stages import Holding, LinkMeasure, StageOffer
+from barnraise.protocol.stages import Holding, KeptLodger, LinkMeasure, StageOffer
 from tests.factories import HARDWARE, Volunteer, work_off
 
 
@@ -20,11 +20,13 @@ class Small(Volunteer):
         self.hardware = HARDWARE.model_copy(update={"memory_bytes": memory_bytes})
         self.reports, self.offer, self.fetched_bytes = [], StageOffer(serves=True), 0
         self.station = Station(HARDWARE, lambda progress: not self.reports.append(progress))
-        self.keeps_letters = True
+        self.keeps_letters, self.lodgers, self.allowance = True, {}, work.Allowance()
 
     def ask(self):
         """Once, and do all that the answer calls for but a lease or a chain."""
-        request = work.WorkRequest(hardware=self.hardware, peers="direct", stage=self.offer)
+        request = work.WorkRequest(
+            hardware=self.hardware, allowance=self.allowance, peers="direct", stage=self.offer
+        )
         response = self.api.post("/api/v1/work/", request.model_dump(), "application/json")
         assert response.status_code == 200, response.content
         answer = work.Work.model_validate_json(response.content).root
@@ -58,8 +60,20 @@ class Small(Volunteer):
             )
             held = {"span": posting.span, "version": posting.version, "training": posting.batch > 0}
             self._tell(key=self.station.work(order).key, holding=Holding(run=self.run.id, **held))
+            self._keep([])
+        if posting.lodgers is not None:
+            self._keep(posting.lodgers)
         fast = {"round_trip_seconds": 1e-6, "bytes_per_second": 1e12}
         self._tell(links=[*self.offer.links, *(LinkMeasure(peer=m, **fast) for m in posting.mates)])
+
+    def _keep(self, lodgers):
+        self.lodgers = {lodger.run.id: lodger for lodger in lodgers}
+        for lodger in lodgers:
+            self.run = lodger.run
+            self._fetch(lodger.blobs, self.folder)
+        self._tell(
+            lodgers=[KeptLodger(run=g.run.id, version=g.version, state="ready") for g in lodgers]
+        )
 
     def _tell(self, **news):
         self.offer = self.offer.model_copy(update=news)

@@ -33,13 +33,14 @@ def purses():
 
 
 def write(hosts, alter=lambda tokens: tokens):
-    [(leader, chain)] = [
-        (host, answer.chain)
+    [(leader, posting)] = [
+        (host, answer)
         for host, answer in zip(hosts, settle_in(hosts), strict=True)
         if getattr(answer, "chain", None)
     ]
     leader.reports.clear()
-    leader.station.work(orders.Write(chain=chain))
+    chain = posting.chain
+    leader.station.work(orders.Write(chain=chain, lodger=leader.lodgers.get(posting.run.id)))
     for progress in leader.reports * 2:  # As if each answer had been lost.
         body = {"first": progress.steps, "tokens": alter(progress.tokens)}
         leader.api.post(f"/api/v1/chains/{chain.id}/", body, "application/json")

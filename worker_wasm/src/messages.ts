@@ -341,6 +341,14 @@ export interface IceServer {
   credential: string;
 }
 
+/** A lodger that a device has been given. */
+export interface KeptLodger {
+  run: number;
+  version: number;
+  /** Of its files. */
+  state: "coming" | "ready" | "stuck";
+}
+
 /** One piece of work. Under a pure method its result depends only on what stands here. */
 export interface Lease {
   start: VersionName;
@@ -388,6 +396,13 @@ export interface Llama {
   hidden_act: "silu" | "gelu" | "gelu_new" | "gelu_fast" | "gelu_pytorch_tanh" | "relu";
   attention_bias: boolean;
   mlp_bias: boolean;
+}
+
+/** An expert that a host keeps on disk, and loads in place of its own model for an answer. */
+export interface Lodger {
+  run: RunBrief;
+  version: number;
+  weights: Blob;
 }
 
 /** It takes peft's names for its keys too. */
@@ -517,7 +532,10 @@ export interface Posting {
   mates: string[];
   lease: Lease | null;
   crew: Crew | null;
+  /** If `run` is a lodger's, that lodger writes it. */
   chain: Chain | null;
+  /** In place of those before, most wanted first. */
+  lodgers: Lodger[] | null;
 }
 
 /** Text that must not follow a prompt. */
@@ -706,6 +724,7 @@ export interface StageOffer {
   finished?: string | null;
   /** Whether it also answers prompts. */
   serves?: boolean;
+  lodgers?: KeptLodger[];
 }
 
 export interface Staged {

@@ -70,7 +70,7 @@ class Cache:
         missing = [blob for blob in blobs if not self._is_whole(blob)]
         self._traffic.require(sum(map(self._bytes_to_come, missing)) + result_bytes)
         for blob in missing:
-            self._download(run.id, blob)
+            self._download(run.id, blob, self._check)
         if base and base != self._checked_base:
             self._checked_base = base
             hashes = list(dict.fromkeys([base.hash, *self.bases()]))
@@ -82,7 +82,17 @@ class Cache:
         missing = [blob for blob in blobs if not self._is_whole(blob)]
         self._traffic.require(sum(map(self._bytes_to_come, missing)))
         for blob in missing:
-            self._download(run, blob)
+            self._download(run, blob, self._check)
+
+    def fetch_beside(
+        self, run: int, blob: Blob, kept: set[Blob], check: Callable[[], None]
+    ) -> None:
+        """Claim and fetch a file that can be done without. `check` takes the place of the usual."""
+        self._disk.claim({blob, *kept})
+        if not self._is_whole(blob):
+            if not self._traffic.allows(self._bytes_to_come(blob)):
+                raise ShortageError("too little of this month's traffic is left")
+            self._download(run, blob, check)
 
     def claim_more(self, blobs: Collection[Blob], own_bytes: int) -> bool:
         """Whether there is room. If there is not, the last claim stands."""
@@ -116,15 +126,15 @@ class Cache:
             return max(blob.size - self.path(blob).with_suffix(".part").stat().st_size, 0)
         return blob.size
 
-    def _download(self, run: int, blob: Blob) -> None:
+    def _download(self, run: int, blob: Blob, check: Callable[[], None]) -> None:
         """Another device may be fetching the same blob, and then does it for both."""
         lock = FileLock(self._state / f"fetching-{blob.hash[0]}.lock")
         while True:
-            self._check()
+            check()
             with suppress(Timeout), lock.acquire(timeout=_LOOK_UP_SECONDS):
                 if not self._is_whole(blob):
                     self.path(blob).unlink(missing_ok=True)
-                    pacer = partial(self._traffic.received, check=self._check)
+                    pacer = partial(self._traffic.received, check=check)
                     with self._peers.fetching(run, blob) if self._peers else nullcontext():
                         rest = self._bytes_to_come(blob)
                         self._site.download(run, blob, self.path(blob), pacer)

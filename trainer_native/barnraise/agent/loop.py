@@ -131,7 +131,8 @@ class Loop:
         request, answer = self._ask()
         if isinstance(answer, work.Wait):
             self._backoff.reset()
-            self._wait(answer)
+            if answer.idle or not self._stagehand.fetch_a_lodger(self._yield_to_news):
+                self._wait(answer)
             return
         if isinstance(answer, work.Summons):
             self._stagehand.testify(answer)
@@ -189,10 +190,11 @@ class Loop:
             self._take_on(answer)
 
     def _take_post(self, posting: work.Posting) -> None:
-        if self._workshop.is_loaded:
-            self._workshop.close()
-        self._open(posting.run)
-        self._peers.share_in(posting.run.id)
+        if not posting.chain:  # Its stage is loaded by then, and the run may be a lodger's.
+            if self._workshop.is_loaded:
+                self._workshop.close()
+            self._open(posting.run)
+            self._peers.share_in(posting.run.id)
         if news := self._stagehand.take(posting, lambda: self._brake.allows_lease(posting.run.id)):
             self._note(f"{posting.run.project}: {news}", True)
         self._backoff.reset()
@@ -344,6 +346,11 @@ class Loop:
             self._nudges.get(timeout=0 if self._brake.leaving else seconds)
             return True
         return False
+
+    def _yield_to_news(self) -> None:
+        self._brake.check()
+        if not self._nudges.empty():
+            raise YieldedError("The download goes on later.")
 
     def _forget_nudges(self) -> None:
         while not self._nudges.empty():

@@ -13,6 +13,7 @@ from barnraise.protocol.work import (
     Hardware,
     Hop,
     Lease,
+    Lodger,
     Measures,
     Posting,
     Replay,
@@ -148,6 +149,7 @@ class Write(Message):
 
     type: Literal["write"] = "write"
     chain: Chain
+    lodger: Lodger | None = None
 
 
 class Examine(Message):

@@ -10,7 +10,9 @@ from uuid import UUID
 from barnraise.agent import orders
 from barnraise.agent.cache import Cache
 from barnraise.agent.courier import Courier
+from barnraise.agent.errors import YieldedError
 from barnraise.agent.folders import Slot
+from barnraise.agent.lodgers import Lodgers
 from barnraise.agent.peers import Peers
 from barnraise.agent.status import Status
 from barnraise.agent.workshop import Workshop
@@ -33,6 +35,8 @@ from barnraise.protocol.stages import (
 
 _LINK_SECONDS, _NO_LINK_SECONDS = 600.0, 30.0
 """For how long a measure holds."""
+_FETCHING_SHARE, _LEAST_FETCHING_SECONDS = 0.25, 0.5
+"""After an answer, and of the time that it took."""
 
 logger = logging.getLogger(__name__)
 
@@ -55,15 +59,18 @@ class Stagehand:
         self._staged: orders.Staged | None = None
         self._links: dict[UUID, tuple[LinkMeasure, float]] = {}
         self._finished: UUID | None = None
+        self._lodgers = Lodgers(cache)
+
+    @property
+    def _is_held(self) -> bool:
+        by = self._workshop.trainer.pid, self._peers.open_node
+        return bool(self._holding) and self._held_by == by
 
     def offer(self) -> StageOffer | None:
         if self._peers.mode == "none" or self._status.polling:
             return None
         staged, now = self._staged, time.monotonic()
-        held = self._holding and self._held_by == (
-            self._workshop.trainer.pid,
-            self._peers.open_node,
-        )
+        held = self._is_held
         return StageOffer(
             holding=self._holding if held else None,
             key=staged.key if staged and held else None,
@@ -71,6 +78,7 @@ class Stagehand:
             links=[link for link, until in self._links.values() if until > now][-MAX_CREW:],
             finished=self._finished,
             serves=self._peers.serves,
+            lodgers=self._lodgers.offer() if held else [],
         )
 
     def forget(self) -> None:
@@ -88,9 +96,18 @@ class Stagehand:
                 seconds = _LINK_SECONDS if link.bytes_per_second else _NO_LINK_SECONDS
                 self._links.pop(link.peer, None)
                 self._links[link.peer] = link, time.monotonic() + seconds
+        if posting.lodgers is not None:
+            self._lodgers.replace(posting.lodgers)
         if posting.lease and posting.crew:
             return self._train(posting, posting.lease, posting.crew, may_go_on)
-        return self._write(posting.chain, may_go_on) if posting.chain else None
+        return self._write(posting, posting.chain, may_go_on) if posting.chain else None
+
+    def fetch_a_lodger(self, check: Callable[[], None]) -> bool:
+        """Whether there was one to fetch. `check` raises when there is more pressing work."""
+        if lodger := self._is_held and self._lodgers.next_to_fetch():
+            self._status.work(f"fetching the expert {lodger.run.name}")
+            self._lodgers.fetch(lodger, check)
+        return bool(lodger)
 
     def testify(self, summons: work.Summons) -> None:
         self._status.work("handing in its crew's letters, for an audit")
@@ -114,6 +131,7 @@ class Stagehand:
         )
         self._staged = self._workshop.trainer.on_stage(order)
         self._held_by = self._workshop.trainer.pid, node
+        self._lodgers = Lodgers(self._cache, pieces.blobs)
         training = bool(posting.batch)
         self._holding = Holding(run=run.id, span=span, version=posting.version, training=training)
         logger.info("Holding %s of version %d of run %d", span, posting.version, run.id)
@@ -151,7 +169,7 @@ class Stagehand:
             outbox.seal(lease.id, report, trained.unsaved)
         return f"round {lease.round}, {done.steps} steps of {span}, credit {status.credit_text}"
 
-    def _write(self, chain: Chain, may_go_on: Callable[[], bool]) -> str:
+    def _write(self, posting: work.Posting, chain: Chain, may_go_on: Callable[[], bool]) -> str:
         self._status.work("answering a prompt")
         self._finished = chain.id
 
@@ -163,8 +181,24 @@ class Stagehand:
                 )
             return False
 
-        done = self._workshop.trainer.on_stage(orders.Write(chain=chain), hand_in)
+        is_own = self._holding and self._holding.run == posting.run.id
+        lodger = None if is_own else self._lodgers.ready(posting.run.id, posting.version)
+        order, started = orders.Write(chain=chain, lodger=lodger), time.monotonic()
+        done = self._workshop.trainer.on_stage(order, hand_in)
+        self._fetch_for(_FETCHING_SHARE * (time.monotonic() - started))
         return f"wrote {done.steps} tokens of an answer"
+
+    def _fetch_for(self, seconds: float) -> None:
+        """Or a host that is never idle would get no lodgers."""
+        deadline = time.monotonic() + max(seconds, _LEAST_FETCHING_SECONDS)
+
+        def check() -> None:
+            self._peers.check()
+            if time.monotonic() > deadline:
+                raise YieldedError("The download goes on later.")
+
+        with suppress(YieldedError):
+            self.fetch_a_lodger(check)
 
     def _dossier(self, lease: UUID) -> Path:
         """It lies in the cache, which may drop it like any other file."""
@@ -172,6 +206,8 @@ class Stagehand:
 
 
 def _own_bytes(posting: work.Posting) -> int:
-    """For two versions of the stage, and an update."""
+    """For two versions of the stage, and an update. A stage that serves writes nothing."""
+    if not posting.batch:
+        return 0
     load, span = StageLoad(posting.run.blueprint, posting.run.context), posting.span
     return 8 * load.trained(span.first, span.end) + posting.run.blueprint.trained

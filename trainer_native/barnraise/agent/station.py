@@ -1,18 +1,18 @@
 """A device's stage of a split model. For the training process only."""
 
 import io
-import math
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from barnraise.agent import orders
-from barnraise.agent.hardware import free_bytes, release_memory
+from barnraise.agent.answering import Answerer
+from barnraise.agent.hardware import release_memory
+from barnraise.agent.stage_loading import load_stage, time_a_pass
 from barnraise.codecs.frame import Frame, Shapes
 from barnraise.coordination.memory import Fit
 from barnraise.coordination.stage_memory import StageLoad
@@ -23,18 +23,18 @@ from barnraise.pipeline.crewing import Crewing, Desk
 from barnraise.pipeline.examining import examine
 from barnraise.pipeline.member import Duty
 from barnraise.pipeline.post import HatchPost
-from barnraise.pipeline.serving import BrokenChainError, Host
 from barnraise.pipeline.stage import Stage
 from barnraise.protocol.limits import MAX_LOSS
 from barnraise.protocol.work import Hardware, Posting
 from barnraise.training.restoring import Summed
 
-_REPORT_SECONDS, _TOKENS_SECONDS = 0.25, 0.1
-_TRIAL_TOKENS = 64
+_REPORT_SECONDS = 0.25
 
 
 @dataclass
 class _Held:
+    """A stage that trains."""
+
     posting: Posting
     stage: Stage
     load: StageLoad
@@ -42,14 +42,14 @@ class _Held:
     master: Path
     """The version's tensors, which stay on disk."""
     post: HatchPost
-    host: Host | None
 
 
 class Station:
     def __init__(self, hardware: Hardware, report: Callable[[orders.Progress], bool]) -> None:
         self._hardware, self._report = hardware, report
         self._key = Ed25519PrivateKey.generate()
-        self._held: _Held | None = None
+        self._held: _Held | Answerer | None = None
+        self._closing = ExitStack()
         self._operations_per_second = 1.0
 
     def work(self, order: orders.OnStage) -> orders.Reply:
@@ -58,45 +58,37 @@ class Station:
         if isinstance(order, orders.TakeStage):
             self._take(order)
             return self._staged()
-        assert self._held
         if isinstance(order, orders.Write):
-            return self._write(self._held, order)
+            assert isinstance(self._held, Answerer)
+            return self._staged(steps=self._held.write(order, self._report))
+        assert isinstance(self._held, _Held)
         return self._train(self._held, order)
 
     def leave(self) -> None:
-        held, self._held = self._held, None
-        if held:
-            if held.host:
-                held.host.close()
-            held.post.close()
+        self._held = None
+        self._closing.close()
 
     def _take(self, order: orders.TakeStage) -> None:
-        posting, held, locate = order.posting, self._held, order.blobs.joinpath
-        pieces, shapes = posting.pieces, _shapes(posting.shapes)
+        posting, locate = order.posting, order.blobs.joinpath
+        run, pieces = posting.run, posting.pieces
         assert pieces
-        if pieces.checkpoint:
-            source, held = locate(pieces.checkpoint.hash), None
-            self.leave()
-            release_memory()
-        else:
-            assert held
-            source = held.master
-        before, master = TensorFile(source), order.scratch / "stage"
-        patches = [Frame(locate(patch.hash), shapes) for patch in pieces.patches]
-        save_weights(Summed(before, patches), draft := master.with_suffix(".new"), before.shapes)
-        draft.replace(master)
-        if held:
+        if not pieces.checkpoint:
+            assert isinstance(self._held, _Held)
+            _write_master(order, self._held.master)
             return
-        run, span = posting.run, posting.span
+        self.leave()
+        release_memory()
         load = StageLoad(run.blueprint, run.context, posting.batch)
-        fit = load.fit_into(span.first, span.end, free_bytes(self._hardware))
-        base = TensorFile(locate(pieces.base.hash)) if pieces.base else None
-        stage = Stage(run.blueprint, span, base, TensorFile(master), fit)
-        stage.model.to(self._hardware.kind)
-        self._operations_per_second = _time_a_pass(stage, load)
-        post = HatchPost(order.hatch, load.letter_bytes())
-        host = None if posting.batch else Host(stage, posting.device, post, load.window)
-        self._held = _Held(posting, stage, load, shapes, master, post, host)
+        post = self._closing.enter_context(closing(HatchPost(order.hatch, load.letter_bytes())))
+        if not posting.batch:
+            self._held = self._closing.enter_context(closing(Answerer(order, self._hardware, post)))
+            self._operations_per_second = self._held.operations_per_second
+            return
+        master = _write_master(order, locate(pieces.checkpoint.hash))
+        base = locate(pieces.base.hash) if pieces.base else None
+        stage = load_stage(load, posting.span, base, master, self._hardware)
+        self._operations_per_second = time_a_pass(stage, load)
+        self._held = _Held(posting, stage, load, _shapes(posting.shapes), master, post)
 
     def _train(self, held: _Held, order: orders.JoinCrew) -> orders.Staged:
         lease, crew, stage = order.lease, order.crew, held.stage
@@ -137,25 +129,6 @@ class Station:
             trained = trained.model_copy(update={"unsaved": result.update})
         return self._staged(steps=result.steps, trained=trained, passes=result.passes)
 
-    def _write(self, held: _Held, order: orders.Write) -> orders.Staged:
-        assert held.host
-        first, report_at, fresh = len(order.chain.tokens), 0.0, list[int]()
-        with suppress(BrokenChainError), closing(held.host.write(order.chain)) as tokens:
-            for token in tokens:
-                fresh.append(token)
-                if (now := time.monotonic()) >= report_at:
-                    wanted = self._report(orders.Progress(steps=first, tokens=fresh))
-                    first, fresh = first + len(fresh), []
-                    # A site that is slow to answer gets longer batches.
-                    report_at = time.monotonic() + max(
-                        _TOKENS_SECONDS, 4 * (time.monotonic() - now)
-                    )
-                    if not wanted:
-                        break
-        if fresh:
-            self._report(orders.Progress(steps=first, tokens=fresh))
-        return self._staged(steps=first + len(fresh) - len(order.chain.tokens))
-
     def _staged(self, **more: object) -> orders.Staged:
         key, speed = self._key.public_key().public_bytes_raw().hex(), self._operations_per_second
         return orders.Staged.model_validate(
@@ -168,18 +141,14 @@ class _Nowhere(io.BytesIO):
         return 0
 
 
-def _time_a_pass(stage: Stage, load: StageLoad) -> float:
-    """Operations a second, until real work has measured them."""
-    count, device, seconds = min(_TRIAL_TOKENS, load.context), stage.model.device, math.inf
-    inputs = {"input_ids": torch.zeros(1, count, dtype=torch.long, device=device)}
-    before = torch.ones(1, count, stage.architecture.width, device=device)
-    for _ in range(2):
-        started = time.perf_counter()
-        with torch.no_grad():
-            stage.states_after(inputs, None if stage.is_first else before).sum().item()
-        seconds = min(seconds, time.perf_counter() - started)
-    layers = stage.span.end - stage.span.first
-    return 2 * count * layers * stage.architecture.layer_parameters / seconds
+def _write_master(order: orders.TakeStage, source: Path) -> Path:
+    """Those weights, with the order's patches."""
+    pieces, shapes = order.posting.pieces, _shapes(order.posting.shapes)
+    assert pieces
+    before, master = TensorFile(source), order.scratch / "stage"
+    patches = [Frame(order.blobs / patch.hash, shapes) for patch in pieces.patches]
+    save_weights(Summed(before, patches), draft := master.with_suffix(".new"), before.shapes)
+    return draft.replace(master)
 
 
 def _examine(order: orders.Examine) -> orders.Examined:

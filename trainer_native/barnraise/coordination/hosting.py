@@ -1,11 +1,15 @@
-"""Which served model an idle device hosts."""
+"""Which served models an idle device hosts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from barnraise.protocol.stages import MAX_CREW, MAX_LODGERS
+
 _HALF_LIFE_SECONDS = 600
 _STAYING = 2.0
 """Moving costs a download."""
+_WORTH_KEEPING = 2.0
+"""The pull of an expert that nobody hosts or asks for."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,11 @@ class Want:
     """An expert's prompts can go to its parent."""
     is_own: bool = False
 
+    @property
+    def pull(self) -> float:
+        """About its recent prompts for each host."""
+        return (1 + self.demand) / (self.hosts + 0.5) * (_STAYING if self.is_own else 1)
+
 
 def demand_after(demand: float, seconds: float) -> float:
     """Recent prompts, each counted for less as it ages."""
@@ -30,7 +39,12 @@ def choose_model(wants: Sequence[Want]) -> int:
 
     def merit(want: Want) -> tuple[bool, bool, float]:
         lacking = not want.can_answer
-        for_each = (1 + want.demand) / (want.hosts + 0.5) * (_STAYING if want.is_own else 1)
-        return lacking and not want.has_fallback, lacking and want.hosts > 0, for_each
+        return lacking and not want.has_fallback, lacking and want.hosts > 0, want.pull
 
     return max(range(len(wants)), key=lambda place: merit(wants[place]))
+
+
+def choose_lodgers(wants: Sequence[Want]) -> list[int]:
+    """Their places, most wanted first. Every expert gets one host, and more as it is asked for."""
+    short = [n for n, w in enumerate(wants) if w.pull >= _WORTH_KEEPING and w.hosts < MAX_CREW]
+    return sorted(short, key=lambda place: -wants[place].pull)[:MAX_LODGERS]

@@ -18,6 +18,7 @@ _TRAINED_BYTES = 16 + 2 * MOST_REPLICAS
 """A weight, its gradient, two moments, and each replica's gradient in bfloat16."""
 _MICRO_BATCHES, _MICRO_TOKENS = 16, 2_048
 _USUAL_WINDOW = 2_048
+_LOGS_AND_HEADERS_BYTES = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -115,9 +116,9 @@ class StageLoad:
         return Fit(plain) if plain >= rows or not self.batch else Fit(rows, checkpointing=True)
 
     def disk_bytes(self, first: int, end: int) -> int:
-        """For its base, a checkpoint and two versions. A dossier takes what room is left."""
-        trained = self.trained(first, end)
-        return self._frozen_bytes(first, end) + 3 * _FLOAT_BYTES * trained
+        """For its base, a checkpoint and, to train, two versions. A dossier takes what is left."""
+        frozen, version = self._frozen_bytes(first, end), _FLOAT_BYTES * self.trained(first, end)
+        return frozen + (3 * version if self.batch else version + _LOGS_AND_HEADERS_BYTES)
 
     def letter_bytes(self) -> int:
         """At most, from one member to another in one step."""

@@ -48,7 +48,7 @@ class Host:
     """It serves other devices' answers on a thread of its own, for as long as it is open."""
 
     def __init__(self, stage: Stage, me: UUID, post: Post, window: int) -> None:
-        self._stage, self._me, self._post, self._window = stage, me, post, window
+        self.stage, self._me, self._post, self._window = stage, me, post, window
         self._caches: dict[UUID, tuple[Note, Cache]] = {}
         self._drawn = SimpleQueue[Note]()
         self._lock, self._closed = threading.RLock(), False
@@ -111,15 +111,15 @@ class Host:
             self._caches.pop(note.chain, None)
         elif note.kind != "states":
             self._drawn.put(note)
-        elif not self._stage.is_first and self._stage.is_last == (note.path[-1] == self._me):
-            shape = 1, note.count, self._stage.architecture.width
+        elif not self.stage.is_first and self.stage.is_last == (note.path[-1] == self._me):
+            shape = 1, note.count, self.stage.architecture.width
             self._run(note, boundary.decode(body, shape, note.bits))
         else:
             self._break(note)
 
     @torch.inference_mode()
     def _run(self, note: Note, given: Tensor) -> None:
-        stage, later = self._stage, note.path[note.path.index(self._me) + 1 :]
+        stage, later = self.stage, note.path[note.path.index(self._me) + 1 :]
         if not note.place:
             self._caches[note.chain] = note, DynamicCache(config=stage.model.config)
             for device in later if stage.is_first else later[:1]:

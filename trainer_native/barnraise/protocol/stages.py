@@ -12,6 +12,7 @@ from barnraise.protocol.manifest import layer_in
 from barnraise.protocol.messages import Blob, Count, Message
 
 MAX_CREW = 16
+MAX_LODGERS = 64
 MAX_DOSSIER_BYTES = 500_000_000
 
 ActivationBits = Literal[8, 16, 32]
@@ -60,6 +61,14 @@ class Holding(Message):
     training: bool
 
 
+class KeptLodger(Message):
+    """A lodger that a device has been given."""
+
+    run: Count
+    version: Count
+    state: Literal["coming", "ready", "stuck"] = Field(description="Of its files.")
+
+
 class StageOffer(Message):
     """From a device that is willing to hold a part of a model."""
 
@@ -69,6 +78,7 @@ class StageOffer(Message):
     links: list[LinkMeasure] = Field([], max_length=MAX_CREW)
     finished: UUID | None = Field(None, description="The last lease or chain that it was in.")
     serves: bool = Field(False, description="Whether it also answers prompts.")
+    lodgers: list[KeptLodger] = Field([], max_length=MAX_LODGERS)
 
 
 class Pieces(Message):

@@ -12,7 +12,7 @@ from barnraise.protocol.log import SignedEntry
 from barnraise.protocol.messages import Blob, Count, Hash, Message, Name, Problem
 from barnraise.protocol.peers import PeerMode
 from barnraise.protocol.preferences import MAX_PROJECTS, ProjectPath
-from barnraise.protocol.stages import Chain, Crew, Pieces, Span, StageOffer
+from barnraise.protocol.stages import MAX_LODGERS, Chain, Crew, Pieces, Span, StageOffer
 
 MAX_RANKS = 256
 TAB = "tab"
@@ -203,6 +203,18 @@ class Assignment(Message):
     keep: Blob | None = Field(None, description="The newest weights' file, to write and to share.")
 
 
+class Lodger(Message):
+    """An expert that a host keeps on disk, and loads in place of its own model for an answer."""
+
+    run: RunBrief
+    version: Count
+    weights: Blob
+
+    @property
+    def blobs(self) -> set[Blob]:
+        return {self.weights, *self.run.blobs}
+
+
 class Posting(Message):
     """Hold `span` of a version. Then do `lease` with `crew`, or lead `chain`, or just ask again."""
 
@@ -217,7 +229,10 @@ class Posting(Message):
     mates: list[UUID] = Field([], description="Those to which it should measure its links.")
     lease: Lease | None = None
     crew: Crew | None = None
-    chain: Chain | None = None
+    chain: Chain | None = Field(None, description="If `run` is a lodger's, that lodger writes it.")
+    lodgers: list[Lodger] | None = Field(
+        None, max_length=MAX_LODGERS, description="In place of those before, most wanted first."
+    )
 
 
 class Summons(Message):

@@ -12,7 +12,7 @@ from barnraise.coordination.verdicts import is_sound_answer
 from barnraise_web.aggregation.process import PLAYGROUND
 from barnraise_web.infra import jobs
 from barnraise_web.projects.oversight import log
-from barnraise_web.serving.models import Answer, Strike
+from barnraise_web.serving.models import Answer, Lodger, Strike
 from barnraise_web.serving.paying import settle
 
 _STRIKE = timedelta(hours=24)
@@ -35,6 +35,7 @@ def pay(answer_id: str) -> None:
             until, run = timezone.now() + _STRIKE, answer.run
             Strike.objects.bulk_create(Strike(device_id=key, until=until) for key in answer.work)
             run.placements.filter(crew=None, device__in=answer.work).delete()
+            Lodger.objects.filter(host__in=answer.work).delete()
             run.placements.filter(crew=None).update(stale=True)
             words = f"An answer failed its check. Its {len(answer.work)} devices rest for a day."
             log(None, words, run.project, run.pk)

@@ -7,6 +7,7 @@ from functools import wraps
 from http import HTTPStatus
 from typing import TypeVar
 
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponseBase, JsonResponse, StreamingHttpResponse
 from django.urls import path, re_path
 from django.views.decorators.csrf import csrf_exempt
@@ -62,7 +63,7 @@ def _refusing(view: View) -> View:
 def list_models(request: HttpRequest) -> HttpResponseBase:
     user = _caller(request, Token.Scope.READ)
     trees = visible_trees(user).filter(served=True)[:_MOST_LISTED]
-    services = visible_services(user).filter(has_fallback=False)[:_MOST_LISTED]
+    services = visible_services(user).filter(Q(expert_of=None) | Q(for_tree=False))[:_MOST_LISTED]
     models: list[Service | Tree] = [*trees, *services]
     return JsonResponse({"object": "list", "data": list(map(_entry, models))})
 

@@ -4,7 +4,7 @@ from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.experts.selectors import Branches, Node
 from barnraise_web.serving.hosting import note_demand
 from barnraise_web.serving.models import Service
-from barnraise_web.serving.selectors import hosts_of, why_unready
+from barnraise_web.serving.selectors import why_unready
 
 
 def service_for(branches: Branches, prompt: str) -> tuple[Service, list[Node]]:
@@ -16,7 +16,7 @@ def service_for(branches: Branches, prompt: str) -> tuple[Service, list[Node]]:
     while way:
         if service := services.get(way[-1].run):
             note_demand(service)
-            if not (reason := why_unready(service, hosts_of(service.run)) or ""):
+            if not (reason := why_unready(service) or ""):
                 return service, way
         way.pop()
     raise RefusedError(Code.OVERLOADED, f"Not even the tree's base can answer now: {reason}.")

@@ -135,7 +135,9 @@ def remove(user: User, tree: Tree, expert_id: int) -> Expert:
 
 
 def take_out(run: Run) -> None:
-    """Of every tree, for a run that is being deleted."""
+    """Of every tree, for a run that is being deleted. The experts of its own stop being served."""
+    for service in Service.objects.filter(expert_of=run, for_tree=True):
+        offering.discontinue(None, service.run_id)
     for expert in Expert.objects.filter(version__run=run, state=Expert.State.ADMITTED):
         _unhook(None, expert)
 
@@ -179,7 +181,8 @@ def _get(tree: Tree, expert_id: int) -> Expert:
 def _require_fit(tree: Tree, run: Run) -> None:
     origin = run.plan.origin if run.plan_data else None
     if run.state != RunState.FINISHED:
-        raise RefusedError(Code.WRONG_STATE, f"Run {run.pk} is {run.state}. Let it finish first.")
+        reason = f"Run {run.pk} has ended unfinished." if run.ended_at else "Let it finish first."
+        raise RefusedError(Code.WRONG_STATE, f"Only a finished run can be an expert. {reason}")
     if run.is_whole or run.whole_id or run.is_blend:
         raise RefusedError(Code.INVALID, "An expert is one run, with no paths and no merging.")
     if not (origin and origin.name == str(tree) and origin.weights == tree.base.weights):
@@ -221,9 +224,10 @@ def _keep_served(user: User, tree: Tree, run_ids: list[int]) -> None:
     services = Service.objects.in_bulk(run_ids)
     for run_id in dict.fromkeys(run_ids):
         wanted, service = versions.get(run_id) if tree.served else None, services.get(run_id)
-        if service and not service.for_tree:
-            continue
-        if not wanted:
-            offering.discontinue(user, run_id)
-        elif settings.PEERS and not (service and service.version_id == wanted.pk):
-            offering.provide(user, wanted, for_tree=True, has_fallback=run_id != tree.pk)
+        if not service or service.for_tree:
+            if not wanted:
+                offering.discontinue(user, run_id)
+            elif settings.PEERS and not (service and service.version_id == wanted.pk):
+                offering.provide(user, wanted, for_tree=True)
+        if run_id != tree.pk:
+            offering.enrol(run_id, tree.pk if wanted else None)

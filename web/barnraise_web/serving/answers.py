@@ -1,34 +1,31 @@
 """An answer's life: a chain is found for it, its tokens come in, and a broken chain is replaced."""
 
-import random
 import uuid
-from collections import Counter
-from datetime import timedelta
+from datetime import datetime, timedelta
 from uuid import UUID
 
 from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
-from barnraise.coordination.stage_memory import ANSWERS_AT_ONCE
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.sockets import Wake
 from barnraise.protocol.stages import Drawing, Written
 from barnraise_web.accounts.models import Device, User
 from barnraise_web.infra import events, jobs
 from barnraise_web.runs.models import Placement, Question, Run
-from barnraise_web.runs.selectors.crews import stages_of
 from barnraise_web.runs.services.locking import locked
 from barnraise_web.serving import paying, texts
+from barnraise_web.serving.chains import Chains
 from barnraise_web.serving.models import Answer, Service, Strike
-from barnraise_web.serving.selectors import require_ready
+from barnraise_web.serving.selectors import require_ready, welcome_devices
 from barnraise_web.splitting import arranging
-from barnraise_web.trust.selectors import unbanned
 
 MAX_WAITING = 20
 FAILURE = "The devices that serve this model could not finish the answer. It has cost nothing."
 _PATIENCE = timedelta(minutes=3)
 """Without a new token."""
 _MOST_CHAINS = 20
+_LEEWAY, _REST = timedelta(minutes=1), timedelta(minutes=10)
 _KEPT = timedelta(hours=1)
 
 
@@ -67,31 +64,25 @@ def ask(
 
 def route(run: Run, service: Service) -> list[Placement]:
     """For a locked run. Give each answer that lacks one a chain, and return the hosts."""
-    welcome = unbanned(Device.objects.exclude(owner__in=run.barred.all()), run)
-    run.placements.filter(~Exists(welcome.filter(pk=OuterRef("device"))), crew=None).delete()
+    welcome = welcome_devices(run).filter(pk=OuterRef("device"))
+    run.placements.filter(~Exists(welcome), crew=None).delete()
     hosts = arranging.arrange(run, service.load, None)
-    views = stages_of(hosts)
-    able = [[p for p in view.placements if arranging.holds(p, service.version)] for view in views]
-    there = {str(host.pk) for stage in able for host in stage}
-    answers = list(run.answers.filter(state=Answer.State.WRITING).order_by("created_at"))
-    going = [answer for answer in answers if answer.chain and there >= set(answer.devices)]
-    busy = Counter(device for answer in going for device in answer.devices)
-    for answer in (answer for answer in answers if answer not in going):
-        path = [
-            _least_busy(stage, busy, ANSWERS_AT_ONCE if n else 1) for n, stage in enumerate(able)
-        ]
+    if answers := list(run.answers.filter(state=Answer.State.WRITING).order_by("created_at")):
+        _give_chains(answers, Chains(service, hosts))
+    return hosts
+
+
+def _give_chains(answers: list[Answer], chains: Chains) -> None:
+    for answer in [answer for answer in answers if not chains.keep(answer)]:
         if answer.chains >= _MOST_CHAINS:
             end(answer, "failure")
-        elif path and all(path):
-            work = [service.load.operations(view.span.first, view.span.end) for view in views]
-            answer.chain, answer.path = uuid.uuid4(), list(zip(path, work, strict=True))
+        elif path := chains.take():
+            answer.chain, answer.path, answer.chained_at = uuid.uuid4(), path, timezone.now()
             answer.chains += 1
-            answer.save(update_fields=["chain", "path", "chains"])
-            busy.update(answer.devices)
-            events.tell([events.device_group(path[0])], Wake())
+            answer.save(update_fields=["chain", "path", "chained_at", "chains"])
+            events.tell([events.device_group(answer.devices[0])], Wake())
         elif answer.chain:
-            run.answers.filter(pk=answer.pk).update(chain=None)
-    return hosts
+            Answer.objects.filter(pk=answer.pk).update(chain=None)
 
 
 def take_tokens(device: Device, chain: UUID, written: Written) -> bool:
@@ -143,30 +134,39 @@ def end(answer: Answer, ending: str) -> None:
 
 
 def keep_answering() -> None:
-    now = timezone.now()
-    writing = Answer.objects.filter(state=Answer.State.WRITING)
+    since = timezone.now() - _PATIENCE
+    writing, silent = Answer.objects.filter(state=Answer.State.WRITING), set[str]()
     for run_id in set(writing.values_list("run", flat=True)):
         with locked(run_id) as run:
-            for answer in writing.filter(run=run, moved_at__lt=now - _PATIENCE):
+            for answer in writing.filter(run=run, moved_at__lt=since):
                 end(answer, "failure")
+                if _was_stalled(answer, since):
+                    silent.update(answer.devices)
             for service in Service.objects.filter(run=run):
                 route(run, service)
+    if silent:
+        _rest(silent, since)
+
+
+def _was_stalled(answer: Answer, since: datetime) -> bool:
+    """By its one device, which had it for long enough, and not while the site was down."""
+    is_fair = answer.chained_at < since + _LEEWAY and answer.moved_at > since - _LEEWAY
+    return is_fair and bool(answer.chain) and len(answer.devices) == 1
+
+
+def _rest(silent: set[str], since: datetime) -> None:
+    """Unless they were writing other answers. Their models then go to other devices."""
+    moved = Answer.objects.filter(moved_at__gte=since).exclude(ending="failure")
+    silent = silent.difference(*moved.values_list("work", flat=True))
+    for device in Device.objects.filter(pk__in=silent):
+        device.strikes.create(until=timezone.now() + _REST)
+        arranging.drop_stage(device)
 
 
 def forget_old_answers() -> None:
     now = timezone.now()
     Answer.objects.filter(state=Answer.State.PAID, moved_at__lt=now - _KEPT).delete()
     Strike.objects.filter(until__lt=now).delete()
-
-
-def _least_busy(stage: list[Placement], busy: Counter[str], most: int) -> str | None:
-    """Among equals, by lot and weighted by speed."""
-    free = [host for host in stage if busy[str(host.pk)] < most]
-    fewest = min((busy[str(host.pk)] for host in free), default=0)
-    if not (best := [host for host in free if busy[str(host.pk)] == fewest]):
-        return None
-    speeds = [host.offer.operations_per_second or 1 for host in best]
-    return str(random.choices(best, speeds)[0].pk)
 
 
 def _show(answer: Answer) -> None:

@@ -7,7 +7,7 @@ from barnraise.coordination.hosting import demand_after
 from barnraise.coordination.stage_memory import StageLoad
 from barnraise.protocol.stages import ActivationBits, Drawing
 from barnraise_web.accounts.models import Device, User
-from barnraise_web.runs.models import Question, Run, Version
+from barnraise_web.runs.models import Placement, Question, Run, Version
 
 
 class Service(models.Model):
@@ -19,12 +19,19 @@ class Service(models.Model):
     shares = models.JSONField(default=dict, help_text="Of the model's contributors, by account.")
     created_at = models.DateTimeField(default=timezone.now)
     for_tree = models.BooleanField(default=False, help_text="It ends when the tree's serving does.")
-    has_fallback = models.BooleanField(default=False, help_text="It is served as an expert.")
+    expert_of = models.ForeignKey(
+        Run, models.SET_NULL, null=True, blank=True, related_name="+", help_text="A tree's base."
+    )
     demand = models.FloatField(default=0, help_text="As it was when it was last asked.")
     asked_at = models.DateTimeField(default=timezone.now)
 
     def __str__(self) -> str:
         return f"{self.run.project.path}:{self.run_id}"
+
+    @property
+    def base_id(self) -> int:
+        """The run by which its tree goes, if it is in one."""
+        return self.expert_of_id or self.run_id
 
     @property
     def demand_now(self) -> float:
@@ -37,6 +44,27 @@ class Service(models.Model):
     @property
     def load(self) -> StageLoad:
         return StageLoad(self.run.plan.blueprint, self.run.plan.context, bits=self.bits)
+
+
+class Lodger(models.Model):
+    """An expert that a host of its tree keeps on disk, and loads for an answer."""
+
+    class State(models.TextChoices):
+        COMING = "coming"
+        READY = "ready"
+        STUCK = "stuck"
+
+    host = models.ForeignKey(Placement, models.CASCADE, related_name="lodgers")
+    run = models.ForeignKey(Run, models.CASCADE, related_name="+")
+    version = models.PositiveIntegerField()
+    state = models.CharField(max_length=10, choices=State, default=State.COMING)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["host", "run"], name="one_lodger_each")]
+
+    def __str__(self) -> str:
+        return f"{self.run} on {self.host.device}"
 
 
 class Answer(models.Model):
@@ -63,6 +91,7 @@ class Answer(models.Model):
     ending = models.CharField(max_length=10, blank=True, help_text="stop, length or failure.")
     chain = models.UUIDField(null=True, blank=True, unique=True)
     path = models.JSONField(default=list, help_text="Each device, with its stage's operations.")
+    chained_at = models.DateTimeField(default=timezone.now)
     chains = models.PositiveIntegerField(default=0)
     work = models.JSONField(default=dict, help_text="Operations by device, over all its chains.")
     created_at = models.DateTimeField(default=timezone.now)
@@ -101,7 +130,7 @@ class Fee(models.Model):
 
 
 class Strike(models.Model):
-    """A device was in a chain whose answer failed its check. It serves nothing for a while."""
+    """A device stalled, or its chain's answer failed its check. It serves nothing for a while."""
 
     device = models.ForeignKey(Device, models.CASCADE, related_name="strikes")
     until = models.DateTimeField()

@@ -24,7 +24,7 @@ def offer(user: User, checkpoint: Version, compressed: bool) -> Service:
     """In place of any other of its run's."""
     require_may_add(user, checkpoint.run.project)
     _refuse_a_trees(checkpoint.run_id)
-    return provide(user, checkpoint, compressed=compressed, for_tree=False, has_fallback=False)
+    return provide(user, checkpoint, compressed=compressed, for_tree=False)
 
 
 def provide(user: User, checkpoint: Version, **terms: bool) -> Service:
@@ -54,7 +54,7 @@ def withdraw(user: User, run_id: int) -> None:
     discontinue(user, run_id)
 
 
-def discontinue(user: User, run_id: int) -> None:
+def discontinue(user: User | None, run_id: int) -> None:
     """As `provide`."""
     with locked(run_id) as run:
         if Service.objects.filter(run=run).delete()[0]:
@@ -64,6 +64,11 @@ def discontinue(user: User, run_id: int) -> None:
             hosts.delete()
             log(user, "Stopped serving the model.", run.project, run.pk)
             announce(run)
+
+
+def enrol(run_id: int, tree_id: int | None) -> None:
+    """Its model is served as an expert of that tree, or of none, whoever offered it."""
+    Service.objects.filter(run=run_id).update(expert_of=tree_id)
 
 
 def _refuse_a_trees(run_id: int) -> None:

@@ -1,16 +1,21 @@
 """Which models are served, and whether they can answer now."""
 
-from django.db.models import QuerySet
+from collections import Counter, defaultdict
+
+from django.db.models import F, Q, QuerySet
+from django.utils import timezone
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.resources import ServiceInfo
+from barnraise_web.accounts.models import Device
 from barnraise_web.projects.selectors import Visitor
 from barnraise_web.runs.models import Placement, Run
-from barnraise_web.runs.selectors.access import stop_on, visible_runs
+from barnraise_web.runs.selectors.access import still_welcome, stop_on, visible_runs
 from barnraise_web.runs.selectors.crews import present_placements, stages_of, why_incomplete
-from barnraise_web.serving.models import Service
+from barnraise_web.serving.models import Answer, Lodger, Service
 from barnraise_web.serving.paying import price_of
 from barnraise_web.splitting.arranging import holds
+from barnraise_web.trust.selectors import unbanned
 
 
 def visible_services(visitor: Visitor) -> QuerySet[Service]:
@@ -35,9 +40,66 @@ def hosts_of(run: Run) -> list[Placement]:
     return list(present_placements(run.pk).filter(crew=None).order_by("pk"))
 
 
-def why_unready(service: Service, hosts: list[Placement]) -> str | None:
+def welcome_devices(run: Run) -> QuerySet[Device]:
+    return unbanned(Device.objects.exclude(owner__in=run.barred.all()), run)
+
+
+def present_lodgers() -> QuerySet[Lodger]:
+    return Lodger.objects.filter(
+        still_welcome("host__device"),
+        host__device__present_until__gt=timezone.now(),
+        version=F("run__service__version__number"),
+    )
+
+
+def ready_lodgers() -> QuerySet[Lodger]:
+    return present_lodgers().filter(state=Lodger.State.READY)
+
+
+def keepers_of(run: Run) -> list[Placement]:
+    """The hosts of other models that have this one ready as a lodger."""
+    lodgers = ready_lodgers().filter(run=run, host__device__in=welcome_devices(run))
+    return [lodger.host for lodger in lodgers.select_related("host").order_by("pk")]
+
+
+def answers_on(hosts: list[Placement]) -> QuerySet[Answer]:
+    """Those with a chain, of the models that these hosts hold or keep, oldest first."""
+    kept = Lodger.objects.filter(host__in=hosts).values("run")
+    theirs = Q(run__in={host.run_id for host in hosts}) | Q(run__in=kept)
+    writing = Answer.objects.filter(theirs, state=Answer.State.WRITING).exclude(chain=None)
+    return writing.order_by("created_at")
+
+
+def answers_through(host: Placement) -> list[Answer]:
+    """Those whose chain it is in, oldest first."""
+    return [answer for answer in answers_on([host]) if str(host.pk) in answer.devices]
+
+
+def count_hosts(services: QuerySet[Service]) -> Counter[int]:
+    """By run: the devices that have loaded a stage, if they have all its stages between them."""
+    present = Placement.objects.filter(crew=None, device__present_until__gt=timezone.now())
+    staged = present.filter(run__in=services.values("run"), stage__isnull=False)
+    stages = defaultdict[tuple[int, int], list[int | None]](list)
+    for run_id, cuts, stage, held in staged.values_list(
+        "run", "cuts", "stage", "offer_data__holding__run"
+    ):
+        if held == run_id:
+            stages[run_id, len(cuts) - 1].append(stage)
+    return Counter(
+        {run: len(its) for (run, count), its in stages.items() if len(set(its)) == count}
+    )
+
+
+def count_keepers(services: QuerySet[Service], lodgers: QuerySet[Lodger]) -> Counter[int]:
+    return Counter(lodgers.filter(run__in=services.values("run")).values_list("run", flat=True))
+
+
+def why_unready(service: Service) -> str | None:
     if stop_on(service.run):
         return "the operator has stopped it"
+    if keepers_of(service.run):
+        return None
+    hosts = hosts_of(service.run)
     if not hosts:
         return "no device is free to serve it"
     if reason := why_incomplete(service.run, hosts):
@@ -47,17 +109,18 @@ def why_unready(service: Service, hosts: list[Placement]) -> str | None:
 
 
 def require_ready(service: Service) -> None:
-    if reason := why_unready(service, hosts_of(service.run)):
+    if reason := why_unready(service):
         raise RefusedError(Code.OVERLOADED, f"The model cannot answer now: {reason}.")
 
 
 def describe(service: Service) -> ServiceInfo:
-    hosts = hosts_of(service.run)
+    held = [len(stage.placements) for stage in stages_of(hosts_of(service.run))]
+    kept = len(keepers_of(service.run))
     return ServiceInfo(
         model=str(service),
         version=service.version.number,
-        devices=[len(stage.placements) for stage in stages_of(hosts)],
-        waiting_for=why_unready(service, hosts),
+        devices=[count + kept for count in held] or [kept] * bool(kept),
+        waiting_for=why_unready(service),
         window=service.load.window,
         credit_per_1000_tokens=price_of(service.run, 1_000) / 1_000,
     )

@@ -98,6 +98,11 @@ def posting_for(run: Run, placement: Placement, version: Version) -> work.Postin
     )
 
 
+def whole_of(run: Run) -> Span:
+    """Only a host can have it, as a crew has two stages or more."""
+    return Span(first=0, end=run.plan.architecture.layers)
+
+
 def holds(placement: Placement, version: Version) -> bool:
     span, training = placement.span, placement.crew is not None
     held = span and Holding(
@@ -122,6 +127,8 @@ def preparation_for(
 
 def _pieces_for(run: Run, placement: Placement, span: Span, version: Version) -> Pieces | None:
     """None while any of them is yet to be cut."""
+    if span == whole_of(run):
+        return Pieces(base=run.plan.blueprint.base, checkpoint=version.weights)
     route = [work.Hop(kind="checkpoint", blob=version.weights, version=version.name)]
     if placement.crew is not None:
         held = placement.offer.holding

@@ -1,19 +1,19 @@
 """What a tree's page says."""
 
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
 from django.db.models import QuerySet
-from django.utils import timezone
 
 from barnraise.protocol.resources import RunState
 from barnraise_web.experts.models import Expert, Tree
 from barnraise_web.experts.selectors import Branches, Node, experts_for, taints_in
 from barnraise_web.experts.services import replaced_by
 from barnraise_web.projects.selectors import Visitor, can_manage, projects_of
-from barnraise_web.runs.models import Placement, Question, Run
+from barnraise_web.runs.models import Question, Run
 from barnraise_web.runs.selectors.lineage import Lineage
+from barnraise_web.serving.models import Service
+from barnraise_web.serving.selectors import count_hosts, count_keepers, ready_lodgers
 
 _MOST_PROPOSALS_SHOWN = 100
 
@@ -23,6 +23,7 @@ class Drawn:
     node: Node
     expert: Expert | None
     hosts: int
+    keepers: int
     is_on_the_way: bool
     may_remove: bool
     children: "list[Drawn]"
@@ -73,15 +74,16 @@ class TreeReport:
 
     @property
     def root(self) -> Drawn:
-        present = Placement.objects.filter(crew=None, device__present_until__gt=timezone.now())
-        hosts = Counter(present.values_list("run", flat=True) if self.tree.served else ())
+        services = Service.objects.filter(run__in=[node.run for node in self.branches.nodes])
+        hosts, keepers = count_hosts(services), count_keepers(services, ready_lodgers())
         experts = {expert.pk: expert for expert in self._experts}
 
         def drawn(node: Node) -> Drawn:
             expert = experts.get(node.expert or 0)
             children = list(map(drawn, sorted(node.children, key=lambda n: n.name.lower())))
             removable = bool(expert and self._may_remove(expert))
-            return Drawn(node, expert, hosts[node.run], node in self.way, removable, children)
+            devices = hosts[node.run], keepers[node.run]
+            return Drawn(node, expert, *devices, node in self.way, removable, children)
 
         return drawn(self.branches.nodes[0])
 
