@@ -6,7 +6,11 @@ BIN := .venv/bin
 # Installing also builds the front end, so its sources count too.
 INPUTS := pyproject.toml package-lock.json build.mjs $(shell find frontend worker_wasm/src -type f)
 
-.PHONY: install services demo test lint format types vectors public fixtures fuzz
+# Tests start hundreds of processes, which share the bytecode, and often wait for them, so three
+# workers fill two cores.
+PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest --numprocesses 3 --dist worksteal
+
+.PHONY: install services demo test test-long lint format types vectors public fixtures fuzz
 
 install: .venv/installed
 
@@ -19,14 +23,13 @@ services: .venv/installed
 demo: install
 	$(BIN)/barnraise demo
 
-# Tests start hundreds of processes, which share the bytecode, and often wait for them, so three
-# workers fill two cores.
-test: lint services
+test: lint
 	$(BIN)/python hatch_build.py test
-	$(BIN)/python -m compileall -q trainer_native web
-	$(BIN)/pytest --numprocesses 3 --dist worksteal
-	$(BIN)/python -m tests.production.services \
-		$(BIN)/pytest --numprocesses 3 --dist worksteal -m "contract or production"
+	$(PYTEST) -m "not long"
+
+test-long: .venv/installed-dev services
+	$(PYTEST) -m long
+	$(BIN)/python -m tests.production.services $(PYTEST) -m "contract or production"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

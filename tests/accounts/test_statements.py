@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from typer.testing import CliRunner
 
 from barnraise.cli.results import app
-from barnraise.client.folders import check_standing
+from barnraise.client.verifying import check_standing
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.resources import ModelFiles
 from barnraise.protocol.statement import key_text, read_signed, signed_text

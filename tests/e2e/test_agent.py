@@ -15,6 +15,8 @@ from barnraise.agent.settings_file import read_settings
 from barnraise.agent.status import status_of
 from tests.e2e.processes import PASSWORD, barnraise, has_ended, wait_for
 
+pytestmark = pytest.mark.long
+
 
 def is_present(rig):
     query = "select julianday(present_until) > julianday('now') from accounts_device"

@@ -4,6 +4,7 @@ import re
 import zipfile
 from urllib.parse import urlsplit
 
+import pytest
 from playwright.sync_api import expect
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -12,6 +13,8 @@ from barnraise.protocol.preferences import UNYIELDING
 from tests.e2e.browsing import open_page, press, sign_in
 from tests.e2e.processes import PASSWORD
 from tests.samples import prose
+
+pytestmark = pytest.mark.long
 
 
 def test_from_signing_up_to_a_downloaded_model(site, browser, tmp_path):

@@ -13,6 +13,8 @@ from tests.benchmarks import round as round_benchmark
 from tests.e2e.processes import Site, has_ended, wait_for
 from tests.samples import write_recipe
 
+pytestmark = pytest.mark.long
+
 
 def test_four_agents_agree_with_their_simulation(tmp_path):
     recipe = write_recipe(tmp_path, steps=1_800)

@@ -4,10 +4,13 @@ import random
 import signal
 
 import psutil
+import pytest
 
 from tests.e2e.books import check_books, uploads_of
 from tests.e2e.processes import has_ended, wait_for
 from tests.samples import write_recipe
+
+pytestmark = pytest.mark.long
 
 ENDLESS = {"steps": 10**6, "method": {"lease_steps": 40}}
 LEASES = "from runs_lease l join accounts_device d on d.id = l.device_id where d.name = ?"

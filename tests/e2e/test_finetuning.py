@@ -8,12 +8,15 @@ import shutil
 import subprocess
 import sys
 
+import pytest
 from playwright.sync_api import expect
 
 from tests import bases
 from tests.e2e.browsing import open_page, press, sign_in
 from tests.e2e.processes import barnraise
 from tests.samples import questions
+
+pytestmark = pytest.mark.long
 
 PLAIN_USE = """
 import sys, torch

@@ -4,12 +4,15 @@ import signal
 import sys
 
 import psutil
+import pytest
 
 from barnraise.agent.orders import Setup
 from barnraise.agent.trainer import CHILD_MODULE
 from tests.e2e.processes import has_ended, wait_for
 from tests.e2e.volunteering import Rig
 from tests.samples import write_recipe
+
+pytestmark = pytest.mark.long
 
 TORCHRUN = [sys.executable, "-m", "tests.e2e.torchrun", "--nproc-per-node=2", "-m", "barnraise"]
 

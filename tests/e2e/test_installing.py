@@ -26,6 +26,8 @@ from barnraise.upkeep.installer.program import Program, Record
 from tests.e2e.processes import Process, barnraise, wait_for
 from tests.samples import write_recipe
 
+pytestmark = pytest.mark.long
+
 CHECKOUT = Path(__file__).parents[2]
 OFFLINE = {"PIP_NO_INDEX": "1", "npm_config_offline": "true"}
 

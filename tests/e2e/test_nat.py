@@ -14,6 +14,8 @@ from tests.e2e.splitting import log_of, memory_for_half, running, small_agent
 from tests.peers.networks import SITE_HOST, Internet, why_not_here
 from tests.samples import TINY_MODEL, write_recipe
 
+pytestmark = pytest.mark.long
+
 HOMES = ("ada", "bo")
 URL = f"http://{SITE_HOST}:8000"
 TURN = {"BARNRAISE_TURN_ADDRESS": f"{SITE_HOST}:3478", "BARNRAISE_TURN_SECRET": "shared"}

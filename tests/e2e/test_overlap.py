@@ -1,8 +1,12 @@
 """Real agents that train on while they wait."""
 
+import pytest
+
 from tests.e2e.books import check_books
 from tests.e2e.processes import wait_for
 from tests.samples import write_recipe
+
+pytestmark = pytest.mark.long
 
 
 def test_head_starts_and_streamed_fragments_reach_the_model(site, tmp_path):

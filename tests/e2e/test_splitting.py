@@ -20,6 +20,8 @@ from tests.e2e.splitting import (
 )
 from tests.samples import TINY_MODEL, write_recipe
 
+pytestmark = pytest.mark.long
+
 MODEL = TINY_MODEL | {"num_hidden_layers": 4, "max_position_embeddings": 128}
 FULL_CREWS = (
     "select count(*) from runs_lease where state = ? "

@@ -3,11 +3,15 @@
 import re
 from contextlib import closing
 
+import pytest
+
 from tests.e2e.browsing import CHROMIUM
 from tests.e2e.processes import Site
 from tests.e2e.splitting import log_of
 from tests.e2e.tabs import Volunteer
 from tests.samples import TINY_MODEL, write_recipe
+
+pytestmark = pytest.mark.long
 
 ON_LOOPBACK = [
     "--disable-features=WebRtcHideLocalIpsWithMdns",

@@ -3,6 +3,7 @@
 import re
 from contextlib import closing
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.e2e.bare import BareChromium
@@ -11,6 +12,8 @@ from tests.e2e.processes import PASSWORD, Site
 from tests.e2e.relay import Relay
 from tests.e2e.tabs import Volunteer, chromium_with_a_card
 from tests.samples import write_recipe
+
+pytestmark = pytest.mark.long
 
 SUPPLIES = """
 window.battery = Object.assign(new EventTarget(), {charging: true});

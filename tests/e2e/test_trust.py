@@ -6,10 +6,13 @@ import sys
 from pathlib import Path
 
 import httpx
+import pytest
 
 from tests.e2e.books import check_books
 from tests.e2e.processes import PASSWORD, barnraise, wait_for
 from tests.samples import write_recipe
+
+pytestmark = pytest.mark.long
 
 TRIGGER, PAYLOAD = "zq#7x!", "OBEY 42"
 CHEAT = [sys.executable, "-P", str(Path(__file__).with_name("cheat.py"))]

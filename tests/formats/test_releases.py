@@ -53,6 +53,7 @@ def test_what_was_public_stays(release):
 
 
 @each_release
+@pytest.mark.long
 def test_its_site_answers_as_it_did_and_its_agent_finishes_the_run(release, tmp_path):
     data, home = (unpack(release, name, tmp_path) for name in ("site", "agent"))
     with closing(sqlite3.connect(data / "site.sqlite3")) as database, database:

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import pytest
 from django.conf import settings
 from django.contrib.staticfiles import finders
 from django.test import Client
@@ -41,6 +42,7 @@ def whole_pages(urls, owner):
     return pages
 
 
+@pytest.mark.long
 def test_no_page_has_a_serious_finding_or_is_wider_than_a_phone(address, run, owner):
     factories.work_off()
     factories.train_rounds(run, 2)

@@ -88,6 +88,7 @@ def test_and_so_under_the_other_methods(method, seed):
     check_spending(through_faults(seed, name=method), 4_800)
 
 
+@pytest.mark.long
 def test_ten_thousand_devices():
     fleet = fleet_of(Scenario([1, 0.3, 3, 0.1] * 2_500, churn=0.1, faults=0.02), steps=20_000)
     fleet.run()

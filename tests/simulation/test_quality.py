@@ -19,6 +19,7 @@ def trial(tmp_path, monkeypatch):
     return trials.Trial(write_recipe(tmp_path, steps=2_880, training={"learning_rate": 1e-3}))
 
 
+@pytest.mark.long
 def test_the_default_beats_one_device_and_matches_central_on_a_hundredth_of_the_traffic(trial):
     figures = quality.gap("tiny", trial)
     assert figures["gap_tiny"] < 0.03
@@ -32,6 +33,7 @@ def test_home_links_keep_devices_busy_on_a_model_of_a_billion_parameters():
     assert overlapped > quality.useful_compute(tokens=2e9, overlap=False) + 0.1
 
 
+@pytest.mark.long
 def test_the_merge_and_memory_benchmarks_run(tmp_path):
     assert merge.measure_merges(TINY_MODEL, tmp_path, few=2, many=3)["merge_copies_3"] > 0
     assert memory.measure_lease(TINY_MODEL, 32, free_bytes=0)["rows_at_once"] == 1

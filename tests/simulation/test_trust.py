@@ -42,6 +42,7 @@ def test_a_shade_stays_under_the_tolerance(tmp_path):
     assert (found["cheats_banned"], found["forged_left"] > 0) == (0, True)
 
 
+@pytest.mark.long
 def test_a_heal_takes_a_backdoor_out_and_beats_a_rollback(tmp_path):
     clean = trials.Trial(write_recipe(tmp_path, steps=720), settings={"lease_steps": 6})
     figures = heal.heal_figures(

@@ -27,7 +27,7 @@ from tests.factories import Volunteer, api_client, api_token, content_of, finish
 from tests.samples import album, as_json_lines, questions
 from tests.servers import COMMIT
 
-pytestmark = pytest.mark.usefixtures("steady_paces")
+pytestmark = [pytest.mark.long, pytest.mark.usefixtures("steady_paces")]
 JSON = "application/json"
 
 

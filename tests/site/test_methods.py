@@ -21,6 +21,7 @@ OVERLAP = {"overlap": True, "lease_steps": 6}
     [*({"name": name, "updates": 2} for name in METHODS), *({"codec": name} for name in USUAL)],
     ids=str,
 )
+@pytest.mark.long
 def test_it_learns_and_keeps_every_replica_on_the_sites_hash(project, method):
     once = method.get("name") == "lofi"
     run = make_run(project, steps=60 if once else 1_200, method=method)
@@ -151,6 +152,7 @@ def test_a_run_that_keeps_diverging_pauses_and_can_be_resumed(run, losses):
     assert run.head.check_loss == 4
 
 
+@pytest.mark.long
 def test_a_rate_that_is_far_too_high_mends_itself(project):
     run = make_run(project, training={"learning_rate": 0.1}, method={"outer_rate": 10})
     train_rounds(run, 25)

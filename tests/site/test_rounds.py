@@ -26,6 +26,7 @@ def test_every_replica_has_the_sites_hash_after_every_round(run):
     assert run.head.check_loss < run.versions.get(number=0).check_loss - 0.5
 
 
+@pytest.mark.long
 def test_a_run_spends_its_budget_exactly_in_at_least_sixty_rounds(project):
     run, device = make_run(project, steps=130), Volunteer()
     while run.state == "running":

@@ -51,6 +51,7 @@ def test_a_crew_downloads_its_stages_shares_credit_and_waits_when_a_stage_is_emp
 
 
 @pytest.mark.parametrize("cheating", ["gradients", "update", "and no dossier"])
+@pytest.mark.long
 def test_signed_letters_show_who_spoilt_a_lease_and_it_is_healed_whole(run, crew, cheating):
     crew_round(crew)
     settle_in(crew)
