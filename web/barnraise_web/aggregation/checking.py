@@ -27,7 +27,7 @@ def pay(answer_id: str) -> None:
     answer = Answer.objects.select_related("run", "version").get(pk=answer_id)
     if answer.state != Answer.State.ENDED:
         return
-    drawn = answer.tokens and random.random() < settings.ANSWERS_CHECKED
+    drawn = len(answer.tokens) > answer.inherited and random.random() < settings.ANSWERS_CHECKED
     is_sound = not drawn or is_sound_answer(_regrets(answer))
     with transaction.atomic():
         settle(answer, is_sound)
@@ -48,7 +48,7 @@ def _regrets(answer: Answer) -> list[float]:
         weights=weights,
         blobs=run.store.local(blob.hash for blob in (weights, *run.brief.blobs)),
         tokens=answer.prompt + answer.tokens,
-        first=len(answer.prompt),
+        first=len(answer.prompt) + answer.inherited,
         drawing=answer.drawing,
     )
     with PLAYGROUND.borrowed() as trainer:

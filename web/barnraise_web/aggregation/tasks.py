@@ -31,7 +31,7 @@ from barnraise_web.infra import jobs, outages
 from barnraise_web.leaving.guests import forget_idle_guests
 from barnraise_web.notices import watching
 from barnraise_web.runs.services import heals, paths, questions, rounds
-from barnraise_web.serving import answers
+from barnraise_web.serving import answers, fallbacks
 from barnraise_web.sharing import tracker
 from barnraise_web.splitting.pieces import forget_old_pieces
 from barnraise_web.tabs.services import order_graphs
@@ -71,6 +71,7 @@ CHORES = (
     closing.settle_credit,
     order_graphs,
     answers.keep_answering,
+    fallbacks.fall_back,
     watching.notice_events,
     deleting.keep_stores_empty,
 )

@@ -19,6 +19,8 @@ class Addition:
     """So far."""
     ending: str
     """Only the last has one."""
+    run: int
+    """Whose model is writing."""
 
 
 async def follow(answer: Answer, stops: Sequence[str]) -> AsyncGenerator[Addition, None]:
@@ -26,12 +28,12 @@ async def follow(answer: Answer, stops: Sequence[str]) -> AsyncGenerator[Additio
     sent = 0
     try:
         while True:
-            text, tokens, ending = await _LANE.run(_read, answer)
+            text, tokens, ending, run = await _LANE.run(_read, answer)
             if found := [place for stop in stops if (place := text.find(stop)) >= 0]:
                 text, ending = text[: min(found)], "stop"
             sure = len(text) if ending else _certain(text, stops)
             if ending or sure > sent:
-                yield Addition(text[sent:sure], tokens, ending)
+                yield Addition(text[sent:sure], tokens, ending, run)
                 sent = sure
             if ending:
                 return
@@ -40,10 +42,10 @@ async def follow(answer: Answer, stops: Sequence[str]) -> AsyncGenerator[Additio
         await asyncio.shield(_LANE.run(answers.stop, answer.pk))
 
 
-def _read(answer: Answer) -> tuple[str, int, str]:
-    row = Answer.objects.filter(pk=answer.pk).values_list("tokens", "ending").first()
-    tokens, ending = row or ([], "failure")
-    return texts.text_of(answer.run, tokens) if tokens else "", len(tokens), ending
+def _read(answer: Answer) -> tuple[str, int, str, int]:
+    row = Answer.objects.filter(pk=answer.pk).values_list("tokens", "ending", "run").first()
+    tokens, ending, run = row or ([], "failure", answer.run_id)
+    return texts.text_of(answer.run, tokens) if tokens else "", len(tokens), ending, run
 
 
 def _certain(text: str, stops: Sequence[str]) -> int:

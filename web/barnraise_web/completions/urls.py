@@ -21,7 +21,7 @@ from barnraise_web.accounts.tokens import is_api_token, require_bearer, require_
 from barnraise_web.completions import shapes
 from barnraise_web.completions.following import follow
 from barnraise_web.completions.requests import Asking, Chatting, Completing
-from barnraise_web.experts.asking import service_for
+from barnraise_web.experts.asking import services_for
 from barnraise_web.experts.models import Tree
 from barnraise_web.experts.selectors import Branches, get_tree, visible_trees
 from barnraise_web.infra.handler import Promised
@@ -99,29 +99,31 @@ def unknown(request: HttpRequest) -> HttpResponseBase:
 def _answer(
     user: User, asked: Asking, said: str | list[Said], most: int | None
 ) -> HttpResponseBase:
-    service, experts = _service_for(user, asked.model, said)
-    drawing = texts.drawing_for(service.run, asked.temperature, asked.top_p, asked.seed)
-    answer = answers.ask(user, service, texts.spell(service.run, said), most, drawing)
-    shaper = shapes.Shaper(answer, str(service), isinstance(asked, Chatting), experts)
+    ways = _services_for(user, asked.model, said)
+    run = (services := list(ways))[0].run
+    drawing = texts.drawing_for(run, asked.temperature, asked.top_p, asked.seed)
+    answer = answers.ask(user, services, texts.spell(run, said), most, drawing)
+    bylines = {service.run_id: shapes.byline(service, way) for service, way in ways.items()}
+    shaper = shapes.Shaper(answer, isinstance(asked, Chatting), bylines)
     if not asked.stream:
         return Promised(lambda: _whole(shaper, asked))
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     return StreamingHttpResponse(_events(shaper, asked), "text/event-stream", headers=headers)
 
 
-def _service_for(user: User, name: str, said: str | list[Said]) -> tuple[Service, list[str] | None]:
-    """For a tree, with the way to it. A chat goes by what its user said last."""
+def _services_for(user: User, name: str, said: str | list[Said]) -> dict[Service, list[str]]:
+    """In a tree, each with the way to it. A chat goes by what its user said last."""
     _PROMPTS.spend(user.pk)
     if (tree := tree_in(name)) is None:
         note_demand(service := service_named(user, name))
         require_ready(service)
         paying.require_credit(user)
-        return service, None
+        return {service: []}
     branches = Branches(get_tree(user, tree), user)
     paying.require_credit(user)
     asked = [said] if isinstance(said, str) else [s.content for s in said if s.role == "user"]
-    service, way = service_for(branches, "".join(asked[-1:]))
-    return service, [node.name for node in way]
+    nodes = services_for(branches, "".join(asked[-1:]))
+    return {service: [each.name for each in node.way] for service, node in nodes.items()}
 
 
 async def _whole(shaper: shapes.Shaper, asked: Asking) -> tuple[int, shapes.Json]:

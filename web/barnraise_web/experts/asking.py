@@ -7,16 +7,17 @@ from barnraise_web.serving.models import Service
 from barnraise_web.serving.selectors import why_unready
 
 
-def service_for(branches: Branches, prompt: str) -> tuple[Service, list[Node]]:
-    """The last on the prompt's way that devices hold now, and the way as far as that."""
+def services_for(branches: Branches, prompt: str) -> dict[Service, Node]:
+    """The last on the prompt's way that can answer now, and then those above it."""
     if not branches.tree.served:
         raise RefusedError(Code.NOT_FOUND, "That tree is not served. /v1/models lists what is.")
     way, reason = branches.way_for(prompt), "it is not served"
-    services = Service.objects.filter(version__in=[node.version for node in way]).in_bulk()
-    while way:
-        if service := services.get(way[-1].run):
-            note_demand(service)
-            if not (reason := why_unready(service) or ""):
-                return service, way
-        way.pop()
+    served = Service.objects.filter(version__in=[node.version for node in way])
+    by_run = served.select_related("run__project__owner").in_bulk()
+    upwards = {by_run[node.run]: node for node in reversed(way) if node.run in by_run}
+    for service in list(upwards):
+        note_demand(service)
+        if not (reason := why_unready(service) or ""):
+            return upwards
+        del upwards[service]
     raise RefusedError(Code.OVERLOADED, f"Not even the tree's base can answer now: {reason}.")

@@ -1,6 +1,7 @@
 """An answer's life: a chain is found for it, its tokens come in, and a broken chain is replaced."""
 
 import uuid
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from uuid import UUID
 
@@ -31,12 +32,14 @@ _KEPT = timedelta(hours=1)
 
 def ask(
     user: User,
-    service: Service,
+    services: Sequence[Service],
     prompt: list[int],
     most_tokens: int | None,
     drawing: Drawing,
     question: Question | None = None,
 ) -> Answer:
+    """The first of `services` writes it. The others stand in, in order, if that one goes away."""
+    service, *above = services
     window = service.load.window
     if (room := window - len(prompt)) < 1:
         raise RefusedError(
@@ -46,11 +49,12 @@ def ask(
     most_tokens = min(most_tokens or room, room)
     with locked(service.run_id) as run:
         require_ready(service)
-        if run.answers.filter(state=Answer.State.WRITING).count() >= MAX_WAITING:
+        if is_full(run):
             raise RefusedError(Code.RATE_LIMITED, "The model is busy. Try again in a minute.")
         paying.take_deposit(user, deposit := paying.price_of(run, len(prompt) + most_tokens))
         answer = run.answers.create(
             version=service.version,
+            fallbacks=[each.version_id for each in above],
             account=user,
             question=question,
             prompt=prompt,
@@ -60,6 +64,10 @@ def ask(
         )
         route(run, service)
         return answer
+
+
+def is_full(run: Run) -> bool:
+    return run.answers.filter(state=Answer.State.WRITING).count() >= MAX_WAITING
 
 
 def route(run: Run, service: Service) -> list[Placement]:
@@ -119,9 +127,9 @@ def take_tokens(device: Device, chain: UUID, written: Written) -> bool:
 def stop(answer_id: UUID) -> None:
     """For a caller that has had enough, or has gone. What was written is paid for."""
     writing = Answer.objects.filter(pk=answer_id, state=Answer.State.WRITING)
-    for run_id in writing.values_list("run", flat=True):
-        with locked(run_id):
-            for answer in writing.all():
+    while run_id := writing.values_list("run", flat=True).first():  # It may fall back meanwhile.
+        with locked(run_id) as run:
+            for answer in writing.filter(run=run):
                 end(answer, "stop")
 
 

@@ -84,6 +84,8 @@ class Answer(models.Model):
     )
     prompt = models.JSONField()
     tokens = models.JSONField(default=list)
+    fallbacks = models.JSONField(default=list, help_text="Versions above its own, nearest first.")
+    inherited = models.PositiveIntegerField(default=0, help_text="Tokens from before it fell back.")
     most_tokens = models.PositiveIntegerField()
     drawing_data = models.JSONField()
     deposit = models.PositiveBigIntegerField(help_text="The most that it can cost.")

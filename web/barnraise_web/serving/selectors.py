@@ -95,11 +95,14 @@ def count_keepers(services: QuerySet[Service], lodgers: QuerySet[Lodger]) -> Cou
 
 
 def why_unready(service: Service) -> str | None:
+    return _why_unready(service, hosts_of(service.run), keepers_of(service.run))
+
+
+def _why_unready(service: Service, hosts: list[Placement], keepers: list[Placement]) -> str | None:
     if stop_on(service.run):
         return "the operator has stopped it"
-    if keepers_of(service.run):
+    if keepers:
         return None
-    hosts = hosts_of(service.run)
     if not hosts:
         return "no device is free to serve it"
     if reason := why_incomplete(service.run, hosts):
@@ -114,13 +117,13 @@ def require_ready(service: Service) -> None:
 
 
 def describe(service: Service) -> ServiceInfo:
-    held = [len(stage.placements) for stage in stages_of(hosts_of(service.run))]
-    kept = len(keepers_of(service.run))
+    hosts, keepers = hosts_of(service.run), keepers_of(service.run)
+    held, kept = [len(stage.placements) for stage in stages_of(hosts)], len(keepers)
     return ServiceInfo(
         model=str(service),
         version=service.version.number,
         devices=[count + kept for count in held] or [kept] * bool(kept),
-        waiting_for=why_unready(service),
+        waiting_for=_why_unready(service, hosts, keepers),
         window=service.load.window,
         credit_per_1000_tokens=price_of(service.run, 1_000) / 1_000,
     )

@@ -61,7 +61,7 @@ def show(request: HttpRequest, run_id: int) -> HttpResponse:
             count_question(request)
             if "volunteers" in request.POST and context["may_ask_volunteers"]:
                 user: Any = request.user
-                question = ask_volunteers(user, context["service"], **form.cleaned_data)
+                question = ask_volunteers(user, [context["service"]], **form.cleaned_data)
             else:
                 question = questions.ask(version, **form.cleaned_data)
             return redirect(f"{_address(version)}&question={question.pk}")

@@ -29,16 +29,16 @@ def steer(request: SignedInRequest, run_id: int, number: int) -> HttpResponse:
 
 
 def ask_volunteers(
-    user: User, service: Service, prompt: str, temperature: float, system: str = ""
+    user: User, services: list[Service], prompt: str, temperature: float, system: str = ""
 ) -> Question:
-    run = service.run
+    run = services[0].run
     turns = [Said(role="system", content=system)] * bool(system)
     asked = [*turns, Said(role="user", content=prompt)] if run.plan.kind == "chat" else prompt
     paying.require_credit(user)
     tokens, drawing = texts.spell(run, asked), texts.drawing_for(run, temperature)
     with transaction.atomic():
-        question = service.version.questions.create(
+        question = services[0].version.questions.create(
             prompt=prompt, system=system, temperature=temperature
         )
-        answers.ask(user, service, tokens, ANSWER_TOKENS, drawing, question)
+        answers.ask(user, services, tokens, ANSWER_TOKENS, drawing, question)
     return question

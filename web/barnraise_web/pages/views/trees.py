@@ -97,8 +97,8 @@ def remove(request: SignedInRequest, run_id: int, expert_id: int) -> HttpRespons
 def _ask(request: HttpRequest, report: TreeReport, fields: dict[str, Any]) -> Question:
     if "volunteers" in request.POST and isinstance(request.user, User):
         paying.require_credit(request.user)
-        service, _ = asking.service_for(report.branches, fields["prompt"])
-        return ask_volunteers(request.user, service, **fields)
+        served = asking.services_for(report.branches, fields["prompt"])
+        return ask_volunteers(request.user, list(served), **fields)
     expert = report.branches.way_for(fields["prompt"])[-1]
     return questions.ask(Version.objects.get(pk=expert.version), **fields)
 
