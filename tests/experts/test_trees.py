@@ -1,10 +1,14 @@
 """A tree of experts, through the real API, pages and training."""
 
+import json
+
 import pytest
 import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM
+from typer.testing import CliRunner
 
+from barnraise.cli.results import app
 from barnraise.client import RefusedError
 from barnraise.routed import RoutedModel
 from barnraise_web import deleting
@@ -76,6 +80,44 @@ def test_experts_come_and_go_and_the_others_stay_the_same_to_the_bit(
     heals.heal_by_choice(stranger, genes.run, [], (None, None), bar=False)
     assert exported().names() == ["base"]
     assert "tainted" in tree.info().experts[0].problem
+
+
+def test_a_trees_folder_credits_everyone_and_holds_until_an_expert_is_taken_out(
+    base, grow, owner, stranger, client_of, tmp_path
+):
+    api, folder = client_of(owner), tmp_path / "tree"
+    tree, sums = api.tree(base.pk), grow("sums")
+    hidden = grow("barns", under="Sums")
+    oversight.set_access(stranger, hidden.run, "private")
+    tree.export(folder)
+    assert api.verify(folder).run.endswith(f"/runs/{base.pk}/tree/")
+    assert "2 contributors" in CliRunner().invoke(app, ["verify", str(folder), "--offline"]).output
+    people = json.loads((folder / "contributors.json").read_text())["contributors"]
+    trained = Run.objects.filter(pk__in=[base.pk, sums.run])
+    assert sum(each["tokens"] for each in people) == sum(run.plan.tokens for run in trained)
+    card = (folder / "README.md").read_text()
+    assert "A tree of 1 expert on a llama model" in card
+    assert f"/runs/{sums.run}/> | LoRA of rank 4 | {sums.fitness.loss:.4f} |" in card
+    assert "100% of training of Sums" in card
+    assert "barns" not in card.lower()
+
+    for name in ("routes.json", "router.safetensors", f"expert-{sums.id}.safetensors"):
+        true = (folder / name).read_bytes()
+        (folder / name).write_bytes(true + b" ")
+        with pytest.raises(RefusedError, match=f"{name} is not the file"):
+            api.verify(folder)
+        (folder / name).write_bytes(true)
+
+    oversight.set_access(stranger, hidden.run, "open")
+    api.verify(folder)
+    tree.remove(sums.id)
+    with pytest.raises(RefusedError, match=r"no longer answers with its weights for Sums\."):
+        api.verify(folder)
+    tree.export(folder)
+    api.verify(folder)
+    heals.heal_by_choice(owner, base.pk, [], (None, None), bar=False)
+    with pytest.raises(RefusedError, match="tainted"):
+        api.verify(folder)
 
 
 def test_a_tree_that_is_not_there_is_refused_before_any_upload(project, owner, client_of, tmp_path):

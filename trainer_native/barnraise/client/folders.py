@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -54,6 +54,11 @@ def fetch_into(folder: Path, site: Transport, run: int, file: FileInfo) -> None:
         site.download(run, file, target)
 
 
+def write_texts(folder: Path, texts: Mapping[str, str]) -> None:
+    for name, text in texts.items():
+        place_in(folder, name).write_bytes(text.encode())
+
+
 def clear_earlier_model(folder: Path, kept: Iterable[str]) -> None:
     """Remove the files of an earlier download, but for those that this one names too."""
     earlier: set[str] = set()
@@ -69,7 +74,7 @@ def clear_earlier_model(folder: Path, kept: Iterable[str]) -> None:
 def read_manifest(folder: Path) -> Manifest:
     if not (path := folder / MANIFEST).is_file():
         if (folder / ROUTES).is_file():
-            refuse(f"{folder} has no {MANIFEST}. Export it again, or for a tree, each run.")
+            refuse(f"{folder} has no {MANIFEST}. Export it again.")
         refuse(f"{folder} has no {MANIFEST}. Give a folder that came from a Barnraise site.")
     try:
         with path.open("rb") as file:

@@ -12,7 +12,12 @@ from pydantic import ValidationError
 
 from barnraise.client.arguments import checked
 from barnraise.client.credentials import require_credentials
-from barnraise.client.folders import clear_earlier_model, fetch_into, model_files, place_in
+from barnraise.client.folders import (
+    clear_earlier_model,
+    fetch_into,
+    model_files,
+    write_texts,
+)
 from barnraise.client.transport import Transport
 from barnraise.client.trees import Tree
 from barnraise.client.uploading import upload
@@ -202,8 +207,7 @@ class Client:
         for file in model.files:
             fetch_into(Path(folder), self._site, run, file)
         clear_earlier_model(Path(folder), [*model.texts, *(file.name for file in model.files)])
-        for name, text in model.texts.items():
-            place_in(Path(folder), name).write_bytes(text.encode())
+        write_texts(Path(folder), model.texts)
         return model
 
     def verify(

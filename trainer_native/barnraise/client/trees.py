@@ -5,9 +5,9 @@ import time
 from pathlib import Path
 
 from barnraise.client.arguments import checked
-from barnraise.client.folders import clear_earlier_model, fetch_into, place_in
+from barnraise.client.folders import clear_earlier_model, fetch_into, place_in, write_texts
 from barnraise.client.transport import Transport
-from barnraise.data.routes import ROUTER, ROUTES
+from barnraise.data.routes import ROUTER
 from barnraise.protocol.errors import Code, RefusedError, UnreachableError
 from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.trees import ExpertInfo, NewExpert, NewTree, TreeChange, TreeFiles, TreeInfo
@@ -57,7 +57,7 @@ class Tree:
             raise UnreachableError("The tree changed during the download. Try again.")
         for file in model.files:
             fetch_into(folder, self._site, file.run, file)
-        clear_earlier_model(folder, [ROUTER, ROUTES, *(file.name for file in model.files)])
+        clear_earlier_model(folder, [ROUTER, *model.texts, *(file.name for file in model.files)])
         draft.replace(folder / ROUTER)
-        (folder / ROUTES).write_bytes(model.routes.encode())
+        write_texts(folder, model.texts)
         return model.taint

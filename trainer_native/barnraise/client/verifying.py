@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from barnraise.client.folders import file_in, model_files, read_manifest
 from barnraise.client.transport import Transport
 from barnraise.data.refusals import refuse
-from barnraise.data.routes import ROUTES
+from barnraise.data.routes import ROUTES, Routes
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.manifest import (
@@ -28,24 +28,49 @@ from barnraise.protocol.manifest import (
 )
 from barnraise.protocol.resources import ModelFiles, Page, VersionInfo
 from barnraise.protocol.statement import Statement, fingerprint_of, key_in_pem, read_signed
+from barnraise.protocol.trees import TreeFiles
 
 _HARMLESS = re.compile(rf"^({CARD}|{MANIFEST}|{STATEMENT})$|(^|/)(\.|Thumbs\.db$|desktop\.ini$)")
+_PAGE = re.compile(r"/runs/(?P<run>[0-9]{1,18})/(?P<tree>tree/)?$")
+_MOST_NAMED = 10
 _MAX_STATEMENT_BYTES = 200_000_000
 _MAX_KEY_BYTES = 1_000
 
 
 def check_with_site(site: Transport, folder: Path, key: str | os.PathLike[str] | None) -> Manifest:
     manifest = check_folder(folder)
-    run, versions = _run_number(manifest), []
-    if manifest.is_of_paths:
+    if not (page := _PAGE.search(manifest.run)):
+        refuse(f"{MANIFEST} names no run.")
+    run = int(page["run"])
+    if page["tree"]:
+        statement = check_statement(folder, manifest, key)
+        tree = site.get(f"runs/{run:d}/tree/model/", TreeFiles)
+        check_standing(statement, tree)
+        _check_experts(folder, manifest, tree)
+        return manifest
+    if manifest.is_routed:
         check_statement(folder, manifest, key)
-        model = _same_whole(site, run, manifest)
+        model, versions = _same_whole(site, run, manifest), []
     else:
         model = model_files(site, run, manifest.version)
         versions = list(site.get_all(f"runs/{run:d}/versions/", Page[VersionInfo]))
     _check_history(manifest, versions, model)
     check_standing(check_statement(folder, manifest, key), model)
     return manifest
+
+
+def _check_experts(folder: Path, manifest: Manifest, tree: TreeFiles) -> None:
+    """For a folder that the site has signed. The tree may have gained experts since."""
+    present = {file.hash for file in tree.files}
+    routes = Routes.model_validate_json((folder / ROUTES).read_bytes()).routes
+    gone = [r.name for r in routes if not present.issuperset(map(manifest.files.get, r.weights))]
+    if gone:
+        more = f" and {len(gone) - _MOST_NAMED:,} more" * (len(gone) > _MOST_NAMED)
+        refuse(
+            f"The folder is a true copy, but the tree no longer answers with its weights for "
+            f"{', '.join(gone[:_MOST_NAMED])}{more}. They have been removed, replaced, tainted "
+            "or hidden from you. Export it again."
+        )
 
 
 def _same_whole(site: Transport, run: int, manifest: Manifest) -> ModelFiles:
@@ -63,16 +88,10 @@ def _same_whole(site: Transport, run: int, manifest: Manifest) -> ModelFiles:
     )
 
 
-def _run_number(manifest: Manifest) -> int:
-    if not (found := re.search(r"/runs/([0-9]{1,18})/$", manifest.run)):
-        refuse(f"{MANIFEST} names no run.")
-    return int(found[1])
-
-
 def check_folder(folder: Path) -> Manifest:
     """The files must be those of the manifest, and the trained tensors those of its version."""
     manifest = read_manifest(folder)
-    listed = manifest.files | ({ROUTES: manifest.hash} if manifest.is_of_paths else {})
+    listed = manifest.files | ({ROUTES: manifest.hash} if manifest.is_routed else {})
     for name, expected in listed.items():
         if not (path := file_in(folder, name)).is_file():
             refuse(f"{path} is missing.")
@@ -82,7 +101,7 @@ def check_folder(folder: Path) -> Manifest:
         name = path.relative_to(folder).as_posix()
         if path.is_file() and name not in listed and not _HARMLESS.search(name):
             refuse(f"{path} is not in the manifest. Move it out of the folder.")
-    if not manifest.is_of_paths:
+    if not manifest.is_routed:
         _check_tensors(folder, manifest)
     return manifest
 
@@ -133,7 +152,7 @@ def check_statement(
     return statement
 
 
-def check_standing(statement: Statement, model: ModelFiles) -> None:
+def check_standing(statement: Statement, model: ModelFiles | TreeFiles) -> None:
     """Against what the site says of the model now."""
     if statement.key != read_signed(model.texts.get(STATEMENT, "").encode()).key:
         refuse(f"{STATEMENT} is not signed by the key that the site has now. Download it again.")

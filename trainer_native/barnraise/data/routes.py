@@ -6,6 +6,7 @@ from pydantic import Field
 
 from barnraise.data.pretrained import Voice
 from barnraise.protocol.blueprint import Blueprint
+from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.messages import Count, Hash, Message
 
 ROUTES, ROUTER, TOKENIZER = "routes.json", "router.safetensors", "tokenizer.json"
@@ -29,3 +30,11 @@ class Routes(Message):
     routes: list[Route] = Field(min_length=1, description="In the router's order.")
     base: str | None = Field(description="The file of the weights that blueprints leave frozen.")
     files: dict[str, Hash]
+
+    @property
+    def text(self) -> str:
+        return self.model_dump_json(indent=2)
+
+    @property
+    def hash(self) -> str:
+        return blob_of(self.text.encode()).hash

@@ -26,7 +26,7 @@ class Step(Message):
 
 
 class Manifest(Message):
-    """A model of paths has no tensors or history here, and its hash is that of its routes.json."""
+    """A whole or a tree has no tensors or history here, and its hash is that of its routes.json."""
 
     format: Literal[1] = 1
     run: str = Field(description="Its page's address.")
@@ -38,7 +38,7 @@ class Manifest(Message):
     history: list[Step] = Field(description="The versions since the checkpoint before.")
 
     @property
-    def is_of_paths(self) -> bool:
+    def is_routed(self) -> bool:
         return not self.tensors
 
 

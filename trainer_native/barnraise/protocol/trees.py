@@ -70,5 +70,5 @@ class TreeFile(FileInfo):
 class TreeFiles(Message):
     files: list[TreeFile]
     router: Blob
-    routes: str = Field(description="The text of routes.json.")
+    texts: dict[str, str] = Field(description="routes.json, the card, the manifest and so on.")
     taint: str

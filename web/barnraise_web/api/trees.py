@@ -71,7 +71,8 @@ class TreeModel(APIView):
     @described("get_tree_model", TreeFiles)
     def get(self, request: Request, run_id: int) -> Response:
         """The files of the base and of every expert that gets prompts."""
-        return answer(folder_of_tree(Branches(get_tree(request.user, run_id), request.user)))
+        branches = Branches(get_tree(request.user, run_id), request.user)
+        return answer(folder_of_tree(branches, absolute_url(request)))
 
 
 class TreeRouter(APIView):

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import tomli_w
 
 from barnraise.protocol.preview import SourcePreview
+from barnraise.protocol.trees import Fitness
 from barnraise.protocol.wording import short_count
 from barnraise_web.credit.shares import Shares, shares_in
 from barnraise_web.runs.models import Run, Version
@@ -26,6 +27,16 @@ class Credited:
     records: int
     tokens: int
     use: str
+
+
+@dataclass(frozen=True)
+class Attached:
+    """An expert, on the card of its tree."""
+
+    subject: str
+    under: str
+    card: "Card"
+    fitness: Fitness | None
 
 
 @dataclass
@@ -72,6 +83,10 @@ class Card:
             )
         )
 
+    @cached_property
+    def experts(self) -> list[Attached]:
+        return []
+
     @property
     def mirroring(self) -> str:
         return f"barnraise mirror {self.url}"
@@ -111,17 +126,17 @@ class Card:
     @property
     def tokens(self) -> int:
         """With those of the runs that it came from."""
-        return sum(_own_tokens(version) for version in self._ancestry)
+        return sum(_own_tokens(version) for version in self.ancestry)
 
     @property
     def operations(self) -> int:
         return sum(
-            _own_tokens(v) * v.run.plan.blueprint.operations_per_token for v in self._ancestry
+            _own_tokens(v) * v.run.plan.blueprint.operations_per_token for v in self.ancestry
         )
 
     @cached_property
     def shares(self) -> Shares:
-        return shares_in(self._ancestry)
+        return shares_in(self.ancestry)
 
     @property
     def recipe(self) -> str:
@@ -163,7 +178,7 @@ class Card:
         )
 
     @cached_property
-    def _ancestry(self) -> list[Version]:
+    def ancestry(self) -> list[Version]:
         """Itself, and the checkpoints that it was forked or merged from."""
         versions = [self.version]
         for version in versions:

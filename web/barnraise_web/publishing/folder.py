@@ -2,6 +2,7 @@
 
 import hashlib
 
+from barnraise.data.routes import ROUTES, Routes
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.manifest import CARD, MANIFEST, STATEMENT, Manifest, Step
 from barnraise.protocol.resources import FileInfo, ModelFiles
@@ -22,16 +23,33 @@ def folder_of(card: Card) -> ModelFiles:
             f"The site is merging {checkpoint} into its base. Try again in a moment.",
         )
     files = stored_files(checkpoint)
-    return published(card, _manifest(card, files), files)
+    return published(card, files, _texts(card, _manifest(card, files)))
 
 
-def published(card: Card, manifest: Manifest, files: list[FileInfo]) -> ModelFiles:
-    """Those files, with the card, the manifest and the signed statement."""
-    listing = manifest.model_dump_json(indent=2)
-    texts = {CARD: readme(card), MANIFEST: listing, STATEMENT: _statement(card, manifest, listing)}
+def published(card: Card, files: list[FileInfo], texts: dict[str, str]) -> ModelFiles:
+    version = card.version
     return ModelFiles(
-        version=manifest.version, hash=manifest.hash, files=files, texts=texts, taint=card.taint
+        version=version.number, hash=version.hash, files=files, texts=texts, taint=card.taint
     )
+
+
+def routed_texts(card: Card, routes: Routes) -> dict[str, str]:
+    """For a whole or a tree, whose card's version has the hash of `routes`."""
+    manifest = Manifest(
+        run=card.url,
+        version=card.version.number,
+        hash=card.version.hash,
+        tensors=[],
+        origin=card.run.plan.origin,
+        files=routes.files,
+        history=[],
+    )
+    return {ROUTES: routes.text} | _texts(card, manifest)
+
+
+def _texts(card: Card, manifest: Manifest) -> dict[str, str]:
+    listing = manifest.model_dump_json(indent=2)
+    return {CARD: readme(card), MANIFEST: listing, STATEMENT: _statement(card, manifest, listing)}
 
 
 def contents_of(run: Run, folder: ModelFiles) -> dict[str, Content]:

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from barnraise.protocol.manifest import STATEMENT
 from barnraise.protocol.wording import counted, printable
-from barnraise_web.publishing.card import Card
+from barnraise_web.publishing.card import Attached, Card
 
 _NOT_STATED = "not stated"
+_OF_THE_BASE = "The results and the recipe below are the base's. Each expert's run has its own."
 _MARKUP = re.compile(r"[!-/:-@\[-`{-~]")
 _HARMLESS = re.compile(r"""[,;'"?%/]|(?<=[^\W\d])[.:](?= |$)|(?<=\w)-(?=\w)""")
 
@@ -35,6 +36,7 @@ def _blocks(card: Card) -> Iterator[str]:
     yield _text(card.parentage)
     yield from ("## Use", _code(card.usage, "python"))
     yield "The folder `adapter` holds the adapter alone, for `peft`." * card.has_adapter
+    yield from ("## Experts", _experts(card), _OF_THE_BASE) if card.experts else ()
     yield from ("## Results", _results(card))
     yield "## Data"
     yield _table(
@@ -74,6 +76,17 @@ def _front_matter(card: Card) -> str:
     return "\n".join(
         ["---", *(f"{key}: {json.dumps(value)}" for key, value in keys.items()), "---"]
     )
+
+
+def _experts(card: Card) -> str:
+    def row_for(expert: Attached) -> list[str]:
+        own, fitness = expert.card, expert.fitness
+        losses = [f"{fitness.loss:.4f}", f"{fitness.parent_loss:.4f}"] if fitness else ["", ""]
+        origin = f"version {own.version.number} of <{own.url}>"
+        return [_text(expert.subject), _text(expert.under), origin, own.training, *losses]
+
+    losses = ["Loss on its data", "Its parent's, when attached"]
+    return _table(["Subject", "Under", "From", "Trained", *losses], map(row_for, card.experts))
 
 
 def _results(card: Card) -> str:

@@ -3,13 +3,11 @@
 from functools import cached_property
 
 from barnraise.coordination.states import RoundState
-from barnraise.data.routes import ROUTER, ROUTES, TOKENIZER, Route, Routes
+from barnraise.data.routes import ROUTER, TOKENIZER, Route, Routes
 from barnraise.protocol.errors import Code, RefusedError
-from barnraise.protocol.hashing import blob_of
-from barnraise.protocol.manifest import Manifest
 from barnraise.protocol.resources import FileInfo, ModelFiles, RunState
 from barnraise_web.publishing.card import Card
-from barnraise_web.publishing.folder import published
+from barnraise_web.publishing.folder import published, routed_texts
 from barnraise_web.runs.models import Run, Version
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.selectors.paths import evaluation_of, paths_of, rounds_in
@@ -46,7 +44,7 @@ class WholeCard(Card):
         return usage_of(f"barnraise export {self.url} model")
 
     @cached_property
-    def _ancestry(self) -> list[Version]:
+    def ancestry(self) -> list[Version]:
         return [path.newest for path in self.run.parts]
 
 
@@ -88,23 +86,11 @@ def folder_of_whole(whole: Run, site_url: str, version: int | None = None) -> Mo
         for path in whole.parts
     ]
     hashes = {name: blob.hash for name, blob in blobs.items()}
-    index = Routes(routes=routes, base=BASE if origin else None, files=hashes).model_dump_json(
-        indent=2
-    )
+    index = Routes(routes=routes, base=BASE if origin else None, files=hashes)
     number = rounds_in(modules) + whole.routing.reroutings
-    card = WholeCard(_version_of(whole, number, blob_of(index.encode()).hash), site_url)
-    manifest = Manifest(
-        run=card.url,
-        version=card.version.number,
-        hash=card.version.hash,
-        tensors=[],
-        origin=whole.plan.origin,
-        files=hashes,
-        history=[],
-    )
+    card = WholeCard(_version_of(whole, number, index.hash), site_url)
     files = [FileInfo(name=name, hash=blob.hash, size=blob.size) for name, blob in blobs.items()]
-    folder = published(card, manifest, files)
-    return folder.model_copy(update={"texts": {ROUTES: index} | folder.texts})
+    return published(card, files, routed_texts(card, index))
 
 
 def _version_of(whole: Run, number: int, index_hash: str) -> Version:
