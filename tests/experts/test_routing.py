@@ -1,6 +1,7 @@
 """The router, the paths' arithmetic and the decisions, with no site."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -158,6 +159,22 @@ def test_paths_can_be_simulated(tmp_path):
         found = running.simulate_paths(learner, Scenario([1, 1]), lambda _: None)
         assert found.tokens >= learner.plan.tokens
         assert found.loss < learner.untrained_loss - 0.5
+
+
+def test_a_simulation_keeps_its_router_when_a_new_one_would_starve_a_path(tmp_path, monkeypatch):
+    offered = []
+
+    def all_to_one(router, *_):
+        offered.append(replace(router, biases=np.array([1e9, 0], router.biases.dtype)))
+        return offered[-1]
+
+    monkeypatch.setattr("barnraise.simulation.paths.reroute", all_to_one)
+    options = {"method": {"lease_steps": 8}, "trust": {"audits": False}}
+    recipe = write_recipe(tmp_path, steps=80, model=TWO_LAYERS, paths={"levels": [2]}, **options)
+    with running.prepared(read_recipe(recipe)) as learner:
+        found = running.simulate_paths(learner, Scenario([1, 1]), lambda _: None)
+        assert found.tokens >= learner.plan.tokens
+    assert len(offered) == 1
 
 
 def test_a_simulated_path_is_not_rolled_back_for_what_others_do_to_its_modules(tmp_path):

@@ -16,7 +16,7 @@ from barnraise.data.routing import Router, longest_ngram, past_the_prefix, requi
 from barnraise.data.shards import read_shard, write_shard
 from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import load_into, weights_of
-from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.errors import BarnraiseError, RefusedError
 from barnraise.protocol.settings import OuterStep
 from barnraise.simulation.fleet import Fleet
 from barnraise.simulation.learner import Result, Weighted
@@ -91,8 +91,12 @@ class Whole:
         weights = (modules.joined(self.modules_of(path)) for path in range(self.paths.count))
         plan, model = self._learner.plan, self._learner.model
         if router := reroute(self.router, self._sample, plan, model, weights):
+            try:
+                corpora = self._deal(router)
+            except RefusedError:  # It would starve a path.
+                return
             self.router = router
-            for learner, corpus in zip(self._learners, self._deal(router), strict=True):
+            for learner, corpus in zip(self._learners, corpora, strict=True):
                 learner.take(corpus)
 
     def _deal(self, router: Router) -> list[Corpus]:
