@@ -12,6 +12,7 @@ from barnraise.cli.results import app
 from barnraise.client import RefusedError
 from barnraise.routed import RoutedModel
 from barnraise_web import deleting
+from barnraise_web.infra.rates import Rate
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.services import heals, oversight
@@ -118,6 +119,15 @@ def test_a_trees_folder_credits_everyone_and_holds_until_an_expert_is_taken_out(
     heals.heal_by_choice(owner, base.pk, [], (None, None), bar=False)
     with pytest.raises(RefusedError, match="tainted"):
         api.verify(folder)
+
+
+def test_a_visitors_exports_are_limited_by_the_experts_that_they_list(
+    base, grow, client, monkeypatch
+):
+    monkeypatch.setattr("barnraise_web.api.trees._LISTED", Rate("exports", 5, 60))
+    grow("sums"), grow("genes")
+    statuses = [client.get(f"/api/v1/runs/{base.pk}/tree/model/").status_code for _ in range(3)]
+    assert statuses == [200, 200, 429]
 
 
 def test_a_tree_that_is_not_there_is_refused_before_any_upload(project, owner, client_of, tmp_path):

@@ -17,9 +17,13 @@ from barnraise_web.experts.models import Expert, Tree
 from barnraise_web.experts.selectors import Branches, experts_for, get_tree, subjects_for, taints_in
 from barnraise_web.infra.downloads import Content, download
 from barnraise_web.infra.links import absolute_url
+from barnraise_web.infra.rates import Rate, client_address
 from barnraise_web.publishing.trees import folder_of_tree
 from barnraise_web.runs.selectors.access import get_run
 from barnraise_web.runs.selectors.versions import get_checkpoint
+
+_LISTED = Rate("exports of large trees", 20_000, 3_600)
+"""It counts experts, since the card reads each one's history."""
 
 
 class RunTree(APIView):
@@ -72,6 +76,7 @@ class TreeModel(APIView):
     def get(self, request: Request, run_id: int) -> Response:
         """The files of the base and of every expert that gets prompts."""
         branches = Branches(get_tree(request.user, run_id), request.user)
+        _LISTED.spend(request.user.pk or client_address(request._request), len(branches.nodes) - 1)
         return answer(folder_of_tree(branches, absolute_url(request)))
 
 

@@ -17,15 +17,15 @@ class Rate:
     count: int
     seconds: int
 
-    def spend(self, who: object) -> None:
-        """Count one attempt, and refuse it if `who` has made too many."""
+    def spend(self, who: object, weight: int = 1) -> None:
+        """Count an attempt, and refuse it if `who` has made too many."""
         key = self._key(who)
         cache.add(key, 0, self.seconds)
         try:
-            used = cache.incr(key)
+            used = cache.incr(key, weight)
         except ValueError:  # The window ended between the two calls.
             return
-        if used == 1:  # In Redis, that same race makes a count that would never expire.
+        if used == weight:  # In Redis, that same race makes a count that would never expire.
             cache.touch(key, self.seconds)
         if used > self.count:
             raise RefusedError(
