@@ -92,14 +92,16 @@ def test_a_trees_folder_credits_everyone_and_holds_until_an_expert_is_taken_out(
     oversight.set_access(stranger, hidden.run, "private")
     tree.export(folder)
     assert api.verify(folder).run.endswith(f"/runs/{base.pk}/tree/")
-    assert "2 contributors" in CliRunner().invoke(app, ["verify", str(folder), "--offline"]).output
+    said = CliRunner().invoke(app, ["verify", str(folder), "--offline"]).output
+    assert f"is a copy of {tree.info().url}" in said
+    assert "2 contributors" in said
     people = json.loads((folder / "contributors.json").read_text())["contributors"]
     trained = Run.objects.filter(pk__in=[base.pk, sums.run])
     assert sum(each["tokens"] for each in people) == sum(run.plan.tokens for run in trained)
     card = (folder / "README.md").read_text()
     assert "A tree of 1 expert on a llama model" in card
     assert f"/runs/{sums.run}/> | LoRA of rank 4 | {sums.fitness.loss:.4f} |" in card
-    assert "100% of training of Sums" in card
+    assert "100% of training, for Sums" in card
     assert "barns" not in card.lower()
 
     for name in ("routes.json", "router.safetensors", f"expert-{sums.id}.safetensors"):
@@ -112,7 +114,7 @@ def test_a_trees_folder_credits_everyone_and_holds_until_an_expert_is_taken_out(
     oversight.set_access(stranger, hidden.run, "open")
     api.verify(folder)
     tree.remove(sums.id)
-    with pytest.raises(RefusedError, match=r"no longer answers with its weights for Sums\."):
+    with pytest.raises(RefusedError, match=r"or hidden from you: Sums\."):
         api.verify(folder)
     tree.export(folder)
     api.verify(folder)

@@ -9,7 +9,7 @@ import typer
 from barnraise.cli.following import require_finished
 from barnraise.cli.runs import AsJson, Checkpoint, RunName, locate, parse_run
 from barnraise.client.folders import read_manifest
-from barnraise.client.verifying import check_folder, check_statement
+from barnraise.client.verifying import check_folder, check_statement, is_a_trees
 from barnraise.protocol.wording import counted, printable
 
 app = typer.Typer()
@@ -29,6 +29,7 @@ def export(
     what = f"all {len(info.paths)} paths" if info.paths else f"version {model.version}"
     summary = f"Wrote {what} of run {number}, which is {info.state}, to {folder}."
     summary += " Load them with barnraise.routed.RoutedModel." * bool(info.paths)
+    summary += " That is the base alone. barnraise tree export adds its experts." * is_a_trees(run)
     print(model.model_dump_json() if as_json else summary)
     if model.taint:
         print(f"Warning: {printable(model.taint)}", file=sys.stderr)
@@ -54,12 +55,12 @@ def verify(
     if as_json:
         print(manifest.model_dump_json())
         return
-    witness = "Its signed statement says" if offline else "The run's history shows"
-    print(
-        printable(
-            f"{witness} that {folder} is version {manifest.version} of {manifest.run}, unchanged."
-        )
-    )
+    witness, what = "The run's history shows", f"version {manifest.version}"
+    if is_a_trees(manifest.run):
+        witness, what = "The site confirms", "a copy"
+    if offline:
+        witness = "Its signed statement says"
+    print(printable(f"{witness} that {folder} is {what} of {manifest.run}, unchanged."))
     people = counted(len(statement.contributors), "contributor")
     print(f"It lists {people}, and is signed by the key {statement.fingerprint}.")
     if offline and key is None:

@@ -69,6 +69,8 @@ def clear_earlier_model(folder: Path, kept: Iterable[str]) -> None:
     with suppress(BarnraiseError):
         for name in earlier.difference(kept):
             file_in(folder, name).unlink(missing_ok=True)
+    with suppress(OSError):  # Only if that has left it empty.
+        (folder / "adapter").rmdir()
 
 
 def read_manifest(folder: Path) -> Manifest:

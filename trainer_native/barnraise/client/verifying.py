@@ -31,10 +31,14 @@ from barnraise.protocol.statement import Statement, fingerprint_of, key_in_pem, 
 from barnraise.protocol.trees import TreeFiles
 
 _HARMLESS = re.compile(rf"^({CARD}|{MANIFEST}|{STATEMENT})$|(^|/)(\.|Thumbs\.db$|desktop\.ini$)")
-_PAGE = re.compile(r"/runs/(?P<run>[0-9]{1,18})/(?P<tree>tree/)?$")
+_PAGE = re.compile(r"/runs/(?P<run>[0-9]{1,18})/(tree/)?$")
 _MOST_NAMED = 10
 _MAX_STATEMENT_BYTES = 200_000_000
 _MAX_KEY_BYTES = 1_000
+
+
+def is_a_trees(address: str) -> bool:
+    return address.partition("?")[0].rstrip("/").endswith("/tree")
 
 
 def check_with_site(site: Transport, folder: Path, key: str | os.PathLike[str] | None) -> Manifest:
@@ -42,7 +46,7 @@ def check_with_site(site: Transport, folder: Path, key: str | os.PathLike[str] |
     if not (page := _PAGE.search(manifest.run)):
         refuse(f"{MANIFEST} names no run.")
     run = int(page["run"])
-    if page["tree"]:
+    if is_a_trees(manifest.run):
         statement = check_statement(folder, manifest, key)
         tree = site.get(f"runs/{run:d}/tree/model/", TreeFiles)
         check_standing(statement, tree)
@@ -67,9 +71,8 @@ def _check_experts(folder: Path, manifest: Manifest, tree: TreeFiles) -> None:
     if gone:
         more = f" and {len(gone) - _MOST_NAMED:,} more" * (len(gone) > _MOST_NAMED)
         refuse(
-            f"The folder is a true copy, but the tree no longer answers with its weights for "
-            f"{', '.join(gone[:_MOST_NAMED])}{more}. They have been removed, replaced, tainted "
-            "or hidden from you. Export it again."
+            "The folder is a true copy, but it has weights that have since been removed, replaced, "
+            f"tainted or hidden from you: {', '.join(gone[:_MOST_NAMED])}{more}. Export it again."
         )
 
 

@@ -109,6 +109,15 @@ class Card:
         )
 
     @property
+    def introduction(self) -> str:
+        """In Markdown."""
+        return (
+            f"A {self.build}, {self.training} on volunteers' computers. This is version "
+            f"{self.version.number} of <{self.url}>. Check a copy against that run's history with "
+            "`barnraise verify`."
+        )
+
+    @property
     def has_adapter(self) -> bool:
         return bool(self.run.plan.blueprint.lora)
 

@@ -19,16 +19,12 @@ def readme(card: Card) -> str:
 
 
 def _blocks(card: Card) -> Iterator[str]:
-    run, version, plan = card.run, card.version, card.run.plan
+    run, plan = card.run, card.run.plan
     yield _front_matter(card)
     yield f"# {_text(run.project.name)}: {_text(run.name)}"
     yield card.taint and f"**Warning.** {_text(card.taint)}"
     yield from map(_text, re.split(r"\n\s*\n", run.project.description))
-    yield (
-        f"A {card.build}, {card.training} on volunteers' computers. This is version "
-        f"{version.number} of <{card.url}>. Check a copy against that run's history with "
-        "`barnraise verify`."
-    )
+    yield card.introduction
     if origin := plan.origin:
         commit = f" at {_text(origin.commit)}" if origin.commit else ""
         licence = _text(origin.licence or _NOT_STATED)
@@ -83,6 +79,7 @@ def _experts(card: Card) -> str:
         own, fitness = expert.card, expert.fitness
         losses = [f"{fitness.loss:.4f}", f"{fitness.parent_loss:.4f}"] if fitness else ["", ""]
         origin = f"version {own.version.number} of <{own.url}>"
+        origin += ", which is private" * (own.run.access == "private" or own.run.project.private)
         return [_text(expert.subject), _text(expert.under), origin, own.training, *losses]
 
     losses = ["Loss on its data", "Its parent's, when attached"]

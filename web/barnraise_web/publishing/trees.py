@@ -32,8 +32,13 @@ class TreeCard(Card):
         return f"{self.site_url}{self.branches.tree.get_absolute_url()}"
 
     @property
-    def build(self) -> str:
-        return f"tree of {counted(len(self.parts) - 1, 'expert')} on a {super().build}"
+    def introduction(self) -> str:
+        return (
+            f"A tree of {counted(len(self.parts) - 1, 'expert')} on a {self.build}, from "
+            f"volunteers' computers. That base is version {self.version.number} of "
+            f"<{super().url}>, {self.training}. Check a copy against <{self.url}> with "
+            "`barnraise verify`."
+        )
 
     @property
     def usage(self) -> str:
@@ -42,7 +47,7 @@ class TreeCard(Card):
     @cached_property
     def sources(self) -> list[Credited]:
         return [
-            replace(source, use=f"{source.use} of {node.name}")
+            replace(source, use=f"{source.use}, for {node.name if node.parent else 'the base'}")
             for node, card in self.parts.items()
             for source in card.sources
         ]
