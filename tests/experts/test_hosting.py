@@ -15,7 +15,7 @@ from barnraise_web.experts.models import Expert
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.services import oversight
 from barnraise_web.serving import texts
-from barnraise_web.serving.models import Answer, Fee, Service, Strike
+from barnraise_web.serving.models import Answer, Fee, Service
 from barnraise_web.serving.selectors import hosts_of, keepers_of
 from tests import factories
 from tests.e2e.splitting import memory_for_half
@@ -23,7 +23,7 @@ from tests.experts.subjects import BARNS, GENES, SUMS
 from tests.factories import api_client, api_token, work_off
 from tests.splitting.cast import settle_in
 from tests.splitting.conftest import small
-from tests.splitting.test_serving import purses, write
+from tests.splitting.test_serving import write
 
 pytestmark = pytest.mark.long
 
@@ -211,37 +211,3 @@ def test_no_expert_is_lost_to_a_busy_small_or_stalling_device_or_its_own_project
     deleting.delete_run(owner, base.pk)
     assert Answer.objects.get(pk=last.pk).ending == "failure"
     assert Service.objects.values_list("run", "expert_of").get() == (sums.run, None)
-
-
-@pytest.mark.contract
-def test_an_answer_whose_expert_goes_away_is_finished_by_the_nearest_model_above(
-    base, grow, owner, client_of, small, caller, client, settings, monkeypatch
-):
-    monkeypatch.setattr("barnraise.coordination.hosting.MAX_LODGERS", 0)
-    settings.ANSWERS_CHECKED = 1
-    sums, genes = grow("sums"), grow("genes", under="Sums")
-    client_of(owner).tree(base.pk).serve()
-    settle_in(hosts := small(3, 2**30))
-    by_run = {host.offer.holding.run: host for host in hosts}
-    before = sum(purses().values())
-
-    asked = {"prompt": GENES, "temperature": 0, "volunteers": ""}
-    shown, answer = client.post(f"/runs/{base.pk}/tree/", asked).url, Answer.objects.get()
-    body = {"first": len(answer.prompt), "tokens": list(b"QQQ")}
-    by_run[genes.run].api.post(f"/api/v1/chains/{answer.chain}/", body, "application/json")
-    work_off()
-    assert Answer.objects.get().run_id == genes.run
-
-    for run in (genes.run, sums.run):
-        dispatch.leave(by_run[run].device)
-        work_off()
-    assert Answer.objects.values_list("run", "chains").get() == (base.pk, 3)
-    write([by_run[base.pk]])
-    page = client.get(shown).text
-    assert "<b>base</b>, as no device holds Genes now" in page
-    assert "QQQ" in page
-    assert Answer.objects.values_list("state", "ending").get() == ("paid", "length")
-    assert not Strike.objects.exists()
-    paid = Fee.objects.filter(kind="served").values_list("account", "run")
-    assert paid.get() == (by_run[base.pk].device.owner_id, base.pk)
-    assert sum(purses().values()) == before

@@ -15,13 +15,14 @@ export function keepLive(): void {
   }
 }
 
-async function follow(source: string, url: string, socket: string): Promise<void> {
+async function follow(source: string, url: string, firstSocket: string): Promise<void> {
   let wake = () => {};
   const nextNudge = () =>
     new Promise<void>((resolve) => {
       wake = resolve;
     });
-  const stopListening = listen(socket, () => wake());
+  let socket = firstSocket;
+  let stopListening = listen(socket, () => wake());
   document.addEventListener("visibilitychange", () => wake());
   const notice = find(document, "#stale");
   let freshAt = new Date();
@@ -34,7 +35,13 @@ async function follow(source: string, url: string, socket: string): Promise<void
     if (document.hidden) continue;
     try {
       const complete = await morphRegions(await fetchRegions(url));
-      final = complete && !find(document, `#${source}`).dataset.url;
+      const { dataset } = find(document, `#${source}`);
+      final = complete && !dataset.url;
+      if (dataset.socket && dataset.socket !== socket) {
+        stopListening();
+        socket = dataset.socket;
+        stopListening = listen(socket, () => wake());
+      }
       freshAt = new Date();
       notice.textContent = "";
     } catch {

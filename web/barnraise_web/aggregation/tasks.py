@@ -27,11 +27,12 @@ from barnraise_web.aggregation import (
 from barnraise_web.aggregation.process import rest_idle_processes
 from barnraise_web.config.celery import app
 from barnraise_web.devices import staging
+from barnraise_web.experts import fallbacks
 from barnraise_web.infra import jobs, outages
 from barnraise_web.leaving.guests import forget_idle_guests
 from barnraise_web.notices import watching
 from barnraise_web.runs.services import heals, paths, questions, rounds
-from barnraise_web.serving import answers, fallbacks
+from barnraise_web.serving import answers
 from barnraise_web.sharing import tracker
 from barnraise_web.splitting.pieces import forget_old_pieces
 from barnraise_web.tabs.services import order_graphs

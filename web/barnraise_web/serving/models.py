@@ -86,6 +86,14 @@ class Answer(models.Model):
     tokens = models.JSONField(default=list)
     fallbacks = models.JSONField(default=list, help_text="Versions above its own, nearest first.")
     inherited = models.PositiveIntegerField(default=0, help_text="Tokens from before it fell back.")
+    part_of = models.ForeignKey(
+        "self",
+        models.CASCADE,
+        null=True,
+        blank=True,
+        related_name="earlier",
+        help_text="The answer that began with these tokens and fell back. That holds the deposit.",
+    )
     most_tokens = models.PositiveIntegerField()
     drawing_data = models.JSONField()
     deposit = models.PositiveBigIntegerField(help_text="The most that it can cost.")
@@ -105,6 +113,11 @@ class Answer(models.Model):
     @property
     def drawing(self) -> Drawing:
         return Drawing.model_validate(self.drawing_data)
+
+    @property
+    def written(self) -> int:
+        """The tokens of its own model."""
+        return len(self.tokens) - self.inherited
 
     @property
     def devices(self) -> list[str]:

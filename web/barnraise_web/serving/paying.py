@@ -50,8 +50,8 @@ def settle(answer: Answer, is_sound: bool) -> None:
         ended = run.answers.filter(pk=answer.pk, state=Answer.State.ENDED)
         if not ended.update(state=Answer.State.PAID, moved_at=timezone.now()):
             return
-        counts = is_sound and answer.tokens and answer.ending != "failure"
-        price = price_of(run, len(answer.prompt) + len(answer.tokens)) if counts else 0
+        counts = is_sound and answer.written and (answer.part_of or answer).ending != "failure"
+        price = _price_of_its_own(run, answer) if counts else 0
         fees = _fees(run, answer, price) if price else {}
         purses = Counter({answer.account_id: answer.deposit})
         for (account_id, kind), millicredits in fees.items():
@@ -70,6 +70,13 @@ def return_deposits(run_id: int) -> None:
         run.answers.filter(state=Answer.State.WRITING).update(state=Answer.State.ENDED)
         for answer in run.answers.filter(state=Answer.State.ENDED):
             settle(answer, is_sound=False)
+
+
+def _price_of_its_own(run: Run, answer: Answer) -> int:
+    """The parts of an answer that fell back cost together what one model would have."""
+    read = len(answer.prompt)
+    earlier = price_of(run, read + answer.inherited) if answer.inherited else 0
+    return price_of(run, read + len(answer.tokens)) - earlier
 
 
 def _fees(run: Run, answer: Answer, price: int) -> dict[tuple[int | None, str], int]:
