@@ -10,6 +10,7 @@ from barnraise.cli.following import require_finished
 from barnraise.cli.runs import AsJson, Checkpoint, RunName, locate, parse_run
 from barnraise.client.folders import read_manifest
 from barnraise.client.verifying import check_folder, check_statement, is_a_trees
+from barnraise.protocol.manifest import CARD
 from barnraise.protocol.wording import counted, printable
 
 app = typer.Typer()
@@ -61,6 +62,7 @@ def verify(
     if offline:
         witness = "Its signed statement says"
     print(printable(f"{witness} that {folder} is {what} of {manifest.run}, unchanged."))
+    print(f"That leaves out its card, {CARD}, which is not signed.")
     people = counted(len(statement.contributors), "contributor")
     print(f"It lists {people}, and is signed by the key {statement.fingerprint}.")
     if offline and key is None:

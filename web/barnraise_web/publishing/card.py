@@ -109,6 +109,10 @@ class Card:
         )
 
     @property
+    def edition(self) -> str:
+        return f"Version {self.version.number}"
+
+    @property
     def introduction(self) -> str:
         """In Markdown."""
         return (
@@ -167,7 +171,7 @@ class Card:
             "author": f"{{{_tex(project.owner.username)}}} and {{its volunteers on Barnraise}}",
             "year": self.version.created_at.year,
             "url": self.url,
-            "note": f"Version {self.version.number}, SHA-256 {self.version.hash[:16]}",
+            "note": f"{self.edition}, SHA-256 {self.version.hash[:16]}",
         }
         lines = "".join(f"  {name} = {{{value}}},\n" for name, value in fields.items())
         return f"@misc{{{key}{self.run.pk},\n{lines}}}"

@@ -55,7 +55,7 @@ def _blocks(card: Card) -> Iterator[str]:
     yield f"{card.tokens:,} tokens on {devices}: {card.operations:.2e} operations."
     yield "## Contributors"
     people = [[_text(p.account), f"{p.tokens:,}", f"{p.share:.2%}"] for p in card.shares.people]
-    yield f"By the work that is in this version. `{STATEMENT}` says the same, signed by the site."
+    yield f"By the work that is in these weights. `{STATEMENT}` says the same, signed by the site."
     yield _table(["Account", "Tokens", "Share"], people) if people else "None yet."
     yield from ("## Citation", _code(card.bibtex, "bibtex"))
 
@@ -95,7 +95,7 @@ def _results(card: Card) -> str:
             ["Held-out loss on the data of", *names],
             ([name, *(f"{loss:.4f}" for loss in row)] for name, row in rows),
         )
-    versions = {"Before": card.first, "This version": card.version}
+    versions = {"Before": card.first, "The base" if card.experts else "This version": card.version}
     return _table(
         ["", "Held-out loss", *["Accuracy"] * card.run.plan.blueprint.classifies],
         (

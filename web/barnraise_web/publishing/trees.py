@@ -32,9 +32,13 @@ class TreeCard(Card):
         return f"{self.site_url}{self.branches.tree.get_absolute_url()}"
 
     @property
+    def edition(self) -> str:
+        return f"A tree of {counted(len(self.parts) - 1, 'expert')}"
+
+    @property
     def introduction(self) -> str:
         return (
-            f"A tree of {counted(len(self.parts) - 1, 'expert')} on a {self.build}, from "
+            f"{self.edition} on a {self.build}, from "
             f"volunteers' computers. That base is version {self.version.number} of "
             f"<{super().url}>, {self.training}. Check a copy against <{self.url}> with "
             "`barnraise verify`."
