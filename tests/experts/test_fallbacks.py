@@ -85,15 +85,19 @@ def test_the_nearest_model_above_goes_on_and_each_is_paid_for_its_own(
     write([asked.hosts[asked.base]])
 
     live = asked.client.get(asked.page.replace("/tree/", "/tree/live/")).text
-    assert "<b>base</b>, as no device holds Genes now" in live
+    assert "<b>base</b>, as no device holds Genes now. It was begun by Genes." in live
+    assert "No hosts" in live
     answer = asked.answer
     assert bytes(answer.tokens[:5]).decode() == begun
     assert (answer.state, answer.ending, Strike.objects.count()) == ("paid", "length", 0)
-    served = Fee.objects.filter(kind="served").values_list("run", "account", "millicredits")
-    parts = {asked.genes: len(answer.prompt) + 5, asked.base: len(answer.tokens) - 5}
-    assert set(served) == {(run, asked.hosts[run].device.owner_id, n) for run, n in parts.items()}
-    paid = Fee.objects.filter(kind="asked").aggregate(all=Sum("millicredits"))["all"]
-    assert -paid == price_of(answer.run, len(answer.prompt) + len(answer.tokens))
+    paid = -Fee.objects.filter(kind="asked").aggregate(all=Sum("millicredits"))["all"]
+    assert paid == price_of(answer.run, len(answer.prompt) + len(answer.tokens))
+    work = {asked.genes: len(answer.prompt) + 5, asked.base: len(answer.prompt + answer.tokens)}
+    served = Fee.objects.filter(kind="served")
+    assert served.count() == 2
+    for run, tokens in work.items():
+        fee = served.get(run=run, account=asked.hosts[run].device.owner)
+        assert fee.millicredits == pytest.approx(paid / 2 * tokens / sum(work.values()), abs=1)
     assert sum(purses().values()) == asked.credit
 
 
@@ -129,3 +133,14 @@ def test_an_answer_stays_within_its_experts_access_and_skips_what_is_hidden(aske
     oversight.set_access(stranger, asked.genes, "open")
     asked.wait(10)
     assert asked.answer.run_id == asked.base
+
+
+def test_a_closed_experts_answer_moves_if_it_has_not_begun_and_ends_as_it_would_have(
+    asked, stranger
+):
+    Answer.objects.update(stops=list(b"!"))
+    oversight.set_access(stranger, asked.genes, "invited")
+    asked.lose(asked.genes)
+    assert asked.answer.run_id == asked.sums
+    asked.send(asked.sums, b"ab!cd")
+    assert (bytes(asked.answer.tokens), asked.answer.ending) == (b"ab!", "stop")

@@ -39,11 +39,12 @@ def _heir_to(answer: Answer, away: Service) -> Service | None:
     in_use = {node.version for node in Branches(tree, answer.account).nodes}
     services = Service.objects.filter(version__in=in_use.intersection(answer.fallbacks))
     above = sorted(services, key=lambda service: answer.fallbacks.index(service.version_id))
-    return next((s for s in above if _may_read(s.run, away.run) and _can_go_on(s, answer)), None)
+    trusted = (s for s in above if not answer.tokens or _is_no_more_open(s.run, away.run))
+    return next((service for service in trusted if _can_go_on(service, answer)), None)
 
 
-def _may_read(heir: Run, away: Run) -> bool:
-    """Whether every device that the heir welcomes could have served the expert too."""
+def _is_no_more_open(heir: Run, away: Run) -> bool:
+    """A prompt may go anywhere in its tree, but a closed expert's words stay with its members."""
     if heir.project_id == away.project_id:
         return away.project.private or least_open([heir, away]) == heir.access
     return away.access == "open" and not away.project.private

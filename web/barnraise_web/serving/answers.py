@@ -59,6 +59,7 @@ def ask(
             question=question,
             prompt=prompt,
             most_tokens=most_tokens,
+            stops=list(run.preparation.voice.stops),
             drawing_data=drawing.model_dump(),
             deposit=deposit,
         )
@@ -98,13 +99,13 @@ def take_tokens(device: Device, chain: UUID, written: Written) -> bool:
     found = Answer.objects.filter(chain=chain, state=Answer.State.WRITING)
     if not (run_id := found.values_list("run", flat=True).first()):
         return False
-    with locked(run_id) as run:
+    with locked(run_id):
         if not (answer := found.first()) or answer.devices[0] != str(device.pk):
             return False
         known = len(answer.prompt) + len(answer.tokens) - written.first
         if known < 0 or any(token >= answer.drawing.vocabulary for token in written.tokens):
             raise RefusedError(Code.INVALID, "These tokens do not go on from those before.")
-        stops, before = run.preparation.voice.stops, len(answer.tokens)
+        stops, before = answer.stops, len(answer.tokens)
         for token in written.tokens[known:][: answer.most_tokens - before]:
             if not (answer.tokens and answer.tokens[-1] in stops):
                 answer.tokens.append(token)

@@ -95,7 +95,7 @@ def _leading(host: Placement, answer: Answer) -> work.Posting:
             "bits": service.bits,
             "tokens": answer.prompt + answer.tokens,
             "most_tokens": answer.most_tokens - len(answer.tokens),
-            "stops": service.run.preparation.voice.stops,
+            "stops": answer.stops,
             "drawing": answer.drawing,
         }
     )

@@ -95,6 +95,7 @@ class Answer(models.Model):
         help_text="The answer that began with these tokens and fell back. That holds the deposit.",
     )
     most_tokens = models.PositiveIntegerField()
+    stops = models.JSONField(default=list, help_text="Those of the model that it began with.")
     drawing_data = models.JSONField()
     deposit = models.PositiveBigIntegerField(help_text="The most that it can cost.")
     state = models.CharField(max_length=10, choices=State, default=State.WRITING, db_index=True)

@@ -73,10 +73,12 @@ def return_deposits(run_id: int) -> None:
 
 
 def _price_of_its_own(run: Run, answer: Answer) -> int:
-    """The parts of an answer that fell back cost together what one model would have."""
-    read = len(answer.prompt)
-    earlier = price_of(run, read + answer.inherited) if answer.inherited else 0
-    return price_of(run, read + len(answer.tokens)) - earlier
+    """The parts of an answer that fell back share one price, by the tokens that each ran on."""
+    whole = answer.part_of or answer
+    parts = [part for part in (*whole.earlier.order_by("inherited"), whole) if part.written]
+    lengths = {part.inherited: len(part.prompt) + len(part.tokens) for part in parts}
+    price = price_of(run, max(lengths.values()))
+    return apportion(price, lengths, offset=0.5).get(answer.inherited, 0)
 
 
 def _fees(run: Run, answer: Answer, price: int) -> dict[tuple[int | None, str], int]:

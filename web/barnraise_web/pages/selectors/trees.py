@@ -64,13 +64,22 @@ class TreeReport:
         asked = self.question and self.question.version_id
         return next((node.way for node in self.branches.nodes if node.version == asked), [])
 
-    @property
+    @cached_property
     def away(self) -> Node | None:
         """The expert that the question was meant for, if another stood in."""
         if not (self.question and self.way and hasattr(self.question, "served")):
             return None
         meant = self.branches.way_for(self.question.prompt)[-1]
         return None if meant is self.way[-1] else meant
+
+    @property
+    def begun_by(self) -> list[str]:
+        """The experts that wrote a part of the answer before they went away."""
+        if not (self.question and hasattr(self.question, "served")):
+            return []
+        names = {node.version: node.name for node in self.branches.nodes}
+        parts = self.question.served.earlier.order_by("inherited")
+        return [names[key] for key in parts.values_list("version", flat=True) if key in names]
 
     @property
     def root(self) -> Drawn:
