@@ -38,13 +38,18 @@ def missing():
     return [name for name in ("initdb", "postgres", "redis-server", "weed") if not program(name)]
 
 
+_given = set()
+"""A port still looks free until its service has started."""
+
+
 def free_ports(count):
     """From below the range that the system hands out, so that each stays free over a restart."""
     ports = []
     while len(ports) < count:
         with suppress(OSError), socket.socket() as probe:
             probe.bind(("127.0.0.1", port := 10_000 + uuid.uuid4().int % 20_000))
-            ports += [port] * (port not in ports)
+            ports += [port] * (port not in _given)
+            _given.add(port)
     return ports
 
 
