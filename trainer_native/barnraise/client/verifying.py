@@ -51,15 +51,16 @@ def check_with_site(site: Transport, folder: Path, key: str | os.PathLike[str] |
         tree = site.get(f"runs/{run:d}/tree/model/", TreeFiles)
         check_standing(statement, tree)
         _check_experts(folder, manifest, tree)
-        return manifest
-    if manifest.is_routed:
-        check_statement(folder, manifest, key)
-        model, versions = _same_whole(site, run, manifest), []
+    elif manifest.is_routed:
+        statement = check_statement(folder, manifest, key)
+        model = _same_whole(site, run, manifest)
+        _check_history(manifest, [], model)
+        check_standing(statement, model)
     else:
         model = model_files(site, run, manifest.version)
         versions = list(site.get_all(f"runs/{run:d}/versions/", Page[VersionInfo]))
-    _check_history(manifest, versions, model)
-    check_standing(check_statement(folder, manifest, key), model)
+        _check_history(manifest, versions, model)
+        check_standing(check_statement(folder, manifest, key), model)
     return manifest
 
 
