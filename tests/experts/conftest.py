@@ -4,6 +4,7 @@ import httpx
 import pytest
 
 from barnraise.client import Client
+from barnraise_web.credit import spending
 from tests import factories
 from tests.experts.subjects import upload
 from tests.factories import Volunteer, api_client, api_token, content_of, work_off
@@ -66,3 +67,10 @@ def grow(base, stranger, client_of, owner):
         return client_of(owner).tree(base.pk).admit(expert.id) if admit else expert
 
     return grow
+
+
+@pytest.fixture
+def caller(client):
+    client.force_login(caller := factories.make_user())
+    spending.put(10**6, account_id=caller.pk)
+    return caller

@@ -8,12 +8,10 @@ from django.utils import timezone
 
 from barnraise.routed import RoutedModel
 from barnraise_web import dispatch
-from barnraise_web.credit import spending
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.services import oversight
 from barnraise_web.serving.models import Answer, Fee, Strike
 from barnraise_web.serving.paying import price_of
-from tests import factories
 from tests.experts.subjects import GENES
 from tests.factories import work_off
 from tests.splitting.cast import settle_in
@@ -55,7 +53,7 @@ class Asked:
 
 
 @pytest.fixture
-def asked(base, grow, owner, client_of, small, client, settings, monkeypatch):
+def asked(base, grow, owner, client_of, small, caller, client, settings, monkeypatch):
     monkeypatch.setattr("barnraise.coordination.hosting.MAX_LODGERS", 0)
     monkeypatch.setattr(
         "barnraise_web.serving.paying.price_of_answer", lambda _, tokens: 2 * tokens
@@ -64,8 +62,6 @@ def asked(base, grow, owner, client_of, small, client, settings, monkeypatch):
     sums, genes = grow("sums"), grow("genes", under="Sums")
     client_of(owner).tree(base.pk).serve()
     settle_in(hosts := small(3, 2**30))
-    client.force_login(caller := factories.make_user())
-    spending.put(10**6, account_id=caller.pk)
     return Asked(client, base, sums, genes, hosts)
 
 

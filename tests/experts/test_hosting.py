@@ -10,14 +10,12 @@ from barnraise.protocol import work
 from barnraise.protocol.stages import KeptLodger
 from barnraise.routed import RoutedModel
 from barnraise_web import deleting, dispatch
-from barnraise_web.credit import spending
 from barnraise_web.experts.models import Expert
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.services import oversight
 from barnraise_web.serving import texts
 from barnraise_web.serving.models import Answer, Fee, Service
 from barnraise_web.serving.selectors import hosts_of, keepers_of
-from tests import factories
 from tests.e2e.splitting import memory_for_half
 from tests.experts.subjects import BARNS, GENES, SUMS
 from tests.factories import api_client, api_token, work_off
@@ -34,13 +32,6 @@ __all__ = ["small"]
 def _lodgers_chosen_each_time(monkeypatch):
     for name in ("_CHOOSING_SECONDS", "_SECONDS_FOR_EACH"):
         monkeypatch.setattr(f"barnraise_web.serving.lodgers.{name}", 0)
-
-
-@pytest.fixture
-def caller(client):
-    client.force_login(caller := factories.make_user())
-    spending.put(10**6, account_id=caller.pk)
-    return caller
 
 
 @pytest.fixture
