@@ -58,13 +58,14 @@ def album(count=60, seed=0):
     return content.getvalue()
 
 
-def recipe_table(steps=600, data=(), training=(), **tables):
-    """`data` and `training` add to those tables, and other keywords replace a table."""
+def recipe_table(steps=600, data=(), training=(), trust=(), **tables):
+    """An open run. `data`, `training` and `trust` add to those tables, and others replace one."""
     return {
         "name": "Barn",
         "model": {"config": TINY_MODEL},
         "data": {"files": ["prose.txt"], "context": CONTEXT, **dict(data)},
         "training": {"tokens": steps * STEP_TOKENS, "batch": BATCH, **dict(training)},
+        "trust": {"access": "open", **dict(trust)},
         **tables,
     }
 

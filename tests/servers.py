@@ -38,7 +38,7 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.answers, self.requests = {}, []
 
-    def publish(self, repo, files, kind="datasets", **card):
+    def publish(self, repo, files, kind="datasets", gated=False, **card):
         """A dataset or a model, as the hub serves it."""
         siblings, prefix = [], "" if kind == "models" else f"/{kind}"
         for name, content in files.items():
@@ -47,6 +47,6 @@ class Server(ThreadingHTTPServer):
             headers = {"ETag": f'"{digest}"', "X-Repo-Commit": COMMIT, "Content-Length": size}
             siblings.append({"rfilename": name, "size": size, "lfs": lfs})
             self.answers[f"{prefix}/{repo}/resolve/{COMMIT}/{name}"] = (200, headers, content)
-        info = json.dumps({"id": repo, "sha": COMMIT, "siblings": siblings, "cardData": card})
+        info = {"id": repo, "sha": COMMIT, "siblings": siblings, "cardData": card, "gated": gated}
         for revision in ("", "/revision/main", f"/revision/{COMMIT}"):
-            self.answers[f"/api/{kind}/{repo}{revision}"] = (200, {}, info.encode())
+            self.answers[f"/api/{kind}/{repo}{revision}"] = (200, {}, json.dumps(info).encode())

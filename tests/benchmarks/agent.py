@@ -19,7 +19,7 @@ def submit(rig, recipe, method, **training):
     """With no audits, and more tokens than will be used."""
     table = read_recipe(recipe).model_dump(exclude_none=True)
     table["training"] |= {"tokens": 3 * 10**7, **training}
-    table |= {"method": {"overlap": False, **method}, "trust": {"audits": False}}
+    table |= {"method": {"overlap": False, **method}, "trust": {"access": "open", "audits": False}}
     (path := rig.site.folder / "recipe.toml").write_text(as_toml(table))
     run = next(r for r in rig.client.watch(rig.client.submit(path).id) if r.state != "preparing")
     assert run.state == "running", run.status

@@ -51,7 +51,9 @@ new MutationObserver(() => {
 def running(recipe, scratch, **tables):
     """A site with nothing left to export, the recipe's run, and a browser."""
     scratch.mkdir()
-    table = read_recipe(recipe).model_dump(exclude_none=True) | tables
+    table = (
+        read_recipe(recipe).model_dump(exclude_none=True) | {"trust": {"access": "open"}} | tables
+    )
     (scratch / "recipe.toml").write_text(as_toml(table))
     with (
         closing(Site(scratch, BARNRAISE_TABS="guests")) as site,
@@ -68,7 +70,7 @@ def speed(recipe, scratch):
     _, plan, text, _ = race.Course(recipe).load()
     bare = plain.train_alone(plan, text, 10**6, plan.learning_rate)
     list(islice(bare, 5))
-    tables = {"trust": {"audits": False}, "method": {"lease_steps": _LEASE_STEPS}}
+    tables = {"trust": {"access": "open", "audits": False}, "method": {"lease_steps": _LEASE_STEPS}}
     tabs, torches, starts, longest = [], [], [], 0
     with running(recipe, scratch, **tables) as (site, _, run, browser):
         for _ in range(_TURNS):

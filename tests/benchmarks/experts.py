@@ -45,6 +45,7 @@ def recipe_for(workloads, scratch, subjects=SUBJECTS, **tables):
     files = [{"path": str(data / name), **SUBJECTS[name]} for name in subjects]
     table["data"] |= {"files": files, "context": 128}
     table["training"]["batch"] = 4
+    table["trust"] = {"access": "open"}
     table |= {name: table.get(name, {}) | keys for name, keys in tables.items()}
     if start := table["model"].get("pretrained"):
         table["model"] = {"pretrained": start}

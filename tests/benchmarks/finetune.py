@@ -32,6 +32,7 @@ def write_recipe(model, data, path, **training):
         "model": {"pretrained": model, "lora": True},
         "data": {"files": [str(data.absolute())]},
         "training": {"tokens": TOKENS, **training},
+        "trust": {"access": "open"},
     }
     path.write_text(as_toml(table))
     return path

@@ -121,7 +121,7 @@ def race_barnraise(course, folder, entries):
         for run, (budget, method) in enumerate(entries, 1):
             table = parsed.model_dump(exclude_none=True) | {
                 "method": method,
-                "trust": {"audits": False},
+                "trust": {"access": "open", "audits": False},
             }
             table["training"]["tokens"] = round(budget * plan.tokens)
             (folder / "recipe.toml").write_text(as_toml(table))

@@ -67,7 +67,9 @@ def take_turns(site, agent, log, bare_steps):
 
 def without_audits(recipe, scratch):
     """A bare loop checks nothing, and a lone agent's audits would fall to the site."""
-    table = read_recipe(recipe).model_dump(exclude_none=True) | {"trust": {"audits": False}}
+    table = read_recipe(recipe).model_dump(exclude_none=True) | {
+        "trust": {"access": "open", "audits": False}
+    }
     (scratch / "unaudited.toml").write_text(as_toml(table))
     return scratch / "unaudited.toml"
 

@@ -115,6 +115,7 @@ def start_a_run(page):
     page.get_by_text("Advanced settings").click()
     for label, value in (("Tokens", "10,000,000"), ("Context", "32"), ("Batch", "4")):
         page.get_by_label(label, exact=True).fill(value)
+    page.get_by_label("anyone can read its training data").check()
     press(page, "Prepare the run")
     press(page, "Start the run")
 

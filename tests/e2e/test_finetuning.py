@@ -104,6 +104,7 @@ def prepare_and_start(page):
     page.get_by_text("Advanced settings").click()
     page.get_by_label("Tokens", exact=True).fill("30000")
     page.get_by_label("Batch", exact=True).fill("4")
+    page.get_by_label("anyone can read its training data").check()
     press(page, "Prepare the run")
     expect(page.locator("mark").first).to_have_text(f"{questions()[0][1]}<|end|>")
     expect(page.get_by_text("the 2 devices online now")).to_be_visible()

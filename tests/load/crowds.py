@@ -39,7 +39,7 @@ def place(run, devices, stage="ready"):
 
 def make_twins(run, how_many):
     same = {"recipe": run.recipe, "plan_data": run.plan_data, "forked_from": run.head}
-    twins = [run.project.runs.create(name="Twin", **same) for _ in range(how_many)]
+    twins = [run.project.runs.create(name="Twin", access="open", **same) for _ in range(how_many)]
     for twin in twins:
         fork(twin.pk)
         twin.refresh_from_db()

@@ -51,6 +51,7 @@ def tuning(project, tmp_path):
             "data": {"files": file, "context": 64},
             "training": {"tokens": steps * 128, "batch": 2} | dict(training),
             "method": {"lease_steps": 3},
+            "trust": {"access": "open"},
         }
         run = creating.create_run(project.owner, project, parse_recipe(table | tables))
         work_off()
@@ -215,7 +216,11 @@ def test_the_form_leads_to_a_preview_that_can_be_changed_or_started(tuning, proj
     client.force_login(owner)
     url, files = f"{project.get_absolute_url()}runs/new/", project.files.in_bulk()
     number = {file.name: key for key, file in files.items()}
-    form = {"uploads": ["who.jsonl", "no.jsonl", "prose.txt"], "size": "pretrained"}
+    form = {
+        "uploads": ["who.jsonl", "no.jsonl", "prose.txt"],
+        "size": "pretrained",
+        "access": "open",
+    }
     form |= {"pretrained": "base.zip", "tuning": "lora4", "prompts": "Who?\r\nWhy?", "rank": "2"}
     form |= {f"weight-{number['who.jsonl']}": "3", f"use-{number['no.jsonl']}": "validation"}
     assert "Give a whole number from 1 to 256" in client.post(url, form | {"rank": "0"}).text
@@ -243,7 +248,7 @@ def test_the_form_leads_to_a_preview_that_can_be_changed_or_started(tuning, proj
 def test_pictures_go_through_rounds_audits_a_heal_and_the_playground(project, owner, client):
     upload(project, "colours.zip", album())
     table = {"data": {"files": "colours.zip"}, "method": {"lease_steps": 3}}
-    table |= {"training": {"tokens": 30 * 8 * 65, "batch": 8}}
+    table |= {"training": {"tokens": 30 * 8 * 65, "batch": 8}, "trust": {"access": "open"}}
     run = creating.create_run(owner, project, parse_recipe(table))
     work_off()
     devices = [Volunteer(), Volunteer()]

@@ -17,7 +17,7 @@ from barnraise.protocol import work
 from barnraise.protocol.log import hash_of
 from barnraise_web.infra import identity
 from barnraise_web.runs.models import Run
-from barnraise_web.runs.services import heals
+from barnraise_web.runs.services import heals, oversight
 from tests import bases
 from tests.factories import Volunteer, api_client, api_token, content_of, work_off
 from tests.keeping.history import advance, collect_all, make_short_run
@@ -215,7 +215,8 @@ def test_a_new_run_carries_on_from_a_copy(owner, project, tmp_path, client, kind
     assert not mirror(old, copy)["lacks_base"]
     command("carry-on", copy, folder, "--data", tmp_path / "prose.txt")
     new = submit(folder / "recipe.toml")
-    assert new.state == "running", new.note
+    assert (new.state, new.access) == ("running", "private"), new.note
+    oversight.set_access(owner, new.pk, "open")
     assert new.head.check_loss == pytest.approx(old.head.check_loss, abs=1e-4)
     assert new.plan.total_steps == old.steps_left
     assert new.plan.blueprint.lora == old.plan.blueprint.lora

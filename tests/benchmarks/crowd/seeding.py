@@ -40,7 +40,7 @@ def make_runs(count):
         if not number % MAX_LIVE_RUNS:
             project = factories.make_project(factories.make_user())
         same = {"recipe": first.recipe, "plan_data": first.plan_data, "forked_from": first.head}
-        fork(project.runs.create(name=f"Run {number}", **same).pk)
+        fork(project.runs.create(name=f"Run {number}", access="open", **same).pk)
     Job.objects.all().delete()  # Surveys and first evaluations, which would be long past.
     runs = list(Run.objects.filter(state="running").select_related("head").order_by("pk"))
     assert len(runs) == count, f"a run did not start. {first.note}"

@@ -16,11 +16,16 @@ from barnraise.cli.runs import AsJson, Checkpoint, RunName, locate
 from barnraise.client import Client, RunInfo, RunState
 from barnraise.client.linking import keep_token
 from barnraise.data.recipes import read_recipe
+from barnraise.protocol.recipe import ACCESS_MEANINGS
 from barnraise.protocol.wording import printable
 
 app = typer.Typer()
 
 _PANEL = "Training a model"
+_HOW_TO_OPEN = (
+    "\nTo let anyone help, and so read the training data, choose Access on the run's page, "
+    'or put access = "open" under [trust] in a recipe.'
+)
 _Name = Annotated[str | None, typer.Option(help="For the new run.")]
 _Start = Annotated[bool, typer.Option(help="Or leave it ready, to look at first.")]
 _Tokens = Annotated[int, typer.Argument(min=1, help="How many more to train on.")]
@@ -140,6 +145,7 @@ def _announce(run: RunInfo, as_json: bool) -> None:
     paths = f" Its paths are runs {', '.join(map(str, run.paths))}." if run.paths else ""
     summary = (
         f"Run {run.id} of {run.project} is {run.state}.{paths}\n{run.url}\n"
+        f"{ACCESS_MEANINGS[run.access]}.{_HOW_TO_OPEN * (run.access != 'open')}\n"
         f"Next: barnraise {following}"
     )
     print(run.model_dump_json() if as_json else printable(summary))

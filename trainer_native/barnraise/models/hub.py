@@ -24,6 +24,8 @@ class HubModel:
     licence: str
     sizes: dict[str, int]
     """Of the files that are needed."""
+    restricted: bool = False
+    """Whether it is gated or private, so that the hub does not give it to everyone."""
 
 
 def find_on_hub(name: str, revision: str | None, token: Token = None) -> HubModel:
@@ -36,7 +38,8 @@ def find_on_hub(name: str, revision: str | None, token: Token = None) -> HubMode
     sizes = {file.rfilename: file.size or 0 for file in info.siblings or []}
     licence = info.card_data.get("license", "") if info.card_data else ""
     needed = {file: sizes[file] for file in needed_files(name, sizes)}
-    return HubModel(name, info.sha or "", str(licence or "")[:100], needed)
+    restricted = bool(info.gated or info.private)
+    return HubModel(name, info.sha or "", str(licence or "")[:100], needed, restricted)
 
 
 def download(model: HubModel, token: Token = None, cache: Path | None = None) -> Path:

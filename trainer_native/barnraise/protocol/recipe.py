@@ -21,6 +21,12 @@ from barnraise.protocol.work import MethodName
 Size = Literal["tiny", "small", "medium", "large"]
 TokenizerKind = Literal["bytes", "bpe", "pretrained"]
 Access = Literal["open", "invited", "private"]
+ACCESS_MEANINGS: dict[Access, str] = {
+    "private": "Private: only the project's members see it, and only their devices get its data",
+    "invited": "By invitation: anyone can take its models, and only members' devices get its data",
+    "open": "Open: anyone can help, so anyone can read its training data and take its models",
+}
+"""What an owner reads wherever a run's access is chosen or shown."""
 _Path = Annotated[str, StringConstraints(min_length=1, max_length=4_096, pattern=r"^[^\x00]*$")]
 
 
@@ -144,7 +150,9 @@ class MethodSection(Section):
 
 
 class TrustSection(Section):
-    access: Access = Field("open", description=f"one of {', '.join(get_args(Access))}")
+    access: Access = Field(
+        "private", description="private, invited, or open, which lets anyone read the training data"
+    )
     audits: bool = flag(True)
 
 

@@ -38,11 +38,11 @@ def pretrained_for(
             return call(children.read_upload, request, _MAX_SECONDS, wanted)
 
         return _cached(project, f"{upload.name} {upload.licence} {upload.hash}", from_upload)
-    found = hub.find_on_hub(model.pretrained, model.revision, project.token_for_hub or False)
+    found = hub.find_on_hub(model.pretrained, model.revision, project.hub_token or False)
 
     def from_hub(folder: Path) -> Pretrained:
         require_room(project, sum(found.sizes.values()))
-        request = children.HubRequest(model=found, token=project.token_for_hub, folder=folder)
+        request = children.HubRequest(model=found, token=project.hub_token, folder=folder)
         return call(children.read_from_hub, request, _MAX_SECONDS, wanted)
 
     return _cached(project, f"{found.name} {found.commit}", from_hub)

@@ -42,7 +42,7 @@ def add_file(user: User, project: Project, name: str, content: Readable) -> Data
 
 def fetch_file(project: Project, address: str) -> DataFile:
     """Import now, which can take hours. Callers must have checked who asks for it."""
-    token = project.token_for_hub
+    token = project.hub_token
     origin = remote.pin(address, token)
     if origin and (earlier := project.files.filter(origin=origin).first()):
         return earlier

@@ -1,4 +1,4 @@
-"""The routes. A token is the site's own, in HF_TOKEN. One of the real hub's counts as none."""
+"""The routes. A token is an API token of the site. One of the real hub's counts as none."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

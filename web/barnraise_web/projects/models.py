@@ -1,5 +1,3 @@
-import os
-
 from django.db import models
 from django.utils import timezone
 
@@ -42,11 +40,6 @@ class Project(models.Model):
     @property
     def store(self) -> Store:
         return Store(f"project-{self.pk}")
-
-    @property
-    def token_for_hub(self) -> str:
-        """Its own, or the site's. One that is merely stored on this machine is not lent."""
-        return self.hub_token or os.environ.get("HF_TOKEN", "")
 
 
 class Role(models.TextChoices):

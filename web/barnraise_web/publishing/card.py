@@ -178,16 +178,23 @@ class Card:
 
     @property
     def usage(self) -> str:
-        plan, place = self.run.plan, f'"{self.run.project.path}", revision="{self.revision}"'
+        """Code that loads the model. HF_ENDPOINT would send the reader's hub token here."""
+        plan = self.run.plan
         kind, reader = "CausalLM", "AutoTokenizer"
         if plan.blueprint.classifies:
             kind, reader = "ImageClassification", "AutoImageProcessor"
         return (
-            f"# HF_ENDPOINT={self.site_url}\n"
+            "from huggingface_hub import snapshot_download\n"
             f"from transformers import AutoModelFor{kind}, {reader}\n\n"
-            f"model = AutoModelFor{kind}.from_pretrained({place})\n"
+            "folder = snapshot_download(\n"
+            f'    "{self.run.project.path}",\n'
+            f'    revision="{self.revision}",\n'
+            f'    endpoint="{self.site_url.rstrip("/")}",\n'
+            "    token=False,  # Or your Hugging Face token would be sent there.\n"
+            ")\n"
+            f"model = AutoModelFor{kind}.from_pretrained(folder)\n"
             f"{'processor' if plan.blueprint.classifies else 'tokenizer'} = "
-            f"{reader}.from_pretrained({place})"
+            f"{reader}.from_pretrained(folder)"
         )
 
     @cached_property

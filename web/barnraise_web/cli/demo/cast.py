@@ -13,10 +13,14 @@ from barnraise.agent.settings_file import change_settings
 from barnraise.client.credentials import Credentials, find_credentials, save_credentials
 from barnraise.home import HOME_VARIABLE
 from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.members import ProjectChange
 from barnraise.protocol.preferences import UNYIELDING
+from barnraise.protocol.resources import NewProject
 from barnraise_web.accounts.models import Token, User
 from barnraise_web.accounts.services import create_token
 from barnraise_web.accounts.tokens import bearer_of
+from barnraise_web.projects.models import Project
+from barnraise_web.projects.services import change_project, create_project
 
 _COMMAND = [sys.executable, "-P", "-m", "barnraise"]
 _STOP_SECONDS = 10
@@ -35,15 +39,32 @@ def new_password(user: User) -> str:
     return password
 
 
+def project_of(scientist: User, name: str) -> Project:
+    """The demo's project belongs to whoever runs the command, so it gets their hub token."""
+    project = scientist.projects.filter(name=name, deleted_at=None).first()
+    project = project or create_project(scientist, NewProject(name=name))
+    if token := os.environ.get("HF_TOKEN"):
+        change_project(scientist, project, ProjectChange(hub_token=token))
+    return project
+
+
 @contextmanager
-def running_agents(count: int, url: str, folder: Path) -> Iterator[list[subprocess.Popen[bytes]]]:
+def running_agents(
+    count: int, url: str, folder: Path, members_of: Project | None
+) -> Iterator[list[subprocess.Popen[bytes]]]:
     """Each agent has its own account and folder, and is linked as a volunteer would link it."""
     homes = [folder / f"volunteer-{number}" for number in range(1, count + 1)]
     for home in homes:
         _link(home, url)
+        if members_of:
+            members_of.members.get_or_create(account=User.objects.get(username=_username(home)))
         change_settings(Folders(home).settings, UNYIELDING)
     with ExitStack() as stack:
         yield [stack.enter_context(_agent(home)) for home in homes]
+
+
+def _username(home: Path) -> str:
+    return f"demo-{home.name}"
 
 
 def _link(home: Path, url: str) -> None:
@@ -51,7 +72,7 @@ def _link(home: Path, url: str) -> None:
     if known and bearer_of(f"Bearer {known.token}"):
         save_credentials("device", Credentials(url=url, token=known.token), home)
         return
-    _, token = account_with_token(f"demo-{home.name}", Token.Kind.LINK)
+    _, token = account_with_token(_username(home), Token.Kind.LINK)
     command = [*_COMMAND, "link", url, "--token", token, "--name", home.name]
     linked = subprocess.run(command, env=_environment(home), capture_output=True, text=True)
     if linked.returncode:

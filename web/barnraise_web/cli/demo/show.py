@@ -10,13 +10,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import tomlkit
 from django.conf import settings
 from django.urls import reverse
 
 from barnraise.cli.following import follow, require_finished
 from barnraise.client import BarnraiseError, Client, RunInfo, RunState
 from barnraise.data.recipes import read_recipe
+from barnraise.models.hub import find_on_hub
 from barnraise.protocol.hashing import blob_of
+from barnraise.protocol.recipe import ACCESS_MEANINGS, ModelSection, Recipe
+from barnraise.protocol.trees import tree_in
 from barnraise_web.accounts.models import Token, User
 from barnraise_web.cli.demo import cast, material
 from barnraise_web.runs.models import Run
@@ -37,18 +41,20 @@ def perform(url: str, options: Options) -> None:
     scientist, token = cast.account_with_token("demo-scientist", Token.Kind.API)
     with Client(url, token) as client:
         run = _carry_on_or_submit(client, scientist, options.recipe)
-        print(f"The run is at {run.url}")
+        print(f"The run is at {run.url}\n{ACCESS_MEANINGS[run.access]}.")
         if not options.exit_at_end:
             print(f"To steer it, sign in as {scientist} with {cast.new_password(scientist)}")
         page = run.url
-        if settings.TAB_POLICY != "off":
+        if settings.TAB_POLICY != "off" and run.access == "open":
             page = f"{url}{reverse('pages:contribute')}?run={run.id}"
             print(f"To join it with a browser's tab, press Contribute at {page}")
         if options.open_browser:
             threading.Thread(target=webbrowser.open, args=(page,), daemon=True).start()
             _wait_for_the_button(run.id)
 
-        with cast.running_agents(options.agents, url, settings.DATA_DIR / "agents") as agents:
+        members_of = None if run.access == "open" else Run.objects.get(pk=run.id).project
+        homes = settings.DATA_DIR / "agents"
+        with cast.running_agents(options.agents, url, homes, members_of) as agents:
             *_, run = follow(_reports(client, run.id, agents, options.exit_at_end))
             if options.exit_at_end or run.state == RunState.FAILED:
                 require_finished(run)
@@ -75,19 +81,34 @@ def _carry_on_or_submit(client: Client, scientist: User, recipe: Path | None) ->
     unfinished = Run.objects.filter(project__owner=scientist, ended_at=None, whole=None).order_by(
         "-pk"
     )
-    mark = _mark_of(recipe) if recipe else "own"
+    opened = _opened(read_recipe(recipe or material.write_recipe(folder)))
+    mark = _mark_of(opened) if recipe else "own"
     for run in unfinished:
         if not recipe or (folder / f"run-{run.pk}-{mark}").exists():
             print(f"Carrying on with run {run.pk}, which is {run.progress:.0%} done.")
             return client.resume(run.pk) if run.state == RunState.PAUSED else client.run(run.pk)
-    started = client.submit(recipe or material.write_recipe(folder))
+    table = opened.model_dump(mode="json", exclude_none=True)
+    (submitted := folder / "submitted.toml").write_text(tomlkit.dumps(table), encoding="utf-8")
+    started = client.submit(submitted, cast.project_of(scientist, opened.name or "Demo").path)
     (folder / f"run-{started.id}-{mark}").touch()
     return started
 
 
-def _mark_of(path: Path) -> str:
+def _opened(recipe: Recipe) -> Recipe:
+    """Open the run for tabs to join, unless the recipe chooses, or the hub restricts its base."""
+    if "access" in recipe.trust.model_fields_set or _has_restricted_base(recipe.model):
+        return recipe
+    return recipe.model_copy(update={"trust": recipe.trust.model_copy(update={"access": "open"})})
+
+
+def _has_restricted_base(model: ModelSection) -> bool:
+    if not (name := model.pretrained) or Path(name).is_absolute() or tree_in(name) is not None:
+        return False
+    return find_on_hub(name, model.revision).restricted
+
+
+def _mark_of(recipe: Recipe) -> str:
     """The same for the same recipe and files, wherever they lie."""
-    recipe = read_recipe(path)
     hashed = recipe.with_paths(
         lambda file: blob_of(Path(file)).hash if Path(file).is_file() else file,
         recipe.model.pretrained,

@@ -14,7 +14,7 @@ from barnraise.protocol.presets import PRESETS
 from barnraise.protocol.recipe import Recipe, parse_recipe
 from barnraise_web.datasets.models import DataFile
 from barnraise_web.pages.forms.base import NameField, PageForm, ProseField
-from barnraise_web.pages.forms.trust import ACCESS_CHOICES
+from barnraise_web.pages.forms.trust import AccessField
 from barnraise_web.runs.models import Run
 
 PRETRAINED, CONFIG = "pretrained", "config"
@@ -80,7 +80,7 @@ class RunForm(PageForm):
         required=False, max_length=10, help_text="How many, from the bottom, stay as they are."
     )
     name = NameField(required=False, label="Name (optional)")
-    access = forms.ChoiceField(required=False, choices=ACCESS_CHOICES, label="Who can help")
+    access = AccessField(required=False, initial="private")
     prompts = ProseField(
         rows=2,
         required=False,
@@ -183,7 +183,7 @@ class RunForm(PageForm):
             "model": self._model(),
             "data": start.get("data", {}) | self._sources(),
             "training": start.get("training", {}) | {"prompts": _lines(given["prompts"])},
-            "trust": {"access": given["access"] or "open", "audits": not given["audits"]},
+            "trust": {"access": given["access"] or "private", "audits": not given["audits"]},
             "method": {"name": given["method"] or "default"},
         }
         if start and start["method"]["name"] == table["method"]["name"]:
@@ -259,7 +259,6 @@ def _values_of(recipe: Recipe, files: Sequence[DataFile]) -> dict[str, Any]:
         "frozen_layers": model.frozen_layers,
         "name": recipe.name,
         "paths": recipe.paths and ", ".join(map(str, recipe.paths.levels)),
-        "access": recipe.trust.access,
         "prompts": "\n".join(prompt.replace("\n", "\\n") for prompt in recipe.training.prompts),
         "drop_duplicates": "true" * recipe.data.drop_duplicates,
         "method": recipe.method.name != "default" and recipe.method.name,

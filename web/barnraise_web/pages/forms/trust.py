@@ -7,14 +7,10 @@ from django import forms
 from django.http import HttpRequest
 
 from barnraise.protocol.limits import MAX_PROBE_LENGTH, MAX_TOKENS
+from barnraise.protocol.recipe import ACCESS_MEANINGS
 from barnraise_web.pages.forms.base import NameField, PageForm, ProseField
 from barnraise_web.projects.oversight import MAX_STATEMENT_LENGTH
 
-ACCESS_CHOICES = [
-    ("open", "Open: anyone can help"),
-    ("invited", "By invitation: anyone can watch, and members help"),
-    ("private", "Private: only members see it"),
-]
 _MAX_LINES_LENGTH = 20_000
 _MAX_PART_LENGTH = 4_096
 
@@ -76,8 +72,17 @@ class ForkForm(PageForm):
     tokens = forms.IntegerField(min_value=1, max_value=MAX_TOKENS, label="More tokens to train on")
 
 
+class AccessField(forms.ChoiceField):
+    """Radio buttons, since a menu would hide or cut off what each choice gives away."""
+
+    widget = forms.RadioSelect
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(choices=ACCESS_MEANINGS, label="Who can see and help the run", **options)
+
+
 class AccessForm(PageForm):
-    access = forms.ChoiceField(choices=ACCESS_CHOICES)
+    access = AccessField()
 
 
 class StatementForm(PageForm):

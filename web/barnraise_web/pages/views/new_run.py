@@ -41,12 +41,14 @@ def start(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
     uploaded = list(project.files.filter(is_model=True).values_list("name", flat=True))
     form = RunForm(request, files, original)
     usual = {"uploads": [file.name for file in likely], "pretrained": (uploaded + hub_models)[0]}
-    access = {"access": last.access} if last else {}
+    # A new run may have other data or another base, so only a draft hands its access on.
+    draft = original if original and lifecycle.may_discard(original) else None
+    access = {"access": draft.access} if draft else {}
     form.initial = {**usual, "size": suggested, **form.initial, **access}
     if form.is_valid():
         with form.showing_refusal(), transaction.atomic():
-            if original and lifecycle.may_discard(original):
-                deleting.delete_run(request.user, original.pk)
+            if draft:
+                deleting.delete_run(request.user, draft.pk)
             return redirect(creating.create_run(request.user, project, form.recipe(), start=False))
     context = {
         "project": project,

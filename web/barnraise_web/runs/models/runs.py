@@ -2,7 +2,7 @@
 
 from dataclasses import fields
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from django.db import models
 from django.utils import timezone
@@ -13,6 +13,7 @@ from barnraise.protocol.limits import MAX_NAME_LENGTH
 from barnraise.protocol.log import SignedEntry, sign
 from barnraise.protocol.messages import Blob
 from barnraise.protocol.plan import Plan
+from barnraise.protocol.recipe import ACCESS_MEANINGS, Access
 from barnraise.protocol.resources import Comparison, FileInfo, RunState
 from barnraise_web.accounts.models import User
 from barnraise_web.infra.blobs import Store
@@ -29,7 +30,7 @@ class Run(models.Model):
     note = models.TextField(blank=True, help_text="Why the site failed or paused the run.")
     recipe = models.JSONField(help_text="Once it is prepared, it names only what is pinned.")
     starts_itself = models.BooleanField(default=True, help_text="Or else it waits to be started.")
-    access = models.CharField(max_length=10, default="open")
+    access = models.CharField(max_length=10, default="private")
     barred = models.ManyToManyField(User, blank=True, related_name="+")
     forked_from = models.ForeignKey(
         "Version", models.PROTECT, null=True, blank=True, related_name="forks"
@@ -83,6 +84,11 @@ class Run(models.Model):
     def plan(self) -> Plan:
         """Of a run that has been prepared."""
         return Plan.model_validate(self.plan_data)
+
+    @property
+    def access_meaning(self) -> str:
+        """A private project keeps all of its runs private, whatever their own access."""
+        return ACCESS_MEANINGS["private" if self.project.private else cast(Access, self.access)]
 
     @property
     def is_blend(self) -> bool:

@@ -1,0 +1,110 @@
+"""With no settings changed, nothing of a run, and nobody's hub token, reaches a stranger."""
+
+import re
+
+import pytest
+from typer.testing import CliRunner
+
+from barnraise.cli import scientist
+from barnraise.client import Client
+from barnraise.data.recipes import read_recipe
+from barnraise_web.cli.demo import show
+from barnraise_web.runs.models import Run
+from tests.factories import Volunteer, api_client, api_token, work_off
+from tests.samples import as_toml, recipe_table, write_recipe
+from tests.servers import COMMIT
+
+NEW_RUN = "/projects/owner/barn/runs/new/"
+WARNING = "anyone can read its training data"
+
+
+def silent_table(**options):
+    """A recipe that says nothing of access."""
+    return {key: value for key, value in recipe_table(**options).items() if key != "trust"}
+
+
+def submit(owner, table):
+    api = api_client(api_token(owner))
+    number = api.post("/api/v1/projects/owner/barn/runs/", table, "application/json").json()["id"]
+    work_off()
+    return Run.objects.get(pk=number)
+
+
+def test_a_run_is_for_members_until_its_owner_opens_it(project, owner, client):
+    run, outsider = submit(owner, silent_table()), Volunteer()
+    assert outsider.ask().idle
+    for blob in (run.head.weights_hash, run.training_shards[0].hash):
+        assert outsider.api.get(f"/api/v1/runs/{run.pk}/blobs/{blob}/").status_code == 404
+    assert client.get(run.get_absolute_url()).status_code == 404
+
+    client.force_login(owner)
+    assert "Only members' devices can help" in client.get(run.get_absolute_url()).text
+    assert Volunteer(owner).take_lease(steps=1)
+    assert WARNING in client.get(f"/runs/{run.pk}/access/").text
+    client.post(f"/runs/{run.pk}/access/", {"access": "open"})
+    assert outsider.take_lease(steps=1)
+
+
+def test_the_form_starts_as_private_even_after_an_open_run(run, owner, client):
+    client.force_login(owner)
+    for query in ({}, {"from": run.pk}):
+        page = client.get(NEW_RUN, query).text
+        assert re.findall(r'name="access" value="(\w+)"[^>]* checked', page) == ["private"]
+        assert WARNING in page
+    client.post(NEW_RUN, {"uploads": "prose.txt", "size": "tiny"})
+    assert Run.objects.latest("pk").access == "private"
+
+
+@pytest.mark.parametrize(
+    ("table", "said"), [(silent_table(), "only their devices get"), (recipe_table(), WARNING)]
+)
+def test_submit_says_who_can_read_the_data(table, said, project, client_of, tmp_path, monkeypatch):
+    (recipe := write_recipe(tmp_path)).write_text(as_toml(table))
+    monkeypatch.setattr(Client, "from_login", lambda: client_of(project.owner))
+    monkeypatch.setattr(Client, "watch", lambda client, run: [work_off() or client.run(run)])
+    assert said in CliRunner().invoke(scientist.app, ["submit", str(recipe)]).stdout
+
+
+@pytest.mark.parametrize(
+    ("tables", "access"),
+    [
+        ({}, "open"),
+        ({"trust": {"access": "invited"}}, "invited"),
+        ({"model": {"pretrained": "lab/free"}}, "open"),
+        ({"model": {"pretrained": "lab/gated"}}, "private"),
+    ],
+)
+def test_the_demo_opens_only_what_it_may(tables, access, server, tmp_path):
+    files = {"config.json": b"{}", "model.safetensors": b""}
+    server.publish("lab/free", files, "models")
+    server.publish("lab/gated", files, "models", gated="manual")
+    (recipe := write_recipe(tmp_path)).write_text(as_toml(silent_table() | tables))
+    assert show._opened(read_recipe(recipe)).trust.access == access
+
+
+def test_the_operators_hub_token_is_lent_to_no_project(project, owner, server, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_of_the_operator")
+    server.publish("lab/notes", {"train.csv": b"text\na"})
+    server.publish("lab/tiny", {"config.json": b"{}", "model.safetensors": b""}, "models")
+    data = {"files": ["hf://datasets/lab/notes"]}
+    submit(owner, silent_table(model={"pretrained": "lab/tiny"}, data=data))
+    paths = " ".join(path for path, _ in server.requests)
+    assert "train.csv" in paths
+    assert "config.json" in paths
+    assert {headers["Authorization"] for _, headers in server.requests} == {None}
+
+
+def test_a_pages_code_sends_no_hub_token(run, server, client, monkeypatch, tmp_path):
+    monkeypatch.setenv("HF_TOKEN", "hf_of_the_visitor")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    page = client.get(f"/runs/{run.pk}/model/", headers={"Host": server.url.split("//")[1]})
+    assert "HF_ENDPOINT" not in page.text
+    card = page.context["card"]
+    server.publish("owner/barn", {"config.json": b"{}"}, "models")
+    repo = "/api/models/owner/barn"
+    listing = b'[{"type": "file", "path": "config.json", "size": 2, "oid": "0"}]'
+    server.answers[f"{repo}/revision/{card.revision}"] = server.answers[repo]
+    server.answers[f"{repo}/tree/{COMMIT}"] = (200, {}, listing)
+    exec(card.usage.partition("model = ")[0], {})
+    assert any(path.endswith("config.json") for path, _ in server.requests)
+    assert {headers["Authorization"] for _, headers in server.requests} == {None}
