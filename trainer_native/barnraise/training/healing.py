@@ -11,6 +11,7 @@ from barnraise.codecs.frame import Frame, Shapes
 from barnraise.models.tensor_files import TensorWriter
 from barnraise.protocol.settings import OuterStep
 from barnraise.training.methods import HALVES
+from barnraise.training.spectrum import decompose_gram
 
 _WIDEST_FOR_AXES = 4_096
 _DAMPING = 0.6
@@ -84,7 +85,7 @@ class _Activity:
         return update
 
     def damp(self, push: Tensor, strength: float) -> Tensor:
-        if not self._grams or not self._grams[0].any():
+        if not self._grams or not all(gram.any() for gram in self._grams):
             return push / (1 + strength) if push.ndim != 2 else push
         (row_levels, left), (column_levels, right) = map(_axes, self._grams)
         turned = _turn(_turn(push, left).T, right).T  # [rows, columns], along the axes
@@ -94,8 +95,9 @@ class _Activity:
 
 def _axes(gram: Tensor) -> tuple[Tensor, Tensor | None]:
     """The activity along each axis over its mean, and the axes if they are not the plain ones."""
-    levels, axes = torch.linalg.eigh(gram / gram.max()) if gram.ndim == 2 else (gram, None)
-    return levels.clamp(min=0) / levels.mean(), axes
+    gram = gram / gram.max()  # Or the mean of very small levels could round to zero.
+    levels, axes = decompose_gram(gram) if gram.ndim == 2 else (gram, None)
+    return levels / levels.mean(), axes
 
 
 def _turn(matrix: Tensor, axes: Tensor | None, back: bool = False) -> Tensor:

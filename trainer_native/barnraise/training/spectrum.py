@@ -1,12 +1,33 @@
-"""Setting all of a matrix's singular values to their mean, with no SVD of the matrix itself."""
+"""The spectrum of a Gram matrix, and setting all of a matrix's singular values to their mean."""
+
+from contextlib import suppress
 
 import torch
 from torch import Tensor
 
 _WIDEST_FOR_EIGENVALUES = 4_096
 _SMALLEST_SQUARE = 1e-7  # Over the largest. Below it, float32 gives only noise.
+_RIDGE = 1e-6  # Over the largest entry.
 _FAST_STEPS = [(3.4445, -4.7750, 2.0315)] * 5  # Muon's: they bring values to between 0.7 and 1.2.
 _CONVERGING_STEPS = [(1.875, -1.25, 0.375)] * 2
+
+
+def decompose_gram(gram: Tensor) -> tuple[Tensor, Tensor]:
+    """The eigenvalues, none below zero, and the eigenvectors as columns. It never raises.
+
+    In float32, `eigh` often raises or gives NaN on a matrix that has many rows of zeros, as that
+    of an embedding table has. A ridge cures that, and moves no eigenvector. If a solver fails all
+    the same, float64 is tried, and at last the diagonal stands for the whole.
+    """
+    identity = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
+    if (peak := gram.max()) > 0:
+        ridged = (gram / peak).add_(identity, alpha=_RIDGE)
+        for precision in (gram.dtype, torch.float64):
+            with suppress(torch.linalg.LinAlgError):
+                values, axes = torch.linalg.eigh(ridged.to(precision))  # [k], [k, k]
+                if values.isfinite().all() and axes.isfinite().all():
+                    return (values - _RIDGE).clamp(min=0).to(gram) * peak, axes.to(gram)
+    return gram.diagonal(), identity
 
 
 def flatten_spectrum(matrix: Tensor) -> Tensor:
@@ -22,8 +43,8 @@ def flatten_spectrum(matrix: Tensor) -> Tensor:
 
 def polar_by_eigenvalues(wide: Tensor) -> Tensor:
     """U V' of U S V', as (W W')^(-1/2) W."""
-    squares, axes = torch.linalg.eigh(wide @ wide.T)  # [k], [k, k]
-    inverse_roots = squares.clamp(min=_SMALLEST_SQUARE * squares[-1]).rsqrt()
+    squares, axes = decompose_gram(wide @ wide.T)  # [k], [k, k]
+    inverse_roots = squares.clamp(min=_SMALLEST_SQUARE * squares.max()).rsqrt()
     polar: Tensor = (axes * inverse_roots) @ axes.T @ wide
     return polar
 
