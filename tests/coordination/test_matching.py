@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from barnraise.coordination.matching import Candidate, Offer, choose_run
+from barnraise.coordination.matching import Candidate, Offer, Visit, choose_run
 from barnraise.protocol.messages import Blob
 from barnraise.protocol.work import Allowance, Hardware
 from tests.coordination.builders import plan
@@ -60,6 +60,29 @@ def test_memory_the_link_the_cache_and_neglect_each_count():
     assert (choice(run(), tuning), choice(run(), tuning, bases=["1" * 64])) == (0, 1)
     waits = [choice(run(0), run(0, unserved_seconds=s), current_run=0) for s in (600, 7_200)]
     assert waits == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("visit", "stays"),
+    [
+        (Visit(10, True, None, False), True),
+        (Visit(7_200, True, None, False), True),  # Its download was slow.
+        (Visit(100_000, True, None, False), False),
+        (Visit(600, False, 10, False), True),
+        (Visit(4_000, False, 10, False), False),  # The run is stuck.
+        (Visit(40, False, 10, True), True),  # It has yet to repay its move.
+        (Visit(60, False, 10, True), False),
+    ],
+)
+def test_a_lone_device_ends_its_turn_before_it_goes_to_a_run_that_has_waited(visit, stays):
+    waiting = run(0, unserved_seconds=40_000)
+    assert choice(run(0), waiting, current_run=0, visit=visit) == (0 if stays else 1)
+    assert choice(run(1), waiting, current_run=0, visit=visit) == 1
+
+
+def test_no_priority_keeps_a_lone_device_from_another_run_for_ever():
+    waiting = run(0, unserved_seconds=7 * 86_400)
+    assert choice(run(0, priority=10), waiting, current_run=0) == 1
 
 
 @pytest.mark.parametrize(

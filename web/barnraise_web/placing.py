@@ -2,19 +2,20 @@
 
 import random
 from collections import defaultdict
+from dataclasses import replace
 from functools import reduce
 from operator import or_
 
-from django.db.models import Case, Q, QuerySet, When
+from django.db.models import Case, Max, Min, Q, QuerySet, When
 from django.utils import timezone
 
 from barnraise.coordination.leases import Denial
-from barnraise.coordination.matching import Candidate, Offer, choose_run
+from barnraise.coordination.matching import Candidate, Offer, Visit, choose_run
 from barnraise.coordination.seats import SEATS
 from barnraise.protocol.work import Allowance, WorkRequest
 from barnraise_web.accounts.models import Device
 from barnraise_web.credit.selectors import priorities
-from barnraise_web.runs.models import Run
+from barnraise_web.runs.models import Participant, Run
 from barnraise_web.runs.selectors.paths import path_priorities
 from barnraise_web.runs.selectors.progress import failing_participants, present_participants
 
@@ -66,17 +67,42 @@ def _choose(
     for run_id, speed in others.values_list("run_id", "steps_per_second"):
         speeds[run_id].append(speed)
     weights, parts = priorities({run.whole_id or run.pk for run in chosen}), path_priorities(chosen)
+    unserved = [run for run in chosen if not speeds[run.pk] and run.pk != current]
+    visitors = Participant.objects.filter(run__in=unserved, joined_at__isnull=False)
+    visited_at = dict(visitors.values_list("run").annotate(Max("joined_at")))
     candidates = []
     for run in chosen:
-        served = speeds[run.pk] or run.pk == current
-        waited = 0 if served else (now - run.newest.created_at).total_seconds()
+        served_at = max(run.newest.created_at, visited_at.get(run.pk, run.created_at))
+        waited = (now - served_at).total_seconds() if run in unserved else 0
         weight = weights[run.whole_id or run.pk] * parts.get(run.pk, 1)
         candidates.append(
             Candidate(run.pk, run.plan, speeds[run.pk], weight, waited, run.pk in failing)
         )
-    offer = _offer(device, request, current)
+    choice = _with_a_seat_if_any(candidates, offer := _offer(device, request, current))
+    left_alone = next((run for run in chosen if run.pk == current and not speeds[run.pk]), None)
+    # The visit can only keep a device where it is, so most requests need not read it.
+    if left_alone and isinstance(choice, Candidate) and choice.run != current:
+        return _with_a_seat_if_any(candidates, replace(offer, visit=_visit(device, left_alone)))
+    return choice
+
+
+def _with_a_seat_if_any(candidates: list[Candidate], offer: Offer) -> Candidate | Denial:
     choice = choose_run([run for run in candidates if len(run.others) < SEATS], offer)
     return choice if isinstance(choice, Candidate) else choose_run(candidates, offer)
+
+
+def _visit(device: Device, run: Run) -> Visit | None:
+    participant = device.participations.get(run=run)
+    if not (joined_at := participant.joined_at):
+        return None
+    leases = device.leases.filter(run=run, issued_at__gte=joined_at)
+    leased_at = leases.aggregate(first=Min("issued_at"))["first"]
+    return Visit(
+        seconds=(timezone.now() - joined_at).total_seconds(),
+        catching_up=participant.stage == Participant.Stage.CATCHING_UP,
+        seconds_to_first_lease=(leased_at - joined_at).total_seconds() if leased_at else None,
+        has_seen_a_version=run.newest.created_at > joined_at,
+    )
 
 
 def _offer(device: Device, request: WorkRequest, current: int | None) -> Offer:

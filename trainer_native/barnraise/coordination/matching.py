@@ -17,6 +17,10 @@ RETRY_AFTER_FAILURES_SECONDS = 3_600
 _STAYING, _CACHED, _LARGEST = 1.25, 1.1, 1.05
 """Moving costs a download, and a run that few devices can hold should get those that can."""
 _NEGLECT_SECONDS = 4 * 3_600
+_WORK_FOR_A_MOVE = 4
+"""A turn has this many times as long to work as the device took to get to its first lease."""
+_FRUITLESS_TURN_SECONDS = 3_600
+_LONGEST_CATCHING_UP_SECONDS = 86_400
 _LEAST_SHARE = 0.05
 _UPDATE_BYTES_A_PARAMETER = 0.25
 
@@ -29,12 +33,32 @@ class Candidate:
     """The steps a second of its other devices, where measured."""
     priority: float = 1.0
     unserved_seconds: float = 0.0
+    """If it has no device: since its newest version, or since a device last came, if later."""
     keeps_failing: bool = False
     """Whether this device's training has failed on it too often of late."""
 
     @property
     def step_operations(self) -> int:
         return self.plan.blueprint.operations_per_token * self.plan.batch * self.plan.context
+
+
+@dataclass(frozen=True)
+class Visit:
+    """A device's time with the run that it is with."""
+
+    seconds: float
+    catching_up: bool
+    seconds_to_first_lease: float | None
+    has_seen_a_version: bool
+    """Whether the run has published one since the device came."""
+
+    @property
+    def is_within_its_turn(self) -> bool:
+        """A turn yields a version, and repays the move. Even a run that is stuck cannot keep it."""
+        if self.seconds < (1 + _WORK_FOR_A_MOVE) * (self.seconds_to_first_lease or 0):
+            return True
+        patience = _LONGEST_CATCHING_UP_SECONDS if self.catching_up else _FRUITLESS_TURN_SECONDS
+        return not self.has_seen_a_version and self.seconds < patience
 
 
 @dataclass(frozen=True)
@@ -47,6 +71,7 @@ class Offer:
     current_run: int | None = None
     operations_per_second: float | None = None
     seconds_per_byte: float = 0.0
+    visit: Visit | None = None
 
 
 def choose_run(candidates: Sequence[Candidate], offer: Offer) -> Candidate | Denial:
@@ -66,16 +91,21 @@ def choose_run(candidates: Sequence[Candidate], offer: Offer) -> Candidate | Den
         return Denial(f"{'this' if len(candidates) == 1 else 'the smallest'} run {misfits[0]}")
     most = Load.of(fitting[-1].plan).least_bytes(on_card)
 
-    def merit(run: Candidate) -> tuple[bool, float, int]:
+    owed_its_turn = offer.current_run if offer.visit and offer.visit.is_within_its_turn else None
+
+    def merit(run: Candidate) -> tuple[bool, bool, float, int]:
         base = run.plan.blueprint.base
         factors = [
             _gain(run, offer) * run.priority,
-            1 + min(run.unserved_seconds / _NEGLECT_SECONDS, 1),
+            1 + max(run.unserved_seconds, 0) / _NEGLECT_SECONDS,
             _STAYING if run.run == offer.current_run else 1,
             _CACHED if base and base.hash in offer.bases else 1,
             _LARGEST if Load.of(run.plan).least_bytes(on_card) == most else 1,
         ]
-        return len(run.others) < capacity(run.plan).value, math.prod(factors), -run.run
+        has_room = len(run.others) < capacity(run.plan).value
+        # Without this, runs that have all waited long would pass a device round before it works.
+        keeps_it = run.run == owed_its_turn and not run.others
+        return has_room, keeps_it, math.prod(factors), -run.run
 
     return max(fitting, key=merit)
 

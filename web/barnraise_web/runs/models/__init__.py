@@ -1,5 +1,5 @@
 from barnraise_web.runs.models.heals import Heal, Stop, Withdrawal
-from barnraise_web.runs.models.holds import Hold
+from barnraise_web.runs.models.holds import Hold, LostBlob
 from barnraise_web.runs.models.paths import Module, Routing
 from barnraise_web.runs.models.preparing import CachedModel, Preparation
 from barnraise_web.runs.models.questions import Question
@@ -13,6 +13,7 @@ __all__ = [
     "Heal",
     "Hold",
     "Lease",
+    "LostBlob",
     "Module",
     "Participant",
     "Piece",

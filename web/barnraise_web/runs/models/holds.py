@@ -1,4 +1,4 @@
-"""Keeping blobs in place while a backup copies them."""
+"""Keeping blobs in place while a backup copies them, and noting those that storage has lost."""
 
 from django.db import models
 from django.utils import timezone
@@ -13,6 +13,21 @@ class Hold(models.Model):
 
     def __str__(self) -> str:
         return f"hold until {self.until}"
+
+
+class LostBlob(models.Model):
+    """One of a run's that is damaged or missing, and that the site could not rebuild."""
+
+    run = models.ForeignKey("Run", models.CASCADE, related_name="lost_blobs")
+    hash = models.CharField(max_length=64)
+    what = models.TextField(help_text="Such as 'the patch of version 3'.")
+    found_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "hash"], name="each_loss_once")]
+
+    def __str__(self) -> str:
+        return self.what
 
 
 def is_held() -> bool:

@@ -65,6 +65,7 @@ class Participant(models.Model):
     run = models.ForeignKey(Run, models.CASCADE, related_name="participants")
     device = models.ForeignKey(Device, models.PROTECT, related_name="participations")
     stage = models.CharField(max_length=12, choices=Stage, default=Stage.CATCHING_UP)
+    joined_at = models.DateTimeField(null=True, blank=True, help_text="When it last took a seat.")
     steps_per_second = models.FloatField(null=True, blank=True)
     seconds_per_byte = models.FloatField(default=0)
     tokens = models.PositiveBigIntegerField(default=0, help_text="In accepted updates.")
@@ -138,6 +139,9 @@ class Update(models.Model):
     weight = models.FloatField(null=True, blank=True, help_text="Its share of that round's merge.")
     length = models.FloatField(default=0, help_text="Allowing for its lease's steps and rates.")
     scale = models.FloatField(default=1, help_text="Below one if it was too long for its round.")
+    unreplayable = models.BooleanField(
+        default=False, help_text="Storage has lost it, or something that its replay needs."
+    )
 
     class Meta:
         ordering = ["pk"]

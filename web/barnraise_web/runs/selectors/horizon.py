@@ -7,11 +7,13 @@ from barnraise_web.runs.models import Run, Update, Version
 
 
 def replayable(run: Run, updates: QuerySet[Update]) -> QuerySet[Update]:
+    updates = updates.filter(unreplayable=False)
     return updates.filter(lease__round__number__gte=run.kept_from) if run.has_dropped else updates
 
 
 def is_replayable(run: Run, update: Update) -> bool:
-    return not run.has_dropped or update.lease.round.number >= run.kept_from
+    is_kept = not run.has_dropped or update.lease.round.number >= run.kept_from
+    return is_kept and not update.unreplayable
 
 
 def require_round(run: Run, number: int, remedy: str = "") -> None:

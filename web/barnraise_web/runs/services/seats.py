@@ -36,7 +36,10 @@ def take_seat(run: Run, device: Device, has_turn: bool) -> Participant | None:
         # An overdue lease of its stays valid, as it would if the device had only gone silent.
         run.participants.filter(device=UUID(leaver.device)).update(stage=Participant.Stage.LEFT)
     announce(run)
-    return participant or run.participants.create(device=device)
+    participant = participant or Participant(run=run, device=device)
+    participant.joined_at = timezone.now()
+    participant.save()
+    return participant
 
 
 def _seats_of(run: Run) -> list[Seat]:
