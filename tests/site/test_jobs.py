@@ -1,3 +1,4 @@
+import errno
 import threading
 from datetime import timedelta
 
@@ -7,7 +8,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from barnraise_web.config.celery import app
-from barnraise_web.infra import jobs
+from barnraise_web.infra import jobs, outages
 from barnraise_web.infra.models import Job
 
 pytestmark = [pytest.mark.django_db, pytest.mark.contract]
@@ -84,3 +85,42 @@ def test_a_claim_is_renewed_again_after_the_database_was_busy(sent, monkeypatch)
     jobs.enqueue("long", "a")
     app.tasks["long"].run()
     assert (done, Job.objects.count()) == ([True, True], 0)
+
+
+def test_runs_take_turns_however_many_jobs_one_has(sent):
+    jobs.handler("shared", at_once=1)(note)
+    for subject in ("a1", "a2", "a3", "b1", "b2", "c1", "none"):
+        jobs.enqueue("shared", subject, run={"a": 1, "b": 2, "c": 3}.get(subject[0]))
+    app.tasks["shared"].run()
+    assert done == ["a1", "b1", "c1", "none", "a2", "b2", "a3"]
+
+
+def test_a_clock_that_is_put_back_holds_up_no_job(sent, monkeypatch):
+    jobs.enqueue("test", "a")
+    earlier = timezone.now() - timedelta(hours=1)
+    monkeypatch.setattr(timezone, "now", lambda: earlier)
+    jobs.sweep()
+    app.tasks["test"].run()
+    assert (sent, done) == (["test"], ["a"])
+
+
+def test_a_full_disk_is_no_failure_of_a_job_and_takes_one_line_of_the_log(
+    sent, monkeypatch, caplog
+):
+    def write(subject):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def refuse(*_, **__):
+        raise OperationalError("database or disk is full")
+
+    monkeypatch.setattr(outages, "_logged_at", {})
+    jobs.handler("writing", at_once=1, give_up=done.append)(write)
+    jobs.enqueue("writing", "a")
+    for _ in range(2 * jobs.ATTEMPTS):
+        jobs.release_claims()
+        app.tasks["writing"].run()
+    jobs.release_claims()
+    monkeypatch.setattr(QuerySet, "update", refuse)  # Not even a claim can be written.
+    app.tasks["writing"].run()
+    assert (done, Job.objects.get().failures) == ([], 0)
+    assert [record.exc_info for record in caplog.records] == [None]

@@ -32,6 +32,7 @@ class Position:
 
     def after_merge(self, updates: Sequence[tuple[int, float]], seconds: float) -> Self:
         """`updates` holds the steps and the weight of each."""
+        seconds = max(seconds, 0)  # The clock may have been put back during the merge.
         return replace(
             self,
             number=self.number + 1,

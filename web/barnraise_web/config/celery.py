@@ -1,6 +1,9 @@
 """The Celery application. Request code sends tasks by name, and so never imports torch."""
 
+from datetime import UTC, datetime, timedelta
+
 from celery import Celery
+from celery.schedules import schedule
 
 from barnraise_web.config import backends
 
@@ -28,9 +31,36 @@ app.conf.update(
     worker_prefetch_multiplier=0,
     worker_enable_remote_control=False,
     worker_hijack_root_logger=False,
-    beat_schedule={"tick": {"task": "tick", "schedule": TICK_SECONDS, "options": {"expires": 5}}},
+    result_expires=None,  # Or beat would have a chore of Celery's own, timed by the wall clock.
+    beat_schedule={},
 )
 app.set_default()
+
+
+class _ForwardClock:
+    """The time, plus all that the clock has been put back. Beat would wait that long otherwise."""
+
+    def __init__(self) -> None:
+        self._last, self._put_back = datetime.min.replace(tzinfo=UTC), timedelta()
+
+    def now(self) -> datetime:
+        now: datetime = app.now()
+        self._put_back += max(self._last - now, timedelta())
+        self._last = now
+        return now + self._put_back
+
+
+_CLOCK = _ForwardClock()
+
+
+def repeat(name: str, task: str, seconds: float, *arguments: str, **options: object) -> None:
+    """Have beat call for a task at this interval, with Celery's `options`."""
+    every = schedule(seconds, nowfun=_CLOCK.now, app=app)
+    entry = {"task": task, "schedule": every, "args": arguments, "options": options}
+    app.conf.beat_schedule[name] = entry
+
+
+repeat("tick", "tick", TICK_SECONDS, expires=5)
 
 
 def queue_of(task: str) -> str:

@@ -5,7 +5,7 @@ import logging
 from django.conf import settings
 from django.core.cache import cache
 
-from barnraise_web.config.celery import app
+from barnraise_web.config.celery import app, repeat
 from barnraise_web.infra.blobs import StorageAwayError
 from barnraise_web.infra.shelves import shelf
 
@@ -24,7 +24,4 @@ def let_tabs_reach_storage() -> None:
 
 
 if settings.STORAGE_ORIGIN:
-    app.conf.beat_schedule["let_tabs_reach_storage"] = {
-        "task": "let_tabs_reach_storage",
-        "schedule": _EVERY_SECONDS,
-    }
+    repeat("let_tabs_reach_storage", "let_tabs_reach_storage", _EVERY_SECONDS)

@@ -15,7 +15,7 @@ from django.conf import settings
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.messages import Message, Problem
 from barnraise.protocol.wording import short_bytes, short_duration
-from barnraise_web.infra import child
+from barnraise_web.infra import child, outages
 
 Request = TypeVar("Request", bound=Message)
 Answer = TypeVar("Answer", bound=Message)
@@ -34,6 +34,8 @@ def call(
     """What `function(request)` returns or refuses. Passing a limit is a refusal too."""
     command = [child.__name__, function.__module__, function.__name__, str(os.getpid())]
     status, output, errors = _run(command, request.model_dump_json(), seconds, still_wanted)
+    if status:
+        outages.blame_a_full_disk()
     if status == child.REFUSED:
         problem = Problem.model_validate_json(output)
         raise RefusedError(problem.code, problem.reason)

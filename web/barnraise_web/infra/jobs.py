@@ -3,13 +3,14 @@
 A job is written in the transaction that makes it necessary, and deleted once it is done. A worker
 claims it for a while and keeps renewing the claim. The sweep calls workers to whatever nobody
 holds. A job can therefore run twice, and must check the state of its subject before it writes.
-One that looks its subject up, and finds it deleted, is done.
+One that looks its subject up, and finds it deleted, is done. Runs take turns at each kind of job.
 """
 
 import logging
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -18,20 +19,22 @@ from typing import Any
 from django.apps import apps
 from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.db.models import Case, Q, QuerySet, When
 from django.utils import timezone
 from kombu.exceptions import OperationalError as BrokerError
 from redis import RedisError
 
 from barnraise_web.config.celery import app
+from barnraise_web.infra import outages
 from barnraise_web.infra.models import Job
 from barnraise_web.infra.renewing import renewing
 from barnraise_web.infra.shelves import copies
-from barnraise_web.infra.shelves.base import StorageAwayError
 
 _CLAIM = timedelta(seconds=12)
 _MAX_BACKOFF_SECONDS = 300
-_ATTEMPTS = 5
-_SERVICE_PAUSE = timedelta(seconds=3)
+ATTEMPTS = 5
+_SERVICE_PAUSE_SECONDS = 3
+_RUNS_REMEMBERED = 32
 
 logger = logging.getLogger(__name__)
 
@@ -47,8 +50,9 @@ class NotYetError(Exception):
         self.seconds = seconds
 
 
-def enqueue(task: str, subject: object) -> None:
-    Job.objects.get_or_create(task=task, subject=str(subject))
+def enqueue(task: str, subject: object, run: int | None = None) -> None:
+    """With the `run` that waits for it, the job shares that run's turns and shows on its page."""
+    Job.objects.get_or_create(task=task, subject=str(subject), defaults={"run": run})
     transaction.on_commit(lambda: _call_workers(task))
 
 
@@ -62,16 +66,17 @@ def handler(
     """
 
     def register(function: Handler) -> Handler:
-        places = threading.Semaphore(at_once)
+        places, served = threading.Semaphore(at_once), deque[int](maxlen=_RUNS_REMEMBERED)
 
         @app.task(name=task, shared=False, lazy=False)
         def run() -> None:
             # Whoever gets a place works through the queue, so the others need not wait for one.
             if places.acquire(blocking=False):
                 try:
-                    while job := _claim_next(task):
-                        spent = job.failures >= _ATTEMPTS
-                        _attempt(job, give_up if give_up and spent else function)
+                    with outages.waited_out("The site's jobs wait"):
+                        while job := _claim_next(task, served):
+                            spent = job.failures >= ATTEMPTS
+                            _attempt(job, give_up if give_up and spent else function)
                 finally:
                     places.release()
 
@@ -80,15 +85,20 @@ def handler(
     return register
 
 
+def due() -> QuerySet[Job]:
+    """Those that wait for a worker. One scheduled in the future shows a clock that went back."""
+    now = timezone.now()
+    return Job.objects.filter(Q(not_before__lte=now) | Q(scheduled_at__gt=now + _CLAIM))
+
+
 def sweep() -> None:
-    due = Job.objects.filter(not_before__lte=timezone.now())
-    for task in due.values_list("task", flat=True).distinct():
+    for task in due().values_list("task", flat=True).distinct():
         _call_workers(task)
 
 
 def release_claims() -> None:
     """For the start of a site that is one process: whoever held a claim is gone."""
-    Job.objects.update(not_before=timezone.now())
+    _put_off(Job.objects.all(), 0)
 
 
 def is_owed(task: str, subject: object) -> bool:
@@ -120,11 +130,14 @@ def _call_workers(task: str) -> None:
         app.send_task(task, expires=_CLAIM.total_seconds())
 
 
-def _claim_next(task: str) -> Job | None:
-    now = timezone.now()
-    due = Job.objects.filter(task=task, not_before__lte=now)
-    while job := due.order_by("pk").first():
-        if due.filter(pk=job.pk).update(not_before=now + _CLAIM):
+def _claim_next(task: str, served: deque[int]) -> Job | None:
+    """The oldest job of the run that has waited longest for a turn. `served` has the last turns."""
+    places = {run: place for place, run in enumerate(served.copy(), start=1)}
+    turn = Case(*(When(run=run or None, then=place) for run, place in places.items()), default=0)
+    waiting = due().filter(task=task)
+    while job := waiting.alias(turn=turn).order_by("turn", "pk").first():
+        if _put_off(waiting.filter(pk=job.pk), _CLAIM.total_seconds()):
+            served.append(job.run or 0)
             return job
     return None
 
@@ -132,24 +145,23 @@ def _claim_next(task: str) -> Job | None:
 def _attempt(job: Job, function: Handler) -> None:
     row, started_at = Job.objects.filter(pk=job.pk), time.monotonic()
     try:
-        with renewing(lambda: _renew_claim(job), _CLAIM / 4):
+        with renewing(lambda: _put_off(row, _CLAIM.total_seconds()), _CLAIM / 4):
             function(job.subject)
     except NotYetError as wait:
-        row.update(not_before=timezone.now() + timedelta(seconds=wait.seconds))
-    except (StorageAwayError, RedisError) as error:  # No fault of the job's, so no failure.
-        logger.warning("The job '%s' waits for a service: %s", job, error)
-        row.update(not_before=timezone.now() + _SERVICE_PAUSE)
+        _put_off(row, wait.seconds)
     except Exception as error:
-        if _subject_is_gone(job, error):
+        cause = "its Redis is away" if isinstance(error, RedisError) else None
+        if cause := cause or outages.outage_behind(error):  # No fault of the job's, so no failure.
+            outages.note(f"The site's jobs wait: {cause}", error)
+            _put_off(row, _SERVICE_PAUSE_SECONDS)
+        elif _subject_is_gone(job, error):
             row.delete()
         elif _erased_at >= started_at:
-            row.update(not_before=timezone.now())
+            _put_off(row, 0)
         else:
             seconds = min(2**job.failures, _MAX_BACKOFF_SECONDS)
             logger.exception("The job '%s' failed, and will be tried again in %d s", job, seconds)
-            row.update(
-                failures=job.failures + 1, not_before=timezone.now() + timedelta(seconds=seconds)
-            )
+            _put_off(row, seconds, failures=job.failures + 1)
     else:
         row.delete()
     finally:
@@ -165,5 +177,6 @@ def _subject_is_gone(job: Job, error: Exception) -> bool:
     return False
 
 
-def _renew_claim(job: Job) -> None:
-    Job.objects.filter(pk=job.pk).update(not_before=timezone.now() + _CLAIM)
+def _put_off(rows: QuerySet[Job], seconds: float, **fields: object) -> int:
+    now = timezone.now()
+    return rows.update(not_before=now + timedelta(seconds=seconds), scheduled_at=now, **fields)

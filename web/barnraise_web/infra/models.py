@@ -8,8 +8,12 @@ class Job(models.Model):
     """Work that is owed. The row is the truth, and a Celery message only calls a worker to it."""
 
     task = models.CharField(max_length=40)
-    subject = models.CharField(max_length=40)
+    subject = models.CharField(max_length=120)
+    run = models.PositiveBigIntegerField(null=True, db_index=True, help_text="That it is done for.")
     not_before = models.DateTimeField(default=timezone.now, db_index=True)
+    scheduled_at = models.DateTimeField(
+        null=True, default=timezone.now, help_text="When `not_before` was set."
+    )
     failures = models.PositiveIntegerField(default=0)
 
     class Meta:

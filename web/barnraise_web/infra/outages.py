@@ -1,18 +1,25 @@
 """Telling failures that pass by themselves from bugs, and logging them without a flood."""
 
+import errno
 import logging
 import math
 import random
+import shutil
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import psycopg
 import redis
+from django.conf import settings
 from django.db import InterfaceError, OperationalError
 from psycopg_pool import PoolTimeout
 
 from barnraise_web.infra.shelves.base import StorageAwayError
 
 DATABASE_AWAY = "its database is away"
+DISK_FULL = "its disk is full"
+_LEAST_FREE_BYTES = 2**20
 _RETRY_SECONDS = (2, 10)
 _QUIET_SECONDS = 30
 _LIMIT_EXCEEDED = "54"
@@ -31,16 +38,45 @@ def outage_behind(error: BaseException) -> str | None:
         return "its storage is away"
     if isinstance(error, redis.ConnectionError | redis.TimeoutError):
         return "its Redis is away"
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return DISK_FULL
     if not isinstance(error, OperationalError | InterfaceError):
         return None
     cause = error.__cause__
     if isinstance(cause, PoolTimeout):
         _database_failed_at = time.monotonic()
+    if isinstance(cause, psycopg.errors.DiskFull) or "disk is full" in str(error):
+        return DISK_FULL
+    # SQLite says only this when it is its shared memory or its journal that has no room.
+    if any(words in str(error) for words in ("disk I/O", "unable to open")) and is_disk_full():
+        return DISK_FULL
     if isinstance(cause, psycopg.errors.DeadlockDetected) or "database is locked" in str(error):
         return "its database is busy"
     if isinstance(cause, psycopg.Error) and not (cause.sqlstate or "").startswith(_LIMIT_EXCEEDED):
         return DATABASE_AWAY
     return None
+
+
+def is_disk_full() -> bool:
+    """The one under this process's data folder."""
+    return shutil.disk_usage(settings.DATA_DIR).free < _LEAST_FREE_BYTES
+
+
+def blame_a_full_disk() -> None:
+    """For a child process that has failed. Libraries have many ways to say that a write did."""
+    if is_disk_full():
+        raise OSError(errno.ENOSPC, "A child process failed while the disk was full")
+
+
+@contextmanager
+def waited_out(trouble: str) -> Iterator[None]:
+    """Around work that will be called for again. An outage ends it with a note in the log."""
+    try:
+        yield
+    except Exception as error:
+        if not (cause := outage_behind(error)):
+            raise
+        note(f"{trouble}: {cause}", error)
 
 
 def database_failed_at() -> float:

@@ -10,7 +10,7 @@ from celery.signals import after_task_publish
 from django.core.cache import cache
 from redis import RedisError
 
-from barnraise_web.config.celery import QUEUES, app
+from barnraise_web.config.celery import QUEUES, app, repeat
 
 BEAT = "beat"
 _EVERY_SECONDS = 5
@@ -42,9 +42,5 @@ def _key(name: str) -> str:
 
 
 for _queue in QUEUES:
-    app.conf.beat_schedule[f"pulse of {_queue}"] = {
-        "task": "pulse",
-        "schedule": _EVERY_SECONDS,
-        "args": [_queue],
-        "options": {"queue": _queue, "expires": _SILENCE_SECONDS},
-    }
+    _options = {"queue": _queue, "expires": _SILENCE_SECONDS}
+    repeat(f"pulse of {_queue}", "pulse", _EVERY_SECONDS, _queue, **_options)
