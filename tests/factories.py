@@ -4,6 +4,7 @@ import io
 import itertools
 from unittest import mock
 
+import httpx
 from asgiref.sync import async_to_sync
 from django.test import Client
 from django.utils import timezone
@@ -78,6 +79,19 @@ def leaderboard(project=None):
 
 def api_client(token=None):
     return Client(headers={"Authorization": f"Bearer {token}"} if token else {})
+
+
+def in_process(request):
+    """Answer a request of httpx with the site in this process."""
+    response = Client().generic(
+        request.method,
+        request.url.raw_path.decode(),
+        request.read(),
+        request.headers.get("Content-Type", "application/octet-stream"),
+        headers={k: v for k, v in request.headers.items() if k in ("authorization", "range")},
+    )
+    stream = httpx.ByteStream(content_of(response) if response.streaming else response.content)
+    return httpx.Response(response.status_code, headers=response.items(), stream=stream)
 
 
 def api_token(user, kind=Token.Kind.API):

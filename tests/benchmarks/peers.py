@@ -28,7 +28,7 @@ def sharing(workloads, scratch):
     # Sixteen agents share the cores, so any of them may stand still for seconds.
     with closing(Site(scratch / "sharing", BARNRAISE_HEARTBEAT_SECONDS=10)) as site:
         client = site.start().client()
-        homes = [site.link(f"peer{number}") for number in range(DEVICES)]
+        homes = [site.link(f"peer{number}", direct=True) for number in range(DEVICES)]
         run, _ = running(site, client, recipe)
         for home in homes[:-1]:
             site.agent(home)
@@ -69,7 +69,7 @@ def rates(workloads, scratch):
     with closing(Site(scratch / "rates")) as site:
         running(site, site.start().client(), recipe)
         for name in ("ada", "bo"):
-            site.agent(site.link(name))
+            site.agent(site.link(name, direct=True))
         for name in ("ada", "bo"):
             wait_for(lambda name=name: "first step" in log_of(site, name), "training")
         figures = {"link_mb_per_second": link_rate(scratch / "shortcut", 200)}

@@ -149,11 +149,11 @@ class Site:
         """For a new account whose projects need no approval."""
         return Client(self.url, self.account(name, admin=True))
 
-    def link(self, name, url=None):
-        """Link a device to a new account, and return its folder."""
+    def link(self, name, url=None, direct=False):
+        """Link a device to a new account, and return its folder. `direct` allows direct links."""
         home = self.folder / name
-        token = self.account(name)
-        barnraise("link", url or self.url, "--token", token, "--name", name, home=home)
+        token, consent = self.account(name), ["--peers", "direct"] * direct
+        barnraise("link", url or self.url, "--token", token, "--name", name, *consent, home=home)
         change_settings(home / "settings.toml", UNYIELDING)
         return home
 

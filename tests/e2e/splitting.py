@@ -33,7 +33,7 @@ def memory_for_half(load, spare_layers=0):
 
 def small_agent(site, name, memory_bytes, url=None):
     """It may give a model only that much memory."""
-    home = site.link(name, url)
+    home = site.link(name, url, direct=True)
     change_settings(home / "settings.toml", {"memory_gb": (RUNTIME_BYTES + memory_bytes) / GB})
     return site.agent(home)
 

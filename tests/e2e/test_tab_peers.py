@@ -41,11 +41,12 @@ def test_tabs_and_an_agent_give_each_other_chunks(playwright, tmp_path):
     }
     with closing(Site(tmp_path, BARNRAISE_TABS="guests")) as site, site.start().client() as client:
         run = client.submit(write_recipe(tmp_path, steps=10**5, **tables))
-        site.agent(site.link("ada"))
+        site.agent(site.link("ada", direct=True))
         tabs = [Volunteer(browser, site, run, processors=1) for _ in range(3)]
         for tab in tabs:
             tab.context.add_init_script(COUNT_AGENTS_BYTES)
-            tab.open().contribute()
+            tab.open().page.get_by_label("Share downloads").select_option("direct")
+            tab.contribute()
 
         def both_ways():
             from_tabs = re.search(r"Fetched \d+ bytes, 0 of them", log_of(site, "ada"))

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.long
 
 def test_one_agent_answers_for_a_tree_as_its_export_does(site, tmp_path):
     client = site.client()
-    site.agent(site.link("host"))
+    site.agent(site.link("host", direct=True))
 
     def trained(subject, **model):
         options = {"method": {"lease_steps": 50}, "trust": {"audits": False}}

@@ -19,7 +19,7 @@ from barnraise_web.infra import identity
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.services import heals, oversight
 from tests import bases
-from tests.factories import Volunteer, api_client, api_token, content_of, work_off
+from tests.factories import Volunteer, api_token, in_process, work_off
 from tests.keeping.history import advance, collect_all, make_short_run
 from tests.samples import write_recipe
 
@@ -35,12 +35,7 @@ def asked(monkeypatch):
 
     def answer(request):
         paths.append(request.url.path)
-        headers = {k: v for k, v in request.headers.items() if k in ("authorization", "range")}
-        kind = request.headers.get("content-type", "application/octet-stream")
-        path, body = request.url.raw_path.decode(), request.read()
-        got = api_client().generic(request.method, path, body, kind, headers=headers)
-        content = content_of(got) if got.streaming else got.content
-        return httpx.Response(got.status_code, stream=httpx.ByteStream(content))
+        return in_process(request)
 
     options = {"transport": httpx.MockTransport(answer)}
     monkeypatch.setattr("barnraise.client.transport.reaching", lambda _: options)

@@ -29,7 +29,7 @@ export async function mountChoices(root: HTMLElement, onChange: () => void): Pro
   effort.value = String(kept.effort ?? effort.value);
   onBattery.checked = kept.onBattery === true;
   onMetered.checked = kept.onMetered === true;
-  if (kept.peers === "relay" || kept.peers === "none") peers.value = kept.peers;
+  if (kept.peers === "direct" || kept.peers === "none") peers.value = kept.peers;
   // A card that is made of software is far slower than WebAssembly.
   const wanted = kept.backend ?? (card === "real" ? "webgpu" : "wasm");
   backend.value = card !== "none" && wanted === "webgpu" ? "webgpu" : "wasm";

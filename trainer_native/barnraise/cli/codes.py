@@ -1,5 +1,6 @@
 """The part that `link` and `login` share: a code to confirm in a browser."""
 
+import secrets
 import socket
 from typing import Annotated
 
@@ -16,10 +17,19 @@ from barnraise.protocol.wording import printable
 SiteUrl = Annotated[str, typer.Argument(help="The site's address.", show_default=False)]
 
 
-def machine_name(chosen: str | None = None) -> str:
-    default = socket.gethostname()[:MAX_NAME_LENGTH] or "computer"
+def terminal_name() -> str:
+    """The name of a login's token, which only its owner sees."""
+    return _checked(socket.gethostname()[:MAX_NAME_LENGTH] or "computer")
+
+
+def device_name(chosen: str | None) -> str:
+    """A device's name is public, and a host name often says who owns the machine, or where."""
+    return _checked(f"device-{secrets.token_hex(2)}" if chosen is None else chosen)
+
+
+def _checked(name: str) -> str:
     try:
-        return TypeAdapter[str](Name).validate_python(default if chosen is None else chosen)
+        return TypeAdapter[str](Name).validate_python(name)
     except ValidationError:
         raise BarnraiseError(
             f"--name must be one line of 1 to {MAX_NAME_LENGTH} characters."

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.markup import escape
 from rich.progress import Progress
 
-from barnraise.cli.codes import SiteUrl, machine_name, token_from_browser
+from barnraise.cli.codes import SiteUrl, terminal_name, token_from_browser
 from barnraise.cli.following import follow, require_finished
 from barnraise.cli.previewing import describe
 from barnraise.cli.runs import AsJson, Checkpoint, RunName, locate
@@ -46,7 +46,7 @@ def login(
     ] = None,
 ) -> None:
     """Sign in to a site, for the commands below."""
-    token = token_from_browser(url, "login", machine_name()) if token is None else token
+    token = token_from_browser(url, "login", terminal_name()) if token is None else token
     account = keep_token("login", url, token).account
     print(f"Signed in as {printable(account)}. Next: barnraise submit RECIPE")
 

@@ -1,6 +1,7 @@
 """`link` and `run`."""
 
 import os
+import sys
 from contextlib import suppress
 from enum import StrEnum
 from typing import Annotated
@@ -12,8 +13,9 @@ from barnraise.agent.folders import Folders
 from barnraise.agent.group.forming import join_by_torchrun, seat_in
 from barnraise.agent.household import Options
 from barnraise.agent.lifeline import exit_with
+from barnraise.agent.settings_file import change_settings, usable_settings
 from barnraise.agent.supervisor import supervise
-from barnraise.cli.codes import SiteUrl, machine_name, token_from_browser
+from barnraise.cli.codes import SiteUrl, device_name, token_from_browser
 from barnraise.cli.durations import seconds_in
 from barnraise.client.credentials import find_credentials, require_credentials
 from barnraise.client.linking import device_token, keep_token
@@ -24,6 +26,17 @@ from barnraise.protocol.wording import printable
 app = typer.Typer()
 
 _PANEL = "Volunteering"
+_DIRECT_LINKS = (
+    "Devices can link directly, to share downloads, and to train or serve a model between them.\n"
+    "Other volunteers in the same run, who can be anyone, then see your IP address.\n"
+    "If you say no, this machine links only through the site's relay, where there is one."
+)
+
+
+class Links(StrEnum):
+    DIRECT = "direct"
+    RELAY = "relay"
+    NONE = "none"
 
 
 class DeviceKind(StrEnum):
@@ -40,18 +53,41 @@ def link(
     token: Annotated[
         str | None, typer.Option(help="A link token from /contribute/, instead of a browser.")
     ] = None,
-    name: Annotated[str | None, typer.Option(help="By default, the machine's name.")] = None,
+    name: Annotated[
+        str | None, typer.Option(help="A public name. By default, a neutral one.")
+    ] = None,
+    peers: Annotated[
+        Links | None,
+        typer.Option(help="How it links to other devices, without asking. Direct shows your IP."),
+    ] = None,
 ) -> None:
     """Link this machine to your account on a site."""
-    name = machine_name(name)
+    name, folders, before = device_name(name), Folders(home_folder()), None
     own = (
         token_from_browser(url, "device", name) if token is None else device_token(url, token, name)
     )
     with suppress(BarnraiseError):  # Damaged credentials are about to be replaced.
         if before := find_credentials("device"):
-            hand_in_leftovers(Folders(home_folder()), before, lambda count: None)
+            hand_in_leftovers(folders, before, lambda count: None)
     identity = keep_token("device", url, own)
-    print(printable(f"Linked {identity.name} to {identity.account}."), "Next: barnraise run")
+    print(printable(f"Linked {identity.name} to {identity.account}."))
+    if peers:
+        change_settings(folders.settings, {"peers": peers.value})
+    elif _is_attended() and not (before and before.url == require_credentials("device").url):
+        _ask_about_direct_links(folders)
+    print("Next: barnraise run")
+
+
+def _is_attended() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty() and sys.stdout.isatty())
+
+
+def _ask_about_direct_links(folders: Folders) -> None:
+    print(_DIRECT_LINKS)
+    if typer.confirm("Allow direct links?", default=False):
+        change_settings(folders.settings, {"peers": "direct"})
+    elif usable_settings(folders.settings)[0].peers == "direct":
+        change_settings(folders.settings, {"peers": "relay"})
 
 
 @app.command(rich_help_panel=_PANEL)

@@ -47,7 +47,7 @@ class Preferences(Section):
     )
     idle_minutes: float = number(0.1, 1_440, 3)
     share_gpu: bool = flag(False)
-    peers: PeerMode = Field("direct", description="direct, relay or none")
+    peers: PeerMode = Field("relay", description="direct, relay or none")
     serve_models: bool = flag(True)
     projects: list[ProjectPath] = Field(
         [], max_length=MAX_PROJECTS, description=f'a list of up to {MAX_PROJECTS} "owner/project"'

@@ -58,7 +58,7 @@ def running_agents(
         _link(home, url)
         if members_of:
             members_of.members.get_or_create(account=User.objects.get(username=_username(home)))
-        change_settings(Folders(home).settings, UNYIELDING)
+        change_settings(Folders(home).settings, UNYIELDING | {"peers": "direct"})
     with ExitStack() as stack:
         yield [stack.enter_context(_agent(home)) for home in homes]
 

@@ -51,8 +51,8 @@ class SettingsForm(PageForm):
         label="Links to other volunteers' devices",
         help_text="They share downloads, and hold large models between them.",
         choices=[
+            ("relay", "Through the site's relay only, which hides your IP address"),
             ("direct", "Direct: those in the same run can see your IP address"),
-            ("relay", "Through the site's relay only, which hides it"),
             ("none", "None"),
         ],
     )
