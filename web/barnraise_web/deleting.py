@@ -27,7 +27,7 @@ from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import require_role
 from barnraise_web.runs.models import Participant, Run
 from barnraise_web.runs.selectors.versions import refuse_a_path
-from barnraise_web.runs.services import lifecycle
+from barnraise_web.runs.services import lifecycle, oversight
 from barnraise_web.runs.services.locking import locked
 from barnraise_web.serving.paying import return_deposits
 from barnraise_web.trust.models import Audit, Errand, Verdict
@@ -108,6 +108,7 @@ def purge(project_id: str) -> None:
 
 
 def _purge_run(run: Run) -> None:
+    oversight.bequeath(run)
     for path in run.parts:
         _purge_run(path)
     drop_audits(run.audits.all())  # Any that an update's screening has opened since.

@@ -23,13 +23,15 @@ from barnraise_web.accounts.tabs import require_tab_allowed
 from barnraise_web.credit.selectors import credit_of
 from barnraise_web.infra import events
 from barnraise_web.placing import picked, place
-from barnraise_web.runs.models import Participant, Run, Stop
+from barnraise_web.runs.models import Participant, Run
 from barnraise_web.runs.selectors.access import is_secret_from, runs_open_to
 from barnraise_web.runs.selectors.demands import why_it_stands_still
+from barnraise_web.runs.selectors.lineage import stops_in_force
 from barnraise_web.runs.selectors.progress import present_participants, round_seconds
 from barnraise_web.runs.selectors.versions import route_to_head
 from barnraise_web.runs.services.leases import lease_for, release_lease, upcoming_for
 from barnraise_web.runs.services.locking import announce, locked
+from barnraise_web.runs.services.oversight import halts
 from barnraise_web.runs.services.seats import claim_turn, take_seat
 from barnraise_web.serving import hosting
 from barnraise_web.sharing.members import ENOUGH_TO_SHARE, linkable, usable
@@ -57,13 +59,13 @@ def request_work(device: Device, request: work.WorkRequest) -> work.Answer:
     presence.arrive(device, request.hardware, usable(request.peers))
     if device.peers == "none":
         request = request.model_copy(update={"stage": None})
-    stops = list(Stop.objects.all())
-    if stop := next((stop for stop in stops if not stop.run_id), None):
+    stops = stops_in_force()
+    if stop := stops.site:
         crews.resume(device, None)
         release_lease(device)
         reason = f"the operator has stopped the site: {stop.reason.rstrip('.')}"
         return work.Wait(reason=reason, seconds=_IDLE_SECONDS, idle=True)
-    stopped = [stop.run_id for stop in stops if stop.run_id]
+    stopped = list(stops.runs)
     if request.failed_run is not None:
         failed = device.participations.filter(run=request.failed_run)
         failed.update(failures=F("failures") + 1, failed_at=timezone.now())
@@ -73,7 +75,8 @@ def request_work(device: Device, request: work.WorkRequest) -> work.Answer:
         not request.hardware.is_tab
         and device.hands.filter(Q(done=False) | Q(summoned=True)).exists()
     ):
-        offer = None if bans or stopped else request.stage
+        halted = device.hands.filter(done=False, lease__run__in=stopped).exists()
+        offer = None if bans or halted else request.stage
         if duty := crews.resume(device, offer) or inquiries.summons_for(device):
             return duty
     return _work_of_a_run(device, request, bans, stopped)
@@ -130,8 +133,7 @@ def note_departure(device: Device) -> None:
 
 def halts_for(device: Device) -> list[Halt]:
     """For a device whose socket may have been down when the operator stopped its work."""
-    halts = [Halt(run=run) for run in Stop.objects.values_list("run", flat=True)]
-    return [halt for halt in halts if may_hear(device, halt)]
+    return [halt for halt in halts() if may_hear(device, halt)]
 
 
 def may_hear(device: Device, halt: Halt) -> bool:

@@ -67,3 +67,37 @@ def still_in(line: Line, updates: Mapping[str, int], removals: Sequence[Removal]
     """Those of the updates that the line's newest version holds."""
     gone = removed_from(line, removals)
     return {key: number for key, number in updates.items() if number in line and key not in gone}
+
+
+@dataclass(frozen=True)
+class Order:
+    """A removal as it was ordered. Its updates are marked whether or not it took them out."""
+
+    number: int
+    """Its place among the run's heals and undos."""
+    updates: Mapping[str, int]
+    by_choice: bool
+    cleared: bool
+    in_force: bool
+    """It is under way, or the newest version is under it, so it can still be undone."""
+    last_undo: int
+    """The number of its newest undo, or 0."""
+
+
+def standing_marks(orders: Sequence[Order]) -> list[Mapping[str, int]]:
+    """For each order, the updates that it still marks.
+
+    A project that undoes a heal of its own choice wants that work after all. That overrides its
+    earlier choices of the same work that are not in force, since those have no undo of their own.
+    """
+    undone = sorted((order for order in orders if order.by_choice), key=lambda o: o.last_undo)
+    wanted_since = {key: order.last_undo for order in undone for key in order.updates}
+
+    def marks_of(order: Order) -> Mapping[str, int]:
+        if order.cleared:
+            return {}
+        if order.in_force or not order.by_choice:
+            return order.updates
+        return {key: n for key, n in order.updates.items() if wanted_since[key] < order.number}
+
+    return list(map(marks_of, orders))

@@ -19,7 +19,8 @@ from barnraise_web.experts.profiles import profile_of_run, read_profile, stored_
 from barnraise_web.experts.selectors import admitted, is_shared_with
 from barnraise_web.infra import jobs
 from barnraise_web.runs.models import Run
-from barnraise_web.runs.selectors.lineage import Lineage
+from barnraise_web.runs.selectors.lineage import require_clean
+from barnraise_web.runs.services.locking import locked
 
 _PROMPTS, _PROMPT_TOKENS = 500, 64
 
@@ -29,8 +30,12 @@ def base_for(run: Run, tree_id: int) -> Pretrained:
     tree = Tree.objects.filter(pk=tree_id).first()
     if not (tree and is_shared_with(tree.run, run.project)):
         raise RefusedError(Code.BAD_RECIPE, f"model.pretrained: run {tree_id} has no tree here.")
-    if taint := Lineage(source := tree.run).taint_of(tree.base.number):
-        raise RefusedError(Code.BAD_RECIPE, f"model.pretrained: {taint}")
+    with locked(tree.pk) as source:  # So a base that is being deleted finds all its heirs.
+        try:
+            require_clean(tree.base)
+        except RefusedError as refusal:
+            raise RefusedError(Code.BAD_RECIPE, f"model.pretrained: {refusal.reason}") from None
+        Run.objects.filter(pk=run.pk).update(pretrained_from=tree.base)
     files = {name: file.hash for name, file in source.companions.items() if name in COMPANIONS}
     for blob in (tree.base.weights_hash, *files.values()):
         run.store.adopt(source.store, blob)

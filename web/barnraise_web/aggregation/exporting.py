@@ -2,7 +2,7 @@
 
 from barnraise.models.export import Merged, save_adapter
 from barnraise.models.tensor_files import TensorFile
-from barnraise.models.weights import save_weights
+from barnraise.models.weights import save_weights, weights_hash
 from barnraise.protocol.manifest import ADAPTER_WEIGHTS, WEIGHTS
 from barnraise.protocol.resources import FileInfo
 from barnraise_web.infra import jobs
@@ -19,11 +19,12 @@ def export(version_id: str) -> None:
     run, merged = checkpoint.run, whole_model(checkpoint)
     with scratch_folder() as folder:
         save_weights(merged, path := folder / "weights", merged.shapes)
+        tensors_hash = weights_hash(TensorFile(path))
         files = [FileInfo(name=WEIGHTS, **dict(run.store.take(path)))]
         if run.plan.blueprint.lora:
             save_adapter(TensorFile(run.store.path(checkpoint.weights_hash)), path)
             files.append(FileInfo(name=ADAPTER_WEIGHTS, **dict(run.store.take(path))))
-    record_export(checkpoint, files)
+    record_export(checkpoint, files, tensors_hash)
 
 
 def whole_model(checkpoint: Version) -> Merged:

@@ -17,7 +17,8 @@ from barnraise.data.shards import read_shard
 from barnraise.models.assembling import first_model, with_packed_base
 from barnraise.models.building import hidden_matrices, trained_parameters
 from barnraise.models.export import companion_files
-from barnraise.models.weights import save_weights
+from barnraise.models.tensor_files import TensorFile
+from barnraise.models.weights import save_weights, weights_hash
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.recipe import Recipe, parse_recipe
 from barnraise.protocol.resources import RunState
@@ -37,6 +38,7 @@ from barnraise_web.infra.blobs import scratch_folder
 from barnraise_web.infra.children import call
 from barnraise_web.projects.quotas import require_room
 from barnraise_web.runs.models import Preparation, Run, Shard, Version
+from barnraise_web.runs.selectors.lineage import version_behind
 from barnraise_web.runs.services import creating, lifecycle
 
 _MAX_READING_SECONDS = 4 * 3_600
@@ -103,6 +105,8 @@ def _pretrained(run: Run, recipe: Recipe, wanted: Callable[[], bool]) -> Pretrai
     model = cached.pretrained
     for blob in (model.origin.weights.hash, *cached.data["files"].values()):
         run.store.adopt(cached.store, blob)
+    tensors_hash = weights_hash(TensorFile(run.store.path(model.origin.weights.hash)))
+    Run.objects.filter(pk=run.pk).update(pretrained_from=version_behind(model.origin, tensors_hash))
     files = {name: run.store.path(blob) for name, blob in cached.data["files"].items()}
     return model.model_copy(update={"files": files})
 

@@ -32,7 +32,7 @@ from barnraise_web.infra import jobs, outages
 from barnraise_web.leaving.guests import forget_idle_guests
 from barnraise_web.notices import watching
 from barnraise_web.runs.services import heals, paths, questions, rounds
-from barnraise_web.serving import answers
+from barnraise_web.serving import answers, offering
 from barnraise_web.sharing import tracker
 from barnraise_web.splitting.pieces import forget_old_pieces
 from barnraise_web.tabs.services import order_graphs
@@ -80,6 +80,7 @@ CHORES = (
 
 TIDYING = (
     answers.forget_old_answers,
+    offering.note_taints,
     forget_old_pieces,
     questions.forget_old_questions,
     staging.forget_abandoned_pieces,

@@ -14,7 +14,13 @@ from barnraise_web.api import access
 from barnraise_web.api.bodies import BYTES, answer, body_as, described
 from barnraise_web.experts import services
 from barnraise_web.experts.models import Expert, Tree
-from barnraise_web.experts.selectors import Branches, experts_for, get_tree, subjects_for, taints_in
+from barnraise_web.experts.selectors import (
+    Branches,
+    experts_for,
+    get_tree,
+    problems_in,
+    subjects_for,
+)
 from barnraise_web.infra.downloads import Content, download
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.infra.rates import Rate, client_address
@@ -89,13 +95,13 @@ class TreeRouter(APIView):
 
 
 def _tree_info(request: Request, tree: Tree) -> TreeInfo:
-    taints, subjects = taints_in(tree), subjects_for(request.user, tree)
+    problems, subjects = problems_in(tree), subjects_for(request.user, tree)
     experts = experts_for(request.user, tree)
     return TreeInfo(
         name=str(tree),
         version=tree.base.number,
         served=tree.served,
-        experts=[_expert_info(e, subjects, taints.get(e.pk, "")) for e in experts],
+        experts=[_expert_info(e, subjects, problems.get(e.pk, "")) for e in experts],
         url=absolute_url(request, tree.get_absolute_url()),
     )
 
@@ -104,7 +110,7 @@ def _answer_with(user: User, expert: Expert, status: int = 200) -> Response:
     return answer(_expert_info(expert, subjects_for(user, expert.tree)), status)
 
 
-def _expert_info(expert: Expert, subjects: dict[int | None, str], taint: str = "") -> ExpertInfo:
+def _expert_info(expert: Expert, subjects: dict[int | None, str], problem: str = "") -> ExpertInfo:
     return ExpertInfo(
         id=expert.pk,
         subject=expert.subject,
@@ -113,7 +119,7 @@ def _expert_info(expert: Expert, subjects: dict[int | None, str], taint: str = "
         version=expert.version.number,
         state=expert.state,
         fitness=expert.fitness,
-        problem=expert.problem or taint,
+        problem=expert.problem or problem,
     )
 
 

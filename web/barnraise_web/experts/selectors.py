@@ -14,9 +14,9 @@ from barnraise_web.experts.models import Expert, Tree
 from barnraise_web.experts.profiles import read_profile
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import Visitor, can_manage, projects_of
-from barnraise_web.runs.models import Run
+from barnraise_web.runs.models import Run, Version
 from barnraise_web.runs.selectors.access import visible_runs
-from barnraise_web.runs.selectors.lineage import Lineage
+from barnraise_web.runs.selectors.lineage import stops_in_force, taints_beyond_their_bases
 from barnraise_web.serving import texts
 
 _MOST_CHARACTERS_READ = 16 * MOST_TOKENS_READ
@@ -64,13 +64,16 @@ def in_view(visitor: Visitor, tree: Tree) -> QuerySet[Expert]:
     return admitted(tree).filter(version__run__in=visible_runs(visitor).values("pk"))
 
 
-def taints_in(tree: Tree) -> dict[int, str]:
-    """By expert. A heal of its run has marked work that it holds."""
-    suspects = Q(version__run__heals__isnull=False) | Q(version__run__forked_from__isnull=False)
-    experts = tree.experts.filter(suspects).defer("profile").select_related("version__run")
-    versions = {expert.pk: expert.version for expert in experts.distinct()}
-    found = {key: Lineage(v.run).taint_beyond_its_base(v.number) for key, v in versions.items()}
-    return {key: taint for key, taint in found.items() if taint}
+def problems_in(tree: Tree) -> dict[int, str]:
+    """By expert, a stop or a taint that keeps it from prompts. The base's are the whole tree's."""
+    versions = Version.objects.filter(pk__in=tree.experts.values("version"))
+    taints, stops, problems = taints_beyond_their_bases(versions), stops_in_force().runs, {}
+    for key, version, run in tree.experts.values_list("pk", "version", "version__run"):
+        if (stop := stops.get(run)) and stop != stops.get(tree.pk):
+            problems[key] = stop.notice_for(run)
+        elif version in taints:
+            problems[key] = taints[version]
+    return problems
 
 
 @dataclass(eq=False)
@@ -95,11 +98,11 @@ class Node:
 
 
 class Branches:
-    """It leaves out experts that are tainted or hidden from the visitor. Their children move up."""
+    """It leaves out experts that are tainted, stopped or hidden. Their children move up."""
 
     def __init__(self, tree: Tree, visitor: Visitor) -> None:
         self.tree, experts = tree, admitted(tree)
-        shown = in_view(visitor, tree).exclude(pk__in=taints_in(tree))
+        shown = in_view(visitor, tree).exclude(pk__in=problems_in(tree))
         rows = shown.values_list("pk", "subject", "version__run", "version")
         self.nodes = [Node(None, BASE_NAME, tree.run_id, tree.base_id), *(Node(*r) for r in rows)]
         by_key, parents = (

@@ -21,7 +21,7 @@ from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import can_manage, require_manager, require_may_add
 from barnraise_web.runs.models import Run, Version
 from barnraise_web.runs.selectors.access import get_run
-from barnraise_web.runs.selectors.lineage import Lineage
+from barnraise_web.runs.selectors.lineage import require_clean
 from barnraise_web.runs.services.locking import announce, locked
 from barnraise_web.serving import offering
 from barnraise_web.serving.models import Service
@@ -47,7 +47,7 @@ def publish(user: User, checkpoint: Version) -> Tree:
     require_may_add(user, (run := checkpoint.run).project)
     if reason := why_no_base(run):
         raise RefusedError(Code.INVALID, reason)
-    _require_clean(checkpoint)
+    require_clean(checkpoint)
     profile = stored_profile(as_a_base(profile_of_run(run)))
     with locked(run.pk):
         if (tree := Tree.objects.filter(run=run).first()) and tree.base_id == checkpoint.pk:
@@ -109,7 +109,7 @@ def admit(user: User, tree: Tree, expert_id: int) -> Expert:
         if not expert.fitness:
             reason = expert.problem or "The site is still evaluating it. Try again in a moment."
             raise RefusedError(Code.WRONG_STATE, reason)
-        _require_clean(expert.version)
+        require_clean(expert.version)
         _require_a_place(expert)
         for old in (replaced := replaced_by(expert)):
             old.children.update(parent=expert)
@@ -147,6 +147,7 @@ def set_served(user: User, tree: Tree, served: bool) -> Tree:
     with _locked(tree) as tree:
         if served:
             offering.require_peers()
+            require_clean(tree.base)
         tree.served = served
         tree.save(update_fields=["served"])
         _keep_served(user, tree, [tree.pk, *admitted(tree).values_list("version__run", flat=True)])
@@ -193,12 +194,7 @@ def _require_fit(tree: Tree, run: Run) -> None:
         )
     if not is_shared_with(run, tree.run.project):
         raise RefusedError(Code.FORBIDDEN, "A private run can join only its own project's trees.")
-    _require_clean(run.newest)
-
-
-def _require_clean(version: Version) -> None:
-    if taint := Lineage(version.run).taint_of(version.number):
-        raise RefusedError(Code.WRONG_STATE, taint)
+    require_clean(run.newest)
 
 
 def _require_a_place(expert: Expert) -> None:

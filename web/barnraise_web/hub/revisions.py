@@ -7,7 +7,7 @@ from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import Visitor
 from barnraise_web.runs.models import Version
 from barnraise_web.runs.selectors.access import visible_runs
-from barnraise_web.runs.selectors.lineage import Lineage
+from barnraise_web.runs.selectors.lineage import stops_in_force, taint_of
 from barnraise_web.runs.selectors.versions import get_checkpoint
 
 _NAMED = re.compile(r"run-([0-9]{1,18})(?:-version-([0-9]{1,9}))?")
@@ -23,8 +23,9 @@ def checkpoint_at(visitor: Visitor, project: Project, revision: str) -> Version:
     runs = visible_runs(visitor).filter(project=project)
     if revision == "main":
         final = Version.objects.filter(run__in=runs, run__whole=None, finished_at__isnull=False)
+        stops = stops_in_force().runs
         for version in final.select_related("run").order_by("-finished_at"):
-            if not Lineage(version.run).taint_of(version.number):
+            if version.run_id not in stops and not taint_of(version):
                 return version
     elif named := _NAMED.fullmatch(revision):
         if found := runs.filter(pk=int(named[1])).first():

@@ -12,7 +12,7 @@ from barnraise.protocol.trees import Fitness
 from barnraise.protocol.wording import short_count
 from barnraise_web.credit.shares import Shares, shares_in
 from barnraise_web.runs.models import Run, Version
-from barnraise_web.runs.selectors.lineage import Lineage
+from barnraise_web.runs.selectors.lineage import ancestry_of, taint_of
 
 _TEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 # BibTeX counts even escaped braces.
@@ -62,7 +62,7 @@ class Card:
 
     @cached_property
     def taint(self) -> str:
-        return Lineage(self.run).taint_of(self.version.number)
+        return taint_of(self.version)
 
     @cached_property
     def first(self) -> Version | None:
@@ -199,12 +199,7 @@ class Card:
 
     @cached_property
     def ancestry(self) -> list[Version]:
-        """Itself, and the checkpoints that it was forked or merged from."""
-        versions = [self.version]
-        for version in versions:
-            parents = [version.run.forked_from, *version.run.blended_from.all()]
-            versions += [parent for parent in parents if parent and parent not in versions]
-        return versions
+        return ancestry_of(self.version)
 
 
 def _credited(run: Run, source: SourcePreview) -> Credited:

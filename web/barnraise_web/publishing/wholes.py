@@ -9,7 +9,7 @@ from barnraise.protocol.resources import FileInfo, ModelFiles, RunState
 from barnraise_web.publishing.card import Card
 from barnraise_web.publishing.folder import published, routed_texts
 from barnraise_web.runs.models import Run, Version
-from barnraise_web.runs.selectors.lineage import Lineage
+from barnraise_web.runs.selectors.lineage import taint_of_whole
 from barnraise_web.runs.selectors.paths import evaluation_of, paths_of, rounds_in
 from barnraise_web.runs.selectors.progress import newest_round, pending_leases
 
@@ -28,8 +28,7 @@ class WholeCard(Card):
 
     @cached_property
     def taint(self) -> str:
-        taints = (Lineage(path).taint_of_modules() for path in self.run.parts)
-        return next(filter(None, taints), "")
+        return taint_of_whole(self.run)
 
     @property
     def build(self) -> str:

@@ -18,7 +18,7 @@ from barnraise_web.runs.services.locking import locked
 from barnraise_web.serving import paying, texts
 from barnraise_web.serving.chains import Chains
 from barnraise_web.serving.models import Answer, Service, Strike
-from barnraise_web.serving.selectors import require_ready, welcome_devices
+from barnraise_web.serving.selectors import require_ready, welcome_devices, why_withheld
 from barnraise_web.splitting import arranging
 
 MAX_WAITING = 20
@@ -152,6 +152,8 @@ def keep_answering() -> None:
                 if _was_stalled(answer, since):
                     silent.update(answer.devices)
             for service in Service.objects.filter(run=run):
+                for answer in writing.filter(run=run) if why_withheld(service) else ():
+                    end(answer, "failure")
                 route(run, service)
     if silent:
         _rest(silent, since)

@@ -113,7 +113,7 @@ def _service_for(
     device: Device, request: work.WorkRequest, runs: QuerySet[Run], own: Placement | None
 ) -> Service | None:
     there = Q(run__placements__crew=None, run__placements__device__present_until__gt=timezone.now())
-    services = Service.objects.filter(run__in=runs).annotate(
+    services = Service.objects.filter(run__in=runs, tainted=False).annotate(
         own=Count("run__placements", filter=there & Q(run__placements__device=device)),
         hosts=Count("run__placements", filter=there),
         stages=Count("run__placements__stage", filter=there, distinct=True),

@@ -51,7 +51,8 @@ def invite(
     host: Placement, service: Service, helper: Helper, runs: QuerySet[Run]
 ) -> list[work.Lodger] | None:
     """Its new lodgers, from among those runs, if it is due for a change. It takes the lock."""
-    experts = Service.objects.filter(expert_of=service.base_id, run__in=runs).exclude(pk=service.pk)
+    experts = Service.objects.filter(expert_of=service.base_id, run__in=runs, tainted=False)
+    experts = experts.exclude(pk=service.pk)
     if not _may_keep(host, service) or cache.get(chosen := f"lodgers:{host.pk}:{service.pk}"):
         return None
     if not ((count := experts.count()) or host.offer.lodgers):

@@ -22,6 +22,9 @@ class Service(models.Model):
     expert_of = models.ForeignKey(
         Run, models.SET_NULL, null=True, blank=True, related_name="+", help_text="A tree's base."
     )
+    tainted = models.BooleanField(
+        default=False, help_text="As a chore last found it. No device then holds the model."
+    )
     demand = models.FloatField(default=0, help_text="As it was when it was last asked.")
     asked_at = models.DateTimeField(default=timezone.now)
 

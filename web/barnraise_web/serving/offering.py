@@ -13,6 +13,7 @@ from barnraise_web.infra import events
 from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import require_manager, require_may_add
 from barnraise_web.runs.models import Run, Version
+from barnraise_web.runs.selectors.lineage import ancestry_of, require_clean, taint_of, tainted_among
 from barnraise_web.runs.services.locking import announce, locked
 from barnraise_web.serving.answers import end
 from barnraise_web.serving.models import Answer, Service
@@ -24,6 +25,7 @@ def offer(user: User, checkpoint: Version, compressed: bool) -> Service:
     """In place of any other of its run's."""
     require_may_add(user, checkpoint.run.project)
     _refuse_a_trees(checkpoint.run_id)
+    require_clean(checkpoint)
     return provide(user, checkpoint, compressed=compressed, for_tree=False)
 
 
@@ -32,10 +34,11 @@ def provide(user: User, checkpoint: Version, **terms: bool) -> Service:
     require_peers()
     if checkpoint.run.plan.blueprint.classifies:
         raise RefusedError(Code.INVALID, "Only language models can be served.")
-    shares = dict(_by_account(shares_in([checkpoint]).people))
+    shares = dict(_by_account(shares_in(ancestry_of(checkpoint)).people))
+    tainted = bool(taint_of(checkpoint))
     with locked(checkpoint.run_id) as run:
         _end_answers(run)
-        fields = {"version": checkpoint, "shares": shares, **terms}
+        fields = {"version": checkpoint, "shares": shares, "tainted": tainted, **terms}
         service, _ = Service.objects.update_or_create(run=run, defaults=fields)
         log(user, f"Offered {checkpoint} to be served.", run.project, run.pk)
         events.tell([events.ALL_DEVICES], Wake())
@@ -69,6 +72,14 @@ def discontinue(user: User | None, run_id: int) -> None:
 def enrol(run_id: int, tree_id: int | None) -> None:
     """Its model is served as an expert of that tree, or of none, whoever offered it."""
     Service.objects.filter(run=run_id).update(expert_of=tree_id)
+
+
+def note_taints() -> None:
+    """Spare each host the search. Prompts do not wait for this: they ask the lineage itself."""
+    found = tainted_among(Version.objects.filter(pk__in=Service.objects.values("version")))
+    Service.objects.filter(version__in=found, tainted=False).update(tainted=True)
+    if Service.objects.filter(tainted=True).exclude(version__in=found).update(tainted=False):
+        events.tell([events.ALL_DEVICES], Wake())
 
 
 def _refuse_a_trees(run_id: int) -> None:

@@ -12,6 +12,7 @@ from barnraise_web.projects.selectors import Visitor
 from barnraise_web.runs.models import Placement, Run
 from barnraise_web.runs.selectors.access import still_welcome, stop_on, visible_runs
 from barnraise_web.runs.selectors.crews import present_placements, stages_of, why_incomplete
+from barnraise_web.runs.selectors.lineage import taint_of
 from barnraise_web.serving.models import Answer, Lodger, Service
 from barnraise_web.serving.paying import price_of
 from barnraise_web.splitting.arranging import holds
@@ -98,9 +99,16 @@ def why_unready(service: Service) -> str | None:
     return _why_unready(service, hosts_of(service.run), keepers_of(service.run))
 
 
-def _why_unready(service: Service, hosts: list[Placement], keepers: list[Placement]) -> str | None:
+def why_withheld(service: Service) -> str | None:
+    """Why it may not answer, whatever devices it has."""
     if stop_on(service.run):
         return "the operator has stopped it"
+    return "it is tainted" if taint_of(service.version) else None
+
+
+def _why_unready(service: Service, hosts: list[Placement], keepers: list[Placement]) -> str | None:
+    if reason := why_withheld(service):
+        return reason
     if keepers:
         return None
     if not hosts:

@@ -7,11 +7,11 @@ from django.db.models import QuerySet
 
 from barnraise.protocol.resources import RunState
 from barnraise_web.experts.models import Expert, Tree
-from barnraise_web.experts.selectors import Branches, Node, experts_for, taints_in
+from barnraise_web.experts.selectors import Branches, Node, experts_for, problems_in
 from barnraise_web.experts.services import replaced_by
 from barnraise_web.projects.selectors import Visitor, can_manage, projects_of
 from barnraise_web.runs.models import Question, Run
-from barnraise_web.runs.selectors.lineage import Lineage
+from barnraise_web.runs.selectors.lineage import taint_of
 from barnraise_web.serving.models import Service
 from barnraise_web.serving.selectors import count_hosts, count_keepers, ready_lodgers
 
@@ -56,7 +56,7 @@ class TreeReport:
 
     @property
     def taint(self) -> str:
-        return Lineage(self.tree.run).taint_of(self.tree.base.number)
+        return taint_of(self.tree.base)
 
     @cached_property
     def way(self) -> list[Node]:
@@ -98,13 +98,13 @@ class TreeReport:
 
     @cached_property
     def waiting(self) -> list[Waiting]:
-        in_use, taints = {node.expert for node in self.branches.nodes}, taints_in(self.tree)
+        in_use, problems = {node.expert for node in self.branches.nodes}, problems_in(self.tree)
         experts = [expert for expert in self._experts if expert.pk not in in_use]
         subjects = {expert.pk: expert.subject for expert in self._experts}
 
         def row_for(expert: Expert) -> Waiting:
             hidden = "Its run has become private." * (expert.state == Expert.State.ADMITTED)
-            problem = expert.problem or taints.get(expert.pk, hidden)
+            problem = expert.problem or problems.get(expert.pk, hidden)
             replaces = [old for old in replaced_by(expert) if old.pk in subjects]
             under = subjects.get(expert.parent_id or 0)
             return Waiting(expert, under, problem, replaces, self._may_remove(expert))

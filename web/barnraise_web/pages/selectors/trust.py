@@ -12,6 +12,7 @@ from barnraise.coordination.states import UpdateState
 from barnraise_web.projects.models import Action, Probe
 from barnraise_web.runs.models import Heal, Run, Update
 from barnraise_web.runs.selectors.access import fits_site
+from barnraise_web.runs.selectors.heals import marked_work
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.selectors.progress import newest_choices
 from barnraise_web.trust.models import Audit, Verdict
@@ -48,9 +49,13 @@ class TrustReport:
     def lineage(self) -> Lineage:
         return Lineage(self.run)
 
-    @property
+    @cached_property
     def taint(self) -> str:
         return self.lineage.taint_of(self.run.head.number) if self.run.head else ""
+
+    @property
+    def can_heal_again(self) -> bool:
+        return bool(self.taint and marked_work(self.run))
 
     @cached_property
     def findings(self) -> Counter[str]:

@@ -6,6 +6,7 @@ from functools import cached_property
 from barnraise.protocol.resources import Evaluation
 from barnraise_web.pages.selectors.comparison import MAX_RUNS
 from barnraise_web.runs.models import Module, Run, Version
+from barnraise_web.runs.selectors.lineage import taint_of_whole
 from barnraise_web.runs.selectors.paths import evaluation_of, paths_of
 from barnraise_web.runs.selectors.progress import present_in
 from barnraise_web.runs.selectors.versions import newest_evaluation
@@ -36,6 +37,10 @@ class WholeReport:
     @cached_property
     def evaluation(self) -> Evaluation | None:
         return evaluation_of(self.run)
+
+    @property
+    def taint(self) -> str:
+        return taint_of_whole(self.run)
 
     @cached_property
     def paths(self) -> list[PathRow]:

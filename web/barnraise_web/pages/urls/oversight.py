@@ -10,6 +10,7 @@ routes = [
     path("runs/<int:run_id>/trust/", trust.show, name="trust"),
     path("runs/<int:run_id>/access/", trust.access, name="access"),
     path("runs/<int:run_id>/heal/", heals.heal, name="heal"),
+    path("runs/<int:run_id>/heal/again/", heals.heal_again, name="heal_again"),
     path("runs/<int:run_id>/heals/<int:heal_id>/undo/", heals.undo, name="undo_heal"),
     path("runs/<int:run_id>/withdraw/", heals.withdraw, name="withdraw"),
     path("runs/<int:run_id>/stop/", operator.stop, name="stop_run"),

@@ -8,8 +8,10 @@ from barnraise.protocol.limits import MAX_NAME_LENGTH
 from barnraise_web.pages.forms.trust import ForkForm
 from barnraise_web.pages.guards import SignedInRequest, public, signed_in
 from barnraise_web.projects.selectors import can_manage
+from barnraise_web.runs.models import Heal
 from barnraise_web.runs.selectors.access import get_run
-from barnraise_web.runs.selectors.lineage import Lineage
+from barnraise_web.runs.selectors.heals import brought_back
+from barnraise_web.runs.selectors.lineage import taint_of
 from barnraise_web.runs.selectors.versions import get_checkpoint
 from barnraise_web.runs.services import creating, heals
 
@@ -24,7 +26,7 @@ def show(request: HttpRequest, run_id: int, number: int) -> HttpResponse:
         "run": run,
         "version": version,
         "tokens": version.steps * run.plan.step_tokens,
-        "taint": Lineage(run).taint_of(number),
+        "taint": taint_of(version),
         "manager": can_manage(request.user, run.project),
     }
     return render(request, "pages/run/checkpoint.html", context)
@@ -44,7 +46,8 @@ def roll_back(request: SignedInRequest, run_id: int, number: int) -> HttpRespons
         "run": run,
         "version": version,
         "tokens": max(steps, 0) * run.plan.step_tokens,
-        "taint": Lineage(run).taint_of(number),
+        "taint": taint_of(version),
+        "brought_back": brought_back(run, Heal(back_to=version)),
     }
     return render(request, "pages/heal/roll_back.html", context)
 
@@ -63,5 +66,5 @@ def fork(request: SignedInRequest, run_id: int, number: int) -> HttpResponse:
     if form.is_valid():
         with form.showing_refusal():
             return redirect(creating.fork_run(request.user, version, **form.cleaned_data))
-    context = {"run": run, "version": version, "form": form, "taint": Lineage(run).taint_of(number)}
+    context = {"run": run, "version": version, "form": form, "taint": taint_of(version)}
     return render(request, "pages/heal/fork.html", context, status=form.status)

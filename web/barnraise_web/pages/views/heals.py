@@ -1,5 +1,6 @@
 """Taking work or text out of a run. Each shows what it would do before it does it."""
 
+from collections import ChainMap
 from typing import Any
 
 from django.contrib import messages
@@ -10,8 +11,9 @@ from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.pages.forms.trust import HealForm, WithdrawalForm
 from barnraise_web.pages.guards import SignedInRequest, signed_in
 from barnraise_web.pages.selectors.trust import TrustReport
+from barnraise_web.runs.models import Heal
 from barnraise_web.runs.selectors.access import get_run
-from barnraise_web.runs.selectors.heals import estimate, read_before_fork, readers_of
+from barnraise_web.runs.selectors.heals import brought_back, estimate, read_before_fork, readers_of
 from barnraise_web.runs.services import heals, withdrawals
 
 
@@ -40,6 +42,17 @@ def heal(request: SignedInRequest, run_id: int) -> HttpResponse:
             context |= {"estimate": cost, "other_paths": costs, "all_repair_steps": steps}
             return render(request, "pages/heal/confirm.html", context)
     return render(request, "pages/heal/choose.html", context, status=form.status)
+
+
+@signed_in("GET", "POST")
+def heal_again(request: SignedInRequest, run_id: int) -> HttpResponse:
+    run = get_run(request.user, run_id)
+    if request.method == "POST":
+        heals.heal_again(request.user, run.pk)
+        messages.success(request, "The heal is under way.")
+        return redirect("pages:trust", run.pk)
+    chosen = ChainMap(*heals.healable_again(request.user, run).values())
+    return render(request, "pages/heal/again.html", {"run": run, "estimate": estimate(run, chosen)})
 
 
 @signed_in("GET", "POST")
@@ -73,5 +86,6 @@ def undo(request: SignedInRequest, run_id: int, heal_id: int) -> HttpResponse:
         heals.undo(request.user, run.pk, heal_id)
         messages.success(request, "The heal is being undone.")
         return redirect("pages:trust", run.pk)
-    context = {"run": run, "heal": heals.undoable(request.user, run, heal_id)}
+    undone = heals.undoable(request.user, run, heal_id)
+    context = {"run": run, "heal": undone, "brought_back": brought_back(run, Heal(undoes=undone))}
     return render(request, "pages/heal/undo.html", context)

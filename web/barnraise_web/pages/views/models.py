@@ -9,7 +9,7 @@ from django.shortcuts import redirect, render
 from django.views.decorators.cache import never_cache
 
 from barnraise.protocol.errors import Code, RefusedError
-from barnraise.protocol.resources import RunState
+from barnraise.protocol.resources import ModelFiles, RunState
 from barnraise.protocol.statement import fingerprint_of, key_text
 from barnraise.protocol.trees import tree_in
 from barnraise_web.experts.models import Expert
@@ -30,6 +30,7 @@ from barnraise_web.publishing.folder import contents_of, folder_of
 from barnraise_web.publishing.wholes import folder_of_whole
 from barnraise_web.runs.models import Run, Version
 from barnraise_web.runs.selectors.access import get_run
+from barnraise_web.runs.selectors.lineage import stops_in_force
 from barnraise_web.runs.selectors.versions import get_checkpoint
 from barnraise_web.runs.services import exports, questions
 from barnraise_web.serving.models import Service
@@ -65,7 +66,7 @@ def show(request: HttpRequest, run_id: int) -> HttpResponse:
             else:
                 question = questions.ask(version, **form.cleaned_data)
             return redirect(f"{_address(version)}&question={question.pk}")
-    playground = playground_of(version)
+    playground = None if run_id in stops_in_force().runs else playground_of(version)
     context |= {
         "form": form,
         "playground": playground and playground.model_dump_json(),
@@ -85,9 +86,7 @@ def live(request: HttpRequest, run_id: int) -> HttpResponse:
 def download(request: HttpRequest, run_id: int) -> HttpResponseBase:
     """One file, or else all of them as a zip."""
     if (run := get_run(request.user, run_id)).is_whole:
-        archive = zipped(contents_of(run, folder_of_whole(run, absolute_url(request))))
-        name = f"{run.project.slug}-run-{run_id}.zip"
-        return downloads.download(request, archive, name, "application/zip")
+        return _download_zip(request, run, folder_of_whole(run, absolute_url(request)))
     version = _checkpoint(request, run_id)
     if not exports.has_or_orders_files(version):
         messages.info(
@@ -95,14 +94,18 @@ def download(request: HttpRequest, run_id: int) -> HttpResponseBase:
         )
         return redirect(_address(version))
     folder = folder_of(Card(version, absolute_url(request)))
-    files = contents_of(run, folder)
     if name := text_in(request, "file"):
-        if name not in files:
+        if name not in (files := contents_of(run, folder)):
             raise RefusedError(Code.NOT_FOUND, "The model has no such file.")
         return downloads.download(request, files[name], name.rpartition("/")[2])
-    mark = "-tainted" if folder.taint else ""
-    name = f"{version.run.project.slug}-run-{run_id}-version-{version.number}{mark}.zip"
-    return downloads.download(request, zipped(files), name, "application/zip")
+    return _download_zip(request, run, folder, f"-version-{version.number}")
+
+
+def _download_zip(
+    request: HttpRequest, run: Run, folder: ModelFiles, edition: str = ""
+) -> HttpResponseBase:
+    name = f"{run.project.slug}-run-{run.pk}{edition}{'-tainted' * bool(folder.taint)}.zip"
+    return downloads.download(request, zipped(contents_of(run, folder)), name, "application/zip")
 
 
 @public

@@ -15,6 +15,8 @@ from barnraise_web.runs.services import oversight
 from barnraise_web.trust.selectors import open_appeals
 
 _ROWS = 50
+_WHAT_A_STOP_DOES = "Devices stop at once, and get no more work until you lift the stop."
+_WHAT_IT_REACHES = " The model answers no prompts. That goes for all that builds on its weights."
 
 
 @signed_in("GET")
@@ -42,7 +44,7 @@ def stop(request: SignedInRequest, run_id: int | None = None) -> HttpResponse:
     context = {
         "form": form,
         "title": "Stop the run" if run else "Stop the site",
-        "about": "Devices stop at once, and get no more work until you lift the stop.",
+        "about": _WHAT_A_STOP_DOES + _WHAT_IT_REACHES * bool(run),
         "back": "/operator/",
         "danger": True,
     }

@@ -16,7 +16,7 @@ from barnraise_web.pages.guards import SignedInRequest, public, public_form, sig
 from barnraise_web.pages.query import number_in, page_of
 from barnraise_web.pages.selectors.trust import TrustReport
 from barnraise_web.projects.selectors import can_manage, require_manager, require_operator
-from barnraise_web.runs.selectors.access import get_run, stop_on, visible_runs
+from barnraise_web.runs.selectors.access import get_run, visible_runs
 from barnraise_web.runs.services import oversight
 from barnraise_web.trust.models import Verdict
 from barnraise_web.trust.services import verdicts
@@ -38,7 +38,6 @@ def show(request: HttpRequest, run_id: int) -> HttpResponse:
         "page": page_of(request, trust.audits, _AUDITS_PER_PAGE),
         "number": number,
         "touches": trust.updates_in(number) if number else [],
-        "stop": stop_on(run),
     }
     return render(request, "pages/trust/page.html", context)
 

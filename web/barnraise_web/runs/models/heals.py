@@ -17,6 +17,8 @@ class Heal(models.Model):
         UNDO = "undo"
         ROLLBACK = "rollback"
 
+    UNDER_WAY = (HealState.WAITING, HealState.READY)
+
     run = models.ForeignKey(Run, models.CASCADE, related_name="heals")
     kind = models.CharField(max_length=10, choices=Kind)
     state = state_field(HealState.WAITING)
@@ -26,6 +28,14 @@ class Heal(models.Model):
     by_choice = models.BooleanField(default=False, help_text="If so, undoing it clears its marks.")
     cleared = models.BooleanField(default=False, help_text="Its updates taint nothing.")
     undoes = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="undos")
+    repeats = models.ForeignKey(
+        "self",
+        models.PROTECT,
+        null=True,
+        blank=True,
+        related_name="repetitions",
+        help_text="The first removal of this work, which has since come back.",
+    )
     back_to = models.ForeignKey(Version, models.PROTECT, null=True, blank=True, related_name="+")
 
     # Set when it has been worked out.
@@ -41,6 +51,10 @@ class Heal(models.Model):
 
     def __str__(self) -> str:
         return self.reason
+
+    @property
+    def first(self) -> "Heal":
+        return self.repeats or self
 
     @property
     def removal(self) -> Removal:
@@ -66,7 +80,10 @@ class Withdrawal(models.Model):
 
 
 class Stop(models.Model):
-    """While it exists, no device works on its run or, if it has none, on any."""
+    """While it exists, no device works on its run, or on any that builds on that run's weights.
+
+    One with no run holds for the whole site.
+    """
 
     run = models.OneToOneField(Run, models.CASCADE, null=True, blank=True)
     reason = models.TextField()
@@ -74,3 +91,9 @@ class Stop(models.Model):
 
     def __str__(self) -> str:
         return self.reason
+
+    def notice_for(self, run_id: int) -> str:
+        """What to tell someone about a run that it holds back."""
+        own: dict[int | None, str] = {None: "the site", run_id: f"run {run_id}"}
+        what = own.get(self.run_id, f"run {self.run_id}, whose weights run {run_id} builds on")
+        return f"The operator has stopped {what}: {self.reason}"

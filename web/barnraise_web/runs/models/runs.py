@@ -38,6 +38,17 @@ class Run(models.Model):
     blended_from: "models.ManyToManyField[Version, Any]" = models.ManyToManyField(
         "Version", blank=True, related_name="blends"
     )
+    pretrained_from = models.ForeignKey(
+        "Version",
+        models.SET_NULL,
+        null=True,
+        blank=True,
+        related_name="fine_tunes",
+        help_text="Its base, if this site trained that. Forks and paths leave it to their parents.",
+    )
+    lost_tainted_base = models.BooleanField(
+        default=False, help_text="That base was tainted when it was deleted."
+    )
     comparison_data = models.JSONField(null=True, blank=True, help_text="With those.")
     path_count = models.PositiveIntegerField(default=0, help_text="If it is a whole.")
     whole = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="paths")
@@ -229,6 +240,9 @@ class Version(models.Model):
     # Where a run has a base, these are made when someone asks for them.
     exported_files = models.JSONField(default=list, help_text="The whole model, and the adapter.")
     exported_at = models.DateTimeField(null=True, blank=True)
+    exported_hash = models.CharField(
+        max_length=64, blank=True, help_text="Of the whole model's tensors. It outlasts the files."
+    )
 
     training_loss = models.FloatField(null=True, blank=True)
     check_loss = models.FloatField()

@@ -14,6 +14,7 @@ from barnraise_web.projects.models import Member, Project
 from barnraise_web.projects.selectors import PUBLIC, Visitor, projects_of, visible_projects
 from barnraise_web.runs.models import Run, Stop
 from barnraise_web.runs.selectors.horizon import require_patch
+from barnraise_web.runs.selectors.lineage import stops_in_force
 
 
 def visible_runs(visitor: Visitor) -> QuerySet[Run]:
@@ -57,9 +58,10 @@ def least_open(runs: Iterable[Run]) -> str:
     return min((run.access for run in runs), key=("private", "invited", "open").index)
 
 
-def stop_on(run: Run | None) -> Stop | None:
-    """The operator's, on that run or on the whole site."""
-    return Stop.objects.filter(Q(run=None) | Q(run=run)).first()
+def stop_on(run: Run) -> Stop | None:
+    """The operator's, on that run, on one whose weights it builds on, or on the whole site."""
+    stops = stops_in_force()
+    return stops.runs.get(run.pk) or stops.site
 
 
 def get_run(visitor: Visitor, run_id: int) -> Run:

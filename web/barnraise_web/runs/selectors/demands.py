@@ -7,8 +7,9 @@ from barnraise.coordination.pace import Pace
 from barnraise.protocol.resources import RunState
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import PUBLIC, Visitor
-from barnraise_web.runs.models import Run, Stop
+from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.access import runs_open_to, stop_on, visible_runs
+from barnraise_web.runs.selectors.lineage import stops_in_force
 from barnraise_web.runs.selectors.progress import ready_paces
 
 _RECENT_ROUNDS = 15
@@ -16,15 +17,15 @@ _RECENT_ROUNDS = 15
 
 def runs_wanting_help(visitor: Visitor) -> QuerySet[Run]:
     """Those that a device of the visitor's could join now."""
-    runs, stopped = visible_runs(visitor), list(Stop.objects.values_list("run", flat=True))
-    if None in stopped:
+    runs, stops = visible_runs(visitor), stops_in_force()
+    if stops.site:
         return runs.none()
     if visitor.pk:
         runs = runs.filter(pk__in=runs_open_to(visitor.pk))
     else:
         runs = runs.filter(access="open", project__in=Project.objects.filter(PUBLIC))
     runs = runs.filter(state=RunState.RUNNING, path_count=0)
-    return runs.exclude(pk__in=stopped).select_related("preparation")
+    return runs.exclude(pk__in=list(stops.runs)).select_related("preparation")
 
 
 def why_it_stands_still(run: Run) -> str | None:

@@ -1,7 +1,7 @@
 """What a heal would take out, and what it would cost."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 
@@ -66,6 +66,44 @@ def estimate(run: Run, chosen: Mapping[str, int]) -> Estimate | None:
     steps = sum(steps for number, steps in rounds if number in line)
     repair = repair_steps(run.plan, run.newest.position, removed, steps)
     return Estimate(len(held), first, accounts.most_common(), removed, steps, repair)
+
+
+def marked_work(run: Run) -> dict[Heal, Chosen]:
+    """The marked updates that the newest version holds, and that a new heal could take out."""
+    lineage, coming = Lineage(run), run.heals.filter(state__in=Heal.UNDER_WAY)
+    return {} if coming.exists() else _to_repeat(run, lineage, lineage.in_newest)
+
+
+def brought_back(run: Run, way_back: Heal) -> dict[Heal, Chosen]:
+    """The false or withdrawn work that a rollback or an undo would bring back by the way.
+
+    That leaves out what the project has put back on purpose, by undoing the work's last heal.
+    """
+    lineage, undone = Lineage(run), way_back.undoes
+
+    def restored(updates: Mapping[str, int]) -> Chosen:
+        if way_back.back_to:
+            return lineage.held_by(way_back.back_to.number, updates)
+        assert undone
+        return {key: updates[key] for key in updates.keys() & (undone.removed or undone.updates)}
+
+    def is_unwanted(first: Heal) -> bool:
+        last = first.repetitions.last() or first
+        return not (first.by_choice or last.undos.exists() or (undone and undone.first == first))
+
+    found = _to_repeat(run, lineage, restored)
+    return {first: chosen for first, chosen in found.items() if is_unwanted(first)}
+
+
+def _to_repeat(
+    run: Run, lineage: Lineage, held: Callable[[Mapping[str, int]], Chosen]
+) -> dict[Heal, Chosen]:
+    """By the first heal that marked them, as far as the run's retention reaches."""
+    found = defaultdict[Heal, Chosen](dict)
+    for heal, updates in lineage.marks.items():
+        if kept := {key: n for key, n in held(updates).items() if n >= run.kept_from}:
+            found[heal.first] |= kept
+    return dict(found)
 
 
 def refund_for(run: Run, heal: Heal) -> int:

@@ -1,16 +1,29 @@
-"""Whose work a version holds, through its run's rollbacks, heals and origins."""
+"""Where a version's weights come from, and the taints and stops that come with them.
 
-from collections.abc import Collection, Mapping
-from functools import cached_property
+Within a run, weights pass through rollbacks and heals. Between runs, they pass to a fork, to a
+merged model, to a fine-tune of a base or of an upload, and among the paths of one model.
+"""
 
-from django.db.models import F
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
 
-from barnraise.coordination.heals import Line, removed_from, still_in
-from barnraise.protocol.trees import tree_in
-from barnraise_web.runs.models import Heal, Run, Version
+from django.db.models import F, Q, QuerySet
+from django.db.models.functions import Coalesce
+
+from barnraise.coordination.heals import Line, Order, removed_from, standing_marks, still_in
+from barnraise.protocol.blueprint import Origin
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.log import hash_of
+from barnraise_web.runs.models import Heal, Run, Stop, Version
+
+_PARENTS = ("forked_from__run", "blended_from__run", "pretrained_from__run", "whole")
+"""From a run, the links to the runs whose weights it builds on."""
 
 
 class Lineage:
+    """One run's history, as it was when this was made."""
+
     def __init__(self, run: Run) -> None:
         self._run = run
         jumps = run.versions.filter(era__gt=0, parent__number__lt=F("number") - 1)
@@ -42,30 +55,45 @@ class Lineage:
         line = self.line_to(self._run.newest.number)
         return heal.kind == Heal.Kind.REMOVAL and heal.removal.holds_on(line)
 
+    def is_in_force(self, heal: Heal) -> bool:
+        """Whether a removal is under way, or the newest version is under it."""
+        return heal.state in Heal.UNDER_WAY or self.can_undo(heal)
+
+    @cached_property
+    def marks(self) -> dict[Heal, Mapping[str, int]]:
+        """By removal, oldest first, the updates that taint any version that holds them."""
+        orders = [
+            Order(
+                number=heal.pk,
+                updates=heal.updates,
+                by_choice=heal.by_choice,
+                cleared=heal.cleared,
+                in_force=self.is_in_force(heal),
+                last_undo=max((undo.pk for undo in heal.undos.all()), default=0),
+            )
+            for heal in self._heals
+        ]
+        return dict(zip(self._heals, standing_marks(orders), strict=True))
+
     def taint_of(self, number: int) -> str:
         """In words, or empty for a version that holds nothing that a heal has marked."""
         return self.taint_beyond_its_base(number) or self._base_taint
 
     def taint_of_modules(self) -> str:
         """What a path has left in its modules. Its newest version may lag behind them."""
-        return self._own_taint(self._run.newest.number) or self._base_taint
+        return self._own_taint(self._run.newest.number) or self._inherited or self._base_taint
 
     def taint_beyond_its_base(self, number: int) -> str:
         return self._own_taint(number) or self._inherited or self._shared_taint(number)
 
     @cached_property
     def _base_taint(self) -> str:
-        origin = self._run.plan.origin if self._run.plan_data else None
-        if not origin or (tree := tree_in(origin.name)) is None:
-            return ""
-        base = Version.objects.filter(run=tree, weights_hash=origin.weights.hash).first()
-        if base and Lineage(base.run).taint_of(base.number):
-            return f"Run {self._run.pk} is tainted: so is its base, {origin.name}."
-        return ""
+        base = (self._run.whole or self._run).pretrained_from
+        return f"Run {self._run.pk} is tainted: so is its base." if base and taint_of(base) else ""
 
     def _own_taint(self, number: int) -> str:
-        for heal in self._heals:
-            if not heal.cleared and (count := len(self.held_by(number, heal.updates))):
+        for heal, updates in self.marks.items():
+            if count := len(self.held_by(number, updates)):
                 return (
                     f"Version {number} of run {self._run.pk} is tainted: it holds {count:,} "
                     f"update{'s' * (count != 1)} marked for removal. {heal.reason}"
@@ -90,15 +118,106 @@ class Lineage:
 
     @cached_property
     def _inherited(self) -> str:
-        origin, subject = (
-            self._run.forked_from,
-            f"Run {self._run.pk} is tainted: it was forked from",
-        )
-        if origin and Lineage(origin.run).taint_of(origin.number):
-            return f"{subject} a tainted checkpoint."
-        for part in self._run.blended_from.all() if self._run.is_blend else ():
-            if Lineage(part.run).taint_of(part.number):
-                return f"Run {self._run.pk} is tainted: so is a model that was merged into it."
-        if origin and self._run.withdrawals.filter(inherited=True).exists():
-            return f"{subject} a checkpoint that had learnt text which it has withdrawn."
+        run, subject = self._run, f"Run {self._run.pk} is tainted:"
+        if (run.whole or run).lost_tainted_base:
+            return f"{subject} so was its base, which has been deleted."
+        if any(map(taint_of, run.blended_from.all() if run.is_blend else ())):
+            return f"{subject} so is a model that was merged into it."
+        if run.forked_from and taint_of(run.forked_from):
+            return f"{subject} it was forked from a tainted checkpoint."
+        if run.forked_from and run.withdrawals.filter(inherited=True).exists():
+            learnt = "had learnt text which it has withdrawn"
+            return f"{subject} it was forked from a checkpoint that {learnt}."
         return ""
+
+
+def taint_of(version: Version) -> str:
+    return Lineage(version.run).taint_of(version.number)
+
+
+def taint_of_whole(whole: Run) -> str:
+    """The taint of the modules of a model of paths, as they are now."""
+    return next(filter(None, (Lineage(path).taint_of_modules() for path in whole.parts)), "")
+
+
+def taints_beyond_their_bases(versions: QuerySet[Version]) -> dict[int, str]:
+    """By the version's key. Only suspects are loaded, since a tree can have thousands."""
+    plain = Q(run__heals=None, run__forked_from=None, run__blended_from=None, run__whole=None)
+    innocent = versions.filter(plain, run__lost_tainted_base=False)
+    suspects = versions.exclude(pk__in=innocent.values("pk")).select_related("run")
+    found = {v.pk: Lineage(v.run).taint_beyond_its_base(v.number) for v in suspects}
+    return {key: taint for key, taint in found.items() if taint}
+
+
+def tainted_among(versions: QuerySet[Version]) -> set[int]:
+    """Their keys. A base that many of them share is looked at once."""
+    base_of = Coalesce("run__whole__pretrained_from", "run__pretrained_from")
+    is_tainted = cache(lambda base: bool(taint_of(Version.objects.get(pk=base))))
+    through_bases = (
+        key for key, base in versions.values_list("pk", base_of) if base and is_tainted(base)
+    )
+    return {*taints_beyond_their_bases(versions), *through_bases}
+
+
+def ancestry_of(version: Version) -> list[Version]:
+    """Itself, and the checkpoints that it was forked or merged from, whose work it credits."""
+    versions = [version]
+    for each in versions:
+        parents = [each.run.forked_from, *each.run.blended_from.all()]
+        versions += [parent for parent in parents if parent and parent not in versions]
+    return versions
+
+
+def version_behind(origin: Origin, tensors_hash: str) -> Version | None:
+    """The version on this site that a pretrained model is a download or a mirror of, if any."""
+    versions = Version.objects.select_related("run").order_by("pk")
+    found = list(versions.filter(Q(hash=tensors_hash) | Q(exported_hash=tensors_hash)))
+    if carried := origin.carried_from:
+        numbered = versions.filter(number=carried.version).iterator()
+        found += [version for version in numbered if hash_of(version.entry) == carried.entry]
+    return next((version for version in found if not _is_as_imported(version)), None)
+
+
+def _is_as_imported(version: Version) -> bool:
+    """Every fine-tune of a pretrained model begins with its weights, and none has made them."""
+    is_fine_tune = version.run.plan.origin and not version.run.is_blend
+    return bool(is_fine_tune) and version.hash == version.run.versions.get(number=0).hash
+
+
+@dataclass(frozen=True)
+class Stops:
+    site: Stop | None
+    runs: dict[int, Stop]
+    """For each run that is held back, its own stop or else its nearest ancestor's."""
+
+
+def stops_in_force() -> Stops:
+    """With no stop on any run, this takes one query."""
+    rows = list(Stop.objects.all())
+    newest = runs = {stop.run_id: stop for stop in rows if stop.run_id}
+    while newest:
+        newest = {heir: runs[parent] for heir, parent in _heirs_of(newest) if heir not in runs}
+        runs = runs | newest
+    return Stops(next((stop for stop in rows if not stop.run_id), None), runs)
+
+
+def _heirs_of(parents: Collection[int]) -> Iterable[tuple[int, int]]:
+    """Each run that builds directly on one of those, with that one."""
+    first, *others = (
+        Run.objects.filter(**{f"{link}__in": list(parents)}).values_list("pk", link)
+        for link in _PARENTS
+    )
+    return first.union(*others)
+
+
+def require_no_stop(run: Run) -> None:
+    """Refuse a new use of its weights. A stop on the whole site only holds devices back."""
+    if stop := stops_in_force().runs.get(run.pk):
+        raise RefusedError(Code.WRONG_STATE, stop.notice_for(run.pk))
+
+
+def require_clean(version: Version) -> None:
+    """Refuse to serve a checkpoint, or to build on it, if it is stopped or tainted."""
+    require_no_stop(version.run)
+    if taint := taint_of(version):
+        raise RefusedError(Code.WRONG_STATE, taint)

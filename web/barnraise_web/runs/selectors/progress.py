@@ -122,7 +122,7 @@ def closing_of(run: Run, open_round: Round) -> Closing:
 def status_of(run: Run) -> str:
     """What the run is doing or waiting for, in a sentence."""
     if not run.ended_at and (stop := stop_on(run)):
-        return f"The operator has stopped {'this run' if stop.run_id else 'the site'}: {stop}"
+        return stop.notice_for(run.pk)
     match RunState(run.state):
         case RunState.PREPARING:
             return (

@@ -24,7 +24,7 @@ from barnraise_web.projects.quotas import require_room
 from barnraise_web.projects.selectors import require_may_add
 from barnraise_web.runs.models import Run, Version
 from barnraise_web.runs.selectors.access import least_open
-from barnraise_web.runs.selectors.lineage import Lineage
+from barnraise_web.runs.selectors.lineage import require_clean, require_no_stop
 from barnraise_web.runs.selectors.versions import refuse_a_path, refuse_a_whole
 
 MAX_LIVE_RUNS = 20
@@ -80,6 +80,7 @@ def require_may_fork(user: User, parent: Run) -> None:
     require_may_add(user, parent.project)
     refuse_a_blend(parent)
     refuse_a_whole(parent)
+    require_no_stop(parent)
     if not parent.started_at:
         raise RefusedError(Code.WRONG_STATE, "That run has not started. Start it, or clone it.")
     if parent.withdrawals.filter(done=False).exists():
@@ -185,8 +186,7 @@ def _parts(project: Project, numbers: Sequence[int]) -> list[Run]:
     parts = [found[number] for number in numbers]
     for part in parts:
         refuse_a_whole(part)
-        if taint := Lineage(part).taint_of(part.newest.number):
-            raise RefusedError(Code.WRONG_STATE, taint)
+        require_clean(part.newest)
         if not part.plan.origin:
             raise RefusedError(Code.INVALID, f"{part} was trained from scratch, so it has no base.")
         if _base_of(part) != _base_of(parts[0]):

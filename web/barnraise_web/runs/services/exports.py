@@ -32,10 +32,12 @@ def has_or_orders_files(checkpoint: Version) -> bool:
     return not lacking
 
 
-def record_export(checkpoint: Version, files: Sequence[FileInfo]) -> None:
+def record_export(checkpoint: Version, files: Sequence[FileInfo], tensors_hash: str) -> None:
     with locked(checkpoint.run_id) as run:
         run.versions.filter(pk=checkpoint.pk).update(
-            exported_files=[file.model_dump() for file in files], exported_at=timezone.now()
+            exported_files=[file.model_dump() for file in files],
+            exported_at=timezone.now(),
+            exported_hash=tensors_hash,
         )
         origin, exported = run.plan.origin, run.versions.exclude(exported_at=None)
         older = exported.exclude(pk__in=_lasting(run)).order_by("-exported_at")

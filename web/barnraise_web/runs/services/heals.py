@@ -1,8 +1,8 @@
 """Ordering a heal, an undo or a rollback, and moving it on. `rounds.py` applies it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from barnraise.coordination.states import HealState
 from barnraise.protocol.errors import Code, RefusedError
@@ -14,7 +14,13 @@ from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import require_manager
 from barnraise_web.runs.models import Heal, Run, Update, Version
 from barnraise_web.runs.selectors.crews import done_by_accounts
-from barnraise_web.runs.selectors.heals import Chosen, chosen_of, in_merges
+from barnraise_web.runs.selectors.heals import (
+    Chosen,
+    brought_back,
+    chosen_of,
+    in_merges,
+    marked_work,
+)
 from barnraise_web.runs.selectors.horizon import require_round
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.selectors.versions import refuse_a_whole
@@ -22,7 +28,7 @@ from barnraise_web.runs.services import rounds
 from barnraise_web.runs.services.creating import refuse_a_blend
 from barnraise_web.runs.services.locking import announce, locked, locked_whole, shift
 
-UNDER_WAY = (HealState.WAITING, HealState.READY)
+UNDER_WAY = Heal.UNDER_WAY
 
 
 def picked(run: Run, accounts: Collection[str], first: int | None, last: int | None) -> Chosen:
@@ -93,6 +99,20 @@ def _bar(run: Run, accounts: QuerySet[User]) -> None:
             _bar(path, accounts)
 
 
+def heal_again(user: User, run_id: int) -> None:
+    """Take out the marked work that a rollback or an undo has brought back."""
+    with locked(run_id) as run:
+        _repeat(run, healable_again(user, run), user)
+
+
+def healable_again(user: User, run: Run) -> dict[Heal, Chosen]:
+    require_may_heal(user, run)
+    if not (found := marked_work(run)):
+        reason = "A heal is under way, or the model holds no marked work that one could take out."
+        raise RefusedError(Code.WRONG_STATE, reason)
+    return found
+
+
 def undo(user: User, run_id: int, heal_id: int) -> None:
     with locked(run_id) as run:
         heal = undoable(user, run, heal_id)
@@ -114,7 +134,7 @@ def roll_back(user: User, checkpoint: Version) -> None:
             raise RefusedError(Code.WRONG_STATE, "That is the newest version already.")
         if not run.heals.filter(back_to=checkpoint, state__in=UNDER_WAY).exists():
             reason = f"The project chose to go back to {checkpoint}."
-            _order(run, user, kind=Heal.Kind.ROLLBACK, back_to=checkpoint, reason=reason)
+            _order_way_back(run, user, kind=Heal.Kind.ROLLBACK, back_to=checkpoint, reason=reason)
 
 
 def require_may_roll_back(user: User, run: Run) -> None:
@@ -155,10 +175,15 @@ def order_removal(
 
 
 def take_back(run: Run, heal: Heal, reason: str, by: User, clear: bool) -> None:
-    """For a locked run. The undo waits its turn, so the heal may still be under way."""
-    run.heals.filter(pk=heal.pk).update(cleared=clear)
-    if heal.state != HealState.DROPPED and not heal.undos.filter(state__in=UNDER_WAY).exists():
-        _order(run, by, kind=Heal.Kind.UNDO, undoes=heal, reason=reason)
+    """For a locked run. Undo a heal, with any that has done it again.
+
+    An undo waits its turn, so the heal may still be under way.
+    """
+    family = run.heals.filter(Q(pk=heal.first.pk) | Q(repeats=heal.first))
+    if clear:
+        family.update(cleared=True)
+    for each in filter(Lineage(run).is_in_force, family.exclude(undos__state__in=UNDER_WAY)):
+        _order_way_back(run, by, kind=Heal.Kind.UNDO, undoes=each, reason=reason)
 
 
 def keep_healing() -> None:
@@ -181,6 +206,17 @@ def record_moot(heal: Heal) -> None:
         if heal.state == HealState.WAITING:
             shift(heal, HealState.DROPPED)
             announce(run)
+
+
+def _order_way_back(run: Run, by: User, **fields: object) -> None:
+    """The heals that must follow it are ordered at once, so the run cannot finish in between."""
+    _repeat(run, brought_back(run, _order(run, by, **fields)), None)
+
+
+def _repeat(run: Run, work: Mapping[Heal, Chosen], by: User | None) -> None:
+    for first, chosen in work.items():
+        terms = {"reason": first.reason, "by_choice": first.by_choice}
+        _order(run, by, kind=Heal.Kind.REMOVAL, updates=chosen, repeats=first, **terms)
 
 
 def _order(run: Run, by: User | None, **fields: object) -> Heal:

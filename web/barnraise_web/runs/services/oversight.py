@@ -1,6 +1,7 @@
 """Who may help a run, and the operator's stop."""
 
 from django.db import transaction
+from django.db.models import Q
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.recipe import Access
@@ -9,8 +10,9 @@ from barnraise_web.accounts.models import User
 from barnraise_web.infra import events
 from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import require_manager, require_operator
-from barnraise_web.runs.models import Run, Stop
+from barnraise_web.runs.models import Run, Stop, Version
 from barnraise_web.runs.selectors.access import least_open
+from barnraise_web.runs.selectors.lineage import stops_in_force, tainted_among
 from barnraise_web.runs.services.locking import announce, locked_whole
 
 
@@ -52,27 +54,52 @@ def readmit(user: User, run_id: int, username: str) -> None:
 
 @transaction.atomic
 def stop(user: User, run: Run | None, reason: str) -> None:
-    """One run, or with None the whole site. Only an operator can lift it."""
+    """A run and all that builds on it, or with None the whole site. Only an operator lifts it.
+
+    The paths of a model train the same modules, so a stop on one is put on their whole.
+    """
     require_operator(user)
+    run = run and (run.whole or run)
     if not Stop.objects.filter(run=run).exists():
         Stop.objects.create(run=run, reason=reason)
         _note(user, run, f"Stopped the {'run' if run else 'site'}: {reason}")
-    events.tell([events.ALL_DEVICES], Halt(run=run.pk if run else None))
-    for path in run.parts if run else ():
-        stop(user, path, reason)
+    for halt in halts():
+        events.tell([events.ALL_DEVICES], halt)
 
 
 @transaction.atomic
 def lift_stop(user: User, run: Run | None) -> None:
     require_operator(user)
-    if Stop.objects.filter(run=run).delete()[0]:
+    run = run and (run.whole or run)
+    stops = Stop.objects.filter(Q(run=run) | Q(run__whole=run) if run else Q(run=None))
+    if stops.exists():
         _note(user, run, f"Lifted the stop on the {'run' if run else 'site'}.")
+        stops.delete()
         events.tell([events.ALL_DEVICES], Wake())
-    for path in run.parts if run else ():
-        lift_stop(user, path)
+
+
+def halts() -> list[Halt]:
+    """What devices are told. The finished heirs of a stopped run can be many, and have no lease."""
+    stops = stops_in_force()
+    told = Run.objects.filter(Q(stop__isnull=False) | Q(ended_at=None), pk__in=list(stops.runs))
+    whole_site = [Halt(run=None)] if stops.site else []
+    return whole_site + [Halt(run=run_id) for run_id in told.values_list("pk", flat=True)]
+
+
+def bequeath(run: Run) -> None:
+    """Leave its stop and its taint with the runs that build on it, before it is deleted."""
+    stops = stops_in_force().runs
+    heirs = Run.objects.filter(pretrained_from__run__in=[run, *run.parts])
+    bases = Version.objects.filter(pk__in=heirs.values("pretrained_from"))
+    heirs.filter(pretrained_from__in=tainted_among(bases)).update(lost_tainted_base=True)
+    for heir, parent in heirs.filter(stop=None).values_list("pk", "pretrained_from__run"):
+        if stop := stops.get(parent):
+            Stop.objects.create(run_id=heir, reason=stop.reason, created_at=stop.created_at)
 
 
 def _note(user: User, run: Run | None, text: str) -> None:
+    """While the stop exists, so that the pages of all that it reaches are refreshed."""
     log(user, text, run.project if run else None, run.pk if run else None)
-    for affected in [run] if run else Run.objects.filter(ended_at=None):
+    reached = [key for key, stop in stops_in_force().runs.items() if run and stop.run_id == run.pk]
+    for affected in Run.objects.filter(Q(pk__in=reached) if run else Q(ended_at=None)):
         announce(affected)

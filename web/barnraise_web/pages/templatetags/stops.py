@@ -1,0 +1,27 @@
+"""The operator's stop, on every page of a run or of its model."""
+
+from django import template
+from django.urls import reverse
+from django.utils.html import format_html
+
+from barnraise_web.projects.selectors import Visitor
+from barnraise_web.runs.models import Run
+from barnraise_web.runs.selectors.access import stop_on
+
+register = template.Library()
+
+
+@register.simple_tag
+def stop_notice(run: Run, style: str = "") -> str:
+    """A stop on the whole site is no news on a run that has ended."""
+    if not (stop := stop_on(run)) or (run.ended_at and not stop.run_id):
+        return ""
+    return format_html('<p class="notice error {}">{}</p>', style, stop.notice_for(run.pk))
+
+
+@register.simple_tag
+def stop_button(run: Run, visitor: Visitor) -> str:
+    if not visitor.is_staff or ((stop := stop_on(run)) and stop.run_id):
+        return ""
+    address = reverse("pages:stop_run", args=[run.pk])
+    return format_html('<a id="stop" class="button danger" href="{}">Stop the run</a>', address)
