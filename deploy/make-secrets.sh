@@ -34,4 +34,4 @@ cat >s3.json <<JSON
   "actions": ["Admin"]
 }]}
 JSON
-echo "The secrets are in $1. Keep a copy of secret-key with your backups."
+echo "The secrets are in $1. Backups do not hold secret-key, so keep a copy of it apart from them."

@@ -1,5 +1,6 @@
 """Backing up a site that runs, and restoring it on either column."""
 
+import gzip
 import json
 import os
 import stat
@@ -14,19 +15,19 @@ from django.db import connection
 from filelock import FileLock
 
 from barnraise.protocol.errors import BarnraiseError
-from barnraise_web.accounts.models import User
+from barnraise_web.accounts.models import Letter, User
 from barnraise_web.deleting import delete_run
 from barnraise_web.infra import identity
 from barnraise_web.infra.blobs import Store
 from barnraise_web.infra.models import Identity
-from barnraise_web.keeping.backups import rows, schema, taking
+from barnraise_web.keeping.backups import restoring, rows, schema, taking
 from barnraise_web.keeping.backups.folder import Backup
 from barnraise_web.keeping.backups.restoring import restore
 from barnraise_web.keeping.backups.taking import back_up
 from barnraise_web.runs.models import Hold, Run
 from barnraise_web.runs.services import lifecycle
 from barnraise_web.runs.services.files import delete_file
-from tests.factories import Volunteer, finish, make_run, make_user, work_off
+from tests.factories import Volunteer, api_client, api_token, finish, make_run, make_user, work_off
 from tests.keeping.history import advance, collect_all, make_short_run, named, stored
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -93,7 +94,7 @@ def test_a_backup_taken_during_a_run_restores_to_a_site_that_carries_it_on(
     assert stored() == named()
 
     lose_everything()
-    restore(Backup(target))
+    restore(Backup(target), unchanged=True)
     assert (all_rows(), stored()) == (before, needed)
     assert make_run(project, prepare=False).pk > cancelled.pk
     run = Run.objects.get(pk=run.pk)
@@ -109,23 +110,86 @@ def test_a_laptops_site_moves_into_production_and_its_run_goes_on(target, tmp_pa
     with pytest.raises(BarnraiseError, match="Set BARNRAISE_SECRET_KEY"):
         restore(Backup(target))
     settings.SECRET_KEY = (tmp_path / "laptop/secret-key").read_text()
-    restore(Backup(target))
+    restore(Backup(target), unchanged=True)
     assert (connection.vendor, stored()) == ("postgresql", named())
     finish(run := Run.objects.get(), [Volunteer(make_user("newcomer"))])
     assert run.head.number == 6
     assert not run.participants.filter(mends__gt=0).exists()
 
 
-def test_the_commands_restore_into_a_new_folder_and_back_that_up(project, target, tmp_path):
+def test_the_commands_restore_into_a_new_folder_and_back_that_up(
+    project, target, tmp_path, settings
+):
     def barnraise(*words):
         command = [sys.executable, "-m", "barnraise", *words, "--data-dir", tmp_path / "new"]
         return subprocess.run(command, env=own_environment(), capture_output=True, text=True)
 
     back_up(target)
     assert "Restored" in (done := barnraise("restore", target)).stdout, done.stderr
+    assert "new secret key" in done.stdout
+    assert "another secret key" in barnraise("backup", target).stderr
+    (tmp_path / "new/secret-key").write_text(settings.SECRET_KEY)
+    command = [sys.executable, "-m", "barnraise", "manage", "accept_secret_key"]
+    subprocess.run(command, env=own_environment(DATA_DIR=tmp_path / "new"), check=True)
     assert "0 new blobs" in (done := barnraise("backup", target)).stdout, done.stderr
     for path in (target, *target.rglob("*.gz"), tmp_path / "new/secret-key"):
         assert not stat.S_IMODE(path.stat().st_mode) & 0o077
+
+
+def test_a_backup_holds_neither_the_secret_key_nor_a_session(project, target, settings, client):
+    client.force_login(project.owner)
+    back_up(target)
+    files = [path for path in target.rglob("*") if path.is_file()]
+    held = b"".join(
+        gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        for path in files
+    )
+    assert project.owner.username.encode() in held
+    assert settings.SECRET_KEY.encode() not in held
+    assert client.session.session_key.encode() not in held
+
+    lose_everything()
+    settings.SECRET_KEY = "made after the old one was lost"
+    restore(Backup(target), new_key=True)
+    identity.establish()
+
+
+@pytest.mark.contract
+def test_a_restore_revives_no_token_and_reopens_no_run(run, owner, target, client):
+    token, device = api_client(api_token(owner)), Volunteer()
+    back_up(target)
+    lose_everything()
+    restore(Backup(target))
+    assert token.get("/api/v1/me/").status_code == 401
+    assert device.api.get("/api/v1/me/").json()["code"] == "unconfirmed"
+    for page in (run.get_absolute_url(), run.project.get_absolute_url()):
+        assert client.get(page).status_code == 404
+    assert set(Letter.objects.values_list("to", flat=True)) == {owner.email, device.owner.email}
+
+    client.force_login(device.owner)
+    assert "Confirm my devices" in client.get("/dashboard/").text
+    client.post("/dashboard/devices/confirm/")
+    client.force_login(owner)
+    assert f"run {run.pk} was open" in client.get("/projects/owner/barn/members/").text
+    client.post("/projects/owner/barn/edit/", {"name": "Barn", "initial-private": "True"})
+    assert device.ask().idle
+    client.post(f"/runs/{run.pk}/access/", {"access": "open"})
+    assert device.take_lease(steps=1)
+
+
+def test_a_restore_that_is_cut_off_serves_nobody_and_can_be_run_again(owner, target, monkeypatch):
+    token = api_client(api_token(owner))
+    back_up(target)
+    lose_everything()
+    with monkeypatch.context() as patch:
+        patch.setattr(restoring, "lock_down", lambda _: sys.exit())
+        with pytest.raises(SystemExit):
+            restore(Backup(target))
+    with pytest.raises(BarnraiseError, match="restore was cut off"):
+        identity.establish()
+    restore(Backup(target))
+    identity.establish()
+    assert token.get("/api/v1/me/").status_code == 401
 
 
 def test_a_second_backup_copies_what_is_new_and_one_cut_off_spoils_nothing(
@@ -241,7 +305,7 @@ def test_a_restore_refuses_clearly_and_can_be_tried_again(project, target, setti
     refused("has accounts already")
     lose_everything()
     for change, why in [
-        ({"format": 2}, "later release"),
+        ({"format": 3}, "later release"),
         ({"migrations": [("runs", "9999_later")]}, "runs.9999_later"),
         ({"snapshot": "../elsewhere"}, "damaged"),
     ]:

@@ -86,6 +86,7 @@ ANSWERS = {
     ("hide_name", "post"): (400, 400, SIGN_IN),
     **{("delete_account", method): (302, 302, SIGN_IN) for method in ("get", "post")},
     ("devices_live", "get"): ACCOUNTS,
+    ("confirm_devices", "post"): (302, 302, SIGN_IN),
     ("link", "get"): ACCOUNTS,
     ("link", "post"): (404, 404, SIGN_IN),
     ("new_project", "get"): ACCOUNTS,

@@ -49,7 +49,7 @@ class Courier:
             else:
                 problem = "An update was damaged on the disk, and could not be handed in."
         except RefusedError as refusal:
-            if refusal.code in (*HOPELESS, Code.RATE_LIMITED, Code.NOT_READY):
+            if refusal.code in (*HOPELESS, Code.RATE_LIMITED, Code.NOT_READY, Code.UNCONFIRMED):
                 raise
             if refusal.code != Code.DUPLICATE:  # That one means that only the receipt was lost.
                 problem = f"The site refused an update: {refusal.reason}"

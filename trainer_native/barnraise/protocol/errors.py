@@ -13,6 +13,7 @@ class Code(StrEnum):
     BAD_RECIPE = "bad_recipe"
     BAD_DATA = "bad_data"
     UNAUTHENTICATED = "unauthenticated"
+    UNCONFIRMED = "unconfirmed"
     FORBIDDEN = "forbidden"
     NOT_APPROVED = "not_approved"
     NOT_FOUND = "not_found"

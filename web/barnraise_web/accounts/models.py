@@ -106,6 +106,9 @@ class Device(models.Model):
     resting = models.BooleanField(default=False, help_text="It wants no work until it asks.")
     peers = models.CharField(max_length=10, default="none", help_text="How others may link to it.")
     revoked_at = models.DateTimeField(null=True, blank=True)
+    unconfirmed = models.BooleanField(
+        default=False, help_text="It came from a backup, and may have been revoked since then."
+    )
 
     def __str__(self) -> str:
         return self.name

@@ -53,6 +53,12 @@ def revoke_token(token: Token) -> None:
     token.delete()
 
 
+def confirm_devices(owner: User) -> None:
+    """After a restore, the owner says that those which are not revoked are still theirs."""
+    owner.devices.update(unconfirmed=False)
+    events.changed(events.account_group(owner.pk))
+
+
 def rename_device(device: Device, name: str) -> None:
     Device.objects.filter(pk=device.pk).update(name=name)
     events.changed(events.account_group(device.owner_id))

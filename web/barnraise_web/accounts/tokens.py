@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 
+from django.conf import settings
 from django.utils import timezone
 
 from barnraise.protocol.errors import Code, RefusedError
@@ -27,7 +28,8 @@ def bearer_of(authorization: str) -> Device | Token | None:
         return None
     token, _, slot = token.strip().partition("/")
     valid = {"token_hash": hash_token(token), "owner__is_active": True}
-    device = Device.objects.select_related("owner").filter(revoked_at=None, **valid).first()
+    linked = Device.objects.select_related("owner").filter(revoked_at=None, unconfirmed=False)
+    device = linked.filter(**valid).first()
     if slot:
         return device and device_in_slot(device, slot)
     if device:
@@ -58,7 +60,13 @@ def require_bearer(authorization: str) -> Device | Token:
         raise RefusedError(
             Code.UNAUTHENTICATED, "This token has expired. Make another on your dashboard."
         )
-    if Device.objects.filter(token_hash=token_hash).exists():
+    if device := Device.objects.filter(token_hash=token_hash).first():
+        if device.unconfirmed and not device.revoked_at:
+            raise RefusedError(
+                Code.UNCONFIRMED,
+                "The site was restored from a backup. Confirm this device at "
+                f"{settings.PUBLIC_URL}/dashboard/, and it will go on by itself.",
+            )
         raise RefusedError(
             Code.UNAUTHENTICATED,
             "This device was revoked, or its account closed. To help again, run `barnraise link`.",

@@ -18,6 +18,17 @@ app = typer.Typer()
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The backup's folder.")]
 
+_LOCKED_DOWN = (
+    "The backup cannot know what was revoked or made private since. So tokens have expired, "
+    "devices wait for their owners to confirm them, and projects and runs are private until their "
+    "owners open them. Passwords, members, bans and whatever was deleted since are as they were."
+)
+_NEW_KEY = (
+    "The site has a new secret key, so two-factor codes fail, and agents refuse its signatures "
+    "until `barnraise refused --accept`. If you have the old key, put it in {place} and run "
+    "`barnraise manage accept_secret_key` before you start the site."
+)
+
 
 @app.command(rich_help_panel=PANEL)
 def backup(folder: Folder, data_dir: DataDir = None) -> None:
@@ -31,32 +42,59 @@ def backup(folder: Folder, data_dir: DataDir = None) -> None:
         taken = back_up(folder)
     print(
         f"Backed up {_rows(taken.manifest)} and {counted(taken.new_blobs, 'new blob')} "
-        f"({short_bytes(taken.new_bytes)}) to {folder}. Keep it private: it has the secret key."
+        f"({short_bytes(taken.new_bytes)}) to {folder}. Keep it private.\n"
+        f"It does not hold the secret key. Keep a copy of {_place_of_key()} somewhere else."
     )
     _require_nothing_lost(taken.manifest)
 
 
 @app.command(rich_help_panel=PANEL)
-def restore(folder: Folder, data_dir: DataDir = None) -> None:
+def restore(
+    folder: Folder,
+    data_dir: DataDir = None,
+    unchanged: Annotated[
+        bool,
+        typer.Option(
+            "--unchanged", help="The site has not run since the backup, so keep tokens and access."
+        ),
+    ] = False,
+    new_key: Annotated[
+        bool, typer.Option("--new-key", help="The old secret key is lost, so take this site's.")
+    ] = False,
+) -> None:
     """Fill an empty site from a backup, whichever database and storage either has."""
     with _explaining_failures():
         from barnraise_web.cli import site
 
-        key = Backup(folder).secret_key()
+        source = Backup(folder)
+        key_file = source.key_file()
         if data_dir:
             environment.override("DATA_DIR", str(data_dir))
         # Before Django is set up, which would make up a key of its own.
         path = environment.data_dir() / "secret-key"
-        if not (environment.text("SECRET_KEY") or path.exists()):
+        is_keyless = not (environment.text("SECRET_KEY") or path.exists())
+        if is_keyless and key_file:
             with writing(path) as file:
-                file.write(key.encode())
+                file.write(key_file.read_bytes())
         site.set_up(data_dir)
+        from django.conf import settings
+
         from barnraise_web.keeping.backups import restoring
 
         with site.sole_use_of_data():
-            manifest = restoring.restore(Backup(folder))
+            manifest = restoring.restore(source, unchanged, new_key or is_keyless)
     print(f"Restored {_rows(manifest)}, as they were at {manifest.taken_at:%Y-%m-%d %H:%M} UTC.")
+    if not unchanged:
+        print(_LOCKED_DOWN)
+    if not source.is_of_key(settings.SECRET_KEY):
+        print(_NEW_KEY.format(place=_place_of_key()))
     _require_nothing_lost(manifest)
+
+
+def _place_of_key() -> str:
+    if environment.text("SECRET_KEY"):
+        return f"{environment.PREFIX}SECRET_KEY"
+    return str(environment.data_dir() / "secret-key")
 
 
 @contextmanager

@@ -7,6 +7,7 @@ take the blobs there for its own strays, and delete them.
 import time
 import uuid
 
+from django.apps.registry import Apps
 from django.conf import settings
 from django.utils.crypto import salted_hmac
 
@@ -18,6 +19,8 @@ from barnraise_web.infra.shelves.base import scratch_folder
 
 _MARK = "site-id"
 _MARK_BYTES = 100
+_RESTORING = "restoring"
+"""Stands in for the key's fingerprint until a restore has ended, so that no process serves."""
 
 
 def establish() -> None:
@@ -33,6 +36,8 @@ def establish() -> None:
 
 def require_own_key() -> None:
     if Identity.objects.exclude(key_fingerprint=_fingerprint()).exists():
+        if is_half_restored():
+            raise BarnraiseError("A restore was cut off. Run `barnraise restore` again.")
         raise BarnraiseError(
             f"This process's secret key is not the site's. Give it the site's {PREFIX}SECRET_KEY "
             f"or {PREFIX}SECRET_KEY_FILE, or the data folder that has it. To change the key on "
@@ -61,6 +66,16 @@ def accept_key() -> None:
 def release_storage() -> None:
     """Only for storage that is known to have nothing of another site's."""
     shelf().delete(_MARK)
+
+
+def begin_restoring(registry: Apps) -> None:
+    """`registry` has the models as they were at the backup. `accept_key` ends this state."""
+    rows = registry.get_model("infra", "Identity").objects
+    rows.update_or_create(pk=1, defaults={"key_fingerprint": _RESTORING})
+
+
+def is_half_restored() -> bool:
+    return Identity.objects.filter(key_fingerprint=_RESTORING).exists()
 
 
 def renew() -> None:

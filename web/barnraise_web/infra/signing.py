@@ -9,7 +9,7 @@ from django.utils.crypto import salted_hmac
 
 
 def signing_key() -> Ed25519PrivateKey:
-    """It follows from the secret key, so every process has the same, and a backup has it too."""
+    """It follows from the secret key, so every process has the same."""
     return _key_from(settings.SECRET_KEY)
 
 

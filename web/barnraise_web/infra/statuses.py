@@ -6,6 +6,7 @@ from barnraise.protocol.errors import Code, RefusedError
 
 _STATUSES: dict[str, HTTPStatus] = {
     Code.UNAUTHENTICATED: HTTPStatus.UNAUTHORIZED,
+    Code.UNCONFIRMED: HTTPStatus.UNAUTHORIZED,
     Code.FORBIDDEN: HTTPStatus.FORBIDDEN,
     Code.BANNED: HTTPStatus.FORBIDDEN,
     Code.NOT_APPROVED: HTTPStatus.FORBIDDEN,

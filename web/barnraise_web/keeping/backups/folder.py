@@ -1,13 +1,13 @@
 """A backup's files. Importable before Django is set up.
 
 manifest.json                      names the one good snapshot, and is written last
-snapshots/NAME/secret-key
 snapshots/NAME/blobs.jsonl.gz      a line [store, hash] for each blob
 snapshots/NAME/TABLE.jsonl.gz      a line of values for each row
 blobs/HA/HASH                      shared by all stores, and from one backup to the next
 """
 
 import gzip
+import hmac
 import json
 import os
 from collections.abc import Iterable, Iterator
@@ -22,8 +22,9 @@ from pydantic import BaseModel, Field, ValidationError
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.hashing import blob_of
 
-FORMAT = 1
-MANIFEST, SECRET_KEY, BLOB_LIST = "manifest.json", "secret-key", "blobs.jsonl.gz"
+FORMAT = 2
+MANIFEST, BLOB_LIST = "manifest.json", "blobs.jsonl.gz"
+_SECRET_KEY = "secret-key"
 
 Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
@@ -38,6 +39,7 @@ class Manifest(BaseModel):
     format: int
     release: str
     taken_at: datetime
+    key_fingerprint: str = Field("", description="Of the secret key. Format 1 has the key itself.")
     snapshot: Name
     migrations: list[tuple[str, str]]
     tables: dict[Name, Table]
@@ -73,8 +75,19 @@ class Backup:
             raise damaged(path)
         return path
 
-    def secret_key(self) -> str:
-        return self.checked(self.manifest(), SECRET_KEY).read_text()
+    def key_file(self) -> Path | None:
+        """The secret key, which only a backup in format 1 holds."""
+        manifest = self.manifest()
+        return None if manifest.key_fingerprint else self.checked(manifest, _SECRET_KEY)
+
+    def is_of_key(self, key: str) -> bool:
+        if path := self.key_file():
+            return path.read_text() == key
+        return self.manifest().key_fingerprint == fingerprint_of(key)
+
+
+def fingerprint_of(key: str) -> str:
+    return hmac.new(key.encode(), b"backup", "sha256").hexdigest()
 
 
 def rows_file(table: str) -> str:

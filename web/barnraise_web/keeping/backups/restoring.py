@@ -1,4 +1,4 @@
-"""Filling an empty site from a backup. One that was cut off leaves it empty, to try again."""
+"""Filling an empty site from a backup. One that was cut off serves nobody, and can be run again."""
 
 import re
 from collections.abc import Iterator
@@ -14,51 +14,61 @@ from barnraise_web.infra import identity
 from barnraise_web.infra.blobs import Store, all_entries, chunks_of
 from barnraise_web.keeping.backups import folder, rows, schema
 from barnraise_web.keeping.backups.folder import Backup, Manifest
+from barnraise_web.keeping.backups.locking import lock_down
 
 _KEY = re.compile(r"[\w-]+(/[\w-]+)*/[0-9a-f]{64}")
 
 
-def restore(backup: Backup) -> Manifest:
+def restore(backup: Backup, unchanged: bool = False, new_key: bool = False) -> Manifest:
+    """`unchanged` says that the site has not run since the backup, so nothing was revoked since."""
     manifest = backup.manifest()
     for name in manifest.files:
         backup.checked(manifest, name)
     _require_no_rows()
-    _require_same_key(backup)
+    if not new_key:
+        _require_same_key(backup)
     schema.require_known(manifest.migrations)
     _restore_blobs(backup, manifest)
-    models = rows.tables_of(schema.migrate_to(manifest.migrations))
+    models = rows.tables_of(registry := schema.migrate_to(manifest.migrations))
     if odd := set(manifest.tables) - set(models):
         raise BarnraiseError(f"The backup's table {min(odd)} does not fit its migrations.")
     identity.release_storage()
     with transaction.atomic():
         for name, table in manifest.tables.items():
             rows.load(models[name], table, backup.checked(manifest, folder.rows_file(name)))
+        identity.begin_restoring(registry)
     call_command("migrate", interactive=False, verbosity=0)
-    identity.renew()
+    with transaction.atomic():
+        if not unchanged:
+            lock_down(manifest.taken_at)
+        identity.accept_key()
+        identity.renew()
     return manifest
 
 
 def _require_no_rows() -> None:
     """All that a site holds belongs to some account."""
-    if User._meta.db_table in connection.introspection.table_names() and User.objects.exists():
+    has_tables = User._meta.db_table in connection.introspection.table_names()
+    if has_tables and User.objects.exists() and not identity.is_half_restored():
         raise BarnraiseError(
             "This site has accounts already. Restore into an empty database or data folder."
         )
 
 
 def _require_same_key(backup: Backup) -> None:
-    if backup.secret_key() != settings.SECRET_KEY:
-        path = backup.checked(backup.manifest(), folder.SECRET_KEY)
-        remedy = (
-            f"Set {environment.PREFIX}SECRET_KEY, for every process, to what is in {path}. "
-            f"If you use {environment.PREFIX}SECRET_KEY_FILE, copy it over the file named there."
-            if environment.text("SECRET_KEY")
-            else f"Delete {settings.DATA_DIR / 'secret-key'}, and the backup's will be used."
-        )
-        raise BarnraiseError(
-            "This site's secret key differs from the backup's, so its audits, sessions and "
-            f"signatures would too. {remedy}"
-        )
+    if backup.is_of_key(settings.SECRET_KEY):
+        return
+    key = f"the key in {path}" if (path := backup.key_file()) else "the old site's key"
+    remedy = (
+        f"Set {environment.PREFIX}SECRET_KEY, for every process, to {key}. "
+        f"If you use {environment.PREFIX}SECRET_KEY_FILE, copy it over the file named there."
+        if environment.text("SECRET_KEY")
+        else f"Replace {settings.DATA_DIR / 'secret-key'} with {key}."
+    )
+    raise BarnraiseError(
+        "This site's secret key differs from the backup's, so its audits, two-factor codes and "
+        f"signatures would too. {remedy} If that key is lost, add --new-key."
+    )
 
 
 def _restore_blobs(backup: Backup, manifest: Manifest) -> None:

@@ -14,8 +14,8 @@ from barnraise.protocol.errors import BarnraiseError
 from barnraise_web.keeping.backups.folder import Table, read_lines, write_lines
 
 _BATCH = 1_000
-_LEFT_EMPTY = {"runs_hold", "keeping_stock", "keeping_stray"}
-"""They describe the storage that was backed up, and not the one that is restored to."""
+_LEFT_EMPTY = {"runs_hold", "keeping_stock", "keeping_stray", "django_session"}
+"""Three describe storage that a restore replaces. A session's key would sign its reader in."""
 
 Model = type[models.Model]
 

@@ -60,7 +60,7 @@ def _check_folder(backup: Backup) -> None:
     """Old files in it will be deleted, so it must be this site's backup, or nothing yet."""
     root = backup.root
     if (root / folder.MANIFEST).exists():
-        if backup.secret_key() != settings.SECRET_KEY:
+        if not backup.is_of_key(settings.SECRET_KEY):
             raise BarnraiseError(
                 f"{root} holds the backup of a site with another secret key. Choose another folder."
             )
@@ -120,8 +120,6 @@ def _lacking(blobs: set[tuple[str, str]]) -> str:
 def _snapshot(backup: Backup) -> Manifest:
     now = timezone.now()
     path = backup.snapshot(f"{now:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}")
-    with folder.writing(path / folder.SECRET_KEY) as file:
-        file.write(settings.SECRET_KEY.encode())
     with rows.snapshot():
         migrations = schema.applied_migrations()
         folder.write_lines(path / folder.BLOB_LIST, all_named())
@@ -133,6 +131,7 @@ def _snapshot(backup: Backup) -> Manifest:
         format=folder.FORMAT,
         release=version("barnraise"),
         taken_at=now,
+        key_fingerprint=folder.fingerprint_of(settings.SECRET_KEY),
         snapshot=path.name,
         migrations=migrations,
         tables=tables,

@@ -20,6 +20,7 @@ routes = [
     path("link/", linking.link, name="link"),
     path("dashboard/", dashboard.show, name="dashboard"),
     path("dashboard/devices/live/", devices.live_list, name="devices_live"),
+    path("dashboard/devices/confirm/", devices.confirm, name="confirm_devices"),
     path("dashboard/devices/<uuid:device_id>/", devices.show, name="device"),
     path("dashboard/devices/<uuid:device_id>/live/", devices.live, name="device_live"),
     path("dashboard/devices/<uuid:device_id>/pause/", devices.pause, name="pause_device"),

@@ -31,6 +31,7 @@ def show(request: SignedInRequest) -> HttpResponse:
         "quota": storage_quota(user),
         "may_open_project": may_open_project(user),
         "tokens": user.tokens.order_by("-pk"),
+        "unconfirmed": user.devices.filter(unconfirmed=True, revoked_at=None).exists(),
         "verdicts": verdicts[:_VERDICTS],
         "awaiting_oversight": open_appeals().count() + reports.count() if user.is_staff else 0,
         "awaiting_approval": pending.count() if user.is_staff else 0,

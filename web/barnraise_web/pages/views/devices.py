@@ -34,6 +34,13 @@ def list_context(request: HttpRequest, owner: User) -> dict[str, Any]:
     return {"page": page, "activities": activities(owner, page), **credit}
 
 
+@signed_in("POST")
+def confirm(request: SignedInRequest) -> HttpResponse:
+    services.confirm_devices(request.user)
+    messages.success(request, "Your devices can help again.")
+    return redirect("pages:dashboard")
+
+
 @signed_in("GET")
 def live_list(request: SignedInRequest) -> HttpResponse:
     return render(request, "pages/device/list_live.html", list_context(request, request.user))
