@@ -30,7 +30,7 @@ def test_a_team_from_its_founding_until_everyone_has_left(as_user, client):
         assert "Volunteer 7" in page.text
         assert "bob" not in re.sub(r'value="\w{64}"', "", page.text)
 
-    founder.post("/teams/new-2/manage/", {"name": "Owls"})
+    founder.post("/teams/new-2/manage/", {"name": "Owls", "initial-is_open": "True"})
     assert founder.post("/teams/new-2/remove/", {"name": "bob"}).status_code == 404
     founder.post("/teams/new-2/remove/", {"name": "cy"})
     assert "Owls is closed" in third.post("/teams/new-2/join/").text

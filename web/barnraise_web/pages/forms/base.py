@@ -48,6 +48,18 @@ class PageForm(forms.Form):
         return HTTPStatus.BAD_REQUEST if self.errors else HTTPStatus.OK
 
 
+class EditingForm(PageForm):
+    """It posts what the page showed too, so that a page left open undoes no later change."""
+
+    def __init__(self, request: HttpRequest, **options: Any) -> None:
+        super().__init__(request, **options)
+        for field in self.fields.values():
+            field.show_hidden_initial = True
+
+    def changes(self) -> dict[str, Any]:
+        return {name: self.cleaned_data[name] for name in self.changed_data}
+
+
 class NameField(forms.CharField):
     """Accepts the same names as the API."""
 

@@ -9,7 +9,7 @@ from barnraise.coordination.credit import MILLICREDITS
 from barnraise.protocol.limits import MAX_DESCRIPTION_LENGTH
 from barnraise_web.credit.spending import MAX_MILLICREDITS
 from barnraise_web.pages.forms.accounts import TokenForm
-from barnraise_web.pages.forms.base import NameField, PageForm, ProseField
+from barnraise_web.pages.forms.base import EditingForm, NameField, PageForm, ProseField
 
 
 class SpendingForm(PageForm):
@@ -29,7 +29,7 @@ class SpendingForm(PageForm):
         return int(self.cleaned_data["credit"] * MILLICREDITS)
 
 
-class TeamForm(PageForm):
+class TeamForm(EditingForm):
     name = NameField()
     description = ProseField(required=False, max_length=MAX_DESCRIPTION_LENGTH, rows=4)
     is_open = forms.BooleanField(required=False, initial=True, label="Anyone can join")

@@ -6,7 +6,7 @@ from django import forms
 from django.http import HttpRequest
 
 from barnraise.protocol.preferences import Preferences
-from barnraise_web.pages.forms.base import NameField, PageForm
+from barnraise_web.pages.forms.base import EditingForm, NameField, PageForm
 
 
 def _limit(label: str, help_text: str = "") -> forms.FloatField:
@@ -22,7 +22,7 @@ class DeviceForm(PageForm):
     name = NameField(help_text="Shown on the pages of the runs that it helps.")
 
 
-class SettingsForm(PageForm):
+class SettingsForm(EditingForm):
     """The ranges are checked by `Preferences`."""
 
     cpu_percent = forms.IntegerField(label="Processors, in %")
@@ -71,8 +71,7 @@ class SettingsForm(PageForm):
         super().__init__(request, initial=shown)
         self.offer("projects", dict.fromkeys([*projects, *settings.projects]))
         for field in self.fields.values():
-            # So that a page left open does not undo what was set on the machine meanwhile.
-            field.show_hidden_initial, field.disabled = True, not settings.web_settings
+            field.disabled = not settings.web_settings
 
     @property
     def groups(self) -> dict[str, list[forms.BoundField]]:
@@ -89,8 +88,7 @@ class SettingsForm(PageForm):
         return self["projects"].as_hidden(only_initial=True)
 
     def changes(self) -> dict[str, Any]:
-        given = {name: self.cleaned_data[name] for name in self.changed_data}
-        return {name: 0 if value is None else value for name, value in given.items()}
+        return {name: 0 if value is None else value for name, value in super().changes().items()}
 
     def add_reason(self, reason: str) -> None:
         name, _, rest = reason.partition(": ")

@@ -8,7 +8,7 @@ from barnraise.protocol.limits import MAX_DESCRIPTION_LENGTH
 from barnraise.protocol.members import MAX_ADDRESS_LENGTH, MAX_HUB_TOKEN_LENGTH
 from barnraise.protocol.resources import NewProject
 from barnraise_web.notices.models import MAX_URL_LENGTH
-from barnraise_web.pages.forms.base import NameField, PageForm, ProseField
+from barnraise_web.pages.forms.base import EditingForm, NameField, PageForm, ProseField
 from barnraise_web.projects.models import Role
 
 _ROLES = [
@@ -18,7 +18,7 @@ _ROLES = [
 ]
 
 
-class ProjectForm(PageForm):
+class ProjectForm(EditingForm):
     name = NameField()
     description = ProseField(
         required=False,

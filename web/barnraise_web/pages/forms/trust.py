@@ -8,7 +8,7 @@ from django.http import HttpRequest
 
 from barnraise.protocol.limits import MAX_PROBE_LENGTH, MAX_TOKENS
 from barnraise.protocol.recipe import ACCESS_MEANINGS
-from barnraise_web.pages.forms.base import NameField, PageForm, ProseField
+from barnraise_web.pages.forms.base import EditingForm, NameField, PageForm, ProseField
 from barnraise_web.projects.oversight import MAX_STATEMENT_LENGTH
 
 _MAX_LINES_LENGTH = 20_000
@@ -81,8 +81,13 @@ class AccessField(forms.ChoiceField):
         super().__init__(choices=ACCESS_MEANINGS, label="Who can see and help the run", **options)
 
 
-class AccessForm(PageForm):
+class AccessForm(EditingForm):
     access = AccessField()
+
+    @property
+    def shown_access(self) -> str:
+        """A template that lays radio buttons out itself must add this."""
+        return self["access"].as_hidden(only_initial=True)
 
 
 class StatementForm(PageForm):

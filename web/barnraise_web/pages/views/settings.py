@@ -21,7 +21,7 @@ def edit(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
     initial = {name: getattr(project, name) for name in ProjectForm.base_fields}
     form = ProjectForm(request, initial=initial)
     if form.is_valid():
-        evicting.change_project(request.user, project, ProjectChange(**form.cleaned_data))
+        evicting.change_project(request.user, project, ProjectChange(**form.changes()))
         return redirect(project)
     context = {
         "form": form,

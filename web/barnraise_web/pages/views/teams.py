@@ -85,7 +85,7 @@ def manage(request: SignedInRequest, team_slug: str) -> HttpResponse:
     form = TeamForm(request, initial=now)
     if form.is_valid():
         with form.showing_refusal():
-            services.change(request.user, team, **form.cleaned_data)
+            services.change(request.user, team, **now | form.changes())
             messages.success(request, "Saved.")
             return redirect(team)
     others = selectors.roster_of(team).exclude(pk=request.user.pk)

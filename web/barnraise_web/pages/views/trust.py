@@ -53,7 +53,8 @@ def access(request: SignedInRequest, run_id: int) -> HttpResponse:
         return redirect(request.path)
     form = AccessForm(request, initial={"access": run.access})
     if form.is_valid():
-        oversight.set_access(request.user, run.pk, form.cleaned_data["access"])
+        if form.has_changed():
+            oversight.set_access(request.user, run.pk, form.cleaned_data["access"])
         return redirect("pages:trust", run.pk)
     return render(
         request, "pages/trust/access.html", {"run": run, "form": form}, status=form.status
