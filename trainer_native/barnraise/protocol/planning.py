@@ -7,7 +7,7 @@ from typing import NoReturn
 from barnraise.protocol.architectures import Architecture, Vit
 from barnraise.protocol.blueprint import Blueprint, Origin
 from barnraise.protocol.errors import Code, RefusedError
-from barnraise.protocol.limits import MAX_LEASE_STEPS
+from barnraise.protocol.limits import MAX_LEASE_STEPS, MAX_TOKENS
 from barnraise.protocol.methods import METHODS, Pacing
 from barnraise.protocol.paths import Paths, PathsSection
 from barnraise.protocol.plan import Plan
@@ -91,6 +91,8 @@ def check_recipe(recipe: Recipe) -> Plan | None:
 
 
 def check_budget(plan: Plan) -> None:
+    if plan.tokens > MAX_TOKENS:
+        _refuse(f"training.tokens: a run's whole budget can be at most {MAX_TOKENS:,} tokens.")
     if plan.paths and plan.total_steps < plan.paths.count:
         _refuse(f"training.tokens: that is less than a step for each of {plan.paths.count} paths.")
     if plan.traits.pacing == Pacing.ONCE and plan.total_steps > plan.models * MAX_LEASE_STEPS:
