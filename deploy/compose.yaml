@@ -27,7 +27,7 @@ x-site: &site
     BARNRAISE_REDIS_URL_FILE: /run/secrets/redis-url
     BARNRAISE_S3_ENDPOINT: http://storage:8333
     BARNRAISE_S3_PUBLIC_ENDPOINT: &storage-url ${BARNRAISE_S3_PUBLIC_ENDPOINT:?Set it in .env.}
-    BARNRAISE_S3_BUCKET: ${BARNRAISE_S3_BUCKET:-barnraise-blobs}
+    BARNRAISE_S3_BUCKET: &bucket ${BARNRAISE_S3_BUCKET:-barnraise-blobs}
     BARNRAISE_S3_ACCESS_KEY: barnraise
     BARNRAISE_S3_SECRET_KEY_FILE: /run/secrets/s3-secret-key
     BARNRAISE_TURN_SECRET_FILE: /run/secrets/turn-secret
@@ -53,6 +53,7 @@ services:
     environment:
       BARNRAISE_PUBLIC_URL: *public-url
       BARNRAISE_S3_PUBLIC_ENDPOINT: *storage-url
+      BARNRAISE_S3_BUCKET: *bucket
       PROXY_WEBS: web-1:8000 web-2:8000
       PROXY_STORAGE: storage:8333
       PROXY_OPTIONS: ${PROXY_OPTIONS:-}

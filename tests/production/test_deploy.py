@@ -27,7 +27,7 @@ from tests.production import services
 DEPLOY = Path(__file__).parents[2] / "deploy"
 COMPOSE = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
 WEBS = COMPOSE["proxy"]["environment"]["PROXY_WEBS"].replace(":8000", "").split()
-BUCKET = COMPOSE["beat"]["environment"]["BARNRAISE_S3_BUCKET"].partition(":-")[2].rstrip("}")
+BUCKET = "an-operators-own-name"
 CLIENT = "127.0.0.7"
 # Caddy's own authority, so that it asks nobody for a certificate, and no ports but ours.
 ON_LOOPBACK = "local_certs\ndefault_bind 127.0.0.1\nauto_https disable_redirects"
@@ -60,6 +60,7 @@ class Deployment:
         service = COMPOSE[name]
         given = {"BARNRAISE_PUBLIC_URL": self.url, "PROXY_OPTIONS": f"{ON_LOOPBACK}\ndebug"}
         given["BARNRAISE_S3_PUBLIC_ENDPOINT"] = self.blobs_url
+        given["BARNRAISE_S3_BUCKET"] = self.own["BARNRAISE_S3_BUCKET"]
         places = {f"/run/secrets/{s}": str(self.secrets / s) for s in service.get("secrets", ())}
         places |= {f"{web}:8000": f"127.0.0.1:{port}" for web, port in self.ports.items()}
         places["storage:8333"] = urlsplit(self.storage).netloc
