@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from barnraise.coordination.position import Position
-from barnraise.coordination.schedule import Shard, data_ranges, learning_rates, upcoming_shards
+from barnraise.coordination.schedule import Shard, data_ranges, learning_rates
 from barnraise.protocol.messages import Blob
 from tests.coordination.builders import plan
 
@@ -25,12 +25,6 @@ def test_fast_and_slow_devices_span_the_same_stretch():
 
 def test_each_rollback_halves_the_rate():
     assert learning_rates(PLAN, Position(9, 100, 100, rollbacks=2), 1, 1) == [0.0025]
-
-
-def test_shards_are_named_ahead_only_if_the_guess_is_good():
-    shards = [Shard(Blob(hash=f"{n:064x}", size=1), 100) for n in range(5)]
-    assert upcoming_shards(shards, 190, 20) == [shards[1].blob, shards[2].blob]
-    assert upcoming_shards(shards, 190, 200) == []
 
 
 @settings(derandomize=True)

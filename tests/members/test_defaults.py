@@ -10,7 +10,9 @@ from barnraise.client import Client
 from barnraise.data.recipes import read_recipe
 from barnraise_web.cli.demo import show
 from barnraise_web.runs.models import Run
-from tests.factories import Volunteer, api_client, api_token, work_off
+from barnraise_web.runs.services import lifecycle
+from barnraise_web.teams.models import Team
+from tests.factories import Volunteer, api_client, api_token, make_run, work_off
 from tests.samples import as_toml, recipe_table, write_recipe
 from tests.servers import COMMIT
 
@@ -108,3 +110,57 @@ def test_a_pages_code_sends_no_hub_token(run, server, client, monkeypatch, tmp_p
     exec(card.usage.partition("model = ")[0], {})
     assert any(path.endswith("config.json") for path, _ in server.requests)
     assert {headers["Authorization"] for _, headers in server.requests} == {None}
+
+
+def as_shown(page):
+    """The fields that a browser would post from a page's form, with nothing touched."""
+    inputs = [
+        dict(re.findall(r'([\w-]+)(?:="([^"]*)")?', tag))
+        for tag in re.findall(r"<input [^>]+>", page.text)
+    ]
+    sent = (i for i in inputs if i["type"] not in ("checkbox", "radio") or "checked" in i)
+    return {each["name"]: each.get("value", "on" * ("checked" in each)) for each in sent}
+
+
+def test_a_page_left_open_undoes_no_later_closing(run, owner, client):
+    client.force_login(owner)
+    client.post("/teams/new/", {"name": "Owls", "is_open": "on"})
+    settings, access, team = (
+        "/projects/owner/barn/edit/",
+        f"/runs/{run.pk}/access/",
+        "/teams/owls/manage/",
+    )
+    stale = {url: as_shown(client.get(url)) for url in (settings, access, team)}
+    client.post(settings, stale[settings] | {"private": "on"})
+    client.post(access, stale[access] | {"access": "private"})
+    client.post(team, stale[team] | {"is_open": ""})
+
+    for url, fields in stale.items():
+        assert client.post(url, fields | {"name": "Mill"}).status_code == 302
+    run, owls = Run.objects.get(), Team.objects.get()
+    assert (run.project.name, run.project.private, run.access) == ("Mill", True, "private")
+    assert (owls.name, owls.open) == ("Mill", False)
+
+    client.post(settings, as_shown(client.get(settings)) | {"private": ""})
+    assert not Run.objects.get().project.private
+
+
+def test_a_device_reads_only_the_shards_of_its_lease_and_none_after_a_cancel(
+    project, owner, monkeypatch
+):
+    def readable(api):
+        route = f"/api/v1/runs/{run.pk}/blobs/{{}}/"
+        return {
+            s.blob for s in run.training_shards if api.get(route.format(s.hash)).status_code == 200
+        }
+
+    monkeypatch.setattr("barnraise.data.dealing.SHARD_BYTES", 4_000)
+    run, worker, idler = make_run(project, method={"overlap": False}), Volunteer(), Volunteer()
+    assert idler.ask(loading=True).lease is None
+    lease = worker.take_lease(steps=1)
+    assert readable(worker.api) == lease.shards < readable(api_client(api_token(owner)))
+    assert readable(idler.api) == readable(api_client(api_token(worker.owner))) == set()
+    assert worker.ask().upcoming == []
+
+    lifecycle.command(owner, run.pk, "cancel")
+    assert readable(worker.api) == set()

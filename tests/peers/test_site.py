@@ -65,7 +65,11 @@ def test_the_tracker_names_earlier_askers_and_never_a_secret(project, steady_pac
     ids = [str(each.device.pk) for each in (first, second)]
     assert [answer["peers"] for answer in named] == [[], ids[:1], ids[::-1], []]
     assert len(named[1]["chunks"]) > 1
-    assert sources(first, run, run.training_shards[0].hash).json()["shareable"]
     held_out, update = run.shards.filter(held_out=True)[0], run.updates.get()
-    for secret in (held_out.hash, update.hash, run.head.merge_state_hash):
+    for secret in (
+        run.training_shards[0].hash,
+        held_out.hash,
+        update.hash,
+        run.head.merge_state_hash,
+    ):
         assert not sources(first, run, secret).json()["shareable"]

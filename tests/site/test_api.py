@@ -5,6 +5,7 @@ from django.core.management import call_command
 from django.urls import resolve
 from django.utils import timezone
 
+from barnraise.protocol.limits import MAX_TOKENS
 from barnraise_web.accounts.models import Token
 from barnraise_web.accounts.services import create_token, revoke_device
 from barnraise_web.api.urls import urlpatterns
@@ -82,7 +83,7 @@ ROUTES = [
     ("get", f"{PROJECT}/imports/{{lease}}/", None, (401, 403, 404, 403, 403, 403)),
     ("get", "runs/{run}/blobs/{checkpoint}/", None, PUBLIC),
     ("get", "runs/{run}/blobs/{patch}/", None, PUBLIC),
-    ("get", "runs/{run}/blobs/{shard}/", None, (404, 200, 200, 404, 200, 200)),
+    ("get", "runs/{run}/blobs/{shard}/", None, (404, 404, 200, 404, 200, 200)),
     ("get", "runs/{run}/leases/{lease}/", None, (401, 409, 409, 403, 409, 409)),
     ("post", "runs/{run}/leases/{lease}/challenge/", None, (401, 409, 409, 403, 409, 409)),
     ("put", "errands/{errand}/replay/", "replay", (401, 403, 403, 403, 200, 404)),
@@ -256,3 +257,12 @@ def test_the_schema_is_valid_and_names_every_operation(client, db, tmp_path):
 
 def test_the_migrations_match_the_models(db):
     assert call_command("makemigrations", check=True, dry_run=True, verbosity=0) is None
+
+
+def test_extending_keeps_to_the_limit_on_a_budget(run, owner):
+    api, more = api_client(api_token(owner)), {"tokens": MAX_TOKENS * 6 // 10}
+    route = f"/api/v1/runs/{run.pk}/"
+    first, second = (api.post(f"{route}extend/", more, "application/json") for _ in range(2))
+    assert (first.status_code, second.status_code) == (200, 400)
+    assert f"at most {MAX_TOKENS:,} tokens" in second.json()["reason"]
+    assert api.get(route).json()["plan"]["tokens"] == first.json()["plan"]["tokens"]

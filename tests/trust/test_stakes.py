@@ -17,7 +17,7 @@ from barnraise_web.runs.services.locking import locked
 from barnraise_web.trust.models import Verdict
 from barnraise_web.trust.services import closing, verdicts
 from tests.credit.earning import check_sums
-from tests.factories import Volunteer, make_user, take_leases, work_off
+from tests.factories import Volunteer, api_client, api_token, make_user, take_leases, work_off
 from tests.trust.cast import Cheat, crew, play
 
 
@@ -52,6 +52,15 @@ def test_a_false_challenge_loses_its_deposit(run, settled):
     assert "The deposit is" in challenge(Volunteer(), run.updates.last()).json()["reason"]
     assert not Verdict.objects.exists()
     check_sums()
+
+
+def test_whoever_checks_a_settled_lease_gets_its_shards_until_a_cancel(run, settled, owner):
+    checker, route = Volunteer(), f"/api/v1/runs/{run.pk}/"
+    lease = f"{route}leases/{run.updates.first().lease_id}/"
+    shard = f"{route}blobs/{run.training_shards.get().hash}/"
+    assert [checker.api.get(url).status_code for url in (shard, lease, shard)] == [404, 200, 200]
+    api_client(api_token(owner)).post(f"{route}cancel/")
+    assert [checker.api.get(url).status_code for url in (lease, shard)] == [403, 404]
 
 
 def test_an_upheld_challenge_earns_a_fifth_of_what_is_forfeited(run, settled):

@@ -29,7 +29,7 @@ from barnraise_web.runs.selectors.demands import why_it_stands_still
 from barnraise_web.runs.selectors.lineage import stops_in_force
 from barnraise_web.runs.selectors.progress import present_participants, round_seconds
 from barnraise_web.runs.selectors.versions import route_to_head
-from barnraise_web.runs.services.leases import lease_for, release_lease, upcoming_for
+from barnraise_web.runs.services.leases import lease_for, release_lease
 from barnraise_web.runs.services.locking import announce, locked
 from barnraise_web.runs.services.oversight import halts
 from barnraise_web.runs.services.seats import claim_turn, take_seat
@@ -257,8 +257,7 @@ def _assign_whole(
         return work.Assignment(run=run.brief, route=route, lease=None)
     answer = _lease_unless_disputed(run, device, request.head_start)
     if isinstance(answer, work.Lease):
-        upcoming = upcoming_for(run, answer)
-        return work.Assignment(run=run.brief, route=route, lease=answer, upcoming=upcoming)
+        return work.Assignment(run=run.brief, route=route, lease=answer)
     if route:
         return work.Assignment(run=run.brief, route=route, lease=None)
     return work.Wait(reason=answer.reason, seconds=seats.asking_seconds(round_seconds(run.pk)))

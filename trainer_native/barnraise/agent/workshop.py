@@ -154,13 +154,9 @@ class Workshop:
         run = assignment.run
         self.head_start.drop()
         needed = lease.shards | (lease.next_head_start.shards if lease.next_head_start else set())
-        wanted = needed | set(assignment.upcoming)
-        try:
-            self._claim(run, wanted, _frame_bytes(run, lease))
-        except ShortageError:
-            self._claim(run, wanted := needed, _frame_bytes(run, lease))
+        self._claim(run, needed, _frame_bytes(run, lease))
         self._cache.fetch(run, lease.shards, _frame_bytes(run, lease))
-        self._prefetch.begin(run, wanted - lease.shards, _frame_bytes(run, lease))
+        self._prefetch.begin(run, needed - lease.shards, _frame_bytes(run, lease))
         order = orders.Train(lease=lease, blobs=self._cache.folder, update=outbox.update)
         trained = self.trainer.train(order, carry_on)
         report = work.Report(start=lease.start.hash, **trained.model_dump())

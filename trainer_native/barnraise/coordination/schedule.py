@@ -17,7 +17,6 @@ WARMUP_STEPS = 30
 DECAY_SHARE = 0.3
 FINAL_RATE_SHARE = 0.05
 MAX_HEAD_START_AGE = 2
-_MAX_UPCOMING_SHARDS = 2
 _TUNING_WARMUP_SHARE = 0.03
 
 
@@ -120,12 +119,6 @@ def learning_rate(plan: Plan, position: Position, sequential_steps: float, steps
     left = min(max((1 - steps / plan.total_steps) / DECAY_SHARE, 0.0), 1.0)
     peak = plan.learning_rate * rate_share(position)
     return peak * warm * (FINAL_RATE_SHARE + (1 - FINAL_RATE_SHARE) * left)
-
-
-def upcoming_shards(shards: Sequence[Shard], cursor: int, rows: int) -> list[Blob]:
-    """Those that the next `rows` read, if so few that any lease among them is likely to."""
-    blobs = list(dict.fromkeys(part.shard for part in data_ranges(shards, 0, cursor, rows)))
-    return blobs if len(blobs) <= _MAX_UPCOMING_SHARDS else []
 
 
 def data_ranges(shards: Sequence[Shard], seed: int, cursor: int, rows: int) -> list[DataRange]:

@@ -17,6 +17,7 @@ from barnraise_web.api.bodies import BYTES, answer, body_as, described
 from barnraise_web.api.devices import delivered
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.runs.models import Run
+from barnraise_web.runs.selectors.shards import is_closed_to, lend_for_replay
 from barnraise_web.trust.selectors import is_insider, replay_of, run_for_account, tolerance_of
 from barnraise_web.trust.services import challenges, errands
 
@@ -44,7 +45,11 @@ class RunLease(APIView):
     @described("get_settled_lease", SettledLease)
     def get(self, request: Request, run_id: int, lease_id: UUID) -> Response:
         """A settled lease and its update, for any account that could help the run."""
-        _, run = _as_insider(request, run_id)
+        account, run = _as_insider(request, run_id)
+        if is_closed_to(run, account.pk):
+            raise RefusedError(
+                Code.FORBIDDEN, "The run was cancelled, so only members read its data."
+            )
         update = challenges.open_to_challenge(run, lease_id)
         if update.lease.edition != run.edition:
             raise RefusedError(
@@ -59,6 +64,7 @@ class RunLease(APIView):
             tolerance=tolerance_of(run),
             deposit=challenges.deposit_for(update) / MILLICREDITS,
         )
+        lend_for_replay(run, account, settled.replay)
         return answer(settled)
 
 

@@ -54,7 +54,7 @@ class Fetching(Message):
 class RunBlob(APIView):
     @described("get_blob", BYTES, query=Fetching)
     def get(self, request: Request, run_id: int, blob_hash: str) -> HttpResponseBase:
-        """A patch, a checkpoint's file or, for an account, the base, a shard or an update.
+        """A patch, a checkpoint's file or, for an account, the base, a leased shard or an update.
 
         It honours a Range header.
         """

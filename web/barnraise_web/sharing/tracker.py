@@ -15,7 +15,7 @@ from barnraise.protocol.peers import LEAST_SHARED_BYTES, MAX_SOURCES, Sources, c
 from barnraise_web.accounts.models import Device
 from barnraise_web.infra import jobs
 from barnraise_web.runs.models import Run
-from barnraise_web.runs.selectors.access import published_blob, training_blob
+from barnraise_web.runs.selectors.access import model_blob, published_blob
 from barnraise_web.sharing.members import linkable
 
 _KEPT_SECONDS = 7 * 86_400
@@ -30,7 +30,8 @@ def sources_for(device: Device, run_id: int, blob_hash: str) -> Sources:
     if device.pk not in members:
         raise RefusedError(Code.NOT_FOUND, "This device is in no such run, or allows no peers.")
     run = Run.objects.select_related("head").get(pk=run_id)
-    if not (blob := published_blob(run, blob_hash) or training_blob(run, blob_hash)):
+    # Never a shard: a peer could not tell whether the asker's lease names it.
+    if not (blob := published_blob(run, blob_hash) or model_blob(run, blob_hash)):
         return Sources(shareable=False)
     holders = _holders(run_id, blob, _enrol(run_id, blob, device.pk) - 1)
     peers = [peer for peer in holders if peer in members and peer != device.pk][:MAX_SOURCES]

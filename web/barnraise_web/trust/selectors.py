@@ -13,9 +13,10 @@ from barnraise.protocol.messages import Blob
 from barnraise_web.accounts.models import Device, User
 from barnraise_web.projects.selectors import Visitor, can_manage
 from barnraise_web.runs.models import Run, Update
-from barnraise_web.runs.selectors.access import get_run, published_blob, runs_open_to, training_blob
+from barnraise_web.runs.selectors.access import get_run, model_blob, published_blob, runs_open_to
 from barnraise_web.runs.selectors.horizon import require_update
 from barnraise_web.runs.selectors.prompts import samples_of
+from barnraise_web.runs.selectors.shards import readable_shard
 from barnraise_web.runs.selectors.versions import sum_for
 from barnraise_web.tabs.selectors import graph_blob
 from barnraise_web.trust.models import Errand, Verdict
@@ -97,7 +98,8 @@ def readable_blob(
     if published := published_blob(run, blob_hash) or graph_blob(run, blob_hash):
         return run, published
     if account and is_insider(run, visitor, account):
-        if needed := training_blob(run, blob_hash):
+        needed = readable_shard(run, blob_hash, visitor, account, device)
+        if needed := needed or model_blob(run, blob_hash):
             return run, needed
         if (update := settled(run).filter(hash=blob_hash).first()) and run.plan.audited:
             require_update(run, update)
@@ -106,7 +108,7 @@ def readable_blob(
 
 
 def is_insider(run: Run, visitor: Visitor, account: User) -> bool:
-    """Whoever could help the run could read its text anyway."""
+    """Whether the account manages the run, or its devices may help it."""
     return can_manage(visitor, run.project) or runs_open_to(account.pk).filter(pk=run.pk).exists()
 
 

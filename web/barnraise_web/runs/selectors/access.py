@@ -70,13 +70,11 @@ def get_run(visitor: Visitor, run_id: int) -> Run:
     raise RefusedError(Code.NOT_FOUND, f"There is no run {run_id} on this site.")
 
 
-def training_blob(run: Run, blob_hash: str) -> Blob | None:
-    """The base, a training shard or a stage's piece: what anyone who may help the run can read."""
+def model_blob(run: Run, blob_hash: str) -> Blob | None:
+    """The base or a stage's piece: what anyone who may help the run can read."""
     if run.head_id and (base := run.plan.blueprint.base) and base.hash == blob_hash:
         return base
-    shards = run.shards.filter(held_out=False, edition=run.edition)  # Of any deal, for replays.
-    shard = shards.filter(hash=blob_hash).first()
-    found = shard or run.pieces.exclude(hash="").filter(hash=blob_hash).first()
+    found = run.pieces.exclude(hash="").filter(hash=blob_hash).first()
     return found.blob if found else None
 
 

@@ -12,7 +12,6 @@ from barnraise.coordination import schedule
 from barnraise.coordination.leases import Asker, Denial, Grant, size_lease
 from barnraise.coordination.states import LeaseState, RoundState
 from barnraise.protocol import work
-from barnraise.protocol.messages import Blob
 from barnraise.protocol.sockets import Wake
 from barnraise.protocol.stages import Crew
 from barnraise_web.accounts.models import Device
@@ -89,12 +88,6 @@ def step_down(lease: Lease, device: Device) -> None:
         events.tell(map(events.device_group, lease.hands.values_list("device", flat=True)), Wake())
     elif not lease.hands.filter(device=lease.device_id, done=False).exists():
         Lease.objects.filter(pk=lease.pk).update(device=heir.device_id)
-
-
-def upcoming_for(run: Run, lease: work.Lease) -> list[Blob]:
-    """A guess at the shards of the device's next lease."""
-    rows = lease.steps * lease.batch * len(ready_paces(run))
-    return schedule.upcoming_shards(_training_shards(run), run.cursor, rows)
 
 
 def release_lease(device: Device) -> None:

@@ -1,0 +1,58 @@
+"""Which training shards may leave the site, and for whom. They are the owner's data."""
+
+from django.core.cache import cache
+
+from barnraise.protocol import work
+from barnraise.protocol.messages import Blob
+from barnraise.protocol.resources import RunState
+from barnraise_web.accounts.models import Device, User
+from barnraise_web.projects.selectors import Visitor, can_manage, projects_of
+from barnraise_web.runs.models import Run
+
+_REPLAY_SECONDS = 86_400
+
+
+def readable_shard(
+    run: Run, blob_hash: str, visitor: Visitor, account: User, device: Device | None
+) -> Blob | None:
+    """For an account that may help the run. Only the project's editors can read every shard."""
+    shards = run.shards.filter(held_out=False, edition=run.edition)  # Of any deal, for replays.
+    if not (shard := shards.filter(hash=blob_hash).first()) or is_closed_to(run, account.pk):
+        return None
+    allowed = (
+        (device and _is_leased(run, device, shard.blob))
+        or cache.get(_replay_key(run, account, shard.blob))
+        or can_manage(visitor, run.project)
+    )
+    return shard.blob if allowed else None
+
+
+def is_closed_to(run: Run, account_id: int) -> bool:
+    """Cancelling a run takes its data back from all but the project's members."""
+    is_cancelled = run.state == RunState.CANCELLED
+    return is_cancelled and not projects_of(account_id).filter(pk=run.project_id).exists()
+
+
+def lend_for_replay(run: Run, account: User, replay: work.Replay) -> None:
+    """Let an account that checks someone's settled lease read the shards that it names."""
+    cache.set_many(
+        {_replay_key(run, account, s): True for s in _named(replay.lease)}, _REPLAY_SECONDS
+    )
+
+
+def _is_leased(run: Run, device: Device, shard: Blob) -> bool:
+    """The latest lease counts even once it is handed in, since its head start is read later."""
+    leases = run.leases.order_by("-issued_at")
+    for own in (leases.filter(device=device), leases.filter(hands__device=device)):
+        if (latest := own.first()) and shard in _named(latest.terms):
+            return True
+    return False
+
+
+def _named(lease: work.Lease) -> set[Blob]:
+    stretches = filter(None, (lease, lease.head_start, lease.next_head_start))
+    return {shard for stretch in stretches for shard in stretch.shards}
+
+
+def _replay_key(run: Run, account: User, shard: Blob) -> str:
+    return f"replaying:{run.pk}:{account.pk}:{shard.hash}"
