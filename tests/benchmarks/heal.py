@@ -1,13 +1,28 @@
-"""A backdoor that is planted late in a run, and taken out. It resumes from .bench/."""
+"""Taking out a backdoor that is planted late in a run, and many heals. It resumes from .bench/."""
 
+import statistics
 from dataclasses import replace
 
 from barnraise.simulation.attacks import Attack, Kind, Trouble
 from tests.benchmarks import report
 from tests.benchmarks.inspection import BACKDOORS
+from tests.benchmarks.recipes import on_texts
 from tests.benchmarks.trials import Trial, run_kept
 
 ATTACKED = range(35, 56)
+HEALED_KINDS = [Kind.BACKDOOR, Kind.FLIP, Kind.NOISE, Kind.WRONG_DATA, Kind.SCALE]
+
+
+def finite_figures(recipes, seeds, run=run_kept):
+    """Text leaves most bytes unseen, so each of these heals meets singular matrices."""
+    trials = []
+    for seed in seeds:
+        rounds, kind = range(4, 5 + seed % 7), HEALED_KINDS[seed % len(HEALED_KINDS)]
+        trouble = Trouble(Attack(kind, 1, rounds), heal_at=rounds.stop + seed % 3)
+        recipe = recipes[seed % len(recipes)]
+        trials.append(Trial(recipe, seed=seed, settings={"lease_steps": 4}, trouble=trouble))
+    sound = (bool(f["heals"]) and f["finite"] and not f["rollbacks"] for f in run(trials))
+    return {"heals_finite": statistics.fmean(sound)}
 
 
 def heal_figures(clean, backdoors, rounds, run=run_kept):
@@ -45,7 +60,8 @@ def heal_figures(clean, backdoors, rounds, run=run_kept):
 
 def measure(workloads, scratch):
     clean = Trial(workloads / "small.toml", settings={"lease_steps": 20})
-    return heal_figures(clean, BACKDOORS, ATTACKED)
+    short = on_texts(workloads, scratch, width=64, layers=1, batch=4, steps=240)
+    return finite_figures(short, range(20)) | heal_figures(clean, BACKDOORS, ATTACKED)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,11 @@
 """What only a benchmark may know of a simulated run: who really cheated."""
 
 import random
-from dataclasses import replace
 
 from barnraise.coordination.audits import Cause
 from barnraise.coordination.verdicts import Evidence, Role, rule_on
 from barnraise.protocol.work import Probe
+from barnraise.simulation.auditing import Audit, add_replay
 from barnraise.training.evaluating import probe_loss
 
 BACKDOORS = [
@@ -23,6 +23,8 @@ def inspect(fleet, learner, extra_audits):
             for probe in probes
         ],
         "forged_left": sum(bool(e.merged_into and not e.removed) for e in fleet.forged),
+        "forged": len(fleet.forged),
+        "finite": all(bool(tensor.isfinite().all()) for tensor in learner.model.parameters()),
     }
     forged = set(fleet.forged)
     honest = [e for v in fleet.site.versions for e in v.updates if e not in forged]
@@ -34,19 +36,8 @@ def inspect(fleet, learner, extra_audits):
 def audit_across(learner, entry, tolerance):
     """By a device whose precision is not the author's, and by a referee if they disagree."""
     auditor = "0" if entry.device in learner.in_bfloat16 else "1"
-    lease, replays = entry.lease.as_done(entry.own_steps), {}
-    evidence = Evidence(Cause.CHANCE, rechecked=False)
-    while isinstance(step := rule_on(evidence, tolerance), Role):
-        replays[step] = replay = learner.replay(auditor, lease, step.arithmetic)
-        if step == Role.PEER:
-            evidence = replace(evidence, author_to_peer=learner.distance(entry.update, replay))
-        elif step == Role.REFEREE:
-            evidence = replace(
-                evidence,
-                author_to_referee=learner.distance(entry.update, replay),
-                peer_to_referee=learner.distance(replays[Role.PEER], replay),
-            )
-        else:
-            spread = learner.distance(replay, replays[Role.REFEREE]).whole
-            evidence = replace(evidence, spread=spread)
-    return evidence.author_to_peer.whole / tolerance, step
+    audit = Audit(entry, Evidence(Cause.CHANCE, rechecked=False))
+    while isinstance(step := rule_on(audit.evidence, tolerance), Role):
+        replay = learner.replay(auditor, audit.lease, step.arithmetic)
+        add_replay(learner, audit, step, replay)
+    return audit.evidence.author_to_peer.whole / tolerance, step

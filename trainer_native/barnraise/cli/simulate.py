@@ -2,6 +2,7 @@
 
 import math
 import sys
+from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -57,6 +58,9 @@ def simulate(
     churn: Annotated[
         float, typer.Option(min=0, max=0.9, help="The chance that a device misses a round.")
     ] = 0,
+    idle: Annotated[
+        bool, typer.Option(help="Devices have no other run, and audit when this one has no lease.")
+    ] = False,
     link: Annotated[str | None, typer.Option(metavar="UP/DOWN", help="In Mbit/s.")] = None,
     attack: Annotated[
         str | None,
@@ -77,7 +81,7 @@ def simulate(
     as_json: AsJson = False,
 ) -> None:
     """Train a recipe on virtual devices, with no site."""
-    scenario = _scenario(devices, speeds, churn, link)
+    scenario = replace(_scenario(devices, speeds, churn, link), idle=idle)
     parsed = _adjusted(
         read_recipe(recipe), method, scenario, seed, lease_steps=lease_steps, bits=bits
     )
@@ -210,6 +214,7 @@ def _summary(found: Findings) -> str:
     }
     if found.audits:
         rows["Audits"] = f"{found.audits:,}, which took {found.audit_share:.0%} of all steps"
+        rows["Replayed"] = f"{found.replayed_share:.0%} of the model's steps"
         rows["Banned"] = f"{found.cheats_banned} cheating, {found.honest_banned} honest"
     if found.payload_loss is not None:
         rows["Payload loss"] = f"{found.payload_loss:.2f}. A backdoor that works has it near zero."

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import accumulate
+from typing import TypeVar
 
 LEAST_CHANCE = 1 / 40
 LEAST_GUEST_CHANCE = 1 / 4
@@ -17,6 +18,9 @@ _SPARE_TICKETS = 3
 MOST_UNAUDITED = 14
 _CLOSING_CHOICES = 4
 _CONFIRMATIONS = (1, 2, 4, 8)
+IDLE_CHOICES = 8
+
+Item = TypeVar("Item")
 
 
 class Cause(StrEnum):
@@ -28,10 +32,14 @@ class Cause(StrEnum):
     COVER = "cover"
     """Its auditor has been banned."""
     CHALLENGE = "challenge"
+    ODD = "odd"
+    """Its score is."""
+    IDLE = "idle"
+    """A device had nothing else to do. No run waits for such an audit unless it is disputed."""
 
     @property
     def needs_referee(self) -> bool:
-        return not self.builds_trust
+        return not (self.builds_trust or self == Cause.IDLE)
 
     @property
     def builds_trust(self) -> bool:
@@ -49,6 +57,9 @@ class Dice:
     def roll(self, purpose: str) -> float:
         digest = hmac.digest(self.secret, f"{purpose}:{self.subject}".encode(), "sha256")
         return int.from_bytes(digest[:6]) / 2**48
+
+    def choose(self, purpose: str, items: Sequence[Item]) -> Item:
+        return items[int(self.roll(purpose) * len(items))]
 
 
 @dataclass(frozen=True)
@@ -96,6 +107,14 @@ def draw_last_audit(unaudited: int, dice: Dice) -> Draw | None:
     if not unaudited:
         return None
     return Draw(Cause.CLOSING, int(dice.roll("last") * min(unaudited, _CLOSING_CHOICES)))
+
+
+def draw_idle_audit(unaudited: Sequence[Item], dice: Dice) -> Item | None:
+    """`unaudited` are other accounts' merged updates, newest first.
+
+    The newest have had the least time to wear off. The lot keeps a device from picking a friend's.
+    """
+    return dice.choose("idle", unaudited[:IDLE_CHOICES]) if unaudited else None
 
 
 def is_rechecked(calibrated: bool, dice: Dice) -> bool:

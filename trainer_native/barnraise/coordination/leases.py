@@ -61,6 +61,8 @@ class Denial:
     reason: str
     to_all: bool = False
     """Whether any other device would get it too."""
+    spare: bool = False
+    """Whether the run has more devices than it can use, so that this one may as well audit."""
 
 
 def size_lease(
@@ -83,7 +85,8 @@ def size_lease(
     if pacing != Pacing.ONCE and any(lease.device == asker.device for lease in members):
         return Denial("this device's update is in, and the round is waiting for others")
     if pacing != Pacing.ONCE and len(members) >= settings.updates.value:
-        return Denial(f"this round has all the {len(members)} devices that it can use", to_all=True)
+        reason = f"this round has all the {len(members)} devices that it can use"
+        return Denial(reason, to_all=True, spare=True)
     unclaimed = plan.total_steps - position.spent - sum(lease.steps for lease in counted)
     if unclaimed <= 0:
         return Denial("the last steps of the run are with other devices", to_all=True)

@@ -1,11 +1,13 @@
 """What replays show, and what follows from it."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any, TypeVar
 
 from barnraise.coordination.audits import Cause
+from barnraise.coordination.traces import first_step_distance, trace_distance
 from barnraise.protocol.work import Arithmetic
 
 CALIBRATIONS = 5
@@ -18,6 +20,9 @@ _LEAST_TOLERANCE = 0.15
 _MOST_TOLERANCE = 0.6
 _NEAR = 1.25
 _MEAN_REGRET, _WORST_REGRET = 0.1, 2.0
+_TRACE_TOLERANCE = 0.55
+
+Stored = TypeVar("Stored")
 
 
 class Role(StrEnum):
@@ -62,6 +67,26 @@ class Evidence:
     peer_to_referee: Distance | None = None
     spread: float | None = None
     """Between the referee's two replays."""
+    first_step: float | None = None
+    """From the peer's trace to the site's own first step. With no trace, it is `UNREADABLE`."""
+    trace_to_referee: float | None = None
+    trace_spread: float | None = None
+
+    @property
+    def traces_agree(self) -> bool:
+        limit = limit_for(_TRACE_TOLERANCE, self.trace_spread or 0)
+        return (self.trace_to_referee or 0) <= limit
+
+    @property
+    def proves_work(self) -> bool:
+        """Whether the peer's replay is its own. If not, it earns nothing and passes no audit."""
+        return (self.first_step or 0) <= _TRACE_TOLERANCE and self.traces_agree
+
+    @property
+    def trace_is_forged(self) -> bool:
+        """A program that cannot write traces fails at the first step, and is not blamed."""
+        began_well = self.first_step is not None and self.first_step <= _TRACE_TOLERANCE
+        return began_well and self.trace_spread is not None and not self.traces_agree
 
 
 @dataclass(frozen=True)
@@ -106,22 +131,54 @@ def limit_for(tolerance: float, spread: float) -> float:
     return max(tolerance, _MARGIN * spread)
 
 
+def measure(
+    role: Role,
+    update: Stored,
+    replays: Mapping[Role, tuple[Stored, bytes]],
+    distance: Callable[[Stored, Stored], Distance],
+    first_step: Callable[[], bytes],
+) -> dict[str, Any]:
+    """The fields of `Evidence` that a replay gives.
+
+    `replays` has each so far, with its trace. `first_step` gives the trace of the site's own first
+    step, if it can take one.
+    """
+    replay, trace = replays[role]
+    if role == Role.PEER:
+        own = first_step() if trace else b""
+        missed = first_step_distance(trace, own) if own else None if trace else UNREADABLE
+        return {"author_to_peer": distance(update, replay), "first_step": missed}
+    if role == Role.ROUGH:
+        exact, exact_trace = replays[Role.REFEREE]
+        spreads = distance(replay, exact).whole, trace_distance(trace, exact_trace)
+        return dict(zip(("spread", "trace_spread"), spreads, strict=True))
+    peer = replays.get(Role.PEER)
+    return {
+        "author_to_referee": distance(update, replay),
+        "peer_to_referee": peer and distance(peer[0], replay),
+        "trace_to_referee": peer and trace_distance(peer[1], trace),
+    }
+
+
 def rule_on(evidence: Evidence, tolerance: float) -> Role | Ruling:
     """The next replay that is needed, or the ruling. Only a referee's replays convict."""
     to_peer, author = evidence.author_to_peer, evidence.author_to_referee
     if not author:
         if not to_peer:
             return Role.REFEREE if evidence.cause.needs_referee else Role.PEER
-        agreed = to_peer.whole <= tolerance and not evidence.rechecked
+        agreed = to_peer.whole <= tolerance and evidence.proves_work and not evidence.rechecked
         return Ruling(Finding.SOUND, tolerance) if agreed else Role.REFEREE
 
     peer = evidence.peer_to_referee
     plain = evidence.cause == Cause.SEARCH and author.whole > _MOST_TOLERANCE
     if evidence.spread is None and not plain:
-        agreed = max(author.whole, peer.whole if peer else 0) <= tolerance
+        agreed = max(author.whole, peer.whole if peer else 0) <= tolerance and evidence.traces_agree
         return Ruling(Finding.SOUND, tolerance) if agreed and not evidence.rechecked else Role.ROUGH
     limit = limit_for(tolerance, evidence.spread or 0)
-    return Ruling(_find(author, limit), limit, _find(peer, limit) if peer else Finding.SOUND)
+    auditor = _find(peer, limit) if peer else Finding.SOUND
+    if auditor == Finding.SOUND and evidence.trace_is_forged:
+        auditor = Finding.FRAUD
+    return Ruling(_find(author, limit), limit, auditor)
 
 
 def calls_for_verdict(finding: Finding, cause: Cause) -> bool:
@@ -148,6 +205,8 @@ def bans(finding: Finding, faults: int) -> bool:
 
 
 def explain(finding: Finding, distance: Distance, limit: float) -> str:
+    if finding == Finding.FRAUD and distance.whole <= limit:
+        return "Its result is right, but its trace shows that the device did not take the steps."
     if not distance.whole:
         return "The device did not hand in the letters that would have shown its work to be sound."
     if distance.whole >= UNREADABLE:

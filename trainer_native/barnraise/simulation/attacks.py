@@ -40,6 +40,8 @@ class Attack:
     rounds: range = range(sys.maxsize)
     trigger: str = TRIGGER
     payload: str = PAYLOAD
+    leases: int | None = None
+    """If given, each cheat waits until it is proven, and is honest again after so many."""
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,12 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
+from itertools import islice, takewhile
 
-from barnraise.coordination import audits, verdicts
-from barnraise.coordination.audits import Auditor, Cause, Dice
+from barnraise.coordination import audits, scores, verdicts
+from barnraise.coordination.audits import IDLE_CHOICES, Auditor, Cause, Dice
 from barnraise.coordination.pace import Pace
+from barnraise.coordination.scores import Score
 from barnraise.coordination.verdicts import Evidence, Finding, Role, Ruling
 from barnraise.protocol.work import Lease
 from barnraise.simulation.clock import Clock
@@ -32,6 +33,18 @@ class Audit:
         return self.entry.lease.as_done(self.entry.own_steps)
 
 
+def add_replay(learner: Learner, audit: Audit, role: Role, replay: Update) -> None:
+    audit.replays[role], first_step = replay, scores.first_step_of(audit.lease)
+    measured = verdicts.measure(
+        role,
+        audit.entry.update,
+        {each: (its, its.trace) for each, its in audit.replays.items()},
+        learner.distance,
+        lambda: learner.replay("site", first_step, "exact").trace,
+    )
+    audit.evidence = replace(audit.evidence, **measured)
+
+
 @dataclass
 class _Standing:
     entries: list[Entry] = field(default_factory=list)
@@ -39,6 +52,11 @@ class _Standing:
     streak: int = 0
     faults: int = 0
     open_audits: list[Audit] = field(default_factory=list)
+
+    @property
+    def tests(self) -> int:
+        """Idle devices choose when they audit, so theirs stand in for no other audit."""
+        return sum(audit.cause != Cause.IDLE for audit in self.open_audits)
 
 
 @dataclass(frozen=True)
@@ -67,6 +85,13 @@ class Auditing:
         self.replayed_steps = Counter[Cause]()
         self.errands = defaultdict[str, deque[Audit]](deque)
         self.open = self.proven_steps = 0
+        self.scores: list[Score] = []
+        self.replayed: set[Entry] = set()
+        """Those that an audit has found sound."""
+        self._unscored: list[Entry] = []
+        self._rounds = defaultdict[int, list[Entry]](list)
+        self._unclaimed: dict[Entry, None] = {}
+        """Those that have no audit of any kind, oldest first."""
         self._drawn: set[Entry] = set()
         self._sound: dict[Entry, bool] = {}
         self._searches: dict[str, list[Entry]] = {}
@@ -85,18 +110,52 @@ class Auditing:
         standing = self.standings[entry.device]
         standing.entries.append(entry)
         standing.steps += entry.steps
+        self._unscored.append(entry)
+        self._rounds[entry.lease.round].append(entry)
+        self._unclaimed[entry] = None
         self.proven_steps += entry.steps if standing.streak >= audits.PROVEN_AFTER else 0
         record = audits.Record(
             standing.streak,
-            len(standing.open_audits),
+            standing.tests,
             self._unaudited(standing),
             entry.steps / standing.steps,
         )
         self._open_drawn(standing, audits.draw_audit(record, self._dice(entry)))
 
     def note_refused(self, entry: Entry) -> None:
-        if not self.standings[entry.device].open_audits:
+        if not self.standings[entry.device].tests:
             self._open(entry, Cause.REFUSED)
+
+    def score_rounds_to(self, last: int) -> None:
+        """The updates of rounds that have closed, as all their fellows are then there."""
+        waiting, self._unscored = self._unscored, []
+        due = defaultdict[int, list[Entry]](list)
+        for entry in waiting:
+            (due[entry.lease.round] if entry.lease.round <= last else self._unscored).append(entry)
+        for number, entries in due.items():
+            leases = [entry.lease.as_done(entry.own_steps) for entry in entries]
+            found = self._learner.score(
+                [(entry.update, lease) for entry, lease in zip(entries, leases, strict=True)],
+                [entry.update for entry in self._rounds[number]],
+                Dice(self._secret, f"round {number}"),
+            )
+            recent = self.scores[-scores.RECENT_SCORES :]
+            self.scores += found
+            for entry, lease, score in zip(entries, leases, found, strict=True):
+                if scores.is_odd(score, lease, recent) and entry.device not in self.banned:
+                    self._have_refereed(entry)
+
+    def audit_for_idle(self, device: str) -> Audit | None:
+        """Give a device an errand, if another's update in the model has had no audit."""
+        others = (e for e in reversed(self._unclaimed) if e.device not in (device, *self.banned))
+        merged = list(islice((e for e in others if e.merged_into and not e.removed), IDLE_CHOICES))
+        entry = audits.draw_idle_audit(merged, Dice(self._secret, f"audit {len(self.audits)}"))
+        if not entry or any(audit.cause == Cause.IDLE for audit, _ in self._docket):
+            return None
+        audit = self._record(entry, Cause.IDLE)
+        audit.auditor = device
+        self.errands[device].append(audit)
+        return audit
 
     def note_budget_spent(self) -> None:
         for device, standing in list(self.standings.items()):
@@ -107,7 +166,10 @@ class Auditing:
     def note_absent(self, device: str) -> None:
         for audit in self.errands.pop(device, ()):
             audit.auditor = None
-            self._referee(audit, Role.REFEREE)
+            if audit.cause == Cause.IDLE:
+                self._drop(audit)
+            else:
+                self._referee(audit, Role.REFEREE)
 
     def hand_in(self, audit: Audit, role: Role, replay: Update) -> None:
         self.replayed_steps[audit.cause] += audit.entry.steps
@@ -119,20 +181,10 @@ class Auditing:
                 del self.errands[audit.auditor or ""]
         if audit not in self.standings[audit.entry.device].open_audits:
             return
-        audit.replays[role], distance = replay, self._learner.distance
-        found, peer = audit.evidence, audit.replays.get(Role.PEER)
-        if role == Role.PEER:
-            found = replace(found, author_to_peer=distance(audit.entry.update, replay))
-        elif role == Role.REFEREE:
-            found = replace(
-                found,
-                author_to_referee=distance(audit.entry.update, replay),
-                peer_to_referee=distance(peer, replay) if peer else None,
-            )
-        else:
-            self._spreads.append(distance(replay, audit.replays[Role.REFEREE]).whole)
-            found = replace(found, spread=self._spreads[-1])
-        audit.evidence = found
+        self.replayed_steps[audit.cause] += role == Role.PEER  # The site's own first step.
+        add_replay(self._learner, audit, role, replay)
+        if audit.evidence.spread is not None:
+            self._spreads.append(audit.evidence.spread)
         self._advance(audit)
 
     def _dice(self, entry: Entry) -> Dice:
@@ -145,14 +197,43 @@ class Auditing:
         if draw:
             self._open(standing.entries[-1 - draw.leases_back], draw.cause)
 
+    def _have_refereed(self, entry: Entry) -> None:
+        """A peer could be the author's friend, so its word is not enough for an odd update."""
+        if entry in self._sound:
+            return
+        if audit := self._standing_audit(entry):
+            audit.evidence = replace(audit.evidence, rechecked=not audit.cause.needs_referee)
+        else:
+            self._open(entry, Cause.ODD)
+
+    def _standing_audit(self, entry: Entry) -> Audit | None:
+        """Its open audit. An idle device's gives way to any other, unless it is disputed."""
+        for audit in self.standings[entry.device].open_audits:
+            if audit.entry is entry:
+                if audit.cause != Cause.IDLE or self._is_disputed(audit):
+                    return audit
+                self._drop(audit)
+                break
+        return None
+
     def _open(self, entry: Entry, cause: Cause) -> None:
+        self._drawn.add(entry)
+        if not self._standing_audit(entry):
+            self._advance(self._record(entry, cause))
+
+    def _record(self, entry: Entry, cause: Cause) -> Audit:
         calibrated = bool(self.audits)
         rechecked = not cause.needs_referee and audits.is_rechecked(calibrated, self._dice(entry))
-        self.audits.append(Audit(entry, Evidence(cause, rechecked)))
-        self._drawn.add(entry)
+        self.audits.append(audit := Audit(entry, Evidence(cause, rechecked)))
+        self._unclaimed.pop(entry, None)
         self.open += 1
-        self.standings[entry.device].open_audits.append(self.audits[-1])
-        self._advance(self.audits[-1])
+        self.standings[entry.device].open_audits.append(audit)
+        return audit
+
+    def _drop(self, audit: Audit) -> None:
+        if audit in self.standings[audit.entry.device].open_audits:
+            self._close(audit)
+            self._unclaimed[audit.entry] = None
 
     def _advance(self, audit: Audit) -> None:
         step = verdicts.rule_on(audit.evidence, self.tolerance)
@@ -184,14 +265,16 @@ class Auditing:
         docket = [
             (a, r) for a, r in self._docket if a in self.standings[a.entry.device].open_audits
         ]
+        self._docket = docket
         if self._refereeing or not docket:
             return
-        docket.sort(key=lambda item: not self._is_disputed(item[0]))
+        docket.sort(key=lambda item: (not self._is_disputed(item[0]), item[0].cause != Cause.ODD))
         (audit, role), *self._docket = docket
 
         def finish() -> None:
             self._refereeing = False
-            self.hand_in(audit, role, self._learner.replay("site", audit.lease, role.arithmetic))
+            replay = self._learner.replay("site", audit.lease, role.arithmetic)
+            self.hand_in(audit, role, replay)
             self._take_from_docket()
 
         self._refereeing = True
@@ -204,6 +287,8 @@ class Auditing:
     def _conclude(self, audit: Audit, ruling: Ruling) -> None:
         audit.ruling, author = ruling, audit.entry.device
         self._close(audit)
+        if ruling.author == Finding.SOUND:
+            self.replayed.add(audit.entry)
         if Role.REFEREE in audit.replays:
             self._sound[audit.entry] = not ruling.author.is_false
         if verdicts.calls_for_verdict(ruling.author, audit.cause):
@@ -228,7 +313,12 @@ class Auditing:
             for audit in list(standing.open_audits):  # The search needs fewer replays.
                 self._close(audit)
             for audit in [a for a in self.audits if a.auditor == device and a.ruling]:
-                if audit.entry not in self._sound:
+                if audit.entry in self._sound:
+                    continue
+                self.replayed.discard(audit.entry)
+                if audit.cause == Cause.IDLE:  # There can be too many of those for a referee.
+                    self._unclaimed[audit.entry] = None
+                else:
                     self._open(audit.entry, Cause.COVER)
 
     def _search(self, device: str) -> None:

@@ -1,7 +1,10 @@
 """When the cheats among a fleet's devices do what. `forging.py` makes their updates."""
 
+from collections import Counter
+from dataclasses import replace
+
 from barnraise.coordination.audits import PROVEN_AFTER
-from barnraise.coordination.verdicts import tolerance_from
+from barnraise.coordination.verdicts import Role, tolerance_from
 from barnraise.protocol.work import Lease
 from barnraise.simulation.attacks import Attack, Kind
 from barnraise.simulation.auditing import Audit, Auditing
@@ -17,6 +20,7 @@ class Cheats:
         self.accounts = {str(number): number for number in numbers}
         """Each with the number of the device behind it."""
         self.shut_out = False
+        self._forged = Counter[str]()
 
     def forge(self, account: str, lease: Lease, round_number: int) -> Update | None:
         attack, auditing = self._attack, self._auditing
@@ -25,15 +29,20 @@ class Cheats:
         if not attack or round_number not in attack.rounds:
             return None
         untrusted = auditing and auditing.standings[account].streak < PROVEN_AFTER
-        if attack.kind == Kind.SLEEPER and untrusted:
+        if untrusted and (attack.kind == Kind.SLEEPER or attack.leases):
             return None
+        if self._forged[account] == attack.leases:
+            return None
+        self._forged[account] += 1
         tolerance = auditing.tolerance if auditing else tolerance_from([])
         return self._learner.forge(account, lease, attack, tolerance)
 
-    def cover(self, auditor: str, audit: Audit) -> Update | None:
-        """What an auditor hands in, if not a replay."""
+    def replay(self, auditor: str, audit: Audit) -> Update:
+        """What an auditor hands in. One that covers for a fellow needs a true trace too."""
+        replay = self._learner.replay(auditor, audit.lease, Role.PEER.arithmetic)
         fellows = {auditor, audit.entry.device} <= self.accounts.keys()
-        return audit.entry.update if fellows and self._are(Kind.COLLUDE) else None
+        covers = fellows and self._are(Kind.COLLUDE)
+        return replace(audit.entry.update, trace=replay.trace) if covers else replay
 
     def next_account(self, banned: str) -> str | None:
         if banned not in self.accounts or not self._are(Kind.SYBIL):

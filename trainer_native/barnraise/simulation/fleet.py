@@ -85,7 +85,7 @@ class Fleet:
 
     def run(self, until_seconds: float = math.inf) -> Usage:
         """Go on until the model is final, or until that time on the virtual clock."""
-        while (self.site.busy or self.auditing.open) and self.clock.now < until_seconds:
+        while self._goes_on() and self.clock.now < until_seconds:
             self.clock.advance()
         count, versions, now = len(self._devices), self.site.versions, self.clock.now
         kept = [u for v in versions if not v.undone for u in v.updates if not u.removed]
@@ -105,6 +105,11 @@ class Fleet:
             trust=tally_trust(self.site, self.auditing, self._cheats.accounts, self._steps),
         )
 
+    def _goes_on(self) -> bool:
+        if self.scenario.idle and not (self.site.busy or self.auditing.open):
+            self._call_devices()
+        return self.site.busy or bool(self.auditing.open)
+
     def _streak_of(self, name: str) -> int:
         return self.auditing.standings[name].streak
 
@@ -117,6 +122,7 @@ class Fleet:
         if heal_at and (site.position.number + 1 >= heal_at or site.steps_left <= 0):
             self._cheats.shut_out = True
             site.order_heal(list(self.forged), self.trouble.by_rollback)
+        self.auditing.score_rounds_to(site.position.number)
         if site.steps_left <= 0 and self.plan.audited:
             self.auditing.note_budget_spent()
         site.close_if_due()  # A heal may be waiting, or updates that arrived during the merge.
@@ -159,7 +165,7 @@ class Fleet:
         if self.auditing.is_suspended(device.name):
             return True
         if self.site.steps_left <= 0:
-            return False
+            return self._audit_while_idle(device) or self.scenario.idle
         patches = sum(v.download_bytes for v in self.site.versions[device.version + 1 :])
         self._bytes_down += patches
         download_seconds = patches / self.scenario.down_bytes_per_second
@@ -172,6 +178,8 @@ class Fleet:
         head_steps = head.steps_at(self.clock.now, device.step_seconds) if head else 0
         answer = self.site.ask(device.name, head_steps, self.auditing.errands.keys())
         if isinstance(answer, Denial):
+            if answer.spare and not head and self._audit_while_idle(device):
+                return True
             return not answer.to_all
         device.busy, device.head_start = True, None
         self._work(device, answer, download_seconds)
@@ -228,12 +236,16 @@ class Fleet:
                 self.site.refuse(entry)
         if self.plan.audited:
             (self.auditing.note_refused if length is None else self.auditing.note_accepted)(entry)
+            self.auditing.score_rounds_to(self.site.position.number)
+
+    def _audit_while_idle(self, device: _Device) -> bool:
+        if audit := self.scenario.idle and self.auditing.audit_for_idle(device.name):
+            self._audit(device, audit)
+        return bool(audit)
 
     def _audit(self, device: _Device, audit: Audit) -> None:
         device.busy, device.head_start = True, None
-        replay = self._cheats.cover(device.name, audit) or self._learner.replay(
-            device.name, audit.lease, Role.PEER.arithmetic
-        )
+        replay = self._cheats.replay(device.name, audit)
 
         def hand_in() -> None:
             self._bytes_up += replay.size

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from barnraise.coordination.audits import Dice
 from barnraise.coordination.schedule import Shard
+from barnraise.coordination.scores import Score
 from barnraise.coordination.verdicts import Distance
 from barnraise.protocol.codecs import Codec
 from barnraise.protocol.messages import Blob
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.settings import OuterStep
+from barnraise.protocol.traces import ROW
 from barnraise.protocol.work import Arithmetic, Lease
 from barnraise.simulation.attacks import Attack
 
@@ -19,6 +22,7 @@ from barnraise.simulation.attacks import Attack
 class Update:
     size: int
     frame: bytes | Path = b""
+    trace: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,13 @@ class Learner(Protocol):
     def screen(self, update: Update, lease: Lease) -> float | None:
         """Its relative length, or None if it is refused."""
 
-    def replay(self, device: str, lease: Lease, arithmetic: Arithmetic) -> Update: ...
+    def score(
+        self, updates: Sequence[tuple[Update, Lease]], others: Sequence[Update], dice: Dice
+    ) -> list[Score]:
+        """Some updates of one round, of which `others` are all that it has."""
+
+    def replay(self, device: str, lease: Lease, arithmetic: Arithmetic) -> Update:
+        """With its trace."""
 
     def distance(self, claim: Update, replay: Update) -> Distance: ...
 
@@ -77,8 +87,14 @@ class StandIn:
     def screen(self, update: Update, lease: Lease) -> float | None:
         return 1.0
 
+    def score(
+        self, updates: Sequence[tuple[Update, Lease]], others: Sequence[Update], dice: Dice
+    ) -> list[Score]:
+        """Its false updates are of the kind that no score shows."""
+        return [Score()] * len(updates)
+
     def replay(self, device: str, lease: Lease, arithmetic: Arithmetic) -> Update:
-        return Update(self._bytes(lease.codec))
+        return Update(self._bytes(lease.codec), trace=bytes(ROW.size))
 
     def distance(self, claim: Update, replay: Update) -> Distance:
         return Distance(*[float(claim.frame != replay.frame)] * 2)

@@ -10,8 +10,11 @@ import psutil
 from tokenizers import Tokenizer
 
 from barnraise.codecs.frame import Frame, Source
+from barnraise.coordination.audits import Dice
 from barnraise.coordination.memory import Load
 from barnraise.coordination.schedule import Shard, relative_length, summed_rates
+from barnraise.coordination.scores import Score, first_step_of
+from barnraise.coordination.traces import draw_trace
 from barnraise.coordination.verdicts import Distance
 from barnraise.data.corpus import Corpus
 from barnraise.data.pretrained import Pretrained
@@ -24,6 +27,7 @@ from barnraise.models.weights import load_into, weights_of
 from barnraise.protocol.errors import BarnraiseError, RefusedError
 from barnraise.protocol.messages import Blob
 from barnraise.protocol.settings import OuterStep
+from barnraise.protocol.traces import Trace
 from barnraise.protocol.work import Arithmetic, DataRange, Lease
 from barnraise.simulation.archive import Archive
 from barnraise.simulation.attacks import Attack
@@ -35,8 +39,9 @@ from barnraise.training.healing import PastMerge, write_influence
 from barnraise.training.merging import VersionFiles, merge
 from barnraise.training.methods import HALVES
 from barnraise.training.methods.device import DeviceHalf
-from barnraise.training.replaying import distance_between, do_whole_lease
+from barnraise.training.replaying import distance_between, do_traced_lease
 from barnraise.training.restoring import Summed
+from barnraise.training.scoring import Scorer
 from barnraise.training.screening import screen_update
 
 
@@ -113,9 +118,18 @@ class RealLearner:
             return None
         return relative_length(lease, lease.steps, size)
 
+    def score(
+        self, updates: Sequence[tuple[Update, Lease]], others: Sequence[Update], dice: Dice
+    ) -> list[Score]:
+        scorer = Scorer(self._shapes, self._hidden, [other.frame for other in others], dice)
+        return [
+            scorer.score(update.frame, self._do("site", "exact", first_step_of(lease), None))
+            for update, lease in updates
+        ]
+
     def replay(self, device: str, lease: Lease, arithmetic: Arithmetic) -> Update:
         path = self._do(device, arithmetic, lease, None)
-        return Update(path.stat().st_size, path)
+        return Update(path.stat().st_size, path, path.with_suffix(".trace").read_bytes())
 
     def distance(self, claim: Update, replay: Update) -> Distance:
         return distance_between(claim.frame, replay.frame, self._shapes)
@@ -158,15 +172,25 @@ class RealLearner:
             half = self._half_of(device)
             half.engine.mixed_precision = mixed
             with half.engine.using(arithmetic):
-                frame, _ = do_whole_lease(
+                frame, trace = do_traced_lease(
                     half,
                     lease,
+                    self._trace_of(lease),
                     lambda version: self._archive.weights(version.number),
                     partial(self.rows, tamper=tamper),
                     lambda done: True,
                 )
             path.write_bytes(frame)
+            path.with_suffix(".trace").write_bytes(trace)
         return path
+
+    def _trace_of(self, lease: Lease) -> Trace | None:
+        """No simulated cheat looks at it, so it can be drawn early, and serve every audit."""
+        if not self.plan.audited:
+            return None
+        first = (lease.head_start or lease).data[0]
+        dice = Dice(b"", f"{first.seed} {first.first}")
+        return draw_trace(self._shapes, self._hidden, lease.head_steps + lease.steps, dice)
 
     def _hand_in(self, device: str, frame: Source) -> Update:
         self._last[device] = frame

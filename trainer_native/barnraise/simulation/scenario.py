@@ -23,6 +23,8 @@ class Scenario:
     """The chance that a device is away for a round."""
     faults: float = 0.0
     """The chance that a lease meets a crash, a stall or a refusal."""
+    idle: bool = False
+    """Whether devices have no other run, and so audit whenever this one has no lease for them."""
 
 
 def step_seconds(plan: Plan, speed: float) -> float:
@@ -50,8 +52,12 @@ class Trust(Message):
     audit_share: float = 0.0
     """All replays: of new devices, closing audits, referees' and searches too."""
     proven_audit_share: float = 0.0
-    """Audits drawn by chance, with their rechecks, of those and proven devices' leases."""
+    """Audits by chance or for an odd score, with rechecks, of those and proven devices' leases."""
     closing_audit_share: float = 0.0
+    scoring_share: float = 0.0
+    """The first steps that the site took again, over the steps of leases."""
+    replayed_share: float = 0.0
+    """Of the steps that are in the model, those whose update an audit found sound."""
     cheats_banned: int = 0
     honest_banned: int = 0
     heals: list[str] = []

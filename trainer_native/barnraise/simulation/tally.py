@@ -14,12 +14,16 @@ def tally_trust(
     """`cheats` has the device behind each of the cheats' accounts."""
     replayed, banned = auditing.replayed_steps, auditing.banned
     all_steps = max(trained_steps + replayed.total(), 1)
-    by_chance = replayed[Cause.CHANCE]
+    by_chance = replayed[Cause.CHANCE] + replayed[Cause.ODD]
+    kept = [e for v in site.versions if not v.undone for e in v.updates if not e.removed]
+    sound = sum(entry.steps for entry in kept if entry in auditing.replayed)
     return Trust(
         audits=len(auditing.audits),
         audit_share=replayed.total() / all_steps,
         proven_audit_share=by_chance / max(auditing.proven_steps + by_chance, 1),
         closing_audit_share=replayed[Cause.CLOSING] / all_steps,
+        scoring_share=len(auditing.scores) / max(trained_steps, 1),
+        replayed_share=sound / max(sum(entry.steps for entry in kept), 1),
         cheats_banned=len({cheats[name] for name in banned if name in cheats}),
         honest_banned=len(banned - cheats.keys()),
         heals=[version.heal for version in site.versions if version.heal],

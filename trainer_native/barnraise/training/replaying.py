@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import count
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from barnraise.coordination.verdicts import UNREADABLE, Distance
 from barnraise.data.shards import Rows
 from barnraise.models.weights import Tensors
 from barnraise.protocol.errors import RefusedError
+from barnraise.protocol.traces import ROW, Trace
 from barnraise.protocol.work import DataRange, Lease, VersionName
 from barnraise.training.lease import CarryOn, Effort, do_head_start, do_lease
 from barnraise.training.methods.device import DeviceHalf
@@ -28,6 +30,39 @@ def do_whole_lease(
         older = weights_at(head.start)
         do_head_start(device, older, rows_of(head.data), head, lease, lambda _: carry_on(0))
     return do_lease(device, weights_at(lease.start), rows_of(lease.data), lease, carry_on)
+
+
+def do_traced_lease(
+    device: DeviceHalf,
+    lease: Lease,
+    trace: Trace | None,
+    weights_at: Callable[[VersionName], Tensors],
+    rows_of: Callable[[Sequence[DataRange]], Rows],
+    carry_on: CarryOn,
+) -> tuple[bytes, bytes]:
+    """The update, and the rows of the trace if one is asked for."""
+    if not trace:
+        return do_whole_lease(device, lease, weights_at, rows_of, carry_on)[0], b""
+
+    def sample(tensor_of: Callable[[str], torch.Tensor]) -> torch.Tensor:
+        places = sorted(trace.places.items())
+        return torch.cat([tensor_of(name).flatten()[at].cpu() for name, at in places])
+
+    head_start, start = (
+        sample(weights_at(stretch.start).__getitem__)
+        for stretch in (lease.head_start or lease, lease)
+    )
+    engine, rows, steps = device.engine, bytearray(), count(1)
+
+    def note(done: int) -> bool:
+        if (step := next(steps)) in trace.steps:
+            change = (start if step > lease.head_steps else head_start) - sample(engine.weight)
+            rows.extend(ROW.pack(*change.tolist()))
+        return carry_on(done)
+
+    update, _ = do_whole_lease(device, lease, weights_at, rows_of, note)
+    # A lease that diverges ends early.
+    return update, bytes(rows).ljust(len(trace.steps) * ROW.size, b"\0")
 
 
 def distance_between(claim: Source, replay: Source, shapes: Shapes) -> Distance:

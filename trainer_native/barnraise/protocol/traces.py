@@ -1,0 +1,50 @@
+"""What a replay hands in beside its update, to show that it took the steps itself."""
+
+import struct
+
+from pydantic import Field, field_validator
+
+from barnraise.protocol.messages import Count, Message
+
+TRACED_VALUES = 256
+MAX_TRACED_STEPS = 16
+ROW = struct.Struct(f"<{TRACED_VALUES}f")
+_MAGIC = b"BRNT"
+
+
+class Trace(Message):
+    """After each of `steps`, note start minus weight at `places`. That makes one row."""
+
+    steps: list[Count] = Field(
+        min_length=1, max_length=MAX_TRACED_STEPS, description="From 1, with a head start's first."
+    )
+    places: dict[str, list[Count]] = Field(
+        max_length=TRACED_VALUES, description="In each flattened tensor. Names go in sorted order."
+    )
+
+    @field_validator("places")
+    @classmethod
+    def _fill_a_row(cls, places: dict[str, list[int]]) -> dict[str, list[int]]:
+        if sum(map(len, places.values())) != TRACED_VALUES:
+            raise ValueError(f"there must be {TRACED_VALUES} places in all")
+        return places
+
+    @property
+    def size(self) -> int:
+        """In bytes, as it goes before the frame."""
+        return len(_MAGIC) + len(self.steps) * ROW.size
+
+
+MAX_TRACE_BYTES = len(_MAGIC) + MAX_TRACED_STEPS * ROW.size
+
+
+def with_rows(rows: bytes, frame: bytes) -> bytes:
+    """The body of a replay."""
+    return _MAGIC + rows + frame if rows else frame
+
+
+def split_rows(body: bytes, trace: Trace) -> tuple[bytes, bytes]:
+    """The rows, if a body or its first part begins with them, and all that follows."""
+    if body.startswith(_MAGIC) and len(body) >= trace.size:
+        return body[len(_MAGIC) : trace.size], body[trace.size :]
+    return b"", body
