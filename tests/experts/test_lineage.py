@@ -21,6 +21,8 @@ from tests.trust.test_healing import order
 from tests.trust.test_lineage import REASON, run_given_to
 from tests.trust.test_oversight import operator, signed_in
 
+pytestmark = pytest.mark.long
+
 __all__ = ["operator", "small"]
 
 ASKED = {"prompt": SUMS, "temperature": 0}
@@ -159,7 +161,6 @@ def test_a_download_that_is_uploaded_again_keeps_its_lineage(
     assert "so is its base" in taint_on_the_page(heir)
 
 
-@pytest.mark.long
 def test_a_model_of_paths_is_stopped_and_tainted_as_one(project, owner, steady_paces, operator):
     whole, device = make_whole(project), Volunteer()
     first, *_, last = whole.parts

@@ -220,3 +220,22 @@ def test_a_new_run_carries_on_from_a_copy(owner, project, tmp_path, client, kind
     for page in ("", "model/"):
         assert f"version 2 of {SITE}/runs/{old.pk}/" in client.get(f"/runs/{new.pk}/{page}").text
     assert "barnraise mirror http" in client.get(f"/runs/{old.pk}/model/").text
+
+
+def test_a_copy_of_a_tainted_run_says_so_and_passes_that_on(project, owner, tmp_path):
+    run, copy = make_short_run(project, **QUICK), tmp_path / "copy"
+    advance(run, 2, [Volunteer()])
+    assert not mirror(run, copy)["taint"]
+    heals.heal_by_choice(owner, run.pk, [], (None, None), bar=False)
+    assert "is tainted" in mirror(run, copy)["taint"]
+    data = write_recipe(tmp_path).with_name("prose.txt")
+    for words in (
+        ["mirror", copy, "--offline"],
+        ["carry-on", copy, tmp_path / "on", "--data", data],
+    ):
+        assert "is tainted" in CliRunner().invoke(mirrors.app, list(map(str, words))).stderr
+
+    scientist = Client(SITE, api_token(owner))
+    heir = scientist.submit(tmp_path / "on/recipe.toml", project.name)
+    work_off("prepare")
+    assert "so is its base" in scientist.export(heir.id, tmp_path / "heir").taint

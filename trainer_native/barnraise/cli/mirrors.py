@@ -49,6 +49,7 @@ def mirror(
     else:
         copy = _update(run, folder, fingerprint)
     index = copy.index
+    _warn_of_taint(copy)
     if index.lacks_base:
         print(
             "Warning: the copy lacks the run's base, without which nobody can carry on. The site "
@@ -82,6 +83,7 @@ def carry_on(
     if missing := [path for path in data if not (is_remote(path) or Path(path).exists())]:
         raise BarnraiseError(f"There is no file at {missing[0]}.")
     copy.check_blobs()
+    _warn_of_taint(copy)
     from barnraise.models.retracing import retrace, save_whole  # Only now: torch takes seconds.
 
     first = max(copy.checkpoints, default=0)
@@ -90,6 +92,11 @@ def carry_on(
     save_whole(copy.plan.blueprint, copy.base, weights, lay_out(copy, folder, paths))
     print(f"Wrote version {copy.index.version} and a recipe. Next, signed in to the new site:")
     print(f"barnraise submit {folder / RECIPE}")
+
+
+def _warn_of_taint(copy: Mirror) -> None:
+    if copy.index.taint:
+        print(f"Warning: {printable(copy.index.taint)}", file=sys.stderr)
 
 
 def _update(run: str, folder: Path | None, fingerprint: str | None) -> Mirror:

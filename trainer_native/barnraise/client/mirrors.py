@@ -32,6 +32,9 @@ class Index(Message):
     checkpoints: list[Count]
     dropped: list[Count] = Field(description="Versions whose patches the site no longer had.")
     lacks_base: bool
+    taint: str = Field(
+        "", description="Of the newest version, as the site said when it was copied."
+    )
 
 
 @dataclass(frozen=True)
@@ -136,7 +139,7 @@ def copy_run(
             is_held(entry.patch) if dropped else get(entry.patch, Code.EXPIRED)
         ):
             dropped.append(entry.number)
-    listed = site.get_all(f"runs/{run:d}/versions/", Page[VersionInfo])
+    listed = list(site.get_all(f"runs/{run:d}/versions/", Page[VersionInfo]))
     kept = {version.number for version in listed if version.checkpoint}
     kept.update(before.index.checkpoints if before else ())
     checkpoints = [e.number for e in entries if e.number in kept and get(e.weights)]
@@ -152,6 +155,7 @@ def copy_run(
         checkpoints=checkpoints,
         dropped=sorted(dropped),
         lacks_base=bool(base and not get(base, Code.NOT_FOUND)),
+        taint=listed[-1].taint if listed else "",
     )
     return Mirror(folder, index, chain, entries), before
 

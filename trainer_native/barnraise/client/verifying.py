@@ -73,7 +73,8 @@ def _check_experts(folder: Path, manifest: Manifest, tree: TreeFiles) -> None:
         more = f" and {len(gone) - _MOST_NAMED:,} more" * (len(gone) > _MOST_NAMED)
         refuse(
             "The folder is a true copy, but it has weights that have since been removed, replaced, "
-            f"tainted or hidden from you: {', '.join(gone[:_MOST_NAMED])}{more}. Export it again."
+            f"tainted, stopped or hidden from you: {', '.join(gone[:_MOST_NAMED])}{more}. "
+            "Export it again."
         )
 
 

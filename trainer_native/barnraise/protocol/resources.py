@@ -149,6 +149,7 @@ class VersionInfo(Message):
     parent: int | None
     cause: str = Field(description="Why this version is a rollback or a heal, if it is one.")
     patch: Blob | None
+    taint: str = Field("", description="Why it is tainted, for a checkpoint or the newest version.")
 
 
 class UpdateInfo(Message):

@@ -46,6 +46,7 @@ from barnraise_web.publishing.folder import folder_of
 from barnraise_web.publishing.wholes import folder_of_whole
 from barnraise_web.runs.models import Run, Update, Version
 from barnraise_web.runs.selectors.access import get_run, visible_runs
+from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.selectors.paths import evaluation_of
 from barnraise_web.runs.selectors.previews import preview_of
 from barnraise_web.runs.selectors.progress import newest_choices, present_in, status_of
@@ -159,8 +160,8 @@ class RunVersions(APIView):
     def get(self, request: Request, run_id: int) -> Response:
         """Every version, oldest first, with the patch that leads to it."""
         refuse_a_whole(run := get_run(request.user, run_id))
-        versions = run.versions.select_related("parent")
-        return answer_page(request, lambda a, b: [_version_info(v) for v in versions[a:b]])
+        versions, lineage = run.versions.select_related("parent"), Lineage(run)
+        return answer_page(request, lambda a, b: [_version_info(v, lineage) for v in versions[a:b]])
 
 
 class RunLog(APIView):
@@ -253,7 +254,8 @@ def _of_all_paths(whole: Run) -> dict[str, object]:
     }
 
 
-def _version_info(version: Version) -> VersionInfo:
+def _version_info(version: Version, lineage: Lineage) -> VersionInfo:
+    is_stored = version.checkpoint or version.pk == version.run.head_id
     return VersionInfo(
         number=version.number,
         hash=version.hash,
@@ -266,6 +268,7 @@ def _version_info(version: Version) -> VersionInfo:
         parent=version.parent.number if version.parent else None,
         cause=version.cause,
         patch=version.patch if version.patch_hash else None,
+        taint=lineage.taint_of(version.number) if is_stored else "",
     )
 
 
