@@ -11,7 +11,7 @@ groups:
           summary: The site does not answer. The proxy, every web process or the database is down.
 
       - alert: BarnraiseNotReady
-        expr: barnraise_check_up == 0
+        expr: barnraise_check_up{check!="runs"} == 0
         for: 2m
         labels: {severity: critical}
         annotations:

@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
 
+import httpx
 import psutil
 import torch
 from playwright.sync_api import sync_playwright
@@ -61,6 +62,10 @@ def running(recipe, scratch, **tables):
         sync_playwright() as playwright,
     ):
         run = client.submit(scratch / "recipe.toml")
+        wait_for(lambda: client.run(run.id).state == "running", "the run")
+        with httpx.Client(base_url=site.url, trust_env=False, timeout=60) as visitor:
+            for page in (f"/contribute/?run={run.id}", f"/runs/{run.id}/model/"):
+                visitor.get(page).raise_for_status()  # Each orders the graph that it needs.
         wait_for(lambda: len(site.rows("select 1 from tabs_graph")) == 2, "the graphs")
         yield site, client, run, playwright.chromium.launch(executable_path=CHROMIUM)
 

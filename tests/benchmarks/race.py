@@ -22,7 +22,6 @@ from tests.samples import as_toml
 
 PROGRAMS = Path(__file__).with_name("rivals")
 PORT = 8000
-_LAST_GRAPH = "select 1 from tabs_graph where run_id = ? and purpose = 'answer'"
 
 
 @dataclass(frozen=True)
@@ -97,8 +96,7 @@ def has_failed(process):
 def race_barnraise(course, folder, entries):
     """A result for each share of the budget and its `[method]`, from one site and its agents.
 
-    The peers trust every device, so ours has no audits either. The first run has the site export
-    the model for tabs, which the others then share.
+    The peers trust every device, so ours has no audits either.
     """
     parsed, plan, _, _ = course.load()
     folder.mkdir()
@@ -129,7 +127,6 @@ def race_barnraise(course, folder, entries):
             barnraise("submit", folder / "recipe.toml", home=desk, command=inside)
             ended = "select 1 from runs_run where id = ? and state = 'finished'"
             wait_for(lambda run=run, ended=ended: site.rows(ended, run), "the run", 3_600, every=1)
-            wait_for(lambda run=run: site.rows(_LAST_GRAPH, run), "the graphs", every=1)
             # The peers are given their text beforehand.
             ((text,),) = site.rows(
                 "select sum(size) from runs_shard where run_id = ? and not held_out", run

@@ -255,9 +255,10 @@ def it_stops_unseen_when_the_run_ends(tab, client):
 
 
 def the_playground_answers_as_the_site_does(tab):
-    tab.wait_for(lambda: len(tab.site.rows("select 1 from tabs_graph")) == 2, "both graphs")
     page = tab.page
     page.goto(f"/runs/{tab.run.id}/model/")
+    tab.wait_for(lambda: len(tab.site.rows("select 1 from tabs_graph")) == 2, "both graphs")
+    page.reload()
     page.get_by_label("Prompt", exact=True).fill("The farmer")
     page.get_by_text("Options").click()
     page.get_by_label("Temperature").fill("0")

@@ -14,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from barnraise.protocol.errors import BarnraiseError
 from barnraise_web import deleting
+from barnraise_web.aggregation import tasks
 from barnraise_web.config import backends
 from barnraise_web.config.celery import app
 from barnraise_web.infra.models import Identity, Job
@@ -25,6 +26,7 @@ from barnraise_web.monitoring.tallies import Tallies
 from barnraise_web.projects.oversight import log
 from barnraise_web.runs.models import Run
 from tests import factories
+from tests.keeping.history import hours_later
 
 pytestmark = pytest.mark.django_db
 LONG_AGO = timezone.now() - timedelta(days=1)
@@ -217,6 +219,38 @@ def test_a_stuck_run_is_found_with_its_cause(run, owner, scrape, client):
         assert causes() == expected
     log(owner, "Resumed the run.", run.project, run.pk)
     assert causes() == []
+
+
+def test_stopped_or_failing_chores_are_noticed(client, monkeypatch):
+    client.force_login(factories.make_user(is_staff=True))
+    assert failed_checks(client) == []
+    for hours in (1, -1):
+        with hours_later(hours):
+            assert failed_checks(client) == ["chores"]
+            assert "chores have stopped" in client.get("/operator/health/").text
+            assert client.get("/readyz?exclude=chores&exclude=runs").status_code == 200
+            with monkeypatch.context() as patch:
+                patch.setattr(tasks, "CHORES", [lambda: 1 / 0])
+                tasks.tick()
+            assert failed_checks(client) == ["chores"]
+            tasks.tick()
+            assert failed_checks(client) == []
+
+
+def test_a_run_that_the_site_holds_up_is_not_ready_but_one_with_no_device_is(run, client):
+    def stuck():
+        return failed_checks(client), client.get("/readyz").json()["stuck_runs"]
+
+    client.force_login(factories.make_user(is_staff=True))
+    job = Job.objects.create(task="screen", subject="1", run=run.pk, failures=9)
+    assert stuck() == (["runs"], {"failing": 1})
+    assert "keeps failing" in client.get("/operator/health/").text
+    Run.objects.update(created_at=LONG_AGO, started_at=LONG_AGO)
+    run.versions.update(created_at=LONG_AGO)
+    Job.objects.update(failures=0, not_before=LONG_AGO)
+    assert stuck() == (["runs"], {"unattended": 1})
+    job.delete()
+    assert stuck() == ([], {"no_devices": 1})
 
 
 def test_a_run_that_a_cap_holds_is_shown(run, client, scrape, settings):

@@ -114,7 +114,7 @@ def test_a_file_can_be_deleted_once_no_run_is_reading_it(
     work_off()
     with django_capture_on_commit_callbacks(execute=True):
         delete_file(owner, file)
-    assert not project.store.path(file.hash).exists()
+    assert not project.store.has(file.hash)
     train_rounds(run, 1)
     assert run.head.number == 1
 

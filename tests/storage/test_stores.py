@@ -9,7 +9,7 @@ from boto3.s3.transfer import TransferConfig
 from django.utils import timezone
 
 from barnraise.protocol.hashing import blob_of
-from barnraise_web.infra.blobs import StorageAwayError, Store, all_entries
+from barnraise_web.infra.blobs import DamagedBlobError, StorageAwayError, Store, all_entries
 from barnraise_web.infra.shelves import bucket, copies, shelf
 
 RUN, INNER, OTHER = Store("run-1"), Store("run-1/audit-1"), Store("run-10")
@@ -98,7 +98,7 @@ def test_a_large_blob_is_stored_and_adopted_in_parts(monkeypatch):
 def test_other_bytes_under_a_name_are_storages_fault_and_never_kept(tmp_path):
     (tmp_path / "other").write_bytes(b"other")
     shelf().take(RUN.key(ABSENT), tmp_path / "other", keep_copy=False)
-    with pytest.raises(StorageAwayError, match="other bytes"):
+    with pytest.raises(DamagedBlobError):
         RUN.path(ABSENT)
     assert not (RUN.folder / ABSENT).exists()
 

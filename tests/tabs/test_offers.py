@@ -55,7 +55,6 @@ def test_a_run_is_offered_once_it_has_a_graph_and_the_size_covers_the_way_in(cli
     assert "getting this run ready" in offer(client).obstacle
     assert playground(client, run) is None
     factories.work_off("graphs")
-    factories.work_off("graphs")
     assert exports == [run.plan.batch, None]
 
     offered, device = offer(client), factories.Volunteer()
@@ -68,10 +67,25 @@ def test_a_run_is_offered_once_it_has_a_graph_and_the_size_covers_the_way_in(cli
     assert client.get("/contribute/")["Cross-Origin-Embedder-Policy"] == "require-corp"
 
 
+def test_nothing_is_exported_until_a_page_wants_it_or_once_the_run_is_cancelled(
+    client, run, owner, exports
+):
+    factories.train_rounds(run, 1)
+    client.get("/"), client.get(run.get_absolute_url())
+    factories.work_off("graphs")
+    offer(client, run)
+    lifecycle.command(owner, run.pk, "cancel")
+    offer(client, run)
+    factories.work_off("graphs")
+    assert exports == []
+
+
 def test_a_run_that_no_tab_can_help_says_why_and_offers_another(client, project, exports):
     small, other = (factories.make_run(project, method={"name": n}) for n in ("default", "diloco"))
+    for run in (small, other):
+        offer(client, run)
     factories.work_off("graphs")
-    assert exports.count(None) == len(exports) - 1
+    assert exports == [small.plan.batch]
     assert offer(client).run == small.pk
     assert "only the agent knows" in offer(client, other).obstacle
     assert f'href="?run={small.pk}"' in client.get("/contribute/", {"run": other.pk}).text
@@ -83,6 +97,7 @@ def test_a_failed_export_is_not_tried_for_ever_and_the_run_goes_on(client, run, 
         raise RefusedError(Code.BAD_RECIPE, "Odd is not a plain ONNX operator.")
 
     monkeypatch.setattr("barnraise.graphs.exporting.graph_of", graph_of)
+    offer(client), playground(client, run)
     factories.work_off("graphs")
     assert "could not get this run's model ready" in offer(client).obstacle
     assert playground(client, run) is None
@@ -104,11 +119,12 @@ def test_a_tab_stays_with_the_run_whose_size_it_was_told(project):
 def test_with_tabs_off_nothing_is_exported_or_offered(client, project, settings):
     settings.TAB_POLICY = "off"
     run = factories.make_run(project)
+    assert offer(client, run) is playground(client, run) is None
     assert not Job.objects.exists()
-    assert offer(client, run) is None
 
 
 def test_the_playground_serves_its_own_files_to_those_who_see_the_run(client, run, owner):
+    assert "getting the model ready" in client.get(f"/runs/{run.pk}/model/").text
     factories.work_off("graphs")
     offered = playground(client, run)
     assert [client.get(f"{offered.blobs}{b.hash}/").status_code for b in offered.needs] == [200] * 3

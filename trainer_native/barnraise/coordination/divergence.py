@@ -30,6 +30,21 @@ def has_diverged(loss: float, before: float) -> bool:
     return not loss <= before + max(_WORSE_SHARE * before, _WORSE_NATS)  # NaN has, too.
 
 
+def why_unsound(check_loss: float, worst_source: float = math.inf) -> str | None:
+    """What keeps a version that no merge made from being published, if anything does.
+
+    `worst_source` is the highest check loss among the models that it is made from.
+    """
+    if not math.isfinite(check_loss):
+        return "its weights or its loss would not be finite"
+    if has_diverged(check_loss, worst_source):
+        return (
+            f"its check loss would be {check_loss:.2f}, and none of the models that it is made "
+            f"from has more than {worst_source:.2f}"
+        )
+    return None
+
+
 def judge(
     check_loss: float,
     recent: Mapping[int, float],

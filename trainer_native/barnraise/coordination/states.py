@@ -52,7 +52,8 @@ _MOVES: dict[type[StrEnum], dict[StrEnum, set[StrEnum]]] = {
     },
     RoundState: {
         RoundState.OPEN: {RoundState.MERGING, RoundState.DISCARDED},
-        RoundState.MERGING: {RoundState.MERGED, RoundState.DISCARDED},
+        # It opens again if its heal is refused, or storage loses one of its updates.
+        RoundState.MERGING: {RoundState.MERGED, RoundState.DISCARDED, RoundState.OPEN},
     },
     LeaseState: {
         LeaseState.ISSUED: {LeaseState.HANDED_IN, LeaseState.RELEASED, LeaseState.EXPIRED},
@@ -60,7 +61,7 @@ _MOVES: dict[type[StrEnum], dict[StrEnum, set[StrEnum]]] = {
     UpdateState: {
         UpdateState.RECEIVED: {UpdateState.ACCEPTED, UpdateState.REFUSED},
         UpdateState.ACCEPTED: {UpdateState.MERGING, UpdateState.UNUSED},
-        UpdateState.MERGING: {UpdateState.MERGED, UpdateState.UNUSED},
+        UpdateState.MERGING: {UpdateState.MERGED, UpdateState.UNUSED, UpdateState.ACCEPTED},
     },
     HealState: {
         HealState.WAITING: {HealState.READY, HealState.DROPPED},

@@ -42,5 +42,10 @@ def depart(device: Device) -> None:
     events.changed(events.account_group(device.owner_id))
 
 
+def cut_short(slack: timedelta) -> None:
+    """For a clock that has been put back: nobody stays present for longer than a heartbeat says."""
+    Device.objects.filter(present_until__gt=_deadline() + slack).update(present_until=_deadline())
+
+
 def _deadline() -> datetime:
     return timezone.now() + timedelta(seconds=MISSED_HEARTBEATS * settings.HEARTBEAT_SECONDS)

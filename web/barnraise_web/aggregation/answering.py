@@ -11,7 +11,7 @@ from barnraise.protocol.work import Writing
 from barnraise_web.aggregation import children
 from barnraise_web.aggregation.process import PLAYGROUND
 from barnraise_web.infra import jobs
-from barnraise_web.infra.blobs import scratch_folder
+from barnraise_web.infra.blobs import DamagedBlobError, scratch_folder
 from barnraise_web.infra.children import call
 from barnraise_web.runs.models import Question
 from barnraise_web.runs.selectors.prompts import ANSWER_TOKENS, samples_of
@@ -39,7 +39,9 @@ def answer(question_id: str) -> None:
                 reply = trainer.ask(order)
     except RefusedError as refusal:
         record_answer(question, problem=refusal.reason)
-    except (TrainerError, FileNotFoundError):
+    except (TrainerError, FileNotFoundError) as error:
+        if isinstance(error, DamagedBlobError):
+            jobs.order_repair(error.store, error.hash)
         logger.exception("The playground failed on run %d", run.pk)
         record_answer(question, problem="The site could not run the model. Download it instead.")
     else:

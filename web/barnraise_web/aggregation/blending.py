@@ -1,17 +1,19 @@
 """Merging finished fine-tunes into one model, and measuring it and them on each one's data."""
 
+import math
 from collections.abc import Sequence
 from statistics import mean
 
 from django.forms import model_to_dict
 
+from barnraise.coordination.divergence import why_unsound
 from barnraise.models.tensor_files import TensorFile
 from barnraise.protocol.manifest import ADAPTER_CONFIG
 from barnraise.protocol.resources import Comparison, RunState
 from barnraise.training.blending import write_blend
 from barnraise.training.merging import VersionFiles
 from barnraise_web.aggregation.exporting import whole_model
-from barnraise_web.aggregation.measuring import loss_on
+from barnraise_web.aggregation.measuring import is_finite, loss_on
 from barnraise_web.aggregation.storing import store_version
 from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import scratch_folder
@@ -36,6 +38,7 @@ def blend(run_id: str) -> None:
     base, shapes = TensorFile(run.store.path(run.plan.origin.weights.hash)), wholes[0][0].shapes
     with scratch_folder() as folder:
         write_blend(base, wholes, shapes, folder / "weights")
+        finite = is_finite(folder / "weights")
         first = store_version(run, VersionFiles(folder / "weights"), 0)
     comparison = Comparison(
         losses=_losses(run, first, held_out),
@@ -44,7 +47,11 @@ def blend(run_id: str) -> None:
             for version, part in zip(parts, asked.parts, strict=True)
         ],
     )
-    first.check_loss = mean(comparison.losses)
+    first.check_loss = mean(comparison.losses) if finite else math.nan
+    worst = max(mean(part.losses) for part in comparison.parts)
+    if reason := why_unsound(first.check_loss, worst):
+        lifecycle.fail(run.pk, f"These models do not merge well with these weights: {reason}.")
+        return
     preparation = Preparation(
         run=run,
         **model_to_dict(lead.preparation, ["voice_data", "prompts_data", "labels"]),

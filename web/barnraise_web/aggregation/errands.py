@@ -1,13 +1,19 @@
 """The replays and evaluations that no device is there for."""
 
 import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from datetime import timedelta
 
 from django.db.models import F
 
 from barnraise.agent import orders
+from barnraise.agent.errors import YieldedError
+from barnraise.agent.trainer import Trainer
 from barnraise_web.aggregation.process import ERRANDS
 from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import scratch_folder
+from barnraise_web.infra.renewing import renewing
 from barnraise_web.runs.models import Run, Version
 from barnraise_web.runs.selectors.access import fits_site
 from barnraise_web.runs.services.locking import locked
@@ -16,6 +22,7 @@ from barnraise_web.trust.services import errands
 
 _TURN_SECONDS = 10.0
 """After this long on one run's errands, other runs get their turn."""
+_LOOK_EVERY = timedelta(seconds=1)
 
 
 @jobs.handler("evaluate", at_once=1)
@@ -50,10 +57,23 @@ def _do(errand: Errand) -> None:
         blobs = run.store.local(blob.hash for blob in task.blobs | run.brief.blobs)
         order = orders.RunErrand(run=run.brief, task=task, blobs=blobs, result=result)
         wanted = errands.waiting().filter(pk=errand.pk)
-        with ERRANDS.borrowed() as trainer:
-            reply = trainer.run_errand(order, lambda steps: wanted.exists())
+        try:
+            with ERRANDS.borrowed() as trainer, _only_while(wanted.exists, trainer):
+                reply = trainer.run_errand(order, lambda steps: wanted.exists())
+        except YieldedError:
+            return
         if isinstance(reply, orders.Measured):
             errands.receive_measures(errand, reply.measures)
         else:
             with result.open("rb") as content:
                 errands.receive_replay(errand, content, result.stat().st_size)
+
+
+def _only_while(wanted: Callable[[], bool], trainer: Trainer) -> AbstractContextManager[None]:
+    """An evaluation has no steps between which it could ask, and can take minutes."""
+
+    def look() -> None:
+        if not wanted():
+            trainer.kill(YieldedError("The errand is no longer wanted."))
+
+    return renewing(look, _LOOK_EVERY)

@@ -4,7 +4,10 @@ from dataclasses import replace
 
 from django.forms import model_to_dict
 
+from barnraise.coordination.divergence import why_unsound
 from barnraise.protocol.resources import RunState
+from barnraise_web.aggregation.measuring import check_loss
+from barnraise_web.aggregation.storing import files_of
 from barnraise_web.infra import jobs
 from barnraise_web.runs.models import Run, Shard, Version
 from barnraise_web.runs.services import lifecycle
@@ -29,6 +32,9 @@ def fork(run_id: str) -> None:
     if not origin or run.state != RunState.PREPARING:
         return
     parent = origin.run
+    if reason := why_unsound(check_loss(parent, files_of(parent, origin).weights)):
+        lifecycle.fail(run.pk, f"That checkpoint cannot be forked: {reason}.")
+        return
     # Older editions' rows say how the text was first dealt. Their blobs stay behind.
     shards = list(parent.shards.filter(edition__lte=parent.edition))
     blobs = [shard.hash for shard in shards if shard.held_out or shard.edition == parent.edition]

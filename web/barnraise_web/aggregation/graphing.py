@@ -16,7 +16,7 @@ from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.prompts import samples_of
 from barnraise_web.runs.services.locking import announce, locked
 from barnraise_web.tabs.models import Graph
-from barnraise_web.tabs.services import TASK
+from barnraise_web.tabs.services import TASK, is_wanted
 
 _EXPORT_SECONDS = 1_200
 _READING_SECONDS = 60
@@ -26,18 +26,14 @@ logger = logging.getLogger(__name__)
 
 
 @jobs.handler(TASK, at_once=1)
-def export_graph(run_id: str) -> None:
-    """One in each turn, so that every run's step comes before any playground."""
-    run = Run.objects.get(pk=run_id)
-    done = set(run.graphs.values_list("purpose", flat=True))
-    if run.state == RunState.RUNNING and Graph.Purpose.STEP not in done:
-        graph, fits = Graph(purpose=Graph.Purpose.STEP), not tabs.why_not_in_a_tab(run.plan)
-    elif Graph.Purpose.ANSWER not in done:
-        graph, fits = Graph(purpose=Graph.Purpose.ANSWER), tabs.fits_a_playground(run.plan)
-    else:
+def export_graph(subject: str) -> None:
+    """The subject is a run and a purpose, by default its step."""
+    run_id, _, purpose = str(subject).partition(" ")
+    run, graph = Run.objects.get(pk=run_id), Graph(purpose=purpose or Graph.Purpose.STEP)
+    if not is_wanted(run, Graph.Purpose(graph.purpose)):
         return
     try:
-        if fits and not _copy_from_a_twin(run, graph):
+        if not _copy_from_a_twin(run, graph):
             _export(run, graph)
     except RefusedError as refusal:  # The run goes on with agents, and the site's playground.
         logger.warning("Run %d has no %s graph: %s", run.pk, graph.purpose, refusal.reason)
@@ -84,6 +80,9 @@ def _export(run: Run, graph: Graph) -> None:
             blobs=run.store.local(blob.hash for blob in run.brief.blobs),
             target=folder / "graph",
         )
-        call(children.export_graph, request, _EXPORT_SECONDS, Run.objects.filter(pk=run.pk).exists)
+        wanted = Run.objects.filter(pk=run.pk)
+        if training:
+            wanted = wanted.exclude(state=RunState.CANCELLED)
+        call(children.export_graph, request, _EXPORT_SECONDS, wanted.exists)
         blob = run.store.take(request.target)
     graph.hash, graph.size = blob.hash, blob.size

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 
+from django.db.models import Q
+
 from barnraise.codecs.frame import Frame
 from barnraise.coordination.states import HealState, RoundState, UpdateState
 from barnraise.models.tensor_files import TensorFile
@@ -59,6 +61,8 @@ def _past_merges(run: Run, lineage: Lineage, held: Chosen) -> list[PastMerge]:
     touched, line = set(held.values()), lineage.line_to(run.newest.number)
     sides = defaultdict[tuple[int, bool], list[tuple[Frame, float]]](list)
     updates = run.updates.filter(state=UpdateState.MERGED, round__number__range=numbers)
+    # The updates that stay only refine the result, so it does without those that are lost.
+    updates = updates.filter(Q(pk__in=held) | ~Q(hash__in=run.lost_blobs.values("hash")))
     for update in updates.select_related("round"):
         key = str(update.pk)
         if update.round and update.round.number in touched and key not in lineage.removed:

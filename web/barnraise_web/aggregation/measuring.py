@@ -1,5 +1,6 @@
 """The loss of stored weights."""
 
+import math
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import load_into
 from barnraise.protocol.work import Appraisal
 from barnraise.training.evaluating import check_sample, mean_loss
-from barnraise_web.aggregation.process import ERRANDS
+from barnraise_web.aggregation.process import borrowed_for_preparing
 from barnraise_web.infra.blobs import scratch_folder
 from barnraise_web.runs.models import Run, Shard, Version
 
@@ -23,7 +24,12 @@ _turn = threading.Lock()
 
 
 def check_loss(run: Run, weights: Path) -> float:
-    """On the small sample by which every version is checked before it is published."""
+    """On the small sample by which every version is checked before it is published.
+
+    It is NaN if any weight is not finite, since the sample need not reach every weight.
+    """
+    if not is_finite(weights):
+        return math.nan
     held_out = read_shard(run.store.path(run.shards.filter(held_out=True)[0].hash))
     with _turn:
         if (key := run.plan.blueprint.model_dump_json()) not in _spare:
@@ -31,6 +37,10 @@ def check_loss(run: Run, weights: Path) -> float:
             _spare[key] = assemble(run.plan.blueprint, run.store.path)
         load_into(_spare[key], TensorFile(weights))
         return mean_loss(_spare[key], [check_sample(held_out, run.plan)])
+
+
+def is_finite(weights: Path) -> bool:
+    return all(tensor.isfinite().all() for tensor in TensorFile(weights).values())
 
 
 def loss_on(checkpoint: Version, holder: Run, shards: Sequence[Shard]) -> float:
@@ -45,7 +55,7 @@ def loss_on(checkpoint: Version, holder: Run, shards: Sequence[Shard]) -> float:
         for name, path in paths.items():
             link_or_copy(path, folder / name)
         order = orders.RunErrand(run=brief, task=task, blobs=folder, result=folder)
-        with ERRANDS.borrowed() as trainer:
+        with borrowed_for_preparing() as trainer:
             reply = trainer.run_errand(order, lambda _: True)
     assert isinstance(reply, orders.Measured)
     return reply.measures.loss

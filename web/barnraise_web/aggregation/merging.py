@@ -2,23 +2,21 @@
 
 from pathlib import Path
 
-from barnraise.codecs.frame import Frame, FrameWriter
+from barnraise.codecs.frame import FrameWriter
 from barnraise.coordination.divergence import judge
 from barnraise.coordination.states import RoundState
-from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import save_weights
 from barnraise.training.merging import VersionFiles
-from barnraise.training.restoring import Summed
 from barnraise_web.aggregation.healing import healed_weights
 from barnraise_web.aggregation.measuring import check_loss
 from barnraise_web.aggregation.modules import PathStep, modules_in_hand
 from barnraise_web.aggregation.slicing import forget_slices, merge_into
-from barnraise_web.aggregation.storing import store_exactly, store_version
+from barnraise_web.aggregation.storing import UnsoundError, store_exactly, store_version, weights_at
 from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import scratch_folder
 from barnraise_web.runs.models import Module, Round, Version
-from barnraise_web.runs.selectors.versions import recent_losses, sum_for
-from barnraise_web.runs.services.rounds import conclude
+from barnraise_web.runs.selectors.versions import recent_losses, worst_loss_under
+from barnraise_web.runs.services.rounds import conclude, refuse_heal
 
 
 # One at a time, because each run was admitted on the promise of the site's whole memory limit.
@@ -27,13 +25,17 @@ def merge_round(round_id: str) -> None:
     closed = Round.objects.select_related("run", "start").get(pk=round_id)
     if closed.state != RoundState.MERGING:
         return
-    if closed.run.whole_id:
-        with modules_in_hand(closed.run) as held:
-            _merge_a_path(closed, held)
-    elif closed.heal:
-        conclude(closed, store_exactly(closed.run, healed_weights(closed.heal, closed.start)))
-    else:
-        _merge(closed)
+    try:
+        if closed.run.whole_id:
+            with modules_in_hand(closed.run) as held:
+                _merge_a_path(closed, held)
+        elif heal := closed.heal:
+            weights = healed_weights(heal, closed.start)
+            conclude(closed, store_exactly(closed.run, weights, worst_loss_under(heal)))
+        else:
+            _merge(closed)
+    except UnsoundError as unsound:
+        refuse_heal(closed, str(unsound))
 
 
 def _merge(closed: Round) -> None:
@@ -55,7 +57,8 @@ def _merge_a_path(closed: Round, held: list[Module]) -> None:
     with scratch_folder() as folder:
         step = PathStep(closed, held, folder)
         if closed.heal:
-            version = store_exactly(run, step.heal(healed_weights(closed.heal, start)))
+            worst = max(worst_loss_under(closed.heal), step.loss_without_it())
+            version = store_exactly(run, step.heal(healed_weights(closed.heal, start)), worst)
             conclude(closed, version, moves=step.store_moves())
             return
         result = VersionFiles(folder / "weights", folder / "state")
@@ -69,12 +72,8 @@ def _merge_a_path(closed: Round, held: list[Module]) -> None:
 def _restored(closed: Round, number: int, path: Path) -> Version:
     """That version's weights, with no momentum and no carried error."""
     run, shapes = closed.run, closed.run.tensor_shapes
-    parts = sum_for(run, number)
-    assert parts.checkpoint
-    patches = [Frame(run.store.path(patch.hash), shapes) for patch in parts.applied]
-    weights = Summed(TensorFile(run.store.path(parts.checkpoint.hash)), patches)
     # If devices hold those weights already, an empty patch spares them the checkpoint.
     held = number == closed.start.number
     patch = FrameWriter(shapes, closed.outer_step.codec).finish() if held else b""
-    save_weights(weights, path, shapes)
+    save_weights(weights_at(run, number), path, shapes)
     return store_version(run, VersionFiles(path), run.versions.get(number=number).check_loss, patch)

@@ -4,17 +4,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from barnraise.models.assembling import first_model
+from barnraise.models.building import trained_parameters
 from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import Tensors, save_weights
 from barnraise.training import modules
 from barnraise.training.merging import VersionFiles
 from barnraise_web.aggregation.measuring import check_loss
-from barnraise_web.aggregation.storing import files_of, store_exactly
+from barnraise_web.aggregation.storing import UnsoundError, files_of, shares_in, store_exactly
 from barnraise_web.infra import jobs
+from barnraise_web.infra.blobs import scratch_folder
+from barnraise_web.projects.oversight import log
 from barnraise_web.runs.models import Module, Round, Run
 from barnraise_web.runs.selectors.paths import modules_of, paths_of, rounds_in
 from barnraise_web.runs.services import paths
-from barnraise_web.runs.services.modules import Move
+from barnraise_web.runs.services.locking import locked
+from barnraise_web.runs.services.modules import Move, advance
 
 
 @contextmanager
@@ -49,7 +54,7 @@ class PathStep:
     def merge_into(self, result: VersionFiles) -> bytes:
         """Returns the patch."""
         run, step = self._run, self._closed.outer_step
-        updates = [(run.store.path(u.hash), u.multiplier) for u in self._closed.updates.all()]
+        updates = shares_in(self._closed)
         alone = VersionFiles(self._folder / "alone", result.state)
         modules.merge_alone(self._start, updates, step, run.hidden_matrices, alone)
         self._move(TensorFile(alone.weights))
@@ -79,5 +84,26 @@ def catch_up(path_id: str) -> None:
     path = Run.objects.get(pk=path_id)
     with modules_in_hand(path) as held:
         if path.caught_up != rounds_in(held):
-            version = store_exactly(path, modules.joined(files_in(path.whole, held)))
+            try:
+                # Other paths have moved them, so any finite loss on this one's rows may be right.
+                version = store_exactly(path, modules.joined(files_in(path.whole, held)))
+            except UnsoundError as unsound:
+                restore_modules(path, held)
+                words = f"Put this path's own weights into its modules, as with theirs {unsound}."
+                log(None, words, path.project, path.pk)
+                raise jobs.NotYetError(0) from None
             paths.catch_up(path.pk, version, rounds_in(held))
+
+
+def restore_modules(path: Run, spoilt: list[Module]) -> None:
+    """Replace some of a path's modules by what its newest version has of them."""
+    assert path.whole
+    weights = TensorFile(path.store.path(path.newest.weights_hash))
+    # The cut needs the model's own order, which stored shapes do not keep.
+    names = list(trained_parameters(first_model(path.plan, path.store.path)))
+    with scratch_folder() as folder:
+        in_order = {name: weights[name] for name in names}
+        levels = modules.cut_into_levels(in_order, paths_of(path.whole), folder)
+        moves = [Move(module, path.whole.store.take(levels[module.level])) for module in spoilt]
+    with locked(path.pk):
+        advance(moves)

@@ -9,9 +9,10 @@ from contextlib import contextmanager, suppress
 import psutil
 from django.conf import settings
 
-from barnraise.agent.errors import TrainerError
+from barnraise.agent.errors import TrainerError, YieldedError
 from barnraise.agent.orders import Setup
 from barnraise.agent.trainer import Trainer
+from barnraise_web.infra import outages
 
 _IDLE_SECONDS = 120.0
 _NICENESS = 5  # No round waits for it.
@@ -23,24 +24,34 @@ class Process:
     def __init__(self, name: str) -> None:
         self._name = name
         self._trainer: Trainer | None = None
-        self._lock, self._used_at = threading.Lock(), 0.0
+        self._lock, self._used_at = threading.RLock(), 0.0
 
     @contextmanager
     def borrowed(self) -> Iterator[Trainer]:
         with self._lock:
             try:
                 yield self._started()
-            except TrainerError:
+            except (TrainerError, YieldedError):
                 self._stop()
+                outages.blame_a_full_disk()
                 raise
             finally:
                 self._used_at = time.monotonic()
 
+    @contextmanager
+    def reserved(self) -> Iterator[bool]:
+        """Whether it is free. If so, only this thread can borrow it meanwhile."""
+        is_free = self._lock.acquire(blocking=False)
+        try:
+            yield is_free
+        finally:
+            if is_free:
+                self._lock.release()
+
     def rest_if_idle(self) -> None:
-        if self._lock.acquire(blocking=False):
-            if time.monotonic() - self._used_at > _IDLE_SECONDS:
+        with self.reserved() as is_free:
+            if is_free and time.monotonic() - self._used_at > _IDLE_SECONDS:
                 self._stop()
-            self._lock.release()
 
     def _started(self) -> Trainer:
         if not self._trainer:
@@ -61,8 +72,16 @@ class Process:
 ERRANDS = Process("errands")
 PLAYGROUND = Process("playground")
 """Apart, so that a visitor does not wait for an audit."""
+_SPARE = Process("preparing")
+
+
+@contextmanager
+def borrowed_for_preparing() -> Iterator[Trainer]:
+    """A new run does not wait for another's evaluations and audits, which can take hours."""
+    with ERRANDS.reserved() as is_free, (ERRANDS if is_free else _SPARE).borrowed() as trainer:
+        yield trainer
 
 
 def rest_idle_processes() -> None:
-    ERRANDS.rest_if_idle()
-    PLAYGROUND.rest_if_idle()
+    for process in (ERRANDS, PLAYGROUND, _SPARE):
+        process.rest_if_idle()

@@ -41,6 +41,8 @@ def screen(update_id: str) -> None:
 
 
 def _length_or_refusal(update: Update) -> float | RefusedError:
+    if update.unreplayable:
+        return RefusedError(Code.NOT_FOUND, "The site's storage lost this update.")
     run, terms, shapes = update.run, update.lease.terms, update.run.tensor_shapes
     reach = summed_rates(run.plan, terms, update.own_steps)
     try:

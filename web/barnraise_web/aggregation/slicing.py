@@ -11,7 +11,7 @@ from django.core.cache import cache
 
 from barnraise.coordination.states import RoundState
 from barnraise.training.merging import VersionFiles, cut_into_slices, join_slices, merge
-from barnraise_web.aggregation.storing import files_of
+from barnraise_web.aggregation.storing import files_of, shares_in
 from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import Store, scratch_folder
 from barnraise_web.runs.models import Round
@@ -26,12 +26,14 @@ def merge_into(closed: Round, result: VersionFiles) -> bytes:
     """Returns the patch. Raises `NotYetError` while other workers have slices to do."""
     if (count := _count_slices(closed)) == 1:
         return _merge(closed, result)
-    subjects = [f"{closed.pk} {place} {count}" for place in range(count)]
+    assert closed.closed_at  # A round that has opened again closes with other updates.
+    subjects = [f"{closed.pk} {n} {count} {closed.closed_at:%H%M%S%f}" for n in range(count)]
     done = {subject: _hashes_of(closed, subject) for subject in subjects}
     if lacking := [subject for subject, hashes in done.items() if not hashes]:
-        for subject in lacking:
-            if not jobs.is_owed("merge_slice", subject):
-                jobs.enqueue("merge_slice", subject)
+        if fresh := [subject for subject in lacking if not jobs.is_owed("merge_slice", subject)]:
+            _inputs(closed, checked=True)  # Once, as each slice reads only a part of them.
+        for subject in fresh:
+            jobs.enqueue("merge_slice", subject, closed.run_id)
         raise jobs.NotYetError(_LOOK_AGAIN_SECONDS)
     paths = [map(_store(closed).path, hashes) for hashes in done.values()]
     slices = [(VersionFiles(weights, state), patch) for weights, state, patch in paths]
@@ -45,7 +47,7 @@ def forget_slices(merged: Round) -> None:
 
 @jobs.handler("merge_slice", at_once=1)
 def merge_slice(subject: str) -> None:
-    round_id, place, count = map(int, subject.split())
+    round_id, place, count = map(int, subject.split()[:3])
     merging = Round.objects.filter(pk=round_id, state=RoundState.MERGING)
     if not (closed := merging.select_related("run", "start").first()) or _hashes_of(
         closed, subject
@@ -54,16 +56,20 @@ def merge_slice(subject: str) -> None:
     store, names = _store(closed), cut_into_slices(closed.run.tensor_shapes, count)[place]
     with scratch_folder() as folder:
         files: list[Path] = [folder / "weights", folder / "state"]
-        patch = _merge(closed, VersionFiles(*files), names)
+        patch = _merge(closed, VersionFiles(*files), names, jobs.is_failing("merge_slice", subject))
         blobs = [*map(store.take, files), store.put([patch])]
     cache.set(_key(subject), [blob.hash for blob in blobs], _NOTED_SECONDS)
 
 
-def _merge(closed: Round, result: VersionFiles, names: list[str] | None = None) -> bytes:
-    run = closed.run
-    updates = [(run.store.path(u.hash), u.multiplier) for u in closed.updates.all()]
-    start, hidden = files_of(run, closed.start), run.hidden_matrices
-    return merge(start, updates, closed.outer_step, hidden, result, names=names)
+def _merge(
+    closed: Round, result: VersionFiles, names: list[str] | None = None, checked: bool = True
+) -> bytes:
+    start, updates = _inputs(closed, checked)
+    return merge(start, updates, closed.outer_step, closed.run.hidden_matrices, result, names=names)
+
+
+def _inputs(closed: Round, checked: bool) -> tuple[VersionFiles, list[tuple[Path, float]]]:
+    return files_of(closed.run, closed.start, checked), shares_in(closed, checked)
 
 
 def _count_slices(closed: Round) -> int:

@@ -21,6 +21,7 @@ from barnraise_web.aggregation import (
     merging,
     modules,
     preparing,
+    repairing,
     routing,
     screening,
 )
@@ -35,7 +36,6 @@ from barnraise_web.runs.services import heals, paths, questions, rounds
 from barnraise_web.serving import answers, offering
 from barnraise_web.sharing import tracker
 from barnraise_web.splitting.pieces import forget_old_pieces
-from barnraise_web.tabs.services import order_graphs
 from barnraise_web.trust.services import closing, searches
 from barnraise_web.trust.services.errands import keep_errands_moving
 
@@ -55,6 +55,7 @@ __all__ = [
     "merging",
     "modules",
     "preparing",
+    "repairing",
     "routing",
     "screening",
     "tick",
@@ -70,7 +71,6 @@ CHORES = (
     paths.keep_wholes,
     closing.give_up_on_cancelled_runs,
     closing.settle_credit,
-    order_graphs,
     answers.keep_answering,
     fallbacks.fall_back,
     watching.notice_events,
@@ -85,6 +85,7 @@ TIDYING = (
     questions.forget_old_questions,
     staging.forget_abandoned_pieces,
     forget_idle_guests,
+    rounds.follow_the_clock,
 )
 """Chores that nobody waits for, so few ticks do them."""
 
@@ -99,20 +100,24 @@ def tick() -> None:
     """One at a time. Slow ticks would pile up, slow each other, and starve every other writer."""
     if _ticking.acquire(blocking=False):
         try:
-            _do_chores()
+            if _do_chores():
+                jobs.note_chores_done()
         finally:
             _ticking.release()
 
 
-def _do_chores() -> None:
-    tidying = TIDYING if next(_tidies) else ()
+def _do_chores() -> bool:
+    """Returns whether all of them succeeded."""
+    tidying, succeeded = TIDYING if next(_tidies) else (), True
     for chore in (jobs.sweep, *CHORES, *tidying, rest_idle_processes):
         try:
             chore()
         except Exception as error:
+            succeeded = False
             if not (cause := outages.outage_behind(error)):
                 logger.exception("%s failed, and will be tried again", chore.__name__)
                 continue
             outages.note(f"The site's chores wait: {cause}", error)
             if cause == outages.DATABASE_AWAY:  # Each of the others would wait for it in turn.
-                return
+                break
+    return succeeded

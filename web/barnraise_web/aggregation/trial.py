@@ -14,7 +14,7 @@ from barnraise.coordination.schedule import learning_rates
 from barnraise.protocol import work
 from barnraise.protocol.codecs import ROUNDED
 from barnraise.protocol.errors import Code, RefusedError
-from barnraise_web.aggregation.process import ERRANDS
+from barnraise_web.aggregation.process import borrowed_for_preparing
 from barnraise_web.runs.models import Run, Shard, Version
 from barnraise_web.runs.selectors.access import fits_site
 
@@ -43,7 +43,7 @@ def try_out(run: Run, first: Version, shard: Shard) -> tuple[str, float | None]:
     blobs = run.store.local(blob.hash for blob in (first.weights, shard.blob, *run.brief.blobs))
     order = orders.TryOut(run=run.brief, weights=first.weights, lease=lease, blobs=blobs)
     try:
-        with ERRANDS.borrowed() as trainer:
+        with borrowed_for_preparing() as trainer:
             tried = trainer.try_out(order)
     except TrainerError as error:
         reason = str(error).replace(str(settings.DATA_DIR), "the site's folder")

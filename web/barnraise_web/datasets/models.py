@@ -5,6 +5,7 @@ from django.utils import timezone
 
 from barnraise.data.records import Excerpt, Source
 from barnraise.protocol import limits
+from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.files import (
     MAX_ADDRESS_LENGTH,
     MAX_KEY_LENGTH,
@@ -12,6 +13,7 @@ from barnraise.protocol.files import (
     FileState,
 )
 from barnraise.protocol.sources import Layout, Survey
+from barnraise_web.infra.blobs import DamagedBlobError
 from barnraise_web.infra.shelves import shelf
 from barnraise_web.projects.models import Project
 
@@ -60,7 +62,11 @@ class DataFile(models.Model):
     @property
     def source(self) -> Source:
         withdrawn = [Excerpt(**excerpt) for excerpt in self.withdrawn]
-        return Source(self.name, self.project.store.path(self.hash), self.layout, withdrawn)
+        try:
+            return Source(self.name, self.project.store.path(self.hash), self.layout, withdrawn)
+        except DamagedBlobError:
+            reason = f"The site's copy of {self.name} is damaged. Delete it, and add it again."
+            raise RefusedError(Code.BAD_DATA, reason) from None
 
 
 class Upload(models.Model):

@@ -4,7 +4,7 @@ import asyncio
 import re
 import shutil
 from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -14,6 +14,7 @@ from barnraise.protocol.messages import Blob
 from barnraise_web.infra.shelves import shelf
 from barnraise_web.infra.shelves.base import (
     CHUNK_BYTES,
+    DamagedBlobError,
     Readable,
     StorageAwayError,
     chunks_of,
@@ -22,6 +23,7 @@ from barnraise_web.infra.shelves.base import (
 )
 
 __all__ = [
+    "DamagedBlobError",
     "Entry",
     "Readable",
     "StorageAwayError",
@@ -58,21 +60,28 @@ class Store:
     def key(self, blob_hash: str) -> str:
         return f"{self.name}/{blob_hash}"
 
-    def path(self, blob_hash: str) -> Path:
+    def path(self, blob_hash: str, checked: bool = True) -> Path:
         """A local file to read, until the job or the request ends.
 
-        For a blob that is not there, FileNotFoundError comes now or on opening the file.
+        Disks decay, so each call checks the hash, and raises `DamagedBlobError` if the blob is
+        wrong or missing. A job that raises that has the blob repaired.
         """
-        return shelf().path(self.key(blob_hash))
+        with self._missing_as_damaged(blob_hash):
+            return shelf().path(self.key(blob_hash), checked)
 
     def local(self, hashes: Iterable[str]) -> Path:
         """A folder that has at least these, under their hashes, for a child process."""
-        for blob_hash in hashes:
-            self.path(blob_hash).stat()
+        for blob_hash in set(hashes):
+            self.path(blob_hash)
         return self.folder
 
     def has(self, blob_hash: str) -> bool:
         return shelf().has(self.key(blob_hash))
+
+    def has_sound(self, blob_hash: str) -> bool:
+        with suppress(DamagedBlobError):
+            return bool(self.path(blob_hash))
+        return False
 
     def put(self, chunks: Iterable[bytes]) -> Blob:
         with scratch_folder() as folder:
@@ -90,7 +99,8 @@ class Store:
 
     def adopt(self, other: "Store", blob_hash: str) -> None:
         """Have another store's blob too."""
-        shelf().copy(other.key(blob_hash), self.key(blob_hash))
+        with other._missing_as_damaged(blob_hash):
+            shelf().copy(other.key(blob_hash), self.key(blob_hash))
 
     def open(self, blob_hash: str, start: int = 0) -> AbstractContextManager[Readable]:
         """For a `with`. It makes no local copy, and checks no hash."""
@@ -126,6 +136,13 @@ class Store:
     def clear(self) -> None:
         """With its inner stores."""
         shelf().clear(self.name)
+
+    @contextmanager
+    def _missing_as_damaged(self, blob_hash: str) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            raise DamagedBlobError(self.key(blob_hash)) from None
 
 
 def is_hash(name: str) -> bool:

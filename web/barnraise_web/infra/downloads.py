@@ -3,18 +3,24 @@
 import hashlib
 import re
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
 from typing import Self
 
+from django.core.cache import cache
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.utils.http import content_disposition_header
+from redis import RedisError
 
 from barnraise.protocol.messages import Blob
+from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import Store
 
 _RANGE = re.compile(r"bytes=([0-9]{0,18})-([0-9]{0,18})")
+_SUSPICION_SECONDS = 3_600
+_BETWEEN_CHECKS_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,8 @@ def download(
         headers["Content-Range"] = f"bytes {start}-{end - 1}/{content.size}"
     headers["Content-Length"] = str(end - start)
     count = 0 if request.method == "HEAD" else end - start
+    if content.store and content.is_blob and count == content.size:
+        _check_if_asked_again(request, content.store, content.tag)
     # Storage has other ETags, so it could not judge an If-Range.
     may_redirect = direct and count and "If-Range" not in request.headers
     response = _redirect(content) if may_redirect else None
@@ -76,6 +84,16 @@ def download(
     if content.store:
         response.egress = (content.store.name, count)  # type: ignore[attr-defined]
     return response
+
+
+def _check_if_asked_again(request: HttpRequest, store: Store, blob_hash: str) -> None:
+    """Clients check hashes, so one that begins the same blob again may have got a damaged one."""
+    client = request.headers.get("Authorization") or request.META.get("REMOTE_ADDR")
+    asked = hashlib.sha256(f"{client} {store.key(blob_hash)}".encode()).hexdigest()
+    with suppress(RedisError):
+        is_again = not cache.add(f"asked:{asked}", True, _SUSPICION_SECONDS)
+        if is_again and cache.add(f"checked:{store.key(blob_hash)}", True, _BETWEEN_CHECKS_SECONDS):
+            jobs.order_repair(store.name, blob_hash)
 
 
 def _redirect(content: Content) -> HttpResponseBase | None:

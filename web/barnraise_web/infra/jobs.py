@@ -17,6 +17,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.apps import apps
+from django.core.cache import cache
 from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Case, Q, QuerySet, When
@@ -29,12 +30,15 @@ from barnraise_web.infra import outages
 from barnraise_web.infra.models import Job
 from barnraise_web.infra.renewing import renewing
 from barnraise_web.infra.shelves import copies
+from barnraise_web.infra.shelves.base import DamagedBlobError
 
+REPAIR = "repair"
 _CLAIM = timedelta(seconds=12)
 _MAX_BACKOFF_SECONDS = 300
 ATTEMPTS = 5
 _SERVICE_PAUSE_SECONDS = 3
 _RUNS_REMEMBERED = 32
+_CHORES_DONE = "chores-done-at"
 
 logger = logging.getLogger(__name__)
 
@@ -54,6 +58,24 @@ def enqueue(task: str, subject: object, run: int | None = None) -> None:
     """With the `run` that waits for it, the job shares that run's turns and shows on its page."""
     Job.objects.get_or_create(task=task, subject=str(subject), defaults={"run": run})
     transaction.on_commit(lambda: _call_workers(task))
+
+
+def order_repair(store: str, blob_hash: str) -> bool:
+    """Have a blob checked, and mended if need be. False if that is under way already."""
+    subject = f"{store} {blob_hash}"
+    is_new = not Job.objects.filter(task=REPAIR, subject=subject, failures=0).exists()
+    enqueue(REPAIR, subject)
+    return is_new
+
+
+def drop(*tasks: str, **which: object) -> None:
+    """Those that are under way are not stopped, but are not tried again."""
+    Job.objects.filter(task__in=tasks, **which).delete()
+
+
+def retry_now(run: int) -> None:
+    """For the jobs of a run that have failed, once the cause is gone."""
+    _put_off(Job.objects.filter(run=run, failures__gt=0), 0)
 
 
 def handler(
@@ -94,6 +116,18 @@ def due() -> QuerySet[Job]:
 def sweep() -> None:
     for task in due().values_list("task", flat=True).distinct():
         _call_workers(task)
+
+
+def note_chores_done() -> None:
+    """At the end of a tick in which the sweep and all other chores succeeded."""
+    with suppress(RedisError):
+        cache.set(_CHORES_DONE, timezone.now(), None)
+
+
+def seconds_without_chores() -> float:
+    """Where none are on record, as after a start, the count begins with the first call."""
+    done_at: Any = cache.get_or_set(_CHORES_DONE, timezone.now(), None)
+    return float(abs(timezone.now() - done_at).total_seconds())  # The clock may have gone back.
 
 
 def release_claims() -> None:
@@ -150,6 +184,7 @@ def _attempt(job: Job, function: Handler) -> None:
     except NotYetError as wait:
         _put_off(row, wait.seconds)
     except Exception as error:
+        seconds = min(2**job.failures, _MAX_BACKOFF_SECONDS)
         cause = "its Redis is away" if isinstance(error, RedisError) else None
         if cause := cause or outages.outage_behind(error):  # No fault of the job's, so no failure.
             outages.note(f"The site's jobs wait: {cause}", error)
@@ -158,8 +193,13 @@ def _attempt(job: Job, function: Handler) -> None:
             row.delete()
         elif _erased_at >= started_at:
             _put_off(row, 0)
+        elif isinstance(error, DamagedBlobError):
+            if order_repair(error.store, error.hash):
+                logger.warning("The job '%s' waits for a repair: %s", job, error)
+                _put_off(row, seconds, failures=job.failures + 1)
+            else:  # A long repair must not use up its attempts.
+                _put_off(row, seconds, failures=max(job.failures, 1))
         else:
-            seconds = min(2**job.failures, _MAX_BACKOFF_SECONDS)
             logger.exception("The job '%s' failed, and will be tried again in %d s", job, seconds)
             _put_off(row, seconds, failures=job.failures + 1)
     else:

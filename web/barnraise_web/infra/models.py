@@ -8,7 +8,7 @@ class Job(models.Model):
     """Work that is owed. The row is the truth, and a Celery message only calls a worker to it."""
 
     task = models.CharField(max_length=40)
-    subject = models.CharField(max_length=120)
+    subject = models.CharField(max_length=255)
     run = models.PositiveBigIntegerField(null=True, db_index=True, help_text="That it is done for.")
     not_before = models.DateTimeField(default=timezone.now, db_index=True)
     scheduled_at = models.DateTimeField(

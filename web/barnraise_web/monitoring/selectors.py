@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
+from typing import Any
 
 from django.conf import settings
 from django.db.models import Count, Exists, Min, OuterRef, Q, QuerySet, Subquery
@@ -13,9 +14,10 @@ from barnraise.coordination.states import RoundState
 from barnraise.protocol.resources import RunState
 from barnraise_web.accounts.models import Device
 from barnraise_web.config.celery import QUEUES, queue_of
+from barnraise_web.infra import jobs
 from barnraise_web.infra.models import Job
 from barnraise_web.projects.models import Action
-from barnraise_web.runs.models import Round, Run
+from barnraise_web.runs.models import LostBlob, Round, Run
 from barnraise_web.runs.selectors.progress import present_participants
 
 _LARGE_FIELDS = ("recipe", "plan_data", "shapes", "hidden_matrices")
@@ -32,11 +34,18 @@ class Queue:
 
 
 class Cause(StrEnum):
+    FAILING = "failing"
+    UNATTENDED = "unattended"
     PREPARING = "preparing"
     MERGING = "merging"
     FINISHING = "finishing"
     NO_DEVICES = "no_devices"
     NO_UPDATES = "no_updates"
+
+    @property
+    def lies_with_the_site(self) -> bool:
+        """The others may be right, or are in the hands of volunteers and scientists."""
+        return self in (Cause.FAILING, Cause.UNATTENDED, Cause.MERGING)
 
 
 @dataclass(frozen=True)
@@ -76,32 +85,47 @@ def capped_runs() -> QuerySet[Run]:
 
 
 def stuck_runs() -> list[StuckRun]:
-    """Longest first. A decision in a run's log, such as resuming it, starts the wait afresh."""
+    """Longest first. A decision in a run's log, such as resuming it, starts the wait afresh.
+
+    A run whose job keeps failing is stuck at once.
+    """
     limit = timezone.now() - timedelta(seconds=settings.STALL_SECONDS)
     decisions = Action.objects.filter(run_number=OuterRef("pk")).values("created_at")
+    own_jobs = Job.objects.filter(run=OuterRef("pk"))
+    merges = Round.objects.filter(run=OuterRef("pk"), state=RoundState.MERGING)
     runs = (
         Run.objects.filter(state__in=[RunState.PREPARING, RunState.RUNNING, RunState.FINISHING])
         .exclude(path_count__gt=0, head__isnull=False)
         .annotate(
             moved_at=Coalesce("head__created_at", "created_at"),
             decided_at=Coalesce(Subquery(decisions[:1]), "started_at", "created_at"),
-            merging=Exists(Round.objects.filter(run=OuterRef("pk"), state=RoundState.MERGING)),
+            failing=Exists(own_jobs.filter(failures__gt=jobs.ATTEMPTS)),
+            unattended=Exists(own_jobs.filter(not_before__lte=limit)),
+            merging=Exists(merges.exclude(closed_at__gt=limit)),
             helped=Exists(present_participants().filter(run=OuterRef("pk"))),
         )
-        .filter(moved_at__lte=limit, decided_at__lte=limit)
+        .filter(Q(moved_at__lte=limit, decided_at__lte=limit) | Q(failing=True))
         .select_related("project__owner")
         .defer(*_LARGE_FIELDS)
     )
-    stuck = [
-        StuckRun(run, max(run.moved_at, run.decided_at), _cause(run, run.merging, run.helped))
-        for run in runs
-    ]
+    stuck = [StuckRun(run, max(run.moved_at, run.decided_at), _cause(run)) for run in runs]
     return sorted(stuck, key=lambda each: each.since)
 
 
-def _cause(run: Run, merging: bool, helped: bool) -> Cause:
+def lost_blobs() -> QuerySet[LostBlob]:
+    """Newest first."""
+    large = (f"run__{name}" for name in _LARGE_FIELDS)
+    return LostBlob.objects.select_related("run__project__owner").defer(*large).order_by("-pk")
+
+
+def _cause(run: Any) -> Cause:
+    """Of a run with the annotations of `stuck_runs`."""
+    if run.failing:
+        return Cause.FAILING
+    if run.unattended:
+        return Cause.UNATTENDED
     if run.state != RunState.RUNNING:
         return Cause(run.state)
-    if merging:
+    if run.merging:
         return Cause.MERGING
-    return Cause.NO_UPDATES if helped else Cause.NO_DEVICES
+    return Cause.NO_UPDATES if run.helped else Cause.NO_DEVICES

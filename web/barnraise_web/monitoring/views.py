@@ -36,12 +36,14 @@ def health(request: HttpRequest) -> HttpResponse:
 @require_safe
 @never_cache
 def readiness(request: HttpRequest) -> HttpResponse:
-    results = READINESS.results()
+    """As with Kubernetes' own, `?exclude=NAME` leaves a check out."""
+    excluded = request.GET.getlist("exclude")
+    results = {name: passed for name, passed in READINESS.results().items() if name not in excluded}
     checks = {name: "ok" if passed else "failed" for name, passed in results.items()}
+    answer = {"checks": checks, "stuck_runs": READINESS.stuck}
     if all(results.values()):
-        return JsonResponse({"status": "ok", "checks": checks})
-    answer = {"status": "failed", "checks": checks}
-    return JsonResponse(answer, status=HTTPStatus.SERVICE_UNAVAILABLE)
+        return JsonResponse({"status": "ok", **answer})
+    return JsonResponse({"status": "failed", **answer}, status=HTTPStatus.SERVICE_UNAVAILABLE)
 
 
 @require_safe
@@ -82,6 +84,7 @@ def page(request: HttpRequest) -> HttpResponse:
         "runs": selectors.runs_by_state(),
         "stuck": stuck[:_ROWS],
         "stuck_count": len(stuck),
+        "lost": selectors.lost_blobs()[:_ROWS],
         "stall_seconds": settings.STALL_SECONDS,
         "stored": storage.stored_bytes(),
         "cap": settings.SITE_STORAGE_BYTES,

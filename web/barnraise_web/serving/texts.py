@@ -47,7 +47,7 @@ def _tokenizer_of(run: Run) -> Tokenizer:
 
 
 def _path(run: Run) -> Path:
-    return run.store.path(run.companions["tokenizer.json"].hash)
+    return run.store.path(run.companions["tokenizer.json"].hash, checked=False)  # For each token.
 
 
 _loaded = lru_cache(maxsize=4)(load_tokenizer)

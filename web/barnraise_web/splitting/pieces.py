@@ -20,7 +20,7 @@ def piece_of(run: Run, source: Blob, span: Span, is_patch: bool) -> Piece:
         source=source.hash, first=span.first, end=span.end, defaults={"is_patch": is_patch}
     )
     if not piece.hash:
-        jobs.enqueue("cut", piece.pk)
+        jobs.enqueue("cut", piece.pk, run.pk)
     return piece
 
 

@@ -1,7 +1,8 @@
-"""Ordering graphs."""
+"""Ordering graphs. An export takes a core for up to minutes, so it waits until a tab wants it."""
 
 from django.conf import settings
 
+from barnraise.coordination import tabs
 from barnraise.protocol.resources import RunState
 from barnraise_web.infra import jobs
 from barnraise_web.runs.models import Run
@@ -10,13 +11,21 @@ from barnraise_web.tabs.models import Graph
 TASK = "graphs"
 
 
-def order_graphs() -> None:
-    """As a chore, it covers every way in which a run comes to be, and tabs being turned on."""
-    if settings.TAB_POLICY == "off":
-        return
-    runs = Run.objects.filter(path_count=0)
-    lacking = runs.exclude(started_at=None).exclude(graphs__purpose=Graph.Purpose.ANSWER)
-    running = runs.filter(state=RunState.RUNNING).exclude(graphs__purpose=Graph.Purpose.STEP)
-    for run_id in running.values_list("pk", flat=True).union(lacking.values_list("pk")):
-        if not jobs.is_owed(TASK, run_id):
-            jobs.enqueue(TASK, run_id)
+def order_graph(run: Run, purpose: Graph.Purpose) -> bool:
+    """For a page that would offer the graph to a browser. Whether it is now on its way."""
+    if not is_wanted(run, purpose):
+        return False
+    if not jobs.is_owed(TASK, subject := f"{run.pk} {purpose}"):
+        jobs.enqueue(TASK, subject, run.pk)
+    return True
+
+
+def is_wanted(run: Run, purpose: Graph.Purpose) -> bool:
+    """Whether a browser could use that graph now, and the site has yet to try exporting it."""
+    if settings.TAB_POLICY == "off" or not run.head_id or run.is_whole:
+        return False
+    if run.graphs.filter(purpose=purpose).exists():
+        return False
+    if purpose == Graph.Purpose.ANSWER:
+        return tabs.fits_a_playground(run.plan)
+    return run.state == RunState.RUNNING and not tabs.why_not_in_a_tab(run.plan)

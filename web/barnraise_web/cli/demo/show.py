@@ -24,6 +24,8 @@ from barnraise.protocol.trees import tree_in
 from barnraise_web.accounts.models import Token, User
 from barnraise_web.cli.demo import cast, material
 from barnraise_web.runs.models import Run
+from barnraise_web.tabs.models import Graph
+from barnraise_web.tabs.services import order_graph
 
 _LOOK_EVERY_SECONDS = 1.0
 
@@ -72,7 +74,7 @@ def _wait_for_the_button(run_id: int) -> None:
     active = Run.objects.filter(
         pk=run_id, path_count=0, state__in=[RunState.PREPARING, RunState.RUNNING]
     )
-    while settings.TAB_POLICY != "off" and active.filter(graphs=None).exists():
+    while (run := active.first()) and (not run.head_id or order_graph(run, Graph.Purpose.STEP)):
         time.sleep(_LOOK_EVERY_SECONDS / 4)
 
 

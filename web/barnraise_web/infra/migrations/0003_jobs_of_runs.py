@@ -27,6 +27,6 @@ class Migration(migrations.Migration):
         migrations.AlterField(
             model_name="job",
             name="subject",
-            field=models.CharField(max_length=120),
+            field=models.CharField(max_length=255),
         ),
     ]

@@ -10,11 +10,26 @@ from typing import Protocol
 
 from django.conf import settings
 
+from barnraise.protocol.hashing import blob_of
+
 CHUNK_BYTES = 1024 * 1024
 
 
 class StorageAwayError(OSError):
     """The storage server did not answer, or not properly. It says nothing about anyone's input."""
+
+
+class DamagedBlobError(FileNotFoundError):
+    """Storage has no such blob, or has other bytes under its name."""
+
+    def __init__(self, key: str) -> None:
+        super().__init__(f"Storage has damaged or lost {key}")
+        self.store, _, self.hash = key.rpartition("/")
+
+
+def has_its_hash(path: Path, key: str) -> bool:
+    """Whether the file has the bytes whose hash the key ends in."""
+    return blob_of(path).hash == key.rpartition("/")[2]
 
 
 class Readable(Protocol):
@@ -34,8 +49,8 @@ class Shelf(Protocol):
     def folder(self, prefix: str) -> Path:
         """Where `path` puts what is under the prefix."""
 
-    def path(self, key: str) -> Path:
-        """A local file, for a key that ends in the hash of its bytes."""
+    def path(self, key: str, checked: bool = False) -> Path:
+        """A local file, for a key that ends in the hash of its bytes. `checked` reads it all."""
 
     def has(self, key: str) -> bool: ...
 

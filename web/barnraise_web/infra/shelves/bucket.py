@@ -13,13 +13,13 @@ from typing import Any
 from boto3.s3.transfer import TransferConfig
 from django.conf import settings
 
-from barnraise.protocol.hashing import blob_of
 from barnraise_web.infra.shelves import copies
 from barnraise_web.infra.shelves.base import (
+    DamagedBlobError,
     Item,
     Readable,
-    StorageAwayError,
     chunks_of,
+    has_its_hash,
     scratch_folder,
 )
 from barnraise_web.infra.shelves.s3 import asking, client
@@ -48,13 +48,13 @@ class BucketShelf:
     def folder(self, prefix: str) -> Path:
         return copies.root() / prefix
 
-    def path(self, key: str) -> Path:
-        if not copies.hold(key):
+    def path(self, key: str, checked: bool = False) -> Path:
+        if not copies.hold(key) or (checked and not has_its_hash(copies.root() / key, key)):
             with scratch_folder() as folder:
                 with self.open(key) as body, (folder / "blob").open("wb") as file:
                     file.writelines(chunks_of(body))
-                if blob_of(folder / "blob").hash != key.rpartition("/")[2]:
-                    raise StorageAwayError(f"The storage server gave other bytes for {key}.")
+                if not has_its_hash(folder / "blob", key):
+                    raise DamagedBlobError(key)
                 copies.add(key, folder / "blob")
         return copies.root() / key
 

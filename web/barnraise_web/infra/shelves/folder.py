@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from barnraise_web.infra.shelves.base import Item, Readable, chunks_of, scratch_folder
+from barnraise_web.infra.shelves.base import (
+    DamagedBlobError,
+    Item,
+    Readable,
+    chunks_of,
+    has_its_hash,
+    scratch_folder,
+)
 
 
 @dataclass(frozen=True)
@@ -18,7 +25,9 @@ class FolderShelf:
     def folder(self, prefix: str) -> Path:
         return self.root / prefix
 
-    def path(self, key: str) -> Path:
+    def path(self, key: str, checked: bool = False) -> Path:
+        if checked and not has_its_hash(self.root / key, key):
+            raise DamagedBlobError(key)
         return self.root / key
 
     def has(self, key: str) -> bool:

@@ -20,7 +20,9 @@ from barnraise_web.pages.views.devices import list_context
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.access import get_run, visible_runs
 from barnraise_web.runs.selectors.demands import demands_of, runs_wanting_help
+from barnraise_web.tabs.models import Graph
 from barnraise_web.tabs.selectors import offer_of, runs_for_tabs
+from barnraise_web.tabs.services import order_graph
 
 MAX_RUNS_SHOWN = 10
 
@@ -66,5 +68,6 @@ def _run_to_show(request: HttpRequest, fitting: list[Run]) -> Run | None:
 
 
 def _tab_context(request: HttpRequest, run: Run) -> dict[str, Any]:
+    order_graph(run, Graph.Purpose.STEP)
     offer = offer_of(run, request.user).model_dump_json() if run.head else ""
     return {"run": run, "report": RunReport(run), "offer": offer}

@@ -35,7 +35,9 @@ from barnraise_web.runs.selectors.versions import get_checkpoint
 from barnraise_web.runs.services import exports, questions
 from barnraise_web.serving.models import Service
 from barnraise_web.serving.selectors import describe
+from barnraise_web.tabs.models import Graph
 from barnraise_web.tabs.selectors import playground_of
+from barnraise_web.tabs.services import order_graph
 
 _CONTRIBUTORS_PER_PAGE = 100
 _CLIENT = (
@@ -66,10 +68,13 @@ def show(request: HttpRequest, run_id: int) -> HttpResponse:
             else:
                 question = questions.ask(version, **form.cleaned_data)
             return redirect(f"{_address(version)}&question={question.pk}")
-    playground = None if run_id in stops_in_force().runs else playground_of(version)
+    is_stopped = run_id in stops_in_force().runs
+    playground = None if is_stopped else playground_of(version)
+    is_lacking = not (is_stopped or playground)
     context |= {
         "form": form,
         "playground": playground and playground.model_dump_json(),
+        "playground_is_coming": is_lacking and order_graph(version.run, Graph.Purpose.ANSWER),
         "page": page_of(request, context["card"].shares.people, _CONTRIBUTORS_PER_PAGE),
         "fingerprint": fingerprint_of(key_text(signing_key().public_key())),
     }

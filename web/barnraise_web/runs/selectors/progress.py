@@ -20,20 +20,34 @@ from barnraise.coordination.rounds import (
 from barnraise.coordination.states import LeaseState, RoundState, UpdateState
 from barnraise.protocol.resources import RunState
 from barnraise.protocol.settings import Choice
-from barnraise_web.infra import jobs
+from barnraise.protocol.wording import counted
+from barnraise_web.infra import outages
+from barnraise_web.infra.models import Job
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import PUBLIC
-from barnraise_web.runs.models import Lease, Participant, Round, Run
-from barnraise_web.runs.selectors.access import stop_on
+from barnraise_web.runs.models import Heal, Lease, Participant, Round, Run
+from barnraise_web.runs.selectors.access import fits_site, stop_on
 from barnraise_web.runs.selectors.crews import crews_of, why_incomplete
 
-_PREPARING = ("prepare", "fork", "blend")
 _OF_PENDING = (
     *("device", "device__present_until", "round__number", "terms_data"),
     *("issued_at", "expected_at", "overdue_at"),
     *("update__state", "update__steps", "update__received_at"),
 )
-_RETRYING = "The site hit an error, and will try again. The operator's log has the cause."
+_AWAITED_JOBS = {
+    **dict.fromkeys(["prepare", "fork", "blend"], "preparing the run"),
+    "screen": "screening an update",
+    **dict.fromkeys(["merge", "merge_slice"], "making the next version"),
+    **dict.fromkeys(["evaluate", "errands"], "evaluating or auditing"),
+    **dict.fromkeys(["compare", "inquire"], "judging an audit"),
+    "heal": "working out a heal",
+    "withdraw": "withdrawing text",
+    "export": "writing the model's files",
+    "cut": "cutting the model into stages",
+    **dict.fromkeys(["catch_up", "reroute"], "bringing the paths together"),
+}
+"""What the site does for a run, by the kind of job."""
+_NOTICEABLE_WAIT = timedelta(seconds=5)
 
 
 def newest_round(run: Run) -> Round:
@@ -125,25 +139,19 @@ def status_of(run: Run) -> str:
         return stop.notice_for(run.pk)
     match RunState(run.state):
         case RunState.PREPARING:
-            return (
-                _RETRYING
-                if any(jobs.is_failing(job, run.pk) for job in _PREPARING)
-                else "Preparing the run."
-            )
+            return "Preparing the run." + _site_note(run)
         case RunState.READY:
             return "Ready. No device gets it until it is started."
         case RunState.RUNNING if not Project.objects.filter(PUBLIC, pk=run.project_id).exists():
             return "The operator has withdrawn this project, so no device works on its runs."
         case RunState.RUNNING if run.is_whole:
-            return _whole_status(run)
+            return _whole_status(run) + _site_note(run)
         case RunState.RUNNING:
-            return _round_status(run, newest_round(run)) + _failure_note(run)
+            return _round_status(run, newest_round(run)) + _site_note(run) + _failure_note(run)
         case RunState.PAUSED:
             return f"Paused. {run.note or 'Devices get no new leases until it resumes.'}"
         case RunState.FINISHING:
-            if jobs.is_failing("errands", run.pk) or jobs.is_failing("export", run.head_id):
-                return _RETRYING
-            return f"Evaluating the final model{', and closing its audits' * run.plan.audited}."
+            return _finishing_status(run) + _site_note(run)
         case state:
             return f"{state.capitalize()}. {run.note}".strip()
 
@@ -162,10 +170,38 @@ def _round_status(run: Run, current: Round) -> str:
         if crews and all(reasons := [why_incomplete(run, crew) for crew in crews]):
             return f"Waiting for devices: {reasons[0]}."
         return f"Round {current.number}: {closing_of(run, current).reason}."
-    if jobs.is_failing("merge", current.pk):
-        return _RETRYING
     doing = "healing the model" if current.heal_id else "merging the updates"
     return f"Round {current.number}: {doing}."
+
+
+def _finishing_status(run: Run) -> str:
+    if run.newest.held_out_loss is None:
+        return f"Evaluating the final model{', and closing its audits' * run.plan.audited}."
+    if count := run.audits.filter(closed_at=None).count():
+        referee = "" if fits_site(run) else " The site has too little memory to be their referee."
+        return f"Waiting for {counted(count, 'audit')} to close.{referee}"
+    if run.heals.filter(state__in=Heal.UNDER_WAY).exists():
+        return "Healing the final model."
+    return "Getting the final model's files ready."
+
+
+def _site_note(run: Run) -> str:
+    """What holds up the site's own work for the run, if anything does."""
+    if outages.is_disk_full():
+        return " The site's disk is full, so its work waits until the operator makes room."
+    late = Q(not_before__lte=timezone.now() - _NOTICEABLE_WAIT)
+    owed = Job.objects.filter(late | Q(failures__gt=0), run=run.pk, task__in=_AWAITED_JOBS)
+    if not (job := owed.order_by("-failures", "pk").first()):
+        return ""
+    doing = _AWAITED_JOBS[job.task]
+    if job.failures:
+        lost = run.lost_blobs.last()
+        cause = f"Its storage has lost {lost}." if lost else "The operator's log has the cause."
+        return f" The site hit an error in {doing}, and will try again. {cause}"
+    others = Job.objects.filter(task=job.task).exclude(run=run.pk).values("run").distinct().count()
+    if others:
+        return f" Before {doing}, the site has the same to do for {counted(others, 'other run')}."
+    return f" The site's workers have yet to begin {doing}."
 
 
 def _failure_note(run: Run) -> str:

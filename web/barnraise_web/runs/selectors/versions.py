@@ -1,8 +1,9 @@
 """A run's checkpoints, and the way from any version to the newest."""
 
+import math
 from typing import Literal
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from barnraise.coordination.divergence import RECENT_VERSIONS
 from barnraise.coordination.versions import MAX_PATCHES_BETWEEN_CHECKPOINTS, starts_from_checkpoint
@@ -27,6 +28,20 @@ def recent_losses(run: Run, newest: Version) -> dict[int, float]:
     numbers = (newest.number - RECENT_VERSIONS + 1, newest.number)
     recent = run.versions.filter(number__range=numbers, era=newest.era)
     return dict(recent.values_list("number", "check_loss"))
+
+
+def worst_loss_under(heal: Heal) -> float:
+    """The highest check loss since just before whatever the heal changes.
+
+    A heal may rightly lose all that was learnt since then, but no more.
+    """
+    reached = list(heal.removed.values())
+    if heal.undoes and heal.undoes.result:
+        reached.append(heal.undoes.result.number)
+    if heal.back_to:
+        reached.append(heal.back_to.number + 1)
+    since = heal.run.versions.filter(number__gte=min(reached, default=1) - 1)
+    return max(filter(math.isfinite, since.values_list("check_loss", flat=True)), default=math.inf)
 
 
 def rollbacks_of(run: Run) -> list[str]:
@@ -85,7 +100,8 @@ def route_to_head(run: Run, held: int | None) -> list[Hop]:
     checkpoint = newest_checkpoint(run)
     assert checkpoint
     # A rollback is a checkpoint, and has no patch unless it left the weights as they were.
-    gap = run.versions.filter(number__gt=held or 0, patch_hash="")
+    patchless = Q(patch_hash="") | Q(patch_hash__in=run.lost_blobs.values("hash"))
+    gap = run.versions.filter(patchless, number__gt=held or 0)
     dropped = (held or 0) < run.patches_after
     if starts_from_checkpoint(held, checkpoint.number) or dropped or gap.exists():
         held = checkpoint.number

@@ -173,7 +173,7 @@ def _add_run(project: Project, recipe: Recipe, job: str, **fields: object) -> Ru
         access=recipe.trust.access,
         **fields,
     )
-    jobs.enqueue(job, run.pk)
+    jobs.enqueue(job, run.pk, run.pk)
     return run
 
 

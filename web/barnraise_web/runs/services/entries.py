@@ -1,5 +1,6 @@
 """Writing a version's entry in its run's log."""
 
+import math
 from collections.abc import Iterable
 
 from barnraise.protocol.log import Entry, Setup, hash_of, plan_digest, updates_digest
@@ -14,6 +15,8 @@ def enter(run: Run, version: Version, cause: str, updates: Iterable[Update] = ()
     An entry can never be edited, so it holds nobody's name and no reason in words.
     """
     assert run.plan_data
+    if not math.isfinite(version.check_loss):
+        raise ValueError(f"{version} of run {run.pk} was about to be signed, and is not finite")
     files = {file["name"]: Blob.model_validate(file) for file in run.companion_files}
     steps_left = max(run.plan.total_steps - version.position.spent, 0)
     version.entry = Entry(

@@ -28,7 +28,7 @@ def has_or_orders_files(checkpoint: Version) -> bool:
     if (lacking := needs_export(checkpoint)) and not is_exporting(checkpoint):
         if checkpoint.pk not in _lasting(checkpoint.run):  # Visitors could keep the site merging.
             _ORDERS.spend(checkpoint.run_id)
-        jobs.enqueue("export", checkpoint.pk)
+        jobs.enqueue("export", checkpoint.pk, checkpoint.run_id)
     return not lacking
 
 

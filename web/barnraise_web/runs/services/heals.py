@@ -236,7 +236,7 @@ def _advance(run: Run) -> None:
         shift(heal, HealState.WAITING)
     if heal.state == HealState.WAITING:
         if max(heal.updates.values(), default=0) <= run.newest.number:
-            jobs.enqueue("heal", heal.pk)
+            jobs.enqueue("heal", heal.pk, run.pk)
     elif run.state in (RunState.FINISHING, RunState.FINISHED):
         rounds.reopen(run)
     else:

@@ -19,6 +19,9 @@ from barnraise_web.runs.selectors.versions import refuse_a_path
 from barnraise_web.runs.services.entries import enter
 from barnraise_web.runs.services.locking import announce, locked, shift
 
+_OF_NO_USE_ONCE_CANCELLED = ("evaluate", "export", "graphs", "heal", "merge", "merge_slice")
+"""Kinds of job. Audits go on, since credit and verdicts depend on them."""
+
 
 def start(
     preparation: Preparation, shards: Sequence[Shard], first: Version, **facts: object
@@ -89,6 +92,7 @@ def command(user: User, run_id: int, name: str) -> Run:
 def _cancel(run: Run) -> None:
     shift(run, RunState.CANCELLED, note="", ended_at=timezone.now())
     wind_up(run, "the run was cancelled")
+    jobs.drop(*_OF_NO_USE_ONCE_CANCELLED, run=run.pk)
     for heal in run.heals.filter(state__in=[HealState.WAITING, HealState.READY]):
         shift(heal, HealState.DROPPED)
 
@@ -120,7 +124,7 @@ def keep_head(run: Run) -> None:
     if run.head and not run.head.checkpoint:
         run.head.checkpoint = True
         run.head.save(update_fields=["checkpoint"])
-        jobs.enqueue("evaluate", run.head.pk)
+        jobs.enqueue("evaluate", run.head.pk, run.pk)
 
 
 def record_evaluation(run: Run, version_id: int, measures: Measures) -> None:

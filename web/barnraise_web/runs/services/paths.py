@@ -63,13 +63,13 @@ def _advance(whole: Run) -> None:
     if all(path.state in _SPENT for path in whole.parts):
         behind = [path for path in whole.parts if path.caught_up != rounds_in(modules_of(path))]
         for path in behind:
-            jobs.enqueue("catch_up", path.pk)
+            jobs.enqueue("catch_up", path.pk, path.pk)
         if not (behind or whole.ended_at) and all(path.ended_at for path in whole.parts):
             shift(whole, RunState.FINISHING)
             shift(whole, RunState.FINISHED, ended_at=timezone.now())
             announce(whole)
     elif wants_rerouting(whole):
-        jobs.enqueue("reroute", whole.pk)
+        jobs.enqueue("reroute", whole.pk, whole.pk)
 
 
 def catch_up(path_id: int, version: Version, module_rounds: int) -> None:

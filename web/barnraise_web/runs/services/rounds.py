@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import timedelta
 
-from django.db.models import Max, Q
+from django.db.models import F, Max, Q
 from django.utils import timezone
 
 from barnraise.coordination.divergence import Rollback
@@ -14,9 +15,10 @@ from barnraise.coordination.states import HealState, LeaseState, RoundState, Upd
 from barnraise.coordination.versions import is_checkpoint
 from barnraise.protocol.resources import RunState
 from barnraise.protocol.sockets import Wake
+from barnraise_web.accounts import presence
 from barnraise_web.infra import events, jobs
 from barnraise_web.projects.oversight import log
-from barnraise_web.runs.models import Heal, Lease, Round, Run, Version
+from barnraise_web.runs.models import Heal, Lease, Round, Run, Update, Version
 from barnraise_web.runs.selectors.crews import least_streak, shares_of
 from barnraise_web.runs.selectors.heals import describe, refund_for
 from barnraise_web.runs.selectors.progress import (
@@ -31,6 +33,8 @@ from barnraise_web.runs.services.entries import enter
 from barnraise_web.runs.services.locking import announce, locked, shift
 
 MERGING_STATES = (RunState.RUNNING, RunState.PAUSED)
+_CLOCKS_APART = timedelta(seconds=15)
+"""The most by which those of the site's machines may differ."""
 
 
 def keep_time() -> None:
@@ -44,6 +48,23 @@ def keep_time() -> None:
     for run_id in waiting.values_list("pk", flat=True).distinct():
         with locked(run_id) as run:
             close_if_due(run)
+
+
+def follow_the_clock() -> None:
+    """Once the clock has been put back, bring the times that rounds wait for back with it.
+
+    Otherwise a round would wait that much longer for a device that has gone.
+    """
+    now = timezone.now()
+    future = now + _CLOCKS_APART
+    for lease in Lease.objects.filter(state=LeaseState.ISSUED, issued_at__gt=future):
+        times = ("issued_at", "expected_at", "overdue_at", "expires_at")
+        moved = {name: F(name) - (lease.issued_at - now) for name in times}
+        Lease.objects.filter(pk=lease.pk, issued_at=lease.issued_at).update(**moved)
+    merging = Run.objects.filter(state__in=MERGING_STATES)
+    accepted = Update.objects.filter(run__in=merging, state=UpdateState.ACCEPTED)
+    accepted.filter(received_at__gt=future).update(received_at=now)
+    presence.cut_short(_CLOCKS_APART)
 
 
 def close_if_due(run: Run) -> None:
@@ -69,9 +90,49 @@ def reopen(run: Run) -> None:
     events.tell([events.ALL_DEVICES], Wake())
 
 
+def open_again(run: Run, closed: Round) -> None:
+    """For a locked run, and a round that cannot be merged as it closed."""
+    jobs.drop("merge", subject=closed.pk)
+    if run.steps_left <= 0:  # It was opened only for a heal.
+        closed.delete()
+        _carry_on(run)
+        return
+    for update in closed.updates.filter(state=UpdateState.MERGING):
+        shift(update, UpdateState.ACCEPTED, round=None, weight=None, scale=1)
+    blank = {"closed_at": None, "heal": None, "outer_step_data": None}
+    shift(closed, RoundState.OPEN, reason="", choices_data=[], **blank)
+    announce(run, Wake())
+    close_if_due(run)
+
+
+def refuse_heal(closed: Round, reason: str) -> None:
+    """Publish nothing for a heal's round, whose result was judged unsound."""
+    with locked(closed.run_id) as run:
+        if (current := _still_merging(run, closed)) and current.heal:
+            drop_heal(run, current.heal, reason)
+
+
+def drop_heal(run: Run, heal: Heal, reason: str) -> None:
+    """For a locked run. The versions that hold what it would have taken out stay tainted."""
+    words = f"The site did not apply that {heal.kind}, as {reason}."
+    if heal.kind == Heal.Kind.REMOVAL:
+        words += " To be rid of the work, go back to a checkpoint from before it."
+    shift(heal, HealState.DROPPED, reason=f"{heal.reason} {words}")
+    log(None, heal.reason, run.project, run.pk)
+    if closed := run.rounds.filter(state=RoundState.MERGING, heal=heal).first():
+        open_again(run, closed)
+    announce(run)
+
+
+def _still_merging(run: Run, closed: Round) -> Round | None:
+    """The round as it is now, unless it has been concluded or opened again since it was read."""
+    same = run.rounds.filter(pk=closed.pk, closed_at=closed.closed_at)
+    return same.filter(state=RoundState.MERGING).first()
+
+
 def _close(current: Round, reason: str, **fields: object) -> None:
     shift(current, RoundState.MERGING, closed_at=timezone.now(), reason=reason, **fields)
-    jobs.enqueue("merge", current.pk)
+    jobs.enqueue("merge", current.pk, current.run_id)
 
 
 def _weigh_updates(run: Run, current: Round) -> Merge:
@@ -106,8 +167,7 @@ def conclude(
 ) -> None:
     """Publish the unsaved `version` that a merge made or went back to. The first one stands."""
     with locked(merged.run_id) as run:
-        current = run.rounds.get(pk=merged.pk)
-        if current.state == RoundState.MERGING:
+        if current := _still_merging(run, merged):
             modules.advance(moves)
             if current.heal:
                 _apply_heal(run, current, current.heal, version)

@@ -55,7 +55,7 @@ def receive_update(
             seconds=report.seconds,
             loss=report.loss,
         )
-        jobs.enqueue("screen", update.pk)
+        jobs.enqueue("screen", update.pk, run.pk)
     return update
 
 
@@ -65,6 +65,8 @@ def accept(run: Run, update: Update, length: float, run_has_bans: bool) -> None:
     lease, current = update.lease, newest_round(run)
     participant = run.participants.get(device=lease.device_id)
     seconds = (update.received_at - lease.issued_at).total_seconds()
+    if seconds < 0:  # The clock has been put back, which leaves only the device's word.
+        seconds = update.seconds
     pace = measure_pace(participant.pace, update.own_steps, update.size, seconds, update.seconds)
     for device, share in (shares := shares_of(lease)).items():
         run.participants.filter(device=device).update(

@@ -63,7 +63,7 @@ def withdraw(user: User, run_id: int, name: str, part: str, lines: str) -> None:
             withdraw_from(file, Excerpt(part, parse_lines(lines) if lines else None))
         for each in (run, *run.parts):
             log(user, f"Withdrew {what}.", run.project, each.pk)
-            jobs.enqueue("withdraw", each.withdrawals.create(rows=rows, what=what).pk)
+            jobs.enqueue("withdraw", each.withdrawals.create(rows=rows, what=what).pk, each.pk)
 
 
 def carry_out(withdrawal: Withdrawal) -> None:

@@ -12,6 +12,7 @@ from barnraise.coordination.verdicts import Role
 from barnraise.protocol import work
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.limits import MAX_MERGE
+from barnraise.protocol.resources import RunState
 from barnraise.protocol.sockets import Wake
 from barnraise_web.accounts.models import Device
 from barnraise_web.infra import events, jobs
@@ -59,6 +60,8 @@ def order_replay(run: Run, audit: Audit, role: Role) -> None:
 
 def order_appraisal(run: Run, version: Version, on_site: bool = False) -> None:
     """For a locked run."""
+    if run.state == RunState.CANCELLED:
+        return
     if not waiting().filter(version=version, task_data__isnull=True).exists():
         own = _present_referees(run).filter(project=run.project_id).order_by("?").first()
         device_id = None if on_site or not own else own.device_id
@@ -100,6 +103,9 @@ def take_back(errand: Errand) -> None:
 def keep_errands_moving() -> None:
     if not waiting().exists():  # Far cheaper than building the queries below.
         return
+    needless = waiting().filter(audit=None, run__state=RunState.CANCELLED)
+    if needless.exists():  # On SQLite, even a write that changes nothing waits for the others.
+        needless.update(state=Errand.State.ENDED)
     doubtful = waiting().exclude(device=None).exclude(pk__in=_beyond_doubt().values("pk"))
     for errand in doubtful.select_related("device", "run", "audit"):
         if not may_keep(errand):
@@ -107,7 +113,7 @@ def keep_errands_moving() -> None:
     for run in Run.objects.filter(pk__in=waiting().filter(device=None).values("run")):
         left = waiting().filter(run=run, device=None)
         if fits_site(run) or left.filter(audit=None).exists():
-            jobs.enqueue("errands", run.pk)
+            jobs.enqueue("errands", run.pk, run.pk)
         elif _present_referees(run).exists():
             for stuck in left.select_related("audit"):
                 if stuck.audit and _free_referees(run, stuck.audit).exists():
@@ -130,7 +136,7 @@ def receive_replay(errand: Errand, content: Readable, size: int) -> None:
         blob = errand.audit.store.put(chunks_of(content))
         with locked(errand.run_id):
             if waiting().filter(pk=errand.pk).update(state=Errand.State.RECEIVED, hash=blob.hash):
-                jobs.enqueue("compare", errand.pk)
+                jobs.enqueue("compare", errand.pk, errand.run_id)
 
 
 def receive_measures(errand: Errand, measures: work.Measures) -> None:
@@ -164,7 +170,7 @@ def _create(run: Run, patience_seconds: float, **fields: object) -> None:
     if errand.device_id:
         events.tell([events.device_group(errand.device_id)], Wake())
     else:
-        jobs.enqueue("errands", run.pk)
+        jobs.enqueue("errands", run.pk, run.pk)
 
 
 def _present_devices(run: Run) -> QuerySet[Device]:

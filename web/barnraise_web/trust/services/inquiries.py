@@ -34,7 +34,7 @@ def open_inquiry(run: Run, audit: Audit) -> None:
     update.lease.hands.update(summoned=True)
     devices = update.lease.hands.values_list("device", flat=True)
     events.tell(map(events.device_group, devices), Wake())
-    jobs.enqueue("inquire", inquiry.pk)
+    jobs.enqueue("inquire", inquiry.pk, run.pk)
 
 
 def summons_for(device: Device) -> work.Summons | None:

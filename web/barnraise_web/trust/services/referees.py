@@ -40,5 +40,5 @@ def track_probe(user: User, project: Project, prompt: str, text: str) -> None:
     """From now on, and on the project's newest checkpoints."""
     add_probe(user, project, prompt, text)
     checkpoints = Version.objects.filter(run__project=project, checkpoint=True).order_by("-pk")
-    for version_id in checkpoints.values_list("pk", flat=True)[:_PAST_CHECKPOINTS]:
-        jobs.enqueue("evaluate", version_id)
+    for version_id, run_id in checkpoints.values_list("pk", "run")[:_PAST_CHECKPOINTS]:
+        jobs.enqueue("evaluate", version_id, run_id)
