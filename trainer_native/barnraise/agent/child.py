@@ -29,6 +29,7 @@ from barnraise.agent.replica import Build, Replica, engine_alone
 from barnraise.agent.station import Station
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.training.engine import StepInterruptedError
+from barnraise.training.out_of_memory import is_out_of_memory
 
 _REPORT_EVERY_SECONDS = 0.25
 
@@ -151,7 +152,7 @@ def main() -> None:
 def _failure(error: Exception) -> orders.Failed:
     if isinstance(error, BarnraiseError):
         return orders.Failed(reason=str(error))
-    if isinstance(error, MemoryError) or "memory" in str(error):
+    if is_out_of_memory(error):
         return orders.Failed(reason="Training ran out of memory.", out_of_memory=True)
     if isinstance(error, torch.distributed.DistError) or "gloo/transport" in str(error):
         return orders.Failed(reason=orders.LOST_TOUCH)

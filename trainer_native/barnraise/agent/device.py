@@ -87,6 +87,8 @@ class Device:
         self.sense()
         self.steer()
         self._note(f"Helping {self._site.url} with {self.status.hardware}.", True)
+        if self._unit.note:
+            self._note(self._unit.note, False)
         link = self._household.credentials.fingerprint
         for evidence, refusal in refusals_of([self._slot], link).items():
             self._note(refusal.explain(evidence), False)

@@ -1,6 +1,7 @@
 """What torch can train on. As a program, it lists that for a process that has no torch."""
 
 import gc
+from collections.abc import Iterator
 
 import psutil
 import torch
@@ -9,6 +10,10 @@ from barnraise.agent.machine.units import UNITS, Unit, choose_units, processor
 from barnraise.coordination.memory import RUNTIME_BYTES
 from barnraise.protocol.limits import MAX_NAME_LENGTH
 from barnraise.protocol.work import Hardware
+from barnraise.training.out_of_memory import is_out_of_memory
+
+_DRIVER_BYTES = 300_000_000
+"""Left free on a card for what torch does not count: kernels, and its libraries' handles."""
 
 
 def all_hardware() -> list[Unit]:
@@ -29,29 +34,49 @@ def all_hardware() -> list[Unit]:
     return [*units, processor()]
 
 
+def tried_hardware() -> Iterator[list[Unit]]:
+    """The same, before each GPU's trial and after the last. A trial can crash the process."""
+    units = [
+        unit if unit.device == "cpu" else unit.model_copy(update={"fault": "its driver crashed"})
+        for unit in all_hardware()
+    ]
+    for place, unit in enumerate(units[:-1]):
+        yield list(units)
+        units[place] = unit.model_copy(update={"fault": _fault_of(unit.device)})
+    yield units
+
+
 def take_hardware(wanted: str, allowed_bytes: int | None, share: float) -> Hardware:
     """Train on that from now on. The result has as much memory as a model may fill."""
-    unit = processor() if wanted == "cpu" else choose_units(wanted, all_hardware())[0]
+    units = [processor()]
+    if wanted != "cpu":  # A device that is named has had its trial.
+        units = list(tried_hardware())[-1] if wanted == "auto" else all_hardware()
+    unit = choose_units(wanted, units)[0]
     hardware = unit.hardware
     memory = hardware.memory_bytes
     if hardware.is_card:
         getattr(torch, hardware.kind).set_device(unit.device)
     if allowed_bytes:
         memory = max(min(allowed_bytes - RUNTIME_BYTES, memory), 0)
-        if hardware.kind == "cuda":
-            torch.cuda.set_per_process_memory_fraction(memory / hardware.memory_bytes)
     if share < 1:
-        memory = int(share * min(memory, free_bytes(hardware)))
+        memory = int(share * min(memory, _free_bytes(hardware)))
     return hardware.model_copy(update={"memory_bytes": memory})
 
 
-def free_bytes(hardware: Hardware) -> int:
-    """What other programs have left."""
-    if hardware.is_card:
-        free: int = getattr(torch, hardware.kind).mem_get_info()[0]
-    else:
-        free = psutil.virtual_memory().available
-    return min(free, hardware.memory_bytes)
+def claim_memory(hardware: Hardware) -> int:
+    """How much a model may fill now. On a GPU, torch refuses to take more from then on.
+
+    Without that cap, Windows would spill into main memory and macOS would swap. Training would
+    crawl, where running out makes a step thriftier.
+    """
+    claimed = max(min(_free_bytes(hardware), hardware.memory_bytes), 1)  # To MPS, 0 is no cap.
+    if hardware.kind == "mps":
+        torch.mps.set_per_process_memory_fraction(claimed / torch.mps.recommended_max_memory())
+    elif hardware.is_card:
+        backend = getattr(torch, hardware.kind)
+        whole = backend.get_device_properties(backend.current_device()).total_memory
+        backend.set_per_process_memory_fraction(claimed / whole)
+    return claimed
 
 
 def release_memory() -> None:
@@ -59,7 +84,35 @@ def release_memory() -> None:
     gc.collect()
     torch.cuda.empty_cache()
     torch.xpu.empty_cache()
+    if torch.backends.mps.is_available():
+        torch.mps.empty_cache()
+
+
+def _free_bytes(hardware: Hardware) -> int:
+    """What other programs have left."""
+    if hardware.is_card:
+        backend = getattr(torch, hardware.kind)
+        try:
+            return int(backend.mem_get_info()[0] + backend.memory_reserved() - _DRIVER_BYTES)
+        except RuntimeError:  # Intel's integrated graphics cannot say. They use main memory.
+            if hardware.kind != "xpu":
+                raise
+    return psutil.virtual_memory().available
+
+
+def _fault_of(device: str) -> str:
+    """Why a small step of training fails there, if it does. Being full just now is no fault."""
+    try:
+        weight = torch.nn.Parameter(torch.eye(8, device=device))
+        states = (weight @ weight).expand(1, 1, 8, 8)
+        torch.nn.functional.scaled_dot_product_attention(states, states, states).sum().backward()
+        torch.optim.AdamW([weight], fused=True).step()
+        return "" if weight.isfinite().all() else "a step of training gave impossible numbers"
+    except Exception as error:  # Backends raise many kinds, even AssertionError.
+        words = str(error).strip().partition("\n")[0][:200] or type(error).__name__
+        return "" if is_out_of_memory(error) else words
 
 
 if __name__ == "__main__":
-    print(f"\n{UNITS.dump_json(all_hardware()).decode()}")
+    for found in tried_hardware():
+        print(f"\n{UNITS.dump_json(found).decode()}", flush=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from barnraise.agent.hardware import free_bytes
+from barnraise.agent.hardware import claim_memory
 from barnraise.coordination.stage_memory import StageLoad
 from barnraise.models.tensor_files import TensorFile
 from barnraise.pipeline.stage import Stage
@@ -19,7 +19,7 @@ _TRIAL_TOKENS = 64
 def load_stage(
     load: StageLoad, span: Span, base: Path | None, weights: Path, hardware: Hardware
 ) -> Stage:
-    fit = load.fit_into(span.first, span.end, free_bytes(hardware))
+    fit = load.fit_into(span.first, span.end, claim_memory(hardware))
     frozen = TensorFile(base) if base else None
     stage = Stage(load.blueprint, span, frozen, TensorFile(weights), fit)
     stage.model.to(hardware.kind)

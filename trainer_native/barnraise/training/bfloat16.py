@@ -10,9 +10,14 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 _PRODUCTS = {functional.linear, functional.scaled_dot_product_attention, torch.addmm, torch.matmul}
+_AMD_WITH_BFLOAT16 = ("gfx908", "gfx90a", "gfx94", "gfx95", "gfx11", "gfx12")
+"""The chips with matrix instructions for it: CDNA, and RDNA from its third generation."""
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda" and torch.version.hip:  # torch says yes for every one of AMD's cards.
+        chip: str = torch.cuda.get_device_properties(device).gcnArchName
+        return chip.startswith(_AMD_WITH_BFLOAT16)
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     if device.type == "xpu":

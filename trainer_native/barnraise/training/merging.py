@@ -7,7 +7,7 @@ import math
 from collections import ChainMap
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
@@ -21,6 +21,7 @@ from barnraise.models.weights import save_weights
 from barnraise.protocol.codecs import Codec
 from barnraise.protocol.settings import OuterStep
 from barnraise.training.methods import HALVES
+from barnraise.training.out_of_memory import is_out_of_memory
 
 _ERROR = "error"
 """The slot for what rounding has kept out of the patches so far."""
@@ -50,8 +51,11 @@ def merge(
     files and the patch have only those tensors, and `join_slices` makes the whole of several.
     """
     if not device and torch.cuda.is_available():
-        with suppress(torch.OutOfMemoryError):  # Agents on the same machine may have filled it.
+        try:
             return merge(start, updates, step, hidden, result, "cuda", names)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):  # Agents on the same machine may have filled it.
+                raise
     device = device or "cpu"
     assert result.state
     method, weights = HALVES[step.method], TensorFile(start.weights)

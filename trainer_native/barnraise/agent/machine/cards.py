@@ -34,11 +34,16 @@ class Card:
     def is_wanted(self, own: Collection[int]) -> bool:
         """Whether another program keeps it busy, or has just begun to compute on it."""
         self._own.extend(pid for pid in own if pid not in self._own)
-        listed = {p.pid for p in self._ask("nvmlDeviceGetComputeRunningProcesses") or []}
+        processes = self._ask("nvmlDeviceGetComputeRunningProcesses") or []
+        listed = {process.pid for process in processes}
+        # Windows lists every program with a window, and gives no process's memory. So there, and
+        # for whatever draws, only being busy counts.
+        drawing = {p.pid for p in self._ask("nvmlDeviceGetGraphicsRunningProcesses") or []}
+        computing = {p.pid for p in processes if p.usedGpuMemory is not None} - drawing
         since = int((time.time() - _LOOK_BACK_SECONDS) * 1e6)
         samples = self._ask("nvmlDeviceGetProcessUtilization", since) or []
         busy = {sample.pid: sample.smUtil for sample in samples if sample.pid not in self._own}
-        new = set() if self._seen is None else listed - self._seen - set(own)
+        new = set() if self._seen is None else computing - self._seen - set(own)
         self._seen = listed
         if own and listed.isdisjoint(own):
             return False  # In a container the driver has other numbers for our processes.

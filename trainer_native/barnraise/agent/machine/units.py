@@ -19,6 +19,10 @@ class Unit(Message):
     """torch's name, such as cuda:1. It depends on CUDA_VISIBLE_DEVICES."""
     uuid: str = ""
     hardware: Hardware
+    fault: str = ""
+    """Why it cannot train, if it cannot."""
+    note: str = ""
+    """For the volunteer, about GPUs that were passed over."""
 
     @property
     def name(self) -> str:
@@ -46,11 +50,19 @@ def find_units(wanted: str) -> list[Unit]:
 
 
 def choose_units(wanted: str, units: list[Unit]) -> list[Unit]:
-    """`units` come best first."""
-    kind = units[0].hardware.kind if wanted == "auto" else wanted
-    if chosen := [unit for unit in units if kind in (unit.hardware.kind, unit.device)]:
-        return chosen
-    raise BarnraiseError(
-        f"torch {version('torch')} finds no {kind} device here. "
-        "Leave out --device, or see what `barnraise doctor` says."
+    """`units` come best first. The first that is chosen says which could not train."""
+    sound = [unit for unit in units if not unit.fault]
+    kind = sound[0].hardware.kind if wanted == "auto" else wanted
+    faults = "".join(
+        f"The {unit.hardware.description} ({unit.device}) cannot train: {unit.fault.rstrip('.')}. "
+        for unit in units
+        if unit.fault and wanted in ("auto", unit.hardware.kind, unit.device)
     )
+    if not (chosen := [unit for unit in sound if kind in (unit.hardware.kind, unit.device)]):
+        missing = faults or f"torch {version('torch')} finds no {kind} device here. "
+        raise BarnraiseError(f"{missing}Leave out --device, or see what `barnraise doctor` says.")
+    if faults:
+        instead = "The processor trains instead. " if kind == "cpu" else ""
+        note = f"{faults}{instead}`barnraise doctor` says what to do."
+        chosen[0] = chosen[0].model_copy(update={"note": note})
+    return chosen
