@@ -1,6 +1,7 @@
 """Each codec's round trip, error and size, on tensors of any shape, scale and distribution."""
 
 import math
+import zlib
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from barnraise.codecs import packing
 from barnraise.codecs.frame import Frame, encode_frame, max_frame_bytes
 from barnraise.codecs.rounded import error_bound
 from barnraise.protocol.codecs import USUAL, Codec
@@ -121,3 +123,15 @@ def test_each_codec_comes_near_its_bits_keeps_zeros_and_does_not_hide_a_nan(code
     broken = noise(10, 100)
     broken[3, 4] = torch.nan
     assert not round_trip(broken, codec.name, codec.bits)[0].isfinite().all()
+
+
+@pytest.mark.parametrize("size", [0, 2**18, 2**18 + 1, 3 * 2**18])
+@pytest.mark.parametrize("values", [5, 256])
+def test_deflating_in_pieces_gives_one_stream_on_any_number_of_threads(size, values, monkeypatch):
+    content, streams = torch.randint(values, (size,), dtype=torch.uint8).numpy().tobytes(), set()
+    for threads in (1, 4):
+        monkeypatch.setattr(torch, "get_num_threads", lambda count=threads: count)
+        streams.add(packing.deflate(content, zlib.Z_HUFFMAN_ONLY))
+    [stream] = streams
+    assert packing.inflate(stream + b"next", size) == (content, b"next")
+    assert len(stream) <= packing.max_deflated_bytes(size)

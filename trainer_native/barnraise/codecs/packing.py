@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from barnraise.protocol.errors import Code, RefusedError
 
 HALF_BYTES = 2
 _RAW_DEFLATE = -15
+_PIECE_BYTES = 2**18
 
 
 def require(sound: bool, what: str) -> None:
@@ -58,9 +60,24 @@ def unpack_halves(payload: bytes, count: int) -> Tensor:
 
 
 def deflate(content: bytes, strategy: int) -> bytes:
-    """DEFLATE is an entropy coder that every browser can decode."""
-    coder = zlib.compressobj(wbits=_RAW_DEFLATE, memLevel=9, strategy=strategy)
-    return coder.compress(content) + coder.flush()
+    """DEFLATE is an entropy coder that every browser can decode.
+
+    Pieces that are coded apart, and each flushed to a whole byte, join into one stream. So threads
+    share the work, and their number does not change the result.
+    """
+
+    def code(first: int) -> bytes:
+        coder, end = (
+            zlib.compressobj(wbits=_RAW_DEFLATE, memLevel=9, strategy=strategy),
+            first + _PIECE_BYTES,
+        )
+        ending = zlib.Z_SYNC_FLUSH if end < len(content) else zlib.Z_FINISH
+        return coder.compress(memoryview(content)[first:end]) + coder.flush(ending)
+
+    if len(content) <= _PIECE_BYTES:
+        return code(0)
+    with ThreadPoolExecutor(torch.get_num_threads()) as coders:
+        return b"".join(coders.map(code, range(0, len(content), _PIECE_BYTES)))
 
 
 def max_deflated_bytes(size: int) -> int:

@@ -2,12 +2,14 @@
 
 import hashlib
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from barnraise.codecs.frame import Frame, Shapes, shapes_of
+from barnraise.coordination.memory import MAX_PATCHING_THREADS
 from barnraise.models.building import Model, trained_parameters
 from barnraise.models.tensor_files import TensorWriter, raw_bytes
 from barnraise.protocol.errors import BarnraiseError
@@ -50,8 +52,14 @@ def weights_hash(weights: Tensors) -> str:
 
 def apply_patch(weights: Weights, patch: Path) -> None:
     """One float32 subtraction for each value, which every processor rounds alike."""
-    for name, step in Frame(patch, shapes_of(weights)).items():
-        weights[name].sub_(step)
+    steps = Frame(patch, shapes_of(weights))
+
+    def subtract(name: str) -> None:
+        values = weights[name].numpy()  # torch would start threads of its own within each of ours.
+        values -= steps[name].numpy()
+
+    with ThreadPoolExecutor(min(torch.get_num_threads(), MAX_PATCHING_THREADS)) as threads:
+        list(threads.map(subtract, steps))
 
 
 def save_weights(weights: Tensors, path: Path, shapes: Shapes | None = None) -> None:
