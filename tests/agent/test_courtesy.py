@@ -27,7 +27,7 @@ OURS = 7
 @pytest.fixture
 def machine(monkeypatch):
     state = SimpleNamespace(battery=False, heat=50, idle=999, seconds=1e3, computing={}, joules=0)
-    state.neighbours = (0, False)
+    state.neighbours, state.memory, state.drawing = (0, False), 10**9, []
     driver = {
         "nvmlInit": lambda: None,
         "nvmlDeviceGetHandleByUUID": lambda uuid: uuid,
@@ -35,8 +35,14 @@ def machine(monkeypatch):
         "nvmlDeviceGetTotalEnergyConsumption": lambda _: 1_000 * state.joules,
         **dict.fromkeys(
             ["nvmlDeviceGetComputeRunningProcesses", "nvmlDeviceGetProcessUtilization"],
-            lambda *_: [SimpleNamespace(pid=p, smUtil=u) for p, u in state.computing.items()],
+            lambda *_: [
+                SimpleNamespace(pid=pid, smUtil=busy, usedGpuMemory=state.memory)
+                for pid, busy in state.computing.items()
+            ],
         ),
+        "nvmlDeviceGetGraphicsRunningProcesses": lambda _: [
+            SimpleNamespace(pid=pid) for pid in state.drawing
+        ],
     }
     for name, function in driver.items():
         monkeypatch.setattr(f"pynvml.{name}", function)
@@ -101,6 +107,19 @@ def test_another_program_or_agent_gets_the_gpu(machine):
     assert "another Barnraise agent" in reason()
 
 
+@pytest.mark.parametrize(
+    ("memory", "drawing"), [(None, []), (10**8, [2])], ids=["windows", "linux"]
+)
+def test_a_new_window_takes_the_gpu_only_by_keeping_it_busy(machine, memory, drawing):
+    machine.memory, machine.drawing = memory, drawing
+    reason, machine.computing = asking(GPU), {OURS: 99}
+    assert not reason()
+    machine.computing = {OURS: 99, 2: 1}
+    assert not reason()
+    machine.computing = {OURS: 50, 2: 50}
+    assert "another program" in reason()
+
+
 def test_devices_and_agents_divide_the_processors_and_the_memory(tmp_path):
     def ration(unit, devices=1, threads=None, others=0, **settings):
         shared = Capacity(
@@ -115,6 +134,7 @@ def test_devices_and_agents_divide_the_processors_and_the_memory(tmp_path):
     assert [ration(cpu, memory_gb=gb).allowance.memory_bytes for gb in (0, 2)] == [8e9, 2e9]
     card = ration(GPU, devices=2, gpu_percent=30, gpu_memory_gb=3)
     assert (card.shares.gpu, card.shares.memory_bytes, card.setup.memory_bytes) == (0.3, 4e9, 3e9)
+    assert 0 < card.allowance.main_memory_bytes <= 4e9
 
 
 def write(root, files):

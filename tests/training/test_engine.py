@@ -1,17 +1,20 @@
 """However a step is fitted to a device, it is the same step."""
 
+import numpy as np
 import pytest
 import torch
 
 from barnraise.coordination import memory
 from barnraise.coordination.memory import Fit
+from barnraise.data.shards import FIRST, MUTED
 from barnraise.models.building import build_model
 from barnraise.protocol.methods import USUAL_ADAMW
 from barnraise.training import tuning
 from barnraise.training.engine import Engine
 from barnraise.training.lease import take_steps
-from barnraise.training.loss import last_states
+from barnraise.training.loss import Batch, last_states
 from barnraise.training.methods.device import DeviceHalf
+from tests.coordination.builders import plan
 from tests.models.test_models import CONFIGS, architecture
 from tests.training.rig import ARCHITECTURE, RATE, first_weights, rows
 
@@ -105,3 +108,40 @@ def test_tuning_leaves_the_weights_alone_and_survives_a_missing_compiler(monkeyp
 
 def test_logits_stay_small_whatever_the_vocabulary():
     assert memory.tokens_at_once(262_144) * 262_144 * 4 < 300e6
+
+
+def test_keys_that_are_repeated_for_a_card_give_the_same_attention(monkeypatch):
+    model, tokens = build_model(architecture(CONFIGS[1])), torch.tensor(BATCH[:, :-1])
+    shared, heads = model(tokens).logits, []
+    attend = torch.nn.functional.scaled_dot_product_attention
+
+    def count_heads(query, key, *others, **options):
+        heads.append((query.shape[1], key.shape[1]))
+        return attend(query, key, *others, **options)
+
+    monkeypatch.setattr("barnraise.models.attention._cannot_share_keys", lambda query: True)
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", count_heads)
+    assert torch.allclose(model(tokens).logits, shared, atol=1e-6)
+    assert heads == [(2, 2)]
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+@pytest.mark.parametrize(
+    "extra", [{}, {"head_dim": 64, "attn_logit_softcapping": 50}], ids=["usual", "wide"]
+)
+def test_no_family_keeps_more_of_a_long_row_of_chats_than_is_planned_for(config, extra):
+    family = type(architecture(config))
+    config = config | {key: value for key, value in extra.items() if key in family.model_fields}
+    config.pop("n_positions", None)
+    of = plan(model={"config": config}, data={"context": 512}).architecture
+    model, row, kept = build_model(of), np.ones((1, 513), np.int64), {}
+    row[:, 100] |= FIRST | MUTED
+
+    def keep(tensor):
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, id):
+        last_states(model, Batch.of(model, row).inputs)
+    weights = {p.data_ptr() for p in model.parameters()}
+    planned = memory.row_bytes(of, of.layers, 512, checkpointing=False)
+    assert sum(s.nbytes() for place, s in kept.items() if place not in weights) <= planned

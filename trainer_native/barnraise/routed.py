@@ -11,7 +11,7 @@ from barnraise.data.routes import ROUTER, ROUTES, TOKENIZER, Route, Routes
 from barnraise.data.routing import Router
 from barnraise.data.spelling import Speller
 from barnraise.data.tokenizing import load_tokenizer
-from barnraise.models.assembling import assemble, stores_transposed
+from barnraise.models.assembling import assemble_in_float32, stores_transposed
 from barnraise.models.building import Model
 from barnraise.models.four_bit import pack_base
 from barnraise.models.tensor_files import TensorFile
@@ -103,7 +103,7 @@ class RoutedModel:
                 packed, transposed = Path(scratch, "packed"), stores_transposed(architecture)
                 pack_base(TensorFile(base), architecture.linears, transposed, packed)
                 base = packed
-            model = assemble(blueprint, lambda _: base)
+            model = assemble_in_float32(blueprint, lambda _: base)
         load_into(model, joined([self._file(name) for name in route.weights]))
         return model
 

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+import psutil
+
 from barnraise.agent.folders import Slot
 from barnraise.agent.governor import Shares
 from barnraise.agent.machine.capacity import memory_limit_bytes, processors
@@ -43,6 +45,8 @@ def ration_for(
     limits = filter(None, [int(settings.memory_gb * GB), capacity.memory_limit_bytes])
     main_memory = min((limit // capacity.devices for limit in limits), default=None)
     memory = int(settings.gpu_memory_gb * GB) or None if unit.hardware.is_card else main_memory
+    whole_share = psutil.virtual_memory().total // capacity.devices
+    beside_card = min(main_memory or whole_share, whole_share)
     on_gpu = unit.hardware.kind != "cpu"
     return Ration(
         Setup(
@@ -59,6 +63,9 @@ def ration_for(
             memory_bytes=main_memory,
         ),
         Allowance(
-            memory_bytes=memory, disk_bytes=int(settings.disk_gb * GB), projects=settings.projects
+            memory_bytes=memory,
+            main_memory_bytes=beside_card if unit.hardware.is_card else None,
+            disk_bytes=int(settings.disk_gb * GB),
+            projects=settings.projects,
         ),
     )

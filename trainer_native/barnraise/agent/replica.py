@@ -10,12 +10,12 @@ from pathlib import Path
 import torch
 
 from barnraise.agent import orders
-from barnraise.agent.hardware import free_bytes
+from barnraise.agent.hardware import claim_memory
 from barnraise.codecs.frame import Frame, Shapes, shapes_of
 from barnraise.coordination.memory import Load
 from barnraise.data.shards import read_ranges, read_shard
 from barnraise.data.tokenizing import load_tokenizer
-from barnraise.models.assembling import assemble
+from barnraise.models.assembling import assemble_blank
 from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import (
     Tensors,
@@ -50,8 +50,8 @@ def engine_alone(
     run: RunBrief, hardware: Hardware, blobs: Path, is_interrupted: Callable[[], bool] | None = None
 ) -> Engine:
     load = Load.under(run.method, run.blueprint, run.context)
-    fit = load.fit_into(free_bytes(hardware), hardware.is_card)
-    engine = Engine(assemble(run.blueprint, blobs.joinpath).to(hardware.kind), fit)
+    fit = load.fit_into(claim_memory(hardware), hardware.is_card)
+    engine = Engine(assemble_blank(run.blueprint, blobs.joinpath, hardware.kind), fit)
     engine.is_interrupted = is_interrupted
     return engine
 

@@ -23,6 +23,7 @@ _FRUITLESS_TURN_SECONDS = 3_600
 _LONGEST_CATCHING_UP_SECONDS = 86_400
 _LEAST_SHARE = 0.05
 _UPDATE_BYTES_A_PARAMETER = 0.25
+_MAIN_MEMORY = "main memory beside the GPU's, and this device can use"
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,7 @@ def why_it_does_not_fit(plan: Plan, hardware: Hardware, allowance: Allowance) ->
     for needed, most, what in (
         (memory, hardware.memory_bytes // hardware.ranks, f"{kind} and this device has"),
         (memory + RUNTIME_BYTES, allowance.memory_bytes, f"{kind} and you allow"),
+        (load.main_bytes * hardware.is_card, allowance.main_memory_bytes, _MAIN_MEMORY),
         (load.disk_bytes, allowance.disk_bytes, "disk and you allow"),
     ):
         if most is not None and needed > most:

@@ -12,19 +12,29 @@ from barnraise.protocol.work import MethodName
 
 RUNTIME_BYTES = 600_000_000
 """What torch takes before there is any model."""
-_FLOAT_BYTES = 4
+CARD_RUNTIME_BYTES = 2_500_000_000
+"""What torch and a card's libraries take of main memory."""
+MAX_PATCHING_THREADS = 6
+"""Each holds one decoded tensor, in less room than a step's gradients took."""
+FOUR_BIT_BYTES = 0.57
+"""For each value, with a scale for each 64 of them."""
+_FLOAT_BYTES, _HALF_BYTES = 4, 2
 _DISK_BYTES_A_PARAMETER, _SHARD_BYTES = 10, 10_000_000
 LOGIT_COPIES = 3
 _LOGITS_AT_ONCE = 2**24
 _FEWEST_TOKENS_AT_ONCE = 256
 _SCRATCH_TENSORS = 3  # For the gradient of a chunk, a step or an encoding, one tensor at a time.
+_UNPACKING_COPIES = 6  # Codes, their indices, and values before and after scaling.
+_WORKSPACE_BYTES = 100_000_000  # What a card's libraries keep for their products.
+_UPDATE_BYTES_A_PARAMETER = 2  # Its payloads, and the frame that joins them.
+_LOGIT_SHARE, _MOST_LOGIT_TOKENS = 0.25, 8_192
+"""Of a card's spare memory. Each chunk of logits costs a pass over the head's gradient."""
 _GATHERED_LAYERS = 5  # One in use and the next, a gradient, and a buffer for each way.
-_SCALE_BYTES = 4 / 64  # For each value of four bits. They are not sharded.
 _SHARDABLE: set[MethodName] = {"default", "diloco", "async", "lofi"}
 """The others keep whole private tensors on a device."""
 _MERGE_TENSORS = 12
 _SITE_COPIES = 2  # The model that checks a version, and a patch that may be dense.
-_ACTIVATION_BYTES = {False: 10**9, True: 16 * 10**9}
+_ACTIVATION_BYTES = {False: 10**9, True: 48 * 10**9}
 """Beyond this, more rows at once are no faster. The key says whether the device is a card."""
 
 
@@ -39,13 +49,15 @@ class Fit:
     """Whether the optimiser's moments have 8 bits."""
     sharded: bool = False
     """Whether each rank of a group holds only its part of each layer."""
+    logit_tokens: int | None = None
+    """How many tokens' logits exist at one time, if there is room for more than the usual."""
 
     def thriftier(self) -> "Fit | None":
         """What to try after running out of memory in a step."""
         if self.sharded:  # The other ranks are in the middle of the step.
             return None
-        if self.rows_at_once > 1:
-            return replace(self, rows_at_once=self.rows_at_once // 2)
+        if self.rows_at_once > 1 or self.logit_tokens:
+            return replace(self, rows_at_once=max(self.rows_at_once // 2, 1), logit_tokens=None)
         return None if self.checkpointing else replace(self, checkpointing=True)
 
 
@@ -62,7 +74,7 @@ class Load:
 
     @classmethod
     def of(cls, plan: Plan, ranks: int = 1) -> "Load":
-        return cls.under(plan.method.name, plan.blueprint, plan.context, ranks)
+        return cls.under(plan.method.name, _as_stored(plan), plan.context, ranks)
 
     @classmethod
     def under(
@@ -75,12 +87,21 @@ class Load:
         """The fastest fit that takes no more than that, or else the smallest."""
         for fit in self._fits():
             if (spare := memory_bytes - self.bytes_for(fit, on_card)) >= 0:
+                fit = self._with_more_logits(fit, spare) if on_card else fit
+                spare = memory_bytes - self.bytes_for(fit, on_card)
                 more_rows = min(spare, _ACTIVATION_BYTES[on_card]) // self._row_bytes(fit)
                 return replace(fit, rows_at_once=1 + more_rows)
         return min(self._fits(), key=lambda fit: self.bytes_for(fit, on_card))
 
     def least_bytes(self, on_card: bool) -> int:
         return min(self.bytes_for(fit, on_card) for fit in self._fits())
+
+    @property
+    def main_bytes(self) -> int:
+        """What a card needs of main memory: the master copy, and tensors on their way."""
+        trained, largest = self.blueprint.trained, self.blueprint.architecture.largest_tensor
+        passing = _FLOAT_BYTES * max(min(MAX_PATCHING_THREADS * largest, trained), largest)
+        return CARD_RUNTIME_BYTES + (_FLOAT_BYTES + _UPDATE_BYTES_A_PARAMETER) * trained + passing
 
     @property
     def disk_bytes(self) -> int:
@@ -97,27 +118,37 @@ class Load:
         return master + (self._rank_bytes(model, each) if fit.sharded else model)
 
     def bytes_for(self, fit: Fit, on_card: bool) -> int:
-        model = self.blueprint.architecture
-        scratch = _SCRATCH_TENSORS * model.largest_tensor + _logit_values(model)
+        blueprint, model = self.blueprint, self.blueprint.architecture
+        scratch = _SCRATCH_TENSORS * blueprint.largest_trained + _logit_values(model, fit)
+        # Mixed precision keeps a 16-bit copy of each trained matrix for the backward pass.
+        copies = 0 if fit.checkpointing else _HALF_BYTES * blueprint.trained
         return (
             self.lasting_bytes(fit, on_card)
-            + _FLOAT_BYTES * scratch
+            + _FLOAT_BYTES * (scratch + _unpacking_values(blueprint, on_card))
+            + on_card * (copies + _WORKSPACE_BYTES)
             + fit.rows_at_once * self._row_bytes(fit)
         )
+
+    def _with_more_logits(self, fit: Fit, spare_bytes: int) -> Fit:
+        outputs = self.blueprint.architecture.outputs
+        room = int(_LOGIT_SHARE * spare_bytes) // (_FLOAT_BYTES * LOGIT_COPIES * outputs)
+        tokens = min(2 ** room.bit_length() // 2, _MOST_LOGIT_TOKENS)
+        return replace(fit, logit_tokens=tokens) if tokens > tokens_at_once(outputs) else fit
 
     def _rank_bytes(self, model_bytes: int, bytes_a_trained: int) -> int:
         """Layers are cut up, and gathered for their turn. The embeddings and head stay whole."""
         blueprint, model = self.blueprint, self.blueprint.architecture
         layer, layers = model.layer_parameters, model.layers
+        bytes_a_frozen = blueprint.base.size / model.parameters if blueprint.base else 0
         if lora := blueprint.lora:
             adapters = lora.rank * sum(sum(model.linears[name]) for name in blueprint.targets)
-            frozen = blueprint.frozen_bytes - _FLOAT_BYTES * (model.parameters - layers * layer)
-            scales = _SCALE_BYTES * layers * model.layer_matrices if lora.base_bits == 4 else 0
-            cut = bytes_a_trained * layers * adapters + frozen - scales
+            # Codes take half a byte, and their scales stay whole.
+            frozen = blueprint.packed / 2 or bytes_a_frozen * layers * layer
+            cut = bytes_a_trained * layers * adapters + frozen
             gathered = frozen / layers + _FLOAT_BYTES * adapters
         else:
             frozen = blueprint.frozen_layers
-            cut = layer * (bytes_a_trained * (layers - frozen) + _FLOAT_BYTES * frozen)
+            cut = layer * (bytes_a_trained * (layers - frozen) + bytes_a_frozen * frozen)
             gathered = _FLOAT_BYTES * layer
         return math.ceil(model_bytes - cut + cut / self.shards + _GATHERED_LAYERS * gathered)
 
@@ -132,8 +163,14 @@ class Load:
     def _row_bytes(self, fit: Fit) -> int:
         model = self.blueprint.architecture
         layers = model.layers - self.blueprint.frozen_layers
-        kept = layers * (model.width if fit.checkpointing else model.layer_activations)
-        return _FLOAT_BYTES * self.context * (kept + model.layer_activations)
+        return row_bytes(model, layers, self.context, fit.checkpointing)
+
+
+def row_bytes(model: Architecture, layers: int, context: int, checkpointing: bool) -> int:
+    """What so many layers keep of a row, and what the one that is at work holds besides."""
+    activations = model.activations_in(context)
+    kept = layers * (model.width if checkpointing else activations)
+    return _FLOAT_BYTES * context * (kept + activations)
 
 
 def tokens_at_once(vocabulary: int) -> int:
@@ -141,14 +178,34 @@ def tokens_at_once(vocabulary: int) -> int:
     return max(_LOGITS_AT_ONCE // vocabulary, _FEWEST_TOKENS_AT_ONCE)
 
 
+def values_unpacked_at_once(on_card: bool) -> int:
+    """Of a frozen matrix, for a product. A processor is quickest with what stays in its cache."""
+    return 2**24 if on_card else 2**20
+
+
 def site_memory_bytes(plan: Plan) -> int:
     """For merging and evaluating."""
-    model = plan.architecture
-    activations = plan.context * model.layer_activations + _logit_values(model)
-    blueprint = plan.blueprint
+    model, blueprint = plan.architecture, _as_stored(plan)
+    activations = plan.context * model.activations_in(plan.context) + _logit_values(model, Fit(1))
     merge = _SITE_COPIES * blueprint.trained + _MERGE_TENSORS * blueprint.largest_trained
-    return _FLOAT_BYTES * (merge + activations) + blueprint.frozen_bytes
+    unpacking = _unpacking_values(blueprint, on_card=False)
+    return _FLOAT_BYTES * (merge + activations + unpacking) + blueprint.frozen_bytes
 
 
-def _logit_values(model: Architecture) -> int:
-    return LOGIT_COPIES * tokens_at_once(model.outputs) * model.outputs
+def _as_stored(plan: Plan) -> Blueprint:
+    """Before a run is prepared, its plan names the published base and not the packed one."""
+    blueprint, base = plan.blueprint, plan.blueprint.base
+    if not (base and blueprint.packed and plan.origin and base == plan.origin.weights):
+        return blueprint
+    saved = (base.size / plan.architecture.parameters - FOUR_BIT_BYTES) * blueprint.packed
+    packed = base.model_copy(update={"size": base.size - int(saved)})
+    return blueprint.model_copy(update={"base": packed})
+
+
+def _unpacking_values(blueprint: Blueprint, on_card: bool) -> int:
+    values = min(values_unpacked_at_once(on_card), blueprint.architecture.largest_tensor)
+    return _UNPACKING_COPIES * values if blueprint.frozen_bytes else 0
+
+
+def _logit_values(model: Architecture, fit: Fit) -> int:
+    return LOGIT_COPIES * (fit.logit_tokens or tokens_at_once(model.outputs)) * model.outputs

@@ -3,7 +3,13 @@
 import math
 from dataclasses import dataclass
 
-from barnraise.coordination.memory import LOGIT_COPIES, Fit, tokens_at_once
+from barnraise.coordination.memory import (
+    FOUR_BIT_BYTES,
+    LOGIT_COPIES,
+    Fit,
+    row_bytes,
+    tokens_at_once,
+)
 from barnraise.protocol.blueprint import Blueprint
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.stages import MAX_DOSSIER_BYTES, ActivationBits
@@ -134,10 +140,8 @@ class StageLoad:
         blueprint, model = self.blueprint, self.blueprint.architecture
         if not blueprint.lora:
             return _FLOAT_BYTES * (self.parameters(first, end) - self.trained(first, end))
-        saved = (_FLOAT_BYTES * model.parameters - blueprint.frozen_bytes) // model.layers
+        saved = int((_FLOAT_BYTES - FOUR_BIT_BYTES) * blueprint.packed) // model.layers
         return _FLOAT_BYTES * self.parameters(first, end) - (end - first) * saved
 
     def _row_bytes(self, layers: int, checkpointing: bool) -> int:
-        model = self.blueprint.architecture
-        kept = layers * (model.width if checkpointing else model.layer_activations)
-        return _FLOAT_BYTES * self.context * (kept + model.layer_activations)
+        return row_bytes(self.blueprint.architecture, layers, self.context, checkpointing)

@@ -2,7 +2,7 @@
 
 from barnraise.graphs.answering import classifying_graph, writing_graph
 from barnraise.graphs.step import step_graph
-from barnraise.models.assembling import Locate, assemble
+from barnraise.models.assembling import Locate, assemble_in_float32
 from barnraise.models.tensor_files import TensorFile
 from barnraise.protocol.blueprint import Blueprint
 from barnraise.training.writing import window_of
@@ -10,7 +10,7 @@ from barnraise.training.writing import window_of
 
 def graph_of(blueprint: Blueprint, locate: Locate, context: int, rows: int | None) -> bytes:
     """The step that trains on so many rows at once. With no `rows`, the playground's graph."""
-    model = assemble(blueprint, locate)
+    model = assemble_in_float32(blueprint, locate)
     base = TensorFile(locate(blueprint.base.hash)) if blueprint.base else {}
     if rows:
         return step_graph(model, base, rows, context)

@@ -8,6 +8,7 @@ import torch
 
 from barnraise.models.building import Model, build_model, head_of, seeded
 from barnraise.models.four_bit import FourBitLinear, pack_base, packed_layers
+from barnraise.models.frozen import hold_base_as_stored
 from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import MISFIT, Tensors
 from barnraise.protocol.architectures import Architecture
@@ -25,21 +26,44 @@ Locate = Callable[[str], Path]
 Prune = Callable[[Model], None]
 
 
-def assemble(blueprint: Blueprint, locate: Locate, seed: int = 0) -> Model:
-    """Only what is trained requires a gradient."""
+def assemble(blueprint: Blueprint, locate: Locate, seed: int = 0, device: str = "cpu") -> Model:
+    """Only what is trained requires a gradient. A base goes to the device a tensor at a time."""
+    if blueprint.base:
+        model = _on_base(blueprint, TensorFile(locate(blueprint.base.hash), device), seed)
+        hold_base_as_stored(model)
+    else:
+        model = build_model(blueprint.architecture, seed)
+    return torch.nn.Module.to(model, device)
+
+
+def assemble_blank(blueprint: Blueprint, locate: Locate, device: str) -> Model:
+    """For a version to be loaded into. No time or main memory goes on first weights."""
+    if blueprint.base:
+        return assemble(blueprint, locate, device=device)
+    model = _hollow(blueprint.architecture)
+    for hollow in model.parameters():
+        blank = torch.nn.Parameter(torch.zeros(hollow.shape, device=device))
+        torch.utils.swap_tensors(hollow, blank)  # In place, so that what is tied stays so.
+    return torch.nn.Module.to(model, device)
+
+
+def assemble_in_float32(blueprint: Blueprint, locate: Locate) -> Model:
+    """With `transformers`' own layers around the base, for code that looks into them."""
     if not blueprint.base:
-        return build_model(blueprint.architecture, seed)
-    return _on_base(blueprint, TensorFile(locate(blueprint.base.hash)), seed)
+        return build_model(blueprint.architecture)
+    return torch.nn.Module.float(_on_base(blueprint, TensorFile(locate(blueprint.base.hash)), 0))
 
 
 def hollow_model(blueprint: Blueprint, base: Tensors) -> Model:
     """With weights on the meta device, where `base` is too. They are yet to be allocated."""
-    return _on_base(blueprint, base, 0) if blueprint.base else _hollow(blueprint.architecture)
+    model = _on_base(blueprint, base, 0) if blueprint.base else _hollow(blueprint.architecture)
+    hold_base_as_stored(model)
+    return model
 
 
 def assemble_part(blueprint: Blueprint, tensors: Tensors, prune: Prune) -> Model:
     """`prune` takes modules out before any weight is read. `tensors` are the base, if any."""
-    model = _filled(blueprint.architecture, tensors, prune)
+    model = torch.nn.Module.float(_filled(blueprint.architecture, tensors, prune))
     return _adapted(model, blueprint, 0) if blueprint.lora else model.eval()
 
 
@@ -77,7 +101,8 @@ def _adapted(model: Model, blueprint: Blueprint, seed: int) -> Model:
 def first_model(plan: Plan, locate: Locate) -> Model:
     """As it is in version 0."""
     if plan.origin and not plan.blueprint.base:
-        return _filled(plan.architecture, TensorFile(locate(plan.origin.weights.hash)))
+        published = TensorFile(locate(plan.origin.weights.hash))
+        return torch.nn.Module.float(_filled(plan.architecture, published))
     return assemble(plan.blueprint, locate, plan.seed)
 
 
@@ -135,7 +160,7 @@ def _filled(architecture: Architecture, base: Tensors, prune: Prune | None = Non
             if values is None or values.shape != empty.shape:
                 raise BarnraiseError(MISFIT)
             holder, _, key = name.rpartition(".")
-            setattr(model.get_submodule(holder), key, torch.nn.Parameter(values.float()))
+            setattr(model.get_submodule(holder), key, torch.nn.Parameter(values))
     model.tie_weights()
     return model
 

@@ -15,6 +15,7 @@ from transformers import (
     PreTrainedModel,
 )
 
+from barnraise.models import attention
 from barnraise.protocol.architectures import Architecture, Vit
 
 Model = PreTrainedModel
@@ -22,6 +23,8 @@ Model = PreTrainedModel
 # Initialising draws from torch's one global generator, and `transformers` patches globals while
 # it builds, so threads take turns.
 _BUILDING = threading.RLock()
+
+attention.install()
 
 
 def library_config(architecture: Architecture) -> PreTrainedConfig:

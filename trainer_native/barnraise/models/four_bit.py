@@ -7,13 +7,12 @@ or without, trains on the same numbers, which audits need and a library's kernel
 import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors.torch import save_file
 from torch import Tensor
-from torch.nn import functional
 
+from barnraise.models.frozen import FrozenLinear
 from barnraise.models.tensor_files import TensorFile
 
 _BLOCK = 64
@@ -43,7 +42,7 @@ def packed_layers(base: Iterable[str]) -> list[str]:
     return [name.removesuffix(_CODES) for name in base if name.endswith(_CODES)]
 
 
-class FourBitLinear(torch.nn.Linear):
+class FourBitLinear(FrozenLinear):
     STORED = (_CODES, _SCALES, _LEVELS)
     """How the names of its tensors end, in a packed base."""
 
@@ -52,34 +51,17 @@ class FourBitLinear(torch.nn.Linear):
 
     def __init__(self, base: Mapping[str, Tensor], name: str) -> None:
         """Its bias is left to be read."""
-        codes = base[name + _CODES]
-        super().__init__(2 * codes.shape[1], len(codes), f"{name}.bias" in base, device="meta")
-        self.weight = torch.nn.Parameter(codes, requires_grad=False)
+        codes = torch.nn.Parameter(base[name + _CODES], requires_grad=False)
+        bias = torch.nn.Parameter(torch.empty(len(codes), device="meta"))
+        super().__init__(codes, bias if f"{name}.bias" in base else None)
+        self.in_features *= 2  # Each byte holds two codes.
         self.register_buffer("scales", base[name + _SCALES])
         self.register_buffer("levels", base[_LEVELS])
 
-    def unpacked(self) -> Tensor:
-        """[outputs, inputs]"""
-        codes = torch.stack([self.weight & 15, self.weight >> 4], 2).int()
-        return (self.levels[codes].view(*self.scales.shape[:2], -1) * self.scales).flatten(1)
-
-    def forward(self, states: Tensor) -> Tensor:
-        product: Tensor = _Product.apply(states, self)  # type: ignore[no-untyped-call]
-        return product if self.bias is None else product + self.bias
-
-
-class _Product(torch.autograd.Function):
-    """Unpacks again on the way back, or every layer's unpacked matrix would be kept till then."""
-
-    @staticmethod
-    def forward(context: Any, states: Tensor, layer: FourBitLinear) -> Tensor:
-        context.layer = layer
-        return functional.linear(states, layer.unpacked())
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        [gradient] = gradients
-        return gradient @ context.layer.unpacked().to(gradient.dtype), None
+    def unpacked(self, rows: slice = slice(None)) -> Tensor:
+        pairs, scales = self.weight[rows], self.scales[rows]
+        codes = torch.stack([pairs & 15, pairs >> 4], 2).int()
+        return (self.levels[codes].view(*scales.shape[:2], -1) * scales).flatten(1)
 
 
 def _normal_levels() -> Tensor:

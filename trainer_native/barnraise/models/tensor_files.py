@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import torch
 from safetensors import safe_open
 from torch import Tensor
 
@@ -17,8 +18,9 @@ _ALIGNMENT = 8
 
 
 class TensorFile(Mapping[str, Tensor]):
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, device: str = "cpu") -> None:
+        """Each tensor goes to `device` as it is read."""
+        self._path, self._device = path, device
         with safe_open(path, "pt") as file:
             self._names: list[str] = sorted(file.keys())
             self.shapes: Shapes = {n: tuple(file.get_slice(n).get_shape()) for n in self._names}
@@ -28,8 +30,13 @@ class TensorFile(Mapping[str, Tensor]):
             raise KeyError(name)
         # Opened anew each time, or the pages of the whole mapped file would pile up in memory.
         with safe_open(self._path, "pt") as file:
-            tensor: Tensor = file.get_tensor(name).clone()
+            tensor: Tensor = file.get_tensor(name).to(self._device, copy=True)
         return tensor
+
+    def type_of(self, name: str) -> torch.dtype:
+        with safe_open(self._path, "pt") as file:
+            empty: Tensor = file.get_slice(name)[:0]
+        return empty.dtype
 
     def __contains__(self, name: object) -> bool:
         return name in self.shapes

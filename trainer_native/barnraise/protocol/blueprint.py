@@ -9,7 +9,6 @@ from barnraise.protocol.messages import Blob, Count, Hash, Message
 from barnraise.protocol.section import Section, number, whole
 
 _Target = Annotated[str, StringConstraints(pattern=r"^[\w.-]{1,40}$")]
-_FOUR_BIT_BYTES = 0.57  # With a scale for each 64 values.
 
 
 class Lora(Section):
@@ -92,12 +91,17 @@ class Blueprint(Message):
 
     @property
     def frozen_bytes(self) -> int:
-        """In a device's memory."""
+        """In a device's memory, which holds the base as it is stored."""
+        if not self.base:
+            return 0
+        whole_model = self.architecture.parameters
+        return self.base.size * (whole_model if self.lora else self._frozen_below) // whole_model
+
+    @property
+    def packed(self) -> int:
+        """The parameters of the base that have four bits."""
         model = self.architecture
-        if not self.lora:
-            return 4 * self._frozen_below
-        packed = model.layers * model.layer_matrices if self.lora.base_bits == 4 else 0
-        return 4 * (model.parameters - packed) + round(_FOUR_BIT_BYTES * packed)
+        return model.layers * model.layer_matrices if self.lora and self.lora.base_bits == 4 else 0
 
     @property
     def operations_per_token(self) -> int:

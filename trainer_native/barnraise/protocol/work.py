@@ -63,6 +63,7 @@ class Allowance(Message):
     """What the volunteer lets a run have. None is no limit."""
 
     memory_bytes: Count | None = None
+    main_memory_bytes: Count | None = Field(None, description="Beside a card's own.")
     disk_bytes: Count | None = None
     projects: list[ProjectPath] = Field([], max_length=MAX_PROJECTS, description="Or any.")
     run: Count | None = Field(None, description="The one run that it is for, as a tab is.")

@@ -19,7 +19,16 @@ from barnraise.models.building import Model, hidden_matrices, trained_parameters
 from barnraise.models.weights import Tensors, load_into
 from barnraise.protocol.work import Arithmetic, Optimiser
 from barnraise.training.bfloat16 import in_bfloat16
-from barnraise.training.loss import Batch, Inputs, count_targets, head_backward, last_states
+from barnraise.training.loss import (
+    Batch,
+    ChunkLoss,
+    Inputs,
+    count_targets,
+    head_backward,
+    last_states,
+    summed_loss,
+)
+from barnraise.training.out_of_memory import is_out_of_memory
 from barnraise.training.small_adamw import SmallAdamW
 
 _LONG_STEP_SECONDS = 0.1
@@ -39,7 +48,7 @@ class Engine:
         self.parameters = trained_parameters(model)
         self.mixed_precision = False
         self.last_states: Callable[[Model, Inputs], Tensor] = last_states
-        """Tuning may put a compiled one in its place."""
+        self.summed_loss: ChunkLoss = summed_loss
         self.is_interrupted: Callable[[], bool] | None = None
         self._step_seconds = math.inf
         self._held = self.parameters
@@ -96,14 +105,35 @@ class Engine:
     @contextmanager
     def using(self, arithmetic: Arithmetic) -> Iterator[None]:
         """An optimiser that is made meanwhile keeps the arithmetic that it was made with."""
-        before = self.mixed_precision, self.fit, self.last_states
-        if arithmetic != "own":
-            self.mixed_precision, self.last_states = arithmetic == "rough", last_states
-            self.fit = replace(self.fit, small_state=self.fit.small_state or arithmetic == "rough")
-        try:
+        if arithmetic == "own":
             yield
+            return
+        before, rough = (self.mixed_precision, self.fit), arithmetic == "rough"
+        self.mixed_precision = rough
+        self.fit = replace(self.fit, small_state=self.fit.small_state or rough)
+        try:
+            with torch.compiler.set_stance("force_eager"):
+                yield
         finally:
-            self.mixed_precision, self.fit, self.last_states = before
+            self.mixed_precision, self.fit = before
+
+    def compile(self) -> None:
+        """The next step is compiled as it runs. `uncompile` undoes this.
+
+        A processor gains most from one graph of the whole body. A card's steps are long beside a
+        call's cost, and one graph that serves every layer is ready many times sooner.
+        """
+        if self.model.device.type == "cpu":
+            self.last_states = torch.compile(last_states, dynamic=False)
+            return
+        for layer in self._model_layers():
+            layer.forward = torch.compile(layer.forward, dynamic=False)
+        self.summed_loss = torch.compile(summed_loss)
+
+    def uncompile(self) -> None:
+        self.last_states, self.summed_loss = last_states, summed_loss
+        for layer in self._model_layers():
+            vars(layer).pop("forward", None)
 
     def clear_gradients(self) -> None:
         for parameter in self.parameters.values():
@@ -128,8 +158,7 @@ class Engine:
             with self._interruptible():
                 shares = [self._backward(Batch.of(self.model, part), n) for part, n in parts]
         except RuntimeError as error:
-            # A card raises torch.OutOfMemoryError; other devices say so only in words.
-            if "out of memory" in str(error) or "can't allocate memory" in str(error):
+            if is_out_of_memory(error):
                 return None
             raise
         return torch.stack(shares).sum()
@@ -137,7 +166,12 @@ class Engine:
     def _backward(self, batch: Batch, all_targets: float) -> Tensor:
         with self._precision():
             states = batch.counted(self.last_states(self.model, batch.inputs))
-        return head_backward(self.model, states, batch, all_targets, self._precision)
+        tokens = self.fit.logit_tokens
+        return head_backward(self.model, states, batch, all_targets, self._chunk_loss, tokens)
+
+    def _chunk_loss(self, model: Model, states: Tensor, targets: Tensor) -> Tensor:
+        with self._precision():
+            return self.summed_loss(model, states, targets)
 
     def _interruptible(self) -> AbstractContextManager[object]:
         """A long step looks up whenever autograd saves or reads a tensor, so in both passes."""
@@ -159,6 +193,8 @@ class Engine:
         self.fit = fit
         if fit.checkpointing:
             self.model.activation_checkpointing_enable()
-            for layer in self.model.modules():
-                if isinstance(layer, GradientCheckpointingLayer):
-                    layer.training = True  # The layer alone, so that dropout within it stays off.
+            for layer in self._model_layers():
+                layer.training = True  # The layer alone, so that dropout within it stays off.
+
+    def _model_layers(self) -> list[GradientCheckpointingLayer]:
+        return [m for m in self.model.modules() if isinstance(m, GradientCheckpointingLayer)]

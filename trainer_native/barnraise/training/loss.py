@@ -1,7 +1,6 @@
 """The one definition of a model's loss, in two halves so that logits stay small."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +13,7 @@ from barnraise.data.shards import FIRST, MUTED, TOKEN, Rows
 from barnraise.models.building import Model, head_of
 
 Inputs = dict[str, Tensor]
+ChunkLoss = Callable[[Model, Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,11 @@ def last_states(model: Model, inputs: Inputs) -> Tensor:
     return states.flatten(0, 1)
 
 
-def chunks(model: Model, states: Tensor, targets: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """As many at a time as have room for their logits."""
-    size = tokens_at_once(head_of(model).out_features)
+def chunks(
+    model: Model, states: Tensor, targets: Tensor, tokens: int | None = None
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """So many tokens at a time, or else as many as have room for their logits on any device."""
+    size = tokens or tokens_at_once(head_of(model).out_features)
     return zip(states.split(size), targets.split(size), strict=True)
 
 
@@ -73,16 +75,16 @@ def head_backward(
     states: Tensor,
     batch: Batch,
     all_targets: float,
-    precision: Callable[[], AbstractContextManager[object]] = nullcontext,
+    chunk_loss: ChunkLoss = summed_loss,
+    tokens: int | None = None,
 ) -> Tensor:
     """The head's backward pass goes a chunk at a time, and then the body's goes once.
 
     Returns the batch's share of the mean loss.
     """
     losses, gradients = [], []
-    for chunk, targets in chunks(model, states.detach(), batch.targets):
-        with precision():
-            loss = summed_loss(model, chunk.requires_grad_(), targets) / all_targets
+    for chunk, targets in chunks(model, states.detach(), batch.targets, tokens):
+        loss = chunk_loss(model, chunk.requires_grad_(), targets) / all_targets
         loss.backward()
         losses.append(loss.detach())
         assert chunk.grad is not None

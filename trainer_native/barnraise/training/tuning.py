@@ -8,7 +8,6 @@ import torch
 from barnraise.data.shards import Rows
 from barnraise.training.bfloat16 import has_fast_bfloat16
 from barnraise.training.engine import Engine
-from barnraise.training.loss import last_states
 
 _TRIAL_SECONDS = 1.0
 _FEWEST_TRIAL_STEPS = 2
@@ -28,7 +27,7 @@ def tune(engine: Engine, rows: Rows, compiling: bool) -> None:
             engine.mixed_precision = not engine.mixed_precision
     if compiling:
         torch.compiler.set_stance("default")
-        engine.last_states = torch.compile(last_states, dynamic=False)
+        engine.compile()
         try:
             pays = _step_seconds(engine, rows) < _WORTHWHILE * best
         except Exception:  # Most often there is no C++ compiler, or no Triton.
@@ -37,7 +36,7 @@ def tune(engine: Engine, rows: Rows, compiling: bool) -> None:
         # Rows of another shape must not stall a lease for minutes of compiling.
         torch.compiler.set_stance("eager_on_recompile")
         if not pays:
-            engine.last_states = last_states
+            engine.uncompile()
     engine.clear_gradients()
 
 

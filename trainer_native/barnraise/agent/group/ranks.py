@@ -12,12 +12,11 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from barnraise.agent.group import wire
 from barnraise.agent.group.replicated import DealingEngine, ReplicatedEngine
 from barnraise.agent.group.sharded import ShardedEngine, shard_layer
-from barnraise.agent.hardware import free_bytes, release_memory
+from barnraise.agent.hardware import claim_memory, release_memory
 from barnraise.agent.orders import Setup
 from barnraise.agent.replica import Build
 from barnraise.coordination.memory import Load
 from barnraise.models.assembling import hollow_model, name_in_base
-from barnraise.models.four_bit import FourBitLinear
 from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import Tensors
 from barnraise.protocol.work import Hardware, RunBrief
@@ -39,7 +38,9 @@ def _lead(
     load = Load.under(run.method, run.blueprint, run.context, line.ranks)
     fit = load.fit_into(_least_free_bytes(line, setup, hardware), hardware.is_card)
     base = TensorFile(blobs / blob.hash) if (blob := run.blueprint.base) else None
-    order = wire.Build(blueprint=run.blueprint, fit=fit, base=base.shapes if base else {})
+    types = {name: str(base.type_of(name)).removeprefix("torch.") for name in base} if base else {}
+    shapes = base.shapes if base else {}
+    order = wire.Build(blueprint=run.blueprint, fit=fit, base=shapes, base_types=types)
     line.announce(order)
     return _build(line, order, base or {})
 
@@ -60,7 +61,7 @@ def _obey(line: wire.Wire, setup: Setup, hardware: Hardware) -> NoReturn:
 
 
 def _least_free_bytes(line: wire.Wire, setup: Setup, hardware: Hardware) -> int:
-    free = free_bytes(hardware)
+    free = claim_memory(hardware)
     if setup.place and not hardware.is_card:
         share = setup.memory_share / setup.place.sharers
         free = min(free, int(share * psutil.virtual_memory().available))
@@ -69,9 +70,8 @@ def _least_free_bytes(line: wire.Wire, setup: Setup, hardware: Hardware) -> int:
 
 def _build(line: wire.Wire, order: wire.Build, base: Tensors) -> DealingEngine:
     """A layer at a time, so that no rank ever holds more of a sharded model than its part."""
-    codes = FourBitLinear.STORED[0]
     outline = {
-        name: torch.empty(shape, dtype=torch.uint8 if name.endswith(codes) else None, device="meta")
+        name: torch.empty(shape, dtype=getattr(torch, order.base_types[name]), device="meta")
         for name, shape in order.base.items()
     }
     model = hollow_model(order.blueprint, outline)

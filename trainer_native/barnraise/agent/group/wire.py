@@ -36,6 +36,8 @@ class Build(Message):
     fit: Fit
     base: dict[str, tuple[int, ...]]
     """The shapes of its tensors."""
+    base_types: dict[str, str]
+    """torch's names for their types."""
 
 
 class Gradients(Message):

@@ -86,6 +86,10 @@ class Family(Section):
         """Roughly how many values a layer keeps of a token for its backward pass, erring high."""
         return 16 * self.width + 6 * max(inputs for inputs, _ in self.linears.values())
 
+    def activations_in(self, context: int) -> int:
+        """The same with what attention keeps in rows of that length, which is at least a mask."""
+        return self.layer_activations + context
+
     @property
     def largest_tensor(self) -> int:
         widest = max(map(max, self.linears.values()))

@@ -46,6 +46,11 @@ class _LlamaLike(Rotary):
     def _query_key_value_width(self) -> int:
         return (self.num_attention_heads + 2 * self._shared_heads) * self._head_width
 
+    def activations_in(self, context: int) -> int:
+        """Queries, keys and values can be wider than the layer, and each has several copies."""
+        extra_width = max(self.num_attention_heads * self._head_width - self.width, 0)
+        return super().activations_in(context) + 8 * extra_width
+
     def fitted(self, vocabulary: int, context: int) -> Self:
         stated = {"num_key_value_heads": self._shared_heads, "head_dim": self._head_width}
         return super().fitted(vocabulary, context).model_copy(update=stated)
@@ -131,6 +136,11 @@ class _Windowed(_LlamaLike):
         if self.layer_types is not None and len(self.layer_types) != self.layers:
             raise ValueError("layer_types must have an entry for each layer.")
         return self
+
+    def activations_in(self, context: int) -> int:
+        """No fused kernel can cap the scores, so capped ones are kept whole, in several copies."""
+        scores = 3 * self.heads * context if self.attn_logit_softcapping else 0
+        return super().activations_in(context) + scores
 
     @property
     def layer_vectors(self) -> int:
