@@ -10,7 +10,7 @@ INPUTS := pyproject.toml package-lock.json build.mjs $(shell find frontend worke
 # workers fill two cores.
 PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest --numprocesses 3 --dist worksteal
 
-.PHONY: install services demo test test-long lint format types vectors public fixtures fuzz
+.PHONY: install services demo test test-long lint format types vectors public fixtures fuzz bench-gpu
 
 install: .venv/installed
 
@@ -61,6 +61,12 @@ fuzz: .venv/installed-dev
 	$(BIN)/python -m tests.fuzz.frames -max_total_time=$(FUZZ_SECONDS) -rss_limit_mb=1024
 
 bench-chaos bench-load: services
+
+# It installs nothing, since a borrowed GPU often has its own torch and no network. PARTS names some
+# of speed, memory, replays, merges and quality.
+bench-gpu:
+	PYTHONPATH="$(CURDIR)/trainer_native:$(CURDIR)/web:$$PYTHONPATH" \
+		$(or $(wildcard $(BIN)/python),$(PYTHON)) -m tests.benchmarks.gpu $(WORKLOADS) $(PARTS)
 
 bench-%: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.$* $(WORKLOADS)
