@@ -11,9 +11,10 @@ from barnraise_web.credit.services import worth_of
 from barnraise_web.credit.shares import shares_in
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.selectors.progress import status_of
+from barnraise_web.runs.services import oversight
 from barnraise_web.trust.models import Verdict
 from tests.e2e.splitting import memory_for_half
-from tests.factories import work_off
+from tests.factories import make_run, make_user, work_off
 from tests.splitting.cast import crew_round, settle_in
 from tests.trust.cast import check_ledger
 
@@ -77,3 +78,12 @@ def test_signed_letters_show_who_spoilt_a_lease_and_it_is_healed_whole(run, crew
     run.refresh_from_db()
     assert str(spoilt.pk) in Lineage(run).removed
     check_ledger()
+
+
+def test_a_crew_keeps_its_lease_until_its_own_run_is_stopped(run, crew):
+    operator = make_user(is_staff=True)
+    oversight.stop(operator, make_run(run.project), "Another matter.")
+    [lease] = {posting.lease.id for posting in settle_in(crew)}
+    assert {device.ask().lease.id for device in crew} == {lease}
+    oversight.stop(operator, run, "A complaint.")
+    assert all(device.ask().idle for device in crew)

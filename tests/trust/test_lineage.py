@@ -62,6 +62,8 @@ def test_a_stop_holds_back_every_fork_until_it_is_lifted(run, scientist, operato
         refusal = scientist.post(f"/runs/{parent.pk}/versions/0/fork/", {"name": "F", "tokens": 99})
         assert (refusal.status_code, REASON in refusal.text) == (409, True)
 
+    assert f"/runs/{child.pk}/stop/" in operator.get(child.get_absolute_url()).text
+    assert f"/runs/{run.pk}/stop/" not in operator.get(run.get_absolute_url()).text
     order(operator, run, "lift")
     assert run_given_to(device) == grandchild.pk
 

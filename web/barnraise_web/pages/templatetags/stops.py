@@ -5,7 +5,7 @@ from django.urls import reverse
 from django.utils.html import format_html
 
 from barnraise_web.projects.selectors import Visitor
-from barnraise_web.runs.models import Run
+from barnraise_web.runs.models import Run, Stop
 from barnraise_web.runs.selectors.access import stop_on
 
 register = template.Library()
@@ -21,7 +21,8 @@ def stop_notice(run: Run, style: str = "") -> str:
 
 @register.simple_tag
 def stop_button(run: Run, visitor: Visitor) -> str:
-    if not visitor.is_staff or ((stop := stop_on(run)) and stop.run_id):
+    """A run that only shares another's stop can be given its own, which outlasts that one."""
+    if not visitor.is_staff or Stop.objects.filter(run=run.whole_id or run.pk).exists():
         return ""
     address = reverse("pages:stop_run", args=[run.pk])
     return format_html('<a id="stop" class="button danger" href="{}">Stop the run</a>', address)
