@@ -180,7 +180,7 @@ def tokens_at_once(vocabulary: int) -> int:
 
 def values_unpacked_at_once(on_card: bool) -> int:
     """Of a frozen matrix, for a product. A processor is quickest with what stays in its cache."""
-    return 2**24 if on_card else 2**20
+    return 2**24 if on_card else 2**22
 
 
 def site_memory_bytes(plan: Plan) -> int:
