@@ -169,7 +169,9 @@ def _claim_next(task: str, served: deque[int]) -> Job | None:
     places = {run: place for place, run in enumerate(served.copy(), start=1)}
     turn = Case(*(When(run=run or None, then=place) for run, place in places.items()), default=0)
     waiting = due().filter(task=task)
-    while job := waiting.alias(turn=turn).order_by("turn", "pk").first():
+    # With no turns yet, `turn` is a bare 0, which PostgreSQL takes for a column's number.
+    in_order = waiting.order_by(turn, "pk") if places else waiting.order_by("pk")
+    while job := in_order.first():
         if _put_off(waiting.filter(pk=job.pk), _CLAIM.total_seconds()):
             served.append(job.run or 0)
             return job
