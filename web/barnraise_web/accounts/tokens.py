@@ -3,7 +3,6 @@
 import hashlib
 import secrets
 
-from django.conf import settings
 from django.utils import timezone
 
 from barnraise.protocol.errors import Code, RefusedError
@@ -64,8 +63,8 @@ def require_bearer(authorization: str) -> Device | Token:
         if device.unconfirmed and not device.revoked_at:
             raise RefusedError(
                 Code.UNCONFIRMED,
-                "The site was restored from a backup. Confirm this device at "
-                f"{settings.PUBLIC_URL}/dashboard/, and it will go on by itself.",
+                "The site was restored from a backup. Confirm this device on your dashboard, "
+                "and it will go on by itself.",
             )
         raise RefusedError(
             Code.UNAUTHENTICATED,
