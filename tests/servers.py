@@ -16,6 +16,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         self.do_GET()
 
+    def do_PUT(self):
+        self.do_GET()
+
     def do_HEAD(self):
         path = unquote(urlsplit(self.path).path)
         answer = self.server.answers.get(path, (404, {}, b""))

@@ -1,6 +1,7 @@
 """The agent's own transport, with the site in this process and the real storage server."""
 
 from contextlib import closing
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -11,6 +12,7 @@ from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.work import Receipt
 from barnraise_web.devices import staging, tasks
 from barnraise_web.infra.rates import Rate
+from barnraise_web.infra.shelves import bucket, shelf
 from tests.factories import Volunteer, content_of
 
 ONCE = {"If-None-Match": "*"}
@@ -116,3 +118,17 @@ def test_the_bucket_lets_a_tab_upload(settings):
     answer = httpx.options(url, headers=asked, trust_env=False)
     assert answer.headers["Access-Control-Max-Age"] == "3600"
     assert "PUT" in answer.headers["Access-Control-Allow-Methods"]
+
+
+def test_uploads_go_through_the_site_where_storage_refuses_to_write_once(
+    settings, server, monkeypatch
+):
+    settings.S3_ENDPOINT = settings.STORAGE_ORIGIN = server.url
+    settings.S3_BUCKET, settings.S3_PREFIX = "b2", ""
+    settings.S3_ACCESS_KEY = settings.S3_SECRET_KEY = "key"
+    monkeypatch.setattr(bucket, "uuid", SimpleNamespace(uuid4=lambda: SimpleNamespace(hex="1")))
+    refusal = b"<Error><Code>NotImplemented</Code></Error>"
+    server.answers["/b2/staged/trial/1"] = (501, {"Content-Length": len(refusal)}, refusal)
+    assert [shelf().url_to_write_draft("staged/a/b", 0, 9) for _ in range(2)] == [None, None]
+    assert [headers["If-None-Match"] for _, headers in server.requests] == ["*"]
+    assert shelf().url_to_get("run-1/a").startswith(server.url)

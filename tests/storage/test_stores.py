@@ -1,6 +1,7 @@
 """What a folder and a bucket must both do, and then what only a bucket has."""
 
 import io
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
@@ -9,6 +10,7 @@ from boto3.s3.transfer import TransferConfig
 from django.utils import timezone
 
 from barnraise.protocol.hashing import blob_of
+from barnraise_web.devices import tasks
 from barnraise_web.infra.blobs import DamagedBlobError, StorageAwayError, Store, all_entries
 from barnraise_web.infra.shelves import bucket, copies, shelf
 
@@ -125,3 +127,33 @@ def test_a_server_that_is_away_or_refuses_never_seems_empty(setting, settings, n
             attempt(name)
     with pytest.raises(StorageAwayError):
         RUN.is_empty()
+
+
+@pytest.mark.production
+def test_a_bucket_with_versions_keeps_nothing_that_was_deleted(settings):
+    def held():
+        found = s3.list_object_versions(Bucket=name, Prefix=settings.S3_PREFIX)
+        entries = found.get("Versions", []) + found.get("DeleteMarkers", [])
+        return sorted(entry["Key"].removeprefix(f"{settings.S3_PREFIX}/") for entry in entries)
+
+    def hide(key):
+        where = {"Bucket": name, "Key": f"{settings.S3_PREFIX}/{key}"}
+        s3.put_object(**where, Body=b"hidden")
+        s3.delete_object(**where)
+
+    s3, name = bucket.client(), "with-versions"
+    settings.S3_BUCKET = name
+    with suppress(s3.exceptions.BucketAlreadyExists):
+        s3.create_bucket(Bucket=name)
+    s3.put_bucket_versioning(Bucket=name, VersioningConfiguration={"Status": "Enabled"})
+    kept, gone = RUN.put([b"kept"]), RUN.put([b"gone"])
+    OTHER.put([b"cleared"])
+    RUN.delete(gone.hash)
+    OTHER.clear()
+    assert held() == [f"run-1/{kept.hash}"]
+
+    hide("run-1/earlier")
+    hide("theirs/file")
+    tasks.purge_storage()
+    assert held() == [f"run-1/{kept.hash}", "theirs/file", "theirs/file"]
+    assert RUN.read(kept.hash) == b"kept"

@@ -1,4 +1,4 @@
-"""Importing this registers the app's chore."""
+"""Importing this registers the chores that keep the bucket in order."""
 
 import logging
 
@@ -23,5 +23,16 @@ def let_tabs_reach_storage() -> None:
             logger.warning("Tabs go through the site until the bucket allows CORS. %s", error)
 
 
+@app.task(name="purge_storage", shared=False, lazy=False)
+def purge_storage() -> None:
+    if cache.add("storage-purged", True, _AGAIN_SECONDS):
+        try:
+            shelf().purge()
+        except StorageAwayError as error:
+            logger.warning("The bucket may keep deleted blobs as old versions. %s", error)
+
+
+if settings.S3_ENDPOINT:
+    repeat("purge_storage", "purge_storage", _EVERY_SECONDS)
 if settings.STORAGE_ORIGIN:
     repeat("let_tabs_reach_storage", "let_tabs_reach_storage", _EVERY_SECONDS)

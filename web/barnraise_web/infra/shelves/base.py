@@ -65,6 +65,9 @@ class Shelf(Protocol):
 
     def clear(self, prefix: str) -> None: ...
 
+    def purge(self) -> None:
+        """Remove for good what was deleted or replaced, but is still kept as an old version."""
+
     def items(self, prefix: str = "") -> Iterator[Item]: ...
 
     def draft_size(self, key: str) -> int:
@@ -84,7 +87,7 @@ class Shelf(Protocol):
         """A signed address, if devices can reach the shelf themselves."""
 
     def url_to_write_draft(self, key: str, offset: int, size: int) -> str | None:
-        """For one PUT of exactly that size, with `If-None-Match: *`."""
+        """For one PUT of exactly that size, with `If-None-Match: *`, if the shelf takes that."""
 
     def allow_browsers(self) -> None:
         """Let scripts use the signed addresses."""

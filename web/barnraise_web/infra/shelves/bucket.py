@@ -4,20 +4,25 @@ An object cannot grow, so a draft is an object for each piece, named by its offs
 """
 
 import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 from boto3.s3.transfer import TransferConfig
+from botocore.exceptions import ClientError
 from django.conf import settings
+from django.core.cache import cache
 
 from barnraise_web.infra.shelves import copies
 from barnraise_web.infra.shelves.base import (
     DamagedBlobError,
     Item,
     Readable,
+    StorageAwayError,
     chunks_of,
     has_its_hash,
     scratch_folder,
@@ -26,6 +31,9 @@ from barnraise_web.infra.shelves.s3 import asking, client
 
 SIGNED_SECONDS = 600
 """Within which a transfer must begin."""
+_TRIAL_SECONDS = 3_600
+_OWN_KEYS = ("run-", "project-", "staged/")
+"""How the site's keys start. Versions of anything else in the bucket are not ours to remove."""
 _PART_BYTES = 64 * 1024 * 1024
 _PARTS = TransferConfig(_PART_BYTES, 4, _PART_BYTES, preferred_transfer_client="classic")
 
@@ -83,9 +91,20 @@ class BucketShelf:
                 client().copy(self._at(source), **self._at(key), Config=_PARTS)
 
     def delete(self, key: str) -> None:
+        answer = {}
         with suppress(FileNotFoundError), asking(key):
-            client().delete_object(**self._at(key))
+            answer = client().delete_object(**self._at(key))
         (copies.root() / key).unlink(missing_ok=True)
+        if answer.get("DeleteMarker"):  # A bucket with versions, as all on B2 are, only hid it.
+            with suppress(StorageAwayError):  # `purge` tries again, and says what is wrong.
+                self._delete_hidden(key)
+
+    def purge(self) -> None:
+        versioning = {}
+        with asking("versions"), _unless_not_implemented():
+            versioning = client().get_bucket_versioning(Bucket=self.bucket)
+        for start in _OWN_KEYS if versioning.get("Status") else ():
+            self._delete_hidden(start)
 
     def clear(self, prefix: str) -> None:
         # One by one, as servers disagree on the checksum that deleting many needs.
@@ -135,6 +154,8 @@ class BucketShelf:
         return self._signed("get_object", key, ResponseContentType="application/octet-stream")
 
     def url_to_write_draft(self, key: str, offset: int, size: int) -> str | None:
+        if not (settings.STORAGE_ORIGIN and self._writes_once()):
+            return None
         piece = f"{key}/{offset:015}-direct"  # However many are signed, an offset takes one.
         return self._signed("put_object", piece, ContentLength=size, IfNoneMatch="*")
 
@@ -162,6 +183,33 @@ class BucketShelf:
 
     def _at(self, key: str) -> dict[str, str]:
         return {"Bucket": self.bucket, "Key": f"{self.prefix}/{key}" if self.prefix else key}
+
+    def _delete_hidden(self, start: str) -> None:
+        """Remove the old versions and delete markers of all keys that start so."""
+        listing = client().get_paginator("list_object_versions")
+        old, markers = [], []
+        with suppress(FileNotFoundError), asking(start):
+            for page in listing.paginate(Bucket=self.bucket, Prefix=self._at(start)["Key"]):
+                old += [found for found in page.get("Versions", ()) if not found["IsLatest"]]
+                markers += page.get("DeleteMarkers", ())
+        # Markers go last, since removing one brings back any version that is still under it.
+        for found in (*old, *markers):
+            with suppress(FileNotFoundError), asking(start):
+                client().delete_object(
+                    Bucket=self.bucket, Key=found["Key"], VersionId=found["VersionId"]
+                )
+
+    def _writes_once(self) -> bool:
+        """Whether the server takes `If-None-Match`. Without it, one address could fill a bucket."""
+        return bool(cache.get_or_set("storage-writes-once", self._try_writing_once, _TRIAL_SECONDS))
+
+    def _try_writing_once(self) -> bool:
+        key = f"staged/trial/{uuid.uuid4().hex}"
+        with asking(key), _unless_not_implemented():
+            client().put_object(**self._at(key), Body=b"", IfNoneMatch="*")
+            self.delete(key)
+            return True
+        return False
 
     def _signed(self, operation: str, key: str, **bound: Any) -> str | None:
         if not settings.STORAGE_ORIGIN:
@@ -192,6 +240,15 @@ class BucketShelf:
         for item, skipped in pieces:
             with self.open(item.key, skipped) as body:
                 yield from chunks_of(body)
+
+
+@contextmanager
+def _unless_not_implemented() -> Iterator[None]:
+    try:
+        yield
+    except ClientError as error:
+        if error.response["ResponseMetadata"]["HTTPStatusCode"] != HTTPStatus.NOT_IMPLEMENTED:
+            raise
 
 
 def _piece_key(key: str, offset: int, size: int) -> str:

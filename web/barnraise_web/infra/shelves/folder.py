@@ -102,6 +102,9 @@ class FolderShelf:
     def url_to_write_draft(self, key: str, offset: int, size: int) -> None:
         return None
 
+    def purge(self) -> None:
+        """A folder keeps no old versions."""
+
     def allow_browsers(self) -> None:
         """It signs no address."""
 
