@@ -48,11 +48,11 @@ def clone_run(user: User, original: Run, name: str | None, start: bool) -> Run:
     require_may_add(user, original.project)
     refuse_a_blend(original)
     refuse_a_path(original, "clone")
-    for name in original.preparation.file_hashes if original.head_id else ():
-        if not original.preparation.file_named(name):
+    for file in original.preparation.file_hashes if original.head_id else ():
+        if not original.preparation.file_named(file):
             raise RefusedError(
                 Code.WRONG_STATE,
-                f"{name} has been deleted or replaced since, so a clone would not be the same run. "
+                f"{file} has been deleted or replaced since, so a clone would not be the same run. "
                 "Upload it again, or submit a recipe.",
             )
     trust = original.recipe["trust"] | {"access": original.access}
