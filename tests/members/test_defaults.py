@@ -1,6 +1,7 @@
 """With no settings changed, nothing of a run, and nobody's hub token, reaches a stranger."""
 
 import re
+import tomllib
 
 import pytest
 from typer.testing import CliRunner
@@ -16,6 +17,7 @@ from tests.factories import Volunteer, api_client, api_token, make_run, work_off
 from tests.samples import as_toml, recipe_table, write_recipe
 from tests.servers import COMMIT
 
+JSON = "application/json"
 NEW_RUN = "/projects/owner/barn/runs/new/"
 WARNING = "anyone can read its training data"
 
@@ -27,7 +29,7 @@ def silent_table(**options):
 
 def submit(owner, table):
     api = api_client(api_token(owner))
-    number = api.post("/api/v1/projects/owner/barn/runs/", table, "application/json").json()["id"]
+    number = api.post("/api/v1/projects/owner/barn/runs/", table, JSON).json()["id"]
     work_off()
     return Run.objects.get(pk=number)
 
@@ -55,6 +57,22 @@ def test_the_form_starts_as_private_even_after_an_open_run(run, owner, client):
         assert WARNING in page
     client.post(NEW_RUN, {"uploads": "prose.txt", "size": "tiny"})
     assert Run.objects.latest("pk").access == "private"
+
+
+def test_a_recipe_copied_from_an_open_runs_card_makes_a_private_run(run, owner, client):
+    shown = client.get(f"/runs/{run.pk}/model/").context["card"].recipe
+    assert (run.access, submit(owner, tomllib.loads(shown)).access) == ("open", "private")
+
+
+def test_a_clone_of_a_run_that_was_closed_is_closed_and_names_no_file(run, owner, client):
+    client.force_login(owner)
+    client.post(f"/runs/{run.pk}/access/", {"access": "private"})
+    api, route = api_client(api_token(owner)), f"/api/v1/runs/{run.pk}/clone/"
+    clones = [api.post(route, body, JSON).json() for body in ({}, {"name": "Mill"})]
+    assert [(each["name"], each["access"]) for each in clones] == [
+        ("Barn", "private"),
+        ("Mill", "private"),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -143,6 +161,21 @@ def test_a_page_left_open_undoes_no_later_closing(run, owner, client):
 
     client.post(settings, as_shown(client.get(settings)) | {"private": ""})
     assert not Run.objects.get().project.private
+
+
+def test_a_devices_page_left_open_brings_back_no_direct_links(owner, client):
+    def check_in(**changes):
+        answer = laptop.api.post("/api/v1/device/check-in/", {"changes": changes}, JSON)
+        return answer.json()["settings"]
+
+    client.force_login(owner)
+    laptop = Volunteer(owner)
+    check_in(peers="direct")
+    page = client.get(address := f"/dashboard/devices/{laptop.device.pk}/")
+    stale = as_shown(page) | {"peers": "direct", "at_keyboard": "stop_gpu"}
+    check_in(peers="relay")
+    assert client.post(address, stale | {"cpu_percent": 7}).status_code == 302
+    assert (check_in()["peers"], check_in()["cpu_percent"]) == ("relay", 7)
 
 
 def test_a_device_reads_only_the_shards_of_its_lease_and_none_after_a_cancel(

@@ -160,6 +160,8 @@ class Card:
         chosen = {"tokens": plan.tokens, "batch": plan.batch, "learning_rate": plan.learning_rate}
         context = {} if plan.blueprint.classifies else {"context": plan.context}
         filled = {"training": table["training"] | chosen, "data": table["data"] | context}
+        # Without its access, or whoever copies it would open their own data unawares.
+        filled["trust"] = {key: value for key, value in table["trust"].items() if key != "access"}
         return tomli_w.dumps(_without_blanks(table | filled))
 
     @property
