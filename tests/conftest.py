@@ -3,6 +3,7 @@ import os
 import socket
 import threading
 import uuid
+from datetime import timedelta
 
 import httpx
 import pytest
@@ -53,6 +54,16 @@ def _children_in_process(request, monkeypatch):
 
     if "real_children" not in request.keywords:
         monkeypatch.setattr("barnraise_web.infra.children._run", run)
+
+
+@pytest.fixture(autouse=True)
+def _errands_unwatched(request, monkeypatch):
+    """A thread cannot see the rows of a test's transaction, so it would cut every errand off."""
+    mark = request.node.get_closest_marker("django_db")
+    if not (
+        "transactional_db" in request.fixturenames or (mark and mark.kwargs.get("transaction"))
+    ):
+        monkeypatch.setattr("barnraise_web.aggregation.errands._LOOK_EVERY", timedelta(days=1))
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,9 @@
 import io
 
+import psutil
 import pytest
 
+from barnraise.agent.trainer import Trainer
 from barnraise.coordination.matching import MAX_FAILURES
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.resources import NewProject
@@ -13,6 +15,8 @@ from barnraise_web.runs.selectors.progress import status_of
 from barnraise_web.runs.selectors.versions import newest_checkpoint
 from barnraise_web.runs.services.files import delete_file
 from barnraise_web.runs.services.lifecycle import command
+from barnraise_web.trust.services.errands import keep_errands_moving
+from tests.e2e.processes import has_ended, wait_for
 from tests.factories import Volunteer, make_run, make_user, train_rounds, work_off
 
 
@@ -147,3 +151,22 @@ def test_no_upload_or_project_replaces_another_of_its_name(owner, project):
     assert names == ["a.txt", "a-2.txt", "a.txt"]
     slugs = [create_project(owner, NewProject(name=name)).slug for name in ("Barn", "猫")]
     assert slugs == ["barn-2", "project"]
+
+
+@pytest.mark.django_db(transaction=True)
+def test_an_evaluation_that_is_cancelled_as_it_ends_fails_no_other_runs_trial(
+    project, owner, monkeypatch
+):
+    def ends_as_it_is_killed(trainer, order, carry_on):
+        reply, process = run_errand(trainer, order, carry_on), psutil.Process(trainer.pid)
+        command(owner, cancelled.pk, "cancel")
+        keep_errands_moving()
+        wait_for(lambda: has_ended(process), "the training process to be killed")
+        return reply
+
+    run_errand, cancelled = Trainer.run_errand, make_run(project, prepare=False)
+    work_off("prepare", "evaluate")
+    with monkeypatch.context() as patched:
+        patched.setattr(Trainer, "run_errand", ends_as_it_is_killed)
+        work_off()
+    assert make_run(project).state == "running"

@@ -1,8 +1,9 @@
 """The replays and evaluations that no device is there for."""
 
+import threading
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 
 from django.db.models import F
@@ -69,11 +70,17 @@ def _do(errand: Errand) -> None:
                 errands.receive_replay(errand, content, result.stat().st_size)
 
 
-def _only_while(wanted: Callable[[], bool], trainer: Trainer) -> AbstractContextManager[None]:
+@contextmanager
+def _only_while(wanted: Callable[[], bool], trainer: Trainer) -> Iterator[None]:
     """An evaluation has no steps between which it could ask, and can take minutes."""
+    unwanted, killed = YieldedError("The errand is no longer wanted."), threading.Event()
 
     def look() -> None:
         if not wanted():
-            trainer.kill(YieldedError("The errand is no longer wanted."))
+            killed.set()
+            trainer.kill(unwanted)
 
-    return renewing(look, _LOOK_EVERY)
+    with renewing(look, _LOOK_EVERY):
+        yield
+    if killed.is_set():  # Just after its answer. The next job must not borrow a dead process.
+        raise unwanted
