@@ -41,7 +41,8 @@ x-web: &web
   <<: *site
   command: [serve, --role, web, --host, 0.0.0.0, --port, "8000"]
   healthcheck:
-    test: [CMD, curl, --fail, --silent, "http://localhost:8000/readyz"]
+    # A stuck run or a stopped worker is no fault of this container's.
+    test: [CMD, curl, --fail, --silent, "http://localhost:8000/readyz?exclude=chores&exclude=runs"]
     interval: 10s
     start_period: 5m
 
