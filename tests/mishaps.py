@@ -1,8 +1,35 @@
-"""What storage can do to a blob, and what a run then says of itself."""
+"""What storage or bad arithmetic can do to a blob, and what a run then says of itself."""
 
+import math
+
+import torch
+
+from barnraise.models.tensor_files import TensorFile
+from barnraise.models.weights import save_weights
 from barnraise_web.infra.blobs import scratch_folder
 from barnraise_web.infra.shelves import shelf
 from tests.factories import api_client, api_token
+
+UNSEEN_ROW = 255
+"""Of the embeddings. No text has that byte."""
+
+
+def one_nan(name, tensor):
+    if "embed" in name:
+        tensor[UNSEEN_ROW, 0] = math.nan
+    return tensor
+
+
+def noise(name, tensor):
+    return tensor + 10 * torch.randn(tensor.shape, generator=torch.Generator().manual_seed(0))
+
+
+def altered(store, blob_hash, alter):
+    """A new blob with that one's weights, changed."""
+    weights = TensorFile(store.path(blob_hash))
+    with scratch_folder() as folder:
+        save_weights({name: alter(name, weights[name]) for name in weights}, folder / "new")
+        return store.take(folder / "new")
 
 
 def damage(store, blob_hash):

@@ -2,6 +2,8 @@
 
 import random
 import signal
+import sqlite3
+from contextlib import closing
 
 import psutil
 import pytest
@@ -103,3 +105,14 @@ def test_the_others_go_on_when_an_agent_freezes_dies_or_leaves(site, tmp_path):
     assert "Stopped. Thank you." in flaky.output
     wait_for(lambda: ("left",) in site.rows("select stage from runs_participant"), "the goodbye")
     assert not site.rows(f"select 1 {LEASES} and l.state = 'issued'", "flaky")
+
+
+def test_three_runs_that_have_idled_overnight_all_advance_with_one_agent(site, tmp_path):
+    with site.client() as client:
+        runs = [client.submit(write_recipe(tmp_path, **ENDLESS), "Barn").id for _ in range(3)]
+        wait_for(lambda: {client.run(run).state for run in runs} == {"running"}, "the runs")
+        with closing(sqlite3.connect(site.data_dir / "site.sqlite3", timeout=60)) as db, db:
+            for table in ("runs_run", "runs_version"):
+                db.execute(f"update {table} set created_at = datetime(created_at, '-10 hours')")
+        site.agent(site.link("laptop"))
+        wait_for(lambda: all(client.run(run).version for run in runs), "all to advance", every=1)

@@ -18,6 +18,7 @@ from barnraise.routed import RoutedModel
 from barnraise_web import deleting
 from barnraise_web.aggregation import graphing
 from barnraise_web.aggregation import modules as module_jobs
+from barnraise_web.aggregation.measuring import is_finite
 from barnraise_web.keeping.inventory import named_by
 from barnraise_web.publishing.wholes import WholeCard
 from barnraise_web.runs.models import Module, Run
@@ -28,6 +29,7 @@ from barnraise_web.runs.services import heals, oversight, withdrawals
 from tests import factories
 from tests.experts.subjects import SUBJECTS, text_on, upload
 from tests.factories import Volunteer, work_off
+from tests.mishaps import altered, damage, one_nan
 from tests.pages.test_access import ANSWERS, KEYS
 from tests.samples import TINY_MODEL
 
@@ -331,3 +333,27 @@ def test_rows_that_all_begin_alike_fail_the_run_with_the_remedy(project, monkeyp
     whole = make_whole(project, files=["barns"])
     assert "raise paths.prefix" in whole.note
     assert set(Run.objects.values_list("state", flat=True)) == {"failed"}
+
+
+def test_a_damaged_module_is_taken_from_the_path_that_moved_it(whole):
+    device, path = Volunteer(), whole.parts[0]
+    work_on(path, device)
+    damage(whole.store, modules_of(path)[0].hash)
+    work_on(path, device)
+    assert fresh(path).head.number == 2
+    assert all(whole.store.has_sound(module.hash) for module in whole.modules.all())
+
+
+def test_a_paths_last_version_takes_no_module_that_is_not_finite(project, steady_paces):
+    whole, device = make_whole(project, steps=32, reroutings=0), Volunteer()
+    *early, last = whole.parts
+    for path in early:
+        while fresh(path).steps_left > 0:
+            work_on(path, device)
+    unshared = modules_of(early[0])[0]
+    spoilt = altered(whole.store, unshared.hash, one_nan)
+    whole.modules.filter(pk=unshared.pk).update(hash=spoilt.hash)
+    factories.finish(whole, [device])
+    blobs = [(whole, module.hash) for module in whole.modules.all()]
+    blobs += [(path, fresh(path).head.weights_hash) for path in (*early, last)]
+    assert all(is_finite(run.store.path(blob)) for run, blob in blobs)

@@ -13,10 +13,12 @@ from PIL import Image
 from safetensors.torch import load
 
 from barnraise.data.zipping import zip_folder
+from barnraise.models.weights import save_weights
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.recipe import parse_recipe
 from barnraise.protocol.resources import NewBlend
 from barnraise_web import deleting
+from barnraise_web.aggregation import blending
 from barnraise_web.datasets.services import add_file
 from barnraise_web.projects.models import Project
 from barnraise_web.runs.models import Run
@@ -24,6 +26,7 @@ from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.services import budgets, creating, files, heals, oversight, withdrawals
 from tests import bases
 from tests.factories import Volunteer, api_client, api_token, content_of, finish, work_off
+from tests.mishaps import noise, one_nan, status
 from tests.samples import album, as_json_lines, questions
 from tests.servers import COMMIT
 
@@ -149,9 +152,9 @@ def test_fine_tunes_merge_into_a_model_that_knows_both(tuning, owner, project, c
     with pytest.raises(RefusedError, match="no training of its own"):
         budgets.extend(owner, made["id"], 100)
     assert f"100% of training in {parts[1]}" in client.get(f"/runs/{made['id']}/model/").text
-    for access, status in (("private", 404), ("open", 200)):
+    for access, code in (("private", 404), ("open", 200)):
         oversight.set_access(owner, parts[1].pk, access)
-        assert client.get(f"/runs/{made['id']}/model/").status_code == status
+        assert client.get(f"/runs/{made['id']}/model/").status_code == code
     with pytest.raises(RefusedError, match="came from it"):
         deleting.delete_run(owner, parts[0].pk)
     heals.heal_by_choice(owner, parts[0].pk, [device.owner.username], (None, None), False)
@@ -316,3 +319,23 @@ def test_the_hubs_routes_serve_the_newest_finished_run_to_those_who_may_see_it(
             c.head(url.format(revision)).status_code for c in (client, api_client(api_token(owner)))
         ]
         assert statuses == [404, 200]
+
+
+@pytest.mark.parametrize(("alter", "words"), [(one_nan, "not be finite"), (noise, "check loss")])
+def test_a_merged_model_that_is_ruined_is_not_published(
+    tuning, owner, project, monkeypatch, alter, words
+):
+    def write_blend(base, parts, shapes, path):
+        save_weights({name: alter(name, base[name].float()) for name in shapes}, path)
+
+    parts, device = (
+        [tuning(steps=3, trust={"access": "open", "audits": False}) for _ in "ab"],
+        Volunteer(),
+    )
+    for part in parts:
+        finish(part, [device])
+    monkeypatch.setattr(blending, "write_blend", write_blend)
+    blend = creating.blend_runs(owner, project, NewBlend(runs=[part.pk for part in parts]))
+    work_off()
+    assert not blend.versions.exists()
+    assert words in status(blend)
