@@ -48,7 +48,7 @@ def bare_seconds(source, start):
     tokenizer = load_tokenizer(start.files["tokenizer.json"])
     template = ChatTemplate(start.voice.template, start.voice.special_tokens)
     records = read_records(source)
-    texts = (template.render(r.turns)[0] if isinstance(r, Chat) else r.text for r in records)
+    texts = (template.render(r)[0].text if isinstance(r, Chat) else r.text for r in records)
     seconds = 0
     while batch := list(islice(texts, BARE_BATCH)):
         started = time.perf_counter()

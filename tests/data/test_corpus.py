@@ -103,7 +103,7 @@ def test_the_size_of_batches_changes_no_row(tmp_path, monkeypatch, shape, charac
 
     def rows(folder):
         folder.mkdir()
-        built = build(folder, lines, suffix="jsonl", held_out=0.2)
+        built = build(folder, lines, suffix="jsonl", held_out=0.2, context=128)
         return rows_of(built.training).tolist(), rows_of(built.held_out).tolist()
 
     in_one_batch = rows(tmp_path / "one")
@@ -111,12 +111,24 @@ def test_the_size_of_batches_changes_no_row(tmp_path, monkeypatch, shape, charac
     assert rows(tmp_path / "many") == in_one_batch
 
 
-def test_a_chat_that_is_longer_than_a_row_loses_none_of_its_answer(tmp_path):
-    pairs = [("Q" * 70, f"{n}{'ab' * 40}") for n in range(9)]
-    built = build(tmp_path, as_json_lines(pairs), suffix="jsonl")
+def test_an_answer_is_learnt_with_as_much_of_its_question_as_fits(tmp_path):
+    pairs = [(f"Q{n}", "ab" * 80) for n in range(20)]
+    long = [(f"Code 7. {'x' * 200} Which code?", "7")]
+    built = build(tmp_path, as_json_lines(pairs + long), suffix="jsonl", context=63)
+    expected = [f"User: {question}\nAssistant: {answer}"[:64] for question, answer in pairs]
+    expected.append(f"User: Code 7. {'x' * 23} Which code?\nAssistant: 7\n\x03")
+    assert sorted(chats_in(built.training) + chats_in(built.held_out)) == sorted(expected)
+    assert built.sources[0].split_chats == 21
+
+
+def test_a_default_context_fits_the_chats_and_cuts_many_answers_only_when_asked(tmp_path):
+    pairs = [(f"Q{n}", "ab" * 40) for n in range(200)] + [("Long?", "c" * 200), ("?", "d" * 9_000)]
+    built = build(tmp_path, as_json_lines(pairs), suffix="jsonl", context=None)
     learnt = text_of(built, built.training) + text_of(built, built.held_out)
-    assert sorted(learnt) == sorted("".join(f" {answer}\n\x03" for _, answer in pairs))
-    assert built.sources[0].split_chats == 9
+    assert (built.plan.context, learnt.count("c"), built.sources[0].split_chats) == (256, 200, 1)
+    pairs = [(f"Q{n}", "d" * 5_000) for n in range(20)]
+    with pytest.raises(RefusedError, match=r"In 20 of the 20 chats.*Set data.context"):
+        build(tmp_path, as_json_lines(pairs), suffix="jsonl", context=None)
 
 
 def test_sources_mix_by_weight_and_a_validation_set_is_all_that_is_held_out(tmp_path):

@@ -22,9 +22,13 @@ def source_lines(source: SourcePreview, examples: bool) -> Iterator[str]:
         f"{source.counted_tokens:,}, and {source.held_out_tokens:,} held out."
     )
     if source.split_chats:
-        yield f"  Cut into parts to fit the context: {counted(source.split_chats, 'chat')}."
+        yield (
+            f"  Shortened to fit the context: {counted(source.split_chats, 'chat')}. They lose "
+            "old exchanges first, then an answer's end, and last a question's middle."
+        )
     if source.often_split:
-        yield "  Their later parts are learnt without their questions. Raise data.context."
+        yield "  Raise data.context to learn them whole."
+    yield from (f"  {change}" for change in source.changes)
     for skip in survey.skips[:_SKIPS_SHOWN]:
         yield f"  Skipped {skip.place}: {skip.reason}"
     for number, spans in enumerate(source.examples if examples else [], 1):

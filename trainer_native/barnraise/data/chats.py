@@ -1,10 +1,19 @@
-"""A chat as a model is to see it, and the parts of it that the model is to learn."""
+"""A chat as a model is to see it, and the parts of it that the model is to learn.
 
+Each answer is learnt after exactly the text that the model is given when it is asked for that
+answer. Most chats are then one text. A chat is several where its template writes earlier turns
+differently once more turns follow, as those do that move the system prompt or drop old reasoning.
+"""
+
+import json
 import re
-from collections.abc import Sequence
-from itertools import takewhile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import product, takewhile
+from typing import Any, NamedTuple
 
-from barnraise.data.records import Turn
+from barnraise.data.records import REASONING_FIELDS, Chat, Turn, is_learnt
 from barnraise.data.refusals import GuardError, refuse
 from barnraise.data.templates import Template
 from barnraise.protocol.errors import RefusedError
@@ -17,90 +26,268 @@ DEFAULT_CHAT_TEMPLATE = (
     "{% if add_generation_prompt %}Assistant:{% endif %}"
 )
 
+Options = Mapping[str, Any]
+Span = tuple[int, int]
+
+_NO_OPTIONS: Options = {}
 _NAME = "The chat template"
-_QUESTION, _ANSWER = "\ue000question\ue001", "\ue002answer\ue003"
-_EXCHANGE: list[Turn] = [
-    {"role": "user", "content": _QUESTION},
-    {"role": "assistant", "content": _ANSWER},
-]
+_QUESTION, _ANSWER, _THOUGHT = (f"\ue000{word}\ue001" for word in ("question", "answer", "thought"))
+_ASKED: Turn = {"role": "user", "content": _QUESTION}
+_ANSWERED: Turn = {"role": "assistant", "content": _ANSWER}
+_BLANKS = re.compile("\ue000(\\d+)\ue001")
+_WORD = re.compile(r"\w+")
+_CALL_ID = re.compile("[A-Za-z0-9]{9}")
+_OPEN_TAG = re.compile(r"<(\w+)>(\s*)\Z")
+_MAX_TRACED_CHARACTERS = 500_000_000
+_OUTLINES_KEPT = 256
+
+
+class Rendered(NamedTuple):
+    text: str
+    answers: list[Span]
+    """Of each answer that is learnt, with the marker that ends its turn."""
+
+
+class _CallForm(NamedTuple):
+    """How a template wants to be given the calls of tools."""
+
+    numbered: bool = False
+    """Whether calls and their results need ids of nine characters, as Mistral's do."""
+    arguments_as_text: bool = False
+    no_content: str | None = ""
+
+
+@dataclass(frozen=True)
+class _Outline:
+    """What a template writes around the contents of any plain chat that has certain roles."""
+
+    opening: str
+    closings: list[str]
+    margins: list[Span | None]
+    """For each answer, how much is learnt before and after its content."""
 
 
 class ChatTemplate:
-    """Learns once, from made-up chats, what comes before and after an answer.
-
-    So a real chat is rendered only once, and its answers are found even where the template trims
-    them or rewrites their reasoning.
-    """
+    """It learns the template's habits from made-up chats, and checks each real chat's text."""
 
     def __init__(self, source: str, special_tokens: dict[str, str]) -> None:
         self._template = Template(source, _NAME)
         self._values = {**special_tokens, "tools": None, "documents": None}
         try:
-            single, double = self._text(_EXCHANGE), self._text_or_none(_EXCHANGE * 2)
-            prompt = self.prompt(_EXCHANGE[:1])
+            single, prompt = self._text([_ASKED, _ANSWERED]), self.prompt([_ASKED])
         except RefusedError as error:
             raise GuardError(error.reason) from None
         before, found, after = single.rpartition(_ANSWER)
-        if not found or _QUESTION not in before:
+        if not found or _QUESTION not in before or _QUESTION not in prompt:
             raise GuardError(f"{_NAME} leaves out the prompt or the answer. Use another.")
-        between = before.rpartition(_QUESTION)[2]
-        self._header = _shared_start(between, prompt.rpartition(_QUESTION)[2])
-        if prompt == self._text(_EXCHANGE[:1]):  # It ignores add_generation_prompt.
-            self._header = between.rstrip(" ")
+        between, asking = before.rpartition(_QUESTION)[2], prompt.rpartition(_QUESTION)[2]
+        header = len(shared_start(between, asking))
         # What the model writes before the answer itself, such as a space or empty reasoning.
-        self._lead = between[len(self._header) :]
-        eos = special_tokens.get("eos_token", "")
-        self._last_marker = _marker(after, eos) or after
-        following = (double or single).partition(_ANSWER)[2].partition(_QUESTION)[0]
-        self._marker = _marker(following, eos) or _shared_start(following, after)
+        self._lead = between[header:]
+        # What only a prompt ends with, such as the tag that opens reasoning.
+        self._opener = asking[header:]
+        self.end_marker = _marker(after, eos := special_tokens.get("eos_token", "")) or after
+        """What ends an answer's turn."""
+        self._tail = after[len(self.end_marker) :]
+        self._beginnings = tuple(filter(None, [special_tokens.get("bos_token")]))
+        self._endings = tuple(filter(None, [eos, self.end_marker.strip()]))
+        self._outline = lru_cache(_OUTLINES_KEPT)(self._find_outline)
 
-    def prompt(self, turns: Sequence[Turn]) -> str:
+    def prompt(self, turns: Sequence[Turn], options: Options = _NO_OPTIONS) -> str:
         """The text after which the model answers."""
-        return self._text(turns, add_generation_prompt=True)
+        return self._text(turns, options, add_generation_prompt=True)
 
-    def render(self, turns: Sequence[Turn]) -> tuple[str, list[tuple[int, int]]]:
-        """The text, and the span of each answer with the marker that ends its turn."""
-        text = self._text(turns)
-        answers = [index for index, turn in enumerate(turns) if turn["role"] == "assistant"]
-        starts = self._after_headers(text)
-        if len(starts) != len(answers) or any(turns[i - 1]["role"] != "user" for i in answers):
-            starts = [self._start_by_trial(text, turns, index) for index in answers]
-        spans = []
-        for index, start, limit in zip(answers, starts, [*starts[1:], len(text)], strict=False):
-            marker = self._last_marker if index == len(turns) - 1 else self._marker
-            spans.append((start, _end(text, start, limit, turns[index]["content"], marker)))
-        return text, spans
+    def render(self, chat: Chat) -> list[Rendered]:
+        """Refuses a chat that the template rejects, or of which it would lose a part."""
+        if chat.is_plain and (rendered := self._from_outline(chat.turns)):
+            return [rendered]
+        return self._trace(self.adapted(chat.turns), chat.options)
 
-    def _after_headers(self, text: str) -> list[int]:
-        starts, position = [], 0
-        while self._header and (found := text.find(self._header, position)) >= 0:
-            position = found + len(self._header)
-            starts.append(position)
-        return starts
+    def adapted(self, turns: Sequence[Turn]) -> list[Turn]:
+        """With reasoning and calls where this template looks for them, and no doubled markers."""
+        adapted = []
+        for turn in map(dict, turns):
+            for beginning, ending in product(self._beginnings or [""], self._endings or [""]):
+                turn["content"] = turn["content"].removeprefix(beginning).removesuffix(ending)
+            thoughts = [turn.pop(name) for name in REASONING_FIELDS if name in turn]
+            reasoning = "\n".join(dict.fromkeys(thoughts))
+            if reasoning and self.reasoning_field and turn["role"] == "assistant":
+                turn[self.reasoning_field] = reasoning
+            elif reasoning not in turn["content"]:
+                turn["content"] = f"<think>\n{reasoning}\n</think>\n\n{turn['content']}"
+            adapted.append(turn)
+        calls = any("tool_calls" in turn for turn in turns)
+        return _in_form(adapted, self._call_form) if calls else adapted
 
-    def _start_by_trial(self, text: str, turns: Sequence[Turn], index: int) -> int:
-        """For chats with tools' turns, or that quote the header: see where another answer goes."""
-        trial = self._text([*turns[:index], _EXCHANGE[1], *turns[index + 1 :]])
-        before, found, _ = trial.partition(_ANSWER)
-        before = before.removesuffix(self._lead)
-        if not found or not text.startswith(before):
-            refuse(f"{_NAME} leaves out or moves message {index + 1}, so it cannot be learnt.")
-        return len(before)
+    @cached_property
+    def reasoning_field(self) -> str | None:
+        """The field of a message from which the template takes reasoning."""
+        for name in REASONING_FIELDS:
+            if _THOUGHT in self._text_or_empty([_ASKED, _ANSWERED | {name: _THOUGHT}]):
+                return name
+        return None
 
-    def _text(self, turns: Sequence[Turn], add_generation_prompt: bool = False) -> str:
+    def _from_outline(self, turns: Sequence[Turn]) -> Rendered | None:
+        """One render does for a chat whose contents the template leaves as they are."""
+        if not (outline := self._outline(tuple([turn["role"] for turn in turns]))):
+            return None
+        text, answers = outline.opening, []
+        for turn, closing, margins in zip(turns, outline.closings, outline.margins, strict=True):
+            content = turn["content"]
+            if content.startswith(self._beginnings) or content.endswith(self._endings):
+                return None
+            if margins:
+                answers.append((len(text) - margins[0], len(text) + len(content) + margins[1]))
+            text += content + closing
+        return Rendered(text, answers) if text == self._text(turns) else None
+
+    def _find_outline(self, roles: tuple[str, ...]) -> _Outline | None:
+        turns = [{"role": role, "content": f"\ue000{n}\ue001"} for n, role in enumerate(roles)]
+        (text, answers), *others = self._trace(turns, {})
+        blanks, spans = list(_BLANKS.finditer(text)), iter(answers)
+        if others or [int(blank[1]) for blank in blanks] != list(range(len(turns))):
+            return None
+        margins: list[Span | None] = []
+        for turn, blank in zip(turns, blanks, strict=True):
+            span = next(spans) if is_learnt(turn) else None
+            margins.append(span and (blank.start() - span[0], span[1] - blank.end()))
+        opening, *closings = _BLANKS.split(text)[::2]
+        return _Outline(opening, closings, margins)
+
+    def _trace(self, turns: Sequence[Turn], options: Options) -> list[Rendered]:
+        """From the last answer back. An earlier one joins a later one's text if that holds it."""
+        found: list[Rendered] = []
+        traced = 0
+        for index in reversed([n for n, turn in enumerate(turns) if is_learnt(turn)]):
+            prompt = self.prompt(turns[:index], options)
+            answer = self._answer(turns[: index + 1], options, prompt)
+            if (traced := traced + len(prompt)) > _MAX_TRACED_CHARACTERS:
+                refuse("It has too many answers for its length. Cut it into shorter chats.")
+            later = found[-1].text if found else ""
+            forms = (answer, answer.removeprefix(self._lead))
+            if held := next((form for form in forms if later.startswith(prompt + form)), ""):
+                found[-1].answers.insert(0, (len(prompt), len(prompt + held)))
+            else:
+                _require_context(prompt, turns[:index], options)
+                span = (len(prompt), len(prompt + answer))
+                found.append(Rendered(prompt + answer + self._tail, [span]))
+        return found[::-1]
+
+    def _answer(self, turns: Sequence[Turn], options: Options, prompt: str) -> str:
+        """What the model is to write after `prompt`, for the last of the turns."""
+        *earlier, turn = turns
+        answer, opened = self._last_turn(turns, options, prompt)
+        if not _holds_whole(answer, turn["content"] or ""):  # It cuts the reasoning out, say.
+            blank = [*earlier, turn | {"content": _ANSWER}]
+            answer, opened = self._last_turn(blank, options, prompt)
+            answer = answer.replace(_ANSWER, turn["content"])
+        if not all(_holds(answer, text) for text in _texts_of(turn)):
+            refuse(f"{_NAME} leaves out a part of message {len(turns)}.")
+        return answer if opened else self._after_opener(answer)
+
+    def _last_turn(self, turns: Sequence[Turn], options: Options, prompt: str) -> tuple[str, bool]:
+        """Also tells whether it was written after the very end of the prompt."""
+        whole, before = self._text(turns, options), prompt
+        if not (opened := whole.startswith(prompt)):
+            trial = self._text([*turns[:-1], _ANSWERED], options)
+            before = trial.partition(_ANSWER)[0].removesuffix(self._lead)
+        if not whole.startswith(before):
+            refuse(f"{_NAME} leaves out or moves message {len(turns)}, so it cannot be learnt.")
+        return whole[len(before) :].removesuffix(self._tail), opened
+
+    def _after_opener(self, answer: str) -> str:
+        """A prompt that has opened the reasoning is followed by it, or else by its closing tag."""
+        if not (tag := _OPEN_TAG.search(self._opener)):
+            return answer
+        if f"</{tag[1]}>" not in answer:
+            return f"{tag[2]}</{tag[1]}>{2 * tag[2]}{answer}"
+        return answer.lstrip().removeprefix(f"<{tag[1]}>").removeprefix(tag[2])
+
+    @cached_property
+    def _call_form(self) -> _CallForm:
+        call = {"type": "function", "function": {"name": _THOUGHT, "arguments": {"a": "b"}}}
+        calling = {"role": "assistant", "content": "", "tool_calls": [call]}
+        turns = [_ASKED, calling, {"role": "tool", "content": _ANSWER}]
+        for form in map(_CallForm._make, product((False, True), (False, True), ("", None))):
+            if _THOUGHT in self._text_or_empty(_in_form(turns, form)):
+                return form
+        return _CallForm()
+
+    def _text(
+        self,
+        turns: Sequence[Turn],
+        options: Options = _NO_OPTIONS,
+        add_generation_prompt: bool = False,
+    ) -> str:
         values = {"messages": turns, "add_generation_prompt": add_generation_prompt}
-        return self._template.render(self._values | values)
+        return self._template.render({**self._values, **options, **values})
 
-    def _text_or_none(self, turns: Sequence[Turn]) -> str | None:
+    def _text_or_empty(self, turns: Sequence[Turn]) -> str:
         try:
             return self._text(turns)
         except GuardError:
             raise
         except RefusedError:
-            return None
+            return ""
 
 
-def _shared_start(one: str, other: str) -> str:
+def _in_form(turns: Sequence[Turn], form: _CallForm) -> list[Turn]:
+    formed, waiting, count = [], list[tuple[str | None, str]](), 0
+    for turn in map(dict, turns):
+        if "tool_calls" in turn:
+            turn["content"] = turn["content"] or form.no_content
+            turn["tool_calls"], waiting = [dict(call) for call in turn["tool_calls"]], []
+        for call in turn.get("tool_calls", ()):
+            if form.arguments_as_text:
+                arguments = json.dumps(call["function"]["arguments"], ensure_ascii=False)
+                call["function"] = call["function"] | {"arguments": arguments}
+            if form.numbered:
+                own, count = call.get("id"), count + 1
+                call["id"] = own if _CALL_ID.fullmatch(own or "") else f"call{count:05}"
+                waiting.append((own, call["id"]))
+        if turn["role"] == "tool" and waiting:
+            named = [n for n, (own, _) in enumerate(waiting) if own == turn.get("tool_call_id")]
+            turn["tool_call_id"] = waiting.pop(named[0] if named else 0)[1]
+        formed.append(turn)
+    return formed
+
+
+def _require_context(prompt: str, turns: Sequence[Turn], options: Options) -> None:
+    """Templates may shorten earlier answers, as they do when the model is asked, and no more."""
+    for number, turn in enumerate(turns, 1):
+        if turn["role"] != "assistant" and not _holds(prompt, turn["content"]):
+            refuse(f"{_NAME} leaves out message {number}, of the role {turn['role']}.")
+    names = [tool.get("function", {}).get("name") for tool in options.get("tools") or ()]
+    if not all(name in prompt for name in _strings_in(names)):
+        refuse(f"{_NAME} leaves out its tools.")
+    for document in options.get("documents") or ():
+        if not _holds(prompt, max(_strings_in(document), key=len, default="")):
+            refuse(f"{_NAME} leaves out its documents.")
+
+
+def _texts_of(turn: Turn) -> Iterator[str]:
+    yield from _strings_in([turn.get(name) for name in ("content", *REASONING_FIELDS)])
+    yield from _strings_in([call["function"] for call in turn.get("tool_calls", ())])
+
+
+def _strings_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings_in(item)
+
+
+def _holds(rendered: str, text: str) -> bool:
+    """Templates may quote a text, or move a word of it, so it is enough that each word is there."""
+    return text in rendered or all(word in rendered for word in set(_WORD.findall(text)))
+
+
+def _holds_whole(rendered: str, text: str) -> bool:
+    return text in rendered or "".join(text.split()) in "".join(rendered.split())
+
+
+def shared_start(one: str, other: str) -> str:
     pairs = takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))
     return one[: len(list(pairs))]
 
@@ -109,14 +296,3 @@ def _marker(after: str, eos: str) -> str:
     """The special token that comes first in what follows an answer, with any space before it."""
     found = re.match(rf"\s*(?:{re.escape(eos) or '(?!)'}|<[^<>\s]+>|\[[^\[\]\s]+\])", after)
     return found[0] if found else ""
-
-
-def _end(text: str, start: int, limit: int, answer: str, marker: str) -> int:
-    """The marker is looked for after the answer, which may well hold the same characters."""
-    answer, position = answer.strip(), start
-    found = text.find(answer, start, limit)
-    if found >= 0 and not (marker.strip() and marker in text[start:found]):
-        position = found + len(answer)
-    if (found := text.find(marker, position, limit)) >= 0 and (marker or position > start):
-        return found + len(marker)
-    return position if position > start else limit

@@ -19,7 +19,7 @@ from barnraise.data.pictures import LABEL_BYTES
 from barnraise.data.pretrained import Pretrained, Voice
 from barnraise.data.reading import read_records
 from barnraise.data.records import Chat, Document, Passage, Record, Source
-from barnraise.data.refusals import GuardError, refuse
+from barnraise.data.refusals import refuse
 from barnraise.data.spelling import Speller, own_voice
 from barnraise.data.spooling import (
     Findings,
@@ -30,19 +30,20 @@ from barnraise.data.spooling import (
     spool_pictures,
 )
 from barnraise.data.survey import survey
+from barnraise.data.templates.extending import describe
 from barnraise.protocol.architectures import Vit
 from barnraise.protocol.architectures.vision import CHANNELS
-from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.limits import MAX_CLASSES, MAX_PROMPT_LENGTH
 from barnraise.protocol.messages import Message
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.planning import DataFacts, Start, make_plan
 from barnraise.protocol.preview import SourcePreview
 from barnraise.protocol.recipe import Recipe
-from barnraise.protocol.sources import Kind, Skipped, Survey
+from barnraise.protocol.sources import ChatPart, Kind, Skipped, Survey
 
 _BPE_SAMPLE_CHARACTERS = 50_000_000
-_CHATS_MEASURED, _LONG_CHAT_QUANTILE = 2_000, 0.99
+_CHATS_MEASURED, _LONG_CHAT_QUANTILE, _OUTLIER_RATIO = 2_000, 0.99, 4
+_MOST_CUT_UNASKED = 0.05
 _ALL, _NONE = Split(0, 2**63), -1
 _GREETING = "Hello! What can you do?"
 
@@ -86,8 +87,12 @@ class _Builder:
             plan = self._plan(facts)
             splits = self._splits(surveys, plan.held_out, seen)
         speller = None if plan.blueprint.classifies else self._speller(plan, splits, facts)
+        added = speller.make_room_for(_parts(surveys)) if speller and plan.kind == "chat" else []
         spools = _spools(plan, self._folder)
         found, rows = self._spool(plan, spools, splits, speller, labels)
+        for source, each, findings in zip(self._sources, surveys, found, strict=True):
+            self._check_chats(source, each.records, findings, plan.context)
+            findings.changes = [describe(part) for part in added if each.chat_parts]
         training, held_out = spools
         wanted = weighted_rows(rows, [source.weight for source in self._recipe.data.sources])
         tokens, held_out_tokens = sum(wanted) * plan.context, held_out.rows * plan.context
@@ -137,24 +142,22 @@ class _Builder:
         return DataFacts(0, "pictures", sum(found.records for found in training), len(labels))
 
     def _long_chat(self, surveys: Sequence[Survey]) -> int:
-        """From the first chats of each source."""
+        """The longest among the first chats of each source, apart from any far beyond the rest."""
         if self._start and self._tokenizer_path.exists():
             speller = Speller(tokenizing.load_tokenizer(self._tokenizer_path), self._start.voice)
         else:
             speller = Speller(tokenizer := tokenizing.bytes_tokenizer(), own_voice(tokenizer), True)
+        speller.make_room_for(_parts(surveys))
         lengths = [1]
         for source, found in zip(self._sources, surveys, strict=True):
             chats = (
                 (r for r in _records(source) if isinstance(r, Chat)) if found.kind == "chat" else ()
             )
             for chat in islice(chats, math.ceil(_CHATS_MEASURED / len(surveys))):
-                try:
-                    lengths.append(len(speller.text(speller.template.render(chat.turns)[0])))
-                except GuardError:
-                    raise
-                except RefusedError:
-                    continue
-        return int(np.quantile(lengths, _LONG_CHAT_QUANTILE, method="higher"))
+                with Findings().skipping_if_unfit(chat):
+                    lengths.append(max(map(len, speller.chats(speller.template.render(chat)))))
+        usual = int(np.quantile(lengths, _LONG_CHAT_QUANTILE, method="higher"))
+        return max(length for length in lengths if length <= _OUTLIER_RATIO * usual)
 
     def _splits(self, surveys: Sequence[Survey], share: float, seen: Seen) -> list[Split]:
         has_records = any(s.characters > s.plain_characters or s.labels for s in surveys)
@@ -211,6 +214,20 @@ class _Builder:
                 rows.append(spools[0].rows - before)
         return found, rows
 
+    def _check_chats(self, source: Source, records: int, found: Findings, context: int) -> None:
+        if 2 * found.unfit_chats > records:
+            first = found.skips[0]
+            refuse(
+                f"Most of {source.name} cannot be trained on: {found.unfit_chats:,} of its "
+                f"{records:,} records. The first is {first.place}: {first.reason}"
+            )
+        if found.cut_chats > _MOST_CUT_UNASKED * records and not self._recipe.data.context:
+            refuse(
+                f"In {found.cut_chats:,} of the {records:,} chats of {source.name}, a question "
+                f"with its answer would be cut to the context of {context:,} tokens. "
+                f"Set data.context: higher to learn them whole, or to {context} to accept that."
+            )
+
     def _prompts(self, speller: Speller, kind: Kind, found: Sequence[Findings]) -> list[Prompt]:
         """Samples are for all who see the run, so only data that is open to all makes one."""
         chat = next(filter(None, (findings.held_out_chat for findings in found)), None)
@@ -225,6 +242,10 @@ class _Builder:
 
 def _records(source: Source) -> Iterator[Record]:
     return (record for record in read_records(source) if not isinstance(record, Skipped))
+
+
+def _parts(surveys: Iterable[Survey]) -> set[ChatPart]:
+    return {part for found in surveys for part in found.chat_parts}
 
 
 def _training_text(source: Source, split: Split) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Telling which records have been met before, in the same memory however many there are."""
 
 import hashlib
+import json
 import sqlite3
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -16,6 +17,8 @@ def fingerprint(record: Record) -> int:
         content = record.content
     elif isinstance(record, Chat):
         content = "".join([f"\0{t['role']}\0{t['content']}" for t in record.turns]).encode()
+        if not record.is_plain:
+            content += json.dumps([record.turns, record.options], sort_keys=True).encode()
     else:
         content = record.text.encode()
     return fingerprint_of(hashlib.sha256(content).digest())

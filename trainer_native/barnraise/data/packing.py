@@ -108,8 +108,19 @@ class Stream:
             spool.note(number, number + 1, record.part, lines[first - start], lines[last - start])
 
 
+def cut_to(width: int, exchange: Tokens) -> Tokens:
+    """A question and its answer in one row. The answer loses its end before the question loses any.
+
+    A question that fills the row by itself loses its middle, and leaves a quarter for the answer.
+    """
+    if (asked := int(np.argmax(exchange < MUTED))) < width:
+        return exchange[:width]
+    room = width - min(len(exchange) - asked, max(width // 4, 1))
+    return np.concatenate([exchange[: room - room // 2], exchange[asked - room // 2 :]])[:width]
+
+
 class Packer:
-    """Chats, several to a row and each whole, unless it is longer than a row."""
+    """Chats, several to a row and each whole. None may be longer than a row."""
 
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
@@ -117,12 +128,8 @@ class Packer:
         self._length = 0
 
     def add(self, tokens: Tokens, record: Placed) -> None:
-        width, place = self._spool.width, Placed(record.part, record.line)
-        for first in range(0, len(tokens) - 1, width - 1):
-            piece = tokens[first : first + width]
-            if len(tokens) <= width or piece[1:].min() < MUTED:
-                self._pieces.append((piece, place))
-                self._length += len(piece)
+        self._pieces.append((tokens, Placed(record.part, record.line)))
+        self._length += len(tokens)
         if self._length >= _TOKENS_IN_HAND:
             self.close()
 

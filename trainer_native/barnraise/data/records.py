@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypedDict
+from typing import Any
 
-from barnraise.protocol.sources import Layout
+from barnraise.protocol.sources import ChatPart, Layout
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,22 @@ class Source:
     withdrawn: Sequence[Excerpt] = ()
 
 
-class Turn(TypedDict):
-    role: Literal["system", "user", "assistant", "tool"]
-    content: str
+Turn = dict[str, Any]
+"""A message as `apply_chat_template` takes it.
+
+Its `role` is system, user, assistant or tool, and its `content` is text. It keeps any other field
+that it came with, such as `tool_calls`. An answer that is not to be learnt has the `weight` 0.
+"""
+REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
+
+
+def is_learnt(turn: Turn) -> bool:
+    return turn["role"] == "assistant" and "weight" not in turn
+
+
+def as_context(turns: list[Turn]) -> list[Turn]:
+    """The same turns, with no loss on their answers."""
+    return [turn | {"weight": 0} if turn["role"] == "assistant" else turn for turn in turns]
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +71,26 @@ class Document(Placed):
 @dataclass(frozen=True, slots=True)
 class Chat(Placed):
     turns: list[Turn]
-    """They end with an answer."""
+    """They end with an answer that is learnt."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """What its template is given besides, such as `tools`."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it holds nothing but roles and contents."""
+        return not self.options and sum(map(len, self.turns)) == 2 * len(self.turns)
+
+    @property
+    def parts(self) -> set[ChatPart]:
+        held: set[ChatPart] = {"tools"} if "tools" in self.options else set()
+        for turn in self.turns:
+            if turn["role"] == "system":
+                held.add("system")
+            elif turn["role"] == "tool":
+                held.add("results")
+            elif "tool_calls" in turn:
+                held.add("calls")
+        return held
 
 
 @dataclass(frozen=True, slots=True)

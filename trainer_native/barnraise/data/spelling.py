@@ -1,27 +1,27 @@
 """Records and prompts in one model's tokens."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from operator import itemgetter
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer, decoders
 
 from barnraise.data import tokenizing
-from barnraise.data.chats import DEFAULT_CHAT_TEMPLATE, ChatTemplate
+from barnraise.data.chats import DEFAULT_CHAT_TEMPLATE, ChatTemplate, Rendered, Span, shared_start
 from barnraise.data.packing import Tokens
 from barnraise.data.pretrained import Voice
-from barnraise.data.records import Turn
+from barnraise.data.records import Chat, Turn, as_context, is_learnt
 from barnraise.data.refusals import refuse
 from barnraise.data.shards import MUTED
+from barnraise.data.templates.extending import fitted_to
 from barnraise.protocol.errors import RefusedError
+from barnraise.protocol.sources import ChatPart
 from barnraise.protocol.tabs import Wording
-
-Rendered = tuple[str, Sequence[tuple[int, int]]]
-"""A chat as text, and the spans of its answers."""
 
 _END_OF_TEXT = "\x03"  # A byte, so that it is in every vocabulary that is made here.
 _BLANK, _OTHER_BLANK = "Qx7 prompt zK", "Qx7 system zK"
@@ -37,14 +37,25 @@ def own_voice(tokenizer: Tokenizer) -> Voice:
 class Speller:
     def __init__(self, tokenizer: Tokenizer, voice: Voice, in_bytes: bool = False) -> None:
         """It takes the tokenizer over."""
-        self.voice = voice.model_copy(update={"template": voice.template or DEFAULT_CHAT_TEMPLATE})
         self._tokenizer, self._in_bytes = tokenizer, in_bytes
         sample = tokenizer.encode("a")
         self.lead: int | None = sample.ids[0] if sample.special_tokens_mask[:1] == [1] else None
         """The token that the model expects before any text."""
         tokenizer.post_processor = None  # Some would trim the spaces out of tokens' offsets.
-        self.separator = self.text(voice.special_tokens.get("eos_token", "\n\n"))
+        self._beginning = "" if self.lead is None else sample.tokens[0]
+        self._ending = voice.special_tokens.get("eos_token", "\n\n")
+        self.separator = self.text(self._ending)
         """What stands between documents."""
+        opening = "{{ bos_token }}" * (self._beginning == voice.special_tokens.get("bos_token"))
+        template = voice.template or opening + DEFAULT_CHAT_TEMPLATE
+        self.voice = voice.model_copy(update={"template": template})
+
+    def make_room_for(self, held: Collection[ChatPart]) -> list[ChatPart]:
+        """Extend the template by those parts of chats that it would lose. Returns what it adds."""
+        template, added = fitted_to(held, self.voice.template, self.voice.special_tokens)
+        self.voice = self.voice.model_copy(update={"template": template})
+        vars(self).pop("template", None)
+        return added
 
     @cached_property
     def template(self) -> ChatTemplate:
@@ -56,30 +67,74 @@ class Speller:
         return tokenizing.encode(self._tokenizer, text)
 
     def documents(self, texts: list[str]) -> list[Tokens]:
+        """Each has one start token and one separator, also if its text already spells them."""
         lead, end = [] if self.lead is None else [self.lead], self.separator
+        texts = [self.unmarked(text).removesuffix(self._ending) for text in texts]
         if self._in_bytes:
             return [np.concatenate([self.text(text), end]) for text in texts]
         encodings, ending = self._tokenizer.encode_batch_fast(texts), end.tolist()
         return [np.array(lead + encoding.ids + ending, np.uint32) for encoding in encodings]
 
+    def unmarked(self, text: str) -> str:
+        """Without a start token of its own, if the model is given one anyway."""
+        return text.removeprefix(self._beginning)
+
     def chats(self, chats: Sequence[Rendered]) -> list[Tokens]:
         """All but the answers is muted."""
+        if self._token_bytes is None:
+            encodings = self._tokenizer.encode_batch([chat.text for chat in chats])
+            return list(map(_muted_by_offsets, encodings, chats))
+        opening, cut = self._shared_opening([chat.text for chat in chats])
+        encodings = self._tokenizer.encode_batch_fast([chat.text[cut:] for chat in chats])
         spelt = []
-        encodings = self._tokenizer.encode_batch([text for text, _ in chats])
-        for encoding, (_, answers) in zip(encodings, chats, strict=True):
-            tokens, offsets, done = np.array(encoding.ids, np.uint32), encoding.offsets, 0
-            for start, end in answers:
-                tokens[done : bisect_right(offsets, start, key=_END)] |= MUTED
-                done = bisect_left(offsets, end, key=_START)
-            tokens[done:] |= MUTED
-            spelt.append(tokens)
+        for encoding, chat in zip(encodings, chats, strict=True):
+            tokens = np.array(opening + encoding.ids, np.uint32)
+            if answers := _by_sizes(self._token_bytes.take(tokens), chat):
+                spelt.append(_muted(tokens, answers))
+            else:  # The tokenizer has changed the text, as some do accents.
+                spelt.append(_muted_by_offsets(self._tokenizer.encode(chat.text), chat))
         return spelt
+
+    def _shared_opening(self, texts: list[str]) -> tuple[list[int], int]:
+        """The tokens of what all begin with, such as a system prompt, and its length.
+
+        It ends before a special token, where the tokenizer starts afresh anyway.
+        """
+        shared = self._tokenizer.encode(shared_start(min(texts), max(texts)) if texts[1:] else "")
+        places = [place for place, token in enumerate(shared.ids) if token in self._special]
+        return (shared.ids[: places[-1]], shared.offsets[places[-1]][0]) if places else ([], 0)
+
+    def shortened(self, chat: Chat, most: int) -> list[Tokens]:
+        """A long chat in pieces that have at most so many tokens, if that can be.
+
+        Each answer comes after the system prompt, its own question, and as many earlier exchanges
+        as fit. A piece is longer only if it has none of those exchanges.
+        """
+        turns, beginning, later = chat.turns, list[Tokens](), list[Tokens]()
+        starts = [n for n, turn in enumerate(turns) if turn["role"] == "user"]
+        starts = [n for n in starts if n == starts[0] or turns[n - 1]["role"] == "assistant"]
+        system, first, whole = turns[: starts[0]], 0, True
+
+        def spell(part: list[Turn]) -> list[Tokens]:
+            return self.chats(self.template.render(replace(chat, turns=part)))
+
+        for index in (n for n, turn in enumerate(turns) if is_learnt(turn) and n > starts[0]):
+            if whole := whole and max(map(len, pieces := spell(turns[: index + 1]))) <= most:
+                beginning = pieces
+                continue
+            while True:
+                (piece,) = spell([*as_context(system + turns[starts[first] : index]), turns[index]])
+                if len(piece) <= most or first + 1 == len(starts) or starts[first + 1] > index:
+                    break
+                first += 1
+            later.append(piece)
+        return beginning + later
 
     def prompt(self, text: str, chat: bool, system: str = "") -> list[int]:
         if chat:
             turns = [Turn(role="system", content=system)] if system else []
             return self.chat([*turns, Turn(role="user", content=text)])
-        return self._prompt([] if self.lead is None else [self.lead], text)
+        return self._prompt([] if self.lead is None else [self.lead], self.unmarked(text))
 
     def chat(self, turns: Sequence[Turn]) -> list[int]:
         """The tokens after which the model answers."""
@@ -115,3 +170,47 @@ class Speller:
         numbers = range(max(self._tokenizer.get_vocab().values()) + 1)
         texts = self._tokenizer.decode_batch([[number] for number in numbers], False)
         return np.array([min(text.count("\n"), 255) for text in texts], np.uint8)
+
+    @cached_property
+    def _special(self) -> set[int]:
+        added = self._tokenizer.get_added_tokens_decoder()
+        return {number for number, token in added.items() if token.special}
+
+    @cached_property
+    def _token_bytes(self) -> NDArray[np.int32] | None:
+        """The length of each token in UTF-8, if tokens spell bytes. Offsets are much slower."""
+        tokenizer = self._tokenizer
+        if not isinstance(tokenizer.decoder, decoders.ByteLevel):
+            return None
+        vocabulary = tokenizer.get_vocab()
+        sizes = np.zeros(max(vocabulary.values()) + 1, np.int32)
+        sizes[list(vocabulary.values())] = list(map(len, vocabulary))
+        for number, added in tokenizer.get_added_tokens_decoder().items():
+            sizes[number] = len(added.content.encode())
+        return sizes
+
+
+def _muted(tokens: Tokens, answers: list[Span]) -> Tokens:
+    tokens |= MUTED
+    for start, end in answers:
+        tokens[start:end] ^= MUTED
+    return tokens
+
+
+def _muted_by_offsets(encoding: Encoding, chat: Rendered) -> Tokens:
+    offsets = encoding.offsets
+    answers = [
+        (bisect_right(offsets, start, key=_END), bisect_left(offsets, end, key=_START))
+        for start, end in chat.answers
+    ]
+    return _muted(np.array(encoding.ids, np.uint32), answers)
+
+
+def _by_sizes(sizes: NDArray[np.int32], chat: Rendered) -> list[Span] | None:
+    """The tokens that each answer has a part of, unless their bytes do not add up to the text's."""
+    (text, answers), ends = chat, sizes.cumsum()
+    if not len(ends) or ends[-1] != len(text.encode()):
+        return None
+    if not text.isascii():
+        answers = [(len(text[:start].encode()), len(text[:end].encode())) for start, end in answers]
+    return [(bisect_right(ends, start), bisect_left(ends, end) + 1) for start, end in answers]

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 
+from barnraise.data.chats import Rendered
 from barnraise.data.duplicates import Seen, fingerprint
-from barnraise.data.packing import Packer, Spool, Stream, Tokens
+from barnraise.data.packing import Packer, Spool, Stream, Tokens, cut_to
 from barnraise.data.pictures import picture_row
 from barnraise.data.records import Chat, Document, Passage, Picture, Placed, Record
-from barnraise.data.refusals import GuardError
+from barnraise.data.refusals import GuardError, refuse
 from barnraise.data.shards import MUTED
-from barnraise.data.spelling import Rendered, Speller
+from barnraise.data.spelling import Speller
 from barnraise.data.survey import MAX_SKIPS_KEPT
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.preview import SourcePreview, Span
@@ -39,10 +41,15 @@ class Findings:
     counted_tokens: int = 0
     held_out_tokens: int = 0
     split_chats: int = 0
+    cut_chats: int = 0
+    """Of the chats that were shortened, those in which one exchange was too long by itself."""
+    unfit_chats: int = 0
+    """Of those skipped, the ones that the model's template has no room for."""
     skipped: int = 0
     skips: list[Skipped] = field(default_factory=list)
     examples: list[list[Span]] = field(default_factory=list)
     held_out_chat: Chat | None = None
+    changes: list[str] = field(default_factory=list)
 
     def preview(self, name: str, survey: Survey, share: float, repeats: float) -> SourcePreview:
         skips = (survey.skips + self.skips)[:MAX_SKIPS_KEPT]
@@ -58,12 +65,23 @@ class Findings:
             share=share,
             repeats=repeats,
             examples=self.examples,
+            changes=self.changes,
         )
 
     def skip(self, record: Placed, reason: str) -> None:
         self.skipped += 1
         if len(self.skips) < MAX_SKIPS_KEPT:
             self.skips.append(Skipped(part=record.part, line=record.line, reason=reason))
+
+    @contextmanager
+    def skipping_if_unfit(self, chat: Chat) -> Iterator[None]:
+        try:
+            yield
+        except GuardError:
+            raise
+        except RefusedError as refusal:
+            self.unfit_chats += 1
+            self.skip(chat, refusal.reason)
 
     def count(self, tokens: int, counted: int, held_out: bool) -> None:
         if held_out:
@@ -124,7 +142,7 @@ def spool_pictures(
 @dataclass
 class _Batch:
     documents: list[Document] = field(default_factory=list)
-    chats: list[tuple[Chat, Rendered]] = field(default_factory=list)
+    chats: list[tuple[Chat, list[Rendered]]] = field(default_factory=list)
     characters: int = 0
 
 
@@ -173,21 +191,18 @@ class TextSpooler:
         yield batch
 
     def _take_chat(self, chat: Chat, batch: _Batch) -> None:
-        try:
-            text, answers = self._speller.template.render(chat.turns)
-        except GuardError:
-            raise
-        except RefusedError as refusal:
-            self._found.skip(chat, refusal.reason)
-        else:
-            batch.chats.append((chat, (text, answers)))
-            batch.characters += len(text)
-            self._found.show(text, answers)
+        with self._found.skipping_if_unfit(chat):
+            texts = self._speller.template.render(chat)
+            batch.chats.append((chat, texts))
+            for text, answers in texts:
+                batch.characters += len(text)
+                self._found.show(text, answers)
 
     def _write_passage(self, passage: Passage) -> None:
         text, line, speller = passage.text, passage.line, self._speller
         cut = max(self._split.characters - self._plain_characters, 0)
         if passage.part != self._last_part:
+            text = speller.unmarked(text)
             self._found.show(text, [(0, len(text))])
             if self._last_part is not None:
                 self._streams[cut == 0].add(speller.separator, Placed(self._last_part, 0))
@@ -201,7 +216,7 @@ class TextSpooler:
     def _spell(self, batch: _Batch) -> tuple[list[Tokens], list[Tokens]]:
         return (
             self._speller.documents([document.text for document in batch.documents]),
-            self._speller.chats([rendered for _, rendered in batch.chats]),
+            self._speller.chats([text for _, texts in batch.chats for text in texts]),
         )
 
     def _write_batch(self, batch: _Batch, documents: list[Tokens], chats: list[Tokens]) -> None:
@@ -210,12 +225,23 @@ class TextSpooler:
             held_out = fingerprint(document) <= self._split.fingerprint
             self._streams[held_out].add(tokens, Placed(document.part, document.line))
             found.count(len(tokens), len(tokens), held_out)
-        for (chat, _), tokens in zip(batch.chats, chats, strict=True):
-            if not (counted := int(np.count_nonzero(tokens[1:] < MUTED))):
-                found.skip(chat, "Its answer is empty in the model's chat template.")
-                continue
-            if held_out := fingerprint(chat) <= self._split.fingerprint:
-                found.held_out_chat = found.held_out_chat or chat
+        spelt = iter(chats)
+        for chat, texts in batch.chats:
+            with found.skipping_if_unfit(chat):
+                self._write_chat(chat, list(islice(spelt, len(texts))))
+
+    def _write_chat(self, chat: Chat, pieces: list[Tokens]) -> None:
+        found, width = self._found, self._width
+        too_long = max(map(len, pieces)) > width
+        if too_long:
+            pieces = self._speller.shortened(chat, width)
+            found.cut_chats += max(map(len, pieces)) > width
+            pieces = [cut_to(width, piece) for piece in pieces]
+        if not (counted := sum([np.count_nonzero(tokens[1:] < MUTED) for tokens in pieces])):
+            refuse("Its answer is empty in the model's chat template.")
+        if held_out := fingerprint(chat) <= self._split.fingerprint:
+            found.held_out_chat = found.held_out_chat or chat
+        for tokens in pieces:
             self._packers[held_out].add(tokens, chat)
-            found.count(len(tokens), counted, held_out)
-            found.split_chats += len(tokens) > self._width
+        found.count(sum(map(len, pieces)), int(counted), held_out)
+        found.split_chats += too_long

@@ -5,6 +5,7 @@ import posixpath
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache
 from itertools import groupby
 from typing import cast
@@ -14,7 +15,9 @@ from barnraise.data.duplicates import Seen, fingerprint, fingerprint_of
 from barnraise.data.reading import Notes, read_records
 from barnraise.data.records import Chat, Document, Passage, Picture, Record, Source
 from barnraise.data.refusals import refuse
-from barnraise.protocol.sources import Kind, Skipped, Survey
+from barnraise.data.templates.extending import extended
+from barnraise.protocol.errors import RefusedError
+from barnraise.protocol.sources import ChatPart, Kind, Skipped, Survey
 
 PREVIEW_RECORDS = 3
 PREVIEW_CHARACTERS = 2_000
@@ -49,6 +52,7 @@ def survey(source: Source, seen: Seen | None = None) -> Survey:
         skipped=tally.skipped,
         skips=tally.skips,
         labels=dict(sorted(tally.labels.items())),
+        chat_parts=sorted(tally.chat_parts),
         preview=tally.preview,
     )
 
@@ -64,6 +68,7 @@ class _Tally:
         self.records = self.characters = self.plain_characters = self.duplicates = self.skipped = 0
         self.skips: list[Skipped] = []
         self.labels = Counter[str]()
+        self.chat_parts: set[ChatPart] = set()
         self.preview: list[str] = []
 
     def without_skips(self, items: Iterable[Record | Skipped]) -> Iterator[Record]:
@@ -77,6 +82,7 @@ class _Tally:
     def add(self, item: Record) -> None:
         if isinstance(item, Chat):
             self.kind = "chat"
+            self.chat_parts |= item.parts
             self.characters += sum([len(turn["content"]) for turn in item.turns])
         elif isinstance(item, Document | Passage):
             self.characters += len(item.text)
@@ -108,10 +114,13 @@ def _shown(record: Record) -> str:
         return f"{record.label}: {posixpath.basename(record.part)}"
     if isinstance(record, Chat):
         turns = [turn | {"content": turn["content"][:PREVIEW_CHARACTERS]} for turn in record.turns]
-        return _default_template().render(turns)[0]
+        try:
+            return _default_template().render(replace(record, turns=turns))[-1].text
+        except RefusedError as refusal:
+            return refusal.reason
     return record.text
 
 
 @cache
 def _default_template() -> ChatTemplate:
-    return ChatTemplate(DEFAULT_CHAT_TEMPLATE, {})
+    return ChatTemplate(extended(DEFAULT_CHAT_TEMPLATE, ["tools", "calls"]), {})

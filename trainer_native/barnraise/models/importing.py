@@ -150,12 +150,16 @@ def _voice(source: Path, config: dict[str, Any], model: Architecture, name: str)
 
 
 def _template(source: Path, settings: dict[str, Any]) -> str:
+    """A model that has a template of its own for chats with tools gets one that holds both."""
     if (path := source / "chat_template.jinja").is_file():
         return path.read_text("utf-8", "replace")
     template = settings.get("chat_template")
     if isinstance(template, list):
         named = {str(t.get("name")): t.get("template") for t in template if isinstance(t, dict)}
-        template = named.get("default")
+        template, with_tools = named.get("default"), named.get("tool_use")
+        if isinstance(template, str) and isinstance(with_tools, str):
+            first, second = (text.removesuffix("\n") for text in (with_tools, template))
+            return f"{{% if tools %}}\n{first}{{% else %}}\n{second}{{% endif %}}"
     return template if isinstance(template, str) else ""
 
 

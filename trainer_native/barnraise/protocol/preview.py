@@ -17,10 +17,11 @@ class SourcePreview(Message):
     tokens: int = Field(description="That are trained on.")
     counted_tokens: int = Field(description="Of those, the ones on which the loss is taken.")
     held_out_tokens: int
-    split_chats: int = Field(description="Longer than the context, and so cut into parts.")
+    split_chats: int = Field(description="Longer than the context, and so shortened.")
     share: float = Field(description="Of the training rows.")
     repeats: float = Field(description="How often a pass reads it, to give it its weight.")
     examples: list[list[Span]] = Field(description="Its first records, as the model reads them.")
+    changes: list[str] = Field([], description="How the chat template was extended for it.")
     origin: str = ""
     licence: str = ""
 

@@ -9,6 +9,8 @@ from barnraise.protocol.messages import Message
 from barnraise.protocol.section import Section
 
 Kind = Literal["text", "chat", "pictures"]
+ChatPart = Literal["tools", "calls", "results", "system"]
+"""What a chat may hold that some templates have no place for."""
 
 _Field = Annotated[
     str, StringConstraints(min_length=1, max_length=MAX_TEMPLATE_LENGTH, pattern=r"^[^\x00]*$")
@@ -62,4 +64,5 @@ class Survey(Message):
     skipped: int
     skips: list[Skipped] = Field(description="The first of those that were skipped.")
     labels: dict[str, int] = Field(description="The pictures of each class.")
+    chat_parts: list[ChatPart] = Field([], description="What its chats hold besides plain turns.")
     preview: list[str] = Field(description="The first three records, as they would be trained on.")

@@ -23,7 +23,7 @@ def decompose_gram(gram: Tensor) -> tuple[Tensor, Tensor]:
     if (peak := gram.max()) > 0:
         ridged = (gram / peak).add_(identity, alpha=_RIDGE)
         for precision in (gram.dtype, torch.float64):
-            with suppress(torch.linalg.LinAlgError):
+            with suppress(torch.linalg.LinAlgError):  # type: ignore[attr-defined]
                 values, axes = torch.linalg.eigh(ridged.to(precision))  # [k], [k, k]
                 if values.isfinite().all() and axes.isfinite().all():
                     return (values - _RIDGE).clamp(min=0).to(gram) * peak, axes.to(gram)

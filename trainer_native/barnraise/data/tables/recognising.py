@@ -6,6 +6,7 @@ from statistics import fmean
 
 from barnraise.data.refusals import UnclearLayoutError, listed, quoted
 from barnraise.data.tables import rows
+from barnraise.data.tables.messages import is_chat
 from barnraise.data.tables.rows import Row, is_template, key_of
 from barnraise.data.tables.shapes import (
     Chats,
@@ -17,7 +18,6 @@ from barnraise.data.tables.shapes import (
     Shape,
     Texts,
 )
-from barnraise.data.tables.values import is_chat
 from barnraise.protocol.sources import Layout
 
 # Beside one long column, others this short are taken for titles, labels or numbers.

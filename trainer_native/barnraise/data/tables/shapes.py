@@ -4,10 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from barnraise.data.records import Chat, Document, Turn
+from barnraise.data.records import Chat, Document, Turn, as_context
 from barnraise.data.refusals import GuardError, RowError, quoted
+from barnraise.data.tables.messages import (
+    MAX_TURNS,
+    finished,
+    is_chat,
+    options_of,
+    turns_if_any,
+    turns_of,
+)
 from barnraise.data.tables.rows import INSTANCES, Row, key_of
-from barnraise.data.tables.values import MAX_TURNS, finished, is_chat, list_of, text_of, turns_of
+from barnraise.data.tables.values import list_of, text_of
 from barnraise.data.templates import Template
 from barnraise.protocol.errors import RefusedError
 
@@ -58,11 +66,16 @@ def _required(source: Field, row: Row) -> str:
     raise RowError(f"{source.subject} is empty or missing.")
 
 
-def _with_system(turns: list[Turn], systems: list[Field], row: Row) -> list[Turn]:
+def _chat(part: str, line: int, row: Row, turns: list[Turn], systems: list[Field]) -> Chat:
+    turns = finished(turns)
     for source in systems:
-        if turns[0]["role"] != "system" and (text := _text(source, row)):
-            return [{"role": "system", "content": text}, *turns]
-    return turns
+        if isinstance(source, Column) and source.key not in row:
+            continue
+        if text := _text(source, row):
+            own = turns.pop(0)["content"] if turns[0]["role"] == "system" else ""
+            both = own if text in own else "\n\n".join(filter(None, (text, own)))
+            turns.insert(0, {"role": "system", "content": both})
+    return Chat(part, line, turns, options_of(row))
 
 
 @dataclass(frozen=True)
@@ -79,8 +92,8 @@ class Chats:
     systems: list[Field]
 
     def records(self, part: str, line: int, row: Row) -> list[Chat]:
-        turns = finished(turns_of(self.messages.value(row), self.messages.subject))
-        return [Chat(part, line, _with_system(turns, self.systems, row))]
+        turns = turns_of(self.messages.value(row), self.messages.subject)
+        return [_chat(part, line, row, turns, self.systems)]
 
 
 @dataclass(frozen=True)
@@ -94,24 +107,24 @@ class Pairs:
 
     def records(self, part: str, line: int, row: Row) -> list[Chat]:
         asked, answered = self.prompt.value(row), self.answer.value(row)
-        if isinstance(asked, list) and is_chat(asked):
-            turns = turns_of(asked, self.prompt.subject)
-        else:
+        if not (turns := as_context(turns_if_any(asked, self.prompt.subject))):
             texts = [text_of(asked, self.prompt.subject)]
             texts += [_text(context, row) for context in self.contexts if context.key in row]
             if not (prompt := "\n\n".join(filter(None, texts))):
                 raise RowError(f"{self.prompt.subject} is empty or missing.")
             turns = [*self._earlier(row), {"role": "user", "content": prompt}]
-        if isinstance(answered, list) and is_chat(answered):
-            turns += turns_of(answered, self.answer.subject)
+        if answers := turns_if_any(answered, self.answer.subject):
+            turns += answers
         elif answer := text_of(answered, self.answer.subject):
             turns.append({"role": "assistant", "content": answer})
         else:
             raise RowError(f"{self.answer.subject} is empty or missing.")
-        return [Chat(part, line, _with_system(finished(turns), self.systems, row))]
+        return [_chat(part, line, row, turns, self.systems)]
 
     def _earlier(self, row: Row) -> list[Turn]:
-        if not self.history or not (pairs := list_of(self.history.value(row))):
+        if not self.history or self.history.key not in row:
+            return []
+        if not (pairs := list_of(self.history.value(row))):
             return []
         if is_chat(pairs):
             return turns_of(pairs, self.history.subject)

@@ -1,5 +1,7 @@
 """Volunteers' teams."""
 
+from typing import Any
+
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -81,7 +83,7 @@ def leave(request: SignedInRequest, team_slug: str) -> HttpResponse:
 @signed_in("GET", "POST")
 def manage(request: SignedInRequest, team_slug: str) -> HttpResponse:
     selectors.require_founder(request.user, team := selectors.get_team(team_slug))
-    now = {"name": team.name, "description": team.description, "is_open": team.open}
+    now: dict[str, Any] = {"name": team.name, "description": team.description, "is_open": team.open}
     form = TeamForm(request, initial=now)
     if form.is_valid():
         with form.showing_refusal():

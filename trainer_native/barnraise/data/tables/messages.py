@@ -1,0 +1,233 @@
+"""From a cell's messages, in any usual spelling, to the turns that chat templates take."""
+
+import json
+from typing import Any
+
+from barnraise.data.records import REASONING_FIELDS, Turn, is_learnt
+from barnraise.data.refusals import RowError, quoted
+from barnraise.data.tables.rows import MAX_ROW_CHARACTERS, TOO_LONG, Row, key_of
+from barnraise.data.tables.values import list_of, nested_value, text_of
+
+MAX_TURNS = 1_000
+_MAX_DEPTH = 50
+_CALLERS = ("function_call", "tool_call")
+_ROLES = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human", "prompter", "customer"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "model", "ai"), "assistant"),
+    **dict.fromkeys(("bing", "bard", "agent", *_CALLERS), "assistant"),
+    **dict.fromkeys(("tool", "function", "observation", "ipython"), "tool"),
+    **dict.fromkeys(("tool_response", "function_response"), "tool"),
+}
+_SPEAKERS = ("role", "from", "speaker", "author")
+_SPEECHES = ("content", "value", "text", "message", "parts")
+_LEARNT_FLAGS = ("weight", "train", "training", "loss")
+_TRUTHS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
+_MEDIA = ("image", "images", "image_url", "audio", "audios", "video", "videos")
+_TOOL_COLUMNS = ("tools", "functions")
+OPTION_COLUMNS = (*_TOOL_COLUMNS, "documents", "chat_template_kwargs")
+"""A chat's template is given these beside its messages."""
+
+
+def is_chat(value: Any) -> bool:
+    return any(map(is_message, (list_of(value) or [])[:1]))
+
+
+def is_message(value: Any) -> bool:
+    keys = {key_of(str(key)) for key in value} if isinstance(value, dict) else set()
+    return bool(keys.intersection(_SPEAKERS) and keys.intersection((*_SPEECHES, "tool_calls")))
+
+
+def turns_of(value: Any, what: str) -> list[Turn]:
+    messages = list_of(value)
+    if not messages:
+        raise RowError(f"{what} is not a list of messages." if value else f"{what} is empty.")
+    if len(messages) > MAX_TURNS:
+        raise RowError(f"It has over {MAX_TURNS:,} messages.")
+    turns: list[Turn] = []
+    for number, message in enumerate(messages, 1):
+        turn = _turn(message, f"Message {number}")
+        if turns and _goes_on(turns[-1], turn):
+            turns[-1]["tool_calls"] = turns[-1].get("tool_calls", []) + turn["tool_calls"]
+        else:
+            turns.append(turn)
+    return turns
+
+
+def turns_if_any(value: Any, what: str) -> list[Turn]:
+    """Of a prompt or an answer that is messages, and not text. A CSV file holds them as JSON."""
+    if isinstance(value, str):
+        if not value.startswith("["):
+            return []
+        messages = list_of(value)
+        first = messages[0] if messages and isinstance(messages[0], dict) else {}
+        value = messages if str(first.get("role", first.get("from"))) in _ROLES else None
+    elif is_message(value):
+        value = [value]
+    return turns_of(value, what) if value and is_chat(value) else []
+
+
+def finished(turns: list[Turn]) -> list[Turn]:
+    """Up to the last answer that is learnt, since nothing is learnt from what follows it."""
+    answered = any(turn["role"] == "assistant" and _says_something(turn) for turn in turns)
+    while turns and not (is_learnt(turns[-1]) and _says_something(turns[-1])):
+        turns.pop()
+    if not turns:
+        raise RowError("None of its answers is to be learnt." if answered else "It has no answer.")
+    asked = False
+    for number, turn in enumerate(turns, 1):
+        if turn["role"] in ("user", "assistant") and not _says_something(turn):
+            raise RowError(f"Message {number} is empty.")
+        asked = asked or turn["role"] == "user"
+    if not asked:
+        raise RowError("It has no prompt.")
+    return [turn for turn in turns if turn["content"] or turn["role"] != "system"]
+
+
+def options_of(row: Row) -> dict[str, Any]:
+    """What a row gives `apply_chat_template` beside its messages, such as its tools."""
+    if row.keys().isdisjoint(OPTION_COLUMNS):
+        return {}
+    options = nested_value(row.get("chat_template_kwargs")) or {}
+    if not isinstance(options, dict):
+        raise RowError("Its 'chat_template_kwargs' is not an object.")
+    if tools := _objects(next(filter(None, map(row.get, _TOOL_COLUMNS)), None), "Its 'tools'"):
+        options = options | {"tools": [_wrapped(tool) for tool in tools]}
+    if documents := _objects(row.get("documents"), "Its 'documents'"):
+        options = options | {"documents": documents}
+    return dict(_plain(options, "Its tools or options"))
+
+
+def _says_something(turn: Turn) -> bool:
+    return bool(turn["content"] or "tool_calls" in turn)
+
+
+def _goes_on(earlier: Turn, turn: Turn) -> bool:
+    """Some formats give each call a message of its own, where templates want one answer."""
+    only_calls = turn.keys() - {"weight"} == {"role", "content", "tool_calls"}
+    same = earlier["role"] == "assistant" and is_learnt(earlier) == is_learnt(turn)
+    return only_calls and not turn["content"] and same
+
+
+def _turn(message: Any, what: str) -> Turn:
+    if not isinstance(message, dict):
+        raise RowError(f"{what} is not an object with a role and content.")
+    if "role" not in message:
+        message = {key_of(str(key)): value for key, value in message.items()}
+    fields = {key: value for key, value in message.items() if value is not None}
+    speaker, content = _take(fields, _SPEAKERS), _take(fields, _SPEECHES)
+    if not (role := isinstance(speaker, str) and _ROLES.get(key_of(speaker))):
+        found = f"the role {quoted(speaker)}" if isinstance(speaker, str) else "no role"
+        raise RowError(f"{what} has {found}. Use system, user, assistant or tool.")
+    if key_of(speaker) in _CALLERS and content:
+        fields["tool_calls"], content = content, ""
+    elif role == "tool" and content and not isinstance(content, str) and not _are_parts(content):
+        content = json.dumps(_plain(content, what), ensure_ascii=False)
+    elif isinstance(content, list):
+        content = _joined(content, fields, what)
+    turn: Turn = {"role": role, "content": text_of(content, what)}
+    return turn | _others(fields, role, what) if fields else turn
+
+
+def _take(fields: dict[str, Any], names: tuple[str, ...]) -> Any:
+    for name in names:
+        if name in fields:
+            return fields.pop(name)
+    return None
+
+
+def _others(fields: dict[str, Any], role: str, what: str) -> Turn:
+    """A message's fields, apart from its role and its content."""
+    if any(fields.get(name) for name in _MEDIA):
+        raise RowError(f"{what} comes with a picture, a sound or a film, which is not text.")
+    calls = fields.pop("tool_calls", None) or fields.pop("function_call", None)
+    if calls := _objects(calls, f"{what}'s call of a tool"):
+        fields["tool_calls"] = [_call(call, what) for call in calls]
+    for name in fields.keys() & REASONING_FIELDS:
+        if reasoning := text_of(fields.pop(name), what):
+            fields[name] = reasoning
+    if not _is_to_be_learnt(fields, role, what):
+        fields["weight"] = 0
+    return dict(_plain(fields, what))
+
+
+def _is_to_be_learnt(fields: dict[str, Any], role: str, what: str) -> bool:
+    """Takes out the flags with which other trainers say so. Only an answer's count."""
+    flags = {name: fields.pop(name) for name in (*_LEARNT_FLAGS, "masked") if name in fields}
+    for name, value in flags.items() if role == "assistant" else ():
+        if (truth := _TRUTHS.get(str(value).lower())) is None:
+            raise RowError(f"{what} has the {name} {quoted(str(value))}. Use 0 or 1.")
+        if truth == (name == "masked"):
+            return False
+    return True
+
+
+def _are_parts(content: Any) -> bool:
+    return isinstance(content, list) and all(
+        isinstance(part, dict) and part.get("type") in ("text", *_MEDIA) for part in content
+    )
+
+
+def _joined(parts: list[Any], fields: dict[str, Any], what: str) -> str:
+    """The text of a content's parts. Those that are reasoning or calls go into `fields`."""
+    texts, thoughts = [], []
+    for part in parts:
+        part = part if isinstance(part, dict) else {"text": part}
+        kind = str(part.get("type") or "text")
+        text = next((part[n] for n in (kind, *_SPEECHES) if isinstance(part.get(n), str)), None)
+        if kind == "tool_use":
+            call = {"name": part.get("name"), "arguments": part.get("input"), "id": part.get("id")}
+            fields["tool_calls"] = [*_objects(fields.get("tool_calls"), what), call]
+        elif kind in REASONING_FIELDS and text is not None:
+            thoughts.append(text)
+        elif kind in ("text", "input_text", "output_text") and text is not None:
+            texts.append(text)
+        else:
+            raise RowError(f"{what} has a part that is not text, such as a picture.")
+    if thoughts:
+        fields["reasoning_content"] = "\n".join(thoughts)
+    return "\n".join(texts)
+
+
+def _objects(value: Any, what: str) -> list[dict[str, Any]]:
+    """Of a list, or of one object. Tables often hold either, or each item, as JSON."""
+    value = nested_value(value) or []
+    items = [nested_value(item) for item in (value if isinstance(value, list) else [value])]
+    if not all(isinstance(item, dict) for item in items):
+        raise RowError(f"{what} is not a JSON object, or a list of them.")
+    return items
+
+
+def _wrapped(item: dict[str, Any]) -> dict[str, Any]:
+    """Templates expect a tool in OpenAI's wrapper, which ShareGPT leaves out."""
+    return {"type": "function", "function": item} if "name" in item else item
+
+
+def _call(call: dict[str, Any], what: str) -> dict[str, Any]:
+    """With its arguments as an object. OpenAI's hold JSON, which templates would quote again."""
+    function = nested_value(call.get("function") or call)
+    if not isinstance(function, dict) or not isinstance(name := function.get("name"), str):
+        raise RowError(f"{what} calls a tool without naming it.")
+    arguments = nested_value(function.get("arguments") or function.get("parameters")) or {}
+    if not isinstance(arguments, dict):
+        raise RowError(f"{what} calls a tool with arguments that are not a JSON object.")
+    known = {"id": str(call["id"])} if call.get("id") else {}
+    return known | {"type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def _plain(value: Any, what: str) -> Any:
+    """A copy that holds only JSON's types, so that a template is given nothing else."""
+    try:
+        text = json.dumps(value, ensure_ascii=False, default=str)
+        if len(text) > MAX_ROW_CHARACTERS:
+            raise RowError(TOO_LONG)
+        if _is_deep(copy := json.loads(text.encode().decode())):
+            raise RecursionError
+    except (ValueError, TypeError, RecursionError):
+        raise RowError(f"{what} is nested too deeply, or holds half a character.") from None
+    return copy
+
+
+def _is_deep(value: Any, depth: int = 0) -> bool:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return depth > _MAX_DEPTH or any(_is_deep(item, depth + 1) for item in inner)

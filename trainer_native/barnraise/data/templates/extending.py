@@ -1,0 +1,111 @@
+"""Giving a chat template a place for what it would lose: system prompts, tools and their calls.
+
+The addition is Jinja, and is published with the model. So whoever asks the model with
+`apply_chat_template` gives it the text that it was trained on.
+"""
+
+from collections.abc import Collection
+from itertools import combinations
+
+from barnraise.data.chats import ChatTemplate
+from barnraise.data.records import Chat, Turn
+from barnraise.protocol.errors import RefusedError
+from barnraise.protocol.sources import ChatPart
+
+_TOOLS = r"""
+{%- if tools %}
+    {%- set given = messages[0]['role'] == 'system' %}
+    {%- set listing = namespace(text=(messages[0]['content'] + '\n\n') if given else '') %}
+    {%- set listing.text = listing.text + 'You may call these tools:\n<tools>' %}
+    {%- for tool in tools %}
+        {%- set listing.text = listing.text + '\n' + (tool | tojson) %}
+    {%- endfor %}
+    {%- set rest = messages[1:] if given else messages %}
+    {%- set messages = [{'role': 'system', 'content': listing.text + '\n</tools>'}] + rest %}
+    {%- set tools = none %}
+{%- endif %}"""
+_EACH_MESSAGE = r"""
+{%- set rewritten = namespace(messages=[], open=false) %}
+{%- for message in messages %}
+    {%- set turn = namespace(role=message['role'], text=message['content'] or '') %}STEPS
+    {%- set moved = turn.role != message['role'] %}
+    {%- set follows = rewritten.messages and rewritten.messages[-1]['role'] == 'user' %}
+    {%- if turn.role == 'user' and follows and (moved or rewritten.open) %}
+        {%- set turn.text = rewritten.messages[-1]['content'] + '\n\n' + turn.text %}
+        {%- set rewritten.messages = rewritten.messages[:-1] %}
+    {%- endif %}
+    {%- set same = not moved and turn.text == (message['content'] or '') %}
+    {%- set written = message if same else {'role': turn.role, 'content': turn.textREASONING} %}
+    {%- set rewritten.messages = rewritten.messages + [written] %}
+    {%- set rewritten.open = moved %}
+{%- endfor %}
+{%- set messages = rewritten.messages %}"""
+_STEPS: dict[ChatPart, str] = {
+    "calls": r"""
+    {%- for call in message['tool_calls'] or [] %}
+        {%- set arguments = call['function']['arguments'] %}
+        {%- set turn.text = turn.text + ('\n' if turn.text else '')
+            + '<tool_call>\n{"name": ' + (call['function']['name'] | tojson) + ', "arguments": '
+            + (arguments if arguments is string else (arguments | tojson)) + '}\n</tool_call>' %}
+    {%- endfor %}""",
+    "results": r"""
+    {%- if turn.role == 'tool' %}
+        {%- set turn.role = 'user' %}
+        {%- set turn.text = '<tool_response>\n' + turn.text + '\n</tool_response>' %}
+    {%- endif %}""",
+    "system": r"""
+    {%- if turn.role == 'system' %}
+        {%- set turn.role = 'user' %}
+    {%- endif %}""",
+}
+_PARTS: dict[ChatPart, str] = {
+    "tools": "tools, so they are listed in the system prompt",
+    "calls": "calls of tools, so they are written into the answer as <tool_call>",
+    "results": "tools' results, so they are given as the user's <tool_response>",
+    "system": "a system prompt, so it comes before the user's message",
+}
+
+
+def describe(part: ChatPart) -> str:
+    return f"The model's chat template had no place for {_PARTS[part]}. The export's does the same."
+
+
+def extended(source: str, parts: Collection[ChatPart], reasoning_field: str | None = None) -> str:
+    """`source`, after lines that rewrite those parts of a chat into ones that it shows."""
+    steps = "".join(step for part, step in _STEPS.items() if part in parts)
+    kept = f", '{reasoning_field}': message['{reasoning_field}'] or ''" if reasoning_field else ""
+    each_message = _EACH_MESSAGE.replace("STEPS", steps).replace("REASONING", kept)
+    added = _TOOLS * ("tools" in parts) + each_message * bool(steps)
+    return f"{added.lstrip()}\n{source}" if added else source
+
+
+def fitted_to(
+    held: Collection[ChatPart], source: str, special_tokens: dict[str, str]
+) -> tuple[str, list[ChatPart]]:
+    """The template with the fewest additions that shows the parts `held`, and those additions."""
+    field, sample = ChatTemplate(source, special_tokens).reasoning_field, _sample(held)
+    for count in range(len(_PARTS) + 1):
+        for parts in combinations(_PARTS, count):
+            candidate = extended(source, parts, field)
+            try:
+                ChatTemplate(candidate, special_tokens).render(sample)
+            except RefusedError:
+                continue
+            return candidate, list(parts)
+    return source, []
+
+
+def _sample(held: Collection[ChatPart]) -> Chat:
+    """A chat with those parts, in words that no template holds."""
+    function = {"name": "Qx7call", "arguments": {"a": "Qx7argument"}}
+    calls = {"content": "", "tool_calls": [{"type": "function", "function": function}]}
+    turns: list[Turn] = [{"role": "system", "content": "Qx7system"}] * ("system" in held)
+    turns.append({"role": "user", "content": "Qx7question"})
+    turns.append({"role": "assistant", "content": "Qx7answer"} | (calls if "calls" in held else {}))
+    if "results" in held:
+        turns.append({"role": "tool", "content": "Qx7result"})
+        turns.append({"role": "assistant", "content": "Qx7last"})
+    parameters = {"type": "object", "properties": {"a": {"type": "string", "description": "A"}}}
+    tool = {"name": "Qx7tool", "description": "A tool", "parameters": parameters}
+    options = {"tools": [{"type": "function", "function": tool}]} if "tools" in held else {}
+    return Chat("", 0, turns, options)
