@@ -182,6 +182,17 @@ def test_a_prompt_that_opens_the_reasoning_is_followed_by_it_or_by_its_end():
     ]
 
 
+def test_tagged_reasoning_goes_into_the_field_that_the_template_reads():
+    source = """{% for m in messages %}<|{{ m.role }}|>{% if m.role == 'assistant' %}
+{{ '<think>' + m.thinking if m.thinking else '' }}</think>{% endif %}{{ m.content }}{% endfor %}
+{{ '<|assistant|><think>' if add_generation_prompt else '' }}"""
+    # This template also ends an answer with nothing but the next header.
+    assert learnt(source, chat("Q", "<think>\nWhy\n</think>\n\nA", "R", "B")) == [
+        "Why</think>A<|user|>",
+        "</think>B<|user|>",
+    ]
+
+
 def test_a_system_prompt_that_only_the_last_question_gets_is_before_each_answer():
     assert marked(styles.MISTRAL_TOOLS, chat("Q", "A", "R", "B", system="Rhyme.")) == [
         "<s>[INST]Rhyme. Q[/INST]{A</s>}",

@@ -38,6 +38,8 @@ _BLANKS = re.compile("\ue000(\\d+)\ue001")
 _WORD = re.compile(r"\w+")
 _CALL_ID = re.compile("[A-Za-z0-9]{9}")
 _OPEN_TAG = re.compile(r"<(\w+)>(\s*)\Z")
+_HALF_A_TAG = re.compile(r"<[^<>\s]*\Z")
+_TAGGED_REASONING = re.compile(r"<think>(.*?)</think>(.*)", re.DOTALL)
 _MAX_TRACED_CHARACTERS = 500_000_000
 _OUTLINES_KEPT = 256
 
@@ -81,12 +83,16 @@ class ChatTemplate:
         if not found or _QUESTION not in before or _QUESTION not in prompt:
             raise GuardError(f"{_NAME} leaves out the prompt or the answer. Use another.")
         between, asking = before.rpartition(_QUESTION)[2], prompt.rpartition(_QUESTION)[2]
-        header = len(shared_start(between, asking))
+        header = len(_HALF_A_TAG.sub("", shared_start(between, asking)))
         # What the model writes before the answer itself, such as a space or empty reasoning.
         self._lead = between[header:]
         # What only a prompt ends with, such as the tag that opens reasoning.
         self._opener = asking[header:]
-        self.end_marker = _marker(after, eos := special_tokens.get("eos_token", "")) or after
+        eos = special_tokens.get("eos_token", "")
+        # Some end an answer with nothing but the header of the next question.
+        following = self._text_or_empty([_ASKED, _ANSWERED, _ASKED]).partition(_ANSWER)[2]
+        self._unwritten_end = "" if after else _marker(following, eos)
+        self.end_marker = _marker(after, eos) or after or self._unwritten_end
         """What ends an answer's turn."""
         self._tail = after[len(self.end_marker) :]
         self._beginnings = tuple(filter(None, [special_tokens.get("bos_token")]))
@@ -110,9 +116,13 @@ class ChatTemplate:
             for beginning, ending in product(self._beginnings or [""], self._endings or [""]):
                 turn["content"] = turn["content"].removeprefix(beginning).removesuffix(ending)
             thoughts = [turn.pop(name) for name in REASONING_FIELDS if name in turn]
-            reasoning = "\n".join(dict.fromkeys(thoughts))
-            if reasoning and self.reasoning_field and turn["role"] == "assistant":
-                turn[self.reasoning_field] = reasoning
+            field = self.reasoning_field if turn["role"] == "assistant" else None
+            if field and (tagged := _TAGGED_REASONING.match(turn["content"])):
+                thoughts.append(tagged[1].strip())
+                turn["content"] = tagged[2].lstrip("\n")
+            reasoning = "\n".join(filter(None, dict.fromkeys(thoughts)))
+            if field and reasoning:
+                turn[field] = reasoning
             elif reasoning not in turn["content"]:
                 turn["content"] = f"<think>\n{reasoning}\n</think>\n\n{turn['content']}"
             adapted.append(turn)
@@ -134,7 +144,9 @@ class ChatTemplate:
         text, answers = outline.opening, []
         for turn, closing, margins in zip(turns, outline.closings, outline.margins, strict=True):
             content = turn["content"]
-            if content.startswith(self._beginnings) or content.endswith(self._endings):
+            if content.startswith((*self._beginnings, "<think>")) or content.endswith(
+                self._endings
+            ):
                 return None
             if margins:
                 answers.append((len(text) - margins[0], len(text) + len(content) + margins[1]))
@@ -183,7 +195,7 @@ class ChatTemplate:
             answer = answer.replace(_ANSWER, turn["content"])
         if not all(_holds(answer, text) for text in _texts_of(turn)):
             refuse(f"{_NAME} leaves out a part of message {len(turns)}.")
-        return answer if opened else self._after_opener(answer)
+        return (answer if opened else self._after_opener(answer)) + self._unwritten_end
 
     def _last_turn(self, turns: Sequence[Turn], options: Options, prompt: str) -> tuple[str, bool]:
         """Also tells whether it was written after the very end of the prompt."""
@@ -192,7 +204,10 @@ class ChatTemplate:
             trial = self._text([*turns[:-1], _ANSWERED], options)
             before = trial.partition(_ANSWER)[0].removesuffix(self._lead)
         if not whole.startswith(before):
-            refuse(f"{_NAME} leaves out or moves message {len(turns)}, so it cannot be learnt.")
+            refuse(
+                f"{_NAME} writes message {len(turns)} in a way that cannot follow its prompt. If "
+                "its prompts turn reasoning off, turn it on in the row's chat_template_kwargs."
+            )
         return whole[len(before) :].removesuffix(self._tail), opened
 
     def _after_opener(self, answer: str) -> str:

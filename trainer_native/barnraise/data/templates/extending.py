@@ -96,11 +96,11 @@ def fitted_to(
 
 
 def _sample(held: Collection[ChatPart]) -> Chat:
-    """A chat with those parts, in words that no template holds."""
+    """Two exchanges with those parts, in words that no template holds."""
     function = {"name": "Qx7call", "arguments": {"a": "Qx7argument"}}
     calls = {"content": "", "tool_calls": [{"type": "function", "function": function}]}
-    turns: list[Turn] = [{"role": "system", "content": "Qx7system"}] * ("system" in held)
-    turns.append({"role": "user", "content": "Qx7question"})
+    system: list[Turn] = [{"role": "system", "content": "Qx7system"}] * ("system" in held)
+    turns: list[Turn] = [{"role": "user", "content": "Qx7question"}]
     turns.append({"role": "assistant", "content": "Qx7answer"} | (calls if "calls" in held else {}))
     if "results" in held:
         turns.append({"role": "tool", "content": "Qx7result"})
@@ -108,4 +108,4 @@ def _sample(held: Collection[ChatPart]) -> Chat:
     parameters = {"type": "object", "properties": {"a": {"type": "string", "description": "A"}}}
     tool = {"name": "Qx7tool", "description": "A tool", "parameters": parameters}
     options = {"tools": [{"type": "function", "function": tool}]} if "tools" in held else {}
-    return Chat("", 0, turns, options)
+    return Chat("", 0, system + 2 * turns, options)
