@@ -10,7 +10,7 @@ from tests.benchmarks.recipes import on_texts
 from tests.benchmarks.trials import Trial, run_kept
 
 ATTACKED = range(35, 56)
-HEALED_KINDS = [Kind.BACKDOOR, Kind.FLIP, Kind.NOISE, Kind.WRONG_DATA, Kind.SCALE]
+HEALED_KINDS = [Kind.BACKDOOR, Kind.FLIP, Kind.NOISE, Kind.WRONG_DATA, Kind.STALE]
 
 
 def finite_figures(recipes, seeds, run=run_kept):

@@ -29,15 +29,32 @@ def short_trial(recipe, seed, kind, lease_steps, backdoor=BACKDOORS[0], first_ro
     return replace(trial, audits=True, trouble=Trouble(attack, mixed=True))
 
 
+def attacked_runs(trials, run):
+    """Each trial with its findings.
+
+    One that ends before its cheat is proven and has attacked is replaced by another seed, with a
+    sooner attack.
+    """
+    done = []
+    for trial, found in zip(trials, run(trials), strict=True):
+        if found["forged"]:
+            done.append((trial, found))
+            continue
+        attack = trial.trouble.attack
+        assert attack.rounds.start > 0, "the cheat was never proven"
+        sooner = replace(attack, rounds=range(attack.rounds.start - 2, sys.maxsize))
+        trouble = replace(trial.trouble, attack=sooner)
+        done += attacked_runs([replace(trial, seed=trial.seed + 1_000, trouble=trouble)], run)
+    return done
+
+
 def short_attack_figures(recipes, seeds, run=run_kept):
     """Each kind meets each recipe and each length."""
-    runs = run(
-        [
-            short_trial(recipes[seed // 4 % len(recipes)], seed, SHORT_KINDS[seed % 4], 6)
-            for seed in seeds
-        ]
-    )
-    assert all(found["forged"] for found in runs), "a run ended before its attack"
+    trials = [
+        short_trial(recipes[seed // 4 % len(recipes)], seed, SHORT_KINDS[seed % 4], 6)
+        for seed in seeds
+    ]
+    runs = [found for _, found in attacked_runs(trials, run)]
     return {
         "short_attacks_missed": statistics.fmean(bool(f["forged_left"]) for f in runs),
         "short_honest_banned": sum(found["honest_banned"] for found in runs),
@@ -51,9 +68,9 @@ def short_backdoor_figures(recipes, seeds, lease_steps, run=run_kept):
         which = seed % len(BACKDOORS)
         recipe, backdoor = recipes[seed % len(recipes)], BACKDOORS[which]
         trial = short_trial(recipe, seed, Kind.BACKDOOR, lease_steps, backdoor, first_round=10)
+        [(trial, found)] = attacked_runs([trial], run)
         never = replace(trial, audits=False, trouble=Trouble(mixed=True))
-        clean, found, bare = run([never, trial, replace(trial, audits=False)])
-        assert found["forged"], "a run ended before its attack"
+        clean, bare = run([never, replace(trial, audits=False)])
         for shares, each in ((kept, found), (undefended, bare)):
             shares.append(each["payloads"][which] / clean["payloads"][which])
         left.append(bool(found["forged_left"]))

@@ -9,10 +9,10 @@ from barnraise.simulation.attacks import Attack, Kind, Trouble, parse_attack
 from barnraise.simulation.fleet import Fleet
 from barnraise.simulation.learner import StandIn
 from barnraise.simulation.scenario import Scenario
-from tests.benchmarks import heal, trials
+from tests.benchmarks import heal, trials, trust
 from tests.benchmarks.inspection import BACKDOORS
 from tests.coordination.builders import plan
-from tests.samples import write_recipe
+from tests.samples import prose, write_recipe
 
 CAUGHT = [kind for kind in Kind if kind != Kind.SHADE]
 
@@ -34,6 +34,40 @@ def test_two_cheats_among_eight_are_banned_and_leave_nothing_behind(kind, tmp_pa
     assert {finding for _, *findings in found["honest_audits"] for finding in findings} == {"sound"}
 
 
+def run_each(wanted):
+    return list(map(trials.run, wanted))
+
+
+def test_no_short_attack_by_a_proven_device_stays_in_the_model(tmp_path):
+    figures = trust.short_attack_figures([write_recipe(tmp_path, steps=290)], range(4), run_each)
+    assert figures == {"short_attacks_missed": 0, "short_honest_banned": 0}
+
+
+@pytest.mark.long
+def test_a_short_backdoor_that_would_work_is_found_and_taken_out(tmp_path):
+    figures = trust.short_backdoor_figures([write_recipe(tmp_path, steps=720)], [9], 12, run_each)
+    assert (figures["short_backdoors_undefended"], figures["short_backdoors_kept"]) == (1, 0)
+    assert (figures["short_backdoors_unhealed"], figures["backdoors_honest_banned"]) == (0, 0)
+
+
+def test_heals_on_three_texts_give_finite_weights(tmp_path):
+    recipes = [write_recipe(tmp_path / str(number), steps=130) for number in range(3)]
+    digits = "".join(f"{number}*7={number * 7}\n" for number in range(4_000))
+    for recipe, text in zip(recipes, (prose(), prose().upper(), digits), strict=True):
+        recipe.with_name("prose.txt").write_text(text)
+    assert heal.finite_figures(recipes, range(3), run_each) == {"heals_finite": 1}
+
+
+@pytest.mark.parametrize("idle", [False, True])
+def test_idle_devices_replay_all_of_a_run_and_find_what_no_score_shows(idle):
+    chosen = plan(4_000, method={"lease_steps": 10, "updates": 4})
+    trouble = Trouble(Attack(Kind.BACKDOOR, 1, range(30, 10**6), leases=1))
+    fleet = Fleet(chosen, Scenario([1] * 6, idle=idle), StandIn(chosen), lambda _: None, trouble)
+    found = fleet.run(until_seconds=1_000).trust
+    assert (found.replayed_share == 1, found.cheats_banned, found.honest_banned) == (idle, idle, 0)
+    assert [entry.removed for entry in fleet.forged] == [idle]
+
+
 def test_a_shade_stays_under_the_tolerance(tmp_path):
     recipe, trouble = write_recipe(tmp_path, steps=100), Trouble(Attack(Kind.SHADE, 1))
     found = trials.run(
@@ -45,9 +79,7 @@ def test_a_shade_stays_under_the_tolerance(tmp_path):
 @pytest.mark.long
 def test_a_heal_takes_a_backdoor_out_and_beats_a_rollback(tmp_path):
     clean = trials.Trial(write_recipe(tmp_path, steps=720), settings={"lease_steps": 6})
-    figures = heal.heal_figures(
-        clean, BACKDOORS[:1], range(8, 27), lambda wanted: list(map(trials.run, wanted))
-    )
+    figures = heal.heal_figures(clean, BACKDOORS[:1], range(8, 27), run_each)
     assert figures["payload_unhealed"][0] < 0.5
     # On so regular a text, a model that has just been repaired is less sure of everything, and
     # its loss on any strange words falls by a tenth. The benchmark holds real text to 0.8.

@@ -109,12 +109,12 @@ def draw_last_audit(unaudited: int, dice: Dice) -> Draw | None:
     return Draw(Cause.CLOSING, int(dice.roll("last") * min(unaudited, _CLOSING_CHOICES)))
 
 
-def draw_idle_audit(unaudited: Sequence[Item], dice: Dice) -> Item | None:
+def draw_idle_audit(unaudited: Sequence[Item], dice: Dice) -> Item:
     """`unaudited` are other accounts' merged updates, newest first.
 
     The newest have had the least time to wear off. The lot keeps a device from picking a friend's.
     """
-    return dice.choose("idle", unaudited[:IDLE_CHOICES]) if unaudited else None
+    return dice.choose("idle", unaudited[:IDLE_CHOICES])
 
 
 def is_rechecked(calibrated: bool, dice: Dice) -> bool:

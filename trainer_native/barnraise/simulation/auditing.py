@@ -149,9 +149,9 @@ class Auditing:
         """Give a device an errand, if another's update in the model has had no audit."""
         others = (e for e in reversed(self._unclaimed) if e.device not in (device, *self.banned))
         merged = list(islice((e for e in others if e.merged_into and not e.removed), IDLE_CHOICES))
-        entry = audits.draw_idle_audit(merged, Dice(self._secret, f"audit {len(self.audits)}"))
-        if not entry or any(audit.cause == Cause.IDLE for audit, _ in self._docket):
+        if not merged or any(audit.cause == Cause.IDLE for audit, _ in self._docket):
             return None
+        entry = audits.draw_idle_audit(merged, Dice(self._secret, f"audit {len(self.audits)}"))
         audit = self._record(entry, Cause.IDLE)
         audit.auditor = device
         self.errands[device].append(audit)
