@@ -8,7 +8,9 @@ import torch
 from safetensors.torch import save_file
 
 from barnraise.codecs.frame import encode_frame, shapes_of
+from barnraise.coordination.audits import Dice
 from barnraise.coordination.memory import Fit
+from barnraise.coordination.traces import draw_trace, trace_distance
 from barnraise.data.shards import FIRST, MUTED, read_ranges, write_shard
 from barnraise.data.spelling import Speller, own_voice
 from barnraise.data.tokenizing import load_tokenizer, train_bpe
@@ -25,9 +27,10 @@ from barnraise.protocol.codecs import ROUNDED, USUAL
 from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.methods import FRESH_ADAMW
 from barnraise.protocol.tabs import Writer
+from barnraise.protocol.traces import split_rows
 from barnraise.training.engine import Engine
 from barnraise.training.methods import HALVES
-from barnraise.training.replaying import distance_between, do_whole_lease
+from barnraise.training.replaying import distance_between, do_traced_lease
 from barnraise.training.writing import write
 from tests.samples import TINY_MODEL, prose
 from tests.tabs.node import RUNTIME, run_peer
@@ -69,7 +72,7 @@ class Twins:
         self.checkpoint = self._store(lambda path: save_weights(self.weights, path))
 
     def distance_of_updates(self):
-        """Of a lease with a head start, as an audit measures it but with nothing rounded."""
+        """Or of the traces, if that is more. The lease has a head start, and nothing is rounded."""
         step = {name: 0.01 * tensor for name, tensor in self.weights.items()}
         patch = self._store(lambda path: path.write_bytes(encode_frame(step, ROUNDED)))
         shard = self._store(lambda path: write_shard(path, self._rows()))
@@ -80,7 +83,7 @@ class Twins:
                 data=[work.DataRange(shard=shard, seed=5, first=first, count=len(rates) * BATCH)],
                 rates=rates,
             )
-            for start, first, rates in ((older, 0, [0.001]), (newer, BATCH, [0.002, 0.003]))
+            for start, first, rates in ((older, 0, [0.001]), (newer, BATCH, [0.002, 0.003, 0.001]))
         )
         terms = {"id": uuid.uuid4(), "round": 1, "era": 0, "seconds": 0, "batch": BATCH}
         optimiser = FRESH_ADAMW.model_copy(update={"epsilon": 1e-4})  # Or noise moves biases.
@@ -91,24 +94,27 @@ class Twins:
             work.Sum(version=older, checkpoint=self.checkpoint),
             work.Sum(version=newer, checkpoint=self.checkpoint, applied=[patch]),
         ]
-        task = work.Replay(lease=lease, starts=starts, arithmetic="own")
+        shapes = shapes_of(self.weights)
+        trace = draw_trace(shapes, hidden_matrices(self.model), 4, Dice(b"", ""))
+        task = work.Replay(lease=lease, starts=starts, arithmetic="own", trace=trace)
         replay = {
             "task": task.model_dump(mode="json"),
             "files": [blob.hash for blob in task.blobs],
             "hidden": hidden_matrices(self.model),
         }
-        tab = self._in_node(ROWS_AT_ONCE, self.external, replay=replay)
+        tab_rows, tab = split_rows(self._in_node(ROWS_AT_ONCE, self.external, replay=replay), trace)
 
         patched = {name: tensor.clone() for name, tensor in self.weights.items()}
         apply_patch(patched, self.folder / patch.hash)
-        native, _ = do_whole_lease(
+        native, rows = do_traced_lease(
             HALVES["default"].Device(Engine(self.model, Fit(BATCH))),
             lease,
+            trace,
             {older: self.weights, newer: patched}.get,
             lambda ranges: read_ranges(ranges, self.folder.joinpath),
             lambda steps: True,
         )
-        return distance_between(tab, native, shapes_of(self.weights)).whole
+        return max(distance_between(tab, native, shapes).whole, trace_distance(tab_rows, rows))
 
     def answers(self, prompt, system):
         """The tab's and torch's to a chat. They are longer than the model's window."""

@@ -1,6 +1,6 @@
 import pytest
 
-from barnraise.coordination import audits
+from barnraise.coordination import audits, scores
 from tests import factories
 
 
@@ -16,9 +16,14 @@ def run(project):
 
 @pytest.fixture
 def chance(monkeypatch):
-    """Sets the chance of an audit, and that of a referee's recheck."""
+    """Sets the chance of an audit, and that of a referee's recheck.
 
-    def set_chance(audit, recheck=0.0):
+    Unless `scored`, no score is odd, as with false work that only a replay shows.
+    """
+    is_odd = scores.is_odd
+
+    def set_chance(audit, recheck=0.0, scored=False):
+        monkeypatch.setattr(scores, "is_odd", is_odd if scored else lambda *_: False)
         monkeypatch.setattr(audits, "audit_chance", lambda record: audit)
         monkeypatch.setattr(audits, "RECHECK_SHARE", recheck)
 

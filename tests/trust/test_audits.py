@@ -108,7 +108,8 @@ def test_an_auditor_that_covers_for_a_cheat_falls_with_it_and_its_audits_are_red
     Audit.objects.create(**calibration_of(run, second))
 
     def cover(errand, replay):
-        return run.store.read(Audit.objects.get(errands=errand.id).update.hash)
+        update = Audit.objects.get(errands=errand.id).update
+        return replay[: errand.task.trace.size] + run.store.read(update.hash)
 
     second.alter_replay = cover
     chance(1.0)

@@ -55,7 +55,7 @@ def require_may_delete(user: User, run: Run) -> None:
         Q(forked_from__run__in=own) | Q(blended_from__run__in=own)
     ).first():
         raise RefusedError(Code.WRONG_STATE, f"Run {heir.pk} came from it. Delete that first.")
-    if Audit.objects.filter(run__in=own, closed_at=None).exists():
+    if Audit.objects.awaited().filter(run__in=own).exists():
         raise RefusedError(Code.WRONG_STATE, "Some of its work is being audited. Try again later.")
 
 
@@ -85,7 +85,11 @@ def delete_project(user: User, project: Project, confirmation: str) -> None:
 
 def _end_audits(project: Project) -> None:
     audits = Audit.objects.filter(run__project=project, closed_at=None)
-    if audits.filter(author__owner=project.owner_id).exists():
+    if (
+        Audit.objects.awaited()
+        .filter(run__project=project, author__owner=project.owner_id)
+        .exists()
+    ):
         # Or an owner could hand in false work, and delete the evidence before it is judged.
         own = Award.objects.filter(run__project=project, balance__account=project.owner_id)
         credit.void(own.filter(settled=False))

@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Collection
 
 from django.conf import settings
-from django.db.models import F, Q
+from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
 from barnraise.coordination import seats
@@ -39,7 +39,7 @@ from barnraise_web.sharing.tracker import worth_keeping
 from barnraise_web.splitting import arranging, crews
 from barnraise_web.trust.models import Verdict
 from barnraise_web.trust.selectors import bans_on
-from barnraise_web.trust.services import errands, inquiries
+from barnraise_web.trust.services import errands, idling, inquiries
 
 # The socket wakes a device as soon as there is news, so this matters only when that is lost.
 _IDLE_SECONDS = 15.0
@@ -79,17 +79,21 @@ def request_work(device: Device, request: work.WorkRequest) -> work.Answer:
         offer = None if bans or halted else request.stage
         if duty := crews.resume(device, offer) or inquiries.summons_for(device):
             return duty
-    return _work_of_a_run(device, request, bans, stopped)
+    allowed = runs_open_to(device.owner_id).exclude(pk__in=stopped)
+    allowed = allowed.exclude(project__in=[ban.project_id for ban in bans])
+    answer = _work_of_a_run(device, request, bans, allowed)
+    is_idle = isinstance(answer, work.Wait) and answer.idle and not answer.ended
+    if is_idle and not request.hardware.is_tab:  # A tab holds the graph of one run.
+        return _audit_while_idle(device, request, picked(allowed, request.allowance)) or answer
+    return answer
 
 
 def _work_of_a_run(
-    device: Device, request: work.WorkRequest, bans: list[Verdict], stopped: list[int]
+    device: Device, request: work.WorkRequest, bans: list[Verdict], allowed: QuerySet[Run]
 ) -> work.Answer:
     """Training a whole model comes first, then training a part, and then serving."""
     participant = device.participations.exclude(stage=Participant.Stage.LEFT).first()
     current = participant.run_id if participant else None
-    allowed = runs_open_to(device.owner_id).exclude(pk__in=stopped)
-    allowed = allowed.exclude(project__in=[ban.project_id for ban in bans])
     runs = allowed.filter(state=RunState.RUNNING, path_count=0)
     choice = place(device, request, runs, current)
     if not isinstance(choice, Denial):
@@ -222,14 +226,21 @@ def _next_errand(
     return None
 
 
+def _audit_while_idle(
+    device: Device, request: work.WorkRequest, runs: QuerySet[Run]
+) -> work.Errand | None:
+    errand = idling.audit_while_idle(device, request, runs)
+    return errands.hand_out(errand, _sound_version(errand.run, request.replica)) if errand else None
+
+
 def _assign(
     run: Run, participant: Participant, device: Device, request: work.WorkRequest
-) -> work.Assignment | work.Wait:
+) -> work.Answer:
     """The whole model's way to the newest version, a lease, and whether to look to peers."""
     if participant.stage == Participant.Stage.CREW:  # It has more memory now.
         arranging.drop_stage(device)
     answer = _assign_whole(run, participant, device, request)
-    if isinstance(answer, work.Wait) or device.peers == "none":
+    if not isinstance(answer, work.Assignment) or device.peers == "none":
         return answer
     if linkable(run.pk).count() < ENOUGH_TO_SHARE:
         return answer
@@ -240,7 +251,7 @@ def _assign(
 
 def _assign_whole(
     run: Run, participant: Participant, device: Device, request: work.WorkRequest
-) -> work.Assignment | work.Wait:
+) -> work.Answer:
     held = _sound_version(run, request.replica)
     if held is None and request.replica and request.replica.run == run.pk:
         logger.warning("Device %s differs from run %d, and gets a checkpoint", device.pk, run.pk)
@@ -260,6 +271,9 @@ def _assign_whole(
         return work.Assignment(run=run.brief, route=route, lease=answer)
     if route:
         return work.Assignment(run=run.brief, route=route, lease=None)
+    is_spare = answer.spare and not request.head_start
+    if is_spare and (errand := _audit_while_idle(device, request, Run.objects.filter(pk=run.pk))):
+        return errand
     return work.Wait(reason=answer.reason, seconds=seats.asking_seconds(round_seconds(run.pk)))
 
 

@@ -96,7 +96,7 @@ def _limit_for(scope: Any, route: ResolverMatch, size: int) -> int:
     if route.view_name == "api:update":
         return own_lease(bearer, route.kwargs["lease_id"]).run.max_update_bytes
     if route.view_name == "api:replay":
-        return own_errand(bearer, route.kwargs["errand_id"]).run.max_update_bytes
+        return own_errand(bearer, route.kwargs["errand_id"]).max_bytes
     if route.view_name == "api:dossier":
         summoned_hand(bearer, route.kwargs["lease_id"])
         return MAX_DOSSIER_BYTES

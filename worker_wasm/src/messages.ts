@@ -22,6 +22,8 @@ export type SiteMessage = Welcome | Wake | Changed | Screened | RunEnded | Halt 
 /** What the volunteer lets a run have. None is no limit. */
 export interface Allowance {
   memory_bytes?: number | null;
+  /** Beside a card's own. */
+  main_memory_bytes?: number | null;
   disk_bytes?: number | null;
   /** Or any. */
   projects?: string[];
@@ -602,6 +604,8 @@ export interface Replay {
   /** Of the lease and of its head start. */
   starts: Sum[];
   arithmetic: Arithmetic;
+  /** Its rows go before the update. */
+  trace: Trace | null;
 }
 
 /** The weights that a device holds, with the hash that it computed from them. */
@@ -765,6 +769,14 @@ export interface Summons {
 /** The site holds an errand's result. */
 export interface Thanks {
   errand: string;
+}
+
+/** After each of `steps`, note start minus weight at `places`. That makes one row. */
+export interface Trace {
+  /** From 1, with a head start's first. */
+  steps: number[];
+  /** In each flattened tensor. Names go in sorted order. */
+  places: Record<string, number[]>;
 }
 
 /** Follows `hello`, if both ends named a shortcut. */

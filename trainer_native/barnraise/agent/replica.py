@@ -26,6 +26,7 @@ from barnraise.models.weights import (
 )
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.limits import MAX_LOSS
+from barnraise.protocol.traces import with_rows
 from barnraise.protocol.work import Appraisal, Hardware, RunBrief, Stretch, Sum
 from barnraise.training.bfloat16 import has_fast_bfloat16
 from barnraise.training.drawing import regrets
@@ -33,7 +34,7 @@ from barnraise.training.engine import Engine
 from barnraise.training.evaluating import appraise
 from barnraise.training.lease import CarryOn, Effort, do_head_start, do_lease, take_steps
 from barnraise.training.methods import HALVES
-from barnraise.training.replaying import distance_between, do_whole_lease
+from barnraise.training.replaying import distance_between, do_traced_lease
 from barnraise.training.restoring import Summed
 from barnraise.training.tuning import tune
 from barnraise.training.writing import classify, write
@@ -127,10 +128,10 @@ class Replica:
         starts = {start.version: self._sum(start, order.blobs, shapes) for start in task.starts}
         with engine.using(task.arithmetic):
             rows_of = partial(read_ranges, locate=locate)
-            update, _ = do_whole_lease(
-                self._device, task.lease, starts.__getitem__, rows_of, carry_on
+            update, rows = do_traced_lease(
+                self._device, task.lease, task.trace, starts.__getitem__, rows_of, carry_on
             )
-        order.result.write_bytes(update)
+        order.result.write_bytes(with_rows(rows, update))
         claim = order.compare_with
         return orders.Replayed(distance=claim and distance_between(claim, update, shapes).whole)
 

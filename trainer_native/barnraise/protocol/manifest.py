@@ -36,6 +36,9 @@ class Manifest(Message):
     origin: Origin | None
     files: dict[str, Hash] = Field(description="The SHA-256 of each, but for the site's texts.")
     history: list[Step] = Field(description="The versions since the checkpoint before.")
+    replayed: float | None = Field(
+        None, ge=0, le=1, description="The share of its training that audits had found sound."
+    )
 
     @property
     def is_routed(self) -> bool:

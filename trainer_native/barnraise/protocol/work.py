@@ -13,6 +13,7 @@ from barnraise.protocol.messages import Blob, Count, Hash, Message, Name, Proble
 from barnraise.protocol.peers import PeerMode
 from barnraise.protocol.preferences import MAX_PROJECTS, ProjectPath
 from barnraise.protocol.stages import MAX_LODGERS, Chain, Crew, Pieces, Span, StageOffer
+from barnraise.protocol.traces import Trace
 
 MAX_RANKS = 256
 TAB = "tab"
@@ -263,6 +264,7 @@ class Replay(Message):
     lease: Lease
     starts: list[Sum] = Field(description="Of the lease and of its head start.")
     arithmetic: Arithmetic
+    trace: Trace | None = Field(None, description="Its rows go before the update.")
 
     @property
     def blobs(self) -> set[Blob]:

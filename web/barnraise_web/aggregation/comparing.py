@@ -1,11 +1,14 @@
 """Measuring a replay against the update, and against the audit's other replays."""
 
-from pathlib import Path
+from functools import partial
 
-from barnraise.coordination.verdicts import Distance, Role
+from barnraise.coordination.verdicts import Role, measure
+from barnraise.protocol.traces import split_rows
 from barnraise.training.replaying import distance_between
+from barnraise_web.aggregation.scoring import can_take_steps, first_steps
 from barnraise_web.infra import jobs
-from barnraise_web.trust.models import Errand
+from barnraise_web.trust.models import Audit, Errand
+from barnraise_web.trust.selectors import trace_for
 from barnraise_web.trust.services.rulings import add_evidence
 
 
@@ -15,19 +18,20 @@ def compare(errand_id: str) -> None:
     run, audit = errand.run, errand.audit
     if not audit or errand.state != Errand.State.RECEIVED:
         return
-    replays = {e.role: audit.store.path(e.hash) for e in audit.errands.exclude(hash="")}
+    answered = audit.errands.exclude(hash="")
+    measured = measure(
+        Role(errand.role),
+        run.store.path(audit.update.hash),
+        {Role(each.role): (audit.store.path(each.hash), bytes(each.trace)) for each in answered},
+        partial(distance_between, shapes=run.tensor_shapes),
+        partial(_trace_of_first_step, audit),
+    )
+    add_evidence(errand, **measured)
 
-    def distance(claim: Path, replay: Role) -> Distance:
-        return distance_between(claim, replays[replay], run.tensor_shapes)
 
-    update, peer = run.store.path(audit.update.hash), replays.get(Role.PEER)
-    if errand.role == Role.PEER:
-        add_evidence(errand, author_to_peer=distance(update, Role.PEER))
-    elif errand.role == Role.REFEREE:
-        add_evidence(
-            errand,
-            author_to_referee=distance(update, Role.REFEREE),
-            peer_to_referee=distance(peer, Role.REFEREE) if peer else None,
-        )
-    else:
-        add_evidence(errand, spread=distance(replays[Role.ROUGH], Role.REFEREE).whole)
+def _trace_of_first_step(audit: Audit) -> bytes:
+    if not can_take_steps(audit.run, 1):
+        return b""
+    trace = trace_for(audit).model_copy(update={"steps": [1]})
+    with first_steps(audit.run) as steps:
+        return split_rows(steps.take(audit.update, trace), trace)[0]

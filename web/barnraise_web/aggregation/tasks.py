@@ -23,6 +23,7 @@ from barnraise_web.aggregation import (
     preparing,
     repairing,
     routing,
+    scoring,
     screening,
 )
 from barnraise_web.aggregation.process import rest_idle_processes
@@ -36,7 +37,7 @@ from barnraise_web.runs.services import heals, paths, questions, rounds
 from barnraise_web.serving import answers, offering
 from barnraise_web.sharing import tracker
 from barnraise_web.splitting.pieces import forget_old_pieces
-from barnraise_web.trust.services import closing, searches
+from barnraise_web.trust.services import closing, scores, searches
 from barnraise_web.trust.services.errands import keep_errands_moving
 
 __all__ = [
@@ -57,6 +58,7 @@ __all__ = [
     "preparing",
     "repairing",
     "routing",
+    "scoring",
     "screening",
     "tick",
     "tracker",
@@ -65,6 +67,7 @@ __all__ = [
 CHORES = (
     rounds.keep_time,
     keep_errands_moving,
+    scores.order_scores,
     searches.keep_searching,
     heals.keep_healing,
     closing.finish_runs,

@@ -59,12 +59,12 @@ class Staging(APIView):
         device = access.device(request)
         runs = [lease.run for lease in device.leases.filter(state=LeaseState.ISSUED)]
         runs += [hand.lease.run for hand in device.hands.filter(done=False)]
-        runs += [errand.run for errand in errands.waiting().filter(device=device)]
-        if not runs:
+        sizes = [run.max_update_bytes for run in runs]
+        sizes += [errand.max_bytes for errand in errands.waiting().filter(device=device)]
+        if not sizes:
             raise RefusedError(Code.EXPIRED, "The site has it already, or awaits it no longer.")
-        most = max(run.max_update_bytes for run in runs)
         piece = query_as(Piece, request)
-        return answer(staging.add_piece(device, piece, *content_of(request), most))
+        return answer(staging.add_piece(device, piece, *content_of(request), max(sizes)))
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from uuid import UUID
 from django.db.models import F, FloatField, Q, QuerySet, Sum
 
 from barnraise.coordination.states import UpdateState
+from barnraise.coordination.verdicts import Finding
 from barnraise.protocol.statement import Contributor
 from barnraise_web.runs.models import Hand, Run, Update, Version
 from barnraise_web.runs.selectors.lineage import Lineage
@@ -24,6 +25,8 @@ class Shares:
     people: list[Contributor]
     """Most work first."""
     devices: int
+    replayed: float
+    """The share of the arithmetic that an audit did again and found sound, rounded down to 1%."""
 
 
 def shares_in(versions: Iterable[Version]) -> Shares:
@@ -32,8 +35,11 @@ def shares_in(versions: Iterable[Version]) -> Shares:
     for version in versions:
         numbers[version.run].append(version.number)
     tokens, operations, devices = Counter[str](), Counter[str](), set()
+    replayed = 0
     for run, held in numbers.items():
-        for (device, account), steps in _steps_in(run, held).items():
+        authors, sound_steps = _steps_in(run, held)
+        replayed += sound_steps * run.plan.step_tokens * run.plan.blueprint.operations_per_token
+        for (device, account), steps in authors.items():
             devices.add(device)
             tokens[account] += (read := steps * run.plan.step_tokens)
             operations[account] += read * run.plan.blueprint.operations_per_token
@@ -42,19 +48,28 @@ def shares_in(versions: Iterable[Version]) -> Shares:
         Contributor(account=name, tokens=tokens[name], operations=work, share=work / total)
         for name, work in sorted(operations.items(), key=lambda row: (-row[1], row[0]))
     ]
-    return Shares(people, len(devices))
+    return Shares(people, len(devices), min(100 * replayed // max(total, 1), 100) / 100)
 
 
-def _steps_in(run: Run, numbers: Collection[int]) -> _Steps:
-    """Work that was found false counts for nobody, even in a version from before its heal."""
+def _steps_in(run: Run, numbers: Collection[int]) -> tuple[_Steps, int]:
+    """Everyone's steps, and how many of them were replayed.
+
+    Work that was found false counts for nobody, even in a version from before its heal.
+    """
     lineage, within = Lineage(run), Q()
     for span in _spans(lineage, numbers):
         within |= Q(round__number__range=span)
     merged = run.updates.filter(within, state=UpdateState.MERGED).exclude(award__void=True)
-    steps, gone = _sum(merged), list(lineage.taken_out_of(numbers))
+    steps, sound, gone = _sum(merged), _sound(run, merged), list(lineage.taken_out_of(numbers))
     for first in range(0, len(gone), _KEYS_AT_ONCE):
-        steps -= _sum(merged.filter(pk__in=gone[first : first + _KEYS_AT_ONCE]))
-    return steps
+        taken_out = merged.filter(pk__in=gone[first : first + _KEYS_AT_ONCE])
+        steps, sound = steps - _sum(taken_out), sound - _sound(run, taken_out)
+    return steps, sound
+
+
+def _sound(run: Run, updates: QuerySet[Update]) -> int:
+    passed = updates.filter(pk__in=run.audits.filter(finding=Finding.SOUND).values("update"))
+    return int(passed.aggregate(total=Sum("steps", default=0))["total"])
 
 
 def _spans(lineage: Lineage, numbers: Collection[int]) -> Iterator[tuple[int, int]]:

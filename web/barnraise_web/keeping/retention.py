@@ -91,7 +91,8 @@ def _audit_leavers(run: Run, first: int) -> int:
     leavers = going.exclude(lease__device__in=staying).order_by()
     for device in leavers.values_list("lease__device", flat=True).distinct():
         newest = merged.filter(lease__device=device).select_related("lease__round").order_by("-pk")
-        if run.audits.filter(update__in=(last := list(newest[:_LAST_LEASES]))).exists():
+        last = list(newest[:_LAST_LEASES])
+        if run.audits.filter(update__in=last).exclude(cause=audits.Cause.IDLE).exists():
             continue
         last = [update for update in last if is_replayable(run, update)]
         if last and (draw := audits.draw_last_audit(len(last), dice_for(last[0]))):

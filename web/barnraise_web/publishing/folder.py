@@ -43,6 +43,7 @@ def routed_texts(card: Card, routes: Routes) -> dict[str, str]:
         origin=card.run.plan.origin,
         files=routes.files,
         history=[],
+        replayed=card.shares.replayed,
     )
     return {ROUTES: routes.text} | _texts(card, manifest)
 
@@ -74,6 +75,7 @@ def _manifest(card: Card, files: list[FileInfo]) -> Manifest:
                 "number", "hash", "parent__number", "patch_hash"
             )
         ],
+        replayed=card.shares.replayed,
     )
 
 

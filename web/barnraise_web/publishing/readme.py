@@ -53,6 +53,7 @@ def _blocks(card: Card) -> Iterator[str]:
     yield "## Compute"
     devices = counted(card.shares.devices, "device")
     yield f"{card.tokens:,} tokens on {devices}: {card.operations:.2e} operations."
+    yield f"Audits have replayed {card.shares.replayed:.0%} of that work, and found it sound."
     yield "## Contributors"
     people = [[_text(p.account), f"{p.tokens:,}", f"{p.share:.2%}"] for p in card.shares.people]
     yield f"By the work that is in these weights. `{STATEMENT}` says the same, signed by the site."

@@ -7,8 +7,10 @@ from django.db.models import Q
 from django.utils import timezone
 from pydantic import TypeAdapter
 
+from barnraise.coordination.audits import Cause
 from barnraise.coordination.verdicts import Evidence
 from barnraise.protocol import work
+from barnraise.protocol.traces import MAX_TRACE_BYTES
 from barnraise_web.accounts.aliases import shown_name
 from barnraise_web.accounts.models import Device, User
 from barnraise_web.credit.models import Award
@@ -46,6 +48,34 @@ class Referee(models.Model):
             raise ValidationError({"device": reason})
 
 
+class Score(models.Model):
+    """One for each accepted update of an audited run. They are also the idle devices' queue."""
+
+    update = models.OneToOneField(Update, models.CASCADE, primary_key=True)
+    run = models.ForeignKey(Run, models.CASCADE, related_name="scores")
+    round = models.PositiveIntegerField(help_text="The number of its lease's.")
+    measured = models.BooleanField(default=False)
+    step_share = models.FloatField(null=True, blank=True)
+    agreement = models.FloatField(null=True, blank=True)
+    audited = models.BooleanField(default=False, help_text="Or being audited.")
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["run", "round"]),
+            models.Index(fields=["run", "round"], condition=Q(measured=False), name="unmeasured"),
+            models.Index(fields=["run", "round"], condition=Q(audited=False), name="unaudited"),
+        ]
+
+    def __str__(self) -> str:
+        return f"score of {self.update}"
+
+
+class Audits(models.Manager["Audit"]):
+    def awaited(self) -> "models.QuerySet[Audit]":
+        """The open ones, but for those of idle devices that have found nothing wrong."""
+        return self.filter(~Q(cause=Cause.IDLE) | Q(disputed=True), closed_at=None)
+
+
 class Audit(models.Model):
     run = models.ForeignKey(Run, models.CASCADE, related_name="audits")
     update = models.ForeignKey(Update, models.CASCADE, related_name="audits")
@@ -56,6 +86,9 @@ class Audit(models.Model):
     disputed = models.BooleanField(default=False)
     spread = models.FloatField(null=True, blank=True)
     refereed = models.BooleanField(default=False)
+    unproven = models.BooleanField(
+        default=False, help_text="The auditor showed no work of its own."
+    )
     project_only = models.BooleanField(default=False, help_text="A project's referee took part.")
     deposit = models.OneToOneField(Award, models.PROTECT, null=True, blank=True, related_name="+")
     created_at = models.DateTimeField(default=timezone.now)
@@ -64,6 +97,8 @@ class Audit(models.Model):
     limit = models.FloatField(null=True, blank=True)
     overturned = models.BooleanField(default=False)
 
+    objects = Audits()
+
     class Meta:
         ordering = ["pk"]
         constraints = [
@@ -71,7 +106,10 @@ class Audit(models.Model):
                 fields=["update"], condition=Q(closed_at=None), name="one_open_audit_each"
             )
         ]
-        indexes = [models.Index(fields=["run", "closed_at"])]
+        indexes = [
+            models.Index(fields=["run", "closed_at"]),
+            models.Index(fields=["created_at"], condition=Q(unproven=True), name="unproven"),
+        ]
 
     def __str__(self) -> str:
         return f"audit {self.pk}"
@@ -87,6 +125,7 @@ class Audit(models.Model):
             evidence.cause,
         )
         self.spread, self.refereed = evidence.spread, bool(evidence.author_to_referee)
+        self.unproven = not evidence.proves_work
 
     @property
     def distance(self) -> float | None:
@@ -97,6 +136,14 @@ class Audit(models.Model):
     def store(self) -> Store:
         """Of its replays. An honest one can have the very bytes of the update."""
         return HeldStore(f"run-{self.run_id}/audit-{self.pk}")
+
+    def drop(self) -> None:
+        """End it with no finding. What an idle device leaves is there for the next."""
+        self.errands.update(state=Errand.State.ENDED, trace=b"")
+        closed_at = self.closed_at or timezone.now()
+        Audit.objects.filter(pk=self.pk).update(closed_at=closed_at, finding="")
+        if self.cause == Cause.IDLE:
+            Score.objects.filter(pk=self.update_id).update(audited=False)
 
 
 class Errand(models.Model):
@@ -126,12 +173,17 @@ class Errand(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
     overdue_at = models.DateTimeField()
     hash = models.CharField(max_length=64, blank=True, help_text="Of the replay.")
+    trace = models.BinaryField(default=b"", help_text="The replay's, while its audit is open.")
 
     class Meta:
         indexes = [models.Index(fields=["state", "device"])]
 
     def __str__(self) -> str:
         return str(self.pk)
+
+    @property
+    def max_bytes(self) -> int:
+        return self.run.max_update_bytes + MAX_TRACE_BYTES
 
     @cached_property
     def task(self) -> work.Replay | work.Appraisal | None:

@@ -1,15 +1,20 @@
 """Who is banned, how close a replay must come, and what an errand asks for."""
 
+from datetime import timedelta
+
 from django.conf import settings
 from django.contrib.auth.models import AnonymousUser
 from django.db.models import Q, QuerySet
+from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
 from barnraise.coordination.audits import Dice
+from barnraise.coordination.traces import draw_trace
 from barnraise.coordination.verdicts import CALIBRATIONS, Role, tolerance_from
 from barnraise.protocol import work
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.messages import Blob
+from barnraise.protocol.traces import Trace
 from barnraise_web.accounts.models import Device, User
 from barnraise_web.projects.selectors import Visitor, can_manage
 from barnraise_web.runs.models import Run, Update
@@ -19,12 +24,27 @@ from barnraise_web.runs.selectors.prompts import samples_of
 from barnraise_web.runs.selectors.shards import readable_shard
 from barnraise_web.runs.selectors.versions import sum_for
 from barnraise_web.tabs.selectors import graph_blob
-from barnraise_web.trust.models import Errand, Verdict
+from barnraise_web.trust.models import Audit, Errand, Verdict
+
+_REST_WITHOUT_PROOF = timedelta(days=1)
 
 
-def dice_for(update: Update) -> Dice:
+def dice_for(update: Update, *occasion: object) -> Dice:
     secret = salted_hmac("audits", "", settings.SECRET_KEY, algorithm="sha256").digest()
-    return Dice(secret, str(update.lease_id))
+    return Dice(secret, " ".join(map(str, (update.lease_id, *occasion))))
+
+
+def trace_for(audit: Audit) -> Trace:
+    run, update = audit.run, audit.update
+    dice = dice_for(update, audit.pk)
+    return draw_trace(run.tensor_shapes, run.hidden_matrices, update.steps, dice)
+
+
+def proving(devices: QuerySet[Device]) -> QuerySet[Device]:
+    """Without those whose replay has lately proved nothing. Another would only waste time."""
+    since = timezone.now() - _REST_WITHOUT_PROOF
+    failed = Audit.objects.filter(unproven=True, created_at__gt=since).exclude(auditor=None)
+    return devices.exclude(pk__in=failed.values("auditor"))
 
 
 def tolerance_of(run: Run) -> float:
@@ -66,7 +86,8 @@ def replay_of(update: Update, arithmetic: work.Arithmetic, held: int | None = No
 def task_of(errand: Errand, held: int | None = None) -> work.Replay | work.Appraisal:
     """For a device that holds version `held` of the errand's run."""
     if errand.audit:
-        return replay_of(errand.audit.update, Role(errand.role).arithmetic, held)
+        replay = replay_of(errand.audit.update, Role(errand.role).arithmetic, held)
+        return replay.model_copy(update={"trace": trace_for(errand.audit)})
     run, version = errand.run, errand.version
     assert version
     probes = run.project.probes.values("id", "prompt", "text")

@@ -4,8 +4,10 @@ import { Failure } from "../failure";
 import { encodeFrame } from "../formats/frame";
 import { readRanges } from "../formats/shards";
 import { type Bytes, shapesOf, type Weights } from "../formats/tensors";
-import type { Lease, Stretch, VersionName } from "../messages";
+import type { Lease, Stretch, Trace, VersionName } from "../messages";
 import type { Engine } from "./engine";
+
+const TRACE_MAGIC = new TextEncoder().encode("BRNT");
 
 export interface Progress {
   /** With any head start's, and with the share that is done of the next. */
@@ -19,6 +21,7 @@ export interface Progress {
 export type CarryOn = (progress: Progress) => Promise<boolean>;
 
 export interface Result {
+  /** After the rows of the trace, if one was asked for. */
   frame: Bytes;
   steps: number;
   loss: number;
@@ -32,12 +35,14 @@ export async function doLease(
   weightsAt: (version: VersionName) => Promise<Weights>,
   shards: ReadonlyMap<string, Bytes>,
   carryOn: CarryOn,
+  trace?: Trace | null,
 ): Promise<Result | null> {
   const head = lease.head_start;
   let start = await weightsAt((head ?? lease).start);
   engine.load(start);
   const began = performance.now();
   let [resumed, stopped] = [began, false];
+  const traced: number[] = [];
 
   /** Returns each step's loss. The steps before one that is not finite are worth handing in. */
   async function train({ data, rates }: Stretch, before: number): Promise<number[]> {
@@ -53,6 +58,7 @@ export async function doLease(
       const loss = await engine.computeGradients(rows, first, lease.batch, goOn);
       if (loss === null || !Number.isFinite(loss) || !engine.step(lease.optimiser, rate)) break;
       losses.push(loss);
+      if (trace?.steps.includes(before + losses.length)) traced.push(...rowOf(trace, start, engine));
       if (!(await goOn(0))) break;
     }
     if (!losses.length && !stopped) throw new Failure("The first step's loss is not finite.");
@@ -74,7 +80,28 @@ export async function doLease(
     changeFrom(start.get(name)?.values as Float32Array, engine.weight(name)),
   );
   const loss = losses.reduce((sum, each) => sum + each) / losses.length;
-  return { frame, steps: losses.length, loss, seconds };
+  const body = trace ? withRows(trace, traced, frame) : frame;
+  return { frame: body, steps: losses.length, loss, seconds };
+}
+
+function rowOf({ places }: Trace, start: Weights, engine: Engine): number[] {
+  return Object.keys(places)
+    .sort()
+    .flatMap((name) => {
+      const [before, now] = [start.get(name)?.values, engine.weight(name)];
+      return (places[name] ?? []).map((place) => (before?.[place] ?? NaN) - (now[place] ?? NaN));
+    });
+}
+
+/** A lease that diverges ends early, and its last rows stay zero. */
+function withRows({ steps, places }: Trace, values: number[], frame: Bytes): Bytes {
+  const rows = new Float32Array(steps.length * Object.values(places).flat().length);
+  rows.set(values);
+  const body = new Uint8Array(TRACE_MAGIC.length + rows.byteLength + frame.length);
+  body.set(TRACE_MAGIC);
+  body.set(new Uint8Array(rows.buffer), TRACE_MAGIC.length);
+  body.set(frame, body.length - frame.length);
+  return body;
 }
 
 function changeFrom(start: Float32Array, end: Float32Array): Float32Array {

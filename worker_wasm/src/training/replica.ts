@@ -46,13 +46,13 @@ export class Replica {
     return doLease(this.#opened, lease, async () => this.#master, files, carryOn);
   }
 
-  replay({ lease, starts }: Replay, files: Files, carryOn: CarryOn): Promise<Result | null> {
+  replay({ lease, starts, trace }: Replay, files: Files, carryOn: CarryOn): Promise<Result | null> {
     const weightsAt = ({ hash, number }: VersionName) => {
       const sum = starts.find(({ version }) => version.hash === hash);
       if (!sum) throw new Failure(`The audit does not say how to reach version ${number}.`);
       return this.#summed(sum, files);
     };
-    return doLease(this.#opened, lease, weightsAt, files, carryOn);
+    return doLease(this.#opened, lease, weightsAt, files, carryOn, trace);
   }
 
   get #opened(): Engine {

@@ -21,6 +21,8 @@ _CAUSES = {
     Cause.SEARCH: "Search back",
     Cause.COVER: "Auditor banned",
     Cause.CHALLENGE: "Challenge",
+    Cause.ODD: "Odd score",
+    Cause.IDLE: "Idle device",
 }
 
 

@@ -40,6 +40,7 @@ _AWAITED_JOBS = {
     **dict.fromkeys(["merge", "merge_slice"], "making the next version"),
     **dict.fromkeys(["evaluate", "errands"], "evaluating or auditing"),
     **dict.fromkeys(["compare", "inquire"], "judging an audit"),
+    "score": "scoring updates",
     "heal": "working out a heal",
     "withdraw": "withdrawing text",
     "export": "writing the model's files",
@@ -177,7 +178,9 @@ def _round_status(run: Run, current: Round) -> str:
 def _finishing_status(run: Run) -> str:
     if run.newest.held_out_loss is None:
         return f"Evaluating the final model{', and closing its audits' * run.plan.audited}."
-    if count := run.audits.filter(closed_at=None).count():
+    if count := run.scores.filter(measured=False).count():
+        return f"Scoring the last {counted(count, 'update')}."
+    if count := run.audits.awaited().count():
         referee = "" if fits_site(run) else " The site has too little memory to be their referee."
         return f"Waiting for {counted(count, 'audit')} to close.{referee}"
     if run.heals.filter(state__in=Heal.UNDER_WAY).exists():

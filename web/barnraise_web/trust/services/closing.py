@@ -56,12 +56,13 @@ def settle_credit() -> None:
 
 
 def _beyond_doubt(due: QuerySet[Award], before: datetime) -> list[int]:
-    open_audits = Audit.objects.filter(closed_at=None)
+    open_audits = Audit.objects.awaited()
     # Audits of newer work do not count, or a busy account would never be paid.
     ripe = open_audits.filter(
         Q(disputed=True) | Q(created_at__lte=before) | Q(run__ended_at__isnull=False)
     )
     due = due.exclude(balance__account__in=ripe.values("author__owner"))
+    due = due.exclude(update__score__measured=False)
     due = due.exclude(update__in=open_audits.values("update"))
     in_doubt = Audit.objects.filter(Q(closed_at=None, disputed=True) | Q(inquiry__done=False))
     crews = Hand.objects.filter(lease__update__audits__in=in_doubt)
@@ -74,7 +75,8 @@ def _beyond_doubt(due: QuerySet[Award], before: datetime) -> list[int]:
 def _is_final(run: Run) -> bool:
     unfinished = (
         run.updates.filter(state=UpdateState.RECEIVED),
-        run.audits.filter(closed_at=None),
+        run.scores.filter(measured=False),
+        run.audits.awaited(),
         run.audits.filter(inquiry__done=False),
         run.searches.filter(done=False),
         run.heals.filter(state__in=heals.UNDER_WAY),

@@ -14,9 +14,9 @@ from barnraise_web.credit.services import worth_of
 from barnraise_web.runs.models import Run, Update
 from barnraise_web.runs.selectors.crews import shares_of
 from barnraise_web.runs.selectors.horizon import is_replayable
-from barnraise_web.trust.models import Audit
+from barnraise_web.trust.models import Audit, Score
 from barnraise_web.trust.selectors import bans_on, dice_for
-from barnraise_web.trust.services.errands import order_replay
+from barnraise_web.trust.services.errands import order_idle_replay, order_replay
 
 
 def accepted_updates(run: Run) -> QuerySet[Update]:
@@ -26,11 +26,12 @@ def accepted_updates(run: Run) -> QuerySet[Update]:
 def draw_for(run: Run, update: Update) -> None:
     """For a locked run, once the update has been screened and credited."""
     device = update.lease.device
-    open_audits = run.audits.filter(author=device, closed_at=None).count()
+    open_audits = run.audits.awaited().filter(author=device).count()
     if update.state == UpdateState.REFUSED:
         if not open_audits:
             open_audit(run, update, Cause.REFUSED)
         return
+    Score.objects.create(update=update, run=run, round=update.lease.round.number)
     unaudited = _unaudited(accepted_updates(run).filter(lease__device=device))
     stake = total("held", device.owner_id, project=run.project_id)
     record = audits.Record(
@@ -61,20 +62,35 @@ def draw_last_audits(run: Run) -> None:
             open_audit(run, unaudited[draw.leases_back], draw.cause)
 
 
-def open_audit(run: Run, update: Update, cause: Cause, **fields: object) -> Audit | None:
-    """For a locked run. None if the update has an open one, or is beyond the run's retention."""
-    if not is_replayable(run, update) or update.audits.filter(closed_at=None).exists():
+def open_audit(
+    run: Run, update: Update, cause: Cause, peer: Device | None = None, **fields: object
+) -> Audit | None:
+    """For a locked run. None if the update has an open one, or is beyond the run's retention.
+
+    An idle device's audit is for that `peer` alone, and gives way to any other.
+    """
+    if not is_replayable(run, update) or update.audits.awaited().exists():
         return None
-    rechecked = cause.builds_trust and audits.is_rechecked(run.audits.exists(), dice_for(update))
+    for idle in update.audits.filter(closed_at=None):
+        idle.drop()
+    if cause == Cause.IDLE and not peer:
+        return None
+    Score.objects.filter(pk=update).update(audited=True)
+    calibrated = run.audits.exists()
+    rechecked = not cause.needs_referee and audits.is_rechecked(calibrated, dice_for(update))
     audit = Audit(run=run, update=update, author=update.lease.device, **fields)
     audit.evidence = Evidence(cause, rechecked)
     audit.save()
-    order_replay(run, audit, Role.REFEREE if cause.needs_referee else Role.PEER)
+    if peer:
+        order_idle_replay(run, audit, peer)
+    else:
+        order_replay(run, audit, Role.REFEREE if cause.needs_referee else Role.PEER)
     return audit
 
 
 def _unaudited(updates: QuerySet[Update]) -> list[Update]:
-    """The newest in a row, newest first."""
+    """The newest in a row, newest first. Idle devices choose when they audit, so do not count."""
     newest = list(updates.order_by("-pk")[: audits.MOST_UNAUDITED + 1])
-    drawn = set(Audit.objects.filter(update__in=newest).values_list("update", flat=True))
+    theirs = Audit.objects.filter(update__in=newest).exclude(cause=Cause.IDLE)
+    drawn = set(theirs.values_list("update", flat=True))
     return list(takewhile(lambda update: update.pk not in drawn, newest))

@@ -1,6 +1,7 @@
 """Finding someone for each replay and evaluation, and taking their results in."""
 
 from datetime import timedelta
+from itertools import chain
 from uuid import UUID
 
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
@@ -14,6 +15,7 @@ from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.limits import MAX_MERGE
 from barnraise.protocol.resources import RunState
 from barnraise.protocol.sockets import Wake
+from barnraise.protocol.traces import split_rows
 from barnraise_web.accounts.models import Device
 from barnraise_web.infra import events, jobs
 from barnraise_web.infra.blobs import Readable, chunks_of
@@ -26,7 +28,15 @@ from barnraise_web.runs.selectors.progress import ready_paces, seated
 from barnraise_web.runs.services.lifecycle import record_evaluation
 from barnraise_web.runs.services.locking import locked
 from barnraise_web.trust.models import Audit, Errand, Referee
-from barnraise_web.trust.selectors import dice_for, reaching, standing_bans, task_of, unbanned
+from barnraise_web.trust.selectors import (
+    dice_for,
+    proving,
+    reaching,
+    standing_bans,
+    task_of,
+    trace_for,
+    unbanned,
+)
 
 _SLACK_SECONDS = 120.0
 _LEASES_OF_PATIENCE = 8
@@ -56,6 +66,13 @@ def order_replay(run: Run, audit: Audit, role: Role) -> None:
         device_id=referee and referee.device_id,
         project_only=bool(referee and referee.project_id),
     )
+
+
+def order_idle_replay(run: Run, audit: Audit, device: Device) -> None:
+    """For a locked run. The device's speed at it may be unknown, and nobody waits for it."""
+    seconds = (audit.update.received_at - audit.update.lease.issued_at).total_seconds()
+    patience = _NAMED_DEVICE_SECONDS + _LEASES_OF_PATIENCE * seconds
+    _create(run, patience, audit=audit, role=Role.PEER, device_id=device.pk)
 
 
 def order_appraisal(run: Run, version: Version, on_site: bool = False) -> None:
@@ -92,7 +109,9 @@ def take_back(errand: Errand) -> None:
     with locked(errand.run_id) as run:
         if not waiting().filter(pk=errand.pk).update(state=Errand.State.ENDED):
             return
-        if errand.audit:
+        if errand.audit and errand.audit.cause == Cause.IDLE and errand.role == Role.PEER:
+            errand.audit.drop()
+        elif errand.audit:
             order_replay(
                 run, errand.audit, Role.ROUGH if errand.role == Role.ROUGH else Role.REFEREE
             )
@@ -130,12 +149,15 @@ def receive_replay(errand: Errand, content: Readable, size: int) -> None:
     """For an errand that has ended or been answered, this changes nothing."""
     if not errand.audit:
         raise RefusedError(Code.INVALID, "This errand asks for measures.")
-    if size > errand.run.max_update_bytes:
+    if size > errand.max_bytes:
         raise RefusedError(Code.TOO_LARGE, "The replay is larger than any update of this run.")
     if errand.state == Errand.State.WAITING:
-        blob = errand.audit.store.put(chunks_of(content))
+        trace = trace_for(errand.audit)
+        rows, start = split_rows(content.read(trace.size), trace)
+        blob = errand.audit.store.put(chain([start], chunks_of(content)))
+        received = {"state": Errand.State.RECEIVED, "hash": blob.hash, "trace": rows}
         with locked(errand.run_id):
-            if waiting().filter(pk=errand.pk).update(state=Errand.State.RECEIVED, hash=blob.hash):
+            if waiting().filter(pk=errand.pk).update(**received):
                 jobs.enqueue("compare", errand.pk, errand.run_id)
 
 
@@ -208,7 +230,7 @@ def _choose_peer(run: Run, audit: Audit) -> Auditor | None:
     places = seated().filter(run=run) if ready > MAX_MERGE else run.participants.all()
     authors = [device.owner_id for device in shares_of(audit.update.lease)]
     whole = _present_devices(run).filter(placement=None)  # A crew's members hold only a part.
-    able = whole.exclude(owner__in=authors).filter(pk=OuterRef("device"))
+    able = proving(whole).exclude(owner__in=authors).filter(pk=OuterRef("device"))
     elsewhere = seated().exclude(run=run).filter(device=OuterRef("device"))
     rows = places.filter(Exists(able), ~Exists(elsewhere), steps_per_second__gt=0).order_by("pk")
     full = ready > capacity(run.plan).value

@@ -46,6 +46,7 @@ def _conclude(run: Run, audit: Audit, ruling: Ruling) -> None:
     evidence = audit.evidence
     audit.closed_at, audit.finding, audit.limit = timezone.now(), ruling.author, ruling.limit
     audit.save()
+    audit.errands.update(trace=b"")
     if verdicts.calls_for_verdict(ruling.author, evidence.cause):
         assert evidence.author_to_referee
         if audit.update.lease.crew_data:
@@ -63,9 +64,9 @@ def _conclude(run: Run, audit: Audit, ruling: Ruling) -> None:
         assert evidence.peer_to_referee
         convict(run, audit, audit.auditor, ruling.auditor, evidence.peer_to_referee)
     replayers = Device.objects.filter(errands__audit=audit, errands__hash__gt="")
-    # An author has the update already, and could hand it in as the replay.
+    # An author could have kept every step of its own work.
     for device in unbanned(replayers, run).exclude(owner__in=[each.owner_id for each in authors]):
-        if not (device == audit.auditor and ruling.auditor.is_false):
+        if not (device == audit.auditor and (ruling.auditor.is_false or audit.unproven)):
             credit.award_audit(device, audit.update)
     if not (ruling.author.is_false or ruling.auditor.is_false):
         transaction.on_commit(audit.store.clear, robust=True)

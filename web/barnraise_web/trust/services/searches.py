@@ -3,7 +3,6 @@
 from collections import defaultdict
 
 from django.db.models import Q, QuerySet, Sum
-from django.utils import timezone
 
 from barnraise.coordination.audits import Cause, next_to_search
 from barnraise.coordination.credit import REWARD_SHARE
@@ -17,7 +16,7 @@ from barnraise_web.runs.selectors.heals import chosen_of
 from barnraise_web.runs.selectors.horizon import is_replayable, replayable
 from barnraise_web.runs.services import heals, rounds
 from barnraise_web.runs.services.locking import locked
-from barnraise_web.trust.models import Audit, Errand, Search, Verdict
+from barnraise_web.trust.models import Audit, Search, Verdict
 from barnraise_web.trust.services.drawing import accepted_updates, open_audit
 
 
@@ -52,8 +51,7 @@ def advance_searches(run: Run) -> None:
 
 def drop_audits(audits: QuerySet[Audit]) -> None:
     for audit in audits.filter(closed_at=None):
-        audit.errands.update(state=Errand.State.ENDED)
-        Audit.objects.filter(pk=audit.pk).update(closed_at=timezone.now())
+        audit.drop()
         return_deposit(audit)
 
 
@@ -67,6 +65,8 @@ def _shut_out(run: Run, devices: QuerySet[Device]) -> None:
     drop_audits(run.audits.filter(author__in=devices).exclude(cause=Cause.SEARCH))
     run.participants.filter(device__in=devices).update(streak=0)
     vouched = run.audits.filter(auditor__in=devices, finding=Finding.SOUND, refereed=False)
+    for audit in vouched.filter(cause=Cause.IDLE):  # There can be too many for a referee.
+        audit.drop()
     for audit in vouched.exclude(update__audits__cause=Cause.COVER):
         if is_replayable(run, audit.update):
             open_audit(run, audit.update, Cause.COVER)
