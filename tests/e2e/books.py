@@ -32,8 +32,10 @@ def check_books(site, run, homes):
     )
     assert credited == site.rows(accepted)
     totals = "select {}, sum(millicredits), sum(held), sum(tokens) from credit_{} group by 1"
-    assert site.rows(totals.format("balance_id", "ledgerentry")) == site.rows(
-        totals.format("id", "balance")
+    ledger, balances = totals.format("balance_id", "ledgerentry"), totals.format("id", "balance")
+    # Each is one query, as idle agents go on earning by audits after a run has finished.
+    assert (
+        site.rows(f"{ledger} except {balances}") == site.rows(f"{balances} except {ledger}") == []
     )
 
     for home in homes:

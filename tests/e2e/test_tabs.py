@@ -138,6 +138,12 @@ def signing_up_claims_the_credit(tab):
 def each_audits_the_other(tab):
     tab.wait_for(lambda: ("sound", "cpu") in tab.audits() and tab.replays(), "audits both ways")
     assert all(finding == "sound" and apart < 0.05 for finding, apart in tab.replays())
+    first_steps = tab.site.rows(
+        "select evidence_data ->> '$.first_step' from trust_audit "
+        "where auditor_id = ? and finding = 'sound'",
+        tab.device,
+    )
+    assert max(first_steps) < (0.2,), "its traces prove its work"
 
 
 def reloading(tab, relay):

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import tempfile
 from pathlib import Path
 
 import httpx
@@ -75,6 +76,28 @@ def test_a_cheat_is_caught_banned_and_healed_with_nobodys_help(site, tmp_path):
     ((lease,),) = site.rows("select lease_id from runs_update where id = ?", *false[0])
     found = json.loads(barnraise("audit", run.id, lease, "--json", home=homes[0]).stdout)
     assert (found["account"], found["agrees"]) == ("cheat", False)
+
+
+def test_an_idle_agent_replays_a_finished_run_and_proves_its_work(site, tmp_path):
+    author = site.agent(site.link("author"))
+    with site.client() as client:
+        run = client.submit(write_recipe(tmp_path, steps=240, method={"lease_steps": 10}))
+        *_, run = client.watch(run.id, every_seconds=0.2)
+
+        def replayed():
+            client.export(run.id, folder := Path(tempfile.mkdtemp(dir=tmp_path)) / "model")
+            return json.loads((folder / "manifest.json").read_text())["replayed"]
+
+        assert 0 < replayed() < 1
+        author.kill()
+        site.agent(site.link("idler"))
+        wait_for(lambda: replayed() == 1, "all of it to be replayed", every=1)
+    ((audits, unproven),) = site.rows(
+        "select count(*), sum(unproven) from trust_audit where cause = 'idle'"
+    )
+    paid = site.rows("select 1 from credit_award where kind = 'audit' and not void")
+    assert (len(paid), unproven) == (audits, 0)
+    assert "Traceback" not in site.server.output
 
 
 def test_an_agent_stops_in_the_middle_of_a_lease_when_the_operator_stops_the_site(site, tmp_path):
