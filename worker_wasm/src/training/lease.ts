@@ -58,7 +58,8 @@ export async function doLease(
       const loss = await engine.computeGradients(rows, first, lease.batch, goOn);
       if (loss === null || !Number.isFinite(loss) || !engine.step(lease.optimiser, rate)) break;
       losses.push(loss);
-      if (trace?.steps.includes(before + losses.length)) traced.push(...rowOf(trace, start, engine));
+      const step = before + losses.length;
+      if (trace?.steps.includes(step)) traced.push(...rowOf(trace, start, engine));
       if (!(await goOn(0))) break;
     }
     if (!losses.length && !stopped) throw new Failure("The first step's loss is not finite.");

@@ -1,6 +1,7 @@
 """Giving a device that has nothing to train an update to audit."""
 
 from datetime import timedelta
+from typing import Any
 
 from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
@@ -46,7 +47,8 @@ def audit_while_idle(
     return None
 
 
-def _unaudited(device: Device, run: object, kept_from: object, edition: object) -> QuerySet[Score]:
+def _unaudited(device: Device, run: Any, kept_from: Any, edition: Any) -> QuerySet[Score]:
+    """The run and its fields are given as values, or as references to an outer query."""
     crews = Hand.objects.filter(device__owner=device.owner_id).values("lease")
     return Score.objects.filter(
         ~Q(update__lease__device__owner=device.owner_id),
