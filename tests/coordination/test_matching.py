@@ -72,6 +72,9 @@ def test_memory_the_link_the_cache_and_neglect_each_count():
         (Visit(4_000, False, 10, False), False),  # The run is stuck.
         (Visit(40, False, 10, True), True),  # It has yet to repay its move.
         (Visit(60, False, 10, True), False),
+        (Visit(9_000, False, 7_200, False), True),  # It has just begun to work.
+        (Visit(20_000, False, 7_200, True, download_seconds=7_000), True),
+        (Visit(30_600, False, 30_000, True), False),  # It slept before its first lease.
     ],
 )
 def test_a_lone_device_ends_its_turn_before_it_goes_to_a_run_that_has_waited(visit, stays):

@@ -1,18 +1,25 @@
 """The real coordination under seeded faults. A failure's name gives its seed."""
 
+import math
 import random
 from dataclasses import replace
 from functools import partial
 
 import pytest
 
+from barnraise.coordination.leases import Denial
+from barnraise.coordination.matching import Candidate, Offer, Visit, choose_run
 from barnraise.coordination.rounds import MAX_ROUNDS_LATE
 from barnraise.coordination.settings import FEWEST_ROUNDS
 from barnraise.protocol.limits import MAX_MERGE
 from barnraise.protocol.methods import METHODS
+from barnraise.protocol.work import Allowance, Hardware
+from barnraise.simulation.clock import Clock
 from barnraise.simulation.fleet import Fleet
+from barnraise.simulation.history import Entry
 from barnraise.simulation.learner import StandIn
 from barnraise.simulation.scenario import Scenario
+from barnraise.simulation.site import VirtualSite
 from tests.coordination.builders import plan
 
 
@@ -86,6 +93,109 @@ def test_under_faults_the_books_hold_and_afterwards_the_run_finishes(seed):
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "default"])
 def test_and_so_under_the_other_methods(method, seed):
     check_spending(through_faults(seed, name=method), 4_800)
+
+
+HOUR = 3_600
+OFFER = Offer(Hardware(kind="cpu", description="CPU", memory_bytes=2**36), Allowance())
+
+
+class SharedRun:
+    """One of several on a site, with what choosing among them needs to know."""
+
+    def __init__(self, number, clock, priority):
+        self.number, self.clock, self.priority = number, clock, priority
+        self.plan = plan(10**6, trust={"audits": False})
+        self.learner = Bookkeeper(self.plan)
+        self.site = VirtualSite(self.plan, self.learner, clock, lambda _: 0, self.note_version)
+        self.published_at = self.visited_at = 0.0
+
+    def note_version(self):
+        self.published_at = self.clock.now
+
+    def as_seen_by(self, device):
+        others = [None for name in self.site.present if name != device.name]
+        waited = self.clock.now - max(self.published_at, self.visited_at)
+        unserved = 0 if others or device.run is self else waited
+        return Candidate(self.number, self.plan, others, self.priority, unserved)
+
+
+class Wanderer:
+    """A device that asks, goes where it is sent, loads a checkpoint there, and works."""
+
+    def __init__(self, name, runs, draw):
+        self.name, self.runs, self.draw, self.clock = name, runs, draw, runs[0].clock
+        self.load_seconds, self.step_seconds = 10 ** draw.uniform(0, 3.7), draw.uniform(1, 10)
+        self.run, self.stormy, self.moves_without_a_lease = None, True, 0
+
+    def ask(self):
+        if self.stormy and self.draw.random() < 0.1:
+            self.leave()
+            self.moves_without_a_lease = 0
+            self.clock.after(self.draw.uniform(1, 12) * HOUR, self.ask)
+            return
+        offer = (
+            OFFER
+            if not self.run
+            else replace(OFFER, current_run=self.run.number, visit=self.visit())
+        )
+        chosen = self.runs[choose_run([run.as_seen_by(self) for run in self.runs], offer).run]
+        self.work() if chosen is self.run else self.move_to(chosen)
+
+    def visit(self):
+        seconds, is_news = self.clock.now - self.joined_at, self.run.published_at > self.joined_at
+        return Visit(seconds, self.catching_up, self.seconds_to_first_lease, is_news)
+
+    def leave(self):
+        if self.run:
+            self.run.site.set_present(self.name, False)
+            self.run.site.close_if_due()
+        self.run = None
+
+    def move_to(self, run):
+        self.leave()
+        self.moves_without_a_lease += 1
+        assert self.moves_without_a_lease <= 2, "a device is being passed round"
+        self.run, self.catching_up, self.seconds_to_first_lease = run, True, None
+        self.joined_at = run.visited_at = self.clock.now
+        run.site.set_present(self.name, True)
+        self.clock.after(self.load_seconds, self.ask)
+
+    def work(self):
+        site, self.catching_up = self.run.site, False
+        site.close_if_due()
+        if isinstance(lease := site.ask(self.name, 0, ()), Denial):
+            self.clock.after(30, self.ask)
+            return
+        self.moves_without_a_lease = 0
+        self.seconds_to_first_lease = self.seconds_to_first_lease or self.clock.now - self.joined_at
+        steps = min(lease.steps, math.ceil(lease.seconds / self.step_seconds))
+        entry = Entry(self.name, lease, steps, self.run.learner.train(self.name, lease, steps))
+        self.clock.after(steps * self.step_seconds, partial(self.hand_in, entry))
+
+    def hand_in(self, entry):
+        if self.stormy and self.draw.random() < 0.2:  # Storage loses its blob.
+            self.run.site.refuse(entry)
+        else:
+            self.run.site.accept(entry, 1.0, (entry.steps * self.step_seconds,) * 2)
+        self.run.site.close_if_due()
+        self.clock.after(1, self.ask)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_with_fewer_devices_than_runs_every_run_advances_once_the_faults_end(seed):
+    draw, clock = random.Random(seed), Clock()
+    runs = [SharedRun(n, clock, draw.choice([1, 1, 2])) for n in range(draw.randint(2, 6))]
+    devices = [Wanderer(str(n), runs, draw) for n in range(draw.randrange(1, len(runs)))]
+    for device in devices:
+        clock.after(draw.uniform(2, 12) * HOUR, device.ask)
+    while clock.now < 48 * HOUR:
+        clock.advance()
+    for device in devices:
+        device.stormy = False
+    calm_from = clock.now
+    while any(run.published_at <= calm_from for run in runs):
+        clock.advance()
+        assert clock.now < calm_from + 60 * HOUR, [run.site.position.number for run in runs]
 
 
 @pytest.mark.long

@@ -97,11 +97,14 @@ def _visit(device: Device, run: Run) -> Visit | None:
         return None
     leases = device.leases.filter(run=run, issued_at__gte=joined_at)
     leased_at = leases.aggregate(first=Min("issued_at"))["first"]
+    base = run.plan.blueprint.base
+    size = run.newest.weights_size + (base.size if base else 0)
     return Visit(
         seconds=(timezone.now() - joined_at).total_seconds(),
         catching_up=participant.stage == Participant.Stage.CATCHING_UP,
         seconds_to_first_lease=(leased_at - joined_at).total_seconds() if leased_at else None,
         has_seen_a_version=run.newest.created_at > joined_at,
+        download_seconds=participant.seconds_per_byte * size,
     )
 
 

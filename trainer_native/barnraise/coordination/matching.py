@@ -19,6 +19,7 @@ _STAYING, _CACHED, _LARGEST = 1.25, 1.1, 1.05
 _NEGLECT_SECONDS = 4 * 3_600
 _WORK_FOR_A_MOVE = 4
 """A turn has this many times as long to work as the device took to get to its first lease."""
+_LOADING_SECONDS = 120
 _FRUITLESS_TURN_SECONDS = 3_600
 _LONGEST_CATCHING_UP_SECONDS = 86_400
 _LEAST_SHARE = 0.05
@@ -52,14 +53,19 @@ class Visit:
     seconds_to_first_lease: float | None
     has_seen_a_version: bool
     """Whether the run has published one since the device came."""
+    download_seconds: float = 0.0
+    """What the run's weights take over the device's link, where that has been measured."""
 
     @property
     def is_within_its_turn(self) -> bool:
         """A turn yields a version, and repays the move. Even a run that is stuck cannot keep it."""
-        if self.seconds < (1 + _WORK_FOR_A_MOVE) * (self.seconds_to_first_lease or 0):
+        moving = self.seconds_to_first_lease or 0
+        working = self.seconds - moving
+        # Any more than its link explains was a night's sleep, say, which needs no repaying.
+        if working < _WORK_FOR_A_MOVE * min(moving, self.download_seconds + _LOADING_SECONDS):
             return True
         patience = _LONGEST_CATCHING_UP_SECONDS if self.catching_up else _FRUITLESS_TURN_SECONDS
-        return not self.has_seen_a_version and self.seconds < patience
+        return not self.has_seen_a_version and working < patience
 
 
 @dataclass(frozen=True)

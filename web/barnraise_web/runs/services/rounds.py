@@ -18,7 +18,7 @@ from barnraise.protocol.sockets import Wake
 from barnraise_web.accounts import presence
 from barnraise_web.infra import events, jobs
 from barnraise_web.projects.oversight import log
-from barnraise_web.runs.models import Heal, Lease, Round, Run, Update, Version
+from barnraise_web.runs.models import Heal, Lease, Participant, Round, Run, Update, Version
 from barnraise_web.runs.selectors.crews import least_streak, shares_of
 from barnraise_web.runs.selectors.heals import describe, refund_for
 from barnraise_web.runs.selectors.progress import (
@@ -64,6 +64,7 @@ def follow_the_clock() -> None:
     merging = Run.objects.filter(state__in=MERGING_STATES)
     accepted = Update.objects.filter(run__in=merging, state=UpdateState.ACCEPTED)
     accepted.filter(received_at__gt=future).update(received_at=now)
+    Participant.objects.filter(run__in=merging, joined_at__gt=future).update(joined_at=now)
     presence.cut_short(_CLOCKS_APART)
 
 
