@@ -11,7 +11,7 @@ from django.db import close_old_connections
 from barnraise_web.aggregation import tasks  # noqa: F401
 from barnraise_web.config.celery import app
 
-_THREADS = 32  # More than the jobs' own limits add up to, so that the tick always finds one.
+_THREADS = 48  # More than the jobs' own limits add up to, so that the tick always finds one.
 
 
 def start_worker(queues: Sequence[str]) -> threading.Thread:
