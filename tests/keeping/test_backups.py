@@ -29,6 +29,7 @@ from barnraise_web.runs.services import lifecycle
 from barnraise_web.runs.services.files import delete_file
 from tests.factories import Volunteer, api_client, api_token, finish, make_run, make_user, work_off
 from tests.keeping.history import advance, collect_all, make_short_run, named, stored
+from tests.mishaps import damage
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -226,6 +227,13 @@ def test_a_file_deleted_meanwhile_is_left_out_and_one_that_is_lost_is_named(
     manifest = back_up(target).manifest
     assert manifest.lost == [(project.store.name, lost.hash)]
     assert manifest.tables["datasets_datafile"].rows == 1
+
+
+def test_damage_that_a_backup_finds_is_repaired_for_the_next(run, target):
+    damage(run.store, run.head.weights_hash)
+    assert back_up(target).manifest.lost == [(run.store.name, run.head.weights_hash)]
+    work_off("repair")
+    assert not back_up(target).manifest.lost
 
 
 @pytest.mark.parametrize("is_moving", [False, True])

@@ -8,7 +8,8 @@ import pytest
 
 from barnraise.protocol.peers import Signal
 from barnraise_web.sharing import signalling
-from tests.factories import Volunteer, make_run, train_rounds
+from tests.factories import Volunteer, make_run, train_rounds, work_off
+from tests.mishaps import damage
 from tests.samples import TINY_MODEL
 
 pytestmark = pytest.mark.contract
@@ -73,3 +74,12 @@ def test_the_tracker_names_earlier_askers_and_never_a_secret(project, steady_pac
         run.head.merge_state_hash,
     ):
         assert not sources(first, run, secret).json()["shareable"]
+
+
+def test_no_peer_is_checked_against_the_chunks_of_a_damaged_blob(project):
+    run = make_run(project, model={"config": TINY_MODEL | {"hidden_size": 128}})
+    devices, weights = seated(run, 2), run.head.weights_hash
+    damage(run.store, weights)
+    assert not any(sources(each, run, weights).json()["chunks"] for each in devices)
+    work_off("repair")
+    assert sources(devices[1], run, weights).json()["chunks"]

@@ -5,6 +5,7 @@ import pytest
 from barnraise.protocol import work
 from barnraise_web.config.celery import app
 from barnraise_web.credit.selectors import credit_of
+from barnraise_web.runs.services import lifecycle
 from barnraise_web.trust.models import Verdict
 from tests.factories import (
     Volunteer,
@@ -15,6 +16,7 @@ from tests.factories import (
     train_rounds,
     work_off,
 )
+from tests.keeping.history import collect_all
 from tests.mishaps import damage, lose, status
 
 pytestmark = pytest.mark.usefixtures("steady_paces")
@@ -172,12 +174,19 @@ def test_an_audit_whose_replay_is_damaged_begins_anew(audited):
 
 def test_a_run_that_has_lost_its_data_pauses_and_says_why(audited, client):
     run, device = audited
-    lose(run.store, run.training_shards.get().hash)
+    backed_up = run.store.read(shard := run.training_shards.get().hash)
+    lose(run.store, shard)
     work_off()
     assert "Paused. The site's storage has lost a shard of the data" in status(run)
     assert isinstance(device.ask(), work.Wait)
     client.force_login(make_user(is_staff=True))
     assert "A shard of the data" in client.get("/operator/health/").text
+
+    run.store.put([backed_up])
+    lifecycle.command(run.project.owner, run.pk, "resume")
+    train_rounds(run, 1, [device])
+    collect_all(run)
+    assert "Lost from storage" not in client.get("/operator/health/").text
 
 
 def test_a_run_whose_newest_version_is_beyond_repair_can_go_back(run, client, owner):

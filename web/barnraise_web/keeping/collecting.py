@@ -47,6 +47,7 @@ def collect(name: str) -> None:
     if isinstance(owner, Run) and owner.head:
         stock.kept_from, stock.counted_version = owner.kept_from, owner.head.number
         stock.counted_update = owner.updates.aggregate(last=Max("pk", default=0))["last"]
+        _forget_losses_put_right(owner)
     known = dict(Stray.objects.filter(stock=name).values_list("key", "found_at"))
     strays = _sweep(owner, stock, known)
     wait = min(strays.values()) + _grace() - stock.listed_at if strays else _LATEST
@@ -56,6 +57,13 @@ def collect(name: str) -> None:
         stock.strays.all().delete()
         rows = (Stray(stock=stock, key=key, found_at=since) for key, since in strays.items())
         Stray.objects.bulk_create(rows, _BATCH)
+
+
+def _forget_losses_put_right(run: Run) -> None:
+    """The operator may have copied such a blob back from a backup."""
+    for lost in run.lost_blobs.all():
+        if run.store.has_sound(lost.hash):
+            lost.delete()
 
 
 def _owner_of(name: str) -> Run | Project | None:

@@ -68,15 +68,20 @@ def _chunks_of(run: Run, blob: Blob) -> list[str] | None:
     return list(chunks) if chunks else None
 
 
-def _hash_chunks(run: Run, blob: Blob) -> list[str]:
-    chunks, size = [], chunk_bytes_for(blob.size)
+def _hash_chunks(run: Run, blob: Blob) -> list[str] | None:
+    """None for a damaged blob, by whose chunks honest peers would be taken for liars."""
+    chunks, size, whole = [], chunk_bytes_for(blob.size), hashlib.sha256()
     with run.store.open(blob.hash) as content:
         for start in range(0, blob.size, size):
             digest, left = hashlib.sha256(), min(size, blob.size - start)
             while left and (part := content.read(left)):
                 digest.update(part)
+                whole.update(part)
                 left -= len(part)
             chunks.append(digest.hexdigest())
+    if whole.hexdigest() != blob.hash:
+        jobs.order_repair(run.store.name, blob.hash)
+        return None
     cache.set(f"chunks:{blob.hash}", chunks, _KEPT_SECONDS)
     return chunks
 

@@ -17,7 +17,7 @@ from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.wording import counted
 from barnraise_web.accounts.models import User
-from barnraise_web.infra import identity
+from barnraise_web.infra import identity, jobs
 from barnraise_web.infra.blobs import Store, chunks_of
 from barnraise_web.keeping.backups import folder, rows, schema
 from barnraise_web.keeping.backups.folder import Backup, Manifest
@@ -150,6 +150,7 @@ def _copy_blobs(backup: Backup, manifest: Manifest, sizes: list[int]) -> set[tup
                 sizes.append(target.stat().st_size)
             except (FileNotFoundError, _OtherBytesError):
                 failed.add((store, blob_hash))
+                jobs.order_repair(store, blob_hash)
     # Another store may have had the same bytes.
     return {(store, name) for store, name in failed if not backup.blob(name).exists()}
 
