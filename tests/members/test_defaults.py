@@ -13,7 +13,8 @@ from barnraise_web.cli.demo import show
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.services import lifecycle
 from barnraise_web.teams.models import Team
-from tests.factories import Volunteer, api_client, api_token, make_run, work_off
+from barnraise_web.trust.services.errands import keep_errands_moving
+from tests.factories import Volunteer, api_client, api_token, make_run, take_leases, work_off
 from tests.samples import as_toml, recipe_table, write_recipe
 from tests.servers import COMMIT
 
@@ -197,3 +198,19 @@ def test_a_device_reads_only_the_shards_of_its_lease_and_none_after_a_cancel(
 
     lifecycle.command(owner, run.pk, "cancel")
     assert readable(worker.api) == set()
+
+
+def test_a_cancel_takes_a_strangers_errand_back_with_its_shards(run, owner, steady_paces):
+    devices = [Volunteer(), Volunteer()]
+    for device, lease in take_leases(devices):
+        device.hand_in(lease)
+    work_off("screen")
+    auditor = next(each for each in devices if each.device.errands.exists())
+    shard, *_ = auditor.ask().task.lease.shards
+    route = f"/api/v1/runs/{run.pk}/blobs/{shard.hash}/"
+    assert auditor.api.get(route).status_code == 200
+
+    lifecycle.command(owner, run.pk, "cancel")
+    keep_errands_moving()
+    assert auditor.api.get(route).status_code == 404
+    assert [each.ask().type for each in devices] == ["wait", "wait"]

@@ -25,6 +25,7 @@ from barnraise_web.runs.models import Run, Version
 from barnraise_web.runs.selectors.access import fits_site, runs_open_to
 from barnraise_web.runs.selectors.crews import shares_of
 from barnraise_web.runs.selectors.progress import ready_paces, seated
+from barnraise_web.runs.selectors.shards import is_closed_to
 from barnraise_web.runs.services.lifecycle import record_evaluation
 from barnraise_web.runs.services.locking import locked
 from barnraise_web.trust.models import Audit, Errand, Referee
@@ -98,6 +99,8 @@ def may_keep(errand: Errand) -> bool:
     if not device.present or errand.overdue_at <= timezone.now():
         return False
     if errand.audit and errand.role == Role.PEER:
+        if is_closed_to(run, device.owner_id):  # The errand would let it read shards.
+            return False
         allowed = unbanned(Device.objects.filter(pk=device.pk), run).exists()
         current = errand.audit.update.lease.edition == run.edition
         return allowed and current and runs_open_to(device.owner_id).filter(pk=run.pk).exists()
@@ -175,6 +178,7 @@ def _beyond_doubt() -> QuerySet[Errand]:
     return waiting().filter(
         ~Exists(standing_bans().filter(Q(account=account) | Q(device=OuterRef("device")))),
         ~Exists(Run.objects.filter(pk=OuterRef("run"), barred=account)),
+        ~Q(run__state=RunState.CANCELLED),
         role=Role.PEER,
         overdue_at__gt=now,
         device__present_until__gt=now,
