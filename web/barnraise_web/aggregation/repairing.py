@@ -46,8 +46,9 @@ def repair(subject: str) -> None:
         changed = _replace_working_file(run, store, blob_hash)
     else:
         changed = _repair_own(run, blob_hash)
-    if changed:
-        jobs.retry_now(run.pk)
+    if changed:  # A fork, a blend or an expert that is being prepared reads other runs' blobs.
+        for each in Run.objects.filter(Q(pk=run.pk) | Q(state=RunState.PREPARING)).only("pk"):
+            jobs.retry_now(each.pk)
 
 
 def _replace_working_file(run: Run, store: Store, blob_hash: str) -> bool:
