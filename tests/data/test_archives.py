@@ -10,7 +10,7 @@ import pytest
 import zstandard
 from PIL import Image
 
-from barnraise.data import albums, archives, files
+from barnraise.data import archives, files, pictures
 from barnraise.data.archives import unpack
 from barnraise.data.reading import check_head, read_records
 from barnraise.data.records import Picture, Source
@@ -99,7 +99,7 @@ def test_an_unclear_table_is_not_passed_over_for_the_note_beside_it(tmp_path):
 
 
 def test_pictures_take_their_class_from_their_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(albums, "MAX_PIXELS", 100)
+    monkeypatch.setattr(pictures, "MAX_PIXELS", 100)
     members = {
         "pets/train/cat/1.PNG": picture(1),
         "pets/train/dog/1.jpg": picture(2, kind="JPEG"),
@@ -111,9 +111,9 @@ def test_pictures_take_their_class_from_their_folder(tmp_path, monkeypatch):
         "pets/labels.csv": b"file,label\n",
     }
     items = read(tmp_path, as_zip(members))
-    pictures = [item for item in items if isinstance(item, Picture)]
-    assert [each.label for each in pictures] == ["cat", "dog", "cat"]
-    assert all(each.content == members[each.part] for each in pictures)
+    kept = [item for item in items if isinstance(item, Picture)]
+    assert [each.label for each in kept] == ["cat", "dog", "cat"]
+    assert all(each.content == members[each.part] for each in kept)
     reasons = [item.reason for item in items if isinstance(item, Skipped)]
     causes = ["no class", "among pictures", "no class", "pixels", "damaged"]
     assert all(cause in reason for cause, reason in zip(causes, reasons, strict=True))

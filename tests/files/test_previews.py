@@ -11,6 +11,7 @@ from barnraise_web.datasets import surveys
 from barnraise_web.datasets.services import add_file
 from barnraise_web.datasets.survey_child import Answer
 from barnraise_web.infra.models import Job
+from tests.data.test_archives import as_zip, picture
 from tests.factories import Volunteer, api_client, api_token, work_off
 
 TABLE = b"town,<b>river\nUlm,Danube\nUlm,Danube\nBonn,\nBasel,<i>Rhine\n"
@@ -53,6 +54,20 @@ def test_an_unclear_table_is_read_once_its_columns_are_picked(api, client, owner
     stopped = api("get", "files/towns.csv/").json()
     assert (stopped["state"], stopped["columns"]) == ("unreadable", unclear["columns"])
     assert "The template for text" in client.get(address).text
+
+
+def test_nested_folders_are_read_once_their_classes_are_chosen(api, client, owner, project):
+    client.force_login(owner)
+    members = {f"{folder}/1.png": picture(1) for folder in ("oak/sick", "oak/well", "elm/sick")}
+    api("post", "files/?name=leaves.zip", as_zip(members))
+    work_off()
+    page = client.get(address := project.files.get(name="leaves.zip").get_absolute_url()).text
+    assert all(words in page for words in ("Pick classes", "Its inner folder"))
+    assert "Each row is" not in page
+    assert client.post(address, {"classes": "inner"}).status_code == 302
+    work_off()
+    assert api("get", "files/leaves.zip/").json()["survey"]["labels"] == {"sick": 2, "well": 1}
+    assert 'value="inner" selected' in client.get(address).text
 
 
 def test_a_survey_under_an_earlier_layout_is_not_kept(api, project, monkeypatch):

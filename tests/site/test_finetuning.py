@@ -263,7 +263,7 @@ def test_pictures_go_through_rounds_audits_a_heal_and_the_playground(project, ow
     client.force_login(owner)
     gone = {"file": "colours.zip", "part": "red/0.png", "confirm": ""}
     rows = run.training_shards.get().rows
-    assert "Its first records" in client.get(f"/runs/{run.pk}/data/").text
+    assert client.get(f"/runs/{run.pk}/data/").text.count('<img src="data:image/png') == 3
     assert client.post(f"/runs/{run.pk}/withdraw/", gone).status_code == 302
     assert "Its first records" not in client.get(f"/runs/{run.pk}/data/").text
     work_off()

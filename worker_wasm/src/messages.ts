@@ -509,6 +509,8 @@ export interface Playground {
   /** A classifier has `labels` instead. */
   writer: Writer | null;
   labels: string[];
+  /** The grey on which a transparent picture is put. */
+  background: number;
 }
 
 export interface Pong {

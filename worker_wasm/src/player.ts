@@ -11,10 +11,12 @@ import { runtimeFor } from "./runtimes";
 import { Graph } from "./training/graph";
 
 let graph: Graph;
+let ground: number;
 let writing: [Tokenizer, Writer];
 
 expose({
-  async load({ blobs, writer, weights, graph: plan }, show) {
+  async load({ blobs, writer, weights, graph: plan, background }, show) {
+    ground = background;
     const runtime = runtimeFor("wasm");
     const needs = [plan, ...weights, ...(writer ? [writer.tokenizer] : [])];
     const wanted = needs.map((blob) => ({ url: `${blobs}${blob.hash}/`, blob }));
@@ -35,5 +37,5 @@ expose({
   async write(question, show) {
     for await (const text of write(graph, ...writing, question)) if (!(await show(text))) break;
   },
-  classify: (picture) => classify(graph, picture),
+  classify: (picture) => classify(graph, picture, ground),
 } satisfies Player);

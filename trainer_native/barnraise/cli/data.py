@@ -16,7 +16,7 @@ from barnraise.protocol.messages import Message
 from barnraise.protocol.preview import SourcePreview
 from barnraise.protocol.recipe import parse_recipe
 from barnraise.protocol.section import explain
-from barnraise.protocol.sources import Kind, Layout, Skipped, Survey
+from barnraise.protocol.sources import ClassFolder, Kind, Layout, Skipped, Survey
 from barnraise.protocol.wording import counted, printable
 
 app = typer.Typer(help="Look at data before training on it.", no_args_is_help=True)
@@ -62,6 +62,9 @@ def inspect(
     messages: Annotated[str | None, _column("a chat's messages")] = None,
     system: Annotated[str | None, _column("the system prompt")] = None,
     sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
+    classes: Annotated[
+        ClassFolder | None, typer.Option(help="Which of a picture's nested folders is its class.")
+    ] = None,
     model: Annotated[
         str | None,
         typer.Option(help="Use this model's tokenizer and chat template: a hub name or a folder."),
@@ -71,7 +74,13 @@ def inspect(
     """Show what would be trained on, and what would be skipped. Needs no site."""
     try:
         layout = Layout(
-            text=text, prompt=prompt, answer=answer, messages=messages, system=system, sheet=sheet
+            text=text,
+            prompt=prompt,
+            answer=answer,
+            messages=messages,
+            system=system,
+            sheet=sheet,
+            classes=classes,
         )
     except ValidationError as error:
         reason = explain(Layout, error).removeprefix("recipe: ")
@@ -142,7 +151,7 @@ def _counts(found: Inspection | Survey) -> str:
 
 
 def _described(file: FileSurvey) -> str:
-    lines = [f"{file.name}: {_counts(file)}", *file.reading]
+    lines = [f"{file.name}: {_counts(file)}", *file.reading, *file.tones.describe()]
     if file.columns:
         lines.append(f"Columns: {', '.join(file.columns)}")
     if classes := [f"{label} ({count:,})" for label, count in file.labels.items()]:

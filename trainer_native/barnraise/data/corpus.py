@@ -39,6 +39,7 @@ from barnraise.protocol.plan import Plan
 from barnraise.protocol.planning import DataFacts, Start, make_plan
 from barnraise.protocol.preview import SourcePreview
 from barnraise.protocol.recipe import Recipe
+from barnraise.protocol.shading import Tones
 from barnraise.protocol.sources import ChatPart, Kind, Skipped, Survey
 
 _BPE_SAMPLE_CHARACTERS = 50_000_000
@@ -93,6 +94,9 @@ class _Builder:
         for source, each, findings in zip(self._sources, surveys, found, strict=True):
             self._check_chats(source, each.records, findings, plan.context)
             findings.changes = [describe(part) for part in added if each.chat_parts]
+        if plan.kind == "pictures":  # One rule shades the pictures of all the sources.
+            for findings in found:
+                findings.changes = _tones(surveys[self._training]).describe()
         training, held_out = spools
         wanted = weighted_rows(rows, [source.weight for source in self._recipe.data.sources])
         tokens, held_out_tokens = sum(wanted) * plan.context, held_out.rows * plan.context
@@ -139,7 +143,9 @@ class _Builder:
                 f"data.files: give a folder for each of 2 to {MAX_CLASSES:,} classes. "
                 f"These pictures are in {len(labels):,}."
             )
-        return DataFacts(0, "pictures", sum(found.records for found in training), len(labels))
+        pictures = sum(found.records for found in training)
+        shading = _tones(training).shading()
+        return DataFacts(0, "pictures", pictures, len(labels), shading=shading)
 
     def _long_chat(self, surveys: Sequence[Survey]) -> int:
         """The longest among the first chats of each source, apart from any far beyond the rest."""
@@ -191,7 +197,7 @@ class _Builder:
         labels: Sequence[str],
     ) -> tuple[list[Findings], list[int]]:
         """Returns what was found in each source, and its training rows."""
-        found, rows, model = [Findings() for _ in splits], [], plan.architecture
+        found, rows = [Findings() for _ in splits], []
         numbers = {label: number for number, label in enumerate(labels)}
         with Seen() as seen, Seen() as validation:
             for source in self._sources[self._training.stop :]:
@@ -204,11 +210,8 @@ class _Builder:
                     records = apart_from(validation, records, found[place])
                 if self._recipe.data.drop_duplicates and split != _ALL:
                     records = distinct(records, seen)
-                if isinstance(model, Vit):
-                    size = model.image_size
-                    spool_pictures(
-                        records, found[place], spools, split, numbers, size, plan.context
-                    )
+                if plan.kind == "pictures":
+                    spool_pictures(records, found[place], spools, split, numbers, plan)
                 elif speller:
                     TextSpooler(speller, spools, split, found[place]).spool(records)
                 rows.append(spools[0].rows - before)
@@ -242,6 +245,10 @@ class _Builder:
 
 def _records(source: Source) -> Iterator[Record]:
     return (record for record in read_records(source) if not isinstance(record, Skipped))
+
+
+def _tones(surveys: Iterable[Survey]) -> Tones:
+    return sum((found.tones for found in surveys), Tones())
 
 
 def _parts(surveys: Iterable[Survey]) -> set[ChatPart]:

@@ -92,7 +92,7 @@ def _read_files(files: list[File], source: Source, notes: Notes) -> Iterator[Rec
         refuse(f"{source.name} holds no files, or only hidden ones.")
     _note_splits(files, notes)
     if _is_album(files):
-        yield from read_album(files, source.name, notes)
+        yield from read_album(files, source.name, source.layout.classes, notes)
         return
     has_tables = any(named_format(file.part) in TABLES for file in files)
     read, unclear = Counter[bool](), None  # Files, by whether they are tables.

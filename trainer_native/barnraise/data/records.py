@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from barnraise.protocol.shading import Tones
 from barnraise.protocol.sources import ChatPart, Layout
 
 
@@ -97,6 +98,7 @@ class Chat(Placed):
 class Picture(Placed):
     label: str
     content: bytes
+    tones: Tones
 
 
 Record = Passage | Document | Chat | Picture

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NoReturn
 
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.sources import Question
 
 _MAX_QUOTE_LENGTH = 60
 _MAX_NAMES_LISTED = 20
@@ -21,11 +22,13 @@ class GuardError(RefusedError):
 
 
 class UnclearLayoutError(RefusedError):
-    """The table was read, but its owner must say which columns make a record."""
+    """The file was read, but its owner must say what it means, such as which columns to learn."""
 
-    def __init__(self, reason: str, columns: list[str]) -> None:
+    def __init__(
+        self, reason: str, columns: Iterable[str] = (), question: Question = "columns"
+    ) -> None:
         super().__init__(Code.BAD_DATA, reason)
-        self.columns = columns
+        self.columns, self.question = list(columns), question
 
 
 def refuse(reason: str) -> NoReturn:

@@ -11,18 +11,20 @@ import numpy as np
 from barnraise.data.chats import Rendered
 from barnraise.data.duplicates import Seen, fingerprint
 from barnraise.data.packing import Packer, Spool, Stream, Tokens, cut_to
-from barnraise.data.pictures import picture_row
+from barnraise.data.pictures import picture_row, thumbnail
 from barnraise.data.records import Chat, Document, Passage, Picture, Placed, Record
 from barnraise.data.refusals import GuardError, refuse
 from barnraise.data.shards import MUTED
 from barnraise.data.spelling import Speller
 from barnraise.data.survey import MAX_SKIPS_KEPT
+from barnraise.protocol.architectures import Vit
 from barnraise.protocol.errors import RefusedError
+from barnraise.protocol.plan import Plan
 from barnraise.protocol.preview import SourcePreview, Span
 from barnraise.protocol.sources import Skipped, Survey
 
 _CHARACTERS_IN_HAND = 200_000
-_EXAMPLES, _EXAMPLE_CHARACTERS = 3, 4_000
+_EXAMPLES, _EXAMPLE_CHARACTERS, _CLASSES_SHOWN = 3, 4_000, 6
 
 
 @dataclass(frozen=True)
@@ -118,17 +120,18 @@ def spool_pictures(
     spools: tuple[Spool, Spool],
     split: Split,
     labels: Mapping[str, int],
-    size: int,
-    tokens: int,
+    plan: Plan,
 ) -> None:
-    """`spools` are for training and for holding out. A picture counts as so many `tokens`."""
+    """`spools` are for training and for holding out."""
+    assert isinstance(plan.architecture, Vit)
+    size, tokens, shown = plan.architecture.image_size, plan.context, set[str]()
     for record in records:
         assert isinstance(record, Picture)
         if record.label not in labels:
             found.skip(record, f"No training picture is of its class, {record.label}.")
             continue
         try:
-            row = picture_row(record.content, labels[record.label], size)
+            row = picture_row(record.content, labels[record.label], size, plan.shading)
         except RefusedError as refusal:
             found.skip(record, refusal.reason)
             continue
@@ -136,7 +139,10 @@ def spool_pictures(
         spool.note(spool.rows, spool.rows + 1, record.part, record.line, record.line)
         spool.add(row[None])
         found.count(tokens, tokens, held_out)
-        found.show(line := f"{record.label}: {record.part}", [(0, len(line))])
+        if record.label not in shown and len(shown) < _CLASSES_SHOWN:
+            shown.add(record.label)
+            caption = f"{record.label}: {record.part}"
+            found.examples.append([Span(text=caption, counted=True, picture=thumbnail(row, size))])
 
 
 @dataclass

@@ -17,6 +17,7 @@ from barnraise.data.records import Chat, Document, Passage, Picture, Record, Sou
 from barnraise.data.refusals import refuse
 from barnraise.data.templates.extending import extended
 from barnraise.protocol.errors import RefusedError
+from barnraise.protocol.shading import Tones
 from barnraise.protocol.sources import ChatPart, Kind, Skipped, Survey
 
 PREVIEW_RECORDS = 3
@@ -41,6 +42,7 @@ def survey(source: Source, seen: Seen | None = None) -> Survey:
             f" {skip.part or skip.place}: {skip.reason}" for skip in tally.skips[:PREVIEW_RECORDS]
         ]
         refuse(f"{source.name} holds nothing to train on.{''.join(causes)}")
+    tally.tones.shading()  # It refuses pictures that no one scale suits.
     return Survey(
         kind=tally.kind,
         reading=notes.reading,
@@ -52,6 +54,7 @@ def survey(source: Source, seen: Seen | None = None) -> Survey:
         skipped=tally.skipped,
         skips=tally.skips,
         labels=dict(sorted(tally.labels.items())),
+        tones=tally.tones,
         chat_parts=sorted(tally.chat_parts),
         preview=tally.preview,
     )
@@ -68,6 +71,7 @@ class _Tally:
         self.records = self.characters = self.plain_characters = self.duplicates = self.skipped = 0
         self.skips: list[Skipped] = []
         self.labels = Counter[str]()
+        self.tones = Tones()
         self.chat_parts: set[ChatPart] = set()
         self.preview: list[str] = []
 
@@ -89,6 +93,7 @@ class _Tally:
         else:
             self.kind = "pictures"
             self.labels[item.label] += 1
+            self.tones += item.tones
         if self._count(fingerprint(item)):
             self.preview.append(_shown(item)[:PREVIEW_CHARACTERS])
 

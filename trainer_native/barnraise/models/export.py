@@ -19,6 +19,7 @@ from barnraise.protocol.architectures import Vit
 from barnraise.protocol.blueprint import Blueprint
 from barnraise.protocol.manifest import ADAPTER_CONFIG, adapter_name
 from barnraise.protocol.plan import Plan
+from barnraise.protocol.shading import WHITE, Shading
 
 _DOWN, _UP = ".lora_A.default.weight", ".lora_B.default.weight"
 _BILINEAR = 2
@@ -33,7 +34,7 @@ def companion_files(model: Model, corpus: Corpus, start: Pretrained | None) -> d
     if isinstance(plan.architecture, Vit):
         config.id2label = dict(enumerate(corpus.labels))
         config.label2id = {label: number for number, label in enumerate(corpus.labels)}
-        files["preprocessor_config.json"] = _json(_processor(plan.architecture))
+        files["preprocessor_config.json"] = _json(_processor(plan.architecture, plan.shading))
     elif start:
         config.update(start.token_ids)
     else:
@@ -114,14 +115,19 @@ def _adapter_config(plan: Plan) -> bytes:
     )
 
 
-def _processor(model: Vit) -> dict[str, Any]:
+def _processor(model: Vit, shading: Shading) -> dict[str, Any]:
+    """A model of deep pictures takes their own values, so the scale goes into the usual keys."""
+    black, white = shading.levels if shading.levels and shading.only_deep else (0, WHITE)
     return {
         "image_processor_type": "ViTImageProcessor",
         "size": {"height": model.image_size, "width": model.image_size},
         "resample": _BILINEAR,
         "do_convert_rgb": True,
-        "image_mean": model.image_mean,
+        "rescale_factor": 1 / (white - black),
+        "image_mean": [mean + black / (white - black) for mean in model.image_mean],
         "image_std": model.image_std,
+        "deep_black_and_white": shading.levels,
+        "transparent_background": shading.background,
     }
 
 

@@ -10,6 +10,7 @@ from barnraise.protocol.messages import Message
 from barnraise.protocol.methods import METHODS, Method
 from barnraise.protocol.paths import Paths
 from barnraise.protocol.recipe import MethodSection, TokenizerKind
+from barnraise.protocol.shading import Shading
 from barnraise.protocol.sources import Kind
 
 _USUAL_MODELS = 4
@@ -30,6 +31,7 @@ class Plan(Message):
     method: MethodSection
     audited: bool
     paths: Paths | None = Field(None, description="If so, the blueprint is of one path.")
+    shading: Shading = Shading()
 
     def for_a_path(self) -> Self:
         """Each is an ordinary run, with an equal part of the budget."""

@@ -1,7 +1,7 @@
 """Choosing whatever a recipe leaves out, from its model and its data. See docs/recipes.md."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NoReturn
 
 from barnraise.protocol.architectures import Architecture, Vit
@@ -13,6 +13,7 @@ from barnraise.protocol.paths import Paths, PathsSection
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.presets import PRESETS, Preset
 from barnraise.protocol.recipe import ModelSection, Recipe, TokenizerKind
+from barnraise.protocol.shading import Shading
 from barnraise.protocol.sources import Kind
 from barnraise.protocol.wording import counted
 
@@ -45,6 +46,7 @@ class DataFacts:
     tokens: int | None = None
     """In the training rows, once those are made."""
     held_out_tokens: int = 0
+    shading: Shading = field(default_factory=Shading)
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ def make_plan(recipe: Recipe, data: DataFacts, start: Start | None = None) -> Pl
         method=recipe.method,
         audited=recipe.trust.audits and METHODS[recipe.method.name].pure,
         paths=recipe.paths and _paths(recipe.paths, config, context),
+        shading=data.shading,
     )
     check_budget(plan)
     return plan

@@ -9,6 +9,7 @@ from barnraise.protocol.sources import Survey
 class Span(Message):
     text: str
     counted: bool = Field(description="Whether the loss is taken on it.")
+    picture: str = Field("", description="A PNG in base64, of the picture that the text names.")
 
 
 class SourcePreview(Message):
@@ -21,7 +22,7 @@ class SourcePreview(Message):
     share: float = Field(description="Of the training rows.")
     repeats: float = Field(description="How often a pass reads it, to give it its weight.")
     examples: list[list[Span]] = Field(description="Its first records, as the model reads them.")
-    changes: list[str] = Field([], description="How the chat template was extended for it.")
+    changes: list[str] = Field([], description="How its chats or pictures were adapted.")
     origin: str = ""
     licence: str = ""
 

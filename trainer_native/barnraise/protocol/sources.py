@@ -7,10 +7,14 @@ from pydantic import Field, StringConstraints, model_validator
 from barnraise.protocol.limits import MAX_TEMPLATE_LENGTH
 from barnraise.protocol.messages import Message
 from barnraise.protocol.section import Section
+from barnraise.protocol.shading import Tones
 
 Kind = Literal["text", "chat", "pictures"]
 ChatPart = Literal["tools", "calls", "results", "system"]
 """What a chat may hold that some templates have no place for."""
+ClassFolder = Literal["outer", "inner", "path"]
+Question = Literal["columns", "classes"]
+"""What the owner of a file whose meaning is unclear must choose."""
 
 _Field = Annotated[
     str, StringConstraints(min_length=1, max_length=MAX_TEMPLATE_LENGTH, pattern=r"^[^\x00]*$")
@@ -27,6 +31,9 @@ class Layout(Section):
     messages: _Field | None = Field(None, description="the name of a column that holds chats")
     system: _Field | None = Field(None, description=_FIELD)
     sheet: _Field | None = Field(None, description="the name of a workbook's sheet")
+    classes: ClassFolder | None = Field(
+        None, description="outer, inner or path: which of a picture's nested folders is its class"
+    )
 
     @model_validator(mode="after")
     def _one_shape(self) -> Self:
@@ -64,5 +71,6 @@ class Survey(Message):
     skipped: int
     skips: list[Skipped] = Field(description="The first of those that were skipped.")
     labels: dict[str, int] = Field(description="The pictures of each class.")
+    tones: Tones = Field(Tones(), description="What its pictures' pixels are like.")
     chat_parts: list[ChatPart] = Field([], description="What its chats hold besides plain turns.")
     preview: list[str] = Field(description="The first three records, as they would be trained on.")

@@ -50,6 +50,7 @@ class Playground(Message):
     weights: list[Blob] = Field(description="Any base, and then what was trained.")
     writer: Writer | None = Field(description="A classifier has `labels` instead.")
     labels: list[str]
+    background: int = Field(description="The grey on which a transparent picture is put.")
 
     @property
     def needs(self) -> list[Blob]:

@@ -55,7 +55,9 @@ def _task(question: Question, folder: Path) -> Writing | Path:
     run = question.version.run
     if isinstance(model := run.plan.architecture, Vit):
         picture, shard = question.store.path(question.picture_hash), folder / "shard"
-        request = children.PictureRequest(picture=picture, size=model.image_size, shard=shard)
+        request = children.PictureRequest(
+            picture=picture, size=model.image_size, shading=run.plan.shading, shard=shard
+        )
         call(children.read_picture, request, _READING_SECONDS)
         return shard
     usual = samples_of(run)

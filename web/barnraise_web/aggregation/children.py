@@ -14,6 +14,7 @@ from barnraise.models import folders, hub
 from barnraise.protocol.blueprint import Blueprint
 from barnraise.protocol.messages import Message
 from barnraise.protocol.recipe import Recipe
+from barnraise.protocol.shading import Shading
 from barnraise.protocol.tabs import Wording
 
 
@@ -83,11 +84,13 @@ def spell_prompt(request: PromptRequest) -> Prompt:
 class PictureRequest(Message):
     picture: Path
     size: int
+    shading: Shading
     shard: Path
 
 
 def read_picture(request: PictureRequest) -> Message:
-    write_shard(request.shard, picture_row(request.picture.read_bytes(), 0, request.size)[None])
+    row = picture_row(request.picture.read_bytes(), 0, request.size, request.shading)
+    write_shard(request.shard, row[None])
     return Message()
 
 

@@ -37,6 +37,8 @@ class DataFile(models.Model):
     state = models.CharField(max_length=10, default=FileState.READING.value)
     survey_data = models.JSONField(null=True)
     problem = models.TextField(blank=True)
+    question = models.CharField(max_length=10, default="columns")
+    """What its owner was last asked to choose."""
     columns = models.JSONField(default=list)
     """The last that were seen. They outlast a survey that fails, to be picked from."""
     created_at = models.DateTimeField(default=timezone.now)

@@ -4,7 +4,7 @@ from barnraise.data.records import Source
 from barnraise.data.refusals import UnclearLayoutError
 from barnraise.data.survey import survey
 from barnraise.protocol.messages import Message
-from barnraise.protocol.sources import Survey
+from barnraise.protocol.sources import Question, Survey
 
 
 class Request(Message):
@@ -15,11 +15,12 @@ class Answer(Message):
     survey: Survey | None = None
     refusal: str = ""
     columns: list[str] = []
-    """With a refusal, if the cure is to pick from these."""
+    question: Question | None = None
+    """With a refusal whose cure is a choice, such as among `columns`."""
 
 
 def survey_file(request: Request) -> Answer:
     try:
         return Answer(survey=survey(request.source))
     except UnclearLayoutError as error:
-        return Answer(refusal=error.reason, columns=error.columns)
+        return Answer(refusal=error.reason, columns=error.columns, question=error.question)

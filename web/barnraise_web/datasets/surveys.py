@@ -35,5 +35,6 @@ def run_survey(subject: str) -> None:
         data = survey.model_dump(mode="json")
         row.update(state=FileState.READY, survey_data=data, columns=survey.columns)
     else:
-        state = FileState.UNCLEAR if answer.columns else FileState.UNREADABLE
-        row.update(state=state, problem=answer.refusal, columns=answer.columns or file.columns)
+        state = FileState.UNCLEAR if answer.question else FileState.UNREADABLE
+        columns, question = answer.columns or file.columns, answer.question or file.question
+        row.update(state=state, problem=answer.refusal, columns=columns, question=question)

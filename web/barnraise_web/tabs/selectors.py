@@ -54,7 +54,8 @@ def playground_of(checkpoint: Version) -> Playground | None:
     """None if the site must answer."""
     run = checkpoint.run
     graph = run.graphs.filter(purpose=Graph.Purpose.ANSWER).exclude(hash="").first()
-    if not graph or settings.TAB_POLICY == "off":
+    # A browser decodes no more than 8 bits of a picture.
+    if not graph or settings.TAB_POLICY == "off" or run.plan.shading.levels:
         return None
     writer = None
     if usual := samples_of(run):
@@ -68,6 +69,7 @@ def playground_of(checkpoint: Version) -> Playground | None:
         weights=[*run.brief.blobs, checkpoint.weights],
         writer=writer,
         labels=run.preparation.labels,
+        background=run.plan.shading.background,
     )
 
 

@@ -4,7 +4,7 @@ import type { Graph } from "../training/graph";
 const COLOURS = 3;
 
 /** The chance of each class. The browser decodes the picture, and squeezes it into a square. */
-export async function classify(graph: Graph, picture: Blob): Promise<number[]> {
+export async function classify(graph: Graph, picture: Blob, grey: number): Promise<number[]> {
   const [, length = 0] = graph.shapeOf("pictures");
   const side = Math.sqrt(length / COLOURS);
   const size = { resizeWidth: side, resizeHeight: side, resizeQuality: "medium" } as const;
@@ -13,6 +13,8 @@ export async function classify(graph: Graph, picture: Blob): Promise<number[]> {
   });
   const canvas = new OffscreenCanvas(side, side).getContext("2d");
   if (!canvas) throw new Failure("This browser cannot draw the picture.");
+  canvas.fillStyle = `rgb(${grey} ${grey} ${grey})`;
+  canvas.fillRect(0, 0, side, side);
   canvas.drawImage(square, 0, 0);
   const opaque = canvas.getImageData(0, 0, side, side).data.filter((_, i) => i % 4 < COLOURS);
   const logits = [...(await graph.run({ pictures: Uint8Array.from(opaque) }))("logits")];

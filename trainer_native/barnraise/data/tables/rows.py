@@ -63,7 +63,7 @@ def is_template(value: str) -> bool:
 
 def expected_keys(layout: Layout) -> frozenset[str]:
     """The names by which a header can be told from the rows around it."""
-    given = layout.model_dump(exclude={"sheet"}, exclude_none=True).values()
+    given = layout.model_dump(exclude={"sheet", "classes"}, exclude_none=True).values()
     return USUAL | {key_of(value) for value in given if not is_template(value)}
 
 

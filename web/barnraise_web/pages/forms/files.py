@@ -20,6 +20,12 @@ _SHAPES = {
     "pair": ("A prompt and its answer", ("prompt", "answer", "system")),
     "chat": ("A whole chat", ("messages", "system")),
 }
+_CLASSES = {
+    "": "As the site finds it",
+    "outer": "Its outer folder",
+    "inner": "Its inner folder",
+    "path": "All its folders together",
+}
 _TEMPLATED = {"text": "Text", "prompt": "Prompt", "answer": "Answer", "system": "System prompt"}
 
 
@@ -31,6 +37,7 @@ class FileForm(PageForm):
     )
     messages = forms.ChoiceField(label="Column of messages", required=False)
     sheet = forms.CharField(required=False, max_length=100, help_text="Its name, to read another.")
+    classes = forms.ChoiceField(label="A picture's class is", required=False, choices=_CLASSES)
     licence = forms.CharField(
         required=False,
         max_length=MAX_LICENCE_LENGTH,
@@ -42,7 +49,8 @@ class FileForm(PageForm):
         # A layout's own column stays on offer even if the file could not be read under it.
         columns = [c for c in dict.fromkeys([*file.columns, layout.messages]) if c]
         super().__init__(request, initial=_initial(file, columns))
-        self.has_layout = bool(columns or file.layout_data)
+        self.has_layout = bool(columns or file.layout_data.keys() - {"classes"})
+        self.has_folders = bool(layout.classes) or file.question == "classes"
         self.has_sheets = file.name.lower().endswith(".xlsx")
         self.fields["shape"].required = self.has_layout
         self.offer("messages", columns)
@@ -63,7 +71,7 @@ class FileForm(PageForm):
 
     def change(self) -> FileChange:
         given = self.cleaned_data
-        table = {"sheet": given["sheet"] or None}
+        table = {key: given[key] or None for key in ("sheet", "classes")}
         for part in _SHAPES[given["shape"] or "auto"][1]:
             written = given.get(f"{part}_template", "")
             table[part] = given[part] or (written if written.strip() else None)
@@ -89,6 +97,7 @@ def _initial(file: DataFile, columns: list[str]) -> dict[str, Any]:
         "shape": next((shape for shape, value in stated.items() if value), unstated),
         "messages": layout.messages,
         "sheet": layout.sheet,
+        "classes": layout.classes,
         "licence": file.licence,
     }
     guesses = dict(zip(("prompt", "answer"), columns, strict=False))
