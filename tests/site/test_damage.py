@@ -180,7 +180,9 @@ def test_a_run_that_has_lost_its_data_pauses_and_says_why(audited, client):
     assert "Paused. The site's storage has lost a shard of the data" in status(run)
     assert isinstance(device.ask(), work.Wait)
     client.force_login(make_user(is_staff=True))
-    assert "A shard of the data" in client.get("/operator/health/").text
+    page = client.get("/operator/health/").text
+    assert "A shard of the data" in page
+    assert "It is paused, as storage has lost" in page
 
     run.store.put([backed_up])
     lifecycle.command(run.project.owner, run.pk, "resume")

@@ -16,7 +16,7 @@ from barnraise_web.aggregation.rebuilding import cached_models_with, rebuild, ru
 from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import Store
 from barnraise_web.projects.oversight import log
-from barnraise_web.runs.models import Run, Update
+from barnraise_web.runs.models import LostBlob, Run, Update
 from barnraise_web.runs.selectors.paths import paths_of
 from barnraise_web.runs.services import lifecycle, rounds
 from barnraise_web.runs.services.files import forget_models
@@ -79,7 +79,7 @@ def _repair_own(run: Run, blob_hash: str) -> bool:
         _, is_news = run.lost_blobs.get_or_create(hash=blob_hash, defaults={"what": what})
         if is_news:
             logger.error("Storage has damaged or lost %s of run %d: %s", what, run.pk, blob_hash)
-            log(None, f"The site's storage has lost {what}.", run.project, run.pk)
+            log(None, f"{LostBlob.OPENING.capitalize()} {what}.", run.project, run.pk)
         ended_errands = _end_errands(run, blob_hash)
         _do_without(run, blob_hash, what)
         announce(run)
@@ -136,7 +136,7 @@ def _restore_from_paths(whole: Run, blob_hash: str) -> bool:
 
 def _do_without(run: Run, blob_hash: str, what: str) -> None:
     """For a locked run. Doing it twice changes nothing."""
-    lost = f"the site's storage has lost {what}"
+    lost = f"{LostBlob.OPENING} {what}"
     run.versions.filter(merge_state_hash=blob_hash).update(merge_state_hash="")  # It starts at 0.
     if run.versions.filter(patch_hash=blob_hash).exists():
         lifecycle.keep_head(run)  # Devices then start from there.

@@ -34,6 +34,7 @@ class Queue:
 
 
 class Cause(StrEnum):
+    LOST = "lost"
     FAILING = "failing"
     UNATTENDED = "unattended"
     PREPARING = "preparing"
@@ -45,7 +46,7 @@ class Cause(StrEnum):
     @property
     def lies_with_the_site(self) -> bool:
         """The others may be right, or are in the hands of volunteers and scientists."""
-        return self in (Cause.FAILING, Cause.UNATTENDED, Cause.MERGING)
+        return self in (Cause.LOST, Cause.FAILING, Cause.UNATTENDED, Cause.MERGING)
 
 
 @dataclass(frozen=True)
@@ -87,14 +88,16 @@ def capped_runs() -> QuerySet[Run]:
 def stuck_runs() -> list[StuckRun]:
     """Longest first. A decision in a run's log, such as resuming it, starts the wait afresh.
 
-    A run whose job keeps failing is stuck at once.
+    A run whose job keeps failing, or that a lost blob has paused, is stuck at once.
     """
     limit = timezone.now() - timedelta(seconds=settings.STALL_SECONDS)
     decisions = Action.objects.filter(run_number=OuterRef("pk")).values("created_at")
     own_jobs = Job.objects.filter(run=OuterRef("pk"))
     merges = Round.objects.filter(run=OuterRef("pk"), state=RoundState.MERGING)
+    active = Q(state__in=[RunState.PREPARING, RunState.RUNNING, RunState.FINISHING])
+    lost = Q(state=RunState.PAUSED, note__istartswith=LostBlob.OPENING)
     runs = (
-        Run.objects.filter(state__in=[RunState.PREPARING, RunState.RUNNING, RunState.FINISHING])
+        Run.objects.filter(active | lost)
         .exclude(path_count__gt=0, head__isnull=False)
         .annotate(
             moved_at=Coalesce("head__created_at", "created_at"),
@@ -104,7 +107,7 @@ def stuck_runs() -> list[StuckRun]:
             merging=Exists(merges.exclude(closed_at__gt=limit)),
             helped=Exists(present_participants().filter(run=OuterRef("pk"))),
         )
-        .filter(Q(moved_at__lte=limit, decided_at__lte=limit) | Q(failing=True))
+        .filter(Q(moved_at__lte=limit, decided_at__lte=limit) | Q(failing=True) | lost)
         .select_related("project__owner")
         .defer(*_LARGE_FIELDS)
     )
@@ -120,6 +123,8 @@ def lost_blobs() -> QuerySet[LostBlob]:
 
 def _cause(run: Any) -> Cause:
     """Of a run with the annotations of `stuck_runs`."""
+    if run.state == RunState.PAUSED:
+        return Cause.LOST
     if run.failing:
         return Cause.FAILING
     if run.unattended:

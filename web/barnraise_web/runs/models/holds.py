@@ -18,6 +18,9 @@ class Hold(models.Model):
 class LostBlob(models.Model):
     """One of a run's that is damaged or missing, and that the site could not rebuild."""
 
+    OPENING = "the site's storage has lost"
+    """Of each note about one, such as that of a run that it has paused."""
+
     run = models.ForeignKey("Run", models.CASCADE, related_name="lost_blobs")
     hash = models.CharField(max_length=64)
     what = models.TextField(help_text="Such as 'the patch of version 3'.")
