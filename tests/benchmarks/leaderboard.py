@@ -41,7 +41,7 @@ INSERT INTO teams_team (id, slug, name, description, open, created_at)
 SELECT i, 'team-' || i, 'Team ' || i, '', 1, '{today}' FROM n WHERE i <= {teams};
 INSERT INTO teams_teammate (team_id, account_id, joined_at) SELECT team, i, '{today}' FROM people;
 INSERT INTO projects_project (id, owner_id, slug, name, description, status, status_note, private,
-    hub_token, created_at)
+    sealed_hub_token, created_at)
 SELECT i, i, 'barn', 'Barn ' || i, '', 'approved', '', 0, '', '{today}' FROM n
 WHERE i <= {projects};
 

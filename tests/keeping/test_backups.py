@@ -139,6 +139,8 @@ def test_the_commands_restore_into_a_new_folder_and_back_that_up(
 
 def test_a_backup_holds_neither_the_secret_key_nor_a_session(project, target, settings, client):
     client.force_login(project.owner)
+    client.post(f"{project.get_absolute_url()}hub-token/", {"token": "hf_secret"})
+    project.refresh_from_db()
     back_up(target)
     files = [path for path in target.rglob("*") if path.is_file()]
     held = b"".join(
@@ -148,6 +150,7 @@ def test_a_backup_holds_neither_the_secret_key_nor_a_session(project, target, se
     assert project.owner.username.encode() in held
     assert settings.SECRET_KEY.encode() not in held
     assert client.session.session_key.encode() not in held
+    assert (project.hub_token, b"hf_secret" in held) == ("hf_secret", False)
 
     lose_everything()
     settings.SECRET_KEY = "made after the old one was lost"
@@ -332,6 +335,15 @@ def test_a_restore_refuses_clearly_and_can_be_tried_again(project, target, setti
 
 
 @pytest.mark.contract
+def test_an_upgrade_seals_the_hub_tokens_that_were_stored(project):
+    call_command("migrate", "projects", "0001", verbosity=0)
+    with connection.cursor() as cursor:
+        cursor.execute("UPDATE projects_project SET hub_token = 'hf_stored'")
+    call_command("migrate", verbosity=0)
+    project.refresh_from_db()
+    assert (project.hub_token, "hf_" in project.sealed_hub_token[:3]) == ("hf_stored", False)
+
+
 def test_a_backup_of_an_older_release_is_loaded_as_it_was_and_then_migrated(owner, target):
     """The older release here had no `keeping`, and its sessions were yet to come."""
     manifest, current = back_up(target).manifest, schema.applied_migrations()

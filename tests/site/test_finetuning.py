@@ -104,7 +104,7 @@ def test_a_model_from_the_hub_is_pinned_and_fetched_once(project, server, tmp_pa
         "lab/tiny", files | {"pytorch_model.bin": b"never asked for"}, "models", license="mit"
     )
     server.publish("lab/old", {"config.json": b"{}", "pytorch_model.bin": b""}, "models")
-    Project.objects.update(hub_token="hf_of_the_project")
+    Project.objects.update(sealed_hub_token=Project(hub_token="hf_of_the_project").sealed_hub_token)
     runs = []
     for name in ("lab/tiny", "lab/tiny", "lab/old", "lab/none"):
         table = {"model": {"pretrained": name, "lora": True}, "data": {"files": "prose.txt"}}

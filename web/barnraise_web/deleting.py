@@ -77,7 +77,7 @@ def delete_project(user: User, project: Project, confirmation: str) -> None:
         slug=uuid.uuid4().hex,  # Its address is free at once.
         name="A deleted project",
         description="",
-        hub_token="",
+        sealed_hub_token="",
     )
     log(user, f"Deleted project {project.pk}.")
     jobs.enqueue("purge", project.pk)

@@ -1,16 +1,13 @@
 """What the site adds to allauth's two-factor sign-in."""
 
-import base64
-
 from allauth.mfa.adapter import DefaultMFAAdapter
 from allauth.mfa.models import Authenticator
-from cryptography.fernet import Fernet, InvalidToken
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.utils.crypto import salted_hmac
 
 from barnraise_web.accounts import mail
 from barnraise_web.accounts.models import User
+from barnraise_web.infra.sealing import seal, unseal
 
 
 class Adapter(DefaultMFAAdapter):  # type: ignore[misc]
@@ -27,16 +24,15 @@ class Adapter(DefaultMFAAdapter):  # type: ignore[misc]
         return f"{user.username}@{self.request.get_host().rsplit(':', 1)[0]}"
 
     def encrypt(self, text: str) -> str:
-        return _cipher().encrypt(text.encode()).decode()
+        return seal(text, "second factors")
 
     def decrypt(self, encrypted_text: str) -> str:
-        try:
-            return _cipher().decrypt(encrypted_text).decode()
-        except InvalidToken:
+        if (text := unseal(encrypted_text, "second factors")) is None:
             raise ValidationError(
                 "The site's secret key has changed, so it cannot check your codes. Ask the "
                 "operator to turn off your two-factor sign-in."
-            ) from None
+            )
+        return text
 
 
 @transaction.atomic
@@ -51,9 +47,3 @@ def turn_off(account: User) -> bool:
         "again under Account. If you did not ask for this, change your password, and tell them.",
     )
     return True
-
-
-def _cipher() -> Fernet:
-    """From the site's secret key, so that a copy of the database alone gives no codes."""
-    key = salted_hmac("second factors", "", algorithm="sha256").digest()
-    return Fernet(base64.urlsafe_b64encode(key))

@@ -2,9 +2,9 @@ from django.db import models
 from django.utils import timezone
 
 from barnraise.protocol import limits
-from barnraise.protocol.members import MAX_HUB_TOKEN_LENGTH
 from barnraise_web.accounts.models import User
 from barnraise_web.infra.blobs import Store
+from barnraise_web.infra.sealing import seal, unseal
 
 
 class Project(models.Model):
@@ -20,7 +20,7 @@ class Project(models.Model):
     status = models.CharField(max_length=10, choices=Status, default=Status.PENDING)
     status_note = models.CharField(max_length=500, blank=True, help_text="Shown to the owner.")
     private = models.BooleanField(default=False)
-    hub_token = models.CharField(max_length=MAX_HUB_TOKEN_LENGTH, blank=True, editable=False)
+    sealed_hub_token = models.TextField(blank=True, editable=False)
     created_at = models.DateTimeField(default=timezone.now)
     deleted_at = models.DateTimeField(null=True, blank=True, editable=False)
 
@@ -40,6 +40,15 @@ class Project(models.Model):
     @property
     def store(self) -> Store:
         return Store(f"project-{self.pk}")
+
+    @property
+    def hub_token(self) -> str:
+        """Empty if there is none, or if the site's secret key has changed since it was set."""
+        return unseal(self.sealed_hub_token, "hub tokens") or ""
+
+    @hub_token.setter
+    def hub_token(self, token: str) -> None:
+        self.sealed_hub_token = token and seal(token, "hub tokens")
 
 
 class Role(models.TextChoices):

@@ -46,9 +46,10 @@ def create_project(owner: User, new: NewProject) -> Project:
 def change_project(user: User, project: Project, change: ProjectChange) -> None:
     """Its address and its approval stay as they are. Views go through `evicting`."""
     require_role(user, project, Role.ADMIN)
-    fields = change.model_dump(exclude_none=True)
+    fields = change.model_dump(exclude_none=True, exclude={"hub_token"})
     if change.hub_token is not None:
-        fields["hub_token"] = token = _checked_hub_token(change.hub_token)
+        project.hub_token = token = _checked_hub_token(change.hub_token)
+        fields["sealed_hub_token"] = project.sealed_hub_token
         log(user, f"{'Set' if token else 'Removed'} the Hugging Face token.", project)
     if change.private not in (None, project.private):
         log(user, f"Made the project {'private' if change.private else 'public'}.", project)

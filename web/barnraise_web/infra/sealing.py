@@ -1,0 +1,22 @@
+"""Secrets that the site must read again, encrypted so that its database or a backup gives none."""
+
+import base64
+
+from cryptography.fernet import Fernet, InvalidToken
+from django.utils.crypto import salted_hmac
+
+
+def seal(text: str, purpose: str) -> str:
+    return _cipher(purpose).encrypt(text.encode()).decode()
+
+
+def unseal(sealed: str, purpose: str) -> str | None:
+    """None if the site's secret key has changed since."""
+    try:
+        return _cipher(purpose).decrypt(sealed).decode()
+    except InvalidToken:
+        return None
+
+
+def _cipher(purpose: str) -> Fernet:
+    return Fernet(base64.urlsafe_b64encode(salted_hmac(purpose, "", algorithm="sha256").digest()))
