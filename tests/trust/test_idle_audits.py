@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from barnraise.coordination.audits import Cause, Draw
 from barnraise.protocol import work
 from barnraise_web.credit.selectors import credit_of
 from barnraise_web.runs.selectors.lineage import Lineage
@@ -121,3 +122,34 @@ def test_false_work_that_they_find_opens_a_finished_run_again(project, chance, m
     assert (Verdict.objects.get().device, credit_of(cheat.owner.pk)) == (cheat.device, 0)
     assert (run.state, len(Lineage(run).removed)) == ("running", 2)
     check_ledger()
+
+
+def test_one_whose_audit_a_closing_one_replaces_is_given_others(project, chance, monkeypatch):
+    run = make_run(project, steps=6, method={"lease_steps": 2, "updates": 1})
+    chance(0.0)
+    author, spare = crew(2)
+    play(run, 1, [author])
+    [(_, lease)] = take_leases([author])
+    assert spare.ask().route
+    assert take_errand(spare)["type"] == "errand", "of the first of three leases"
+    first = Draw(Cause.CLOSING, leases_back=2)
+    monkeypatch.setattr("barnraise.coordination.audits.draw_last_audit", lambda *_: first)
+    author.hand_in(lease)
+    work_off()
+    finish(run, [author])
+    assert [(a.cause, a.finding) for a in run.audits.all()] == [("idle", ""), ("closing", "sound")]
+    assert audit_all(spare) == 2
+
+
+def test_a_heal_does_not_wait_for_them(project, chance, monkeypatch):
+    monkeypatch.setattr("barnraise.coordination.audits.draw_last_audit", lambda *_: None)
+    run, flaky = make_run(project, steps=4, method={"lease_steps": 2}), Cheat()
+    flaky.alter = lambda name, tensor: -tensor if "down_proj" in name else tensor
+    chance(0.0)
+    finish(run, [flaky])
+    assert take_errand(Volunteer())["type"] == "errand"
+    assert isinstance(Volunteer().ask(), work.Errand)
+    work_off()
+    run.refresh_from_db()
+    assert not Verdict.objects.get().bans
+    assert (run.state, len(Lineage(run).removed)) == ("running", 2)

@@ -16,7 +16,7 @@ from barnraise.protocol.resources import RunState
 from barnraise_web.accounts.models import Device
 from barnraise_web.runs.models import Hand, Run
 from barnraise_web.runs.services.locking import locked
-from barnraise_web.trust.models import Errand, Score
+from barnraise_web.trust.models import Audit, Errand, Score
 from barnraise_web.trust.selectors import dice_for, proving
 from barnraise_web.trust.services.drawing import open_audit
 from barnraise_web.trust.services.errands import waiting
@@ -34,8 +34,9 @@ def audit_while_idle(
     if device.owner.guest:
         return None
     left = _unaudited(device, OuterRef("pk"), OuterRef("kept_from"), OuterRef("edition"))
+    replaced = Audit.objects.filter(update=OuterRef("audit__update")).exclude(cause=Cause.IDLE)
     dropped = device.errands.filter(
-        audit__cause=Cause.IDLE, hash="", created_at__gt=timezone.now() - _REST
+        ~Exists(replaced), audit__cause=Cause.IDLE, hash="", created_at__gt=timezone.now() - _REST
     )
     able = proving(Device.objects.filter(pk=device.pk, placement=None))  # Or it holds a stage.
     runs = runs.filter(Exists(left), Exists(able))

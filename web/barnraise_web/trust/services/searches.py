@@ -44,7 +44,7 @@ def advance_searches(run: Run) -> None:
         )
         if not verdict.fraud and (previous := earlier.first()):  # That one's search is done.
             updates = updates.filter(received_at__gt=previous.created_at)
-        searching = run.audits.filter(update__in=updates, closed_at=None).exists()
+        searching = run.audits.awaited().filter(update__in=updates).exists()
         if not searching and not _look_further(run, replayable(run, updates)):
             _conclude(run, search, updates, devices)
 
