@@ -1,4 +1,5 @@
 import re
+import subprocess
 from types import SimpleNamespace
 
 import pytest
@@ -6,7 +7,7 @@ import torch
 
 from barnraise.agent import child
 from barnraise.agent.hardware import all_hardware, claim_memory, take_hardware, tried_hardware
-from barnraise.agent.machine.units import choose_units
+from barnraise.agent.machine.units import UNITS, choose_units, find_units
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.work import Hardware
 from barnraise.training.bfloat16 import has_fast_bfloat16
@@ -63,6 +64,19 @@ def test_a_card_that_cannot_train_gives_way_to_the_processor_and_says_so(machine
         with pytest.raises(BarnraiseError, match=f"cannot train: .*{cause}"):
             choose_units("cuda", units)
     assert take_hardware("auto", None, 1).kind == "cpu"
+
+
+def test_a_card_whose_trial_hangs_gives_way_to_the_processor(machine, monkeypatch):
+    machine(UUIDS[:1])
+
+    def hang(command, timeout, **_):
+        raise subprocess.TimeoutExpired(command, timeout, UNITS.dump_json(next(tried_hardware())))
+
+    monkeypatch.setattr(subprocess, "run", hang)
+    monkeypatch.setattr("barnraise.agent.machine.units.version", lambda _: "2.13.0+cu130")
+    [chosen] = find_units("auto")
+    assert chosen.device == "cpu"
+    assert "(cuda:0) cannot train" in chosen.note
 
 
 def test_only_the_cards_that_can_train_are_chosen(machine):

@@ -44,8 +44,11 @@ def find_units(wanted: str) -> list[Unit]:
     command = [sys.executable, "-P", "-m", "barnraise.agent.hardware"]
     try:
         found = subprocess.run(command, capture_output=True, timeout=_PROBE_SECONDS).stdout
+    except subprocess.TimeoutExpired as hung:  # Its last line blames the GPU that was on trial.
+        found = hung.stdout or b""
+    try:
         return choose_units(wanted, UNITS.validate_json(found.splitlines()[-1]))
-    except (subprocess.TimeoutExpired, IndexError, ValidationError):
+    except (IndexError, ValidationError):
         raise BarnraiseError("torch does not load here. `barnraise doctor` says why.") from None
 
 
