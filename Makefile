@@ -10,7 +10,7 @@ INPUTS := pyproject.toml package-lock.json build.mjs $(shell find frontend worke
 # workers fill two cores.
 PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest --numprocesses 3 --dist worksteal
 
-.PHONY: install services demo test test-long lint format types vectors public fixtures fuzz bench-gpu
+.PHONY: install services elsewhere demo test test-long lint format types vectors public fixtures fuzz bench-gpu
 
 install: .venv/installed
 
@@ -20,6 +20,17 @@ services: .venv/installed
 		micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/services" --channel conda-forge \
 		postgresql redis-server seaweedfs caddy
 
+# Where the tests take exported models: transformers 4.57, and llama.cpp.
+ELSEWHERE ?= $(CURDIR)/.venv/elsewhere
+export ELSEWHERE
+elsewhere: .venv/installed
+	test -d "$(ELSEWHERE)/transformers-4" || $(BIN)/python -m pip install --disable-pip-version-check \
+		--no-deps --target "$(ELSEWHERE)/transformers-4" \
+		transformers==4.57.6 huggingface-hub==0.36.2 tokenizers==0.22.2
+	test -d "$(ELSEWHERE)/llama.cpp" || ! command -v micromamba >/dev/null || \
+		micromamba create --yes --quiet --prefix "$(ELSEWHERE)/llama.cpp" --channel conda-forge \
+		'llama.cpp=*=cpu*'
+
 demo: install
 	$(BIN)/barnraise demo
 
@@ -27,7 +38,7 @@ test: lint
 	$(BIN)/python hatch_build.py test
 	$(PYTEST) -m "not long"
 
-test-long: .venv/installed-dev services
+test-long: .venv/installed-dev services elsewhere
 	$(PYTEST) -m long
 	$(BIN)/python -m tests.production.services $(PYTEST) -m "contract or production"
 
@@ -61,6 +72,7 @@ fuzz: .venv/installed-dev
 	$(BIN)/python -m tests.fuzz.frames -max_total_time=$(FUZZ_SECONDS) -rss_limit_mb=1024
 
 bench-chaos bench-load: services
+bench-exports: elsewhere
 
 # It installs nothing, since a borrowed GPU often has its own torch and no network. PARTS names some
 # of speed, memory, replays, merges and quality.

@@ -11,6 +11,7 @@ from barnraise.data.reading import read_records
 from barnraise.data.records import Excerpt, Source
 from barnraise.data.shards import FIRST, MUTED, TOKEN, read_shard, row_order
 from barnraise.data.survey import survey
+from barnraise.data.tokenizing import END
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.recipe import parse_recipe
 from tests.samples import as_json_lines, prose, questions, recipe_table
@@ -36,12 +37,15 @@ def rows_of(files):
 def text_of(built, files):
     """Of the targets."""
     targets = rows_of(files)[:, 1:].ravel()
-    return Tokenizer.from_file(str(built.tokenizer)).decode(targets[targets < MUTED].tolist())
+    return Tokenizer.from_file(str(built.tokenizer)).decode(
+        targets[targets < MUTED].tolist(), False
+    )
 
 
 def chats_in(files):
     pieces = (p for row in rows_of(files) for p in np.split(row, np.flatnonzero(row & FIRST))[1:])
-    return [bytes((piece & TOKEN).tolist()).rstrip(b"\0").decode() for piece in pieces]
+    decode = tokenizing.bytes_tokenizer().decode
+    return [decode((piece & TOKEN).tolist(), False).rstrip("\0") for piece in pieces]
 
 
 @pytest.mark.parametrize("tokenizer", ["bytes", "bpe"])
@@ -83,13 +87,13 @@ def test_chats_stay_whole_and_their_copies_stay_on_one_side(tmp_path, drop):
     files = as_json_lines(pairs), as_json_lines(pairs[:30])
     built = build(tmp_path, *files, suffix="jsonl", context=256, held_out=0.2, drop_duplicates=drop)
     training, held_out = chats_in(built.training), chats_in(built.held_out)
-    expected = [f"User: {q}\nAssistant: {a}\n\x03" for q, a in pairs + pairs[: 0 if drop else 30]]
+    expected = [f"User: {q}\nAssistant: {a}\n{END}" for q, a in pairs + pairs[: 0 if drop else 30]]
     assert sorted(training + held_out) == sorted(expected)
     assert not set(training) & set(held_out)
     assert len(set(held_out)) == round(0.2 * len(pairs))
     assert built.sources[1].survey.duplicates == 30
     assert "Who" not in (learnt := text_of(built, built.training))
-    assert learnt.count("Yes") == learnt.count("\x03") == len(training)
+    assert learnt.count("Yes") == learnt.count(END) == len(training)
     assert [span.counted for span in built.sources[0].examples[0]] == [False, True]
 
 
@@ -116,7 +120,7 @@ def test_an_answer_is_learnt_with_as_much_of_its_question_as_fits(tmp_path):
     long = [(f"Code 7. {'x' * 200} Which code?", "7")]
     built = build(tmp_path, as_json_lines(pairs + long), suffix="jsonl", context=63)
     expected = [f"User: {question}\nAssistant: {answer}"[:64] for question, answer in pairs]
-    expected.append(f"User: Code 7. {'x' * 23} Which code?\nAssistant: 7\n\x03")
+    expected.append(f"User: Code 7. {'x' * 23} Which code?\nAssistant: 7\n{END}")
     assert sorted(chats_in(built.training) + chats_in(built.held_out)) == sorted(expected)
     assert built.sources[0].split_chats == 21
 

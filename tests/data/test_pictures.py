@@ -120,7 +120,9 @@ def test_the_exports_processor_scales_deep_pictures_as_training_did(tmp_path):
     recipe = parse_recipe({"data": {"files": "album"}, "training": {"batch": 2}})
     corpus = build_corpus(recipe, [album], None, tmp_path)
     model = hollow_model(corpus.plan.blueprint, {})
-    stated = json.loads(companion_files(model, corpus, None)["preprocessor_config.json"])
+    stated = json.loads(
+        companion_files(model, corpus.plan, corpus, None)["preprocessor_config.json"]
+    )
     assert stated["deep_black_and_white"] == [500, 2_500]
     values = np.dstack([pictures[9]] * 3).astype("float32")
     theirs = ViTImageProcessor.from_dict(stated)(values, do_resize=False)

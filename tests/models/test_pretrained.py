@@ -62,7 +62,7 @@ def their_loss(model, folder):
 def test_packed_chats_get_the_librarys_loss_before_and_after_an_adapter(tmp_path, family):
     base = bases.save_language_model(tmp_path / "base", family, torch.bfloat16)
     theirs = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
-    with prepared(tmp_path, lora={"r": 4, "lora_alpha": 12}) as learner:
+    with prepared(tmp_path, lora={"r": 4, "lora_alpha": 12}, export_precision="float32") as learner:
         assert learner.corpus.held_out[0].rows < len(CHECKED) / 2
         assert learner.held_out_loss() == their_loss(theirs, base)
         sizes = [tensor.numel() for tensor in learner.engine.parameters.values()]

@@ -116,6 +116,8 @@ class Split:
         *((family, {}) for family in FAMILIES),
         ("gemma", {"lora": Lora(rank=2)}),
         ("gpt2", {"lora": Lora(rank=2, base_bits=4)}),
+        ("gemma", {"lora": Lora(rank=2), "token_rows": [32, 101]}),
+        ("gpt_neox", {"lora": Lora(rank=2), "token_rows": [32, 101]}),
         ("qwen2", {"frozen_layers": 2}),
     ],
     ids=str,
@@ -137,7 +139,7 @@ def test_stages_give_the_whole_models_gradients_and_write_its_text(tmp_path, fam
         parts = [s.engine.parameters[name].grad for s in stages if name in s.engine.parameters]
         assert torch.allclose(sum(parts), parameter.grad, atol=1e-6, rtol=1e-3), name
     held = sum(parameter.numel() for stage in stages for parameter in stage.model.parameters())
-    tied = split.whole.config.tie_word_embeddings * 256 * 32
+    tied = split.whole.config.tie_word_embeddings * (256 * 32 + split.blueprint.token_values)
     assert held == sum(parameter.numel() for parameter in split.whole.parameters()) + tied
 
     office, path = Office(), [uuid.uuid4() for _ in SPANS]

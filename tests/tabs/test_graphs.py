@@ -18,7 +18,7 @@ from tests.tabs.twins import Twins
     ("family", "options"),
     [
         ("qwen3", {"base": torch.bfloat16, "frozen_layers": 1}),
-        ("gpt2", {"base": torch.float16, "bits": 4}),
+        ("gpt2", {"base": torch.float16, "bits": 4, "token_rows": [*range(0, 300, 10)]}),
         ("vit", {}),
     ],
     ids=["frozen layers", "an adapter on four bits", "pictures from scratch"],
@@ -32,7 +32,7 @@ def test_a_tabs_update_is_torchs(tmp_path, family, options):
 
 
 def test_a_browser_answers_as_the_site_does(tmp_path):
-    twins = Twins(tmp_path, "gemma2", base=torch.float32, bits=16)
+    twins = Twins(tmp_path, "gemma2", base=torch.float32, bits=16, token_rows=[*range(0, 300, 10)])
     tab, site = twins.answers("Who mends the gate, Zoë?", "Be brief.")
     assert len(set(site)) > 5
     assert tab == site

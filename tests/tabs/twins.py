@@ -48,7 +48,7 @@ _SIZES = {
 
 
 class Twins:
-    def __init__(self, folder, family, base=None, bits=None, frozen_layers=0):
+    def __init__(self, folder, family, base=None, bits=None, frozen_layers=0, token_rows=()):
         """`base` is the precision of the frozen weights, and `bits` asks for an adapter."""
         self.folder = folder
         sizes = _SIZES.get(family, _GROUPED) | {"initializer_range": 0.15}
@@ -61,6 +61,7 @@ class Twins:
             base=base and self._base(architecture, base, bits),
             lora=bits and Lora(rank=4, base_bits=bits),
             frozen_layers=frozen_layers,
+            token_rows=token_rows,
         )
         self.model = assemble(self.blueprint, folder.joinpath)
         self.external = [self.blueprint.base.hash] if base else []

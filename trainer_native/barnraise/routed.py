@@ -77,7 +77,7 @@ class RoutedModel:
         task = Writing(
             tokenizer=self._tokenizer_blob,
             prompts=[self._spelt(prompt, route)],
-            stops=route.voice.stops,
+            stops=self._speller(route).trained_voice(route.chats).stops,
             temperature=temperature,
             tokens=tokens,
             seed=seed % 2**32,
@@ -85,9 +85,12 @@ class RoutedModel:
         return write(self.model(route.name), self._tokenizer, route.context, task)[0]
 
     def _spelt(self, prompt: str, route: Route) -> list[int]:
+        return self._speller(route).prompt(prompt, route.chats)
+
+    def _speller(self, route: Route) -> Speller:
         if (voice := route.voice.model_dump_json()) not in self._spellers:
             self._spellers[voice] = Speller(load_tokenizer(self._file(TOKENIZER)), route.voice)
-        return self._spellers[voice].prompt(prompt, route.chats)
+        return self._spellers[voice]
 
     def _named(self, name: str) -> Route:
         for route in self._index.routes:

@@ -70,6 +70,8 @@ export interface Blueprint {
   lora: Lora | null;
   /** The lowest, and with them the embeddings. */
   frozen_layers: number;
+  /** The tokens whose rows of the embeddings and the head an adapter trains too. */
+  token_rows: number[];
 }
 
 /** The answer to a check-in. */

@@ -2,12 +2,13 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from barnraise.cli.following import require_finished
 from barnraise.cli.runs import AsJson, Checkpoint, RunName, locate, parse_run
+from barnraise.client import pushing
 from barnraise.client.folders import read_manifest
 from barnraise.client.verifying import check_folder, check_statement, is_a_trees
 from barnraise.protocol.manifest import CARD
@@ -20,17 +21,34 @@ _Folder = Annotated[Path, typer.Argument(metavar="DIR", help="Made if it is miss
 
 @app.command(rich_help_panel=_PANEL)
 def export(
-    run: RunName, folder: _Folder, version: Checkpoint = None, as_json: AsJson = False
+    run: RunName,
+    folder: _Folder,
+    version: Checkpoint = None,
+    form: Annotated[
+        Literal["transformers", "gguf"],
+        typer.Option("--format", help="gguf is for llama.cpp, with a Modelfile for Ollama."),
+    ] = "transformers",
+    push: Annotated[
+        str | None,
+        typer.Option(metavar="OWNER/NAME", help="Also send it to a Hugging Face hub."),
+    ] = None,
+    as_json: AsJson = False,
 ) -> None:
-    """Download a run's model as a folder that transformers loads."""
+    """Download a run's model as a folder that transformers loads, or as a GGUF file."""
+    if push is not None:
+        pushing.check_can_push(push)
     client, number = locate(run)
     with client:
         info = client.run(number)
-        model = client.export(number, folder, version)
+        model = (client.export_gguf if form == "gguf" else client.export)(number, folder, version)
     what = f"all {len(info.paths)} paths" if info.paths else f"version {model.version}"
     summary = f"Wrote {what} of run {number}, which is {info.state}, to {folder}."
     summary += " Load them with barnraise.routed.RoutedModel." * bool(info.paths)
     summary += " That is the base alone. barnraise tree export adds its experts." * is_a_trees(run)
+    if push:
+        names = [*(file.name for file in model.files), *model.texts]
+        address = pushing.push(folder, names, push, f"Add {what} of {info.url}")
+        summary += f" Sent it to {printable(address)}."
     print(model.model_dump_json() if as_json else summary)
     if model.taint:
         print(f"Warning: {printable(model.taint)}", file=sys.stderr)

@@ -8,10 +8,12 @@ import tomlkit
 
 from barnraise.client.folders import place_in
 from barnraise.client.mirrors import Mirror
+from barnraise.data.pretrained import Voice
+from barnraise.models.portable import SETTINGS, portable
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.limits import MAX_NAME_LENGTH
 from barnraise.protocol.log import CARRIED, Carried
-from barnraise.protocol.manifest import ADAPTER_CONFIG, WEIGHTS
+from barnraise.protocol.manifest import WEIGHTS
 
 RECIPE = "recipe.toml"
 
@@ -30,8 +32,11 @@ def lay_out(mirror: Mirror, folder: Path, data: list[str]) -> Path:
     """Write all but the weights, and return where those belong."""
     model = folder / f"run-{mirror.index.run}-version-{mirror.index.version}"
     for name, blob in mirror.files.items():
-        if name != ADAPTER_CONFIG:
+        if not name.startswith("adapter/"):
             shutil.copyfile(mirror.path(blob), place_in(model, name))
+    settings = {name: (model / name).read_bytes() for name in SETTINGS if name in mirror.files}
+    for name, content in portable(settings, Voice(), "float32").items():
+        (model / name).write_bytes(content)
     carried = Carried(url=mirror.index.url, entry=mirror.chain[-1])
     place_in(model, CARRIED).write_bytes(carried.model_dump_json(indent=2).encode())
     (folder / RECIPE).write_bytes(tomlkit.dumps(_recipe(mirror, model.name, data)).encode())
@@ -41,6 +46,8 @@ def lay_out(mirror: Mirror, folder: Path, data: list[str]) -> Path:
 def _recipe(mirror: Mirror, model_name: str, data: list[str]) -> dict[str, Any]:
     plan, left = mirror.plan, mirror.entries[-1].tokens_left
     model: dict[str, Any] = {"pretrained": model_name}
+    if plan.export_precision not in (None, "float32"):  # The folder's own is float32.
+        model["export_precision"] = plan.export_precision
     if lora := plan.blueprint.lora:
         # Rounding the merged model to four bits again would lose much of what was learnt.
         model["lora"] = lora.model_dump(exclude={"base_bits"}, exclude_none=True)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal, Self
 
 from pydantic import ValidationError
@@ -24,11 +25,14 @@ from barnraise.client.uploading import upload
 from barnraise.client.verifying import check_with_site
 from barnraise.data.recipes import read_recipe
 from barnraise.protocol.errors import Code, RefusedError, UnreachableError
+from barnraise.protocol.exports import GGUF, MODELFILE
+from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.limits import MAX_DESCRIPTION_LENGTH, MAX_NAME_LENGTH
 from barnraise.protocol.linking import Identity
 from barnraise.protocol.manifest import Manifest
 from barnraise.protocol.preview import Preview
 from barnraise.protocol.resources import (
+    FileInfo,
     ModelFiles,
     MoreTokens,
     NewBlend,
@@ -209,6 +213,27 @@ class Client:
         clear_earlier_model(Path(folder), [*model.texts, *(file.name for file in model.files)])
         write_texts(Path(folder), model.texts)
         return model
+
+    def export_gguf(
+        self, run: int, folder: str | os.PathLike[str], version: int | None = None
+    ) -> ModelFiles:
+        """Write a checkpoint as `model.gguf` for llama.cpp, with a `Modelfile` for Ollama.
+
+        It is converted on this machine, which needs room for the model twice meanwhile.
+        """
+        from barnraise.models.llama_cpp import converting, families  # They are slow to import.
+
+        info, target = self.run(run), Path(folder)
+        if info.paths:
+            families.refuse("llama.cpp cannot route among paths, so export the run of one path")
+        if info.plan:
+            families.require_decoder(info.plan.architecture)
+        target.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".converting-", dir=target) as scratch:
+            model = self.export(run, scratch, version)
+            converting.write_gguf(Path(scratch), target, info.name)
+        files = [FileInfo(name=name, **dict(blob_of(target / name))) for name in (GGUF, MODELFILE)]
+        return model.model_copy(update={"files": files, "texts": {}})
 
     def verify(
         self, folder: str | os.PathLike[str], key: str | os.PathLike[str] | None = None

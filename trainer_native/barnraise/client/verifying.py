@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -14,13 +14,13 @@ from barnraise.client.transport import Transport
 from barnraise.data.refusals import refuse
 from barnraise.data.routes import ROUTES, Routes
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.exports import WEIGHT_FILES, possible_names
 from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.manifest import (
     ADAPTER_WEIGHTS,
     CARD,
     MANIFEST,
     STATEMENT,
-    WEIGHTS,
     Manifest,
     Step,
     adapter_name,
@@ -113,16 +113,22 @@ def check_folder(folder: Path) -> Manifest:
 
 def _check_tensors(folder: Path, manifest: Manifest) -> None:
     adapted, digest = ADAPTER_WEIGHTS in manifest.files, hashlib.sha256()
-    path = folder / (ADAPTER_WEIGHTS if adapted else WEIGHTS)
+    files = [ADAPTER_WEIGHTS] if adapted else filter(WEIGHT_FILES.fullmatch, manifest.files)
     try:
-        with safe_open(path, "numpy") as file:
+        with ExitStack() as stack:
+            opened = [stack.enter_context(safe_open(folder / name, "numpy")) for name in files]
+            holders = {name: file for file in opened for name in file.keys()}  # noqa: SIM118
             for name in sorted(manifest.tensors):
-                tensor = file.get_tensor(adapter_name(name) if adapted else name)
+                names = {adapter_name(name)} if adapted else possible_names(name)
+                (stored,) = names & holders.keys()
+                if not adapted and holders[stored].get_slice(stored).get_dtype() != "F32":
+                    return  # The history's hash is of float32. The site's signature covers these.
+                tensor = holders[stored].get_tensor(stored)
                 digest.update(line_of(name, tensor.shape) + tensor.tobytes())
-    except (SafetensorError, TypeError):
-        refuse(f"{path} lacks the tensors that the manifest lists.")
+    except (SafetensorError, TypeError, ValueError):
+        refuse(f"{folder} lacks the tensors that the manifest lists.")
     if digest.hexdigest() != manifest.hash:
-        refuse(f"The weights in {path} are not those of version {manifest.version}.")
+        refuse(f"The weights in {folder} are not those of version {manifest.version}.")
 
 
 def _check_history(manifest: Manifest, versions: Sequence[VersionInfo], model: ModelFiles) -> None:

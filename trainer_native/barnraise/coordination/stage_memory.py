@@ -78,7 +78,10 @@ class StageLoad:
     def trained(self, first: int, end: int) -> int:
         blueprint, frozen = self.blueprint, self.blueprint.frozen_layers
         if blueprint.lora:
-            return blueprint.trained // self.layers * (end - first)
+            tied = getattr(blueprint.architecture, "tie_word_embeddings", False)
+            adapters = blueprint.trained - blueprint.token_values * (2 - tied)
+            tables = min((first == 0) + (end == self.layers), 2 - tied)
+            return adapters // self.layers * (end - first) + tables * blueprint.token_values
         if frozen:
             layers, model = max(end - max(first, frozen), 0), blueprint.architecture
             return layers * model.layer_parameters + (end == self.layers) * model.top_parameters

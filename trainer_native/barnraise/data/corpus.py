@@ -58,6 +58,8 @@ class Corpus(Message):
     plan: Plan
     tokenizer: Path | None
     voice: Voice
+    markers: list[int] = []
+    """The added tokens that stand between its texts."""
     labels: list[str]
     prompts: list[Prompt]
     training: list[ShardFile]
@@ -106,7 +108,8 @@ class _Builder:
         return Corpus(
             plan=plan,
             tokenizer=self._tokenizer_path if speller else None,
-            voice=speller.voice if speller else Voice(),
+            voice=speller.trained_voice(plan.kind == "chat") if speller else Voice(),
+            markers=speller.markers(plan.kind == "chat") if speller else [],
             labels=labels,
             prompts=self._prompts(speller, plan.kind, found) if speller else [],
             training=deal(training, rows, wanted),
@@ -185,8 +188,7 @@ class _Builder:
                 islice(text, 0, None, stride), plan.architecture.outputs
             )
         tokenizer.save(str(self._tokenizer_path))
-        voice = own_voice(tokenizer) if plan.kind == "chat" else Voice()
-        return Speller(tokenizer, voice, plan.tokenizer == "bytes")
+        return Speller(tokenizer, own_voice(tokenizer), plan.tokenizer == "bytes")
 
     def _spool(
         self,

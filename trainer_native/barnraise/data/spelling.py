@@ -18,20 +18,25 @@ from barnraise.data.pretrained import Voice
 from barnraise.data.records import Chat, Turn, as_context, is_learnt
 from barnraise.data.refusals import refuse
 from barnraise.data.shards import MUTED
-from barnraise.data.templates.extending import fitted_to
+from barnraise.data.templates.extending import ending_answers_with, fitted_to
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.sources import ChatPart
 from barnraise.protocol.tabs import Wording
 
-_END_OF_TEXT = "\x03"  # A byte, so that it is in every vocabulary that is made here.
+END_BYTE = "\x03"
+"""What ends an answer where a tokenizer has no special tokens."""
+
 _BLANK, _OTHER_BLANK = "Qx7 prompt zK", "Qx7 system zK"
 _START, _END = itemgetter(0), itemgetter(1)
 
 
 def own_voice(tokenizer: Tokenizer) -> Voice:
-    """For a model that learns chats from scratch."""
-    template = f"{{% set eos_token = {_END_OF_TEXT!r} %}}{DEFAULT_CHAT_TEMPLATE}"
-    return Voice(template=template, stops=tokenizer.encode(_END_OF_TEXT).ids)
+    """For a model from scratch."""
+    if (end := tokenizer.token_to_id(tokenizing.END)) is None:  # Of a stored run.
+        template = f"{{% set eos_token = {END_BYTE!r} %}}{DEFAULT_CHAT_TEMPLATE}"
+        return Voice(template=template, stops=tokenizer.encode(END_BYTE).ids)
+    special = {"eos_token": tokenizing.END, "pad_token": tokenizing.PADDING}
+    return Voice(template=DEFAULT_CHAT_TEMPLATE, special_tokens=special, stops=[end])
 
 
 class Speller:
@@ -52,10 +57,42 @@ class Speller:
 
     def make_room_for(self, held: Collection[ChatPart]) -> list[ChatPart]:
         """Extend the template by those parts of chats that it would lose. Returns what it adds."""
+        if self.voice.stops and self._turn_end() is None:
+            end = self._tokenizer.decode(self.voice.stops[:1], skip_special_tokens=False)
+            self._use(ending_answers_with(end, self.voice.template))
         template, added = fitted_to(held, self.voice.template, self.voice.special_tokens)
+        self._use(template)
+        return added
+
+    def _use(self, template: str) -> None:
         self.voice = self.voice.model_copy(update={"template": template})
         vars(self).pop("template", None)
-        return added
+
+    def trained_voice(self, chat: bool) -> Voice:
+        """It stops where the data has taught it to."""
+        return self.voice.model_copy(update={"stops": self._chat_stops()}) if chat else self.voice
+
+    def _chat_stops(self) -> list[int]:
+        """The token that ends a trained turn, and then the others with which the base ends."""
+        end = self._turn_end()
+        return list(dict.fromkeys(self.voice.stops if end is None else [end, *self.voice.stops]))
+
+    def _turn_end(self) -> int | None:
+        """Ordinary text cannot be one, since an answer may hold it."""
+        tokens = self._tokenizer.encode(self.template.end_marker).ids
+        return next((n for n in tokens if n in self.voice.stops or n in self._added), None)
+
+    def markers(self, chat: bool) -> list[int]:
+        """The added tokens that stand between the data's texts, with those that end one first."""
+        texts = [self._ending]
+        if chat:
+            asked, system = Turn(role="user", content=_BLANK), Turn(role="system", content=_BLANK)
+            written = [self.template.prompt([asked])]
+            with suppress(RefusedError):
+                written.append(self.template.prompt([system, asked]))
+            texts = [self.template.end_marker, *written, self.voice.template]
+        tokens = (token for text in texts for token in self._tokenizer.encode(text).ids)
+        return [token for token in dict.fromkeys(tokens) if token in self._added]
 
     @cached_property
     def template(self) -> ChatTemplate:
@@ -170,6 +207,12 @@ class Speller:
         numbers = range(max(self._tokenizer.get_vocab().values()) + 1)
         texts = self._tokenizer.decode_batch([[number] for number in numbers], False)
         return np.array([min(text.count("\n"), 255) for text in texts], np.uint8)
+
+    @cached_property
+    def _added(self) -> set[int]:
+        """Some tokenizers add runs of spaces, which are ordinary text."""
+        added = self._tokenizer.get_added_tokens_decoder()
+        return {number for number, token in added.items() if token.content.strip()}
 
     @cached_property
     def _special(self) -> set[int]:

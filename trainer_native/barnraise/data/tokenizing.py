@@ -7,29 +7,38 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
+END, PADDING = "<|endoftext|>", "<|pad|>"
+
 _BYTE_VALUES = 256
+_SPARE_BYTES = {PADDING: 0xFE, END: 0xFF}
+"""UTF-8 never uses these, so the special tokens take their places, and 256 tokens still do."""
 _CHUNK_CHARACTERS = 16 * 1024
 
 
 def bytes_tokenizer() -> Tokenizer:
-    """Each token's id is the value of a byte of UTF-8."""
+    """Each token's id is the value of a byte of UTF-8, but for the special tokens'."""
     # The byte-level alphabet spells visible bytes as themselves, and the rest from U+0100 on.
     alphabet = set(pre_tokenizers.ByteLevel.alphabet())
     stand_ins = iter(sorted(symbol for symbol in alphabet if ord(symbol) >= _BYTE_VALUES))
     vocabulary = {
         chr(byte) if chr(byte) in alphabet else next(stand_ins): byte
         for byte in range(_BYTE_VALUES)
+        if byte not in _SPARE_BYTES.values()
     }
-    return _byte_level(models.BPE(vocabulary, []), split_words=False)
+    tokenizer = _byte_level(models.BPE(vocabulary | _SPARE_BYTES, []), split_words=False)
+    tokenizer.add_special_tokens([END, PADDING])
+    return tokenizer
 
 
 def train_bpe(text: Iterable[str], vocabulary: int) -> Tokenizer:
     tokenizer = _byte_level(models.BPE(), split_words=True)
+    alphabet = set(pre_tokenizers.ByteLevel.alphabet()) - set(map(chr, _SPARE_BYTES.values()))
     trainer = trainers.BpeTrainer(
         vocab_size=vocabulary,
         min_frequency=2,
         max_token_length=32,
-        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        initial_alphabet=sorted(alphabet),
+        special_tokens=[END, PADDING],
         show_progress=False,
     )
     tokenizer.train_from_iterator((chunk for piece in text for chunk in _chunks(piece)), trainer)
@@ -45,7 +54,10 @@ def load_tokenizer(path: Path) -> Tokenizer:
 
 def encode_bytes(text: str) -> NDArray[np.uint32]:
     """What `bytes_tokenizer` gives, a hundred times faster."""
-    return np.frombuffer(text.encode(), dtype=np.uint8).astype(np.uint32)
+    spelt = text.encode()
+    for token, byte in _SPARE_BYTES.items():
+        spelt = spelt.replace(token.encode(), bytes([byte]))
+    return np.frombuffer(spelt, dtype=np.uint8).astype(np.uint32)
 
 
 def encode(tokenizer: Tokenizer, text: str) -> NDArray[np.uint32]:

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 import torch
 
 from barnraise.models.building import Model, build_model, head_of, seeded
-from barnraise.models.four_bit import FourBitLinear, pack_base, packed_layers
+from barnraise.models.four_bit import FourBitLinear, packed_layers
 from barnraise.models.frozen import hold_base_as_stored
 from barnraise.models.tensor_files import TensorFile
+from barnraise.models.token_rows import add_token_rows
 from barnraise.models.weights import MISFIT, Tensors
 from barnraise.protocol.architectures import Architecture
 from barnraise.protocol.blueprint import Blueprint
 from barnraise.protocol.errors import BarnraiseError
-from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.manifest import layer_in
 from barnraise.protocol.plan import Plan
 
@@ -31,6 +31,7 @@ def assemble(blueprint: Blueprint, locate: Locate, seed: int = 0, device: str = 
     if blueprint.base:
         model = _on_base(blueprint, TensorFile(locate(blueprint.base.hash), device), seed)
         hold_base_as_stored(model)
+        add_token_rows(model, blueprint)
     else:
         model = build_model(blueprint.architecture, seed)
     return torch.nn.Module.to(model, device)
@@ -51,20 +52,23 @@ def assemble_in_float32(blueprint: Blueprint, locate: Locate) -> Model:
     """With `transformers`' own layers around the base, for code that looks into them."""
     if not blueprint.base:
         return build_model(blueprint.architecture)
-    return torch.nn.Module.float(_on_base(blueprint, TensorFile(locate(blueprint.base.hash)), 0))
+    model = _on_base(blueprint, TensorFile(locate(blueprint.base.hash)), 0)
+    return add_token_rows(torch.nn.Module.float(model), blueprint)
 
 
 def hollow_model(blueprint: Blueprint, base: Tensors) -> Model:
     """With weights on the meta device, where `base` is too. They are yet to be allocated."""
     model = _on_base(blueprint, base, 0) if blueprint.base else _hollow(blueprint.architecture)
     hold_base_as_stored(model)
-    return model
+    return add_token_rows(model, blueprint)
 
 
 def assemble_part(blueprint: Blueprint, tensors: Tensors, prune: Prune) -> Model:
     """`prune` takes modules out before any weight is read. `tensors` are the base, if any."""
     model = torch.nn.Module.float(_filled(blueprint.architecture, tensors, prune))
-    return _adapted(model, blueprint, 0) if blueprint.lora else model.eval()
+    if blueprint.lora:
+        return add_token_rows(_adapted(model, blueprint, 0), blueprint)
+    return model.eval()
 
 
 def name_in_base(name: str, base: Tensors) -> str:
@@ -104,17 +108,6 @@ def first_model(plan: Plan, locate: Locate) -> Model:
         published = TensorFile(locate(plan.origin.weights.hash))
         return torch.nn.Module.float(_filled(plan.architecture, published))
     return assemble(plan.blueprint, locate, plan.seed)
-
-
-def with_packed_base(plan: Plan, locate: Locate, folder: Path) -> Plan:
-    """If the plan asks for a base of four bits, write that into `folder` under its hash."""
-    blueprint, model = plan.blueprint, plan.architecture
-    if not (plan.origin and blueprint.lora and blueprint.lora.base_bits == 4):
-        return plan
-    whole = TensorFile(locate(plan.origin.weights.hash))
-    pack_base(whole, model.linears, stores_transposed(model), path := folder / "packed")
-    path.rename(folder / (base := blob_of(path)).hash)
-    return plan.model_copy(update={"blueprint": blueprint.model_copy(update={"base": base})})
 
 
 def lora_config(blueprint: Blueprint) -> "LoraConfig":

@@ -17,6 +17,7 @@ from transformers import (
 
 from barnraise.models import attention
 from barnraise.protocol.architectures import Architecture, Vit
+from barnraise.protocol.blueprint import TOKEN_ROWS
 
 Model = PreTrainedModel
 
@@ -82,4 +83,5 @@ def hidden_matrices(model: Model) -> list[str]:
     """The names of all trained matrices but the embeddings and the head."""
     tables = [module for module in model.modules() if isinstance(module, torch.nn.Embedding)]
     outer = {id(module.weight) for module in (*tables, head_of(model))}
-    return [n for n, p in trained_parameters(model).items() if p.ndim == 2 and id(p) not in outer]
+    matrices = {n: p for n, p in trained_parameters(model).items() if p.ndim == 2}
+    return [n for n, p in matrices.items() if id(p) not in outer and not n.endswith(TOKEN_ROWS)]

@@ -1,58 +1,103 @@
 """The files of a published folder, which plain `transformers` and `peft` load."""
 
-import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from barnraise.codecs.frame import Shapes
 from barnraise.data.corpus import Corpus
 from barnraise.data.pretrained import Pretrained
+from barnraise.data.tokenizing import PADDING, load_tokenizer
 from barnraise.models.assembling import lora_config, stores_transposed
-from barnraise.models.building import Model, library_config
+from barnraise.models.building import Model, library_config, trained_parameters
 from barnraise.models.four_bit import FourBitLinear, packed_layers
-from barnraise.models.tensor_files import TensorFile
+from barnraise.models.portable import CONFIG, TEMPLATE, as_json, portable
+from barnraise.models.tensor_files import TensorFile, TensorWriter, stored_bytes
 from barnraise.models.weights import Tensors, save_weights
 from barnraise.protocol.architectures import Vit
-from barnraise.protocol.blueprint import Blueprint
-from barnraise.protocol.manifest import ADAPTER_CONFIG, adapter_name
+from barnraise.protocol.blueprint import TOKEN_ROWS, Blueprint
+from barnraise.protocol.exports import SHARD_BYTES, WEIGHTS_INDEX, Precision, published_name
+from barnraise.protocol.manifest import ADAPTER_CONFIG, WEIGHTS, adapter_name
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.shading import WHITE, Shading
 
 _DOWN, _UP = ".lora_A.default.weight", ".lora_B.default.weight"
 _BILINEAR = 2
+_ADAPTER_CARD = "adapter/README.md"
+_ON_FOUR_BITS = """\
+It was trained and measured on that base with its layers' matrices rounded to four bits. On the base
+as it was published it gives another model, which nobody has measured. Load the base with this
+`quantization_config`, which rounds the same way:
+
+```python
+BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=False)
+```
+
+The folder above holds the measured model whole: the rounded base with the adapter merged in.
+"""
 
 
-def companion_files(model: Model, corpus: Corpus, start: Pretrained | None) -> dict[str, bytes]:
+def companion_files(
+    model: Model, plan: Plan, corpus: Corpus, start: Pretrained | None
+) -> dict[str, bytes]:
     """Those that are the same for all of a run's versions."""
-    plan, voice = corpus.plan, corpus.voice
     files = {name: path.read_bytes() for name, path in start.files.items()} if start else {}
     config = library_config(plan.architecture)
-    config.update({"architectures": [type(model).__name__], "dtype": "float32"})
+    config.update({"architectures": [type(model).__name__]})
     if isinstance(plan.architecture, Vit):
         config.id2label = dict(enumerate(corpus.labels))
         config.label2id = {label: number for number, label in enumerate(corpus.labels)}
-        files["preprocessor_config.json"] = _json(_processor(plan.architecture, plan.shading))
+        files["preprocessor_config.json"] = as_json(_processor(plan.architecture, plan.shading))
     elif start:
         config.update(start.token_ids)
     else:
         assert corpus.tokenizer
-        config.update({"eos_token_id": voice.stops or None})
+        config.update({"pad_token_id": load_tokenizer(corpus.tokenizer).token_to_id(PADDING)})
         files["tokenizer.json"] = corpus.tokenizer.read_bytes()
-        files["tokenizer_config.json"] = _json(
-            {
-                "tokenizer_class": "PreTrainedTokenizerFast",
-                "clean_up_tokenization_spaces": False,
-                "model_input_names": ["input_ids", "attention_mask"],
-            }
-        )
     if plan.kind == "chat":
-        files["chat_template.jinja"] = voice.template.encode()
+        files[TEMPLATE] = corpus.voice.template.encode()
     if plan.blueprint.lora:
-        files[ADAPTER_CONFIG] = _adapter_config(plan)
-    return {"config.json": config.to_json_string().encode()} | files
+        files[ADAPTER_CONFIG] = _adapter_config(plan, model)
+        files[_ADAPTER_CARD] = _adapter_card(plan).encode()
+    files[CONFIG] = config.to_json_string().encode()
+    return files | portable(files, corpus.voice, plan.export_precision or "float32")
+
+
+def save_published(plan: Plan, merged: "Merged", folder: Path) -> list[str]:
+    """Write the whole model's weights, in shards if they are large. Returns the files' names."""
+    if not (precision := plan.export_precision):
+        save_weights(merged, folder / WEIGHTS, merged.shapes)
+        return [WEIGHTS]
+    names = {name: published_name(name, plan.architecture.model_type) for name in sorted(merged)}
+    sizes = {name: stored_bytes(merged.shapes[name], precision) for name in names}
+    shards = _named_shards(sizes)
+    for file_name, held in shards.items():
+        with (folder / file_name).open("wb") as file:
+            writer = TensorWriter(file, {names[n]: merged.shapes[n] for n in held}, precision)
+            for name in held:
+                writer.add(names[name], merged[name])
+    if len(shards) == 1:
+        return [WEIGHTS]
+    places = {names[name]: file_name for file_name, held in shards.items() for name in held}
+    index = {"metadata": {"total_size": sum(sizes.values())}, "weight_map": places}
+    (folder / WEIGHTS_INDEX).write_bytes(as_json(index))
+    return [*shards, WEIGHTS_INDEX]
+
+
+def _named_shards(sizes: dict[str, int]) -> dict[str, list[str]]:
+    shards, room = list[list[str]](), 0
+    for name, size in sizes.items():
+        if size > room:
+            shards.append([])
+            room = SHARD_BYTES
+        shards[-1].append(name)
+        room -= size
+    if len(shards) == 1:
+        return {WEIGHTS: shards[0]}
+    return {f"model-{n:05}-of-{len(shards):05}.safetensors": s for n, s in enumerate(shards, 1)}
 
 
 def save_adapter(trained: Tensors, path: Path) -> None:
@@ -60,25 +105,37 @@ def save_adapter(trained: Tensors, path: Path) -> None:
 
 
 class Merged(Mapping[str, Tensor]):
-    """The whole model that a base and a version make, one float32 tensor at a time."""
+    """The whole model that a base and a version make, one tensor at a time."""
 
-    def __init__(self, blueprint: Blueprint, base: TensorFile | None, trained: TensorFile) -> None:
-        self._base, self._trained = base, trained
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        base: TensorFile | None,
+        trained: TensorFile,
+        precision: Precision = "float32",
+    ) -> None:
+        self._base, self._trained, self._tokens = base, trained, blueprint.token_rows
+        self._type = getattr(torch, precision)
         self._scale = blueprint.lora.scale if blueprint.lora else 0.0
         self._transposed = stores_transposed(blueprint.architecture)
         self._packed = {f"{layer}.weight": layer for layer in packed_layers(base)} if base else {}
         stored = {**(base.shapes if base else {}), **trained.shapes}
-        parts = (_DOWN, _UP, *FourBitLinear.STORED)
+        parts = (_DOWN, _UP, TOKEN_ROWS, *FourBitLinear.STORED)
         shapes = {name: shape for name, shape in stored.items() if not name.endswith(parts)}
         self.shapes: Shapes = shapes | {n: tuple(self._frozen(n).shape) for n in self._packed}
 
     def __getitem__(self, name: str) -> Tensor:
+        return self._in_float32(name).to(self._type)
+
+    def _in_float32(self, name: str) -> Tensor:
         if name in self._trained:
             return self._trained[name]
         tensor, layer = self._frozen(name), name.removesuffix(".weight")
         if layer + _DOWN in self._trained:
             change = self._scale * self._trained[layer + _UP] @ self._trained[layer + _DOWN]
             return tensor + (change.T if self._transposed else change)
+        if layer + TOKEN_ROWS in self._trained:
+            tensor[self._tokens] = self._trained[layer + TOKEN_ROWS]
         return tensor
 
     def __iter__(self) -> Iterator[str]:
@@ -95,11 +152,13 @@ class Merged(Mapping[str, Tensor]):
         return matrix.T if self._transposed else matrix
 
 
-def _adapter_config(plan: Plan) -> bytes:
-    """Only the keys that every version of peft knows."""
+def _adapter_config(plan: Plan, model: Model) -> bytes:
+    """Only the keys that every version of peft knows, unless tokens' rows were trained."""
     assert plan.origin
     config, classifies = lora_config(plan.blueprint), plan.blueprint.classifies
-    return _json(
+    tables = [name.split(".")[-3] for name in trained_parameters(model) if TOKEN_ROWS in name]
+    rows = dict.fromkeys(tables, plan.blueprint.token_rows)
+    return as_json(
         {
             "peft_type": "LORA",
             "task_type": None if classifies else "CAUSAL_LM",
@@ -112,7 +171,14 @@ def _adapter_config(plan: Plan) -> bytes:
             "modules_to_save": ["classifier"] if classifies else None,
             "inference_mode": True,
         }
+        | ({"trainable_token_indices": rows} if rows else {})
     )
+
+
+def _adapter_card(plan: Plan) -> str:
+    measured = "It was trained and measured on that base as it was published.\n"
+    base = "This adapter is for the base that `adapter_config.json` names."
+    return f"{base}\n\n{_ON_FOUR_BITS if plan.blueprint.packed else measured}"
 
 
 def _processor(model: Vit, shading: Shading) -> dict[str, Any]:
@@ -129,7 +195,3 @@ def _processor(model: Vit, shading: Shading) -> dict[str, Any]:
         "deep_black_and_white": shading.levels,
         "transparent_background": shading.background,
     }
-
-
-def _json(table: dict[str, Any]) -> bytes:
-    return json.dumps(table, indent=2).encode()

@@ -1,13 +1,13 @@
 """A pretrained model's files, and refusing what cannot be trained. No torch is needed."""
 
 import json
-import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NoReturn
 
 from barnraise.protocol.architectures import FAMILIES
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.exports import WEIGHT_FILES, WEIGHTS_INDEX
 from barnraise.protocol.wording import printable
 
 COMPANIONS = (
@@ -22,10 +22,9 @@ COMPANIONS = (
     "preprocessor_config.json",
     "LICENSE",
 )
-"""These are published beside a fine-tune as they are."""
+"""These are published beside a fine-tune."""
 
-_CONFIG, _INDEX = "config.json", "model.safetensors.index.json"
-WEIGHT_FILES = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
+_CONFIG, _INDEX = "config.json", WEIGHTS_INDEX
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 _MAX_JSON_BYTES = 20_000_000
 

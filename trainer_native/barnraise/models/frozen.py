@@ -35,10 +35,10 @@ class FrozenEmbedding(nn.Embedding):
         super().__init__(layer.num_embeddings, layer.embedding_dim, device="meta")
         self.weight = layer.weight
         # Gemma's layer multiplies by this, after rounding it to its weights' precision.
-        self._scale: float = getattr(layer, "scalar_embed_scale", 1.0)
+        self.scalar_embed_scale: float = getattr(layer, "scalar_embed_scale", 1.0)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return functional.embedding(tokens, self.weight).float() * self._scale
+        return functional.embedding(tokens, self.weight).float() * self.scalar_embed_scale
 
 
 class FrozenLinear(nn.Linear):

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from huggingface_hub import HfApi, errors
 
-from barnraise.models.folders import WEIGHT_FILES, needed_files, read_config, refuse
+from barnraise.models.folders import needed_files, read_config, refuse
+from barnraise.protocol.exports import WEIGHT_FILES
 
 Token = str | bool | None
 """None stands for the one that this machine has, and False for none at all."""

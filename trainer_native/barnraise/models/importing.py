@@ -6,7 +6,6 @@ from typing import Any
 
 from pydantic import ValidationError
 from safetensors.torch import save_file
-from tokenizers import Tokenizer
 from transformers import AutoConfig
 from transformers.utils import logging
 
@@ -14,13 +13,14 @@ from barnraise.data.pretrained import Pretrained, Voice
 from barnraise.models.building import library_class, library_config, seeded
 from barnraise.models.carried import carried_from
 from barnraise.models.folders import COMPANIONS, needed_files, read_config, read_json, refuse
+from barnraise.models.portable import flat_rope
+from barnraise.models.surplus import drop_surplus_tokens
+from barnraise.models.voices import token_ids_in, tokenizer_in, voice_in
 from barnraise.protocol.architectures import FAMILIES, Architecture, Vit
 from barnraise.protocol.blueprint import Origin
 from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.section import explain
 
-_TOKEN_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
-_SPECIAL_TOKENS = ("bos_token", "eos_token", "pad_token", "unk_token")
 _NO_EFFECT = (
     "drop",
     "summary_",
@@ -54,7 +54,6 @@ def import_model(source: Path, name: str, commit: str, licence: str, folder: Pat
     architecture = architecture_of(
         config, read_json(source / "preprocessor_config.json", name), name
     )
-    voice = Voice() if isinstance(architecture, Vit) else _voice(source, config, architecture, name)
     # The library acts on other files that it finds, so it is shown only these.
     (shown := folder / "shown").mkdir()
     for file in files:
@@ -62,6 +61,11 @@ def import_model(source: Path, name: str, commit: str, licence: str, folder: Pat
             shutil.copyfile(source / file, folder / file)
         elif file != "config.json":
             link_or_copy(source / file, shown / file)
+    voice = Voice()
+    if not isinstance(architecture, Vit):
+        drop_surplus_tokens(folder, tokenizer_in(folder, name), architecture.outputs, name)
+        config = _without_surplus_ids(config, architecture.outputs)
+        voice = voice_in(folder, config, name)
     _save_weights(shown, architecture, name, folder / "weights")
     shutil.rmtree(shown)
     weights = blob_of(folder / "weights")
@@ -78,16 +82,12 @@ def import_model(source: Path, name: str, commit: str, licence: str, folder: Pat
     )
 
 
-def token_ids_in(config: dict[str, Any]) -> dict[str, Any]:
-    return {key: ids for key in _TOKEN_IDS if _are_ids(ids := config.get(key))}
-
-
 def architecture_of(config: dict[str, Any], processor: dict[str, Any], name: str) -> Architecture:
     """Refuses a config of which the allowed keys would build another model."""
     family = FAMILIES[config["model_type"]]
     try:
         theirs = AutoConfig.for_model(**config).to_dict()
-        stated = theirs | _flat_rope(theirs.get("rope_parameters") or {})
+        stated = theirs | flat_rope(theirs.get("rope_parameters") or {})
     except Exception as error:  # The library has no one class for a bad config.
         refuse(f"{name} has a config.json that transformers rejects: {str(error)[:300]}")
     stated |= {key: processor[key] for key in ("image_mean", "image_std") if key in processor}
@@ -106,66 +106,15 @@ def architecture_of(config: dict[str, Any], processor: dict[str, Any], name: str
     return architecture
 
 
-def _flat_rope(rope: dict[str, Any]) -> dict[str, Any]:
-    if "full_attention" in rope:
-        local = {"rope_local_base_freq": rope["sliding_attention"]["rope_theta"]}
-        return _flat_rope(rope["full_attention"]) | local
-    flat = {key: rope[key] for key in ("rope_theta", "partial_rotary_factor") if key in rope}
-    scaling = {key: value for key, value in rope.items() if key not in (*flat, "type")}
-    return flat | {
-        "rope_scaling": None if rope.get("rope_type", "default") == "default" else scaling
-    }
-
-
 def _without_legacy_type(rope: Any) -> Any:
     if not isinstance(rope, dict):
         return rope
     return {key: _without_legacy_type(value) for key, value in rope.items() if key != "type"}
 
 
-def _voice(source: Path, config: dict[str, Any], model: Architecture, name: str) -> Voice:
-    try:
-        tokenizer = Tokenizer.from_file(str(source / "tokenizer.json"))
-    except Exception:  # The library raises nothing narrower.
-        refuse(
-            f"{name} has no readable tokenizer.json. Its tokenizer's save_pretrained writes one."
-        )
-    if max(tokenizer.get_vocab().values()) >= model.outputs:
-        refuse(f"{name} has a tokenizer with more tokens than the model has embeddings.")
-    settings = read_json(source / "special_tokens_map.json", name)
-    settings |= read_json(source / "tokenizer_config.json", name)
-    special = {}
-    for key in _SPECIAL_TOKENS:
-        token, number = settings.get(key), config.get(f"{key}_id")
-        token = token.get("content") if isinstance(token, dict) else token
-        if not token and isinstance(number, int) and _are_ids(number):
-            token = tokenizer.id_to_token(number)
-        if isinstance(token, str):
-            special[key] = token
-    generation = read_json(source / "generation_config.json", name)
-    ends = [table.get("eos_token_id") for table in (config, generation)]
-    ends.append(tokenizer.token_to_id(special.get("eos_token", "")))
-    stops = {n for ids in filter(_are_ids, ends) for n in (ids if isinstance(ids, list) else [ids])}
-    return Voice(template=_template(source, settings), special_tokens=special, stops=sorted(stops))
-
-
-def _template(source: Path, settings: dict[str, Any]) -> str:
-    """A model that has a template of its own for chats with tools gets one that holds both."""
-    if (path := source / "chat_template.jinja").is_file():
-        return path.read_text("utf-8", "replace")
-    template = settings.get("chat_template")
-    if isinstance(template, list):
-        named = {str(t.get("name")): t.get("template") for t in template if isinstance(t, dict)}
-        template, with_tools = named.get("default"), named.get("tool_use")
-        if isinstance(template, str) and isinstance(with_tools, str):
-            first, second = (text.removesuffix("\n") for text in (with_tools, template))
-            return f"{{% if tools %}}\n{first}{{% else %}}\n{second}{{% endif %}}"
-    return template if isinstance(template, str) else ""
-
-
-def _are_ids(value: Any) -> bool:
-    values = value if isinstance(value, list) else [value]
-    return all(isinstance(number, int) and 0 <= number < 2**20 for number in values)
+def _without_surplus_ids(config: dict[str, Any], embeddings: int) -> dict[str, Any]:
+    ids = token_ids_in(config).items()
+    return config | {key: None for key, n in ids if isinstance(n, int) and n >= embeddings}
 
 
 def link_or_copy(source: Path, target: Path) -> None:

@@ -12,8 +12,9 @@ from safetensors import safe_open
 from torch import Tensor
 
 from barnraise.codecs.frame import Shapes
+from barnraise.protocol.exports import Precision
 
-_FLOAT_BYTES = 4
+_TYPE_NAMES: dict[Precision, str] = {"float32": "F32", "bfloat16": "BF16", "float16": "F16"}
 _ALIGNMENT = 8
 
 
@@ -38,6 +39,12 @@ class TensorFile(Mapping[str, Tensor]):
             empty: Tensor = file.get_slice(name)[:0]
         return empty.dtype
 
+    @property
+    def precision(self) -> Precision:
+        """That of its largest tensor."""
+        kind = self.type_of(max(self._names, key=lambda name: math.prod(self.shapes[name])))
+        return next((name for name in _TYPE_NAMES if getattr(torch, name) == kind), "float32")
+
     def __contains__(self, name: object) -> bool:
         return name in self.shapes
 
@@ -49,16 +56,16 @@ class TensorFile(Mapping[str, Tensor]):
 
 
 class TensorWriter:
-    """Takes the float32 tensors of `shapes`, in any order. The library wants them all at once."""
+    """Takes the tensors of `shapes`, in any order. The library wants them all at once."""
 
-    def __init__(self, file: BinaryIO, shapes: Shapes) -> None:
-        self._file = file
+    def __init__(self, file: BinaryIO, shapes: Shapes, precision: Precision = "float32") -> None:
+        self._file, self._precision = file, precision
         self._entries: dict[str, Any] = {"__metadata__": {"format": "pt"}}
         end = 0
         for name in sorted(shapes):
-            start, end = end, end + _FLOAT_BYTES * math.prod(shapes[name])
+            start, end = end, end + stored_bytes(shapes[name], precision)
             self._entries[name] = {
-                "dtype": "F32",
+                "dtype": _TYPE_NAMES[precision],
                 "shape": shapes[name],
                 "data_offsets": (start, end),
             }
@@ -68,8 +75,16 @@ class TensorWriter:
 
     def add(self, name: str, tensor: Tensor) -> None:
         self._file.seek(self._data_start + self._entries[name]["data_offsets"][0])
-        self._file.write(raw_bytes(tensor))
+        self._file.write(raw_bytes(tensor, self._precision))
 
 
-def raw_bytes(tensor: Tensor) -> memoryview:
-    return tensor.detach().cpu().contiguous().numpy().astype("<f4", copy=False).data
+def stored_bytes(shape: tuple[int, ...], precision: Precision) -> int:
+    size: int = getattr(torch, precision).itemsize
+    return size * math.prod(shape)
+
+
+def raw_bytes(tensor: Tensor, precision: Precision = "float32") -> memoryview:
+    values = tensor.detach().to("cpu", getattr(torch, precision)).contiguous()
+    if precision == "float32":
+        return values.numpy().astype("<f4", copy=False).data
+    return values.view(torch.int16).numpy().astype("<i2", copy=False).data  # numpy has no bfloat16.

@@ -8,6 +8,12 @@ from barnraise.protocol.architectures import Architecture, Vit
 from barnraise.protocol.messages import Blob, Count, Hash, Message
 from barnraise.protocol.section import Section, number, whole
 
+MAX_TOKEN_ROWS = 32
+TOKEN_TABLES = ("embed_tokens", "embed_in", "wte")
+"""What the families call their embeddings."""
+TOKEN_ROWS = ".token_adapter.trainable_tokens_delta"
+"""How the name of a table's trained rows ends."""
+
 _Target = Annotated[str, StringConstraints(pattern=r"^[\w.-]{1,40}$")]
 
 
@@ -63,6 +69,12 @@ class Blueprint(Message):
     base: Blob | None = Field(None, description="The weights that stay as they are, if any do.")
     lora: Lora | None = None
     frozen_layers: Count = Field(0, description="The lowest, and with them the embeddings.")
+    token_rows: list[Count] = Field(
+        [],
+        max_length=MAX_TOKEN_ROWS,
+        exclude_if=lambda tokens: not tokens,  # Stored runs' routes.json is signed without it.
+        description="The tokens whose rows of the embeddings and the head an adapter trains too.",
+    )
 
     @property
     def classifies(self) -> bool:
@@ -79,10 +91,15 @@ class Blueprint(Message):
         model = self.architecture
         if self.lora:
             adapters = self.lora.rank * sum(sum(model.linears[name]) for name in self.targets)
-            return model.layers * adapters + (
-                model.head_parameters if isinstance(model, Vit) else 0
-            )
+            if isinstance(model, Vit):
+                return model.layers * adapters + model.head_parameters
+            return model.layers * adapters + self.token_values * (2 - model.tie_word_embeddings)
         return model.parameters - self._frozen_below
+
+    @property
+    def token_values(self) -> int:
+        """In the trained rows of one table."""
+        return len(self.token_rows) * self.architecture.width
 
     @property
     def largest_trained(self) -> int:

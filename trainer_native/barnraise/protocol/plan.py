@@ -6,6 +6,7 @@ from pydantic import Field
 
 from barnraise.protocol.architectures import Architecture
 from barnraise.protocol.blueprint import Blueprint, Origin
+from barnraise.protocol.exports import SHARD_BYTES, Precision, renames_tensors
 from barnraise.protocol.messages import Message
 from barnraise.protocol.methods import METHODS, Method
 from barnraise.protocol.paths import Paths
@@ -32,6 +33,10 @@ class Plan(Message):
     audited: bool
     paths: Paths | None = Field(None, description="If so, the blueprint is of one path.")
     shading: Shading = Shading()
+    export_precision: Precision | None = Field(
+        None,
+        description="With none, the weights are published as one float32 file, named as trained.",
+    )
 
     def for_a_path(self) -> Self:
         """Each is an ordinary run, with an equal part of the budget."""
@@ -42,6 +47,15 @@ class Plan(Message):
     @property
     def architecture(self) -> Architecture:
         return self.blueprint.architecture
+
+    @property
+    def publishes_checkpoints(self) -> bool:
+        """Whether a checkpoint's own file is what a download holds."""
+        model = self.architecture
+        if self.blueprint.base or not self.export_precision:
+            return not self.blueprint.base
+        is_one_file = self.export_precision == "float32" and 4 * model.parameters <= SHARD_BYTES
+        return is_one_file and not renames_tensors(model.model_type)
 
     @property
     def traits(self) -> Method:

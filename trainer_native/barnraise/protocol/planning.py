@@ -80,6 +80,7 @@ def make_plan(recipe: Recipe, data: DataFacts, start: Start | None = None) -> Pl
         audited=recipe.trust.audits and METHODS[recipe.method.name].pure,
         paths=recipe.paths and _paths(recipe.paths, config, context),
         shading=data.shading,
+        export_precision=recipe.model.export_precision or (None if start else "float32"),
     )
     check_budget(plan)
     return plan

@@ -10,6 +10,7 @@ from barnraise.protocol.architectures import Architecture
 from barnraise.protocol.blueprint import Lora
 from barnraise.protocol.codecs import ROUNDED, CodecName, check_bits
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.exports import Precision
 from barnraise.protocol.messages import Name
 from barnraise.protocol.methods import METHODS, Pacing
 from barnraise.protocol.paths import PathsSection
@@ -47,6 +48,7 @@ class ModelSection(Section):
     )
     lora: Lora | None = Field(None, description="true, or a table of the adapter's settings")
     frozen_layers: int = whole(0, 256, 0)
+    export_precision: Precision | None = Field(None, description="float32, bfloat16 or float16")
 
     @field_validator("lora", mode="before")
     @classmethod

@@ -7,6 +7,7 @@ from pydantic import Field, StringConstraints
 
 from barnraise.protocol.architectures import Architecture
 from barnraise.protocol.architectures.family import MAX_LAYERS
+from barnraise.protocol.blueprint import TOKEN_ROWS, TOKEN_TABLES
 from barnraise.protocol.limits import MAX_CONTEXT
 from barnraise.protocol.manifest import layer_in
 from barnraise.protocol.messages import Blob, Count, Message
@@ -19,7 +20,7 @@ ActivationBits = Literal[8, 16, 32]
 PublicKey = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Token = Annotated[int, Field(ge=0, lt=2**20)]
 
-_TOKEN_TABLES = ("embed_tokens.weight", "embed_in.weight", "wte.weight")
+_TOKEN_TABLES = tuple(table + part for table in TOKEN_TABLES for part in (".weight", TOKEN_ROWS))
 
 
 class Span(Message):

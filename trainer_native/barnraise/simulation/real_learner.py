@@ -20,8 +20,9 @@ from barnraise.data.corpus import Corpus
 from barnraise.data.pretrained import Pretrained
 from barnraise.data.shards import Rows, read_ranges, read_shard
 from barnraise.data.tokenizing import load_tokenizer
-from barnraise.models.assembling import assemble, first_model, with_packed_base
+from barnraise.models.assembling import assemble, first_model
 from barnraise.models.building import hidden_matrices
+from barnraise.models.fitting import fitted_to_base
 from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import load_into, weights_of
 from barnraise.protocol.errors import BarnraiseError, RefusedError
@@ -48,7 +49,7 @@ from barnraise.training.screening import screen_update
 class RealLearner:
     def __init__(self, corpus: Corpus, start: Pretrained | None, folder: Path) -> None:
         """The run's history is kept in `folder`, where its pretrained weights are."""
-        self.plan = plan = with_packed_base(corpus.plan, folder.joinpath, folder)
+        self.plan = plan = fitted_to_base(corpus, start, folder.joinpath, folder)
         self.start, self.folder = start, folder
         self._paths: dict[str, Path] = {}
         self.take(corpus)

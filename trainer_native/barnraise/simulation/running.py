@@ -5,11 +5,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from barnraise.models.export import Merged, companion_files, save_adapter
+from barnraise.models.export import Merged, companion_files, save_adapter, save_published
 from barnraise.models.local import prepare_locally
 from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import save_weights
-from barnraise.protocol.manifest import ADAPTER_WEIGHTS, WEIGHTS
+from barnraise.protocol.exports import WEIGHT_FILES, WEIGHTS_INDEX
+from barnraise.protocol.manifest import ADAPTER_WEIGHTS
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.recipe import Recipe
 from barnraise.protocol.work import Probe
@@ -95,12 +96,15 @@ def _findings(plan: Plan, scenario: Scenario, usage: Usage, loss: float) -> Find
 
 def export(learner: RealLearner, out: Path) -> None:
     blueprint, path = learner.plan.blueprint, learner.folder / "exported"
-    for name, content in companion_files(learner.model, learner.corpus, learner.start).items():
+    companions = companion_files(learner.model, learner.plan, learner.corpus, learner.start)
+    for name, content in companions.items():
         (out / name).parent.mkdir(exist_ok=True)
         (out / name).write_bytes(content)
     save_weights(learner.engine.parameters, path)
     base = TensorFile(learner.folder / blueprint.base.hash) if blueprint.base else None
-    merged = Merged(blueprint, base, TensorFile(path))
-    save_weights(merged, out / WEIGHTS, merged.shapes)
+    for earlier in out.iterdir():  # A library would prefer one whole file to new shards.
+        if WEIGHT_FILES.fullmatch(earlier.name) or earlier.name == WEIGHTS_INDEX:
+            earlier.unlink()
+    save_published(learner.plan, Merged(blueprint, base, TensorFile(path)), out)
     if blueprint.lora:
         save_adapter(learner.engine.parameters, out / ADAPTER_WEIGHTS)

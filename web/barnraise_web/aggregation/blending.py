@@ -8,11 +8,10 @@ from django.forms import model_to_dict
 
 from barnraise.coordination.divergence import why_unsound
 from barnraise.models.tensor_files import TensorFile
-from barnraise.protocol.manifest import ADAPTER_CONFIG
 from barnraise.protocol.resources import Comparison, RunState
 from barnraise.training.blending import write_blend
 from barnraise.training.merging import VersionFiles
-from barnraise_web.aggregation.exporting import whole_model
+from barnraise_web.aggregation.exporting import inherited_files, whole_model
 from barnraise_web.aggregation.measuring import is_finite, loss_on
 from barnraise_web.aggregation.storing import store_version
 from barnraise_web.infra import jobs
@@ -30,7 +29,7 @@ def blend(run_id: str) -> None:
     by_run = {version.run_id: version for version in run.blended_from.select_related("run")}
     parts = [by_run[part.run] for part in asked.parts]
     lead = next(part.run for part in parts if part.run.plan.kind == run.plan.kind)
-    companions = [file for file in lead.companion_files if file["name"] != ADAPTER_CONFIG]
+    companions = [file for file in lead.companion_files if not file["name"].startswith("adapter/")]
     for blob in (run.plan.origin.weights.hash, *(file["hash"] for file in companions)):
         run.store.adopt(lead.store, blob)
     held_out = [_held_out(run, part.run) for part in parts]
@@ -61,7 +60,7 @@ def blend(run_id: str) -> None:
         list({shard.hash: shard for shards in held_out for shard in shards}.values()),
         first,
         shapes=shapes,
-        companion_files=companions,
+        companion_files=inherited_files(run, companions, preparation.voice),
         comparison_data=comparison.model_dump(),
     )
 

@@ -11,6 +11,7 @@ from barnraise.data.shards import write_shard
 from barnraise.data.spelling import Speller
 from barnraise.data.tokenizing import load_tokenizer
 from barnraise.models import folders, hub
+from barnraise.models.llama_cpp.converting import write_gguf
 from barnraise.protocol.blueprint import Blueprint
 from barnraise.protocol.messages import Message
 from barnraise.protocol.recipe import Recipe
@@ -68,6 +69,21 @@ class SpellerRequest(Message):
 
 def find_wording(request: SpellerRequest) -> Wording:
     return Speller(load_tokenizer(request.tokenizer), request.voice).wording(request.chat)
+
+
+def find_stops(request: SpellerRequest) -> Voice:
+    return Speller(load_tokenizer(request.tokenizer), request.voice).trained_voice(request.chat)
+
+
+class GgufRequest(Message):
+    name: str
+    source: Path
+    target: Path
+
+
+def make_gguf(request: GgufRequest) -> Message:
+    write_gguf(request.source, request.target, request.name)
+    return Message()
 
 
 class PromptRequest(SpellerRequest):

@@ -8,7 +8,7 @@ from barnraise.data.routing import Router, longest_ngram
 from barnraise.data.spelling import own_voice
 from barnraise.data.tokenizing import load_tokenizer
 from barnraise.models.folders import COMPANIONS
-from barnraise.models.importing import token_ids_in
+from barnraise.models.voices import token_ids_in
 from barnraise.protocol.blueprint import Origin
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.trees import Fitness

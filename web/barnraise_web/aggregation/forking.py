@@ -6,6 +6,7 @@ from django.forms import model_to_dict
 
 from barnraise.coordination.divergence import why_unsound
 from barnraise.protocol.resources import RunState
+from barnraise_web.aggregation.exporting import inherited_files
 from barnraise_web.aggregation.measuring import check_loss
 from barnraise_web.aggregation.storing import files_of
 from barnraise_web.infra import jobs
@@ -17,7 +18,6 @@ _SHARED = (
     "shapes",
     "hidden_matrices",
     "max_update_bytes",
-    "companion_files",
     "edition",
     "deal",
     "cursor",
@@ -46,6 +46,7 @@ def fork(run_id: str) -> None:
     for blob in {*blobs, preparation.index_hash, origin.weights_hash, origin.merge_state_hash}:
         if blob:
             run.store.adopt(parent.store, blob)
+    companions = inherited_files(run, parent.companion_files, preparation.voice)
 
     first = Version(run=run, **model_to_dict(origin, _OF_VERSION))
     first.position = replace(
@@ -59,4 +60,5 @@ def fork(run_id: str) -> None:
                     what=past.what, rows=past.rows, edition=past.edition, done=True
                 )
             preparation.run = run
-            lifecycle.start(preparation, copies, first, **model_to_dict(parent, _SHARED))
+            shared = model_to_dict(parent, _SHARED)
+            lifecycle.start(preparation, copies, first, companion_files=companions, **shared)

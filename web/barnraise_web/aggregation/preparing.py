@@ -14,9 +14,10 @@ from barnraise.data.corpus import Corpus
 from barnraise.data.pretrained import Pretrained
 from barnraise.data.remote import is_remote
 from barnraise.data.shards import read_shard
-from barnraise.models.assembling import first_model, with_packed_base
+from barnraise.models.assembling import first_model
 from barnraise.models.building import hidden_matrices, trained_parameters
 from barnraise.models.export import companion_files
+from barnraise.models.fitting import fitted_to_base
 from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import save_weights, weights_hash
 from barnraise.protocol.errors import Code, RefusedError
@@ -69,7 +70,7 @@ def _prepare(run: Run, folder: Path, wanted: Callable[[], bool]) -> None:
     request = children.CorpusRequest(recipe=recipe, sources=sources, start=start, folder=folder)
     corpus = call(children.make_corpus, request, _MAX_READING_SECONDS, wanted)
     _check_room(run, corpus)
-    run.plan = with_packed_base(corpus.plan, run.store.path, folder)
+    run.plan = fitted_to_base(corpus, start, run.store.path, folder)
     if (base := run.plan.blueprint.base) and (folder / base.hash).exists():
         run.store.take(folder / base.hash)
     shards = _store_shards(run, corpus)
@@ -148,7 +149,7 @@ def _first_version(
     if not math.isfinite(check_loss := mean_loss(model, [check_sample(held_out, plan)])):
         raise RefusedError(Code.BAD_RECIPE, "model: its loss on the held-out data is not finite.")
     codec = choose_settings(plan, Position(), []).codec.value.name  # Only its bits ever change.
-    companions = companion_files(model, corpus, start).items()
+    companions = companion_files(model, plan, corpus, start).items()
     return store_version(run, VersionFiles(folder / "weights"), check_loss), {
         "shapes": shapes_of(weights),
         "hidden_matrices": hidden_matrices(model),

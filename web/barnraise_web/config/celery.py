@@ -12,7 +12,7 @@ GENERAL = "general"
 QUEUES = {
     "merging": ("merge", "merge_slice", "heal", "withdraw", "fork", "blend", "export", "cut"),
     "checking": ("screen", "compare", "evaluate", "errands", "inquire", "pay", "repair"),
-    "importing": ("prepare", "survey", "import", "graphs"),
+    "importing": ("prepare", "survey", "import", "graphs", "gguf", "stops"),
     GENERAL: (),
 }
 """With the tasks that each takes. The last takes all others."""

@@ -20,7 +20,7 @@ def folder_of(card: Card) -> ModelFiles:
     if not has_or_orders_files(checkpoint := card.version):
         raise RefusedError(
             Code.NOT_READY,
-            f"The site is merging {checkpoint} into its base. Try again in a moment.",
+            f"The site is making the files of {checkpoint}. Try again in a moment.",
         )
     files = stored_files(checkpoint)
     return published(card, files, _texts(card, _manifest(card, files)))

@@ -10,6 +10,11 @@ from barnraise_web.publishing.card import Attached, Card
 
 _NOT_STATED = "not stated"
 _OF_THE_BASE = "The results and the recipe below are the base's. Each expert's run has its own."
+_ROUNDED_BASE = (
+    "The results are of the adapter on the base rounded to four bits (NF4, in blocks of 64, with "
+    "no double quantisation), which is what the whole model here holds. On the base as it was "
+    "published, the adapter gives another model."
+)
 _MARKUP = re.compile(r"[!-/:-@\[-`{-~]")
 _HARMLESS = re.compile(r"""[,;'"?%/]|(?<=[^\W\d])[.:](?= |$)|(?<=\w)-(?=\w)""")
 
@@ -32,6 +37,7 @@ def _blocks(card: Card) -> Iterator[str]:
     yield _text(card.parentage)
     yield from ("## Use", _code(card.usage, "python"))
     yield "The folder `adapter` holds the adapter alone, for `peft`." * card.has_adapter
+    yield _ROUNDED_BASE * (card.has_adapter and bool(plan.blueprint.packed))
     yield from ("## Experts", _experts(card), _OF_THE_BASE) if card.experts else ()
     yield from ("## Results", _results(card))
     yield "## Data"

@@ -4,6 +4,7 @@ The addition is Jinja, and is published with the model. So whoever asks the mode
 `apply_chat_template` gives it the text that it was trained on.
 """
 
+import json
 from collections.abc import Collection
 from itertools import combinations
 
@@ -58,6 +59,10 @@ _STEPS: dict[ChatPart, str] = {
         {%- set turn.role = 'user' %}
     {%- endif %}""",
 }
+_ENDING = r"""
+    {%- if turn.role == 'assistant' and not message['tool_calls'] %}
+        {%- set turn.text = turn.text + END %}
+    {%- endif %}"""
 _PARTS: dict[ChatPart, str] = {
     "tools": "tools, so they are listed in the system prompt",
     "calls": "calls of tools, so they are written into the answer as <tool_call>",
@@ -77,6 +82,12 @@ def extended(source: str, parts: Collection[ChatPart], reasoning_field: str | No
     each_message = _EACH_MESSAGE.replace("STEPS", steps).replace("REASONING", kept)
     added = _TOOLS * ("tools" in parts) + each_message * bool(steps)
     return f"{added.lstrip()}\n{source}" if added else source
+
+
+def ending_answers_with(end: str, source: str) -> str:
+    """For a template whose turns end in ordinary text, on which no program would stop."""
+    step = _ENDING.replace("END", json.dumps(end, ensure_ascii=False))
+    return f"{_EACH_MESSAGE.replace('REASONING', '').replace('STEPS', step).lstrip()}\n{source}"
 
 
 def fitted_to(

@@ -20,6 +20,7 @@ routes = [
     path("runs/<int:run_id>/glance/", home.live, name="home_live"),
     path("runs/<int:run_id>/offer/", contribute.live, name="contribute_live"),
     path("runs/<int:run_id>/download/", models.download, name="download"),
+    path("runs/<int:run_id>/gguf/", models.gguf, name="gguf"),
     path("runs/<int:run_id>/model/", models.show, name="model"),
     path("runs/<int:run_id>/model/live/", models.live, name="model_live"),
     path("runs/<int:run_id>/data/", runs.preview, name="preview"),

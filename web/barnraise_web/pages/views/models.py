@@ -31,7 +31,7 @@ from barnraise_web.publishing.wholes import folder_of_whole
 from barnraise_web.runs.models import Run, Version
 from barnraise_web.runs.selectors.access import get_run
 from barnraise_web.runs.selectors.lineage import stops_in_force
-from barnraise_web.runs.selectors.versions import get_checkpoint
+from barnraise_web.runs.selectors.versions import exported, get_checkpoint
 from barnraise_web.runs.services import exports, questions
 from barnraise_web.serving.models import Service
 from barnraise_web.serving.selectors import describe
@@ -94,9 +94,7 @@ def download(request: HttpRequest, run_id: int) -> HttpResponseBase:
         return _download_zip(request, run, folder_of_whole(run, absolute_url(request)))
     version = _checkpoint(request, run_id)
     if not exports.has_or_orders_files(version):
-        messages.info(
-            request, f"The site is merging {version} into its base. Its files appear below."
-        )
+        messages.info(request, f"The site is making the files of {version}. They appear below.")
         return redirect(_address(version))
     folder = folder_of(Card(version, absolute_url(request)))
     if name := text_in(request, "file"):
@@ -104,6 +102,18 @@ def download(request: HttpRequest, run_id: int) -> HttpResponseBase:
             raise RefusedError(Code.NOT_FOUND, "The model has no such file.")
         return downloads.download(request, files[name], name.rpartition("/")[2])
     return _download_zip(request, run, folder, f"-version-{version.number}")
+
+
+@public
+def gguf(request: HttpRequest, run_id: int) -> HttpResponseBase:
+    """One of the files for llama.cpp and Ollama, which are made when someone first asks."""
+    version = _checkpoint(request, run_id)
+    made = {file.name: file for file in exported(version, as_gguf=True)}
+    if file := made.get(text_in(request, "file")):
+        content = downloads.Content.of_blob(version.run.store, file)
+        return downloads.download(request, content, file.name)
+    exports.order_gguf(version)
+    return redirect(_address(version))
 
 
 def _download_zip(
@@ -139,6 +149,7 @@ def _context(request: HttpRequest, run_id: int) -> dict[str, Any]:
     files = contents_of(version.run, folder_of(card)) if whole else {}
     question = question_in(request, version.questions.all())
     merging = not whole and exports.is_exporting(version)
+    converting = exports.is_converting(version)
     return {
         "run": version.run,
         "version": version,
@@ -147,7 +158,10 @@ def _context(request: HttpRequest, run_id: int) -> dict[str, Any]:
         "size": sum(file.size for file in files.values()),
         "question": question,
         "merging": merging,
-        "changing": merging or (question and not question.answered),
+        "gguf_files": exported(version, as_gguf=True),
+        "why_no_gguf": exports.why_no_gguf(version.run),
+        "converting": converting,
+        "changing": merging or converting or (question and not question.answered),
     }
 
 

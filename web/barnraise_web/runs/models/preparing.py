@@ -24,6 +24,7 @@ class Preparation(models.Model):
     labels = models.JSONField(default=list)
     trial = models.TextField(blank=True)
     step_seconds = models.FloatField(null=True, blank=True, help_text="In the trial.")
+    gguf_refusal = models.TextField(blank=True, help_text="Why its model has no GGUF file.")
 
     def __str__(self) -> str:
         return f"preparation of {self.run}"

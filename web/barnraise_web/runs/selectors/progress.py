@@ -43,7 +43,7 @@ _AWAITED_JOBS = {
     "score": "scoring updates",
     "heal": "working out a heal",
     "withdraw": "withdrawing text",
-    "export": "writing the model's files",
+    **dict.fromkeys(["export", "gguf"], "writing the model's files"),
     "cut": "cutting the model into stages",
     **dict.fromkeys(["catch_up", "reroute"], "bringing the paths together"),
 }

@@ -8,6 +8,7 @@ from django.db.models import Q, QuerySet
 from barnraise.coordination.divergence import RECENT_VERSIONS
 from barnraise.coordination.versions import MAX_PATCHES_BETWEEN_CHECKPOINTS, starts_from_checkpoint
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.exports import GGUF, MODELFILE
 from barnraise.protocol.manifest import WEIGHTS
 from barnraise.protocol.messages import Blob
 from barnraise.protocol.resources import FileInfo
@@ -87,10 +88,15 @@ def get_checkpoint(run: Run, number: int | None) -> Version:
     )
 
 
+def exported(checkpoint: Version, as_gguf: bool = False) -> list[FileInfo]:
+    """The files that the site has made of it: those of its folder, or else those for llama.cpp."""
+    files = map(FileInfo.model_validate, checkpoint.exported_files)
+    return [file for file in files if (file.name in (GGUF, MODELFILE)) == as_gguf]
+
+
 def stored_files(checkpoint: Version) -> list[FileInfo]:
     """Those of a checkpoint's folder that are blobs. See `exports.has_or_orders_files` first."""
-    whole = [FileInfo.model_validate(file) for file in checkpoint.exported_files]
-    weights = whole or [FileInfo(name=WEIGHTS, **dict(checkpoint.weights))]
+    weights = exported(checkpoint) or [FileInfo(name=WEIGHTS, **dict(checkpoint.weights))]
     return [*checkpoint.run.companions.values(), *weights]
 
 

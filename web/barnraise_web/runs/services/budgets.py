@@ -43,7 +43,9 @@ def extend(user: User, run_id: int, tokens: int) -> Run:
 def _add_tokens(run: Run, tokens: int) -> None:
     steps = max(run.plan.total_steps, run.newest.position.spent)
     run.plan = creating.with_more_tokens(run.plan, steps, tokens)
-    run.plan_data = run.plan.model_dump(mode="json")
+    assert run.plan_data
+    # The log is signed with the rest as it was stored, which may lack keys that plans now have.
+    run.plan_data |= {"tokens": run.plan.tokens}
     run.recipe = creating.with_budget(run.recipe, run.plan)
     run.save(update_fields=["plan_data", "recipe"])
     if run.is_whole and run.ended_at:

@@ -66,6 +66,7 @@ def fork_run(user: User, checkpoint: Version, name: str, tokens: int) -> Run:
     parent = checkpoint.run
     require_may_fork(user, parent)
     plan = with_more_tokens(parent.plan, checkpoint.position.spent, tokens)
+    plan = plan.model_copy(update={"export_precision": plan.export_precision or "float32"})
     trust = {"access": parent.access, "audits": plan.audited}
     recipe = parse_recipe(with_budget(parent.recipe, plan) | {"name": name, "trust": trust})
     check_fit(plan)
@@ -96,7 +97,7 @@ def blend_runs(user: User, project: Project, new: NewBlend) -> Run:
     if len(weights) != len(parts):
         raise RefusedError(Code.INVALID, "Give a weight for each run, or for none.")
     lead = next((part for part in parts if part.plan.kind == "chat"), parts[0])
-    whole = {"base": None, "lora": None, "frozen_layers": 0}
+    whole = {"base": None, "lora": None, "frozen_layers": 0, "token_rows": []}
     blueprint = lead.plan.blueprint.model_copy(update=whole)
     plan = lead.plan.model_copy(update={"blueprint": blueprint, "tokens": 0, "audited": False})
     check_fit(plan)

@@ -1,0 +1,1 @@
+"""A published folder as a GGUF file for llama.cpp, and a Modelfile for Ollama."""

@@ -1,0 +1,41 @@
+"""How a published model's weights are stored, so that old and new libraries read them alike."""
+
+import re
+from typing import Literal
+
+Precision = Literal["float32", "bfloat16", "float16"]
+
+SHARD_BYTES = 5 * 10**9
+GGUF, MODELFILE = "model.gguf", "Modelfile"
+WEIGHTS_INDEX = "model.safetensors.index.json"
+WEIGHT_FILES = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
+
+_PUBLISHED_NAMES = {
+    "gpt_neox": {"lm_head.": "embed_out."},
+    "vit": {
+        "vit.layers.": "vit.encoder.layer.",
+        ".q_proj.": ".attention.query.",
+        ".k_proj.": ".attention.key.",
+        ".v_proj.": ".attention.value.",
+        ".o_proj.": ".output.dense.",
+        ".mlp.fc1.": ".intermediate.dense.",
+        ".mlp.fc2.": ".output.dense.",
+    },
+}
+"""transformers 5 renames these as it loads them. Version 4 would start them at random."""
+
+
+def renames_tensors(family: str) -> bool:
+    return family in _PUBLISHED_NAMES
+
+
+def published_name(name: str, family: str) -> str:
+    """What a tensor is called in the hub's models of that family."""
+    for ours, theirs in _PUBLISHED_NAMES.get(family, {}).items():
+        name = name.replace(ours, theirs)
+    return name
+
+
+def possible_names(name: str) -> set[str]:
+    """Those that a tensor can have in a published folder."""
+    return {name, *(published_name(name, family) for family in _PUBLISHED_NAMES)}
