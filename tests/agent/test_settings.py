@@ -48,13 +48,20 @@ def test_lengths_of_time():
             seconds_in(unclear)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_from_any_editor_is_read_and_keeps_its_comments(tmp_path, encoding):
     path = tmp_path / "settings.toml"
     path.write_bytes("# Mine, under 80 °C\r\ncpu_percent = 20 # quiet\r\n".encode(encoding))
     change_settings(path, {"disk_gb": "2.5"})
     assert read_settings(path).cpu_percent == 20
     assert ("# quiet" in path.read_text(), read_settings(path).disk_gb) == (True, 2.5)
+
+
+def test_a_file_that_is_not_utf_8_is_named_and_left_as_it_is(tmp_path):
+    (path := tmp_path / "settings.toml").write_bytes(content := "# 80 °C\n".encode("cp1252"))
+    with pytest.raises(BarnraiseError, match="Save it as UTF-8"):
+        change_settings(path, {"disk_gb": "2.5"})
+    assert path.read_bytes() == content
 
 
 def test_a_mistake_is_named_changes_nothing_and_can_be_mended_by_set():

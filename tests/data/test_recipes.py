@@ -13,11 +13,18 @@ def path(tmp_path):
     return tmp_path / "barn.toml"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_paths_are_relative_to_the_recipe_and_the_name_is_the_files(path, encoding):
     path.write_text(RECIPE, encoding=encoding, newline="\r\n")
     recipe = read_recipe(path)
     assert (recipe.name, recipe.data.files[0].path) == ("barn", str(path.parent / "text/é.txt"))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
+def test_a_recipe_in_an_encoding_that_it_does_not_state_is_refused(path, encoding):
+    path.write_text(RECIPE, encoding=encoding)
+    with pytest.raises(RefusedError, match="Save it as UTF-8"):
+        read_recipe(path)
 
 
 @pytest.mark.parametrize(

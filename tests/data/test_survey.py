@@ -9,14 +9,13 @@ from barnraise.cli.data import app
 from barnraise.data.duplicates import Seen, fingerprint
 from barnraise.data.records import Document, Source
 from barnraise.data.survey import survey
-from barnraise.data.text import read_text
 from barnraise.protocol.errors import RefusedError
 
 
 def test_a_plain_file_is_one_record_however_many_pieces_it_has(tmp_path):
     for name in ("a.txt", "b.md"):
-        (tmp_path / name).write_bytes("Café\r\n".encode("cp1252") * 150_000)
-    text = "".join(read_text(tmp_path / "a.txt", "a.txt"))
+        (tmp_path / name).write_bytes("Café\r\n".encode() * 150_000)
+    text = "Café\n" * 150_000
     found = survey(Source("books", tmp_path))
     assert (found.kind, found.records, found.duplicates) == ("text", 2, 1)
     assert found.characters == found.plain_characters == 2 * len(text)

@@ -83,7 +83,7 @@ def read(tmp_path):
     [
         ("a.csv", as_csv(GRID)),
         ("download", as_csv(GRID)),
-        *(("a.csv", as_csv(GRID).encode(name)) for name in ("utf-16", "utf-8-sig", "cp1252")),
+        *(("a.csv", as_csv(GRID).encode(name)) for name in ("utf-16", "utf-8-sig")),
         *(("a.csv", as_csv(GRID, delimiter=separator)) for separator in ";\t|"),
         ("a.csv", "sep=;\r\n" + as_csv(GRID, delimiter=";")),
         ("a.CSV", as_csv([("Export", "May"), (), (" Question", "ANSWER ", ""), ("", ""), *PAIRS])),
@@ -180,7 +180,7 @@ def test_a_layout_names_columns_or_gives_templates(read):
 
 def test_quotation_marks_in_unquoted_tsv_are_text(read):
     texts = ['"Run," she said.', '"An open one', "plain"]
-    assert read("a.tsv", "".join(f"{text}\tx\n" for text in ["text", *texts])) == texts
+    assert read("a.tsv", "".join(f"{text}\tx\n" for text in ["text", *texts]), text="text") == texts
 
 
 @pytest.mark.parametrize(

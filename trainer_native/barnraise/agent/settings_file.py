@@ -1,6 +1,6 @@
 """settings.toml, which people edit by hand too."""
 
-import codecs
+import io
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +11,7 @@ from filelock import FileLock
 from tomlkit.exceptions import TOMLKitError
 
 from barnraise.agent.folders import Folders, write_whole
+from barnraise.protocol.charsets import as_text
 from barnraise.protocol.errors import BarnraiseError, RefusedError
 from barnraise.protocol.preferences import Preferences, parse_preferences
 
@@ -109,10 +110,11 @@ def _document(path: Path) -> tomlkit.TOMLDocument:
         return tomlkit.parse(_HEADING + tomlkit.dumps(Preferences().model_dump()))
     if len(content) > _MAX_BYTES:
         raise BarnraiseError(f"{path} is over {_MAX_BYTES:,} bytes. Delete it for the defaults.")
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
     try:
+        text = as_text(io.BytesIO(content), content).read()
         return tomlkit.parse("".join(f"{line}\n" for line in text.splitlines()))
+    except UnicodeError:
+        raise BarnraiseError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (TOMLKitError, RecursionError) as error:
         raise BarnraiseError(f"{path} is not valid TOML: {error}.") from None
 

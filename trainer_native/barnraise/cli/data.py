@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from pydantic import ValidationError
@@ -35,6 +35,7 @@ class FileSkip(Skipped):
 
 class Inspection(Message):
     kind: Kind
+    task: Literal["causal-lm", "image-classification"]
     records: int
     characters: int
     duplicates: int
@@ -65,6 +66,18 @@ def inspect(
     classes: Annotated[
         ClassFolder | None, typer.Option(help="Which of a picture's nested folders is its class.")
     ] = None,
+    keep: Annotated[
+        str | None,
+        typer.Option(metavar="ROWS", help="The rows to learn: all, or such as 'rating >= 4'."),
+    ] = None,
+    encoding: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Of text that is not UTF-8, such as windows-1250."),
+    ] = None,
+    name_encoding: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Of the names in an archive, if they are not UTF-8."),
+    ] = None,
     model: Annotated[
         str | None,
         typer.Option(help="Use this model's tokenizer and chat template: a hub name or a folder."),
@@ -81,6 +94,9 @@ def inspect(
             system=system,
             sheet=sheet,
             classes=classes,
+            keep=keep,
+            encoding=encoding,
+            name_encoding=name_encoding,
         )
     except ValidationError as error:
         reason = explain(Layout, error).removeprefix("recipe: ")
@@ -106,6 +122,7 @@ def _inspect(sources: list[Source]) -> Inspection:
         raise RefusedError(Code.BAD_DATA, "Pictures and text do not mix. Inspect them apart.")
     return Inspection(
         kind="chat" if "chat" in kinds else files[0].kind,
+        task="image-classification" if "pictures" in kinds else "causal-lm",
         records=sum(file.records for file in files),
         characters=sum(file.characters for file in files),
         duplicates=sum(file.duplicates for file in files),

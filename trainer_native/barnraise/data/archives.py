@@ -8,7 +8,7 @@ import stat
 import tarfile
 import zipfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, cast
@@ -16,7 +16,8 @@ from typing import IO, Any, cast
 from barnraise.data.files import DAMAGE, MAX_EXPANDED_BYTES, File, damaged, uncompressed
 from barnraise.data.formats import ARCHIVES, Format, named_format
 from barnraise.data.refusals import GuardError, quoted, refuse
-from barnraise.data.text import Opener, compose
+from barnraise.data.text import Opener, compose, unknown_encoding
+from barnraise.protocol.charsets import codec_of
 from barnraise.protocol.errors import Code
 
 MAX_MEMBERS = 250_000
@@ -53,13 +54,13 @@ def _write(file: File, target: Path) -> None:
         raise GuardError(f"{file.name} has a name that is taken or too long. Rename it.") from None
 
 
-def folder_files(folder: Path, name: str) -> list[File]:
+def folder_files(folder: Path, name: str, name_encoding: str | None = None) -> list[File]:
     """A folder is its reader's own, so links to files are followed, as in a hub's cache."""
     files: list[File] = []
     waiting = [folder]
     while waiting:
         for path in waiting.pop().iterdir():
-            part = _part(os.fsencode(path.relative_to(folder)).decode(errors="replace"))
+            part = _part_of(os.fsencode(path.relative_to(folder)), name_encoding, name)
             if _is_litter(part):
                 continue
             if path.is_file():
@@ -73,16 +74,19 @@ def folder_files(folder: Path, name: str) -> list[File]:
 
 
 @contextmanager
-def archive_files(archive: File, kind: Format) -> Iterator[list[File]]:
+def archive_files(
+    archive: File, kind: Format, name_encoding: str | None = None
+) -> Iterator[list[File]]:
     with archive.seekable() as stream:
         members = _tar_members if kind is Format.TAR else _zip_members
         files: dict[str, File] = {}
         for given, opener in members(archive, stream):
-            part = _part(given)
+            part = _part_of(given, name_encoding, archive.name)
+            _check_name(archive, part)  # It may differ from the name that was checked.
             if _is_litter(part):
                 continue
             if part in files:
-                raise _holds(archive, given, "twice. Pack it again")
+                raise _holds(archive, part, "twice. Pack it again")
             if named_format(part) in ARCHIVES:
                 raise nested(f"{archive.name}/{part}")
             files[part] = File(f"{archive.name}/{part}", part, opener, archive.allowance)
@@ -117,7 +121,8 @@ def checked_zip(archive: File, stream: IO[bytes]) -> zipfile.ZipFile:
     return opened
 
 
-def _zip_members(archive: File, stream: IO[bytes]) -> Iterator[tuple[str, Opener]]:
+def _zip_members(archive: File, stream: IO[bytes]) -> Iterator[tuple[str | bytes, Opener]]:
+    """A name that the archive does not mark as UTF-8 is given as its bytes."""
     opened = checked_zip(archive, stream)
 
     def open_member(member: zipfile.ZipInfo) -> IO[bytes]:
@@ -128,18 +133,18 @@ def _zip_members(archive: File, stream: IO[bytes]) -> Iterator[tuple[str, Opener
 
     for member in opened.infolist():
         name = member.filename
-        if not member.flag_bits & _UTF_8_NAMES:
-            with suppress(UnicodeError):  # macOS and Linux write UTF-8 without saying so.
-                name = name.encode("cp437").decode()
         if not name.endswith(("/", "\\")):
-            yield name, partial(open_member, member)
+            # Newer Pythons take a name from the extra field in which some programs give it again.
+            is_marked = name != member.orig_filename.replace(os.sep, "/")
+            given = name if is_marked or member.flag_bits & _UTF_8_NAMES else name.encode("cp437")
+            yield given, partial(open_member, member)
 
 
-def _tar_members(archive: File, stream: IO[bytes]) -> Iterator[tuple[str, Opener]]:
+def _tar_members(archive: File, stream: IO[bytes]) -> Iterator[tuple[str | bytes, Opener]]:
     capped = _Capped(stream, _MAX_TAR_HEADER_BYTES, damaged(archive.name))
     try:
         opened = tarfile.TarFile(
-            fileobj=cast(IO[bytes], capped), encoding="utf-8", errors="replace"
+            fileobj=cast(IO[bytes], capped), encoding="utf-8", errors="surrogateescape"
         )
         for count, member in enumerate(opened, 1):
             _check_count(count, archive.name)
@@ -148,7 +153,8 @@ def _tar_members(archive: File, stream: IO[bytes]) -> Iterator[tuple[str, Opener
             if member.size < 0 or len(opened.pax_headers) > _MAX_TAR_SETTINGS:
                 raise damaged(archive.name)
             if member.isfile() and not member.issparse():
-                yield member.name, cast(Opener, partial(opened.extractfile, member))
+                name = member.name.encode(errors="surrogateescape")
+                yield name, cast(Opener, partial(opened.extractfile, member))
             elif not member.isdir():
                 raise _holds(archive, member.name, "which is a link or a device. Pack only files")
     except (ValueError, RecursionError):
@@ -194,6 +200,21 @@ def _check_name(archive: File, name: str) -> None:
 
 def _holds(archive: File, member: str, problem: str) -> GuardError:
     return GuardError(f"{archive.name} holds {quoted(member)}, {problem}.")
+
+
+def _part_of(given: str | bytes, encoding: str | None, holder: str) -> str:
+    if isinstance(given, str):
+        return _part(given)
+    try:
+        return _part(given.decode(codec_of(encoding)))
+    except UnicodeError:
+        reason = (
+            f"{holder} holds a file whose name is not {encoding or 'UTF-8'}: {given[-60:]!r}. "
+            "Pack it again with names in UTF-8, or name their encoding: on the file's page, with "
+            "`name_encoding` in a recipe, or with --name-encoding. Windows uses cp437, cp850 or "
+            "cp852 for the names in a zip."
+        )
+        raise unknown_encoding(reason, given, "names") from None
 
 
 def _part(name: str) -> str:

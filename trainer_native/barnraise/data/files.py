@@ -17,7 +17,7 @@ import zstandard
 
 from barnraise.data.formats import COMPRESSIONS, Format, identify
 from barnraise.data.refusals import GuardError
-from barnraise.data.text import HEAD_BYTES, Opener
+from barnraise.data.text import HEAD_BYTES, Opener, decode
 from barnraise.protocol.errors import Code
 from barnraise.protocol.wording import short_bytes
 
@@ -63,6 +63,8 @@ class File:
     open: Opener
     allowance: Allowance
     on_disk: bool = False
+    encoding: str | None = None
+    """Of its text, as its owner has named it."""
 
     @classmethod
     def at(cls, path: Path, name: str, part: str = "") -> Self:
@@ -71,6 +73,9 @@ class File:
     def head(self) -> bytes:
         with self.open() as stream:
             return stream.read(HEAD_BYTES)
+
+    def text(self) -> Iterator[str]:
+        return decode(self.open, self.name, self.encoding)
 
     @contextmanager
     def seekable(self) -> Iterator[IO[bytes]]:
@@ -92,7 +97,7 @@ def damaged(name: str) -> GuardError:
 def uncompressed(file: File) -> tuple[File, Format]:
     """The file as it is under any gzip or zstd, and its format."""
     for _ in range(3):  # A server may gzip what is compressed already.
-        kind = identify(file.head(), file.name)
+        kind = identify(file.head(), file.name, file.encoding)
         if kind not in COMPRESSIONS:
             return file, kind
         file = replace(file, open=_Expansion(file, kind).open, on_disk=False)

@@ -1,17 +1,19 @@
 """Telling what a file is from its first bytes and its name. Where they differ, the bytes win."""
 
+import mimetypes
 import re
 from enum import StrEnum
 from pathlib import PurePosixPath
 
 from barnraise.data.refusals import refuse
-from barnraise.data.text import sniff_encoding
+from barnraise.protocol.charsets import marked_codec
 
 
 class Format(StrEnum):
     TEXT = "plain text"
     CSV = "CSV"
     JSON = "JSON"
+    FASTA = "FASTA"
     XLSX = "an Excel workbook"
     PARQUET = "Parquet"
     PICTURE = "a picture"
@@ -21,8 +23,9 @@ class Format(StrEnum):
     ZSTD = "zstd"
 
 
-TABLES = (Format.CSV, Format.JSON, Format.XLSX, Format.PARQUET)
+TABLES = (Format.CSV, Format.JSON, Format.FASTA, Format.XLSX, Format.PARQUET)
 ARCHIVES = (Format.ZIP, Format.TAR)
+_TEXTUAL = (Format.TEXT, Format.CSV, Format.JSON, Format.FASTA)
 COMPRESSIONS = (Format.GZIP, Format.ZSTD)
 
 _COMPRESSED = re.compile(r"(?:\.(?:gz|gzip|zst|zstd))+$")
@@ -32,6 +35,7 @@ _SUFFIXES = {
         Format.TEXT: ".txt .text .md .markdown .rst",
         Format.CSV: ".csv .tsv .tab",
         Format.JSON: ".json .jsonl .ndjson .jsonlines",
+        Format.FASTA: ".fasta .fa .faa .fna .ffn .frn .fas .mpfa",
         Format.XLSX: ".xlsx .xlsm",
         Format.PARQUET: ".parquet .pq",
         Format.PICTURE: ".png .jpg .jpeg .jfif .webp .bmp .gif .tif .tiff",
@@ -52,6 +56,8 @@ _SIGNATURES = {
 _OFFICE = rb"PK\x03\x04.{26}(?=\[Content_Types\]\.xml|_rels/|docProps/|xl/\w|word/\w+\.xml)"
 _AS_TABLE = "Export it as CSV, JSON Lines or Parquet."
 _AS_TEXT = "Save it as plain text in UTF-8."
+_WHAT_IS_READ = "Barnraise trains on text, tables and pictures."
+_AS_PICTURE = "Save pictures as PNG, JPEG or TIFF."
 _PICKLE = (
     "a pickle, which could run code when it is opened. "
     "Save data as JSON Lines or Parquet, and a model's weights as safetensors."
@@ -71,10 +77,28 @@ _UNREADABLE = {
     rb"ARROW1\0|\xff\xff\xff\xff..\0\0": f"an Arrow file. {_AS_TABLE}",
     rb"\x93NUMPY|\x89HDF": f"a NumPy or HDF5 file. {_AS_TABLE}",
     rb'...\0{5}\{"|GGUF.\0': "a model's weights alone. Zip the model's whole folder.",
+    rb"\{\\rtf": f"a rich text (RTF) document. {_AS_TEXT}",
+    rb"RIFF....WAVE|ID3[\x02-\x04]\0|fLaC[\0\x80]|OggS\0|FORM....AIF|\0...ftypM4A": (
+        f"a sound recording. {_WHAT_IS_READ}"
+    ),
+    rb"\0...ftyp(?:hei[cx]|mif1|avif)": f"a HEIC or AVIF picture. {_AS_PICTURE}",
+    rb"\0...ftyp|RIFF....AVI |\x1a\x45\xdf\xa3": f"a video. {_WHAT_IS_READ}",
+    rb".{128}DICM\x02\0": f"a DICOM scan. {_AS_PICTURE}",
+    rb"\x7fELF|MZ\x90\0|\xcf\xfa\xed\xfe": f"a program. {_WHAT_IS_READ}",
+    rb"MATLAB \d\.\d MAT-file|\$FL[23]@|<stata_dta>|(?:RDX[23]\n)?X\n\0\0\0": (
+        f"a data file of MATLAB, SPSS, Stata or R. {_AS_TABLE}"
+    ),
+    rb"@[^\n]+\n[ACGTUN]+\r?\n\+": "FASTQ, which has scores between its reads. Save it as FASTA.",
     rb"version https://git-lfs": "a Git LFS pointer, and not the data. Run `git lfs pull` first.",
 }
-_JSON_START = re.compile(r'\s*(?:\[\s*)*\{\s*"')
-_PAGE_START = re.compile(r"\s*<(?:!doctype html|html|\?xml)", re.IGNORECASE)
+_JSON_START = re.compile(rb'\s*(?:\[\s*)*\{\s*"')
+_PAGE_START = re.compile(rb"\s*<(?:!doctype html|html|\?xml)", re.IGNORECASE)
+_FASTA_START = re.compile(
+    rb"\s*(?:>[^\r\n]*+\s++[A-Z*-]{10}[A-Za-z*\r\n-]*+)++(?:>[^\r\n]*\s*[A-Z]*)?"
+)
+_MARK_BYTES = b"\xef\xbb\xbf\xfe\xff"
+_CONTROL = re.compile(rb"[\0-\x08]")
+_MEDIA = {"audio": "a sound recording", "video": "a video", "image": "a picture"}
 
 
 def suffix_of(name: str) -> str:
@@ -86,8 +110,10 @@ def named_format(name: str) -> Format | None:
     return _SUFFIXES.get(suffix_of(name))
 
 
-def identify(head: bytes, name: str) -> Format:
+def identify(head: bytes, name: str, encoding: str | None = None) -> Format:
     """The format, or a refusal with the remedy."""
+    if not head:
+        refuse(f"{name} is empty.")
     named = named_format(name)
     for signature, what in _UNREADABLE.items():
         if re.match(signature, head, re.DOTALL):
@@ -98,13 +124,32 @@ def identify(head: bytes, name: str) -> Format:
         if re.match(signature, head, re.DOTALL):
             office = named is Format.XLSX or re.match(_OFFICE, head, re.DOTALL)
             return Format.XLSX if kind is Format.ZIP and office else kind
-    if head and named not in (None, Format.TEXT, Format.CSV, Format.JSON):
+    if named not in (None, *_TEXTUAL):
         refuse(f"{name} is named as {named}, but is not. Save or download it again.")
-    return _text_format(head.decode(sniff_encoding(head, name), "replace"), name, named)
+    if not marked_codec(head) and not (encoding or "").startswith("utf-16"):
+        _refuse_if_binary(head, name, named)
+    # What tells these formats apart is ASCII, which UTF-16 and UTF-32 only pad with zeros.
+    return _text_format(head.replace(b"\0", b"").lstrip(_MARK_BYTES), name, named)
 
 
-def _text_format(start: str, name: str, named: Format | None) -> Format:
-    start = start.lstrip("\ufeff")
+def _refuse_if_binary(head: bytes, name: str, named: Format | None) -> None:
+    """A file that is named as text may be UTF-16, which has zeros, but never three in a row."""
+    suffix = suffix_of(name)
+    media = _MEDIA.get(mimetypes.types_map.get(suffix, "").partition("/")[0])
+    has_zeros = (b"\0\0\0" if named else b"\0") in head
+    if has_zeros or ((media or suffix == ".bin") and _CONTROL.search(head)):
+        what = f"{media}, in a format that is not read" if media else "binary data, and not text"
+        if suffix == ".bin":
+            refuse(
+                f"{name} is binary data, such as tokens or a model's weights. Give the text "
+                "itself, or zip a model's whole folder with its weights as safetensors."
+            )
+        refuse(f"{name} is {what}. {_WHAT_IS_READ}")
+
+
+def _text_format(start: bytes, name: str, named: Format | None) -> Format:
+    if named in (None, Format.TEXT) and _FASTA_START.fullmatch(start):
+        return Format.FASTA
     if named is Format.TEXT:
         return named
     if (named or suffix_of(name) == ".xls") and _PAGE_START.match(start):

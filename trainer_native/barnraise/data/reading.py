@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice
 
 from barnraise.data.albums import SPLITS, is_picture, read_album
@@ -14,7 +15,7 @@ from barnraise.data.notes import Notes
 from barnraise.data.records import Passage, Record, Source
 from barnraise.data.refusals import GuardError, UnclearLayoutError, listed, refuse
 from barnraise.data.tables.reading import has_usual_header, read_table
-from barnraise.data.text import compose, decode
+from barnraise.data.text import compose
 from barnraise.data.withdrawing import without
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.sources import Layout, Skipped
@@ -25,6 +26,10 @@ _ABOUT_THE_DATA = re.compile(
     r"(?:read_?me|licen[cs]e|copying|notice|citation|changelog|authors|sources|datasheet)"
     r"(?:[-_. ][\w. -]*)?(?<!\.csv)(?<!\.tsv)(?<!\.json)(?<!\.jsonl)(?<!\.parquet)(?<!\.xlsx)"
     r"|dataset[-_](?:infos?|dict|metadata)\.json",
+    re.IGNORECASE,
+)
+_SIDECAR = re.compile(
+    r"(?:.*[-_.])?(?:config|meta|metadata|info|stats|statistics|manifest|schema|state)\.json",
     re.IGNORECASE,
 )
 _CODE = (".py", ".ipynb", ".sh", ".r", ".yaml", ".yml", ".toml", ".cfg", ".ini", ".log", ".html")
@@ -45,20 +50,26 @@ def read_records(source: Source, notes: Notes | None = None) -> Iterator[Record 
 
 
 def _read_source(source: Source, notes: Notes) -> Iterator[Record | Skipped]:
+    layout = source.layout
     try:
         if source.path.is_dir():
-            yield from _read_files(folder_files(source.path, source.name), source, notes)
+            files = folder_files(source.path, source.name, layout.name_encoding)
+            yield from _read_files(files, source, notes)
             return
         if not source.path.is_file():
             refuse(f"There is no file or folder at {source.name}. Check the path.")
-        file, kind = uncompressed(File.at(source.path, source.name))
+        file, kind = _opened(File.at(source.path, source.name), layout)
         if kind in ARCHIVES:
-            with archive_files(file, kind) as files:
+            with archive_files(file, kind, layout.name_encoding) as files:
                 yield from _read_files(files, source, notes)
         else:
-            yield from _read_file(file, kind, source.layout, notes)
+            yield from _read_file(file, kind, layout, notes)
     except DAMAGE:
         raise damaged(source.name) from None
+
+
+def _opened(file: File, layout: Layout) -> tuple[File, Format]:
+    return uncompressed(replace(file, encoding=layout.encoding_of(file.part)))
 
 
 def _read_file(
@@ -68,6 +79,8 @@ def _read_file(
         raise nested(file.name)
     if kind is Format.PICTURE:
         check_head(file.head(), file.name)
+    if file.encoding:
+        notes.say(f"Text with no byte order mark is read as {file.encoding}.")
     if kind is Format.TEXT and not named_format(file.name) and has_usual_header(file):
         kind = Format.CSV
     if kind in TABLES:
@@ -76,7 +89,7 @@ def _read_file(
 
 
 def _passages(file: File, notes: Notes) -> Iterator[Passage]:
-    pieces = map(compose, decode(file.open, file.name))
+    pieces = map(compose, file.text())
     start = list(islice(pieces, 2))
     if not "".join(start).strip() and len(start) < 2:
         refuse(f"{file.name} is empty, but for white space.")
@@ -102,12 +115,12 @@ def _read_files(files: list[File], source: Source, notes: Notes) -> Iterator[Rec
             continue
         last: Record | None = None
         try:
-            for item in _read_file(*uncompressed(file), source.layout, notes):
+            for item in _read_file(*_opened(file, source.layout), source.layout, notes):
                 last = last if isinstance(item, Skipped) else item
                 yield item
             read[not isinstance(last, Passage)] += 1
         except RefusedError as error:
-            if last or isinstance(error, GuardError):
+            if last or isinstance(error, GuardError) or _must_be_asked(error, file, source.layout):
                 raise
             if isinstance(error, UnclearLayoutError):
                 unclear = unclear or error
@@ -115,6 +128,15 @@ def _read_files(files: list[File], source: Source, notes: Notes) -> Iterator[Rec
     # A stray note must not stand in for the table beside it.
     if unclear and not read[True] and read[False] <= _MAX_STRAY_NOTES:
         raise unclear
+
+
+def _must_be_asked(error: RefusedError, file: File, layout: Layout) -> bool:
+    """Once columns are named, a table that lacks them is one that the owner has left out."""
+    if not isinstance(error, UnclearLayoutError):
+        return False
+    if error.question != "columns":
+        return True
+    return not layout.has_shape and not _SIDECAR.fullmatch(posixpath.basename(file.part))
 
 
 def _reason_to_pass(file: File, has_tables: bool) -> str:

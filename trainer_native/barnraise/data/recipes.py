@@ -1,11 +1,13 @@
 """Reading a recipe from a TOML file."""
 
+import io
 import re
 import tomllib
 from pathlib import Path
 
 from barnraise.data.remote import is_remote
-from barnraise.data.text import read_text
+from barnraise.data.text import compose
+from barnraise.protocol.charsets import as_text
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.limits import MAX_NAME_LENGTH, MAX_RECIPE_BYTES
 from barnraise.protocol.recipe import Recipe, parse_recipe
@@ -31,7 +33,7 @@ def read_recipe(path: Path) -> Recipe:
             f"{path} is over {short_bytes(MAX_RECIPE_BYTES)}, too large for a recipe. "
             "Give a TOML file that names the text in data.files.",
         )
-    table = _parse_toml("".join(read_text(path, str(path))), path)
+    table = _parse_toml(_text_of(path), path)
     try:
         recipe = parse_recipe({"name": path.stem[:MAX_NAME_LENGTH]} | table)
     except RefusedError as error:
@@ -51,6 +53,17 @@ def read_recipe(path: Path) -> Recipe:
     if model and (folder := path.parent / Path(model).expanduser()).exists():
         model = str(folder.absolute())
     return recipe.with_paths(locate, model)
+
+
+def _text_of(path: Path) -> str:
+    content = path.read_bytes()
+    try:
+        text = as_text(io.BytesIO(content), content).read()
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
+        raise RefusedError(Code.BAD_RECIPE, f"{path} is not UTF-8 text. Save it as UTF-8.")
+    return compose(text.replace("\ufeff", ""))
 
 
 def _parse_toml(text: str, path: Path) -> dict[str, object]:

@@ -1,6 +1,6 @@
 """Why data is not read: a row is skipped, a file is refused, or a guard stops everything."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NoReturn
 
 from barnraise.protocol.errors import Code, RefusedError
@@ -25,10 +25,16 @@ class UnclearLayoutError(RefusedError):
     """The file was read, but its owner must say what it means, such as which columns to learn."""
 
     def __init__(
-        self, reason: str, columns: Iterable[str] = (), question: Question = "columns"
+        self,
+        reason: str,
+        columns: Iterable[str] = (),
+        question: Question = "columns",
+        readings: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(Code.BAD_DATA, reason)
         self.columns, self.question = list(columns), question
+        self.readings = dict(readings or {})
+        """A sample of the file, as each encoding that could be its own reads it."""
 
 
 def refuse(reason: str) -> NoReturn:

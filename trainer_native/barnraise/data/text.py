@@ -1,118 +1,117 @@
-"""Reading text as people save it, so that the same words give the same characters."""
+"""Reading text in the encoding that it states or is given. Nothing is guessed."""
 
 import codecs
-import io
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from pathlib import Path
-from typing import IO
+from typing import IO, NoReturn
 
-from barnraise.data.refusals import refuse
+from barnraise.data.refusals import UnclearLayoutError, refuse
+from barnraise.protocol.charsets import OFFERED, as_text, codec_of, marked_codec
+from barnraise.protocol.sources import Question
 
 Opener = Callable[[], IO[bytes]]
 
 HEAD_BYTES = 64 * 1024
+_MARK_BYTES = 4
 _PIECE_CHARACTERS = 256 * 1024
-_BYTE_ORDER_MARKS = (  # UTF-32's little-endian mark starts with UTF-16's.
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+_SAMPLE_BYTES, _SAMPLE_LEAD_BYTES = 120, 60
+_SAVE = 'Save it as UTF-8, which in Excel is "CSV UTF-8"'
+_NAME = (
+    "or name its encoding: on the file's page, with `encoding` in a recipe, or with --encoding. "
+    "Windows uses windows-1252 in Western Europe and the Americas, windows-1250 in Central "
+    "Europe, and windows-1254 in Turkey."
 )
-_SIGNATURES = {
-    b"%PDF-": "a PDF",
-    b"PK\x03\x04": "a zip archive or an Office document",
-    b"\xd0\xcf\x11\xe0": "an Office document",
-    b"{\\rtf": "a rich text (RTF) document",
-    b"\x1f\x8b": "compressed with gzip",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"PAR1": "a Parquet file",
-    b"\x89PNG": "a picture",
-    b"\xff\xd8\xff": "a picture",
-}
-_REMEDY = "Save it as plain text in UTF-8."
-_UNDECODED = re.compile("[\udc80-\udcff]")
-# In Western text, accents come one or two at a time. Other alphabets fill whole words.
-_UNDECODED_WORD = re.compile(r"(?:([\udcc0-\udcff])(?!\1)){4}|(?:([\udc80-\udcff])(?!\2)){6}")
-# A few pairs of Windows-1252, such as a sharp s before a closing quote, happen to be valid UTF-8.
-_CHANCE_UTF8_SHARE = 0.1
-
-
-def sniff_encoding(head: bytes, name: str) -> str:
-    """Tell a Unicode encoding from a file's first bytes, or refuse what is plainly not text."""
-    if not head:
-        refuse(f"{name} is empty.")
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if head.startswith(mark):
-            return encoding
-    for signature, kind in _SIGNATURES.items():
-        if head.startswith(signature):
-            refuse(f"{name} is {kind}. {_REMEDY}")
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 20 and min(even, odd) < max(even, odd) / 10:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    if even or odd:
-        refuse(f"{name} holds zero bytes, so it is not text. {_REMEDY}")
-    return "utf-8"
-
-
-def read_text(path: Path, name: str) -> Iterator[str]:
-    """The text in pieces of bounded size: composed (NFC), with plain line ends and no marks."""
-    return map(compose, decode(lambda: path.open("rb"), name))
+_UNDECODED = re.compile("[\0\udc80-\udcff]")
+_CONTROL = re.compile("[\0-\x08\x0e-\x1f\x7f-\x9f]")
 
 
 def compose(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def decode(opener: Opener, name: str) -> Iterator[str]:
-    """As `read_text`, but not composed: an accent could join the letter of an escape in JSON."""
+def decode(opener: Opener, name: str, encoding: str | None = None) -> Iterator[str]:
+    """The text in pieces of bounded size, with plain line ends and no byte order marks.
+
+    It is not composed, since an accent could join the letter of an escape in JSON.
+    """
     with opener() as file:
-        encoding = sniff_encoding(file.read(HEAD_BYTES), name)
-    if encoding == "utf-8" and not _is_utf_8(opener) and _is_windows_1252(opener, name):
-        encoding = "cp1252"
+        head = file.read(_MARK_BYTES)
+    marked, codec = marked_codec(head), codec_of(encoding)
+    if not marked and not codec.startswith("utf-") and _is_plainly_utf_8(opener):
+        raise UnclearLayoutError(
+            f"{name} is UTF-8, which reading it as {encoding} would garble. Give the encoding "
+            "only to the files that are in it, or save them all as UTF-8.",
+            question="encoding",
+        )
     try:
-        for line, piece in _pieces(opener, encoding, "strict"):
+        for line, piece in _pieces(opener, head, encoding, "strict"):
             if "\0" in piece:
-                line += piece.count("\n", 0, piece.index("\0"))
-                refuse(f"{name}, line {line:,}, holds a zero byte, which is not text. {_REMEDY}")
+                if line > 1 or marked or codec.startswith("utf-16"):
+                    line += piece.count("\n", 0, piece.index("\0"))
+                    refuse(f"{name}, line {line:,}, holds a zero byte, which is not text. {_SAVE}.")
+                _ask(opener, head, name, encoding)
             yield piece.replace("\ufeff", "")
     except UnicodeError:
-        refuse(f"{name} looks like {encoding.upper()}, but is cut short or damaged. {_REMEDY}")
+        if marked:
+            kind = marked.upper().removesuffix("-SIG")
+            refuse(f"{name} is marked as {kind}, but is cut short or damaged. {_SAVE}.")
+        _ask(opener, head, name, encoding)
 
 
-def _is_utf_8(opener: Opener) -> bool:
-    """Much quicker than weighing the alternatives, and nearly always true."""
-    decoder = codecs.getincrementaldecoder("utf-8")()
+def unknown_encoding(reason: str, sample: bytes, question: Question) -> UnclearLayoutError:
+    """With the sample as each encoding reads it, for its owner to recognise the right one."""
+    readings = {}
+    for name in OFFERED:
+        with suppress(UnicodeError):  # The sample may end within a character.
+            text = codecs.getincrementaldecoder(codec_of(name))().decode(sample)
+            if not _CONTROL.search(text) and name.startswith("utf-16") == (b"\0" in sample):
+                readings[name] = " ".join(text.split())
+    return UnclearLayoutError(reason, question=question, readings=readings)
+
+
+def _ask(opener: Opener, head: bytes, name: str, encoding: str | None) -> NoReturn:
+    """Finds the first place that cannot be read, to name it and to show it."""
+    place, sample = name, b""
+    with suppress(UnicodeError):  # Broken UTF-16 cannot be read even so.
+        for line, piece in _pieces(opener, head, encoding, "surrogateescape"):
+            if bad := _UNDECODED.search(piece):
+                start = piece.rfind("\n", 0, bad.start()) + 1
+                line += piece.count("\n", 0, start)
+                start = max(start, bad.start() - _SAMPLE_LEAD_BYTES)
+                shown = piece[start : start + _SAMPLE_BYTES]
+                place = f"{name}, line {line:,},"
+                sample = shown.encode(codec_of(encoding), "surrogateescape")
+                break
+    cause = f"is not {encoding}" if encoding else "is not UTF-8"
+    if b"\0" in sample or not sample:
+        with opener() as file:
+            start_of_file = file.read(_SAMPLE_BYTES)
+        if sample and b"\0" not in start_of_file:
+            refuse(f"{place} holds a zero byte, which is not text. {_SAVE}.")
+        cause += ", and may be UTF-16 (utf-16le) with no byte order mark" * bool(sample)
+        sample = start_of_file
+    raise unknown_encoding(f"{place} {cause}. {_SAVE}, {_NAME}", sample, "encoding") from None
+
+
+def _is_plainly_utf_8(opener: Opener) -> bool:
+    """Whether it is sound UTF-8 with more than ASCII in it."""
+    decoder, is_ascii = codecs.getincrementaldecoder("utf-8")(), True
     with opener() as file, suppress(UnicodeError):
         while block := file.read(HEAD_BYTES):
-            decoder.decode(block)
+            is_ascii &= decoder.decode(block).isascii()
         decoder.decode(b"", final=True)
-        return True
+        return not is_ascii
     return False
 
 
-def _is_windows_1252(opener: Opener, name: str) -> bool:
-    """False for sound UTF-8. Damaged UTF-8 and other alphabets are refused, not guessed at."""
-    first_bad_line, bad, good, foreign = 0, 0, 0, False
-    for line, piece in _pieces(opener, "utf-8", "surrogateescape"):
-        decoded, undecoded = _UNDECODED.subn("", piece)
-        bad += undecoded
-        good += len(decoded) - len(decoded.encode("ascii", "ignore"))
-        if undecoded and (first := _UNDECODED.search(piece)):
-            first_bad_line = first_bad_line or line + piece.count("\n", 0, first.start())
-            foreign = foreign or bool(_UNDECODED_WORD.search(piece))
-    if bad and (foreign or good > _CHANCE_UTF8_SHARE * bad):
-        refuse(f"{name}, line {first_bad_line:,}, is not UTF-8 or Windows-1252. {_REMEDY}")
-    return bad > 0
-
-
-def _pieces(opener: Opener, encoding: str, errors: str) -> Iterator[tuple[int, str]]:
+def _pieces(
+    opener: Opener, head: bytes, encoding: str | None, errors: str
+) -> Iterator[tuple[int, str]]:
     """Pieces that end where a line does if they can, each with the number of its first line."""
     line = 1
-    with io.TextIOWrapper(opener(), encoding, errors) as file:
+    with as_text(opener(), head, encoding, errors) as file:
         while piece := file.read(_PIECE_CHARACTERS) + file.readline(_PIECE_CHARACTERS):
             yield line, piece
             line += piece.count("\n")

@@ -12,7 +12,6 @@ from barnraise.data.remote import fetch, is_remote
 from barnraise.models import folders, hub
 from barnraise.models.importing import import_model
 from barnraise.protocol.recipe import ModelSection, Recipe
-from barnraise.protocol.sources import Layout
 
 _MAX_DOWNLOAD_BYTES = 10**12
 
@@ -28,7 +27,7 @@ def prepare_locally(recipe: Recipe, folder: Path) -> tuple[Corpus, Pretrained | 
             with httpx.Client() as client:
                 fetched = fetch(name, downloads, client, _MAX_DOWNLOAD_BYTES)
             name, path = fetched.name, fetched.path
-        sources.append(Source(name, path, recipe.data.layout_of(source) or Layout()))
+        sources.append(Source(name, path, recipe.data.layout_of(source)))
     return build_corpus(recipe, sources, start, folder), start
 
 

@@ -104,12 +104,8 @@ class DataSection(Layout):
     def sources(self) -> list[DataSource]:
         return [*self.files, *self.validation]
 
-    def layout_of(self, source: DataSource) -> Layout | None:
-        """None if the recipe says nothing about it."""
-        for table in (source, self):
-            if given := table.model_dump(include=set(Layout.model_fields), exclude_none=True):
-                return Layout(**given)
-        return None
+    def layout_of(self, source: DataSource) -> Layout:
+        return source.over(self)
 
 
 class TrainingSection(Section):

@@ -1,9 +1,11 @@
 """A source of data: how it is to be read, and what reading it found."""
 
+import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
+from barnraise.protocol.charsets import standard_name
 from barnraise.protocol.limits import MAX_TEMPLATE_LENGTH
 from barnraise.protocol.messages import Message
 from barnraise.protocol.section import Section
@@ -13,13 +15,29 @@ Kind = Literal["text", "chat", "pictures"]
 ChatPart = Literal["tools", "calls", "results", "system"]
 """What a chat may hold that some templates have no place for."""
 ClassFolder = Literal["outer", "inner", "path"]
-Question = Literal["columns", "classes"]
+Question = Literal["columns", "rows", "classes", "encoding", "names"]
 """What the owner of a file whose meaning is unclear must choose."""
 
 _Field = Annotated[
     str, StringConstraints(min_length=1, max_length=MAX_TEMPLATE_LENGTH, pattern=r"^[^\x00]*$")
 ]
 _FIELD = f"a column's name, or a template of up to {MAX_TEMPLATE_LENGTH:,} characters"
+_Encoding = Annotated[str, AfterValidator(standard_name)]
+_INHERITED = {"keep", "encoding", "name_encoding"}
+CONDITION = re.compile(r"([^<>=!]+)(<=|>=|!=|==?|<|>)([^<>=!].*)")
+"""A column, a comparison and a value."""
+
+
+def _standard_names(given: str | dict[str, str]) -> str | dict[str, str]:
+    if isinstance(given, str):
+        return standard_name(given)
+    return {part: standard_name(label) for part, label in given.items()}
+
+
+def _check_keep(keep: str) -> str:
+    if keep != "all" and not CONDITION.fullmatch(keep):
+        raise ValueError('give "all", or a condition such as "rating >= 4" or "label = good".')
+    return keep
 
 
 class Layout(Section):
@@ -34,6 +52,17 @@ class Layout(Section):
     classes: ClassFolder | None = Field(
         None, description="outer, inner or path: which of a picture's nested folders is its class"
     )
+    keep: Annotated[_Field, AfterValidator(_check_keep)] | None = Field(
+        None, description='the rows to learn: "all", or a condition such as "rating >= 4"'
+    )
+    encoding: Annotated[str | dict[str, str], AfterValidator(_standard_names)] | None = Field(
+        None,
+        description="an encoding such as windows-1250, for text that is not UTF-8, "
+        "or a table with one for each such file in a folder or an archive",
+    )
+    name_encoding: _Encoding | None = Field(
+        None, description="an encoding such as cp437, for an archive's names that are not UTF-8"
+    )
 
     @model_validator(mode="after")
     def _one_shape(self) -> Self:
@@ -44,6 +73,23 @@ class Layout(Section):
         if self.text and self.system:
             raise ValueError("system belongs to chats, and not to text.")
         return self
+
+    @property
+    def has_shape(self) -> bool:
+        return bool(self.text or self.prompt or self.messages)
+
+    def encoding_of(self, part: str) -> str | None:
+        return self.encoding.get(part) if isinstance(self.encoding, dict) else self.encoding
+
+    def over(self, other: "Layout") -> "Layout":
+        """With what it leaves unsaid from another. Columns are taken all together or not at all."""
+        own, others = (
+            each.model_dump(include=set(Layout.model_fields), exclude_none=True)
+            for each in (self, other)
+        )
+        if own.keys() - _INHERITED:
+            others = {key: others[key] for key in others.keys() & _INHERITED}
+        return Layout(**others | own)
 
 
 class Skipped(Message):

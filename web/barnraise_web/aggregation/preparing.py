@@ -64,7 +64,7 @@ def _prepare(run: Run, folder: Path, wanted: Callable[[], bool]) -> None:
         recipe = recipe.model_copy(update={"model": recipe.model.model_copy(update=pinned)})
     files = creating.files_named(run.project, [source.path for source in recipe.data.sources])
     sources = [
-        replace(file.source, layout=recipe.data.layout_of(source) or file.layout)
+        replace(file.source, layout=recipe.data.layout_of(source).over(file.layout))
         for file, source in zip(files, recipe.data.sources, strict=True)
     ]
     request = children.CorpusRequest(recipe=recipe, sources=sources, start=start, folder=folder)

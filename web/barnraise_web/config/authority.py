@@ -21,16 +21,16 @@ def trust(folder: Path) -> None:
     bundle = folder / "authorities.pem"
     if not (own := environment.text("CA")) or os.environ.get(_READERS[0]) == str(bundle):
         return
+    usual = {certifi.where(), ssl.get_default_verify_paths().cafile}
+    draft = bundle.with_suffix(f".{os.getpid()}")
+    draft.write_bytes(own.encode())
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(
-            cadata=own.encode("ascii", "ignore").decode()
-        )
-    except (ssl.SSLError, ValueError):
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(draft)
+    except ssl.SSLError:
+        draft.unlink()
         raise BarnraiseError(
             f"{environment.PREFIX}CA_FILE holds no certificate. Give a file in PEM format."
         ) from None
-    usual = {certifi.where(), ssl.get_default_verify_paths().cafile}
-    draft = bundle.with_suffix(f".{os.getpid()}")
     known = [Path(path).read_bytes() for path in usual if path]
     draft.write_bytes(b"\n".join([*known, own.encode(), b""]))
     draft.replace(bundle)

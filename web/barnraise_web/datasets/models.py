@@ -41,6 +41,8 @@ class DataFile(models.Model):
     """What its owner was last asked to choose."""
     columns = models.JSONField(default=list)
     """The last that were seen. They outlast a survey that fails, to be picked from."""
+    readings = models.JSONField(default=list)
+    """Pairs of an encoding and a sample as it reads it, if the owner was asked to choose one."""
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:

@@ -17,10 +17,16 @@ class Answer(Message):
     columns: list[str] = []
     question: Question | None = None
     """With a refusal whose cure is a choice, such as among `columns`."""
+    readings: dict[str, str] = {}
 
 
 def survey_file(request: Request) -> Answer:
     try:
         return Answer(survey=survey(request.source))
     except UnclearLayoutError as error:
-        return Answer(refusal=error.reason, columns=error.columns, question=error.question)
+        return Answer(
+            refusal=error.reason,
+            columns=error.columns,
+            question=error.question,
+            readings=error.readings,
+        )

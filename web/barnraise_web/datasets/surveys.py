@@ -37,4 +37,10 @@ def run_survey(subject: str) -> None:
     else:
         state = FileState.UNCLEAR if answer.question else FileState.UNREADABLE
         columns, question = answer.columns or file.columns, answer.question or file.question
-        row.update(state=state, problem=answer.refusal, columns=columns, question=question)
+        row.update(
+            state=state,
+            problem=answer.refusal,
+            columns=columns,
+            question=question,
+            readings=list(answer.readings.items()),
+        )

@@ -68,7 +68,7 @@ def named_rows(grid: Grid, name: str, expected: frozenset[str], notes: Notes) ->
         refuse(f"{name} has over {MAX_COLUMNS:,} columns. Keep only those that are needed.")
     if sample and header.line > sample[0][0]:
         notes.say(f"The header is on line {header.line}. What is above it is taken as a title.")
-    names = _names(header.cells)
+    names = names_of(header.cells)
     for line, cells in chain(sample, grid):
         if line <= header.line:
             continue
@@ -83,7 +83,7 @@ def named_rows(grid: Grid, name: str, expected: frozenset[str], notes: Notes) ->
             yield line, dict(zip(names, chain(cells, [""] * len(names)), strict=False))
 
 
-def _names(cells: list[str]) -> list[str]:
+def names_of(cells: list[str]) -> list[str]:
     names, counts = [], Counter[str]()
     for number, cell in enumerate(cells, 1):
         name = " ".join(cell.split()) or f"column {number}"

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import ijson
@@ -12,7 +12,8 @@ from barnraise.data.files import File
 from barnraise.data.formats import suffix_of
 from barnraise.data.notes import MAX_COLUMNS, Notes
 from barnraise.data.refusals import RowError, listed, quoted, refuse
-from barnraise.data.tables import rows
+from barnraise.data.tables import frames, rows
+from barnraise.data.tables.frames import Events, Orient
 from barnraise.data.tables.rows import (
     MAX_ROW_CHARACTERS,
     TOO_LONG,
@@ -35,9 +36,6 @@ _PAIR_LENGTH = 12  # Of two escapes, which may lie in two pieces.
 _OPENINGS, _CLOSINGS = ("start_map", "start_array"), ("end_map", "end_array")
 _parse = json.JSONDecoder(strict=False).decode
 
-_Events = Iterator[tuple[int, int, str, Any]]
-"""ijson's events, each after its line and its depth."""
-
 
 def read_json(file: File, notes: Notes) -> Rows:
     pieces = table_text(file)
@@ -50,13 +48,32 @@ def read_json(file: File, notes: Notes) -> Rows:
     if start.lstrip().startswith("["):
         notes.say("Read as a JSON array.")
         return _values(_events(pieces, file.name), 1)
-    key = _wrapped(_events(pieces, file.name), file.name)
+    if orient := frames.orient_of(_events(pieces, file.name)):
+        notes.say(f"Read as JSON, as pandas writes it with the orient {quoted(orient)}.")
+        return _frame(file, orient)
+    key = _wrapped(_events(table_text(file), file.name), file.name)
     events = _events(table_text(file), file.name)
     if key is None:
         notes.say("Read as JSON, with a record for each object.")
         return _values(events, 0)
     notes.say(f"Read as JSON, from the array {quoted(key)}.")
     return _values(_under(events, key), 2)
+
+
+def _frame(file: File, orient: Orient) -> Rows:
+    def events() -> Events:
+        return _events(table_text(file), file.name)
+
+    if orient == "index":
+        return _values((each for each in events() if each[1:3] != (1, "map_key")), 1)
+    if orient == "split":
+        header = (name for _, name in _built(_under(events(), "columns"), 2))
+        cells = (row for _, row in _built(_under(events(), "data"), 2))
+        return frames.from_lists(islice(header, MAX_COLUMNS + 1), cells)
+    builder = ijson.ObjectBuilder()
+    for _, _, event, value in frames.spend_on(events(), file.name):
+        builder.event(event, value)
+    return frames.from_columns(builder.value)
 
 
 def _is_lines(start: str, named_so: bool) -> bool:
@@ -95,10 +112,12 @@ def _as_row(value: Any) -> Row | RowError:
         return {"text": value}
     if isinstance(value, list) and value and isinstance(value[0], dict):
         return {"messages": value}
-    return RowError("It is not a JSON object.")
+    if isinstance(value, list) and value:  # As pandas writes its bare values.
+        return {f"column {number}": cell for number, cell in enumerate(value, 1)}
+    return value if isinstance(value, RowError) else RowError("It is not a JSON object.")
 
 
-def _events(pieces: Iterable[str], name: str) -> _Events:
+def _events(pieces: Iterable[str], name: str) -> Events:
     """ijson does not tell lines, so it is fed one at a time."""
     events = ijson.sendable_list()
     parser = ijson.basic_parse_coro(events, multiple_values=True, allow_comments=True)
@@ -136,7 +155,7 @@ def _feeds(piece: str) -> list[str]:
     return _FEED.findall(_NOT_A_NUMBER.sub("null", piece) if "NaN" in piece else piece)
 
 
-def _wrapped(events: _Events, name: str) -> str | None:
+def _wrapped(events: Events, name: str) -> str | None:
     """The key of the array that holds the records, unless the object is a record itself."""
     arrays: dict[str, None] = {}
     key, opened, is_record, objects = "", False, False, 0
@@ -161,7 +180,7 @@ def _wrapped(events: _Events, name: str) -> str | None:
     return next(iter(usual or arrays))
 
 
-def _under(events: _Events, wanted: str) -> _Events:
+def _under(events: Events, wanted: str) -> Events:
     key = None
     for line, depth, event, value in events:
         if depth == 1 and event == "map_key":
@@ -170,7 +189,12 @@ def _under(events: _Events, wanted: str) -> _Events:
             yield line, depth, event, value
 
 
-def _values(events: _Events, level: int) -> Rows:
+def _values(events: Events, level: int) -> Rows:
+    return ((line, _as_row(value)) for line, value in _built(events, level))
+
+
+def _built(events: Events, level: int) -> Iterator[tuple[int, Any]]:
+    """The values at one depth, each with its line. One that is too long is a RowError."""
     builder, first, length = ijson.ObjectBuilder(), 0, 0
     for line, depth, event, value in events:
         if depth < level:
@@ -180,8 +204,5 @@ def _values(events: _Events, level: int) -> Rows:
         if length <= MAX_ROW_CHARACTERS:
             builder.event(event, value)
         if depth == level and event not in _OPENINGS:
-            yield (
-                first,
-                RowError(TOO_LONG) if length > MAX_ROW_CHARACTERS else _as_row(builder.value),
-            )
+            yield (first, RowError(TOO_LONG) if length > MAX_ROW_CHARACTERS else builder.value)
             builder, first, length = ijson.ObjectBuilder(), 0, 0

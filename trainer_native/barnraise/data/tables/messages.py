@@ -1,6 +1,7 @@
 """From a cell's messages, in any usual spelling, to the turns that chat templates take."""
 
 import json
+from decimal import Decimal
 from typing import Any
 
 from barnraise.data.records import REASONING_FIELDS, Turn, is_learnt
@@ -36,6 +37,11 @@ def is_chat(value: Any) -> bool:
 def is_message(value: Any) -> bool:
     keys = {key_of(str(key)) for key in value} if isinstance(value, dict) else set()
     return bool(keys.intersection(_SPEAKERS) and keys.intersection((*_SPEECHES, "tool_calls")))
+
+
+def role_of(message: Any) -> str | None:
+    fields = {key_of(str(key)): value for key, value in message.items()}
+    return _ROLES.get(key_of(str(_take(fields, _SPEAKERS))))
 
 
 def turns_of(value: Any, what: str) -> list[Turn]:
@@ -218,7 +224,7 @@ def _call(call: dict[str, Any], what: str) -> dict[str, Any]:
 def _plain(value: Any, what: str) -> Any:
     """A copy that holds only JSON's types, so that a template is given nothing else."""
     try:
-        text = json.dumps(value, ensure_ascii=False, default=str)
+        text = json.dumps(value, ensure_ascii=False, default=_spelled)
         if len(text) > MAX_ROW_CHARACTERS:
             raise RowError(TOO_LONG)
         if _is_deep(copy := json.loads(text.encode().decode())):
@@ -226,6 +232,11 @@ def _plain(value: Any, what: str) -> Any:
     except (ValueError, TypeError, RecursionError):
         raise RowError(f"{what} is nested too deeply, or holds half a character.") from None
     return copy
+
+
+def _spelled(value: Any) -> float | str:
+    """The reader of JSON arrays gives a Decimal for a number with a point."""
+    return float(value) if isinstance(value, Decimal) else str(value)
 
 
 def _is_deep(value: Any, depth: int = 0) -> bool:

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 _BUFFER_BYTES = 1024 * 1024
 _BATCH_BYTES = 4 * 10**6
 _MAX_BATCH_ROWS = 256
+_GIVEN_TO_TEMPLATES = ("tools", "functions", "documents", "chat_template_kwargs")
 
 
 def _limit(memory_bytes: int) -> None:
@@ -37,7 +38,32 @@ def _convert() -> None:
             plain = batch.cast(pa.schema(map(_plain, batch.schema)))
             _send(bytes=max(plain.nbytes - stated, 0))
             stated = max(stated - plain.nbytes, 0)
-            _send(rows=plain.to_pylist())
+            _send(rows=_rows(plain))
+
+
+def _rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
+    """Parquet gives each struct the fields of all the others in its column, as nulls.
+
+    A message's own are ignored later. Those within tools and arguments would be learnt.
+    """
+    rows = batch.to_pylist(maps_as_pydicts="strict")
+    for field in batch.schema:
+        if _depth(field.type) > (field.name not in _GIVEN_TO_TEMPLATES):
+            for row in rows:
+                row[field.name] = _without_nulls(row[field.name])
+    return rows
+
+
+def _depth(kind: pa.DataType) -> int:
+    """Of structs within structs."""
+    inner = (_depth(kind.field(number).type) for number in range(kind.num_fields))
+    return pa.types.is_struct(kind) + max(inner, default=0)
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def _plain(field: "pa.Field[Any]") -> "pa.Field[Any]":

@@ -1,6 +1,6 @@
 """From a table in any format to its records, and the rows that are skipped."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from barnraise.data.files import File
@@ -8,24 +8,28 @@ from barnraise.data.formats import Format
 from barnraise.data.notes import MAX_COLUMNS, Notes
 from barnraise.data.records import Record
 from barnraise.data.refusals import RowError, refuse
+from barnraise.data.tables.choices import UnclearIndexError
 from barnraise.data.tables.delimited import first_header, read_delimited
+from barnraise.data.tables.fasta import SEQUENCE, read_fasta
 from barnraise.data.tables.jsons import read_json
+from barnraise.data.tables.meanings import is_filled
 from barnraise.data.tables.parquet import read_parquet
 from barnraise.data.tables.recognising import Recogniser
-from barnraise.data.tables.rows import MAX_ROW_CHARACTERS, USUAL, Row, Rows, expected_keys
-from barnraise.data.tables.shapes import Shape, keyed
-from barnraise.data.text import decode
+from barnraise.data.tables.rows import MAX_ROW_CHARACTERS, USUAL, Row, Rows, expected_keys, key_of
+from barnraise.data.tables.shapes import keyed
+from barnraise.data.tables.sifting import Condition, LeftOutError, unknown_column
 from barnraise.protocol.limits import MAX_FILE_NAME_LENGTH
 from barnraise.protocol.sources import Layout, Skipped
 
 _SAMPLE_ROWS = 200
+_MAX_LATE_ROWS = 200
 # After this many bad rows, a file need not be read to its end to be refused.
 _PATIENCE_ROWS = 10_000
 
 
 def has_usual_header(file: File) -> bool:
     """For a file whose name does not say what it is, as at the end of a web address."""
-    header = first_header(next(decode(file.open, file.name), "")[:10_000], USUAL)
+    header = first_header(next(file.text(), "")[:10_000], USUAL)
     return header.line == 1 and header.known >= 2 and all(len(c) < 40 for c in header.cells)
 
 
@@ -34,14 +38,19 @@ def read_table(
 ) -> Iterator[Record | Skipped]:
     rows = _rows(file, kind, layout, notes)
     sample = _sample(rows)
-    shape = _shape(file, sample, layout, notes)
+    if kind is Format.FASTA and not layout.has_shape:
+        layout = layout.model_copy(update={"text": SEQUENCE, "system": None})
+    reader = _Reader(file, layout, notes, _sound(file, sample))
     good, bad, first = 0, 0, ""
     for line, row in chain(sample, rows):
         try:
             if isinstance(row, RowError):
                 raise row
-            yield from shape.records(file.part, line, keyed(row))
+            yield from reader.records(line, row)
             good += 1
+        except LeftOutError as error:
+            good += 1
+            yield Skipped(part=file.part, line=line, reason=str(error))
         except RowError as error:
             bad, first = bad + 1, first or f"Line {line:,}: {error}"
             yield Skipped(part=file.part, line=line, reason=str(error))
@@ -49,6 +58,71 @@ def read_table(
                 break
     if bad > good:
         refuse(f"{file.name} is mostly bad rows: {bad:,} of the {good + bad:,} read. {first}")
+    reader.finish()
+
+
+class _Reader:
+    """The first rows decide how a table is read. One that fills a new column reopens that."""
+
+    def __init__(self, file: File, layout: Layout, notes: Notes, sample: list[Row]) -> None:
+        self._file, self._layout, self._notes = file, layout, notes
+        self._columns: list[str] = []
+        self._sample: list[Row] = []
+        self._filled: set[str] = set()
+        self._decide(sample)
+        self._most_rows = len(sample) + _MAX_LATE_ROWS
+        # Rows nearly always have the names of the one before, so these are worked out once.
+        self._names: tuple[str, ...] = ()
+        self._keys: list[str] = []
+        self._unfilled: list[str] = []
+
+    def records(self, line: int, given: Row) -> Sequence[Record]:
+        if (names := tuple(given)) != self._names:
+            self._names, self._keys = names, list(map(key_of, names))
+            self._unfilled = [key for key in self._keys if key not in self._filled]
+        row = dict(zip(self._keys, given.values(), strict=False))
+        for key in self._unfilled:
+            if row[key] is not None and row[key] != "" and is_filled(row[key]):
+                self._decide_anew(line, given)
+                break
+        for check in self._reading.checks:
+            check(row)
+        try:
+            return self._reading.shape.records(self._file.part, line, row)
+        except UnclearIndexError as error:
+            raise self._recogniser.unclear(
+                f"has options with {error} on line {line:,}, which could count from 0 or from 1. "
+                'Give the answer as a template that says which, such as {{ "ABCD"[answer|int] }}'
+            ) from None
+
+    def finish(self) -> None:
+        if self._layout.keep and self._layout.keep != "all":
+            condition = Condition(self._layout.keep)
+            if condition.key not in map(key_of, self._columns):
+                raise unknown_column(self._file.name, condition, self._columns)
+
+    def _decide_anew(self, line: int, row: Row) -> None:
+        if len(self._sample) == self._most_rows:
+            refuse(
+                f"{self._file.name} keeps gaining columns, up to line {line:,}. "
+                "Keep only those that are needed."
+            )
+        self._decide([row])
+        self._names = ()
+
+    def _decide(self, rows: list[Row]) -> None:
+        name = self._file.name
+        names = dict.fromkeys(column for row in rows for column in row)
+        self._columns = list(dict.fromkeys([*self._columns, *map(_shown, names)]))
+        if len(self._columns) > MAX_COLUMNS:
+            refuse(f"{name} has over {MAX_COLUMNS:,} columns. Give a list with a row a record.")
+        self._sample += (rows := list(map(keyed, rows)))
+        self._filled |= {key for row in rows for key, value in row.items() if is_filled(value)}
+        self._recogniser = Recogniser(name, self._columns, self._sample)
+        self._reading = self._recogniser.reading(self._layout)
+        self._notes.add_columns(self._columns)
+        for sentence in self._reading.sentences:
+            self._notes.say(sentence)
 
 
 def _rows(file: File, kind: Format, layout: Layout, notes: Notes) -> Rows:
@@ -58,6 +132,8 @@ def _rows(file: File, kind: Format, layout: Layout, notes: Notes) -> Rows:
         from barnraise.data.tables.workbooks import read_workbook  # Slow to import.
 
         return read_workbook(file, layout.sheet, expected_keys(layout), notes)
+    if kind is Format.FASTA:
+        return read_fasta(file, notes)
     if kind is Format.JSON:
         return read_json(file, notes)
     return read_delimited(file, expected_keys(layout), notes)
@@ -76,22 +152,14 @@ def _sample(rows: Rows) -> list[tuple[int, Row | RowError]]:
     return sample
 
 
-def _shape(
-    file: File, sample: list[tuple[int, Row | RowError]], layout: Layout, notes: Notes
-) -> Shape:
+def _sound(file: File, sample: list[tuple[int, Row | RowError]]) -> list[Row]:
     if not sample:
         refuse(f"{file.name} has no records: it is empty, or has only a header.")
     sound = [row for _, row in sample if isinstance(row, dict) and row]
     if not sound:
         line, error = sample[0]
         refuse(f"{file.name} has no row that can be read. Line {line:,}: {error or 'It is empty.'}")
-    columns = list(dict.fromkeys(_shown(name) for row in sound for name in row))
-    if len(columns) > MAX_COLUMNS:
-        refuse(f"{file.name} has over {MAX_COLUMNS:,} columns. Give a list with a row a record.")
-    shape, sentence = Recogniser(file.name, columns, list(map(keyed, sound))).shape(layout)
-    notes.add_columns(columns)
-    notes.say(sentence)
-    return shape
+    return sound
 
 
 def _shown(name: str) -> str:

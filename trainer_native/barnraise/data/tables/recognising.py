@@ -1,23 +1,31 @@
 """Choosing a table's shape: as its owner says, or else from its names and first rows."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from barnraise.data.refusals import UnclearLayoutError, listed, quoted
-from barnraise.data.tables import rows
-from barnraise.data.tables.messages import is_chat
+from barnraise.data.tables import leftovers, rows
+from barnraise.data.tables.choices import Choices
+from barnraise.data.tables.leftovers import Doubt, values_of
+from barnraise.data.tables.messages import OPTION_COLUMNS, is_chat, is_message, role_of
 from barnraise.data.tables.rows import Row, is_template, key_of
 from barnraise.data.tables.shapes import (
+    TRANSCRIPT,
     Chats,
     Column,
+    Either,
     Field,
     Formula,
     Instances,
     Pairs,
     Shape,
     Texts,
+    Transcript,
 )
+from barnraise.data.tables.sifting import Condition, Sieve, is_flag
+from barnraise.data.tables.values import list_of
 from barnraise.protocol.sources import Layout
 
 # Beside one long column, others this short are taken for titles, labels or numbers.
@@ -25,18 +33,81 @@ _MAX_LABEL_CHARACTERS = 30
 _MIN_TEXT_CHARACTERS = 10
 _LONG_RATIO = 5
 _HEADING = re.compile(r"(?:\S{1,40} ){0,3}\S{0,40}[^\s.!?]")
-_REMEDY = "Choose the text, the prompt with the answer, or the messages, or write a template."
+_ANSWER = r"(?:response|answer|completion|output|reply|text|messages|conversations?)"
+_REMEDY = (
+    "Choose the text, the prompt with the answer, or the messages, or write a template: on the "
+    "file's page, in a recipe, or with --text, --prompt and --answer, or --messages."
+)
+
+
+@dataclass(frozen=True)
+class Reading:
+    shape: Shape
+    checks: list[Callable[[Row], None]]
+    """Each raises an error for a row that is not to be learnt."""
+    sentences: list[str]
 
 
 class Recogniser:
-    """Gives a shape together with a sentence that says what it is."""
-
     def __init__(self, name: str, columns: list[str], sample: list[Row]) -> None:
         self._name, self._columns, self._sample = name, columns, sample
         self._names = {key_of(column): column for column in reversed(columns)}
+        self._better, self._of_the_pair = self._preference()
 
-    def shape(self, layout: Layout) -> tuple[Shape, str]:
-        systems: list[Field] = [self._column(key) for key in rows.SYSTEMS]
+    def reading(self, layout: Layout) -> Reading:
+        shape, sentence = self._shape(layout)
+        condition = Condition(layout.keep) if layout.keep not in (None, "all") else None
+        used = self._used(shape)
+        unused = [key for key in reversed(self._names) if key not in used]
+        others = [key for key in unused if not condition or key != condition.key]
+        checks: list[Callable[[Row], None]] = [condition.check] if condition else []
+        if isinstance(shape, Texts):
+            doubt = (
+                None
+                if layout.has_shape
+                else leftovers.beside_texts(others, used.pop(), self._sample)
+            )
+        else:
+            others = [key for key in others if key not in self._of_the_pair]
+            doubt = None if layout.has_shape else self._doubt_about_chats(others, used)
+            if layout.keep != "all":
+                values = {self._names[key]: values_of(key, self._sample) for key in others}
+                checks += Sieve(self._name, self._columns, bool(condition)).checks(values)
+        if doubt:
+            key, what = doubt
+            kept = f"its texts in {shape.text.label}" if isinstance(shape, Texts) else "its chats"
+            column = quoted(self._names[key])
+            raise self.unclear(f"has {column} beside {kept}, which may hold {what}")
+        left = (
+            [f"Columns that are not learnt: {listed(map(self._names.__getitem__, unused))}."]
+            if unused
+            else []
+        )
+        return Reading(shape, checks, [sentence, *left])
+
+    def _doubt_about_chats(self, unused: list[str], used: set[str]) -> Doubt | None:
+        better = self._better and self._better.key
+        if better and better not in used and not leftovers.is_repeated(better, used, self._sample):
+            return better, "the answers to learn"
+        return leftovers.beside_chats(unused, used, self._sample)
+
+    def _used(self, shape: Shape) -> set[str]:
+        if isinstance(shape, Texts):
+            return {key for key, column in self._names.items() if shape.text.uses(column)}
+        keys = {*OPTION_COLUMNS}
+        if isinstance(shape, Instances):
+            shape, keys = shape.pairs, keys | {rows.INSTANCES}
+        fields = [*shape.systems, shape.reasoning]
+        if isinstance(shape, Chats):
+            fields.append(shape.messages)
+        else:
+            fields += [shape.prompt, shape.answer, shape.history, *shape.contexts]
+            keys.update(shape.choices.columns if shape.choices else ())
+        named = self._names.items()
+        return keys | {key for key, column in named if any(f and f.uses(column) for f in fields)}
+
+    def _shape(self, layout: Layout) -> tuple[Shape, str]:
+        systems: list[Field] = list(self._present(rows.SYSTEMS))
         if layout.system:
             systems = [self._field(layout.system, "system")]
         if layout.text:
@@ -49,34 +120,72 @@ class Recogniser:
             return self._pairs(Pairs(prompt, answer, systems if layout.system else []))
         return self._usual_chats(systems) or self._usual_texts(layout)
 
+    def _preference(self) -> tuple[Column | None, set[str]]:
+        """The better of two answers, and the keys of all that is said about either."""
+        for words in rows.PREFERENCES:
+            better, worse = (
+                [
+                    key
+                    for key in self._names
+                    if re.fullmatch(rf"(?:{_ANSWER}_?)?{word}(?:_?{_ANSWER})?", key)
+                    and any(map(_is_said, values_of(key, self._sample)))
+                ]
+                for word in words
+            )
+            if better and worse:
+                about = {key for key in self._names if not set(words).isdisjoint(key.split("_"))}
+                return self._one_of(better), about | {*better, *worse}
+        # Beside a usual answer, a rejected one is simply not learnt.
+        return None, {"rejected"} if any(
+            map(_is_said, values_of("rejected", self._sample))
+        ) else set()
+
     def _usual_chats(self, systems: list[Field]) -> tuple[Shape, str] | None:
         chats = [k for k in self._names if any(is_chat(row.get(k)) for row in self._sample)]
+        chats = [key for key in chats if key not in self._of_the_pair]
         if named := self._one_of(key for key in rows.CHATS if key in chats):
             return self._chats(named, systems)
         prompt = self._one_of(rows.PROMPTS) or self._one_of(rows.RARE_PROMPTS, first=True)
-        answer = self._one_of(rows.ANSWERS)
+        answer = self._answer()
         if prompt and not answer:
             rare = [key for key in rows.RARE_ANSWERS if key != "a" or prompt.key == "q"]
             if (answer := self._one_of(rare, first=True)) and "text" in self._names:
-                raise self._unclear("could be read as texts or as prompts with answers")
+                raise self.unclear("could be read as texts or as prompts with answers")
         if prompt:
             contexts = [self._column(key) for key in rows.CONTEXTS if key != prompt.key]
             if answer:
-                return self._pairs(Pairs(prompt, answer, systems, contexts, Column("history")))
+                contexts = [column for column in contexts if column.key in self._names]
+                history = self._column("history") if "history" in self._names else None
+                return self._pairs(Pairs(prompt, answer, systems, contexts, history))
             if rows.INSTANCES in self._names:
                 shape = Instances(Pairs(prompt, Column("output"), systems, contexts))
                 return shape, f"Each of the 'instances' is a chat that starts with {prompt.label}."
         if named := self._one_of(chats) or self._one_of(["messages", "conversations"]):
             return self._chats(named, systems)
+        if self._better and (is_chat(first := self._first(self._better)) or _is_transcript(first)):
+            return self._pairs(Pairs(Column("prompt"), self._better, systems))
+        if self._better:
+            raise self.unclear(
+                f"has answers in {self._better.label}, but no usual name for prompts"
+            )
         return None
+
+    def _answer(self) -> Column | None:
+        if not self._better:
+            return self._one_of(rows.ANSWERS)
+        usual = self._one_of(rows.ANSWERS, first=True)
+        return Either(self._better, usual) if usual else self._better
+
+    def _first(self, column: Column) -> object:
+        return next(iter(values_of(column.key, self._sample)), None)
 
     def _usual_texts(self, layout: Layout) -> tuple[Shape, str]:
         if len(self._names) > 1 and (answer := self._one_of(rows.ANSWERS)):
-            raise self._unclear(f"has answers in {answer.label}, but no usual name for prompts")
+            raise self.unclear(f"has answers in {answer.label}, but no usual name for prompts")
         if {"role", "content"} <= self._names.keys():
-            raise self._unclear("has a row for each message, so gather each chat into one row")
+            raise self.unclear("has a row for each message, so gather each chat into one row")
         if layout.system:
-            raise self._unclear("has no chats to give a system prompt to")
+            raise self.unclear("has no chats to give a system prompt to")
         if text := self._one_of(rows.TEXTS[:1]) or self._one_of(rows.TEXTS):
             return self._texts(text)
         lengths = {key: fmean(_length(row.get(key)) for row in self._sample) for key in self._names}
@@ -84,9 +193,9 @@ class Recogniser:
         length, rest = lengths.pop(longest, 0), max(lengths.values(), default=0)
         least = max(_LONG_RATIO * rest, _MAX_LABEL_CHARACTERS if lengths else _MIN_TEXT_CHARACTERS)
         if length < least or rest > _MAX_LABEL_CHARACTERS:
-            raise self._unclear("has none of the usual shapes")
+            raise self.unclear("has none of the usual shapes")
         if not _HEADING.fullmatch(self._names[longest]):
-            raise self._unclear("seems to have no header, so add a row that names the columns")
+            raise self.unclear("seems to have no header, so add a row that names the columns")
         text = self._column(longest)
         return Texts(text), f"Each row is a text, from {text.label}, the only long column."
 
@@ -94,18 +203,40 @@ class Recogniser:
         return Texts(text), f"Each row is a text, from {text.label}."
 
     def _chats(self, messages: Field, systems: list[Field]) -> tuple[Shape, str]:
-        sentence = f"Each row is a chat, from {messages.label}."
-        return Chats(messages, systems), sentence + self._systems(systems)
+        if isinstance(messages, Column):
+            ends = [(list_of(chat) or [None])[-1] for chat in values_of(messages.key, self._sample)]
+            if any(map(_is_question, ends)) and (answer := self._answer()):
+                return self._pairs(Pairs(messages, answer, systems))
+        chats = Chats(messages, systems, self._one_of(rows.REASONINGS))
+        return chats, f"Each row is a chat, from {messages.label}.{self._besides(chats)}"
 
     def _pairs(self, pairs: Pairs) -> tuple[Shape, str]:
-        present = [column.label for column in pairs.contexts if column.key in self._names]
-        prompt = " then ".join([pairs.prompt.label, *present])
-        sentence = f"Each row is a chat: the prompt is {prompt}, the answer {pairs.answer.label}."
-        return pairs, sentence + self._systems(pairs.systems)
+        """What a template makes is left as it is. A column gets its options or its reasoning."""
+        fields = (pairs.prompt, pairs.answer)
+        free = [k for k, column in self._names.items() if not any(f.uses(column) for f in fields)]
+        if isinstance(pairs.prompt, Column):
+            pairs = replace(pairs, choices=Choices.among(free))
+        if isinstance(pairs.answer, Column):
+            pairs = replace(pairs, reasoning=self._one_of(k for k in rows.REASONINGS if k in free))
+        asked = [pairs.prompt.label, *(column.label for column in pairs.contexts)]
+        if pairs.choices:
+            asked.append(
+                f"the options in {listed(map(self._names.__getitem__, pairs.choices.columns))}"
+            )
+        sentence = (
+            f"Each row is a chat: the prompt is {' then '.join(asked)}, "
+            f"the answer {pairs.answer.label}."
+        )
+        if isinstance(pairs.prompt, Column) and pairs.prompt.key not in self._names:
+            sentence = f"Each row is a chat, from {pairs.answer.label}. Its last answer is learnt."
+        return pairs, sentence + self._besides(pairs)
 
-    def _systems(self, systems: list[Field]) -> str:
-        present = [s for s in systems if isinstance(s, Formula) or s.key in self._names]
-        return f" The system prompt is {present[0].label}." if present else ""
+    def _besides(self, shape: Chats | Pairs) -> str:
+        system = f" The system prompt is {shape.systems[0].label}." if shape.systems else ""
+        return system + (f" The reasoning is {shape.reasoning.label}." if shape.reasoning else "")
+
+    def _present(self, keys: Iterable[str]) -> list[Column]:
+        return [self._column(key) for key in keys if key in self._names]
 
     def _one_of(self, keys: Iterable[str], first: bool = False) -> Column | None:
         found = [key for key in keys if key in self._names]
@@ -113,24 +244,39 @@ class Recogniser:
         found = found[:1] if first else found
         found += [twin for key in found if (twin := f"{key}_(2)") in self._names]
         if len(found) > 1:
-            raise self._unclear(
+            raise self.unclear(
                 f"could be read from any of {listed(map(self._names.__getitem__, found))}"
             )
         return self._column(found[0]) if found else None
 
     def _column(self, key: str) -> Column:
-        return Column(self._names.get(key, key))
+        """Among preferences, a prompt or an answer may be a whole chat in one text."""
+        is_pair = "rejected" in self._names and key in ("prompt", "chosen")
+        is_whole = is_pair and any(_is_transcript(row.get(key)) for row in self._sample)
+        return (Transcript if is_whole else Column)(self._names.get(key, key))
 
     def _field(self, value: str, role: str) -> Field:
         if is_template(value):
             return Formula(value, role, self._columns)
         if key_of(value) not in self._names:
-            raise self._unclear(f"has no column {quoted(value)}")
+            raise self.unclear(f"has no column {quoted(value)}")
         return self._column(key_of(value))
 
-    def _unclear(self, problem: str) -> UnclearLayoutError:
+    def unclear(self, problem: str) -> UnclearLayoutError:
         reason = f"{self._name} {problem}. Its columns are {listed(self._columns)}. {_REMEDY}"
         return UnclearLayoutError(reason, self._columns)
+
+
+def _is_said(value: object) -> bool:
+    return not is_flag(value)
+
+
+def _is_transcript(value: object) -> bool:
+    return isinstance(value, str) and bool(TRANSCRIPT.match(value)) and "\n\nAssistant:" in value
+
+
+def _is_question(message: object) -> bool:
+    return is_message(message) and role_of(message) == "user"
 
 
 def _length(value: object) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 from barnraise.data.files import File
 from barnraise.data.refusals import RowError
-from barnraise.data.text import compose, decode
+from barnraise.data.text import compose
 from barnraise.protocol.sources import Layout
 
 MAX_ROW_CHARACTERS = 8_000_000
@@ -35,11 +35,44 @@ RARE_ANSWERS = (
     "bot",
     "a",
 )
-CONTEXTS = ("input", "context")
+CONTEXTS = (
+    "input",
+    "context",
+    "passage",
+    "paragraph",
+    "article",
+    "document",
+    "story",
+    "background",
+)
+REASONINGS = (
+    *("reasoning_content", "reasoning", "thinking", "thought", "thoughts", "rationale"),
+    *("cot", "chain_of_thought", "complex_cot", "reasoning_trace"),
+)
+PREFERENCES = (
+    ("chosen", "rejected"),
+    ("accepted", "rejected"),
+    ("preferred", "rejected"),
+    ("preferred", "dispreferred"),
+    ("preferred", "non_preferred"),
+    ("good", "bad"),
+    ("better", "worse"),
+)
+"""The better of two answers and the worse. Either word may be a part of a longer name."""
 SYSTEMS = ("system", "system_prompt", "system_message")
 TEXTS = ("text", "content", "body", "document", "passage", "article", "story", "sentence")
 USUAL = frozenset(
-    (*CHATS, INSTANCES, *PROMPTS, *ANSWERS, *RARE_PROMPTS, *RARE_ANSWERS, *CONTEXTS, *TEXTS)
+    (
+        *CHATS,
+        INSTANCES,
+        *PROMPTS,
+        *ANSWERS,
+        *RARE_PROMPTS,
+        *RARE_ANSWERS,
+        *CONTEXTS[:2],
+        *TEXTS,
+        *PREFERENCES[0],
+    )
 )
 
 _MAX_NAME_LENGTH = 200
@@ -63,13 +96,15 @@ def is_template(value: str) -> bool:
 
 def expected_keys(layout: Layout) -> frozenset[str]:
     """The names by which a header can be told from the rows around it."""
-    given = layout.model_dump(exclude={"sheet", "classes"}, exclude_none=True).values()
+    given = filter(
+        None, (layout.text, layout.prompt, layout.answer, layout.messages, layout.system)
+    )
     return USUAL | {key_of(value) for value in given if not is_template(value)}
 
 
 def table_text(file: File) -> Iterator[str]:
     """In pieces. The fence around a table that was copied from a chat becomes empty lines."""
-    pieces = decode(file.open, file.name)
+    pieces = file.text()
     held, fenced = _OPENING_FENCE.subn("", next(pieces, ""))
     for piece in pieces:
         yield held

@@ -1,11 +1,13 @@
 """The ways in which a row becomes records. A row's keys are as `key_of` gives them."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from barnraise.data.records import Chat, Document, Turn, as_context
+from barnraise.data.records import REASONING_FIELDS, Chat, Document, Turn, as_context
 from barnraise.data.refusals import GuardError, RowError, quoted
+from barnraise.data.tables.choices import Choices
 from barnraise.data.tables.messages import (
     MAX_TURNS,
     finished,
@@ -19,6 +21,8 @@ from barnraise.data.tables.values import list_of, text_of
 from barnraise.data.templates import Template
 from barnraise.protocol.errors import RefusedError
 
+TRANSCRIPT = re.compile(r"(?:\A\s*|\n\n)(Human|Assistant):")
+
 
 class Column:
     def __init__(self, name: str) -> None:
@@ -26,6 +30,35 @@ class Column:
 
     def value(self, row: Row) -> Any:
         return row.get(self.key)
+
+    def uses(self, column: str) -> bool:
+        return key_of(column) == self.key
+
+
+class Transcript(Column):
+    """A chat in one text, with `Human:` and `Assistant:` before its turns, as Anthropic's are."""
+
+    def value(self, row: Row) -> Any:
+        if not isinstance(text := row.get(self.key), str) or not TRANSCRIPT.match(text):
+            return text
+        _, *parts = TRANSCRIPT.split(text)
+        turns = [{"role": r, "content": c} for r, c in zip(parts[::2], parts[1::2], strict=True)]
+        return turns if turns[-1]["content"].strip() else turns[:-1]  # A prompt ends in a cue.
+
+
+class Either(Column):
+    """A column, and another for the rows in which it is empty."""
+
+    def __init__(self, first: Column, second: Column) -> None:
+        self.key, self.subject = first.key, first.subject
+        self.label = f"{first.label} (or else {second.label})"
+        self._first, self._second = first, second
+
+    def value(self, row: Row) -> Any:
+        return self._first.value(row) or self._second.value(row)
+
+    def uses(self, column: str) -> bool:
+        return self._first.uses(column) or self._second.uses(column)
 
 
 class Formula:
@@ -37,7 +70,11 @@ class Formula:
         self.subject = f"Its {role}"
         self._template = Template(source, f"The template for {role}", strict=True)
         self._blanks = dict.fromkeys(map(key_of, columns), "")
-        self._columns = columns
+        self._columns, self._source = columns, source
+
+    def uses(self, column: str) -> bool:
+        named = key_of(column) in map(key_of, self._template.names)
+        return named or ("row" in self._template.names and column in self._source)
 
     def value(self, row: Row) -> str:
         row = self._blanks | {key: "" if value is None else value for key, value in row.items()}
@@ -66,8 +103,14 @@ def _required(source: Field, row: Row) -> str:
     raise RowError(f"{source.subject} is empty or missing.")
 
 
-def _chat(part: str, line: int, row: Row, turns: list[Turn], systems: list[Field]) -> Chat:
+def _chat(
+    part: str, line: int, row: Row, turns: list[Turn], systems: list[Field], reasoning: Field | None
+) -> Chat:
     turns = finished(turns)
+    if reasoning and (text := _text(reasoning, row)):
+        last = turns[-1]
+        if last.keys().isdisjoint(REASONING_FIELDS) and not _has_reasoned(last["content"], text):
+            last["reasoning_content"] = text
     for source in systems:
         if isinstance(source, Column) and source.key not in row:
             continue
@@ -76,6 +119,10 @@ def _chat(part: str, line: int, row: Row, turns: list[Turn], systems: list[Field
             both = own if text in own else "\n\n".join(filter(None, (text, own)))
             turns.insert(0, {"role": "system", "content": both})
     return Chat(part, line, turns, options_of(row))
+
+
+def _has_reasoned(answer: str, reasoning: str) -> bool:
+    return answer.startswith(("<think>", reasoning))
 
 
 @dataclass(frozen=True)
@@ -90,10 +137,11 @@ class Texts:
 class Chats:
     messages: Field
     systems: list[Field]
+    reasoning: Column | None = None
 
     def records(self, part: str, line: int, row: Row) -> list[Chat]:
         turns = turns_of(self.messages.value(row), self.messages.subject)
-        return [_chat(part, line, row, turns, self.systems)]
+        return [_chat(part, line, row, turns, self.systems, self.reasoning)]
 
 
 @dataclass(frozen=True)
@@ -104,22 +152,33 @@ class Pairs:
     contexts: list[Column] = field(default_factory=list)
     """They follow the prompt, each after a blank line, as Alpaca's `input` does."""
     history: Column | None = None
+    choices: Choices | None = None
+    reasoning: Column | None = None
 
     def records(self, part: str, line: int, row: Row) -> list[Chat]:
         asked, answered = self.prompt.value(row), self.answer.value(row)
         if not (turns := as_context(turns_if_any(asked, self.prompt.subject))):
             texts = [text_of(asked, self.prompt.subject)]
             texts += [_text(context, row) for context in self.contexts if context.key in row]
-            if not (prompt := "\n\n".join(filter(None, texts))):
-                raise RowError(f"{self.prompt.subject} is empty or missing.")
-            turns = [*self._earlier(row), {"role": "user", "content": prompt}]
-        if answers := turns_if_any(answered, self.answer.subject):
+            if prompt := "\n\n".join(filter(None, texts)):
+                turns = [*self._earlier(row), {"role": "user", "content": prompt}]
+        answers = turns_if_any(answered, self.answer.subject)
+        if answers and answers[0]["role"] in ("system", "user"):
+            # It is the whole chat, which repeats the prompt. Only its end is the answer.
+            turns, answers = as_context(answers[:-1]), answers[-1:]
+        if not turns:
+            raise RowError(f"{self.prompt.subject} is empty or missing.")
+        if self.choices:
+            options = self.choices.text(row, answered if isinstance(self.answer, Column) else None)
+            if options not in turns[-1]["content"]:
+                turns[-1]["content"] += f"\n\n{options}"
+        if answers:
             turns += answers
         elif answer := text_of(answered, self.answer.subject):
             turns.append({"role": "assistant", "content": answer})
         else:
             raise RowError(f"{self.answer.subject} is empty or missing.")
-        return [_chat(part, line, row, turns, self.systems)]
+        return [_chat(part, line, row, turns, self.systems, self.reasoning)]
 
     def _earlier(self, row: Row) -> list[Turn]:
         if not self.history or self.history.key not in row:

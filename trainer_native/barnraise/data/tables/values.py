@@ -36,7 +36,7 @@ def _spelled(value: Any, what: str) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, bytes):
-        return text_of(value.decode(errors="surrogateescape"), what)
+        raise RowError(f"{what} holds bytes, not text.")
     if isinstance(value, list | dict):
         raise RowError(f"{what} holds a list or an object, not text. Pick from it in a template.")
     return str(value).lower() if isinstance(value, bool) else str(value)

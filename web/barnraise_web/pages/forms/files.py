@@ -6,6 +6,8 @@ from django import forms
 from django.http import HttpRequest
 from pydantic import ValidationError
 
+from barnraise.data.formats import Format, named_format
+from barnraise.protocol.charsets import OFFERED
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.files import MAX_LICENCE_LENGTH, FileChange, FileState
 from barnraise.protocol.limits import MAX_TEMPLATE_LENGTH
@@ -26,6 +28,9 @@ _CLASSES = {
     "inner": "Its inner folder",
     "path": "All its folders together",
 }
+_EACH_ITS_OWN = "own"
+"""Stands for a table of encodings, which only a recipe or the API can write."""
+_ENCODED = {"encoding": "encoding", "names": "name_encoding"}
 _TEMPLATED = {"text": "Text", "prompt": "Prompt", "answer": "Answer", "system": "System prompt"}
 
 
@@ -38,6 +43,14 @@ class FileForm(PageForm):
     messages = forms.ChoiceField(label="Column of messages", required=False)
     sheet = forms.CharField(required=False, max_length=100, help_text="Its name, to read another.")
     classes = forms.ChoiceField(label="A picture's class is", required=False, choices=_CLASSES)
+    keep = forms.CharField(
+        label="Rows to learn",
+        required=False,
+        max_length=MAX_TEMPLATE_LENGTH,
+        help_text="Write all, or a condition such as rating >= 4 or label = good.",
+    )
+    encoding = forms.ChoiceField(label="Encoding", required=False)
+    name_encoding = forms.ChoiceField(label="Encoding of the names in it", required=False)
     licence = forms.CharField(
         required=False,
         max_length=MAX_LICENCE_LENGTH,
@@ -49,11 +62,19 @@ class FileForm(PageForm):
         # A layout's own column stays on offer even if the file could not be read under it.
         columns = [c for c in dict.fromkeys([*file.columns, layout.messages]) if c]
         super().__init__(request, initial=_initial(file, columns))
-        self.has_layout = bool(columns or file.layout_data.keys() - {"classes"})
+        self.has_layout = bool(
+            columns or layout.has_shape or layout.system or layout.sheet or layout.keep
+        )
+        self._layout = layout
+        self.has_text = (
+            named_format(file.name) not in (Format.XLSX, Format.PARQUET) and not file.is_model
+        )
+        self.has_names = bool(layout.name_encoding) or file.question == "names"
         self.has_folders = bool(layout.classes) or file.question == "classes"
         self.has_sheets = file.name.lower().endswith(".xlsx")
         self.fields["shape"].required = self.has_layout
         self.offer("messages", columns)
+        self._offer_encodings(file)
         for part, label in _TEMPLATED.items():
             blank = "None, or your own words" if part == "system" else "Write a template"
             choices = [*((column, column) for column in columns), ("", blank)]
@@ -66,12 +87,30 @@ class FileForm(PageForm):
                 max_length=MAX_TEMPLATE_LENGTH,
             )
 
+    def _offer_encodings(self, file: DataFile) -> None:
+        """The one that is being asked for is picked from among samples of the file."""
+        is_asked = file.state == FileState.UNCLEAR and file.readings
+        self.picked = _ENCODED.get(file.question) if is_asked else None
+        self.readings = [(name, OFFERED.get(name), text) for name, text in file.readings]
+        for key in _ENCODED.values():
+            choices = {"": "UTF-8"} | {name: f"{use} ({name})" for name, use in OFFERED.items()}
+            if isinstance(own := getattr(self._layout, key), dict):
+                choices[own := _EACH_ITS_OWN] = "As stated for each file in it"
+            choices.setdefault(own or "", own)
+            self.fields[key] = forms.ChoiceField(
+                label=self.fields[key].label, required=False, choices=choices, initial=own
+            )
+
     def parts(self) -> list[tuple[str, forms.BoundField, forms.BoundField]]:
         return [(part, self[part], self[f"{part}_template"]) for part in _TEMPLATED]
 
     def change(self) -> FileChange:
         given = self.cleaned_data
-        table = {key: given[key] or None for key in ("sheet", "classes")}
+        table = {
+            key: given[key] or None for key in ("sheet", "classes", "keep", *_ENCODED.values())
+        }
+        if table["encoding"] == _EACH_ITS_OWN:
+            table["encoding"] = self._layout.encoding
         for part in _SHAPES[given["shape"] or "auto"][1]:
             written = given.get(f"{part}_template", "")
             table[part] = given[part] or (written if written.strip() else None)
@@ -92,12 +131,14 @@ class FileForm(PageForm):
 def _initial(file: DataFile, columns: list[str]) -> dict[str, Any]:
     layout = file.layout
     stated = {"text": layout.text, "pair": layout.prompt, "chat": layout.messages}
-    unstated = "auto" if file.state != FileState.UNCLEAR else "pair" if columns[1:] else "text"
+    is_asked = file.state == FileState.UNCLEAR and file.question == "columns"
+    unstated = "auto" if not is_asked else "pair" if columns[1:] else "text"
     initial = {
         "shape": next((shape for shape, value in stated.items() if value), unstated),
         "messages": layout.messages,
         "sheet": layout.sheet,
         "classes": layout.classes,
+        "keep": layout.keep,
         "licence": file.licence,
     }
     guesses = dict(zip(("prompt", "answer"), columns, strict=False))

@@ -1,0 +1,262 @@
+"""A column that changes what a record means is used, or else its owner is asked."""
+
+import json
+
+import pytest
+
+from barnraise.data.reading import UnclearLayoutError, read_records
+from barnraise.data.records import Source
+from barnraise.protocol.errors import RefusedError
+from barnraise.protocol.sources import Layout, Skipped
+from tests.data.test_archives import as_zip
+from tests.data.test_tables import PAIRS, ROWS, STORY, as_csv, as_lines, as_parquet, chat, read
+
+__all__ = ["read"]
+
+PAIR = {"question": "Q", "answer": "A"}
+METADATA = {"id": 7, "source": "web", "url": "https://a.example/1", "date": "2020-01-02"}
+
+
+def learnt(items):
+    return [item[-1]["content"] for item in items if not isinstance(item, Skipped)]
+
+
+def as_table(rows):
+    return as_csv([list(rows[0]), *(row.values() for row in rows)])
+
+
+def asked(read, *given, **layout):
+    with pytest.raises(UnclearLayoutError) as error:
+        read(*given, **layout)
+    return error.value
+
+
+@pytest.mark.parametrize(
+    ("column", "good", "bad"),
+    [
+        ("label", True, False),
+        ("kto_tag", "TRUE", "FALSE"),
+        ("isCorrect", 1, 0),
+        ("User Feedback", "thumbs up", "Thumbs-Down"),
+        ("rating", "good", "bad"),
+        ("flagged", "no", "yes"),
+        ("rejected", False, True),
+    ],
+)
+@pytest.mark.parametrize("layout", [{}, {"prompt": "question", "answer": "answer"}])
+def test_answers_that_are_marked_as_bad_are_left_out(read, column, good, bad, layout):
+    rows = [PAIR | {"answer": "Bad", column: bad}] * 3 + [PAIR | {column: good}]
+    for name, content in (("a.jsonl", as_lines(rows)), ("a.csv", as_table(rows))):
+        items = read(name, content, **layout)
+        assert (learnt(items), column in items[0].reason) == (["A"], True)
+        assert len(learnt(read(name, content, keep="all", **layout))) == 4
+
+
+@pytest.mark.parametrize(
+    ("column", "good", "bad", "keep"),
+    [
+        ("rating", 5, 1, "rating >= 4"),
+        ("Quality Score", 0.9, 0.2, "quality score > 0.5"),
+        ("label", 1, 0, "label = 1"),
+        ("status", "done", "rejected", "status != Rejected"),
+        ("Urteil", "good", "bad", "urteil == 'good'"),
+    ],
+)
+def test_ratings_are_asked_about_and_a_condition_answers(read, column, good, bad, keep):
+    rows = [{"messages": chat("Q", text), column: v} for text, v in (("Bad", bad), ("A", good))]
+    error = asked(read, "a.jsonl", as_lines(rows))
+    assert (error.question, column in error.reason) == ("rows", True)
+    assert learnt(read("a.jsonl", as_lines(rows), keep=keep)) == ["A"]
+    assert "no column 'other'" in asked(read, "a.jsonl", as_lines(rows), keep="other = 1").reason
+
+
+def test_a_rating_that_is_the_answer_is_learnt(read):
+    table = as_table([{"text": STORY, "stars": 1}])
+    assert learnt(read("a.csv", table, prompt="text", answer="stars")) == ["1"]
+    assert learnt(read("a.csv", table, prompt="text", answer="{{ stars }}/5")) == ["1/5"]
+
+
+def test_a_row_that_comes_with_a_picture_is_left_out(read):
+    rows = [{"messages": chat("<image>Who?", "Bad"), "images": ["a.png"]}] * 2
+    items = read("a.jsonl", as_lines([*rows, {"messages": chat("Q", "A"), "images": []}]))
+    assert (learnt(items), "picture" in items[0].reason) == (["A"], True)
+
+
+EARLIER = chat("P", "B", "Q")
+TRANSCRIPT = "\n\nHuman: P\n\nAssistant: B\n\nHuman: Q\n\nAssistant:"
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"prompt": EARLIER, "chosen": "A", "rejected": "X"},
+        {"prompt": EARLIER, "output": "O", "chosen_response": "A", "rejected_response": "X"},
+        {"messages": EARLIER, "chosen": chat("Q", "A")[1], "rejected": chat("Q", "X")[1]},
+        {"messages": EARLIER, "response": "A"},
+        {"chosen": chat(*"PBQA"), "rejected": chat(*"PBQX"), "score_chosen": 8},
+        {"prompt": "Q", "chosen": chat(*"PBQA"), "rejected": chat(*"PBQX")},
+        {"chosen": f"{TRANSCRIPT} A", "rejected": f"{TRANSCRIPT} X"},
+        {"prompt": TRANSCRIPT, "chosen": " A", "rejected": " X"},
+    ],
+)
+def test_of_two_answers_only_the_chosen_one_is_learnt(read, row):
+    expected = chat(*"PBQA")
+    expected[1]["weight"] = 0
+    assert read("a.jsonl", as_lines([row])) == [expected]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"A": "oak", "B": "elm", "C": ""},
+        {"Option A": "oak", "Option B": "elm"},
+        {"choice2": "elm", "choice1": "oak"},
+        {"choices": ["oak", "elm"]},
+        {"choices": "['oak', 'elm']"},
+        {"options": ["A. oak", "B. elm"]},
+        {"options": {"A": "oak", "B": "elm"}},
+        {"choices": {"text": ["oak", "elm"], "label": ["A", "B"]}},
+        {"choices": [{"label": "A", "text": "oak"}, {"label": "B", "text": "elm"}]},
+    ],
+)
+def test_options_follow_their_question(read, options):
+    rows = as_lines([{"question": "Q", **options, "answer": "B"}])
+    assert read("a.jsonl", rows) == [chat("Q\n\nA. oak\nB. elm", "B")]
+    assert read("a.jsonl", rows, prompt="question", answer="answer") == read("a.jsonl", rows)
+    assert read("a.jsonl", rows, prompt="{{ question }}", answer="answer") == [chat("Q", "B")]
+
+
+def test_an_answer_that_is_a_place_among_the_options_is_asked_about(read):
+    rows = as_lines([{"question": "Q", "choices": ["1", "7"], "answer": 1}])
+    template = '{{ "ABCD"[answer|int] }}'
+    assert template in asked(read, "a.jsonl", rows).reason
+    assert read("a.jsonl", rows, prompt="question", answer=template) == [
+        chat("Q\n\nA. 1\nB. 7", "B")
+    ]
+    numbered = as_table([{"question": "Q", "option1": "oak", "option2": "elm", "answer": 2}])
+    assert read("a.csv", numbered) == [chat("Q\n\n1. oak\n2. elm", "2")]
+
+
+@pytest.mark.parametrize("row", [PAIR, {"messages": chat("Q", "A")}])
+@pytest.mark.parametrize("column", ["reasoning", "Complex_CoT", "rationale"])
+def test_reasoning_beside_an_answer_is_learnt_with_it(read, row, column):
+    ((_, answer),) = read("a.jsonl", as_lines([row | {column: "R"}]))
+    assert answer == {"role": "assistant", "content": "A", "reasoning_content": "R"}
+
+
+@pytest.mark.parametrize(
+    ("row", "column"),
+    [
+        ({"text": STORY, "label": 0}, "label"),
+        ({"text": STORY, "sentiment": "glad"} | METADATA, "sentiment"),
+        ({"id": 3, "text": "Where is my card", "category": "arrival"}, "category"),
+        ({"sequence": "ACGT" * 20, "fitness": 0.4}, "fitness"),
+        ({"Nr.": 1, "Begriff": "Gen", "Erklärung": STORY}, "Begriff"),
+        ({"title": "Why is it so?", "body": STORY} | METADATA, "title"),
+        ({"prompt": "Tell a tale", "text": STORY} | METADATA, "prompt"),
+        ({"text": STORY, "image": "a.png"}, "image"),
+        (PAIR | {"explanation": "Since it is."}, "explanation"),
+        (PAIR | {"Hintergrund": STORY * 2}, "Hintergrund"),
+        ({"messages": chat("Q", "A"), "context": "C"}, "context"),
+        ({"messages": chat("Q", "A"), "chosen": "Better", "rejected": "Worse"}, "chosen"),
+    ],
+)
+def test_a_column_that_may_matter_is_not_dropped_unasked(read, row, column):
+    error = asked(read, "a.jsonl", as_lines([row]))
+    assert (error.question, f"has '{column}' beside" in error.reason) == ("columns", True)
+    assert read("a.jsonl", as_lines([row]), text="{{ 'Mine' }}") == ["Mine"]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"text": STORY},
+        {"poem": STORY * 4},
+        PAIR,
+        {"messages": chat(STORY * 2, "A"), "prompt": STORY * 2},
+        {"instruction": STORY, "output": "A", "text": f"### Task\n{STORY}\n### Answer\nA"},
+    ],
+)
+def test_metadata_raises_no_question(read, row):
+    plain = read("a.jsonl", as_lines([row]))
+    assert read("a.jsonl", as_lines([row | METADATA | {"category": "farm"}])) == plain
+    assert not isinstance(plain[0], Skipped)
+
+
+@pytest.mark.parametrize("blank", [False, True])
+def test_a_column_that_is_first_filled_far_down_counts(read, blank):
+    def with_last(**more):
+        early = PAIR | dict.fromkeys(more, "") if blank else PAIR
+        rows = [early] * 300 + [PAIR | more, early]
+        return ("a.csv", as_table(rows)) if blank else ("a.jsonl", as_lines(rows))
+
+    assert len(learnt(read(*with_last(label=False)))) == 301
+    assert read(*with_last(passage="P"))[-2:] == [chat("Q\n\nP", "A"), chat("Q", "A")]
+    assert learnt(read(*with_last(chosen="C", rejected="X")))[-2:] == ["C", "A"]
+    assert "explanation" in asked(read, *with_last(explanation="E")).reason
+    assert asked(read, *with_last(score=4)).question == "rows"
+    assert learnt(read(*with_last(score=4), keep="score > 3")) == ["A"]
+
+
+def test_an_unclear_table_in_an_archive_is_asked_about(read):
+    files = {"a.jsonl": as_lines([PAIR]), "b.csv": "Frage;Antwort\nWer?;Ich"}
+    content = as_zip({name: text.encode() for name, text in files.items()})
+    assert asked(read, "a.zip", content).columns == ["Frage", "Antwort"]
+    assert learnt(read("a.zip", content, prompt="Frage", answer="Antwort")) == ["Ich"]
+    described = as_zip({"a.jsonl": as_lines([PAIR]).encode(), "config.json": b'{"rows": 1}'})
+    assert learnt(read("a.zip", described)) == ["A"]
+
+
+COLUMNS = {name: [row[name] for row in ROWS] for name in ("question", "answer")}
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        {name: dict(zip("729", cells, strict=True)) for name, cells in COLUMNS.items()},
+        {name: dict(zip("xyz", cells, strict=True)) for name, cells in COLUMNS.items()},
+        dict(zip("012", ROWS, strict=True)),
+        dict(zip("xyz", ROWS, strict=True)),
+        {"columns": list(COLUMNS), "index": [0, 1, 2], "data": PAIRS},
+        {"schema": {"fields": [{"name": "index"}], "primaryKey": ["index"]}, "data": ROWS},
+        COLUMNS,
+    ],
+)
+@pytest.mark.parametrize("indent", [None, 2])
+def test_each_orient_of_pandas_is_read(read, table, indent):
+    assert read("a.json", json.dumps(table, indent=indent)) == [chat(*pair) for pair in PAIRS]
+
+
+def test_bare_values_need_their_columns_picked(read):
+    assert asked(read, "a.json", json.dumps(PAIRS)).columns == ["column 1", "column 2"]
+    picked = read("a.json", json.dumps(PAIRS), prompt="column 1", answer="column 2")
+    assert picked == [chat(*pair) for pair in PAIRS]
+
+
+@pytest.mark.parametrize("name", ["a.faa", "sequence.txt", "download"])
+def test_fasta_gives_a_text_for_each_sequence(read, name):
+    content = ">one | first\r\nMKTAYIAKQRQI\r\nSFVK\r\n\r\n>two\r\nGATTACAGATTACA\r\n"
+    assert read(name, content) == ["MKTAYIAKQRQISFVK", "GATTACAGATTACA"]
+    assert read(name, content, prompt="header", answer="sequence")[1] == chat("two", "GATTACA" * 2)
+
+
+def test_a_text_that_starts_with_a_quotation_is_not_fasta(read):
+    assert read("a.md", "> Quoted\nEVERYTHING else is prose.\n")[0].startswith("> Quoted")
+    with pytest.raises(RefusedError, match="FASTQ"):
+        read("a.fq", "@read\nGATTACA\n+\nIIIIIII\n")
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.json"])
+def test_tools_and_arguments_keep_exactly_their_own_fields(tmp_path, name):
+    def row(arguments):
+        function = {"name": "f", "parameters": {key: {"type": "number"} for key in arguments}}
+        call = {"type": "function", "function": {"name": "f", "arguments": arguments}}
+        turns = [*chat("Q"), {"role": "assistant", "content": "", "tool_calls": [call]}]
+        return {"messages": turns, "tools": [{"type": "function", "function": function}]}
+
+    rows = [row({"depth": 1.5}), row({"width": 2.5})]
+    (tmp_path / name).write_bytes(
+        as_parquet(rows) if "parquet" in name else json.dumps(rows).encode()
+    )
+    chats = read_records(Source(name, tmp_path / name, Layout()))
+    assert [{"messages": each.turns} | each.options for each in chats] == rows

@@ -1,0 +1,77 @@
+"""A workbook is read as it is shown."""
+
+import io
+from datetime import date, datetime, time, timedelta
+
+import openpyxl
+import pytest
+
+from tests.data.test_tables import chat, read
+
+__all__ = ["read"]
+
+MOMENT = datetime.combine(date(2024, 2, 9), time(15, 4, 5))
+
+
+def saved(book):
+    book.save(content := io.BytesIO())
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("value", "code", "shown"),
+    [
+        (0.125, "0.0%", "12.5%"),
+        (93, "00000", "00093"),
+        (2.675, "0.00", "2.68"),
+        (0.5, "#.##", ".5"),
+        (-0.001, "0.00", "0.00"),
+        (1234567.891, "#,##0.00", "1,234,567.89"),
+        (-1234.5, '"$"#,##0.00', "-$1,234.50"),
+        (-12, "#,##0_);[Red](#,##0)", "(12)"),
+        (0, '_("$"* #,##0_);_("$"* \\(#,##0\\);_("$"* "-"??_);_(@_)', "$-"),
+        (9.5, "#,##0.00\\ [$€-407]", "9.50 €"),
+        (2_500_000, '0.0,,"M"', "2.5M"),
+        (5, '0.0 "mg/d"', "5.0 mg/d"),
+        (7.25, 'General" kg"', "7.25 kg"),
+        (5551234567, "[<=9999999]###-####;(###) ###-####", "(555) 123-4567"),
+        (0.00099996, "0.00E+00", "1.00E-03"),
+        (45_600, "##0.0E+0", "45.6E+3"),
+        (1.5, "# ?/?", "1 1/2"),
+        (0.3, "?/8", "2/8"),
+        (12345678901234, "General", "12345678901234"),
+        (12, "@", "12"),
+        (MOMENT, "mmmm yyyy", "February 2024"),
+        (MOMENT, "DD.MM.YYYY", "09.02.2024"),
+        (MOMENT, "[$-409]dddd, mmm d, yy h:mm AM/PM;@", "Friday, Feb 9, 24 3:04 PM"),
+        (MOMENT, "mm-dd-yy", "2024-02-09"),
+        (time(0, 3, 7, 250_000), "mm:ss.00", "03:07.25"),
+        (timedelta(hours=30, minutes=5), "[h]:mm", "30:05"),
+    ],
+)
+def test_a_cell_has_its_number_format(read, value, code, shown):
+    sheet = (book := openpyxl.Workbook()).active
+    sheet.append(["question", "answer"])
+    sheet.append(["Q", value])
+    sheet["B2"].number_format = code
+    assert read("a.xlsx", saved(book)) == [chat("Q", shown)]
+
+
+def test_a_merged_cell_belongs_to_each_row_that_it_covers(read):
+    sheet = (book := openpyxl.Workbook()).active
+    for row in [
+        ["Survey"],
+        ["context", "question", "answer"],
+        ["C", "Q1", "A"],
+        [None, "Q2"],
+        [],
+        [None, "Q3", "B"],
+    ]:
+        sheet.append(row)
+    for cells in ("A1:C1", "A3:A5", "C3:C4"):
+        sheet.merge_cells(cells)
+    assert read("a.xlsx", saved(book)) == [
+        chat("Q1\n\nC", "A"),
+        chat("Q2\n\nC", "A"),
+        chat("Q3", "B"),
+    ]
