@@ -15,7 +15,7 @@ from barnraise_web.runs.services import lifecycle
 from barnraise_web.teams.models import Team
 from barnraise_web.trust.services.errands import keep_errands_moving
 from tests.factories import Volunteer, api_client, api_token, make_run, take_leases, work_off
-from tests.samples import as_toml, recipe_table, write_recipe
+from tests.samples import STEP_TOKENS, as_toml, prose, recipe_table, write_recipe
 from tests.servers import COMMIT
 
 JSON = "application/json"
@@ -84,6 +84,26 @@ def test_submit_says_who_can_read_the_data(table, said, project, client_of, tmp_
     monkeypatch.setattr(Client, "from_login", lambda: client_of(project.owner))
     monkeypatch.setattr(Client, "watch", lambda client, run: [work_off() or client.run(run)])
     assert said in CliRunner().invoke(scientist.app, ["submit", str(recipe)]).stdout
+
+
+@pytest.mark.parametrize(
+    ("steps", "options", "state"),
+    [(600, [], "running"), (10**5, [], "ready"), (10**5, ["--yes"], "running")],
+)
+def test_submit_states_the_passes_and_asks_before_too_many(
+    steps, options, state, project, client, client_of, tmp_path, monkeypatch
+):
+    recipe = write_recipe(tmp_path, steps=steps)
+    monkeypatch.setattr(Client, "from_login", lambda: client_of(project.owner))
+    monkeypatch.setattr(Client, "watch", lambda client, run: [work_off() or client.run(run)])
+    result = CliRunner().invoke(scientist.app, ["submit", str(recipe), *options])
+    passes = float(re.search(r"makes ([\d.]+) passes over the data", result.stdout)[1])
+    assert passes == pytest.approx(steps * STEP_TOKENS / (0.95 * len(prose())), rel=0.05)
+    assert (run := Run.objects.get()).state == state
+    if state == "ready":
+        assert f"barnraise control {run.pk} start" in str(result.exception)
+        client.force_login(project.owner)
+        assert "Start it all the same?" in client.get(run.get_absolute_url()).text
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,8 @@ _SKIPS_SHOWN = 5
 
 def describe(preview: Preview, examples: bool) -> str:
     sources = (line for source in preview.sources for line in source_lines(source, examples))
-    return "\n".join([*sources, preview.trial, *_estimate(preview.estimate)])
+    caution = [preview.estimate.caution] if examples and preview.estimate.caution else []
+    return "\n".join([*sources, preview.trial, *_estimate(preview.estimate), *caution])
 
 
 def source_lines(source: SourcePreview, examples: bool) -> Iterator[str]:
@@ -44,6 +45,8 @@ def _estimate(estimate: Estimate) -> Iterator[str]:
         f"{counted(estimate.rounds, 'round')}. "
         f"The site will store {short_bytes(estimate.storage_bytes)}."
     )
+    passes = f"{estimate.passes:,.2f}".rstrip("0").rstrip(".")
+    yield f"The budget makes {passes} pass{'es' * (passes != '1')} over the data."
     if estimate.seconds:
         who = f"the {estimate.devices} online now" if estimate.devices else "one like the site's"
         yield f"It takes about {short_duration(estimate.seconds)} on these devices: {who}."

@@ -1,5 +1,6 @@
 """Signing in, and starting, following and steering runs."""
 
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -13,7 +14,7 @@ from barnraise.cli.codes import SiteUrl, terminal_name, token_from_browser
 from barnraise.cli.following import follow, require_finished
 from barnraise.cli.previewing import describe
 from barnraise.cli.runs import AsJson, Checkpoint, RunName, locate
-from barnraise.client import Client, RunInfo, RunState
+from barnraise.client import BarnraiseError, Client, RunInfo, RunState
 from barnraise.client.linking import keep_token
 from barnraise.data.recipes import read_recipe
 from barnraise.protocol.recipe import ACCESS_MEANINGS
@@ -58,6 +59,9 @@ def submit(
         str | None, typer.Option(help="Opened if it is new. By default, the recipe's name.")
     ] = None,
     start: _Start = True,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Start it however often it goes over its data.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Upload a recipe's files, wait while the site prepares and tries its run, and start it."""
@@ -72,12 +76,24 @@ def submit(
                     bar, description=escape(printable(name)), completed=sent, total=total
                 )
 
-            run = client.submit(recipe, project, start, on_upload)
+            run = client.submit(recipe, project, False, on_upload)  # Its preview comes first.
         console.print(f"The site is preparing run {run.id}.", highlight=False)
         found = client.preview(run.id)
         if not as_json:
             print(printable(describe(found, examples=not start)))
+        if start:
+            if found.estimate.caution and not yes:
+                _confirm(run.id, found.estimate.caution)
+            client.start(run.id)
         _announce(client.run(run.id), as_json)
+
+
+def _confirm(run: int, caution: str) -> None:
+    if not (sys.stdin.isatty() and typer.confirm(f"{caution} Start it all the same?", err=True)):
+        raise BarnraiseError(
+            f"Run {run} is ready, and has not started. {caution} "
+            f"To train so all the same: barnraise control {run} start"
+        )
 
 
 @app.command(rich_help_panel=_PANEL)

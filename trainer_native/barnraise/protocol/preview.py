@@ -5,6 +5,8 @@ from pydantic import Field
 from barnraise.protocol.messages import Message
 from barnraise.protocol.sources import Survey
 
+_MOST_PASSES_UNASKED = 100
+
 
 class Span(Message):
     text: str
@@ -49,6 +51,16 @@ class Estimate(Message):
     seconds: float | None = Field(
         description="With those, or with none, on a machine like the site's."
     )
+
+    @property
+    def caution(self) -> str:
+        """What the run's owner must hear before starting it, if it makes too many passes."""
+        if self.passes <= _MOST_PASSES_UNASKED:
+            return ""
+        return (
+            f"The budget goes over the same data {self.passes:,.0f} times, so the model would "
+            "learn it by rote. Add data, or lower training.tokens."
+        )
 
 
 class Preview(Message):
