@@ -181,12 +181,27 @@ def test_a_restore_revives_no_token_and_reopens_no_run(run, owner, target, clien
     assert device.take_lease(steps=1)
 
 
-def test_a_restore_that_is_cut_off_serves_nobody_and_can_be_run_again(owner, target, monkeypatch):
+@pytest.mark.contract
+def test_an_audited_run_is_restored_with_the_traces_of_its_replays(project, target):
+    finish(run := make_run(project, steps=4, method={"lease_steps": 2}), [Volunteer()])
+    assert run.errands.filter(trace=b"").exists()
+    assert run.errands.filter(role="referee").update(trace=bytes(range(256)))
+    before = all_rows()
+    back_up(target)
+    lose_everything()
+    restore(Backup(target), unchanged=True)
+    assert all_rows() == before
+
+
+@pytest.mark.parametrize("step", [(rows, "load"), (restoring, "lock_down")], ids=["early", "late"])
+def test_a_restore_that_is_cut_off_serves_nobody_and_can_be_run_again(
+    owner, target, monkeypatch, step
+):
     token = api_client(api_token(owner))
     back_up(target)
     lose_everything()
     with monkeypatch.context() as patch:
-        patch.setattr(restoring, "lock_down", lambda _: sys.exit())
+        patch.setattr(*step, lambda *_: sys.exit())
         with pytest.raises(SystemExit):
             restore(Backup(target))
     with pytest.raises(BarnraiseError, match="restore was cut off"):

@@ -124,7 +124,7 @@ def sync_folders(folders: Iterable[Path]) -> None:
 
 
 def write_lines(path: Path, values: Iterable[object]) -> int:
-    """Returns how many. Times, UUIDs and decimals become text, with nothing rounded."""
+    """Returns how many. Times, UUIDs, decimals and bytes become their `str`, which loses none."""
     count, encode = 0, json.JSONEncoder(separators=(",", ":"), default=str).encode
     with writing(path) as file, gzip.open(file, "wt", 3, "ascii", newline="\n") as lines:
         for value in values:

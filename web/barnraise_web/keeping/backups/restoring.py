@@ -33,10 +33,11 @@ def restore(backup: Backup, unchanged: bool = False, new_key: bool = False) -> M
     if odd := set(manifest.tables) - set(models):
         raise BarnraiseError(f"The backup's table {min(odd)} does not fit its migrations.")
     identity.release_storage()
+    identity.begin_restoring(registry)  # Or an empty site would start, and turn its agents away.
     with transaction.atomic():
         for name, table in manifest.tables.items():
             rows.load(models[name], table, backup.checked(manifest, folder.rows_file(name)))
-        identity.begin_restoring(registry)
+        identity.begin_restoring(registry)  # The backup's row has replaced that mark.
     call_command("migrate", interactive=False, verbosity=0)
     with transaction.atomic():
         if not unchanged:

@@ -1,5 +1,6 @@
 """Tables as lines of JSON, which mean the same on SQLite and on PostgreSQL."""
 
+import ast
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -75,6 +76,8 @@ def _fields(model: Model) -> dict[str, Any]:
 
 
 def _for_database(field: Any, value: object) -> Any:
+    if isinstance(field, models.BinaryField) and isinstance(value, str):
+        value = ast.literal_eval(value)  # Django would take the text for base64.
     return None if value is None else field.get_db_prep_save(field.to_python(value), connection)
 
 
