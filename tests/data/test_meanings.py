@@ -57,6 +57,7 @@ def test_answers_that_are_marked_as_bad_are_left_out(read, column, good, bad, la
     [
         ("rating", 5, 1, "rating >= 4"),
         ("Quality Score", 0.9, 0.2, "quality score > 0.5"),
+        ("Bewertung", "4,5", "3,5", "bewertung >= 4"),
         ("label", 1, 0, "label = 1"),
         ("status", "done", "rejected", "status != Rejected"),
         ("Urteil", "good", "bad", "urteil == 'good'"),
@@ -103,6 +104,15 @@ def test_of_two_answers_only_the_chosen_one_is_learnt(read, row):
     expected = chat(*"PBQA")
     expected[1]["weight"] = 0
     assert read("a.jsonl", as_lines([row])) == [expected]
+
+
+def test_a_prompt_is_kept_unless_its_answer_repeats_it(read):
+    system = {"role": "system", "content": "S"}
+    rows = [
+        {"prompt": prompt, "completion": chat("Q", "A")}
+        for prompt in ([system], [system, *chat("Q")])
+    ]
+    assert read("a.jsonl", as_lines(rows)) == [[system, *chat("Q", "A")]] * 2
 
 
 @pytest.mark.parametrize(

@@ -121,6 +121,14 @@ def _chat(
     return Chat(part, line, turns, options_of(row))
 
 
+def _is_whole_chat(answers: list[Turn], prompt: list[Turn]) -> bool:
+    """Whether what is given as the answer repeats the prompt, so that only its end is new."""
+    questions = [turn["content"] for turn in answers if turn["role"] == "user"]
+    if answers[0]["role"] not in ("system", "user") or not questions:
+        return False
+    return not prompt or any(prompt[-1]["content"] in question for question in questions)
+
+
 def _has_reasoned(answer: str, reasoning: str) -> bool:
     return answer.startswith(("<think>", reasoning))
 
@@ -163,9 +171,9 @@ class Pairs:
             if prompt := "\n\n".join(filter(None, texts)):
                 turns = [*self._earlier(row), {"role": "user", "content": prompt}]
         answers = turns_if_any(answered, self.answer.subject)
-        if answers and answers[0]["role"] in ("system", "user"):
-            # It is the whole chat, which repeats the prompt. Only its end is the answer.
-            turns, answers = as_context(answers[:-1]), answers[-1:]
+        if answers and _is_whole_chat(answers, turns):
+            system = [t for t in turns[:1] if t["role"] == "system" != answers[0]["role"]]
+            turns, answers = system + as_context(answers[:-1]), answers[-1:]
         if not turns:
             raise RowError(f"{self.prompt.subject} is empty or missing.")
         if self.choices:

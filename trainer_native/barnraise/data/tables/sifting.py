@@ -1,6 +1,7 @@
 """Which rows are examples to learn, where a table marks, rates or illustrates its answers."""
 
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -55,10 +56,15 @@ class Condition:
         if self._sign not in _ORDERS:
             return (_FLAGS.get(word, word) == _FLAGS.get(wanted, wanted)) != (self._sign == "!=")
         try:
-            return bool(_ORDERS[self._sign](float(word), float(wanted)))
+            return bool(_ORDERS[self._sign](_number(word), _number(wanted)))
         except ValueError:
             compared = f"{quoted(word)}, which cannot be compared with {quoted(wanted)}"
             raise RowError(f"Its {quoted(self.column)} is {compared} as a number.") from None
+
+
+def _number(word: str) -> float:
+    """A comma is a decimal one, unless three digits follow it, when it could be either."""
+    return float(re.sub(r",(?!\d{3}$)", ".", word))
 
 
 def unknown_column(name: str, condition: Condition, columns: list[str]) -> UnclearLayoutError:
