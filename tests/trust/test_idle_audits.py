@@ -153,3 +153,20 @@ def test_a_heal_does_not_wait_for_them(project, chance, monkeypatch):
     run.refresh_from_db()
     assert not Verdict.objects.get().bans
     assert (run.state, len(Lineage(run).removed)) == ("running", 2)
+
+
+def test_a_cheats_work_that_stays_in_the_weights_counts_and_is_replayed_too(project, chance):
+    run, cheat = make_run(project, steps=20, method={"lease_steps": 2}), Cheat()
+    cheat.alter = None
+    chance(0.0)
+    play(run, 7, [cheat])
+    del cheat.alter
+    chance(1.0)
+    play(run, 1, [cheat])
+    finish(run, [Volunteer()])
+    assert (run.state, credit_of(cheat.owner.pk)) == ("finished", 0)
+    assert replayed_share(run) < 1
+    assert audit_all(Volunteer()) > 0
+    assert replayed_share(run) == 1
+    assert not run.audits.filter(cause="idle", update__in=Lineage(run).removed).exists()
+    check_ledger()

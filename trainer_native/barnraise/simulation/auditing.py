@@ -147,7 +147,8 @@ class Auditing:
 
     def audit_for_idle(self, device: str) -> Audit | None:
         """Give a device an errand, if another's update in the model has had no audit."""
-        others = (e for e in reversed(self._unclaimed) if e.device not in (device, *self.banned))
+        spared = (device, *self._searches)
+        others = (e for e in reversed(self._unclaimed) if e.device not in spared)
         merged = list(islice((e for e in others if e.merged_into and not e.removed), IDLE_CHOICES))
         if not merged or any(audit.cause == Cause.IDLE for audit, _ in self._docket):
             return None
@@ -301,9 +302,10 @@ class Auditing:
             self._search(device)
 
     def _convict(self, device: str, finding: Finding) -> None:
-        if device in self.banned:
-            return
         standing = self.standings[device]
+        if device in self.banned:  # An idle device has found work that its search missed.
+            self._searches.setdefault(device, list(standing.entries))
+            return
         standing.streak, standing.faults = 0, standing.faults + 1
         self._searches[device] = list(standing.entries)
         if verdicts.bans(finding, standing.faults):
@@ -311,7 +313,7 @@ class Auditing:
             self._hooks.ban(device)
             self.note_absent(device)
             for audit in list(standing.open_audits):  # The search needs fewer replays.
-                self._close(audit)
+                self._drop(audit)
             for audit in [a for a in self.audits if a.auditor == device and a.ruling]:
                 if audit.entry in self._sound:
                     continue

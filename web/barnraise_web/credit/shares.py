@@ -35,10 +35,11 @@ def shares_in(versions: Iterable[Version]) -> Shares:
     for version in versions:
         numbers[version.run].append(version.number)
     tokens, operations, devices = Counter[str](), Counter[str](), set()
-    replayed = 0
+    work_held = Counter[bool]()  # By whether it was replayed.
     for run, held in numbers.items():
-        authors, sound_steps = _steps_in(run, held)
-        replayed += sound_steps * run.plan.step_tokens * run.plan.blueprint.operations_per_token
+        authors, by_replay = _steps_in(run, held)
+        step_operations = run.plan.step_tokens * run.plan.blueprint.operations_per_token
+        work_held.update({key: steps * step_operations for key, steps in by_replay.items()})
         for (device, account), steps in authors.items():
             devices.add(device)
             tokens[account] += (read := steps * run.plan.step_tokens)
@@ -48,28 +49,33 @@ def shares_in(versions: Iterable[Version]) -> Shares:
         Contributor(account=name, tokens=tokens[name], operations=work, share=work / total)
         for name, work in sorted(operations.items(), key=lambda row: (-row[1], row[0]))
     ]
-    return Shares(people, len(devices), min(100 * replayed // max(total, 1), 100) / 100)
+    return Shares(people, len(devices), 100 * work_held[True] // max(work_held.total(), 1) / 100)
 
 
-def _steps_in(run: Run, numbers: Collection[int]) -> tuple[_Steps, int]:
-    """Everyone's steps, and how many of them were replayed.
+def _steps_in(run: Run, numbers: Collection[int]) -> tuple[_Steps, Counter[bool]]:
+    """Everyone's steps, and all the steps in the weights by whether they were replayed.
 
     Work that was found false counts for nobody, even in a version from before its heal.
     """
     lineage, within = Lineage(run), Q()
     for span in _spans(lineage, numbers):
         within |= Q(round__number__range=span)
-    merged = run.updates.filter(within, state=UpdateState.MERGED).exclude(award__void=True)
-    steps, sound, gone = _sum(merged), _sound(run, merged), list(lineage.taken_out_of(numbers))
+    merged = run.updates.filter(within, state=UpdateState.MERGED)
+    steps, by_replay = _sum(merged.exclude(award__void=True)), _by_replay(run, merged)
+    gone = list(lineage.taken_out_of(numbers))
     for first in range(0, len(gone), _KEYS_AT_ONCE):
         taken_out = merged.filter(pk__in=gone[first : first + _KEYS_AT_ONCE])
-        steps, sound = steps - _sum(taken_out), sound - _sound(run, taken_out)
-    return steps, sound
+        steps -= _sum(taken_out.exclude(award__void=True))
+        by_replay -= _by_replay(run, taken_out)
+    return steps, by_replay
 
 
-def _sound(run: Run, updates: QuerySet[Update]) -> int:
-    passed = updates.filter(pk__in=run.audits.filter(finding=Finding.SOUND).values("update"))
-    return int(passed.aggregate(total=Sum("steps", default=0))["total"])
+def _by_replay(run: Run, updates: QuerySet[Update]) -> Counter[bool]:
+    passed = Q(pk__in=run.audits.filter(finding=Finding.SOUND).values("update"))
+    sums = updates.aggregate(
+        all=Sum("steps", default=0), sound=Sum("steps", filter=passed, default=0)
+    )
+    return Counter({True: sums["sound"], False: sums["all"] - sums["sound"]})
 
 
 def _spans(lineage: Lineage, numbers: Collection[int]) -> Iterator[tuple[int, int]]:

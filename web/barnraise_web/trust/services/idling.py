@@ -14,7 +14,8 @@ from barnraise.protocol import work
 from barnraise.protocol.limits import MAX_MERGE
 from barnraise.protocol.resources import RunState
 from barnraise_web.accounts.models import Device
-from barnraise_web.runs.models import Hand, Run
+from barnraise_web.runs.models import Hand, Heal, Run
+from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.services.locking import locked
 from barnraise_web.trust.models import Audit, Errand, Score
 from barnraise_web.trust.selectors import dice_for, proving
@@ -60,7 +61,6 @@ def _unaudited(device: Device, run: Any, kept_from: Any, edition: Any) -> QueryS
         round__gte=kept_from,
         update__state=UpdateState.MERGED,
         update__unreplayable=False,
-        update__award__void=False,
         update__lease__edition=edition,
     )
 
@@ -72,9 +72,23 @@ def _has_room(run: Run) -> bool:
     return bool(found["all"] == found["peers"] < MAX_MERGE)
 
 
+def _still_held(run: Run, rows: QuerySet[Score]) -> QuerySet[Score]:
+    """A cheat's work that its heal has left in the weights needs an audit more than any other."""
+    unpaid = Q(update__award__void=True)
+    healing = run.heals.filter(state__in=Heal.UNDER_WAY)
+    if run.searches.filter(done=False).exists() or healing.exists():
+        return rows.exclude(unpaid)
+    if keys := list(rows.filter(unpaid).values_list("pk", flat=True)):
+        removed = Lineage(run).removed
+        gone = [Score(pk=key, audited=True) for key in keys if str(key) in removed]
+        Score.objects.bulk_update(gone, ["audited"])
+    return rows
+
+
 def _open(run_id: int, device: Device) -> Errand | None:
     with locked(run_id) as run:
-        left = _unaudited(device, run, run.kept_from, run.edition).order_by("-round")
+        left = _still_held(run, _unaudited(device, run, run.kept_from, run.edition))
+        left = left.order_by("-round")
         if not (newest := [row.update for row in left.select_related("update")[:IDLE_CHOICES]]):
             return None
         update = draw_idle_audit(newest, dice_for(newest[0], device.pk, run.audits.count()))
