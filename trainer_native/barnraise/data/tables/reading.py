@@ -73,14 +73,14 @@ class _Reader:
         self._most_rows = len(sample) + _MAX_LATE_ROWS
         # Rows nearly always have the names of the one before, so these are worked out once.
         self._names: tuple[str, ...] = ()
-        self._keys: list[str] = []
+        self._keys: tuple[str, ...] = ()
         self._unfilled: list[str] = []
 
     def records(self, line: int, given: Row) -> Sequence[Record]:
         if (names := tuple(given)) != self._names:
-            self._names, self._keys = names, list(map(key_of, names))
+            self._names, self._keys = names, tuple(map(key_of, names))
             self._unfilled = [key for key in self._keys if key not in self._filled]
-        row = dict(zip(self._keys, given.values(), strict=False))
+        row = given if names == self._keys else dict(zip(self._keys, given.values(), strict=False))
         for key in self._unfilled:
             if row[key] is not None and row[key] != "" and is_filled(row[key]):
                 self._decide_anew(line, given)
