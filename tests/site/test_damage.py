@@ -1,14 +1,19 @@
 """When storage spoils a blob, nothing false is signed, nobody is blamed, and the run goes on."""
 
+import hashlib
+
 import pytest
+from django.core.cache import cache
 
 from barnraise.protocol import work
 from barnraise_web.config.celery import app
 from barnraise_web.credit.selectors import credit_of
+from barnraise_web.infra.blobs import DamagedBlobError
 from barnraise_web.runs.services import lifecycle
 from barnraise_web.trust.models import Verdict
 from tests.factories import (
     Volunteer,
+    content_of,
     finish,
     make_run,
     make_user,
@@ -57,6 +62,20 @@ def test_a_merge_starts_from_a_version_that_has_been_rebuilt(run, spoil, blob):
     assert not run.lost_blobs.exists()
     assert reaches_the_newest_version(device, run)
     assert reaches_the_newest_version(Volunteer(), run)
+
+
+def test_a_download_of_damaged_weights_breaks_off_and_begins_again_once_mended(project, client):
+    finish(run := make_run(project, steps=4, trust={"audits": False}), [Volunteer()])
+    run.refresh_from_db()
+    address = f"/{project.path}/resolve/main/model.safetensors"
+    sound = content_of(client.get(address))
+    cache.clear()
+    damage(run.store, hashlib.sha256(sound).hexdigest())
+    with pytest.raises(DamagedBlobError):
+        content_of(client.get(address))
+    work_off()
+    resumed = client.get(address, headers={"Range": "bytes=100-"})
+    assert (resumed.status_code, content_of(resumed)) == (200, sound)
 
 
 def test_a_sliced_merge_checks_what_it_starts_from_too(run, settings):

@@ -9,6 +9,7 @@ from functools import partial
 from http import HTTPStatus
 from typing import Self
 
+from asgiref.sync import sync_to_async
 from django.core.cache import cache
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.utils.http import content_disposition_header
@@ -16,7 +17,7 @@ from redis import RedisError
 
 from barnraise.protocol.messages import Blob
 from barnraise_web.infra import jobs
-from barnraise_web.infra.blobs import Store
+from barnraise_web.infra.blobs import DamagedBlobError, Store
 
 _RANGE = re.compile(r"bytes=([0-9]{0,18})-([0-9]{0,18})")
 _SUSPICION_SECONDS = 3_600
@@ -35,7 +36,7 @@ class Content:
 
     @classmethod
     def of_blob(cls, store: Store, blob: Blob) -> Self:
-        return cls(blob.hash, blob.size, partial(store.stream, blob.hash), store, is_blob=True)
+        return cls(blob.hash, blob.size, partial(_checked, store, blob.hash), store, is_blob=True)
 
     @classmethod
     def of_bytes(cls, content: bytes) -> Self:
@@ -65,7 +66,8 @@ def download(
         headers["Content-Disposition"] = content_disposition_header(True, name) or ""
     start, end, status = 0, content.size, HTTPStatus.OK
     unchanged = request.headers.get("If-Range", headers["ETag"]) == headers["ETag"]
-    if unchanged and (span := _span(request.headers.get("Range", ""), content.size)):
+    resumable = unchanged and "Range" in request.headers and not _was_damaged(content)
+    if resumable and (span := _span(request.headers.get("Range", ""), content.size)):
         (start, end), status = span, HTTPStatus.PARTIAL_CONTENT
         if start >= end:
             headers["Content-Range"] = f"bytes */{content.size}"
@@ -86,8 +88,32 @@ def download(
     return response
 
 
+async def _checked(store: Store, blob_hash: str, start: int) -> AsyncIterator[bytes]:
+    """Not every client checks hashes, so a whole blob that is wrong breaks off before its end."""
+    digest, held = hashlib.sha256(), b""
+    async for chunk in store.stream(blob_hash, start):
+        if held:
+            yield held
+        held = chunk
+        if not start:
+            digest.update(chunk)
+    if not start and digest.hexdigest() != blob_hash:
+        await cache.aset(f"damaged:{store.key(blob_hash)}", True, _SUSPICION_SECONDS)
+        await sync_to_async(jobs.order_repair)(store.name, blob_hash)
+        raise DamagedBlobError(store.key(blob_hash))
+    yield held
+
+
+def _was_damaged(content: Content) -> bool:
+    """If so, what a client has of it may be wrong, and it must begin again."""
+    with suppress(RedisError):
+        return bool(content.store and cache.get(f"damaged:{content.store.key(content.tag)}"))
+    return False
+
+
 def _check_if_asked_again(request: HttpRequest, store: Store, blob_hash: str) -> None:
-    """Clients check hashes, so one that begins the same blob again may have got a damaged one."""
+    """Storage sends what it has unchecked, so a client that begins a blob again may have got it
+    damaged."""
     client = request.headers.get("Authorization") or request.META.get("REMOTE_ADDR")
     asked = hashlib.sha256(f"{client} {store.key(blob_hash)}".encode()).hexdigest()
     with suppress(RedisError):
