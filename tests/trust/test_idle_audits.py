@@ -15,6 +15,7 @@ from tests.factories import (
     Volunteer,
     api_client,
     api_token,
+    content_of,
     make_run,
     take_leases,
     work_off,
@@ -60,6 +61,17 @@ def take_errand(device):
     """Without doing it."""
     request = work.WorkRequest(hardware=HARDWARE, replica=device.state).model_dump()
     return device.api.post("/api/v1/work/", request, "application/json").json()
+
+
+def test_a_hub_commit_keeps_its_manifest_while_more_is_replayed(db, finished, client):
+    def at(revision):
+        answer = client.get(f"/{finished.project.path}/resolve/{revision}/manifest.json")
+        return answer["X-Repo-Commit"], json.loads(content_of(answer))["replayed"]
+
+    earlier, share = at("main")
+    audit_all(Volunteer())
+    later, whole = at("main")
+    assert (share, whole, at(earlier), at(later)) == (0.25, 1, (earlier, 0.25), (later, 1))
 
 
 def test_an_idle_device_replays_all_that_is_left_and_is_paid(db, finished, client):

@@ -11,12 +11,23 @@ from barnraise_web.runs.selectors.lineage import stops_in_force, taint_of
 from barnraise_web.runs.selectors.versions import get_checkpoint
 
 _NAMED = re.compile(r"run-([0-9]{1,18})(?:-version-([0-9]{1,9}))?")
-_COMMIT = re.compile(r"([0-9a-f]{8})([0-9a-f]{8})[0-9a-f]{24}")
+_COMMIT = re.compile(r"([0-9a-f]{8})([0-9a-f]{8})[0-9a-f]{22}([0-9a-f]{2})")
 
 
-def commit_of(version: Version) -> str:
-    """Clients cache by this, and ask for it in place of the revision."""
-    return f"{version.run_id:08x}{version.number:08x}{version.hash[:24]}"
+def commit_of(version: Version, replayed: float = 0) -> str:
+    """Clients cache by this, and ask for it in place of the revision.
+
+    The replayed share grows after a run has ended, and is signed, so each share is a commit.
+    """
+    last = int(version.hash[22:24], 16) ^ round(100 * replayed)
+    return f"{version.run_id:08x}{version.number:08x}{version.hash[:22]}{last:02x}"
+
+
+def replayed_at(revision: str, version: Version, now: float) -> float:
+    """The share that a commit stands for, unless that is more than has been replayed."""
+    commit = _COMMIT.fullmatch(revision)
+    pinned = int(commit[3], 16) ^ int(version.hash[22:24], 16) if commit else 0
+    return min(pinned / 100 or now, now)
 
 
 def checkpoint_at(visitor: Visitor, project: Project, revision: str) -> Version:
@@ -32,9 +43,11 @@ def checkpoint_at(visitor: Visitor, project: Project, revision: str) -> Version:
             return get_checkpoint(found, int(named[2]) if named[2] else None)
     elif commit := _COMMIT.fullmatch(revision):
         found = runs.filter(pk=int(commit[1], 16)).first()
-        if found and commit_of(version := get_checkpoint(found, int(commit[2], 16))) == revision:
-            return version
+        named_version = found and get_checkpoint(found, int(commit[2], 16))
+        if named_version and commit_of(named_version)[:-2] == revision[:-2]:
+            return named_version
     raise RefusedError(
         Code.NOT_FOUND,
-        "The revision main is the run that finished last. Others are run-N and run-N-version-M.",
+        "The revision main is the run that finished last, of those that are neither stopped nor "
+        "tainted. Others are run-N and run-N-version-M.",
     )

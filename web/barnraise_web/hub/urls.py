@@ -1,7 +1,7 @@
 """The routes. A token is an API token of the site. One of the real hub's counts as none."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http import HTTPStatus
 
 from django.contrib.auth.models import AnonymousUser
@@ -11,7 +11,7 @@ from django.views.decorators.http import require_safe
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts.tokens import bearer_of, is_api_token
-from barnraise_web.hub.revisions import checkpoint_at, commit_of
+from barnraise_web.hub.revisions import checkpoint_at, commit_of, replayed_at
 from barnraise_web.infra.downloads import Content, download
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.projects.selectors import get_project
@@ -47,10 +47,13 @@ def _in_repository(
             project = get_project(visitor, owner, slug)
             missing = "RevisionNotFound"
             version = checkpoint_at(visitor, project, revision)
-            files = contents_of(version.run, folder_of(Card(version, absolute_url(request))))
+            card = Card(version, absolute_url(request))
+            replayed = replayed_at(revision, version, card.shares.replayed)
+            card.shares = replace(card.shares, replayed=replayed)
+            files = contents_of(version.run, folder_of(card))
         except RefusedError as refusal:
             return _error(missing, refusal)
-        repository = _Repository(project.path, commit_of(version), files)
+        repository = _Repository(project.path, commit_of(version, replayed), files)
         response = view(request, repository, path) or _error(
             "EntryNotFound", RefusedError(Code.NOT_FOUND, "The model has no such file.")
         )
