@@ -6,6 +6,7 @@ import numpy as np
 
 from barnraise.agent import orders
 from barnraise.coordination.schedule import Shard, data_ranges
+from barnraise.coordination.traces import first_step_distance, trace_distance
 from barnraise.coordination.verdicts import limit_for, tolerance_from
 from barnraise.data.shards import read_ranges, row_order, write_shard
 from barnraise.training.replaying import distance_between
@@ -65,6 +66,9 @@ def measure(bench):
                 figures[f"{name}_to_cpu_{steps}"] = round(distance, 3)
                 shares.append(distance / limit)
         figures[f"limit_{steps}"] = round(limit, 3)
+        true, *traces = (p.with_suffix(".trace").read_bytes() for p in (referee, *sound.values()))
+        for name, between in (("first_step", first_step_distance), ("trace", trace_distance)):
+            figures[f"worst_{name}_{steps}"] = round(max(between(t, true) for t in traces), 3)
     return figures | {
         "honest_over_limit": round(max(honest_shares), 2),
         "cheat_over_limit": round(min(false_shares), 2),

@@ -17,9 +17,11 @@ from safetensors.torch import save_file
 from barnraise.agent import orders
 from barnraise.agent.machine.capacity import processors
 from barnraise.agent.trainer import Trainer
+from barnraise.coordination.audits import Dice
 from barnraise.coordination.position import Position
 from barnraise.coordination.schedule import Shard, data_ranges, learning_rates
 from barnraise.coordination.settings import choose_settings
+from barnraise.coordination.traces import draw_trace
 from barnraise.data.shards import FIRST, MUTED, TOKEN, read_shard, write_shard
 from barnraise.models.assembling import hollow_model, stores_transposed
 from barnraise.models.building import hidden_matrices, trained_parameters
@@ -33,6 +35,7 @@ from barnraise.protocol.messages import Blob
 from barnraise.protocol.planning import DataFacts, Start, make_plan
 from barnraise.protocol.preferences import Preferences
 from barnraise.protocol.recipe import parse_recipe
+from barnraise.protocol.traces import split_rows
 from tests.benchmarks.gpu import stand_in
 
 VERSION = work.VersionName(number=0, hash="0" * 64)
@@ -242,10 +245,16 @@ class Agent(Trainer):
         return Blob(hash=path.name, size=path.stat().st_size), trained
 
     def replay(self, run, lease, arithmetic):
-        task = work.Replay(lease=lease, starts=[work.Sum(version=VERSION)], arithmetic=arithmetic)
+        """The update's path. Its trace lies beside it, with the suffix `.trace`."""
+        trace = draw_trace(run.shapes, run.hidden, lease.steps, Dice(b"", "gpu"))
+        starts = [work.Sum(version=VERSION)]
+        task = work.Replay(lease=lease, starts=starts, arithmetic=arithmetic, trace=trace)
         path = self._folder / uuid.uuid4().hex
         order = orders.RunErrand(run=run.brief, task=task, blobs=self._folder, result=path)
         self.run_errand(order, lambda _: True)
+        rows, update = split_rows(path.read_bytes(), trace)
+        path.with_suffix(".trace").write_bytes(rows)
+        path.write_bytes(update)
         return path
 
     def tune(self, lease, compiling):

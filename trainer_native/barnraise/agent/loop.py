@@ -208,7 +208,7 @@ class Loop:
         task, route = errand.task, f"errands/{errand.id}"
         activity = "evaluating a checkpoint"
         if isinstance(task, work.Replay):
-            activity = f"auditing a lease of {task.lease.steps} steps"
+            activity = f"auditing a lease of {counted(task.lease.steps, 'step')}"
         self._status.work(activity)
         result = self._workshop.run_errand(
             errand, lambda _: self._brake.allows_errand(errand.run.id)

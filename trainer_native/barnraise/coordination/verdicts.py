@@ -21,6 +21,8 @@ _MOST_TOLERANCE = 0.6
 _NEAR = 1.25
 _MEAN_REGRET, _WORST_REGRET = 0.1, 2.0
 _TRACE_TOLERANCE = 0.55
+_FORGED_TRACE = 0.8
+"""A guess is at about 1. A trace between the two earns nothing, and is not blamed."""
 
 Stored = TypeVar("Stored")
 
@@ -86,7 +88,8 @@ class Evidence:
     def trace_is_forged(self) -> bool:
         """A program that cannot write traces fails at the first step, and is not blamed."""
         began_well = self.first_step is not None and self.first_step <= _TRACE_TOLERANCE
-        return began_well and self.trace_spread is not None and not self.traces_agree
+        is_far = not self.traces_agree and (self.trace_to_referee or 0) > _FORGED_TRACE
+        return began_well and self.trace_spread is not None and is_far
 
 
 @dataclass(frozen=True)
