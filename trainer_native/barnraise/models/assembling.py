@@ -68,7 +68,8 @@ def assemble_part(blueprint: Blueprint, tensors: Tensors, prune: Prune) -> Model
     model = torch.nn.Module.float(_filled(blueprint.architecture, tensors, prune))
     if blueprint.lora:
         return add_token_rows(_adapted(model, blueprint, 0), blueprint)
-    return model.eval()
+    model.eval()
+    return model
 
 
 def name_in_base(name: str, base: Tensors) -> str:

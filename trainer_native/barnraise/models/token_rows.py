@@ -42,15 +42,16 @@ def _lack_own_rows(table: Tensor, tokens: Tensor) -> Tensor:
 
 def add_token_rows(model: Model, blueprint: Blueprint) -> Model:
     """For a model whose layers will not be swapped again. A stage may lack either table."""
+    if not blueprint.token_rows:
+        return model
     rows = None
-    if blueprint.token_rows:
-        for table in (model.get_input_embeddings(), model.get_output_embeddings()):
-            if table.weight is not None:
-                if rows is None or not model.config.tie_word_embeddings:
-                    rows = TokenRows(table.weight, blueprint.token_rows)
-                table.token_adapter = rows
-                is_head = isinstance(table, nn.Linear)
-                table.register_forward_hook(_score_rows if is_head else _embed_rows)
+    for table in (model.get_input_embeddings(), model.get_output_embeddings()):
+        if isinstance(table, nn.Embedding | nn.Linear):
+            if rows is None or not model.config.tie_word_embeddings:
+                rows = TokenRows(table.weight, blueprint.token_rows)
+            table.token_adapter = rows
+            is_head = isinstance(table, nn.Linear)
+            table.register_forward_hook(_score_rows if is_head else _embed_rows)
     return model
 
 

@@ -41,7 +41,7 @@ def modelfile(vocabulary: Vocabulary, context: int) -> str:
 
 def _chat_template(vocabulary: Vocabulary) -> str:
     lead = vocabulary.speller.lead
-    beginning = "" if lead is None else vocabulary.tokenizer.id_to_token(lead)
+    beginning = "" if lead is None else vocabulary.tokenizer.id_to_token(lead) or ""
 
     def around(*roles: str) -> list[str]:
         text = vocabulary.speller.template.prompt([Turn(role=r, content=_BLANK) for r in roles])

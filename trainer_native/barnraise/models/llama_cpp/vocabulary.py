@@ -66,8 +66,8 @@ class Vocabulary:
 
     def _describe_special_tokens(self, writer: "GGUFWriter") -> None:
         special = self.speller.voice.special_tokens
-        ids = {key: self.tokenizer.token_to_id(token) for key, token in special.items()}
-        ids = {key: number for key, number in ids.items() if number is not None}
+        found = {key: self.tokenizer.token_to_id(token) for key, token in special.items()}
+        ids = {key: number for key, number in found.items() if number is not None}
         end = ids.get("eos_token", self.stops[0])
         writer.add_eos_token_id(end)
         others = [number for number in self.stops if number != end]

@@ -178,9 +178,10 @@ class RunForm(PageForm):
 
     def recipe(self) -> Recipe:
         given, start = self.cleaned_data, self._start
+        precision = start.get("model", {}).get("export_precision")  # The form has no field for it.
         table: dict[str, Any] = {
             "name": given["name"] or None,
-            "model": self._model(),
+            "model": self._model() | {"export_precision": precision},
             "data": start.get("data", {}) | self._sources(),
             "training": start.get("training", {}) | {"prompts": _lines(given["prompts"])},
             "trust": {"access": given["access"] or "private", "audits": not given["audits"]},

@@ -97,7 +97,7 @@ def blend_runs(user: User, project: Project, new: NewBlend) -> Run:
     if len(weights) != len(parts):
         raise RefusedError(Code.INVALID, "Give a weight for each run, or for none.")
     lead = next((part for part in parts if part.plan.kind == "chat"), parts[0])
-    whole = {"base": None, "lora": None, "frozen_layers": 0, "token_rows": []}
+    whole: dict[str, Any] = {"base": None, "lora": None, "frozen_layers": 0, "token_rows": []}
     blueprint = lead.plan.blueprint.model_copy(update=whole)
     plan = lead.plan.model_copy(update={"blueprint": blueprint, "tokens": 0, "audited": False})
     check_fit(plan)
