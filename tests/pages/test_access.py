@@ -53,6 +53,7 @@ ANSWERS = {
         (name, "get"): EVERYONE
         for name in ("download", "metrics", "compare", "model", "model_live")
     },
+    ("gguf", "get"): (302, 302, 302),
     **{(name, "post"): (400, 400, 400) for name in ("model", "tree")},
     **{(name, "get"): EVERYONE for name in ("tree", "tree_live")},
     ("attach_expert", "get"): ACCOUNTS,
