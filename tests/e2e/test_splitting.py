@@ -80,7 +80,9 @@ def test_a_crew_outlives_its_members_and_its_model_is_served(site, tmp_path):
         pieces.append(chunk.choices[0].text)
     assert "".join(pieces) == expected
     hello = [{"role": "user", "content": "Hello"}]
-    said = caller.chat.completions.create(model=model, messages=hello, max_tokens=9, stop="\0")
+    said = caller.chat.completions.create(
+        model=model, messages=hello, max_tokens=9, stop="\0", temperature=0
+    )
     assert (said.choices[0].message.role, said.usage.completion_tokens) == ("assistant", 9)
     wait_for(lambda: site.rows("select distinct state from serving_answer") == [("paid",)], "pay")
     assert site.rows("select sum(millicredits), count(distinct kind) from serving_fee") == [(0, 3)]

@@ -20,6 +20,8 @@ from tests.splitting.cast import settle_in
 @pytest.fixture
 def hosts(run, owner, small, client, settings):
     settings.ANSWERS_CHECKED = 1
+    run.preparation.voice_data["stops"] = []  # So young a model would end answers at random.
+    run.preparation.save()
     train_rounds(run, 1)
     lifecycle.command(owner, run.pk, "cancel")
     work_off()
