@@ -151,6 +151,17 @@ def test_folders_of_batches_dates_and_splits_are_not_classes(tmp_path, folders):
     assert classes(tmp_path, *folders) == {"sick": 2, "well": 2}
 
 
+def test_a_folder_that_is_only_called_images_is_no_class(tmp_path):
+    folders = ["train/oak", "train/elm", "test/images"]
+    assert classes(tmp_path, *folders) == {"elm": 1, "oak": 1}
+    assert classes(tmp_path / "days", "day1/images", "day2/images") == {"day1": 1, "day2": 1}
+
+
+def test_two_levels_of_batches_are_not_joined_unasked(tmp_path):
+    with pytest.raises(UnclearLayoutError, match="could be 'day1', 'cam1' or 'day1/cam1'"):
+        classes(tmp_path, "day1/cam1", "day1/cam2", "day2/cam1")
+
+
 def test_the_owner_chooses_between_levels_that_could_be_classes(tmp_path):
     folders = ["oak/sick", "oak/well", "elm/sick"]
     with pytest.raises(UnclearLayoutError, match="could be 'elm', 'sick' or 'elm/sick'"):

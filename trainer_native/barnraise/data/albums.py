@@ -18,13 +18,14 @@ from barnraise.protocol.wording import short_bytes
 MAX_PICTURE_BYTES = 50 * 10**6
 SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation", "dev", "eval"}
 _BLOCK_BYTES = 256 * 1024
-_NOT_A_CLASS = re.compile(
+_BATCH = re.compile(
     r"(?:day|week|batch|plate|well|run|session|patient|subject|slide|scan|part|set|fold|site|cam"
     r"|camera|video|rep|replicate|exp|experiment|sample)(?:[-_ ]?[a-z]?\d+|[-_ ][a-z])"
-    r"|\d{4}[-_.]\d\d[-_.]\d\d|images?|imgs?|pictures|photos|data",
+    r"|\d{4}[-_.]\d\d[-_.]\d\d",
     re.IGNORECASE,
 )
-"""Names that say when or where pictures were taken, or only that they are pictures."""
+"""Names that say when or where pictures were taken."""
+_ANY_PICTURES = re.compile("images?|imgs?|pictures|photos|data", re.IGNORECASE)
 
 
 def is_picture(file: File) -> bool:
@@ -52,7 +53,8 @@ def _labels(folders: Collection[str], name: str, chosen: ClassFolder | None) -> 
     """The class of each folder. Where two of its levels could be it, the owner must choose."""
     if len(folders) == 1:  # A class may be a source of its own.
         (folder,) = folders
-        own = (_telling(_steps(folder)) or [posixpath.basename(name).partition(".")[0]])[-1]
+        steps = _steps(folder)
+        own = (_telling(steps) or steps or [posixpath.basename(name).partition(".")[0]])[-1]
         return {} if {own.lower(), posixpath.basename(folder).lower()} & SPLITS else {folder: own}
     top = posixpath.commonpath(list(folders))
     paths = {folder: steps for folder in sorted(folders) if (steps := _steps(folder[len(top) :]))}
@@ -77,8 +79,9 @@ def _steps(folder: str) -> list[str]:
 
 
 def _telling(steps: list[str]) -> list[str]:
-    """Those that could name a class. If none could, the innermost does all the same."""
-    return [step for step in steps if not _NOT_A_CLASS.fullmatch(step)] or steps[-1:]
+    """Those that could name a class. A batch's name does only where there is no other."""
+    named = [step for step in steps if not _ANY_PICTURES.fullmatch(step)]
+    return [step for step in named if not _BATCH.fullmatch(step)] or named
 
 
 def _picture(file: File, label: str) -> Picture:
