@@ -231,6 +231,29 @@ def test_a_chat_of_which_the_template_would_lose_a_part_is_refused():
             ChatTemplate(without_system, TOKENS).render(record)
 
 
+def test_a_template_that_writes_only_the_first_call_loses_no_other_unseen():
+    calls = [CALL | {"function": {"name": "tide", "arguments": {"hour": n}}} for n in (1, 2)]
+    record = Chat("", 1, [*turns("Q"), {"role": "assistant", "content": "", "tool_calls": calls}])
+    source = "{% for m in messages %}{{ m.content }}{{ (m.tool_calls or [])[:N] }}</s>{% endfor %}"
+    assert "'hour': 2" in learnt(source.replace("N", "2"), record)[0]
+    with pytest.raises(RefusedError, match="leaves out a part of message 2"):
+        learnt(source.replace("N", "1"), record)
+
+
+def test_anthropics_tools_and_results_are_read(tmp_path):
+    use = {"type": "tool_use", "id": "t", "name": "tide", "input": {"port": "Łeba"}}
+    result = {"type": "tool_result", "tool_use_id": "t", "content": [{"type": "text", "text": "3"}]}
+    tools = [{"name": "tide", "input_schema": {"type": "object"}}]
+    messages = turns("Q", [use], [result, {"type": "text", "text": "R"}], "A")
+    (record,) = read(tmp_path, {"messages": messages, "tools": tools})
+    assert record.options == {"tools": [TOOL]}
+    assert record.turns[1:] == [
+        {"role": "assistant", "content": "", "tool_calls": [CALL | {"id": "t"}]},
+        {"role": "tool", "content": "3", "tool_call_id": "t"},
+        *turns("R", "A"),
+    ]
+
+
 def test_a_rejected_chat_is_not_the_templates_fault():
     with pytest.raises(RefusedError, match="must alternate") as refusal:
         ChatTemplate(styles.MISTRAL, TOKENS).render(chat("Q", "A", system="S"))

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from barnraise.data.reading import UnclearLayoutError, read_records
-from barnraise.data.records import Source
+from barnraise.data.records import Source, is_learnt
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.sources import Layout, Skipped
 from tests.data.test_archives import as_zip
@@ -41,6 +41,9 @@ def asked(read, *given, **layout):
         ("rating", "good", "bad"),
         ("flagged", "no", "yes"),
         ("rejected", False, True),
+        ("weight", 1, 0),
+        ("Include", "yes", "no"),
+        ("correctness_by_script", True, False),
     ],
 )
 @pytest.mark.parametrize("layout", [{}, {"prompt": "question", "answer": "answer"}])
@@ -106,6 +109,32 @@ def test_of_two_answers_only_the_chosen_one_is_learnt(read, row):
     assert read("a.jsonl", as_lines([row])) == [expected]
 
 
+def test_a_context_follows_a_prompt_of_messages_unless_they_hold_it(read):
+    rows = [{"prompt": chat(q), "context": "Tides", "answer": "A"} for q in ("Q", "Tides: Q")]
+    assert read("a.jsonl", as_lines(rows)) == [chat("Q\n\nTides", "A"), chat("Tides: Q", "A")]
+
+
+def test_short_phrases_beside_a_chat_are_asked_about_unless_they_repeat(read):
+    rows = [PAIR | {"task": "open question", "premise": f"Plot {n} is dry."} for n in range(4)]
+    assert "has 'premise' beside" in asked(read, "a.csv", as_table(rows)).reason
+
+
+@pytest.mark.parametrize("column", ["documents", "tools"])
+def test_documents_or_tools_in_plain_text_can_be_placed_by_a_layout(read, column):
+    content = as_lines([PAIR | {column: ["[1] Saw", "[2] Axe"]}])
+    assert f"has '{column}' beside" in asked(read, "a.jsonl", content).reason
+    layout = {"prompt": f"{{{{ {column} | join(' ') }}}}: {{{{ question }}}}", "answer": "answer"}
+    assert read("a.jsonl", content, **layout) == [chat("[1] Saw [2] Axe: Q", "A")]
+
+
+@pytest.mark.parametrize("mark", [{"loss_mask": 0}, {"label": False}, {"feedback": "thumbs down"}])
+def test_an_answer_that_its_own_message_marks_as_bad_is_not_learnt(read, mark):
+    messages = chat("Q", "Bad", "R", "Good")
+    messages[1] |= mark
+    (turns,) = read("a.jsonl", as_lines([{"messages": messages}]))
+    assert [turn["content"] for turn in turns if is_learnt(turn)] == ["Good"]
+
+
 def test_a_prompt_is_kept_unless_its_answer_repeats_it(read):
     system = {"role": "system", "content": "S"}
     rows = [
@@ -167,6 +196,11 @@ def test_reasoning_beside_an_answer_is_learnt_with_it(read, row, column):
         ({"text": STORY, "image": "a.png"}, "image"),
         (PAIR | {"explanation": "Since it is."}, "explanation"),
         (PAIR | {"Hintergrund": STORY * 2}, "Hintergrund"),
+        (PAIR | {"corrected_answer": "B"}, "corrected_answer"),
+        (PAIR | {"Option A (text)": "oak"}, "Option A (text)"),
+        ({"question": "Q", "1": "oak", "2": "elm", "answer": "2"}, "2"),
+        ({"messages": chat("Q", "A"), "systemInstruction": {"text": "S"}}, "systemInstruction"),
+        ({"messages": chat("Q", "A"), "available_tools": [{"name": "tide"}]}, "available_tools"),
         ({"messages": chat("Q", "A"), "context": "C"}, "context"),
         ({"messages": chat("Q", "A"), "chosen": "Better", "rejected": "Worse"}, "chosen"),
     ],

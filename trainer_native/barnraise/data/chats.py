@@ -7,6 +7,7 @@ differently once more turns follow, as those do that move the system prompt or d
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -193,7 +194,7 @@ class ChatTemplate:
             blank = [*earlier, turn | {"content": _ANSWER}]
             answer, opened = self._last_turn(blank, options, prompt)
             answer = answer.replace(_ANSWER, turn["content"])
-        if not all(_holds(answer, text) for text in _texts_of(turn)):
+        if not (all(_holds(answer, text) for text in _texts_of(turn)) and _has_calls(answer, turn)):
             refuse(f"{_NAME} leaves out a part of message {len(turns)}.")
         return (answer if opened else self._after_opener(answer)) + self._unwritten_end
 
@@ -283,6 +284,12 @@ def _require_context(prompt: str, turns: Sequence[Turn], options: Options) -> No
 def _texts_of(turn: Turn) -> Iterator[str]:
     yield from _strings_in([turn.get(name) for name in ("content", *REASONING_FIELDS)])
     yield from _strings_in([call["function"] for call in turn.get("tool_calls", ())])
+
+
+def _has_calls(answer: str, turn: Turn) -> bool:
+    """Some templates write only the first call, and the next may differ from it only in numbers."""
+    names = Counter(call["function"]["name"] for call in turn.get("tool_calls", ()))
+    return all(answer.count(name) >= count for name, count in names.items() if count > 1)
 
 
 def _strings_in(value: Any) -> Iterator[str]:

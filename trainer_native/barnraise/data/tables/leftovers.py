@@ -6,7 +6,8 @@ from typing import Any
 from barnraise.data.tables import meanings
 from barnraise.data.tables.choices import Choices
 from barnraise.data.tables.meanings import is_filled, is_metadata, strings_in
-from barnraise.data.tables.rows import TEXTS, Row
+from barnraise.data.tables.rows import TEXTS, Row, key_of
+from barnraise.data.tables.values import list_of
 
 _SHORT_TEXT_CHARACTERS = 300
 
@@ -18,13 +19,25 @@ def values_of(key: str, sample: Sequence[Row]) -> list[Any]:
     return [row[key] for row in sample if is_filled(row.get(key))]
 
 
+def is_plain_text(values: Sequence[Any]) -> bool:
+    """Whether they are texts or lists of texts, none of which is an object, or tries to be."""
+    items = [item for value in values for item in list_of(value) or [value]]
+    return bool(items) and all(
+        isinstance(item, str) and not item.lstrip().startswith(("{", "[{")) for item in items
+    )
+
+
 def beside_chats(unused: Sequence[str], used: set[str], sample: Sequence[Row]) -> Doubt | None:
+    cells = (row.get(key) for row in sample for key in used)
+    named = {key_of(str(cell)) for cell in cells if isinstance(cell, str | int)}
     for key in unused:
         values = values_of(key, sample)
         if not values or is_metadata(key, values) or _judges(key):
             continue
+        if key in named:
+            return key, "an option that an answer names"
         is_part = meanings.PART.fullmatch(key) or meanings.is_prose(values)
-        if is_part and not is_repeated(key, used, sample):
+        if (is_part or meanings.are_phrases(values)) and not is_repeated(key, used, sample):
             return key, "a part of the prompt or of the answer"
     return None
 

@@ -19,7 +19,7 @@ _IS = r"(?:(?:answer|response|human|user)_)?(?:(?:is|was)_?)?"
 GOOD = _named(
     rf"{_IS}(?:correct | good | valid | verified | accepted | approved | helpful | liked? | ok"
     r"| desirable | preferred | chosen | pass(?:ed)? | success(?:ful)? | safe | keep | kto_tag"
-    r"| thumbs?_?up | upvoted?)\??"
+    r"| thumbs?_?up | upvoted? | included? | (?:sample_|loss_)?weight)\??"
 )
 """Where it is true, the row's answer is one to learn."""
 BAD = _named(
@@ -31,7 +31,7 @@ RATING = _named(
     r"(?!lang | difficulty)(?:\w*(?:label | rating | score | reward | feedback | verdict | vote)s?"
     r"| (?:\w+_)?(?:stars | grade | quality | rank(?:ing)? | judge?ment | helpfulness | thumbs?"
     r"| correctness | accuracy | preference | evaluation | bewertung | satisfaction)"
-    r"| (?:rating | score | reward)_.+)"
+    r"| (?:rating | score | reward | correctness)_.+)"
 )
 STATUS = _named(r"(?:\w+_)?(?:status | state | review | result | outcome | decision)")
 MEDIA = _named(
@@ -49,7 +49,9 @@ ASKING = _named(
 )
 PART = _named(
     r"(?:\w+_)?(?:explanation | justification | steps | working | analysis | contexts? | passages"
-    r"| evidence | table | schema | code_snippet | summary | translation | history | hint)"
+    r"| evidence | table | schema | code_snippet | summary | translation | history | hint"
+    r"| instructions? | tools | functions | documents) | system_?instructions? | corrected_\w+"
+    r"| code | (?:option | choice)_.+"
 )
 """A part of the record, whose place in it only the owner knows."""
 NUMBERING = _named(
@@ -93,6 +95,12 @@ def is_numbering(key: str, values: Sequence[Any]) -> bool:
 def are_questions(values: Sequence[Any]) -> bool:
     asked = sum(str(value).rstrip().endswith(("?", "\uff1f", "\u061f")) for value in values)
     return 2 * asked >= len(values) > 0
+
+
+def are_phrases(values: Sequence[Any]) -> bool:
+    """Whether most rows have several words of their own, where a category's would repeat."""
+    phrases = {value for value in values if isinstance(value, str) and " " in value.strip()}
+    return len(phrases) > max(1, len(values) / 2)
 
 
 def is_prose(values: Sequence[Any]) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 from barnraise.data.records import REASONING_FIELDS, Turn, is_learnt
 from barnraise.data.refusals import RowError, quoted
 from barnraise.data.tables.rows import MAX_ROW_CHARACTERS, TOO_LONG, Row, key_of
+from barnraise.data.tables.sifting import marks_as_bad
 from barnraise.data.tables.values import list_of, nested_value, text_of
 
 MAX_TURNS = 1_000
@@ -22,7 +23,7 @@ _ROLES = {
 }
 _SPEAKERS = ("role", "from", "speaker", "author")
 _SPEECHES = ("content", "value", "text", "message", "parts")
-_LEARNT_FLAGS = ("weight", "train", "training", "loss")
+_LEARNT_FLAGS = ("weight", "train", "training", "trainable", "loss", "loss_mask", "step_loss_mask")
 _TRUTHS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
 _MEDIA = ("image", "images", "image_url", "audio", "audios", "video", "videos")
 _TOOL_COLUMNS = ("tools", "functions")
@@ -52,11 +53,14 @@ def turns_of(value: Any, what: str) -> list[Turn]:
         raise RowError(f"It has over {MAX_TURNS:,} messages.")
     turns: list[Turn] = []
     for number, message in enumerate(messages, 1):
-        turn = _turn(message, f"Message {number}")
-        if turns and _goes_on(turns[-1], turn):
-            turns[-1]["tool_calls"] = turns[-1].get("tool_calls", []) + turn["tool_calls"]
-        else:
-            turns.append(turn)
+        for each in _with_results_apart(message):
+            turn = _turn(each, f"Message {number}")
+            if turns and _goes_on(turns[-1], turn):
+                turns[-1]["tool_calls"] = turns[-1].get("tool_calls", []) + turn["tool_calls"]
+            else:
+                turns.append(turn)
+    if len(turns) > MAX_TURNS:
+        raise RowError(f"It has over {MAX_TURNS:,} messages and results of tools.")
     return turns
 
 
@@ -91,8 +95,8 @@ def finished(turns: list[Turn]) -> list[Turn]:
 
 
 def options_of(row: Row) -> dict[str, Any]:
-    """What a row gives `apply_chat_template` beside its messages, such as its tools."""
-    if row.keys().isdisjoint(OPTION_COLUMNS):
+    """What a row's `OPTION_COLUMNS` give `apply_chat_template` beside its messages."""
+    if not row:
         return {}
     options = nested_value(row.get("chat_template_kwargs")) or {}
     if not isinstance(options, dict):
@@ -113,6 +117,20 @@ def _goes_on(earlier: Turn, turn: Turn) -> bool:
     only_calls = turn.keys() - {"weight"} == {"role", "content", "tool_calls"}
     same = earlier["role"] == "assistant" and is_learnt(earlier) == is_learnt(turn)
     return only_calls and not turn["content"] and same
+
+
+def _with_results_apart(message: Any) -> list[Any]:
+    """Anthropic's format gives tools' results as parts of the user's message."""
+    if not isinstance(message, dict) or not isinstance(parts := message.get("content"), list):
+        return [message]
+    results, rest = [], []
+    for part in parts:
+        if isinstance(part, dict) and part.get("type") == "tool_result":
+            call, content = part.get("tool_use_id"), part.get("content")
+            results.append({"role": "tool", "tool_call_id": call, "content": content})
+        else:
+            rest.append(part)
+    return results + [message | {"content": rest}] * bool(rest or not results)
 
 
 def _turn(message: Any, what: str) -> Turn:
@@ -165,7 +183,9 @@ def _is_to_be_learnt(fields: dict[str, Any], role: str, what: str) -> bool:
             raise RowError(f"{what} has the {name} {quoted(str(value))}. Use 0 or 1.")
         if truth == (name == "masked"):
             return False
-    return True
+    return role != "assistant" or not any(
+        marks_as_bad(key_of(str(name)), value) for name, value in fields.items()
+    )
 
 
 def _are_parts(content: Any) -> bool:
@@ -205,7 +225,8 @@ def _objects(value: Any, what: str) -> list[dict[str, Any]]:
 
 
 def _wrapped(item: dict[str, Any]) -> dict[str, Any]:
-    """Templates expect a tool in OpenAI's wrapper, which ShareGPT leaves out."""
+    """Templates expect a tool in OpenAI's wrapper and words, unlike ShareGPT's or Anthropic's."""
+    item = {"parameters" if key == "input_schema" else key: value for key, value in item.items()}
     return {"type": "function", "function": item} if "name" in item else item
 
 

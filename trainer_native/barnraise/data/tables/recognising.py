@@ -53,6 +53,11 @@ class Recogniser:
         self._name, self._columns, self._sample = name, columns, sample
         self._names = {key_of(column): column for column in reversed(columns)}
         self._better, self._of_the_pair = self._preference()
+        self._options = tuple(
+            key
+            for key in OPTION_COLUMNS
+            if key in self._names and not leftovers.is_plain_text(values_of(key, sample))
+        )
 
     def reading(self, layout: Layout) -> Reading:
         shape, sentence = self._shape(layout)
@@ -94,7 +99,7 @@ class Recogniser:
     def _used(self, shape: Shape) -> set[str]:
         if isinstance(shape, Texts):
             return {key for key, column in self._names.items() if shape.text.uses(column)}
-        keys = {*OPTION_COLUMNS}
+        keys = {*self._options}
         if isinstance(shape, Instances):
             shape, keys = shape.pairs, keys | {rows.INSTANCES}
         fields = [*shape.systems, shape.reasoning]
@@ -158,7 +163,8 @@ class Recogniser:
                 history = self._column("history") if "history" in self._names else None
                 return self._pairs(Pairs(prompt, answer, systems, contexts, history))
             if rows.INSTANCES in self._names:
-                shape = Instances(Pairs(prompt, Column("output"), systems, contexts))
+                each = Pairs(prompt, Column("output"), systems, contexts, options=self._options)
+                shape = Instances(each)
                 return shape, f"Each of the 'instances' is a chat that starts with {prompt.label}."
         if named := self._one_of(chats) or self._one_of(["messages", "conversations"]):
             return self._chats(named, systems)
@@ -207,12 +213,12 @@ class Recogniser:
             ends = [(list_of(chat) or [None])[-1] for chat in values_of(messages.key, self._sample)]
             if any(map(_is_question, ends)) and (answer := self._answer()):
                 return self._pairs(Pairs(messages, answer, systems))
-        chats = Chats(messages, systems, self._one_of(rows.REASONINGS))
+        chats = Chats(messages, systems, self._one_of(rows.REASONINGS), self._options)
         return chats, f"Each row is a chat, from {messages.label}.{self._besides(chats)}"
 
     def _pairs(self, pairs: Pairs) -> tuple[Shape, str]:
         """What a template makes is left as it is. A column gets its options or its reasoning."""
-        fields = (pairs.prompt, pairs.answer)
+        fields, pairs = (pairs.prompt, pairs.answer), replace(pairs, options=self._options)
         free = [k for k, column in self._names.items() if not any(f.uses(column) for f in fields)]
         if isinstance(pairs.prompt, Column):
             pairs = replace(pairs, choices=Choices.among(free))

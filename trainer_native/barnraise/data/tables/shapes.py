@@ -103,22 +103,20 @@ def _required(source: Field, row: Row) -> str:
     raise RowError(f"{source.subject} is empty or missing.")
 
 
-def _chat(
-    part: str, line: int, row: Row, turns: list[Turn], systems: list[Field], reasoning: Field | None
-) -> Chat:
+def _chat(part: str, line: int, row: Row, turns: list[Turn], shape: "Chats | Pairs") -> Chat:
     turns = finished(turns)
-    if reasoning and (text := _text(reasoning, row)):
+    if shape.reasoning and (text := _text(shape.reasoning, row)):
         last = turns[-1]
         if last.keys().isdisjoint(REASONING_FIELDS) and not _has_reasoned(last["content"], text):
             last["reasoning_content"] = text
-    for source in systems:
+    for source in shape.systems:
         if isinstance(source, Column) and source.key not in row:
             continue
         if text := _text(source, row):
             own = turns.pop(0)["content"] if turns[0]["role"] == "system" else ""
             both = own if text in own else "\n\n".join(filter(None, (text, own)))
             turns.insert(0, {"role": "system", "content": both})
-    return Chat(part, line, turns, options_of(row))
+    return Chat(part, line, turns, options_of({k: row[k] for k in shape.options if k in row}))
 
 
 def _is_whole_chat(answers: list[Turn], prompt: list[Turn]) -> bool:
@@ -146,10 +144,12 @@ class Chats:
     messages: Field
     systems: list[Field]
     reasoning: Column | None = None
+    options: tuple[str, ...] = ()
+    """The keys of the columns that the chat's template is given, such as its tools."""
 
     def records(self, part: str, line: int, row: Row) -> list[Chat]:
         turns = turns_of(self.messages.value(row), self.messages.subject)
-        return [_chat(part, line, row, turns, self.systems, self.reasoning)]
+        return [_chat(part, line, row, turns, self)]
 
 
 @dataclass(frozen=True)
@@ -162,14 +162,16 @@ class Pairs:
     history: Column | None = None
     choices: Choices | None = None
     reasoning: Column | None = None
+    options: tuple[str, ...] = ()
 
     def records(self, part: str, line: int, row: Row) -> list[Chat]:
         asked, answered = self.prompt.value(row), self.answer.value(row)
-        if not (turns := as_context(turns_if_any(asked, self.prompt.subject))):
-            texts = [text_of(asked, self.prompt.subject)]
-            texts += [_text(context, row) for context in self.contexts if context.key in row]
-            if prompt := "\n\n".join(filter(None, texts)):
-                turns = [*self._earlier(row), {"role": "user", "content": prompt}]
+        texts = [_text(context, row) for context in self.contexts if context.key in row]
+        if turns := as_context(turns_if_any(asked, self.prompt.subject)):
+            new = [text for text in texts if not any(text in turn["content"] for turn in turns)]
+            turns[-1]["content"] = "\n\n".join([turns[-1]["content"], *new])
+        elif prompt := "\n\n".join(filter(None, [text_of(asked, self.prompt.subject), *texts])):
+            turns = [*self._earlier(row), {"role": "user", "content": prompt}]
         answers = turns_if_any(answered, self.answer.subject)
         if answers and _is_whole_chat(answers, turns):
             system = [t for t in turns[:1] if t["role"] == "system" != answers[0]["role"]]
@@ -186,7 +188,7 @@ class Pairs:
             turns.append({"role": "assistant", "content": answer})
         else:
             raise RowError(f"{self.answer.subject} is empty or missing.")
-        return [_chat(part, line, row, turns, self.systems, self.reasoning)]
+        return [_chat(part, line, row, turns, self)]
 
     def _earlier(self, row: Row) -> list[Turn]:
         if not self.history or self.history.key not in row:

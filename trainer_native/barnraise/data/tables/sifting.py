@@ -36,6 +36,10 @@ def is_flag(value: Any) -> bool:
     return word_of(value) in _FLAGS
 
 
+def marks_as_bad(key: str, value: Any) -> bool:
+    return _words_for(key).get(key_of(word_of(value))) is False
+
+
 class Condition:
     """The owner's own choice of rows, such as `rating >= 4`."""
 
