@@ -12,7 +12,7 @@ from PIL import Image
 from transformers import ViTImageProcessor
 
 from barnraise.data.corpus import build_corpus
-from barnraise.data.pictures import LABEL_BYTES, picture_row
+from barnraise.data.pictures import LABEL_BYTES, picture_row, tones_of
 from barnraise.data.records import Source
 from barnraise.data.refusals import UnclearLayoutError
 from barnraise.data.survey import survey
@@ -130,6 +130,16 @@ def test_the_exports_processor_scales_deep_pictures_as_training_did(tmp_path):
     ours = pixel_inputs(model, torch.tensor(row[None, LABEL_BYTES:]))["pixel_values"][0]
     assert np.abs(np.asarray(theirs["pixel_values"][0]) - ours.numpy()).max() < 0.01
     assert [bool(spans[0].picture) for spans in corpus.sources[0].examples] == [True, True]
+
+
+@pytest.mark.parametrize("gap", [-9999, np.finfo(np.float32).min])
+def test_gaps_in_a_map_do_not_flatten_its_values(gap):
+    values = np.linspace(0, 1, 64, dtype=np.float32).reshape(8, 8)
+    values[3] = gap
+    Image.fromarray(values).save(content := io.BytesIO(), "TIFF")
+    shading = tones_of(content.getvalue()).shading()
+    greys = picture_row(content.getvalue(), 0, 8, shading)[LABEL_BYTES::3].reshape(8, 8)
+    assert np.abs(greys - 255 * values.clip(0, 1)).max() <= 0.5
 
 
 def classes(tmp_path, *folders, **layout):

@@ -6,6 +6,7 @@ from datetime import date, datetime, time, timedelta
 import openpyxl
 import pytest
 
+from barnraise.protocol.errors import RefusedError
 from tests.data.test_tables import chat, read
 
 __all__ = ["read"]
@@ -40,6 +41,7 @@ def saved(book):
         (1.5, "# ?/?", "1 1/2"),
         (0.3, "?/8", "2/8"),
         (12345678901234, "General", "12345678901234"),
+        (0.000012, "General", "0.000012"),
         (12, "@", "12"),
         (MOMENT, "mmmm yyyy", "February 2024"),
         (MOMENT, "DD.MM.YYYY", "09.02.2024"),
@@ -55,6 +57,16 @@ def test_a_cell_has_its_number_format(read, value, code, shown):
     sheet.append(["Q", value])
     sheet["B2"].number_format = code
     assert read("a.xlsx", saved(book)) == [chat("Q", shown)]
+
+
+def test_the_second_row_of_a_header_is_not_learnt_as_a_record(read):
+    sheet = (book := openpyxl.Workbook()).active
+    for row in (["question", "options", None, "answer"], [None, "A", "B"], ["Q", "x", "y", "B"]):
+        sheet.append(row)
+    for cells in ("A1:A2", "B1:C1", "D1:D2"):
+        sheet.merge_cells(cells)
+    with pytest.raises(RefusedError, match="a header of two rows"):
+        read("a.xlsx", saved(book))
 
 
 def test_a_merged_cell_belongs_to_each_row_that_it_covers(read):

@@ -24,6 +24,8 @@ LABEL_BYTES = 2
 MAX_PIXELS = 64 * 10**6
 PICTURE_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 _STRAY_SHARE = 0.001
+_NO_DATA = (-9_999, -32_768, float(np.finfo(np.float32).min))
+"""Maps mark gaps with these, beside which all real values would have one shade."""
 _MAX_FRAMES_LOOKED_AT = 3
 _THUMBNAIL_SIDE = 128
 _OTHER_BYTE = {";16B": ";16L", ";16L": ";16B", ";16N": ";16B" if np.little_endian else ";16L"}
@@ -155,7 +157,7 @@ def _in_eight_bits(content: bytes, shading: Shading, fractional: bool) -> "Image
 
 
 def _deep_tones(values: Values, fractional: bool) -> Tones:
-    if not len(values := values[np.isfinite(values)]):
+    if not len(values := values[np.isfinite(values) & ~np.isin(values, _NO_DATA)]):
         refuse("None of its pixels is a number.")
     shares = [0, _STRAY_SHARE, 1 - _STRAY_SHARE, 1]
     lowest, low, high, highest = np.quantile(values, shares, method="nearest").tolist()

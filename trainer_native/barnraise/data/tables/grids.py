@@ -76,11 +76,19 @@ def named_rows(grid: Grid, name: str, expected: frozenset[str], notes: Notes) ->
             yield line, cells
         elif cells == header.cells:
             yield line, RowError("It repeats the header.")
+        elif line == header.line + 1 and _shared_names(cells, header, expected) >= 2:
+            refuse(f"{name} has a header of two rows. Give each column one name, in one row.")
         elif len(cells) > len(names):
             cause = f"It has {len(cells):,} cells, and the header has {len(names):,}."
             yield line, RowError(f"{cause} Name each column, and quote text with separators in it.")
         else:
             yield line, dict(zip(names, chain(cells, [""] * len(names)), strict=False))
+
+
+def _shared_names(cells: list[str], header: Header, expected: frozenset[str]) -> int:
+    """A name that is merged over two rows stands in both."""
+    pairs = zip(cells, header.cells, strict=False)
+    return sum(cell == name and key_of(name) in expected for cell, name in pairs)
 
 
 def names_of(cells: list[str]) -> list[str]:

@@ -8,6 +8,7 @@ from fractions import Fraction
 from functools import lru_cache
 
 _MAX_FORMAT_LENGTH = 255  # As in Excel.
+_LEAST_WITHOUT_EXPONENT = 1e-9
 _TOKEN = re.compile(
     r'"[^"]*"?|[\\_*].|\[[^\]]*\]|general|am/pm|a/p|e[-+]|y+|m+|d+|h+|s+|.', re.IGNORECASE
 )
@@ -46,7 +47,10 @@ def shown(value: float | Moment, code: str) -> str:
 
 def general(value: float) -> str:
     """Whole, where Excel would round it to fit its column."""
-    return f"{value:.15g}" if isinstance(value, float) else str(value)
+    if not isinstance(value, float):
+        return str(value)
+    digits = f"{value:.15g}"
+    return f"{Decimal(digits):f}" if _LEAST_WITHOUT_EXPONENT <= abs(value) < 1 else digits
 
 
 @lru_cache(maxsize=1_000)
