@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from barnraise.data.refusals import GuardError
 from barnraise.data.shards import MUTED, TOKEN
 from barnraise.data.spelling import Speller
 from barnraise.protocol.errors import RefusedError
+from barnraise.protocol.sources import ChatPart
 from tests.data import chat_styles as styles
 from tests.data.chat_styles import TOKENS
 from tests.samples import prose
@@ -108,7 +110,7 @@ def test_any_chat_is_learnt_after_the_prompts_that_transformers_would_give(style
     library = PreTrainedTokenizerFast(tokenizer_object=new_tokenizer(), **TOKENS)
     source = getattr(styles, style).replace("strftime_now('%d %b %Y')", "''")
     speller = Speller(tokenizer, Voice(template=source, special_tokens=TOKENS))
-    speller.make_room_for(["system", "tools", "calls", "results"])
+    speller.make_room_for(get_args(ChatPart))
     library.chat_template = speller.voice.template
 
     @settings(max_examples=40, deadline=None)
@@ -216,6 +218,35 @@ def test_a_template_is_extended_only_by_what_it_lacks_and_the_chats_hold(style, 
     assert (speller.make_room_for([]), speller.voice) == ([], voice)
     assert speller.make_room_for(["system", "tools", "calls", "results"]) == added
     assert marked(speller.voice.template, chat("Q", "A")) == marked(voice.template, chat("Q", "A"))
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [({"content": "Wait."}, "Wait.\n<tool_call>"), ({"tool_calls": [CALL, CALL]}, "call>\n<tool_")],
+)
+def test_a_template_that_shows_only_one_bare_call_is_extended_for_more(fields, expected):
+    source = styles.CHATML.replace(
+        "m.content", "(m.tool_calls[0] | tojson if m.tool_calls else m.content)"
+    )
+    calling = {"role": "assistant", "content": "", "tool_calls": [CALL]}
+    speller = Speller(new_tokenizer(), Voice(template=source))
+    assert speller.make_room_for(Chat("", 1, [*turns("Q"), calling]).parts) == []
+    record = Chat("", 1, [*turns("Q"), calling | fields])
+    assert speller.make_room_for(record.parts) == ["calls"]
+    assert expected in learnt(speller.voice.template, record)[0]
+
+
+def test_several_speakers_keep_their_names_and_listed_reasoning_is_learnt(tmp_path):
+    first, answer, second, last = turns("Hi", "Hello", "Who am I?", "Bo")
+    last["reasoning_details"] = [{"type": "reasoning.text", "text": "It says Bo."}]
+    named = [first | {"name": "Ada"}, answer, second | {"name": "Bo"}, last]
+    (record,) = read(tmp_path, {"messages": named})
+    speller = Speller(new_tokenizer(), Voice(template=styles.MISTRAL, special_tokens=TOKENS))
+    assert speller.make_room_for(record.parts) == ["names"]
+    assert marked(speller.voice.template, record) == [
+        "<s>[INST] Ada: Hi [/INST]{ Hello</s>}[INST] Bo: Who am I? [/INST]"
+        "{ <think>\nIt says Bo.\n</think>\n\nBo</s>}"
+    ]
 
 
 def test_a_chat_of_which_the_template_would_lose_a_part_is_refused():

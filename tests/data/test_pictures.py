@@ -153,9 +153,10 @@ def classes(tmp_path, *folders, **layout):
         ["sick/Batch_1", "sick/Batch_2", "well/Batch_1", "well/Batch_2"],
         ["2026-05-01/sick", "2026-05-01/well", "2026-05-02/sick", "2026-05-02/well"],
         ["train/oak/sick/images", "train/oak/well/images", "val/oak/sick", "val/oak/well"],
+        ["train/Sick", "train/well", "val/sick", "val/well"],
         ["sick/train", "sick/test", "well/train", "well/test"],
     ],
-    ids=range(4),
+    ids=lambda folders: folders[0],
 )
 def test_folders_of_batches_dates_and_splits_are_not_classes(tmp_path, folders):
     assert classes(tmp_path, *folders) == {"sick": 2, "well": 2}
@@ -170,6 +171,10 @@ def test_a_folder_that_is_only_called_images_is_no_class(tmp_path):
 def test_two_levels_of_batches_are_not_joined_unasked(tmp_path):
     with pytest.raises(UnclearLayoutError, match="could be 'day1', 'cam1' or 'day1/cam1'"):
         classes(tmp_path, "day1/cam1", "day1/cam2", "day2/cam1")
+
+
+def test_letters_that_lie_side_by_side_keep_their_case(tmp_path):
+    assert classes(tmp_path, "A", "a") == {"A": 1, "a": 1}
 
 
 def test_the_owner_chooses_between_levels_that_could_be_classes(tmp_path):

@@ -71,7 +71,12 @@ def _labels(folders: Collection[str], name: str, chosen: ClassFolder | None) -> 
                 question="classes",
             )
     kept = {"outer": slice(1), "inner": slice(-1, None)}.get(chosen or "path", slice(None))
-    return {folder: "/".join(steps[kept]) for folder, steps in paths.items()}
+    labels = {folder: "/".join(steps[kept]) for folder, steps in paths.items()}
+    spellings = {label.casefold(): label for label in labels.values()}
+    # Two folders that lie side by side, such as a and A, are classes that differ only in case.
+    if len({folder.casefold() for folder in labels}) < len(labels):
+        return labels
+    return {folder: spellings[label.casefold()] for folder, label in labels.items()}
 
 
 def _steps(folder: str) -> list[str]:
@@ -88,7 +93,10 @@ def _picture(file: File, label: str) -> Picture:
     if not is_picture(file):
         refuse("It lies among pictures, and is not a JPEG, PNG, WebP, BMP, GIF or TIFF.")
     if not label:
-        refuse("It has no class. Put it in a folder that is named after its class.")
+        refuse(
+            "It has no class. Put it in a folder that is named after its class, and not like a "
+            "split, such as train or test."
+        )
     if len(label) > MAX_NAME_LENGTH or not label.replace("\xa0", " ").isprintable():
         refuse(f"Its folder needs a name of up to {MAX_NAME_LENGTH} printable characters.")
     content = bytearray()

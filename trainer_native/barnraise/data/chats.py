@@ -14,7 +14,7 @@ from functools import cached_property, lru_cache
 from itertools import product, takewhile
 from typing import Any, NamedTuple
 
-from barnraise.data.records import REASONING_FIELDS, Chat, Turn, is_learnt
+from barnraise.data.records import REASONING_FIELDS, Chat, Turn, is_learnt, speakers_in
 from barnraise.data.refusals import GuardError, refuse
 from barnraise.data.templates import Template
 from barnraise.protocol.errors import RefusedError
@@ -142,12 +142,10 @@ class ChatTemplate:
         """One render does for a chat whose contents the template leaves as they are."""
         if not (outline := self._outline(tuple([turn["role"] for turn in turns]))):
             return None
-        text, answers = outline.opening, []
+        text, answers, openings = outline.opening, [], (*self._beginnings, "<think>")
         for turn, closing, margins in zip(turns, outline.closings, outline.margins, strict=True):
             content = turn["content"]
-            if content.startswith((*self._beginnings, "<think>")) or content.endswith(
-                self._endings
-            ):
+            if content.startswith(openings) or content.endswith(self._endings):
                 return None
             if margins:
                 answers.append((len(text) - margins[0], len(text) + len(content) + margins[1]))
@@ -273,6 +271,8 @@ def _require_context(prompt: str, turns: Sequence[Turn], options: Options) -> No
     for number, turn in enumerate(turns, 1):
         if turn["role"] != "assistant" and not _holds(prompt, turn["content"]):
             refuse(f"{_NAME} leaves out message {number}, of the role {turn['role']}.")
+    if not all(name in prompt for name in speakers_in(turns)):
+        refuse(f"{_NAME} leaves out its speakers' names.")
     names = [tool.get("function", {}).get("name") for tool in options.get("tools") or ()]
     if not all(name in prompt for name in _strings_in(names)):
         refuse(f"{_NAME} leaves out its tools.")

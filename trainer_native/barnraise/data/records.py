@@ -44,6 +44,12 @@ def is_learnt(turn: Turn) -> bool:
     return turn["role"] == "assistant" and "weight" not in turn
 
 
+def speakers_in(turns: Sequence[Turn]) -> set[str]:
+    """The names of a chat's users, if it has several. Then it matters who said what."""
+    names = {turn.get("name") for turn in turns if turn["role"] == "user"}
+    return {name for name in names if isinstance(name, str)} if len(names) > 1 else set()
+
+
 def as_context(turns: list[Turn]) -> list[Turn]:
     """The same turns, with no loss on their answers."""
     return [turn | {"weight": 0} if turn["role"] == "assistant" else turn for turn in turns]
@@ -91,6 +97,12 @@ class Chat(Placed):
                 held.add("results")
             elif "tool_calls" in turn:
                 held.add("calls")
+                if turn["content"] or not turn.keys().isdisjoint(REASONING_FIELDS):
+                    held.add("words_with_calls")
+                if len(turn["tool_calls"]) > 1:
+                    held.add("calls_at_once")
+            elif "name" in turn and "names" not in held and speakers_in(self.turns):
+                held.add("names")
         return held
 
 

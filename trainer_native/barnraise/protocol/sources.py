@@ -12,7 +12,9 @@ from barnraise.protocol.section import Section
 from barnraise.protocol.shading import Tones
 
 Kind = Literal["text", "chat", "pictures"]
-ChatPart = Literal["tools", "calls", "results", "system"]
+ChatPart = Literal[
+    "tools", "calls", "results", "system", "names", "words_with_calls", "calls_at_once"
+]
 """What a chat may hold that some templates have no place for."""
 ClassFolder = Literal["outer", "inner", "path"]
 Question = Literal["columns", "rows", "classes", "encoding", "names"]

@@ -26,6 +26,7 @@ _SPEECHES = ("content", "value", "text", "message", "parts")
 _LEARNT_FLAGS = ("weight", "train", "training", "trainable", "loss", "loss_mask", "step_loss_mask")
 _TRUTHS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
 _MEDIA = ("image", "images", "image_url", "audio", "audios", "video", "videos")
+_REASONING_LISTS = ("reasoning_details", "thinking_blocks")
 _TOOL_COLUMNS = ("tools", "functions")
 OPTION_COLUMNS = (*_TOOL_COLUMNS, "documents", "chat_template_kwargs")
 """A chat's template is given these beside its messages."""
@@ -167,6 +168,11 @@ def _others(fields: dict[str, Any], role: str, what: str) -> Turn:
     calls = fields.pop("tool_calls", None) or fields.pop("function_call", None)
     if calls := _objects(calls, f"{what}'s call of a tool"):
         fields["tool_calls"] = [_call(call, what) for call in calls]
+    for name in _REASONING_LISTS:
+        if fields.keys().isdisjoint(REASONING_FIELDS) and fields.get(name):
+            blocks = _objects(fields.pop(name), f"{what}'s {name}")
+            texts = (_take(dict(block), ("text", "thinking", "summary")) for block in blocks)
+            fields["reasoning_content"] = "\n".join(text for text in texts if isinstance(text, str))
     for name in fields.keys() & REASONING_FIELDS:
         if reasoning := text_of(fields.pop(name), what):
             fields[name] = reasoning

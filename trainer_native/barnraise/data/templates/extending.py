@@ -42,6 +42,10 @@ _EACH_MESSAGE = r"""
 {%- endfor %}
 {%- set messages = rewritten.messages %}"""
 _STEPS: dict[ChatPart, str] = {
+    "names": r"""
+    {%- if turn.role == 'user' and message['name'] is string %}
+        {%- set turn.text = message['name'] + ': ' + turn.text %}
+    {%- endif %}""",
     "calls": r"""
     {%- for call in message['tool_calls'] or [] %}
         {%- set arguments = call['function']['arguments'] %}
@@ -65,9 +69,10 @@ _ENDING = r"""
     {%- endif %}"""
 _PARTS: dict[ChatPart, str] = {
     "tools": "tools, so they are listed in the system prompt",
-    "calls": "calls of tools, so they are written into the answer as <tool_call>",
+    "calls": "these calls of tools, so they are written into the answer as <tool_call>",
     "results": "tools' results, so they are given as the user's <tool_response>",
     "system": "a system prompt, so it comes before the user's message",
+    "names": "speakers' names, so each comes before its speaker's words",
 }
 
 
@@ -108,15 +113,20 @@ def fitted_to(
 
 def _sample(held: Collection[ChatPart]) -> Chat:
     """Two exchanges with those parts, in words that no template holds."""
-    function = {"name": "Qx7call", "arguments": {"a": "Qx7argument"}}
-    calls = {"content": "", "tool_calls": [{"type": "function", "function": function}]}
-    system: list[Turn] = [{"role": "system", "content": "Qx7system"}] * ("system" in held)
-    turns: list[Turn] = [{"role": "user", "content": "Qx7question"}]
-    turns.append({"role": "assistant", "content": "Qx7answer"} | (calls if "calls" in held else {}))
-    if "results" in held:
-        turns.append({"role": "tool", "content": "Qx7result"})
-        turns.append({"role": "assistant", "content": "Qx7last"})
+    names = ["Qx7call", "Qx7other"][: 1 + ("calls_at_once" in held)]
+    functions = [{"name": name, "arguments": {"a": "Qx7argument"}} for name in names]
+    answer: Turn = {"role": "assistant", "content": "Qx7answer"}
+    if "calls" in held:
+        answer["tool_calls"] = [{"type": "function", "function": each} for each in functions]
+        answer["content"] *= "words_with_calls" in held
+    turns: list[Turn] = [{"role": "system", "content": "Qx7system"}] * ("system" in held)
+    for speaker in ("Qx7first", "Qx7second"):
+        named = {"name": speaker} if "names" in held else {}
+        turns += [{"role": "user", "content": "Qx7question"} | named, answer]
+        if "results" in held:
+            turns += [{"role": "tool", "content": "Qx7result"}] * len(names)
+            turns.append({"role": "assistant", "content": "Qx7last"})
     parameters = {"type": "object", "properties": {"a": {"type": "string", "description": "A"}}}
     tool = {"name": "Qx7tool", "description": "A tool", "parameters": parameters}
     options = {"tools": [{"type": "function", "function": tool}]} if "tools" in held else {}
-    return Chat("", 0, system + 2 * turns, options)
+    return Chat("", 0, turns, options)
