@@ -5,7 +5,7 @@ import re
 import pytest
 from channels.db import database_sync_to_async as call
 from django.db import connection
-from django.urls import Resolver404, URLResolver, get_resolver
+from django.urls import Resolver404, URLResolver, get_resolver, reverse
 from django.utils.regex_helper import normalize
 
 from barnraise.protocol.members import ProjectChange
@@ -91,6 +91,8 @@ def test_to_outsiders_every_route_answers_as_if_it_did_not_exist(owner, stranger
         if template.endswith(("schema/", ".whl")):  # Slow to make, and the same for everyone.
             continue
         if template == "/api/v1/device/":  # It would unlink the outsider on the way.
+            continue
+        if template == reverse("pages:confirm_devices"):  # Its message would be on the next page.
             continue
         url, other = real.address(template), unreal.address(template)
         for client in programs if url.startswith("/api/") else [*browsers, programs[1]]:
