@@ -74,6 +74,131 @@ def test_ratings_are_asked_about_and_a_condition_answers(read, column, good, bad
     assert "no column 'other'" in asked(read, "a.jsonl", as_lines(rows), keep="other = 1").reason
 
 
+def marked(column, *values):
+    return [PAIR | {"answer": f"A{n}", column: value} for n, value in enumerate(values)]
+
+
+@pytest.mark.parametrize(
+    ("column", "good", "bad", "keep"),
+    [
+        ("poprawna", "tak", "nie", "poprawna = tak"),
+        ("判定", "对", "错", "判定 = 对"),
+        ("checked_out", 1, 0, "checked_out = 1"),
+        ("label", 1, 0, "label = 1"),
+        ("Punkte", 9, 2, "Punkte >= 9"),
+        ("right_language", "yes", "no", "right_language = yes"),
+        ("gesehen", "x", "", "gesehen = x"),
+    ],
+)
+@pytest.mark.parametrize("layout", [{}, {"prompt": "question", "answer": "answer"}])
+def test_marks_under_any_name_are_asked_about(read, column, good, bad, keep, layout):
+    table = as_table(marked(column, good, bad, good, bad))
+    error = asked(read, "a.csv", table, **layout)
+    assert (error.question, f'"{keep}"' in error.reason) == ("rows", True)
+    assert learnt(read("a.csv", table, keep=keep, **layout)) == ["A0", "A2"]
+    assert len(learnt(read("a.csv", table, keep="all", **layout))) == 4
+
+
+def test_marks_that_first_differ_far_down_are_asked_about(read):
+    assert len(learnt(read("a.csv", as_table(marked("juste", *["oui"] * 300))))) == 300
+    for column, good, bad in [("juste", "oui", "non"), ("meta", {"juste": 1}, {"juste": 0})]:
+        rows = marked(column, *[good] * 300, bad)
+        assert "juste" in asked(read, "a.jsonl", as_lines(rows)).reason
+    late = marked("meta", *[{"source": "web"}] * 300, {"source": "web", "Correct": False})
+    assert len(learnt(read("a.jsonl", as_lines(late)))) == 300
+
+
+@pytest.mark.parametrize("spell", [dict, json.dumps])
+def test_the_fields_of_an_object_are_judged_as_columns_are(read, spell):
+    def lines(column, *objects):
+        return as_lines(marked(column, *map(spell, objects)))
+
+    verdicts = lines("info", {"id": 4, "passed": False}, {"id": 9, "passed": True})
+    assert learnt(read("a.jsonl", verdicts)) == ["A1"]
+    scores = lines("meta", {"judge": {"Score": 2}}, {"judge": {"Score": 5}})
+    assert '"meta.judge.Score >= 5"' in asked(read, "a.jsonl", scores).reason
+    assert learnt(read("a.jsonl", scores, keep="meta.judge.Score >= 5")) == ["A1"]
+    askers = lines("asker", {"verified": False}, {"verified": True})
+    assert asked(read, "a.jsonl", askers).question == "rows"
+    texts = [{"text": STORY, "meta": spell({"url": "", "ironic": n % 2})} for n in range(4)]
+    assert "'meta.ironic' beside" in asked(read, "a.jsonl", as_lines(texts)).reason
+
+
+@pytest.mark.parametrize(
+    ("row", "column", "values"),
+    [
+        ({"text": STORY}, "obscene", [0, 0, 1, 0]),
+        ({"text": STORY * 9}, "Stimmung", ["froh", "müde", "froh", "froh"]),
+        ({"text": STORY}, "pIC50", [6.1, 7.25, 4.0, 5.5]),
+        ({"text": "Good night"}, "suomi", ["Hyvää yötä", "Öitä", "Nuku hyvin", "Kauniita unia"]),
+        (PAIR, "Wort", ["Eiche", "Ulme", "Esche", "Birke", "Linde", "Erle"]),
+        (PAIR, "subject", ["My parcel has not come", "The lid was cracked through"]),
+    ],
+)
+def test_labels_and_second_texts_under_any_name_are_asked_about(read, row, column, values):
+    table = as_table([METADATA | row | {column: value} for value in values])
+    assert f"has '{column}' beside" in asked(read, "a.csv", table).reason
+
+
+def ordinary_rows(n):
+    """With the columns of well-known data sets, and others whose values show what they are."""
+    text, url, day = f"{STORY * 5} {n}", f"https://a.example/{n}", f"2019-04-{n % 28 + 1:02}"
+    name, digest, turns = f"name {n % 7}", f"{n * 7919:032x}", chat(f"Question {n}", text)
+    return {
+        "alpaca": {"instruction": f"Q{n}", "input": "", "output": text, "text": f"Q{n}\n{text}"},
+        "dolly": {"instruction": "Q", "context": "", "response": text, "category": name},
+        "c4": {"text": text, "timestamp": f"{day}T12:57:54Z", "url": url},
+        "fineweb": {"text": text, "id": f"<urn:{digest}>", "dump": f"CC-MAIN-2013-{n % 3}"}
+        | {"url": url, "date": day, "file_path": f"s3://a/{n}", "language": "en"}
+        | {"language_score": 1 / (n + 1), "token_count": n * 37 % 101},
+        "wikipedia": {"id": str(n * 3), "url": url, "title": f"Page {n}", "text": text},
+        "pile": {"text": text, "meta": {"pile_set_name": name}},
+        "ultrachat": {"prompt": f"Question {n}", "prompt_id": digest, "messages": turns},
+        "openhermes": {"conversations": turns, "source": name, "category": name, "topic": name}
+        | {"skip_prompt_formatting": (None, False, True)[n % 3], "views": n % 4, "idx": digest}
+        | {"custom_instruction": (None, True)[n % 2], "avatarUrl": url, "model_name": name},
+        "results": {"question": "Q", "answer": f"So it is {n % 9}.", "final": n % 9},
+        "foreign": {"text": text, "Lfd": 5 * n, "Tag der Ernte": day, "odkaz": url, "kod": digest}
+        | {"kieli": ("en", "fi")[n % 2], "Jahr": 1990 + n % 9, "Überschrift": f"Feld {n}"},
+    }
+
+
+@pytest.mark.parametrize("kind", ordinary_rows(0))
+def test_ordinary_data_sets_are_ready(read, kind):
+    items = read("a.jsonl", as_lines(ordinary_rows(n)[kind] for n in range(250)))
+    assert sum(not isinstance(item, Skipped) for item in items) == 250
+
+
+def test_a_prompt_may_be_a_request_with_its_tools(tmp_path, read):
+    tools = [{"type": "function", "function": {"name": "tide"}}]
+    request = {"messages": chat("Q"), "tools": tools, "parallel_tool_calls": True}
+    row = {"preferred_output": chat("Q", "A")[1:], "non_preferred_output": chat("Q", "X")[1:]}
+    (path := tmp_path / "a.jsonl").write_text(as_lines([row | {"input": request}]))
+    (record,) = read_records(Source("a.jsonl", path))
+    assert (record.turns, record.options) == (chat("Q", "A"), {"tools": tools})
+    more = as_lines([row | {"input": request | {"context": "C"}}])
+    assert "'input.context' beside" in asked(read, "a.jsonl", more).reason
+
+
+@pytest.mark.parametrize(
+    ("spans", "template"),
+    [
+        (lambda *t: {"text": t, "answer_start": [0] * len(t)}, "{{ answers.text[0] }}"),
+        (lambda *t: [{"text": text, "answer_start": 0} for text in t], "{{ answers[0].text }}"),
+    ],
+)
+def test_an_answer_may_be_a_span_of_its_context(read, spans, template):
+    def lines(*answers):
+        return as_lines({"context": "C", "question": "Q", "answers": each} for each in answers)
+
+    first, second, third = read("a.jsonl", lines(spans("A"), spans("B", "B"), spans()))
+    assert [first, second] == [chat("Q\n\nC", "A"), chat("Q\n\nC", "B")]
+    assert "no answer" in third.reason
+    several = lines(spans("A", "B"))
+    assert template in asked(read, "a.jsonl", several).reason
+    assert learnt(read("a.jsonl", several, prompt="question", answer=template)) == ["A"]
+
+
 def test_a_rating_that_is_the_answer_is_learnt(read):
     table = as_table([{"text": STORY, "stars": 1}])
     assert learnt(read("a.csv", table, prompt="text", answer="stars")) == ["1"]

@@ -1,6 +1,6 @@
 """What reading a source gives, whatever its format."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -53,6 +53,16 @@ def speakers_in(turns: Sequence[Turn]) -> set[str]:
 def as_context(turns: list[Turn]) -> list[Turn]:
     """The same turns, with no loss on their answers."""
     return [turn | {"weight": 0} if turn["role"] == "assistant" else turn for turn in turns]
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    """In order, at any depth of lists and objects."""
+    waiting = [value]
+    while waiting:
+        if isinstance(value := waiting.pop(), str):
+            yield value
+        elif isinstance(value, list | dict):
+            waiting += reversed(value.values() if isinstance(value, dict) else value)
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 from barnraise.data.refusals import RowError, quoted
 from barnraise.data.tables.meanings import is_filled, word_of
-from barnraise.data.tables.rows import Row
+from barnraise.data.tables.rows import Row, UnclearRowError
 from barnraise.data.tables.values import nested_value, text_of
 
 _LISTS = ("choices", "options", "answer_choices", "answer_options", "alternatives", "candidates")
@@ -16,10 +16,6 @@ _OPTION = re.compile(
     r"\(?([a-j])[).]?|(?:option|choice|opt?|alternative|answer|ans|ending)_?([a-j]|\d)"
 )
 _WHAT = "One of its options"
-
-
-class UnclearIndexError(Exception):
-    """The answer is an option's number, which could count from 0 or from 1."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,11 @@ class Choices:
         # JSON tells a number from a text, so there a number is a place, whatever the options say.
         named = [text for pair in options for text in pair[: 1 if isinstance(answer, int) else 2]]
         if options and word in map(str, range(len(options) + 1)) and word not in named:
-            raise UnclearIndexError(f"an answer such as {quoted(answer)}")
+            raise UnclearRowError(
+                f"options with an answer such as {quoted(answer)}",
+                "which could count from 0 or from 1",
+                '{{ "ABCD"[answer|int] }}',
+            )
         return "\n".join(f"{mark}. {text}" if mark else text for mark, text in options)
 
     def _options(self, row: Row) -> list[tuple[str, str]]:

@@ -8,14 +8,23 @@ from barnraise.data.formats import Format
 from barnraise.data.notes import MAX_COLUMNS, Notes
 from barnraise.data.records import Record
 from barnraise.data.refusals import RowError, refuse
-from barnraise.data.tables.choices import UnclearIndexError
+from barnraise.data.tables.columns import Head
 from barnraise.data.tables.delimited import first_header, read_delimited
 from barnraise.data.tables.fasta import SEQUENCE, read_fasta
 from barnraise.data.tables.jsons import read_json
+from barnraise.data.tables.leftovers import Leftovers
 from barnraise.data.tables.meanings import is_filled
 from barnraise.data.tables.parquet import read_parquet
 from barnraise.data.tables.recognising import Recogniser
-from barnraise.data.tables.rows import MAX_ROW_CHARACTERS, USUAL, Row, Rows, expected_keys, key_of
+from barnraise.data.tables.rows import (
+    MAX_ROW_CHARACTERS,
+    USUAL,
+    Row,
+    Rows,
+    UnclearRowError,
+    expected_keys,
+    key_of,
+)
 from barnraise.data.tables.shapes import keyed
 from barnraise.data.tables.sifting import Condition, LeftOutError, unknown_column
 from barnraise.protocol.limits import MAX_FILE_NAME_LENGTH
@@ -62,7 +71,7 @@ def read_table(
 
 
 class _Reader:
-    """The first rows decide how a table is read. One that fills a new column reopens that."""
+    """The first rows decide how a table is read. One that brings something new reopens that."""
 
     def __init__(self, file: File, layout: Layout, notes: Notes, sample: list[Row]) -> None:
         self._file, self._layout, self._notes = file, layout, notes
@@ -85,20 +94,21 @@ class _Reader:
             if row[key] is not None and row[key] != "" and is_filled(row[key]):
                 self._decide_anew(line, given)
                 break
-        for check in self._reading.checks:
+        for is_new in self._judgement.watches:
+            if is_new(row):
+                self._decide_anew(line, given)
+                break
+        for check in self._judgement.checks:
             check(row)
         try:
-            return self._reading.shape.records(self._file.part, line, row)
-        except UnclearIndexError as error:
-            raise self._recogniser.unclear(
-                f"has options with {error} on line {line:,}, which could count from 0 or from 1. "
-                'Give the answer as a template that says which, such as {{ "ABCD"[answer|int] }}'
-            ) from None
+            return self._shape.records(self._file.part, line, row)
+        except UnclearRowError as error:
+            raise self._head.unclear(error.problem(line)) from None
 
     def finish(self) -> None:
         if self._layout.keep and self._layout.keep != "all":
             condition = Condition(self._layout.keep)
-            if condition.key not in map(key_of, self._columns):
+            if self._head.names.keys().isdisjoint((condition.key, condition.path[0])):
                 raise unknown_column(self._file.name, condition, self._columns)
 
     def _decide_anew(self, line: int, row: Row) -> None:
@@ -118,10 +128,12 @@ class _Reader:
             refuse(f"{name} has over {MAX_COLUMNS:,} columns. Give a list with a row a record.")
         self._sample += (rows := list(map(keyed, rows)))
         self._filled |= {key for row in rows for key, value in row.items() if is_filled(value)}
-        self._recogniser = Recogniser(name, self._columns, self._sample)
-        self._reading = self._recogniser.reading(self._layout)
+        self._head = Head(name, self._columns, self._sample)
+        recognised = Recogniser(self._head).recognised(self._layout)
+        self._shape = recognised.shape
+        self._judgement = Leftovers(self._head, recognised, self._layout).judgement()
         self._notes.add_columns(self._columns)
-        for sentence in self._reading.sentences:
+        for sentence in (recognised.sentence, *self._judgement.sentences):
             self._notes.say(sentence)
 
 

@@ -1,16 +1,17 @@
 """Choosing a table's shape: as its owner says, or else from its names and first rows."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import Any
 
-from barnraise.data.refusals import UnclearLayoutError, listed, quoted
-from barnraise.data.tables import leftovers, rows
+from barnraise.data.refusals import listed, quoted
+from barnraise.data.tables import rows
 from barnraise.data.tables.choices import Choices
-from barnraise.data.tables.leftovers import Doubt, values_of
+from barnraise.data.tables.columns import Head
 from barnraise.data.tables.messages import OPTION_COLUMNS, is_chat, is_message, role_of
-from barnraise.data.tables.rows import Row, is_template, key_of
+from barnraise.data.tables.rows import is_template, key_of
 from barnraise.data.tables.shapes import (
     TRANSCRIPT,
     Chats,
@@ -20,11 +21,15 @@ from barnraise.data.tables.shapes import (
     Formula,
     Instances,
     Pairs,
+    Requests,
     Shape,
+    Spans,
     Texts,
     Transcript,
+    is_request,
+    spans_in,
 )
-from barnraise.data.tables.sifting import Condition, Sieve, is_flag
+from barnraise.data.tables.sifting import is_flag
 from barnraise.data.tables.values import list_of
 from barnraise.protocol.sources import Layout
 
@@ -34,67 +39,34 @@ _MIN_TEXT_CHARACTERS = 10
 _LONG_RATIO = 5
 _HEADING = re.compile(r"(?:\S{1,40} ){0,3}\S{0,40}[^\s.!?]")
 _ANSWER = r"(?:response|answer|completion|output|reply|text|messages|conversations?)"
-_REMEDY = (
-    "Choose the text, the prompt with the answer, or the messages, or write a template: on the "
-    "file's page, in a recipe, or with --text, --prompt and --answer, or --messages."
-)
 
 
 @dataclass(frozen=True)
-class Reading:
+class Recognised:
     shape: Shape
-    checks: list[Callable[[Row], None]]
-    """Each raises an error for a row that is not to be learnt."""
-    sentences: list[str]
+    sentence: str
+    used: set[str]
+    """The keys of the columns that make a record."""
+    better: str | None
+    """The key of the better of two answers."""
+    of_the_pair: set[str]
+    """The keys of all that is said about either of them."""
 
 
 class Recogniser:
-    def __init__(self, name: str, columns: list[str], sample: list[Row]) -> None:
-        self._name, self._columns, self._sample = name, columns, sample
-        self._names = {key_of(column): column for column in reversed(columns)}
+    def __init__(self, head: Head) -> None:
+        self._head, self._names, self._sample = head, head.names, head.rows
         self._better, self._of_the_pair = self._preference()
         self._options = tuple(
             key
             for key in OPTION_COLUMNS
-            if key in self._names and not leftovers.is_plain_text(values_of(key, sample))
+            if key in head.names and not _is_plain_text(head.values(key))
         )
 
-    def reading(self, layout: Layout) -> Reading:
+    def recognised(self, layout: Layout) -> Recognised:
         shape, sentence = self._shape(layout)
-        condition = Condition(layout.keep) if layout.keep not in (None, "all") else None
-        used = self._used(shape)
-        unused = [key for key in reversed(self._names) if key not in used]
-        others = [key for key in unused if not condition or key != condition.key]
-        checks: list[Callable[[Row], None]] = [condition.check] if condition else []
-        if isinstance(shape, Texts):
-            doubt = (
-                None
-                if layout.has_shape
-                else leftovers.beside_texts(others, used.pop(), self._sample)
-            )
-        else:
-            others = [key for key in others if key not in self._of_the_pair]
-            doubt = None if layout.has_shape else self._doubt_about_chats(others, used)
-            if layout.keep != "all":
-                values = {self._names[key]: values_of(key, self._sample) for key in others}
-                checks += Sieve(self._name, self._columns, bool(condition)).checks(values)
-        if doubt:
-            key, what = doubt
-            kept = f"its texts in {shape.text.label}" if isinstance(shape, Texts) else "its chats"
-            column = quoted(self._names[key])
-            raise self.unclear(f"has {column} beside {kept}, which may hold {what}")
-        left = (
-            [f"Columns that are not learnt: {listed(map(self._names.__getitem__, unused))}."]
-            if unused
-            else []
-        )
-        return Reading(shape, checks, [sentence, *left])
-
-    def _doubt_about_chats(self, unused: list[str], used: set[str]) -> Doubt | None:
-        better = self._better and self._better.key
-        if better and better not in used and not leftovers.is_repeated(better, used, self._sample):
-            return better, "the answers to learn"
-        return leftovers.beside_chats(unused, used, self._sample)
+        better = self._better.key if self._better else None
+        return Recognised(shape, sentence, self._used(shape), better, self._of_the_pair)
 
     def _used(self, shape: Shape) -> set[str]:
         if isinstance(shape, Texts):
@@ -102,6 +74,8 @@ class Recogniser:
         keys = {*self._options}
         if isinstance(shape, Instances):
             shape, keys = shape.pairs, keys | {rows.INSTANCES}
+        elif isinstance(shape, Requests):
+            shape = shape.pairs
         fields = [*shape.systems, shape.reasoning]
         if isinstance(shape, Chats):
             fields.append(shape.messages)
@@ -133,7 +107,7 @@ class Recogniser:
                     key
                     for key in self._names
                     if re.fullmatch(rf"(?:{_ANSWER}_?)?{word}(?:_?{_ANSWER})?", key)
-                    and any(map(_is_said, values_of(key, self._sample)))
+                    and any(map(_is_said, self._head.values(key)))
                 ]
                 for word in words
             )
@@ -141,9 +115,7 @@ class Recogniser:
                 about = {key for key in self._names if not set(words).isdisjoint(key.split("_"))}
                 return self._one_of(better), about | {*better, *worse}
         # Beside a usual answer, a rejected one is simply not learnt.
-        return None, {"rejected"} if any(
-            map(_is_said, values_of("rejected", self._sample))
-        ) else set()
+        return None, {"rejected"} if any(map(_is_said, self._head.values("rejected"))) else set()
 
     def _usual_chats(self, systems: list[Field]) -> tuple[Shape, str] | None:
         chats = [k for k in self._names if any(is_chat(row.get(k)) for row in self._sample)]
@@ -155,7 +127,7 @@ class Recogniser:
         if prompt and not answer:
             rare = [key for key in rows.RARE_ANSWERS if key != "a" or prompt.key == "q"]
             if (answer := self._one_of(rare, first=True)) and "text" in self._names:
-                raise self.unclear("could be read as texts or as prompts with answers")
+                raise self._head.unclear("could be read as texts or as prompts with answers")
         if prompt:
             contexts = [self._column(key) for key in rows.CONTEXTS if key != prompt.key]
             if answer:
@@ -171,7 +143,7 @@ class Recogniser:
         if self._better and (is_chat(first := self._first(self._better)) or _is_transcript(first)):
             return self._pairs(Pairs(Column("prompt"), self._better, systems))
         if self._better:
-            raise self.unclear(
+            raise self._head.unclear(
                 f"has answers in {self._better.label}, but no usual name for prompts"
             )
         return None
@@ -183,15 +155,17 @@ class Recogniser:
         return Either(self._better, usual) if usual else self._better
 
     def _first(self, column: Column) -> object:
-        return next(iter(values_of(column.key, self._sample)), None)
+        return next(iter(self._head.values(column.key)), None)
 
     def _usual_texts(self, layout: Layout) -> tuple[Shape, str]:
         if len(self._names) > 1 and (answer := self._one_of(rows.ANSWERS)):
-            raise self.unclear(f"has answers in {answer.label}, but no usual name for prompts")
+            raise self._head.unclear(
+                f"has answers in {answer.label}, but no usual name for prompts"
+            )
         if {"role", "content"} <= self._names.keys():
-            raise self.unclear("has a row for each message, so gather each chat into one row")
+            raise self._head.unclear("has a row for each message, so gather each chat into one row")
         if layout.system:
-            raise self.unclear("has no chats to give a system prompt to")
+            raise self._head.unclear("has no chats to give a system prompt to")
         if text := self._one_of(rows.TEXTS[:1]) or self._one_of(rows.TEXTS):
             return self._texts(text)
         lengths = {key: fmean(_length(row.get(key)) for row in self._sample) for key in self._names}
@@ -199,9 +173,9 @@ class Recogniser:
         length, rest = lengths.pop(longest, 0), max(lengths.values(), default=0)
         least = max(_LONG_RATIO * rest, _MAX_LABEL_CHARACTERS if lengths else _MIN_TEXT_CHARACTERS)
         if length < least or rest > _MAX_LABEL_CHARACTERS:
-            raise self.unclear("has none of the usual shapes")
+            raise self._head.unclear("has none of the usual shapes")
         if not _HEADING.fullmatch(self._names[longest]):
-            raise self.unclear("seems to have no header, so add a row that names the columns")
+            raise self._head.unclear("seems to have no header, so add a row that names the columns")
         text = self._column(longest)
         return Texts(text), f"Each row is a text, from {text.label}, the only long column."
 
@@ -210,7 +184,7 @@ class Recogniser:
 
     def _chats(self, messages: Field, systems: list[Field]) -> tuple[Shape, str]:
         if isinstance(messages, Column):
-            ends = [(list_of(chat) or [None])[-1] for chat in values_of(messages.key, self._sample)]
+            ends = [(list_of(chat) or [None])[-1] for chat in self._head.values(messages.key)]
             if any(map(_is_question, ends)) and (answer := self._answer()):
                 return self._pairs(Pairs(messages, answer, systems))
         chats = Chats(messages, systems, self._one_of(rows.REASONINGS), self._options)
@@ -235,7 +209,18 @@ class Recogniser:
         )
         if isinstance(pairs.prompt, Column) and pairs.prompt.key not in self._names:
             sentence = f"Each row is a chat, from {pairs.answer.label}. Its last answer is learnt."
-        return pairs, sentence + self._besides(pairs)
+        return self._unwrapping(pairs), sentence + self._besides(pairs)
+
+    def _unwrapping(self, pairs: Pairs) -> Pairs | Requests:
+        """Where a prompt or an answer is an object, its text is taken from within."""
+        prompt, answer = pairs.prompt, pairs.answer
+        if type(answer) is Column and any(map(spans_in, self._head.values(answer.key))):
+            pairs = replace(pairs, answer=Spans(self._names[answer.key]))
+        if not isinstance(prompt, Column) or not is_request(self._first(prompt)):
+            return pairs
+        options = (*self._options, *(key for key in OPTION_COLUMNS if key not in self._names))
+        systems = [*pairs.systems, Column("system")]
+        return Requests(replace(pairs, systems=systems, options=options), prompt.key)
 
     def _besides(self, shape: Chats | Pairs) -> str:
         system = f" The system prompt is {shape.systems[0].label}." if shape.systems else ""
@@ -250,7 +235,7 @@ class Recogniser:
         found = found[:1] if first else found
         found += [twin for key in found if (twin := f"{key}_(2)") in self._names]
         if len(found) > 1:
-            raise self.unclear(
+            raise self._head.unclear(
                 f"could be read from any of {listed(map(self._names.__getitem__, found))}"
             )
         return self._column(found[0]) if found else None
@@ -263,14 +248,18 @@ class Recogniser:
 
     def _field(self, value: str, role: str) -> Field:
         if is_template(value):
-            return Formula(value, role, self._columns)
+            return Formula(value, role, self._head.columns)
         if key_of(value) not in self._names:
-            raise self.unclear(f"has no column {quoted(value)}")
+            raise self._head.unclear(f"has no column {quoted(value)}")
         return self._column(key_of(value))
 
-    def unclear(self, problem: str) -> UnclearLayoutError:
-        reason = f"{self._name} {problem}. Its columns are {listed(self._columns)}. {_REMEDY}"
-        return UnclearLayoutError(reason, self._columns)
+
+def _is_plain_text(values: Sequence[Any]) -> bool:
+    """Whether they are texts or lists of texts, none of which is an object, or tries to be."""
+    items = [item for value in values for item in list_of(value) or [value]]
+    return bool(items) and all(
+        isinstance(item, str) and not item.lstrip().startswith(("{", "[{")) for item in items
+    )
 
 
 def _is_said(value: object) -> bool:

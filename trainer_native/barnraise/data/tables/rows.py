@@ -80,6 +80,19 @@ _OPENING_FENCE = re.compile(r"\A```\w*(?=\n)")
 _SEPARATORS = re.compile(r"[\s_-]+")
 
 
+class UnclearRowError(Exception):
+    """A row's answer can be read in two ways, and only a template can say which is meant."""
+
+    def __init__(self, found: str, doubt: str, template: str) -> None:
+        self._found, self._doubt, self._template = found, doubt, template
+
+    def problem(self, line: int) -> str:
+        return (
+            f"has {self._found} on line {line:,}, {self._doubt}. "
+            f"Give the answer as a template that says which, such as {self._template}"
+        )
+
+
 def key_of(name: str) -> str:
     """`system_prompt` for ` System Prompt`."""
     return _key_of(name[:_MAX_NAME_LENGTH])

@@ -3,21 +3,23 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from barnraise.data.records import REASONING_FIELDS, Chat, Document, Turn, as_context
 from barnraise.data.refusals import GuardError, RowError, quoted
 from barnraise.data.tables.choices import Choices
 from barnraise.data.tables.messages import (
     MAX_TURNS,
+    OPTION_COLUMNS,
     finished,
     is_chat,
     options_of,
     turns_if_any,
     turns_of,
 )
-from barnraise.data.tables.rows import INSTANCES, Row, key_of
-from barnraise.data.tables.values import list_of, text_of
+from barnraise.data.tables.rows import INSTANCES, Row, UnclearRowError, key_of
+from barnraise.data.tables.sifting import LeftOutError
+from barnraise.data.tables.values import list_of, nested_value, text_of
 from barnraise.data.templates import Template
 from barnraise.protocol.errors import RefusedError
 
@@ -44,6 +46,34 @@ class Transcript(Column):
         _, *parts = TRANSCRIPT.split(text)
         turns = [{"role": r, "content": c} for r, c in zip(parts[::2], parts[1::2], strict=True)]
         return turns if turns[-1]["content"].strip() else turns[:-1]  # A prompt ends in a cue.
+
+
+class Spans(Column):
+    """Answers that are pieces of a passage, with the places where they start, as SQuAD's are."""
+
+    def value(self, row: Row) -> Any:
+        if (texts := spans_in(value := row.get(self.key))) is None:
+            return value
+        if not texts:
+            raise LeftOutError(f"{self.subject} is empty, so its question has no answer.")
+        if any(text != texts[0] for text in texts):
+            first = "[0].text" if list_of(value) else ".text[0]"
+            raise UnclearRowError(
+                f"several answers in {self.label}",
+                "of which one or all could be meant",
+                f"{{{{ {self.key}{first} }}}}",
+            )
+        return texts[0]
+
+
+def spans_in(value: Any) -> list[Any] | None:
+    """From two lists side by side, or from a list of objects. None for anything else."""
+    value = nested_value(value)
+    if isinstance(value, dict) and "answer_start" in value:
+        return texts if isinstance(texts := value.get("text"), list) else [texts]
+    if isinstance(value, list) and all(isinstance(v, dict) and "answer_start" in v for v in value):
+        return [span.get("text") for span in value]
+    return None
 
 
 class Either(Column):
@@ -223,7 +253,27 @@ class Instances:
         return [chat for each in rows for chat in self.pairs.records(part, line, each)]
 
 
-Shape = Texts | Chats | Pairs | Instances
+@dataclass(frozen=True)
+class Requests:
+    """Each prompt is an object with messages and tools, as in OpenAI's preference format."""
+
+    pairs: Pairs
+    key: str
+    fields: ClassVar = ("messages", "system", *OPTION_COLUMNS)
+    """Those of the object that are used."""
+
+    def records(self, part: str, line: int, row: Row) -> list[Chat]:
+        if is_request(request := nested_value(row.get(self.key))):
+            own = {key: request[key] for key in self.fields if request.get(key)}
+            row = row | {self.key: own.pop("messages")} | own
+        return self.pairs.records(part, line, row)
+
+
+def is_request(value: Any) -> bool:
+    return isinstance(value := nested_value(value), dict) and is_chat(value.get("messages"))
+
+
+Shape = Texts | Chats | Pairs | Instances | Requests
 
 
 def keyed(row: Mapping[Any, Any]) -> Row:

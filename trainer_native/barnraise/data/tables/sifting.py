@@ -2,13 +2,15 @@
 
 import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from barnraise.data.refusals import RowError, UnclearLayoutError, quoted
 from barnraise.data.tables import meanings
-from barnraise.data.tables.meanings import is_filled, word_of
+from barnraise.data.tables.columns import Cells, Head, value_at
+from barnraise.data.tables.meanings import FLAGS, TRUTHS, is_filled, word_of
 from barnraise.data.tables.rows import Row, key_of
 from barnraise.protocol.sources import CONDITION
 
@@ -22,10 +24,11 @@ _BLAME = (
     "failed",
 )
 _VERDICTS = dict.fromkeys(_PRAISE, True) | dict.fromkeys(_BLAME, False)
-_TRUTHS = {"true": True, "false": False}
-_FLAGS = _TRUTHS | dict.fromkeys(("1", "yes", "y"), True) | dict.fromkeys(("0", "no", "n"), False)
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _HOW = "on the file's page, with `keep` in a recipe, or with --keep"
+
+Check = Callable[[Row], None]
+"""It raises an error for a row that is not to be learnt."""
 
 
 class LeftOutError(RowError):
@@ -33,7 +36,7 @@ class LeftOutError(RowError):
 
 
 def is_flag(value: Any) -> bool:
-    return word_of(value) in _FLAGS
+    return word_of(value) in FLAGS
 
 
 def marks_as_bad(key: str, value: Any) -> bool:
@@ -48,9 +51,12 @@ class Condition:
         assert parts, "A layout checks it."
         self.column, self._sign, self._wanted = (part.strip(" '\"") for part in parts.groups())
         self.key = key_of(self.column)
+        self.path = tuple(self.key.split("."))
+        """It may be a field of an object, as in `metadata.score`."""
 
     def check(self, row: Row) -> None:
-        if not is_filled(value := row.get(self.key)):
+        value = row[self.key] if self.key in row else value_at(self.path, row)
+        if not is_filled(value):
             raise LeftOutError(f"Its {quoted(self.column)} is empty or missing.")
         if not self._holds(word_of(value), word_of(self._wanted)):
             wanted = f"{self._sign} {self._wanted[:60]}"
@@ -58,7 +64,7 @@ class Condition:
 
     def _holds(self, word: str, wanted: str) -> bool:
         if self._sign not in _ORDERS:
-            return (_FLAGS.get(word, word) == _FLAGS.get(wanted, wanted)) != (self._sign == "!=")
+            return (FLAGS.get(word, word) == FLAGS.get(wanted, wanted)) != (self._sign == "!=")
         try:
             return bool(_ORDERS[self._sign](_number(word), _number(wanted)))
         except ValueError:
@@ -79,68 +85,81 @@ def unknown_column(name: str, condition: Condition, columns: list[str]) -> Uncle
 class Sieve:
     """The checks that a row of chats must pass. An ordinary table has none."""
 
-    def __init__(self, name: str, columns: list[str], is_chosen: bool) -> None:
+    def __init__(self, head: Head, is_chosen: bool) -> None:
         """`is_chosen` says that the owner has given a condition, and so is asked no more."""
-        self._name, self._columns, self._is_chosen = name, columns, is_chosen
+        self._head, self._is_chosen = head, is_chosen
 
-    def checks(self, unused: Mapping[str, Sequence[Any]]) -> list[Callable[[Row], None]]:
-        """For the columns that are no part of a record, each with its first values."""
-        checks: list[Callable[[Row], None]] = []
-        for column, values in unused.items():
-            key = key_of(column)
-            if meanings.MEDIA.fullmatch(key):
-                checks.append(partial(_check_media, key, column))
-            elif words := _words_for(key):
-                checks.append(partial(self._check_verdict, key, column, words))
-            elif meanings.STATUS.fullmatch(key) or _are_verdicts(values):
-                checks.append(partial(self._check_status, key, column))
+    def checks(self, unused: Iterable[Cells]) -> list[Check]:
+        """For the columns that are no part of a record."""
+        checks: list[Check] = []
+        for cells in unused:
+            if meanings.MEDIA.fullmatch(cells.key):
+                checks.append(partial(_check_media, cells))
+            elif words := _words_for(cells.key):
+                if not all(map(meanings.CONTAINER.fullmatch, cells.path[:-1])):
+                    # A field such as `asker.verified` need not be about the answer.
+                    words = {word: True for word, is_good in words.items() if is_good}
+                checks.append(partial(self._check_verdict, cells, words))
+            elif meanings.STATUS.fullmatch(cells.key) or _are_verdicts(cells.values):
+                checks.append(partial(self._check_status, cells))
         return checks
 
-    def _check_verdict(self, key: str, column: str, words: Mapping[str, bool], row: Row) -> None:
-        if not is_filled(value := row.get(key)):
+    def _check_verdict(self, cells: Cells, words: Mapping[str, bool], row: Row) -> None:
+        if not is_filled(value := cells.of(row)):
             return
         if (is_good := words.get(key_of(word_of(value)))) is None:
-            self._ask(column, value)
+            self.ask(cells, value)
         elif not is_good:
             raise LeftOutError(
-                f"Its {quoted(column)} is {quoted(value)}, which marks a bad answer."
+                f"Its {quoted(cells.name)} is {quoted(value)}, which marks a bad answer."
             )
 
-    def _check_status(self, key: str, column: str, row: Row) -> None:
+    def _check_status(self, cells: Cells, row: Row) -> None:
         """Such a word may be about the answer, or about what the chat is about."""
-        if isinstance(value := row.get(key), str) and key_of(value) in _BLAME:
-            self._ask(column, value)
+        if isinstance(value := cells.of(row), str) and key_of(value) in _BLAME:
+            self.ask(cells, value)
 
-    def _ask(self, column: str, value: Any) -> None:
+    def ask(self, cells: Cells, value: Any) -> None:
         if not self._is_chosen:
-            example = (
-                f"{column[:60]} >= 4" if word_of(value)[-1:].isdigit() else f"{column[:60]} = good"
-            )
+            example = f"{cells.name[:60]} {_comparison(cells.key, [*cells.values, value])}"
             raise UnclearLayoutError(
-                f"{self._name} has the column {quoted(column)}, with values such as "
+                f"{self._head.name} has the column {quoted(cells.name)}, with values such as "
                 f"{quoted(value)}, which may mark some answers as bad. Say which rows to learn "
                 f'{_HOW}: "all", or a condition such as "{example}".',
-                self._columns,
+                self._head.columns,
                 "rows",
             )
+
+
+def _comparison(key: str, values: Sequence[Any]) -> str:
+    """One that fits those values, as an example."""
+    words = list(dict.fromkeys(word_of(value)[:60] for value in values))
+    is_bad = bool(meanings.BAD.fullmatch(key))
+    if set(words) <= {"0", "1"}:
+        return "= 0" if is_bad else "= 1"
+    with suppress(ValueError):
+        return f"{'<' if is_bad else '>='} {sorted(words, key=_number)[len(words) // 2]}"
+    known = _words_for(key) or FLAGS | _VERDICTS
+    best = max(words, key=lambda word: known.get(key_of(word), 0.5))
+    return f"{'!=' if known.get(key_of(best)) is False else '='} {best}"
 
 
 def _words_for(key: str) -> dict[str, bool]:
     """Whether each word means a good answer. A rating of 1 may be the best or the worst."""
     if meanings.GOOD.fullmatch(key):
-        return _FLAGS | _VERDICTS
+        return FLAGS | _VERDICTS
     if meanings.BAD.fullmatch(key):
-        return {word: not truth for word, truth in _FLAGS.items()}
-    return _TRUTHS | _VERDICTS if meanings.RATING.fullmatch(key) else {}
+        return {word: not truth for word, truth in FLAGS.items()}
+    return TRUTHS | _VERDICTS if meanings.RATING.fullmatch(key) else {}
 
 
 def _are_verdicts(values: Sequence[Any]) -> bool:
     return bool(values) and all(key_of(word_of(value)) in _VERDICTS for value in values)
 
 
-def _check_media(key: str, column: str, row: Row) -> None:
-    if is_filled(row.get(key)):
+def _check_media(cells: Cells, row: Row) -> None:
+    if is_filled(cells.of(row)):
         raise LeftOutError(
-            f"It comes with a picture, a sound or a film in {quoted(column)}, "
+            f"It comes with a picture, a sound or a film in {quoted(cells.name)}, "
             "which a model of text would not be given."
         )
