@@ -1,8 +1,13 @@
 import pytest
+from tokenizers import Tokenizer, models
 
 from barnraise.data.chats import ChatTemplate
+from barnraise.data.pretrained import Voice
 from barnraise.data.refusals import GuardError
 from barnraise.data.templates import Template, budgets
+from barnraise.models.portable import CONFIG, TEMPLATE, portable
+from barnraise.models.voices import voice_in
+from barnraise.protocol.errors import RefusedError
 from tests.data.chat_styles import CHATML, GEMMA, LLAMA, MISTRAL, TAGGED, THINKING, TOKENS
 from tests.data.test_chats import turns as chat
 
@@ -81,3 +86,14 @@ def test_a_hostile_template_is_stopped_with_the_cause(monkeypatch, cause, source
     with pytest.raises(GuardError, match=cause):
         Template(source).render({"x": [1]})
     assert Template("{{ x[0] + 1 }}").render({"x": [1]}) == "2"
+
+
+def test_a_template_that_is_not_utf_8_is_refused(tmp_path):
+    Tokenizer(models.BPE()).save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / TEMPLATE).write_bytes("Réponse\r\n".encode())
+    assert voice_in(tmp_path, {}, "base").template == "Réponse\n"
+    (tmp_path / TEMPLATE).write_bytes(content := "Réponse".encode("cp1252"))
+    with pytest.raises(RefusedError, match=r"base has a chat_template\.jinja that is not UTF-8"):
+        voice_in(tmp_path, {}, "base")
+    with pytest.raises(RefusedError, match="not UTF-8"):
+        portable({CONFIG: b'{"model_type": "llama"}', TEMPLATE: content}, Voice(), "float32")

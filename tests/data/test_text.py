@@ -69,6 +69,14 @@ def test_another_encoding_is_asked_for_with_samples_and_then_read(tmp_path, text
     assert read(tmp_path, text.encode(encoding), encoding=encoding) == text
 
 
+@pytest.mark.parametrize(
+    ("text", "written", "named"),
+    [("𠮷野家 ß", "gb18030", "gbk"), ("①髙", "cp932", "shift_jis"), ("똠방", "cp949", "euc-kr")],
+)
+def test_a_name_covers_the_superset_that_browsers_read(tmp_path, text, written, named):
+    assert read(tmp_path, text.encode(written), encoding=named) == text
+
+
 def test_a_mark_outranks_the_named_encoding_and_utf_8_is_never_garbled(tmp_path):
     assert read(tmp_path, TEXT.encode("utf-8-sig"), encoding="windows-1250") == TEXT
     assert read(tmp_path, TEXT.encode("cp1252"), encoding="Latin1") == TEXT

@@ -81,5 +81,12 @@ def read_json(path: Path, name: str) -> dict[str, Any]:
     return table
 
 
+def template_text(content: bytes, name: str) -> str:
+    try:
+        return content.decode()
+    except UnicodeError:
+        refuse(f"{name} has a chat_template.jinja that is not UTF-8. Save it as UTF-8.")
+
+
 def refuse(reason: str) -> NoReturn:
     raise RefusedError(Code.BAD_RECIPE, f"model.pretrained: {printable(reason)}") from None

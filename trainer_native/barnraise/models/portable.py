@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from barnraise.data.pretrained import Voice
+from barnraise.models.folders import template_text
 from barnraise.protocol.exports import Precision
 
 Table = dict[str, Any]
@@ -40,7 +41,7 @@ def portable(files: Mapping[str, bytes], voice: Voice, precision: Precision) -> 
         generation.setdefault("bos_token_id", config["bos_token_id"])
     tokenizer = _tokenizer_config(_table_in(files, TOKENIZER_CONFIG), voice)
     if TEMPLATE in files:  # Some programs look only here, and would find the base's.
-        tokenizer["chat_template"] = files[TEMPLATE].decode("utf-8", "replace")
+        tokenizer["chat_template"] = template_text(files[TEMPLATE], "The model")
     tables = {CONFIG: config, GENERATION: generation, TOKENIZER_CONFIG: tokenizer}
     return {name: as_json(table) for name, table in tables.items()}
 

@@ -6,7 +6,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from barnraise.data.pretrained import Voice
-from barnraise.models.folders import read_json, refuse
+from barnraise.models.folders import read_json, refuse, template_text
 
 _TOKEN_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
 _SPECIAL_TOKENS = ("bos_token", "eos_token", "pad_token", "unk_token")
@@ -42,13 +42,15 @@ def voice_in(source: Path, config: dict[str, Any], name: str) -> Voice:
     ends = [table.get("eos_token_id") for table in (config, generation)]
     ends.append(tokenizer.token_to_id(special.get("eos_token", "")))
     stops = {n for ids in filter(_are_ids, ends) for n in (ids if isinstance(ids, list) else [ids])}
-    return Voice(template=_template(source, settings), special_tokens=special, stops=sorted(stops))
+    return Voice(
+        template=_template(source, settings, name), special_tokens=special, stops=sorted(stops)
+    )
 
 
-def _template(source: Path, settings: dict[str, Any]) -> str:
+def _template(source: Path, settings: dict[str, Any], name: str) -> str:
     """A model that has a template of its own for chats with tools gets one that holds both."""
     if (path := source / "chat_template.jinja").is_file():
-        return path.read_text("utf-8", "replace")
+        return template_text(path.read_bytes(), name).replace("\r\n", "\n")
     template = settings.get("chat_template")
     if isinstance(template, list):
         named = {str(t.get("name")): t.get("template") for t in template if isinstance(t, dict)}

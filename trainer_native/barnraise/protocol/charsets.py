@@ -60,6 +60,8 @@ def standard_name(label: str) -> str:
 def codec_of(name: str | None) -> str:
     """Python's name for a standard one. UTF-8 is the default."""
     known = webencodings.lookup(name or "utf-8")
+    if known and known.name == "gbk":  # The WHATWG reads it as this superset, unlike the library.
+        return "gb18030"
     return str(known.codec_info.name if known else name)
 
 

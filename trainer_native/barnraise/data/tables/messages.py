@@ -6,6 +6,7 @@ from typing import Any
 
 from barnraise.data.records import REASONING_FIELDS, Turn, is_learnt
 from barnraise.data.refusals import RowError, quoted
+from barnraise.data.tables.meanings import FLAGS, MEDIA, word_of
 from barnraise.data.tables.rows import MAX_ROW_CHARACTERS, TOO_LONG, Row, key_of
 from barnraise.data.tables.sifting import marks_as_bad
 from barnraise.data.tables.values import list_of, nested_value, text_of
@@ -24,8 +25,6 @@ _ROLES = {
 _SPEAKERS = ("role", "from", "speaker", "author")
 _SPEECHES = ("content", "value", "text", "message", "parts")
 _LEARNT_FLAGS = ("weight", "train", "training", "trainable", "loss", "loss_mask", "step_loss_mask")
-_TRUTHS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
-_MEDIA = ("image", "images", "image_url", "audio", "audios", "video", "videos")
 _REASONING_LISTS = ("reasoning_details", "thinking_blocks")
 _TOOL_COLUMNS = ("tools", "functions")
 OPTION_COLUMNS = (*_TOOL_COLUMNS, "documents", "chat_template_kwargs")
@@ -163,7 +162,7 @@ def _take(fields: dict[str, Any], names: tuple[str, ...]) -> Any:
 
 def _others(fields: dict[str, Any], role: str, what: str) -> Turn:
     """A message's fields, apart from its role and its content."""
-    if any(fields.get(name) for name in _MEDIA):
+    if any(value and MEDIA.fullmatch(str(name)) for name, value in fields.items()):
         raise RowError(f"{what} comes with a picture, a sound or a film, which is not text.")
     calls = fields.pop("tool_calls", None) or fields.pop("function_call", None)
     if calls := _objects(calls, f"{what}'s call of a tool"):
@@ -185,7 +184,7 @@ def _is_to_be_learnt(fields: dict[str, Any], role: str, what: str) -> bool:
     """Takes out the flags with which other trainers say so. Only an answer's count."""
     flags = {name: fields.pop(name) for name in (*_LEARNT_FLAGS, "masked") if name in fields}
     for name, value in flags.items() if role == "assistant" else ():
-        if (truth := _TRUTHS.get(str(value).lower())) is None:
+        if (truth := FLAGS.get(word_of(value))) is None:
             raise RowError(f"{what} has the {name} {quoted(str(value))}. Use 0 or 1.")
         if truth == (name == "masked"):
             return False
@@ -196,7 +195,9 @@ def _is_to_be_learnt(fields: dict[str, Any], role: str, what: str) -> bool:
 
 def _are_parts(content: Any) -> bool:
     return isinstance(content, list) and all(
-        isinstance(part, dict) and part.get("type") in ("text", *_MEDIA) for part in content
+        isinstance(part, dict)
+        and (part.get("type") == "text" or MEDIA.fullmatch(str(part.get("type"))))
+        for part in content
     )
 
 
