@@ -1,13 +1,21 @@
 """A workbook is read as it is shown."""
 
 import io
+import re
+import zipfile
 from datetime import date, datetime, time, timedelta
 
 import openpyxl
 import pytest
+from openpyxl.cell.rich_text import CellRichText, TextBlock
+from openpyxl.cell.text import InlineFont
+from openpyxl.styles import Font
+from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 
+from barnraise.data.reading import UnclearLayoutError
 from barnraise.protocol.errors import RefusedError
-from tests.data.test_tables import chat, read
+from tests.data.test_archives import as_zip
+from tests.data.test_tables import as_workbook, chat, read
 
 __all__ = ["read"]
 
@@ -43,6 +51,9 @@ def saved(book):
         (12345678901234, "General", "12345678901234"),
         (0.000012, "General", "0.000012"),
         (12, "@", "12"),
+        ("b7", '"Plot "@', "Plot b7"),
+        ("b7", '0.0;-0.0;0;"<"@">"', "<b7>"),
+        ("b7", '0.0 "kg"', "b7"),
         (MOMENT, "mmmm yyyy", "February 2024"),
         (MOMENT, "DD.MM.YYYY", "09.02.2024"),
         (MOMENT, "[$-409]dddd, mmm d, yy h:mm AM/PM;@", "Friday, Feb 9, 24 3:04 PM"),
@@ -87,3 +98,74 @@ def test_a_merged_cell_belongs_to_each_row_that_it_covers(read):
         chat("Q2\n\nC", "A"),
         chat("Q3", "B"),
     ]
+
+
+def with_shared_strings(content):
+    """As Excel writes texts. openpyxl puts them within their cells."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        parts = {name: archive.read(name).decode() for name in archive.namelist()}
+    texts = []
+
+    def shared(cell):
+        texts.append(f"<si>{cell[1]}</si>")
+        return f't="s"><v>{len(texts) - 1}</v>'
+
+    sheet, kinds = "xl/worksheets/sheet1.xml", "[Content_Types].xml"
+    parts[sheet] = re.sub(r't="inlineStr"><is>(.*?)</is>', shared, parts[sheet])
+    assert texts
+    parts["xl/sharedStrings.xml"] = f'<sst xmlns="{SHEET_MAIN_NS}">{"".join(texts)}</sst>'
+    listing = f'<Override PartName="/xl/sharedStrings.xml" ContentType="{SHARED_STRINGS}"/>'
+    parts[kinds] = parts[kinds].replace("</Types>", f"{listing}</Types>")
+    return as_zip({name: text.encode() for name, text in parts.items()})
+
+
+def run(text, **font):
+    return TextBlock(InlineFont(**font), text)
+
+
+@pytest.mark.parametrize("stored", [bytes, with_shared_strings])
+@pytest.mark.parametrize(
+    ("runs", "shown"),
+    [
+        (["3 x 10", run("-4", vertAlign="superscript"), " M"], "3 x 10⁻⁴ M"),
+        (["H", run("2", vertAlign="subscript"), run("O", b=True)], "H₂O"),
+        (["V", run("max", vertAlign="subscript")], "V_(max)"),
+        (["the 2", run("nd", vertAlign="superscript")], "the 2nd"),
+    ],
+)
+def test_raised_and_lowered_text_keeps_its_meaning(read, stored, runs, shown):
+    sheet = (book := openpyxl.Workbook()).active
+    sheet.append(["question", "answer"])
+    sheet.append(["Q", CellRichText(runs)])
+    assert read("a.xlsx", stored(saved(book))) == [chat("Q", shown)]
+
+
+@pytest.mark.parametrize("stored", [bytes, with_shared_strings])
+def test_hidden_and_struck_out_rows_are_skipped_with_the_reason(read, stored):
+    sheet = (book := openpyxl.Workbook()).active
+    sheet.append(["question", "answer"])
+    for number in range(2, 252):
+        sheet.append(["Q", "Filtered"])
+        sheet.row_dimensions[number].hidden = True
+    for answer in ("Old", CellRichText([run("7", strike=True), "8"]), "A"):
+        sheet.append(["Q", answer])
+    sheet["B252"].font = Font(strike=True)
+    *hidden, whole, partly, kept = read("a.xlsx", stored(saved(book)))
+    assert ["hidden" in row.reason for row in hidden] == [True] * 250
+    assert [(row.line, "struck out" in row.reason) for row in (whole, partly)] == [
+        (252, True),
+        (253, True),
+    ]
+    assert kept == chat("Q", "A")
+
+
+@pytest.mark.parametrize("header", [["question", "answer"], ["Prompt", "Response", "id"]])
+def test_a_second_sheet_that_could_be_read_as_well_is_asked_about(read, header):
+    sheets = {"May": [["question", "answer"], ["Q", "A"]], "Notes": [["By hand"], ["in 2020"]]}
+    assert read("a.xlsx", as_workbook(**sheets)) == [chat("Q", "A")]
+    book = as_workbook(**sheets, June=[header, ["R", "B"]])
+    for name, content in (("a.xlsx", book), ("a.zip", as_zip({"a.xlsx": book}))):
+        with pytest.raises(UnclearLayoutError, match=r"'May', 'June'.*--sheet") as asked:
+            read(name, content)
+        assert asked.value.question == "sheet"
+        assert read(name, content, sheet="June") == [chat("R", "B")]

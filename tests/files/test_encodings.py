@@ -1,4 +1,4 @@
-"""Choosing an encoding or rows on a file's page, and what stored files keep."""
+"""Choosing an encoding, a sheet or rows on a file's page, and what stored files keep."""
 
 import gzip
 from importlib import import_module
@@ -9,6 +9,7 @@ from django.apps import apps
 from barnraise.data.reading import read_records
 from barnraise.protocol.sources import Layout, Skipped
 from tests.data.test_archives import as_zip
+from tests.data.test_tables import GRID, as_workbook
 from tests.data.test_text import CZECH, TEXT, zip_with_unmarked_name
 from tests.factories import work_off
 
@@ -49,6 +50,18 @@ def test_the_page_asks_for_the_encoding_of_names(api, client, owner, project):
     client.post(address, {"name_encoding": "cp852"})
     work_off()
     assert api("get", "files/a.zip/").json()["state"] == "ready"
+
+
+def test_the_page_asks_for_a_sheet(api, client, owner, project):
+    client.force_login(owner)
+    api("post", "files/?name=a.xlsx", as_workbook(May=GRID, June=GRID[:2]))
+    work_off()
+    address = project.files.get(name="a.xlsx").get_absolute_url()
+    page = client.get(address).text
+    assert all(shown in page for shown in ("Pick sheet", "Which sheet", 'name="sheet"'))
+    client.post(address, {"sheet": "June"})
+    work_off()
+    assert api("get", "files/a.xlsx/").json()["survey"]["records"] == 1
 
 
 def stored(project, name, content, **fields):

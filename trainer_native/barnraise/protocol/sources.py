@@ -17,7 +17,7 @@ ChatPart = Literal[
 ]
 """What a chat may hold that some templates have no place for."""
 ClassFolder = Literal["outer", "inner", "path"]
-Question = Literal["columns", "rows", "classes", "encoding", "names"]
+Question = Literal["columns", "rows", "sheet", "classes", "encoding", "names"]
 """What the owner of a file whose meaning is unclear must choose."""
 
 _Field = Annotated[

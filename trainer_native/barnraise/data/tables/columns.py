@@ -85,7 +85,9 @@ class Cells:
 
     def fields(self) -> Iterator["Cells"]:
         """None, unless every value is an object."""
-        objects = [nested_value(value) if is_filled(value) else {} for value in self.by_row]
+        objects: list[Any] = [
+            nested_value(value) if is_filled(value) else {} for value in self.by_row
+        ]
         if len(self.path) == _MAX_DEPTH or not all(isinstance(each, dict) for each in objects):
             return
         names = {key_of(str(name)): name for each in objects for name in each}

@@ -1,4 +1,7 @@
-"""A number or a date as Excel shows it under a format, in English. See ECMA-376-1, 18.8.31."""
+"""A number, a date or a text as Excel shows it under a format, in English.
+
+See ECMA-376-1, 18.8.31.
+"""
 
 import operator
 import re
@@ -6,6 +9,9 @@ from datetime import date, datetime, time, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal
 from fractions import Fraction
 from functools import lru_cache
+
+from barnraise.data.refusals import refuse
+from barnraise.data.tables.rows import MAX_ROW_CHARACTERS
 
 _MAX_FORMAT_LENGTH = 255  # As in Excel.
 _LEAST_WITHOUT_EXPONENT = 1e-9
@@ -37,12 +43,25 @@ Moment = datetime | date | time | timedelta
 
 
 def shown(value: float | Moment, code: str) -> str:
-    sections = _sections(code[:_MAX_FORMAT_LENGTH])
+    sections = [each for each in _sections(code[:_MAX_FORMAT_LENGTH])[:3] if "@" not in each]
+    if not sections:
+        return shown_text(general(value) if isinstance(value, float) else str(value), code)
     if not isinstance(value, int | float):
         return _moment(value, sections[0]).strip()
     tokens, sign = _section_for(value, sections)
     text = _number(Decimal(f"{abs(value):.15g}"), tokens).strip()
     return sign * bool(re.search("[1-9]", text)) + text
+
+
+def shown_text(text: str, code: str) -> str:
+    """The section for text is the fourth, or else a last one that has an @ in it."""
+    *others, last = _sections(code[:_MAX_FORMAT_LENGTH])
+    if not text or (len(others) < 3 and "@" not in last):
+        return text
+    pieces = [text if token.lower() in ("@", "general") else _literal(token) for token in last]
+    if sum(map(len, pieces)) > max(len(text), MAX_ROW_CHARACTERS):
+        refuse(f"A cell's format makes it over {MAX_ROW_CHARACTERS:,} characters long.")
+    return "".join(pieces)
 
 
 def general(value: float) -> str:
@@ -61,8 +80,7 @@ def _sections(code: str) -> list[Tokens]:
             sections.append([])
         else:
             sections[-1].append(token)
-    numeric = [tuple(section) for section in sections[:3] if "@" not in section]
-    return numeric or [("General",)]
+    return list(map(tuple, sections))
 
 
 def _section_for(value: float, sections: list[Tokens]) -> tuple[Tokens, str]:

@@ -152,14 +152,15 @@ def _rows(file: File, kind: Format, layout: Layout, notes: Notes) -> Rows:
 
 
 def _sample(rows: Rows) -> list[tuple[int, Row | RowError]]:
-    sample, length = [], 0
+    sample, length, count = [], 0, 0
     for line, row in rows:
         try:
             length += len(repr(row))
         except RecursionError:
             row = RowError("It is nested too deeply.")
         sample.append((line, row))
-        if len(sample) == _SAMPLE_ROWS or length > MAX_ROW_CHARACTERS:
+        count += not isinstance(row, LeftOutError)  # A filter may hide all the first rows.
+        if count == _SAMPLE_ROWS or length > MAX_ROW_CHARACTERS:
             break
     return sample
 

@@ -1,4 +1,4 @@
-"""Excel workbooks. A cell gives what it shows: its last calculated value, in its format."""
+"""Excel workbooks: which sheet is read, and the rows that it shows."""
 
 import re
 import warnings
@@ -7,18 +7,16 @@ from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any
 
-import openpyxl
-from openpyxl.cell.cell import ERROR_CODES
 from openpyxl.utils.cell import range_boundaries
-from openpyxl.utils.escape import unescape
 
 from barnraise.data.archives import checked_zip
 from barnraise.data.files import File
 from barnraise.data.notes import Notes
-from barnraise.data.refusals import GuardError, listed, quoted, refuse
+from barnraise.data.refusals import GuardError, UnclearLayoutError, listed, quoted, refuse
+from barnraise.data.tables.cells import Struck, open_book, shown_rows
 from barnraise.data.tables.grids import SAMPLE_ROWS, Grid, find_header, named_rows, trimmed
-from barnraise.data.tables.number_formats import general, shown
 from barnraise.data.tables.rows import Rows, key_of
+from barnraise.data.tables.sifting import LeftOutError
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.wording import short_bytes
 
@@ -30,8 +28,6 @@ _BLOCK_BYTES, _TAG_BYTES = 1024 * 1024, 200
 _MERGED = re.compile(
     rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]{1,3}\d{1,7}:[A-Z]{1,3}\d{1,7})["']"""
 )
-# These two show as each reader's own country writes dates, so no one spelling is the file's.
-_LOCAL_DATES = {"mm-dd-yy": "yyyy-mm-dd", "m/d/yy h:mm": "yyyy-mm-dd hh:mm"}
 
 _Merged = dict[int, list[tuple[int, int]]]
 """By first row, each range's first column and its last row."""
@@ -46,7 +42,7 @@ def read_workbook(file: File, sheet: str | None, expected: frozenset[str], notes
             )
             raise GuardError(reason, Code.TOO_LARGE)
         with warnings.catch_warnings(action="ignore"):
-            book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
+            book = open_book(stream)
         with closing(book):
             sheets = {each.title: each for each in book.worksheets}
             title = _named(sheets, sheet, file) if sheet else _likeliest(sheets, expected, file)
@@ -75,15 +71,32 @@ def _named(sheets: dict[str, Any], wanted: str, file: File) -> str:
 
 
 def _likeliest(sheets: dict[str, Any], expected: frozenset[str], file: File) -> str:
-    """The first sheet with the usual names in its header, or else the one with the most text."""
+    """The first sheet with the usual names in its header, or else the one with the most text.
 
-    def promise(title: str) -> tuple[bool, int, int]:
-        sample = list(islice(_grid(sheets[title], file, {}), SAMPLE_ROWS))
-        known = min(find_header(sample, expected).known, 2) if len(sample) > 1 else 0
-        visible = sheets[title].sheet_state == "visible" and len(sample) > 1
-        return visible, known, 0 if known else len(str(sample))
-
-    return max(sheets, key=promise)
+    If another could be read as well, the owner is asked.
+    """
+    promises, names = dict[str, tuple[bool, int, int]](), dict[str, set[str]]()
+    for title, sheet in sheets.items():
+        sample = list(islice(_grid(sheet, file, {}), SAMPLE_ROWS))
+        header = find_header(sample, expected)
+        known = min(header.known, 2) if len(sample) > 1 else 0
+        visible = sheet.sheet_state == "visible" and len(sample) > 1
+        promises[title] = visible, known, 0 if known else len(str(sample))
+        names[title] = set(map(key_of, header.cells))
+    best = max(sheets, key=promises.__getitem__)
+    alike = [
+        title
+        for title, (visible, known, _) in promises.items()
+        if visible and (names[title] == names[best] or 0 < known == promises[best][1])
+    ]
+    if len(alike) > 1:
+        raise UnclearLayoutError(
+            f"{file.name} has like tables in the sheets {listed(alike)}, and only one sheet is "
+            "read. Copy their rows into one, or choose a sheet: on the file's page, with `sheet` "
+            "in a recipe, or with --sheet.",
+            question="sheet",
+        )
+    return best
 
 
 def _merged(sheet: Any, file: File) -> _Merged:
@@ -106,13 +119,13 @@ def _grid(sheet: Any, file: File, merged: _Merged) -> Grid:
 
     It is not repeated across, or a title over the table would pass for a header.
     """
-    sheet.reset_dimensions()  # Some programs state too few rows.
     spread: dict[int, tuple[str, int]] = {}  # By column, a text and the last row that it covers.
-    for number, row in enumerate(sheet.iter_rows(), 1):
-        if number > _MAX_ROWS:
+    is_first = True
+    for count, (number, row, is_hidden) in enumerate(shown_rows(sheet), 1):
+        if max(number, count) > _MAX_ROWS:
             refuse(f"{file.name} has more rows than Excel allows. Save it as CSV.")
         file.allowance.spend(len(row) + len(spread))
-        cells = trimmed(["" if cell.value is None else _text(cell) for cell in row])
+        cells = trimmed(row)
         spread = {column: each for column, each in spread.items() if each[1] >= number}
         for column, (text, _) in spread.items() if cells else ():
             cells += [""] * (column - len(cells))
@@ -120,16 +133,15 @@ def _grid(sheet: Any, file: File, merged: _Merged) -> Grid:
         for left, bottom in merged.get(number, ()):
             if bottom > number and left <= len(cells) and cells[left - 1]:
                 spread[left] = cells[left - 1], bottom
-        if cells:
-            file.allowance.spend(sum(map(len, cells)))  # Every cell can share one long string.
+        if not cells:
+            continue
+        file.allowance.spend(sum(map(len, cells)))  # Every cell can share one long string.
+        if is_first:  # A header names its columns however it looks.
             yield number, cells
-
-
-def _text(cell: Any) -> str:
-    if isinstance(value := cell.value, str):
-        return "" if value in ERROR_CODES else unescape(value)
-    if isinstance(value, bool):
-        return str(value).upper()
-    if (code := cell.number_format) == "General" and isinstance(value, int | float):
-        return general(value)
-    return shown(value, _LOCAL_DATES.get(code, code))
+        elif is_hidden:
+            yield number, LeftOutError("It is hidden in its sheet. Show it to have it learnt.")
+        elif struck := next((cell for cell in cells if isinstance(cell, Struck)), None):
+            yield number, LeftOutError(f"All or a part of its cell {quoted(struck)} is struck out.")
+        else:
+            yield number, cells
+        is_first = False

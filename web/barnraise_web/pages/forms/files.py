@@ -71,7 +71,9 @@ class FileForm(PageForm):
         )
         self.has_names = bool(layout.name_encoding) or file.question == "names"
         self.has_folders = bool(layout.classes) or file.question == "classes"
-        self.has_sheets = file.name.lower().endswith(".xlsx")
+        self.has_sheets = (
+            file.name.lower().endswith(".xlsx") or bool(layout.sheet) or file.question == "sheet"
+        )
         self.fields["shape"].required = self.has_layout
         self.offer("messages", columns)
         self._offer_encodings(file)
