@@ -14,7 +14,7 @@ from functools import cached_property, lru_cache
 from itertools import product, takewhile
 from typing import Any, NamedTuple
 
-from barnraise.data.records import REASONING_FIELDS, Chat, Turn, is_learnt, speakers_in
+from barnraise.data.records import REASONING_FIELDS, Chat, Turn, is_learnt, speakers_in, strings_in
 from barnraise.data.refusals import GuardError, refuse
 from barnraise.data.templates import Template
 from barnraise.protocol.errors import RefusedError
@@ -274,30 +274,22 @@ def _require_context(prompt: str, turns: Sequence[Turn], options: Options) -> No
     if not all(name in prompt for name in speakers_in(turns)):
         refuse(f"{_NAME} leaves out its speakers' names.")
     names = [tool.get("function", {}).get("name") for tool in options.get("tools") or ()]
-    if not all(name in prompt for name in _strings_in(names)):
+    if not all(name in prompt for name in strings_in(names)):
         refuse(f"{_NAME} leaves out its tools.")
     for document in options.get("documents") or ():
-        if not _holds(prompt, max(_strings_in(document), key=len, default="")):
+        if not _holds(prompt, max(strings_in(document), key=len, default="")):
             refuse(f"{_NAME} leaves out its documents.")
 
 
 def _texts_of(turn: Turn) -> Iterator[str]:
-    yield from _strings_in([turn.get(name) for name in ("content", *REASONING_FIELDS)])
-    yield from _strings_in([call["function"] for call in turn.get("tool_calls", ())])
+    yield from strings_in([turn.get(name) for name in ("content", *REASONING_FIELDS)])
+    yield from strings_in([call["function"] for call in turn.get("tool_calls", ())])
 
 
 def _has_calls(answer: str, turn: Turn) -> bool:
     """Some templates write only the first call, and the next may differ from it only in numbers."""
     names = Counter(call["function"]["name"] for call in turn.get("tool_calls", ()))
     return all(answer.count(name) >= count for name, count in names.items() if count > 1)
-
-
-def _strings_in(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings_in(item)
 
 
 def _holds(rendered: str, text: str) -> bool:
