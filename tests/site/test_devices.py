@@ -5,6 +5,7 @@ from barnraise.protocol.work import Allowance
 from barnraise_web.accounts.services import revoke_device
 from barnraise_web.devices.selectors import settings_of
 from tests.factories import Volunteer, api_client, make_project, make_run, work_off
+from tests.visiting import Visitor
 
 JSON = "application/json"
 
@@ -92,3 +93,22 @@ def test_the_page_shows_the_reason_and_the_energy_and_changes_only_what_was_touc
     }
     check_in(device.api, changes={"web_settings": False})
     assert client.post(f"{url}pause/", {"resume": ""}).status_code == 409
+
+
+def test_a_project_that_was_ticked_before_a_refusal_is_saved_after_it(run, owner):
+    device = Volunteer()
+    visitor = Visitor(device.owner)
+    page = visitor.open(f"/dashboard/devices/{device.device.pk}/")
+    refused = page.press("Save", projects=["owner/barn"], hours="whenever")
+    assert refused.status == 400
+    assert "Saved" in refused.press("Save", hours="").text
+    assert settings_of(device.device).projects == ["owner/barn"]
+
+
+def test_a_page_left_open_unticks_no_project_that_was_ticked_elsewhere(run, owner):
+    device = Volunteer()
+    check_in(device.api, changes={"projects": ["owner/old"]})
+    page = Visitor(device.owner).open(f"/dashboard/devices/{device.device.pk}/")
+    check_in(device.api, changes={"projects": ["owner/old", "owner/new"]})
+    page.press("Save", projects=["owner/barn"])
+    assert settings_of(device.device).projects == ["owner/new", "owner/barn"]

@@ -6,7 +6,7 @@ from http import HTTPStatus
 from typing import Any
 
 from django import forms
-from django.http import HttpRequest
+from django.http import HttpRequest, QueryDict
 from pydantic import TypeAdapter, ValidationError
 
 from barnraise.protocol.errors import RefusedError
@@ -21,7 +21,7 @@ class PageForm(forms.Form):
     """Bound on POST. It shows a service's refusal as its own error, and keeps the input."""
 
     def __init__(self, request: HttpRequest, **options: Any) -> None:
-        super().__init__(request.POST if request.method == "POST" else None, **options)
+        super().__init__(request.POST.copy() if request.method == "POST" else None, **options)
         self._refusal: RefusedError | None = None
 
     @contextmanager
@@ -53,11 +53,26 @@ class EditingForm(PageForm):
 
     def __init__(self, request: HttpRequest, **options: Any) -> None:
         super().__init__(request, **options)
-        for field in self.fields.values():
+        for name, field in self.fields.items():
             field.show_hidden_initial = True
+            if isinstance(self.data, QueryDict):
+                # An empty list is posted as nothing, and Django would then take what was just
+                # typed for what the page first showed.
+                self.data.setlistdefault(self.add_initial_prefix(name))
 
     def changes(self) -> dict[str, Any]:
-        return {name: self.cleaned_data[name] for name in self.changed_data}
+        return {name: self._changed_value(name) for name in self.changed_data}
+
+    def _changed_value(self, name: str) -> Any:
+        """Each box of a list counts by itself, so one that was ticked elsewhere stays ticked."""
+        given = self.cleaned_data[name]
+        if not isinstance(given, list):
+            return given
+        shown = forms.MultipleHiddenInput().value_from_datadict(
+            self.data, self.files, self.add_initial_prefix(name)
+        )
+        kept = [item for item in self.initial[name] if item in given or item not in shown]
+        return list(dict.fromkeys(kept + [item for item in given if item not in shown]))
 
 
 class NameField(forms.CharField):
