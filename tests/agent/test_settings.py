@@ -1,4 +1,5 @@
 import json
+import tomllib
 from datetime import UTC, datetime
 
 import pytest
@@ -12,6 +13,7 @@ from barnraise.cli.main import build_app
 from barnraise.home import home_folder
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.hours import includes, parse_hours
+from barnraise.protocol.preferences import Preferences
 
 
 def command(*words):
@@ -35,10 +37,57 @@ def test_hours(hours, inside, outside):
     assert [when for when, moment in moments.items() if includes(hours, moment)] == inside
 
 
-@pytest.mark.parametrize("hours", ["nights", "t-f", "9", "25-3", "9am-5pm", "Mon Tue", "9:75-10"])
+@pytest.mark.parametrize(
+    "hours", ["nights", "t-f", "9", "25-3", "13pm-2am", "9am", "109-5pm", "Mon Tue", "9:75-10"]
+)
 def test_hours_that_are_unclear_are_refused(hours):
     with pytest.raises(ValueError, match="Write as in"):
         parse_hours(hours)
+
+
+@pytest.mark.parametrize(
+    ("line", "stored"),
+    [
+        ("cpu_percent 25%", 25),
+        ("gpu_percent unlimited", 100),
+        ("disk_gb 50GB", 50),
+        ("disk_gb 500 mb", 0.5),
+        ("monthly_gb 1.5T", 1_500),
+        ("memory_gb 8GiB", 8.589935),
+        ("memory_gb none", 0),
+        ("upload_mbit 20 Mbit/s", 20),
+        ("upload_mbit 2Mb/s", 2),
+        ("upload_mbit 2MB/s", 16),
+        ("download_mbit 500kbps", 0.5),
+        ("hottest_celsius 85°C", 85),
+        ("idle_minutes 90s", 1.5),
+        ("on_battery yes", True),
+        ("peers none", "none"),
+        ("hours 10pm-7am", "22:00-07:00"),
+        ("hours 9:30 A.M. to 5 p.m.", "09:30-17:00"),
+        ("hours 9-5pm, Sat 6-11pm", "09:00-17:00, Sat 18:00-23:00"),
+        ("hours weekdays midnight-noon, weekends", "Mon-Fri 00:00-12:00, Sat-Sun"),
+        ("hours Mon-Fri 18-8", "Mon-Fri 18-8"),
+    ],
+)
+def test_set_takes_values_as_people_write_them_and_says_what_it_understood(line, stored):
+    key, *words = line.split()
+    assert f"Set {key} to {json.dumps(stored)}." in command("set", key, *words)
+    assert tomllib.loads(Folders(home_folder()).settings.read_text())[key] == stored
+
+
+@pytest.mark.parametrize(
+    "line", ["cpu_percent 50GB", "disk_gb 25%", "upload_mbit 2MB", "disk_gb off"]
+)
+def test_set_refuses_a_unit_of_another_kind(line):
+    with pytest.raises(BarnraiseError, match=r"is not allowed\. Give a .*number"):
+        command("set", *line.split())
+
+
+def test_set_lists_every_key_with_its_value_and_meaning():
+    listing = command("set")
+    assert tomllib.loads(listing) == Preferences().model_dump()
+    assert all(" # " in line for line in listing.splitlines() if not line.startswith("#"))
 
 
 def test_lengths_of_time():

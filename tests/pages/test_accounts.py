@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.linking import LinkStart
 from barnraise_web.accounts import linking, presence, services
 from barnraise_web.accounts.models import Device
@@ -30,11 +31,22 @@ def test_a_code_survives_signing_up(client):
     asked = client.post(sign_up, fields, follow=True).text
     assert "attic" in asked
     assert "your own terminal" in asked
-    assert not linking.is_confirmed(token)
+    assert not linking.status_of(token).confirmed
 
     assert "Linked, waiting for" in client.post(url, follow=True).text
     assert bearer_of(f"Bearer {token}").owner.username == "ada"
     assert client.post(url).status_code == 404
+
+
+@pytest.mark.parametrize("purpose", ["device", "login"])
+def test_a_code_that_is_not_mine_is_cancelled_and_its_terminal_is_told(as_owner, purpose):
+    url, token = waiting_terminal(purpose)
+    assert '<button name="cancel">This is not mine' in as_owner.get(url).text
+    assert "The code is cancelled" in as_owner.post(url, {"cancel": ""}, follow=True).text
+    assert as_owner.get(url).status_code == as_owner.post(url).status_code == 404
+    assert not bearer_of(f"Bearer {token}")
+    with pytest.raises(RefusedError, match="cancelled on the site"):
+        linking.status_of(token)
 
 
 def test_a_login_is_not_passed_off_as_a_device(as_owner):
@@ -52,7 +64,7 @@ def test_guessing_codes_is_rate_limited(as_owner):
     refused = as_owner.post(url)
     assert refused.status_code == 429
     assert "Try again in" in refused.text
-    assert not linking.is_confirmed(token)
+    assert not linking.status_of(token).confirmed
 
 
 def test_guessing_passwords_is_rate_limited(client, owner):

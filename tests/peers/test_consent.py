@@ -56,10 +56,9 @@ def test_direct_links_need_a_yes_which_is_asked_for_once(link, options, typed, p
 
 def test_a_name_is_neutral_until_it_is_chosen(link):
     link()
+    assert re.fullmatch(r"device-[0-9a-f]{4}", Device.objects.get().name)
     link("--name", "Attic")
-    neutral, chosen = Device.objects.order_by("created_at").values_list("name", flat=True)
-    assert re.fullmatch(r"device-[0-9a-f]{4}", neutral)
-    assert chosen == "Attic"
+    assert Device.objects.get().name == "Attic"
 
 
 def test_a_tab_starts_with_the_relay(run, client, settings):

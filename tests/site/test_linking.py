@@ -23,11 +23,11 @@ def poll(client, offer):
 def test_a_token_works_once_its_code_is_confirmed(client, owner, stranger, purpose, kind):
     offer = start(client, purpose).json()
     terminal = api_client(offer["token"])
-    assert poll(client, offer) == {"confirmed": False}
+    assert poll(client, offer) == {"confirmed": False, "kept": False}
     assert terminal.get("/api/v1/me/").status_code == 401
 
     linking.confirm_link(owner, f" {offer['code'].lower().replace('-', ' ')} ", "here")
-    assert poll(client, offer) == poll(client, offer) == {"confirmed": True}
+    assert poll(client, offer) == poll(client, offer) == {"confirmed": True, "kept": False}
     assert terminal.get("/api/v1/me/").json() == {
         "account": "owner",
         "kind": kind,

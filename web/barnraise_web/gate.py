@@ -88,11 +88,13 @@ def _limit_for(scope: Any, route: ResolverMatch, size: int) -> int:
     bearer = require_bearer(header(scope, b"authorization"))
     if route.view_name in _FROM_SCRIPTS:
         if not (isinstance(bearer, Token) and is_api_token(bearer)):
-            raise RefusedError(Code.FORBIDDEN, "This needs an API token. Run `barnraise login`.")
+            raise RefusedError(
+                Code.FORBIDDEN, "This needs an API token. Run `barnraise login URL`."
+            )
         require_scope(bearer, Token.Scope.WRITE)
         return _upload_limit(bearer.owner, route, size)
     if not isinstance(bearer, Device):
-        raise RefusedError(Code.FORBIDDEN, "This needs a device's token. Run `barnraise link`.")
+        raise RefusedError(Code.FORBIDDEN, "This needs a device's token. Run `barnraise link URL`.")
     if route.view_name == "api:update":
         return own_lease(bearer, route.kwargs["lease_id"]).run.max_update_bytes
     if route.view_name == "api:replay":

@@ -36,8 +36,8 @@ def _checked(name: str) -> str:
         ) from None
 
 
-def token_from_browser(url: str, purpose: Purpose, name: str) -> str:
-    return token_by_code(url, LinkStart(purpose=purpose, name=name), _show)
+def token_from_browser(url: str, purpose: Purpose, name: str, held: str | None = None) -> str:
+    return token_by_code(url, LinkStart(purpose=purpose, name=name, held=held), _show)
 
 
 def _show(offer: LinkOffer) -> None:

@@ -4,9 +4,10 @@ import io
 import sys
 from importlib import import_module
 from importlib.metadata import entry_points, version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from barnraise.cli.exiting import leave
 from barnraise.protocol.errors import BarnraiseError
@@ -29,6 +30,31 @@ _ALONE = {"run": "volunteer"} | dict.fromkeys(["status", "pause", "resume", "set
 """Commands that must start at once or stay small, and so load only their own group."""
 
 
+class _Commands(TyperGroup):
+    """Help names each option's value, where typer would show its Python type, as in `<bool>`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _name_values(self, ctx)
+        return super().parse_args(ctx, args)
+
+
+def _name_values(command: Any, context: Any) -> None:
+    for parameter in command.get_params(context):
+        if hasattr(parameter, "display_type"):  # Not every release of typer has it.
+            name = _name_of_value(parameter, context)
+            parameter.display_type = lambda _, name=name: name
+    for inner in getattr(command, "commands", {}).values():
+        _name_values(inner, context)
+
+
+def _name_of_value(parameter: Any, context: Any) -> str:
+    if "|" in (usual := parameter.display_type(context)):
+        return str(usual).strip("<>")
+    if parameter.param_type_name == "argument" or parameter.is_flag:
+        return ""
+    return str(parameter.opts[0]).rpartition("-")[2].upper()
+
+
 def _show_version(asked: bool) -> None:
     if asked:
         print(f"barnraise {version('barnraise')}")
@@ -45,6 +71,7 @@ def _options(
 
 def build_app(command: str = "") -> typer.Typer:
     app = typer.Typer(
+        cls=_Commands,
         callback=_options,
         no_args_is_help=True,
         add_completion=False,

@@ -53,7 +53,8 @@ def mirror(
     if index.lacks_base:
         print(
             "Warning: the copy lacks the run's base, without which nobody can carry on. The site "
-            "gives it to accounts that may help the run: `barnraise login`, and mirror it again.",
+            "gives it to accounts that may help the run: `barnraise login URL`, and mirror it "
+            "again.",
             file=sys.stderr,
         )
     if as_json:

@@ -8,7 +8,7 @@ import typer
 from barnraise.client import BarnraiseError, Client
 from barnraise.client.addresses import site_url
 from barnraise.client.credentials import find_credentials, require_credentials
-from barnraise.client.linking import is_valid
+from barnraise.client.linking import identity_of
 
 RunName = Annotated[
     str, typer.Argument(metavar="RUN", help="A run's number, or its page's address.")
@@ -41,4 +41,8 @@ def site_of(run: str) -> tuple[str, str | None, int]:
         login = require_credentials("login")
         return login.url, login.token, number
     stored = find_credentials("login")
-    return url, stored.token if stored and stored.url == url and is_valid(stored) else None, number
+    return (
+        url,
+        stored.token if stored and stored.url == url and identity_of(stored) else None,
+        number,
+    )

@@ -11,6 +11,7 @@ from barnraise.agent.settings_file import change_settings, usable_settings
 from barnraise.agent.status import status_of
 from barnraise.home import home_folder
 from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.preferences import MEANINGS, parse_preferences
 from barnraise.protocol.wording import counted, printable
 
 app = typer.Typer()
@@ -74,22 +75,35 @@ def resume() -> None:
 @app.command("set", rich_help_panel=_PANEL)
 def set_(
     key: Annotated[str | None, typer.Argument(help="With none, all are listed.")] = None,
-    value: Annotated[str | None, typer.Argument(help="For projects, a list with commas.")] = None,
+    value: Annotated[
+        list[str] | None, typer.Argument(help="Such as 25%, 50GB, 10pm-7am or yes.")
+    ] = None,
 ) -> None:
     """Change a setting, such as cpu_percent. It applies at once."""
-    path = Folders(home_folder()).settings
     if key is None:
-        settings, mistake = usable_settings(path)
-        _warn(mistake)
-        print(f"# {path}")
-        for name, held in settings.model_dump().items():
-            print(f"{name} = {json.dumps(held, ensure_ascii=False)}")
+        _list_settings()
         return
-    if value is None:
+    if not value:
         raise BarnraiseError("Give a value too, as in `barnraise set cpu_percent 25`.")
     name = key.lower().replace("-", "_")
-    given = value.replace(",", " ").split() if name == "projects" else value.strip()
-    _change({name: given}, printable(f"Set {name}."))
+    text = " ".join(value).strip()
+    given = text.replace(",", " ").split() if name == "projects" else text
+    understood = getattr(parse_preferences({name: given}), name)
+    _change({name: understood}, printable(f"Set {name} to {_written(understood)}."))
+
+
+def _list_settings() -> None:
+    path = Folders(home_folder()).settings
+    settings, mistake = usable_settings(path)
+    _warn(mistake)
+    print(f"# {path}\n# Where 0 is allowed, it means no limit.")
+    for name, held in settings.model_dump().items():
+        line = f"{name} = {_written(held)}"
+        print(f"{line:<24} # {MEANINGS[name]}")
+
+
+def _written(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False).removesuffix(".0")
 
 
 def _change(changes: dict[str, Any], message: str) -> None:

@@ -1,4 +1,4 @@
-"""`link` and `run`."""
+"""`link`, `unlink` and `run`."""
 
 import os
 import sys
@@ -15,12 +15,19 @@ from barnraise.agent.household import Options
 from barnraise.agent.lifeline import exit_with
 from barnraise.agent.settings_file import change_settings, usable_settings
 from barnraise.agent.supervisor import supervise
-from barnraise.cli.codes import SiteUrl, device_name, token_from_browser
+from barnraise.cli.codes import device_name, token_from_browser
 from barnraise.cli.durations import seconds_in
-from barnraise.client.credentials import find_credentials, require_credentials
-from barnraise.client.linking import device_token, keep_token
+from barnraise.client.addresses import site_url
+from barnraise.client.credentials import (
+    Credentials,
+    find_credentials,
+    forget_credentials,
+    require_credentials,
+)
+from barnraise.client.linking import device_token, identity_of, keep_token, leave_site
 from barnraise.home import home_folder
 from barnraise.protocol.errors import BarnraiseError
+from barnraise.protocol.linking import NewDevice
 from barnraise.protocol.wording import printable
 
 app = typer.Typer()
@@ -49,7 +56,9 @@ class DeviceKind(StrEnum):
 
 @app.command(rich_help_panel=_PANEL)
 def link(
-    url: SiteUrl,
+    url: Annotated[
+        str | None, typer.Argument(help="The site's address. By default, the last link's.")
+    ] = None,
     token: Annotated[
         str | None, typer.Option(help="A link token from /contribute/, instead of a browser.")
     ] = None,
@@ -62,20 +71,47 @@ def link(
     ] = None,
 ) -> None:
     """Link this machine to your account on a site."""
-    name, folders, before = device_name(name), Folders(home_folder()), None
-    own = (
-        token_from_browser(url, "device", name) if token is None else device_token(url, token, name)
+    url = site_url(require_credentials("device").url if url is None else url)
+    folders, before = Folders(home_folder()), _link_to_replace()
+    held = before if before and before.url == url else None
+    known = identity_of(held) if held and name is None else None
+    machine = NewDevice(
+        name=known.name if known else device_name(name), held=held.token if held else None
     )
-    with suppress(BarnraiseError):  # Damaged credentials are about to be replaced.
-        if before := find_credentials("device"):
-            hand_in_leftovers(folders, before, lambda count: None)
+    if token is None:
+        own = token_from_browser(url, "device", machine.name, machine.held)
+    else:
+        own = device_token(url, token, machine)
     identity = keep_token("device", url, own)
     print(printable(f"Linked {identity.name} to {identity.account}."))
+    if before and not held:
+        print(printable(leave_site(before, force=True)))
     if peers:
         change_settings(folders.settings, {"peers": peers.value})
-    elif _is_attended() and not (before and before.url == require_credentials("device").url):
+    elif _is_attended() and not held:
         _ask_about_direct_links(folders)
     print("Next: barnraise run")
+
+
+@app.command(rich_help_panel=_PANEL)
+def unlink(
+    force: Annotated[
+        bool, typer.Option("--force", help="Forget the link even if the site cannot be told.")
+    ] = False,
+) -> None:
+    """Revoke this machine's devices, and forget its token. Your credit and settings stay."""
+    linked = _link_to_replace()
+    print(printable(leave_site(linked, force)) if linked else "This machine is not linked.")
+    forget_credentials("device")
+
+
+def _link_to_replace() -> Credentials | None:
+    """Updates that wait are handed in first, since no other token can. A damaged link is none."""
+    with suppress(BarnraiseError):
+        if linked := find_credentials("device"):
+            hand_in_leftovers(Folders(home_folder()), linked, lambda count: None)
+            return linked
+    return None
 
 
 def _is_attended() -> bool:

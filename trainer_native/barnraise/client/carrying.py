@@ -21,7 +21,7 @@ RECIPE = "recipe.toml"
 def check_can_carry_on(mirror: Mirror, folder: Path) -> None:
     if mirror.index.lacks_base:
         raise BarnraiseError(
-            "The copy lacks the run's base. Sign in to its site with `barnraise login`, and "
+            "The copy lacks the run's base. Sign in to its site with `barnraise login URL`, and "
             "mirror it again."
         )
     if any(folder.glob("[!.]*")):

@@ -43,6 +43,10 @@ def find_credentials(purpose: Purpose, home: Path | None = None) -> Credentials 
         raise BarnraiseError(f"{path} is damaged. {_remedy(purpose)}") from None
 
 
+def forget_credentials(purpose: Purpose) -> None:
+    _path(purpose, None).unlink(missing_ok=True)
+
+
 def require_credentials(purpose: Purpose) -> Credentials:
     if credentials := find_credentials(purpose):
         return credentials

@@ -6,7 +6,8 @@ from contextlib import closing, suppress
 
 from barnraise.client.credentials import Credentials, save_credentials
 from barnraise.client.transport import Transport
-from barnraise.protocol.errors import BarnraiseError, RefusedError, UnreachableError
+from barnraise.protocol.devices import Done
+from barnraise.protocol.errors import BarnraiseError, Code, RefusedError, UnreachableError
 from barnraise.protocol.linking import (
     DeviceToken,
     Identity,
@@ -29,21 +30,43 @@ def token_by_code(url: str, start: LinkStart, show: Callable[[LinkOffer], None])
         while time.monotonic() < deadline:
             time.sleep(offer.poll_seconds)
             with suppress(UnreachableError):
-                if site.post("link/poll/", LinkStatus, DeviceToken(token=offer.token)).confirmed:
-                    return offer.token
+                status = site.post("link/poll/", LinkStatus, DeviceToken(token=offer.token))
+                if status.confirmed:
+                    return start.held if status.kept and start.held else offer.token
     raise BarnraiseError("Nobody confirmed the code in time. Run the command again for a new one.")
 
 
-def device_token(url: str, account_token: str, name: str) -> str:
+def device_token(url: str, account_token: str, machine: NewDevice) -> str:
     """Trade a person's token for one that only this device has."""
     with closing(Transport(url, account_token, _OVERLOAD_SECONDS)) as site:
-        return site.post("devices/", DeviceToken, NewDevice(name=name)).token
+        return site.post("devices/", DeviceToken, machine).token
 
 
-def is_valid(credentials: Credentials) -> bool:
-    with closing(Transport(credentials.url, credentials.token)) as site, suppress(RefusedError):
-        return bool(site.get("me/", Identity))
-    return False
+def identity_of(credentials: Credentials) -> Identity | None:
+    """None if the site refuses the token."""
+    with (
+        closing(Transport(credentials.url, credentials.token, _OVERLOAD_SECONDS)) as site,
+        suppress(RefusedError),
+    ):
+        return site.get("me/", Identity)
+    return None
+
+
+def leave_site(linked: Credentials, force: bool) -> str:
+    """Revoke this machine's devices, and say how that went. With `force`, it raises nothing."""
+    try:
+        with closing(Transport(linked.url, linked.token)) as site:
+            site.delete("device/", Done)
+    except (BarnraiseError, OSError) as error:
+        was_revoked = isinstance(error, RefusedError) and error.code == Code.UNAUTHENTICATED
+        if not (was_revoked or force):
+            raise BarnraiseError(
+                f"{error} This machine is still linked. "
+                "To forget the link without telling the site, run `barnraise unlink --force`."
+            ) from None
+        if not was_revoked:
+            return f"Could not tell the site. Revoke this device at {linked.url}/dashboard/."
+    return f"Unlinked from {linked.url}. Your credit stays there."
 
 
 def keep_token(purpose: Purpose, url: str, token: str) -> Identity:

@@ -224,7 +224,10 @@ class Transport:
             return UnreachableError(
                 f"{self.url} failed with status {response.status_code}. Try again later."
             )
-        return RefusedError(problem.code, problem.reason) if problem else self._stranger(response)
+        if not problem:
+            return self._stranger(response)
+        # The site's advice names commands, and only we know by which address we reach it.
+        return RefusedError(problem.code, problem.reason.replace(" URL`", f" {self.url}`"))
 
     def _stranger(self, response: httpx.Response) -> UnreachableError:
         moved = response.headers.get("Location")

@@ -18,7 +18,7 @@ def carried_from(source: Path, name: str, weights: Path) -> CarriedFrom | None:
         carried = Carried.model_validate(table)
         entry = read_entry(carried.entry)
     except (ValidationError, BrokenLogError):
-        refuse(f"{name} has a damaged {CARRIED}. Run `barnraise carry-on` again.")
+        refuse(f"{name} has a damaged {CARRIED}. Repeat `barnraise carry-on`.")
     return CarriedFrom(
         url=carried.url,
         version=entry.number,

@@ -2,17 +2,37 @@
 
 import re
 from datetime import datetime
+from itertools import product
 
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _DAY_MINUTES = 24 * 60
 _WEEK_MINUTES = 7 * _DAY_MINUTES
 _CLOCK = r"(\d\d?)(?:[:.]([0-5]\d))?"
 _SPAN = re.compile(rf"(?:([a-z]+)(?:-([a-z]+))?)? ?(?:{_CLOCK}-{_CLOCK})?", re.ASCII)
+_SPOKEN = {
+    r" (to|until) ": "-",
+    r"\bweekdays\b": "Mon-Fri",
+    r"\bweekends?\b": "Sat-Sun",
+    r"\b(daily|every day)\b": "Mon-Sun",
+    r"\bnoon\b": "12pm",
+    r"\bmidnight\b": "12am",
+}
+_DASH = " ?[-\N{EN DASH}] ?"
+_TIME = rf"{_CLOCK}(?: ?([ap])\.?m\b\.?)?"
+_TIMES = re.compile(rf"(?<![\d:.]){_TIME}{_DASH}{_TIME}", re.ASCII | re.IGNORECASE)
+
+
+def plain_hours(text: str) -> str:
+    """With 10pm-7am as 22:00-07:00 and weekends as Sat-Sun, which every agent reads."""
+    text = " ".join(text.split())
+    for spoken, plain in _SPOKEN.items():
+        text = re.sub(spoken, plain, text, flags=re.IGNORECASE)
+    return _TIMES.sub(_on_a_24_hour_clock, text)
 
 
 def parse_hours(text: str) -> list[range]:
     """Minutes from the start of Monday. A span that passes midnight belongs to its first day."""
-    plain = re.sub(r" ?[-\N{EN DASH}] ?", "-", " ".join(text.lower().split()))
+    plain = re.sub(_DASH, "-", plain_hours(text).lower())
     plain = "" if plain == "always" else plain
     parts = [part.strip() for part in re.split("[,;]", plain) if part.strip()]
     return [span for part in parts for span in _spans(part)] or [range(_WEEK_MINUTES)]
@@ -23,9 +43,29 @@ def includes(hours: str, moment: datetime) -> bool:
     return any(minute in span or minute + _WEEK_MINUTES in span for span in parse_hours(hours))
 
 
+def _on_a_24_hour_clock(times: re.Match[str]) -> str:
+    """A time with no am or pm, as in 9-5pm, is the one that makes the span shorter."""
+    starts, ends = _readings(*times.groups()[:3]), _readings(*times.groups()[3:])
+    if not ((times[3] or times[6]) and starts and ends):
+        return times[0]
+    span = min(product(starts, ends), key=lambda span: (span[1] - span[0] - 1) % _DAY_MINUTES)
+    return "-".join(f"{minute // 60:02}:{minute % 60:02}" for minute in span)
+
+
+def _readings(hour: str, minute: str | None, half: str | None) -> list[int]:
+    """The minutes of the day that a time can mean."""
+    if 1 <= int(hour) <= 12:
+        halves = ["ap".index(half.lower())] if half else [0, 1]
+        hours = [int(hour) % 12 + 12 * each for each in halves]
+    else:
+        hours = [] if half else [int(hour)]
+    return [60 * each + int(minute or 0) for each in hours]
+
+
 def _spans(part: str) -> list[range]:
     problem = ValueError(
-        f"{part[:40]!r} is not days, times or both. Write as in: Mon-Fri 18:00-08:00, Sat-Sun"
+        f"{part[:40]!r} is not days, times or both. "
+        "Write as in 10pm-7am, or as in Mon-Fri 18:00-08:00, Sat-Sun."
     )
     if not (match := _SPAN.fullmatch(part)):
         raise problem

@@ -1,17 +1,26 @@
 """Giving a device, or a scientist's terminal, a token of its own."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from barnraise.protocol.messages import Message, Name
 
 Purpose = Literal["device", "login"]
+Token = Annotated[str, Field(pattern=r"^[!-~]{1,200}$")]
 
 
-class LinkStart(Message):
-    purpose: Purpose
+class NewDevice(Message):
     name: Name
+    held: Token | None = Field(
+        None,
+        description="The machine's token for this site, if it has one. For the same account its "
+        "device and token stay. For another they are revoked.",
+    )
+
+
+class LinkStart(NewDevice):
+    purpose: Purpose
 
 
 class LinkOffer(Message):
@@ -26,14 +35,11 @@ class LinkOffer(Message):
 
 class LinkStatus(Message):
     confirmed: bool
-
-
-class NewDevice(Message):
-    name: Name
+    kept: bool = Field(False, description="The `held` token stays, and the new one is void.")
 
 
 class DeviceToken(Message):
-    token: str = Field(pattern=r"^[!-~]{1,200}$")
+    token: Token
 
 
 class Identity(Message):

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, StringConstraints, ValidationError, field_validator
+from pydantic import Field, StringConstraints, ValidationError, ValidationInfo, field_validator
 
 from barnraise.protocol.errors import Code, RefusedError
-from barnraise.protocol.hours import parse_hours
+from barnraise.protocol.hours import parse_hours, plain_hours
 from barnraise.protocol.peers import PeerMode
+from barnraise.protocol.quantities import in_unit_of
 from barnraise.protocol.section import Section, explain, flag, number, whole
 
 MAX_PROJECTS = 100
@@ -54,11 +55,40 @@ class Preferences(Section):
     )
     web_settings: bool = flag(True)
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _without_its_unit(cls, value: Any, info: ValidationInfo) -> Any:
+        return in_unit_of(info.field_name or "", value) if isinstance(value, str) else value
+
     @field_validator("hours")
     @classmethod
     def _is_readable(cls, hours: str) -> str:
         parse_hours(hours)
-        return " ".join(hours.split())
+        return plain_hours(hours)
+
+
+MEANINGS = {
+    "paused": "take no work, as after `barnraise pause`",
+    "cpu_percent": "share of the processors, as in 25%",
+    "gpu_percent": "share of each GPU's time",
+    "memory_gb": "memory for training, as in 8GB",
+    "gpu_memory_gb": "memory on each GPU",
+    "disk_gb": "disk for the cache, updates and logs",
+    "download_mbit": "download speed, as in 20Mbit/s or 2MB/s",
+    "upload_mbit": "upload speed",
+    "monthly_gb": "traffic in a month, both ways",
+    "hours": "when to work, as in 10pm-7am; empty is always",
+    "low_priority": "let every other program go first",
+    "on_battery": "work on battery too",
+    "hottest_celsius": "the heat at which to rest",
+    "at_keyboard": "while you use the machine: stop, stop_gpu or work",
+    "idle_minutes": "time without a key until you count as away",
+    "share_gpu": "go on when another program wants the GPU",
+    "peers": "links to others: direct (shows your IP), relay or none",
+    "serve_models": "with nothing to train, answer prompts for credit",
+    "projects": "help only these, as in ada/poems,bo/maps; empty is any",
+    "web_settings": "let the device's page change these settings",
+}
 
 
 def parse_preferences(table: Mapping[str, Any]) -> Preferences:

@@ -8,15 +8,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-import httpx
-
 from barnraise.agent.folders import Folders
-from barnraise.client.addresses import is_loopback
 from barnraise.client.credentials import find_credentials
+from barnraise.client.linking import leave_site
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.upkeep.installer.program import Program, link_on_path
 
-_SITE_SECONDS = 15
 _REMOVE_LATER = """\
 Wait-Process -Id $env:BARNRAISE_PID -ErrorAction SilentlyContinue
 Start-Sleep 3
@@ -43,16 +40,7 @@ def unlink_on_site(home: Path) -> str:
         return "The token is damaged, so revoke this device on your site's dashboard."
     if not linked:
         return "This machine was not linked."
-    with suppress(httpx.HTTPError, httpx.InvalidURL, ValueError, ImportError, OSError):
-        response = httpx.delete(
-            f"{linked.url}/api/v1/device/",
-            headers={"Authorization": f"Bearer {linked.token}"},
-            timeout=_SITE_SECONDS,
-            trust_env=not is_loopback(linked.url),
-        )
-        if response.is_success or response.status_code == httpx.codes.UNAUTHORIZED:
-            return f"Unlinked from {linked.url}. Your credit stays there."
-    return f"Could not tell the site. Revoke this device at {linked.url}/dashboard/."
+    return leave_site(linked, force=True)
 
 
 def remove_paths(paths: Iterable[Path]) -> None:

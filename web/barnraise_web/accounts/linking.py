@@ -9,10 +9,11 @@ from datetime import timedelta
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from barnraise.protocol.errors import Code, RefusedError
-from barnraise.protocol.linking import LinkStart
+from barnraise.protocol.linking import LinkStart, LinkStatus
 from barnraise_web.accounts import services
 from barnraise_web.accounts.models import Device, LinkRequest, Token, User
 from barnraise_web.accounts.tokens import bearer_of, hash_token, new_token
@@ -34,19 +35,23 @@ def start_link(start: LinkStart, address: str) -> tuple[LinkRequest, str]:
         purpose=start.purpose,
         name=start.name,
         token_hash=token_hash,
+        held=services.linked_device(start.held),
         expires_at=timezone.now() + LIFETIME,
     )
     return request, token
 
 
-def is_confirmed(token: str) -> bool:
-    waiting = LinkRequest.objects.filter(
-        token_hash=hash_token(token), expires_at__gt=timezone.now()
-    )
-    if waiting.exists():
-        return False
+def status_of(token: str) -> LinkStatus:
+    if request := _unexpired().filter(token_hash=hash_token(token)).first():
+        if request.state == LinkRequest.State.CANCELLED:
+            raise RefusedError(
+                Code.EXPIRED,
+                "The code was cancelled on the site. Run the command again for a new one.",
+            )
+        kept = request.state == LinkRequest.State.KEPT
+        return LinkStatus(confirmed=kept, kept=kept)
     if bearer_of(f"Bearer {token}"):
-        return True
+        return LinkStatus(confirmed=True)
     raise RefusedError(Code.EXPIRED, "The code has expired. Run the command again for a new one.")
 
 
@@ -55,7 +60,7 @@ def find_link(user: User, code: str, address: str) -> LinkRequest:
     GUESSES_BY_ACCOUNT.spend(user.pk)
     GUESSES_BY_ADDRESS.spend(address)
     written = _written("".join(filter(str.isalnum, code.upper())))
-    if request := LinkRequest.objects.filter(code=written, expires_at__gt=timezone.now()).first():
+    if request := _unexpired().filter(code=written, state=LinkRequest.State.WAITING).first():
         GUESSES_BY_ACCOUNT.refund(user.pk)
         GUESSES_BY_ADDRESS.refund(address)
         return request
@@ -68,10 +73,29 @@ def find_link(user: User, code: str, address: str) -> LinkRequest:
 @transaction.atomic
 def confirm_link(user: User, code: str, address: str) -> Device | Token:
     request = find_link(user, code, address)
-    request.delete()
+    linked: Device | Token
     if request.purpose == LinkRequest.Purpose.DEVICE:
-        return services.store_device(user, request.name, request.token_hash)
-    return services.store_token(user, Token.Kind.API, request.name, request.token_hash)
+        linked = services.link_device(user, request.name, request.token_hash, request.held)
+    else:
+        linked = services.store_token(user, Token.Kind.API, request.name, request.token_hash)
+    if linked == request.held:
+        _end(request, LinkRequest.State.KEPT)
+    else:
+        request.delete()
+    return linked
+
+
+def cancel_link(user: User, code: str, address: str) -> None:
+    _end(find_link(user, code, address), LinkRequest.State.CANCELLED)
+
+
+def _end(request: LinkRequest, state: LinkRequest.State) -> None:
+    """It stays until it expires, so that its terminal can be told."""
+    LinkRequest.objects.filter(pk=request.pk).update(state=state)
+
+
+def _unexpired() -> QuerySet[LinkRequest]:
+    return LinkRequest.objects.filter(expires_at__gt=timezone.now())
 
 
 def _written(letters: str) -> str:

@@ -129,10 +129,26 @@ class LinkRequest(models.Model):
         DEVICE = "device"
         LOGIN = "login"
 
+    class State(models.TextChoices):
+        """One that is confirmed with a new token is deleted, since that token then works."""
+
+        WAITING = "waiting"
+        KEPT = "kept"
+        CANCELLED = "cancelled"
+
     code = models.CharField(max_length=9, unique=True)
     purpose = models.CharField(max_length=10, choices=Purpose)
     name = models.CharField(max_length=MAX_NAME_LENGTH)
     token_hash = models.CharField(max_length=64, unique=True)
+    held = models.ForeignKey(
+        Device,
+        models.SET_NULL,
+        null=True,
+        blank=True,
+        related_name="+",
+        help_text="The device that its machine is already.",
+    )
+    state = models.CharField(max_length=10, choices=State, default=State.WAITING)
     expires_at = models.DateTimeField(db_index=True)
 
     def __str__(self) -> str:

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts.models import MAX_DEVICES, Device, Token, User
-from barnraise_web.accounts.tokens import new_token
+from barnraise_web.accounts.tokens import hash_token, new_token
 from barnraise_web.infra import events
 
 MAX_TOKENS = 100
@@ -46,6 +46,29 @@ def store_device(owner: User, name: str, token_hash: str) -> Device:
     device = owner.devices.create(name=name, token_hash=token_hash)
     events.changed(events.account_group(owner.pk))
     return device
+
+
+def linked_device(token: str | None) -> Device | None:
+    """The agent's device whose token that is, unless it was revoked."""
+    agents = Device.objects.filter(revoked_at=None, browser="")
+    return agents.filter(token_hash=hash_token(token)).first() if token else None
+
+
+@transaction.atomic
+def link_device(owner: User, name: str, token_hash: str, held: Device | None) -> Device:
+    """A machine that is the owner's already stays the device `held`, with the token that it has.
+
+    Agents that share its home folder may be working with that token.
+    """
+    if not held or held.revoked_at:
+        return store_device(owner, name, token_hash)
+    if held.owner_id != owner.pk or held.unconfirmed:
+        revoke_device(held)
+        return store_device(owner, name, token_hash)
+    # A GPU that was revoked alone is told to link again, and then needs its slot back.
+    held.siblings.exclude(revoked_at=None).update(slot="")
+    rename_device(held, name)
+    return held
 
 
 def revoke_token(token: Token) -> None:

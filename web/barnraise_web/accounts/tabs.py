@@ -53,7 +53,8 @@ def require_tab_allowed(device: Device, hardware: Hardware) -> None:
     """For any device that asks for work. The policy may have changed since it got its token."""
     if device.browser and not hardware.is_tab:
         raise RefusedError(
-            Code.FORBIDDEN, "This token is for a browser's tab. For an agent, run `barnraise link`."
+            Code.FORBIDDEN,
+            "This is a browser tab's token. For an agent, run `barnraise link URL`.",
         )
     if hardware.is_tab:
         _require_policy(device.owner.guest)

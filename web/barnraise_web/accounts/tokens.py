@@ -68,10 +68,11 @@ def require_bearer(authorization: str) -> Device | Token:
             )
         raise RefusedError(
             Code.UNAUTHENTICATED,
-            "This device was revoked, or its account closed. To help again, run `barnraise link`.",
+            "This device was revoked, or its account closed. "
+            "To help again, run `barnraise link URL`.",
         )
     raise RefusedError(
         Code.UNAUTHENTICATED,
         "The site does not know this token: it is mistyped or was revoked. "
-        "Run `barnraise link` or `barnraise login` again.",
+        "Run `barnraise link URL` or `barnraise login URL` again.",
     )

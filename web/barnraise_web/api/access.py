@@ -36,7 +36,8 @@ def bearer(request: Request) -> Device | Token:
     if isinstance(request.auth, Device | Token):
         return request.auth
     raise RefusedError(
-        Code.UNAUTHENTICATED, "This needs a token. Run `barnraise login` or `barnraise link`."
+        Code.UNAUTHENTICATED,
+        "This needs a token. Run `barnraise login URL` or `barnraise link URL`.",
     )
 
 
@@ -44,7 +45,7 @@ def person(request: Request, scope: Token.Scope | None = None) -> User:
     """Unless a scope is given, a safe method needs read and any other needs write."""
     token = bearer(request)
     if not (isinstance(token, Token) and is_api_token(token)):
-        raise RefusedError(Code.FORBIDDEN, "This needs an API token. Run `barnraise login`.")
+        raise RefusedError(Code.FORBIDDEN, "This needs an API token. Run `barnraise login URL`.")
     usual = Token.Scope.READ if request.method in SAFE_METHODS else Token.Scope.WRITE
     require_scope(token, scope or usual)
     return token.owner
@@ -58,11 +59,13 @@ def volunteer(request: Request) -> User:
 def agent(request: Request) -> Device:
     """A tab's token sits in a page, and anyone can get one, so it is good for work alone."""
     if (caller := device(request)).browser:
-        raise RefusedError(Code.FORBIDDEN, "A tab's token cannot do this. Run `barnraise link`.")
+        raise RefusedError(
+            Code.FORBIDDEN, "A tab's token cannot do this. Run `barnraise link URL`."
+        )
     return caller
 
 
 def device(request: Request) -> Device:
     if isinstance(caller := bearer(request), Device):
         return caller
-    raise RefusedError(Code.FORBIDDEN, "This needs a device's token. Run `barnraise link`.")
+    raise RefusedError(Code.FORBIDDEN, "This needs a device's token. Run `barnraise link URL`.")

@@ -49,9 +49,7 @@ class LinkPoll(APIView):
     @described("poll_link", LinkStatus, body=DeviceToken)
     def post(self, request: Request) -> Response:
         """Whether the code that came with this token has been confirmed."""
-        return answer(
-            LinkStatus(confirmed=linking.is_confirmed(body_as(DeviceToken, request).token))
-        )
+        return answer(linking.status_of(body_as(DeviceToken, request).token))
 
 
 class Devices(APIView):
@@ -64,7 +62,7 @@ class Devices(APIView):
             )
         if is_api_token(bearer):
             access.person(request)  # It checks the scope.
-        token = enrolling.enrol(bearer, body_as(NewDevice, request).name)
+        token = enrolling.enrol(bearer, body_as(NewDevice, request))
         return answer(DeviceToken(token=token), 201)
 
 

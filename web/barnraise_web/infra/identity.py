@@ -37,7 +37,7 @@ def establish() -> None:
 def require_own_key() -> None:
     if Identity.objects.exclude(key_fingerprint=_fingerprint()).exists():
         if is_half_restored():
-            raise BarnraiseError("A restore was cut off. Run `barnraise restore` again.")
+            raise BarnraiseError("A restore was cut off. Run `barnraise restore FOLDER` again.")
         raise BarnraiseError(
             f"This process's secret key is not the site's. Give it the site's {PREFIX}SECRET_KEY "
             f"or {PREFIX}SECRET_KEY_FILE, or the data folder that has it. To change the key on "

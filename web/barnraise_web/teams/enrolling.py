@@ -3,6 +3,7 @@
 from django.db import transaction
 
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.linking import NewDevice
 from barnraise_web.accounts import services as accounts
 from barnraise_web.accounts.models import Device, Token, User
 from barnraise_web.accounts.tokens import new_token
@@ -22,17 +23,16 @@ def create_token(user: User, team: Team, name: str, days: int | None) -> str:
 
 
 @transaction.atomic
-def enrol(token: Token, name: str) -> str:
+def enrol(token: Token, machine: NewDevice) -> str:
     """Link a device to the token's owner. Returns the device's own token."""
     if not _hold(token):
         raise RefusedError(Code.UNAUTHENTICATED, "This token was revoked. Ask for another.")
     device_token, token_hash = new_token()
-    Enrolment.objects.create(
-        device=accounts.store_device(token.owner, name, token_hash),
-        token=token,
-        team=Team.objects.filter(tokens__token=token).first(),
-    )
-    return device_token
+    held = accounts.linked_device(machine.held)
+    device = accounts.link_device(token.owner, machine.name, token_hash, held)
+    team = Team.objects.filter(tokens__token=token).first()
+    Enrolment.objects.update_or_create(device=device, defaults={"token": token, "team": team})
+    return machine.held if machine.held and device == held else device_token
 
 
 @transaction.atomic

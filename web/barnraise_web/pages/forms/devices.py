@@ -35,7 +35,7 @@ class SettingsForm(EditingForm):
     upload_mbit = _limit("Upload, in Mbit/s")
     hours = forms.CharField(
         required=False,
-        help_text="In the machine's time zone, as in Mon-Fri 18:00-08:00, Sat-Sun.",
+        help_text="In the machine's time zone, as in 10pm-7am, or Mon-Fri 18:00-08:00, Sat-Sun.",
         widget=forms.TextInput(attrs={"placeholder": "Always"}),
     )
     hottest_celsius = _limit("Cool off at, in °C")
