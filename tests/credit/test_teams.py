@@ -67,7 +67,8 @@ def test_one_token_enrols_a_lab_and_can_take_its_machines_with_it(owner, strange
     services.join(stranger, owls)
 
     def enrol(count):
-        [token] = re.findall(r"brn_[\w-]+", client.post("/teams/owls/enrol/", {"name": "a"}).text)
+        made = client.post("/teams/owls/enrol/", {"name": "a"}, follow=True)
+        [token] = re.findall(r"brn_[\w-]+", made.text)
         return token, [bearer_of(f"Bearer {link(token).json()['token']}") for _ in range(count)]
 
     def revoke(token, **choice):

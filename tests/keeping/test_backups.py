@@ -350,13 +350,18 @@ def test_a_restore_refuses_clearly_and_can_be_tried_again(project, target, setti
 
 
 @pytest.mark.contract
-def test_an_upgrade_seals_the_hub_tokens_that_were_stored(project):
+def test_an_upgrade_seals_the_secrets_that_were_stored(project):
+    webhook = project.webhooks.create(url="http://127.0.0.1/", added_by=project.owner)
+    call_command("migrate", "notices", "0001", verbosity=0)
     call_command("migrate", "projects", "0001", verbosity=0)
     with connection.cursor() as cursor:
         cursor.execute("UPDATE projects_project SET hub_token = 'hf_stored'")
+        cursor.execute("UPDATE notices_webhook SET secret = 'whsec_stored'")
     call_command("migrate", verbosity=0)
     project.refresh_from_db()
     assert (project.hub_token, "hf_" in project.sealed_hub_token[:3]) == ("hf_stored", False)
+    webhook.refresh_from_db()
+    assert (webhook.secret, "whsec_" in webhook.sealed_secret) == ("whsec_stored", False)
 
 
 def test_a_backup_of_an_older_release_is_loaded_as_it_was_and_then_migrated(owner, target):

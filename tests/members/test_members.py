@@ -127,7 +127,8 @@ def test_the_hub_token_is_never_given_back_and_reports_stay_the_operators(projec
 
 def test_a_token_gets_the_scope_and_life_that_were_chosen(owner, as_user):
     fields = {"name": "ci", "kind": "api", "scope": "read", "days": 7}
-    [token] = re.findall(r"brn_[\w-]+", as_user(owner).post("/dashboard/tokens/new/", fields).text)
+    made = as_user(owner).post("/dashboard/tokens/new/", fields, follow=True)
+    [token] = re.findall(r"brn_[\w-]+", made.text)
     stored = bearer_of(f"Bearer {token}")
     assert (stored.scope, (stored.expires_at - timezone.now()).days) == ("read", 6)
 

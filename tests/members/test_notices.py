@@ -38,7 +38,7 @@ def test_each_event_is_told_once_to_those_who_asked(
     project.members.create(account=stranger)
     project.members.create(account=make_user())
     as_user(stranger).post(f"{PAGE}mail/", {"wanted": ""})
-    made = as_user(owner).post(f"{PAGE}webhooks/new/", {"url": receiver.url})
+    made = as_user(owner).post(f"{PAGE}webhooks/new/", {"url": receiver.url}, follow=True)
     [secret] = re.findall(r"whsec_([\w+/=]+)", made.text)
     lifecycle.fail(make_run(project, prepare=False).pk, "No text.")
     run = make_run(
@@ -129,7 +129,7 @@ def test_a_slow_receiver_and_the_sites_own_network_are_refused(
         url = receiver.url.replace("http://", bad)
         assert client.post(f"{PAGE}webhooks/new/", {"url": url}).status_code == 400, url
     added = [client.post(f"{PAGE}webhooks/new/", {"url": receiver.url}) for _ in range(5)]
-    assert [answer.status_code for answer in added] == [200] * 4 + [413]
+    assert [answer.status_code for answer in added] == [302] * 4 + [413]
 
 
 @pytest.mark.parametrize(

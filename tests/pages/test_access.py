@@ -132,6 +132,8 @@ ANSWERS = {
     ("device_live", "get"): (200, 404, SIGN_IN),
     ("revoke_device", "get"): (200, 404, SIGN_IN),
     ("revoke_device", "post"): (302, 404, SIGN_IN),
+    ("token", "get"): (200, 404, SIGN_IN),
+    ("webhook", "get"): (200, 403, SIGN_IN),
     ("revoke_token", "get"): (200, 404, SIGN_IN),
     ("revoke_token", "post"): (302, 404, SIGN_IN),
 }

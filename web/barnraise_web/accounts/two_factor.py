@@ -1,13 +1,20 @@
 """What the site adds to allauth's two-factor sign-in."""
 
+from typing import Any
+
+from allauth.core import context
 from allauth.mfa.adapter import DefaultMFAAdapter
 from allauth.mfa.models import Authenticator
+from allauth.mfa.totp.forms import ActivateTOTPForm
+from allauth.mfa.totp.internal.auth import clear_totp_secret
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
 from barnraise_web.accounts import mail
 from barnraise_web.accounts.models import User
 from barnraise_web.infra.sealing import seal, unseal
+
+_PENDING = "pending second factor"
 
 
 class Adapter(DefaultMFAAdapter):  # type: ignore[misc]
@@ -33,6 +40,22 @@ class Adapter(DefaultMFAAdapter):  # type: ignore[misc]
                 "operator to turn off your two-factor sign-in."
             )
         return text
+
+
+class SetUpForm(ActivateTOTPForm):  # type: ignore[misc]
+    """allauth draws a key each time the page loads, and stores it in the clear."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        session = context.request.session
+        clear_totp_secret(context.request)
+        self.secret: str = unseal(session.get(_PENDING, ""), _PENDING) or self.secret
+        session[_PENDING] = seal(self.secret, _PENDING)
+
+    def clean_code(self) -> str:
+        code: str = super().clean_code()
+        del context.request.session[_PENDING]  # Turning it on a second time takes a new key.
+        return code
 
 
 @transaction.atomic

@@ -97,7 +97,9 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "allauth.account.middleware.AccountMiddleware",
+    "barnraise_web.pages.returning.middleware",
 ]
+CSRF_FAILURE_VIEW = "barnraise_web.pages.returning.csrf_failure"
 ROOT_URLCONF = "barnraise_web.urls"
 TEMPLATES = [
     {
@@ -154,6 +156,7 @@ DEFAULT_FROM_EMAIL = environment.text(
 ACCOUNT_REAUTHENTICATION_METHODS = ["password", "mfa", *["code"] * bool(EMAIL_HOST)]
 
 MFA_ADAPTER = "barnraise_web.accounts.two_factor.Adapter"
+MFA_FORMS = {"activate_totp": "barnraise_web.accounts.two_factor.SetUpForm"}
 MFA_SUPPORTED_TYPES = ["totp", "recovery_codes"]
 MFA_TOTP_ISSUER = "Barnraise"
 MFA_TOTP_TOLERANCE = 1  # Periods of 30 s, for phones' clocks and slow typing.

@@ -10,10 +10,10 @@ def seal(text: str, purpose: str) -> str:
     return _cipher(purpose).encrypt(text.encode()).decode()
 
 
-def unseal(sealed: str, purpose: str) -> str | None:
-    """None if the site's secret key has changed since."""
+def unseal(sealed: str, purpose: str, within_seconds: int | None = None) -> str | None:
+    """None if it was sealed too long ago, or the site's secret key has changed since."""
     try:
-        return _cipher(purpose).decrypt(sealed).decode()
+        return _cipher(purpose).decrypt(sealed, within_seconds).decode()
     except InvalidToken:
         return None
 

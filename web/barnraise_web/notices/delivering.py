@@ -43,6 +43,8 @@ def deliver(delivery_id: str) -> None:
 def _attempt(delivery: Delivery) -> Outcome:
     """On a thread of its own: httpx limits each read, and a receiver could drip its answer."""
     webhook, body, now = delivery.webhook, delivery.body.encode(), int(time.time())
+    if not webhook.secret:
+        return False, "The site's secret key has changed. Remove the webhook, and add it again."
     message_id = f"msg_{delivery.pk.hex}"
     headers = {
         "content-type": "application/json",

@@ -5,6 +5,7 @@ from django.db import models
 from django.utils import timezone
 
 from barnraise_web.accounts.models import User
+from barnraise_web.infra.sealing import seal, unseal
 from barnraise_web.projects.models import Project
 from barnraise_web.runs.models import Run
 
@@ -63,7 +64,7 @@ class Subscription(models.Model):
 class Webhook(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="webhooks")
     url = models.CharField(max_length=MAX_URL_LENGTH)
-    secret = models.CharField(max_length=60, editable=False)
+    sealed_secret = models.TextField(editable=False)
     added_by = models.ForeignKey(User, models.CASCADE, related_name="+")
     created_at = models.DateTimeField(default=timezone.now)
 
@@ -73,6 +74,15 @@ class Webhook(models.Model):
     def __str__(self) -> str:
         """The rest of the address is often a secret of the receiver's."""
         return httpx.URL(self.url).netloc.decode()
+
+    @property
+    def secret(self) -> str:
+        """Empty if the site's secret key has changed since it was made."""
+        return unseal(self.sealed_secret, "webhook secrets") or ""
+
+    @secret.setter
+    def secret(self, secret: str) -> None:
+        self.sealed_secret = seal(secret, "webhook secrets")
 
 
 class Delivery(models.Model):

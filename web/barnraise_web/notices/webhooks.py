@@ -45,7 +45,7 @@ def add(user: User, project: Project, url: str) -> Webhook:
 
 @transaction.atomic
 def remove(user: User, project: Project, webhook_id: int) -> None:
-    discard(user, _get_webhook(user, project, webhook_id))
+    discard(user, get_webhook(user, project, webhook_id))
 
 
 def discard(user: User, webhook: Webhook) -> None:
@@ -55,7 +55,7 @@ def discard(user: User, webhook: Webhook) -> None:
 
 @transaction.atomic
 def send_test(user: User, project: Project, webhook_id: int) -> None:
-    webhook = _get_webhook(user, project, webhook_id)
+    webhook = get_webhook(user, project, webhook_id)
     require_approved(project)
     _TESTS.spend(user.pk)
     url = settings.PUBLIC_URL + project.get_absolute_url()
@@ -75,7 +75,7 @@ def _order(webhook: Webhook, notice: Notice) -> None:
     older.exclude(state=Delivery.State.PENDING).delete()
 
 
-def _get_webhook(user: User, project: Project, webhook_id: int) -> Webhook:
+def get_webhook(user: User, project: Project, webhook_id: int) -> Webhook:
     require_role(user, project, Role.ADMIN)
     if webhook := project.webhooks.filter(pk=webhook_id).first():
         return webhook

@@ -5,7 +5,6 @@ from functools import wraps
 from http import HTTPStatus
 from typing import Any
 
-from django.contrib.auth.decorators import login_required
 from django.http import HttpRequest, HttpResponseBase
 from django.shortcuts import render
 from django.views.decorators.cache import never_cache
@@ -14,6 +13,7 @@ from django.views.decorators.http import require_http_methods
 from barnraise.protocol.errors import RefusedError
 from barnraise_web.accounts.models import User
 from barnraise_web.infra.statuses import status_for
+from barnraise_web.pages import returning
 
 View = Callable[..., HttpResponseBase]
 
@@ -31,12 +31,12 @@ class SignedInRequest(HttpRequest):
 
 def public(view: View) -> View:
     """A page that anyone can read."""
-    return require_http_methods(["GET", "HEAD"])(_showing_refusals(view))
+    return _taking(["GET", "HEAD"], _showing_refusals(view))
 
 
 def public_form(view: View) -> View:
     """A page that anyone can fill in."""
-    return require_http_methods(["GET", "HEAD", "POST"])(_showing_refusals(view))
+    return _taking(["GET", "HEAD", "POST"], _showing_refusals(view))
 
 
 def signed_in(*methods: str) -> Callable[[View], View]:
@@ -44,14 +44,32 @@ def signed_in(*methods: str) -> Callable[[View], View]:
     allowed = [*methods, "HEAD"] if "GET" in methods else list(methods)
 
     def guard(view: View) -> View:
-        return require_http_methods(allowed)(never_cache(login_required(_showing_refusals(view))))
+        return _taking(allowed, never_cache(_needing_account(_showing_refusals(view))))
 
     return guard
+
+
+def _taking(methods: list[str], view: View) -> View:
+    guarded: View = require_http_methods(methods)(view)
+    vars(guarded)["methods"] = methods  # So that nobody is sent back to a button's address.
+    return guarded
+
+
+def _needing_account(view: View) -> View:
+    @wraps(view)
+    def answer(request: HttpRequest, **where: Any) -> HttpResponseBase:
+        if not request.user.is_authenticated:
+            return returning.to_sign_in(request)
+        return view(request, **where)
+
+    vars(answer)["needs_account"] = True
+    return answer
 
 
 def _showing_refusals(view: View) -> View:
     @wraps(view)
     def answer(request: HttpRequest, **where: Any) -> HttpResponseBase:
+        returning.take_draft(request)
         try:
             return view(request, **where)
         except RefusedError as refusal:

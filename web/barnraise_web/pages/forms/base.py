@@ -13,6 +13,7 @@ from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.limits import MAX_NAME_LENGTH
 from barnraise.protocol.messages import Name
 from barnraise_web.infra.statuses import status_for
+from barnraise_web.pages.returning import typed_for
 
 _NAME = TypeAdapter[str](Name)
 
@@ -21,8 +22,15 @@ class PageForm(forms.Form):
     """Bound on POST. It shows a service's refusal as its own error, and keeps the input."""
 
     def __init__(self, request: HttpRequest, **options: Any) -> None:
-        super().__init__(request.POST.copy() if request.method == "POST" else None, **options)
+        typed, self._is_posted = typed_for(request, request.path), request.method == "POST"
+        if typed is not None and not self._is_posted and typed.keys().isdisjoint(self.base_fields):
+            typed = None  # It was another of the page's buttons.
+        super().__init__(typed, **options)
         self._refusal: RefusedError | None = None
+
+    def is_valid(self) -> bool:
+        """What was typed before a sign-in is only shown: acting on it takes another press."""
+        return self._is_posted and super().is_valid()
 
     @contextmanager
     def showing_refusal(self) -> Iterator[None]:
@@ -45,7 +53,7 @@ class PageForm(forms.Form):
         """For the response that shows the form."""
         if self._refusal:
             return status_for(self._refusal)
-        return HTTPStatus.BAD_REQUEST if self.errors else HTTPStatus.OK
+        return HTTPStatus.BAD_REQUEST if self._is_posted and self.errors else HTTPStatus.OK
 
 
 class EditingForm(PageForm):

@@ -27,5 +27,6 @@ routes = [
     path("dashboard/devices/<uuid:device_id>/rename/", devices.rename, name="rename_device"),
     path("dashboard/devices/<uuid:device_id>/revoke/", devices.revoke, name="revoke_device"),
     path("dashboard/tokens/new/", tokens.create, name="new_token"),
+    path("dashboard/tokens/<int:token_id>/", tokens.show, name="token"),
     path("dashboard/tokens/<int:token_id>/revoke/", tokens.revoke, name="revoke_token"),
 ]

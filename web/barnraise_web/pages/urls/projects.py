@@ -18,6 +18,7 @@ routes = [
     re_path(PROJECT + r"edit/\Z", settings.edit, name="edit_project"),
     re_path(PROJECT + r"hub-token/\Z", settings.hub_token, name="hub_token"),
     re_path(PROJECT + r"webhooks/new/\Z", settings.add_webhook, name="add_webhook"),
+    re_path(_WEBHOOK + r"\Z", settings.show_webhook, name="webhook"),
     re_path(_WEBHOOK + r"test/\Z", settings.try_webhook, name="try_webhook"),
     re_path(_WEBHOOK + r"remove/\Z", settings.remove_webhook, name="remove_webhook"),
     re_path(PROJECT + r"delete/\Z", settings.delete, name="delete_project"),

@@ -3,6 +3,7 @@
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 
 from barnraise.protocol.members import ProjectChange
 from barnraise_web import deleting, evicting
@@ -10,6 +11,7 @@ from barnraise_web.notices import webhooks
 from barnraise_web.pages.forms.base import PageForm
 from barnraise_web.pages.forms.projects import DeletionForm, HubTokenForm, ProjectForm, WebhookForm
 from barnraise_web.pages.guards import SignedInRequest, signed_in
+from barnraise_web.pages.revealing import reveal_at, secret_context
 from barnraise_web.projects.models import Project, Role
 from barnraise_web.projects.quotas import storage_quota, storage_used, storage_used_by
 from barnraise_web.projects.selectors import get_project, get_project_as
@@ -53,9 +55,17 @@ def add_webhook(request: SignedInRequest, owner: str, slug: str) -> HttpResponse
     if form.is_valid():
         with form.showing_refusal():
             webhook = webhooks.add(request.user, project, form.cleaned_data["url"])
-            context = {"webhook": webhook, "back": _settings_page(project)}
-            return render(request, "pages/project/webhook_made.html", context)
+            address = reverse("pages:webhook", args=[owner, slug, webhook.pk])
+            return reveal_at(request, address, webhook.secret)
     return _ask(request, project, form, "Add a webhook")
+
+
+@signed_in("GET")
+def show_webhook(request: SignedInRequest, owner: str, slug: str, webhook_id: str) -> HttpResponse:
+    project = get_project(request.user, owner, slug)
+    webhook = webhooks.get_webhook(request.user, project, int(webhook_id))
+    context = {"webhook": webhook, "back": _settings_page(project)} | secret_context(request)
+    return render(request, "pages/project/webhook_made.html", context)
 
 
 @signed_in("POST")

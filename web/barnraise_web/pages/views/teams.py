@@ -8,14 +8,13 @@ from django.shortcuts import redirect, render
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.resources import Ranked
-from barnraise_web.accounts.models import Token
 from barnraise_web.credit.boards import Board
 from barnraise_web.credit.rankings import rows_of
-from barnraise_web.infra.links import absolute_url
 from barnraise_web.pages.forms.credit import EnrolmentForm, TeamForm, TeammateForm
 from barnraise_web.pages.guards import SignedInRequest, public, signed_in
 from barnraise_web.pages.query import MAX_QUERY_LENGTH, page_of, text_in
 from barnraise_web.pages.selectors.earnings import earnings_of
+from barnraise_web.pages.views.tokens import reveal
 from barnraise_web.teams import enrolling, selectors, services
 
 _TEAMS_PER_PAGE = 24
@@ -117,13 +116,7 @@ def enrol(request: SignedInRequest, team_slug: str) -> HttpResponse:
     form = EnrolmentForm(request)
     if form.is_valid():
         with form.showing_refusal():
-            context = {
-                "token": enrolling.create_token(request.user, team, **form.cleaned_data),
-                "kind": Token.Kind.LINK,
-                "team": team,
-                "site_url": absolute_url(request),
-            }
-            return render(request, "pages/token/made.html", context)
+            return reveal(request, enrolling.create_token(request.user, team, **form.cleaned_data))
     context = {"team": team, "form": form}
     return render(request, "pages/team/enrol.html", context, status=form.status)
 

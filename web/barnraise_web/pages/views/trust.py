@@ -1,7 +1,6 @@
 """A run's audits and verdicts, and who may help it."""
 
 from django.contrib import messages
-from django.contrib.auth.views import redirect_to_login
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -14,6 +13,7 @@ from barnraise_web.accounts.models import User
 from barnraise_web.pages.forms.trust import AccessForm, StatementForm
 from barnraise_web.pages.guards import SignedInRequest, public, public_form, signed_in
 from barnraise_web.pages.query import number_in, page_of
+from barnraise_web.pages.returning import to_sign_in
 from barnraise_web.pages.selectors.trust import TrustReport
 from barnraise_web.projects.selectors import can_manage, require_manager, require_operator
 from barnraise_web.runs.selectors.access import get_run, visible_runs
@@ -85,7 +85,7 @@ def appeal(request: HttpRequest, verdict_id: int) -> HttpResponse:
     elif request.user.is_authenticated:
         appellant = request.user
     else:
-        return redirect_to_login(request.get_full_path())
+        return to_sign_in(request)
     found = _get_verdict(request, verdict_id)
     verdicts.require_appellant(appellant, found)
     form = StatementForm(

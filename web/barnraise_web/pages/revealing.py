@@ -1,0 +1,36 @@
+"""Showing a new secret on a page of its own, which can be reloaded without making another."""
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from barnraise_web.infra.sealing import seal, unseal
+
+SHOWN_MINUTES = 10
+_COOKIE = "barnraise_secret"
+
+
+def reveal_at(request: HttpRequest, address: str, secret: str) -> HttpResponse:
+    """The browser carries it there, so the site stores no copy."""
+    response = redirect(address)
+    response.set_cookie(
+        _COOKIE,
+        seal(secret, _purpose(request, address)),
+        max_age=60 * SHOWN_MINUTES,
+        path=address,
+        secure=settings.SESSION_COOKIE_SECURE,
+        httponly=True,
+        samesite="Strict",
+    )
+    return response
+
+
+def secret_context(request: HttpRequest) -> dict[str, object]:
+    sealed = request.COOKIES.get(_COOKIE, "").encode("ascii", "ignore").decode()
+    secret = unseal(sealed, _purpose(request, request.path), 60 * SHOWN_MINUTES)
+    return {"secret": secret, "minutes": SHOWN_MINUTES}
+
+
+def _purpose(request: HttpRequest, address: str) -> str:
+    """It opens only on that page, and not after signing out."""
+    return f"{address} in {request.session.session_key}"
