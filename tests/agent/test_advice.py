@@ -32,7 +32,8 @@ def named_commands():
         for path in (*(ROOT / folder).rglob("*.py"), *(ROOT / folder).rglob("*.html")):
             code = re.sub(r'(?s)""".*?"""', "", path.read_text())
             for told, line in NAMED.findall(code):
-                yield path.name, bool(told), re.sub(r"{+[^{}]*}+", "1", line).split()
+                filled = re.sub(r"{+[^{}]*}+", "1", line).replace("LEASE", "0" * 32)
+                yield path.name, bool(told), filled.split()
 
 
 def test_every_command_that_a_message_names_exists_and_advice_is_whole():
