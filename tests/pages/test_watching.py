@@ -35,6 +35,7 @@ def grow(run, count):
             number=number,
             steps=5 * number,
             created_at=moment,
+            training_seconds=10 * number,
             check_loss=1 / number,
             patch_size=100,
         )

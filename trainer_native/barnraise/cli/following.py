@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterable, Iterator
 
 from barnraise.client import BarnraiseError, RunInfo, RunState
-from barnraise.protocol.wording import printable, short_count
+from barnraise.protocol.wording import printable, short_count, short_duration
 
 _SAMPLE_WIDTH = 100
 
@@ -13,7 +13,7 @@ def follow(reports: Iterable[RunInfo]) -> Iterator[RunInfo]:
     """Pass the reports on, printing what is new in each."""
     before = None
     for run in reports:
-        if not before or (run.state, run.version) != (before.state, before.version):
+        if not before or (run.shown_state, run.version) != (before.shown_state, before.version):
             print(printable(_progress_line(run)))
         if run.settings and not (before and before.settings):
             for choice in run.settings:
@@ -42,7 +42,9 @@ def require_finished(run: RunInfo) -> None:
 
 
 def _progress_line(run: RunInfo) -> str:
-    if run.state != RunState.RUNNING or run.training_loss is None:
+    if run.state.ended and run.training_seconds:
+        return f"{run.status} It trained for {short_duration(run.training_seconds)}."
+    if run.shown_state != RunState.RUNNING or run.training_loss is None:
         return run.status
     return (
         f"{run.progress:4.0%}  version {run.version}, "

@@ -15,6 +15,10 @@ from barnraise.protocol.work import Replay, RunBrief
 
 Item = TypeVar("Item", bound=Message)
 
+STOPPED = "stopped"
+"""What people are shown in place of the state of a run that the operator holds back."""
+_TRAINING_TIME = "Since the run was started, without its pauses and stops."
+
 
 class RunState(StrEnum):
     PREPARING = "preparing"
@@ -111,6 +115,12 @@ class RunInfo(Message):
     url: str
     paths: list[int] = Field([], description="Of a model of paths: the run of each.")
     whole: int | None = Field(None, description="Of a path: the run that it is part of.")
+    stopped: bool = Field(False, description="The operator holds it back, whatever its state.")
+    training_seconds: float = Field(0, description=_TRAINING_TIME)
+
+    @property
+    def shown_state(self) -> str:
+        return STOPPED if self.stopped else self.state.value
 
 
 class MoreTokens(Message):
@@ -150,6 +160,7 @@ class VersionInfo(Message):
     cause: str = Field(description="Why this version is a rollback or a heal, if it is one.")
     patch: Blob | None
     taint: str = Field("", description="Why it is tainted, for a checkpoint or the newest version.")
+    training_seconds: float = Field(0, description=_TRAINING_TIME)
 
 
 class UpdateInfo(Message):
@@ -167,6 +178,7 @@ class UpdateInfo(Message):
     weight: float | None
     reason: str
     replayable: bool = Field(description="Whether it is settled, and can be done again.")
+    dropped: bool = Field(False, description="It was merged, and a rollback or a heal undid that.")
 
 
 class ModelFiles(Message):

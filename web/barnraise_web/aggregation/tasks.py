@@ -33,7 +33,7 @@ from barnraise_web.experts import fallbacks
 from barnraise_web.infra import jobs, outages
 from barnraise_web.leaving.guests import forget_idle_guests
 from barnraise_web.notices import watching
-from barnraise_web.runs.services import heals, paths, questions, rounds
+from barnraise_web.runs.services import heals, oversight, paths, questions, rounds
 from barnraise_web.serving import answers, offering
 from barnraise_web.sharing import tracker
 from barnraise_web.splitting.pieces import forget_old_pieces
@@ -66,6 +66,7 @@ __all__ = [
 
 CHORES = (
     rounds.keep_time,
+    oversight.time_stops,
     keep_errands_moving,
     scores.order_scores,
     searches.keep_searching,

@@ -45,7 +45,7 @@ from barnraise_web.publishing.card import Card
 from barnraise_web.publishing.folder import folder_of
 from barnraise_web.publishing.wholes import folder_of_whole
 from barnraise_web.runs.models import Run, Update, Version
-from barnraise_web.runs.selectors.access import get_run, visible_runs
+from barnraise_web.runs.selectors.access import get_run, stopped_runs, visible_runs
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.selectors.paths import evaluation_of
 from barnraise_web.runs.selectors.previews import preview_of
@@ -191,7 +191,8 @@ class RunUpdates(APIView):
         device = request.auth if isinstance(request.auth, Device) else None
         run = run_for_account(run_id, request.user, device.owner if device else None)
         updates = run.updates.select_related("lease__device__owner", "round__result", "award")
-        return answer_page(request, lambda a, b: [_update_info(u) for u in updates[a:b]])
+        lineage = Lineage(run)
+        return answer_page(request, lambda a, b: [_update_info(u, lineage) for u in updates[a:b]])
 
 
 class RunModel(APIView):
@@ -222,7 +223,7 @@ def _run_info(request: Request, run: Run) -> RunInfo:
         settings=newest_choices(run),
         rollbacks=rollbacks_of(run),
         heals=heals_of(run),
-        access=run.access,
+        access=run.access_in_force,
         progress=run.progress,
         parameters=run.plan.architecture.parameters if run.plan_data else None,
         tokens=run.tokens,
@@ -240,6 +241,8 @@ def _run_info(request: Request, run: Run) -> RunInfo:
         url=absolute_url(request, run.get_absolute_url()),
         paths=[path.pk for path in run.parts],
         whole=run.whole_id,
+        stopped=run.pk in stopped_runs(),
+        training_seconds=run.training_seconds,
     )
     return info.model_copy(update=_of_all_paths(run)) if run.is_whole and run.head else info
 
@@ -269,10 +272,11 @@ def _version_info(version: Version, lineage: Lineage) -> VersionInfo:
         cause=version.cause,
         patch=version.patch if version.patch_hash else None,
         taint=lineage.taint_of(version.number) if is_stored else "",
+        training_seconds=version.training_seconds,
     )
 
 
-def _update_info(update: Update) -> UpdateInfo:
+def _update_info(update: Update, lineage: Lineage) -> UpdateInfo:
     run, result = update.run, update.round.result if update.round else None
     settled = hasattr(update, "award") and update.award.settled
     return UpdateInfo(
@@ -288,4 +292,5 @@ def _update_info(update: Update) -> UpdateInfo:
         merged_into=result.number if result else None,
         weight=update.weight,
         reason=update.reason,
+        dropped=bool(lineage.what_dropped(update)),
     )

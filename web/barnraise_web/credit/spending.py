@@ -7,12 +7,13 @@ from django.db.models import F, QuerySet
 
 from barnraise.coordination.credit import MILLICREDITS, price_of_max_priority, used_by_work
 from barnraise.protocol.errors import Code, RefusedError
-from barnraise.protocol.resources import RunState
+from barnraise.protocol.resources import STOPPED, RunState
 from barnraise_web.accounts.models import User
 from barnraise_web.credit.models import Priority, Purse, Spending
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import require_approved, require_manager
 from barnraise_web.runs.models import Run
+from barnraise_web.runs.selectors.access import stopped_runs
 from barnraise_web.runs.services.locking import announce, locked
 
 MAX_MILLICREDITS = 10**18
@@ -48,10 +49,9 @@ def require_wants_devices(run: Run) -> None:
         raise RefusedError(
             Code.WRONG_STATE, f"It has the priority of its whole, run {run.whole_id}."
         )
-    if run.state not in (RunState.RUNNING, RunState.PAUSED):
-        raise RefusedError(
-            Code.WRONG_STATE, f"The run is {run.state}, so priority would not help it."
-        )
+    state = STOPPED if run.pk in stopped_runs() else run.state
+    if state not in (RunState.RUNNING, RunState.PAUSED):
+        raise RefusedError(Code.WRONG_STATE, f"The run is {state}, so priority would not help it.")
 
 
 def price_for(run: Run) -> int:

@@ -11,13 +11,14 @@ from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from barnraise.coordination.states import RoundState
-from barnraise.protocol.resources import RunState
+from barnraise.protocol.resources import STOPPED, RunState
 from barnraise_web.accounts.models import Device
 from barnraise_web.config.celery import QUEUES, queue_of
 from barnraise_web.infra import jobs
 from barnraise_web.infra.models import Job
 from barnraise_web.projects.models import Action
 from barnraise_web.runs.models import LostBlob, Round, Run
+from barnraise_web.runs.selectors.access import stopped_runs
 from barnraise_web.runs.selectors.progress import present_participants
 
 _LARGE_FIELDS = ("recipe", "plan_data", "shapes", "hidden_matrices")
@@ -76,8 +77,9 @@ def devices_present() -> int:
 
 
 def runs_by_state() -> dict[str, int]:
-    counts = dict(Run.objects.values_list("state").annotate(Count("pk")).order_by())
-    return {state.value: counts.get(state.value, 0) for state in RunState}
+    others = Run.objects.exclude(pk__in=(stopped := list(stopped_runs())))
+    counts = dict(others.values_list("state").annotate(Count("pk")).order_by())
+    return {state.value: counts.get(state.value, 0) for state in RunState} | {STOPPED: len(stopped)}
 
 
 def capped_runs() -> QuerySet[Run]:
@@ -99,6 +101,7 @@ def stuck_runs() -> list[StuckRun]:
     runs = (
         Run.objects.filter(active | lost)
         .exclude(path_count__gt=0, head__isnull=False)
+        .exclude(pk__in=list(stopped_runs()))
         .annotate(
             moved_at=Coalesce("head__created_at", "created_at"),
             decided_at=Coalesce(Subquery(decisions[:1]), "started_at", "created_at"),

@@ -74,10 +74,13 @@ def _ends(runs: QuerySet[Run], mark: Bookmark) -> Iterator[_Sighting]:
 
 
 def _stalls(runs: QuerySet[Run], now: datetime) -> Iterator[_Sighting]:
-    """A decision in the run's log, such as resuming it, starts the wait afresh."""
+    """A decision in the run's log, such as resuming it, starts the wait afresh.
+
+    A stopped run, whose stopwatch stands still, is not expected to move.
+    """
     patience = timedelta(seconds=settings.STALL_SECONDS)
     quiet = runs.filter(state=RunState.RUNNING, path_count=0, head__created_at__lte=now - patience)
-    for run in _unnoticed(quiet, Event.Kind.STALLED):
+    for run in _unnoticed(quiet.filter(timing=True), Event.Kind.STALLED):
         decided = Action.objects.filter(run_number=run.pk).first()
         since = max(row.created_at for row in (run.newest, decided) if row)
         if since + patience <= now:

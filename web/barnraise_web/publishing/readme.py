@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from barnraise.protocol.manifest import STATEMENT
-from barnraise.protocol.wording import counted, printable
+from barnraise.protocol.wording import counted, printable, short_duration
 from barnraise_web.publishing.card import Attached, Card
 
 _NOT_STATED = "not stated"
+_NOT_MEASURED = "These weights have not been measured on the held-out data."
 _OF_THE_BASE = "The results and the recipe below are the base's. Each expert's run has its own."
 _ROUNDED_BASE = (
     "The results are of the adapter on the base rounded to four bits (NF4, in blocks of 64, with "
@@ -59,6 +60,8 @@ def _blocks(card: Card) -> Iterator[str]:
     yield "## Compute"
     devices = counted(card.shares.devices, "device")
     yield f"{card.tokens:,} tokens on {devices}: {card.operations:.2e} operations."
+    if seconds := card.version.training_seconds:
+        yield f"Its run trained for {short_duration(seconds)}, not counting pauses."
     yield f"Audits have replayed {card.shares.replayed:.0%} of that work, and found it sound."
     yield "## Contributors"
     people = [[_text(p.account), f"{p.tokens:,}", f"{p.share:.2%}"] for p in card.shares.people]
@@ -86,7 +89,7 @@ def _experts(card: Card) -> str:
         own, fitness = expert.card, expert.fitness
         losses = [f"{fitness.loss:.4f}", f"{fitness.parent_loss:.4f}"] if fitness else ["", ""]
         origin = f"version {own.version.number} of <{own.url}>"
-        origin += ", which is private" * (own.run.access == "private" or own.run.project.private)
+        origin += ", which is private" * (own.run.access_in_force == "private")
         return [_text(expert.subject), _text(expert.under), origin, own.training, *losses]
 
     losses = ["Loss on its data", "Its parent's, when attached"]
@@ -103,18 +106,14 @@ def _results(card: Card) -> str:
             ([name, *(f"{loss:.4f}" for loss in row)] for name, row in rows),
         )
     versions = {"Before": card.first, "The base" if card.experts else "This version": card.version}
-    return _table(
-        ["", "Held-out loss", *["Accuracy"] * card.run.plan.blueprint.classifies],
-        (
-            [
-                name,
-                f"{v.held_out_loss:.4f}",
-                *([f"{v.accuracy:.1%}"] if v.accuracy is not None else []),
-            ]
-            for name, v in versions.items()
-            if v and v.held_out_loss is not None
-        ),
-    )
+    head = ["", "Held-out loss", *["Accuracy"] * card.run.plan.blueprint.classifies]
+    measured = [
+        [name, f"{v.held_out_loss:.4f}", *([f"{v.accuracy:.1%}"] if v.accuracy is not None else [])]
+        for name, v in versions.items()
+        if v and v.held_out_loss is not None
+    ]
+    blocks = [_table(head, measured)] if measured else []
+    return "\n\n".join(blocks + [_NOT_MEASURED] * (card.version.held_out_loss is None))
 
 
 def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

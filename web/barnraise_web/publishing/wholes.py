@@ -100,6 +100,7 @@ def _version_of(whole: Run, number: int, index_hash: str) -> Version:
         number=number,
         hash=index_hash,
         held_out_loss=evaluation.loss if evaluation else None,
+        training_seconds=whole.training_seconds,
         created_at=max(path.newest.created_at for path in whole.parts),
     )
 

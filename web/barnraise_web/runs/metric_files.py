@@ -30,6 +30,7 @@ _TAGS = {
     "bytes_up": "traffic/bytes_up",
     "bytes_down": "traffic/bytes_down",
     "data_centre_bytes": "traffic/data_centre_bytes",
+    "training_seconds": "progress/training_seconds",
 }
 
 Row = tuple[int, datetime, dict[str, float | None]]

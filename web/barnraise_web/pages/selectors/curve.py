@@ -39,9 +39,7 @@ def _columns(run: Run, checkpoints: Sequence[int]) -> dict[str, list[Any]]:
     return {
         "version": [point.version for point in points],
         "tokens": [point.tokens for point in points],
-        "time": [
-            round((point.created_at - points[0].created_at).total_seconds(), 2) for point in points
-        ],
+        "time": [point.training_seconds for point in points],
         "training": [_drawable(point.training_loss) for point in points],
         "check": [_drawable(point.check_loss) for point in points],
         "heldOut": [_drawable(point.held_out_loss) for point in points],

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from django.contrib.auth.models import AnonymousUser
 from django.db.models import Count, Exists, F, OuterRef, Q, Sum
 
 from barnraise.protocol.resources import RunState
 from barnraise.protocol.settings import Choice
 from barnraise_web.pages.selectors.curve import curve_of, thinned
 from barnraise_web.runs.models import Participant, Run, Update, Version
-from barnraise_web.runs.selectors.access import stop_on
+from barnraise_web.runs.selectors.access import stopped_runs, visible_runs
 from barnraise_web.runs.selectors.crews import StageView, crews_of, stages_of
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.selectors.progress import newest_choices, present_in, status_of
@@ -41,9 +42,23 @@ class RunReport:
     def status(self) -> str:
         return status_of(self.run)
 
-    @property
+    @cached_property
     def stopped(self) -> bool:
-        return bool(stop_on(self.run))
+        return not self.run.ended_at and self.run.pk in stopped_runs()
+
+    @property
+    def open_to_all(self) -> bool:
+        """Whether anyone's device may help it, now or once it goes on."""
+        return self.run.access_in_force == "open" and not (self.run.ended_at or self.stopped)
+
+    @property
+    def free_to_download(self) -> bool:
+        public = visible_runs(AnonymousUser()).filter(pk=self.run.pk).exclude(head=None)
+        return not self.newest_taint and public.exists()
+
+    @cached_property
+    def lineage(self) -> Lineage:
+        return Lineage(self.run)
 
     @cached_property
     def choices(self) -> list[Choice]:
@@ -60,10 +75,7 @@ class RunReport:
     @cached_property
     def tainted(self) -> dict[int, str]:
         """Of the checkpoints that are shown."""
-        lineage = Lineage(self.run)
-        taints = (
-            (version.number, lineage.taint_of(version.number)) for version in self.checkpoints
-        )
+        taints = ((each.number, self.lineage.taint_of(each.number)) for each in self.checkpoints)
         return {number: taint for number, taint in taints if taint}
 
     @property
@@ -77,7 +89,7 @@ class RunReport:
             count=Count("pk"),
             steps=Sum("steps_per_second", filter=~Q(stage=Participant.Stage.CREW)),
         )
-        working = totals["steps"] and self.run.state == RunState.RUNNING
+        working = totals["steps"] and self.run.state == RunState.RUNNING and not self.stopped
         rate = round(totals["steps"] * self.run.plan.step_tokens) if working else None
         return Speed(totals["count"], rate)
 
@@ -145,6 +157,8 @@ class RunReport:
         return curve_of(self.run, [version.number for version in self.checkpoints])
 
     @cached_property
-    def history(self) -> list[Update]:
+    def history(self) -> list[tuple[Update, str]]:
+        """Each with what has dropped it from the model, if anything has."""
         updates = self.run.updates.select_related("lease__device__owner", "round")
-        return list(updates.defer("lease__terms_data").order_by("-pk")[:MAX_UPDATES])
+        latest = updates.defer("lease__terms_data").order_by("-pk")[:MAX_UPDATES]
+        return [(update, self.lineage.what_dropped(update)) for update in latest]

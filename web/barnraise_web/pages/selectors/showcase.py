@@ -8,7 +8,8 @@ from barnraise_web.credit.models import Balance
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import Visitor, visible_projects
 from barnraise_web.runs.models import Run
-from barnraise_web.runs.selectors.access import visible_runs
+from barnraise_web.runs.selectors.access import stopped_runs, visible_runs
+from barnraise_web.runs.selectors.lineage import stops_in_force
 from barnraise_web.runs.selectors.progress import present_participants
 
 _MAX_FILTER_CHOICES = 200
@@ -17,6 +18,7 @@ _MAX_FILTER_CHOICES = 200
 def featured_run() -> Run | None:
     """A live run, one with devices if there is one. Otherwise the latest to finish."""
     runs = visible_runs(AnonymousUser()).filter(path_count=0)
+    runs = runs.exclude(pk__in=list(stops_in_force().runs))
     helped = Exists(present_participants().filter(run=OuterRef("pk")))
     live = runs.filter(state__in=[RunState.RUNNING, RunState.FINISHING])
     return (
@@ -35,9 +37,11 @@ def project_cards(visitor: Visitor, search: str = "") -> QuerySet[Project]:
             | Q(owner__username__icontains=word)
         )
     seen = Q(runs__in=visible_runs(visitor).filter(whole=None).order_by().values("pk"))
+    stopped = Q(runs__in=list(stopped_runs()))
     return projects.annotate(
         run_count=Count("runs", filter=seen),
-        running_count=Count("runs", filter=seen & Q(runs__state=RunState.RUNNING)),
+        running_count=Count("runs", filter=seen & Q(runs__state=RunState.RUNNING) & ~stopped),
+        stopped_count=Count("runs", filter=seen & stopped),
     )
 
 

@@ -16,6 +16,7 @@ from barnraise.protocol.wording import short_duration
 from barnraise_web.accounts.models import Device
 from barnraise_web.pages.selectors.outcomes import Outcome, outcome_of, story_of, update_of
 from barnraise_web.runs.models import Lease, Round, Run
+from barnraise_web.runs.selectors.lineage import Lineage
 
 ROUNDS = 6
 MAX_LEASES = 600
@@ -46,7 +47,7 @@ class Column:
 
     @property
     def merge(self) -> Span | None:
-        """From its closing to the next round's opening."""
+        """From its closing to its version."""
         if not self.round.closed_at:
             return None
         left = self.place(self.round.closed_at)
@@ -106,14 +107,14 @@ def timeline_of(run: Run, last: int | None) -> Timeline | None:
         .defer("outer_step_data", "choices_data", "result__samples")
     )
     columns = [
-        Column(shown, index * _ROUND_WIDTH, after.opened_at if after else _end_of(run, shown, now))
+        Column(shown, index * _ROUND_WIDTH, _end_of(run, shown, after, now))
         for index, (shown, after) in enumerate(zip_longest(rounds, rounds[1:]))
         if shown.number <= last
     ]
     leases = _leases(run, rounds[0], last)
-    complete = len(leases) <= MAX_LEASES
+    complete, lineage = len(leases) <= MAX_LEASES, Lineage(run)
     rows = [
-        Row(device, _bars(list(held), columns, now))
+        Row(device, _bars(list(held), columns, now, lineage))
         for device, held in groupby(leases[:MAX_LEASES], lambda lease: lease.device)
     ]
     earlier = first - 1 if first > 1 else None
@@ -121,10 +122,11 @@ def timeline_of(run: Run, last: int | None) -> Timeline | None:
     return Timeline(columns, rows, complete, earlier, later, newest)
 
 
-def _end_of(run: Run, last: Round, now: datetime) -> datetime:
-    if last.result:
-        return max(last.result.created_at, last.closed_at or last.opened_at)
-    return run.ended_at or now
+def _end_of(run: Run, shown: Round, after: Round | None, now: datetime) -> datetime:
+    """The next may open much later, if the run was paused."""
+    if shown.result:
+        return max(shown.result.created_at, shown.closed_at or shown.opened_at)
+    return (shown.closed_at or after.opened_at) if after else run.ended_at or now
 
 
 def _leases(run: Run, first: Round, last: int) -> list[Lease]:
@@ -144,14 +146,17 @@ def _leases(run: Run, first: Round, last: int) -> list[Lease]:
     return list(leases.order_by(*order)[: MAX_LEASES + 1])
 
 
-def _bars(leases: Sequence[Lease], columns: Sequence[Column], now: datetime) -> list[Bar]:
+def _bars(
+    leases: Sequence[Lease], columns: Sequence[Column], now: datetime, lineage: Lineage
+) -> list[Bar]:
     """Of one device."""
     bars = []
     for lease, after in zip_longest(leases, leases[1:]):
         ended_at = _lease_end(lease, after, now)
         left = min(_place(lease.issued_at, columns), 100 - _LEAST_WIDTH)
         span = Span(left, max(_place(ended_at, columns) - left, _LEAST_WIDTH))
-        bars.append(Bar(lease.pk.hex[:12], span, outcome_of(lease), story_of(lease)))
+        outcome, story = outcome_of(lease, lineage), story_of(lease, lineage)
+        bars.append(Bar(lease.pk.hex[:12], span, outcome, story))
     return bars
 
 

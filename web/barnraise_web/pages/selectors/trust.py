@@ -121,11 +121,11 @@ class TrustReport:
             for name, count, first, last in rows.order_by("-n", owner)
         ]
 
-    def updates_in(self, number: int) -> list[tuple[Update, bool]]:
-        """Those that a version merged, and whether a heal has taken each out."""
+    def updates_in(self, number: int) -> list[tuple[Update, str]]:
+        """Those that a version merged, each with what has dropped it since, if anything has."""
         merged = self.run.updates.filter(state=UpdateState.MERGED, round__number=number)
-        updates = merged.select_related("lease__device__owner", "award")
-        return [(update, str(update.pk) in self.lineage.removed) for update in updates]
+        updates = merged.select_related("lease__device__owner", "award", "round")
+        return [(update, self.lineage.what_dropped(update)) for update in updates]
 
     @cached_property
     def probes(self) -> list[Probe]:

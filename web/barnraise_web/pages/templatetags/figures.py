@@ -95,11 +95,6 @@ def duration(seconds: float) -> str:
 
 
 @register.filter
-def until(start: datetime, end: datetime) -> str:
-    return duration((end - start).total_seconds())
-
-
-@register.filter
 def ago(moment: datetime) -> str:
     return format_html(
         '<time datetime="{}" title="{}">{} ago</time>',

@@ -1,14 +1,25 @@
-"""The operator's stop, on every page of a run or of its model."""
+"""A run's state and the operator's stop, on every page of a run or of its model."""
 
 from django import template
 from django.urls import reverse
 from django.utils.html import format_html
 
+from barnraise.protocol.resources import STOPPED
 from barnraise_web.projects.selectors import Visitor
 from barnraise_web.runs.models import Run, Stop
-from barnraise_web.runs.selectors.access import stop_on
+from barnraise_web.runs.selectors.access import stop_on, stopped_runs
 
 register = template.Library()
+
+
+@register.simple_tag(takes_context=True)
+def run_state(context: template.Context, run: Run) -> str:
+    """The stops are read once for a page, however many runs it lists."""
+    page = context.render_context.dicts[0]
+    if not run.ended_at and STOPPED not in page:
+        page[STOPPED] = stopped_runs()
+    state = STOPPED if run.pk in page.get(STOPPED, ()) else run.state
+    return format_html('<span class="badge state {}">{}</span>', state, state.capitalize())
 
 
 @register.simple_tag

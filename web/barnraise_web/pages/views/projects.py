@@ -28,6 +28,7 @@ from barnraise_web.projects.selectors import (
     has_role,
 )
 from barnraise_web.runs.selectors.access import visible_runs
+from barnraise_web.runs.selectors.demands import runs_wanting_help
 
 PROJECTS_PER_PAGE = 24
 _RUNS_PER_PAGE = 20
@@ -74,6 +75,7 @@ def project_page(
         "member": has_role(request.user, project, Role.HELPER),
         "admin": has_role(request.user, project, Role.ADMIN),
         "page": page_of(request, runs, _RUNS_PER_PAGE),
+        "wanting": runs_wanting_help(request.user).filter(project=project).first(),
         "standings": rows_of(Board(project_id=project.pk), 0, _TOP_CONTRIBUTORS),
         "trees": visible_trees(request.user).filter(run__project=project)[:_RUNS_PER_PAGE],
         "gifts": spendable(project=project),

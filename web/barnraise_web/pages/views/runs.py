@@ -18,7 +18,7 @@ from barnraise_web.pages.selectors.wholes import WholeReport
 from barnraise_web.projects.selectors import can_manage, require_manager
 from barnraise_web.publishing.wholes import usage_of
 from barnraise_web.runs.models import Run
-from barnraise_web.runs.selectors.access import get_run
+from barnraise_web.runs.selectors.access import get_run, runs_open_to
 from barnraise_web.runs.selectors.previews import preview_of
 from barnraise_web.runs.services import budgets, lifecycle
 
@@ -89,10 +89,12 @@ def _page(request: HttpRequest, run_id: int, name: str) -> HttpResponse:
 
 
 def _context(request: HttpRequest, run: Run) -> dict[str, Any]:
-    manager = can_manage(request.user, run.project)
+    manager, report = can_manage(request.user, run.project), RunReport(run)
+    welcoming = runs_open_to(request.user.pk or 0).filter(pk=run.pk)
     return {
         "run": run,
-        "report": RunReport(run),
+        "report": report,
+        "may_help": not (run.ended_at or report.stopped) and welcoming.exists(),
         "manager": manager,
         "preview": preview_of(run) if manager and run.state == RunState.READY else None,
         "may_extend": manager and budgets.may_extend(run),

@@ -5,6 +5,7 @@ from django.utils import timezone
 
 from barnraise.coordination.heals import Removal
 from barnraise.coordination.states import HealState
+from barnraise_web.accounts.models import User
 from barnraise_web.runs.models.fields import state_field
 from barnraise_web.runs.models.runs import Run, Version
 
@@ -27,6 +28,9 @@ class Heal(models.Model):
     updates = models.JSONField(default=dict, help_text="To remove, each with its version.")
     by_choice = models.BooleanField(default=False, help_text="If so, undoing it clears its marks.")
     cleared = models.BooleanField(default=False, help_text="Its updates taint nothing.")
+    barred = models.ManyToManyField(
+        User, blank=True, related_name="+", help_text="Those whom it keeps out of the run."
+    )
     undoes = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="undos")
     repeats = models.ForeignKey(
         "self",

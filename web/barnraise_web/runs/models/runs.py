@@ -57,6 +57,11 @@ class Run(models.Model):
     started_at = models.DateTimeField(null=True, blank=True)
     ended_at = models.DateTimeField(null=True, blank=True)
 
+    # The stopwatch of its training, which `services/stopwatch.py` keeps.
+    timing = models.BooleanField(default=False, help_text="It is running, and not stopped.")
+    timed_seconds = models.FloatField(default=0)
+    timed_at = models.DateTimeField(default=timezone.now, help_text="When that was read.")
+
     # Set when the run is prepared.
     plan_data = models.JSONField(null=True, blank=True)
     shapes = models.JSONField(default=dict)
@@ -97,9 +102,17 @@ class Run(models.Model):
         return Plan.model_validate(self.plan_data)
 
     @property
-    def access_meaning(self) -> str:
+    def access_in_force(self) -> Access:
         """A private project keeps all of its runs private, whatever their own access."""
-        return ACCESS_MEANINGS["private" if self.project.private else cast(Access, self.access)]
+        return "private" if self.project.private else cast(Access, self.access)
+
+    @property
+    def access_meaning(self) -> str:
+        return ACCESS_MEANINGS[self.access_in_force]
+
+    @property
+    def access_label(self) -> str:
+        return self.access_meaning.partition(":")[0]
 
     @property
     def is_blend(self) -> bool:
@@ -140,6 +153,13 @@ class Run(models.Model):
         if self.is_whole:
             return sum(path.tokens for path in self.parts)
         return self.head.steps * self.plan.step_tokens if self.head else 0
+
+    @property
+    def training_seconds(self) -> float:
+        """Up to its newest version. The paths of a whole train side by side."""
+        if self.is_whole:
+            return max((path.training_seconds for path in self.parts), default=0)
+        return self.head.training_seconds if self.head else 0
 
     @property
     def budget_tokens(self) -> int:
@@ -224,6 +244,7 @@ class Version(models.Model):
     era = models.PositiveIntegerField(default=0)
     refunded_steps = models.PositiveBigIntegerField(default=0, help_text="By heals, so far.")
     merge_seconds = models.FloatField(default=0)
+    training_seconds = models.FloatField(default=0, help_text="So far, without pauses and stops.")
     cause = models.TextField(blank=True, help_text="Why a rollback or a heal made it.")
     entry = models.TextField(blank=True, help_text="In the run's log. It never changes.")
 

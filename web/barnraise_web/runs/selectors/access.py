@@ -16,6 +16,8 @@ from barnraise_web.runs.models import Run, Stop
 from barnraise_web.runs.selectors.horizon import require_patch
 from barnraise_web.runs.selectors.lineage import stops_in_force
 
+_WITHDRAWN = "The operator has withdrawn this project, so no device works on its runs."
+
 
 def visible_runs(visitor: Visitor) -> QuerySet[Run]:
     """A run that waits or has failed is for members: its samples or its note may show data."""
@@ -62,6 +64,21 @@ def stop_on(run: Run) -> Stop | None:
     """The operator's, on that run, on one whose weights it builds on, or on the whole site."""
     stops = stops_in_force()
     return stops.runs.get(run.pk) or stops.site
+
+
+def stopped_runs() -> dict[int, str]:
+    """The unfinished runs that the operator holds back, by key, each with the reason in words.
+
+    A run keeps its own state meanwhile, so every view of a state must ask here first.
+    """
+    stops, listed = stops_in_force(), Project.objects.filter(PUBLIC)
+    runs = Run.objects.filter(state__in=[state for state in RunState if not state.ended])
+    if not stops.site:
+        runs = runs.filter(Q(pk__in=list(stops.runs)) | ~Q(project__in=listed))
+    return {
+        key: stop.notice_for(key) if (stop := stops.runs.get(key, stops.site)) else _WITHDRAWN
+        for key in runs.values_list("pk", flat=True)
+    }
 
 
 def get_run(visitor: Visitor, run_id: int) -> Run:

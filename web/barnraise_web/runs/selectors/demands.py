@@ -5,11 +5,9 @@ from django.db.models import Avg, Count, Min, QuerySet, Sum
 from barnraise.coordination.estimates import Demands, RoundCost, estimate_demands
 from barnraise.coordination.pace import Pace
 from barnraise.protocol.resources import RunState
-from barnraise_web.projects.models import Project
-from barnraise_web.projects.selectors import PUBLIC, Visitor
+from barnraise_web.projects.selectors import Visitor
 from barnraise_web.runs.models import Run
-from barnraise_web.runs.selectors.access import runs_open_to, stop_on, visible_runs
-from barnraise_web.runs.selectors.lineage import stops_in_force
+from barnraise_web.runs.selectors.access import runs_open_to, stop_on, stopped_runs, visible_runs
 from barnraise_web.runs.selectors.progress import ready_paces
 
 _RECENT_ROUNDS = 15
@@ -17,15 +15,13 @@ _RECENT_ROUNDS = 15
 
 def runs_wanting_help(visitor: Visitor) -> QuerySet[Run]:
     """Those that a device of the visitor's could join now."""
-    runs, stops = visible_runs(visitor), stops_in_force()
-    if stops.site:
-        return runs.none()
+    runs = visible_runs(visitor)
     if visitor.pk:
         runs = runs.filter(pk__in=runs_open_to(visitor.pk))
     else:
-        runs = runs.filter(access="open", project__in=Project.objects.filter(PUBLIC))
+        runs = runs.filter(access="open")
     runs = runs.filter(state=RunState.RUNNING, path_count=0)
-    return runs.exclude(pk__in=list(stops.runs)).select_related("preparation")
+    return runs.exclude(pk__in=list(stopped_runs())).select_related("preparation")
 
 
 def why_it_stands_still(run: Run) -> str | None:

@@ -12,10 +12,11 @@ from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Coalesce
 
 from barnraise.coordination.heals import Line, Order, removed_from, standing_marks, still_in
+from barnraise.coordination.states import UpdateState
 from barnraise.protocol.blueprint import Origin
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.log import hash_of
-from barnraise_web.runs.models import Heal, Run, Stop, Version
+from barnraise_web.runs.models import Heal, Run, Stop, Update, Version
 
 _PARENTS = ("forked_from__run", "blended_from__run", "pretrained_from__run", "whole")
 """From a run, the links to the runs whose weights it builds on."""
@@ -45,6 +46,14 @@ class Lineage:
 
     def held_by(self, number: int, updates: Mapping[str, int]) -> dict[str, int]:
         return still_in(self.line_to(number), updates, self._removals)
+
+    def what_dropped(self, update: Update) -> str:
+        """In words, why the newest version lacks an update that was merged. Otherwise empty."""
+        if update.state != UpdateState.MERGED or not update.round:
+            return ""
+        if update.round.number not in self.line_to(self._run.newest.number):
+            return "the run went back to before it"
+        return "a heal took it out" * (str(update.pk) in self.removed)
 
     def taken_out_of(self, numbers: Collection[int]) -> set[str]:
         """The updates that heals have removed, and that none of those versions holds."""

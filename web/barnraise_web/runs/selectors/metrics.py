@@ -15,6 +15,7 @@ from barnraise_web.runs.models import Run
 _EXCHANGE_BYTES = 4  # For a parameter in a step: a 16-bit gradient out, and one back.
 _ROUNDS_WORTH_KEEPING = 64
 _KEEP_SECONDS = 24 * 3600
+_PLACE = ("number", "steps", "created_at", "training_seconds")
 _LOSSES = ("training_loss", "check_loss", "held_out_loss")
 
 
@@ -22,12 +23,13 @@ _LOSSES = ("training_loss", "check_loss", "held_out_loss")
 class Point:
     version: int
     created_at: datetime
+    training_seconds: float
     tokens: int
     training_loss: float | None
     check_loss: float | None
     held_out_loss: float | None
     tokens_per_second: float | None
-    """Merged since the version before, by the site's clock, so with every wait and pause."""
+    """Merged since the version before, in training time, so with every wait for devices."""
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,7 @@ def points_of(run: Run, numbers: Collection[int]) -> list[Point]:
     """Oldest first."""
     wanted = set(numbers)
     versions = run.versions.filter(number__in=wanted | {number - 1 for number in wanted})
-    rows: dict[int, Any] = {
-        row["number"]: row for row in versions.values("number", "steps", "created_at", *_LOSSES)
-    }
+    rows: dict[int, Any] = {row["number"]: row for row in versions.values(*_PLACE, *_LOSSES)}
     return [_point(run, row, rows.get(n - 1)) for n, row in rows.items() if n in wanted]
 
 
@@ -88,13 +88,14 @@ def exchange_bytes(run: Run, steps: int) -> int:
 
 
 def _point(run: Run, row: dict[str, Any], before: dict[str, Any] | None) -> Point:
-    rate = None
-    if before and row["steps"] > before["steps"] and row["created_at"] > before["created_at"]:
-        seconds = (row["created_at"] - before["created_at"]).total_seconds()
+    rate, seconds = None, row["training_seconds"] - (before or row)["training_seconds"]
+    if before and row["steps"] > before["steps"] and seconds > 0:
         rate = round((row["steps"] - before["steps"]) * run.plan.step_tokens / seconds, 3)
     return Point(
         version=row["number"],
-        created_at=row["created_at"],
+        # Version 0 is made before the run is started, which may be much later.
+        created_at=row["created_at"] if row["number"] else run.started_at or row["created_at"],
+        training_seconds=round(row["training_seconds"], 3),
         tokens=row["steps"] * run.plan.step_tokens,
         tokens_per_second=rate,
         **{name: _finite(row[name]) for name in _LOSSES},

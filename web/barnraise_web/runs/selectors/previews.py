@@ -49,7 +49,7 @@ def _welcome_devices(run: Run) -> QuerySet[Device]:
     online = Device.objects.filter(present_until__gt=timezone.now())
     if not Project.objects.filter(PUBLIC, pk=run.project_id).exists():
         return online.none()
-    if run.access != "open" or run.project.private:
+    if run.access_in_force != "open":
         online = online.filter(owner__in=people_of(run.project))
     return online.exclude(owner__in=run.barred.all())
 

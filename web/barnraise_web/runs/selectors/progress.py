@@ -23,10 +23,8 @@ from barnraise.protocol.settings import Choice
 from barnraise.protocol.wording import counted
 from barnraise_web.infra import outages
 from barnraise_web.infra.models import Job
-from barnraise_web.projects.models import Project
-from barnraise_web.projects.selectors import PUBLIC
 from barnraise_web.runs.models import Heal, Lease, Participant, Round, Run
-from barnraise_web.runs.selectors.access import fits_site, stop_on
+from barnraise_web.runs.selectors.access import fits_site, stopped_runs
 from barnraise_web.runs.selectors.crews import crews_of, why_incomplete
 
 _OF_PENDING = (
@@ -136,15 +134,13 @@ def closing_of(run: Run, open_round: Round) -> Closing:
 
 def status_of(run: Run) -> str:
     """What the run is doing or waiting for, in a sentence."""
-    if not run.ended_at and (stop := stop_on(run)):
-        return stop.notice_for(run.pk)
+    if not run.ended_at and (notice := stopped_runs().get(run.pk)):
+        return notice
     match RunState(run.state):
         case RunState.PREPARING:
             return "Preparing the run." + _site_note(run)
         case RunState.READY:
             return "Ready. No device gets it until it is started."
-        case RunState.RUNNING if not Project.objects.filter(PUBLIC, pk=run.project_id).exists():
-            return "The operator has withdrawn this project, so no device works on its runs."
         case RunState.RUNNING if run.is_whole:
             return _whole_status(run) + _site_note(run)
         case RunState.RUNNING:

@@ -7,10 +7,12 @@ from django.db import transaction
 from django.db.models import F, OuterRef, Subquery
 
 from barnraise.coordination.states import State, move
+from barnraise.protocol.resources import RunState
 from barnraise.protocol.sockets import SiteMessage, Wake
 from barnraise_web.infra import events
 from barnraise_web.runs.models import Heal, Lease, Round, Run, Update
 from barnraise_web.runs.selectors.progress import seated
+from barnraise_web.runs.services import stopwatch
 
 
 @contextmanager
@@ -34,6 +36,8 @@ def shift(row: Run | Round | Lease | Update | Heal, target: State, **fields: obj
     for name, value in fields.items():
         setattr(row, name, value)
     row.save(update_fields=["state", *fields])
+    if isinstance(row, Run):
+        stopwatch.switch(row, on=row.state == RunState.RUNNING)
 
 
 def announce(run: Run, to_devices: SiteMessage | None = None) -> None:

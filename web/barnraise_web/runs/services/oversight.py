@@ -1,19 +1,28 @@
 """Who may help a run, and the operator's stop."""
 
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from django.conf import settings
 from django.db import transaction
 from django.db.models import Q
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.recipe import Access
+from barnraise.protocol.resources import RunState
 from barnraise.protocol.sockets import Halt, Wake
+from barnraise_web.accounts import mail
 from barnraise_web.accounts.models import User
 from barnraise_web.infra import events
 from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import require_manager, require_operator
-from barnraise_web.runs.models import Run, Stop, Version
-from barnraise_web.runs.selectors.access import least_open
+from barnraise_web.runs.models import Heal, Run, Stop, Version
+from barnraise_web.runs.selectors.access import least_open, stop_on, stopped_runs
 from barnraise_web.runs.selectors.lineage import stops_in_force, tainted_among
-from barnraise_web.runs.services.locking import announce, locked_whole
+from barnraise_web.runs.services import stopwatch
+from barnraise_web.runs.services.locking import announce, locked, locked_whole
+
+_MOST_RUNS_IN_A_MAIL = 50
 
 
 def set_access(user: User, run_id: int, access: Access) -> None:
@@ -49,6 +58,8 @@ def readmit(user: User, run_id: int, username: str) -> None:
         for account in run.barred.filter(username=username):
             for each in (run, *run.parts):
                 each.barred.remove(account)
+            for heal in Heal.objects.filter(run__in=[run, *run.parts], barred=account):
+                heal.barred.remove(account)
             log(user, "Let an account back into the run.", run.project, run.pk)
 
 
@@ -61,8 +72,9 @@ def stop(user: User, run: Run | None, reason: str) -> None:
     require_operator(user)
     run = run and (run.whole or run)
     if not Stop.objects.filter(run=run).exists():
-        Stop.objects.create(run=run, reason=reason)
-        _note(user, run, f"Stopped the {'run' if run else 'site'}: {reason}")
+        made = Stop.objects.create(run=run, reason=reason)
+        reached = _note(user, run, f"Stopped the {'run' if run else 'site'}: {reason}")
+        _tell_owners(reached, "has stopped", made.notice_for)
     for halt in halts():
         events.tell([events.ALL_DEVICES], halt)
 
@@ -73,9 +85,22 @@ def lift_stop(user: User, run: Run | None) -> None:
     run = run and (run.whole or run)
     stops = Stop.objects.filter(Q(run=run) | Q(run__whole=run) if run else Q(run=None))
     if stops.exists():
-        _note(user, run, f"Lifted the stop on the {'run' if run else 'site'}.")
+        reached = _note(user, run, f"Lifted the stop on the {'run' if run else 'site'}.")
         stops.delete()
+        freed = [each for each in reached if not stop_on(each)]
+        _tell_owners(freed, "has lifted the stop on", lambda _: "It is no longer stopped.")
         events.tell([events.ALL_DEVICES], Wake())
+
+
+def time_stops() -> None:
+    """Keep stops out of training times. A stop reaches many runs, and changes none of them."""
+    stopped = Q(pk__in=list(stopped_runs()))
+    wrong = Run.objects.filter(
+        (stopped & Q(timing=True)) | (~stopped & Q(timing=False)), state=RunState.RUNNING
+    )
+    for run_id in wrong.values_list("pk", flat=True):
+        with locked(run_id) as run:
+            stopwatch.switch(run, run.state == RunState.RUNNING and run_id not in stopped_runs())
 
 
 def halts() -> list[Halt]:
@@ -97,9 +122,27 @@ def bequeath(run: Run) -> None:
             Stop.objects.create(run_id=heir, reason=stop.reason, created_at=stop.created_at)
 
 
-def _note(user: User, run: Run | None, text: str) -> None:
-    """While the stop exists, so that the pages of all that it reaches are refreshed."""
+def _note(user: User, run: Run | None, text: str) -> list[Run]:
+    """While the stop exists. It refreshes the pages of all that it reaches, and returns those."""
     log(user, text, run.project if run else None, run.pk if run else None)
     reached = [key for key, stop in stops_in_force().runs.items() if run and stop.run_id == run.pk]
-    for affected in Run.objects.filter(Q(pk__in=reached) if run else Q(ended_at=None)):
-        announce(affected)
+    affected = Run.objects.filter(Q(pk__in=reached) if run else Q(ended_at=None))
+    for each in (runs := list(affected.select_related("project__owner").order_by("pk"))):
+        announce(each)
+    return runs
+
+
+def _tell_owners(runs: Iterable[Run], deed: str, news: Callable[[int], str]) -> None:
+    """Each gets one mail, whether or not they have asked for their projects' mail."""
+    owned = defaultdict[User, list[Run]](list)
+    for run in runs:
+        if not run.whole_id and run.project.owner.is_active:
+            owned[run.project.owner].append(run)
+    for owner, theirs in owned.items():
+        which = f"your run {theirs[0]}" if len(theirs) == 1 else f"{len(theirs):,} of your runs"
+        paragraphs = (
+            f"{run} of {run.project.path}\n{settings.PUBLIC_URL}{run.get_absolute_url()}\n"
+            f"{news(run.pk)}"
+            for run in theirs[:_MOST_RUNS_IN_A_MAIL]
+        )
+        mail.post(owner.email, f"The operator {deed} {which}", "\n\n".join(paragraphs))

@@ -28,7 +28,7 @@ from barnraise_web.runs.selectors.progress import (
     ready_paces,
 )
 from barnraise_web.runs.selectors.versions import newest_checkpoint
-from barnraise_web.runs.services import lifecycle, modules
+from barnraise_web.runs.services import lifecycle, modules, stopwatch
 from barnraise_web.runs.services.entries import enter
 from barnraise_web.runs.services.locking import announce, locked, shift
 
@@ -204,7 +204,7 @@ def _publish(run: Run, current: Round, version: Version) -> None:
     )
     version.training_loss = sum(update.loss * (update.weight or 0) for update in updates)
     enter(run, version, "merge", updates)
-    _make_head(run, version)
+    _make_head(run, version, max((update.seconds for update in updates), default=0) + seconds)
     for update in updates:
         shift(update, UpdateState.MERGED)
     shift(current, RoundState.MERGED, result=version)
@@ -265,7 +265,8 @@ def _roll_back(run: Run, current: Round, version: Version, rollback: Rollback) -
     _open_next(run)
 
 
-def _make_head(run: Run, version: Version) -> None:
+def _make_head(run: Run, version: Version, work_seconds: float = 0) -> None:
+    version.training_seconds = stopwatch.read(run, overtime_seconds=work_seconds)
     if not run.newest.checkpoint:
         run.versions.filter(pk=run.newest.pk).update(weights_hash="", merge_state_hash="")
     version.save()
