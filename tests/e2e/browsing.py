@@ -28,4 +28,4 @@ def sign_in(page, name):
     page.goto("/dashboard/")
     page.locator("[name=login]").fill(name)
     page.locator("[name=password]").fill(PASSWORD)
-    press(page, "Sign In")
+    press(page, "Sign in")

@@ -54,7 +54,7 @@ def sign_up(page):
     page.get_by_label("Username").fill("ada")
     page.get_by_label("Email").fill("ada@example.org")
     page.get_by_label("Password").fill(PASSWORD)
-    press(page, "Sign Up")
+    press(page, "Sign up")
     expect(page).to_have_url("/contribute/")
 
 

@@ -128,7 +128,7 @@ def signing_up_claims_the_credit(tab):
             ("password1", PASSWORD),
         ):
             page.locator(f"[name={name}]").fill(text)
-        press(page, "Sign Up")
+        press(page, "Sign up")
         expect(page.get_by_role("button", name="Sign out")).to_be_visible()
     tab.carries_on(1)
     earners = "select username from credit_balance join accounts_user u on u.id = account_id"

@@ -117,7 +117,7 @@ def test_renaming_and_revoking_a_device(as_owner, owner):
 @pytest.mark.parametrize("kind", ["api", "link"])
 def test_a_token_is_shown_once_and_can_be_revoked(kind, as_owner, settings):
     settings.PUBLIC_URL = "https://barn.example.org"
-    made = as_owner.post("/dashboard/tokens/new/", {"name": "cluster", "kind": kind})
+    made = as_owner.post("/dashboard/tokens/new/", {"name": "cluster", "kind": kind}, follow=True)
     [token] = re.findall(r"brn_[\w-]+", made.text)
     line = f"barnraise link https://barn.example.org --token {token}"
     assert (line in made.text) == (kind == "link")

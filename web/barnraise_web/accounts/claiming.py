@@ -2,14 +2,11 @@
 
 from typing import Any
 
-from allauth.account.adapter import DefaultAccountAdapter
-from allauth.core import context as current
-from django.contrib.sites.shortcuts import get_current_site
 from django.db import transaction
 from django.http import HttpRequest
 from django.urls import reverse
 
-from barnraise_web.accounts import browsers, joining, mail, tabs
+from barnraise_web.accounts import browsers, joining, tabs, wording
 from barnraise_web.accounts.models import User
 
 
@@ -20,7 +17,7 @@ def guest_to_claim(request: HttpRequest) -> User | None:
     return browsers.guests_in(key).filter(is_active=True).select_for_update(no_key=True).first()
 
 
-class Adapter(DefaultAccountAdapter):  # type: ignore[misc]
+class Adapter(wording.Adapter):
     def is_open_for_signup(self, request: HttpRequest) -> bool:
         return joining.is_open() or bool(joining.admitted_address(request))
 
@@ -37,17 +34,6 @@ class Adapter(DefaultAccountAdapter):  # type: ignore[misc]
         if commit:
             user.refresh_from_db(fields=["shown_as"])
         return user
-
-    def send_mail(self, template_prefix: str, email: str, context: dict[str, Any]) -> None:
-        """As a job, so that a mail server that is down fails no request."""
-        request = current.request
-        usual = {"request": request, "email": email, "current_site": get_current_site(request)}
-        message = self.render_mail(template_prefix, email, usual | context)
-        mail.post(email, message.subject, message.body)
-
-    def format_email_subject(self, subject: str) -> str:
-        """The job adds the prefix."""
-        return subject
 
     def get_reauthentication_methods(self, user: User) -> list[dict[str, str]]:
         """allauth just refuses an account that has only a provider, on a site without mail."""

@@ -20,7 +20,11 @@ logger = logging.getLogger(__name__)
 class Adapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
     error_messages = DefaultSocialAccountAdapter.error_messages | {
         "email_taken": "An account has this address already. If it is yours, sign in to it with "
-        "its password, and connect %s under Account."
+        "its password, and connect %s under Account.",
+        "no_password": "Set a password first, or you could not sign in.",
+        "no_verified_email": "Confirm an address under Email first.",
+        "disconnect_last": "Set a password first, or you could not sign in.",
+        "connected_other": "That sign-on belongs to another account here.",
     }
 
     def is_open_for_signup(self, request: HttpRequest, sociallogin: SocialLogin) -> bool:

@@ -21,6 +21,7 @@ class Adapter(DefaultMFAAdapter):  # type: ignore[misc]
     error_messages = DefaultMFAAdapter.error_messages | {
         "add_email_blocked": "Turn off two-factor sign-in first. Turn it on again once you have "
         "confirmed the new address.",
+        "cannot_generate_recovery_codes": "Turn on two-factor sign-in first.",
         "incorrect_code": "That code is wrong, or has been used. Give the app's next one, or a "
         "recovery code.",
         "unverified_email": "Confirm your addresses under Email first, or remove those that you "

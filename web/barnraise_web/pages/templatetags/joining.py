@@ -1,11 +1,21 @@
-"""What every page may say of the operator's rules."""
+"""What every page may say of the operator's rules, and what allauth's pages need."""
 
 from dataclasses import dataclass
 
+from allauth.account.internal.flows.manage_email import can_mark_as_primary
+from allauth.account.models import EmailAddress
 from django import template
 from django.conf import settings
 
+from barnraise_web.accounts.wording import reword
+
 register = template.Library()
+register.filter("reworded", reword)
+
+
+@register.filter
+def may_be_main(address: EmailAddress) -> bool:
+    return not address.primary and can_mark_as_primary(address)
 
 
 @dataclass(frozen=True)
