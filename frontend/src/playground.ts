@@ -61,7 +61,7 @@ export function mountPlayground(): void {
     Object.assign(sample, { tabIndex: 0, dir: "auto" }).dataset.answer = "";
     answer.replaceChildren(sample);
     const show = proxy((text: string) => {
-      written.textContent = text.replace(/[^\P{Cc}\n\t]/gu, "\ufffd");
+      written.textContent = text.replace(/[^\P{Cc}\n\t]|\ufffd/gu, "");
       return fields === newest;
     });
     await player.call((api) => api.write(question, show));

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterable, Iterator
 
 from barnraise.client import BarnraiseError, RunInfo, RunState
-from barnraise.protocol.wording import printable, short_count, short_duration
+from barnraise.protocol.wording import legible, printable, short_count, short_duration
 
 _SAMPLE_WIDTH = 100
 
@@ -23,11 +23,10 @@ def follow(reports: Iterable[RunInfo]) -> Iterator[RunInfo]:
         for heal in run.heals[len(before.heals) if before else 0 :]:
             print(printable(heal))
         if run.evaluation and (not before or run.evaluation != before.evaluation):
-            sample = textwrap.wrap(
-                " ".join("".join(run.evaluation.samples[:1]).split()), _SAMPLE_WIDTH
-            )[:1]
+            words = legible("".join(run.evaluation.samples[:1])).split()
+            sample = textwrap.wrap(" ".join(words), _SAMPLE_WIDTH)[:1]
             accuracy = run.evaluation.accuracy
-            shows = f"writes:\n    {printable(''.join(sample))}"
+            shows = f"writes:\n    {''.join(sample)}"
             print(
                 f"  Version {run.evaluation.version} has a held-out loss of "
                 f"{run.evaluation.loss:.3f}, and "

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from barnraise.protocol.preview import Estimate, Preview, SourcePreview
-from barnraise.protocol.wording import counted, short_bytes, short_duration
+from barnraise.protocol.preview import Preview, SourcePreview
+from barnraise.protocol.wording import counted, short_bytes, short_duration, spelt_out
 
 _SKIPS_SHOWN = 5
 
@@ -11,7 +11,7 @@ _SKIPS_SHOWN = 5
 def describe(preview: Preview, examples: bool) -> str:
     sources = (line for source in preview.sources for line in source_lines(source, examples))
     caution = [preview.estimate.caution] if examples and preview.estimate.caution else []
-    return "\n".join([*sources, preview.trial, *_estimate(preview.estimate), *caution])
+    return "\n".join([*sources, preview.trial, *_estimate(preview), *caution])
 
 
 def source_lines(source: SourcePreview, examples: bool) -> Iterator[str]:
@@ -34,10 +34,12 @@ def source_lines(source: SourcePreview, examples: bool) -> Iterator[str]:
         yield f"  Skipped {skip.place}: {skip.reason}"
     for number, spans in enumerate(source.examples if examples else [], 1):
         yield f"--- Record {number}, with the loss between \u27e6 and \u27e7 ---"
-        yield "".join(f"\u27e6{s.text}\u27e7" if s.counted else s.text for s in spans).rstrip()
+        marked = (f"\u27e6{span.text}\u27e7" if span.counted else span.text for span in spans)
+        yield spelt_out("".join(marked)).rstrip()
 
 
-def _estimate(estimate: Estimate) -> Iterator[str]:
+def _estimate(preview: Preview) -> Iterator[str]:
+    estimate = preview.estimate
     memory, joining = short_bytes(estimate.device_bytes), short_bytes(estimate.joining_bytes)
     yield (
         f"A device needs {memory} of memory, downloads {joining} once, and moves "
@@ -45,8 +47,7 @@ def _estimate(estimate: Estimate) -> Iterator[str]:
         f"{counted(estimate.rounds, 'round')}. "
         f"The site will store {short_bytes(estimate.storage_bytes)}."
     )
-    passes = f"{estimate.passes:,.2f}".rstrip("0").rstrip(".")
-    yield f"The budget makes {passes} pass{'es' * (passes != '1')} over the data."
+    yield preview.passes_in_words
     if estimate.seconds:
         who = f"the {estimate.devices} online now" if estimate.devices else "one like the site's"
         yield f"It takes about {short_duration(estimate.seconds)} on these devices: {who}."

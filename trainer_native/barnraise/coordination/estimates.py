@@ -77,6 +77,7 @@ def estimate_run(
         traffic_bytes=settings.devices * each_device,
         storage_bytes=base + data_bytes + history + merged,
         passes=passes,
+        pass_tokens=rows * plan.context,
         devices=len(paces),
         seconds=plan.total_steps / speed / _USEFUL_SHARE if speed else None,
     )

@@ -22,9 +22,7 @@ from barnraise.data.templates.extending import ending_answers_with, fitted_to
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.sources import ChatPart
 from barnraise.protocol.tabs import Wording
-
-END_BYTE = "\x03"
-"""What ends an answer where a tokenizer has no special tokens."""
+from barnraise.protocol.wording import END_BYTE
 
 _BLANK, _OTHER_BLANK = "Qx7 prompt zK", "Qx7 system zK"
 _START, _END = itemgetter(0), itemgetter(1)

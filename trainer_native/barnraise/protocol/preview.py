@@ -4,8 +4,10 @@ from pydantic import Field
 
 from barnraise.protocol.messages import Message
 from barnraise.protocol.sources import Survey
+from barnraise.protocol.wording import short_count
 
 _MOST_PASSES_UNASKED = 100
+_UNNOTICED_SHARE = 0.01
 
 
 class Span(Message):
@@ -47,6 +49,7 @@ class Estimate(Message):
     traffic_bytes: int = Field(description="To and from the site, over the whole run.")
     storage_bytes: int = Field(description="On the site, at the end.")
     passes: float = Field(description="Over the training rows.")
+    pass_tokens: int = Field(0, description="Of the budget, for one pass. Padding counts too.")
     devices: int = Field(description="That are online and could help now.")
     seconds: float | None = Field(
         description="With those, or with none, on a machine like the site's."
@@ -68,3 +71,23 @@ class Preview(Message):
     prompts: list[str] = Field(description="From which each checkpoint writes its samples.")
     trial: str = Field(description="What a few steps on the site showed.")
     estimate: Estimate
+
+    @property
+    def passes_in_words(self) -> str:
+        """With what stands between that figure and the sources' own counts of tokens."""
+        passes, each = self.estimate.passes, self.estimate.pass_tokens
+        times = f"{passes:,.2f}".rstrip("0").rstrip(".")
+        words = f"The budget makes {times} pass{'es' * (times != '1')} over the data."
+        own = sum(source.tokens for source in self.sources)
+        if not each or abs(each - own) <= _UNNOTICED_SHARE * own:
+            return words
+        if any(source.repeats not in (0, 1) for source in self.sources):
+            cause = "the files are mixed by their weights"
+        elif each > own:
+            cause = "rows are padded to the length of the context"
+        else:
+            cause = "some are in no row that it trains on"
+        return (
+            f"{words} The data has {short_count(own)} tokens, and a pass takes "
+            f"{short_count(each)} of the budget, because {cause}."
+        )

@@ -1,9 +1,35 @@
 """Numbers and text for people, the same in terminals, pages and reasons."""
 
+from unicodedata import category
+
+END_BYTE = "\x03"
+"""What ends an answer where a tokenizer has no special tokens."""
+
+_NAMES = {END_BYTE: "<end>"}
+_REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
+_SPACING = "\n\t\N{SOFT HYPHEN}\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"
+
 
 def printable(text: str) -> str:
     """Someone else's text without the control characters that could steer a terminal."""
-    return "".join(c if c.isprintable() or c in "\n\t" else "\ufffd" for c in text)
+    return "".join(c if _is_shown(c) else _REPLACEMENT for c in text)
+
+
+def spelt_out(text: str) -> str:
+    """Data as a model gets it, with a name for each character that has no look of its own."""
+    return "".join(
+        c if _is_shown(c) else _NAMES.get(c) or f"<U+{ord(c):04X}>"
+        for c in text.replace("\r\n", "\n")
+    )
+
+
+def legible(text: str) -> str:
+    """What a model wrote. An untrained one also draws bytes that make no character."""
+    return "".join(c for c in text if _is_shown(c) and c != _REPLACEMENT)
+
+
+def _is_shown(character: str) -> bool:
+    return character.isprintable() or character in _SPACING or category(character) == "Zs"
 
 
 def counted(count: int, noun: str) -> str:

@@ -71,4 +71,5 @@ class DeviceAdmin(admin.ModelAdmin[Device]):
     def revoke(self, request: HttpRequest, devices: QuerySet[Device]) -> None:
         for device in devices:
             services.revoke_device(device)
+            self.log_change(request, device, "Revoked it.")
         self.message_user(request, f"Revoked {len(devices)}.")

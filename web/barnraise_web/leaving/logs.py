@@ -19,9 +19,10 @@ def scrub_logs(account: User) -> None:
     confirmed = EmailAddress.objects.filter(user=account, verified=True)
     names = {account.username, *confirmed.values_list("email", flat=True)}
     for text in entries.filter(actor=account).values_list("text", flat=True):
-        names.update(re.findall(r"^Joined as \w+, by the invitation of (.+)\.$", text))
+        names.update(re.findall(r"^Joined as \w+, by the invitation of .+, sent to (.+)\.$", text))
     for name in names:
-        pattern = rf"(^Invited |^Removed | of ){re.escape(name)}( as | from | was |\.$)"
+        before, after = "^Invited |^Removed | of |, sent to ", r" as | from | was |, sent to |\.$"
+        pattern = f"({before}){re.escape(name)}({after})"
         _rewrite(entries.filter(text__contains=name), pattern, r"\1a deleted account\2")
 
     devices, naming = account.devices.all(), entries.filter(text__endswith=_REFEREE)

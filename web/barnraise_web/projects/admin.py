@@ -1,9 +1,10 @@
 from django.contrib import admin
 from django.db.models import QuerySet
+from django.forms import ModelForm
 from django.http import HttpRequest
 
 from barnraise_web.projects.models import Project
-from barnraise_web.projects.oversight import log
+from barnraise_web.projects.oversight import decide_on
 
 
 @admin.register(Project)
@@ -23,6 +24,15 @@ class ProjectAdmin(admin.ModelAdmin[Project]):
         """The admin's way would leave the blobs, and the credit held for ever."""
         return False
 
+    def save_model(
+        self, request: HttpRequest, obj: Project, form: "ModelForm[Project]", change: bool
+    ) -> None:
+        if change and "status" in form.changed_data:
+            note = obj.status_note if "status_note" in form.changed_data else ""
+            decide_on(request.user, Project.objects.get(pk=obj.pk), obj.status, note)
+            obj.status_note = note
+        super().save_model(request, obj, form, change)
+
     @admin.action(description="Approve the selected projects", permissions=["change"])
     def approve(self, request: HttpRequest, projects: QuerySet[Project]) -> None:
         self.message_user(request, f"Approved {_mark(request, projects, Project.Status.APPROVED)}.")
@@ -34,5 +44,5 @@ class ProjectAdmin(admin.ModelAdmin[Project]):
 
 def _mark(request: HttpRequest, projects: QuerySet[Project], status: Project.Status) -> int:
     for project in projects:
-        log(request.user, f"Marked the project as {status}.", project)
-    return projects.update(status=status)
+        decide_on(request.user, project, status)
+    return len(projects)

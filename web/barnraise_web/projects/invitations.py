@@ -110,7 +110,9 @@ def answer(user: User, invitation: Invitation, accept: bool) -> None:
         project.members.create(account=user, role=invitation.role)
         # Or a member who is removed could come back by a second one.
         invitations_to(user).filter(project=project).delete()
-        log(user, f"Joined as {invitation.role}, by the invitation of {invitation}.", project)
+        sent = "" if invitation.account else f", sent to {invitation.email}"
+        how = f"by the invitation of {invitation.invited_by}{sent}"
+        log(user, f"Joined as {invitation.role}, {how}.", project)
     else:  # Declining does not tell the project whose address it is.
         log(invitation.account, f"The invitation of {invitation} was declined.", project)
 

@@ -128,6 +128,7 @@ class Action(models.Model):
     actor = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="+")
     project = models.ForeignKey(Project, models.CASCADE, null=True, blank=True, related_name="+")
     run_number = models.PositiveBigIntegerField(null=True, blank=True, db_index=True)
+    report = models.ForeignKey(Report, models.SET_NULL, null=True, blank=True, related_name="+")
     text = models.TextField()
     operators_only = models.BooleanField(default=False)
     created_at = models.DateTimeField(default=timezone.now)

@@ -1,11 +1,14 @@
 """The log of decisions, reports on projects, and a project's probes."""
 
+from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.limits import MAX_PROBES
+from barnraise_web.accounts import mail
 from barnraise_web.accounts.models import User
+from barnraise_web.infra import events
 from barnraise_web.projects.models import Action, Probe, Project, Report
 from barnraise_web.projects.selectors import Visitor, require_manager, require_operator
 
@@ -22,9 +25,25 @@ def log(
 
 
 @transaction.atomic
+def decide_on(operator: Visitor, project: Project, status: str, note: str = "") -> None:
+    """Approve or reject it. A note explains one decision, so the next replaces it."""
+    require_operator(operator)
+    if status == project.status:
+        return
+    project.status, project.status_note = status, note
+    project.save(update_fields=["status", "status_note"])
+    log(operator, f"Marked the project as {status}. {note}".strip(), project)
+    news = f"{project.path} is {project.get_status_display().lower()}"
+    paragraphs = [f"Your project {news}.", note, settings.PUBLIC_URL + project.get_absolute_url()]
+    mail.post(project.owner.email, news, "\n\n".join(filter(None, paragraphs)))
+    for run_id in project.runs.filter(ended_at=None).values_list("pk", flat=True):
+        events.changed(events.run_group(run_id))
+
+
+@transaction.atomic
 def report_project(visitor: Visitor, project: Project, text: str) -> None:
     report = project.reports.create(reporter_id=visitor.pk, text=text)
-    _log_for_operators(None, f"Received report {report.pk}.", project)
+    _log_for_operators(None, f"Received report {report.pk}.", report)
 
 
 @transaction.atomic
@@ -32,7 +51,7 @@ def close_report(user: User, report_id: int) -> None:
     require_operator(user)
     if report := Report.objects.filter(pk=report_id, closed_at=None).first():
         Report.objects.filter(pk=report_id).update(closed_at=timezone.now())
-        _log_for_operators(user, f"Closed report {report_id}.", report.project)
+        _log_for_operators(user, f"Closed report {report_id}.", report)
 
 
 def add_probe(user: User, project: Project, prompt: str, text: str) -> Probe:
@@ -47,5 +66,7 @@ def remove_probe(user: User, project: Project, probe_id: int) -> None:
     project.probes.filter(pk=probe_id).delete()
 
 
-def _log_for_operators(actor: User | None, text: str, project: Project) -> None:
-    Action.objects.create(actor=actor, text=text, project=project, operators_only=True)
+def _log_for_operators(actor: User | None, text: str, report: Report) -> None:
+    Action.objects.create(
+        actor=actor, text=text, project=report.project, report=report, operators_only=True
+    )

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 from tokenizers import Tokenizer
 
 from barnraise.data.records import Turn
-from barnraise.data.spelling import END_BYTE, Speller
+from barnraise.data.spelling import Speller
 from barnraise.models.llama_cpp.families import refuse
+from barnraise.protocol.wording import END_BYTE
 
 if TYPE_CHECKING:
     from gguf import GGUFWriter

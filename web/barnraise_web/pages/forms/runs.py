@@ -64,6 +64,8 @@ class Pick:
 
 
 class RunForm(PageForm):
+    other_data = ""
+
     uploads = forms.MultipleChoiceField(error_messages={"required": "Choose at least one file."})
     size = forms.ChoiceField()
     pretrained = forms.CharField(
@@ -140,6 +142,14 @@ class RunForm(PageForm):
             self.fields[f"weight-{file.pk}"] = forms.CharField(
                 required=False, max_length=20, widget=forms.TextInput(attributes)
             )
+
+    def ask_about_other_data(self, reason: str) -> None:
+        """A clone goes on without its original's files only once that has been ticked."""
+        self.other_data = reason
+        self.fields["despite"] = forms.BooleanField(
+            label="Go on with the files that are chosen below, as they are now",
+            error_messages={"required": "Tick this, or upload the same data again."},
+        )
 
     @property
     def has_config(self) -> bool:

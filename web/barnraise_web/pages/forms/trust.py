@@ -7,12 +7,18 @@ from django import forms
 from django.http import HttpRequest
 
 from barnraise.protocol.limits import MAX_PROBE_LENGTH, MAX_TOKENS
-from barnraise.protocol.recipe import ACCESS_MEANINGS
+from barnraise.protocol.recipe import ACCESS_MEANINGS, Access
 from barnraise_web.pages.forms.base import EditingForm, NameField, PageForm, ProseField
+from barnraise_web.projects.models import Project
 from barnraise_web.projects.oversight import MAX_STATEMENT_LENGTH
 
 _MAX_LINES_LENGTH = 20_000
 _MAX_PART_LENGTH = 4_096
+_IN_A_PRIVATE_PROJECT: dict[Access, str] = {
+    "invited": "Private while the project is. If it is made public, anyone can take the models",
+    "open": "Private while the project is. If it is made public, anyone can also help, and so read "
+    "the training data",
+}
 
 
 def _round(label: str) -> forms.IntegerField:
@@ -79,6 +85,13 @@ class AccessField(forms.ChoiceField):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(choices=ACCESS_MEANINGS, label="Who can see and help the run", **options)
+
+
+def explain_access(form: PageForm, project: Project) -> None:
+    """In a private project, a run's own access matters only if the project is made public."""
+    if project.private:
+        field: Any = form.fields["access"]
+        field.choices = ACCESS_MEANINGS | _IN_A_PRIVATE_PROJECT
 
 
 class AccessForm(EditingForm):

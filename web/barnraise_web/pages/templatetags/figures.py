@@ -8,9 +8,11 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 
 from barnraise.coordination.audits import Cause
-from barnraise.protocol.wording import printable, short_bytes, short_count, short_duration
+from barnraise.protocol.wording import legible, short_bytes, short_count, short_duration, spelt_out
 
 register = template.Library()
+register.filter("legible", legible)
+register.filter("readable", spelt_out)
 
 _NOTHING = "\N{EN DASH}"
 _CAUSES = {
@@ -67,12 +69,6 @@ def fine_percent(share: float) -> str:
 @register.filter
 def audit_cause(cause: str) -> str:
     return _CAUSES[Cause(cause)]
-
-
-@register.filter
-def readable(sample: str) -> str:
-    """An untrained model writes control characters."""
-    return printable(sample)
 
 
 @register.filter

@@ -13,7 +13,13 @@ from barnraise_web.pages.guards import SignedInRequest, signed_in
 from barnraise_web.pages.selectors.trust import TrustReport
 from barnraise_web.runs.models import Heal
 from barnraise_web.runs.selectors.access import get_run
-from barnraise_web.runs.selectors.heals import brought_back, estimate, read_before_fork, readers_of
+from barnraise_web.runs.selectors.heals import (
+    brought_back,
+    estimate,
+    let_in_by_undoing,
+    read_before_fork,
+    readers_of,
+)
 from barnraise_web.runs.services import heals, withdrawals
 
 
@@ -87,5 +93,12 @@ def undo(request: SignedInRequest, run_id: int, heal_id: int) -> HttpResponse:
         messages.success(request, "The heal is being undone.")
         return redirect("pages:trust", run.pk)
     undone = heals.undoable(request.user, run, heal_id)
-    context = {"run": run, "heal": undone, "brought_back": brought_back(run, Heal(undoes=undone))}
+    let_in = let_in_by_undoing(undone)
+    context = {
+        "run": run,
+        "heal": undone,
+        "brought_back": brought_back(run, Heal(undoes=undone)),
+        "let_in": [account.shown_as for account in let_in],
+        "kept_out": [each.shown_as for each in undone.first.barred.all() if each not in let_in],
+    }
     return render(request, "pages/heal/undo.html", context)

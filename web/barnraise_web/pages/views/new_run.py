@@ -11,6 +11,7 @@ from barnraise_web import deleting
 from barnraise_web.datasets.models import DataFile
 from barnraise_web.pages.forms.models import BlendForm
 from barnraise_web.pages.forms.runs import PRETRAINED, RunForm
+from barnraise_web.pages.forms.trust import explain_access
 from barnraise_web.pages.guards import SignedInRequest, signed_in
 from barnraise_web.pages.query import number_in
 from barnraise_web.pages.selectors.sizes import (
@@ -28,13 +29,17 @@ _MAX_CANDIDATES = 100
 
 @signed_in("GET", "POST")
 def start(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
-    """With `from`, it begins as that run's recipe. If that run never started, this replaces it."""
+    """With `from`, it begins as that run's recipe. If that run never started, this replaces it.
+
+    With `file`, that file is chosen: as the data, or as the model to fine-tune.
+    """
     project = get_project(request.user, owner, slug)
     require_may_add(request.user, project)
     original = project.runs.filter(pk=number_in(request, "from") or 0).first()
     files = list(project.files.filter(is_model=False))
     last = original or project.runs.filter(blended_from=None, whole=None).order_by("pk").last()
-    likely = _likely_files(files, last)
+    chosen = project.files.filter(pk=key).first() if (key := number_in(request, "file")) else None
+    likely = [chosen] if chosen and not chosen.is_model else _likely_files(files, last)
     data = facts_of(likely)
     offers, hub_models = size_offers(data), PRETRAINED_MODELS[data.kind]
     suggested = suggested_size(offers, data) if data.kind == "text" else PRETRAINED
@@ -45,6 +50,11 @@ def start(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
     draft = original if original and lifecycle.may_discard(original) else None
     access = {"access": draft.access} if draft else {}
     form.initial = {**usual, "size": suggested, **form.initial, **access}
+    if chosen and chosen.is_model:
+        form.initial |= {"size": PRETRAINED, "pretrained": chosen.name}
+    explain_access(form, project)
+    if original and not draft and (reason := creating.why_a_clone_would_differ(original)):
+        form.ask_about_other_data(reason)
     if form.is_valid():
         with form.showing_refusal(), transaction.atomic():
             if draft:

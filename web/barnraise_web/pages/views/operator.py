@@ -6,8 +6,9 @@ from django.shortcuts import redirect, render
 from barnraise_web.pages.forms.trust import StatementForm
 from barnraise_web.pages.guards import SignedInRequest, signed_in
 from barnraise_web.pages.query import page_of
+from barnraise_web.pages.selectors.decisions import decision_keys, decisions_of
 from barnraise_web.projects import oversight as reports
-from barnraise_web.projects.models import Action, Report
+from barnraise_web.projects.models import Report
 from barnraise_web.projects.selectors import require_operator
 from barnraise_web.runs.models import Stop
 from barnraise_web.runs.selectors.access import get_run
@@ -23,12 +24,14 @@ _WHAT_IT_REACHES = " The model answers no prompts. That goes for all that builds
 def show(request: SignedInRequest) -> HttpResponse:
     require_operator(request.user)
     open_reports = Report.objects.filter(closed_at=None).order_by("pk")
+    page = page_of(request, decision_keys(), _ROWS)
     context = {
         "site_stopped": Stop.objects.filter(run=None).exists(),
         "stops": Stop.objects.select_related("run").order_by("pk"),
         "appeals": open_appeals().select_related("account", "device__owner", "project")[:_ROWS],
         "reports": open_reports.select_related("project__owner", "reporter")[:_ROWS],
-        "page": page_of(request, Action.objects.select_related("actor", "project__owner"), _ROWS),
+        "page": page,
+        "decisions": decisions_of(page),
     }
     return render(request, "pages/operator/page.html", context)
 

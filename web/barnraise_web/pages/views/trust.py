@@ -10,7 +10,7 @@ from barnraise.coordination.credit import MILLICREDITS
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts.browsers import guest_of
 from barnraise_web.accounts.models import User
-from barnraise_web.pages.forms.trust import AccessForm, StatementForm
+from barnraise_web.pages.forms.trust import AccessForm, StatementForm, explain_access
 from barnraise_web.pages.guards import SignedInRequest, public, public_form, signed_in
 from barnraise_web.pages.query import number_in, page_of
 from barnraise_web.pages.returning import to_sign_in
@@ -52,6 +52,7 @@ def access(request: SignedInRequest, run_id: int) -> HttpResponse:
             oversight.readmit(request.user, run.pk, account.username)
         return redirect(request.path)
     form = AccessForm(request, initial={"access": run.access})
+    explain_access(form, run.project)
     if form.is_valid():
         if form.has_changed():
             oversight.set_access(request.user, run.pk, form.cleaned_data["access"])

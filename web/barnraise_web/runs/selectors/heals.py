@@ -10,10 +10,11 @@ from django.db.models import QuerySet, Sum
 from numpy.typing import NDArray
 
 from barnraise.coordination.heals import describe_heal, repair_steps
-from barnraise.coordination.states import UpdateState
+from barnraise.coordination.states import HealState, UpdateState
 from barnraise.data.provenance import Spans, among, rows_in_shard
 from barnraise.data.shards import row_order
 from barnraise.protocol.work import DataRange
+from barnraise_web.accounts.models import User
 from barnraise_web.runs.models import Heal, Run, Shard, Update
 from barnraise_web.runs.selectors.lineage import Lineage
 
@@ -93,6 +94,14 @@ def brought_back(run: Run, way_back: Heal) -> dict[Heal, Chosen]:
 
     found = _to_repeat(run, lineage, restored)
     return {first: chosen for first, chosen in found.items() if is_unwanted(first)}
+
+
+def let_in_by_undoing(heal: Heal) -> list[User]:
+    """The accounts that it keeps out, and that no other heal does, in any path."""
+    whole = heal.run.whole
+    standing = Heal.objects.filter(run__in=whole.parts if whole else [heal.run], cleared=False)
+    others = standing.exclude(pk=heal.first.pk).exclude(state=HealState.DROPPED)
+    return list(heal.first.barred.exclude(pk__in=others.exclude(barred=None).values("barred")))
 
 
 def _to_repeat(

@@ -1,7 +1,9 @@
 """The ways to a new run: from a recipe, as a clone, as a fork, or as a blend of finished ones."""
 
 import math
+import re
 from collections.abc import Sequence
+from itertools import count
 from typing import Any
 
 from django.conf import settings
@@ -10,11 +12,12 @@ from django.db import transaction
 from barnraise.coordination.memory import site_memory_bytes
 from barnraise.data.remote import check_address, is_remote
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.limits import MAX_NAME_LENGTH
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.planning import check_budget, check_recipe
 from barnraise.protocol.recipe import Recipe, parse_recipe
 from barnraise.protocol.resources import BlendedPart, Comparison, NewBlend, RunState
-from barnraise.protocol.wording import short_bytes, short_count
+from barnraise.protocol.wording import counted, short_bytes, short_count
 from barnraise_web.accounts.models import User
 from barnraise_web.datasets.models import DataFile
 from barnraise_web.infra import jobs
@@ -48,16 +51,21 @@ def clone_run(user: User, original: Run, name: str | None, start: bool) -> Run:
     require_may_add(user, original.project)
     refuse_a_blend(original)
     refuse_a_path(original, "clone")
-    for file in original.preparation.file_hashes if original.head_id else ():
-        if not original.preparation.file_named(file):
-            raise RefusedError(
-                Code.WRONG_STATE,
-                f"{file} has been deleted or replaced since, so a clone would not be the same run. "
-                "Upload it again, or submit a recipe.",
-            )
+    if reason := why_a_clone_would_differ(original):
+        raise RefusedError(Code.WRONG_STATE, f"{reason} Upload it again, or submit a recipe.")
     trust = original.recipe["trust"] | {"access": original.access}
     recipe = parse_recipe(original.recipe | {"name": name or original.name, "trust": trust})
     return create_run(user, original.project, recipe, start)
+
+
+def why_a_clone_would_differ(original: Run) -> str:
+    """Empty if the project still has all the files that it read."""
+    read = original.preparation.file_hashes if original.head_id else {}
+    there = dict(original.project.files.values_list("name", "hash"))
+    if not (gone := [name for name, digest in read.items() if there.get(name) != digest]):
+        return ""
+    have = f"and {counted(len(gone) - 1, 'other file')} have" if gone[1:] else "has"
+    return f"{gone[0]} {have} been deleted or replaced since, so a clone would not be the same run."
 
 
 @transaction.atomic
@@ -169,13 +177,27 @@ def _add_run(project: Project, recipe: Recipe, job: str, **fields: object) -> Ru
             f"A project can have {MAX_LIVE_RUNS} unfinished runs. Cancel one, or wait.",
         )
     run = project.runs.create(
-        name=recipe.name or f"Run {project.runs.count() + 1}",
+        name=_free_name(project, recipe.name),
         recipe=recipe.model_dump(mode="json", exclude_none=True),
         access=recipe.trust.access,
         **fields,
     )
     jobs.enqueue(job, run.pk, run.pk)
     return run
+
+
+def _free_name(project: Project, wanted: str | None) -> str:
+    """One that no other run of the project has. The lock lasts until the run is added."""
+    Project.objects.select_for_update(no_key=True).values("pk").get(pk=project.pk)
+    taken = list(project.runs.filter(whole=None).values_list("name", flat=True))
+    if wanted and wanted not in taken:
+        return wanted
+    if wanted:
+        stem, endings = re.sub(r" \(\d+\)$", "", wanted), (f" ({n})" for n in count(2))
+    else:
+        stem, endings = "Run", (f" {n}" for n in count(len(taken) + 1))
+    names = (stem[: MAX_NAME_LENGTH - len(ending)] + ending for ending in endings)
+    return next(name for name in names if name not in taken)
 
 
 def _parts(project: Project, numbers: Sequence[int]) -> list[Run]:

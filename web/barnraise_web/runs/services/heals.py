@@ -19,12 +19,13 @@ from barnraise_web.runs.selectors.heals import (
     brought_back,
     chosen_of,
     in_merges,
+    let_in_by_undoing,
     marked_work,
 )
 from barnraise_web.runs.selectors.horizon import require_round
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.selectors.versions import refuse_a_whole
-from barnraise_web.runs.services import rounds
+from barnraise_web.runs.services import oversight, rounds
 from barnraise_web.runs.services.creating import refuse_a_blend
 from barnraise_web.runs.services.locking import announce, locked, locked_whole, shift
 
@@ -75,19 +76,22 @@ def heal_by_choice(
             raise RefusedError(Code.WRONG_STATE, "The model holds none of that work.")
         # The reason is stored, so it has no name that may come to be hidden.
         whose = counted(len(set(accounts)), "account") if accounts else "all accounts"
-        _order_by_choice(run, chosen, whose, user)
+        barred = User.objects.filter(shown_as__in=accounts if bar else [])
+        _order_by_choice(run, chosen, whose, user).barred.set(barred)
         for other, theirs in followed(run, accounts).items() if every_path else ():
             with locked(other.pk) as path:
-                _order_by_choice(path, theirs, whose, user)
-        if bar and accounts:
-            _bar(whole, User.objects.filter(shown_as__in=accounts))
+                _order_by_choice(path, theirs, whose, user).barred.set(barred)
+        if barred:
+            _bar(whole, barred)
             log(user, f"Kept {whose} out of the run.", run.project, run.pk)
 
 
-def _order_by_choice(run: Run, chosen: Chosen, whose: str, user: User) -> None:
+def _order_by_choice(run: Run, chosen: Chosen, whose: str, user: User) -> Heal:
     within = f"rounds {min(chosen.values())} to {max(chosen.values())}"
     reason = f"The project chose to remove the work of {whose} in {within}."
-    order_removal(run, chosen, reason, user, by_choice=True)
+    heal = order_removal(run, chosen, reason, user, by_choice=True)
+    assert heal
+    return heal
 
 
 def _bar(run: Run, accounts: QuerySet[User]) -> None:
@@ -114,8 +118,11 @@ def healable_again(user: User, run: Run) -> dict[Heal, Chosen]:
 
 
 def undo(user: User, run_id: int, heal_id: int) -> None:
-    with locked(run_id) as run:
+    """Those whom it alone keeps out of the run are let in again."""
+    with locked_whole(run_id), locked(run_id) as run:
         heal = undoable(user, run, heal_id)
+        for account in let_in_by_undoing(heal):
+            oversight.readmit(user, run.pk, account.username)
         take_back(run, heal, "The project undid that heal.", user, clear=heal.by_choice)
 
 
