@@ -22,6 +22,9 @@ class Browser(Client):
         """While its token works."""
         return bearer_of(f"Bearer {self.token}")
 
+    def sign_in(self, name):
+        return self.post("/accounts/login/", {"login": name, "password": PASSWORD}, follow=True)
+
     def sign_up(self, name, password=PASSWORD):
         fields = {"username": name, "email": f"{name}@example.org", "password1": password}
         return self.post("/accounts/signup/", fields)

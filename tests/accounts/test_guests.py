@@ -157,17 +157,13 @@ async def test_the_socket_takes_a_token_as_a_subprotocol_until_there_is_a_newer_
         await each.wait(PATIENCE)
 
 
-def test_signing_up_claims_everything_once_and_signing_in_claims_nothing(browser, run, owner):
+def test_signing_up_claims_everything_once(browser, run, owner):
     device = browser.contribute()
     guest = device.owner
     train_rounds(run, 1, [Volunteer(guest)])
     earned = credit_of(guest.pk)
     assert [(row.handle, row.credit) for row in leaderboard()] == [(guest.shown_as, earned)]
     assert guest.shown_as in browser.get("/accounts/signup/").text
-    assert "does not move it" in browser.get("/accounts/login/").text
-    browser.post("/accounts/login/", {"login": "owner", "password": PASSWORD})
-    browser.post("/accounts/logout/")
-    assert credit_of(owner.pk) == 0
     for name, password in (("owner", PASSWORD), ("zelda", "short")):
         assert browser.sign_up(name, password).status_code == 200
     assert browser.device.owner.guest

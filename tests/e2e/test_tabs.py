@@ -58,6 +58,7 @@ def test_tabs_are_full_members_of_a_run(playwright, tmp_path):
         with closing(BareChromium(site, run, tmp_path / "profile")) as bare:
             it_outlasts_freezing_and_trains_while_hidden(bare)
         a_tampered_tab_is_caught(Volunteer(browser, site, run))
+        a_guest_signs_in_and_links_a_machine(Volunteer(browser, site, run))
 
         agent.kill()
         a_card_trains_until_it_is_lost(Volunteer(browser, site, run), browser)
@@ -130,6 +131,8 @@ def signing_up_claims_the_credit(tab):
             page.locator(f"[name={name}]").fill(text)
         press(page, "Sign up")
         expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    expect(tab.page.locator("[data-account]")).to_have_text("ada")
+    expect(tab.page.get_by_role("button", name="Sign out")).to_be_visible()
     tab.carries_on(1)
     earners = "select username from credit_balance join accounts_user u on u.id = account_id"
     assert tab.site.rows(earners) == [("ada",)]
@@ -207,6 +210,70 @@ def a_tampered_tab_is_caught(tab):
     expect(tab.page.locator("[data-reason]")).to_contain_text("is banned from this site")
     assert tab.site.rows("select device_id, fraud from trust_verdict") == [(tab.device, 1)]
     tab.context.close()
+
+
+def shows_the_sites_total(tab, account):
+    """Returns the tab's own part of it."""
+    earned = (
+        "select sum(millicredits) from credit_balance join accounts_user u on u.id = account_id "
+        "where shown_as = ?"
+    )
+    figures = """() => ['earned', 'credit'].map(name => Math.round(
+        1000 * document.querySelector(`[data-${name}] span`).title.replaceAll(',', '')))"""
+    expect(tab.page.locator("[data-account]")).to_have_text(account)
+    tab.wait_for(
+        lambda: [(tab.page.evaluate(figures)[1],)] == tab.site.rows(earned, account), "the total"
+    )
+    own, total = tab.page.evaluate(figures)
+    assert own <= total > 0
+    return own
+
+
+def a_guest_signs_in_and_links_a_machine(tab):
+    page, site = tab.page, tab.site
+    site.account("cy")
+    tab.open().contribute().carries_on(1)
+    guest = page.locator("[data-account]").text_content()
+    tab.stop()
+    assert shows_the_sites_total(tab, guest) > 0
+    page.reload()
+    expect(page.locator("[data-figures]")).to_be_visible()
+    shows_the_sites_total(tab, guest)
+
+    tab.contribute().shows("Training")
+    asking = {"purpose": "device", "name": "attic"}
+    page.get_by_label("Code").fill(page.request.post("/api/v1/link/", data=asking).json()["code"])
+    with tab.context.expect_page() as opened:
+        press(page, "Continue")
+    with opened.value as other:
+        expect(other.get_by_text("Signing in makes that work yours")).to_be_visible()
+        other.locator("[name=login]").fill("cy")
+        other.locator("[name=password]").fill(PASSWORD)
+        press(other, "Sign in")
+        press(other, "Link the device")
+        a_revoked_devices_page_says_so(other)
+    tab.carries_on(1)
+    tab.stop()
+    assert shows_the_sites_total(tab, "cy") > 0
+    assert not site.rows("select 1 from accounts_user where shown_as = ?", guest)
+
+    with tab.context.new_page() as other:
+        with other.expect_response("**/devices/live/*"):
+            other.goto("/dashboard/")
+        page.get_by_role("button", name="Sign out").click()
+        expect(other.locator("#stale")).to_contain_text("you can no longer see it")
+        expect(other.locator("#own-devices")).to_be_hidden()
+    tab.check()
+    tab.context.close()
+
+
+def a_revoked_devices_page_says_so(page):
+    expect(page.get_by_role("button", name="Pause")).to_be_visible()
+    with page.context.new_page() as other:
+        other.goto(f"{page.url}revoke/")
+        press(other, "Revoke the device")
+    expect(page.locator("#device-status")).to_contain_text("Revoked")
+    expect(page.get_by_role("button", name=re.compile("Pause|Save"))).to_have_count(0)
 
 
 def a_card_trains_until_it_is_lost(tab, browser):

@@ -5,7 +5,7 @@ from django.db import connection
 
 from barnraise_web import deleting
 from barnraise_web.config.celery import app
-from barnraise_web.credit.selectors import credit_of, held_of
+from barnraise_web.credit.selectors import credit_of
 from barnraise_web.infra import jobs
 from barnraise_web.infra.models import Job
 from barnraise_web.runs.models import Run
@@ -20,7 +20,7 @@ from tests.factories import (
     make_user,
     work_off,
 )
-from tests.trust.cast import Cheat, check_ledger, play
+from tests.trust.cast import Cheat, check_ledger, held_of, play
 
 
 def test_all_goes_but_the_credit_and_the_bans(owner, as_user, settings, steady_paces, caplog):

@@ -81,6 +81,7 @@ ANSWERS = {
     ("contribute_live", "get"): EVERYONE,
     ("playground_blob", "get"): (404, 404, 404),
     ("tab_device", "post"): EVERYONE,
+    ("disown_guest", "post"): (SIGN_IN, SIGN_IN, SIGN_IN),
     ("dashboard", "get"): ACCOUNTS,
     ("privacy", "get"): ACCOUNTS,
     ("export_account", "post"): ACCOUNTS,

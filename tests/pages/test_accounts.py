@@ -111,7 +111,13 @@ def test_renaming_and_revoking_a_device(as_owner, owner):
     assert Device.objects.get().name == "shed"
     as_owner.post(f"{url}revoke/")
     assert not bearer_of(f"Bearer {volunteer.token}")
-    assert as_owner.get(url).status_code == 404
+    for page in (as_owner.get(url).text, live := as_owner.get(f"{url}live/").text):
+        assert "Revoked" in page
+        assert "barnraise link http://testserver" in page
+        assert not re.search("Online|Pause|Rename<|Save|barnraise run|data-url", page)
+    assert '<form id="device-settings" hidden>' in live
+    for action in ("pause", "rename", "revoke"):
+        assert as_owner.post(f"{url}{action}/", {"name": "barn"}).status_code == 409
 
 
 @pytest.mark.parametrize("kind", ["api", "link"])

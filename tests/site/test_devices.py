@@ -112,3 +112,13 @@ def test_a_page_left_open_unticks_no_project_that_was_ticked_elsewhere(run, owne
     check_in(device.api, changes={"projects": ["owner/old", "owner/new"]})
     page.press("Save", projects=["owner/barn"])
     assert settings_of(device.device).projects == ["owner/new", "owner/barn"]
+
+
+def test_the_page_takes_hours_as_set_does_and_keeps_the_project_that_was_ticked(run):
+    device = Volunteer()
+    page = Visitor(device.owner).open(f"/dashboard/devices/{device.device.pk}/")
+    saved = page.press("Save", projects=["owner/barn"], hours="9am-5pm")
+    assert settings_of(device.device).hours == "09:00-17:00"
+    saved.press("Save", hours="")
+    settings = settings_of(device.device)
+    assert (settings.hours, settings.projects) == ("", ["owner/barn"])

@@ -4,6 +4,7 @@ from django.db.models import Sum
 
 from barnraise.codecs.frame import Frame, encode_frame
 from barnraise_web.credit.models import Award, Balance
+from barnraise_web.credit.selectors import wealth_of
 from tests.factories import Volunteer, do_errands, make_user, take_leases, work_off
 
 
@@ -41,6 +42,10 @@ def finish(run, devices):
     do_errands(devices)
     work_off()
     run.refresh_from_db()
+
+
+def held_of(account_id):
+    return wealth_of(account_id)["held"] / 1_000
 
 
 def check_ledger():

@@ -4,7 +4,7 @@ import pytest
 
 from barnraise.protocol import work
 from barnraise_web.accounts.models import Device
-from barnraise_web.credit.selectors import credit_of, held_of
+from barnraise_web.credit.selectors import credit_of
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.trust.models import Audit, Referee, Verdict
 from barnraise_web.trust.services import verdicts
@@ -20,7 +20,7 @@ from tests.factories import (
     take_leases,
     work_off,
 )
-from tests.trust.cast import Cheat, check_ledger, crew, finish, play
+from tests.trust.cast import Cheat, check_ledger, crew, finish, held_of, play
 
 
 def hand_in_all(devices):

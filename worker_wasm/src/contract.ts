@@ -8,7 +8,6 @@ export interface Start {
   token: string;
   run: number;
   step: Step;
-  creditPerStep: number;
   backend: Backend;
   threads: number;
   memoryBytes: number;
@@ -46,9 +45,6 @@ export interface Status {
   tokensPerSecond: number | null;
   leases: number;
   audits: number;
-  earned: number;
-  /** The account's. */
-  credit: number | null;
 }
 
 export interface Agent {

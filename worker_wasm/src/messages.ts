@@ -462,7 +462,6 @@ export interface Offer {
   memory_bytes: number;
   /** Downloaded before the first step, at most. */
   joining_bytes: number;
-  credit_per_step: number;
 }
 
 /** Settings of a lease's AdamW. */
@@ -649,6 +648,8 @@ export interface RunBrief {
   progress: number;
   /** The run that it is a path of. */
   whole: number | null;
+  /** If not, its credit is neither ranked nor spendable. */
+  audited: boolean;
 }
 
 /** Stop any lease of this run, and hand in the steps that are done: they earn credit. */

@@ -8,6 +8,10 @@ import { listen } from "./socket";
 const MIN_GAP_MS = 1000;
 const POLL_MS = 5000; // Countdowns and silent departures send no nudge.
 const TIMEOUT_MS = 15_000;
+const REFUSALS = [401, 403, 404, 410];
+
+/** What the page shows was deleted, or its visitor has signed out or lost access. */
+class Gone extends Error {}
 
 export function keepLive(): void {
   for (const { id, dataset } of document.querySelectorAll<HTMLElement>("[data-socket]")) {
@@ -27,6 +31,7 @@ async function follow(source: string, url: string, firstSocket: string): Promise
   const notice = find(document, "#stale");
   let freshAt = new Date();
   let nudged = nextNudge();
+  let regions: Element[] = [];
 
   for (let final = false; !final; ) {
     // The gap follows the last answer, so that a busy site is asked less often.
@@ -34,7 +39,8 @@ async function follow(source: string, url: string, firstSocket: string): Promise
     nudged = nextNudge();
     if (document.hidden) continue;
     try {
-      const complete = await morphRegions(await fetchRegions(url));
+      regions = await fetchRegions(url);
+      const complete = await morphRegions(regions);
       const { dataset } = find(document, `#${source}`);
       final = complete && !dataset.url;
       if (dataset.socket && dataset.socket !== socket) {
@@ -44,16 +50,31 @@ async function follow(source: string, url: string, firstSocket: string): Promise
       }
       freshAt = new Date();
       notice.textContent = "";
-    } catch {
-      notice.textContent ||= `Not live: last updated at ${freshAt.toLocaleTimeString()}. Retrying.`;
+    } catch (error) {
+      if (error instanceof Gone) withdraw(regions);
+      const news =
+        error instanceof Gone
+          ? "This is gone, or you can no longer see it. Reload the page."
+          : `Not live: last updated at ${freshAt.toLocaleTimeString()}. Retrying.`;
+      if (notice.textContent !== news) notice.textContent = news;
     }
   }
   stopListening();
 }
 
+/** Their states and buttons are no longer true. A later answer brings them back. */
+function withdraw(regions: Element[]): void {
+  for (const { id } of regions)
+    document.querySelector(`main [id="${id}"]`)?.setAttribute("hidden", "");
+}
+
 async function fetchRegions(url: string): Promise<Element[]> {
-  // A redirect leads to the sign-in page, which has nothing for us.
-  const response = await fetch(url, { redirect: "error", signal: AbortSignal.timeout(TIMEOUT_MS) });
+  const response = await fetch(url, {
+    redirect: "manual",
+    signal: AbortSignal.timeout(TIMEOUT_MS),
+  });
+  // A redirect leads to the sign-in page.
+  if (response.type === "opaqueredirect" || REFUSALS.includes(response.status)) throw new Gone();
   if (!response.ok) throw new Error(`${url} answered ${response.status}`);
   return [...new DOMParser().parseFromString(await response.text(), "text/html").body.children];
 }

@@ -46,11 +46,9 @@ export class Display {
     this.#bar.hidden = !isWorking;
     find(this.#bar, "[data-stop]").textContent = isStopping ? "Stop now" : "Stop";
     if (!isWorking) this.#write("speed", "–");
-  }
-
-  account(name: string): void {
-    this.#write("account", name);
-    find(this.panel, "[data-figures]").hidden = false;
+    // The site writes the account and the credit, so that they agree with its other pages.
+    if (find(this.panel, "[data-account]").textContent)
+      find(this.panel, "[data-figures]").hidden = false;
   }
 
   activity(phase: Status["phase"], activity: string, share: number | null): void {
@@ -65,12 +63,10 @@ export class Display {
 
   /** `before` is what earlier shifts on this page did. */
   figures(status: Status, before: Tally): void {
-    const { leases, audits, earned } = added(status, before);
+    const { leases, audits } = added(status, before);
     this.#write("speed", status.tokensPerSecond ? shortCount(status.tokensPerSecond) : "–");
     this.#write("leases", leases.toLocaleString("en"));
     this.#write("audits", audits ? `and ${audits} audit${audits === 1 ? "" : "s"}` : "");
-    this.#write("earned", shortCount(earned));
-    this.#write("credit", status.credit === null ? "–" : shortCount(status.credit));
   }
 
   announce(news: string): void {
@@ -89,12 +85,8 @@ export class Display {
   }
 }
 
-export type Tally = Pick<Status, "leases" | "audits" | "earned">;
+export type Tally = Pick<Status, "leases" | "audits">;
 
 export function added(one: Tally, other: Tally): Tally {
-  return {
-    leases: one.leases + other.leases,
-    audits: one.audits + other.audits,
-    earned: one.earned + other.earned,
-  };
+  return { leases: one.leases + other.leases, audits: one.audits + other.audits };
 }

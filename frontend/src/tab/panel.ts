@@ -14,7 +14,7 @@ import { Shift } from "./shift";
 
 /** The workers' scripts, with room to spare. */
 const SCRIPT_BYTES = 400_000;
-const NOTHING: Tally = { leases: 0, audits: 0, earned: 0 };
+const NOTHING: Tally = { leases: 0, audits: 0 };
 
 export async function mountTab(): Promise<void> {
   const form = document.querySelector<HTMLFormElement>("form#tab");
@@ -24,7 +24,7 @@ export async function mountTab(): Promise<void> {
   const stop = find<HTMLButtonElement>(document, "[data-stop]");
   let shift: Shift | null = null;
   let failure: Obstacle | null = null;
-  let [tally, account] = [NOTHING, ""];
+  let tally = NOTHING;
   const choices = await mountChoices(find(form, "[data-settings]"), () => {
     shift?.relimit();
     render();
@@ -46,13 +46,9 @@ export async function mountTab(): Promise<void> {
   }
 
   async function help(panel: HTMLFormElement, offer: Offer, step: Step): Promise<void> {
-    let before = tally;
+    const before = tally;
     shift = new Shift({
       limits: choices.limits,
-      onAccount(name) {
-        if (name !== account) [before, account] = [NOTHING, name];
-        display.account(name);
-      },
       onStatus(status) {
         if (!shift) return;
         tally = added(status, before);
@@ -72,7 +68,6 @@ export async function mountTab(): Promise<void> {
       await shift.work(panel, {
         run: offer.run,
         step,
-        creditPerStep: offer.credit_per_step,
         backend: choices.backend.value,
         peers: "RTCPeerConnection" in window ? choices.peers.value : "none",
         threads: threads(),
@@ -105,8 +100,12 @@ export async function mountTab(): Promise<void> {
     await forgetAll();
     await display.cache(true);
   });
-  document.addEventListener("click", (event) => {
-    if (shift) openElsewhere(event);
+  document.addEventListener("click", ({ target }) => {
+    if (shift && target instanceof Element) openElsewhere(target.closest("a:not([href^='#'])"));
+  });
+  document.addEventListener("submit", ({ target }) => {
+    // Signing out, in the masthead, is meant to end the work.
+    if (shift && target instanceof Element) openElsewhere(target.closest("main form"));
   });
   document.addEventListener(REFRESHED, render);
   addEventListener("online", () => shift?.nudge());
@@ -115,12 +114,11 @@ export async function mountTab(): Promise<void> {
   await display.cache(true);
 }
 
-/** Following a link here would end the work. */
-function openElsewhere({ target }: MouseEvent): void {
-  const link = target instanceof Element ? target.closest("a") : null;
-  if (!link || link.target || link.getAttribute("href")?.startsWith("#")) return;
-  link.target = "_blank";
-  setTimeout(() => link.removeAttribute("target"));
+/** Following a link or sending a form here would end the work. */
+function openElsewhere(way: Element | null): void {
+  if (!way || way.hasAttribute("target")) return;
+  way.setAttribute("target", "_blank");
+  setTimeout(() => way.removeAttribute("target"));
 }
 
 /** For a run that the site is still preparing. */

@@ -11,7 +11,6 @@ const LOCK = "barnraise.tab";
 
 export interface Watcher {
   limits(): Limits;
-  onAccount(name: string): void;
   onStatus(status: Status): void;
 }
 
@@ -66,10 +65,9 @@ export class Shift {
     const secret = document.cookie.match(/(?:^|; )csrftoken=(\w+)/)?.[1];
     if (!secret) throw new Failure("Helping needs this site's cookies. Allow them, and reload.");
     const init = { method: "POST", headers: { "X-CSRFToken": secret } };
-    const { token, account } = await request(form.action, init, (answer) => answer.json());
+    const { token } = await request(form.action, init, (answer) => answer.json());
     if (this.#state !== "starting") return;
     this.#state = "working";
-    this.watcher.onAccount(account);
     const show = proxy((status: Status) => this.watcher.onStatus(status));
     const dialler = new PageDialler(start.peers === "relay");
     try {

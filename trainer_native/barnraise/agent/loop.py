@@ -140,7 +140,7 @@ class Loop:
         if not isinstance(answer, work.Posting):  # A stage cannot hash a whole version.
             self._witness.check(answer)
         run = answer.run
-        self._status.run = f"{run.project}: {run.name}, {run.progress:.0%} done"
+        self._status.join(run)
         try:
             with self._brake.watching(run.id):
                 self._work_on(answer, request)

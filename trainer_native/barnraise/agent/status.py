@@ -4,6 +4,7 @@ from pydantic import BaseModel
 
 from barnraise.agent.folders import Slot, read_record, write_record
 from barnraise.protocol.wording import short_count
+from barnraise.protocol.work import RunBrief
 
 
 class Status(BaseModel):
@@ -21,6 +22,11 @@ class Status(BaseModel):
     tokens_per_second: float | None = None
     credit: float | None = None
     polling: bool = False
+
+    def join(self, run: RunBrief) -> None:
+        self.run = f"{run.project}: {run.name}, {run.progress:.0%} done"
+        if not run.audited:
+            self.run += ". With no audits, its credit is neither ranked nor spendable"
 
     def work(self, activity: str) -> None:
         self.activity, self.reason = activity, ""

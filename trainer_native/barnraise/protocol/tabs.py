@@ -22,7 +22,6 @@ class Offer(Message):
     step: Step | None
     memory_bytes: Count
     joining_bytes: Count = Field(description="Downloaded before the first step, at most.")
-    credit_per_step: float
 
 
 class Wording(Message):

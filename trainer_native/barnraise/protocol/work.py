@@ -172,6 +172,7 @@ class RunBrief(Message):
     method: MethodName
     progress: float
     whole: Count | None = Field(None, description="The run that it is a path of.")
+    audited: bool = Field(True, description="If not, its credit is neither ranked nor spendable.")
 
     @property
     def weights_bytes(self) -> int:

@@ -10,6 +10,8 @@ from barnraise_web.accounts.models import Device, User
 from barnraise_web.accounts.tokens import hash_token
 
 COOKIE = "barnraise_browser"
+DISOWNED = "guest_disowned"
+"""In a session: its visitor has said that the browser's guest was someone else."""
 _KEPT_SECONDS = 400 * 86_400  # The most that Chromium allows.
 
 

@@ -12,7 +12,7 @@ from barnraise_web.teams.models import Enrolment, Teammate
 ROWS_AT_ONCE = 500
 LEDGER_COLUMNS = (
     *("id", "time", "reason", "millicredits", "held", "award", "kind", "earned", "project", "run"),
-    *("lease", "steps", "tokens", "operations_per_token", "device", "team"),
+    *("lease", "steps", "tokens", "operations_per_token", "device", "team", "audited"),
 )
 
 Record = dict[str, Any]
@@ -45,6 +45,7 @@ def entries_of(account: User, before: int | None, limit: int) -> list[Record]:
             "operations_per_token": award.operations_per_token,
             "device": award.device and award.device.name,
             "team": award.team and award.team.slug,
+            "audited": row.balance.site_wide,
         }
         for row in rows
     ]

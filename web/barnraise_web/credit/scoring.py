@@ -8,7 +8,7 @@ from django.db import connection
 
 from barnraise.protocol.resources import Period, Ranked
 from barnraise_web.credit.boards import Board, places_of, start_of
-from barnraise_web.credit.models import LedgerEntry, Score
+from barnraise_web.credit.models import Balance, LedgerEntry, Score
 
 # Django's own upsert can only overwrite. SQLite and PostgreSQL both read this.
 _ADD = """
@@ -35,6 +35,17 @@ def add(entries: Iterable[LedgerEntry]) -> None:
     if sums:
         with connection.cursor() as cursor:
             cursor.executemany(_ADD, [(*key, *sums[key]) for key in sorted(sums)])
+
+
+def hand_over(giver_id: int, taker_id: int) -> None:
+    """From a person who was in no team, on every board and in every period."""
+    projects = Balance.objects.filter(account=taker_id).values_list("project", flat=True)
+    boards = [Board(project_id=project).key for project in (None, *projects)]
+    scores = Score.objects.filter(board__in=boards, subject=giver_id)
+    rows = scores.values_list("board", "period", "start", "millicredits", "held", "tokens")
+    with connection.cursor() as cursor:
+        cursor.executemany(_ADD, [(board, taker_id, *rest) for board, *rest in sorted(rows)])
+    scores.delete()
 
 
 def drop_project(project_id: int) -> None:

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Iterable
 
-from django.db.models import Sum
+from django.db.models import Q, Sum
 
 from barnraise.coordination.credit import MILLICREDITS, priority_for
-from barnraise_web.accounts.models import User
+from barnraise_web.accounts.models import Device, User
 from barnraise_web.credit import records
 from barnraise_web.credit.models import Balance, Priority, Purse
+from barnraise_web.runs.models import Run
+from barnraise_web.runs.selectors.access import fits_site
 
 
 def total(field: str, account_id: int, **which: object) -> int:
@@ -20,24 +22,36 @@ def credit_of(account_id: int) -> float:
     return total("millicredits", account_id) / MILLICREDITS
 
 
-def held_of(account_id: int) -> float:
-    return total("held", account_id) / MILLICREDITS
-
-
 def spendable(**whose: object) -> int:
     """The millicredits of an `account` or a `project`. Below zero, they are owed."""
     return sum(Purse.objects.filter(**whose).values_list("millicredits", flat=True))
 
 
 def wealth_of(account_id: int) -> dict[str, int]:
-    """In millicredits."""
-    free = spendable(account=account_id)
-    return {
-        "earned": total("millicredits", account_id),
-        "held": total("held", account_id),
-        "spendable": max(free, 0),
-        "owed": max(-free, 0),
+    """In millicredits. What is `earned` is the sum of `ranked`, `private` and `unaudited`."""
+    parts = {
+        "earned": Q(),
+        "ranked": Q(site_wide=True, private=False),
+        "private": Q(site_wide=True, private=True),
+        "unaudited": Q(site_wide=False),
     }
+    sums: dict[str, int] = Balance.objects.filter(account=account_id).aggregate(
+        held=Sum("held", default=0),
+        **{name: Sum("millicredits", filter=part, default=0) for name, part in parts.items()},
+    )
+    free = spendable(account=account_id)
+    return sums | {"spendable": max(free, 0), "owed": max(-free, 0)}
+
+
+def why_uncounted(run: Run) -> str:
+    """What follows "this run", if its credit is neither ranked nor spendable."""
+    if not run.plan.audited:
+        return "has no audits"
+    # A referee of its own project could vouch for made-up work.
+    referees = Device.objects.filter(refereeing__isnull=False, refereeing__project=None)
+    if fits_site(run) or referees.filter(revoked_at=None).exists():
+        return ""
+    return "is too large for the site to audit"
 
 
 def unused_on(run_id: int) -> int:

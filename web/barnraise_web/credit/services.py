@@ -13,13 +13,14 @@ from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts.models import Device
 from barnraise_web.credit import scoring, spending
 from barnraise_web.credit.models import Award, Balance, LedgerEntry, Purse
+from barnraise_web.credit.selectors import why_uncounted
 from barnraise_web.infra import events
 from barnraise_web.runs.models import Run, Update
-from barnraise_web.runs.selectors.access import fits_site
 from barnraise_web.runs.selectors.crews import shares_of
 from barnraise_web.teams.selectors import team_of_device
 
 _NOTHING = (0, 0, 0)
+_SUMS = ("millicredits", "held", "tokens")
 
 
 def award_lease(update: Update) -> None:
@@ -77,25 +78,18 @@ def worth_of(update: Update) -> int:
 def grant(
     run: Run, account_id: int, kind: Award.Kind, millicredits: int, **fields: object
 ) -> Award:
-    audited = run.plan.audited
     balance, _ = Balance.objects.get_or_create(
         account_id=account_id,
         project_id=run.project_id,
-        site_wide=audited and _can_be_judged(run),
+        site_wide=not why_uncounted(run),
         private=run.project.private,
     )
-    settled = not audited or kind == Award.Kind.DEPOSIT
+    settled = not run.plan.audited or kind == Award.Kind.DEPOSIT
     award = balance.awards.create(
         run=run, kind=kind, millicredits=millicredits, settled=settled, **fields
     )
     _enter([(award, _NOTHING)], "granted")
     return award
-
-
-def _can_be_judged(run: Run) -> bool:
-    """By someone other than its project, which could otherwise vouch for made-up work."""
-    referees = Device.objects.filter(refereeing__isnull=False, refereeing__project=None)
-    return fits_site(run) or referees.filter(revoked_at=None).exists()
 
 
 def settle(awards: QuerySet[Award]) -> list[Award]:
@@ -108,6 +102,33 @@ def void(awards: QuerySet[Award], reason: str = "forfeited") -> list[Award]:
 
 def restore(awards: QuerySet[Award]) -> list[Award]:
     return _set(awards, "void", False, "restored")
+
+
+@transaction.atomic(savepoint=False)
+def hand_over(giver_id: int, taker_id: int) -> None:
+    """Make one account's awards, entries and sums another's, as if that had earned them.
+
+    The giver's balances are deleted, so an award that is being written to one is done again.
+    """
+    list(
+        Award.objects.filter(balance__account=giver_id)
+        .order_by("pk")
+        .select_for_update(of=["self"])
+    )
+    for purse in Purse.objects.filter(account=giver_id).select_for_update():
+        spending.put(purse.millicredits, account_id=taker_id)
+        purse.delete()
+    for old in Balance.objects.filter(account=giver_id).order_by("pk").select_for_update():
+        kind = {"project_id": old.project_id, "site_wide": old.site_wide, "private": old.private}
+        # Several deleted projects leave several balances of one kind.
+        takers = Balance.objects.filter(account=taker_id, **kind)
+        new = takers.first() or Balance.objects.create(account_id=taker_id, **kind)
+        takers.filter(pk=new.pk).update(**{name: F(name) + getattr(old, name) for name in _SUMS})
+        old.awards.update(balance=new)
+        old.entries.update(balance=new)
+        old.delete()
+    scoring.hand_over(giver_id, taker_id)
+    events.changed(events.account_group(taker_id))
 
 
 def _pay(
@@ -142,10 +163,7 @@ def _enter(changes: Iterable[tuple[Award, tuple[int, int, int]]], reason: str) -
     _fill_purses(entries)
     for balance in sorted(entries, key=lambda balance: balance.pk):
         rows = LedgerEntry.objects.bulk_create(entries[balance])
-        sums = {
-            name: F(name) + sum(getattr(row, name) for row in rows)
-            for name in ("millicredits", "held", "tokens")
-        }
+        sums = {name: F(name) + sum(getattr(row, name) for row in rows) for name in _SUMS}
         Balance.objects.filter(pk=balance.pk).update(**sums)
         events.changed(events.account_group(balance.account_id))
     scoring.add(entry for rows in entries.values() for entry in rows)

@@ -3,6 +3,7 @@
 import math
 import random
 from collections import Counter
+from datetime import date
 
 from django.db.models import Exists, F, OuterRef
 from django.utils import timezone
@@ -55,7 +56,7 @@ def settle(answer: Answer, is_sound: bool) -> None:
         fees = _fees(run, answer, price) if price else {}
         purses = Counter({answer.account_id: answer.deposit})
         for (account_id, kind), millicredits in fees.items():
-            _record(run, account_id, kind, millicredits)
+            record_fee(run.pk, account_id, kind, millicredits, timezone.now().date())
             if account_id:
                 purses[account_id] += millicredits
             else:
@@ -105,7 +106,10 @@ def _fees(run: Run, answer: Answer, price: int) -> dict[tuple[int | None, str], 
     return fees
 
 
-def _record(run: Run, account_id: int | None, kind: str, millicredits: int) -> None:
-    key = {"run": run, "account_id": account_id, "kind": kind, "day": timezone.now().date()}
-    if not Fee.objects.filter(**key).update(millicredits=F("millicredits") + millicredits):
+def record_fee(
+    run_id: int | None, account_id: int | None, kind: str, millicredits: int, day: date
+) -> None:
+    key = {"run_id": run_id, "account_id": account_id, "kind": kind, "day": day}
+    first = Fee.objects.filter(**key).values("pk")[:1]  # Deleted runs leave several with one key.
+    if not Fee.objects.filter(pk__in=first).update(millicredits=F("millicredits") + millicredits):
         Fee.objects.create(millicredits=millicredits, **key)

@@ -5,7 +5,6 @@ from django.db.models import Max
 from django.urls import reverse
 
 from barnraise.coordination import tabs
-from barnraise.coordination.credit import MILLICREDITS, millicredits_for
 from barnraise.protocol.messages import Blob
 from barnraise.protocol.tabs import Offer, Playground, Step, Wording, Writer
 from barnraise_web.projects.selectors import Visitor
@@ -16,7 +15,6 @@ from barnraise_web.runs.selectors.versions import route_to_head
 from barnraise_web.tabs.models import Graph
 
 _MOST_CONSIDERED = 50
-_MANY_STEPS = 1_000  # Credit is rounded for a lease, and not for each step.
 
 
 def runs_for_tabs(visitor: Visitor) -> list[Run]:
@@ -37,7 +35,6 @@ def offer_of(run: Run, visitor: Visitor) -> Offer:
         blobs = [graph.blob, *run.brief.blobs, *(hop.blob for hop in route_to_head(run, None))]
         shard = run.training_shards.aggregate(largest=Max("size", default=0))["largest"]
         joining = shard + sum(blob.size for blob in blobs)
-    operations = plan.blueprint.operations_per_token * plan.step_tokens
     return Offer(
         run=run.pk,
         ended=bool(run.ended_at),
@@ -46,7 +43,6 @@ def offer_of(run: Run, visitor: Visitor) -> Offer:
         step=step,
         memory_bytes=tabs.memory_bytes(plan),
         joining_bytes=joining,
-        credit_per_step=millicredits_for(_MANY_STEPS * operations) / MILLICREDITS / _MANY_STEPS,
     )
 
 

@@ -12,12 +12,8 @@ export class Board {
     tokensPerSecond: null,
     leases: 0,
     audits: 0,
-    earned: 0,
-    credit: null,
   };
   #sentAt = -MIN_GAP_MS;
-  /** The credit of updates that the site has yet to screen, by lease. */
-  readonly #unscreened = new Map<string, number>();
 
   constructor(private readonly show: (status: Status) => void) {}
 
@@ -33,19 +29,8 @@ export class Board {
     if (isNews || performance.now() - this.#sentAt >= MIN_GAP_MS) this.set({});
   }
 
-  countLease(lease: string, credit: number): void {
-    this.#unscreened.set(lease, credit);
-    this.set({ leases: this.#status.leases + 1, earned: this.#status.earned + credit });
-  }
-
-  countAudit(credit: number): void {
-    this.set({ audits: this.#status.audits + 1, earned: this.#status.earned + credit });
-  }
-
-  screened(lease: string, accepted: boolean, credit: number): void {
-    const lost = accepted ? 0 : (this.#unscreened.get(lease) ?? 0);
-    this.#unscreened.delete(lease);
-    this.set({ credit, earned: this.#status.earned - lost });
+  count(done: "leases" | "audits"): void {
+    this.set({ [done]: this.#status[done] + 1 });
   }
 
   set(changes: Partial<Status>): void {

@@ -37,7 +37,7 @@ interface Parcel {
   route: string;
   frame: Bytes;
   query: Record<string, string | number>;
-  count: () => void;
+  counts: "leases" | "audits";
 }
 
 export class Loop {
@@ -73,12 +73,6 @@ export class Loop {
 
   hear(message: SiteMessage): void {
     switch (message.type) {
-      case "welcome":
-        this.board.set({ credit: message.credit });
-        break;
-      case "screened":
-        this.board.screened(message.lease, !message.refusal, message.credit);
-        break;
       case "wake":
         this.brake.nudge();
         break;
@@ -164,7 +158,7 @@ export class Loop {
       route: `leases/${lease.id}/update/`,
       frame,
       query: { start: lease.start.hash, steps, loss: Math.min(loss, MAX_LOSS), seconds },
-      count: () => this.board.countLease(lease.id, steps * this.start.creditPerStep),
+      counts: "leases",
     };
     await this.#handIn();
     await this.#workshop.shelve();
@@ -178,8 +172,12 @@ export class Loop {
     const carryOn = this.#pacer(task.lease, run.context, signal, Infinity);
     const result = await this.#workshop.replay(task, signal, carryOn);
     if (!result) return;
-    const count = () => this.board.countAudit(stepsOf(task.lease) * this.start.creditPerStep);
-    this.#parcel = { route: `errands/${id}/replay/`, frame: result.frame, query: {}, count };
+    this.#parcel = {
+      route: `errands/${id}/replay/`,
+      frame: result.frame,
+      query: {},
+      counts: "audits",
+    };
   }
 
   /** Shows how far a lease is, rests as the effort asks, and says when to stop. */
@@ -196,14 +194,14 @@ export class Loop {
 
   async #handIn(): Promise<void> {
     if (!this.#parcel) return;
-    const { route, frame, query, count } = this.#parcel;
+    const { route, frame, query, counts } = this.#parcel;
     try {
       await this.site.handIn(route, frame, query);
-      count();
+      this.board.count(counts);
     } catch (error) {
       const isFinal = error instanceof Refusal && !WORTH_A_RETRY.includes(error.code);
       if (!isFinal || HOPELESS.includes(error.code)) throw error;
-      if (error.code === "duplicate") count(); // Only the receipt was lost.
+      if (error.code === "duplicate") this.board.count(counts); // Only the receipt was lost.
     }
     this.#parcel = null;
     this.#backoff.reset();

@@ -28,9 +28,16 @@ def linked_devices(owner: User) -> QuerySet[Device]:
 
 
 def get_device(owner: User, device_id: UUID) -> Device:
-    if device := linked_devices(owner).filter(pk=device_id).first():
+    """It may have been revoked."""
+    if device := owner.devices.select_related("agent").filter(pk=device_id).first():
         return device
-    raise RefusedError(Code.NOT_FOUND, "You have no such device. It may have been revoked.")
+    raise RefusedError(Code.NOT_FOUND, "You have no such device.")
+
+
+def get_linked_device(owner: User, device_id: UUID) -> Device:
+    if (device := get_device(owner, device_id)).revoked_at:
+        raise RefusedError(Code.WRONG_STATE, f"{device.name} has been revoked.")
+    return device
 
 
 def activities(owner: User, devices: Iterable[Device]) -> list[Activity]:

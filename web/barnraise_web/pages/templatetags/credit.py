@@ -11,8 +11,9 @@ from barnraise.protocol.resources import Ranked
 from barnraise.protocol.wording import short_count
 from barnraise_web.accounts.models import User
 from barnraise_web.credit.rankings import Row
-from barnraise_web.credit.selectors import wealth_of
+from barnraise_web.credit.selectors import wealth_of, why_uncounted
 from barnraise_web.credit.spending import in_credit
+from barnraise_web.runs.models import Run
 from barnraise_web.teams.selectors import team_of
 
 register = template.Library()
@@ -31,6 +32,13 @@ def address_among(row: Row, ranked: str) -> str:
     if ranked == Ranked.PROJECTS:
         return reverse("pages:project", args=row.handle.split("/"))
     return reverse("pages:team" if ranked == Ranked.TEAMS else "pages:profile", args=[row.handle])
+
+
+@register.inclusion_tag("pages/credit/caveat.html")
+def credit_caveat(run: Run) -> dict[str, Any]:
+    """For every place where a volunteer can choose the run, or sees that they help it."""
+    is_open = run.plan_data and not run.ended_at
+    return {"reason": is_open and why_uncounted(run), "private": is_open and run.project.private}
 
 
 @register.inclusion_tag("pages/credit/summary.html")

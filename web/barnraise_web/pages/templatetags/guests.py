@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from django import template
 from django.http import HttpRequest
 
-from barnraise_web.accounts.browsers import guest_of
+from barnraise_web.accounts.browsers import DISOWNED, guest_of
 from barnraise_web.credit.selectors import credit_of
+from barnraise_web.leaving.guests import why_kept_apart
 from barnraise_web.trust.models import Verdict
 from barnraise_web.trust.selectors import standing_bans
 
@@ -18,12 +19,16 @@ class Claim:
     name: str
     credit: float
     ban: Verdict | None
+    kept_apart: str
+    """Why signing in would not take it over."""
 
 
 @register.simple_tag
 def guest_claim(request: HttpRequest) -> Claim | None:
-    """What signing up in this browser would take over."""
+    """What signing up or in with this browser would take over."""
     guest = guest_of(request)
     if not (guest and guest.is_active):
         return None
-    return Claim(guest.shown_as, credit_of(guest.pk), standing_bans().filter(account=guest).first())
+    ban = standing_bans().filter(account=guest).first()
+    apart = "was someone else" if request.session.get(DISOWNED) else why_kept_apart(guest)
+    return Claim(guest.shown_as, credit_of(guest.pk), ban, apart)

@@ -17,6 +17,7 @@ routes = [
     path("privacy/", joining.notice, {"name": "privacy"}, name="privacy_notice"),
     path("contribute/", contribute.show, name="contribute"),
     path("contribute/device/", guests.tab_device, name="tab_device"),
+    path("contribute/guest/disown/", guests.disown, name="disown_guest"),
     path("link/", linking.link, name="link"),
     path("dashboard/", dashboard.show, name="dashboard"),
     path("dashboard/devices/live/", devices.live_list, name="devices_live"),

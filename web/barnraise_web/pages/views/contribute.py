@@ -10,12 +10,14 @@ from django.views.decorators.cache import never_cache
 from barnraise.coordination.tabs import memory_bytes
 from barnraise.protocol.resources import RunState
 from barnraise_web.accounts.models import User
+from barnraise_web.credit.selectors import why_uncounted
 from barnraise_web.infra.isolation import ISOLATING_HEADERS
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.installing.lines import install_lines
 from barnraise_web.pages.guards import public
 from barnraise_web.pages.query import number_in
 from barnraise_web.pages.selectors.report import RunReport
+from barnraise_web.pages.selectors.tab_account import newest_award, tab_account
 from barnraise_web.pages.views.devices import list_context
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.access import get_run, visible_runs
@@ -39,7 +41,8 @@ def show(request: HttpRequest) -> HttpResponse:
         "tab_policy": settings.TAB_POLICY,
     }
     if settings.TAB_POLICY != "off":
-        fitting = runs_for_tabs(request.user)
+        # Runs whose credit counts come first.
+        fitting = sorted(runs_for_tabs(request.user), key=lambda run: bool(why_uncounted(run)))
         if run := _run_to_show(request, fitting):
             others = [(other, memory_bytes(other.plan)) for other in fitting if other != run]
             context |= _tab_context(request, run) | {"others": others[:MAX_RUNS_SHOWN]}
@@ -55,7 +58,7 @@ def show(request: HttpRequest) -> HttpResponse:
 @never_cache
 def live(request: HttpRequest, run_id: int) -> HttpResponse:
     context = _tab_context(request, get_run(request.user, run_id))
-    return render(request, "pages/tab/live.html", context)
+    return render(request, "pages/tab/regions.html", context)
 
 
 def _run_to_show(request: HttpRequest, fitting: list[Run]) -> Run | None:
@@ -70,4 +73,13 @@ def _run_to_show(request: HttpRequest, fitting: list[Run]) -> Run | None:
 def _tab_context(request: HttpRequest, run: Run) -> dict[str, Any]:
     order_graph(run, Graph.Purpose.STEP)
     offer = offer_of(run, request.user).model_dump_json() if run.head else ""
-    return {"run": run, "report": RunReport(run), "offer": offer}
+    after = number_in(request, "after")
+    after = newest_award() if after is None else after
+    return {
+        "run": run,
+        "report": RunReport(run),
+        "offer": offer,
+        "after_award": after,
+        "tab": tab_account(request, after),
+        "tab_policy": settings.TAB_POLICY,
+    }

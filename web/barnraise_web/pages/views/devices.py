@@ -9,9 +9,10 @@ from django.shortcuts import redirect, render
 
 from barnraise_web.accounts import services
 from barnraise_web.accounts.models import User
-from barnraise_web.credit.selectors import credit_of, held_of
+from barnraise_web.credit.selectors import wealth_of
 from barnraise_web.devices.selectors import settings_of, total_energy
 from barnraise_web.devices.services import change_settings
+from barnraise_web.infra.links import absolute_url
 from barnraise_web.pages.forms.devices import DeviceForm, SettingsForm
 from barnraise_web.pages.guards import SignedInRequest, signed_in
 from barnraise_web.pages.query import page_of
@@ -19,6 +20,7 @@ from barnraise_web.pages.selectors.fleet import (
     activities,
     energy_by_run,
     get_device,
+    get_linked_device,
     linked_devices,
 )
 from barnraise_web.runs.selectors.demands import demands_of, runs_wanting_help
@@ -30,8 +32,7 @@ _RUNS_TO_PICK_FROM = 50
 def list_context(request: HttpRequest, owner: User) -> dict[str, Any]:
     """For the list of devices, which more than one page has."""
     page = page_of(request, linked_devices(owner), _DEVICES_PER_PAGE)
-    credit = {"credit": credit_of(owner.pk), "held": held_of(owner.pk)}
-    return {"page": page, "activities": activities(owner, page), **credit}
+    return {"page": page, "activities": activities(owner, page), "wealth": wealth_of(owner.pk)}
 
 
 @signed_in("POST")
@@ -43,14 +44,14 @@ def confirm(request: SignedInRequest) -> HttpResponse:
 
 @signed_in("GET")
 def live_list(request: SignedInRequest) -> HttpResponse:
-    return render(request, "pages/device/list_live.html", list_context(request, request.user))
+    return render(request, "pages/dashboard_live.html", list_context(request, request.user))
 
 
 @signed_in("GET", "POST")
 def show(request: SignedInRequest, device_id: UUID) -> HttpResponse:
-    context = _context(request.user, device_id)
-    if context["device"].is_tab:
-        return render(request, "pages/device/tab.html", context)
+    context = _context(request, device_id)
+    if context["device"].is_tab or context["device"].revoked_at:
+        return render(request, "pages/device/no_settings.html", context)
     runs = list(runs_wanting_help(request.user)[:_RUNS_TO_PICK_FROM])
     form = SettingsForm(request, context["settings"], [run.project.path for run in runs])
     if form.is_valid():
@@ -69,13 +70,14 @@ def show(request: SignedInRequest, device_id: UUID) -> HttpResponse:
 
 @signed_in("POST")
 def pause(request: SignedInRequest, device_id: UUID) -> HttpResponse:
-    change_settings(get_device(request.user, device_id), {"paused": "resume" not in request.POST})
+    device = get_linked_device(request.user, device_id)
+    change_settings(device, {"paused": "resume" not in request.POST})
     return redirect("pages:device", device_id)
 
 
 @signed_in("GET", "POST")
 def rename(request: SignedInRequest, device_id: UUID) -> HttpResponse:
-    device = get_device(request.user, device_id)
+    device = get_linked_device(request.user, device_id)
     form = DeviceForm(request, initial={"name": device.name})
     if form.is_valid():
         services.rename_device(device, form.cleaned_data["name"])
@@ -87,12 +89,12 @@ def rename(request: SignedInRequest, device_id: UUID) -> HttpResponse:
 
 @signed_in("GET")
 def live(request: SignedInRequest, device_id: UUID) -> HttpResponse:
-    return render(request, "pages/device/status.html", _context(request.user, device_id))
+    return render(request, "pages/device/live.html", _context(request, device_id))
 
 
 @signed_in("GET", "POST")
 def revoke(request: SignedInRequest, device_id: UUID) -> HttpResponse:
-    device = get_device(request.user, device_id)
+    device = get_linked_device(request.user, device_id)
     if request.method != "POST":
         return render(request, "pages/device/revoke.html", {"device": device})
     services.revoke_device(device)
@@ -100,7 +102,8 @@ def revoke(request: SignedInRequest, device_id: UUID) -> HttpResponse:
     return redirect("pages:dashboard")
 
 
-def _context(owner: User, device_id: UUID) -> dict[str, Any]:
+def _context(request: SignedInRequest, device_id: UUID) -> dict[str, Any]:
+    owner = request.user
     device = get_device(owner, device_id)
     [activity] = activities(owner, [device])
     link = device.link or device
@@ -111,5 +114,6 @@ def _context(owner: User, device_id: UUID) -> dict[str, Any]:
         "siblings": [link, *link.siblings.filter(revoked_at=None).order_by("created_at")],
         "energy": total_energy(device.energy.all()),
         "energy_by_run": energy_by_run(owner, device),
-        "credit": credit_of(owner.pk),
+        "wealth": wealth_of(owner.pk),
+        "site_url": absolute_url(request),
     }

@@ -1,14 +1,23 @@
-"""Giving a browser's tab its token, with or without an account."""
+"""Giving a browser's tab its token, and its guest to whoever signs in there."""
 
-from django.http import HttpRequest, JsonResponse
+from typing import Any
+
+from allauth.account.signals import user_logged_in
+from django.contrib import messages
+from django.dispatch import receiver
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import redirect
+from django.urls import reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.messages import Problem
 from barnraise_web.accounts import browsers, tabs
+from barnraise_web.accounts.models import User
 from barnraise_web.infra.rates import client_address
 from barnraise_web.infra.statuses import status_for
+from barnraise_web.leaving.guests import take_over
 
 
 @require_POST
@@ -24,3 +33,18 @@ def tab_device(request: HttpRequest) -> JsonResponse:
     response = JsonResponse({"token": token, "account": owner.shown_as})
     browsers.remember(response, key)
     return response
+
+
+@require_POST
+def disown(request: HttpRequest) -> HttpResponse:
+    """Before signing in on a shared computer. The sign-in page checks where `next` leads."""
+    request.session[browsers.DISOWNED] = True
+    return redirect(reverse("account_login", query=request.GET))
+
+
+@receiver(user_logged_in)
+def take_over_guest(request: HttpRequest, user: User, **_: Any) -> None:
+    """allauth sends this once every factor has been given, by a password or a provider."""
+    guest = None if request.session.get(browsers.DISOWNED) else browsers.guest_of(request)
+    if guest and take_over(user, guest.pk):
+        messages.success(request, f"The work and credit of {guest.shown_as} are now yours.")

@@ -14,6 +14,7 @@ from barnraise.protocol.wording import short_count
 from barnraise_web.accounts.models import User
 from barnraise_web.credit.boards import Board
 from barnraise_web.credit.rankings import row_of
+from barnraise_web.credit.selectors import wealth_of
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.pages.guards import public
 from barnraise_web.pages.selectors.earnings import earnings_of
@@ -31,7 +32,8 @@ def show(request: HttpRequest, shown_as: str) -> HttpResponse:
     person = _get_person(shown_as)
     context = {
         "name": person.shown_as,
-        "is_own": person.pk == request.user.pk,
+        "is_own": (is_own := person.pk == request.user.pk),
+        "wealth": wealth_of(person.pk) if is_own else None,
         "team": team_of(person.pk),
         "helped": _projects_helped(person),
         "page_url": absolute_url(request, reverse("pages:profile", args=[shown_as])),

@@ -196,6 +196,7 @@ class Run(models.Model):
             method=self.plan.method.name,
             progress=self.progress,
             whole=self.whole_id,
+            audited=self.plan.audited,
         )
 
     @property
