@@ -44,7 +44,7 @@ def hand_over(giver_id: int, taker_id: int) -> None:
     scores = Score.objects.filter(board__in=boards, subject=giver_id)
     rows = scores.values_list("board", "period", "start", "millicredits", "held", "tokens")
     with connection.cursor() as cursor:
-        cursor.executemany(_ADD, [(board, taker_id, *rest) for board, *rest in sorted(rows)])
+        cursor.executemany(_ADD, [(row[0], taker_id, *row[1:]) for row in sorted(rows)])
     scores.delete()
 
 
