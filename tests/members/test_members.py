@@ -51,7 +51,7 @@ def test_an_account_accepts_changes_role_and_leaves(project, owner, stranger, in
     assert theirs.get(f"{API}members/").status_code == 403
     assert [action.text for action in Action.objects.reverse()] == [
         "Invited stranger as editor.",
-        "Joined as editor, by the invitation of stranger.",
+        "Joined as editor, by the invitation of owner.",
         "Changed the role of stranger from editor to admin.",
         "Left the project.",
     ]

@@ -72,6 +72,11 @@ ANSWERS = {
     **{(name, "get"): ACCOUNTS for name in ("priority", "give", "new_team")},
     **{(name, "post"): (400, 400, SIGN_IN) for name in ("priority", "give", "new_team")},
     ("join_team", "post"): (302, 403, SIGN_IN),
+    **{(name, "get"): (400, 403, SIGN_IN) for name in ("remove_teammate", "hand_over_team")},
+    **{
+        (name, "get"): (200, 403, SIGN_IN)
+        for name in ("remove_expert", "remove_probe", "remove_webhook", "discard_upload")
+    },
     ("leave_team", "get"): (200, 403, SIGN_IN),
     ("leave_team", "post"): (302, 403, SIGN_IN),
     **{(name, "post"): (400, 403, SIGN_IN) for name in ("remove_teammate", "hand_over_team")},

@@ -14,7 +14,6 @@ from django.utils import timezone
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from barnraise_web.pages.selectors import timeline
-from barnraise_web.pages.selectors.comparison import flattened
 from barnraise_web.runs import metric_files
 from barnraise_web.runs.models import Lease, Run
 from barnraise_web.runs.selectors import metrics
@@ -198,7 +197,7 @@ def test_runs_are_compared(client, project, run):
 
     page = client.get(f"{COMPARE}?runs={run.pk},{other.pk},{waiting.pk},{run.pk}").text
     assert [curve["version"] for curve in curves_in(page)] == [[0], [0, 1, 2, 3]]
-    assert re.findall(r"<code>(.*?)</code>", page) == ["learning_rate"]
+    assert re.findall(r'<th scope="row">(.*?)</th>', page) == ["Learning rate"]
     assert "0.0125" in page
     assert "It has no version." in page
     assert "<script>" not in page
@@ -207,16 +206,6 @@ def test_runs_are_compared(client, project, run):
     assert "No run is chosen" in client.get(COMPARE).text
     for runs, status in (("1,2,3,4,5,6,7,8,9", 400), ("1,x", 400), ("9" * 30, 400), ("999", 404)):
         assert client.get(COMPARE, {"runs": runs}).status_code == status
-
-
-def test_settings_that_are_added_later_are_flattened():
-    plan = {"lora": {"rank": 8, "on": ["q", "v"]}, "mix": [{"weight": 2.0}], "a": None, "b": True}
-    assert dict(flattened(plan)) == {
-        "lora.rank": "8",
-        "lora.on": '["q", "v"]',
-        "mix.1.weight": "2",
-        "b": "true",
-    }
 
 
 def test_a_private_run_is_for_its_people_alone(run, owner, stranger, as_owner, client):

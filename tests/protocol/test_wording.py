@@ -1,6 +1,13 @@
 import pytest
 
-from barnraise.protocol.wording import printable, short_bytes, short_count, short_duration
+from barnraise.protocol.wording import (
+    legible,
+    printable,
+    short_bytes,
+    short_count,
+    short_duration,
+    spelt_out,
+)
 
 
 @pytest.mark.parametrize(
@@ -18,3 +25,13 @@ def test_bytes_and_durations():
 
 def test_text_cannot_steer_a_terminal():
     assert printable("é\x1b[2J\x9b\n") == "é\ufffd[2J\ufffd\n"
+
+
+def test_ordinary_text_keeps_its_spaces_and_joiners():
+    text = "Oui\xa0! \U0001f469\u200d\U0001f52c\u3000"
+    assert printable(text) == spelt_out(text) == legible(text) == text
+
+
+def test_data_names_what_has_no_look_and_a_sample_leaves_it_out():
+    assert spelt_out("a\r\n\x1b\u202e\ufffd\x03") == "a\n<U+001B><U+202E>\ufffd<end>"
+    assert legible("a\x1b\u202e\ufffd\x03b") == "ab"

@@ -1,9 +1,11 @@
 """Heals, undos, rollbacks, forks and withdrawals, as a scientist orders them."""
 
 import io
+from importlib import import_module
 
 import pytest
 import torch
+from django.apps import apps
 
 from barnraise.data.shards import TOKEN, read_shard
 from barnraise.models.tensor_files import TensorFile
@@ -61,6 +63,9 @@ def test_a_heal_is_shown_first_marks_checkpoints_and_can_be_undone(run, scientis
     preview = scientist.post(f"/runs/{run.pk}/heal/", choice).context["estimate"]
     assert (preview.updates, preview.removed_steps, preview.kept_steps) == (3, 12, 12)
     assert not run.heals.exists()
+    assert "Nobody is kept out" in scientist.post(f"/runs/{run.pk}/heal/", choice).text
+    barring = scientist.post(f"/runs/{run.pk}/heal/", choice | {"bar": "on"}).text
+    assert "Kept out of this run from now on: honest1." in barring
 
     order(scientist, run, "heal", **choice, bar="on")
     assert (bool(taint(run, 2)), bool(taint(run, 3))) == (False, True)
@@ -71,13 +76,57 @@ def test_a_heal_is_shown_first_marks_checkpoints_and_can_be_undone(run, scientis
     assert credit_of(devices[1].owner.pk) == earned
     assert devices[1].ask().idle
 
-    order(scientist, run, f"heals/{run.heals.get().pk}/undo")
+    run.heals.get().barred.clear()  # As earlier releases stored it.
+    import_module("barnraise_web.runs.migrations.0010_time_stored_runs").link_bars(apps, None)
+    undo = f"heals/{run.heals.get().pk}/undo"
+    assert "Let into the run again: honest1." in scientist.get(f"/runs/{run.pk}/{undo}/").text
+    order(scientist, run, undo)
     undone = applied(run)
+    assert devices[1].ask().type == "assignment"
     before.refresh_from_db()
     assert not torch.allclose(weights(healed), weights(before), atol=1e-3)
     torch.testing.assert_close(weights(undone), weights(before))
     assert (undone.refunded_steps, taint(run, 5)) == (0, "")
     assert scientist.post(f"/runs/{run.pk}/heals/{run.heals.first().pk}/undo/").status_code == 409
+
+
+def test_an_account_stays_out_until_the_last_heal_that_keeps_it_out_is_undone(run, scientist):
+    play(run, 2, crew(2))
+    for number in (1, 2):
+        order(scientist, run, "heal", accounts=["honest1"], first=number, last=number, bar="on")
+        applied(run)
+    first, second = (f"heals/{heal.pk}/undo" for heal in run.heals.all())
+    assert "by another heal: honest1." in scientist.get(f"/runs/{run.pk}/{second}/").text
+    order(scientist, run, second)
+    applied(run)
+    assert run.barred.exists()
+    order(scientist, run, first)
+    assert not run.barred.exists()
+
+
+def test_every_list_of_updates_marks_those_that_were_dropped(run, scientist):
+    def dropped():
+        page, updates = scientist.get(f"/runs/{run.pk}/").text, f"/api/v1/runs/{run.pk}/updates/"
+        touched = (scientist.get(f"/runs/{run.pk}/trust/?version={n}").text for n in (1, 2, 3))
+        return {
+            page.count(">Dropped</span>"),
+            page.count(" UTC. Dropped: "),
+            sum(each.count(">Dropped</span>") for each in touched),
+            sum(update["dropped"] for update in api_client().get(updates).json()["items"]),
+        }
+
+    play(run, 3, crew(2))
+    assert dropped() == {0}
+    withdrawal = scientist.post(f"/runs/{run.pk}/withdraw/", {"file": "prose.txt", "lines": "1-99"})
+    assert withdrawal.context["estimate"]
+    assert "never gets them back" in withdrawal.text
+    assert "undo" not in withdrawal.text
+    order(scientist, run, "versions/1/roll-back")
+    applied(run)
+    assert dropped() == {4}
+    order(scientist, run, "heal", accounts=["honest1"])
+    applied(run)
+    assert dropped() == {5}
 
 
 def test_undoing_the_first_of_two_overlapping_heals_leaves_its_work_to_be_healed(run, scientist):

@@ -125,13 +125,17 @@ def admit(user: User, tree: Tree, expert_id: int) -> Expert:
 def remove(user: User, tree: Tree, expert_id: int) -> Expert:
     """By the tree's project or by its own. Its children move up, and its run stays."""
     with _locked(tree) as tree:
-        expert = _get(tree, expert_id)
-        if not can_manage(user, expert.version.run.project):
-            require_manager(user, tree.run.project)
-        _unhook(user, expert)
+        _unhook(user, expert := removable(user, tree, expert_id))
         if expert.state == Expert.State.ADMITTED:
             _keep_served(user, tree, [expert.version.run_id])
         return expert
+
+
+def removable(user: User, tree: Tree, expert_id: int) -> Expert:
+    expert = _get(tree, expert_id)
+    if not can_manage(user, expert.version.run.project):
+        require_manager(user, tree.run.project)
+    return expert
 
 
 def take_out(run: Run) -> None:

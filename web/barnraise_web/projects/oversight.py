@@ -32,7 +32,7 @@ def decide_on(operator: Visitor, project: Project, status: str, note: str = "") 
         return
     project.status, project.status_note = status, note
     project.save(update_fields=["status", "status_note"])
-    log(operator, f"Marked the project as {status}. {note}".strip(), project)
+    log(operator, f"Marked the project as {status}.", project)
     news = f"{project.path} is {project.get_status_display().lower()}"
     paragraphs = [f"Your project {news}.", note, settings.PUBLIC_URL + project.get_absolute_url()]
     mail.post(project.owner.email, news, "\n\n".join(filter(None, paragraphs)))

@@ -64,7 +64,7 @@ def extend(request: SignedInRequest, run_id: int) -> HttpResponse:
 def delete(request: SignedInRequest, run_id: int) -> HttpResponse:
     run = get_run(request.user, run_id)
     deleting.require_may_delete(request.user, run)
-    if request.method == "GET":
+    if request.method != "POST":
         return render(request, "pages/run/delete.html", {"run": run})
     deleting.delete_run(request.user, run.pk)
     messages.success(request, f"Deleted {run.name}.")

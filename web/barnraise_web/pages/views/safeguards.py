@@ -7,6 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from barnraise_web.infra.rates import Rate, client_address
+from barnraise_web.pages.confirming import ask_first
 from barnraise_web.pages.forms.trust import ProbeForm, StatementForm
 from barnraise_web.pages.guards import SignedInRequest, public_form, signed_in
 from barnraise_web.projects import oversight
@@ -47,9 +48,17 @@ def add_probe(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
     return _ask(request, project, form, "Add a probe")
 
 
-@signed_in("POST")
+@signed_in("GET", "POST")
 def remove_probe(request: SignedInRequest, owner: str, slug: str, probe_id: str) -> HttpResponse:
     project = _managed(request, owner, slug)
+    if request.method != "POST":
+        return ask_first(
+            request,
+            "Remove this probe?",
+            "Its text goes, and runs no longer show what their checkpoints measured for it.",
+            "Remove the probe",
+            _page_of(project),
+        )
     oversight.remove_probe(request.user, project, int(probe_id))
     return _back_to(project)
 
@@ -78,10 +87,13 @@ def _managed(request: SignedInRequest, owner: str, slug: str) -> Project:
 
 
 def _back_to(project: Project) -> HttpResponse:
-    return redirect(f"{project.get_absolute_url()}safeguards/")
+    return redirect(_page_of(project))
+
+
+def _page_of(project: Project) -> str:
+    return f"{project.get_absolute_url()}safeguards/"
 
 
 def _ask(request: HttpRequest, project: Project, form: ProbeForm, title: str) -> HttpResponse:
-    back = f"{project.get_absolute_url()}safeguards/"
-    context = {"form": form, "title": title, "about": project, "back": back}
+    context = {"form": form, "title": title, "about": project, "back": _page_of(project)}
     return render(request, "pages/trust/statement.html", context, status=form.status)

@@ -8,6 +8,7 @@ from django.urls import reverse
 from barnraise.protocol.members import ProjectChange
 from barnraise_web import deleting, evicting
 from barnraise_web.notices import webhooks
+from barnraise_web.pages.confirming import ask_first
 from barnraise_web.pages.forms.base import PageForm
 from barnraise_web.pages.forms.projects import DeletionForm, HubTokenForm, ProjectForm, WebhookForm
 from barnraise_web.pages.guards import SignedInRequest, signed_in
@@ -40,6 +41,15 @@ def edit(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
 @signed_in("GET", "POST")
 def hub_token(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
     project, form = get_project_as(request.user, owner, slug, Role.ADMIN), HubTokenForm(request)
+    if request.method != "POST" and "remove" in request.GET:
+        return ask_first(
+            request,
+            "Remove the Hugging Face token?",
+            "The project can then fetch no gated model or data set. The site keeps no copy of it.",
+            "Remove the token",
+            _settings_page(project),
+            remove="yes",
+        )
     if (removing := "remove" in request.POST) or form.is_valid():
         with form.showing_refusal():
             change = ProjectChange(hub_token="" if removing else form.cleaned_data["token"])
@@ -76,11 +86,20 @@ def try_webhook(request: SignedInRequest, owner: str, slug: str, webhook_id: str
     return redirect(_settings_page(project))
 
 
-@signed_in("POST")
+@signed_in("GET", "POST")
 def remove_webhook(
     request: SignedInRequest, owner: str, slug: str, webhook_id: str
 ) -> HttpResponse:
     project = get_project(request.user, owner, slug)
+    if request.method != "POST":
+        webhook = webhooks.get_webhook(request.user, project, int(webhook_id))
+        return ask_first(
+            request,
+            f"Remove the webhook to {webhook}?",
+            "Its secret and its deliveries go too. If you add it again, it has a new secret.",
+            "Remove the webhook",
+            _settings_page(project),
+        )
     webhooks.remove(request.user, project, int(webhook_id))
     messages.success(request, "Removed the webhook.")
     return redirect(_settings_page(project))

@@ -5,11 +5,13 @@ from typing import Any
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.resources import Ranked
 from barnraise_web.credit.boards import Board
 from barnraise_web.credit.rankings import rows_of
+from barnraise_web.pages.confirming import ask_first
 from barnraise_web.pages.forms.credit import EnrolmentForm, TeamForm, TeammateForm
 from barnraise_web.pages.guards import SignedInRequest, public, signed_in
 from barnraise_web.pages.query import MAX_QUERY_LENGTH, page_of, text_in
@@ -94,18 +96,29 @@ def manage(request: SignedInRequest, team_slug: str) -> HttpResponse:
     return render(request, "pages/team/manage.html", context, status=form.status)
 
 
-@signed_in("POST")
+@signed_in("GET", "POST")
 def remove(request: SignedInRequest, team_slug: str) -> HttpResponse:
     selectors.require_founder(request.user, team := selectors.get_team(team_slug))
-    services.remove(request.user, team, name := _chosen_name(request))
+    name = _chosen_name(request)
+    if request.method != "POST":
+        consequence = "Their machines leave too. The team keeps the credit that they earned for it."
+        back = reverse("pages:manage_team", args=[team.slug])
+        return ask_first(request, f"Remove {name}?", consequence, "Remove them", back, name=name)
+    services.remove(request.user, team, name)
     messages.success(request, f"Removed {name}.")
     return redirect("pages:manage_team", team.slug)
 
 
-@signed_in("POST")
+@signed_in("GET", "POST")
 def hand_over(request: SignedInRequest, team_slug: str) -> HttpResponse:
     selectors.require_founder(request.user, team := selectors.get_team(team_slug))
-    services.hand_over(request.user, team, name := _chosen_name(request))
+    name = _chosen_name(request)
+    if request.method != "POST":
+        consequence = "A team has one founder, so you can no longer manage it, or take this back."
+        back = reverse("pages:manage_team", args=[team.slug])
+        question = f"Make {name} the founder?"
+        return ask_first(request, question, consequence, "Hand the team over", back, name=name)
+    services.hand_over(request.user, team, name)
     messages.success(request, f"{name} is now the founder.")
     return redirect(team)
 
@@ -122,6 +135,8 @@ def enrol(request: SignedInRequest, team_slug: str) -> HttpResponse:
 
 
 def _chosen_name(request: HttpRequest) -> str:
+    if request.method != "POST" and (asked := text_in(request, "name")):
+        return asked
     if not (form := TeammateForm(request)).is_valid():
         raise RefusedError(Code.INVALID, "Choose someone from the team's list.")
     name: str = form.cleaned_data["name"]

@@ -12,6 +12,7 @@ from barnraise_web.accounts.models import User
 from barnraise_web.experts import asking, services
 from barnraise_web.experts.selectors import get_tree, in_view
 from barnraise_web.infra.links import absolute_url
+from barnraise_web.pages.confirming import ask_first
 from barnraise_web.pages.forms.models import QuestionForm
 from barnraise_web.pages.forms.trees import ExpertForm
 from barnraise_web.pages.guards import SignedInRequest, public, public_form, signed_in
@@ -86,9 +87,19 @@ def admit(request: SignedInRequest, run_id: int, expert_id: int) -> HttpResponse
     return redirect(tree)
 
 
-@signed_in("POST")
+@signed_in("GET", "POST")
 def remove(request: SignedInRequest, run_id: int, expert_id: int) -> HttpResponse:
-    expert = services.remove(request.user, tree := get_tree(request.user, run_id), expert_id)
+    tree = get_tree(request.user, run_id)
+    if request.method != "POST":
+        return ask_first(
+            request,
+            f"Remove the expert on {services.removable(request.user, tree, expert_id)}?",
+            "It gets no prompts, and any experts beneath it move up. Its run stays. To come back, "
+            "it must be attached, evaluated and admitted again.",
+            "Remove the expert",
+            tree.get_absolute_url(),
+        )
+    expert = services.remove(request.user, tree, expert_id)
     run = expert.version.run_id
     messages.success(request, f"Removed {expert}. Its run, {run}, can be attached again.")
     return redirect(tree)

@@ -14,8 +14,9 @@ from barnraise_web.datasets import uploads
 from barnraise_web.datasets.models import Upload
 from barnraise_web.datasets.selectors import upload_info
 from barnraise_web.infra.statuses import status_for
+from barnraise_web.pages.confirming import ask_first
 from barnraise_web.pages.guards import SignedInRequest, signed_in
-from barnraise_web.projects.selectors import get_project, require_may_add
+from barnraise_web.projects.selectors import get_project, require_manager, require_may_add
 
 
 @signed_in("POST")
@@ -40,9 +41,18 @@ def piece(request: SignedInRequest, owner: str, slug: str, upload_id: str) -> Ht
     return _as_json(act)
 
 
-@signed_in("POST")
+@signed_in("GET", "POST")
 def discard(request: SignedInRequest, owner: str, slug: str, upload_id: str) -> HttpResponse:
     project = get_project(request.user, owner, slug)
+    if request.method != "POST":
+        require_manager(request.user, project)
+        return ask_first(
+            request,
+            "Discard this upload?",
+            "What has arrived of it goes, so the file would have to be sent from its beginning.",
+            "Discard the upload",
+            project.get_absolute_url(),
+        )
     uploads.discard_upload(request.user, project, UUID(upload_id))
     return redirect(project)
 

@@ -1,6 +1,6 @@
 """Work out stored runs' training times, and whom their heals keep out, from what they recorded."""
 
-from bisect import bisect_left
+from bisect import bisect_right
 from datetime import datetime
 from itertools import pairwise
 from typing import Any
@@ -34,7 +34,7 @@ def _time_versions(run: Any, starts: list[datetime]) -> Any:
     moments = {number: (opened_at, leased_at) for number, opened_at, leased_at in rounds}
     for before, version in pairwise(versions):
         opened_at, leased_at = moments.get(version.number, (version.created_at, None))
-        went_on = starts[: bisect_left(starts, leased_at or version.created_at)]
+        went_on = starts[: bisect_right(starts, leased_at or version.created_at)]
         began = max(before.created_at, opened_at, *went_on[-1:])
         seconds = max((version.created_at - began).total_seconds(), 0)
         version.training_seconds = before.training_seconds + seconds
