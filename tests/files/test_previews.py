@@ -30,6 +30,7 @@ def test_an_unclear_table_is_read_once_its_columns_are_picked(api, client, owner
     assert 'value="pair" selected' in client.get(address).text
 
     form = {"shape": "pair", "answer": "<b>river", "text": "town", "licence": "CC0"}
+    form["initial-prompt"] = "town"
     refused = client.post(address, form)
     assert (refused.status_code, "Pick a column for the prompt" in refused.text) == (400, True)
     assert client.post(address, form | {"prompt_template": "In {{ town }}?"}).status_code == 302

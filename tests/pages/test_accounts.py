@@ -52,7 +52,7 @@ def test_a_code_that_is_not_mine_is_cancelled_and_its_terminal_is_told(as_owner,
 def test_a_login_is_not_passed_off_as_a_device(as_owner):
     url, token = waiting_terminal("login")
     assert "full API access" in as_owner.get(url.lower()).text
-    assert "attic is signed in" in as_owner.post(url).text
+    assert "attic is signed in" in as_owner.post(url, follow=True).text
     assert bearer_of(f"Bearer {token}").kind == "api"
 
 

@@ -2,19 +2,21 @@
 
 import pytest
 from django.db.models import Sum
+from django.utils import timezone
 
 from barnraise.agent import orders
 from barnraise_web import deleting
 from barnraise_web.credit import spending
 from barnraise_web.credit.models import Purse, Score
 from barnraise_web.runs.services import lifecycle, oversight
-from barnraise_web.serving import answers, offering
-from barnraise_web.serving.models import Answer, Fee, Service
+from barnraise_web.serving import answers, offering, paying
+from barnraise_web.serving.models import Answer, Fee, FreeAnswer, Service
 from barnraise_web.serving.selectors import hosts_of
 from barnraise_web.sharing.members import linkable
 from tests.e2e.splitting import memory_for_half
 from tests.factories import api_client, api_token, make_user, train_rounds, work_off
 from tests.splitting.cast import settle_in
+from tests.visiting import Visitor
 
 
 @pytest.fixture
@@ -74,6 +76,28 @@ def test_an_answer_moves_credit_and_makes_none_and_a_false_one_costs_nothing(run
     write(hosts, lambda tokens: [0 for _ in tokens])
     assert purses() == after
     assert {host.ask().reason for host in hosts} == {"no run needs help right now"}
+
+
+def test_a_projects_own_people_get_a_few_answers_for_nothing(run, owner, hosts, monkeypatch):
+    monkeypatch.setattr(paying, "FREE_ANSWERS", 1)
+    settle_in(hosts)
+    before, page = purses(), Visitor(owner).open(f"/runs/{run.pk}/model/")
+    assert "1 free answer left" in page.text
+    page.press("Ask volunteers' devices", prompt="The")
+    answers.end(Answer.objects.get(), "failure")
+    work_off()
+    assert "1 free answer left" in page.reload().text
+
+    asked = page.press("Ask volunteers' devices", prompt="The")
+    write(hosts)
+    assert "data-answer" in asked.reload().text
+    assert purses() == before | {owner.pk: 0}
+    assert "volunteers" not in [button.get("name") for button in page.reload().buttons]
+    body = {"model": "owner/barn", "prompt": "The"}
+    refused = api_client(api_token(owner)).post("/v1/completions", body, "application/json")
+    assert (refused.status_code, "its 1 free answers" in refused.text) == (402, True)
+    FreeAnswer.objects.update(created_at=timezone.now() - paying.FREE_PERIOD)
+    assert page.reload().button("Ask volunteers' devices")
 
 
 def ask(run, client):

@@ -7,6 +7,7 @@ from django.http import HttpRequest
 
 from barnraise_web.accounts import joining, services, two_factor
 from barnraise_web.accounts.models import Device, SignupLink, User
+from barnraise_web.infra.editing import EditingAdmin
 from barnraise_web.infra.links import absolute_url
 
 admin.site.unregister(Authenticator)  # Its form would let staff copy or plant a secret.
@@ -14,7 +15,7 @@ admin.site.unregister([SocialApp, SocialToken])  # The environment alone names t
 
 
 @admin.register(User)
-class AccountAdmin(UserAdmin[User]):
+class AccountAdmin(EditingAdmin[User], UserAdmin[User]):
     fieldsets = [*(UserAdmin.fieldsets or ()), ("Barnraise", {"fields": ["alias", "storage_mb"]})]
     list_display = ["username", "alias", "email", "is_active", "is_staff"]
     search_fields = ["username", "alias", "email"]
@@ -56,7 +57,7 @@ class SignupLinkAdmin(admin.ModelAdmin[SignupLink]):
 
 
 @admin.register(Device)
-class DeviceAdmin(admin.ModelAdmin[Device]):
+class DeviceAdmin(EditingAdmin[Device]):
     list_display = ["name", "owner", "hardware", "present_until", "revoked_at"]
     list_filter = ["kind", ("revoked_at", admin.EmptyFieldListFilter)]
     list_select_related = ["owner"]

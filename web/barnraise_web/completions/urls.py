@@ -117,10 +117,10 @@ def _services_for(user: User, name: str, said: str | list[Said]) -> dict[Service
     if (tree := tree_in(name)) is None:
         note_demand(service := service_named(user, name))
         require_ready(service)
-        paying.require_credit(user)
+        paying.require_means(user, service.run)
         return {service: []}
     branches = Branches(get_tree(user, tree), user)
-    paying.require_credit(user)
+    paying.require_means(user, branches.tree.run)
     asked = [said] if isinstance(said, str) else [s.content for s in said if s.role == "user"]
     nodes = services_for(branches, "".join(asked[-1:]))
     return {service: [each.name for each in node.way] for service, node in nodes.items()}

@@ -1,6 +1,7 @@
 from django.contrib import admin
 
 from barnraise.protocol.wording import short_bytes
+from barnraise_web.infra.editing import EditingAdmin
 from barnraise_web.keeping.models import Allowance, Stock
 from barnraise_web.keeping.traffic import sent_this_month
 
@@ -8,7 +9,7 @@ _FIELDS = ("run", "retention_rounds", "retention_days", "storage_mb", "traffic_m
 
 
 @admin.register(Allowance)
-class AllowanceAdmin(admin.ModelAdmin[Allowance]):
+class AllowanceAdmin(EditingAdmin[Allowance]):
     list_display = _FIELDS
     list_select_related = ["run"]
     raw_id_fields = ["run"]

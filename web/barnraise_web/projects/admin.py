@@ -3,12 +3,13 @@ from django.db.models import QuerySet
 from django.forms import ModelForm
 from django.http import HttpRequest
 
+from barnraise_web.infra.editing import EditingAdmin
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.oversight import decide_on
 
 
 @admin.register(Project)
-class ProjectAdmin(admin.ModelAdmin[Project]):
+class ProjectAdmin(EditingAdmin[Project]):
     list_display = ["name", "owner", "status", "private", "created_at"]
     list_filter = ["status"]
     list_select_related = ["owner"]

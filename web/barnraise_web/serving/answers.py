@@ -17,7 +17,7 @@ from barnraise_web.runs.models import Placement, Question, Run
 from barnraise_web.runs.services.locking import locked
 from barnraise_web.serving import paying, texts
 from barnraise_web.serving.chains import Chains
-from barnraise_web.serving.models import Answer, Service, Strike
+from barnraise_web.serving.models import Answer, FreeAnswer, Service, Strike
 from barnraise_web.serving.selectors import require_ready, welcome_devices, why_withheld
 from barnraise_web.splitting import arranging
 
@@ -51,8 +51,10 @@ def ask(
         require_ready(service)
         if is_full(run):
             raise RefusedError(Code.RATE_LIMITED, "The model is busy. Try again in a minute.")
-        paying.take_deposit(user, deposit := paying.price_of(run, len(prompt) + most_tokens))
+        answer_id, price = uuid.uuid4(), paying.price_of(run, len(prompt) + most_tokens)
+        deposit = paying.take_deposit(user, answer_id, price, [each.run for each in services])
         answer = run.answers.create(
+            pk=answer_id,
             version=service.version,
             fallbacks=[each.version_id for each in above],
             account=user,
@@ -177,6 +179,7 @@ def _rest(silent: set[str], since: datetime) -> None:
 def forget_old_answers() -> None:
     now = timezone.now()
     Answer.objects.filter(state=Answer.State.PAID, moved_at__lt=now - _KEPT).delete()
+    FreeAnswer.objects.filter(created_at__lt=now - paying.FREE_PERIOD).delete()
     Strike.objects.filter(until__lt=now).delete()
 
 

@@ -7,6 +7,7 @@ from barnraise.coordination.hosting import demand_after
 from barnraise.coordination.stage_memory import StageLoad
 from barnraise.protocol.stages import ActivationBits, Drawing
 from barnraise_web.accounts.models import Device, User
+from barnraise_web.projects.models import Project
 from barnraise_web.runs.models import Placement, Question, Run, Version
 
 
@@ -119,6 +120,10 @@ class Answer(models.Model):
         return Drawing.model_validate(self.drawing_data)
 
     @property
+    def is_free(self) -> bool:
+        return not (self.part_of or self).deposit
+
+    @property
     def written(self) -> int:
         """The tokens of its own model."""
         return len(self.tokens) - self.inherited
@@ -126,6 +131,17 @@ class Answer(models.Model):
     @property
     def devices(self) -> list[str]:
         return [device for device, _ in self.path]
+
+
+class FreeAnswer(models.Model):
+    """One that a project's own people asked for nothing. It counts for a day."""
+
+    id = models.UUIDField(primary_key=True, help_text="The answer's, which is deleted sooner.")
+    project = models.ForeignKey(Project, models.CASCADE, related_name="+")
+    created_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return str(self.pk)
 
 
 class Fee(models.Model):

@@ -23,10 +23,14 @@ _NAMES_AT_ONCE = 5_000
 
 def offer(user: User, checkpoint: Version, compressed: bool) -> Service:
     """In place of any other of its run's."""
+    require_may_offer(user, checkpoint)
+    return provide(user, checkpoint, compressed=compressed, for_tree=False)
+
+
+def require_may_offer(user: User, checkpoint: Version) -> None:
     require_may_add(user, checkpoint.run.project)
     _refuse_a_trees(checkpoint.run_id)
     require_clean(checkpoint)
-    return provide(user, checkpoint, compressed=compressed, for_tree=False)
 
 
 def provide(user: User, checkpoint: Version, **terms: bool) -> Service:

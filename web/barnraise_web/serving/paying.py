@@ -3,7 +3,9 @@
 import math
 import random
 from collections import Counter
-from datetime import date
+from collections.abc import Iterable
+from datetime import date, timedelta
+from uuid import UUID
 
 from django.db.models import Exists, F, OuterRef
 from django.utils import timezone
@@ -13,27 +15,53 @@ from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts.models import Device, User
 from barnraise_web.credit.models import Purse
 from barnraise_web.credit.spending import in_credit, put, require_may_spend
+from barnraise_web.projects.models import Project
+from barnraise_web.projects.selectors import Visitor, can_manage
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.services.locking import locked
-from barnraise_web.serving.models import Answer, Fee, Service
+from barnraise_web.serving.models import Answer, Fee, FreeAnswer, Service
 from barnraise_web.trust.selectors import reaching, standing_bans
+
+FREE_ANSWERS, FREE_PERIOD = 50, timedelta(hours=24)
 
 
 def price_of(run: Run, tokens: int) -> int:
     return price_of_answer(run.plan.architecture.parameters, tokens)
 
 
-def require_credit(user: User) -> None:
+def free_answers_left(visitor: Visitor, project: Project) -> int:
+    """So that those who train a model can try it. Nobody earns by these, so they are few."""
+    if not can_manage(visitor, project):
+        return 0
+    used = FreeAnswer.objects.filter(project=project, created_at__gt=timezone.now() - FREE_PERIOD)
+    return max(FREE_ANSWERS - used.count(), 0)
+
+
+def require_means(user: User, run: Run) -> None:
     """Before the site spends any work on a prompt."""
+    require_may_spend(user)
+    if free_answers_left(user, run.project):
+        return
     if not Purse.objects.filter(account=user, millicredits__gt=0).exists():
+        used = f"The project has had its {FREE_ANSWERS} free answers of the last 24 hours. "
         raise RefusedError(
-            Code.NO_CREDIT, "Answers cost credit, and you can spend 0. Earn some by helping a run."
+            Code.NO_CREDIT,
+            used * can_manage(user, run.project)
+            + "Answers cost credit, and you can spend 0. Earn some by helping a run.",
         )
 
 
-def take_deposit(user: User, millicredits: int) -> None:
-    """In a transaction."""
+def require_credit(user: User) -> None:
     require_may_spend(user)
+
+
+def take_deposit(user: User, answer_id: UUID, millicredits: int, runs: Iterable[Run]) -> int:
+    """In a transaction. It takes nothing if one of the runs' projects has a free answer left."""
+    require_may_spend(user)
+    for run in runs:
+        if free_answers_left(user, run.project):
+            FreeAnswer.objects.create(pk=answer_id, project=run.project)
+            return 0
     purse = Purse.objects.filter(account=user)
     enough = purse.filter(millicredits__gte=millicredits)
     if not enough.update(millicredits=F("millicredits") - millicredits):
@@ -43,6 +71,7 @@ def take_deposit(user: User, millicredits: int) -> None:
             f"This answer may cost {in_credit(millicredits)} credit, and you can spend {free}. "
             "Ask for fewer tokens, or earn credit by helping a run.",
         )
+    return millicredits
 
 
 def settle(answer: Answer, is_sound: bool) -> None:
@@ -52,7 +81,9 @@ def settle(answer: Answer, is_sound: bool) -> None:
         if not ended.update(state=Answer.State.PAID, moved_at=timezone.now()):
             return
         counts = is_sound and answer.written and (answer.part_of or answer).ending != "failure"
-        price = _price_of_its_own(run, answer) if counts else 0
+        if not counts:
+            FreeAnswer.objects.filter(pk=answer.pk).delete()
+        price = _price_of_its_own(run, answer) if counts and not answer.is_free else 0
         fees = _fees(run, answer, price) if price else {}
         purses = Counter({answer.account_id: answer.deposit})
         for (account_id, kind), millicredits in fees.items():

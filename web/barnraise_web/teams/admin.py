@@ -1,11 +1,12 @@
 from django.contrib import admin
 from django.http import HttpRequest
 
+from barnraise_web.infra.editing import EditingAdmin
 from barnraise_web.teams.models import Team
 
 
 @admin.register(Team)
-class TeamAdmin(admin.ModelAdmin[Team]):
+class TeamAdmin(EditingAdmin[Team]):
     list_display = ["name", "slug", "founder", "open", "created_at"]
     search_fields = ["name", "slug"]
     raw_id_fields = ["founder"]

@@ -6,12 +6,13 @@ from http import HTTPStatus
 from typing import Any
 
 from django import forms
-from django.http import HttpRequest, QueryDict
+from django.http import HttpRequest
 from pydantic import TypeAdapter, ValidationError
 
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.limits import MAX_NAME_LENGTH
 from barnraise.protocol.messages import Name
+from barnraise_web.infra.editing import RememberingField
 from barnraise_web.infra.statuses import status_for
 from barnraise_web.pages.returning import typed_for
 
@@ -59,17 +60,14 @@ class PageForm(forms.Form):
 class EditingForm(PageForm):
     """It posts what the page showed too, so that a page left open undoes no later change."""
 
-    def __init__(self, request: HttpRequest, **options: Any) -> None:
-        super().__init__(request, **options)
-        for name, field in self.fields.items():
-            field.show_hidden_initial = True
-            if isinstance(self.data, QueryDict):
-                # An empty list is posted as nothing, and Django would then take what was just
-                # typed for what the page first showed.
-                self.data.setlistdefault(self.add_initial_prefix(name))
+    bound_field_class = RememberingField
 
     def changes(self) -> dict[str, Any]:
         return {name: self._changed_value(name) for name in self.changed_data}
+
+    def outcome(self) -> dict[str, Any]:
+        """The changes, on top of what is stored now."""
+        return {shown.name: shown.initial for shown in self} | self.changes()
 
     def _changed_value(self, name: str) -> Any:
         """Each box of a list counts by itself, so one that was ticked elsewhere stays ticked."""

@@ -6,7 +6,7 @@ from django import forms
 from django.http import HttpRequest
 
 from barnraise.protocol.preferences import Preferences
-from barnraise_web.pages.forms.base import EditingForm, NameField, PageForm
+from barnraise_web.pages.forms.base import EditingForm, NameField
 
 
 def _limit(label: str, help_text: str = "") -> forms.FloatField:
@@ -18,7 +18,7 @@ def _switch(label: str) -> forms.BooleanField:
     return forms.BooleanField(label=label, required=False)
 
 
-class DeviceForm(PageForm):
+class DeviceForm(EditingForm):
     name = NameField(help_text="Shown on the pages of the runs that it helps.")
 
 

@@ -14,7 +14,7 @@ from barnraise.protocol.limits import MAX_TEMPLATE_LENGTH
 from barnraise.protocol.section import explain
 from barnraise.protocol.sources import Layout
 from barnraise_web.datasets.models import DataFile
-from barnraise_web.pages.forms.base import PageForm, ProseField
+from barnraise_web.pages.forms.base import EditingForm, ProseField
 
 _SHAPES = {
     "auto": ("As the site finds it", ()),
@@ -34,7 +34,7 @@ _ENCODED = {"encoding": "encoding", "names": "name_encoding"}
 _TEMPLATED = {"text": "Text", "prompt": "Prompt", "answer": "Answer", "system": "System prompt"}
 
 
-class FileForm(PageForm):
+class FileForm(EditingForm):
     """Each part of a record is a column picked from a list or, with none picked, a template."""
 
     shape = forms.ChoiceField(
@@ -103,11 +103,15 @@ class FileForm(PageForm):
                 label=self.fields[key].label, required=False, choices=choices, initial=own
             )
 
+    @property
+    def picked_value(self) -> str | None:
+        return self.data.get(self.picked or "")
+
     def parts(self) -> list[tuple[str, forms.BoundField, forms.BoundField]]:
         return [(part, self[part], self[f"{part}_template"]) for part in _TEMPLATED]
 
     def change(self) -> FileChange:
-        given = self.cleaned_data
+        given = {name: value or "" for name, value in self.outcome().items()}
         table = {
             key: given[key] or None for key in ("sheet", "classes", "keep", *_ENCODED.values())
         }

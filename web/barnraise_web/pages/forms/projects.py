@@ -61,13 +61,11 @@ class DeletionForm(PageForm):
         self.fields["confirm"].label = f"To confirm, type {path}"
 
 
-class RoleForm(PageForm):
+class RoleForm(EditingForm):
     role = forms.ChoiceField(choices=_ROLES)
 
 
-class InvitationForm(RoleForm):
-    field_order = ["to"]
-
+class InvitationForm(PageForm):
     to = forms.RegexField(
         r"^[^\x00-\x1f]+\Z",
         strip=True,
@@ -75,3 +73,4 @@ class InvitationForm(RoleForm):
         max_length=MAX_ADDRESS_LENGTH,
         help_text="They get a link by mail, and can accept or decline.",
     )
+    role = forms.ChoiceField(choices=_ROLES)

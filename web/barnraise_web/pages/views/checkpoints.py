@@ -7,7 +7,6 @@ from django.shortcuts import redirect, render
 from barnraise.protocol.limits import MAX_NAME_LENGTH
 from barnraise_web.pages.forms.trust import ForkForm
 from barnraise_web.pages.guards import SignedInRequest, public, signed_in
-from barnraise_web.projects.selectors import can_manage
 from barnraise_web.runs.models import Heal
 from barnraise_web.runs.selectors.access import get_run
 from barnraise_web.runs.selectors.heals import brought_back
@@ -27,7 +26,6 @@ def show(request: HttpRequest, run_id: int, number: int) -> HttpResponse:
         "version": version,
         "tokens": version.steps * run.plan.step_tokens,
         "taint": taint_of(version),
-        "manager": can_manage(request.user, run.project),
     }
     return render(request, "pages/run/checkpoint.html", context)
 

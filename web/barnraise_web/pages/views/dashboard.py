@@ -10,7 +10,6 @@ from barnraise_web.projects.invitations import invitations_to
 from barnraise_web.projects.models import Project, Report
 from barnraise_web.projects.quotas import storage_quota, storage_used
 from barnraise_web.projects.selectors import projects_of
-from barnraise_web.projects.services import may_open_project
 from barnraise_web.trust.selectors import open_appeals
 
 _VERDICTS = 5
@@ -29,7 +28,6 @@ def show(request: SignedInRequest) -> HttpResponse:
         "owns_projects": user.projects.filter(deleted_at=None).exists(),
         "used": storage_used(user),
         "quota": storage_quota(user),
-        "may_open_project": may_open_project(user),
         "tokens": user.tokens.order_by("-pk"),
         "unconfirmed": user.devices.filter(unconfirmed=True, revoked_at=None).exists(),
         "verdicts": verdicts[:_VERDICTS],

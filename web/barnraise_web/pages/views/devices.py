@@ -80,7 +80,7 @@ def rename(request: SignedInRequest, device_id: UUID) -> HttpResponse:
     device = get_linked_device(request.user, device_id)
     form = DeviceForm(request, initial={"name": device.name})
     if form.is_valid():
-        services.rename_device(device, form.cleaned_data["name"])
+        services.rename_device(device, form.outcome()["name"])
         messages.success(request, "Renamed.")
         return redirect("pages:device", device_id)
     context = {"device": device, "form": form}

@@ -39,4 +39,5 @@ def _confirm(request: SignedInRequest, code: str) -> HttpResponse:
     linked = confirm_link(request.user, code, client_address(request))
     if isinstance(linked, Device):
         return redirect("pages:device", linked.pk)
-    return render(request, "pages/link/signed_in.html", {"token": linked})
+    messages.success(request, f"{linked} is signed in. To take its access away, revoke its token.")
+    return redirect("pages:dashboard")

@@ -62,8 +62,9 @@ def set_role(request: SignedInRequest, owner: str, slug: str, username: str) -> 
     project, form = get_project_as(request.user, owner, slug, Role.ADMIN), RoleForm(request)
     if not form.is_valid():
         raise RefusedError(Code.INVALID, "A role is helper, editor or admin.")
-    member = evicting.set_role(request.user, project, username, Role(form.cleaned_data["role"]))
-    messages.success(request, f"The role of {member} is now {member.role}.")
+    if role := form.changes().get("role"):
+        member = evicting.set_role(request.user, project, username, Role(role))
+        messages.success(request, f"The role of {member} is now {member.role}.")
     return redirect(_members_page(project))
 
 

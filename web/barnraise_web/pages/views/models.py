@@ -21,6 +21,7 @@ from barnraise_web.infra.signing import signing_key
 from barnraise_web.pages.forms.models import QuestionForm
 from barnraise_web.pages.guards import public, public_form
 from barnraise_web.pages.query import number_in, page_of, text_in
+from barnraise_web.pages.returning import to_sign_in
 from barnraise_web.pages.views.playground import count_question, question_in
 from barnraise_web.pages.views.serving import ask_volunteers
 from barnraise_web.projects.selectors import can_manage
@@ -54,6 +55,8 @@ _USAGE = {
 @public_form
 @never_cache
 def show(request: HttpRequest, run_id: int) -> HttpResponse:
+    if "volunteers" in request.POST and not request.user.is_authenticated:
+        return to_sign_in(request)
     context = _context(request, run_id)
     context |= _serving(request, context["version"]) | _trees(request, context["run"])
     version, asked = context["version"], context["question"]

@@ -6,7 +6,6 @@ from http import HTTPStatus
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import reverse
 
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.limits import MAX_FILES
@@ -18,7 +17,6 @@ from barnraise_web.infra.statuses import status_for
 from barnraise_web.pages.forms.projects import ProjectForm
 from barnraise_web.pages.guards import SignedInRequest, public, signed_in
 from barnraise_web.pages.query import MAX_QUERY_LENGTH, page_of, text_in
-from barnraise_web.pages.returning import typed_for
 from barnraise_web.pages.selectors.showcase import project_cards
 from barnraise_web.projects import services
 from barnraise_web.projects.models import Project, Role
@@ -67,9 +65,7 @@ def project_page(
 ) -> HttpResponse:
     manager = can_manage(request.user, project)
     runs = visible_runs(request.user).filter(project=project, whole=None)
-    typed = typed_for(request, reverse("pages:begin_import", args=project.path.split("/")))
     context = {
-        "address": typed.get("address", "") if typed else "",
         "project": project,
         "manager": manager,
         "member": has_role(request.user, project, Role.HELPER),

@@ -34,7 +34,7 @@ def ask_volunteers(
     run = services[0].run
     turns = [Said(role="system", content=system)] * bool(system)
     asked = [*turns, Said(role="user", content=prompt)] if run.plan.kind == "chat" else prompt
-    paying.require_credit(user)
+    paying.require_means(user, services[-1].run)
     tokens, drawing = texts.spell(run, asked), texts.drawing_for(run, temperature)
     with transaction.atomic():
         question = services[0].version.questions.create(

@@ -70,14 +70,8 @@ def fail(run_id: int, reason: str) -> None:
 def command(user: User, run_id: int, name: str) -> Run:
     """Start, pause, resume or cancel. After a pause, the leases that are out still merge."""
     with locked(run_id) as run:
-        require_manager(user, run.project)
-        target = obey(RunState(run.state), name)
-        if target == run.state:
+        if (target := require_may_command(user, run, name)) == run.state:
             return run
-        if run.whole and name != "pause" and name in commands_for(RunState(run.whole.state)):
-            refuse_a_path(run, name)
-        if target == RunState.RUNNING and run.capped:
-            raise RefusedError(Code.WRONG_STATE, run.cap_note)
         log(user, f"Set the run to {target}.", run.project, run.pk)
         steer = {RunState.CANCELLED: _cancel, RunState.PAUSED: pause}.get(target, set_going)
         steer(run)
@@ -87,6 +81,17 @@ def command(user: User, run_id: int, name: str) -> Run:
                 if name in commands_for(RunState(path.state)) and not held_back:
                     steer(path)
         return Run.objects.get(pk=run.pk) if run.is_whole else run
+
+
+def require_may_command(user: User, run: Run, name: str) -> RunState:
+    """Returns the state that the command leads to."""
+    require_manager(user, run.project)
+    if (target := obey(RunState(run.state), name)) != run.state:
+        if run.whole and name != "pause" and name in commands_for(RunState(run.whole.state)):
+            refuse_a_path(run, name)
+        if target == RunState.RUNNING and run.capped:
+            raise RefusedError(Code.WRONG_STATE, run.cap_note)
+    return target
 
 
 def _cancel(run: Run) -> None:

@@ -1,0 +1,77 @@
+"""What a page may offer. It asks the very checks that would refuse the button."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from django import template
+from django.http import QueryDict
+
+from barnraise.protocol.errors import RefusedError
+from barnraise_web import deleting
+from barnraise_web.accounts.models import User
+from barnraise_web.credit import spending
+from barnraise_web.pages.returning import typed_for
+from barnraise_web.projects.selectors import require_may_add
+from barnraise_web.projects.services import may_open_project
+from barnraise_web.runs.models import Run, Version
+from barnraise_web.runs.services import creating, heals, lifecycle
+from barnraise_web.serving import offering, paying
+
+register = template.Library()
+register.filter(may_open_project)
+
+_CHECKS: dict[str, Callable[[User, Any], object]] = {
+    "add_run": lambda user, run: require_may_add(user, run.project),
+    "ask_volunteers": paying.require_means,
+    "delete": deleting.require_may_delete,
+    "fork": creating.require_may_fork,
+    "heal": heals.require_may_heal,
+    "publish": lambda user, version: require_may_add(user, version.run.project),
+    "raise_priority": lambda _, run: spending.require_wants_devices(run),
+    "resume": lambda user, run: lifecycle.require_may_command(user, run, "resume"),
+    "roll_back": heals.require_may_roll_back,
+    "serve": offering.require_may_offer,
+    "start": lambda user, run: lifecycle.require_may_command(user, run, "start"),
+}
+
+
+@dataclass(frozen=True)
+class Offer:
+    """True if the button would work."""
+
+    obstacle: str = ""
+
+    def __bool__(self) -> bool:
+        return not self.obstacle
+
+
+@dataclass(frozen=True)
+class Offers:
+    """Each check is made only if a template asks for it."""
+
+    user: User
+    subject: Run | Version
+
+    def __getitem__(self, action: str) -> Offer:
+        try:
+            _CHECKS[action](self.user, self.subject)
+        except RefusedError as refusal:
+            return Offer(refusal.reason)
+        return Offer()
+
+
+@register.simple_tag(takes_context=True)
+def offers(context: template.Context, subject: Run | Version) -> Offers:
+    return Offers(context["user"], subject)
+
+
+@register.simple_tag(takes_context=True)
+def free_answers(context: template.Context, run: Run) -> int:
+    return paying.free_answers_left(context["user"], run.project)
+
+
+@register.simple_tag(takes_context=True)
+def typed(context: template.Context, address: str) -> QueryDict | None:
+    """For a form that is written out by hand."""
+    return typed_for(context["request"], address)
