@@ -5,7 +5,7 @@ import { find } from "./dom";
 import { enableFollowing, followFiles } from "./files/following";
 import { fileParcel, folderParcel, type Parcel } from "./files/parcels";
 import { Refusal, send } from "./files/sending";
-import { shortBytes } from "./wording";
+import { bytesApart, shortBytes } from "./wording";
 
 export function enableUploads(): void {
   enableFollowing();
@@ -58,7 +58,8 @@ async function uploadOne(
   const maxBytes = Number(form.dataset.maxBytes);
   try {
     if (parcel.size > maxBytes) {
-      throw new Refusal(`${name} has ${size}, and the limit is ${shortBytes(maxBytes)}. Split it.`);
+      const [has, most] = bytesApart(parcel.size, maxBytes);
+      throw new Refusal(`${name} has ${has}, and the limit is ${most}. Split it.`);
     }
     await send(parcel, {
       url: form.dataset.upload ?? "",

@@ -1,9 +1,11 @@
 // Figures as the server writes them.
 
-function scaled(value: number, units: readonly string[]): string {
+const BYTES = [" B", " kB", " MB", " GB", " TB"];
+
+function scaled(value: number, units: readonly string[], digits = 3): string {
   let power = 0;
   while (Math.abs(value) >= 999.5 * 1000 ** power && power < units.length - 1) power++;
-  return `${Number((value / 1000 ** power).toPrecision(3))}${units[power]}`;
+  return `${Number((value / 1000 ** power).toPrecision(digits))}${units[power]}`;
 }
 
 export function shortCount(value: number): string {
@@ -11,7 +13,14 @@ export function shortCount(value: number): string {
 }
 
 export function shortBytes(value: number): string {
-  return scaled(value, [" B", " kB", " MB", " GB", " TB"]);
+  return scaled(value, BYTES);
+}
+
+/** A size and its limit, with as many digits as it takes to tell them apart. */
+export function bytesApart(first: number, second: number): [string, string] {
+  let digits = 3;
+  while (digits < 17 && scaled(first, BYTES, digits) === scaled(second, BYTES, digits)) digits++;
+  return [scaled(first, BYTES, digits), scaled(second, BYTES, digits)];
 }
 
 /** As m:ss or h:mm:ss, which keeps neighbouring ticks apart at any zoom. */

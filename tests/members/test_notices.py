@@ -41,9 +41,8 @@ def test_each_event_is_told_once_to_those_who_asked(
     made = as_user(owner).post(f"{PAGE}webhooks/new/", {"url": receiver.url}, follow=True)
     [secret] = re.findall(r"whsec_([\w+/=]+)", made.text)
     lifecycle.fail(make_run(project, prepare=False).pk, "No text.")
-    run = make_run(
-        project, steps=12, name="A\u2028run", method={"lease_steps": 4}, trust={"audits": False}
-    )
+    run = make_run(project, steps=12, method={"lease_steps": 4}, trust={"audits": False})
+    project.runs.filter(pk=run.pk).update(name="A\u2028run")
     assert kinds(receiver) == ["run.failed"]
 
     settings.STALL_SECONDS = 0

@@ -174,6 +174,7 @@ def test_nor_in_any_other_state_of_a_run(people, run, owner):
         creating.fork_run(owner, short.head, "Heir", 1_000)
         return short
 
+    run.project.webhooks.all().delete()
     changes = {
         "paused": lambda: lifecycle.command(owner, run.pk, "pause"),
         "cancelled": lambda: lifecycle.command(owner, run.pk, "cancel"),

@@ -13,7 +13,7 @@ from barnraise.protocol.devices import MAX_STAGED_BYTES
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.files import MAX_PIECE_BYTES
 from barnraise.protocol.stages import MAX_DOSSIER_BYTES
-from barnraise.protocol.wording import short_bytes
+from barnraise.protocol.wording import bytes_apart
 from barnraise_web.accounts.models import Device, Token
 from barnraise_web.accounts.tokens import is_api_token, require_bearer, require_scope
 from barnraise_web.api.problems import problem_response
@@ -74,10 +74,8 @@ async def _admit(scope: Any, size: int) -> None:
             async with _LINE.place():
                 limit = await _LANE.run(_limit_for, scope, route, size)
     if size > limit:
-        raise RefusedError(
-            Code.TOO_LARGE,
-            f"The request has {short_bytes(size)}, and the limit here is {short_bytes(limit)}.",
-        )
+        has, most = bytes_apart(size, limit)
+        raise RefusedError(Code.TOO_LARGE, f"The request has {has}, and the limit here is {most}.")
 
 
 def _limit_for(scope: Any, route: ResolverMatch, size: int) -> int:

@@ -6,7 +6,7 @@ import type { Offer, Step } from "../../../worker_wasm/src/messages";
 import { runtimeFor } from "../../../worker_wasm/src/runtimes";
 import { find } from "../dom";
 import { REFRESHED } from "../live/regions";
-import { shortBytes } from "../wording";
+import { bytesApart } from "../wording";
 import { mountChoices } from "./choices";
 import { added, Display, type Obstacle, type Tally } from "./display";
 import { memoryBytes, threads, whyNotHere } from "./machine";
@@ -140,7 +140,8 @@ function obstacleTo(offer: Offer, done: Tally): Obstacle | null {
   }
   if (unable || !offer.suits_tabs) return { kind: "misfit", reason: unable ?? offer.obstacle };
   if (needed > memoryBytes()) {
-    const sizes = `${shortBytes(needed)} of memory, and a tab can have ${shortBytes(memoryBytes())}`;
+    const [needs, most] = bytesApart(needed, memoryBytes());
+    const sizes = `${needs} of memory, and a tab can have ${most}`;
     return { kind: "misfit", reason: `This run is too large for a tab here: it needs ${sizes}.` };
   }
   return offer.obstacle ? { kind: "waiting", reason: offer.obstacle } : null;

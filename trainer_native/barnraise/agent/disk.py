@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from barnraise.agent.errors import ShortageError
 from barnraise.agent.folders import Folders, Slot, read_record, write_record
 from barnraise.protocol.messages import Blob, Hash
-from barnraise.protocol.wording import short_bytes
+from barnraise.protocol.wording import bytes_apart, short_bytes
 
 LOG_BYTES = 1_000_000
 """Of each log. A device has its training's, and its agent has two."""
@@ -88,8 +88,9 @@ class Disk:
             if (path in stale or (helps and excess > 0)) and _delete(path):
                 excess -= size
         if excess > 0 and (own.blobs or own.own_bytes):
+            needs, most = bytes_apart(needed, limit)
             raise ShortageError(
-                f"this run needs {short_bytes(needed)} of disk and you allow {short_bytes(limit)}"
+                f"this run needs {needs} of disk and you allow {most}"
                 if needed > limit
                 else f"the disk is full: free {short_bytes(excess)} where {self._folders.home} is"
             )

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from barnraise.agent.errors import ShortageError
 from barnraise.agent.folders import Folders, read_record, write_record
 from barnraise.protocol.preferences import GB, Preferences
-from barnraise.protocol.wording import short_bytes
+from barnraise.protocol.wording import bytes_apart, short_bytes
 
 _BYTES_IN_A_MEGABIT = 125_000
 _BURST_SECONDS = 0.05
@@ -124,7 +124,8 @@ class Traffic:
         limit, used = self._settings().monthly_gb * GB, self.month_bytes
         if not limit or used + count <= limit:
             return None
+        spent, most = bytes_apart(used, limit)
         return (
-            f"{short_bytes(used)} of the {short_bytes(limit)} of traffic that you allow this month "
+            f"{spent} of the {most} of traffic that you allow this month "
             f"is used{f', and the next work needs {short_bytes(count)}' if count else ''}"
         )

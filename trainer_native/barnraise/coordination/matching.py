@@ -9,7 +9,7 @@ from barnraise.coordination.memory import RUNTIME_BYTES, Load
 from barnraise.coordination.settings import MAX_MEAN_STEPS, capacity, fewest_rounds
 from barnraise.coordination.tabs import why_not_in_a_tab
 from barnraise.protocol.plan import Plan
-from barnraise.protocol.wording import short_bytes
+from barnraise.protocol.wording import bytes_apart
 from barnraise.protocol.work import Allowance, Hardware
 
 MAX_FAILURES = 3
@@ -133,7 +133,8 @@ def why_it_does_not_fit(plan: Plan, hardware: Hardware, allowance: Allowance) ->
         (load.disk_bytes, allowance.disk_bytes, "disk and you allow"),
     ):
         if most is not None and needed > most:
-            return f"needs {short_bytes(needed)} of {what} {short_bytes(most)}"
+            needs, has = bytes_apart(needed, most)
+            return f"needs {needs} of {what} {has}"
     return None
 
 

@@ -1,7 +1,7 @@
 """What a browser's tab can do of a run, and what that takes of its memory."""
 
 from barnraise.protocol.plan import Plan
-from barnraise.protocol.wording import short_bytes
+from barnraise.protocol.wording import bytes_apart
 
 MOST_BYTES = 3_000_000_000
 """WebAssembly addresses 4 GB, and needs some of that spare."""
@@ -38,10 +38,8 @@ def why_not_in_a_tab(plan: Plan, most_bytes: int = MOST_BYTES) -> str | None:
         return f"uses the method {plan.method.name}, which only the agent knows"
     needed, most = memory_bytes(plan), min(most_bytes, MOST_BYTES)
     if needed > most:
-        return (
-            f"is too large for a tab: it needs {short_bytes(needed)} of memory, "
-            f"and a tab can have {short_bytes(most)}"
-        )
+        needs, has = bytes_apart(needed, most)
+        return f"is too large for a tab: it needs {needs} of memory, and a tab can have {has}"
     return None
 
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from barnraise.coordination.audits import Cause
 from barnraise.coordination.traces import first_step_distance, trace_distance
+from barnraise.protocol.wording import numbers_apart
 from barnraise.protocol.work import Arithmetic
 
 CALIBRATIONS = 5
@@ -217,10 +218,8 @@ def explain(finding: Finding, distance: Distance, limit: float) -> str:
             "It was damaged or held impossible values, and a referee's replay did not. "
             "Failing hardware does that."
         )
-    measured = (
-        f"It is {distance.whole:.2f} from a referee's replay, "
-        f"and honest arithmetic stays within {limit:.2f}."
-    )
+    found, most = numbers_apart(distance.whole, limit)
+    measured = f"It is {found} from a referee's replay, and honest arithmetic stays within {most}."
     if finding == Finding.FAULT:
         return f"{measured} Most of it agrees, so the work may have been done on failing hardware."
     return f"{measured} It differs throughout, as other work would."

@@ -6,7 +6,7 @@ from uuid import UUID
 
 from pydantic import Field, StringConstraints
 
-from barnraise.protocol.messages import Count, Hash, Message
+from barnraise.protocol.messages import NOT_IN_NAMES, Count, Hash, Message
 from barnraise.protocol.resources import FileInfo
 from barnraise.protocol.sources import Layout, Survey
 
@@ -18,7 +18,7 @@ MAX_LICENCE_LENGTH = 200
 Licence = Annotated[
     str,
     StringConstraints(
-        strip_whitespace=True, max_length=MAX_LICENCE_LENGTH, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$"
+        strip_whitespace=True, max_length=MAX_LICENCE_LENGTH, pattern=f"^[^{NOT_IN_NAMES}]*$"
     ),
 ]
 

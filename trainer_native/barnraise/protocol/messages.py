@@ -6,6 +6,11 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from barnraise.protocol.limits import MAX_NAME_LENGTH
 
+NOT_IN_NAMES = r"\x00-\x1f\x7f-\x9f\u2028-\u202e\u2060-\u206f\ufeff\ufff9-\ufffb"
+"""Controls, line breaks, and what overrides the direction of the text around a name."""
+_UNSEEN = r"\s\xad\u034f\u061c\u115f\u1160\u200b-\u200f\u3164\ufe00-\ufe0f\uffa0"
+"""Persian, Hindi and emoji need some of these, but they make no name by themselves."""
+
 Hash = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Name = Annotated[
     str,
@@ -13,7 +18,7 @@ Name = Annotated[
         strip_whitespace=True,
         min_length=1,
         max_length=MAX_NAME_LENGTH,
-        pattern=r"^[^\x00-\x1f\x7f-\x9f]*$",
+        pattern=f"^[^{NOT_IN_NAMES}]*[^{NOT_IN_NAMES}{_UNSEEN}][^{NOT_IN_NAMES}]*$",
     ),
 ]
 Count = Annotated[int, Field(ge=0, lt=2**53)]

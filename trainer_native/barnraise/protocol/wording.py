@@ -1,10 +1,12 @@
 """Numbers and text for people, the same in terminals, pages and reasons."""
 
+from collections.abc import Callable
 from unicodedata import category
 
 END_BYTE = "\x03"
 """What ends an answer where a tokenizer has no special tokens."""
 
+_BYTES = (" B", " kB", " MB", " GB", " TB")
 _NAMES = {END_BYTE: "<end>"}
 _REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
 _SPACING = "\n\t\N{SOFT HYPHEN}\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"
@@ -43,7 +45,21 @@ def short_count(value: float) -> str:
 
 def short_bytes(value: float) -> str:
     """1234567 as 1.23 MB."""
-    return _scaled(value, (" B", " kB", " MB", " GB", " TB"))
+    return _scaled(value, _BYTES)
+
+
+def bytes_apart(first: float, second: float) -> tuple[str, str]:
+    """A size and its limit, with as many digits as it takes to tell them apart."""
+    return _apart(first, second, lambda value, digits: _scaled(value, _BYTES, digits))
+
+
+def numbers_apart(first: float, second: float) -> tuple[str, str]:
+    return _apart(first, second, lambda value, digits: f"{value:.{digits}g}")
+
+
+def _apart(first: float, second: float, write: Callable[[float, int], str]) -> tuple[str, str]:
+    pairs = [(write(first, digits), write(second, digits)) for digits in range(3, 18)]
+    return next((pair for pair in pairs if pair[0] != pair[1]), pairs[0])
 
 
 def short_duration(seconds: float) -> str:
@@ -53,8 +69,8 @@ def short_duration(seconds: float) -> str:
     return f"{max(seconds, 1):.0f} s"
 
 
-def _scaled(value: float, units: tuple[str, ...]) -> str:
+def _scaled(value: float, units: tuple[str, ...], digits: int = 3) -> str:
     power = 0
     while abs(value) >= 999.5 and power < len(units) - 1:
         value, power = value / 1000, power + 1
-    return (f"{value:.3g}" if abs(value) < 999.5 else f"{value:,.0f}") + units[power]
+    return (f"{value:.{digits}g}" if abs(value) < 999.5 else f"{value:,.0f}") + units[power]

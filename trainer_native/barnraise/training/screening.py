@@ -7,6 +7,7 @@ import torch
 
 from barnraise.codecs.frame import Frame, Shapes
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.wording import numbers_apart
 from barnraise.protocol.work import Lease
 from barnraise.training.fragments import names_in
 
@@ -46,8 +47,9 @@ def screen_update(
 
 def _check_size(subject: str, mean_square: float, limit: float) -> None:
     if (size := math.sqrt(mean_square)) > limit:
+        has, most = numbers_apart(size, limit)
         raise RefusedError(
             Code.NORM_TOO_LARGE,
-            f"{subject} has a root mean square of {size:.3g}, "
-            f"and the steps that were reported allow at most {limit:.3g}.",
+            f"{subject} has a root mean square of {has}, "
+            f"and the steps that were reported allow at most {most}.",
         )

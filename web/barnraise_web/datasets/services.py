@@ -1,5 +1,6 @@
 """Adding files to a project, describing them, and removing them."""
 
+import re
 from dataclasses import asdict
 from pathlib import Path, PurePosixPath
 
@@ -14,6 +15,7 @@ from barnraise.data.text import HEAD_BYTES
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.files import FileChange, FileState
 from barnraise.protocol.limits import MAX_FILE_NAME_LENGTH, MAX_FILES
+from barnraise.protocol.messages import NOT_IN_NAMES
 from barnraise_web.accounts.models import User
 from barnraise_web.datasets.model_zips import holds_model
 from barnraise_web.datasets.models import DataFile
@@ -62,11 +64,12 @@ def fetch_file(project: Project, address: str) -> DataFile:
 
 
 def check_name(name: str) -> None:
-    odd = name in (".", "..") or any(c < " " or c == "/" or "\ud800" <= c < "\ue000" for c in name)
+    odd = name in (".", "..") or re.search(rf"[/\ud800-\udfff{NOT_IN_NAMES}]", name)
     if odd or not 0 < len(name) <= MAX_FILE_NAME_LENGTH:
         raise RefusedError(
             Code.INVALID,
-            f"A file's name is 1 to {MAX_FILE_NAME_LENGTH} characters on one line, with no slash.",
+            f"A file's name is 1 to {MAX_FILE_NAME_LENGTH} characters on one line, with no slash, "
+            "and no control or direction characters.",
         )
 
 

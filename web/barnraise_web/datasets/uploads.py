@@ -18,7 +18,7 @@ from barnraise.data.reading import check_head
 from barnraise.data.text import HEAD_BYTES
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.files import MAX_PIECE_BYTES, NewUpload
-from barnraise.protocol.wording import short_bytes
+from barnraise.protocol.wording import bytes_apart
 from barnraise_web.accounts.models import User
 from barnraise_web.datasets.models import Upload
 from barnraise_web.datasets.services import check_name, keep_file, require_place
@@ -95,10 +95,10 @@ def expire_uploads() -> None:
 
 def _require_size(project: Project, new: NewUpload) -> None:
     if new.size > settings.MAX_UPLOAD_BYTES:
+        has, most = bytes_apart(new.size, settings.MAX_UPLOAD_BYTES)
         raise RefusedError(
             Code.TOO_LARGE,
-            f"{new.name} has {short_bytes(new.size)}, and the limit is "
-            f"{short_bytes(settings.MAX_UPLOAD_BYTES)}. Split it, or ask the operator.",
+            f"{new.name} has {has}, and the limit is {most}. Split it, or ask the operator.",
         )
     require_room(project, new.size)
 

@@ -42,13 +42,17 @@ def why_no_base(run: Run) -> str | None:
     return None
 
 
-def publish(user: User, checkpoint: Version) -> Tree:
-    """Until the tree has an expert, another checkpoint can take the base's place."""
-    require_may_add(user, (run := checkpoint.run).project)
-    if reason := why_no_base(run):
+def require_may_publish(user: User, checkpoint: Version) -> None:
+    require_may_add(user, checkpoint.run.project)
+    if reason := why_no_base(checkpoint.run):
         raise RefusedError(Code.INVALID, reason)
     require_clean(checkpoint)
-    profile = stored_profile(as_a_base(profile_of_run(run)))
+
+
+def publish(user: User, checkpoint: Version) -> Tree:
+    """Until the tree has an expert, another checkpoint can take the base's place."""
+    require_may_publish(user, checkpoint)
+    profile = stored_profile(as_a_base(profile_of_run(run := checkpoint.run)))
     with locked(run.pk):
         if (tree := Tree.objects.filter(run=run).first()) and tree.base_id == checkpoint.pk:
             return tree

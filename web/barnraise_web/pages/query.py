@@ -6,13 +6,14 @@ from django.core.paginator import Page, Paginator
 from django.http import HttpRequest
 
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.wording import legible
 
 MAX_QUERY_LENGTH = 200
 _MAX_DIGITS = 15
 
 
 def text_in(request: HttpRequest, key: str) -> str:
-    return "".join(filter(str.isprintable, request.GET.get(key, "")[:MAX_QUERY_LENGTH])).strip()
+    return " ".join(legible(request.GET.get(key, "")[:MAX_QUERY_LENGTH]).split())
 
 
 def number_in(request: HttpRequest, key: str) -> int | None:

@@ -11,7 +11,7 @@ from django.core.cache import cache
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.resources import RunState
-from barnraise.protocol.wording import short_bytes
+from barnraise.protocol.wording import bytes_apart, short_bytes
 from barnraise_web.accounts.models import User
 from barnraise_web.config.environment import MB
 from barnraise_web.infra.blobs import Store, is_hash
@@ -53,15 +53,17 @@ def room_left(project: Project) -> int:
 
 def require_room(project: Project, size: int) -> None:
     if settings.SITE_STORAGE_BYTES and size > (left := _site_room()):
+        needs, has = bytes_apart(size, left)
         raise RefusedError(
             Code.TOO_LARGE,
-            f"That needs {short_bytes(size)}, and {short_bytes(left)} is left under the site's "
+            f"That needs {needs}, and {has} is left under the site's "
             "cap on storage. Delete files or runs, or ask the operator to raise the cap.",
         )
     if size > (left := _own_room(project)):
+        needs, has = bytes_apart(size, left)
         raise RefusedError(
             Code.TOO_LARGE,
-            f"That needs {short_bytes(size)}, and {short_bytes(left)} is left of "
+            f"That needs {needs}, and {has} is left of "
             f"{project.owner}'s {short_bytes(storage_quota(project.owner))} of storage. "
             "Delete files or a project, or ask the operator for more.",
         )

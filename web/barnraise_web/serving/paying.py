@@ -51,10 +51,6 @@ def require_means(user: User, run: Run) -> None:
         )
 
 
-def require_credit(user: User) -> None:
-    require_may_spend(user)
-
-
 def take_deposit(user: User, answer_id: UUID, millicredits: int, runs: Iterable[Run]) -> int:
     """In a transaction. It takes nothing if one of the runs' projects has a free answer left."""
     require_may_spend(user)

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from barnraise.home import HOME_VARIABLE
-from barnraise.protocol.wording import short_bytes
+from barnraise.protocol.wording import bytes_apart
 from barnraise.upkeep.doctor.findings import Finding, failed, ok, warning
 
 _LEAST_FREE_BYTES = 500 * 10**6
@@ -23,9 +23,8 @@ def check_disk(folder: Path, allowed_bytes: float) -> Finding:
     except OSError as error:
         detail = f"Cannot write in {nearest}: {error.strerror}."
         return failed("disk", detail, f"Check its rights and your quota, {_ELSEWHERE}.")
-    detail = (
-        f"{short_bytes(free)} is free for {folder}, and you allow {short_bytes(allowed_bytes)}."
-    )
+    has, most = bytes_apart(free, allowed_bytes)
+    detail = f"{has} is free for {folder}, and you allow {most}."
     if free < _LEAST_FREE_BYTES:
         return failed("disk", detail, f"Make room, {_ELSEWHERE}.")
     if free < allowed_bytes:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from barnraise.protocol.errors import BarnraiseError
-from barnraise.protocol.wording import short_bytes
+from barnraise.protocol.wording import bytes_apart
 from barnraise.upkeep.installer import environments, platforms
 from barnraise.upkeep.installer.builds import (
     AUTO,
@@ -113,9 +113,10 @@ def _add_agent(pip: Pip, wheel: Path, build: Build, folder: Path) -> str:
 
 def _require_room(program: Program) -> None:
     if (free := shutil.disk_usage(program.folder).free) < _LEAST_FREE_BYTES:
+        has, least = bytes_apart(free, _LEAST_FREE_BYTES)
         raise BarnraiseError(
-            f"The disk of {program.folder} has {short_bytes(free)} free. Make room for "
-            f"{short_bytes(_LEAST_FREE_BYTES)}, or several times that for a GPU, and try again."
+            f"The disk of {program.folder} has {has} free. Make room for "
+            f"{least}, or several times that for a GPU, and try again."
         )
 
 

@@ -92,7 +92,8 @@ class NameField(forms.CharField):
         try:
             return name and _NAME.validate_python(name)
         except ValidationError:
-            raise forms.ValidationError("Give one line, with no control characters.") from None
+            reason = "Give one line that can be read, with no control or direction characters."
+            raise forms.ValidationError(reason) from None
 
 
 class ProseField(forms.CharField):

@@ -11,6 +11,7 @@ from barnraise.protocol.errors import RefusedError
 from barnraise_web import deleting
 from barnraise_web.accounts.models import User
 from barnraise_web.credit import spending
+from barnraise_web.experts.services import require_may_publish
 from barnraise_web.pages.returning import typed_for
 from barnraise_web.projects.selectors import require_may_add
 from barnraise_web.projects.services import may_open_project
@@ -27,7 +28,7 @@ _CHECKS: dict[str, Callable[[User, Any], object]] = {
     "delete": deleting.require_may_delete,
     "fork": creating.require_may_fork,
     "heal": heals.require_may_heal,
-    "publish": lambda user, version: require_may_add(user, version.run.project),
+    "publish": require_may_publish,
     "raise_priority": lambda _, run: spending.require_wants_devices(run),
     "resume": lambda user, run: lifecycle.require_may_command(user, run, "resume"),
     "roll_back": heals.require_may_roll_back,

@@ -1,7 +1,5 @@
 """Volunteers' teams."""
 
-from typing import Any
-
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -84,11 +82,11 @@ def leave(request: SignedInRequest, team_slug: str) -> HttpResponse:
 @signed_in("GET", "POST")
 def manage(request: SignedInRequest, team_slug: str) -> HttpResponse:
     selectors.require_founder(request.user, team := selectors.get_team(team_slug))
-    now: dict[str, Any] = {"name": team.name, "description": team.description, "is_open": team.open}
+    now = {"name": team.name, "description": team.description, "is_open": team.open}
     form = TeamForm(request, initial=now)
     if form.is_valid():
         with form.showing_refusal():
-            services.change(request.user, team, **now | form.changes())
+            services.change(request.user, team, **form.outcome())
             messages.success(request, "Saved.")
             return redirect(team)
     others = selectors.roster_of(team).exclude(pk=request.user.pk)

@@ -16,6 +16,7 @@ from barnraise_web.pages.confirming import ask_first
 from barnraise_web.pages.forms.models import QuestionForm
 from barnraise_web.pages.forms.trees import ExpertForm
 from barnraise_web.pages.guards import SignedInRequest, public, public_form, signed_in
+from barnraise_web.pages.returning import to_sign_in
 from barnraise_web.pages.selectors.trees import TreeReport, candidates_for
 from barnraise_web.pages.views.playground import count_question, question_in
 from barnraise_web.pages.views.serving import ask_volunteers
@@ -32,6 +33,8 @@ _MOST_CANDIDATES = 200
 @public_form
 @never_cache
 def show(request: HttpRequest, run_id: int) -> HttpResponse:
+    if "volunteers" in request.POST and not request.user.is_authenticated:
+        return to_sign_in(request)
     context = _context(request, run_id)
     report, tree, asked = context["report"], context["tree"], context["question"]
     again = {name: getattr(asked, name) for name in ("prompt", "system", "temperature") if asked}
@@ -107,7 +110,7 @@ def remove(request: SignedInRequest, run_id: int, expert_id: int) -> HttpRespons
 
 def _ask(request: HttpRequest, report: TreeReport, fields: dict[str, Any]) -> Question:
     if "volunteers" in request.POST and isinstance(request.user, User):
-        paying.require_credit(request.user)
+        paying.require_means(request.user, report.branches.tree.run)
         served = asking.services_for(report.branches, fields["prompt"])
         return ask_volunteers(request.user, list(served), **fields)
     expert = report.branches.way_for(fields["prompt"])[-1]

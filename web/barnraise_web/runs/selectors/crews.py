@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from barnraise.coordination.memory import Load
 from barnraise.protocol.stages import Span
-from barnraise.protocol.wording import counted, short_bytes
+from barnraise.protocol.wording import bytes_apart, counted
 from barnraise_web.accounts.models import Device, User
 from barnraise_web.runs.models import Hand, Lease, Placement, Run
 from barnraise_web.runs.selectors.access import still_welcome
@@ -80,10 +80,12 @@ def why_incomplete(run: Run, placements: list[Placement]) -> str | None:
             )
     if stages:
         return None
-    offered = short_bytes(sum(placement.memory_bytes for placement in placements))
+    offered, whole = bytes_apart(
+        sum(placement.memory_bytes for placement in placements),
+        Load.of(run.plan).least_bytes(on_card=False),
+    )
     reason = f"the model needs more devices than the {counted(len(placements), 'device')} "
     reason += f"with {offered} that can hold a part of it and reach each other"
     if placements and placements[0].crew is None:
         return reason
-    whole = short_bytes(Load.of(run.plan).least_bytes(on_card=False))
     return f"{reason}. Whole, it needs {whole} of memory"

@@ -17,7 +17,7 @@ from barnraise.protocol.plan import Plan
 from barnraise.protocol.planning import check_budget, check_recipe
 from barnraise.protocol.recipe import Recipe, parse_recipe
 from barnraise.protocol.resources import BlendedPart, Comparison, NewBlend, RunState
-from barnraise.protocol.wording import counted, short_bytes, short_count
+from barnraise.protocol.wording import bytes_apart, counted, short_count
 from barnraise_web.accounts.models import User
 from barnraise_web.datasets.models import DataFile
 from barnraise_web.infra import jobs
@@ -160,11 +160,11 @@ def files_named(project: Project, names: Sequence[str]) -> list[DataFile]:
 
 def check_fit(plan: Plan) -> None:
     if (needed := site_memory_bytes(plan)) > settings.WORK_MEMORY_BYTES:
+        takes, most = bytes_apart(needed, settings.WORK_MEMORY_BYTES)
         raise RefusedError(
             Code.BAD_RECIPE,
             f"model: merging {short_count(plan.architecture.parameters)} parameters takes "
-            f"{short_bytes(needed)} of memory, and this site allows "
-            f"{short_bytes(settings.WORK_MEMORY_BYTES)}. Choose a smaller model or context.",
+            f"{takes} of memory, and this site allows {most}. Choose a smaller model or context.",
         )
 
 
