@@ -16,7 +16,8 @@ from barnraise_web.pages.returning import typed_for
 from barnraise_web.projects.selectors import require_may_add
 from barnraise_web.projects.services import may_open_project
 from barnraise_web.runs.models import Run, Version
-from barnraise_web.runs.services import creating, heals, lifecycle
+from barnraise_web.runs.selectors.lineage import require_no_stop
+from barnraise_web.runs.services import budgets, creating, heals, lifecycle
 from barnraise_web.serving import offering, paying
 
 register = template.Library()
@@ -24,8 +25,10 @@ register.filter(may_open_project)
 
 _CHECKS: dict[str, Callable[[User, Any], object]] = {
     "add_run": lambda user, run: require_may_add(user, run.project),
+    "ask": lambda _, run: require_no_stop(run),
     "ask_volunteers": paying.require_means,
     "delete": deleting.require_may_delete,
+    "extend": budgets.require_may_extend,
     "fork": creating.require_may_fork,
     "heal": heals.require_may_heal,
     "publish": require_may_publish,

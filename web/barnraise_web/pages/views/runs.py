@@ -97,7 +97,6 @@ def _context(request: HttpRequest, run: Run) -> dict[str, Any]:
         "may_help": not (run.ended_at or report.stopped) and welcoming.exists(),
         "manager": manager,
         "preview": preview_of(run) if manager and run.state == RunState.READY else None,
-        "may_extend": manager and budgets.may_extend(run),
         "may_discard": manager and lifecycle.may_discard(run),
         "commands": commands_for(RunState(run.state)) if manager else [],
     }

@@ -14,16 +14,11 @@ from barnraise_web.runs.services import creating, rounds
 from barnraise_web.runs.services.locking import announce, locked, shift
 
 
-def may_extend(run: Run) -> bool:
-    has_own_budget = not (run.is_blend or run.whole_id)
-    return bool(run.head_id and has_own_budget and run.state != RunState.CANCELLED)
-
-
 def require_may_extend(user: User, run: Run) -> None:
     require_may_add(user, run.project)
     creating.refuse_a_blend(run)
     refuse_a_path(run, "extend")
-    if not may_extend(run):
+    if not run.head_id or run.state == RunState.CANCELLED:
         raise RefusedError(Code.WRONG_STATE, f"You cannot extend a run that is {run.state}.")
 
 
