@@ -1,7 +1,6 @@
 import gc
 import os
 import socket
-import threading
 import uuid
 from datetime import timedelta
 
@@ -15,7 +14,7 @@ from barnraise.client import Client
 from barnraise.coordination.pace import Pace
 from barnraise_web.infra import child
 from tests import factories
-from tests.servers import Server
+from tests.servers import serving
 
 torch.set_num_threads(1)
 
@@ -81,7 +80,7 @@ def _loopback_only(monkeypatch):
 @pytest.fixture
 def server(monkeypatch, tmp_path):
     """On loopback. It is the hub too: these are the constants that HF_ENDPOINT sets."""
-    with Server() as server:
+    with serving() as server:
         monkeypatch.setattr(constants, "ENDPOINT", server.url)
         template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
@@ -89,9 +88,7 @@ def server(monkeypatch, tmp_path):
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
         monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "token"))
         monkeypatch.delenv("HF_TOKEN", raising=False)
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
-        server.shutdown()
 
 
 @pytest.fixture

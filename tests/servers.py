@@ -2,10 +2,39 @@
 
 import hashlib
 import json
+import ssl
+import subprocess
+import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 COMMIT = "c0ffee" + "0" * 34
+
+
+def certify(folder):
+    """A server's context for 127.0.0.1. Whoever trusts `folder`/lab.pem accepts it."""
+    command = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=lab "
+        "-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out lab.pem"
+    )
+    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "lab.pem", folder / "key.pem")
+    return context
+
+
+@contextmanager
+def serving(tls=None):
+    with Server() as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+            server.url = server.url.replace("http", "https")
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
 
 
 class Handler(BaseHTTPRequestHandler):

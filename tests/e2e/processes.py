@@ -165,7 +165,8 @@ class Site:
         )
 
     def rows(self, query, *parameters):
-        with closing(sqlite3.connect(self.data_dir / "site.sqlite3", timeout=20)) as database:
+        connection = sqlite3.connect(self.data_dir / "site.sqlite3", timeout=20)
+        with closing(connection) as database, database:
             return database.execute(query, parameters).fetchall()
 
 

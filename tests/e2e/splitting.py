@@ -1,11 +1,11 @@
 """Real agents that are too small for a model. Benchmarks use this too."""
 
 import re
-import sqlite3
-from contextlib import closing
 
 import httpx
 import openai
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from barnraise.agent.settings_file import change_settings
 from barnraise.coordination.memory import RUNTIME_BYTES
@@ -44,17 +44,24 @@ def small_agents(site, count, memory_bytes):
 
 
 def grant_credit(site, name, millicredits):
-    with closing(sqlite3.connect(site.data_dir / "site.sqlite3", timeout=20)) as database, database:
-        database.execute(
-            "insert into credit_purse (account_id, millicredits) "
-            "select id, ? from accounts_user where username = ?",
-            (millicredits, name),
-        )
+    site.rows(
+        "insert into credit_purse (account_id, millicredits) "
+        "select id, ? from accounts_user where username = ?",
+        millicredits,
+        name,
+    )
 
 
 def caller_for(site, name):
     http = httpx.Client(trust_env=False, timeout=600)
     return openai.OpenAI(base_url=f"{site.url}/v1", api_key=site.account(name), http_client=http)
+
+
+def greedy_answer(folder, prompt, tokens):
+    """What `transformers` writes with a downloaded model of bytes."""
+    model, given = AutoModelForCausalLM.from_pretrained(folder), list(prompt.encode())
+    written = model.generate(torch.tensor([given]), do_sample=False, max_new_tokens=tokens)
+    return AutoTokenizer.from_pretrained(folder).decode(written[0, len(given) :])
 
 
 def hosts_at_work(site):

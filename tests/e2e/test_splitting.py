@@ -2,8 +2,6 @@
 
 import openai
 import pytest
-import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from barnraise.coordination.memory import Load
 from barnraise.coordination.stage_memory import StageLoad
@@ -11,6 +9,7 @@ from tests.e2e.processes import wait_for
 from tests.e2e.splitting import (
     caller_for,
     grant_credit,
+    greedy_answer,
     hosts_at_work,
     memory_for_half,
     running,
@@ -66,10 +65,7 @@ def test_a_crew_outlives_its_members_and_its_model_is_served(site, tmp_path):
     with pytest.raises(openai.APIStatusError, match="you can spend 0"):
         caller.completions.create(**asked)
     grant_credit(site, "ada", 100_000)
-    whole = AutoModelForCausalLM.from_pretrained(tmp_path / "out")
-    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "out")
-    prompt = torch.tensor([list(b"The smith")])
-    expected = tokenizer.decode(whole.generate(prompt, do_sample=False, max_new_tokens=110)[0, 9:])
+    expected = greedy_answer(tmp_path / "out", "The smith", 110)
     assert caller.completions.create(**asked).choices[0].text == expected
 
     pieces = []

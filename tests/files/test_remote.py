@@ -4,8 +4,6 @@ import gzip
 import ipaddress
 import shutil
 import ssl
-import subprocess
-import threading
 import zipfile
 
 import httpx
@@ -15,7 +13,7 @@ from barnraise.data import remote
 from barnraise.data.remote import fetching, hub_datasets
 from barnraise.data.remote.hub_splits import choose_files
 from barnraise.protocol.errors import RefusedError
-from tests.servers import COMMIT, Server
+from tests.servers import COMMIT, certify, serving
 
 
 @pytest.fixture
@@ -78,23 +76,14 @@ def test_plain_http_is_for_loopback_and_the_operators_networks(tmp_path):
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="A certificate is made with openssl.")
 def test_https_needs_a_certificate_that_is_trusted(fetch, tmp_path):
-    make = (
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert"
-        " -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    )
-    subprocess.run(make.split(), cwd=tmp_path, check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(tmp_path / "cert", tmp_path / "key")
-    trusting = httpx.Client(verify=ssl.create_default_context(cafile=tmp_path / "cert"), mounts={})
-    with Server() as server, trusting:
-        server.socket = context.wrap_socket(server.socket, server_side=True)
+    tls, known = certify(tmp_path), tmp_path / "lab.pem"
+    trusting = httpx.Client(verify=ssl.create_default_context(cafile=known), mounts={})
+    with serving(tls) as server, trusting:
         server.answers["/a.txt"] = (200, {}, b"sealed")
-        address = f"https://127.0.0.1:{server.server_port}/a.txt"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        address = f"{server.url}/a.txt"
         assert remote.fetch(address, tmp_path, trusting, 9).path.read_bytes() == b"sealed"
         with pytest.raises(RefusedError, match="CERTIFICATE_VERIFY_FAILED"):
             fetch(address)
-        server.shutdown()
 
 
 def test_addresses_as_people_paste_them():

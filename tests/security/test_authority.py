@@ -3,8 +3,6 @@
 import ipaddress
 import socket
 import ssl
-import subprocess
-import threading
 
 import boto3
 import pytest
@@ -16,12 +14,7 @@ from huggingface_hub.utils._http import default_client_factory
 from barnraise.protocol.errors import BarnraiseError
 from barnraise_web.config import authority
 from barnraise_web.infra.outbound import guarded_client
-from tests.servers import Server
-
-CERTIFY = (
-    "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=lab "
-    "-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out lab.pem"
-)
+from tests.servers import certify, serving
 
 
 def fetching(client):
@@ -56,20 +49,14 @@ CONNECTIONS = [
 
 @pytest.fixture
 def port(tmp_path, monkeypatch, settings):
-    subprocess.run(CERTIFY.split(), cwd=tmp_path, check=True, capture_output=True)
     for name in authority._READERS:
         monkeypatch.setenv(name, "")  # So that it is put back.
         monkeypatch.delenv(name)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     settings.OUTBOUND_NETWORKS = [ipaddress.ip_network("127.0.0.1")]
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(tmp_path / "lab.pem", tmp_path / "key.pem")
-    with Server() as server:
-        server.socket = context.wrap_socket(server.socket, server_side=True)
+    with serving(certify(tmp_path)) as server:
         server.answers = dict.fromkeys(["/", "/blobs"], (200, {"Content-Length": 0}, b""))
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server.server_port
-        server.shutdown()
 
 
 def test_it_is_trusted_everywhere_once_named_and_the_public_ones_stay(port, tmp_path, monkeypatch):

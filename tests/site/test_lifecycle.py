@@ -11,7 +11,7 @@ from barnraise_web.credit.models import Award
 from barnraise_web.datasets.services import add_file
 from barnraise_web.infra.models import Job
 from barnraise_web.projects.services import create_project
-from barnraise_web.runs.selectors.progress import status_of
+from barnraise_web.runs.selectors.overview import status_of
 from barnraise_web.runs.selectors.versions import newest_checkpoint
 from barnraise_web.runs.services.files import delete_file
 from barnraise_web.runs.services.lifecycle import command

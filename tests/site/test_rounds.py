@@ -9,7 +9,7 @@ from barnraise_web.aggregation import merging
 from barnraise_web.credit.models import Award
 from barnraise_web.dispatch import leave
 from barnraise_web.runs.models import Participant
-from barnraise_web.runs.selectors.progress import status_of
+from barnraise_web.runs.selectors.overview import status_of
 from barnraise_web.runs.services import rounds
 from tests.factories import Volunteer, make_run, train_rounds, work_off
 

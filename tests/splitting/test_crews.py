@@ -10,7 +10,7 @@ from barnraise_web.credit.models import Award
 from barnraise_web.credit.services import worth_of
 from barnraise_web.credit.shares import shares_in
 from barnraise_web.runs.selectors.lineage import Lineage
-from barnraise_web.runs.selectors.progress import status_of
+from barnraise_web.runs.selectors.overview import status_of
 from barnraise_web.runs.services import oversight
 from barnraise_web.trust.models import Verdict
 from tests.e2e.splitting import memory_for_half

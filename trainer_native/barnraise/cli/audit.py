@@ -12,12 +12,14 @@ import typer
 from barnraise.agent import orders
 from barnraise.agent.machine.capacity import processors
 from barnraise.agent.trainer import Trainer
+from barnraise.cli.progress import showing_progress
 from barnraise.cli.runs import AsJson, RunName, parse_run
 from barnraise.client.credentials import Credentials, find_credentials
 from barnraise.client.transport import Transport
 from barnraise.coordination.verdicts import limit_for
 from barnraise.protocol.errors import BarnraiseError, RefusedError
 from barnraise.protocol.messages import Message
+from barnraise.protocol.progress import Meter, report
 from barnraise.protocol.resources import ChallengeInfo, Page, SettledLease, UpdateInfo
 from barnraise.protocol.wording import printable
 from barnraise.protocol.work import Arithmetic
@@ -51,7 +53,8 @@ def audit(
     with closing(Transport(credentials.url, credentials.token)) as site:
         route = f"runs/{number}/leases/{lease or _any_settled(site, number)}/"
         settled = site.get(route, SettledLease)
-        distance, limit = _measure(site, settled)
+        with showing_progress():
+            distance, limit = _measure(site, settled)
         agrees, filed = distance <= limit, None
         if challenge and not agrees:
             try:
@@ -87,8 +90,10 @@ def _measure(site: Transport, settled: SettledLease) -> tuple[float, float]:
     """The update's distance, and the limit that a referee would hold it to."""
     with TemporaryDirectory(prefix="barnraise-") as scratch:
         folder = Path(scratch)
-        for blob in {settled.update, *settled.run.blobs, *settled.replay.blobs}:
-            site.download(settled.run.id, blob, folder / blob.hash)
+        blobs = {settled.update, *settled.run.blobs, *settled.replay.blobs}
+        meter = Meter("Downloading the lease", sum(blob.size for blob in blobs))
+        for blob in blobs:
+            site.download(settled.run.id, blob, folder / blob.hash, meter.add)
         trainer = Trainer(folder / "log")
 
         def replay(arithmetic: Arithmetic, against: str) -> float:
@@ -99,6 +104,7 @@ def _measure(site: Transport, settled: SettledLease) -> tuple[float, float]:
                 result=folder / arithmetic,
                 compare_with=folder / against,
             )
+            report(f"Doing the lease again, with {arithmetic} arithmetic")
             reply = trainer.run_errand(order, lambda steps: True)
             assert isinstance(reply, orders.Replayed)
             return reply.distance or 0.0

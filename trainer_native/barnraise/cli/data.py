@@ -9,6 +9,7 @@ import typer
 from pydantic import ValidationError
 
 from barnraise.cli.previewing import source_lines
+from barnraise.cli.progress import showing_progress
 from barnraise.cli.runs import AsJson
 from barnraise.data.records import Source
 from barnraise.protocol.errors import Code, RefusedError
@@ -102,7 +103,8 @@ def inspect(
         reason = explain(Layout, error).removeprefix("recipe: ")
         raise RefusedError(Code.INVALID, reason) from None
     sources = [Source(_name(path), path, layout) for path in files]
-    found = _as_read_by(model, sources, _inspect(sources)) if model else _inspect(sources)
+    with showing_progress():
+        found = _as_read_by(model, sources, _inspect(sources)) if model else _inspect(sources)
     print(json.dumps(found.model_dump()) if as_json else printable(_summary(found)))
 
 

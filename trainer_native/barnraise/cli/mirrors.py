@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
 
+from barnraise.cli.progress import showing_progress
 from barnraise.cli.runs import AsJson, site_of
 from barnraise.client.carrying import RECIPE, check_can_carry_on, lay_out
 from barnraise.client.mirrors import Mirror, copy_run, open_mirror
@@ -15,8 +15,8 @@ from barnraise.client.transport import Transport
 from barnraise.client.verifying import fingerprint_from
 from barnraise.data.remote import is_remote
 from barnraise.protocol.errors import BarnraiseError
-from barnraise.protocol.messages import Blob
-from barnraise.protocol.wording import counted, printable, short_bytes
+from barnraise.protocol.progress import report
+from barnraise.protocol.wording import counted, printable
 
 app = typer.Typer()
 _PANEL = "Using a model"
@@ -103,16 +103,10 @@ def _warn_of_taint(copy: Mirror) -> None:
 def _update(run: str, folder: Path | None, fingerprint: str | None) -> Mirror:
     url, token, number = site_of(run)
     site = Transport(url, token, _OVERLOAD_SECONDS)
-    with closing(site), Console(stderr=True).status("Copying") as status:
-        sizes: list[int] = []
-
-        def on_blob(blob: Blob) -> None:
-            sizes.append(blob.size)
-            status.update(f"Copying: {short_bytes(sum(sizes))} so far")
-
+    with closing(site), showing_progress():
         folder = folder or Path(f"run-{number}")
-        copy, before = copy_run(site, number, folder, fingerprint, on_blob)
-        status.update("Checking")
+        copy, before = copy_run(site, number, folder, fingerprint)
+        report("Checking the copy")
         if not before or before.index != copy.index:
             _retrace(copy, max(before.checkpoints, default=0) if before else 0)
     copy.save()

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from barnraise.cli.following import require_finished
+from barnraise.cli.progress import showing_progress
 from barnraise.cli.runs import AsJson, Checkpoint, RunName, locate, parse_run
 from barnraise.client import pushing
 from barnraise.client.folders import read_manifest
@@ -38,7 +39,7 @@ def export(
     if push is not None:
         pushing.check_can_push(push)
     client, number = locate(run)
-    with client:
+    with client, showing_progress():
         info = client.run(number)
         model = (client.export_gguf if form == "gguf" else client.export)(number, folder, version)
     what = f"all {len(info.paths)} paths" if info.paths else f"version {model.version}"
@@ -68,7 +69,7 @@ def verify(
     if offline:
         manifest = check_folder(folder)
     else:
-        with locate(read_manifest(folder).run)[0] as client:
+        with locate(read_manifest(folder).run)[0] as client, showing_progress():
             manifest = client.verify(folder, key)
     statement = check_statement(folder, manifest, key)
     if as_json:
@@ -109,7 +110,7 @@ def merge(
     as_json: AsJson = False,
 ) -> None:
     """Merge fine-tunes into one model, and compare it with them."""
-    with locate(runs[0])[0] as client:
+    with locate(runs[0])[0] as client, showing_progress():
         started = client.merge([parse_run(run)[1] for run in runs], weight, name)
         *_, merged = client.watch(started.id)
     require_finished(merged)

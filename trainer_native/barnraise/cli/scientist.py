@@ -6,13 +6,11 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.markup import escape
-from rich.progress import Progress
 
 from barnraise.cli.codes import SiteUrl, terminal_name, token_from_browser
 from barnraise.cli.following import follow, require_finished
 from barnraise.cli.previewing import describe
+from barnraise.cli.progress import showing_progress
 from barnraise.cli.runs import AsJson, Checkpoint, RunName, locate
 from barnraise.client import BarnraiseError, Client, RunInfo, RunState
 from barnraise.client.linking import keep_token
@@ -66,19 +64,12 @@ def submit(
 ) -> None:
     """Upload a recipe's files, wait while the site prepares and tries its run, and start it."""
     read_recipe(recipe)  # A bad recipe is worth hearing about even before signing in.
-    console = Console(stderr=True)
     with Client.from_login() as client:
-        with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-            bar = progress.add_task("Uploading", total=None)
-
-            def on_upload(name: str, sent: int, total: int) -> None:
-                progress.update(
-                    bar, description=escape(printable(name)), completed=sent, total=total
-                )
-
-            run = client.submit(recipe, project, False, on_upload)  # Its preview comes first.
-        console.print(f"The site is preparing run {run.id}.", highlight=False)
-        found = client.preview(run.id)
+        with showing_progress():
+            run = client.submit(recipe, project, start=False)  # Its preview comes first.
+        print(f"The site is preparing run {run.id}.", file=sys.stderr)
+        with showing_progress():
+            found = client.preview(run.id)
         if not as_json:
             print(printable(describe(found, examples=not start)))
         if start:
@@ -100,7 +91,7 @@ def _confirm(run: int, caution: str) -> None:
 def preview(run: RunName, as_json: AsJson = False) -> None:
     """Show what a run trains on, and what it takes."""
     client, number = locate(run)
-    with client:
+    with client, showing_progress():
         found = client.preview(number)
     print(found.model_dump_json() if as_json else printable(describe(found, examples=True)))
 

@@ -10,9 +10,8 @@ from typing import Annotated
 
 import psutil
 import typer
-from rich.console import Console
-from rich.progress import Progress
 
+from barnraise.cli.progress import showing_progress
 from barnraise.cli.runs import AsJson
 from barnraise.coordination.memory import Fit, Load, site_memory_bytes
 from barnraise.data.recipes import read_recipe
@@ -20,6 +19,7 @@ from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.limits import MAX_MERGE, MAX_PROBE_LENGTH
 from barnraise.protocol.methods import METHODS, Pacing
 from barnraise.protocol.plan import Plan
+from barnraise.protocol.progress import report
 from barnraise.protocol.recipe import Recipe, TrustSection, parse_recipe
 from barnraise.protocol.wording import short_bytes, short_count, short_duration
 from barnraise.simulation import attacks, plotting
@@ -98,20 +98,15 @@ def simulate(
     from barnraise.simulation import running
 
     points: list[Point] = []
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        bar = progress.add_task("Preparing", total=None)
+    with showing_progress():
 
         def on_point(point: Point) -> None:
             text = f"{short_count(point.tokens)} tokens, check loss {point.check_loss:.3f}"
-            progress.update(bar, completed=point.tokens, description=text)
-            if not console.is_terminal and len(points) % 10 == 0:
-                console.print(text)
+            report(text, min(point.tokens / plan.tokens, 1))
             points.append(point)
 
         with running.prepared(parsed, partial(_check_memory, len(scenario.speeds))) as learner:
             plan = learner.plan
-            progress.update(bar, total=plan.tokens)
             if method == CENTRAL:
                 findings = running.simulate_centrally(learner, plan, scenario, on_point)
             elif plan.paths:

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from barnraise.cli.progress import showing_progress
 from barnraise.cli.runs import AsJson, Checkpoint, locate, parse_run
 from barnraise.client import ExpertInfo, Tree, TreeInfo
 from barnraise.protocol.wording import printable
@@ -44,8 +45,9 @@ def attach(
     as_json: AsJson = False,
 ) -> None:
     """Propose a run of yours as an expert, and show the site's evaluation."""
-    with _tree(base) as tree:
-        _tell(tree.attach(parse_run(run)[1], subject, under), as_json)
+    with _tree(base) as tree, showing_progress():
+        expert = tree.attach(parse_run(run)[1], subject, under)
+    _tell(expert, as_json)
 
 
 @app.command()
@@ -77,7 +79,7 @@ def export(
     base: _Base, folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if missing.")]
 ) -> None:
     """Download the base, the experts and the router, for barnraise.routed.RoutedModel."""
-    with _tree(base) as tree:
+    with _tree(base) as tree, showing_progress():
         taint = tree.export(folder)
     print(f"Wrote the tree to {folder}.")
     if taint:

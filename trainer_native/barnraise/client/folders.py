@@ -19,6 +19,7 @@ from barnraise.protocol.manifest import (
     STATEMENT,
     Manifest,
 )
+from barnraise.protocol.progress import Meter, report
 from barnraise.protocol.resources import FileInfo, ModelFiles, Page, VersionInfo
 
 _NAME = re.compile(r"(adapter/)?\w[\w.-]{0,99}")
@@ -39,6 +40,7 @@ def model_files(site: Transport, run: int, version: int | None) -> ModelFiles:
         if version is None:  # A running run's newest could keep moving on.
             history = site.get_all(f"runs/{run:d}/versions/", Page[VersionInfo])
             version = max(each.number for each in history if each.checkpoint)
+        report(f"Waiting for the site to make the files of version {version}")
         time.sleep(1)
 
 
@@ -51,7 +53,9 @@ def fetch_into(folder: Path, site: Transport, run: int, file: FileInfo) -> None:
     """Unless it is there already."""
     target = place_in(folder, file.name)
     if not target.is_file() or blob_of(target).hash != file.hash:
-        site.download(run, file, target)
+        draft = target.with_name(f"{target.name}.part")
+        held = draft.stat().st_size if draft.exists() else 0
+        site.download(run, file, target, Meter(f"Downloading {file.name}", file.size, held).add)
 
 
 def write_texts(folder: Path, texts: Mapping[str, str]) -> None:

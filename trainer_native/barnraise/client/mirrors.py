@@ -1,7 +1,7 @@
 """A copy of a run's public history in a folder, and all its checks that need no tensors."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NoReturn
@@ -15,6 +15,7 @@ from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.log import BrokenLogError, Entry, SignedEntry, plan_digest, read_chain
 from barnraise.protocol.messages import Blob, Count, Hash, Message
 from barnraise.protocol.plan import Plan
+from barnraise.protocol.progress import Meter
 from barnraise.protocol.resources import Page, RunInfo, VersionInfo
 
 INDEX, _LOG, _BLOBS = "mirror.json", "log.jsonl", "blobs"
@@ -108,7 +109,6 @@ def copy_run(
     run: int,
     folder: Path,
     fingerprint: str | None = None,
-    on_blob: Callable[[Blob], None] = lambda _: None,
 ) -> tuple[Mirror, Mirror | None]:
     """The copy, still unsaved, and the one that the folder held. Blobs are fetched only once."""
     before = _earlier(folder, url := f"{site.url}/runs/{run}/")
@@ -119,14 +119,15 @@ def copy_run(
     entries = _read_extension(chain, run, fingerprint, before)
     (folder / _BLOBS).mkdir(parents=True, exist_ok=True)
 
+    meter = Meter("Copying")
+
     def is_held(blob: Blob) -> bool:
         return _is_sound(folder / _BLOBS / blob.hash)
 
     def get(blob: Blob, excuse: Code | None = None) -> bool:
         try:
             if not is_held(blob):
-                site.download(run, blob, folder / _BLOBS / blob.hash)
-                on_blob(blob)
+                site.download(run, blob, folder / _BLOBS / blob.hash, meter.add)
         except RefusedError as refusal:
             if refusal.code != excuse:
                 raise

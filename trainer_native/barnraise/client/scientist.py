@@ -31,6 +31,7 @@ from barnraise.protocol.limits import MAX_DESCRIPTION_LENGTH, MAX_NAME_LENGTH
 from barnraise.protocol.linking import Identity
 from barnraise.protocol.manifest import Manifest
 from barnraise.protocol.preview import Preview
+from barnraise.protocol.progress import report
 from barnraise.protocol.resources import (
     FileInfo,
     ModelFiles,
@@ -111,8 +112,8 @@ class Client:
         def send(file: str) -> str:
             if not Path(file).is_absolute():  # An address, or a name on the hub.
                 return file
-            report = on_upload and partial(on_upload, Path(file).name)
-            return upload(self._site, path, Path(file), report).name
+            on_progress = on_upload and partial(on_upload, Path(file).name)
+            return upload(self._site, path, Path(file), on_progress).name
 
         sent = parsed.with_paths(send, model and send(model))
         return self._site.post(f"projects/{path}/runs/?start={start}", RunInfo, sent)
@@ -136,6 +137,7 @@ class Client:
         info, heard_at = self.run(run), time.monotonic()
         yield info
         while not info.state.ended:
+            report(info.status)
             time.sleep(every_seconds)
             try:
                 latest, heard_at = self.run(run), time.monotonic()
@@ -231,6 +233,7 @@ class Client:
         target.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".converting-", dir=target) as scratch:
             model = self.export(run, scratch, version)
+            report("Converting the model for llama.cpp")
             converting.write_gguf(Path(scratch), target, info.name)
         files = [FileInfo(name=name, **dict(blob_of(target / name))) for name in (GGUF, MODELFILE)]
         return model.model_copy(update={"files": files, "texts": {}})

@@ -10,6 +10,7 @@ from barnraise.client.transport import Transport
 from barnraise.data.routes import ROUTER
 from barnraise.protocol.errors import Code, RefusedError, UnreachableError
 from barnraise.protocol.hashing import blob_of
+from barnraise.protocol.progress import report
 from barnraise.protocol.trees import ExpertInfo, NewExpert, NewTree, TreeChange, TreeFiles, TreeInfo
 
 
@@ -31,6 +32,7 @@ class Tree:
         new = checked(NewExpert, run=run, subject=subject, under=under)
         expert = self._site.post(f"{self._route}experts/", ExpertInfo, new)
         while expert.state == "evaluating":
+            report("Waiting for the site to evaluate the expert")
             time.sleep(1)
             if not (found := [each for each in self.info().experts if each.id == expert.id]):
                 raise RefusedError(

@@ -11,6 +11,7 @@ from barnraise.data.zipping import zip_folder
 from barnraise.protocol.errors import BarnraiseError, UnreachableError
 from barnraise.protocol.files import NewUpload, UploadInfo
 from barnraise.protocol.hashing import blob_of
+from barnraise.protocol.progress import report
 from barnraise.protocol.resources import FileInfo
 
 Progress = Callable[[int, int], None]
@@ -28,29 +29,36 @@ def upload(
 
     `on_progress` gets the bytes that the site has, and their total.
     """
-    route, report = f"projects/{project_path}/uploads/", on_progress or (lambda *_: None)
+    route = f"projects/{project_path}/uploads/"
+
+    def tell(sent: int, total: int) -> None:
+        report(f"Uploading {path.name}", sent / max(total, 1))
+        if on_progress:
+            on_progress(sent, total)
+
+    report(f"Getting {path.name} ready to upload")
     try:
         if not path.is_dir():
-            return _send(site, route, path, path.name, report)
+            return _send(site, route, path, path.name, tell)
         with tempfile.TemporaryDirectory() as scratch:
             zip_folder(path, archive := Path(scratch) / "folder.zip")
             # Not `resolve`, by which a link would take the name of what it points to.
             name = Path(os.path.normpath(path.absolute())).name
-            return _send(site, route, archive, f"{name}.zip", report)
+            return _send(site, route, archive, f"{name}.zip", tell)
     except OSError as error:
         raise BarnraiseError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
 
 
-def _send(site: Transport, route: str, path: Path, name: str, report: Progress) -> FileInfo:
+def _send(site: Transport, route: str, path: Path, name: str, tell: Progress) -> FileInfo:
     digest, name = blob_of(path).hash, name.encode(errors="replace").decode()
     new = NewUpload(name=name, size=path.stat().st_size, key=digest, hash=digest)
     state = site.post(route, UploadInfo, new)  # A site that was never reached is not waited for.
     while not state.file:
-        report(state.received, new.size)
+        tell(state.received, new.size)
         state = _advance(site, route, path, new, state)
     if state.file.hash != digest:
         raise UnreachableError(f"{name} reached {site.url} damaged. Try again.")
-    report(new.size, new.size)
+    tell(new.size, new.size)
     return state.file
 
 

@@ -38,6 +38,7 @@ from barnraise.protocol.messages import Message
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.planning import DataFacts, Start, make_plan
 from barnraise.protocol.preview import SourcePreview
+from barnraise.protocol.progress import Meter, report
 from barnraise.protocol.recipe import Recipe
 from barnraise.protocol.shading import Tones
 from barnraise.protocol.sources import ChatPart, Kind, Skipped, Survey
@@ -92,7 +93,7 @@ class _Builder:
         speller = None if plan.blueprint.classifies else self._speller(plan, splits, facts)
         added = speller.make_room_for(_parts(surveys)) if speller and plan.kind == "chat" else []
         spools = _spools(plan, self._folder)
-        found, rows = self._spool(plan, spools, splits, speller, labels)
+        found, rows = self._spool(plan, spools, splits, speller, labels, surveys)
         for source, each, findings in zip(self._sources, surveys, found, strict=True):
             self._check_chats(source, each.records, findings, plan.context)
             findings.changes = [describe(part) for part in added if each.chat_parts]
@@ -181,6 +182,7 @@ class _Builder:
         if plan.tokenizer == "bytes":
             tokenizer = tokenizing.bytes_tokenizer()
         else:  # The split comes first, so the tokenizer never sees what is held out.
+            report("Learning a tokenizer")
             sides = zip(self._sources, splits, strict=True)
             text = (piece for source, split in sides for piece in _training_text(source, split))
             stride = math.ceil(max(facts.characters, 1) / _BPE_SAMPLE_CHARACTERS)
@@ -197,17 +199,21 @@ class _Builder:
         splits: Sequence[Split],
         speller: Speller | None,
         labels: Sequence[str],
+        surveys: Sequence[Survey],
     ) -> tuple[list[Findings], list[int]]:
         """Returns what was found in each source, and its training rows."""
         found, rows = [Findings() for _ in splits], []
         numbers = {label: number for number, label in enumerate(labels)}
+        meter = Meter(
+            "Making the rows to train on", sum(s.characters or s.records for s in surveys)
+        )
         with Seen() as seen, Seen() as validation:
             for source in self._sources[self._training.stop :]:
                 for record in _records(source):
                     validation.add(fingerprint(record))
             for place, (source, split) in enumerate(zip(self._sources, splits, strict=True)):
                 spools[0].source, before = place, spools[0].rows
-                records: Iterable[Record] = _records(source)
+                records: Iterable[Record] = _metered(_records(source), surveys[place], meter)
                 if self._recipe.data.validation and split != _ALL:
                     records = apart_from(validation, records, found[place])
                 if self._recipe.data.drop_duplicates and split != _ALL:
@@ -247,6 +253,14 @@ class _Builder:
 
 def _records(source: Source) -> Iterator[Record]:
     return (record for record in read_records(source) if not isinstance(record, Skipped))
+
+
+def _metered(records: Iterable[Record], found: Survey, meter: Meter) -> Iterator[Record]:
+    """A record counts as its source's mean one, since measuring each again would take time."""
+    mean = (found.characters - found.plain_characters) / found.records or 1
+    for record in records:
+        meter.add(len(record.text) if isinstance(record, Passage) else mean)
+        yield record
 
 
 def _tones(surveys: Iterable[Survey]) -> Tones:

@@ -17,6 +17,7 @@ from barnraise.data.records import Chat, Document, Passage, Picture, Record, Sou
 from barnraise.data.refusals import refuse
 from barnraise.data.templates.extending import extended
 from barnraise.protocol.errors import RefusedError
+from barnraise.protocol.progress import Meter
 from barnraise.protocol.shading import Tones
 from barnraise.protocol.sources import ChatPart, Kind, Skipped, Survey
 
@@ -66,7 +67,7 @@ def _plain_file(item: Record) -> str | None:
 
 class _Tally:
     def __init__(self, seen: Seen) -> None:
-        self._seen = seen
+        self._seen, self._meter = seen, Meter("Reading the data")
         self.kind: Kind = "text"
         self.records = self.characters = self.plain_characters = self.duplicates = self.skipped = 0
         self.skips: list[Skipped] = []
@@ -87,10 +88,11 @@ class _Tally:
         if isinstance(item, Chat):
             self.kind = "chat"
             self.chat_parts |= item.parts
-            self.characters += sum([len(turn["content"]) for turn in item.turns])
+            self._add_text(sum([len(turn["content"]) for turn in item.turns]))
         elif isinstance(item, Document | Passage):
-            self.characters += len(item.text)
+            self._add_text(len(item.text))
         else:
+            self._meter.add(len(item.content))
             self.kind = "pictures"
             self.labels[item.label] += 1
             self.tones += item.tones
@@ -102,10 +104,14 @@ class _Tally:
         for passage in passages:
             digest.update(passage.text.encode())
             start += passage.text[: PREVIEW_CHARACTERS - len(start)]
-            self.characters += len(passage.text)
+            self._add_text(len(passage.text))
             self.plain_characters += len(passage.text)
         if self._count(fingerprint_of(digest.digest())):
             self.preview.append(start)
+
+    def _add_text(self, characters: int) -> None:
+        self.characters += characters
+        self._meter.add(characters)
 
     def _count(self, mark: int) -> bool:
         """True if the preview has room for this record."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from barnraise.codecs.frame import max_frame_bytes, shapes_of
@@ -21,6 +21,7 @@ from barnraise.models.fitting import fitted_to_base
 from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import save_weights, weights_hash
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.progress import Activity, listening, report
 from barnraise.protocol.recipe import Recipe, parse_recipe
 from barnraise.protocol.resources import RunState
 from barnraise.protocol.trees import tree_in
@@ -34,7 +35,7 @@ from barnraise_web.aggregation.storing import store_version
 from barnraise_web.aggregation.trial import try_out
 from barnraise_web.datasets.models import DataFile
 from barnraise_web.datasets.services import fetch_file
-from barnraise_web.infra import jobs
+from barnraise_web.infra import events, jobs
 from barnraise_web.infra.blobs import scratch_folder
 from barnraise_web.infra.children import call
 from barnraise_web.projects.quotas import require_room
@@ -50,10 +51,18 @@ def prepare(run_id: str) -> None:
     wanted = Run.objects.filter(pk=run_id, state=RunState.PREPARING)
     if run := wanted.first():
         try:
-            with scratch_folder() as folder:
+            with scratch_folder() as folder, listening(partial(_note, run)):
                 _prepare(run, folder, wanted.exists)
         except RefusedError as refusal:
             lifecycle.fail(run.pk, refusal.reason)
+
+
+def _note(run: Run, activity: Activity) -> None:
+    """Outsiders may read it, so no activity names a file."""
+    if str(activity) != run.activity:
+        run.activity = str(activity)
+        Run.objects.filter(pk=run.pk).update(activity=run.activity)
+        events.changed(events.run_group(run.pk))
 
 
 def _prepare(run: Run, folder: Path, wanted: Callable[[], bool]) -> None:
@@ -70,12 +79,14 @@ def _prepare(run: Run, folder: Path, wanted: Callable[[], bool]) -> None:
     request = children.CorpusRequest(recipe=recipe, sources=sources, start=start, folder=folder)
     corpus = call(children.make_corpus, request, _MAX_READING_SECONDS, wanted)
     _check_room(run, corpus)
+    report("Storing the rows, and building the model")
     run.plan = fitted_to_base(corpus, start, run.store.path, folder)
     if (base := run.plan.blueprint.base) and (folder / base.hash).exists():
         run.store.take(folder / base.hash)
     shards = _store_shards(run, corpus)
     first, facts = _first_version(run, corpus, start, shards, folder)
     preparation = _describe(run, recipe, corpus, files)
+    report("Trying a few steps")
     preparation.trial, preparation.step_seconds = try_out(run, first, shards[0])
     # The file's own layout may change later, and a clone must still read the same records.
     recipe_data = recipe.model_dump(mode="json", exclude_none=True)

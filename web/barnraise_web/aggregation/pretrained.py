@@ -10,7 +10,9 @@ from django.utils import timezone
 
 from barnraise.data.pretrained import Pretrained
 from barnraise.models import hub
+from barnraise.protocol.progress import report
 from barnraise.protocol.recipe import ModelSection
+from barnraise.protocol.wording import short_bytes
 from barnraise_web.aggregation import children
 from barnraise_web.infra.blobs import scratch_folder
 from barnraise_web.infra.children import call
@@ -32,6 +34,7 @@ def pretrained_for(
     if upload := project.files.filter(name=model.pretrained).first():
 
         def from_upload(folder: Path) -> Pretrained:
+            report("Unpacking the pretrained model")
             request = children.UploadRequest(
                 name=upload.name, archive=upload.source.path, licence=upload.licence, folder=folder
             )
@@ -41,7 +44,8 @@ def pretrained_for(
     found = hub.find_on_hub(model.pretrained, model.revision, project.hub_token or False)
 
     def from_hub(folder: Path) -> Pretrained:
-        require_room(project, sum(found.sizes.values()))
+        require_room(project, size := sum(found.sizes.values()))
+        report(f"Downloading the pretrained model, which has {short_bytes(size)}")
         request = children.HubRequest(model=found, token=project.hub_token, folder=folder)
         return call(children.read_from_hub, request, _MAX_SECONDS, wanted)
 

@@ -1,5 +1,6 @@
 """Starting, steering and reading runs."""
 
+from collections.abc import Sequence
 from statistics import mean
 
 from pydantic import Field
@@ -12,7 +13,6 @@ from barnraise.protocol.messages import Count, Message
 from barnraise.protocol.preview import Preview
 from barnraise.protocol.recipe import Recipe, parse_recipe
 from barnraise.protocol.resources import (
-    Evaluation,
     ModelFiles,
     MoreTokens,
     NewBlend,
@@ -45,17 +45,13 @@ from barnraise_web.publishing.card import Card
 from barnraise_web.publishing.folder import folder_of
 from barnraise_web.publishing.wholes import folder_of_whole
 from barnraise_web.runs.models import Run, Update, Version
-from barnraise_web.runs.selectors.access import get_run, stopped_runs, visible_runs
+from barnraise_web.runs.selectors.access import get_run, visible_runs
 from barnraise_web.runs.selectors.lineage import Lineage
-from barnraise_web.runs.selectors.paths import evaluation_of
+from barnraise_web.runs.selectors.overview import Overview
 from barnraise_web.runs.selectors.previews import preview_of
-from barnraise_web.runs.selectors.progress import newest_choices, present_in, status_of
 from barnraise_web.runs.selectors.versions import (
     get_checkpoint,
-    heals_of,
-    newest_evaluation,
     refuse_a_whole,
-    rollbacks_of,
 )
 from barnraise_web.runs.services import budgets, creating, lifecycle
 from barnraise_web.trust.selectors import run_for_account
@@ -74,7 +70,7 @@ class ProjectRuns(APIView):
     def get(self, request: Request, owner: str, slug: str) -> Response:
         """The project's runs, newest first."""
         runs = visible_runs(request.user).filter(project=get_project(request.user, owner, slug))
-        return answer_page(request, lambda a, b: [_run_info(request, run) for run in runs[a:b]])
+        return answer_page(request, lambda a, b: _run_infos(request, list(runs[a:b])))
 
     @described("start_run", RunInfo, body=Recipe, query=Starting, status=201)
     def post(self, request: Request, owner: str, slug: str) -> Response:
@@ -210,38 +206,39 @@ class RunModel(APIView):
 
 
 def _run_info(request: Request, run: Run) -> RunInfo:
-    evaluated = newest_evaluation(run)
+    return _run_infos(request, [run])[0]
+
+
+def _run_infos(request: Request, runs: Sequence[Run]) -> list[RunInfo]:
+    overview = Overview(runs)
+    return [_info_from(overview, request, run) for run in runs]
+
+
+def _info_from(overview: Overview, request: Request, run: Run) -> RunInfo:
     info = RunInfo(
         id=run.pk,
         name=run.name,
         project=run.project.path,
         state=RunState(run.state),
-        status=status_of(run),
+        status=overview.status(run),
         note=run.note,
         plan=run.plan if run.plan_data else None,
         comparison=run.comparison,
-        settings=newest_choices(run),
-        rollbacks=rollbacks_of(run),
-        heals=heals_of(run),
+        settings=overview.choices(run),
+        rollbacks=overview.rollbacks(run),
+        heals=overview.heals(run),
         access=run.access_in_force,
         progress=run.progress,
         parameters=run.plan.architecture.parameters if run.plan_data else None,
         tokens=run.tokens,
         version=run.head.number if run.head else None,
-        devices=present_in(run).count(),
+        devices=overview.devices(run),
         training_loss=run.head.training_loss if run.head else None,
-        evaluation=Evaluation(
-            version=evaluated.number,
-            loss=evaluated.held_out_loss or 0.0,
-            accuracy=evaluated.accuracy,
-            samples=evaluated.samples,
-        )
-        if evaluated
-        else None,
+        evaluation=overview.evaluation(run),
         url=absolute_url(request, run.get_absolute_url()),
         paths=[path.pk for path in run.parts],
         whole=run.whole_id,
-        stopped=run.pk in stopped_runs(),
+        stopped=overview.is_stopped(run),
         training_seconds=run.training_seconds,
     )
     return info.model_copy(update=_of_all_paths(run)) if run.is_whole and run.head else info
@@ -253,7 +250,6 @@ def _of_all_paths(whole: Run) -> dict[str, object]:
     return {
         "version": sum(head.number for head in heads),
         "training_loss": mean(losses) if losses else None,
-        "evaluation": evaluation_of(whole),
     }
 
 

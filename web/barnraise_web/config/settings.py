@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 import django_stubs_ext
 import psutil
 
+from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.limits import MAX_FILES
 from barnraise_web.config import authority, backends, environment
 from barnraise_web.config.environment import MB
@@ -146,6 +147,11 @@ EMAIL_BACKEND = f"django.core.mail.backends.{'smtp' if EMAIL_HOST else 'console'
 EMAIL_PORT = int(environment.number("SMTP_PORT", _SMTP_PORTS[_SMTP_SECURITY], 1, 65_535))
 EMAIL_HOST_USER = environment.text("SMTP_USER")
 EMAIL_HOST_PASSWORD = environment.text("SMTP_PASSWORD")
+if not (EMAIL_HOST_USER + EMAIL_HOST_PASSWORD).isascii():  # smtplib would fail at every mail.
+    raise BarnraiseError(
+        f"{environment.PREFIX}SMTP_USER and SMTP_PASSWORD may hold only ASCII characters. "
+        "Give the site another account or password on the mail server."
+    )
 EMAIL_USE_TLS, EMAIL_USE_SSL = _SMTP_SECURITY == "starttls", _SMTP_SECURITY == "tls"
 EMAIL_TIMEOUT = 20
 DEFAULT_FROM_EMAIL = environment.text(

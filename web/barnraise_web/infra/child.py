@@ -12,8 +12,11 @@ from barnraise import collector
 from barnraise.agent.lifeline import exit_with
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.messages import Problem
+from barnraise.protocol.progress import Activity, listening
 
 REFUSED = 3
+ACTIVITY = "activity: "
+"""It begins the lines of standard error that say how far the work has come."""
 
 
 def answer(module: str, name: str, request: str) -> tuple[int, str]:
@@ -26,13 +29,18 @@ def answer(module: str, name: str, request: str) -> tuple[int, str]:
     return 0, result.model_dump_json()
 
 
+def _pass_on(activity: Activity) -> None:
+    print(f"\n{ACTIVITY}{activity.model_dump_json()}", file=sys.stderr, flush=True)
+
+
 def main(module: str, name: str, parent_pid: str) -> int:
     request = sys.stdin.buffer.read().decode()
     collector.collect_rarely()
     exit_with(int(parent_pid))
     with os.fdopen(os.dup(1), "wb") as output:
         os.dup2(2, 1)  # Libraries print.
-        status, text = answer(module, name, request)
+        with listening(_pass_on):
+            status, text = answer(module, name, request)
         output.write(text.encode())
     return status
 

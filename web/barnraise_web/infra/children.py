@@ -2,11 +2,11 @@
 
 import logging
 import os
+import re
 import subprocess
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TypeVar, get_type_hints
 
 import psutil
@@ -14,6 +14,7 @@ from django.conf import settings
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.messages import Message, Problem
+from barnraise.protocol.progress import Activity, report
 from barnraise.protocol.wording import short_bytes, short_duration
 from barnraise_web.infra import child, outages
 
@@ -21,6 +22,8 @@ Request = TypeVar("Request", bound=Message)
 Answer = TypeVar("Answer", bound=Message)
 
 _LOOK_EVERY_SECONDS = 0.2
+_ACTIVITY = re.compile(f"\n{child.ACTIVITY}(.+)\n")
+_TAIL_BYTES = 2_000
 
 logger = logging.getLogger(__name__)
 
@@ -65,9 +68,11 @@ def _run(
             assert process.stdin
             process.stdin.write(request)
             while True:
-                with suppress(subprocess.TimeoutExpired):
+                try:
                     output, errors = process.communicate(timeout=_LOOK_EVERY_SECONDS)
-                    return process.returncode, output, errors
+                    return process.returncode, output, _ACTIVITY.sub("", errors)
+                except subprocess.TimeoutExpired as unfinished:
+                    _report_newest(unfinished.stderr or b"")
                 if not still_wanted():
                     raise RefusedError(Code.WRONG_STATE, "The work was cancelled.")
                 if time.monotonic() > deadline:
@@ -76,6 +81,12 @@ def _run(
                     raise _over_limit(f"{short_bytes(settings.WORK_MEMORY_BYTES)} of memory")
         finally:
             process.kill()
+
+
+def _report_newest(errors: bytes) -> None:
+    for line in _ACTIVITY.findall(errors[-_TAIL_BYTES:].decode(errors="replace"))[-1:]:
+        activity = Activity.model_validate_json(line)
+        report(activity.text, activity.share)
 
 
 def _private_bytes(pid: int) -> int:

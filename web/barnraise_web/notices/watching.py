@@ -18,8 +18,7 @@ from barnraise_web.notices.subscriptions import mail_subscribers
 from barnraise_web.notices.webhooks import call_webhooks
 from barnraise_web.projects.models import Action
 from barnraise_web.runs.models import Heal, Run, Version
-from barnraise_web.runs.selectors.paths import evaluation_of
-from barnraise_web.runs.selectors.progress import status_of
+from barnraise_web.runs.selectors.overview import Overview, status_of
 
 _OVERLAP = timedelta(minutes=1)
 """A run's end is timed before it is committed. Also how often the bookmark is written."""
@@ -67,7 +66,7 @@ def _ends(runs: QuerySet[Run], mark: Bookmark) -> Iterator[_Sighting]:
     for run in _unnoticed(recent.filter(state=RunState.FINISHED), Event.Kind.FINISHED):
         assert run.ended_at
         loss = run.head.held_out_loss if run.head else None
-        if run.is_whole and (evaluation := evaluation_of(run)):
+        if run.is_whole and (evaluation := Overview([run]).evaluation(run)):
             loss = evaluation.loss
         text = "Its model is ready" + ("." if loss is None else f", at held-out loss {loss:.4f}.")
         yield _Sighting(run, Event.Kind.FINISHED, run.head, run.ended_at, text)

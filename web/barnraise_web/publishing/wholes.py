@@ -10,7 +10,8 @@ from barnraise_web.publishing.card import Card
 from barnraise_web.publishing.folder import published, routed_texts
 from barnraise_web.runs.models import Run, Version
 from barnraise_web.runs.selectors.lineage import taint_of_whole
-from barnraise_web.runs.selectors.paths import evaluation_of, paths_of, rounds_in
+from barnraise_web.runs.selectors.overview import Overview
+from barnraise_web.runs.selectors.paths import paths_of, rounds_in
 from barnraise_web.runs.selectors.progress import newest_round, pending_leases
 
 BASE = "base.safetensors"
@@ -94,7 +95,7 @@ def folder_of_whole(whole: Run, site_url: str, version: int | None = None) -> Mo
 
 def _version_of(whole: Run, number: int, index_hash: str) -> Version:
     """Never saved. A whole's only row is its version 0."""
-    evaluation = evaluation_of(whole) if whole.state == RunState.FINISHED else None
+    evaluation = Overview([whole]).evaluation(whole) if whole.state == RunState.FINISHED else None
     return Version(
         run=whole,
         number=number,

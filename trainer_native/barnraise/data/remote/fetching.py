@@ -8,6 +8,7 @@ from pathlib import Path
 from barnraise.data.refusals import refuse
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.limits import MAX_FILE_NAME_LENGTH
+from barnraise.protocol.progress import Meter
 from barnraise.protocol.wording import short_bytes, short_duration
 
 MAX_SECONDS = 4 * 3_600
@@ -30,7 +31,7 @@ class Allowance:
 
     def __init__(self, origin: str, limit_bytes: int) -> None:
         self._origin, self._limit_bytes = origin, limit_bytes
-        self._spent_bytes = 0
+        self._spent_bytes, self._meter = 0, Meter("Downloading the data")
         self._deadline = time.monotonic() + MAX_SECONDS
 
     def require(self, size: int) -> None:
@@ -47,6 +48,7 @@ class Allowance:
         for chunk in chunks:
             self.require(len(chunk))
             self._spent_bytes += len(chunk)
+            self._meter.add(len(chunk))
             due += len(chunk) / MIN_BYTES_PER_SECOND
             if time.monotonic() > min(due, self._deadline):
                 refuse(

@@ -10,11 +10,11 @@ from barnraise.protocol.resources import RunState
 from barnraise.protocol.settings import Choice
 from barnraise_web.pages.selectors.curve import curve_of, thinned
 from barnraise_web.runs.models import Participant, Run, Update, Version
-from barnraise_web.runs.selectors.access import stopped_runs, visible_runs
-from barnraise_web.runs.selectors.crews import StageView, crews_of, stages_of
+from barnraise_web.runs.selectors.access import visible_runs
+from barnraise_web.runs.selectors.crews import StageView, crews_in, stages_of
 from barnraise_web.runs.selectors.lineage import Lineage
-from barnraise_web.runs.selectors.progress import newest_choices, present_in, status_of
-from barnraise_web.runs.selectors.versions import heals_of, rollbacks_of
+from barnraise_web.runs.selectors.overview import Overview
+from barnraise_web.runs.selectors.progress import present_in
 
 MAX_CHECKPOINTS = 41
 MAX_DEVICES = 50
@@ -39,12 +39,16 @@ class RunReport:
         return not self.run.ended_at or bool(head and head.held_out_loss is None)
 
     @cached_property
+    def overview(self) -> Overview:
+        return Overview([self.run])
+
+    @cached_property
     def status(self) -> str:
-        return status_of(self.run)
+        return self.overview.status(self.run)
 
     @cached_property
     def stopped(self) -> bool:
-        return not self.run.ended_at and self.run.pk in stopped_runs()
+        return self.overview.is_stopped(self.run)
 
     @property
     def open_to_all(self) -> bool:
@@ -62,15 +66,15 @@ class RunReport:
 
     @cached_property
     def choices(self) -> list[Choice]:
-        return newest_choices(self.run)
+        return self.overview.choices(self.run)
 
     @cached_property
     def rollbacks(self) -> list[str]:
-        return rollbacks_of(self.run)
+        return self.overview.rollbacks(self.run)
 
     @cached_property
     def heals(self) -> list[str]:
-        return heals_of(self.run)
+        return self.overview.heals(self.run)
 
     @cached_property
     def tainted(self) -> dict[int, str]:
@@ -111,7 +115,11 @@ class RunReport:
 
     @cached_property
     def crews(self) -> list[list[StageView]]:
-        return [] if self.run.ended_at else list(filter(None, map(stages_of, crews_of(self.run))))
+        return (
+            []
+            if self.run.ended_at
+            else list(filter(None, map(stages_of, crews_in([self.run.pk])[self.run.pk])))
+        )
 
     @cached_property
     def checkpoint_numbers(self) -> list[int]:

@@ -14,7 +14,7 @@ from barnraise_web.runs.models import Heal, Run, Update
 from barnraise_web.runs.selectors.access import fits_site
 from barnraise_web.runs.selectors.heals import marked_work
 from barnraise_web.runs.selectors.lineage import Lineage
-from barnraise_web.runs.selectors.progress import newest_choices
+from barnraise_web.runs.selectors.overview import Overview
 from barnraise_web.trust.models import Audit, Verdict
 from barnraise_web.trust.selectors import reaching, standing_bans, tolerance_of
 from barnraise_web.trust.services.errands import waiting
@@ -81,7 +81,9 @@ class TrustReport:
 
     @property
     def share_caps(self) -> str:
-        choices = (choice for choice in newest_choices(self.run) if choice.name == SHARE_CAPS)
+        choices = (
+            choice for choice in Overview([self.run]).choices(self.run) if choice.name == SHARE_CAPS
+        )
         return next((choice.reason for choice in choices), "")
 
     @property

@@ -7,9 +7,7 @@ from barnraise.protocol.resources import Evaluation
 from barnraise_web.pages.selectors.comparison import MAX_RUNS
 from barnraise_web.runs.models import Module, Run, Version
 from barnraise_web.runs.selectors.lineage import taint_of_whole
-from barnraise_web.runs.selectors.paths import evaluation_of, paths_of
-from barnraise_web.runs.selectors.progress import present_in
-from barnraise_web.runs.selectors.versions import newest_evaluation
+from barnraise_web.runs.selectors.paths import paths_of
 
 _FLOAT_BYTES = 4
 
@@ -35,8 +33,12 @@ class WholeReport:
     run: Run
 
     @cached_property
+    def overview(self) -> Overview:
+        return Overview([self.run])
+
+    @cached_property
     def evaluation(self) -> Evaluation | None:
-        return evaluation_of(self.run)
+        return self.overview.evaluation(self.run)
 
     @property
     def taint(self) -> str:
@@ -44,10 +46,9 @@ class WholeReport:
 
     @cached_property
     def paths(self) -> list[PathRow]:
-        present = list(present_in(self.run).values_list("run", flat=True))
-        name_of = paths_of(self.run).name_of
+        overview, name_of = self.overview, paths_of(self.run).name_of
         return [
-            PathRow(path, name_of(path.path), present.count(path.pk), newest_evaluation(path))
+            PathRow(path, name_of(path.path), overview.devices(path), overview.evaluated(path))
             for path in self.run.parts
         ]
 

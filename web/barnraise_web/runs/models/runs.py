@@ -28,6 +28,7 @@ class Run(models.Model):
     name = models.CharField(max_length=MAX_NAME_LENGTH)
     state = state_field(RunState.PREPARING)
     note = models.TextField(blank=True, help_text="Why the site failed or paused the run.")
+    activity = models.TextField(blank=True, help_text="What the site is doing to prepare it.")
     recipe = models.JSONField(help_text="Once it is prepared, it names only what is pinned.")
     starts_itself = models.BooleanField(default=True, help_text="Or else it waits to be started.")
     access = models.CharField(max_length=10, default="private")

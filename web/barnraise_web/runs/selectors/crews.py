@@ -1,7 +1,9 @@
 """Whose work a lease is, and how a split run's devices stand."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import groupby
 
 from django.db.models import Max, Q, QuerySet
 from django.utils import timezone
@@ -61,12 +63,14 @@ def stages_of(placements: list[Placement]) -> list[StageView]:
     ]
 
 
-def crews_of(run: Run) -> list[list[Placement]]:
-    crews = defaultdict[int | None, list[Placement]](list)
-    placements = present_placements(run.pk).exclude(crew=None).select_related("device__owner")
-    for placement in placements.order_by("crew", "pk"):
-        crews[placement.crew].append(placement)
-    return list(crews.values())
+def crews_in(runs: Collection[int]) -> dict[int, list[list[Placement]]]:
+    """By the run's key, each crew's members that are present."""
+    present = Placement.objects.filter(run__in=runs, device__present_until__gt=timezone.now())
+    placements = present.exclude(crew=None).select_related("device__owner")
+    ordered, crews = placements.order_by("run", "crew", "pk"), defaultdict(list)
+    for (run, _), members in groupby(ordered, lambda each: (each.run_id, each.crew)):
+        crews[run].append(list(members))
+    return crews
 
 
 def why_incomplete(run: Run, placements: list[Placement]) -> str | None:

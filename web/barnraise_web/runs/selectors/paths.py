@@ -1,4 +1,4 @@
-"""A whole's modules, and what its paths come to together."""
+"""The modules of a model of paths, and its paths' priorities."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,9 +9,8 @@ from django.db.models import F, Q
 
 from barnraise.coordination.paths import path_priority
 from barnraise.protocol.paths import Paths
-from barnraise.protocol.resources import Evaluation, RunState
+from barnraise.protocol.resources import RunState
 from barnraise_web.runs.models import Module, Run
-from barnraise_web.runs.selectors.versions import newest_evaluation
 
 
 def paths_of(whole: Run | None) -> Paths:
@@ -30,21 +29,6 @@ def modules_of(path: Run) -> list[Module]:
 
 def rounds_in(modules: Sequence[Module]) -> int:
     return sum(module.rounds for module in modules)
-
-
-def evaluation_of(whole: Run) -> Evaluation | None:
-    """From each path's newest, so it is exact only once the whole has finished."""
-    found = [version for path in whole.parts if (version := newest_evaluation(path))]
-    if len(found) < whole.path_count:
-        return None
-    tokens = whole.routing.held_out_tokens
-    losses = ((v.held_out_loss or 0) * count for v, count in zip(found, tokens, strict=True))
-    return Evaluation(
-        version=sum(version.number for version in found),
-        loss=sum(losses) / max(sum(tokens), 1),
-        accuracy=None,
-        samples=found[0].samples,
-    )
 
 
 def path_priorities(runs: Sequence[Run]) -> dict[int, float]:

@@ -3,7 +3,7 @@
 import math
 from typing import Literal
 
-from django.db.models import Q, QuerySet
+from django.db.models import Q
 
 from barnraise.coordination.divergence import RECENT_VERSIONS
 from barnraise.coordination.versions import MAX_PATCHES_BETWEEN_CHECKPOINTS, starts_from_checkpoint
@@ -18,10 +18,6 @@ from barnraise_web.runs.models import Heal, Run, Version
 
 def newest_checkpoint(run: Run) -> Version | None:
     return run.versions.filter(checkpoint=True).last()
-
-
-def newest_evaluation(run: Run) -> Version | None:
-    return run.versions.exclude(held_out_loss=None).last()
 
 
 def recent_losses(run: Run, newest: Version) -> dict[int, float]:
@@ -43,19 +39,6 @@ def worst_loss_under(heal: Heal) -> float:
         reached.append(heal.back_to.number + 1)
     since = heal.run.versions.filter(number__gte=min(reached, default=1) - 1)
     return max(filter(math.isfinite, since.values_list("check_loss", flat=True)), default=math.inf)
-
-
-def rollbacks_of(run: Run) -> list[str]:
-    versions = run.versions.exclude(cause="").exclude(pk__in=_healed(run).values("result"))
-    return list(versions.values_list("cause", flat=True))
-
-
-def heals_of(run: Run) -> list[str]:
-    return list(_healed(run).values_list("result__cause", flat=True))
-
-
-def _healed(run: Run) -> QuerySet[Heal]:
-    return run.heals.filter(result__isnull=False).exclude(kind=Heal.Kind.ROLLBACK)
 
 
 def refuse_a_path(run: Run, verb: str) -> None:
