@@ -71,7 +71,7 @@ def test_a_clone_of_a_run_that_was_closed_is_closed_and_names_no_file(run, owner
     api, route = api_client(api_token(owner)), f"/api/v1/runs/{run.pk}/clone/"
     clones = [api.post(route, body, JSON).json() for body in ({}, {"name": "Mill"})]
     assert [(each["name"], each["access"]) for each in clones] == [
-        ("Barn", "private"),
+        ("Barn (2)", "private"),
         ("Mill", "private"),
     ]
 

@@ -43,7 +43,7 @@ def export(
         info = client.run(number)
         model = (client.export_gguf if form == "gguf" else client.export)(number, folder, version)
     what = f"all {len(info.paths)} paths" if info.paths else f"version {model.version}"
-    summary = f"Wrote {what} of run {number}, which is {info.state}, to {folder}."
+    summary = f"Wrote {what} of run {number}, which is {info.shown_state}, to {folder}."
     summary += " Load them with barnraise.routed.RoutedModel." * bool(info.paths)
     summary += " That is the base alone. barnraise tree export adds its experts." * is_a_trees(run)
     if push:

@@ -23,7 +23,7 @@ app = typer.Typer()
 _PANEL = "Training a model"
 _HOW_TO_OPEN = (
     "\nTo let anyone help, and so read the training data, choose Access on the run's page, "
-    'or put access = "open" under [trust] in a recipe.'
+    'or put access = "open" under [trust] in a recipe. Its project must not be private.'
 )
 _Name = Annotated[str | None, typer.Option(help="For the new run.")]
 _Start = Annotated[bool, typer.Option(help="Or leave it ready, to look at first.")]
@@ -113,7 +113,7 @@ def control(run: RunName, action: Action, as_json: AsJson = False) -> None:
     client, number = locate(run)
     with client:
         info: RunInfo = getattr(client, action)(number)
-    print(info.model_dump_json() if as_json else f"Run {info.id} is {info.state}.")
+    print(info.model_dump_json() if as_json else f"Run {info.id} is {info.shown_state}.")
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -151,7 +151,7 @@ def _announce(run: RunInfo, as_json: bool) -> None:
     following = f"control {run.id} start" if ready else f"watch {run.id}"
     paths = f" Its paths are runs {', '.join(map(str, run.paths))}." if run.paths else ""
     summary = (
-        f"Run {run.id} of {run.project} is {run.state}.{paths}\n{run.url}\n"
+        f"Run {run.id} of {run.project} is {run.shown_state}.{paths}\n{run.url}\n"
         f"{ACCESS_MEANINGS[run.access]}.{_HOW_TO_OPEN * (run.access != 'open')}\n"
         f"Next: barnraise {following}"
     )
