@@ -129,7 +129,8 @@ class Page:
 class Visitor:
     """It is held to CSRF tokens, and says where it comes from, as a browser does."""
 
-    def __init__(self, account=None):
+    def __init__(self, account=None, follows=True):
+        self.follows = follows
         self.client = Client(enforce_csrf_checks=True)
         if account:
             self.client.force_login(account)
@@ -145,7 +146,7 @@ class Visitor:
 
     def _follow(self, url, response):
         for hops in range(10):
-            if "Location" not in response:
+            if "Location" not in response or not self.follows:
                 return Page(self, url, response, hops > 0)
             url = urldefrag(urljoin(url, response["Location"])).url
             response = self.client.get(url)

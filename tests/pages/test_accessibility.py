@@ -1,4 +1,4 @@
-"""Every page under axe, in both themes and at a phone's width.
+"""Every page under axe, in both themes and at a phone's width, with the longest names.
 
 With SCREENSHOTS naming a folder, it also saves a picture of each.
 """
@@ -8,12 +8,19 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+from allauth.account.models import EmailAddress
 from django.conf import settings
 from django.contrib.staticfiles import finders
 from django.test import Client
 from playwright.sync_api import sync_playwright
 
-from barnraise_web.accounts.models import User
+from barnraise.protocol.limits import MAX_NAME_LENGTH
+from barnraise_web.accounts.models import Device, Token, User
+from barnraise_web.datasets.models import DataFile
+from barnraise_web.experts.models import Expert
+from barnraise_web.projects.models import Project
+from barnraise_web.runs.models import Run
+from barnraise_web.teams.models import Team
 from tests import factories
 from tests.e2e.browsing import CHROMIUM
 from tests.experts.test_paths import make_whole
@@ -42,6 +49,22 @@ def whole_pages(urls, owner):
     return pages
 
 
+def lengthen_names(urls):
+    """Each to its limit, with nowhere to break. Returns the addresses as they then are."""
+    for model in (Device, Project, Run, Team, Token):
+        model.objects.update(name="W" * MAX_NAME_LENGTH)
+    for model in (Project, Team):
+        model.objects.update(description="W" * 200)
+    Expert.objects.update(subject="W" * MAX_NAME_LENGTH)
+    DataFile.objects.filter(name="prose.txt").update(name=f"{'W' * 200}.txt", licence="W" * 200)
+    for account in User.objects.all():
+        name = account.username.ljust(40, "W")
+        User.objects.filter(pk=account.pk).update(username=name, email=f"{name}@example.org")
+        EmailAddress.objects.create(user=account, email=f"{name}@example.org", primary=True)
+        urls = {key: url.replace(f"/{account}/", f"/{name}/") for key, url in urls.items()}
+    return urls
+
+
 @pytest.mark.long
 def test_no_page_has_a_serious_finding_or_is_wider_than_a_phone(address, run, owner):
     factories.work_off()
@@ -50,7 +73,7 @@ def test_no_page_has_a_serious_finding_or_is_wider_than_a_phone(address, run, ow
     urls |= {name.replace("/", "_"): f"/accounts/{name}/" for name in _ACCOUNT_PAGES}
     urls["whole"] = make_whole(run.project).get_absolute_url()
     User.objects.filter(pk=owner.pk).update(is_staff=True)
-    pages, findings = whole_pages(urls, owner), []
+    pages, findings = whole_pages(lengthen_names(urls), owner), []
     assert len(pages) > 60
 
     def serve(route):

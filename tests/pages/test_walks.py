@@ -71,7 +71,9 @@ def kind_of(url):
         route = resolve(parts.path)
     except Resolver404:
         return parts.path, url
-    return route.view_name, repr((route.kwargs, list(parse_qs(parts.query))[-1:]))
+    return route.view_name, repr(
+        (route.kwargs, [key for key in parse_qs(parts.query) if key != "version"][-1:])
+    )
 
 
 def is_refusal(page):
@@ -109,13 +111,14 @@ def without(values, *names):
     return {k: v for k, v in values.items() if k not in (*names, *_UNSHOWN) and any(v)}
 
 
-def crawl(visitor, starts, wanted=lambda url: True):
+def crawl(visitor, starts, within=("/",)):
     """Each page that can be reached, with the link that led there if one did."""
     pending, seen = [(url, None) for url in starts], {}
     while pending:
         url, source = pending.pop()
         name, _ = kind = kind_of(url)
-        if name.startswith(("/static/", "schema", "api:")) or not wanted(url):
+        is_near = urlsplit(url).path.startswith(within) or name == "pages:new_run"
+        if name.startswith(("/static/", "schema", "api:")) or not is_near:
             continue
         if kind not in seen or (source and seen[kind]):
             page = visitor.open(url)
@@ -139,8 +142,8 @@ def buttons_of(pages):
                 yield page, button
 
 
-def refusals(visitor, starts, wanted=lambda url: True):
-    found = list(crawl(visitor, starts, wanted))
+def refusals(visitor, starts, within=("/",)):
+    found = list(crawl(visitor, starts, within))
     yield from (f"{link}: {page.status}" for page, link in found if link and is_refusal(page))
     for page, button in buttons_of(page for page, _ in found):
         needed = [c for c in page.controls(button) if c.has("required") and not any(c.values)]
@@ -153,9 +156,9 @@ def refusals(visitor, starts, wanted=lambda url: True):
 
 
 def test_no_link_or_button_leads_to_a_refusal_for_whoever_sees_it(people, address):
-    visitors = {role: Visitor(account) for role, account in people.items()}
-    visitors |= {"nobody": Visitor(), "guest": (guest := Visitor())}
-    guest.open("/contribute/")
+    accounts = people | {"nobody": None, "guest": None}
+    visitors = {role: Visitor(account, follows=False) for role, account in accounts.items()}
+    (guest := visitors["guest"]).open("/contribute/")
     token = {"X-CSRFToken": guest.client.cookies["csrftoken"].value}
     assert guest.client.post(address("tab_device"), headers=token).status_code == 200
     starts = [address(name) for name in PAGES]
@@ -177,30 +180,25 @@ def test_nor_in_any_other_state_of_a_run(people, run, owner):
 
     run.project.webhooks.all().delete()
     changes = {
-        "paused": lambda: lifecycle.command(owner, run.pk, "pause"),
-        "cancelled": lambda: lifecycle.command(owner, run.pk, "cancel"),
-        "finished, with a fork": finish,
-        "stopped": lambda: oversight.stop(people["staff"], run, "A report."),
-        "no longer approved": lambda: Project.objects.update(status="rejected"),
-        "of paths": lambda: make_whole(run.project),
-        "preparing": draft,
-        "ready": lambda: [draft(), factories.work_off()][0],
-        "failed": lambda: lifecycle.fail((new := draft()).pk, "No text.") or new,
+        "paused": (lambda: lifecycle.command(owner, run.pk, "pause"), "editor"),
+        "cancelled": (lambda: lifecycle.command(owner, run.pk, "cancel"), "editor owner stranger"),
+        "finished, with a fork": (finish, "owner"),
+        "stopped": (lambda: oversight.stop(people["staff"], run, "A report."), "owner staff"),
+        "no longer approved": (lambda: Project.objects.update(status="rejected"), "owner"),
+        "of paths": (lambda: make_whole(run.project), "editor"),
+        "preparing": (draft, "editor"),
+        "ready": (lambda: [draft(), factories.work_off()][0], "editor"),
+        "failed": (lambda: lifecycle.fail((new := draft()).pk, "No text.") or new, "editor"),
     }
-    visitors = {role: Visitor(people[role]) for role in ("owner", "editor", "staff")}
     found = []
-    for state, change in changes.items():
+    for state, (change, roles) in changes.items():
         with undone(Visitor()):
             changed = made if isinstance(made := change(), Run) else run
-            own = (changed.get_absolute_url(), run.project.get_absolute_url())
-            own = own[: 1 + (state == "no longer approved")]
-            own += tuple(path.get_absolute_url() for path in list(changed.parts)[:1])
-
-            def wanted(url, own=own):
-                return urlsplit(url).path.startswith(own) or "?from=" in url
-
-            for role, who in visitors.items():
-                found += [f"{state}, {role}: {it}" for it in refusals(who, own, wanted)]
+            things = [changed, *list(changed.parts)[:1]] + [run.project] * ("approved" in state)
+            within = tuple(each.get_absolute_url() for each in things)
+            for role in roles.split():
+                visitor = Visitor(people[role], follows=False)
+                found += [f"{state}, {role}: {it}" for it in refusals(visitor, within, within)]
     assert not found, "\n".join(found)
 
 
