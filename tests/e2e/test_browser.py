@@ -37,6 +37,7 @@ def test_from_signing_up_to_a_downloaded_model(site, browser, tmp_path):
 
     page.get_by_role("link", name="Leaderboard").click()
     expect(page.locator("tr.own")).to_contain_text("ada")
+    make_a_token_after_the_sign_in_expired(page)
     assert errors == []
     assert {urlsplit(address).netloc for address in addresses} == {urlsplit(site.url).netloc}
 
@@ -56,6 +57,21 @@ def sign_up(page):
     page.get_by_label("Password").fill(PASSWORD)
     press(page, "Sign up")
     expect(page).to_have_url("/contribute/")
+
+
+def make_a_token_after_the_sign_in_expired(page):
+    page.goto("/dashboard/tokens/new/")
+    page.get_by_label("Name").fill("cluster")
+    page.context.clear_cookies()
+    press(page, "Make the token")
+    page.get_by_label("Username").fill("ada")
+    page.get_by_label("Password").fill(PASSWORD)
+    press(page, "Sign in")
+    expect(page.get_by_label("Name")).to_have_value("cluster")
+    press(page, "Make the token")
+    token = page.get_by_text("brn_").inner_text()
+    page.reload()
+    expect(page.get_by_text("brn_")).to_have_text(token)
 
 
 def link_an_agent(page, site, home):

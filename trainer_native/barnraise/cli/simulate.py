@@ -21,7 +21,7 @@ from barnraise.protocol.methods import METHODS, Pacing
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.progress import report
 from barnraise.protocol.recipe import Recipe, TrustSection, parse_recipe
-from barnraise.protocol.wording import short_bytes, short_count, short_duration
+from barnraise.protocol.wording import bytes_apart, short_bytes, short_count, short_duration
 from barnraise.simulation import attacks, plotting
 from barnraise.simulation.scenario import Findings, Point, Scenario
 
@@ -190,9 +190,10 @@ def _check_memory(devices: int, plan: Plan) -> None:
     models = 1 + plan.paths.count if plan.paths else 1 if plan.traits.pure else devices
     needed = site_memory_bytes(plan) + models * Load.of(plan).lasting_bytes(Fit(1), on_card=False)
     if needed > (present := psutil.virtual_memory().total):
+        takes, has = bytes_apart(needed, present)
         raise BarnraiseError(
-            f"Simulating this model takes {short_bytes(needed)} of memory, and this machine has "
-            f"{short_bytes(present)}. Choose a smaller model, or fewer devices."
+            f"Simulating this model takes {takes} of memory, and this machine has {has}. "
+            "Choose a smaller model, or fewer devices."
         )
 
 
