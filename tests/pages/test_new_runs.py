@@ -43,7 +43,7 @@ def ticked(form):
 def differences(client, *runs):
     ids = ",".join(str(run.pk) for run in runs)
     page = client.get(f"{runs[0].project.get_absolute_url()}compare/?runs={ids}").text
-    rows = re.findall(r'<tr><th scope="row">(.*?)</th>(.*?)</tr>', page)
+    rows = re.findall(r'<tr><th scope="row" class="wraps">(.*?)</th>(.*?)</tr>', page)
     return {html.unescape(name): re.findall(r">([^<]+)</td>", cells) for name, cells in rows}
 
 

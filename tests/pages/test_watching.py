@@ -197,7 +197,7 @@ def test_runs_are_compared(client, project, run):
 
     page = client.get(f"{COMPARE}?runs={run.pk},{other.pk},{waiting.pk},{run.pk}").text
     assert [curve["version"] for curve in curves_in(page)] == [[0], [0, 1, 2, 3]]
-    assert re.findall(r'<th scope="row">(.*?)</th>', page) == ["Learning rate"]
+    assert re.findall(r'<tr><th scope="row" class="wraps">(.*?)</th>', page) == ["Learning rate"]
     assert "0.0125" in page
     assert "It has no version." in page
     assert "<script>" not in page

@@ -122,7 +122,9 @@ def test_a_tainted_checkpoint_is_not_served(run, scientist, small):
     assert prompt(fork) == (200, "")
 
 
-def test_a_served_fork_pays_for_the_work_from_before_it(run, scientist, small):
+def test_a_served_fork_pays_for_the_work_from_before_it(run, scientist, small, monkeypatch):
+    # An answer that ends early costs so little that lots decide who gets it.
+    monkeypatch.setattr("barnraise_web.serving.paying.price_of_answer", lambda *_: 600)
     play(run, 2, [before := Volunteer()])
     fork = fork_of(scientist, run, 2)
     cancel(scientist, run)
