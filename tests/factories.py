@@ -70,7 +70,7 @@ def work_off(*kinds):
         app.tasks[job.task].run()
         if not jobs.exists():
             keep_time()
-    assert not jobs.exists(), "a job failed"
+    assert not jobs.exists(), f"a job failed: {list(jobs)}"
 
 
 def leaderboard(project=None):

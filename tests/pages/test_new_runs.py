@@ -3,17 +3,20 @@
 import html
 import io
 import re
+from copy import copy
 
 import pytest
+from django.test import Client
 from pydantic import BaseModel
 
 from barnraise.cli.previewing import describe
 from barnraise.protocol.architectures import FAMILIES
-from barnraise.protocol.limits import MAX_NAME_LENGTH
+from barnraise.protocol.limits import MAX_FILES, MAX_NAME_LENGTH
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.recipe import parse_recipe
 from barnraise.protocol.wording import short_count
 from barnraise_web import deleting
+from barnraise_web.datasets.models import DataFile
 from barnraise_web.datasets.services import add_file
 from barnraise_web.datasets.surveys import request_missing_surveys
 from barnraise_web.pages.selectors.differences import LABELS
@@ -158,3 +161,23 @@ def test_a_card_has_no_empty_table_of_results(run, client):
     run.versions.update(held_out_loss=None)
     card = client.get(f"/api/v1/runs/{run.pk}/model/").json()["texts"]["README.md"]
     assert "## Results\n\nThese weights have not been measured on the held-out data.\n\n##" in card
+
+
+def test_a_run_starts_from_a_project_with_all_the_files_that_it_may_have(project, owner):
+    first = project.files.get()
+    copies = [copy(first) for _ in range(MAX_FILES - 1)]
+    for number, file in enumerate(copies):
+        file.pk, file.name = None, f"part-{number}.txt"
+    DataFile.objects.bulk_create(copies)
+    form = Visitor(owner).open(f"{project.get_absolute_url()}runs/new/")
+    values = form.values(form.button(PREPARE))
+    assert len(values["uploads"]) == MAX_FILES
+    values |= {f"use-{first.pk}": ["validation"], f"weight-{copies[0].pk}": ["2,5"]}
+
+    client = Client()
+    client.force_login(owner)
+    assert client.post(f"{project.get_absolute_url()}runs/new/", values).status_code == 302
+
+    data = parse_recipe(project.runs.get().recipe).data
+    assert [source.path for source in data.validation] == [first.name]
+    assert (len(data.files), data.files[0].weight) == (MAX_FILES - 1, 2.5)

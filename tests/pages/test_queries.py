@@ -1,13 +1,16 @@
-"""No page's number of queries grows with the number of devices or rounds."""
+"""No page's queries grow with the number of devices, rounds, runs or anything else."""
 
+import io
 import re
 import uuid
 from collections import Counter
+from functools import partial
 from itertools import product
 from pprint import pformat
 from unittest import mock
 
 import pytest
+from django.contrib import admin
 from django.core.cache import caches
 from django.db import connection
 from django.test import Client
@@ -17,14 +20,26 @@ from django.utils import timezone
 
 from barnraise_web.accounts import presence
 from barnraise_web.accounts.models import Device, User
+from barnraise_web.credit import spending
+from barnraise_web.datasets import services as datasets
 from barnraise_web.devices.models import Agent, Energy
+from barnraise_web.experts import services as experts
+from barnraise_web.infra.models import Job
+from barnraise_web.projects.invitations import LIFETIME
 from barnraise_web.projects.oversight import log
+from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.access import runs_open_to
 from barnraise_web.runs.selectors.previews import _welcome_devices
+from barnraise_web.runs.services import creating, lifecycle, oversight
+from barnraise_web.serving import offering
+from barnraise_web.teams import services as teams
 from barnraise_web.teams.models import Team
 from barnraise_web.trust.models import Referee
 from tests import factories
+from tests.experts.test_paths import make_whole
 from tests.pages.test_access import ANSWERS, address  # noqa: F401
+from tests.samples import prose
+from tests.site.test_api import ROUTES
 
 VALUES = re.compile(r"(('[^']*'(::\w+)?|\d+)(, )?)+")
 ADMIN_LISTS = ("accounts_device", "accounts_user", "projects_project", "trust_referee")
@@ -82,6 +97,17 @@ def queries_of(client, url):
     return Counter(VALUES.sub("?", query["sql"]) for query in captured)
 
 
+def assert_none_grew(small, large):
+    """A query that is made once may belong to a part of the page that has only now appeared."""
+    grown = [
+        (page, sql[-300:])
+        for page, queries in large.items()
+        for sql, count in queries.items()
+        if count > max(small[page][sql], 1)
+    ]
+    assert not grown, pformat(grown)
+
+
 def test_no_page_makes_more_queries_for_more_devices_and_rounds(
     address,  # noqa: F811
     run,
@@ -113,14 +139,97 @@ def test_no_page_makes_more_queries_for_more_devices_and_rounds(
     large = measure()
 
     assert run.rounds.count() >= rounds_before + 3
-    # A query that is made once may belong to a part of the page that has only now appeared.
-    grown = [
-        (page, sql)
-        for page, queries in large.items()
-        for sql, count in queries.items()
-        if count > max(small[page][sql], 1)
+    assert_none_grew(small, large)
+
+
+def lengthen_lists(run, owner, number):
+    """One more of all that a site, a project, an account or a run can list."""
+    Job.objects.all().delete()
+    project, person = run.project, factories.make_user()
+    member, invited = factories.make_user(), factories.make_user()
+    theirs = factories.make_project(person, f"Mill {number}")
+    theirs.members.create(account=owner, role="editor")
+    for each in (theirs, factories.make_project(owner, f"Shed {number}")):
+        factories.make_run(each, prepare=False)
+    project.members.create(account=member)
+    for key, (account, to) in enumerate([(invited, project), (owner, theirs)]):
+        to.invitations.create(
+            account=account,
+            invited_by=to.owner,
+            key_hash=f"{number} {key}",
+            expires_at=timezone.now() + LIFETIME,
+        )
+    project.probes.create(prompt="The", text="end")
+    project.reports.create(reporter=person, text="Look at this.")
+    hook = project.webhooks.create(url=f"http://127.0.0.1/{number}", added_by=owner)
+    hook.deliveries.create(kind="test", state="failed")
+    project.imports.create(address=f"https://example.org/{number}", problem="It was not there.")
+    project.uploads.create(name=f"half-{number}.txt", size=9, key="key")
+    datasets.add_file(owner, project, f"more-{number}.txt", io.BytesIO(prose().encode()))
+    factories.api_token(owner)
+    teams.found(person, f"Larks {number}")
+    Team.objects.get(slug="owls").teammates.create(account=member)
+    run.barred.add(invited)
+    spending.put(10_000, account_id=owner.pk)
+    spending.give(owner, project, 1, uuid.uuid4())
+
+    states = ("running", "stopped", "paused", "cancelled", "finishing", "finished", "ready")
+    runs = {state: factories.make_run(project, prepare=False) for state in states}
+    Run.objects.filter(pk=runs["ready"].pk).update(starts_itself=False)
+    with mock.patch.object(factories, "work_off", partial(factories.work_off, "prepare")):
+        make_whole(project)  # Other jobs would call the webhooks.
+    Run.objects.filter(pk=runs["finished"].pk).update(state="finished", ended_at=timezone.now())
+    lifecycle.command(owner, runs["paused"].pk, "pause")
+    lifecycle.command(owner, runs["cancelled"].pk, "cancel")
+    oversight.stop(owner, runs["stopped"], "It is being looked at.")
+    finished = Run.objects.get(pk=runs["finished"].pk)
+    first = run.tree.experts.earliest("pk")
+    run.tree.experts.create(
+        version=finished.head,
+        subject=f"Larks {number}",
+        state="admitted",
+        profile=first.profile,
+        fitness_data=first.fitness_data,
+    )
+    experts.publish(owner, finished.head)
+    offering.offer(owner, finished.head, compressed=True)
+    creating.fork_run(owner, finished.head, f"Fork {number}", 10_000)
+    factories.work_off("fork")
+    Run.objects.filter(pk=runs["finishing"].pk).update(state="finishing")
+    factories.make_run(project, prepare=False)
+    for volunteer in (factories.Volunteer(owner), factories.Volunteer(member)):
+        volunteer.ask()
+
+
+def test_no_page_or_route_makes_more_queries_for_longer_lists(
+    address,  # noqa: F811
+    run,
+    owner,
+    as_owner,
+    steady_paces,
+):
+    User.objects.filter(pk=owner.pk).update(is_staff=True, is_superuser=True)
+    owner.refresh_from_db()
+    pages = [address(name) for name, method in ANSWERS if method == "get"]
+    pages += [reverse("monitoring:page"), reverse("admin:index")]
+    pages += [
+        reverse(f"admin:{model._meta.app_label}_{model._meta.model_name}_changelist")
+        for model in admin.site._registry
     ]
-    assert not grown, pformat(grown)
+    routes = [route for method, route, *_ in ROUTES if method == "get" and route != "schema/"]
+    routes = [f"/api/v1/{route}".replace("{run}", str(run.pk)) for route in routes]
+    routes = [route for route in routes if "{" not in route] + ["/v1/models"]
+    visits = [(url, "operator", as_owner) for url in pages]
+    visits += [(url, "token", factories.api_client(factories.api_token(owner))) for url in routes]
+    visits += [(url, "nobody", Client()) for url in pages + routes]
+
+    def measure(number):
+        lengthen_lists(run, owner, number)
+        compared = "&".join(f"runs={each.pk}" for each in Run.objects.filter(state="finished"))
+        found = {(url, who): queries_of(client, url) for url, who, client in visits}
+        return found | {"compare": queries_of(as_owner, f"{address('compare')}?{compared}")}
+
+    assert_none_grew(measure(1), measure(2))
 
 
 def test_a_preview_counts_just_the_devices_that_its_run_is_open_to(owner):

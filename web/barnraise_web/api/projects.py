@@ -26,7 +26,7 @@ from barnraise_web.projects.selectors import (
     get_project,
     get_project_as,
     projects_of,
-    role_of,
+    roles_of,
     visible_projects,
 )
 
@@ -49,7 +49,7 @@ class Projects(APIView):
             projects = projects.filter(owner__username=wanted.owner)
         if wanted.mine:
             projects = projects.filter(pk__in=projects_of(access.person(request).pk))
-        return answer_page(request, lambda a, b: [_info(request, p) for p in projects[a:b]])
+        return answer_page(request, lambda a, b: _infos(request, list(projects[a:b])))
 
     @described("create_project", ProjectInfo, body=NewProject, status=201)
     def post(self, request: Request) -> Response:
@@ -81,12 +81,20 @@ class ProjectDetail(APIView):
 
 
 def _info(request: Request, project: Project) -> ProjectInfo:
-    return ProjectInfo(
-        path=project.path,
-        name=project.name,
-        description=project.description,
-        status=project.status,
-        url=absolute_url(request, project.get_absolute_url()),
-        private=project.private,
-        role=role_of(request.user, project),
-    )
+    return _infos(request, [project])[0]
+
+
+def _infos(request: Request, projects: list[Project]) -> list[ProjectInfo]:
+    roles = roles_of(request.user, projects)
+    return [
+        ProjectInfo(
+            path=project.path,
+            name=project.name,
+            description=project.description,
+            status=project.status,
+            url=absolute_url(request, project.get_absolute_url()),
+            private=project.private,
+            role=roles.get(project.pk),
+        )
+        for project in projects
+    ]

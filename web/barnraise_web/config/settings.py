@@ -50,7 +50,8 @@ if SECURE_SSL_REDIRECT:
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
     ACCOUNT_DEFAULT_HTTP_PROTOCOL = "https"
 DATA_UPLOAD_MAX_NUMBER_FILES = MAX_FILES
-DATA_UPLOAD_MAX_NUMBER_FIELDS = 2 * MAX_FILES
+# The form for a new run has three fields for each file.
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 4 * MAX_FILES
 
 INSTALLED_APPS = [
     "barnraise_web.pages",  # First, so that its templates replace allauth's.

@@ -1,12 +1,12 @@
 """Whose work is in a model, and how much of it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from uuid import UUID
 
-from django.db.models import F, FloatField, Q, QuerySet, Sum
+from django.db.models import Exists, F, FloatField, OuterRef, Q, QuerySet, Sum
 
 from barnraise.coordination.states import UpdateState
 from barnraise.coordination.verdicts import Finding
@@ -16,8 +16,10 @@ from barnraise_web.runs.selectors.lineage import Lineage
 
 _KEYS_AT_ONCE = 10_000
 
-_Steps = Counter[tuple[UUID, str]]
-"""By device and the name of its account."""
+_Steps = Counter[tuple[int, UUID, str]]
+"""Steps by run, device and the name of its account."""
+_Replayed = Counter[tuple[int, bool]]
+"""Steps by run, and by whether an audit found them sound."""
 
 
 @dataclass(frozen=True)
@@ -29,22 +31,21 @@ class Shares:
     """The share of the arithmetic that an audit did again and found sound, rounded down to 1%."""
 
 
-def shares_in(versions: Iterable[Version]) -> Shares:
+def shares_in(versions: Collection[Version]) -> Shares:
     """An update counts once, however many of the versions hold it."""
-    numbers = defaultdict[Run, list[int]](list)
-    for version in versions:
-        numbers[version.run].append(version.number)
-    tokens, operations, devices = Counter[str](), Counter[str](), set()
-    work_held = Counter[bool]()  # By whether it was replayed.
-    for run, held in numbers.items():
-        authors, by_replay = _steps_in(run, held)
-        step_operations = run.plan.step_tokens * run.plan.blueprint.operations_per_token
-        work_held.update({key: steps * step_operations for key, steps in by_replay.items()})
-        for (device, account), steps in authors.items():
-            devices.add(device)
-            tokens[account] += (read := steps * run.plan.step_tokens)
-            operations[account] += read * run.plan.blueprint.operations_per_token
-    total = operations.total()
+    plans = {version.run_id: version.run.plan for version in versions}
+    authors, by_replay = _Steps(), _Replayed()
+    for merged, taken_out in _updates_in(versions):
+        authors += _steps_of(merged) - sum(map(_steps_of, taken_out), _Steps())
+        by_replay += _by_replay(merged) - sum(map(_by_replay, taken_out), _Replayed())
+    tokens, operations, work_held = Counter[str](), Counter[str](), Counter[bool]()
+    for (run, _, account), steps in authors.items():
+        tokens[account] += (read := steps * plans[run].step_tokens)
+        operations[account] += read * plans[run].blueprint.operations_per_token
+    for (run, replayed), steps in by_replay.items():
+        plan = plans[run]
+        work_held[replayed] += steps * plan.step_tokens * plan.blueprint.operations_per_token
+    total, devices = operations.total(), {device for _, device, _ in authors}
     people = [
         Contributor(account=name, tokens=tokens[name], operations=work, share=work / total)
         for name, work in sorted(operations.items(), key=lambda row: (-row[1], row[0]))
@@ -52,30 +53,39 @@ def shares_in(versions: Iterable[Version]) -> Shares:
     return Shares(people, len(devices), 100 * work_held[True] // max(work_held.total(), 1) / 100)
 
 
-def _steps_in(run: Run, numbers: Collection[int]) -> tuple[_Steps, Counter[bool]]:
-    """Everyone's steps, and all the steps in the weights by whether they were replayed.
+def _updates_in(
+    versions: Collection[Version],
+) -> Iterator[tuple[QuerySet[Update], list[QuerySet[Update]]]]:
+    """The updates that were merged on the way to the versions, with those that heals took out.
 
-    Work that was found false counts for nobody, even in a version from before its heal.
+    The last version of a run that never went back holds all that was merged. Such runs are read
+    together, since a tree can have thousands.
     """
-    lineage, within = Lineage(run), Q()
-    for span in _spans(lineage, numbers):
-        within |= Q(round__number__range=span)
-    merged = run.updates.filter(within, state=UpdateState.MERGED)
-    steps, by_replay = _sum(merged.exclude(award__void=True)), _by_replay(run, merged)
-    gone = list(lineage.taken_out_of(numbers))
-    for first in range(0, len(gone), _KEYS_AT_ONCE):
-        taken_out = merged.filter(pk__in=gone[first : first + _KEYS_AT_ONCE])
-        steps -= _sum(taken_out.exclude(award__void=True))
-        by_replay -= _by_replay(run, taken_out)
-    return steps, by_replay
+    merged = Update.objects.filter(state=UpdateState.MERGED)
+    ended = Run.objects.filter(head__in=versions, ended_at__isnull=False)
+    entire = set(ended.filter(head__era=0, heals=None).values_list("pk", flat=True))
+    yield merged.filter(run__in=entire), []
+    numbers = defaultdict[Run, list[int]](list)
+    for version in versions:
+        if version.run_id not in entire:
+            numbers[version.run].append(version.number)
+    for run, held in numbers.items():
+        lineage, within = Lineage(run), Q()
+        for span in _spans(lineage, held):
+            within |= Q(round__number__range=span)
+        own, gone = merged.filter(within, run=run), list(lineage.taken_out_of(held))
+        starts = range(0, len(gone), _KEYS_AT_ONCE)
+        yield own, [own.filter(pk__in=gone[first : first + _KEYS_AT_ONCE]) for first in starts]
 
 
-def _by_replay(run: Run, updates: QuerySet[Update]) -> Counter[bool]:
-    passed = Q(pk__in=run.audits.filter(finding=Finding.SOUND).values("update"))
-    sums = updates.aggregate(
-        all=Sum("steps", default=0), sound=Sum("steps", filter=passed, default=0)
+def _by_replay(updates: QuerySet[Update]) -> _Replayed:
+    passed = Exists(
+        Run.audits.field.model.objects.filter(update=OuterRef("pk"), finding=Finding.SOUND)
     )
-    return Counter({True: sums["sound"], False: sums["all"] - sums["sound"]})
+    rows = updates.order_by().values_list("run").annotate(Sum("steps"))
+    sound, every = dict(rows.filter(passed)), dict(rows)
+    unplayed = {(run, False): steps - sound.get(run, 0) for run, steps in every.items()}
+    return Counter(unplayed | {(run, True): steps for run, steps in sound.items()})
 
 
 def _spans(lineage: Lineage, numbers: Collection[int]) -> Iterator[tuple[int, int]]:
@@ -87,14 +97,15 @@ def _spans(lineage: Lineage, numbers: Collection[int]) -> Iterator[tuple[int, in
             yield span[0], span[-1]
 
 
-def _sum(updates: QuerySet[Update]) -> _Steps:
-    alone = updates.filter(lease__crew_data__isnull=True).order_by()
-    rows = alone.values_list("lease__device", "lease__device__owner__shown_as")
-    steps = Counter({(device, name): total for device, name, total in rows.annotate(Sum("steps"))})
+def _steps_of(updates: QuerySet[Update]) -> _Steps:
+    """Work that was found false counts for nobody, even in a version from before its heal."""
+    updates = updates.exclude(award__void=True).order_by()
+    alone = updates.filter(lease__crew_data__isnull=True)
+    rows = alone.values_list("run", "lease__device", "lease__device__owner__shown_as")
+    steps = _Steps({(run, device, name): n for run, device, name, n in rows.annotate(Sum("steps"))})
     hands = Hand.objects.filter(lease__update__in=updates).order_by()
     shared = Sum(F("share") * F("lease__update__steps"), output_field=FloatField())
-    for device, name, total in hands.values_list("device", "device__owner__shown_as").annotate(
-        n=shared
-    ):
-        steps[device, name] += round(total)
+    shares = hands.values_list("lease__run", "device", "device__owner__shown_as")
+    for run, device, name, total in shares.annotate(n=shared):
+        steps[run, device, name] += round(total)
     return +steps

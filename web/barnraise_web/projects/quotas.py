@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -39,7 +39,7 @@ def storage_quota(account: User) -> int:
 
 def storage_used(account: User) -> int:
     """By the projects that the account owns, and their runs."""
-    return _taken_by(account.projects.filter(deleted_at=None))
+    return _taken_by(list(account.projects.filter(deleted_at=None)))
 
 
 def storage_used_by(project: Project) -> int:
@@ -78,22 +78,20 @@ def _site_room() -> int:
     return max(cap - site_bytes(), 0)
 
 
-def _taken_by(projects: Iterable[Project]) -> int:
+def _taken_by(projects: Sequence[Project]) -> int:
+    runs = Project.runs.field.model.objects.filter(project__in=projects).only("state")
+    if not settings.S3_ENDPOINT:
+        return sum(_in_folders([each.store.folder for each in (*projects, *runs)]).values())
     sizes: Sizes = {}
     for project in projects:
-        sizes |= _in_bucket(project) if settings.S3_ENDPOINT else _in_folders(project)
-    return sum(sizes.values())
-
-
-def _in_bucket(project: Project) -> Sizes:
-    """A bucket does not tell whether anything has changed, so runs' sizes may be a little old."""
-    sizes = _objects(project.store)
-    for run in project.runs.only("project", "state"):
+        sizes |= _objects(project.store)
+    # A bucket does not tell whether anything has changed, so runs' sizes may be a little old.
+    for run in runs:
         if (known := cache.get(key := f"listing:{run.store.name}")) is None:
             seconds = _REMEMBER_SECONDS if RunState(run.state).ended else _RUNNING_SECONDS
             cache.set(key, known := _objects(run.store), seconds)
         sizes |= known
-    return sizes
+    return sum(sizes.values())
 
 
 def _objects(store: Store) -> Sizes:
@@ -104,9 +102,8 @@ def _objects(store: Store) -> Sizes:
     return sizes
 
 
-def _in_folders(project: Project) -> Sizes:
+def _in_folders(folders: list[Path]) -> Sizes:
     sizes: Sizes = {}
-    folders = [project.store.folder, *(run.store.folder for run in project.runs.only("project"))]
     while folders:
         with suppress(FileNotFoundError):
             found, inner = _listing(folders.pop())

@@ -1,5 +1,7 @@
 """Who can see and change which project."""
 
+from collections.abc import Sequence
+
 from django.contrib.auth.models import AnonymousUser
 from django.db.models import Q, QuerySet
 
@@ -47,10 +49,15 @@ def get_project(visitor: Visitor, owner: str, slug: str) -> Project:
 
 
 def role_of(visitor: Visitor, project: Project) -> Role | None:
-    if visitor.pk == project.owner_id:
-        return Role.OWNER
-    member = project.members.filter(account=visitor.pk).first() if visitor.pk else None
-    return Role(member.role) if member else None
+    return roles_of(visitor, [project]).get(project.pk)
+
+
+def roles_of(visitor: Visitor, projects: Sequence[Project]) -> dict[int, Role]:
+    """By the project's key, for the projects in which the visitor has a role."""
+    owned = {project.pk: Role.OWNER for project in projects if project.owner_id == visitor.pk}
+    others = [project for project in projects if project.pk not in owned]
+    members = Member.objects.filter(account=visitor.pk, project__in=others) if visitor.pk else ()
+    return owned | {member.project_id: Role(member.role) for member in members}
 
 
 def has_role(visitor: Visitor, project: Project, least: Role) -> bool:

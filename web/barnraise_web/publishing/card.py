@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import tomli_w
+from django.db.models import prefetch_related_objects
 
 from barnraise.protocol.preview import SourcePreview
 from barnraise.protocol.trees import Fitness
@@ -73,6 +74,7 @@ class Card:
     def sources(self) -> list[Credited]:
         """A blend has those of its parts."""
         if not self.run.is_blend:
+            prefetch_related_objects([self.run], "project__files")
             return [_credited(self.run, source) for source in self.run.preparation.sources]
         parts = [Card(part, self.site_url) for part in self.run.blended_from.order_by("run")]
         return list(

@@ -72,7 +72,9 @@ class TreeCard(Card):
 
 def folder_of_tree(branches: Branches, site_url: str) -> TreeFiles:
     tree, nodes = branches.tree, branches.nodes
-    rows = Version.objects.select_related("run__preparation")
+    rows = Version.objects.select_related("run__preparation").prefetch_related(
+        "run__project__files"
+    )
     versions, places = rows.in_bulk([n.version for n in nodes]), {n: i for i, n in enumerate(nodes)}
     files, routes = [_file(TOKENIZER, tree.run.companions[TOKENIZER], tree.pk)], []
     for node in nodes:

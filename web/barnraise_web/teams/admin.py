@@ -8,6 +8,7 @@ from barnraise_web.teams.models import Team
 @admin.register(Team)
 class TeamAdmin(EditingAdmin[Team]):
     list_display = ["name", "slug", "founder", "open", "created_at"]
+    list_select_related = ["founder"]
     search_fields = ["name", "slug"]
     raw_id_fields = ["founder"]
 

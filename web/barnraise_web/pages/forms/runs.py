@@ -59,8 +59,8 @@ def _setting(help_text: str, **options: Any) -> forms.CharField:
 class Pick:
     file: DataFile
     chosen: bool
-    use: forms.BoundField
-    weight: forms.BoundField
+    validates: bool
+    weight: str
 
 
 class RunForm(PageForm):
@@ -132,16 +132,12 @@ class RunForm(PageForm):
         super().__init__(request, initial=_values_of(start, files) if start else {})
         self.offer("uploads", [file.name for file in files])
         self.offer("size", [PRETRAINED, *PRESETS, *[CONFIG] * self.has_config])
-        for file in files:
+        # The page writes these fields itself, since a widget for each is slow with many files.
+        for file in files if self.is_bound else ():
             self.fields[f"use-{file.pk}"] = forms.ChoiceField(
-                required=False,
-                choices=[("", "Train"), ("validation", "Validate")],
-                widget=forms.Select(attrs={"aria-label": f"Use of {file.name}"}),
+                required=False, choices=[("validation", "Validate")]
             )
-            attributes = {"aria-label": f"Weight of {file.name}", "placeholder": "Weight"}
-            self.fields[f"weight-{file.pk}"] = forms.CharField(
-                required=False, max_length=20, widget=forms.TextInput(attributes)
-            )
+            self.fields[f"weight-{file.pk}"] = forms.CharField(required=False, max_length=20)
 
     def ask_about_other_data(self, reason: str) -> None:
         """A clone goes on without its original's files only once that has been ticked."""
@@ -158,8 +154,14 @@ class RunForm(PageForm):
     @property
     def picks(self) -> list[Pick]:
         chosen = set(self["uploads"].value() or [])
+        values = self.data if self.is_bound else self.initial
         return [
-            Pick(file, file.name in chosen, self[f"use-{file.pk}"], self[f"weight-{file.pk}"])
+            Pick(
+                file,
+                file.name in chosen,
+                validates=bool(values.get(f"use-{file.pk}")),
+                weight=str(values.get(f"weight-{file.pk}", "")),
+            )
             for file in self._files
         ]
 

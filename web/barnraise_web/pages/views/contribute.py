@@ -21,7 +21,7 @@ from barnraise_web.pages.selectors.tab_account import newest_award, tab_account
 from barnraise_web.pages.views.devices import list_context
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.access import get_run, visible_runs
-from barnraise_web.runs.selectors.demands import demands_of, runs_wanting_help
+from barnraise_web.runs.selectors.demands import demands_of, demands_of_each, runs_wanting_help
 from barnraise_web.tabs.models import Graph
 from barnraise_web.tabs.selectors import offer_of, runs_for_tabs
 from barnraise_web.tabs.services import order_graph
@@ -36,7 +36,7 @@ def show(request: HttpRequest) -> HttpResponse:
     context = {
         "install_lines": install_lines(request),
         "site_url": absolute_url(request),
-        "wanted": [(run, demands_of(run)) for run in runs[:MAX_RUNS_SHOWN]],
+        "wanted": demands_of_each(list(runs[:MAX_RUNS_SHOWN])).items(),
         "more_runs": max(runs.count() - MAX_RUNS_SHOWN, 0),
         "tab_policy": settings.TAB_POLICY,
     }

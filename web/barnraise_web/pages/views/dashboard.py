@@ -28,7 +28,7 @@ def show(request: SignedInRequest) -> HttpResponse:
         "owns_projects": user.projects.filter(deleted_at=None).exists(),
         "used": storage_used(user),
         "quota": storage_quota(user),
-        "tokens": user.tokens.order_by("-pk"),
+        "tokens": user.tokens.select_related("for_team__team").order_by("-pk"),
         "unconfirmed": user.devices.filter(unconfirmed=True, revoked_at=None).exists(),
         "verdicts": verdicts[:_VERDICTS],
         "awaiting_oversight": open_appeals().count() + reports.count() if user.is_staff else 0,

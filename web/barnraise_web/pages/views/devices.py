@@ -23,7 +23,7 @@ from barnraise_web.pages.selectors.fleet import (
     get_linked_device,
     linked_devices,
 )
-from barnraise_web.runs.selectors.demands import demands_of, runs_wanting_help
+from barnraise_web.runs.selectors.demands import demands_of_each, runs_wanting_help
 
 _DEVICES_PER_PAGE = 25
 _RUNS_TO_PICK_FROM = 50
@@ -60,8 +60,9 @@ def show(request: SignedInRequest, device_id: UUID) -> HttpResponse:
             online = context["device"].present
             messages.success(request, "Saved." if online else "Saved, for when it next starts.")
             return redirect(request.path)
+    demands = demands_of_each(runs)
     boxes = [
-        (box, [(run, demands_of(run)) for run in runs if run.project.path == box.data["value"]])
+        (box, [(run, demands[run]) for run in runs if run.project.path == box.data["value"]])
         for box in form["projects"]
     ]
     context |= {"form": form, "boxes": boxes}

@@ -27,6 +27,7 @@ from barnraise_web.projects.selectors import (
 )
 from barnraise_web.runs.selectors.access import visible_runs
 from barnraise_web.runs.selectors.demands import runs_wanting_help
+from barnraise_web.runs.selectors.overview import read_paths_of
 
 PROJECTS_PER_PAGE = 24
 _RUNS_PER_PAGE = 20
@@ -65,12 +66,13 @@ def project_page(
 ) -> HttpResponse:
     manager = can_manage(request.user, project)
     runs = visible_runs(request.user).filter(project=project, whole=None)
+    read_paths_of(page := page_of(request, runs, _RUNS_PER_PAGE))
     context = {
         "project": project,
         "manager": manager,
         "member": has_role(request.user, project, Role.HELPER),
         "admin": has_role(request.user, project, Role.ADMIN),
-        "page": page_of(request, runs, _RUNS_PER_PAGE),
+        "page": page,
         "wanting": runs_wanting_help(request.user).filter(project=project).first(),
         "standings": rows_of(Board(project_id=project.pk), 0, _TOP_CONTRIBUTORS),
         "trees": visible_trees(request.user).filter(run__project=project)[:_RUNS_PER_PAGE],

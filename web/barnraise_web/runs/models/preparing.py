@@ -31,7 +31,8 @@ class Preparation(models.Model):
 
     def file_named(self, name: str) -> DataFile | None:
         """One that the run read, unless it has been deleted or replaced."""
-        return self.run.project.files.filter(name=name, hash=self.file_hashes.get(name, "")).first()
+        wanted = name, self.file_hashes.get(name)
+        return next((f for f in self.run.project.files.all() if (f.name, f.hash) == wanted), None)
 
     @property
     def sources(self) -> list[SourcePreview]:

@@ -1,14 +1,17 @@
 """What a run asks of a volunteer's device."""
 
-from django.db.models import Avg, Count, Min, QuerySet, Sum
+from collections import defaultdict
+from collections.abc import Sequence
+
+from django.db.models import Avg, Count, F, Min, QuerySet, Sum
 
 from barnraise.coordination.estimates import Demands, RoundCost, estimate_demands
 from barnraise.coordination.pace import Pace
 from barnraise.protocol.resources import RunState
 from barnraise_web.projects.selectors import Visitor
-from barnraise_web.runs.models import Run
+from barnraise_web.runs.models import Round, Run, Shard, Update
 from barnraise_web.runs.selectors.access import runs_open_to, stop_on, stopped_runs, visible_runs
-from barnraise_web.runs.selectors.progress import ready_paces
+from barnraise_web.runs.selectors.progress import ready_paces_in
 
 _RECENT_ROUNDS = 15
 
@@ -34,25 +37,48 @@ def why_it_stands_still(run: Run) -> str | None:
 
 
 def demands_of(run: Run) -> Demands:
-    """Of a run that has been prepared, and is no blend. The newcomer is as fast as the site."""
-    step_seconds = run.preparation.step_seconds
-    newcomer = Pace(1 / step_seconds, 0) if step_seconds else None
-    paces = [pace or newcomer for pace in [*ready_paces(run).values(), None]]
-    data = run.training_shards.aggregate(shards=Count("pk"), data_bytes=Sum("size", default=0))
-    return estimate_demands(run.plan, run.newest.position, _recent_rounds(run), paces, **data)
+    return demands_of_each([run])[run]
 
 
-def _recent_rounds(run: Run) -> list[RoundCost]:
-    merged = run.rounds.filter(result__patch_size__gt=0, heal=None).order_by("-number")
-    recent = list(merged.values_list("pk", flat=True)[:_RECENT_ROUNDS])
+def demands_of_each(runs: Sequence[Run]) -> dict[Run, Demands]:
+    """The runs have been prepared, and none is a blend. The newcomer is as fast as the site."""
+    paces, rounds = ready_paces_in(runs), _recent_rounds(runs)
+    shards = Shard.objects.filter(
+        run__in=runs, held_out=False, edition=F("run__edition"), deal=F("run__deal")
+    )
+    totals = shards.order_by().values_list("run").annotate(Count("pk"), Sum("size"))
+    data = {key: (count, size) for key, count, size in totals}
+
+    def estimate(run: Run) -> Demands:
+        step_seconds = run.preparation.step_seconds
+        newcomer = Pace(1 / step_seconds, 0) if step_seconds else None
+        crowd = [pace or newcomer for pace in [*paces[run.pk].values(), None]]
+        count, size = data.get(run.pk, (0, 0))
+        return estimate_demands(
+            run.plan, run.newest.position, rounds[run.pk], crowd, shards=count, data_bytes=size
+        )
+
+    return {run: estimate(run) for run in runs}
+
+
+def _recent_rounds(runs: Sequence[Run]) -> dict[int, list[RoundCost]]:
+    recent = Round.objects.filter(
+        run__in=runs,
+        number__gt=F("run__head__number") - _RECENT_ROUNDS,
+        result__patch_size__gt=0,
+        heal=None,
+    )
     rows = (
-        run.updates.filter(round__in=recent)
+        Update.objects.filter(round__in=recent)
         .order_by()
-        .values_list("round__opened_at", "round__result__created_at", "round__result__patch_size")
+        .values_list(
+            "run", "round__opened_at", "round__result__created_at", "round__result__patch_size"
+        )
         .annotate(Min("lease__issued_at"), Sum("steps"), Avg("size"))
     )
-    # A round that waits for its first device has not begun.
-    return [
-        RoundCost((ended - max(opened, leased)).total_seconds(), steps, update_bytes, patch_bytes)
-        for opened, ended, patch_bytes, leased, steps, update_bytes in rows
-    ]
+    costs = defaultdict(list)
+    for run, opened, ended, patch_bytes, leased, steps, update_bytes in rows:
+        # A round that waits for its first device has not begun.
+        seconds = (ended - max(opened, leased)).total_seconds()
+        costs[run].append(RoundCost(seconds, steps, update_bytes, patch_bytes))
+    return costs

@@ -172,7 +172,10 @@ def ancestry_of(version: Version) -> list[Version]:
     """Itself, and the checkpoints that it was forked or merged from, whose work it credits."""
     versions = [version]
     for each in versions:
-        parents = [each.run.forked_from, *each.run.blended_from.all()]
+        parents = [
+            each.run.forked_from,
+            *(each.run.blended_from.all() if each.run.is_blend else ()),
+        ]
         versions += [parent for parent in parents if parent and parent not in versions]
     return versions
 

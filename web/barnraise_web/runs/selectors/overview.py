@@ -5,7 +5,7 @@ a list of a few.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from functools import cached_property
 from typing import Any
@@ -50,14 +50,19 @@ def status_of(run: Run) -> str:
     return Overview([run]).status(run)
 
 
+def read_paths_of(runs: Iterable[Run]) -> None:
+    """Fill in `parts` for all the models of paths among the runs, with one query."""
+    if unread := [run for run in runs if run.is_whole and "parts" not in vars(run)]:
+        paths = Run.objects.filter(whole__in=unread).select_related("head").order_by("path")
+        for whole in unread:
+            whole.parts = [path for path in paths if path.whole_id == whole.pk]
+
+
 class Overview:
     """Its methods take any of the runs that it was made for. Rows are read when first needed."""
 
     def __init__(self, runs: Sequence[Run]) -> None:
-        if unread := [run for run in runs if run.is_whole and "parts" not in vars(run)]:
-            paths = Run.objects.filter(whole__in=unread).select_related("head").order_by("path")
-            for whole in unread:
-                whole.parts = [path for path in paths if path.whole_id == whole.pk]
+        read_paths_of(runs)
         self._runs = {each.pk: each for run in runs for each in (run, *run.parts)}
 
     def is_stopped(self, run: Run) -> bool:

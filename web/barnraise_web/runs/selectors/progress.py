@@ -67,9 +67,20 @@ def present_in(run: Run) -> QuerySet[Participant]:
 
 def ready_paces(run: Run) -> dict[str, Pace | None]:
     """Of the devices that could take a lease now."""
-    ready = present_in(run).filter(stage=Participant.Stage.READY)
-    rows = ready.values_list("device", "steps_per_second", "seconds_per_byte")
-    return {str(device): Pace(speed, link) if speed else None for device, speed, link in rows}
+    return ready_paces_in([run])[run.pk]
+
+
+def ready_paces_in(runs: Sequence[Run]) -> dict[int, dict[str, Pace | None]]:
+    """By the run's key, and then by the device's."""
+    ready = present_participants().filter(
+        run__in=runs, run__ended_at=None, stage=Participant.Stage.READY
+    )
+    paces: dict[int, dict[str, Pace | None]] = {run.pk: {} for run in runs}
+    for run, device, speed, link in ready.values_list(
+        "run", "device", "steps_per_second", "seconds_per_byte"
+    ):
+        paces[run][str(device)] = Pace(speed, link) if speed else None
+    return paces
 
 
 def pending_leases(run: Run, open_round: Round) -> list[PendingLease]:
