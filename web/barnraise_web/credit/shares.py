@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from uuid import UUID
 
+from django.apps import apps
 from django.db.models import Exists, F, FloatField, OuterRef, Q, QuerySet, Sum
 
 from barnraise.coordination.states import UpdateState
@@ -80,7 +81,9 @@ def _updates_in(
 
 def _by_replay(updates: QuerySet[Update]) -> _Replayed:
     passed = Exists(
-        Run.audits.field.model.objects.filter(update=OuterRef("pk"), finding=Finding.SOUND)
+        apps.get_model("trust", "Audit").objects.filter(
+            update=OuterRef("pk"), finding=Finding.SOUND
+        )
     )
     rows = updates.order_by().values_list("run").annotate(Sum("steps"))
     sound, every = dict(rows.filter(passed)), dict(rows)

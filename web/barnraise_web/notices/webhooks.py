@@ -37,8 +37,9 @@ def add(user: User, project: Project, url: str) -> Webhook:
         raise RefusedError(
             Code.TOO_LARGE, f"A project can have {MAX_WEBHOOKS} webhooks. Remove one first."
         )
-    secret = SECRET_PREFIX + base64.b64encode(secrets.token_bytes(32)).decode()
-    webhook = project.webhooks.create(url=url, secret=secret, added_by=user)
+    webhook = Webhook(project=project, url=url, added_by=user)
+    webhook.secret = SECRET_PREFIX + base64.b64encode(secrets.token_bytes(32)).decode()
+    webhook.save()
     log(user, f"Added a webhook to {webhook}.", project)
     return webhook
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from django.apps import apps
 from django.conf import settings
 from django.core.cache import cache
 
@@ -79,9 +80,10 @@ def _site_room() -> int:
 
 
 def _taken_by(projects: Sequence[Project]) -> int:
-    runs = Project.runs.field.model.objects.filter(project__in=projects).only("state")
+    runs = apps.get_model("runs", "Run").objects.filter(project__in=projects).only("state")
     if not settings.S3_ENDPOINT:
-        return sum(_in_folders([each.store.folder for each in (*projects, *runs)]).values())
+        stores = [project.store for project in projects] + [run.store for run in runs]
+        return sum(_in_folders([store.folder for store in stores]).values())
     sizes: Sizes = {}
     for project in projects:
         sizes |= _objects(project.store)

@@ -1,5 +1,7 @@
 """A run's state and the operator's stop, on every page of a run or of its model."""
 
+from typing import Any
+
 from django import template
 from django.urls import reverse
 from django.utils.html import format_html
@@ -15,7 +17,7 @@ register = template.Library()
 @register.simple_tag(takes_context=True)
 def run_state(context: template.Context, run: Run) -> str:
     """The stops are read once for a page, however many runs it lists."""
-    page = context.render_context.dicts[0]
+    page: dict[Any, Any] = context.render_context.dicts[0]
     if not run.ended_at and STOPPED not in page:
         page[STOPPED] = stopped_runs()
     state = STOPPED if run.pk in page.get(STOPPED, ()) else run.state

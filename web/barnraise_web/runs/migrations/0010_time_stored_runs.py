@@ -14,7 +14,7 @@ _GOING_ON = ("Set the run to running.", "Lifted the stop on the run.")
 
 def time_runs(apps: Apps, schema_editor: object) -> None:
     log = apps.get_model("projects", "Action").objects
-    runs = apps.get_model("runs", "Run").objects
+    runs: Any = apps.get_model("runs", "Run").objects
     for run in runs.exclude(started_at=None).only("started_at", "state", "whole"):
         own = Q(run_number__in=[run.pk, run.whole_id or run.pk], text__in=_GOING_ON)
         entries = log.filter(own | Q(text="Lifted the stop on the site."))

@@ -10,6 +10,7 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
+from django.apps import apps
 from django.db.models import Count, OuterRef, Q, QuerySet, Subquery, prefetch_related_objects
 from django.utils import timezone
 
@@ -241,11 +242,11 @@ class Overview:
 
     @cached_property
     def _unscored(self) -> Counter[int]:
-        return self._count(Run.scores.field.model.objects.filter(measured=False))
+        return self._count(apps.get_model("trust", "Score").objects.filter(measured=False))
 
     @cached_property
     def _open_audits(self) -> Counter[int]:
-        return self._count(Run.audits.field.model.objects.awaited())
+        return self._count(apps.get_model("trust", "Audit").objects.awaited())
 
     @cached_property
     def _healing(self) -> Counter[int]:
