@@ -62,7 +62,7 @@ def _errands_unwatched(request, monkeypatch):
     if not (
         "transactional_db" in request.fixturenames or (mark and mark.kwargs.get("transaction"))
     ):
-        monkeypatch.setattr("barnraise_web.aggregation.errands._LOOK_EVERY", timedelta(days=1))
+        monkeypatch.setattr("barnraise_web.jobs.errands._LOOK_EVERY", timedelta(days=1))
 
 
 @pytest.fixture(autouse=True)

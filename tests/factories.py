@@ -10,21 +10,21 @@ from django.test import Client
 from django.utils import timezone
 
 from barnraise.agent.orders import Follow, RunAhead, RunErrand, Train
-from barnraise.agent.replica import Replica
+from barnraise.agent.training.replica import Replica
 from barnraise.protocol import work
 from barnraise.protocol.recipe import parse_recipe
 from barnraise.protocol.resources import NewProject
 from barnraise_web.accounts import services as accounts
 from barnraise_web.accounts.models import Token, User
 from barnraise_web.accounts.tokens import bearer_of, new_token
-from barnraise_web.aggregation import tasks
 from barnraise_web.config.celery import app
 from barnraise_web.credit.boards import Board
 from barnraise_web.credit.rankings import rows_of
-from barnraise_web.datasets import services as datasets
 from barnraise_web.infra.blobs import scratch_folder
 from barnraise_web.infra.models import Job
+from barnraise_web.jobs import tasks
 from barnraise_web.projects import services as projects
+from barnraise_web.projects.datasets import services as datasets
 from barnraise_web.runs.services import creating
 from tests.samples import prose, recipe_table
 

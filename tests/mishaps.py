@@ -7,7 +7,7 @@ import torch
 from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import save_weights
 from barnraise_web.infra.blobs import scratch_folder
-from barnraise_web.infra.shelves import shelf
+from barnraise_web.infra.storage import shelf
 from tests.factories import api_client, api_token
 
 UNSEEN_ROW = 255

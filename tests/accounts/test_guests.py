@@ -16,8 +16,8 @@ from barnraise_web.accounts import browsers, tabs
 from barnraise_web.accounts.models import Device, User
 from barnraise_web.accounts.tokens import bearer_of
 from barnraise_web.credit.selectors import credit_of
+from barnraise_web.deletion.guests import AWAY
 from barnraise_web.infra.rates import Rate
-from barnraise_web.leaving.guests import AWAY
 from tests.accounts.browsers import Browser
 from tests.factories import (
     HARDWARE,

@@ -6,9 +6,9 @@ import pytest
 from django.core.exceptions import ValidationError
 
 from barnraise_web.accounts.models import USERNAME_VALIDATORS
+from barnraise_web.accounts.teams import services as teams
+from barnraise_web.audits.services import challenges, referees, verdicts
 from barnraise_web.runs.services import heals, lifecycle
-from barnraise_web.teams import services as teams
-from barnraise_web.trust.services import challenges, referees, verdicts
 from tests.factories import Volunteer, api_client, api_token, content_of, make_user, work_off
 from tests.members.test_privacy import Places, every_route
 from tests.trust.cast import Cheat, crew, play

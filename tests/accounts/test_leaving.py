@@ -8,13 +8,13 @@ from django.db import connection
 
 from barnraise.protocol.members import NewInvitation
 from barnraise_web.accounts.models import Device, Token, User
+from barnraise_web.accounts.teams import services as teams
+from barnraise_web.audits.services import referees, verdicts
 from barnraise_web.credit.selectors import credit_of
 from barnraise_web.devices.models import Agent
-from barnraise_web.leaving import records
+from barnraise_web.exports import account_records
 from barnraise_web.projects import invitations, oversight
 from barnraise_web.runs.selectors.lineage import Lineage
-from barnraise_web.teams import services as teams
-from barnraise_web.trust.services import referees, verdicts
 from tests.accounts.test_two_factor import is_in, turn_on, with_password
 from tests.credit.earning import check_sums
 from tests.factories import (
@@ -66,7 +66,7 @@ def settle_in(project, run):
 
 
 def test_the_export_streams_all_of_ones_own_and_no_secret(project, run, as_user, monkeypatch):
-    monkeypatch.setattr(records, "ROWS_AT_ONCE", 2)
+    monkeypatch.setattr(account_records, "ROWS_AT_ONCE", 2)
     user, device = settle_in(project, run)
     play(run, 1, [device, Volunteer(make_user("other"), "other's box")])
     api_token(user)

@@ -10,7 +10,7 @@ from django.utils import timezone
 from barnraise_web.accounts import presence
 from barnraise_web.accounts.models import User
 from barnraise_web.credit.selectors import credit_of, spendable
-from barnraise_web.serving.models import Fee, Service
+from barnraise_web.inference.serving.models import Fee, Service
 from tests.accounts.browsers import Browser
 from tests.accounts.test_two_factor import ASK, turn_on
 from tests.credit.earning import check_sums, earn

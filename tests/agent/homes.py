@@ -3,10 +3,10 @@
 from contextlib import ExitStack
 from datetime import UTC, datetime
 
-from barnraise.agent.cache import Cache
-from barnraise.agent.disk import Disk
 from barnraise.agent.folders import Folders
-from barnraise.agent.traffic import Traffic
+from barnraise.agent.limits.disk import Disk
+from barnraise.agent.limits.traffic import Traffic
+from barnraise.agent.transfers.cache import Cache
 from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.preferences import GB, Preferences
 from barnraise.protocol.work import RunBrief

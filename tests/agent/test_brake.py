@@ -1,7 +1,7 @@
 import threading
 from types import SimpleNamespace
 
-from barnraise.agent.brake import Brake
+from barnraise.agent.limits.brake import Brake
 
 
 def test_a_step_that_outlasts_a_heartbeat_is_ended_by_force():

@@ -5,16 +5,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from barnraise.agent import courtesy
-from barnraise.agent.backoff import Backoff
-from barnraise.agent.energy import EnergyMeter
 from barnraise.agent.folders import Slot
+from barnraise.agent.limits import courtesy
+from barnraise.agent.limits.energy import EnergyMeter
+from barnraise.agent.limits.rations import Capacity, ration_for
 from barnraise.agent.machine import capacity
 from barnraise.agent.machine.cards import Card
 from barnraise.agent.machine.keyboard import Keyboard
 from barnraise.agent.machine.power import ProcessorEnergy
 from barnraise.agent.machine.units import Unit, processor
-from barnraise.agent.rations import Capacity, ration_for
+from barnraise.agent.transfers.backoff import Backoff
 from barnraise.protocol.preferences import Preferences
 from barnraise.protocol.work import Hardware
 

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from barnraise.agent import governor
 from barnraise.agent.errors import OutOfMemoryError
+from barnraise.agent.limits import governor
 from barnraise.agent.machine.neighbours import neighbours_on
 from barnraise.agent.orders import Setup
 from barnraise.agent.trainer import CHILD_MODULE

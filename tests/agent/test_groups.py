@@ -5,14 +5,14 @@ from contextlib import ExitStack, closing
 import pytest
 
 from barnraise.agent import supervisor
-from barnraise.agent.courtesy import Signs
 from barnraise.agent.folders import Folders
 from barnraise.agent.group import forming
 from barnraise.agent.group.leader import Group, Rank
 from barnraise.agent.group.talk import Hello
 from barnraise.agent.household import Household, Options
+from barnraise.agent.limits.courtesy import Signs
+from barnraise.agent.limits.rations import Capacity
 from barnraise.agent.machine.units import Unit
-from barnraise.agent.rations import Capacity
 from barnraise.agent.settings_file import change_settings
 from barnraise.client.credentials import Credentials
 from barnraise.coordination.matching import why_it_does_not_fit

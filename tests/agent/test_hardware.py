@@ -6,8 +6,13 @@ import pytest
 import torch
 
 from barnraise.agent import child
-from barnraise.agent.hardware import all_hardware, claim_memory, take_hardware, tried_hardware
 from barnraise.agent.machine.units import UNITS, choose_units, find_units
+from barnraise.agent.training.hardware import (
+    all_hardware,
+    claim_memory,
+    take_hardware,
+    tried_hardware,
+)
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.work import Hardware
 from barnraise.training.bfloat16 import has_fast_bfloat16

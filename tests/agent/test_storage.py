@@ -7,7 +7,7 @@ import pytest
 
 from barnraise.agent.errors import ShortageError
 from barnraise.agent.folders import Folders
-from barnraise.agent.outbox import Outbox
+from barnraise.agent.transfers.outbox import Outbox
 from barnraise.protocol.work import Report
 from tests.agent.homes import RUN, Home, take
 

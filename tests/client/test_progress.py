@@ -67,7 +67,7 @@ def test_a_runs_status_tells_what_the_sites_child_process_is_doing(project, monk
     run, statuses = factories.make_run(project, prepare=False, data={"tokenizer": "bpe"}), []
     monkeypatch.setattr("barnraise_web.infra.children._LOOK_EVERY_SECONDS", 0.001)
     monkeypatch.setattr(
-        "barnraise_web.aggregation.preparing.events.changed",
+        "barnraise_web.jobs.preparing.events.changed",
         lambda *_: statuses.append(status_of(Run.objects.get(pk=run.pk))),
     )
     factories.work_off("prepare")

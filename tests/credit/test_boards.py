@@ -10,13 +10,13 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from barnraise.protocol.resources import Period
-from barnraise_web import deleting
 from barnraise_web.accounts.models import User
+from barnraise_web.accounts.teams import services as teams
 from barnraise_web.credit import rankings, services
 from barnraise_web.credit.boards import Board, start_of
 from barnraise_web.credit.models import Score
+from barnraise_web.deletion.projects import delete_project
 from barnraise_web.projects.models import Project
-from barnraise_web.teams import services as teams
 from tests.benchmarks import leaderboard as benchmark
 from tests.credit.earning import check_sums, earn
 from tests.factories import api_client, api_token, make_project, make_run, make_user, work_off
@@ -92,7 +92,7 @@ def test_unaudited_and_private_work_counts_in_its_project_only(run, owner, stran
     for url in ("/leaderboard/?of=projects", "/people/stranger/", "/teams/owls/"):
         assert "mill" not in client.get(url).text.lower()
 
-    deleting.delete_project(owner, other.project, "owner/mill")
+    delete_project(owner, other.project, "owner/mill")
     work_off()
     assert not Score.objects.filter(board__endswith=f"project/{other.project_id}").exists()
     assert ranked() == [(1, "stranger", 21)]

@@ -9,14 +9,14 @@ from defusedxml import ElementTree
 from django.utils import timezone
 
 from barnraise.coordination import audits
-from barnraise_web import deleting
 from barnraise_web.accounts.models import User
+from barnraise_web.accounts.teams import services as teams
 from barnraise_web.credit import records, services
 from barnraise_web.credit.models import Award, LedgerEntry
 from barnraise_web.credit.selectors import own_records
+from barnraise_web.deletion.projects import delete_project
 from barnraise_web.pages.views import ledger
 from barnraise_web.projects.models import Project
-from barnraise_web.teams import services as teams
 from tests.credit.earning import earn
 from tests.credit.test_boards import ranked
 from tests.factories import Volunteer, content_of, make_user, train_rounds, work_off
@@ -62,7 +62,7 @@ def test_every_entry_leads_to_its_lease_and_its_arithmetic(
     award = f"/dashboard/ledger/{rows[0]['award']}/"
     assert "Hushed" not in client.get(award).text
     assert {(r["project"], r["run"]) for r in own_records(stranger)["ledger"]} == {(None, None)}
-    deleting.delete_project(owner, run.project, "owner/barn")
+    delete_project(owner, run.project, "owner/barn")
     work_off()
     assert rows[0]["lease"] in client.get(award).text
 

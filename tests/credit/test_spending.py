@@ -11,12 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from barnraise.coordination.credit import MAX_PRIORITY, priority_for, used_by_work
-from barnraise_web import deleting
+from barnraise_web.audits.services.challenges import deposit_for
 from barnraise_web.credit import services, spending
 from barnraise_web.credit.models import Award, Score, Spending
 from barnraise_web.credit.selectors import priorities, spendable, unused_on
+from barnraise_web.deletion.projects import delete_project
 from barnraise_web.runs.services import lifecycle
-from barnraise_web.trust.services.challenges import deposit_for
 from tests.credit.earning import check_sums, earn
 from tests.factories import Volunteer, make_run, train_rounds, work_off
 
@@ -67,7 +67,7 @@ def test_credit_raises_a_runs_priority_until_work_has_used_it_and_moves_no_rank(
     assert (spendable(project=run.project), priorities([run.pk])) == (100_000 + left, {run.pk: 1})
     assert spend(giver, url, 1).status_code == 409
     check_sums()
-    deleting.delete_project(owner, run.project, "owner/barn")
+    delete_project(owner, run.project, "owner/barn")
     work_off()
     assert "A deleted or private project" in giver.get("/dashboard/spending/").text
 

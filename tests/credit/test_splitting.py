@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from barnraise.coordination import audits
 from barnraise.coordination.credit import millicredits_for
-from barnraise_web.aggregation.screening import screen
+from barnraise_web.audits.services import errands
 from barnraise_web.credit.models import Award
-from barnraise_web.trust.services import errands
+from barnraise_web.jobs.screening import screen
 from tests.credit.earning import check_sums
 from tests.factories import Volunteer, do_errands, make_run, make_user, work_off
 

@@ -3,11 +3,11 @@
 import re
 
 from barnraise_web.accounts.models import Device
+from barnraise_web.accounts.teams import services
+from barnraise_web.accounts.teams.models import Team
+from barnraise_web.accounts.teams.selectors import team_of, team_of_device
 from barnraise_web.accounts.tokens import bearer_of
 from barnraise_web.credit.models import Award
-from barnraise_web.teams import services
-from barnraise_web.teams.models import Team
-from barnraise_web.teams.selectors import team_of, team_of_device
 from tests.credit.earning import check_sums
 from tests.credit.test_boards import ranked
 from tests.factories import Volunteer, api_client, make_user, train_rounds

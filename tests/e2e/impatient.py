@@ -5,7 +5,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from barnraise.agent import backoff, courier, governor
+from barnraise.agent.limits import governor
+from barnraise.agent.transfers import backoff, uploader
 from barnraise.cli.main import main
 from barnraise.client import transport
 
@@ -20,7 +21,7 @@ def moved_time():
 
 if __name__ == "__main__":
     transport.PATIENCE_SECONDS, governor.STILL_SECONDS, backoff._LONGEST_SECONDS = 4, 3, 1
-    courier._LEAST_PIECE_BYTES, courier._FIRST_PIECE_BYTES = 500, 1_000
-    courier.MAX_STAGED_BYTES = 2_000
+    uploader._LEAST_PIECE_BYTES, uploader._FIRST_PIECE_BYTES = 500, 1_000
+    uploader.MAX_STAGED_BYTES = 2_000
     time.time = moved_time
     main()

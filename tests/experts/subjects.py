@@ -3,7 +3,7 @@
 import io
 import random
 
-from barnraise_web.datasets import services as datasets
+from barnraise_web.projects.datasets import services as datasets
 from tests.samples import prose
 
 

@@ -7,11 +7,11 @@ from django.db.models import Sum
 from django.utils import timezone
 
 from barnraise.routed import RoutedModel
-from barnraise_web import dispatch
+from barnraise_web.coordinator import dispatch
+from barnraise_web.inference.serving.models import Answer, Fee, Strike
+from barnraise_web.inference.serving.paying import price_of
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.services import oversight
-from barnraise_web.serving.models import Answer, Fee, Strike
-from barnraise_web.serving.paying import price_of
 from tests.experts.subjects import GENES
 from tests.factories import work_off
 from tests.splitting.cast import settle_in
@@ -56,7 +56,7 @@ class Asked:
 def asked(base, grow, owner, client_of, small, caller, client, settings, monkeypatch):
     monkeypatch.setattr("barnraise.coordination.hosting.MAX_LODGERS", 0)
     monkeypatch.setattr(
-        "barnraise_web.serving.paying.price_of_answer", lambda _, tokens: 2 * tokens
+        "barnraise_web.inference.serving.paying.price_of_answer", lambda _, tokens: 2 * tokens
     )
     settings.ANSWERS_CHECKED = 1
     sums, genes = grow("sums"), grow("genes", under="Sums")

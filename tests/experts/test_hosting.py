@@ -9,13 +9,14 @@ from barnraise.client import RefusedError
 from barnraise.protocol import work
 from barnraise.protocol.stages import KeptLodger
 from barnraise.routed import RoutedModel
-from barnraise_web import deleting, dispatch
-from barnraise_web.experts.models import Expert
+from barnraise_web.coordinator import dispatch
+from barnraise_web.deletion.projects import delete_run
+from barnraise_web.inference.experts.models import Expert
+from barnraise_web.inference.serving import texts
+from barnraise_web.inference.serving.models import Answer, Fee, Service
+from barnraise_web.inference.serving.selectors import hosts_of, keepers_of
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.services import oversight
-from barnraise_web.serving import texts
-from barnraise_web.serving.models import Answer, Fee, Service
-from barnraise_web.serving.selectors import hosts_of, keepers_of
 from tests.e2e.splitting import memory_for_half
 from tests.experts.subjects import BARNS, GENES, SUMS
 from tests.factories import api_client, api_token, work_off
@@ -31,7 +32,7 @@ __all__ = ["small"]
 @pytest.fixture(autouse=True)
 def _lodgers_chosen_each_time(monkeypatch):
     for name in ("_CHOOSING_SECONDS", "_SECONDS_FOR_EACH"):
-        monkeypatch.setattr(f"barnraise_web.serving.lodgers.{name}", 0)
+        monkeypatch.setattr(f"barnraise_web.inference.serving.lodgers.{name}", 0)
 
 
 @pytest.fixture
@@ -199,6 +200,6 @@ def test_no_expert_is_lost_to_a_busy_small_or_stalling_device_or_its_own_project
     last = begin(caller, base, GENES)
     client.force_login(owner)
     assert "Its tree of experts" in client.get(f"/runs/{base.pk}/delete/").text
-    deleting.delete_run(owner, base.pk)
+    delete_run(owner, base.pk)
     assert Answer.objects.get(pk=last.pk).ending == "failure"
     assert Service.objects.values_list("run", "expert_of").get() == (sums.run, None)

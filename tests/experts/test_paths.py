@@ -15,12 +15,12 @@ from barnraise.client import RefusedError
 from barnraise.data.shards import read_shard
 from barnraise.protocol import work
 from barnraise.routed import RoutedModel
-from barnraise_web import deleting
-from barnraise_web.aggregation import graphing
-from barnraise_web.aggregation import modules as module_jobs
-from barnraise_web.aggregation.measuring import is_finite
-from barnraise_web.keeping.inventory import named_by
-from barnraise_web.publishing.wholes import WholeCard
+from barnraise_web.deletion.projects import delete_run
+from barnraise_web.exports.wholes import WholeCard
+from barnraise_web.jobs import graphing
+from barnraise_web.jobs import modules as module_jobs
+from barnraise_web.jobs.measuring import is_finite
+from barnraise_web.ops.retention.inventory import named_by
 from barnraise_web.runs.models import Module, Run
 from barnraise_web.runs.selectors.heals import origins_of
 from barnraise_web.runs.selectors.lineage import Lineage
@@ -252,9 +252,7 @@ def test_a_merge_is_done_again_if_its_module_has_moved_meanwhile(whole, monkeypa
 def test_a_path_is_rolled_back_for_its_own_step_and_not_for_others(whole, monkeypatch):
     path, device, losses = whole.parts[0], Volunteer(), iter([20, 20, 90, 20])
     for module in ("merging", "modules"):
-        monkeypatch.setattr(
-            f"barnraise_web.aggregation.{module}.check_loss", lambda *_: next(losses)
-        )
+        monkeypatch.setattr(f"barnraise_web.jobs.{module}.check_loss", lambda *_: next(losses))
     work_on(path, device)
     before = module_hashes(whole)
     assert fresh(path).newest.rollbacks == 0
@@ -275,7 +273,7 @@ def test_new_rows_void_no_lease_and_withdrawn_text_leaves_every_path(whole, owne
     def turned(router, *_):
         return type(router)(np.roll(router.profiles, 1, 1), np.roll(router.biases, 1), 4, 8)
 
-    monkeypatch.setattr("barnraise_web.aggregation.routing.reroute", turned)
+    monkeypatch.setattr("barnraise_web.jobs.routing.reroute", turned)
     monkeypatch.setattr("barnraise.coordination.paths._LAST_REROUTING", 0)
     old = first.training_shards.get()
     work_off()
@@ -324,7 +322,7 @@ def test_the_whole_is_steered_hidden_and_deleted_as_one(whole, owner, client_of,
             refused(whole.pk)
     api.cancel(whole.pk)
     assert states() == {("cancelled", "private")}
-    deleting.delete_run(owner, whole.pk)
+    delete_run(owner, whole.pk)
     assert not Run.objects.exists()
 
 

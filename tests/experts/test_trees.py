@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from barnraise.cli.results import app
 from barnraise.client import RefusedError
 from barnraise.routed import RoutedModel
-from barnraise_web import deleting
+from barnraise_web.deletion.projects import delete_run
 from barnraise_web.infra.rates import Rate
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.lineage import Lineage
@@ -148,7 +148,7 @@ def test_children_outlive_a_hidden_or_deleted_parent_and_share_the_bases_taint(
     oversight.set_access(stranger, middle.run, "private")
     seen = client_of(factories.make_user()).tree(base.pk).info().experts
     assert [(e.subject, e.under) for e in seen] == [("Sums", None), ("Barns", None)]
-    deleting.delete_run(stranger, middle.run)
+    delete_run(stranger, middle.run)
     experts = client_of(owner).tree(base.pk).info().experts
     assert [(e.subject, e.under) for e in experts] == [("Sums", None), ("Barns", "Sums")]
     heals.heal_by_choice(owner, base.pk, [], (None, None), bar=False)

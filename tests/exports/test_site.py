@@ -17,7 +17,7 @@ from barnraise.data.zipping import zip_folder
 from barnraise.protocol.errors import BarnraiseError, RefusedError
 from barnraise.protocol.log import plan_digest
 from barnraise.protocol.recipe import parse_recipe
-from barnraise_web.datasets.services import add_file
+from barnraise_web.projects.datasets.services import add_file
 from barnraise_web.runs.models import Preparation, Run
 from barnraise_web.runs.selectors.prompts import samples_of
 from barnraise_web.runs.services import budgets, creating

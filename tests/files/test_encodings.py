@@ -13,7 +13,7 @@ from tests.data.test_tables import GRID, as_workbook
 from tests.data.test_text import CZECH, TEXT, zip_with_unmarked_name
 from tests.factories import work_off
 
-migration = import_module("barnraise_web.datasets.migrations.0004_record_encodings")
+migration = import_module("barnraise_web.projects.datasets.migrations.0004_record_encodings")
 
 
 def test_the_page_asks_for_the_encoding_with_samples_and_then_for_the_rows(

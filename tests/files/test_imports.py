@@ -5,8 +5,8 @@ import ipaddress
 import pytest
 
 from barnraise.protocol.errors import RefusedError
-from barnraise_web.datasets.services import fetch_file
 from barnraise_web.infra.outbound import is_allowed
+from barnraise_web.projects.datasets.services import fetch_file
 from barnraise_web.projects.models import Project
 from tests.factories import work_off
 from tests.servers import COMMIT

@@ -7,10 +7,10 @@ import pytest
 from django.test import Client
 
 from barnraise.protocol.sources import Layout
-from barnraise_web.datasets import surveys
-from barnraise_web.datasets.services import add_file
-from barnraise_web.datasets.survey_child import Answer
 from barnraise_web.infra.models import Job
+from barnraise_web.projects.datasets import surveys
+from barnraise_web.projects.datasets.services import add_file
+from barnraise_web.projects.datasets.survey_child import Answer
 from tests.data.test_archives import as_zip, picture
 from tests.factories import Volunteer, api_client, api_token, work_off
 

@@ -16,10 +16,10 @@ from barnraise.client import uploading
 from barnraise.client.transport import Transport
 from barnraise.protocol.errors import RefusedError, UnreachableError
 from barnraise.protocol.messages import Blob
-from barnraise_web.datasets import uploads
-from barnraise_web.datasets.models import Upload
-from barnraise_web.datasets.tasks import tend_files
-from barnraise_web.infra.shelves import shelf
+from barnraise_web.infra.storage import shelf
+from barnraise_web.projects.datasets import uploads
+from barnraise_web.projects.datasets.models import Upload
+from barnraise_web.projects.datasets.tasks import tend_files
 
 TEXT = b"".join(b"Line %d of the notes.\n" % number for number in range(5_000))
 DIGEST = hashlib.sha256(TEXT).hexdigest()

@@ -7,8 +7,8 @@ from django.utils import timezone
 
 from barnraise_web.infra.blobs import all_entries
 from barnraise_web.infra.models import Job
-from barnraise_web.keeping import collecting
-from barnraise_web.keeping.inventory import all_named
+from barnraise_web.ops.retention import collecting
+from barnraise_web.ops.retention.inventory import all_named
 from tests.factories import make_run, take_leases, work_off
 
 

@@ -13,7 +13,7 @@ def main(target):
     from django.test.utils import setup_test_environment
 
     from barnraise_web.infra import child
-    from barnraise_web.keeping.backups.taking import back_up
+    from barnraise_web.ops.backups.taking import back_up
     from tests.factories import Volunteer, make_project, make_user
     from tests.keeping.history import advance, make_short_run
 
@@ -23,7 +23,7 @@ def main(target):
     setup_test_environment()
     with (
         mock.patch("barnraise_web.infra.children._run", in_process),
-        mock.patch("barnraise_web.aggregation.preparing.try_out", return_value=("", None)),
+        mock.patch("barnraise_web.jobs.preparing.try_out", return_value=("", None)),
     ):
         run = make_short_run(make_project(make_user()), steps=6, trust={"audits": False})
     advance(run, 2, [device := Volunteer()])

@@ -16,14 +16,14 @@ from filelock import FileLock
 
 from barnraise.protocol.errors import BarnraiseError
 from barnraise_web.accounts.models import Letter, User
-from barnraise_web.deleting import delete_run
+from barnraise_web.deletion.projects import delete_run
 from barnraise_web.infra import identity
 from barnraise_web.infra.blobs import Store
 from barnraise_web.infra.models import Identity
-from barnraise_web.keeping.backups import restoring, rows, schema, taking
-from barnraise_web.keeping.backups.folder import Backup
-from barnraise_web.keeping.backups.restoring import restore
-from barnraise_web.keeping.backups.taking import back_up
+from barnraise_web.ops.backups import restoring, rows, schema, taking
+from barnraise_web.ops.backups.folder import Backup
+from barnraise_web.ops.backups.restoring import restore
+from barnraise_web.ops.backups.taking import back_up
 from barnraise_web.runs.models import Hold, Run
 from barnraise_web.runs.services import lifecycle
 from barnraise_web.runs.services.files import delete_file

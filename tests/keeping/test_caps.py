@@ -8,9 +8,10 @@ from django.db import OperationalError
 
 from barnraise.protocol.errors import RefusedError
 from barnraise_web.credit.models import Award
-from barnraise_web.datasets.services import add_file
-from barnraise_web.keeping import caps, collecting, middleware, stored, traffic
-from barnraise_web.keeping.models import Stock, Traffic
+from barnraise_web.ops.retention import caps, collecting, middleware, traffic
+from barnraise_web.ops.retention.models import Stock, Traffic
+from barnraise_web.projects import quotas
+from barnraise_web.projects.datasets.services import add_file
 from barnraise_web.runs.services import lifecycle
 from barnraise_web.runs.services.files import delete_file
 from tests.factories import Volunteer, api_client, api_token, make_user
@@ -38,7 +39,7 @@ def test_a_run_shortens_its_history_near_a_storage_cap_and_waits_at_it(run, sett
     assert "so the run is keeping less history" in client.get(run.get_absolute_url()).text
     for _ in range(2):  # The second waits to see what the first has freed.
         caps.relieve_storage()
-    settings.RUN_STORAGE_BYTES, settings.SITE_STORAGE_BYTES = 0, used + stored.file_bytes()
+    settings.RUN_STORAGE_BYTES, settings.SITE_STORAGE_BYTES = 0, used + quotas.file_bytes()
     assert (minded(run)[0], run.kept_from) == ("paused", 6)
     assert client.get(run.get_absolute_url()).text.count("The site has reached its cap") == 1
     with pytest.raises(RefusedError, match="until there is room"):
@@ -52,7 +53,7 @@ def test_uploads_count_at_once_and_stop_at_the_sites_cap(project, settings):
     def upload(letter):
         return add_file(project.owner, project, f"{letter}.txt", io.BytesIO(letter.encode() * 600))
 
-    settings.SITE_STORAGE_BYTES = stored.site_bytes() + 1_000
+    settings.SITE_STORAGE_BYTES = quotas.site_bytes() + 1_000
     first = upload("a")
     with pytest.raises(RefusedError, match="400 B is left under the site's cap"):
         upload("b")
@@ -65,7 +66,7 @@ def test_no_history_goes_for_a_cap_that_uploads_alone_fill(run, settings):
     advance(run, 7, [Volunteer()])
     Award.objects.update(settled=True)
     collecting.collect(run.store.name)
-    for cap, is_cut in ((stored.file_bytes(), False), (stored.site_bytes(), True)):
+    for cap, is_cut in ((quotas.file_bytes(), False), (quotas.site_bytes(), True)):
         settings.SITE_STORAGE_BYTES = cap
         caps.relieve_storage()
         run.refresh_from_db()

@@ -5,21 +5,21 @@ from django.utils import timezone
 
 from barnraise.coordination.audits import Cause
 from barnraise.protocol.errors import RefusedError
+from barnraise_web.audits.selectors import replay_of
+from barnraise_web.audits.services import challenges
+from barnraise_web.audits.services.drawing import open_audit
+from barnraise_web.audits.services.searches import drop_audits
 from barnraise_web.credit.models import Award
 from barnraise_web.infra.blobs import Store
 from barnraise_web.infra.models import Job
-from barnraise_web.keeping import collecting, retention
-from barnraise_web.keeping.backups.holding import holding
-from barnraise_web.keeping.models import Allowance, Stock
-from barnraise_web.keeping.stored import site_bytes
+from barnraise_web.ops.backups.holding import holding
+from barnraise_web.ops.retention import collecting, retention
+from barnraise_web.ops.retention.models import Allowance, Stock
+from barnraise_web.projects.quotas import site_bytes
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.selectors.versions import route_to_head, sum_for
 from barnraise_web.runs.services import heals
 from barnraise_web.runs.services.locking import locked
-from barnraise_web.trust.selectors import replay_of
-from barnraise_web.trust.services import challenges
-from barnraise_web.trust.services.drawing import open_audit
-from barnraise_web.trust.services.searches import drop_audits
 from tests.factories import Volunteer, make_user, work_off
 from tests.keeping.history import advance, collect_all, hours_later, named, stored
 

@@ -10,9 +10,9 @@ from django.db.backends.utils import CursorWrapper
 from django.utils import timezone
 
 from barnraise.protocol import work
-from barnraise_web import dispatch
 from barnraise_web.accounts.models import Device, User
-from barnraise_web.aggregation.forking import fork
+from barnraise_web.coordinator import dispatch
+from barnraise_web.jobs.forking import fork
 from barnraise_web.runs.models import Participant
 from tests.factories import HARDWARE
 

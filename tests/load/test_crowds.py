@@ -12,13 +12,13 @@ from barnraise.coordination import seats
 from barnraise.coordination.seats import SEATS, Seat
 from barnraise.protocol import work
 from barnraise.protocol.sockets import Wake
-from barnraise_web import placing
 from barnraise_web.accounts import presence
+from barnraise_web.audits.services.errands import keep_errands_moving
+from barnraise_web.coordinator import run_choice
 from barnraise_web.infra import events
 from barnraise_web.runs.selectors.progress import seated
 from barnraise_web.runs.services.locking import announce
 from barnraise_web.runs.services.seats import claim_turn
-from barnraise_web.trust.services.errands import keep_errands_moving
 from tests.factories import Volunteer, make_run, work_off
 from tests.load.crowds import ask, counting, make_devices, make_twins, place
 
@@ -63,7 +63,7 @@ def test_a_request_weighs_only_a_few_of_many_runs(run, monkeypatch):
         device.participations.all().delete()
         return cost
 
-    make_twins(run, placing.MOST_WEIGHED)
+    make_twins(run, run_choice.MOST_WEIGHED)
     few = cost_of_a_newcomer()
     twins = make_twins(run, 10)
     assert cost_of_a_newcomer() == few

@@ -17,7 +17,7 @@ from barnraise_web.asgi import application
 from barnraise_web.infra import outages
 from barnraise_web.infra.admission import Admission, NoRoomError, Urgency
 from barnraise_web.infra.handler import PooledHandler
-from barnraise_web.infra.shelves.base import StorageAwayError
+from barnraise_web.infra.storage.base import StorageAwayError
 
 pytestmark = pytest.mark.django_db(transaction=True)
 PATIENCE = 30
@@ -89,7 +89,9 @@ def test_bugs_are_no_outages():
 
 async def test_once_no_connection_is_to_be_had_nobody_waits_for_one(monkeypatch):
     monkeypatch.setattr("barnraise_web.infra.handler._DATABASE_REST_SECONDS", 3_600)
-    monkeypatch.setattr("barnraise_web.gate.require_bearer", raising(from_database(PoolTimeout())))
+    monkeypatch.setattr(
+        "barnraise_web.api.body_limits.require_bearer", raising(from_database(PoolTimeout()))
+    )
     assert (await request("/api/v1/device/staged/", "PUT", size=2_000_000))[0] == 503
     status, headers, body = await request("/")
     assert (status, headers["content-type"]) == (503, b"text/html; charset=utf-8")
@@ -137,7 +139,7 @@ async def test_uploads_go_first_and_those_who_give_up_lose_no_place():
 
 @pytest.mark.parametrize("error", [NoRoomError(), from_database(psycopg.OperationalError())])
 async def test_a_socket_is_told_to_come_back_later(error, monkeypatch):
-    monkeypatch.setattr("barnraise_web.live.devices.bearer_of", raising(error))
+    monkeypatch.setattr("barnraise_web.api.sockets.devices.bearer_of", raising(error))
     scope = {"type": "websocket", "path": "/ws/device/", "headers": []}
     socket = ApplicationCommunicator(
         application, scope | {"extensions": {"websocket.http.response": {}}}

@@ -9,11 +9,11 @@ from typer.testing import CliRunner
 from barnraise.cli import scientist
 from barnraise.client import Client
 from barnraise.data.recipes import read_recipe
+from barnraise_web.accounts.teams.models import Team
+from barnraise_web.audits.services.errands import keep_errands_moving
 from barnraise_web.cli.demo import show
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.services import lifecycle
-from barnraise_web.teams.models import Team
-from barnraise_web.trust.services.errands import keep_errands_moving
 from tests.factories import Volunteer, api_client, api_token, make_run, take_leases, work_off
 from tests.samples import STEP_TOKENS, as_toml, prose, recipe_table, write_recipe
 from tests.servers import COMMIT

@@ -3,14 +3,14 @@
 from django.apps import apps
 from django.db import connection
 
-from barnraise_web import deleting
+from barnraise_web.audits.models import Verdict
 from barnraise_web.config.celery import app
 from barnraise_web.credit.selectors import credit_of
+from barnraise_web.deletion.projects import delete_project
 from barnraise_web.infra import jobs
 from barnraise_web.infra.models import Job
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.services import creating
-from barnraise_web.trust.models import Verdict
 from tests.factories import (
     HARDWARE,
     Volunteer,
@@ -84,7 +84,7 @@ def test_an_owner_cannot_cash_in_by_deleting_the_evidence(run, owner):
     cheat.hand_in(cheat.take_lease(steps=1))
     app.tasks["screen"].run()
     assert held_of(owner.pk) > 0
-    deleting.delete_project(owner, run.project, "owner/barn")
+    delete_project(owner, run.project, "owner/barn")
     work_off()
     assert credit_of(owner.pk) == 0
     check_ledger()
@@ -100,7 +100,7 @@ def read_while_it_is_purged(run_id):
 
 def test_a_job_that_is_cut_short_ends_quietly_and_no_other_does(project, owner, caplog):
     jobs.enqueue("doomed", make_run(project, prepare=False).pk)
-    deleting.delete_project(owner, project, "owner/barn")
+    delete_project(owner, project, "owner/barn")
     app.tasks["doomed"].run()
     assert not Job.objects.filter(task="doomed").exists()
     assert not caplog.records

@@ -13,13 +13,13 @@ from django.utils import timezone
 
 from barnraise_web.accounts import mail
 from barnraise_web.accounts.models import Letter
-from barnraise_web.aggregation import merging
 from barnraise_web.config.celery import app
 from barnraise_web.infra import jobs
 from barnraise_web.infra.models import Job
-from barnraise_web.notices import delivering, webhooks
-from barnraise_web.notices.models import Bookmark, Delivery
+from barnraise_web.jobs import merging
 from barnraise_web.projects.models import Action
+from barnraise_web.runs.notices import delivering, webhooks
+from barnraise_web.runs.notices.models import Bookmark, Delivery
 from barnraise_web.runs.services import heals, lifecycle
 from tests.factories import keep_time, make_run, make_user, train_rounds, work_off
 

@@ -9,7 +9,7 @@ from django.urls import Resolver404, URLResolver, get_resolver, reverse
 from django.utils.regex_helper import normalize
 
 from barnraise.protocol.members import ProjectChange
-from barnraise_web import evicting
+from barnraise_web.coordinator import access_changes
 from barnraise_web.projects.models import Project
 from barnraise_web.runs.services import lifecycle, oversight
 from barnraise_web.runs.services.locking import announce
@@ -131,7 +131,7 @@ async def test_whoever_loses_access_stops_hearing(project, run, owner, stranger)
     member, device = await call(cookie)(stranger), await call(Volunteer)(stranger)
     operator = await call(make_user)(is_staff=True)
     async with connected(path) as nobodys, connected(path, **member) as members:
-        await call(evicting.change_project)(owner, project, ProjectChange(private=True))
+        await call(access_changes.change_project)(owner, project, ProjectChange(private=True))
         assert "closed" in await nobodys.hear()
         assert await members.hear() == {"type": "changed"}
         await project.members.all().adelete()

@@ -13,16 +13,16 @@ from django.utils import timezone
 from prometheus_client.parser import text_string_to_metric_families
 
 from barnraise.protocol.errors import BarnraiseError
-from barnraise_web import deleting
-from barnraise_web.aggregation import tasks
 from barnraise_web.config import backends
 from barnraise_web.config.celery import app
+from barnraise_web.deletion.projects import clear
 from barnraise_web.infra.models import Identity, Job
-from barnraise_web.keeping import caps, collecting
-from barnraise_web.keeping.models import Stock, Traffic
-from barnraise_web.keeping.traffic import this_month
-from barnraise_web.monitoring import readiness, selectors, storage
-from barnraise_web.monitoring.tallies import Tallies
+from barnraise_web.jobs import tasks
+from barnraise_web.ops.monitoring import readiness, selectors, storage
+from barnraise_web.ops.monitoring.tallies import Tallies
+from barnraise_web.ops.retention import caps, collecting
+from barnraise_web.ops.retention.models import Stock, Traffic
+from barnraise_web.ops.retention.traffic import this_month
 from barnraise_web.projects.oversight import log
 from barnraise_web.runs.models import Run
 from tests import factories
@@ -100,7 +100,7 @@ def test_another_databases_storage_is_not_ready_and_loses_nothing(client, projec
     assert failed_checks(client) == []
     Identity.objects.all().delete()
     assert failed_checks(client) == ["identity"]
-    for delete in (collecting.collect, deleting.clear):
+    for delete in (collecting.collect, clear):
         with pytest.raises(BarnraiseError, match="another database"):
             delete(project.store.name)
     assert not project.store.is_empty()

@@ -6,8 +6,8 @@ import sys
 import pytest
 from django.urls import reverse
 
-from barnraise_web.monitoring.logs import JsonFormatter, TextFormatter
-from barnraise_web.monitoring.redacting import Redactor
+from barnraise_web.ops.monitoring.logs import JsonFormatter, TextFormatter
+from barnraise_web.ops.monitoring.redacting import Redactor
 
 SECRET = "s3cr3tS3CR3T-s3cr3tS3CR3T_s3cr3t"
 LEAKS = [
@@ -78,7 +78,7 @@ def test_the_variables_set_the_form_and_level_and_uncaught_errors_go_to_the_log(
     script = f"""
 import logging.config, threading
 from barnraise_web.config.monitoring import LOGGING
-from barnraise_web.monitoring.logs import log_uncaught_errors
+from barnraise_web.ops.monitoring.logs import log_uncaught_errors
 logging.config.dictConfig(LOGGING)
 log_uncaught_errors()
 logging.getLogger("barnraise_web.any").debug("ours")

@@ -12,9 +12,9 @@ from celery.beat import ScheduleEntry, Scheduler
 from django.db import OperationalError, connection
 
 from barnraise.protocol.work import WorkRequest
-from barnraise_web.aggregation import tasks
 from barnraise_web.config.celery import app
 from barnraise_web.infra import outages
+from barnraise_web.jobs import tasks
 from tests import factories
 
 

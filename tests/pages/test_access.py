@@ -9,22 +9,22 @@ from django.urls import reverse
 
 from barnraise.protocol.recipe import parse_recipe
 from barnraise_web.accounts.models import Device, Token
+from barnraise_web.accounts.teams import services as teams
+from barnraise_web.accounts.teams.models import Team, Teammate
 from barnraise_web.accounts.tokens import hash_token
+from barnraise_web.audits.models import Verdict
 from barnraise_web.credit import services as credit
-from barnraise_web.datasets.models import DataFile
-from barnraise_web.experts import services as experts
-from barnraise_web.experts.models import Expert, Tree
+from barnraise_web.inference.experts import services as experts
+from barnraise_web.inference.experts.models import Expert, Tree
 from barnraise_web.infra.models import Job
-from barnraise_web.notices.models import Webhook
 from barnraise_web.pages.urls import urlpatterns
+from barnraise_web.projects.datasets.models import DataFile
 from barnraise_web.projects.invitations import LIFETIME
 from barnraise_web.projects.models import Invitation, Member, Project, Role
 from barnraise_web.projects.oversight import log
 from barnraise_web.runs.models import Run
+from barnraise_web.runs.notices.models import Webhook
 from barnraise_web.runs.services import creating
-from barnraise_web.teams import services as teams
-from barnraise_web.teams.models import Team, Teammate
-from barnraise_web.trust.models import Verdict
 from tests import factories
 from tests.samples import recipe_table
 

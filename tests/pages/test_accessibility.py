@@ -16,11 +16,11 @@ from playwright.sync_api import sync_playwright
 
 from barnraise.protocol.limits import MAX_NAME_LENGTH
 from barnraise_web.accounts.models import Device, Token, User
-from barnraise_web.datasets.models import DataFile
-from barnraise_web.experts.models import Expert
+from barnraise_web.accounts.teams.models import Team
+from barnraise_web.inference.experts.models import Expert
+from barnraise_web.projects.datasets.models import DataFile
 from barnraise_web.projects.models import Project
 from barnraise_web.runs.models import Run
-from barnraise_web.teams.models import Team
 from tests import factories
 from tests.e2e.browsing import CHROMIUM
 from tests.experts.test_paths import make_whole

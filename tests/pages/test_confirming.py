@@ -6,10 +6,10 @@ from django.db import transaction
 from django.urls import resolve
 
 from barnraise.protocol.recipe import parse_recipe
+from barnraise_web.accounts.teams import services as teams
+from barnraise_web.accounts.teams.models import Team
 from barnraise_web.projects.models import Probe
 from barnraise_web.runs.services import creating
-from barnraise_web.teams import services as teams
-from barnraise_web.teams.models import Team
 from tests import factories
 from tests.pages.test_access import ANSWERS, DOWNLOADS, address, everything
 from tests.samples import recipe_table

@@ -15,11 +15,11 @@ from barnraise.protocol.limits import MAX_FILES, MAX_NAME_LENGTH
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.recipe import parse_recipe
 from barnraise.protocol.wording import short_count
-from barnraise_web import deleting
-from barnraise_web.datasets.models import DataFile
-from barnraise_web.datasets.services import add_file
-from barnraise_web.datasets.surveys import request_missing_surveys
+from barnraise_web.deletion.projects import delete_run
 from barnraise_web.pages.selectors.differences import LABELS
+from barnraise_web.projects.datasets.models import DataFile
+from barnraise_web.projects.datasets.services import add_file
+from barnraise_web.projects.datasets.surveys import request_missing_surveys
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.previews import preview_of
 from barnraise_web.runs.services import creating, lifecycle
@@ -124,7 +124,7 @@ def test_no_two_runs_of_a_project_share_a_name(project, owner):
     first = add(None)
     assert [first.name, add(None).name] == ["Run 1", "Run 2"]
     lifecycle.command(owner, first.pk, "cancel")
-    deleting.delete_run(owner, first.pk)
+    delete_run(owner, first.pk)
     assert add(None).name == "Run 3"
     names = [add(name).name for name in ("Barn", "Barn", "Barn (2)")]
     assert names == ["Barn", "Barn (2)", "Barn (3)"]

@@ -9,12 +9,12 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from barnraise.protocol.members import NewInvitation
-from barnraise_web import deleting
-from barnraise_web.leaving.closing import delete_account
+from barnraise_web.accounts.teams import services as teams
+from barnraise_web.deletion.accounts import delete_account
+from barnraise_web.deletion.projects import delete_project, delete_run
 from barnraise_web.projects import invitations
 from barnraise_web.projects.models import Action, Project, Report
 from barnraise_web.runs.services import lifecycle
-from barnraise_web.teams import services as teams
 from tests import factories
 from tests.visiting import Visitor
 
@@ -82,10 +82,10 @@ def test_the_log_keeps_reports_and_links_to_nothing_deleted(operator, run, owner
     with CaptureQueriesContext(connection) as more:
         assert f"/runs/{run.pk}/trust/" in page.reload().text
     assert len(more) == len(few)
-    deleting.delete_run(owner, run.pk)
+    delete_run(owner, run.pk)
     assert f"run {run.pk}, since deleted" in page.reload().text
     assert f"/runs/{run.pk}/" not in page.reload().text
-    deleting.delete_project(owner, run.project, run.project.path)
+    delete_project(owner, run.project, run.project.path)
     assert "/projects/owner/" not in page.reload().text
 
 

@@ -20,21 +20,21 @@ from django.utils import timezone
 
 from barnraise_web.accounts import presence
 from barnraise_web.accounts.models import Device, User
+from barnraise_web.accounts.teams import services as teams
+from barnraise_web.accounts.teams.models import Team
+from barnraise_web.audits.models import Referee
 from barnraise_web.credit import spending
-from barnraise_web.datasets import services as datasets
 from barnraise_web.devices.models import Agent, Energy
-from barnraise_web.experts import services as experts
+from barnraise_web.inference.experts import services as experts
+from barnraise_web.inference.serving import offering
 from barnraise_web.infra.models import Job
+from barnraise_web.projects.datasets import services as datasets
 from barnraise_web.projects.invitations import LIFETIME
 from barnraise_web.projects.oversight import log
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.access import runs_open_to
 from barnraise_web.runs.selectors.previews import _welcome_devices
 from barnraise_web.runs.services import creating, lifecycle, oversight
-from barnraise_web.serving import offering
-from barnraise_web.teams import services as teams
-from barnraise_web.teams.models import Team
-from barnraise_web.trust.models import Referee
 from tests import factories
 from tests.experts.test_paths import make_whole
 from tests.pages.test_access import ANSWERS, address  # noqa: F401

@@ -3,8 +3,8 @@
 import pytest
 from django.contrib.sessions.models import Session
 
+from barnraise_web.accounts.teams import services as teams
 from barnraise_web.projects.models import Project
-from barnraise_web.teams import services as teams
 from tests.factories import PASSWORD
 from tests.visiting import ORIGIN, Visitor
 

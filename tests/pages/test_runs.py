@@ -12,11 +12,11 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from barnraise_web.exports.archive import zipped
 from barnraise_web.infra.blobs import Store
 from barnraise_web.infra.downloads import Content
 from barnraise_web.pages.selectors.curve import MAX_POINTS, thinned
 from barnraise_web.pages.selectors.report import MAX_CHECKPOINTS, RunReport
-from barnraise_web.publishing.archive import zipped
 from barnraise_web.runs.models import Version
 from barnraise_web.runs.selectors.versions import stored_files
 from barnraise_web.runs.services import lifecycle

@@ -9,8 +9,8 @@ import pytest
 from django.contrib.sessions.models import Session
 from django.core.management import call_command
 
+from barnraise_web.accounts.teams import services as teams
 from barnraise_web.pages.revealing import SHOWN_MINUTES
-from barnraise_web.teams import services as teams
 from tests.factories import PASSWORD
 from tests.visiting import Visitor
 

@@ -11,7 +11,7 @@ from django.urls import reverse
 from barnraise.cli.following import follow
 from barnraise.protocol.recipe import parse_recipe
 from barnraise.protocol.resources import STOPPED, RunInfo, RunState
-from barnraise_web.monitoring.selectors import runs_by_state, stuck_runs
+from barnraise_web.ops.monitoring.selectors import runs_by_state, stuck_runs
 from barnraise_web.pages.urls import urlpatterns
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.oversight import decide_on

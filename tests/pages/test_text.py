@@ -10,11 +10,11 @@ from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.recipe import parse_recipe
 from barnraise.protocol.wording import bytes_apart, numbers_apart
 from barnraise_web.accounts.models import User
-from barnraise_web.datasets import services as datasets
+from barnraise_web.accounts.teams import services as teams
+from barnraise_web.accounts.teams.models import Team
+from barnraise_web.projects.datasets import services as datasets
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.quotas import require_room, storage_used
-from barnraise_web.teams import services as teams
-from barnraise_web.teams.models import Team
 from tests import factories
 from tests.samples import recipe_table
 from tests.visiting import Visitor
@@ -75,9 +75,9 @@ def test_a_name_can_be_in_any_script_but_cannot_mislead(project, owner):
 def test_a_run_whose_stored_name_is_now_refused_opens_after_the_upgrade(run, owner):
     name = MISLEADING[0]
     run.project.runs.update(name=name, recipe=run.recipe | {"name": name})
-    importlib.import_module("barnraise_web.experts.migrations.0002_plain_names").make_plain(
-        apps, None
-    )
+    importlib.import_module(
+        "barnraise_web.inference.experts.migrations.0002_plain_names"
+    ).make_plain(apps, None)
     page = Visitor(owner).open(f"/projects/owner/barn/runs/new/?from={run.pk}")
     assert page.press("Prepare the run").was_redirected
     assert all(each.name.startswith("a\ufffdtxt.exe") for each in run.project.runs.all())

@@ -16,10 +16,10 @@ from django.urls import Resolver404, resolve
 from barnraise.protocol.recipe import parse_recipe
 from barnraise_web.accounts.models import User
 from barnraise_web.credit import spending
+from barnraise_web.inference.serving import offering
 from barnraise_web.projects.models import Project
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.services import creating, lifecycle, oversight
-from barnraise_web.serving import offering
 from tests import factories
 from tests.experts.test_paths import make_whole
 from tests.pages.test_access import ANSWERS, address

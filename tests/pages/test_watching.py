@@ -14,7 +14,6 @@ from django.utils import timezone
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from barnraise_web.pages.selectors import timeline
-from barnraise_web.runs import metric_files
 from barnraise_web.runs.models import Lease, Run
 from barnraise_web.runs.selectors import metrics
 from barnraise_web.runs.selectors.metrics import Traffic
@@ -158,7 +157,7 @@ def test_the_timeline_places_each_lease_and_names_its_outcome(old_run, client, m
 
 
 def test_both_files_have_every_version(old_run, client, monkeypatch, tmp_path):
-    monkeypatch.setattr(metric_files, "VERSIONS_AT_ONCE", 50)
+    monkeypatch.setattr("barnraise_web.exports.metrics.VERSIONS_AT_ONCE", 50)
     run = old_run
     grow(run, 130)
     run.versions.filter(number=1).update(training_loss=float("inf"), cause="=1+1")

@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from barnraise.protocol.peers import Signal
-from barnraise_web.sharing import signalling
+from barnraise_web.devices.peers import signalling
 from tests.factories import Volunteer, make_run, train_rounds, work_off
 from tests.mishaps import damage
 from tests.samples import TINY_MODEL

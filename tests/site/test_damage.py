@@ -6,11 +6,11 @@ import pytest
 from django.core.cache import cache
 
 from barnraise.protocol import work
+from barnraise_web.audits.models import Verdict
 from barnraise_web.config.celery import app
 from barnraise_web.credit.selectors import credit_of
 from barnraise_web.infra.blobs import DamagedBlobError
 from barnraise_web.runs.services import lifecycle
-from barnraise_web.trust.models import Verdict
 from tests.factories import (
     Volunteer,
     content_of,

@@ -17,9 +17,9 @@ from barnraise.models.weights import save_weights
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.recipe import parse_recipe
 from barnraise.protocol.resources import NewBlend
-from barnraise_web import deleting
-from barnraise_web.aggregation import blending
-from barnraise_web.datasets.services import add_file
+from barnraise_web.deletion.projects import delete_run
+from barnraise_web.jobs import blending
+from barnraise_web.projects.datasets.services import add_file
 from barnraise_web.projects.models import Project
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.lineage import Lineage
@@ -156,7 +156,7 @@ def test_fine_tunes_merge_into_a_model_that_knows_both(tuning, owner, project, c
         oversight.set_access(owner, parts[1].pk, access)
         assert client.get(f"/runs/{made['id']}/model/").status_code == code
     with pytest.raises(RefusedError, match="came from it"):
-        deleting.delete_run(owner, parts[0].pk)
+        delete_run(owner, parts[0].pk)
     heals.heal_by_choice(owner, parts[0].pk, [device.owner.username], (None, None), False)
     assert "merged into it" in Lineage(Run.objects.get(pk=made["id"])).taint_of(0)
 

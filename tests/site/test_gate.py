@@ -7,7 +7,7 @@ from asgiref.sync import async_to_sync
 from django.urls import reverse
 
 from barnraise.protocol.files import MAX_PIECE_BYTES
-from barnraise_web.gate import MAX_BODY_BYTES, BodyGate
+from barnraise_web.api.body_limits import MAX_BODY_BYTES, BodyGate
 from tests.factories import Volunteer, api_token
 
 pytestmark = pytest.mark.django_db(transaction=True)

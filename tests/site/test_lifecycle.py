@@ -7,15 +7,15 @@ from barnraise.agent.trainer import Trainer
 from barnraise.coordination.matching import MAX_FAILURES
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.resources import NewProject
+from barnraise_web.audits.services.errands import keep_errands_moving
 from barnraise_web.credit.models import Award
-from barnraise_web.datasets.services import add_file
 from barnraise_web.infra.models import Job
+from barnraise_web.projects.datasets.services import add_file
 from barnraise_web.projects.services import create_project
 from barnraise_web.runs.selectors.overview import status_of
 from barnraise_web.runs.selectors.versions import newest_checkpoint
 from barnraise_web.runs.services.files import delete_file
 from barnraise_web.runs.services.lifecycle import command
-from barnraise_web.trust.services.errands import keep_errands_moving
 from tests.e2e.processes import has_ended, wait_for
 from tests.factories import Volunteer, make_run, make_user, train_rounds, work_off
 

@@ -6,8 +6,8 @@ from barnraise.coordination.divergence import MAX_ROLLBACKS
 from barnraise.protocol.codecs import USUAL
 from barnraise.protocol.methods import METHODS
 from barnraise_web.accounts import presence
-from barnraise_web.aggregation import merging
 from barnraise_web.credit.models import Award
+from barnraise_web.jobs import merging
 from barnraise_web.runs.selectors.overview import status_of
 from barnraise_web.runs.services import lifecycle
 from tests.factories import Volunteer, api_client, make_run, train_rounds, work_off

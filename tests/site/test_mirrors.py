@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from barnraise.agent.folders import Slot
-from barnraise.agent.witness import Witness, accept, refusals_of
+from barnraise.agent.transfers.log_checker import Witness, accept, refusals_of
 from barnraise.cli import mirrors
 from barnraise.client import BarnraiseError, Client
 from barnraise.client.credentials import Credentials, save_credentials

@@ -12,14 +12,14 @@ from django.utils import timezone
 from barnraise.agent.trainer import Trainer
 from barnraise.protocol import work
 from barnraise.protocol.hashing import blob_of
-from barnraise_web.aggregation import screening
-from barnraise_web.aggregation.process import ERRANDS
+from barnraise_web.audits.models import Verdict
 from barnraise_web.config.celery import app
 from barnraise_web.infra import jobs, outages
 from barnraise_web.infra.models import Job
+from barnraise_web.jobs import screening
+from barnraise_web.jobs.process import ERRANDS
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.services import lifecycle
-from barnraise_web.trust.models import Verdict
 from tests.factories import Volunteer, keep_time, make_run, take_leases, train_rounds, work_off
 from tests.mishaps import damage, lose, status
 

@@ -5,9 +5,9 @@ import pytest
 from barnraise.coordination import leases, settings
 from barnraise.protocol import work
 from barnraise_web.accounts import presence
-from barnraise_web.aggregation import merging
+from barnraise_web.coordinator.dispatch import leave
 from barnraise_web.credit.models import Award
-from barnraise_web.dispatch import leave
+from barnraise_web.jobs import merging
 from barnraise_web.runs.models import Participant
 from barnraise_web.runs.selectors.overview import status_of
 from barnraise_web.runs.services import rounds

@@ -8,8 +8,8 @@ from django.utils import timezone
 
 from barnraise.codecs.frame import Frame, FrameWriter, encode_frame
 from barnraise.protocol.codecs import ROUNDED, USUAL
-from barnraise_web.aggregation.screening import screen
 from barnraise_web.credit.models import Award, Balance
+from barnraise_web.jobs.screening import screen
 from barnraise_web.runs.models import Lease
 from tests.factories import Volunteer, leaderboard, train_rounds, work_off
 from tests.samples import STEP_TOKENS

@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from barnraise.agent import orders
-from barnraise.agent.station import Station
+from barnraise.agent.training.station import Station
 from barnraise.protocol import work
 from barnraise.protocol.hatch import Hatch
 from barnraise.protocol.stages import Holding, KeptLodger, LinkMeasure, StageOffer

@@ -6,13 +6,13 @@ from barnraise.codecs.frame import Frame, encode_frame
 from barnraise.coordination import audits
 from barnraise.coordination.stage_memory import StageLoad
 from barnraise_web.accounts import presence
+from barnraise_web.audits.models import Verdict
 from barnraise_web.credit.models import Award
 from barnraise_web.credit.services import worth_of
 from barnraise_web.credit.shares import shares_in
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.selectors.overview import status_of
 from barnraise_web.runs.services import oversight
-from barnraise_web.trust.models import Verdict
 from tests.e2e.splitting import memory_for_half
 from tests.factories import make_run, make_user, work_off
 from tests.splitting.cast import crew_round, settle_in

@@ -5,14 +5,14 @@ from django.db.models import Sum
 from django.utils import timezone
 
 from barnraise.agent import orders
-from barnraise_web import deleting
 from barnraise_web.credit import spending
 from barnraise_web.credit.models import Purse, Score
+from barnraise_web.deletion.projects import delete_run
+from barnraise_web.devices.peers.members import linkable
+from barnraise_web.inference.serving import answers, offering, paying
+from barnraise_web.inference.serving.models import Answer, Fee, FreeAnswer, Service
+from barnraise_web.inference.serving.selectors import hosts_of
 from barnraise_web.runs.services import lifecycle, oversight
-from barnraise_web.serving import answers, offering, paying
-from barnraise_web.serving.models import Answer, Fee, FreeAnswer, Service
-from barnraise_web.serving.selectors import hosts_of
-from barnraise_web.sharing.members import linkable
 from tests.e2e.splitting import memory_for_half
 from tests.factories import api_client, api_token, make_user, train_rounds, work_off
 from tests.splitting.cast import settle_in
@@ -112,7 +112,7 @@ def test_deleting_a_run_gives_deposits_back(run, owner, hosts, client):
     settle_in(hosts)
     caller = ask(run, client)
     assert purses()[caller.pk] < 10_000
-    deleting.delete_run(owner, run.pk)
+    delete_run(owner, run.pk)
     assert purses()[caller.pk] == 10_000
 
 

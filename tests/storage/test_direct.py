@@ -6,13 +6,13 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from barnraise.agent import courier
+from barnraise.agent.transfers import uploader
 from barnraise.client.transport import Transport
 from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.work import Receipt
 from barnraise_web.devices import staging, tasks
 from barnraise_web.infra.rates import Rate
-from barnraise_web.infra.shelves import bucket, shelf
+from barnraise_web.infra.storage import bucket, shelf
 from tests.factories import Volunteer, content_of
 
 ONCE = {"If-None-Match": "*"}
@@ -65,10 +65,10 @@ def test_transfers_go_straight_if_they_can_and_else_through_the_site(
     assert blob_of(tmp_path / "shard") == blob
     assert set(site.egress) == {(run.store.name, blob.size - 100)}
 
-    monkeypatch.setattr(courier, "_FIRST_PIECE_BYTES", len(update) // 3)
+    monkeypatch.setattr(uploader, "_FIRST_PIECE_BYTES", len(update) // 3)
     site.storage._failed_at = -1e9
     report = {"start": lease.start.hash, "steps": 1, "loss": 1, "seconds": 1}
-    sender = courier.Courier(site, None, lambda _: None)
+    sender = uploader.Courier(site, None, lambda _: None)
     receipt = sender.send(f"leases/{lease.id}/update/", Receipt, update, **report)
     assert run.store.read(receipt.hash) == update
     assert site.carried == (0 if is_direct else blob.size - 100 + len(update))

@@ -8,11 +8,11 @@ from django.utils import timezone
 from barnraise.protocol.files import NewUpload
 from barnraise.protocol.hashing import blob_of
 from barnraise_web.config.celery import app
-from barnraise_web.datasets import uploads
 from barnraise_web.infra import jobs
 from barnraise_web.infra.models import Job
-from barnraise_web.infra.shelves import shelf
+from barnraise_web.infra.storage import shelf
 from barnraise_web.projects import quotas
+from barnraise_web.projects.datasets import uploads
 from barnraise_web.runs.models import Question
 from barnraise_web.runs.services import questions
 from tests.factories import Volunteer, make_run, work_off

@@ -12,7 +12,7 @@ from django.utils import timezone
 from barnraise.protocol.hashing import blob_of
 from barnraise_web.devices import tasks
 from barnraise_web.infra.blobs import DamagedBlobError, StorageAwayError, Store, all_entries
-from barnraise_web.infra.shelves import bucket, copies, shelf
+from barnraise_web.infra.storage import bucket, copies, shelf
 
 RUN, INNER, OTHER = Store("run-1"), Store("run-1/audit-1"), Store("run-10")
 ABSENT = "0" * 64

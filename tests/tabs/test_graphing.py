@@ -1,6 +1,6 @@
 """Which runs have their graphs exported."""
 
-from barnraise_web.aggregation import graphing
+from barnraise_web.jobs import graphing
 from tests import factories
 from tests.samples import TINY_MODEL
 

@@ -18,9 +18,9 @@ from barnraise.agent.errors import TrainerError
 from barnraise.agent.folders import Slot
 from barnraise.agent.group import leader
 from barnraise.agent.group.forming import gather_here
+from barnraise.agent.limits.rations import Capacity
 from barnraise.agent.machine.units import processor
-from barnraise.agent.rations import Capacity
-from barnraise.agent.replica import Replica
+from barnraise.agent.training.replica import Replica
 from barnraise.codecs.frame import shapes_of
 from barnraise.coordination.memory import Fit
 from barnraise.data.shards import FIRST, MUTED, write_shard

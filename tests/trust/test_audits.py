@@ -4,10 +4,10 @@ import pytest
 
 from barnraise.protocol import work
 from barnraise_web.accounts.models import Device
+from barnraise_web.audits.models import Audit, Referee, Verdict
+from barnraise_web.audits.services import verdicts
 from barnraise_web.credit.selectors import credit_of
 from barnraise_web.runs.selectors.lineage import Lineage
-from barnraise_web.trust.models import Audit, Referee, Verdict
-from barnraise_web.trust.services import verdicts
 from tests.factories import (
     HARDWARE,
     Volunteer,

@@ -10,9 +10,9 @@ from barnraise.coordination.shares import Author, cap_shares
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.work import TAB
 from barnraise_web.accounts.models import Device
+from barnraise_web.audits.models import Referee, Verdict
+from barnraise_web.audits.services import errands, referees
 from barnraise_web.pages.selectors.trust import TrustReport
-from barnraise_web.trust.models import Referee, Verdict
-from barnraise_web.trust.services import errands, referees
 from tests.accounts.browsers import Browser
 from tests.factories import Volunteer, make_user, take_leases, work_off
 from tests.trust.cast import Cheat, crew, play

@@ -9,10 +9,10 @@ from django.apps import apps
 
 from barnraise.data.shards import TOKEN, read_shard
 from barnraise.models.tensor_files import TensorFile
-from barnraise_web.aggregation import healing, merging
 from barnraise_web.credit.selectors import credit_of
-from barnraise_web.datasets.services import add_file
 from barnraise_web.infra.models import Job
+from barnraise_web.jobs import healing, merging
+from barnraise_web.projects.datasets.services import add_file
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.services import lifecycle

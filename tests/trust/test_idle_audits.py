@@ -6,9 +6,9 @@ import pytest
 
 from barnraise.coordination.audits import Cause, Draw
 from barnraise.protocol import work
+from barnraise_web.audits.models import Verdict
 from barnraise_web.credit.selectors import credit_of
 from barnraise_web.runs.selectors.lineage import Lineage
-from barnraise_web.trust.models import Verdict
 from tests.accounts.browsers import Browser
 from tests.factories import (
     HARDWARE,

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from barnraise.models.weights import save_weights
-from barnraise_web.aggregation import healing
+from barnraise_web.jobs import healing
 from barnraise_web.runs.models import Run
 from tests.factories import work_off
 from tests.mishaps import altered, damage, lose, noise, one_nan, status

@@ -4,10 +4,10 @@ import pytest
 import torch
 from django.test import Client
 
+from barnraise_web.audits.models import Verdict
 from barnraise_web.credit import spending
 from barnraise_web.credit.models import Purse
 from barnraise_web.runs.models import Run
-from barnraise_web.trust.models import Verdict
 from tests.factories import Volunteer, api_client, api_token, make_run, make_user, work_off
 from tests.splitting.cast import settle_in
 from tests.splitting.conftest import small
@@ -124,7 +124,7 @@ def test_a_tainted_checkpoint_is_not_served(run, scientist, small):
 
 def test_a_served_fork_pays_for_the_work_from_before_it(run, scientist, small, monkeypatch):
     # An answer that ends early costs so little that lots decide who gets it.
-    monkeypatch.setattr("barnraise_web.serving.paying.price_of_answer", lambda *_: 600)
+    monkeypatch.setattr("barnraise_web.inference.serving.paying.price_of_answer", lambda *_: 600)
     play(run, 2, [before := Volunteer()])
     fork = fork_of(scientist, run, 2)
     cancel(scientist, run)

@@ -3,8 +3,8 @@
 import pytest
 from django.test import Client
 
+from barnraise_web.audits.models import Verdict
 from barnraise_web.projects.models import Action, Report
-from barnraise_web.trust.models import Verdict
 from tests.factories import Volunteer, api_client, make_run, make_user
 from tests.trust.cast import Cheat, play
 

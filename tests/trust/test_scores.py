@@ -5,9 +5,9 @@ import torch
 
 from barnraise.coordination.scores import Score, is_odd
 from barnraise.protocol import work
+from barnraise_web.audits.models import Audit, Verdict
 from barnraise_web.credit.selectors import credit_of
 from barnraise_web.runs.selectors.lineage import Lineage
-from barnraise_web.trust.models import Audit, Verdict
 from tests.factories import Volunteer, do_errands, make_run, take_leases, work_off
 from tests.trust.cast import Cheat, check_ledger, crew, finish, play
 
@@ -95,7 +95,7 @@ def test_an_odd_score_alone_costs_an_honest_device_nothing(project, chance, monk
 
 
 def test_a_site_that_falls_behind_still_compares_updates_and_finishes(project, chance, monkeypatch):
-    monkeypatch.setattr("barnraise_web.aggregation.scoring._MOST_OPERATIONS_BEHIND", 0)
+    monkeypatch.setattr("barnraise_web.jobs.scoring._MOST_OPERATIONS_BEHIND", 0)
     run = make_run(project, steps=12, method={"lease_steps": 4})
     chance(0.0, scored=True)
     play(run, 1, devices := crew(3))

@@ -9,13 +9,13 @@ from django.db import connection
 
 from barnraise.coordination.verdicts import Distance, Finding
 from barnraise.protocol.errors import RefusedError
+from barnraise_web.audits.models import Verdict
+from barnraise_web.audits.services import closing, verdicts
 from barnraise_web.credit import services as credit
 from barnraise_web.credit.models import Award
 from barnraise_web.credit.selectors import credit_of
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.services.locking import locked
-from barnraise_web.trust.models import Verdict
-from barnraise_web.trust.services import closing, verdicts
 from tests.credit.earning import check_sums
 from tests.factories import Volunteer, api_client, api_token, make_user, take_leases, work_off
 from tests.trust.cast import Cheat, crew, held_of, play

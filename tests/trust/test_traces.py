@@ -5,8 +5,8 @@ import pytest
 
 from barnraise.codecs.frame import Frame, encode_frame
 from barnraise.protocol.traces import TRACED_VALUES, split_rows, with_rows
+from barnraise_web.audits.models import Audit, Verdict
 from barnraise_web.credit.models import Award
-from barnraise_web.trust.models import Audit, Verdict
 from tests.factories import make_run
 from tests.trust.cast import check_ledger, crew, play
 

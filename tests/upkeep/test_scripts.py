@@ -9,8 +9,8 @@ import zipfile
 
 import pytest
 
-from barnraise_web.installing import scripts
-from barnraise_web.installing.wheel import WHEEL_NAME
+from barnraise_web.ops.installer import scripts
+from barnraise_web.ops.installer.wheel import WHEEL_NAME
 
 TOOLS = "sh curl uname mkdir mktemp rm cut sha256sum tail gzip chmod dirname"
 UV = """#!/bin/sh

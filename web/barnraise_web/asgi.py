@@ -7,12 +7,12 @@ from django.conf import settings
 from django.contrib.staticfiles.finders import AppDirectoriesFinder
 from servestatic import ServeStaticASGI
 
-from barnraise_web.gate import BodyGate
+from barnraise_web.api.body_limits import BodyGate
+from barnraise_web.api.sockets.routing import sockets
 from barnraise_web.infra import open_files
 from barnraise_web.infra.handler import PooledHandler, Refusing
 from barnraise_web.infra.isolation import ISOLATING_HEADERS
-from barnraise_web.live.routing import sockets
-from barnraise_web.monitoring.requests import count_request
+from barnraise_web.ops.monitoring.requests import count_request
 
 
 def _isolate(headers: Headers, path: str, url: str) -> None:

@@ -22,14 +22,14 @@ def public_key(request: HttpRequest) -> HttpResponse:
 
 handler500 = "barnraise_web.infra.overload.server_error"
 urlpatterns = [
-    path("", include("barnraise_web.monitoring.urls")),
+    path("", include("barnraise_web.ops.monitoring.urls")),
     path("signing-key.pem", public_key, name="public_key"),
-    path("", include("barnraise_web.hub.urls")),
+    path("", include("barnraise_web.api.hub.urls")),
     path("api/v1/", include("barnraise_web.api.urls")),
-    path("v1/", include("barnraise_web.completions.urls")),
+    path("v1/", include("barnraise_web.api.completions.urls")),
     path("accounts/oidc/<provider_id>/login/", oidc.login, name="openid_connect_login"),
     path("accounts/", include("allauth.urls")),
     path("admin/", admin.site.urls),
-    path("", include("barnraise_web.installing.urls")),
+    path("", include("barnraise_web.ops.installer.urls")),
     path("", include("barnraise_web.pages.urls")),
 ]

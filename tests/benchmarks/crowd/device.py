@@ -11,8 +11,9 @@ from urllib.parse import urlencode, urlsplit
 from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed, WebSocketException
 
-from barnraise.agent import courier, liaison, loop
-from barnraise.agent.backoff import Backoff
+from barnraise.agent import loop
+from barnraise.agent.transfers import check_in, uploader
+from barnraise.agent.transfers.backoff import Backoff
 from barnraise.client.transport import PATIENCE_SECONDS
 from barnraise.protocol import sockets, work
 from barnraise.protocol.devices import CheckIn, EnergyUsed
@@ -82,7 +83,7 @@ class Device:
     async def _keep_in_touch(self):
         """After each welcome, for its energy, and in place of heartbeats while it has no socket."""
         await self._called.wait()
-        seconds = random.uniform(0, liaison._ENERGY_SECONDS)
+        seconds = random.uniform(0, check_in._ENERGY_SECONDS)
         while True:
             self._called.clear()
             await self._call("check-in", "POST", "device/check-in/", self._check_in)
@@ -90,7 +91,7 @@ class Device:
             await _wait(
                 self._called, seconds if self.connected else self._world.shape.heartbeat_seconds
             )
-            seconds = liaison._ENERGY_SECONDS
+            seconds = check_in._ENERGY_SECONDS
 
     def _check_in(self):
         training = self._replica and self.answered.is_set()
@@ -148,7 +149,7 @@ class Device:
 
     async def _hand_in(self, lease, seconds):
         frame = self._world.frame(lease.codec)
-        assert len(frame) <= courier._FIRST_PIECE_BYTES, "an agent would send this in pieces"
+        assert len(frame) <= uploader._FIRST_PIECE_BYTES, "an agent would send this in pieces"
         steps = min(max(round(seconds * self._world.shape.steps_per_second), 1), lease.steps)
         report = work.Report(start=lease.start.hash, steps=steps, loss=3, seconds=seconds)
         route = f"leases/{lease.id}/update/?{urlencode(report.model_dump(exclude_none=True))}"

@@ -18,9 +18,9 @@ from tests.benchmarks.crowd.shape import LEASE_STEPS, Shape
 
 def make_runs(count):
     """One is prepared, and the others are forks of its first version."""
-    from barnraise_web.aggregation.forking import fork
     from barnraise_web.infra import child
     from barnraise_web.infra.models import Job
+    from barnraise_web.jobs.forking import fork
     from barnraise_web.runs.models import Run
     from barnraise_web.runs.services.creating import MAX_LIVE_RUNS
     from tests import factories

@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from barnraise.agent.hardware import all_hardware
 from barnraise.agent.machine.capacity import processors
+from barnraise.agent.training.hardware import all_hardware
 from barnraise.data.recipes import read_recipe
 from tests.benchmarks import report
 from tests.benchmarks.gpu import memory, merges, quality, replays, speed, stand_in

@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import torch
 from torch.utils import _pytree, backend_registration
 
-from barnraise.agent import hardware
 from barnraise.agent.machine.units import Unit, processor
+from barnraise.agent.training import hardware
 from barnraise.protocol.work import Hardware
 
 KIND = "standin"

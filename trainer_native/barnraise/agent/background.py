@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from barnraise.agent import orders
-from barnraise.agent.cache import Cache
 from barnraise.agent.errors import YieldedError
 from barnraise.agent.trainer import Trainer
+from barnraise.agent.transfers.cache import Cache
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.messages import Blob
 from barnraise.protocol.work import HeadStartDone, RunBrief

@@ -24,9 +24,9 @@ if __name__ == "__main__":
 import torch
 
 from barnraise.agent import orders
-from barnraise.agent.hardware import release_memory, take_hardware
-from barnraise.agent.replica import Build, Replica, engine_alone
-from barnraise.agent.station import Station
+from barnraise.agent.training.hardware import release_memory, take_hardware
+from barnraise.agent.training.replica import Build, Replica, engine_alone
+from barnraise.agent.training.station import Station
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.training.engine import StepInterruptedError
 from barnraise.training.out_of_memory import is_out_of_memory

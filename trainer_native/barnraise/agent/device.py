@@ -6,27 +6,27 @@ import threading
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 
-from barnraise.agent.brake import Brake, Leaving
-from barnraise.agent.cache import Cache
-from barnraise.agent.courier import Courier, transport_for
-from barnraise.agent.courtesy import Senses, Signs, reason_to_yield
-from barnraise.agent.disk import Disk
-from barnraise.agent.energy import EnergyMeter
 from barnraise.agent.errors import YieldedError
 from barnraise.agent.folders import Slot
-from barnraise.agent.governor import Governor, Shares
 from barnraise.agent.household import Household
-from barnraise.agent.liaison import Liaison
+from barnraise.agent.limits.brake import Brake, Leaving
+from barnraise.agent.limits.courtesy import Senses, Signs, reason_to_yield
+from barnraise.agent.limits.disk import Disk
+from barnraise.agent.limits.energy import EnergyMeter
+from barnraise.agent.limits.governor import Governor, Shares
+from barnraise.agent.limits.rations import Capacity, Ration, ration_for
 from barnraise.agent.loop import Loop, Parts
 from barnraise.agent.machine.cards import Card
 from barnraise.agent.machine.power import ProcessorEnergy
 from barnraise.agent.machine.units import Unit
-from barnraise.agent.outbox import Outbox
-from barnraise.agent.peers import Peers
-from barnraise.agent.rations import Capacity, Ration, ration_for
-from barnraise.agent.stagehand import Stagehand
+from barnraise.agent.stage_runner import Stagehand
 from barnraise.agent.status import Status, publish_status
-from barnraise.agent.witness import Witness, refusals_of
+from barnraise.agent.transfers.cache import Cache
+from barnraise.agent.transfers.check_in import Liaison
+from barnraise.agent.transfers.log_checker import Witness, refusals_of
+from barnraise.agent.transfers.outbox import Outbox
+from barnraise.agent.transfers.peers import Peers
+from barnraise.agent.transfers.uploader import Courier, transport_for
 from barnraise.agent.workshop import Workshop
 from barnraise.protocol import sockets
 from barnraise.protocol.errors import BarnraiseError

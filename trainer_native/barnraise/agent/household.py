@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 from barnraise.agent.display import Display
 from barnraise.agent.folders import Folders
+from barnraise.agent.limits.traffic import Traffic
 from barnraise.agent.settings_file import LiveSettings
 from barnraise.agent.syncing import Sync
-from barnraise.agent.traffic import Traffic
 from barnraise.client.credentials import Credentials
 
 _YEARS = range(2020, 3000)

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Collection
 from functools import partial
 
-from barnraise.agent.cache import Cache
 from barnraise.agent.errors import YieldedError
+from barnraise.agent.transfers.cache import Cache
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.messages import Blob
 from barnraise.protocol.stages import KeptLodger

@@ -7,16 +7,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 
-from barnraise.agent.backoff import Backoff
-from barnraise.agent.brake import Brake
-from barnraise.agent.cache import Cache
-from barnraise.agent.courier import HOPELESS, Courier
 from barnraise.agent.errors import OutOfMemoryError, ShortageError, TrainerError, YieldedError
-from barnraise.agent.peers import Peers
-from barnraise.agent.rations import Ration
-from barnraise.agent.stagehand import Stagehand
+from barnraise.agent.limits.brake import Brake
+from barnraise.agent.limits.rations import Ration
+from barnraise.agent.stage_runner import Stagehand
 from barnraise.agent.status import Status
-from barnraise.agent.witness import Witness
+from barnraise.agent.transfers.backoff import Backoff
+from barnraise.agent.transfers.cache import Cache
+from barnraise.agent.transfers.log_checker import Witness
+from barnraise.agent.transfers.peers import Peers
+from barnraise.agent.transfers.uploader import HOPELESS, Courier
 from barnraise.agent.workshop import Workshop
 from barnraise.client.overload import OverloadedError
 from barnraise.client.transport import Transport

@@ -10,16 +10,16 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from barnraise.agent.brake import Leaving
-from barnraise.agent.courier import hand_in_leftovers
 from barnraise.agent.device import Device
-from barnraise.agent.disk import LOG_BYTES
 from barnraise.agent.folders import Folders, Slot
 from barnraise.agent.group.device import GroupDevice
 from barnraise.agent.group.forming import Seat, gather_by_torchrun, gather_here
 from barnraise.agent.household import Household, Options
+from barnraise.agent.limits.brake import Leaving
+from barnraise.agent.limits.disk import LOG_BYTES
+from barnraise.agent.limits.rations import Capacity
 from barnraise.agent.machine.units import Unit, find_units
-from barnraise.agent.rations import Capacity
+from barnraise.agent.transfers.uploader import hand_in_leftovers
 from barnraise.client.credentials import Credentials
 from barnraise.protocol.errors import BarnraiseError
 

@@ -7,11 +7,11 @@ from contextlib import suppress
 
 from barnraise.agent import orders
 from barnraise.agent.background import HeadStart, Prefetch
-from barnraise.agent.cache import Cache
 from barnraise.agent.errors import ShortageError, YieldedError
 from barnraise.agent.folders import Slot, read_record, write_record
-from barnraise.agent.outbox import Outbox
 from barnraise.agent.trainer import Trainer
+from barnraise.agent.transfers.cache import Cache
+from barnraise.agent.transfers.outbox import Outbox
 from barnraise.agent.tuning import Tuning
 from barnraise.protocol import work
 from barnraise.protocol.errors import BarnraiseError

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from barnraise.agent.folders import Folders
-from barnraise.agent.witness import accept, refusals_of
+from barnraise.agent.transfers.log_checker import accept, refusals_of
 from barnraise.client.credentials import require_credentials
 from barnraise.home import home_folder
 from barnraise.protocol.wording import printable

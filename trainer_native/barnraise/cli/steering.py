@@ -26,7 +26,7 @@ def status(
 ) -> None:
     """Show what the agent is doing, or why it has no work."""
     # These would double `pause`'s time.
-    from barnraise.agent.witness import refusals_of
+    from barnraise.agent.transfers.log_checker import refusals_of
     from barnraise.client.credentials import find_credentials
 
     folders, credentials = Folders(home_folder()), find_credentials("device")

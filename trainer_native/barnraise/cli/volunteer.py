@@ -8,13 +8,13 @@ from typing import Annotated
 
 import typer
 
-from barnraise.agent.courier import hand_in_leftovers
 from barnraise.agent.folders import Folders
 from barnraise.agent.group.forming import join_by_torchrun, seat_in
 from barnraise.agent.household import Options
 from barnraise.agent.lifeline import exit_with
 from barnraise.agent.settings_file import change_settings, usable_settings
 from barnraise.agent.supervisor import supervise
+from barnraise.agent.transfers.uploader import hand_in_leftovers
 from barnraise.cli.codes import device_name, token_from_browser
 from barnraise.cli.durations import seconds_in
 from barnraise.client.addresses import site_url

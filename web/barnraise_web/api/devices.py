@@ -13,13 +13,13 @@ from barnraise.coordination.states import LeaseState
 from barnraise.protocol.devices import Bulletin, CheckIn, Done, Piece, Staged
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.work import Delivery
-from barnraise_web import dispatch
 from barnraise_web.accounts.services import revoke_device
 from barnraise_web.api import access
 from barnraise_web.api.bodies import BYTES, answer, body_as, content_of, described, query_as
+from barnraise_web.audits.services import errands
+from barnraise_web.coordinator import dispatch
 from barnraise_web.devices import services, staging
 from barnraise_web.infra.blobs import Readable
-from barnraise_web.trust.services import errands
 
 
 class OwnDevice(APIView):

@@ -31,10 +31,15 @@ from barnraise_web.api.bodies import (
     described,
     query_as,
 )
-from barnraise_web.datasets import imports, services, uploads
-from barnraise_web.datasets.models import DataFile
-from barnraise_web.datasets.selectors import file_detail, file_info, import_info, upload_info
-from barnraise_web.datasets.surveys import request_survey
+from barnraise_web.projects.datasets import imports, services, uploads
+from barnraise_web.projects.datasets.models import DataFile
+from barnraise_web.projects.datasets.selectors import (
+    file_detail,
+    file_info,
+    import_info,
+    upload_info,
+)
+from barnraise_web.projects.datasets.surveys import request_survey
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import get_project, require_manager
 

@@ -15,13 +15,13 @@ from barnraise.protocol.linking import (
 )
 from barnraise_web.accounts import linking
 from barnraise_web.accounts.models import Device
+from barnraise_web.accounts.teams import enrolling
 from barnraise_web.accounts.tokens import is_api_token
 from barnraise_web.api import access
 from barnraise_web.api.bodies import answer, body_as, described
 from barnraise_web.credit.selectors import credit_of
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.infra.rates import client_address
-from barnraise_web.teams import enrolling
 
 _POLL_SECONDS = 1.0
 

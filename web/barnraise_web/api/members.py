@@ -14,10 +14,10 @@ from barnraise.protocol.members import (
     RoleChange,
 )
 from barnraise.protocol.resources import Page
-from barnraise_web import evicting
 from barnraise_web.accounts.models import Token
 from barnraise_web.api import access
 from barnraise_web.api.bodies import Window, answer, answer_page, body_as, described
+from barnraise_web.coordinator import access_changes
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.projects import invitations
 from barnraise_web.projects.members import members_of
@@ -43,13 +43,13 @@ class MemberDetail(APIView):
         """For admins, with the scope admin."""
         user = access.person(request, Token.Scope.ADMIN)
         project, role = get_project(user, owner, slug), Role(body_as(RoleChange, request).role)
-        return answer(_member_info(evicting.set_role(user, project, username, role)))
+        return answer(_member_info(access_changes.set_role(user, project, username, role)))
 
     @described("remove_member", MemberInfo)
     def delete(self, request: Request, owner: str, slug: str, username: str) -> Response:
         """For admins, or to leave. It needs the scope admin."""
         user = access.person(request, Token.Scope.ADMIN)
-        member = evicting.remove_member(user, get_project(user, owner, slug), username)
+        member = access_changes.remove_member(user, get_project(user, owner, slug), username)
         return answer(_member_info(member))
 
 

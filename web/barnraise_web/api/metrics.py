@@ -9,7 +9,7 @@ from rest_framework.views import APIView
 
 from barnraise.protocol.messages import Message
 from barnraise_web.api.bodies import BYTES, described, query_as
-from barnraise_web.runs.metric_files import metrics_download
+from barnraise_web.exports.metrics import metrics_download
 from barnraise_web.runs.selectors.access import get_run
 
 

@@ -14,12 +14,12 @@ from barnraise.protocol.resources import NewService, ServiceInfo
 from barnraise.protocol.stages import Wanted, Written
 from barnraise_web.api import access
 from barnraise_web.api.bodies import BYTES, answer, body_as, content_of, described
+from barnraise_web.audits.services import inquiries
+from barnraise_web.devices.peers.tracker import sources_for
+from barnraise_web.inference.serving import answers, offering
+from barnraise_web.inference.serving.selectors import describe, visible_services
 from barnraise_web.runs.selectors.access import get_run
 from barnraise_web.runs.selectors.versions import get_checkpoint
-from barnraise_web.serving import answers, offering
-from barnraise_web.serving.selectors import describe, visible_services
-from barnraise_web.sharing.tracker import sources_for
-from barnraise_web.trust.services import inquiries
 
 
 class RunSources(APIView):

@@ -8,7 +8,6 @@ from rest_framework.views import APIView
 from barnraise.protocol.members import ProjectChange
 from barnraise.protocol.messages import Message
 from barnraise.protocol.resources import NewProject, Page, ProjectInfo
-from barnraise_web import deleting, evicting
 from barnraise_web.accounts.models import Token
 from barnraise_web.api import access
 from barnraise_web.api.bodies import (
@@ -19,6 +18,8 @@ from barnraise_web.api.bodies import (
     described,
     query_as,
 )
+from barnraise_web.coordinator import access_changes
+from barnraise_web.deletion.projects import delete_project
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.projects import services
 from barnraise_web.projects.models import Project, Role
@@ -68,7 +69,7 @@ class ProjectDetail(APIView):
         """Change a project's settings. For its admins, with the scope admin."""
         user = access.person(request, Token.Scope.ADMIN)
         project = get_project(user, owner, slug)
-        evicting.change_project(user, project, body_as(ProjectChange, request))
+        access_changes.change_project(user, project, body_as(ProjectChange, request))
         return answer(_info(request, project))
 
     @described("delete_project", ProjectInfo, query=Confirmation)
@@ -76,7 +77,7 @@ class ProjectDetail(APIView):
         """Delete a project for good, and say what it was. For its owner, with the scope admin."""
         user = access.person(request, Token.Scope.ADMIN)
         project = get_project_as(user, owner, slug, Role.OWNER)
-        deleting.delete_project(user, project, query_as(Confirmation, request).confirm)
+        delete_project(user, project, query_as(Confirmation, request).confirm)
         return answer(_info(request, project))
 
 

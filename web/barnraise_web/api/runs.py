@@ -24,7 +24,6 @@ from barnraise.protocol.resources import (
     UpdateInfo,
     VersionInfo,
 )
-from barnraise_web import deleting
 from barnraise_web.accounts.aliases import shown_id
 from barnraise_web.accounts.models import Device, Token
 from barnraise_web.api import access
@@ -37,13 +36,15 @@ from barnraise_web.api.bodies import (
     json_of,
     query_as,
 )
+from barnraise_web.audits.selectors import run_for_account
+from barnraise_web.deletion.projects import delete_run
+from barnraise_web.exports.card import Card
+from barnraise_web.exports.folder import folder_of
+from barnraise_web.exports.wholes import folder_of_whole
 from barnraise_web.infra import identity
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.infra.signing import signing_key
 from barnraise_web.projects.selectors import get_project, require_manager
-from barnraise_web.publishing.card import Card
-from barnraise_web.publishing.folder import folder_of
-from barnraise_web.publishing.wholes import folder_of_whole
 from barnraise_web.runs.models import Run, Update, Version
 from barnraise_web.runs.selectors.access import get_run, visible_runs
 from barnraise_web.runs.selectors.lineage import Lineage
@@ -54,7 +55,6 @@ from barnraise_web.runs.selectors.versions import (
     refuse_a_whole,
 )
 from barnraise_web.runs.services import budgets, creating, lifecycle
-from barnraise_web.trust.selectors import run_for_account
 
 
 class WhichVersion(Message):
@@ -101,7 +101,7 @@ class RunDetail(APIView):
         run = get_run(request.user, run_id)
         user = access.person(request, Token.Scope.ADMIN if run.started_at else None)
         info = _run_info(request, run)
-        deleting.delete_run(user, run.pk)
+        delete_run(user, run.pk)
         return answer(info)
 
 

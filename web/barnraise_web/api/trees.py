@@ -12,9 +12,10 @@ from barnraise.protocol.trees import ExpertInfo, NewExpert, NewTree, TreeChange,
 from barnraise_web.accounts.models import User
 from barnraise_web.api import access
 from barnraise_web.api.bodies import BYTES, answer, body_as, described
-from barnraise_web.experts import services
-from barnraise_web.experts.models import Expert, Tree
-from barnraise_web.experts.selectors import (
+from barnraise_web.exports.trees import folder_of_tree
+from barnraise_web.inference.experts import services
+from barnraise_web.inference.experts.models import Expert, Tree
+from barnraise_web.inference.experts.selectors import (
     Branches,
     experts_for,
     get_tree,
@@ -24,7 +25,6 @@ from barnraise_web.experts.selectors import (
 from barnraise_web.infra.downloads import Content, download
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.infra.rates import Rate, client_address
-from barnraise_web.publishing.trees import folder_of_tree
 from barnraise_web.runs.selectors.access import get_run
 from barnraise_web.runs.selectors.versions import get_checkpoint
 

@@ -15,11 +15,11 @@ from barnraise_web.accounts.models import User
 from barnraise_web.api import access
 from barnraise_web.api.bodies import BYTES, answer, body_as, described
 from barnraise_web.api.devices import delivered
+from barnraise_web.audits.selectors import is_insider, replay_of, run_for_account, tolerance_of
+from barnraise_web.audits.services import challenges, errands
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.shards import is_closed_to, lend_for_replay
-from barnraise_web.trust.selectors import is_insider, replay_of, run_for_account, tolerance_of
-from barnraise_web.trust.services import challenges, errands
 
 
 class ErrandReplay(APIView):

@@ -15,11 +15,11 @@ from barnraise_web.accounts.models import Device
 from barnraise_web.api import access
 from barnraise_web.api.bodies import BYTES, answer, body_as, described, query_as
 from barnraise_web.api.devices import delivered
-from barnraise_web.dispatch import request_work
+from barnraise_web.audits.selectors import readable_blob
+from barnraise_web.coordinator.dispatch import request_work
 from barnraise_web.infra.downloads import Content, download
 from barnraise_web.runs.models import Update
 from barnraise_web.runs.services.updates import own_lease, receive_update
-from barnraise_web.trust.selectors import readable_blob
 
 
 class AskForWork(APIView):

@@ -12,7 +12,7 @@ from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.wording import counted, short_bytes
 from barnraise_web.cli.starting import PANEL, DataDir, require_server_extra
 from barnraise_web.config import environment
-from barnraise_web.keeping.backups.folder import Backup, Manifest, writing
+from barnraise_web.ops.backups.folder import Backup, Manifest, writing
 
 app = typer.Typer()
 
@@ -37,7 +37,7 @@ def backup(folder: Folder, data_dir: DataDir = None) -> None:
         from barnraise_web.cli import site
 
         site.set_up(data_dir)
-        from barnraise_web.keeping.backups.taking import back_up
+        from barnraise_web.ops.backups.taking import back_up
 
         taken = back_up(folder)
     print(
@@ -79,7 +79,7 @@ def restore(
         site.set_up(data_dir)
         from django.conf import settings
 
-        from barnraise_web.keeping.backups import restoring
+        from barnraise_web.ops.backups import restoring
 
         with site.sole_use_of_data():
             manifest = restoring.restore(source, unchanged, new_key or is_keyless)

@@ -27,7 +27,7 @@ def playing(role: Role, host: str, port: int, queues: str) -> Iterator[threading
         site.migrate()
         site.require_own_parts()
         if role == Role.WORKER:
-            from barnraise_web.aggregation.embedded import start_worker
+            from barnraise_web.jobs.embedded import start_worker
 
             thread = start_worker(chosen)
             print(f"Barnraise works on {', '.join(chosen)}")

@@ -137,8 +137,8 @@ def sole_use_of_data() -> Iterator[None]:
 @contextmanager
 def serving(listener: socket.socket) -> Iterator[threading.Thread]:
     """The whole site. Django must be set up and migrated, and the data folder locked."""
-    from barnraise_web.aggregation.embedded import start_worker
     from barnraise_web.infra import jobs
+    from barnraise_web.jobs.embedded import start_worker
 
     if is_sole_process():
         jobs.release_claims()

@@ -14,8 +14,8 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {
-        "text": {"()": "barnraise_web.monitoring.logs.TextFormatter"},
-        "json": {"()": "barnraise_web.monitoring.logs.JsonFormatter"},
+        "text": {"()": "barnraise_web.ops.monitoring.logs.TextFormatter"},
+        "json": {"()": "barnraise_web.ops.monitoring.logs.JsonFormatter"},
     },
     "handlers": {"console": {"class": "logging.StreamHandler", "formatter": _FORMAT}},
     "root": {"handlers": ["console"], "level": _LIBRARY_LEVEL},

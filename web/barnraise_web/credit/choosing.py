@@ -8,11 +8,11 @@ from pydantic import Field
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.messages import Message
 from barnraise.protocol.resources import Period, Ranked
+from barnraise_web.accounts.teams.models import Team
+from barnraise_web.accounts.teams.selectors import get_team
 from barnraise_web.credit.boards import FIRST_DAY, Board
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import Visitor, get_project
-from barnraise_web.teams.models import Team
-from barnraise_web.teams.selectors import get_team
 
 LAST_DAY = datetime.date(2999, 12, 31)
 _TEXT = r"^[^\x00]*$"

@@ -3,9 +3,9 @@ from django.db.models import Q
 from django.utils import timezone
 
 from barnraise_web.accounts.models import Device, User
+from barnraise_web.accounts.teams.models import Team
 from barnraise_web.projects.models import Project
 from barnraise_web.runs.models import Run, Update
-from barnraise_web.teams.models import Team
 
 
 class Balance(models.Model):

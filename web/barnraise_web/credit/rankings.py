@@ -11,11 +11,11 @@ from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from barnraise.coordination.credit import MILLICREDITS
 from barnraise.protocol.resources import Ranked
 from barnraise_web.accounts.models import User
+from barnraise_web.accounts.teams.models import Team, Teammate
 from barnraise_web.credit.boards import Board
 from barnraise_web.credit.models import Score
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import PUBLIC, projects_of
-from barnraise_web.teams.models import Team, Teammate
 
 _ROWS_FOR_A_MATCH = 40
 _MOST_MILLICREDITS = 2**63 - 1

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from barnraise_web.accounts.models import User
+from barnraise_web.accounts.teams.models import Enrolment, Teammate
 from barnraise_web.credit.models import LedgerEntry, Spending
 from barnraise_web.projects.selectors import visible_projects
 from barnraise_web.runs.selectors.access import visible_runs
-from barnraise_web.teams.models import Enrolment, Teammate
 
 ROWS_AT_ONCE = 500
 LEDGER_COLUMNS = (

@@ -11,13 +11,13 @@ from django.db.models import F, QuerySet
 from barnraise.coordination.credit import millicredits_for
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts.models import Device
+from barnraise_web.accounts.teams.selectors import team_of_device
 from barnraise_web.credit import scoring, spending
 from barnraise_web.credit.models import Award, Balance, LedgerEntry, Purse
 from barnraise_web.credit.selectors import why_uncounted
 from barnraise_web.infra import events
 from barnraise_web.runs.models import Run, Update
 from barnraise_web.runs.selectors.crews import shares_of
-from barnraise_web.teams.selectors import team_of_device
 
 _NOTHING = (0, 0, 0)
 _SUMS = ("millicredits", "held", "tokens")

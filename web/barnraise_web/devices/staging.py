@@ -17,7 +17,7 @@ from barnraise_web.accounts import presence
 from barnraise_web.accounts.models import Device
 from barnraise_web.infra.blobs import Readable, StorageAwayError
 from barnraise_web.infra.rates import Rate
-from barnraise_web.infra.shelves import shelf
+from barnraise_web.infra.storage import shelf
 
 _PREFIX = "staged"
 _KEPT_FOR, _SWEEP_SECONDS = timedelta(days=7), 3_600

@@ -7,7 +7,7 @@ from django.core.cache import cache
 
 from barnraise_web.config.celery import app, repeat
 from barnraise_web.infra.blobs import StorageAwayError
-from barnraise_web.infra.shelves import shelf
+from barnraise_web.infra.storage import shelf
 
 _EVERY_SECONDS, _AGAIN_SECONDS = 30, 3_600
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.messages import Blob
-from barnraise_web.infra.shelves import shelf
-from barnraise_web.infra.shelves.base import (
+from barnraise_web.infra.storage import shelf
+from barnraise_web.infra.storage.base import (
     CHUNK_BYTES,
     DamagedBlobError,
     Readable,

@@ -14,8 +14,8 @@ from django.utils.crypto import salted_hmac
 from barnraise.protocol.errors import BarnraiseError
 from barnraise_web.config.environment import PREFIX
 from barnraise_web.infra.models import Identity
-from barnraise_web.infra.shelves import shelf
-from barnraise_web.infra.shelves.base import scratch_folder
+from barnraise_web.infra.storage import shelf
+from barnraise_web.infra.storage.base import scratch_folder
 
 _MARK = "site-id"
 _MARK_BYTES = 100

@@ -29,8 +29,8 @@ from barnraise_web.config.celery import app
 from barnraise_web.infra import outages
 from barnraise_web.infra.models import Job
 from barnraise_web.infra.renewing import renewing
-from barnraise_web.infra.shelves import copies
-from barnraise_web.infra.shelves.base import DamagedBlobError
+from barnraise_web.infra.storage import copies
+from barnraise_web.infra.storage.base import DamagedBlobError
 
 REPAIR = "repair"
 _CLAIM = timedelta(seconds=12)

@@ -15,7 +15,7 @@ from django.conf import settings
 from django.db import InterfaceError, OperationalError
 from psycopg_pool import PoolTimeout
 
-from barnraise_web.infra.shelves.base import StorageAwayError
+from barnraise_web.infra.storage.base import StorageAwayError
 
 DATABASE_AWAY = "its database is away"
 DISK_FULL = "its disk is full"

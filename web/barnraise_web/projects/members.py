@@ -1,4 +1,4 @@
-"""Changing who is in a project, and as what. Views go through `evicting`, which does the rest."""
+"""Changing who is in a project, and as what. Views go through `access_changes`."""
 
 from django.db import transaction
 from django.db.models import QuerySet

@@ -2,13 +2,14 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from django.apps import apps
 from django.conf import settings
 from django.core.cache import cache
+from django.db.models import Sum
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.resources import RunState
@@ -16,7 +17,8 @@ from barnraise.protocol.wording import bytes_apart, short_bytes
 from barnraise_web.accounts.models import User
 from barnraise_web.config.environment import MB
 from barnraise_web.infra.blobs import Store, is_hash
-from barnraise_web.infra.shelves import shelf
+from barnraise_web.infra.storage import shelf
+from barnraise_web.projects.datasets.models import DataFile
 from barnraise_web.projects.models import Project
 
 _REMEMBER_SECONDS = 600
@@ -27,9 +29,6 @@ _RUNNING_SECONDS = 60
 
 Sizes = dict[int | str, int]
 """By inode, or in a bucket by hash, so that what runs share counts once."""
-
-site_bytes: Callable[[], int] = lambda: 0  # noqa: E731
-"""All that the site stores. `keeping` counts that and sets this, as it is a layer above."""
 
 
 def storage_quota(account: User) -> int:
@@ -45,6 +44,18 @@ def storage_used(account: User) -> int:
 
 def storage_used_by(project: Project) -> int:
     return _taken_by([project])
+
+
+def site_bytes() -> int:
+    """The site stores this much, according to retention's last count of each store."""
+    stocks = apps.get_model("keeping", "Stock").objects
+    return int(stocks.aggregate(total=Sum("stored_bytes", default=0))["total"]) + file_bytes()
+
+
+def file_bytes() -> int:
+    """Projects' files count by their rows, and so at once. No stock includes them."""
+    blobs = DataFile.objects.order_by().values("project", "hash", "size").distinct()
+    return int(blobs.aggregate(total=Sum("size", default=0))["total"])
 
 
 def room_left(project: Project) -> int:

@@ -44,7 +44,7 @@ def create_project(owner: User, new: NewProject) -> Project:
 
 @transaction.atomic
 def change_project(user: User, project: Project, change: ProjectChange) -> None:
-    """Its address and its approval stay as they are. Views go through `evicting`."""
+    """Its address and its approval stay as they are. Views go through `access_changes`."""
     require_role(user, project, Role.ADMIN)
     fields = change.model_dump(exclude_none=True, exclude={"hub_token"})
     if change.hub_token is not None:

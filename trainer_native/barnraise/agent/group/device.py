@@ -3,19 +3,19 @@
 from dataclasses import replace
 
 from barnraise.agent.background import HeadStart
-from barnraise.agent.brake import Leaving
-from barnraise.agent.courtesy import Signs
 from barnraise.agent.device import Device
-from barnraise.agent.energy import EnergyMeter
 from barnraise.agent.folders import Slot
-from barnraise.agent.governor import Shares
 from barnraise.agent.group import talk
 from barnraise.agent.group.leader import Group, GroupTrainer
 from barnraise.agent.household import Household
+from barnraise.agent.limits.brake import Leaving
+from barnraise.agent.limits.courtesy import Signs
+from barnraise.agent.limits.energy import EnergyMeter
+from barnraise.agent.limits.governor import Shares
+from barnraise.agent.limits.rations import Ration, ration_for
 from barnraise.agent.machine.cards import Card
 from barnraise.agent.machine.power import ProcessorEnergy
 from barnraise.agent.machine.units import Unit
-from barnraise.agent.rations import Ration, ration_for
 from barnraise.protocol.errors import BarnraiseError
 
 

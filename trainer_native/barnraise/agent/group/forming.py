@@ -19,8 +19,8 @@ from barnraise.agent.group.leader import Group, Rank
 from barnraise.agent.group.member import Member
 from barnraise.agent.group.talk import Hello, Line
 from barnraise.agent.household import Options
+from barnraise.agent.limits.rations import Capacity
 from barnraise.agent.machine.units import Unit, find_units
-from barnraise.agent.rations import Capacity
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.messages import Message
 from barnraise.protocol.work import MAX_RANKS

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from barnraise.agent import orders
-from barnraise.agent.courtesy import Signs
 from barnraise.agent.errors import OutOfMemoryError, TrainerError
 from barnraise.agent.group import talk
+from barnraise.agent.limits.courtesy import Signs
 from barnraise.agent.machine.units import Unit
 from barnraise.agent.trainer import Reply, Trainer
 from barnraise.protocol.errors import BarnraiseError

@@ -4,12 +4,12 @@ import logging
 import threading
 from contextlib import closing, suppress
 
-from barnraise.agent.courtesy import Senses
-from barnraise.agent.energy import EnergyMeter
 from barnraise.agent.errors import OutOfMemoryError, YieldedError
 from barnraise.agent.folders import Slot
-from barnraise.agent.governor import Governor
 from barnraise.agent.group import talk
+from barnraise.agent.limits.courtesy import Senses
+from barnraise.agent.limits.energy import EnergyMeter
+from barnraise.agent.limits.governor import Governor
 from barnraise.agent.machine.cards import Card
 from barnraise.agent.machine.power import ProcessorEnergy
 from barnraise.agent.machine.units import Unit

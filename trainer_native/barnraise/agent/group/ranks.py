@@ -12,9 +12,9 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from barnraise.agent.group import wire
 from barnraise.agent.group.replicated import DealingEngine, ReplicatedEngine
 from barnraise.agent.group.sharded import ShardedEngine, shard_layer
-from barnraise.agent.hardware import claim_memory, release_memory
 from barnraise.agent.orders import Setup
-from barnraise.agent.replica import Build
+from barnraise.agent.training.hardware import claim_memory, release_memory
+from barnraise.agent.training.replica import Build
 from barnraise.coordination.memory import Load
 from barnraise.models.assembling import hollow_model, name_in_base
 from barnraise.models.tensor_files import TensorFile

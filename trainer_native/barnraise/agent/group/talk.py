@@ -9,11 +9,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
-from barnraise.agent.courtesy import Signs
-from barnraise.agent.governor import Shares
+from barnraise.agent.limits.courtesy import Signs
+from barnraise.agent.limits.governor import Shares
+from barnraise.agent.limits.rations import Capacity
 from barnraise.agent.machine.units import Unit
 from barnraise.agent.orders import Setup
-from barnraise.agent.rations import Capacity
 from barnraise.protocol.messages import Message
 from barnraise.protocol.preferences import Preferences
 

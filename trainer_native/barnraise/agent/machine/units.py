@@ -41,7 +41,7 @@ def find_units(wanted: str) -> list[Unit]:
     """Every GPU of the kind, or with `auto` of the best kind. With none, the processor."""
     if wanted == "cpu" or (wanted == "auto" and version("torch").endswith("+cpu")):
         return [processor()]
-    command = [sys.executable, "-P", "-m", "barnraise.agent.hardware"]
+    command = [sys.executable, "-P", "-m", "barnraise.agent.training.hardware"]
     try:
         found = subprocess.run(command, capture_output=True, timeout=_PROBE_SECONDS).stdout
     except subprocess.TimeoutExpired as hung:  # Its last line blames the GPU that was on trial.

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from barnraise.agent.hardware import all_hardware
+from barnraise.agent.training.hardware import all_hardware
 from barnraise.codecs.frame import Frame
 from barnraise.coordination.memory import Fit
 from barnraise.data.shards import mix

@@ -23,9 +23,9 @@ from barnraise.protocol.recipe import ACCESS_MEANINGS, ModelSection, Recipe
 from barnraise.protocol.trees import tree_in
 from barnraise_web.accounts.models import Token, User
 from barnraise_web.cli.demo import cast, material
+from barnraise_web.devices.tabs.models import Graph
+from barnraise_web.devices.tabs.services import order_graph
 from barnraise_web.runs.models import Run
-from barnraise_web.tabs.models import Graph
-from barnraise_web.tabs.services import order_graph
 
 _LOOK_EVERY_SECONDS = 1.0
 

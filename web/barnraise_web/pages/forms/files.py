@@ -13,8 +13,8 @@ from barnraise.protocol.files import MAX_LICENCE_LENGTH, FileChange, FileState
 from barnraise.protocol.limits import MAX_TEMPLATE_LENGTH
 from barnraise.protocol.section import explain
 from barnraise.protocol.sources import Layout
-from barnraise_web.datasets.models import DataFile
 from barnraise_web.pages.forms.base import EditingForm, ProseField
+from barnraise_web.projects.datasets.models import DataFile
 
 _SHAPES = {
     "auto": ("As the site finds it", ()),

@@ -7,9 +7,9 @@ from django import forms
 from barnraise.protocol.limits import MAX_DESCRIPTION_LENGTH
 from barnraise.protocol.members import MAX_ADDRESS_LENGTH, MAX_HUB_TOKEN_LENGTH
 from barnraise.protocol.resources import NewProject
-from barnraise_web.notices.models import MAX_URL_LENGTH
 from barnraise_web.pages.forms.base import EditingForm, NameField, PageForm, ProseField
 from barnraise_web.projects.models import Role
+from barnraise_web.runs.notices.models import MAX_URL_LENGTH
 
 _ROLES = [
     (Role.HELPER, "Helper: sees private runs, and lends devices"),

@@ -12,9 +12,9 @@ from barnraise.protocol.limits import MAX_PROMPT_LENGTH, MAX_PROMPTS
 from barnraise.protocol.methods import METHODS
 from barnraise.protocol.presets import PRESETS
 from barnraise.protocol.recipe import Recipe, parse_recipe
-from barnraise_web.datasets.models import DataFile
 from barnraise_web.pages.forms.base import NameField, PageForm, ProseField
 from barnraise_web.pages.forms.trust import AccessField
+from barnraise_web.projects.datasets.models import DataFile
 from barnraise_web.runs.models import Run
 
 PRETRAINED, CONFIG = "pretrained", "config"

@@ -9,7 +9,7 @@ from barnraise.protocol.planning import DataFacts, make_plan
 from barnraise.protocol.presets import PRESETS, Preset
 from barnraise.protocol.recipe import Size, parse_recipe
 from barnraise.protocol.sources import Kind
-from barnraise_web.datasets.models import DataFile
+from barnraise_web.projects.datasets.models import DataFile
 from barnraise_web.runs.services.creating import check_fit
 
 _LANGUAGE_MODELS = [

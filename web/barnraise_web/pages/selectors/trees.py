@@ -6,14 +6,14 @@ from functools import cached_property
 from django.db.models import QuerySet
 
 from barnraise.protocol.resources import RunState
-from barnraise_web.experts.models import Expert, Tree
-from barnraise_web.experts.selectors import Branches, Node, experts_for, problems_in
-from barnraise_web.experts.services import replaced_by
+from barnraise_web.inference.experts.models import Expert, Tree
+from barnraise_web.inference.experts.selectors import Branches, Node, experts_for, problems_in
+from barnraise_web.inference.experts.services import replaced_by
+from barnraise_web.inference.serving.models import Service
+from barnraise_web.inference.serving.selectors import count_hosts, count_keepers, ready_lodgers
 from barnraise_web.projects.selectors import Visitor, can_manage, projects_of
 from barnraise_web.runs.models import Question, Run
 from barnraise_web.runs.selectors.lineage import taint_of
-from barnraise_web.serving.models import Service
-from barnraise_web.serving.selectors import count_hosts, count_keepers, ready_lodgers
 
 _MOST_PROPOSALS_SHOWN = 100
 

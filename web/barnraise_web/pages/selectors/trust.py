@@ -9,15 +9,15 @@ from django.db.models import Count, F, Max, Min, QuerySet
 from barnraise.coordination.audits import PROVEN_AFTER
 from barnraise.coordination.merges import SHARE_CAPS
 from barnraise.coordination.states import UpdateState
+from barnraise_web.audits.models import Audit, Verdict
+from barnraise_web.audits.selectors import reaching, standing_bans, tolerance_of
+from barnraise_web.audits.services.errands import waiting
 from barnraise_web.projects.models import Action, Probe
 from barnraise_web.runs.models import Heal, Run, Update
 from barnraise_web.runs.selectors.access import fits_site
 from barnraise_web.runs.selectors.heals import marked_work
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.selectors.overview import Overview
-from barnraise_web.trust.models import Audit, Verdict
-from barnraise_web.trust.selectors import reaching, standing_bans, tolerance_of
-from barnraise_web.trust.services.errands import waiting
 
 MAX_ROWS = 100
 _KEYS_AT_ONCE = 10_000

@@ -10,11 +10,11 @@ from barnraise.coordination.credit import MILLICREDITS
 from barnraise.protocol.resources import Ranked
 from barnraise.protocol.wording import short_count
 from barnraise_web.accounts.models import User
+from barnraise_web.accounts.teams.selectors import team_of
 from barnraise_web.credit.rankings import Row
 from barnraise_web.credit.selectors import wealth_of, why_uncounted
 from barnraise_web.credit.spending import in_credit
 from barnraise_web.runs.models import Run
-from barnraise_web.teams.selectors import team_of
 
 register = template.Library()
 

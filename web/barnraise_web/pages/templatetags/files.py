@@ -5,7 +5,7 @@ from typing import Any
 from django import template
 
 from barnraise.protocol.files import FileState
-from barnraise_web.datasets.models import DataFile
+from barnraise_web.projects.datasets.models import DataFile
 from barnraise_web.projects.models import Project
 
 register = template.Library()

@@ -6,10 +6,10 @@ from django import template
 from django.http import HttpRequest
 
 from barnraise_web.accounts.browsers import DISOWNED, guest_of
+from barnraise_web.audits.models import Verdict
+from barnraise_web.audits.selectors import standing_bans
 from barnraise_web.credit.selectors import credit_of
-from barnraise_web.leaving.guests import why_kept_apart
-from barnraise_web.trust.models import Verdict
-from barnraise_web.trust.selectors import standing_bans
+from barnraise_web.deletion.guests import why_kept_apart
 
 register = template.Library()
 

@@ -8,17 +8,17 @@ from django import template
 from django.http import QueryDict
 
 from barnraise.protocol.errors import RefusedError
-from barnraise_web import deleting
 from barnraise_web.accounts.models import User
 from barnraise_web.credit import spending
-from barnraise_web.experts.services import require_may_publish
+from barnraise_web.deletion.projects import require_may_delete
+from barnraise_web.inference.experts.services import require_may_publish
+from barnraise_web.inference.serving import offering, paying
 from barnraise_web.pages.returning import typed_for
 from barnraise_web.projects.selectors import require_may_add
 from barnraise_web.projects.services import may_open_project
 from barnraise_web.runs.models import Run, Version
 from barnraise_web.runs.selectors.lineage import require_no_stop
 from barnraise_web.runs.services import budgets, creating, heals, lifecycle
-from barnraise_web.serving import offering, paying
 
 register = template.Library()
 register.filter(may_open_project)
@@ -27,7 +27,7 @@ _CHECKS: dict[str, Callable[[User, Any], object]] = {
     "add_run": lambda user, run: require_may_add(user, run.project),
     "ask": lambda _, run: require_no_stop(run),
     "ask_volunteers": paying.require_means,
-    "delete": deleting.require_may_delete,
+    "delete": require_may_delete,
     "extend": budgets.require_may_extend,
     "fork": creating.require_may_fork,
     "heal": heals.require_may_heal,

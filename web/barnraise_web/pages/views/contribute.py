@@ -11,9 +11,12 @@ from barnraise.coordination.tabs import memory_bytes
 from barnraise.protocol.resources import RunState
 from barnraise_web.accounts.models import User
 from barnraise_web.credit.selectors import why_uncounted
+from barnraise_web.devices.tabs.models import Graph
+from barnraise_web.devices.tabs.selectors import offer_of, runs_for_tabs
+from barnraise_web.devices.tabs.services import order_graph
 from barnraise_web.infra.isolation import ISOLATING_HEADERS
 from barnraise_web.infra.links import absolute_url
-from barnraise_web.installing.lines import install_lines
+from barnraise_web.ops.installer.lines import install_lines
 from barnraise_web.pages.guards import public
 from barnraise_web.pages.query import number_in
 from barnraise_web.pages.selectors.report import RunReport
@@ -22,9 +25,6 @@ from barnraise_web.pages.views.devices import list_context
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.access import get_run, visible_runs
 from barnraise_web.runs.selectors.demands import demands_of, demands_of_each, runs_wanting_help
-from barnraise_web.tabs.models import Graph
-from barnraise_web.tabs.selectors import offer_of, runs_for_tabs
-from barnraise_web.tabs.services import order_graph
 
 MAX_RUNS_SHOWN = 10
 

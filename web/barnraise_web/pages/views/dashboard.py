@@ -3,6 +3,7 @@
 from django.http import HttpResponse
 from django.shortcuts import render
 
+from barnraise_web.audits.selectors import open_appeals
 from barnraise_web.pages.guards import SignedInRequest, signed_in
 from barnraise_web.pages.selectors.showcase import project_cards
 from barnraise_web.pages.views.devices import list_context
@@ -10,7 +11,6 @@ from barnraise_web.projects.invitations import invitations_to
 from barnraise_web.projects.models import Project, Report
 from barnraise_web.projects.quotas import storage_quota, storage_used
 from barnraise_web.projects.selectors import projects_of
-from barnraise_web.trust.selectors import open_appeals
 
 _VERDICTS = 5
 _INVITATIONS = 20

@@ -8,12 +8,12 @@ from django.shortcuts import redirect, render
 from django.template.defaultfilters import pluralize
 
 from barnraise.protocol.errors import Code, RefusedError
-from barnraise_web.datasets import imports, services
-from barnraise_web.datasets.models import DataFile
-from barnraise_web.datasets.surveys import request_survey
 from barnraise_web.pages.forms.files import FileForm
 from barnraise_web.pages.guards import SignedInRequest, signed_in
 from barnraise_web.pages.views.projects import project_page
+from barnraise_web.projects.datasets import imports, services
+from barnraise_web.projects.datasets.models import DataFile
+from barnraise_web.projects.datasets.surveys import request_survey
 from barnraise_web.projects.selectors import (
     get_project,
     require_manager,

@@ -15,9 +15,9 @@ from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.messages import Problem
 from barnraise_web.accounts import browsers, tabs
 from barnraise_web.accounts.models import User
+from barnraise_web.deletion.guests import take_over
 from barnraise_web.infra.rates import client_address
 from barnraise_web.infra.statuses import status_for
-from barnraise_web.leaving.guests import take_over
 
 
 @require_POST

@@ -12,11 +12,11 @@ from barnraise_web.credit import records
 from barnraise_web.credit.ledger_file import ledger_download
 from barnraise_web.credit.models import Award
 from barnraise_web.credit.selectors import wealth_of
+from barnraise_web.inference.serving.models import Fee
 from barnraise_web.pages.guards import SignedInRequest, signed_in
 from barnraise_web.pages.query import number_in
 from barnraise_web.runs.models import Update
 from barnraise_web.runs.selectors.access import visible_runs
-from barnraise_web.serving.models import Fee
 
 ROWS_PER_PAGE = 50
 

@@ -6,9 +6,8 @@ from django.shortcuts import redirect, render
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.members import NewInvitation
-from barnraise_web import evicting
+from barnraise_web.coordinator import access_changes
 from barnraise_web.infra.links import absolute_url
-from barnraise_web.notices.subscriptions import subscribe
 from barnraise_web.pages.forms.projects import InvitationForm, RoleForm
 from barnraise_web.pages.guards import SignedInRequest, signed_in
 from barnraise_web.pages.query import page_of
@@ -16,6 +15,7 @@ from barnraise_web.projects import invitations
 from barnraise_web.projects.members import members_of
 from barnraise_web.projects.models import MEMBER_ROLES, Action, Invitation, Project, Role
 from barnraise_web.projects.selectors import get_project, get_project_as, has_role, role_of
+from barnraise_web.runs.notices.subscriptions import subscribe
 
 _ACTIONS_PER_PAGE = 20
 
@@ -63,7 +63,7 @@ def set_role(request: SignedInRequest, owner: str, slug: str, username: str) -> 
     if not form.is_valid():
         raise RefusedError(Code.INVALID, "A role is helper, editor or admin.")
     if role := form.changes().get("role"):
-        member = evicting.set_role(request.user, project, username, Role(role))
+        member = access_changes.set_role(request.user, project, username, Role(role))
         messages.success(request, f"The role of {member} is now {member.role}.")
     return redirect(_members_page(project))
 
@@ -75,7 +75,7 @@ def remove(request: SignedInRequest, owner: str, slug: str, username: str) -> Ht
     if request.method != "POST":
         context = {"project": project, "username": username, "leaving": leaving}
         return render(request, "pages/project/remove_member.html", context)
-    member = evicting.remove_member(request.user, project, username)
+    member = access_changes.remove_member(request.user, project, username)
     messages.success(request, f"You have left {project}." if leaving else f"Removed {member}.")
     return redirect("pages:dashboard" if leaving else _members_page(project))
 

@@ -6,11 +6,11 @@ from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import redirect, render
 
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise_web.exports.metrics import metrics_download
 from barnraise_web.pages.guards import public
 from barnraise_web.pages.query import text_in
 from barnraise_web.pages.selectors.comparison import MAX_RUNS, comparison_of
 from barnraise_web.projects.selectors import get_project
-from barnraise_web.runs.metric_files import metrics_download
 from barnraise_web.runs.selectors.access import get_run
 
 

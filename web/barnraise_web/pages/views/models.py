@@ -12,9 +12,18 @@ from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.resources import ModelFiles, RunState
 from barnraise.protocol.statement import fingerprint_of, key_text
 from barnraise.protocol.trees import tree_in
-from barnraise_web.experts.models import Expert
-from barnraise_web.experts.selectors import visible_trees
-from barnraise_web.experts.services import why_no_base
+from barnraise_web.devices.tabs.models import Graph
+from barnraise_web.devices.tabs.selectors import playground_of
+from barnraise_web.devices.tabs.services import order_graph
+from barnraise_web.exports.archive import zipped
+from barnraise_web.exports.card import Card
+from barnraise_web.exports.folder import contents_of, folder_of
+from barnraise_web.exports.wholes import folder_of_whole
+from barnraise_web.inference.experts.models import Expert
+from barnraise_web.inference.experts.selectors import visible_trees
+from barnraise_web.inference.experts.services import why_no_base
+from barnraise_web.inference.serving.models import Service
+from barnraise_web.inference.serving.selectors import describe
 from barnraise_web.infra import downloads
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.infra.signing import signing_key
@@ -25,20 +34,11 @@ from barnraise_web.pages.returning import to_sign_in
 from barnraise_web.pages.views.playground import count_question, question_in
 from barnraise_web.pages.views.serving import ask_volunteers
 from barnraise_web.projects.selectors import can_manage
-from barnraise_web.publishing.archive import zipped
-from barnraise_web.publishing.card import Card
-from barnraise_web.publishing.folder import contents_of, folder_of
-from barnraise_web.publishing.wholes import folder_of_whole
 from barnraise_web.runs.models import Run, Version
 from barnraise_web.runs.selectors.access import get_run
 from barnraise_web.runs.selectors.lineage import stops_in_force
 from barnraise_web.runs.selectors.versions import exported, get_checkpoint
 from barnraise_web.runs.services import exports, questions
-from barnraise_web.serving.models import Service
-from barnraise_web.serving.selectors import describe
-from barnraise_web.tabs.models import Graph
-from barnraise_web.tabs.selectors import playground_of
-from barnraise_web.tabs.services import order_graph
 
 _CONTRIBUTORS_PER_PAGE = 100
 _CLIENT = (

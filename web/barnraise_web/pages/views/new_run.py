@@ -7,8 +7,7 @@ from django.shortcuts import redirect, render
 from barnraise.protocol.files import FileState
 from barnraise.protocol.recipe import parse_recipe
 from barnraise.protocol.resources import RunState
-from barnraise_web import deleting
-from barnraise_web.datasets.models import DataFile
+from barnraise_web.deletion.projects import delete_run
 from barnraise_web.pages.forms.models import BlendForm
 from barnraise_web.pages.forms.runs import PRETRAINED, RunForm
 from barnraise_web.pages.forms.trust import explain_access
@@ -20,6 +19,7 @@ from barnraise_web.pages.selectors.sizes import (
     size_offers,
     suggested_size,
 )
+from barnraise_web.projects.datasets.models import DataFile
 from barnraise_web.projects.selectors import get_project, require_may_add
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.services import creating, lifecycle
@@ -58,7 +58,7 @@ def start(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
     if form.is_valid():
         with form.showing_refusal(), transaction.atomic():
             if draft:
-                deleting.delete_run(request.user, draft.pk)
+                delete_run(request.user, draft.pk)
             return redirect(creating.create_run(request.user, project, form.recipe(), start=False))
     context = {
         "project": project,

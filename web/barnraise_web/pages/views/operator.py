@@ -3,6 +3,7 @@
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
+from barnraise_web.audits.selectors import open_appeals
 from barnraise_web.pages.forms.trust import StatementForm
 from barnraise_web.pages.guards import SignedInRequest, signed_in
 from barnraise_web.pages.query import page_of
@@ -13,7 +14,6 @@ from barnraise_web.projects.selectors import require_operator
 from barnraise_web.runs.models import Stop
 from barnraise_web.runs.selectors.access import get_run
 from barnraise_web.runs.services import oversight
-from barnraise_web.trust.selectors import open_appeals
 
 _ROWS = 50
 _WHAT_A_STOP_DOES = "Devices stop at once, and get no more work until you lift the stop."

@@ -8,14 +8,15 @@ from django.utils.http import content_disposition_header
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts import aliases
-from barnraise_web.leaving import closing, exporting
+from barnraise_web.deletion import accounts
+from barnraise_web.exports import account
 from barnraise_web.pages.forms.projects import DeletionForm
 from barnraise_web.pages.guards import SignedInRequest, signed_in
 
 
 @signed_in("GET")
 def show(request: SignedInRequest) -> HttpResponse:
-    context = {"projects": closing.owned_projects(request.user)}
+    context = {"projects": accounts.owned_projects(request.user)}
     return render(request, "pages/privacy/page.html", context)
 
 
@@ -31,7 +32,7 @@ def hide_name(request: SignedInRequest) -> HttpResponse:
 @signed_in("POST")
 def export(request: SignedInRequest) -> StreamingHttpResponse:
     name = content_disposition_header(True, f"barnraise-{request.user.username}.json")
-    pieces = exporting.export(request.user)
+    pieces = account.export(request.user)
     return StreamingHttpResponse(pieces, "application/json", headers={"Content-Disposition": name})
 
 
@@ -41,7 +42,7 @@ def delete(request: SignedInRequest) -> HttpResponse:
     form = DeletionForm(request, path=request.user.username)
     if form.is_valid():
         with form.showing_refusal():
-            closing.delete_account(request.user, form.cleaned_data["confirm"])
+            accounts.delete_account(request.user, form.cleaned_data["confirm"])
             auth.logout(request)
             messages.success(request, "Your account is deleted. Thank you for helping.")
             return redirect("pages:home")

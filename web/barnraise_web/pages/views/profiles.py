@@ -12,6 +12,7 @@ from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.resources import Ranked
 from barnraise.protocol.wording import short_count
 from barnraise_web.accounts.models import User
+from barnraise_web.accounts.teams.selectors import team_of
 from barnraise_web.credit.boards import Board
 from barnraise_web.credit.rankings import row_of
 from barnraise_web.credit.selectors import wealth_of
@@ -19,7 +20,6 @@ from barnraise_web.infra.links import absolute_url
 from barnraise_web.pages.guards import public
 from barnraise_web.pages.selectors.earnings import earnings_of
 from barnraise_web.projects.selectors import visible_projects
-from barnraise_web.teams.selectors import team_of
 
 _PROJECTS_SHOWN = 10
 _BADGE_SECONDS = 600

@@ -12,7 +12,7 @@ from barnraise.protocol.limits import MAX_FILES
 from barnraise_web.credit.boards import Board
 from barnraise_web.credit.rankings import rows_of
 from barnraise_web.credit.selectors import spendable
-from barnraise_web.experts.selectors import visible_trees
+from barnraise_web.inference.experts.selectors import visible_trees
 from barnraise_web.infra.statuses import status_for
 from barnraise_web.pages.forms.projects import ProjectForm
 from barnraise_web.pages.guards import SignedInRequest, public, signed_in

@@ -9,14 +9,14 @@ from django.views.decorators.cache import never_cache
 
 from barnraise.coordination.states import commands_for, obey
 from barnraise.protocol.resources import RunState
-from barnraise_web import deleting
+from barnraise_web.deletion.projects import delete_run, require_may_delete
+from barnraise_web.exports.wholes import usage_of
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.pages.forms.models import ExtensionForm
 from barnraise_web.pages.guards import SignedInRequest, public, signed_in
 from barnraise_web.pages.selectors.report import RunReport
 from barnraise_web.pages.selectors.wholes import WholeReport
 from barnraise_web.projects.selectors import can_manage, require_manager
-from barnraise_web.publishing.wholes import usage_of
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.access import get_run, runs_open_to
 from barnraise_web.runs.selectors.previews import preview_of
@@ -63,10 +63,10 @@ def extend(request: SignedInRequest, run_id: int) -> HttpResponse:
 @signed_in("GET", "POST")
 def delete(request: SignedInRequest, run_id: int) -> HttpResponse:
     run = get_run(request.user, run_id)
-    deleting.require_may_delete(request.user, run)
+    require_may_delete(request.user, run)
     if request.method != "POST":
         return render(request, "pages/run/delete.html", {"run": run})
-    deleting.delete_run(request.user, run.pk)
+    delete_run(request.user, run.pk)
     messages.success(request, f"Deleted {run.name}.")
     return redirect(run.project)
 

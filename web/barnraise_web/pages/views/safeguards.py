@@ -6,6 +6,7 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
+from barnraise_web.audits.services import referees
 from barnraise_web.infra.rates import Rate, client_address
 from barnraise_web.pages.confirming import ask_first
 from barnraise_web.pages.forms.trust import ProbeForm, StatementForm
@@ -13,7 +14,6 @@ from barnraise_web.pages.guards import SignedInRequest, public_form, signed_in
 from barnraise_web.projects import oversight
 from barnraise_web.projects.models import Project, Role
 from barnraise_web.projects.selectors import get_project, get_project_as, has_role
-from barnraise_web.trust.services import referees
 
 _REPORTS = Rate("reports", 10, 3_600)
 

@@ -6,14 +6,14 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 
 from barnraise_web.accounts.models import User
+from barnraise_web.inference.serving import answers, offering, paying, texts
+from barnraise_web.inference.serving.models import Service
+from barnraise_web.inference.serving.spelling_child import Said
 from barnraise_web.pages.guards import SignedInRequest, signed_in
 from barnraise_web.runs.models import Question
 from barnraise_web.runs.selectors.access import get_run
 from barnraise_web.runs.selectors.prompts import ANSWER_TOKENS
 from barnraise_web.runs.selectors.versions import get_checkpoint
-from barnraise_web.serving import answers, offering, paying, texts
-from barnraise_web.serving.models import Service
-from barnraise_web.serving.spelling_child import Said
 
 
 @signed_in("POST")

@@ -6,8 +6,8 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 
 from barnraise.protocol.members import ProjectChange
-from barnraise_web import deleting, evicting
-from barnraise_web.notices import webhooks
+from barnraise_web.coordinator import access_changes
+from barnraise_web.deletion.projects import delete_project
 from barnraise_web.pages.confirming import ask_first
 from barnraise_web.pages.forms.base import PageForm
 from barnraise_web.pages.forms.projects import DeletionForm, HubTokenForm, ProjectForm, WebhookForm
@@ -16,6 +16,7 @@ from barnraise_web.pages.revealing import reveal_at, secret_context
 from barnraise_web.projects.models import Project, Role
 from barnraise_web.projects.quotas import storage_quota, storage_used, storage_used_by
 from barnraise_web.projects.selectors import get_project, get_project_as
+from barnraise_web.runs.notices import webhooks
 
 
 @signed_in("GET", "POST")
@@ -24,7 +25,7 @@ def edit(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
     initial = {name: getattr(project, name) for name in ProjectForm.base_fields}
     form = ProjectForm(request, initial=initial)
     if form.is_valid():
-        evicting.change_project(request.user, project, ProjectChange(**form.changes()))
+        access_changes.change_project(request.user, project, ProjectChange(**form.changes()))
         return redirect(project)
     context = {
         "form": form,
@@ -53,7 +54,7 @@ def hub_token(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
     if (removing := "remove" in request.POST) or form.is_valid():
         with form.showing_refusal():
             change = ProjectChange(hub_token="" if removing else form.cleaned_data["token"])
-            evicting.change_project(request.user, project, change)
+            access_changes.change_project(request.user, project, change)
             messages.success(request, f"{'Removed' if removing else 'Saved'} the token.")
             return redirect(_settings_page(project))
     return _ask(request, project, form, "Set the token")
@@ -111,7 +112,7 @@ def delete(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
     form = DeletionForm(request, path=project.path)
     if form.is_valid():
         with form.showing_refusal():
-            deleting.delete_project(request.user, project, form.cleaned_data["confirm"])
+            delete_project(request.user, project, form.cleaned_data["confirm"])
             messages.success(request, f"Deleted {project}.")
             return redirect("pages:dashboard")
     context = {"form": form, "project": project, "back": _settings_page(project)}

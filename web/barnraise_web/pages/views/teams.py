@@ -7,6 +7,7 @@ from django.urls import reverse
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.resources import Ranked
+from barnraise_web.accounts.teams import enrolling, selectors, services
 from barnraise_web.credit.boards import Board
 from barnraise_web.credit.rankings import rows_of
 from barnraise_web.pages.confirming import ask_first
@@ -15,7 +16,6 @@ from barnraise_web.pages.guards import SignedInRequest, public, signed_in
 from barnraise_web.pages.query import MAX_QUERY_LENGTH, page_of, text_in
 from barnraise_web.pages.selectors.earnings import earnings_of
 from barnraise_web.pages.views.tokens import reveal
-from barnraise_web.teams import enrolling, selectors, services
 
 _TEAMS_PER_PAGE = 24
 _PEOPLE_PER_PAGE = 50

@@ -9,14 +9,14 @@ from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.wording import counted
 from barnraise_web.accounts import services
 from barnraise_web.accounts.models import Token
+from barnraise_web.accounts.teams import enrolling
+from barnraise_web.accounts.teams.models import Team
+from barnraise_web.accounts.teams.selectors import linked_by
 from barnraise_web.accounts.tokens import hash_token
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.pages.forms.accounts import TokenForm
 from barnraise_web.pages.guards import SignedInRequest, signed_in
 from barnraise_web.pages.revealing import reveal_at, secret_context
-from barnraise_web.teams import enrolling
-from barnraise_web.teams.models import Team
-from barnraise_web.teams.selectors import linked_by
 
 
 @signed_in("GET", "POST")

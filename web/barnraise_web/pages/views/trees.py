@@ -9,8 +9,10 @@ from django.shortcuts import redirect, render
 from django.views.decorators.cache import never_cache
 
 from barnraise_web.accounts.models import User
-from barnraise_web.experts import asking, services
-from barnraise_web.experts.selectors import get_tree, in_view
+from barnraise_web.exports.wholes import usage_of
+from barnraise_web.inference.experts import asking, services
+from barnraise_web.inference.experts.selectors import get_tree, in_view
+from barnraise_web.inference.serving import paying
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.pages.confirming import ask_first
 from barnraise_web.pages.forms.models import QuestionForm
@@ -20,12 +22,10 @@ from barnraise_web.pages.returning import to_sign_in
 from barnraise_web.pages.selectors.trees import TreeReport, candidates_for
 from barnraise_web.pages.views.playground import count_question, question_in
 from barnraise_web.pages.views.serving import ask_volunteers
-from barnraise_web.publishing.wholes import usage_of
 from barnraise_web.runs.models import Question, Version
 from barnraise_web.runs.selectors.access import get_run, visible_runs
 from barnraise_web.runs.selectors.versions import get_checkpoint
 from barnraise_web.runs.services import questions
-from barnraise_web.serving import paying
 
 _MOST_CANDIDATES = 200
 

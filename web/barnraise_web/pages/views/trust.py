@@ -10,6 +10,8 @@ from barnraise.coordination.credit import MILLICREDITS
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts.browsers import guest_of
 from barnraise_web.accounts.models import User
+from barnraise_web.audits.models import Verdict
+from barnraise_web.audits.services import verdicts
 from barnraise_web.pages.forms.trust import AccessForm, StatementForm, explain_access
 from barnraise_web.pages.guards import SignedInRequest, public, public_form, signed_in
 from barnraise_web.pages.query import number_in, page_of
@@ -18,8 +20,6 @@ from barnraise_web.pages.selectors.trust import TrustReport
 from barnraise_web.projects.selectors import can_manage, require_manager, require_operator
 from barnraise_web.runs.selectors.access import get_run, visible_runs
 from barnraise_web.runs.services import oversight
-from barnraise_web.trust.models import Verdict
-from barnraise_web.trust.services import verdicts
 
 _AUDITS_PER_PAGE = 20
 

@@ -10,12 +10,12 @@ from pydantic import ValidationError
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.files import NewUpload, Piece
 from barnraise.protocol.messages import Problem
-from barnraise_web.datasets import uploads
-from barnraise_web.datasets.models import Upload
-from barnraise_web.datasets.selectors import upload_info
 from barnraise_web.infra.statuses import status_for
 from barnraise_web.pages.confirming import ask_first
 from barnraise_web.pages.guards import SignedInRequest, signed_in
+from barnraise_web.projects.datasets import uploads
+from barnraise_web.projects.datasets.models import Upload
+from barnraise_web.projects.datasets.selectors import upload_info
 from barnraise_web.projects.selectors import get_project, require_manager, require_may_add
 
 

@@ -6,8 +6,8 @@ from django.utils import timezone
 from barnraise.data.corpus import Prompt
 from barnraise.data.pretrained import Pretrained, Voice
 from barnraise.protocol.preview import SourcePreview
-from barnraise_web.datasets.models import DataFile
 from barnraise_web.infra.blobs import Store
+from barnraise_web.projects.datasets.models import DataFile
 from barnraise_web.projects.models import Project
 from barnraise_web.runs.models.runs import Run
 

@@ -19,8 +19,8 @@ from barnraise.protocol.recipe import Recipe, parse_recipe
 from barnraise.protocol.resources import BlendedPart, Comparison, NewBlend, RunState
 from barnraise.protocol.wording import bytes_apart, counted, short_count
 from barnraise_web.accounts.models import User
-from barnraise_web.datasets.models import DataFile
 from barnraise_web.infra import jobs
+from barnraise_web.projects.datasets.models import DataFile
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.oversight import log
 from barnraise_web.projects.quotas import require_room

@@ -8,8 +8,8 @@ from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.recipe import parse_recipe
 from barnraise.protocol.resources import RunState
 from barnraise_web.accounts.models import User
-from barnraise_web.datasets.models import DataFile
-from barnraise_web.datasets.services import forget_file
+from barnraise_web.projects.datasets.models import DataFile
+from barnraise_web.projects.datasets.services import forget_file
 from barnraise_web.projects.selectors import require_manager
 from barnraise_web.runs.models import CachedModel
 

@@ -7,8 +7,8 @@ from barnraise.data.records import Excerpt
 from barnraise.data.shards import read_shard
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts.models import User
-from barnraise_web.datasets.services import withdraw_from
 from barnraise_web.infra import jobs
+from barnraise_web.projects.datasets.services import withdraw_from
 from barnraise_web.projects.oversight import log
 from barnraise_web.runs.models import Run, Shard, Withdrawal
 from barnraise_web.runs.selectors.heals import origins_of, read_before_fork, readers_of

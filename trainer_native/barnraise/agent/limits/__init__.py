@@ -1,0 +1,1 @@
+"""These modules keep a device within what its volunteer allows."""

@@ -1,0 +1,1 @@
+"""These modules carry all that passes between a device and the site or its peers."""

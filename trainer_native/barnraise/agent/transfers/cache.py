@@ -1,0 +1,142 @@
+"""Downloaded blobs, under their hashes, within the limits on disk and traffic."""
+
+import logging
+from collections.abc import Callable, Collection
+from contextlib import nullcontext, suppress
+from functools import partial
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+
+from barnraise.agent.errors import ShortageError
+from barnraise.agent.folders import Folders, read_record, write_record
+from barnraise.agent.limits.disk import Disk
+from barnraise.agent.limits.traffic import Traffic
+from barnraise.agent.transfers.peers import Peers
+from barnraise.client.transport import Transport
+from barnraise.protocol.hashing import blob_of
+from barnraise.protocol.limits import MAX_BASES
+from barnraise.protocol.messages import Blob, Hash
+from barnraise.protocol.work import RunBrief
+
+_LOOK_UP_SECONDS = 0.2
+
+logger = logging.getLogger(__name__)
+
+
+class _Bases(BaseModel):
+    hashes: list[Hash] = []
+
+
+class Cache:
+    def __init__(
+        self,
+        folders: Folders,
+        site: Transport,
+        disk: Disk,
+        traffic: Traffic,
+        check: Callable[[], None],
+        peers: Peers | None = None,
+    ) -> None:
+        """`check` raises when a download must stop."""
+        self.folder, self._state = folders.cache, folders.state
+        self._site, self._disk, self._traffic, self._check = site, disk, traffic, check
+        self._peers = peers
+        self._checked_base: Blob | None = None
+        self.scratch_bytes = 0
+        """What the training process may keep in its scratch folder."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def claim(self, run: RunBrief, blobs: Collection[Blob], result_bytes: int = 0) -> None:
+        """Have room for the run's base, these blobs and a result, until the next claim."""
+        self._disk.claim({*run.blobs, *blobs}, result_bytes + self.scratch_bytes)
+
+    def note_weights(self, run: RunBrief, blobs: Collection[Blob]) -> None:
+        """Between claiming a run's checkpoints and patches, and writing them."""
+        if run.whole:
+            self._disk.hold_one_path(run.id, blobs)
+
+    def release(self) -> None:
+        """Keep to a limit that may have been lowered. The base is checked again when next used."""
+        self._checked_base, self.scratch_bytes = None, 0
+        self._disk.claim()
+
+    def fetch(self, run: RunBrief, blobs: Collection[Blob], result_bytes: int = 0) -> None:
+        """Have claimed blobs, and the traffic left to send a result."""
+        base = run.blueprint.base
+        if base and (base != self._checked_base or not self.path(base).exists()):
+            blobs = [base, *blobs]
+        missing = [blob for blob in blobs if not self._is_whole(blob)]
+        self._traffic.require(sum(map(self._bytes_to_come, missing)) + result_bytes)
+        for blob in missing:
+            self._download(run.id, blob, self._check)
+        if base and base != self._checked_base:
+            self._checked_base = base
+            hashes = list(dict.fromkeys([base.hash, *self.bases()]))
+            write_record(self._state / "bases.json", _Bases(hashes=hashes[:MAX_BASES]))
+
+    def fetch_pieces(self, run: int, blobs: Collection[Blob], own_bytes: int) -> None:
+        """Claim and fetch a stage's files, which need no base beside them."""
+        self._disk.claim(blobs, own_bytes)
+        missing = [blob for blob in blobs if not self._is_whole(blob)]
+        self._traffic.require(sum(map(self._bytes_to_come, missing)))
+        for blob in missing:
+            self._download(run, blob, self._check)
+
+    def fetch_beside(
+        self, run: int, blob: Blob, kept: set[Blob], check: Callable[[], None]
+    ) -> None:
+        """Claim and fetch a file that can be done without. `check` takes the place of the usual."""
+        self._disk.claim({blob, *kept})
+        if not self._is_whole(blob):
+            if not self._traffic.allows(self._bytes_to_come(blob)):
+                raise ShortageError("too little of this month's traffic is left")
+            self._download(run, blob, check)
+
+    def claim_more(self, blobs: Collection[Blob], own_bytes: int) -> bool:
+        """Whether there is room. If there is not, the last claim stands."""
+        with suppress(ShortageError):
+            self._disk.claim(blobs, own_bytes)
+            return True
+        return False
+
+    def fetch_ahead(self, run: RunBrief, blobs: Collection[Blob], result_bytes: int) -> None:
+        """Only with traffic that the work in hand does not need."""
+        missing = [blob for blob in blobs if not self.path(blob).exists()]
+        if self._traffic.allows(sum(blob.size for blob in missing) + result_bytes):
+            self.fetch(run, missing)
+
+    def bases(self) -> list[str]:
+        known = read_record(self._state / "bases.json", _Bases) or _Bases()
+        return [name for name in known.hashes if (self.folder / name).exists()]
+
+    def path(self, blob: Blob) -> Path:
+        return self.folder / blob.hash
+
+    def _is_whole(self, blob: Blob) -> bool:
+        with suppress(FileNotFoundError):
+            if blob_of(path := self.path(blob)) == blob:
+                path.touch()
+                return True
+        return False
+
+    def _bytes_to_come(self, blob: Blob) -> int:
+        with suppress(FileNotFoundError):
+            return max(blob.size - self.path(blob).with_suffix(".part").stat().st_size, 0)
+        return blob.size
+
+    def _download(self, run: int, blob: Blob, check: Callable[[], None]) -> None:
+        """Another device may be fetching the same blob, and then does it for both."""
+        lock = FileLock(self._state / f"fetching-{blob.hash[0]}.lock")
+        while True:
+            check()
+            with suppress(Timeout), lock.acquire(timeout=_LOOK_UP_SECONDS):
+                if not self._is_whole(blob):
+                    self.path(blob).unlink(missing_ok=True)
+                    pacer = partial(self._traffic.received, check=check)
+                    with self._peers.fetching(run, blob) if self._peers else nullcontext():
+                        rest = self._bytes_to_come(blob)
+                        self._site.download(run, blob, self.path(blob), pacer)
+                    logger.info("Fetched %d bytes, %d of them from the site", blob.size, rest)
+                return

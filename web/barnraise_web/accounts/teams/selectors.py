@@ -1,0 +1,57 @@
+"""Who and what is in which team."""
+
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet
+
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise_web.accounts.models import Device, Token, User
+from barnraise_web.accounts.teams.models import Enrolment, Team
+
+
+def get_team(slug: str) -> Team:
+    if team := Team.objects.select_related("founder").filter(slug=slug).first():
+        return team
+    raise RefusedError(Code.NOT_FOUND, f"There is no team {slug} on this site.")
+
+
+def largest_teams(search: str = "") -> QuerySet[Team]:
+    """Those that have anyone in them."""
+    teams = Team.objects.filter(name__icontains=search).annotate(size=Count("teammates"))
+    return teams.filter(size__gt=0).order_by("-size", "pk")
+
+
+def team_of(account_id: int | None) -> Team | None:
+    return Team.objects.filter(teammates__account=account_id or 0).first()
+
+
+def team_of_device(device: Device) -> Team | None:
+    """The team into which its link was enrolled, or else its owner's."""
+    enrolments = Enrolment.objects.filter(device=device.link_id or device.pk, team__isnull=False)
+    enrolment = enrolments.select_related("team").first()
+    return enrolment.team if enrolment else team_of(device.owner_id)
+
+
+def machines_of(team: Team) -> QuerySet[Device]:
+    """Those that were enrolled into it, and are still linked."""
+    return Device.objects.filter(enrolment__team=team, revoked_at=None)
+
+
+def roster_of(team: Team) -> QuerySet[User]:
+    """Its people, and those who have `left` but whose machines stay."""
+    joined = Q(pk__in=team.teammates.values("account"))
+    people = User.objects.filter(joined | Q(pk__in=machines_of(team).values("owner")))
+    left = ~Exists(team.teammates.filter(account=OuterRef("pk")))
+    return people.annotate(left=left).order_by("shown_as")
+
+
+def linked_by(token: Token) -> QuerySet[Device]:
+    return Device.objects.filter(enrolment__token=token, revoked_at=None)
+
+
+def require_founder(user: User, team: Team) -> None:
+    if user.pk != team.founder_id:
+        raise RefusedError(Code.FORBIDDEN, f"Only the founder of {team.name} can do that.")
+
+
+def require_teammate(user: User, team: Team) -> None:
+    if not team.teammates.filter(account=user).exists():
+        raise RefusedError(Code.FORBIDDEN, f"You are not in {team.name}. Join it first.")

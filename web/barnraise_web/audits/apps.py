@@ -1,0 +1,6 @@
+from django.apps import AppConfig
+
+
+class AuditsConfig(AppConfig):
+    name = "barnraise_web.audits"
+    label = "trust"  # Tables, migrations and backups carry this label.

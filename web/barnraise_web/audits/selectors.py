@@ -1,0 +1,137 @@
+"""Who is banned, how close a replay must come, and what an errand asks for."""
+
+from datetime import timedelta
+
+from django.conf import settings
+from django.contrib.auth.models import AnonymousUser
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+from django.utils.crypto import salted_hmac
+
+from barnraise.coordination.audits import Dice
+from barnraise.coordination.traces import draw_trace
+from barnraise.coordination.verdicts import CALIBRATIONS, Role, tolerance_from
+from barnraise.protocol import work
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.messages import Blob
+from barnraise.protocol.traces import Trace
+from barnraise_web.accounts.models import Device, User
+from barnraise_web.audits.models import Audit, Errand, Verdict
+from barnraise_web.devices.tabs.selectors import graph_blob
+from barnraise_web.projects.selectors import Visitor, can_manage
+from barnraise_web.runs.models import Run, Update
+from barnraise_web.runs.selectors.access import get_run, model_blob, published_blob, runs_open_to
+from barnraise_web.runs.selectors.horizon import require_update
+from barnraise_web.runs.selectors.prompts import samples_of
+from barnraise_web.runs.selectors.shards import readable_shard
+from barnraise_web.runs.selectors.versions import sum_for
+
+_REST_WITHOUT_PROOF = timedelta(days=1)
+
+
+def dice_for(update: Update, *occasion: object) -> Dice:
+    secret = salted_hmac("audits", "", settings.SECRET_KEY, algorithm="sha256").digest()
+    return Dice(secret, " ".join(map(str, (update.lease_id, *occasion))))
+
+
+def trace_for(audit: Audit) -> Trace:
+    run, update = audit.run, audit.update
+    dice = dice_for(update, audit.pk)
+    return draw_trace(run.tensor_shapes, run.hidden_matrices, update.steps, dice)
+
+
+def proving(devices: QuerySet[Device]) -> QuerySet[Device]:
+    """Without those whose replay has lately proved nothing. Another would only waste time."""
+    since = timezone.now() - _REST_WITHOUT_PROOF
+    failed = Audit.objects.filter(unproven=True, created_at__gt=since).exclude(auditor=None)
+    return devices.exclude(pk__in=failed.values("auditor"))
+
+
+def tolerance_of(run: Run) -> float:
+    spreads = run.audits.exclude(spread=None).order_by("-pk").values_list("spread", flat=True)
+    return tolerance_from([spread or 0.0 for spread in spreads[:CALIBRATIONS]])
+
+
+def standing_bans() -> QuerySet[Verdict]:
+    return Verdict.objects.filter(bans=True, reversed=False)
+
+
+def open_appeals() -> QuerySet[Verdict]:
+    return Verdict.objects.filter(appealed_at__isnull=False, answered_at=None).order_by("pk")
+
+
+def bans_on(device: Device) -> QuerySet[Verdict]:
+    return standing_bans().filter(Q(device=device) | Q(account=device.owner_id, fraud=True))
+
+
+def reaching(run: Run) -> Q:
+    """For verdicts and referees: those of the whole site, and those of the run's project."""
+    return Q(project=None) | Q(project=run.project_id)
+
+
+def unbanned(devices: QuerySet[Device], run: Run) -> QuerySet[Device]:
+    bans = standing_bans().filter(reaching(run))
+    devices = devices.filter(revoked_at=None, owner__is_active=True)
+    frauds = bans.filter(fraud=True).values("account")
+    return devices.exclude(pk__in=bans.values("device")).exclude(owner__in=frauds)
+
+
+def replay_of(update: Update, arithmetic: work.Arithmetic, held: int | None = None) -> work.Replay:
+    lease = update.lease.terms.as_done(update.own_steps)
+    numbers = {lease.start.number, (lease.head_start or lease).start.number}
+    starts = [sum_for(update.run, number, held) for number in sorted(numbers)]
+    return work.Replay(lease=lease, starts=starts, arithmetic=arithmetic)
+
+
+def task_of(errand: Errand, held: int | None = None) -> work.Replay | work.Appraisal:
+    """For a device that holds version `held` of the errand's run."""
+    if errand.audit:
+        replay = replay_of(errand.audit.update, Role(errand.role).arithmetic, held)
+        return replay.model_copy(update={"trace": trace_for(errand.audit)})
+    run, version = errand.run, errand.version
+    assert version
+    probes = run.project.probes.values("id", "prompt", "text")
+    return work.Appraisal(
+        weights=version.weights,
+        writing=samples_of(run),
+        shards=[shard.blob for shard in run.shards.filter(held_out=True)],
+        probes=[work.Probe(**probe) for probe in probes],
+    )
+
+
+def run_for_account(run_id: int, visitor: Visitor, account: User | None) -> Run:
+    """A device's token shows what its owner's devices may help, and not all that its owner sees."""
+    run = runs_open_to(account.pk).filter(pk=run_id).first() if account else None
+    return run or get_run(visitor, run_id)
+
+
+def readable_blob(
+    run_id: int, blob_hash: str, visitor: Visitor, device: Device | None
+) -> tuple[Run, Blob]:
+    """This lists all that may leave the site. Merge states, replays and uploads are not on it."""
+    errands = device.errands.filter(run__pk=run_id, state=Errand.State.WAITING) if device else ()
+    for errand in errands:
+        for blob in errand.task.blobs | errand.run.brief.blobs if errand.task else ():
+            if blob.hash == blob_hash:
+                return errand.run, blob
+    account = device.owner if device else None if isinstance(visitor, AnonymousUser) else visitor
+    run = run_for_account(run_id, visitor, account)
+    if published := published_blob(run, blob_hash) or graph_blob(run, blob_hash):
+        return run, published
+    if account and is_insider(run, visitor, account):
+        needed = readable_shard(run, blob_hash, visitor, account, device)
+        if needed := needed or model_blob(run, blob_hash):
+            return run, needed
+        if (update := settled(run).filter(hash=blob_hash).first()) and run.plan.audited:
+            require_update(run, update)
+            return run, Blob(hash=update.hash, size=update.size)
+    raise RefusedError(Code.NOT_FOUND, "This run has no such blob that you can read.")
+
+
+def is_insider(run: Run, visitor: Visitor, account: User) -> bool:
+    """Whether the account manages the run, or its devices may help it."""
+    return can_manage(visitor, run.project) or runs_open_to(account.pk).filter(pk=run.pk).exists()
+
+
+def settled(run: Run) -> QuerySet[Update]:
+    return run.updates.filter(award__settled=True)

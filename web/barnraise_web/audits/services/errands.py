@@ -1,0 +1,252 @@
+"""Finding someone for each replay and evaluation, and taking their results in."""
+
+from datetime import timedelta
+from itertools import chain
+from uuid import UUID
+
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
+from django.utils import timezone
+
+from barnraise.coordination.audits import Auditor, Cause, choose_auditor
+from barnraise.coordination.settings import capacity
+from barnraise.coordination.verdicts import Role
+from barnraise.protocol import work
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.limits import MAX_MERGE
+from barnraise.protocol.resources import RunState
+from barnraise.protocol.sockets import Wake
+from barnraise.protocol.traces import split_rows
+from barnraise_web.accounts.models import Device
+from barnraise_web.audits.models import Audit, Errand, Referee
+from barnraise_web.audits.selectors import (
+    dice_for,
+    proving,
+    reaching,
+    standing_bans,
+    task_of,
+    trace_for,
+    unbanned,
+)
+from barnraise_web.infra import events, jobs
+from barnraise_web.infra.blobs import Readable, chunks_of
+from barnraise_web.projects.models import Project
+from barnraise_web.projects.selectors import PUBLIC, people_of
+from barnraise_web.runs.models import Run, Version
+from barnraise_web.runs.selectors.access import fits_site, runs_open_to
+from barnraise_web.runs.selectors.crews import shares_of
+from barnraise_web.runs.selectors.progress import ready_paces, seated
+from barnraise_web.runs.selectors.shards import is_closed_to
+from barnraise_web.runs.services.lifecycle import record_evaluation
+from barnraise_web.runs.services.locking import locked
+
+_SLACK_SECONDS = 120.0
+_LEASES_OF_PATIENCE = 8
+"""A device may have a lease and other errands to finish first, and be slower than the author."""
+_NAMED_DEVICE_SECONDS = 3_600.0
+
+
+def waiting() -> QuerySet[Errand]:
+    return Errand.objects.filter(state=Errand.State.WAITING)
+
+
+def order_replay(run: Run, audit: Audit, role: Role) -> None:
+    """For a locked run. With no peer to be had, a referee does it."""
+    if role == Role.PEER and (peer := _choose_peer(run, audit)):
+        update = audit.update
+        seconds = (update.received_at - update.lease.issued_at).total_seconds()
+        seconds = max(seconds, update.steps / peer.steps_per_second)
+        patience = _SLACK_SECONDS + _LEASES_OF_PATIENCE * seconds
+        _create(run, patience, audit=audit, role=role, device_id=peer.device)
+        return
+    referee = _free_referees(run, audit).order_by("?").first()
+    _create(
+        run,
+        _NAMED_DEVICE_SECONDS,
+        audit=audit,
+        role=Role.ROUGH if role == Role.ROUGH else Role.REFEREE,
+        device_id=referee and referee.device_id,
+        project_only=bool(referee and referee.project_id),
+    )
+
+
+def order_idle_replay(run: Run, audit: Audit, device: Device) -> None:
+    """For a locked run. The device's speed at it may be unknown, and nobody waits for it."""
+    seconds = (audit.update.received_at - audit.update.lease.issued_at).total_seconds()
+    patience = _NAMED_DEVICE_SECONDS + _LEASES_OF_PATIENCE * seconds
+    _create(run, patience, audit=audit, role=Role.PEER, device_id=device.pk)
+
+
+def order_appraisal(run: Run, version: Version, on_site: bool = False) -> None:
+    """For a locked run."""
+    if run.state == RunState.CANCELLED:
+        return
+    if not waiting().filter(version=version, task_data__isnull=True).exists():
+        own = _present_referees(run).filter(project=run.project_id).order_by("?").first()
+        device_id = None if on_site or not own else own.device_id
+        _create(run, _NAMED_DEVICE_SECONDS, version=version, device_id=device_id)
+
+
+def hand_out(errand: Errand, held: int | None) -> work.Errand:
+    task = task_of(errand, held)
+    Errand.objects.filter(pk=errand.pk).update(task_data=task.model_dump(mode="json"))
+    return work.Errand(id=errand.pk, run=errand.run.brief, task=task)
+
+
+def may_keep(errand: Errand) -> bool:
+    """Whether its device is still there, in time, and entitled to it."""
+    device, run = errand.device, errand.run
+    assert device
+    if not device.present or errand.overdue_at <= timezone.now():
+        return False
+    if errand.audit and errand.role == Role.PEER:
+        if is_closed_to(run, device.owner_id):  # The errand would let it read shards.
+            return False
+        allowed = unbanned(Device.objects.filter(pk=device.pk), run).exists()
+        current = errand.audit.update.lease.edition == run.edition
+        return allowed and current and runs_open_to(device.owner_id).filter(pk=run.pk).exists()
+    return _present_referees(run).filter(device=device).exists()
+
+
+def take_back(errand: Errand) -> None:
+    """A peer's errand goes to a referee, so that stalling shields nobody."""
+    with locked(errand.run_id) as run:
+        if not waiting().filter(pk=errand.pk).update(state=Errand.State.ENDED):
+            return
+        if errand.audit and errand.audit.cause == Cause.IDLE and errand.role == Role.PEER:
+            errand.audit.drop()
+        elif errand.audit:
+            order_replay(
+                run, errand.audit, Role.ROUGH if errand.role == Role.ROUGH else Role.REFEREE
+            )
+        elif errand.version:
+            order_appraisal(run, errand.version, on_site=True)
+
+
+def keep_errands_moving() -> None:
+    if not waiting().exists():  # Far cheaper than building the queries below.
+        return
+    needless = waiting().filter(audit=None, run__state=RunState.CANCELLED)
+    if needless.exists():  # On SQLite, even a write that changes nothing waits for the others.
+        needless.update(state=Errand.State.ENDED)
+    doubtful = waiting().exclude(device=None).exclude(pk__in=_beyond_doubt().values("pk"))
+    for errand in doubtful.select_related("device", "run", "audit"):
+        if not may_keep(errand):
+            take_back(errand)
+    for run in Run.objects.filter(pk__in=waiting().filter(device=None).values("run")):
+        left = waiting().filter(run=run, device=None)
+        if fits_site(run) or left.filter(audit=None).exists():
+            jobs.enqueue("errands", run.pk, run.pk)
+        elif _present_referees(run).exists():
+            for stuck in left.select_related("audit"):
+                if stuck.audit and _free_referees(run, stuck.audit).exists():
+                    take_back(stuck)
+
+
+def own_errand(device: Device, errand_id: UUID) -> Errand:
+    if errand := device.errands.select_related("run", "audit").filter(pk=errand_id).first():
+        return errand
+    raise RefusedError(Code.NOT_FOUND, "This device has no such errand.")
+
+
+def receive_replay(errand: Errand, content: Readable, size: int) -> None:
+    """For an errand that has ended or been answered, this changes nothing."""
+    if not errand.audit:
+        raise RefusedError(Code.INVALID, "This errand asks for measures.")
+    if size > errand.max_bytes:
+        raise RefusedError(Code.TOO_LARGE, "The replay is larger than any update of this run.")
+    if errand.state == Errand.State.WAITING:
+        trace = trace_for(errand.audit)
+        rows, start = split_rows(content.read(trace.size), trace)
+        blob = errand.audit.store.put(chain([start], chunks_of(content)))
+        received = {"state": Errand.State.RECEIVED, "hash": blob.hash, "trace": rows}
+        with locked(errand.run_id):
+            if waiting().filter(pk=errand.pk).update(**received):
+                jobs.enqueue("compare", errand.pk, errand.run_id)
+
+
+def receive_measures(errand: Errand, measures: work.Measures) -> None:
+    if not errand.version_id:
+        raise RefusedError(Code.INVALID, "This errand asks for a replay.")
+    with locked(errand.run_id) as run:
+        if waiting().filter(pk=errand.pk).update(state=Errand.State.ENDED):
+            record_evaluation(run, errand.version_id, measures)
+
+
+def _beyond_doubt() -> QuerySet[Errand]:
+    """Most of the errands that `may_keep` would pass, in one query for any number of them."""
+    now, account = timezone.now(), OuterRef("device__owner")
+    return waiting().filter(
+        ~Exists(standing_bans().filter(Q(account=account) | Q(device=OuterRef("device")))),
+        ~Exists(Run.objects.filter(pk=OuterRef("run"), barred=account)),
+        ~Q(run__state=RunState.CANCELLED),
+        role=Role.PEER,
+        overdue_at__gt=now,
+        device__present_until__gt=now,
+        device__revoked_at=None,
+        device__owner__is_active=True,
+        audit__update__lease__edition=F("run__edition"),
+        run__access="open",
+        run__project__in=Project.objects.filter(PUBLIC, private=False),
+    )
+
+
+def _create(run: Run, patience_seconds: float, **fields: object) -> None:
+    overdue_at = timezone.now() + timedelta(seconds=patience_seconds)
+    errand = run.errands.create(overdue_at=overdue_at, **fields)
+    if errand.device_id:
+        events.tell([events.device_group(errand.device_id)], Wake())
+    else:
+        jobs.enqueue("errands", run.pk, run.pk)
+
+
+def _present_devices(run: Run) -> QuerySet[Device]:
+    present = Device.objects.filter(present_until__gt=timezone.now(), resting=False)
+    return unbanned(present, run)
+
+
+def _present_referees(run: Run) -> QuerySet[Referee]:
+    """A device says what it is each time that it asks, so one that was named may now be a tab."""
+    devices = _present_devices(run).exclude(kind=work.TAB)
+    named = Referee.objects.filter(reaching(run), device__in=devices)
+    return named.filter(device__owner__in=people_of(run.project)) if run.project.private else named
+
+
+def _free_referees(run: Run, audit: Audit) -> QuerySet[Referee]:
+    """Those that are no party to the audit and have not failed at it, if the site can step in."""
+    named = _present_referees(run)
+    if audit.cause == Cause.CHALLENGE:  # It may be the project's own referees that are in doubt.
+        named = named.filter(project=None)
+    if fits_site(run):
+        parties = [
+            device.owner_id for device in (*shares_of(audit.update.lease), audit.auditor) if device
+        ]
+        named = named.exclude(device__owner__in=parties)
+        failed = audit.errands.filter(hash="", device__isnull=False)
+        named = named.exclude(device__in=failed.values("device"))
+    return named
+
+
+def _choose_peer(run: Run, audit: Audit) -> Auditor | None:
+    if audit.update.lease.edition != run.edition:  # Its shards hold withdrawn text.
+        return None
+    ready = len(ready_paces(run))
+    # Those that have left a crowded run can be thousands, and would each need a checkpoint.
+    places = seated().filter(run=run) if ready > MAX_MERGE else run.participants.all()
+    authors = [device.owner_id for device in shares_of(audit.update.lease)]
+    whole = _present_devices(run).filter(placement=None)  # A crew's members hold only a part.
+    able = proving(whole).exclude(owner__in=authors).filter(pk=OuterRef("device"))
+    elsewhere = seated().exclude(run=run).filter(device=OuterRef("device"))
+    rows = places.filter(Exists(able), ~Exists(elsewhere), steps_per_second__gt=0).order_by("pk")
+    full = ready > capacity(run.plan).value
+    latest = run.leases.filter(round__number__gte=run.newest.number)
+    training = set(latest.values_list("device", flat=True)) if full else set()
+    others = {}
+    for place in rows.select_related("device__owner"):
+        # With its transfers, this is by the site's own clock, so a false speed wins no audits.
+        update, pace, device = audit.update, place.pace, place.device_id
+        assert pace
+        seconds = update.steps / pace.steps_per_second + pace.seconds_per_byte * update.size
+        spare = full and device not in training
+        speed, guest = update.steps / seconds, place.device.owner.guest
+        others[str(device)] = Auditor(str(device), speed, place.streak, spare, guest)
+    return others.get(choose_auditor(list(others.values()), dice_for(audit.update)) or "")

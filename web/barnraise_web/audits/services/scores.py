@@ -1,0 +1,52 @@
+"""Having every update scored, and sending the odd ones to a referee."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from django.db.models import F, Q, QuerySet
+
+from barnraise.coordination import scores
+from barnraise.coordination.audits import Cause
+from barnraise.protocol.resources import RunState
+from barnraise_web.audits.models import Score
+from barnraise_web.audits.selectors import bans_on, reaching
+from barnraise_web.audits.services.drawing import open_audit
+from barnraise_web.infra import jobs
+from barnraise_web.runs.models import Run, Update
+from barnraise_web.runs.services.locking import locked
+
+
+def due() -> QuerySet[Score]:
+    """Of rounds that have closed, as the others of their round are then there."""
+    closed = Q(round__lte=F("run__head__number")) | ~Q(run__state=RunState.RUNNING)
+    return Score.objects.filter(closed, measured=False)
+
+
+def order_scores() -> None:
+    for run_id in due().order_by().values_list("run", flat=True).distinct():
+        jobs.enqueue("score", run_id, run_id)
+
+
+def record_scores(run_id: int, found: Mapping[Update, scores.Score]) -> None:
+    with locked(run_id) as run:
+        newest = run.scores.filter(measured=True).order_by("-pk")[: scores.RECENT_SCORES]
+        recent = [scores.Score(*row) for row in newest.values_list("step_share", "agreement")]
+        for update, score in found.items():
+            if not run.scores.filter(pk=update, measured=False).update(
+                measured=True, **vars(score)
+            ):
+                continue
+            if scores.is_odd(score, update.lease.terms.as_done(update.own_steps), recent):
+                _have_refereed(run, update)
+
+
+def _have_refereed(run: Run, update: Update) -> None:
+    """A peer could be the author's friend, so its word is not enough for an odd update."""
+    searched = bans_on(update.lease.device).filter(reaching(run), searches__run=run)
+    if searched.exists() or update.audits.filter(refereed=True).exclude(finding="").exists():
+        return
+    if audit := update.audits.awaited().first():
+        audit.evidence = replace(audit.evidence, rechecked=not audit.evidence.cause.needs_referee)
+        audit.save()
+    else:
+        open_audit(run, update, Cause.ODD)

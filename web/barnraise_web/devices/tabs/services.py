@@ -1,0 +1,31 @@
+"""Ordering graphs. An export takes a core for up to minutes, so it waits until a tab wants it."""
+
+from django.conf import settings
+
+from barnraise.coordination import tabs
+from barnraise.protocol.resources import RunState
+from barnraise_web.devices.tabs.models import Graph
+from barnraise_web.infra import jobs
+from barnraise_web.runs.models import Run
+
+TASK = "graphs"
+
+
+def order_graph(run: Run, purpose: Graph.Purpose) -> bool:
+    """For a page that would offer the graph to a browser. Whether it is now on its way."""
+    if not is_wanted(run, purpose):
+        return False
+    if not jobs.is_owed(TASK, subject := f"{run.pk} {purpose}"):
+        jobs.enqueue(TASK, subject, run.pk)
+    return True
+
+
+def is_wanted(run: Run, purpose: Graph.Purpose) -> bool:
+    """Whether a browser could use that graph now, and the site has yet to try exporting it."""
+    if settings.TAB_POLICY == "off" or not run.head_id or run.is_whole:
+        return False
+    if run.graphs.filter(purpose=purpose).exists():
+        return False
+    if purpose == Graph.Purpose.ANSWER:
+        return tabs.fits_a_playground(run.plan)
+    return run.state == RunState.RUNNING and not tabs.why_not_in_a_tab(run.plan)

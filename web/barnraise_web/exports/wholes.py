@@ -1,0 +1,112 @@
+"""The folder of a model of paths: its modules, its router, and the index that joins them."""
+
+from functools import cached_property
+
+from barnraise.coordination.states import RoundState
+from barnraise.data.routes import ROUTER, TOKENIZER, Route, Routes
+from barnraise.protocol.errors import Code, RefusedError
+from barnraise.protocol.resources import FileInfo, ModelFiles, RunState
+from barnraise_web.exports.card import Card
+from barnraise_web.exports.folder import published, routed_texts
+from barnraise_web.runs.models import Run, Version
+from barnraise_web.runs.selectors.lineage import taint_of_whole
+from barnraise_web.runs.selectors.overview import Overview
+from barnraise_web.runs.selectors.paths import paths_of, rounds_in
+from barnraise_web.runs.selectors.progress import newest_round, pending_leases
+
+BASE = "base.safetensors"
+
+
+def usage_of(export_command: str) -> str:
+    return (
+        f"# {export_command}\nfrom barnraise.routed import RoutedModel\n\n"
+        'print(RoutedModel("model").generate("Once"))'
+    )
+
+
+class WholeCard(Card):
+    library = "barnraise"
+
+    @cached_property
+    def taint(self) -> str:
+        return taint_of_whole(self.run)
+
+    @property
+    def build(self) -> str:
+        return f"model of {self.run.path_count} paths, each a {super().build}"
+
+    @property
+    def has_adapter(self) -> bool:
+        return False
+
+    @property
+    def usage(self) -> str:
+        return usage_of(f"barnraise export {self.url} model")
+
+    @cached_property
+    def ancestry(self) -> list[Version]:
+        return [path.newest for path in self.run.parts]
+
+
+def route_to(run: Run, name: str, weights: list[str], parent: int | None = None) -> Route:
+    return Route(
+        name=name,
+        parent=parent,
+        run=run.pk,
+        blueprint=run.plan.blueprint,
+        context=run.plan.context,
+        chats=run.plan.kind == "chat",
+        voice=run.preparation.voice,
+        weights=weights,
+    )
+
+
+def folder_of_whole(whole: Run, site_url: str, version: int | None = None) -> ModelFiles:
+    if version is not None or not whole.head_id or whole.state == RunState.RUNNING:
+        raise RefusedError(
+            Code.WRONG_STATE,
+            "Only a whole's newest modules are kept, so it can be downloaded once it has ended or "
+            "is paused, and by no version. Each path is a run whose checkpoints you can export.",
+        )
+    if whole.state == RunState.PAUSED and any(map(_may_still_move, whole.parts)):
+        reason = "Work from before the pause is still coming in. Try again in a moment."
+        raise RefusedError(Code.WRONG_STATE, reason)
+    levels, modules = paths_of(whole), list(whole.modules.all())
+    named = {(module.level, module.number): f"{module}.safetensors" for module in modules}
+    blobs = {named[module.level, module.number]: module.blob for module in modules}
+    blobs |= {ROUTER: whole.routing.router, TOKENIZER: whole.companions[TOKENIZER]}
+    if origin := whole.plan.blueprint.base and whole.plan.origin:
+        blobs[BASE] = origin.weights
+    routes = [
+        route_to(
+            path,
+            levels.name_of(path.path),
+            [named[pair] for pair in enumerate(levels.modules_of(path.path))],
+        )
+        for path in whole.parts
+    ]
+    hashes = {name: blob.hash for name, blob in blobs.items()}
+    index = Routes(routes=routes, base=BASE if origin else None, files=hashes)
+    number = rounds_in(modules) + whole.routing.reroutings
+    card = WholeCard(_version_of(whole, number, index.hash), site_url)
+    files = [FileInfo(name=name, hash=blob.hash, size=blob.size) for name, blob in blobs.items()]
+    return published(card, files, routed_texts(card, index))
+
+
+def _version_of(whole: Run, number: int, index_hash: str) -> Version:
+    """Never saved. A whole's only row is its version 0."""
+    evaluation = Overview([whole]).evaluation(whole) if whole.state == RunState.FINISHED else None
+    return Version(
+        run=whole,
+        number=number,
+        hash=index_hash,
+        held_out_loss=evaluation.loss if evaluation else None,
+        training_seconds=whole.training_seconds,
+        created_at=max(path.newest.created_at for path in whole.parts),
+    )
+
+
+def _may_still_move(path: Run) -> bool:
+    last = newest_round(path)
+    is_awaited = last.state == RoundState.OPEN and bool(pending_leases(path, last))
+    return is_awaited or last.state == RoundState.MERGING

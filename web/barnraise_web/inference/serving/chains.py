@@ -1,0 +1,54 @@
+"""Choosing the devices that write an answer."""
+
+import random
+from collections import Counter
+
+from barnraise.coordination.stage_memory import ANSWERS_AT_ONCE
+from barnraise_web.inference.serving.models import Answer, Service
+from barnraise_web.inference.serving.selectors import answers_on, keepers_of
+from barnraise_web.runs.models import Placement
+from barnraise_web.runs.selectors.crews import StageView, stages_of
+from barnraise_web.runs.splitting.arranging import holds, whole_of
+
+
+class Chains:
+    """A model's hosts come first, and then those that must load it from their disks."""
+
+    def __init__(self, service: Service, hosts: list[Placement]) -> None:
+        held = [
+            StageView(view.span, [host for host in view.placements if holds(host, service.version)])
+            for view in stages_of(hosts)
+        ]
+        self._layouts = held, [StageView(whole_of(service.run), keepers_of(service.run))]
+        views = (view for layout in self._layouts for view in layout)
+        self._there = {str(host.pk) for view in views for host in view.placements}
+        self._load, self._busy = service.load, Counter[str]()
+
+    def keep(self, answer: Answer) -> bool:
+        """Whether it has a chain that is all there. Its devices then count as busy."""
+        if is_whole := bool(answer.chain) and self._there >= set(answer.devices):
+            self._busy.update(answer.devices)
+        return is_whole
+
+    def take(self) -> list[tuple[str, int]]:
+        """A device of each stage, with its operations. Empty if too few are free."""
+        for layout in self._layouts:
+            free = [self._free_in(view, leads=not number) for number, view in enumerate(layout)]
+            if free and all(free):
+                self._busy.update(devices := list(map(_least_busy, free)))
+                work = (self._load.operations(view.span.first, view.span.end) for view in layout)
+                return list(zip(devices, work, strict=True))
+        return []
+
+    def _free_in(self, view: StageView, leads: bool) -> list[Placement]:
+        most = 1 if leads else ANSWERS_AT_ONCE
+        return [host for host in view.placements if self._busy[str(host.pk)] < most]
+
+
+def _least_busy(hosts: list[Placement]) -> str:
+    """Counting its lodgers' answers too. Among equals, by lot and weighted by speed."""
+    busy = Counter(device for answer in answers_on(hosts) for device in answer.devices)
+    fewest = min(busy[str(host.pk)] for host in hosts)
+    best = [host for host in hosts if busy[str(host.pk)] == fewest]
+    speeds = [host.offer.operations_per_second or 1 for host in best]
+    return str(random.choices(best, speeds)[0].pk)

@@ -1,0 +1,61 @@
+"""The loss of stored weights."""
+
+import math
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+from barnraise.agent import orders
+from barnraise.data.shards import read_shard
+from barnraise.models.assembling import assemble
+from barnraise.models.building import Model
+from barnraise.models.importing import link_or_copy
+from barnraise.models.tensor_files import TensorFile
+from barnraise.models.weights import load_into
+from barnraise.protocol.work import Appraisal
+from barnraise.training.evaluating import check_sample, mean_loss
+from barnraise_web.infra.blobs import scratch_folder
+from barnraise_web.jobs.process import borrowed_for_preparing
+from barnraise_web.runs.models import Run, Shard, Version
+
+_spare: dict[str, Model] = {}
+"""The last model that was built, by its blueprint."""
+_turn = threading.Lock()
+
+
+def check_loss(run: Run, weights: Path) -> float:
+    """On the small sample by which every version is checked before it is published.
+
+    It is NaN if any weight is not finite, since the sample need not reach every weight.
+    """
+    if not is_finite(weights):
+        return math.nan
+    held_out = read_shard(run.store.path(run.shards.filter(held_out=True)[0].hash))
+    with _turn:
+        if (key := run.plan.blueprint.model_dump_json()) not in _spare:
+            _spare.clear()
+            _spare[key] = assemble(run.plan.blueprint, run.store.path)
+        load_into(_spare[key], TensorFile(weights))
+        return mean_loss(_spare[key], [check_sample(held_out, run.plan)])
+
+
+def is_finite(weights: Path) -> bool:
+    return all(tensor.isfinite().all() for tensor in TensorFile(weights).values())
+
+
+def loss_on(checkpoint: Version, holder: Run, shards: Sequence[Shard]) -> float:
+    """On shards in the store of `holder`, which may be another run."""
+    brief, store = checkpoint.run.brief, checkpoint.run.store
+    task = Appraisal(
+        weights=checkpoint.weights, writing=None, shards=[s.blob for s in shards], probes=[]
+    )
+    paths = {blob.hash: store.path(blob.hash) for blob in (checkpoint.weights, *brief.blobs)}
+    paths |= {shard.hash: holder.store.path(shard.hash) for shard in shards}
+    with scratch_folder() as folder:
+        for name, path in paths.items():
+            link_or_copy(path, folder / name)
+        order = orders.RunErrand(run=brief, task=task, blobs=folder, result=folder)
+        with borrowed_for_preparing() as trainer:
+            reply = trainer.run_errand(order, lambda _: True)
+    assert isinstance(reply, orders.Measured)
+    return reply.measures.loss

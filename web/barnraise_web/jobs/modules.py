@@ -1,0 +1,109 @@
+"""What a path's round does to its modules, and a spent path's last version."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from barnraise.models.assembling import first_model
+from barnraise.models.building import trained_parameters
+from barnraise.models.tensor_files import TensorFile
+from barnraise.models.weights import Tensors, save_weights
+from barnraise.training import modules
+from barnraise.training.merging import VersionFiles
+from barnraise_web.infra import jobs
+from barnraise_web.infra.blobs import scratch_folder
+from barnraise_web.jobs.measuring import check_loss
+from barnraise_web.jobs.storing import UnsoundError, files_of, shares_in, store_exactly
+from barnraise_web.projects.oversight import log
+from barnraise_web.runs.models import Module, Round, Run
+from barnraise_web.runs.selectors.paths import modules_of, paths_of, rounds_in
+from barnraise_web.runs.services import paths
+from barnraise_web.runs.services.locking import locked
+from barnraise_web.runs.services.modules import Move, advance
+
+
+@contextmanager
+def modules_in_hand(path: Run) -> Iterator[list[Module]]:
+    """A path's. If another path's merge replaces one while it is read, the job starts again."""
+    read = modules_of(path)
+    try:
+        yield read
+    except FileNotFoundError:
+        if rounds_in(modules_of(path)) != rounds_in(read):
+            raise jobs.NotYetError(0) from None
+        raise
+
+
+def files_in(whole: Run | None, held: list[Module]) -> list[Path]:
+    assert whole
+    return [whole.store.path(module.hash) for module in held]
+
+
+class PathStep:
+    """Its files are in `folder`."""
+
+    def __init__(self, closed: Round, held: list[Module], folder: Path) -> None:
+        self._closed, self._run, self._held, self._folder = closed, closed.run, held, folder
+        self._start = files_of(closed.run, closed.start)
+        self._before, self._modules = (
+            TensorFile(self._start.weights),
+            files_in(closed.run.whole, held),
+        )
+        self._moved: list[Path] = []
+
+    def merge_into(self, result: VersionFiles) -> bytes:
+        """Returns the patch."""
+        run, step = self._run, self._closed.outer_step
+        updates = shares_in(self._closed)
+        alone = VersionFiles(self._folder / "alone", result.state)
+        modules.merge_alone(self._start, updates, step, run.hidden_matrices, alone)
+        self._move(TensorFile(alone.weights))
+        return modules.follow(self._before, self._moved, step.codec, result.weights)
+
+    def heal(self, alone: Tensors) -> Tensors:
+        """From the weights that the heal would give a path that shared nothing."""
+        self._move(alone)
+        return modules.joined(self._moved)
+
+    def loss_without_it(self) -> float:
+        path = self._folder / "unmoved"
+        save_weights(modules.joined(self._modules), path, self._run.tensor_shapes)
+        return check_loss(self._run, path)
+
+    def store_moves(self) -> list[Move]:
+        assert self._run.whole
+        return list(map(Move, self._held, map(self._run.whole.store.take, self._moved)))
+
+    def _move(self, after: Tensors) -> None:
+        levels = paths_of(self._run.whole)
+        self._moved = modules.move_modules(self._modules, self._before, after, levels, self._folder)
+
+
+@jobs.handler("catch_up", at_once=1)
+def catch_up(path_id: str) -> None:
+    path = Run.objects.get(pk=path_id)
+    with modules_in_hand(path) as held:
+        if path.caught_up != rounds_in(held):
+            try:
+                # Other paths have moved them, so any finite loss on this one's rows may be right.
+                version = store_exactly(path, modules.joined(files_in(path.whole, held)))
+            except UnsoundError as unsound:
+                restore_modules(path, held)
+                words = f"Put this path's own weights into its modules, as with theirs {unsound}."
+                log(None, words, path.project, path.pk)
+                raise jobs.NotYetError(0) from None
+            paths.catch_up(path.pk, version, rounds_in(held))
+
+
+def restore_modules(path: Run, spoilt: list[Module]) -> None:
+    """Replace some of a path's modules by what its newest version has of them."""
+    assert path.whole
+    weights = TensorFile(path.store.path(path.newest.weights_hash))
+    # The cut needs the model's own order, which stored shapes do not keep.
+    names = list(trained_parameters(first_model(path.plan, path.store.path)))
+    with scratch_folder() as folder:
+        in_order = {name: weights[name] for name in names}
+        levels = modules.cut_into_levels(in_order, paths_of(path.whole), folder)
+        moves = [Move(module, path.whole.store.take(levels[module.level])) for module in spoilt]
+    with locked(path.pk):
+        advance(moves)

@@ -1,0 +1,115 @@
+"""Making a run's damaged blob again, to the bit, from a copy or from the run's history."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from django.db.models import Q
+
+from barnraise.models.assembling import first_model
+from barnraise.models.building import trained_parameters
+from barnraise.models.weights import Tensors, save_weights
+from barnraise.protocol.hashing import blob_of
+from barnraise.training.merging import VersionFiles, merge
+from barnraise.training.modules import joined
+from barnraise_web.infra.blobs import DamagedBlobError, Store, scratch_folder
+from barnraise_web.jobs.healing import healed_weights
+from barnraise_web.jobs.modules import files_in
+from barnraise_web.jobs.storing import files_of, shares_in, weights_at
+from barnraise_web.runs.models import CachedModel, Run, Version
+from barnraise_web.runs.selectors.paths import modules_of
+
+_MOST_BLOBS = 40
+"""That one rebuilding tries, with those that it finds damaged on its way."""
+_MOST_RELATIVES = 100
+
+_Way = Callable[[Run, str, Path], Iterator[Path]]
+"""It yields files of a scratch folder that may have the wanted bytes."""
+
+
+def rebuild(run: Run, blob_hash: str, tried: set[tuple[int, str]] | None = None) -> bool:
+    """Whether the run's store has the blob again. `tried` are runs' blobs that are under way."""
+    tried = set() if tried is None else tried
+    if (run.pk, blob_hash) in tried or len(tried) >= _MOST_BLOBS:
+        return False
+    tried.add((run.pk, blob_hash))
+    for store in _relatives(run, blob_hash):
+        if store.has_sound(blob_hash):
+            run.store.adopt(store, blob_hash)
+            return True
+    return any(_try(way, run, blob_hash, tried) for way in (_weights, _merged_again))
+
+
+def _try(way: _Way, run: Run, blob_hash: str, tried: set[tuple[int, str]]) -> bool:
+    while True:
+        try:
+            with scratch_folder() as folder:
+                for made in way(run, blob_hash, folder):
+                    if blob_of(made).hash == blob_hash:
+                        run.store.take(made)
+                        return True
+            return False
+        except DamagedBlobError as damage:
+            holder = run_of(damage.store)
+            if not (holder and rebuild(holder, damage.hash, tried)):
+                return False
+
+
+def run_of(store_name: str) -> Run | None:
+    """The run that has this store, or the store that this one is in."""
+    with suppress(ValueError):
+        number = int(store_name.partition("/")[0].removeprefix("run-"))
+        return Run.objects.select_related("head").filter(pk=number).first()
+    return None
+
+
+def cached_models_with(blob_hash: str) -> list[CachedModel]:
+    return list(CachedModel.objects.filter(data__icontains=blob_hash)[:_MOST_RELATIVES])
+
+
+def _relatives(run: Run, blob_hash: str) -> list[Store]:
+    """Forks, paths, blends and experts took their first blobs from one another."""
+    kin = Q(project=run.project_id) | Q(versions__weights_hash=blob_hash)
+    others = Run.objects.filter(kin).exclude(pk=run.pk).only("pk").distinct().order_by("-pk")
+    stores = [model.store for model in cached_models_with(blob_hash)]
+    return stores + [other.store for other in others[:_MOST_RELATIVES]]
+
+
+def _weights(run: Run, blob_hash: str, folder: Path) -> Iterator[Path]:
+    """A rollback has the very blob of an earlier version, so it is made as that one was."""
+    if named := run.versions.filter(weights_hash=blob_hash).first():
+        version = run.versions.filter(hash=named.hash).earliest("number")
+        if (weights := _made_as_before(run, version)) is not None:
+            save_weights(weights, folder / "weights", run.tensor_shapes)
+            yield folder / "weights"
+
+
+def _made_as_before(run: Run, version: Version) -> Tensors | None:
+    if not version.number:
+        if origin := run.forked_from:
+            return weights_at(origin.run, origin.number)
+        return None if run.is_blend else trained_parameters(first_model(run.plan, run.store.path))
+    if version.patch_hash:
+        return weights_at(run, version.number - 1, version.patch)
+    if run.whole_id:
+        return joined(files_in(run.whole, modules_of(run)))
+    made_by = run.rounds.filter(result=version).first()
+    return healed_weights(made_by.heal, made_by.start) if made_by and made_by.heal else None
+
+
+def _merged_again(run: Run, blob_hash: str, folder: Path) -> Iterator[Path]:
+    """A patch or a merge state. Another machine's merges may round otherwise, and then fail."""
+    version = run.versions.filter(Q(patch_hash=blob_hash) | Q(merge_state_hash=blob_hash)).first()
+    if not (version and version.number) or run.whole_id:
+        return
+    checkpoint = run.versions.filter(checkpoint=True, number__lt=version.number).latest("number")
+    numbers = (checkpoint.number + 1, version.number)
+    files = files_of(run, checkpoint)
+    for past in run.rounds.filter(number__range=numbers, result__isnull=False, heal=None):
+        # Two sets of files take turns, so that a long history needs no more room than a short one.
+        state = folder / f"state-{past.number % 2}"
+        start, files = files, VersionFiles(folder / f"weights-{past.number % 2}", state)
+        patch = merge(start, shares_in(past), past.outer_step, run.hidden_matrices, files)
+        if past.number == version.number:
+            (folder / "patch").write_bytes(patch)
+            yield from (folder / "patch", state)

@@ -1,1 +1,0 @@
-"""What a person takes with them, and deleting their account."""

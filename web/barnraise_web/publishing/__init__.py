@@ -1,1 +1,0 @@
-"""A checkpoint as others get it: its files, its card and its manifest."""
