@@ -56,13 +56,13 @@ def _children_in_process(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _errands_unwatched(request, monkeypatch):
-    """A thread cannot see the rows of a test's transaction, so it would cut every errand off."""
+def _inspections_unwatched(request, monkeypatch):
+    """A thread cannot see the rows of a test's transaction, so it would end every inspection."""
     mark = request.node.get_closest_marker("django_db")
     if not (
         "transactional_db" in request.fixturenames or (mark and mark.kwargs.get("transaction"))
     ):
-        monkeypatch.setattr("barnraise_web.jobs.errands._LOOK_EVERY", timedelta(days=1))
+        monkeypatch.setattr("barnraise_web.jobs.inspections._LOOK_EVERY", timedelta(days=1))
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ from asgiref.sync import async_to_sync
 from django.test import Client
 from django.utils import timezone
 
-from barnraise.agent.orders import Follow, RunAhead, RunErrand, Train
+from barnraise.agent.orders import Follow, RunAhead, RunInspection, Train
 from barnraise.agent.training.replica import Replica
 from barnraise.protocol import work
 from barnraise.protocol.recipe import parse_recipe
@@ -111,7 +111,7 @@ def train_rounds(run, count, devices=None):
         for device, lease in take_leases(devices):
             assert device.hand_in(lease).status_code == 201
         work_off()
-        do_errands(devices)
+        do_inspections(devices)
     run.refresh_from_db()
     return devices
 
@@ -127,9 +127,9 @@ def finish(run, devices):
         run.refresh_from_db()
 
 
-def do_errands(devices):
+def do_inspections(devices):
     """Until none of the devices has one."""
-    while busy := [d for d in devices if d.device.errands.filter(state="waiting").exists()]:
+    while busy := [d for d in devices if d.device.inspections.filter(state="waiting").exists()]:
         for device in busy:
             device.ask()
         work_off()
@@ -148,14 +148,14 @@ class Volunteer:
         self.updates = {}
 
     def ask(self, **extra):
-        """Ask for work once, and follow the route or do the errand in the answer."""
+        """Ask for work once, and follow the route or do the inspection in the answer."""
         extra = {"replica": self.state, "head_start": self.head_start} | extra
         request = work.WorkRequest(hardware=HARDWARE, **extra)
         response = self.api.post("/api/v1/work/", request.model_dump(), "application/json")
         assert response.status_code == 200, response.content
         answer = work.Work.model_validate_json(response.content).root
-        if isinstance(answer, work.Errand):
-            self.run_errand(answer)
+        if isinstance(answer, work.Inspection):
+            self.run_inspection(answer)
         elif isinstance(answer, work.Assignment) and answer.route:
             self.run = answer.run
             with scratch_folder() as folder:
@@ -181,25 +181,27 @@ class Volunteer:
             self.updates[lease.id] = (order.update.read_bytes(), trained)
         return lease
 
-    def run_errand(self, errand):
-        self.run, self.head_start = errand.run, None
+    def run_inspection(self, inspection):
+        self.run, self.head_start = inspection.run, None
         with scratch_folder() as folder:
             self._build(folder)
-            self._fetch(errand.task.blobs, folder)
-            order = RunErrand(run=self.run, task=errand.task, blobs=folder, result=folder / "out")
-            reply, route = (
-                self.replica.run_errand(order, lambda _: True),
-                f"/api/v1/errands/{errand.id}",
+            self._fetch(inspection.task.blobs, folder)
+            order = RunInspection(
+                run=self.run, task=inspection.task, blobs=folder, result=folder / "out"
             )
-            if errand.task.type == "appraisal":
+            reply, route = (
+                self.replica.run_inspection(order, lambda _: True),
+                f"/api/v1/errands/{inspection.id}",
+            )
+            if inspection.task.type == "appraisal":
                 body = reply.measures.model_dump()
                 response = self.api.post(f"{route}/measures/", body, "application/json")
             else:
-                replay = self.alter_replay(errand, order.result.read_bytes())
+                replay = self.alter_replay(inspection, order.result.read_bytes())
                 response = self.api.put(f"{route}/replay/", replay)
         assert response.status_code == 200, response.content
 
-    def alter_replay(self, errand, replay):
+    def alter_replay(self, inspection, replay):
         return replay
 
     def run_ahead(self, lease, steps):

@@ -7,7 +7,7 @@ import torch
 from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import save_weights
 from barnraise_web.infra.blobs import scratch_folder
-from barnraise_web.infra.storage import shelf
+from barnraise_web.infra.storage import storage
 from tests.factories import api_client, api_token
 
 UNSEEN_ROW = 255
@@ -39,7 +39,7 @@ def damage(store, blob_hash):
     store.delete(blob_hash)
     with scratch_folder() as folder:
         (folder / "blob").write_bytes(content)
-        shelf().take(store.key(blob_hash), folder / "blob", keep_copy=False)
+        storage().take(store.key(blob_hash), folder / "blob", keep_copy=False)
 
 
 def lose(store, blob_hash):

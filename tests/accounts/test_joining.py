@@ -12,7 +12,7 @@ from allauth.mfa.totp.internal.auth import TOTP, generate_totp_secret
 from django.core.management import CommandError, call_command
 from django.db.models import F
 
-from barnraise_web.accounts.models import Letter, SignupLink, User
+from barnraise_web.accounts.models import OutgoingMail, SignupLink, User
 from barnraise_web.config import joining
 from tests.accounts.browsers import Browser
 from tests.accounts.provider import Provider
@@ -149,7 +149,7 @@ def test_an_invitation_lets_one_person_in_under_its_address(by_invitation):
     first, second = Browser(), Browser()
     assert "by invitation" in first.sign_up("eve").text
     link = invite("Ada@Lab.example")
-    assert link in Letter.objects.get(to="ada@lab.example").body
+    assert link in OutgoingMail.objects.get(to="ada@lab.example").body
     for browser in (first, second):
         assert 'value="ada@lab.example"' in browser.get(link, follow=True).text
     first.sign_up("ada")
@@ -185,7 +185,7 @@ def test_a_domain_is_proved_before_any_account_exists(by_domain):
     assert asked == [302, 302, 302, 429]
     assert User.objects.get().guest
 
-    browser.get(re.search(r"http\S+", Letter.objects.first().body)[0])
+    browser.get(re.search(r"http\S+", OutgoingMail.objects.first().body)[0])
     browser.sign_up("ada")
     assert who(browser) == guest
     assert addresses() == [("ada@lab.example", True)]

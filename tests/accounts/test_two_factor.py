@@ -13,7 +13,7 @@ from django.contrib.sessions.models import Session
 from django.core.management import CommandError, call_command
 from django.test import Client
 
-from barnraise_web.accounts.models import Letter
+from barnraise_web.accounts.models import OutgoingMail
 from tests.factories import PASSWORD, api_client, api_token, make_user
 
 ACTIVATE, ASK = "/accounts/2fa/totp/activate/", "/accounts/2fa/authenticate/"
@@ -101,7 +101,7 @@ def test_the_admin_has_no_way_round_it_and_operators_can_turn_it_off(owner, as_u
     assert "Turned it off for 1" in client.post("/admin/accounts/user/", chosen, follow=True).text
     call_command("turn_off_two_factor", "boss")
     assert all(is_in(with_password(name)[0]) for name in ("owner", "boss"))
-    assert {letter.to for letter in Letter.objects.all()} == {owner.email, boss.email}
+    assert {message.to for message in OutgoingMail.objects.all()} == {owner.email, boss.email}
     for name, reason in (("boss", "has no two-factor"), ("nobody", "No account")):
         with pytest.raises(CommandError, match=reason):
             call_command("turn_off_two_factor", name)

@@ -10,7 +10,7 @@ from django.urls import URLPattern, get_resolver, reverse
 from django.utils.regex_helper import normalize
 
 from barnraise_web.accounts import wording
-from barnraise_web.accounts.models import Letter
+from barnraise_web.accounts.models import OutgoingMail
 from tests.factories import PASSWORD
 from tests.visiting import Visitor
 
@@ -39,7 +39,7 @@ def every_address():
 
 
 def newest_mail(pattern=r"http://testserver/\S+"):
-    return re.search(pattern, Letter.objects.latest("pk").body)[0]
+    return re.search(pattern, OutgoingMail.objects.latest("pk").body)[0]
 
 
 def test_every_page_and_a_walk_through_the_flows(owner, settings):
@@ -73,7 +73,7 @@ def test_every_page_and_a_walk_through_the_flows(owner, settings):
     press(ada.open("/accounts/login/"), "Sign in", login="ada", password=PASSWORD)
 
     said = [html.unescape(page.text) for page in pages]
-    said += [f"{letter.subject} {letter.body}" for letter in Letter.objects.all()]
+    said += [f"{message.subject} {message.body}" for message in OutgoingMail.objects.all()]
     assert all(page.status < 500 for page in pages)
     everything = "\n".join(set("\n".join(said).splitlines()))
     assert not {phrase for phrase in stock_phrases() if phrase in everything}

@@ -31,7 +31,7 @@ def test_moving_to_another_path_deletes_the_weights_that_no_other_device_uses(tm
         checkpoint, patch, shared, other = (home.blob(bytes([n])) for n in range(4))
 
         def held_after(path, *blobs):
-            run = RUN.model_copy(update={"id": path, "whole": 1})
+            run = RUN.model_copy(update={"id": path, "mixture": 1})
             cache.claim(run, blobs)
             cache.note_weights(run, blobs)
             cache.fetch(run, blobs)

@@ -49,7 +49,7 @@ INSERT INTO credit_balance (id, account_id, project_id, private, site_wide, mill
     tokens)
 SELECT person, person, project, 0, 1, {leases} * sum(steps) * 6000, 0, {leases} * sum(steps) * 1000
 FROM stints GROUP BY person;
-INSERT INTO credit_purse (account_id, millicredits) SELECT id, millicredits FROM credit_balance;
+INSERT INTO credit_wallet (account_id, millicredits) SELECT id, millicredits FROM credit_balance;
 INSERT INTO credit_award (id, balance_id, team_id, kind, steps, step_tokens, operations_per_token,
     millicredits, tokens, settled, void, share, created_at)
 SELECT (id - 1) * {leases} + i, person, team, 'lease', steps, 1000, 6000000, steps * 6000,

@@ -29,7 +29,7 @@ _QUESTION = [{"role": "user", "content": "Explain to a child how a barn is raise
 
 
 def gap(workloads, scratch):
-    """The same leases, by a crew of two and by one device."""
+    """The same leases, by a pipeline of two and by one device."""
     tables = {"training": {"tokens": 614_400}, "trust": UNAUDITED}
     tables["method"] = {"lease_steps": 20, "overlap": False}
     recipe, losses = variant(workloads / "small.toml", scratch, **tables), []
@@ -75,7 +75,7 @@ def step_seconds(workloads, folder, far, batch):
         [(round_trip,)] = site.rows(
             "select max(offer_data ->> '$.links[0].round_trip_seconds') from runs_placement"
         )
-    assert not far or round_trip >= ROUND_TRIP_SECONDS, "the crew has gone round the slow line"
+    assert not far or round_trip >= ROUND_TRIP_SECONDS, "the pipeline has gone round the slow line"
     return seconds / steps
 
 
@@ -90,7 +90,7 @@ def speed(workloads, scratch):
 
 
 def recovery(workloads, scratch):
-    """Until the crew has finished another step: after a kill, and after a machine falls silent."""
+    """Time the pipeline's next step after a kill, and after a machine falls silent."""
     tables = {"method": {"lease_steps": 60}, "trust": UNAUDITED}
     recipe, seconds = variant(workloads / "medium.toml", scratch, **tables), {}
     with closing(Site(scratch / "recovery")) as site:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from barnraise.coordination.credit import apportion, crew_shares
+from barnraise.coordination.credit import apportion, pipeline_shares
 from barnraise.coordination.layouts import Helper, Layout, Planner
 from barnraise.coordination.routing import deal_paths
 from barnraise.coordination.stage_memory import StageLoad
@@ -72,8 +72,8 @@ def test_paths_are_random_and_follow_speed():
 
 
 def test_shares_add_up_and_a_false_count_moves_only_its_own_stages():
-    assert crew_shares([0, 0, 1], [1, 3], [9, 0, 10**9]) == [0.25, 0, 0.75]
-    assert crew_shares([0, 0, 1], [1, 1], []) == [0.25, 0.25, 0.5]
+    assert pipeline_shares([0, 0, 1], [1, 3], [9, 0, 10**9]) == [0.25, 0, 0.75]
+    assert pipeline_shares([0, 0, 1], [1, 1], []) == [0.25, 0.25, 0.5]
     totals = Counter()
     for offset in range(100):
         parts = apportion(3, {1: 0.9, 2: 0.1}, offset / 100)

@@ -6,7 +6,7 @@ from datetime import timedelta
 from django.utils import timezone
 
 from barnraise_web.credit import services
-from barnraise_web.credit.models import Award, Balance, Priority, Purse, Score, Spending
+from barnraise_web.credit.models import Award, Balance, Priority, Score, Spending, Wallet
 from tests.trust.cast import check_ledger
 
 
@@ -22,7 +22,7 @@ def earn(run, account, credit, days_ago=0, settled=True, team=None):
 
 
 def check_sums():
-    """Works the site's scores and the purses out afresh from the awards."""
+    """Works the site's scores and the wallets out afresh from the awards."""
     check_ledger()
     expected = defaultdict(Counter)
     for award in Award.objects.filter(balance__site_wide=True, balance__private=False, void=False):
@@ -47,8 +47,8 @@ def check_sums():
         free[balance.account_id] += balance.millicredits - balance.held
     for payment in Spending.objects.exclude(kind="project_priority"):
         free[payment.account_id] -= payment.millicredits
-    purses = Purse.objects.filter(project=None).values_list("account", "millicredits")
-    assert Counter(dict(purses)) == free
-    kept = [*Purse.objects.filter(account=None), *Priority.objects.all()]
+    wallets = Wallet.objects.filter(project=None).values_list("account", "millicredits")
+    assert Counter(dict(wallets)) == free
+    kept = [*Wallet.objects.filter(account=None), *Priority.objects.all()]
     paid = Spending.objects.exclude(kind="project_priority")
     assert sum(row.millicredits for row in kept) <= sum(row.millicredits for row in paid)

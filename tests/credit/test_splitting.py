@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 from barnraise.coordination import audits
 from barnraise.coordination.credit import millicredits_for
-from barnraise_web.audits.services import errands
+from barnraise_web.audits.services import inspections
 from barnraise_web.credit.models import Award
 from barnraise_web.jobs.screening import screen
 from tests.credit.earning import check_sums
-from tests.factories import Volunteer, do_errands, make_run, make_user, work_off
+from tests.factories import Volunteer, do_inspections, make_run, make_user, work_off
 
 STEPS = 12
 
@@ -49,15 +49,15 @@ def test_the_same_steps_earn_no_more_however_they_are_handed_in(project, monkeyp
 
 
 def test_an_account_earns_nothing_by_auditing_its_own_lease(run, owner, monkeypatch):
-    monkeypatch.setattr(errands, "fits_site", lambda run: False)  # So only its referee can.
+    monkeypatch.setattr(inspections, "fits_site", lambda run: False)  # So only its referee can.
     author, referee = Volunteer(owner), Volunteer(owner)
     author.hand_in(author.take_lease(steps=1))
     referee.device.refereeing.create(project=run.project)
     referee.ask()
     work_off()
-    do_errands([referee])
+    do_inspections([referee])
     assert run.audits.get().finding == "sound"
-    assert referee.device.errands.exclude(hash="").exists()
+    assert referee.device.inspections.exclude(hash="").exists()
     assert [award.kind for award in Award.objects.all()] == ["lease"]
 
 

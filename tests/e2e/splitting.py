@@ -45,7 +45,7 @@ def small_agents(site, count, memory_bytes):
 
 def grant_credit(site, name, millicredits):
     site.rows(
-        "insert into credit_purse (account_id, millicredits) "
+        "insert into credit_wallet (account_id, millicredits) "
         "select id, ? from accounts_user where username = ?",
         millicredits,
         name,

@@ -22,7 +22,7 @@ TURN = {"BARNRAISE_TURN_ADDRESS": f"{SITE_HOST}:3478", "BARNRAISE_TURN_SECRET": 
 COTURN = Path(__file__).parents[2] / "deploy/turnserver.conf"
 
 
-def test_a_crew_links_directly_then_through_coturn_then_without_udp(tmp_path, monkeypatch):
+def test_a_pipeline_links_directly_then_through_coturn_then_without_udp(tmp_path, monkeypatch):
     if reason := why_not_here("nft", "turnserver"):
         pytest.skip(reason)
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:

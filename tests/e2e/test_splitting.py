@@ -22,13 +22,13 @@ from tests.samples import TINY_MODEL, write_recipe
 pytestmark = pytest.mark.long
 
 MODEL = TINY_MODEL | {"num_hidden_layers": 4, "max_position_embeddings": 128}
-FULL_CREWS = (
+FULL_PIPELINES = (
     "select count(*) from runs_lease where state = ? "
     "and (select count(*) from runs_hand where lease_id = runs_lease.id) = 4"
 )
 
 
-def test_a_crew_outlives_its_members_and_its_model_is_served(site, tmp_path):
+def test_a_pipeline_outlives_its_members_and_its_model_is_served(site, tmp_path):
     client = site.client()
     options = {"model": {"config": MODEL}, "method": {"lease_steps": 40}}
     run, plan = running(site, client, write_recipe(tmp_path, steps=10**6, **options))
@@ -36,7 +36,7 @@ def test_a_crew_outlives_its_members_and_its_model_is_served(site, tmp_path):
     assert memory < Load.of(plan).least_bytes(on_card=False)
 
     agents = small_agents(site, 4, memory)
-    wait_for(lambda: site.rows(FULL_CREWS, "issued") == [(1,)], "a lease for all four")
+    wait_for(lambda: site.rows(FULL_PIPELINES, "issued") == [(1,)], "a lease for all four")
     (lost, kept), (also_lost, alone) = stages_now(site)
     wait_for_a_step(site, kept)
     [(lease,)] = site.rows("select id from runs_lease order by issued_at desc limit 1")

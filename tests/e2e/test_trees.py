@@ -33,7 +33,9 @@ def test_one_agent_answers_for_a_tree_as_its_export_does(site, tmp_path):
     exported, caller = RoutedModel(tmp_path / "tree"), caller_for(site, "ada")
     grant_credit(site, "ada", 100_000)
     tree.serve()
-    wait_for(lambda: not any(client.service(run).waiting_for for run in runs.values()), "lodgers")
+    wait_for(
+        lambda: not any(client.service(run).waiting_for for run in runs.values()), "cached_experts"
+    )
 
     for prompt in (SUMS, GENES, BARNS, SUMS):
         asked = {"model": f"tree:{base}", "prompt": prompt, "temperature": 0, "max_tokens": 30}

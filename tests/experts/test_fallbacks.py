@@ -16,7 +16,7 @@ from tests.experts.subjects import GENES
 from tests.factories import work_off
 from tests.splitting.cast import settle_in
 from tests.splitting.conftest import small
-from tests.splitting.test_serving import purses, write
+from tests.splitting.test_serving import wallets, write
 
 pytestmark = [pytest.mark.long, pytest.mark.contract]
 
@@ -29,7 +29,7 @@ class Asked:
     def __init__(self, client, base, sums, genes, hosts):
         self.client, self.base, self.sums, self.genes = client, base.pk, sums.run, genes.run
         self.hosts = {host.offer.holding.run: host for host in hosts}
-        self.credit = sum(purses().values())
+        self.credit = sum(wallets().values())
         asked = {"prompt": GENES, "temperature": 0, "volunteers": ""}
         self.page = client.post(f"/runs/{base.pk}/tree/", asked).url
 
@@ -54,7 +54,7 @@ class Asked:
 
 @pytest.fixture
 def asked(base, grow, owner, client_of, small, caller, client, settings, monkeypatch):
-    monkeypatch.setattr("barnraise.coordination.hosting.MAX_LODGERS", 0)
+    monkeypatch.setattr("barnraise.coordination.hosting.MAX_CACHED_EXPERTS", 0)
     monkeypatch.setattr(
         "barnraise_web.inference.serving.paying.price_of_answer", lambda _, tokens: 2 * tokens
     )
@@ -94,7 +94,7 @@ def test_the_nearest_model_above_goes_on_and_each_is_paid_for_its_own(
     for run, tokens in work.items():
         fee = served.get(run=run, account=asked.hosts[run].device.owner)
         assert fee.millicredits == pytest.approx(paid / 2 * tokens / sum(work.values()), abs=1)
-    assert sum(purses().values()) == asked.credit
+    assert sum(wallets().values()) == asked.credit
 
 
 def test_a_host_does_not_escape_the_check_by_leaving(asked):
@@ -104,7 +104,7 @@ def test_a_host_does_not_escape_the_check_by_leaving(asked):
     assert Strike.objects.get().device == asked.hosts[asked.genes].device
     assert set(Answer.objects.values_list("state", flat=True)) == {"paid"}
     assert not Fee.objects.exists()
-    assert sum(purses().values()) == asked.credit
+    assert sum(wallets().values()) == asked.credit
 
 
 def test_an_answer_that_fails_after_it_fell_back_is_free(asked, settings):
@@ -114,7 +114,7 @@ def test_an_answer_that_fails_after_it_fell_back_is_free(asked, settings):
     asked.wait(1_000)
     assert asked.answer.ending == "failure"
     assert not Fee.objects.exists()
-    assert sum(purses().values()) == asked.credit
+    assert sum(wallets().values()) == asked.credit
 
 
 def test_an_answer_stays_within_its_experts_access_and_skips_what_is_hidden(asked, stranger):

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from barnraise.client import RefusedError
 from barnraise.protocol import work
-from barnraise.protocol.stages import KeptLodger
+from barnraise.protocol.stages import KeptExpert
 from barnraise.routed import RoutedModel
 from barnraise_web.coordinator import dispatch
 from barnraise_web.deletion.projects import delete_run
@@ -30,9 +30,9 @@ __all__ = ["small"]
 
 
 @pytest.fixture(autouse=True)
-def _lodgers_chosen_each_time(monkeypatch):
+def _cached_experts_chosen_each_time(monkeypatch):
     for name in ("_CHOOSING_SECONDS", "_SECONDS_FOR_EACH"):
-        monkeypatch.setattr(f"barnraise_web.inference.serving.lodgers.{name}", 0)
+        monkeypatch.setattr(f"barnraise_web.inference.serving.cached_experts.{name}", 0)
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def hosted(by=hosts_of):
 def test_hosts_follow_demand_and_the_parent_stands_in(
     base, grow, owner, client_of, small, caller, ask, monkeypatch
 ):
-    monkeypatch.setattr("barnraise.coordination.hosting.MAX_LODGERS", 0)
+    monkeypatch.setattr("barnraise.coordination.hosting.MAX_CACHED_EXPERTS", 0)
     sums, genes, tree = grow("sums"), grow("genes"), client_of(owner).tree(base.pk)
     tree.serve()
     settle_in(hosts := small(1, 2**30))
@@ -115,11 +115,11 @@ def test_one_device_answers_for_a_whole_tree_as_its_export_does(
     exported = RoutedModel(tmp_path / "tree")
     assert last_answer(BARNS).run_id == base.pk
     settle_in(hosts)
-    assert set(hosts[0].lodgers) == {experts[SUMS].run, experts[GENES].run}
+    assert set(hosts[0].cached_experts) == {experts[SUMS].run, experts[GENES].run}
 
 
 @pytest.mark.contract
-def test_lodgers_follow_the_disk_demand_and_access(
+def test_cached_experts_follow_the_disk_demand_and_access(
     base, grow, owner, stranger, client_of, small, caller
 ):
     sums, genes = grow("sums"), grow("genes")
@@ -128,8 +128,10 @@ def test_lodgers_follow_the_disk_demand_and_access(
     one = Service.objects.get(run=sums.run).version.weights.size
     host.allowance = work.Allowance(disk_bytes=load.disk_bytes(0, load.layers) + one * 3 // 2)
     settle_in([host])
-    assert list(host.lodgers) == [sums.run]
-    host.offer.lodgers.append(KeptLodger(run=genes.run, version=genes.version, state="ready"))
+    assert list(host.cached_experts) == [sums.run]
+    host.offer.cached_experts.append(
+        KeptExpert(run=genes.run, version=genes.version, state="ready")
+    )
     host.ask()
     assert hosted(keepers_of) == [0, 1, 0]
     Service.objects.filter(run=genes.run).update(demand=5)
@@ -150,7 +152,7 @@ def test_lodgers_follow_the_disk_demand_and_access(
     oversight.set_access(stranger, sums.run, "private")
     assert hosted(keepers_of) == [0, 0, 0]
     settle_in([host])
-    assert not host.lodgers
+    assert not host.cached_experts
 
 
 @pytest.mark.contract

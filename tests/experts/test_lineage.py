@@ -12,7 +12,7 @@ from barnraise_web.runs.models import Run
 from tests import factories
 from tests.experts.conftest import QUICK, finished
 from tests.experts.subjects import SUMS
-from tests.experts.test_paths import make_whole, work_on
+from tests.experts.test_paths import make_mixture, work_on
 from tests.factories import Volunteer, api_client, api_token, work_off
 from tests.samples import as_toml, prose, recipe_table
 from tests.splitting.cast import settle_in
@@ -110,7 +110,7 @@ def test_experts_keep_the_taint_and_the_stop_of_a_deleted_base(
 def test_an_upgrade_links_stored_experts_to_their_base(base, grow, operator):
     expert = grow("sums")
     Run.objects.update(pretrained_from=None)
-    import_module("barnraise_web.runs.migrations.0007_link_experts").link_experts(apps, None)
+    import_module("barnraise_web.runs.migrations.0008_link_experts").link_experts(apps, None)
     order(operator, base, "stop", text=REASON)
     assert REASON in Client().get(f"/runs/{expert.run}/").text
 
@@ -162,20 +162,20 @@ def test_a_download_that_is_uploaded_again_keeps_its_lineage(
 
 
 def test_a_model_of_paths_is_stopped_and_tainted_as_one(project, owner, steady_paces, operator):
-    whole, device = make_whole(project), Volunteer()
-    first, *_, last = whole.parts
+    mixture, device = make_mixture(project), Volunteer()
+    first, *_, last = mixture.parts
     work_on(first, device)
-    assert f"/runs/{whole.pk}/stop/" in operator.get(whole.get_absolute_url()).text
-    for stopped in (whole, first):
+    assert f"/runs/{mixture.pk}/stop/" in operator.get(mixture.get_absolute_url()).text
+    for stopped in (mixture, first):
         order(operator, stopped, "stop", text=REASON)
         assert device.ask(allowance=work.Allowance(run=last.pk)).idle
-        assert REASON in Client().get(whole.get_absolute_url()).text
+        assert REASON in Client().get(mixture.get_absolute_url()).text
         assert operator.get("/operator/").text.count("Lift the stop") == 1
         order(operator, stopped, "lift")
     work_on(last, device)
 
-    assert "tainted" not in Client().get(whole.get_absolute_url()).text
+    assert "tainted" not in Client().get(mixture.get_absolute_url()).text
     order(scientist := signed_in(owner), first, "heal", first=1)
-    order(scientist, whole, "cancel")
-    assert "is tainted" in Client().get(whole.get_absolute_url()).text
-    assert "-tainted.zip" in scientist.get(f"/runs/{whole.pk}/download/")["Content-Disposition"]
+    order(scientist, mixture, "cancel")
+    assert "is tainted" in Client().get(mixture.get_absolute_url()).text
+    assert "-tainted.zip" in scientist.get(f"/runs/{mixture.pk}/download/")["Content-Disposition"]

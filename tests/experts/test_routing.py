@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from barnraise.coordination.hosting import Want, choose_lodgers, choose_model
+from barnraise.coordination.hosting import Want, choose_cached_experts, choose_model
 from barnraise.coordination.paths import path_priority
 from barnraise.data.clustering import cluster, improved
 from barnraise.data.recipes import read_recipe
@@ -140,15 +140,15 @@ def test_hosts_go_to_the_base_first_and_then_follow_demand():
     assert hosts[1] > hosts[2] > hosts[3]
 
 
-def test_every_expert_is_a_lodger_once_and_a_popular_one_more_often():
+def test_every_expert_is_a_cached_expert_once_and_a_popular_one_more_often():
     demands, hosts = [0] * 999 + [10], Counter()
     for _ in range(40):
         wants = [Want(demands[n], hosts[n], hosts[n] > 0, has_fallback=True) for n in range(1_000)]
-        hosts.update(chosen := choose_lodgers(wants))
+        hosts.update(chosen := choose_cached_experts(wants))
         assert len(chosen) <= 64
     assert [hosts[n] for n in range(1_000)] == [1] * 999 + [6]
-    assert choose_lodgers([Want(0, 0, False, True, is_own=True)]) == [0]
-    assert not choose_lodgers([Want(0, 1, True, True, is_own=True)])
+    assert choose_cached_experts([Want(0, 0, False, True, is_own=True)]) == [0]
+    assert not choose_cached_experts([Want(0, 1, True, True, is_own=True)])
 
 
 def test_paths_can_be_simulated(tmp_path):

@@ -181,7 +181,7 @@ def test_a_stored_run_learns_its_stops_and_its_fork_gets_new_settings(tune, owne
     Run.objects.update(companion_files=files, plan_data=run.plan_data)
     Preparation.objects.update(voice_data=run.preparation.voice_data | {"stops": stops[1:]})
 
-    import_module("barnraise_web.runs.migrations.0008_gguf_and_stops").order_stops(apps, None)
+    import_module("barnraise_web.runs.migrations.0009_gguf_and_stops").order_stops(apps, None)
     work_off()
     stored = Run.objects.get(pk=run.pk)
     assert samples_of(stored).stops == stops

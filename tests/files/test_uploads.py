@@ -16,7 +16,7 @@ from barnraise.client import uploading
 from barnraise.client.transport import Transport
 from barnraise.protocol.errors import RefusedError, UnreachableError
 from barnraise.protocol.messages import Blob
-from barnraise_web.infra.storage import shelf
+from barnraise_web.infra.storage import storage
 from barnraise_web.projects.datasets import uploads
 from barnraise_web.projects.datasets.models import Upload
 from barnraise_web.projects.datasets.tasks import tend_files
@@ -34,7 +34,7 @@ def put(api, upload_id, start, end=None, content=TEXT):
 
 
 def leftovers(project):
-    return [item for item in shelf().items(project.store.name) if "/upload-" in item.key]
+    return [item for item in storage().items(project.store.name) if "/upload-" in item.key]
 
 
 def test_pieces_can_repeat_and_overlap_but_leave_no_gap(api, project):
@@ -54,7 +54,7 @@ def test_pieces_can_repeat_and_overlap_but_leave_no_gap(api, project):
 
 
 def test_an_upload_that_the_site_stopped_in_finishing_is_finished(api):
-    shelf().write_draft(Upload.objects.get(pk=begin(api).json()["id"]).draft, 0, io.BytesIO(TEXT))
+    storage().write_draft(Upload.objects.get(pk=begin(api).json()["id"]).draft, 0, io.BytesIO(TEXT))
     assert begin(api).json()["file"]["hash"] == DIGEST
 
 

@@ -15,7 +15,7 @@ from django.db import connection
 from filelock import FileLock
 
 from barnraise.protocol.errors import BarnraiseError
-from barnraise_web.accounts.models import Letter, User
+from barnraise_web.accounts.models import OutgoingMail, User
 from barnraise_web.deletion.projects import delete_run
 from barnraise_web.infra import identity
 from barnraise_web.infra.blobs import Store
@@ -168,7 +168,10 @@ def test_a_restore_revives_no_token_and_reopens_no_run(run, owner, target, clien
     assert device.api.get("/api/v1/me/").json()["code"] == "unconfirmed"
     for page in (run.get_absolute_url(), run.project.get_absolute_url()):
         assert client.get(page).status_code == 404
-    assert set(Letter.objects.values_list("to", flat=True)) == {owner.email, device.owner.email}
+    assert set(OutgoingMail.objects.values_list("to", flat=True)) == {
+        owner.email,
+        device.owner.email,
+    }
 
     client.force_login(device.owner)
     assert "Confirm my devices" in client.get("/dashboard/").text
@@ -184,8 +187,8 @@ def test_a_restore_revives_no_token_and_reopens_no_run(run, owner, target, clien
 @pytest.mark.contract
 def test_an_audited_run_is_restored_with_the_traces_of_its_replays(project, target):
     finish(run := make_run(project, steps=4, method={"lease_steps": 2}), [Volunteer()])
-    assert run.errands.filter(trace=b"").exists()
-    assert run.errands.filter(role="referee").update(trace=bytes(range(256)))
+    assert run.inspections.filter(trace=b"").exists()
+    assert run.inspections.filter(role="referee").update(trace=bytes(range(256)))
     before = all_rows()
     back_up(target)
     lose_everything()

@@ -13,7 +13,7 @@ from barnraise.coordination.seats import SEATS, Seat
 from barnraise.protocol import work
 from barnraise.protocol.sockets import Wake
 from barnraise_web.accounts import presence
-from barnraise_web.audits.services.errands import keep_errands_moving
+from barnraise_web.audits.services.inspections import keep_inspections_moving
 from barnraise_web.coordinator import run_choice
 from barnraise_web.infra import events
 from barnraise_web.runs.selectors.progress import seated
@@ -122,25 +122,25 @@ def test_those_that_waited_longest_are_woken_first_and_ask_seldom(project, monke
     assert woken == [devices[number].pk for number in (2, 0, 1)]
 
 
-def test_errands_that_are_going_well_cost_the_tick_nothing(run, monkeypatch):
+def test_inspections_that_are_going_well_cost_the_tick_nothing(run, monkeypatch):
     auditors = place(run, make_devices(20))
     author = Volunteer()
     author.hand_in(author.take_lease())
     work_off("screen")
-    errand = run.errands.get(role="peer")
+    inspection = run.inspections.get(role="peer")
     with counting(monkeypatch) as one:
-        keep_errands_moving()
+        keep_inspections_moving()
     later = timezone.now() + timedelta(hours=1)
     for device in auditors:
-        run.errands.create(audit=errand.audit, role="peer", device=device, overdue_at=later)
+        run.inspections.create(audit=inspection.audit, role="peer", device=device, overdue_at=later)
     with counting(monkeypatch) as many:
-        keep_errands_moving()
+        keep_inspections_moving()
     assert many == one
 
-    run.barred.add(errand.device.owner)
-    keep_errands_moving()
-    errand.refresh_from_db()
-    assert errand.state == "ended"
+    run.barred.add(inspection.device.owner)
+    keep_inspections_moving()
+    inspection.refresh_from_db()
+    assert inspection.state == "ended"
 
 
 def test_every_idle_seat_is_as_likely_to_turn_over():

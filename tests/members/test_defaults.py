@@ -10,7 +10,7 @@ from barnraise.cli import scientist
 from barnraise.client import Client
 from barnraise.data.recipes import read_recipe
 from barnraise_web.accounts.teams.models import Team
-from barnraise_web.audits.services.errands import keep_errands_moving
+from barnraise_web.audits.services.inspections import keep_inspections_moving
 from barnraise_web.cli.demo import show
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.services import lifecycle
@@ -220,17 +220,17 @@ def test_a_device_reads_only_the_shards_of_its_lease_and_none_after_a_cancel(
     assert readable(worker.api) == set()
 
 
-def test_a_cancel_takes_a_strangers_errand_back_with_its_shards(run, owner, steady_paces):
+def test_a_cancel_takes_a_strangers_inspection_back_with_its_shards(run, owner, steady_paces):
     devices = [Volunteer(), Volunteer()]
     for device, lease in take_leases(devices):
         device.hand_in(lease)
     work_off("screen")
-    auditor = next(each for each in devices if each.device.errands.exists())
+    auditor = next(each for each in devices if each.device.inspections.exists())
     shard, *_ = auditor.ask().task.lease.shards
     route = f"/api/v1/runs/{run.pk}/blobs/{shard.hash}/"
     assert auditor.api.get(route).status_code == 200
 
     lifecycle.command(owner, run.pk, "cancel")
-    keep_errands_moving()
+    keep_inspections_moving()
     assert auditor.api.get(route).status_code == 404
     assert [each.ask().type for each in devices] == ["wait", "wait"]

@@ -12,7 +12,7 @@ import pytest
 from django.utils import timezone
 
 from barnraise_web.accounts import mail
-from barnraise_web.accounts.models import Letter
+from barnraise_web.accounts.models import OutgoingMail
 from barnraise_web.config.celery import app
 from barnraise_web.infra import jobs
 from barnraise_web.infra.models import Job
@@ -61,7 +61,7 @@ def test_each_event_is_told_once_to_those_who_asked(
     work_off()
     expected = ["run.failed", "run.stalled", "run.diverged", "run.healed", "run.finished"]
     assert kinds(receiver) == expected
-    assert [letter.to for letter in mailoutbox] == [[stranger.email]] * 5
+    assert [message.to for message in mailoutbox] == [[stranger.email]] * 5
     assert mailoutbox[-1].subject == "[Barnraise] owner/barn: A run has finished"
 
     headers, body = receiver.requests[-1]
@@ -142,4 +142,4 @@ def test_mail_waits_for_a_server_that_is_down(error, kept, db, monkeypatch):
     monkeypatch.setattr(mail, "send_mail", refuse)
     mail.post("someone@example.org", "Subject", "Body")
     app.tasks["mail"].run()
-    assert Letter.objects.exists() == Job.objects.exists() == kept
+    assert OutgoingMail.objects.exists() == Job.objects.exists() == kept

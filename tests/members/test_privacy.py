@@ -66,7 +66,7 @@ def test_to_outsiders_every_route_answers_as_if_it_did_not_exist(owner, stranger
     outsider.device.refereeing.create()  # For the whole site.
     assert outsider.ask().idle
     [helper] = factories.train_rounds(run, 1, [Volunteer(owner)])
-    assert not outsider.device.errands.exists()
+    assert not outsider.device.inspections.exists()
     audit = run.audits.get()
     verdict = audit.verdicts.create(
         pk=70_001, account=owner, device=helper.device, project=project, fraud=False, bans=False

@@ -23,7 +23,7 @@ from barnraise_web.projects.models import Project
 from barnraise_web.runs.models import Run
 from tests import factories
 from tests.e2e.browsing import CHROMIUM
-from tests.experts.test_paths import make_whole
+from tests.experts.test_paths import make_mixture
 from tests.pages.test_access import ANSWERS, address
 
 __all__ = ["address"]
@@ -71,7 +71,7 @@ def test_no_page_has_a_serious_finding_or_is_wider_than_a_phone(address, run, ow
     factories.train_rounds(run, 2)
     urls = {name: address(name) for name, method in ANSWERS if method == "get"}
     urls |= {name.replace("/", "_"): f"/accounts/{name}/" for name in _ACCOUNT_PAGES}
-    urls["whole"] = make_whole(run.project).get_absolute_url()
+    urls["whole"] = make_mixture(run.project).get_absolute_url()
     User.objects.filter(pk=owner.pk).update(is_staff=True)
     pages, findings = whole_pages(lengthen_names(urls), owner), []
     assert len(pages) > 60

@@ -36,7 +36,7 @@ from barnraise_web.runs.selectors.access import runs_open_to
 from barnraise_web.runs.selectors.previews import _welcome_devices
 from barnraise_web.runs.services import creating, lifecycle, oversight
 from tests import factories
-from tests.experts.test_paths import make_whole
+from tests.experts.test_paths import make_mixture
 from tests.pages.test_access import ANSWERS, address  # noqa: F401
 from tests.samples import prose
 from tests.site.test_api import ROUTES
@@ -63,7 +63,7 @@ def grow(run, owner, devices, rounds):
         for device, lease in leases:
             device.hand_in(lease)
         factories.work_off()
-        factories.do_errands(devices)
+        factories.do_inspections(devices)
     for volunteer in new:
         device, update = volunteer.device, run.updates.filter(lease__device=volunteer.device)[0]
         Agent.objects.get_or_create(device=device)
@@ -177,7 +177,7 @@ def lengthen_lists(run, owner, number):
     runs = {state: factories.make_run(project, prepare=False) for state in states}
     Run.objects.filter(pk=runs["ready"].pk).update(starts_itself=False)
     with mock.patch.object(factories, "work_off", partial(factories.work_off, "prepare")):
-        make_whole(project)  # Other jobs would call the webhooks.
+        make_mixture(project)  # Other jobs would call the webhooks.
     Run.objects.filter(pk=runs["finished"].pk).update(state="finished", ended_at=timezone.now())
     lifecycle.command(owner, runs["paused"].pk, "pause")
     lifecycle.command(owner, runs["cancelled"].pk, "cancel")

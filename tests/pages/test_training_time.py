@@ -91,7 +91,7 @@ def test_only_training_is_timed(wait, project, owner, client, client_of, steady_
 
     Version.objects.update(training_seconds=0)
     run.rounds.filter(number=1).update(opened_at=run.created_at)
-    import_module("barnraise_web.runs.migrations.0010_time_stored_runs").time_runs(apps, None)
+    import_module("barnraise_web.runs.migrations.0011_time_stored_runs").time_runs(apps, None)
     assert [version.training_seconds for version in run.versions.all()] == expected
     assert Run.objects.get().timed_seconds == expected[-1]
     assert run.rounds.first().opened_at == run.started_at

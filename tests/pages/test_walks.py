@@ -21,7 +21,7 @@ from barnraise_web.projects.models import Project
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.services import creating, lifecycle, oversight
 from tests import factories
-from tests.experts.test_paths import make_whole
+from tests.experts.test_paths import make_mixture
 from tests.pages.test_access import ANSWERS, address
 from tests.samples import recipe_table
 from tests.visiting import Visitor
@@ -185,7 +185,7 @@ def test_nor_in_any_other_state_of_a_run(people, run, owner):
         "finished, with a fork": (finish, "owner"),
         "stopped": (lambda: oversight.stop(people["staff"], run, "A report."), "owner staff"),
         "no longer approved": (lambda: Project.objects.update(status="rejected"), "owner"),
-        "of paths": (lambda: make_whole(run.project), "editor"),
+        "of paths": (lambda: make_mixture(run.project), "editor"),
         "preparing": (draft, "editor"),
         "ready": (lambda: [draft(), factories.work_off()][0], "editor"),
         "failed": (lambda: lifecycle.fail((new := draft()).pk, "No text.") or new, "editor"),

@@ -112,7 +112,7 @@ def scene(owner, stranger, project, run):
     project.members.create(account=make_user("helper"))
     values = {
         "run": run.pk,
-        "errand": devices[0].device.errands.get().pk,
+        "errand": devices[0].device.inspections.get().pk,
         "lease": update.lease_id,
         "report": f"start={'0' * 64}&steps=1&loss=1&seconds=1",
         "checkpoint": run.versions.first().weights_hash,

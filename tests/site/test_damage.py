@@ -185,8 +185,8 @@ def test_nobody_is_blamed_for_what_the_site_has_damaged(audited, spoil, what):
 def test_an_audit_whose_replay_is_damaged_begins_anew(audited):
     run, _ = audited
     audit = run.audits.last()
-    app.tasks["errands"].run()
-    damage(audit.store, audit.errands.get().hash)
+    app.tasks["inspections"].run()
+    damage(audit.store, audit.inspections.get().hash)
     work_off()
     assert [each.finding for each in audit.update.audits.order_by("pk")] == ["", "sound"]
 

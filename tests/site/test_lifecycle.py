@@ -7,7 +7,7 @@ from barnraise.agent.trainer import Trainer
 from barnraise.coordination.matching import MAX_FAILURES
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.resources import NewProject
-from barnraise_web.audits.services.errands import keep_errands_moving
+from barnraise_web.audits.services.inspections import keep_inspections_moving
 from barnraise_web.credit.models import Award
 from barnraise_web.infra.models import Job
 from barnraise_web.projects.datasets.services import add_file
@@ -158,15 +158,15 @@ def test_an_evaluation_that_is_cancelled_as_it_ends_fails_no_other_runs_trial(
     project, owner, monkeypatch
 ):
     def ends_as_it_is_killed(trainer, order, carry_on):
-        reply, process = run_errand(trainer, order, carry_on), psutil.Process(trainer.pid)
+        reply, process = run_inspection(trainer, order, carry_on), psutil.Process(trainer.pid)
         command(owner, cancelled.pk, "cancel")
-        keep_errands_moving()
+        keep_inspections_moving()
         wait_for(lambda: has_ended(process), "the training process to be killed")
         return reply
 
-    run_errand, cancelled = Trainer.run_errand, make_run(project, prepare=False)
+    run_inspection, cancelled = Trainer.run_inspection, make_run(project, prepare=False)
     work_off("prepare", "evaluate")
     with monkeypatch.context() as patched:
-        patched.setattr(Trainer, "run_errand", ends_as_it_is_killed)
+        patched.setattr(Trainer, "run_inspection", ends_as_it_is_killed)
         work_off()
     assert make_run(project).state == "running"

@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from barnraise.agent.folders import Slot
-from barnraise.agent.transfers.log_checker import Witness, accept, refusals_of
+from barnraise.agent.transfers.log_checker import LogChecker, accept, refusals_of
 from barnraise.cli import mirrors
 from barnraise.client import BarnraiseError, Client
 from barnraise.client.credentials import Credentials, save_credentials
@@ -70,13 +70,13 @@ class Watchful(Volunteer):
         self.slot, self.said = Slot(folder), []
 
     @property
-    def witness(self):
-        return Witness(self.slot, "link", Transport(SITE, self.token), self.said.append)
+    def log_checker(self):
+        return LogChecker(self.slot, "link", Transport(SITE, self.token), self.said.append)
 
     def ask(self):
-        answer = super().ask(allowance=self.witness.narrow(work.Allowance()))
+        answer = super().ask(allowance=self.log_checker.narrow(work.Allowance()))
         if not isinstance(answer, work.Wait):
-            self.witness.check(answer)
+            self.log_checker.check(answer)
         return answer
 
     def refuses(self, reason):
@@ -138,11 +138,13 @@ def test_an_agent_refuses_what_the_log_does_not_say(project, tmp_path):
         "gone back from version 1 to 0": dict(old),
     }
     for reason, change in cases.items():
-        witness = Witness(Slot(tmp_path / reason), "link", Transport(SITE, device.token), print)
-        witness.check(old)
-        witness.check(new)
+        log_checker = LogChecker(
+            Slot(tmp_path / reason), "link", Transport(SITE, device.token), print
+        )
+        log_checker.check(old)
+        log_checker.check(new)
         with pytest.raises(BarnraiseError, match=f"refuses run {run.pk}: [^.]*{reason}"):
-            witness.check(new.model_copy(update=change))
+            log_checker.check(new.model_copy(update=change))
 
 
 def test_a_mirror_follows_heals_rollbacks_and_retention(project, tmp_path, asked):

@@ -17,7 +17,7 @@ from barnraise_web.config.celery import app
 from barnraise_web.infra import jobs, outages
 from barnraise_web.infra.models import Job
 from barnraise_web.jobs import screening
-from barnraise_web.jobs.process import ERRANDS
+from barnraise_web.jobs.process import INSPECTIONS
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.services import lifecycle
 from tests.factories import Volunteer, keep_time, make_run, take_leases, train_rounds, work_off
@@ -187,16 +187,16 @@ def test_an_evaluation_is_cut_off_when_its_run_is_cancelled(project, owner, monk
 
     run = make_run(project, prepare=False)
     work_off("prepare", "evaluate")
-    monkeypatch.setattr(Trainer, "run_errand", never_ends)
+    monkeypatch.setattr(Trainer, "run_inspection", never_ends)
     work_off()
-    assert not run.errands.filter(state="waiting").exists()
+    assert not run.inspections.filter(state="waiting").exists()
 
 
 def test_a_new_run_is_prepared_while_another_keeps_the_site_evaluating(project):
     busy, done = threading.Event(), threading.Event()
 
     def evaluate():
-        with ERRANDS.reserved():
+        with INSPECTIONS.reserved():
             busy.set()
             done.wait()
 

@@ -6,7 +6,7 @@ from barnraise.agent import orders
 from barnraise.agent.training.station import Station
 from barnraise.protocol import work
 from barnraise.protocol.hatch import Hatch
-from barnraise.protocol.stages import Holding, KeptLodger, LinkMeasure, StageOffer
+from barnraise.protocol.stages import Holding, KeptExpert, LinkMeasure, StageOffer
 from tests.factories import HARDWARE, Volunteer, work_off
 
 
@@ -20,7 +20,7 @@ class Small(Volunteer):
         self.hardware = HARDWARE.model_copy(update={"memory_bytes": memory_bytes})
         self.reports, self.offer, self.fetched_bytes = [], StageOffer(serves=True), 0
         self.station = Station(HARDWARE, lambda progress: not self.reports.append(progress))
-        self.keeps_letters, self.lodgers, self.allowance = True, {}, work.Allowance()
+        self.keeps_envelopes, self.cached_experts, self.allowance = True, {}, work.Allowance()
 
     def ask(self):
         """Once, and do all that the answer calls for but a lease or a chain."""
@@ -31,7 +31,7 @@ class Small(Volunteer):
         assert response.status_code == 200, response.content
         answer = work.Work.model_validate_json(response.content).root
         if isinstance(answer, work.Summons):
-            dossier = (self.folder / answer.lease.hex).read_bytes() * self.keeps_letters
+            dossier = (self.folder / answer.lease.hex).read_bytes() * self.keeps_envelopes
             assert self.api.put(f"/api/v1/leases/{answer.lease}/dossier/", dossier).json() == {}
         elif isinstance(answer, work.Posting):
             self._prepare(answer)
@@ -42,7 +42,7 @@ class Small(Volunteer):
         self._tell(finished=lease.id)
         files = {"update": self.folder / "update", "dossier": self.folder / lease.id.hex}
         done = self.station.work(
-            orders.JoinCrew(lease=lease, crew=posting.crew, blobs=self.folder, **files)
+            orders.JoinPipeline(lease=lease, pipeline=posting.pipeline, blobs=self.folder, **files)
         )
         if done.trained:
             self.updates[lease.id] = files["update"].read_bytes(), done.trained
@@ -61,18 +61,22 @@ class Small(Volunteer):
             held = {"span": posting.span, "version": posting.version, "training": posting.batch > 0}
             self._tell(key=self.station.work(order).key, holding=Holding(run=self.run.id, **held))
             self._keep([])
-        if posting.lodgers is not None:
-            self._keep(posting.lodgers)
+        if posting.cached_experts is not None:
+            self._keep(posting.cached_experts)
         fast = {"round_trip_seconds": 1e-6, "bytes_per_second": 1e12}
         self._tell(links=[*self.offer.links, *(LinkMeasure(peer=m, **fast) for m in posting.mates)])
 
-    def _keep(self, lodgers):
-        self.lodgers = {lodger.run.id: lodger for lodger in lodgers}
-        for lodger in lodgers:
-            self.run = lodger.run
-            self._fetch(lodger.blobs, self.folder)
+    def _keep(self, cached_experts):
+        self.cached_experts = {
+            cached_expert.run.id: cached_expert for cached_expert in cached_experts
+        }
+        for cached_expert in cached_experts:
+            self.run = cached_expert.run
+            self._fetch(cached_expert.blobs, self.folder)
         self._tell(
-            lodgers=[KeptLodger(run=g.run.id, version=g.version, state="ready") for g in lodgers]
+            cached_experts=[
+                KeptExpert(run=g.run.id, version=g.version, state="ready") for g in cached_experts
+            ]
         )
 
     def _tell(self, **news):
@@ -89,7 +93,7 @@ def settle_in(devices):
     raise AssertionError(answers)
 
 
-def crew_round(devices, alter=None):
+def pipeline_round(devices, alter=None):
     """`alter` may change the update's bytes. Returns the lease."""
     postings = settle_in(devices)
     assert all(getattr(posting, "lease", None) for posting in postings), postings
@@ -99,7 +103,7 @@ def crew_round(devices, alter=None):
     lease, passes = postings[0].lease, ",".join(map(str, done.passes))
     update = alter and alter(conductor, lease)
     assert conductor.hand_in(lease, update, passes=passes).status_code == 201
-    work_off("screen", "merge", "errands", "compare")
+    work_off("screen", "merge", "inspections", "compare")
     return lease
 
 

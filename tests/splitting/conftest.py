@@ -19,7 +19,7 @@ def run(project, steady_paces):
 def small(tmp_path, monkeypatch):
     """Makes so many devices with so much memory."""
     office, made = Office(), []
-    monkeypatch.setattr("barnraise_web.runs.splitting.crews._LATECOMERS", timedelta(hours=1))
+    monkeypatch.setattr("barnraise_web.runs.splitting.pipelines._LATECOMERS", timedelta(hours=1))
     monkeypatch.setattr(
         "barnraise.agent.training.station.HatchPost",
         lambda hatch, _: office.post_for(uuid.UUID(hatch.secret)),

@@ -1,4 +1,4 @@
-"""Letters between stages within one process."""
+"""Envelopes between stages within one process."""
 
 from collections import defaultdict
 from contextlib import suppress
@@ -15,7 +15,7 @@ class Office:
     def __init__(self):
         self._inboxes, self._watchers = defaultdict(SimpleQueue), defaultdict(list)
         self.dead = set()
-        self.letters_left = {}
+        self.envelopes_left = {}
         """A device that has sent so many more is killed."""
 
     def post_for(self, device):
@@ -34,9 +34,9 @@ class _Post:
 
     def send(self, peer, content):
         office = self._office
-        if self._me in office.letters_left:
-            office.letters_left[self._me] -= 1
-            if office.letters_left[self._me] < 0:
+        if self._me in office.envelopes_left:
+            office.envelopes_left[self._me] -= 1
+            if office.envelopes_left[self._me] < 0:
                 office.kill(self._me)
                 raise KilledError
         if self._me not in office.dead:

@@ -21,14 +21,14 @@ from barnraise.models.four_bit import pack_base
 from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import save_weights, weights_of
 from barnraise.pipeline import boundary
-from barnraise.pipeline.crewing import Crewing, Desk
 from barnraise.pipeline.member import Duty
 from barnraise.pipeline.passes import Passes
+from barnraise.pipeline.pipelining import Desk, Pipelining
 from barnraise.pipeline.serving import Host
 from barnraise.pipeline.stage import Stage
 from barnraise.protocol.blueprint import Blueprint, Lora
 from barnraise.protocol.hashing import blob_of
-from barnraise.protocol.stages import Chain, Crew, Drawing, Hand, Span
+from barnraise.protocol.stages import Chain, Drawing, Hand, Pipeline, Span
 from barnraise.training.drawing import regrets
 from barnraise.training.engine import Engine
 from barnraise.training.lease import do_lease
@@ -78,20 +78,22 @@ class Split:
         own = {name: tensor.clone() for name, tensor in self.weights.items()}
         return Stage(self.blueprint, span, self.base, own, fit or Fit(BATCH))
 
-    def lease_by_crew(self, lease, places, bits=32, letters_left=None):
+    def lease_by_pipeline(self, lease, places, bits=32, envelopes_left=None):
         """The result, of which there must be one at most."""
         office, keys = Office(), [Ed25519PrivateKey.generate() for _ in places]
         hands = [
             Hand(device=uuid.uuid4(), stage=n, key=k.public_key().public_bytes_raw().hex(), speed=1)
             for n, k in zip(places, keys, strict=True)
         ]
-        crew, members = Crew(spans=SPANS, hands=hands, rows=1, bits=bits), []
-        office.letters_left = {hands[n].device: left for n, left in (letters_left or {}).items()}
+        pipeline, members = Pipeline(spans=SPANS, hands=hands, rows=1, bits=bits), []
+        office.envelopes_left = {
+            hands[n].device: left for n, left in (envelopes_left or {}).items()
+        }
         for me, (hand, key) in enumerate(zip(hands, keys, strict=True)):
-            duty = Duty(lease, crew, me, self.blueprint.architecture, shapes_of(self.weights))
+            duty = Duty(lease, pipeline, me, self.blueprint.architecture, shapes_of(self.weights))
             desk = Desk(office.post_for(hand.device), key, io.BytesIO())
             stage = self.stage(SPANS[hand.stage])
-            members.append(Crewing(stage, duty, self.weights, rows(0, lease.steps), desk))
+            members.append(Pipelining(stage, duty, self.weights, rows(0, lease.steps), desk))
 
         def take_part(member):
             with suppress(KilledError):
@@ -157,29 +159,33 @@ def test_stages_give_the_whole_models_gradients_and_write_its_text(tmp_path, fam
     assert max(regrets(split.whole, prompt + written[::-1], len(prompt), drawing)) > 0.1
 
 
-def test_a_crews_update_is_the_whole_models_however_it_is_routed_and_nearly_so_compressed(tmp_path):
+def test_a_pipelines_update_is_the_whole_models_however_it_is_routed_and_nearly_so_compressed(
+    tmp_path,
+):
     split, lease = Split(tmp_path, "qwen2"), lease_of(steps=4)
-    exact = split.lease_by_crew(lease, [0, 0, 1, 1, 1, 2])
+    exact = split.lease_by_pipeline(lease, [0, 0, 1, 1, 1, 2])
     assert split.distance_from_whole(exact, lease) < 1e-3
     assert sum(exact.passes) == lease.steps * BATCH * len(SPANS)
     assert set(Frame(exact.update, shapes_of(split.weights))) == set(split.weights)
-    assert split.distance_from_whole(split.lease_by_crew(lease, [0, 1, 1, 2], 8), lease) < 0.15
+    assert split.distance_from_whole(split.lease_by_pipeline(lease, [0, 1, 1, 2], 8), lease) < 0.15
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_losing_a_device_of_each_stage_at_any_letter_changes_nothing(tmp_path, seed):
+def test_losing_a_device_of_each_stage_at_any_envelope_changes_nothing(tmp_path, seed):
     split, lease, draws = Split(tmp_path, "qwen2"), lease_of(steps=4), random.Random(seed)
     victims = [seed % 2, 2 + draws.randrange(2), 4 + draws.randrange(2)]
-    result = split.lease_by_crew(
-        lease, [0, 0, 1, 1, 2, 2], letters_left={n: draws.randrange(22) for n in victims}
+    result = split.lease_by_pipeline(
+        lease, [0, 0, 1, 1, 2, 2], envelopes_left={n: draws.randrange(22) for n in victims}
     )
     assert len(split.dead) == 3
     assert split.distance_from_whole(result, lease) < 1e-3
     assert sum(result.passes) == lease.steps * BATCH * len(SPANS)
 
 
-def test_a_crew_that_loses_a_whole_stage_ends_with_nothing(tmp_path):
-    assert not Split(tmp_path).lease_by_crew(lease_of(steps=4), [0, 0, 1, 2], letters_left={2: 12})
+def test_a_pipeline_that_loses_a_whole_stage_ends_with_nothing(tmp_path):
+    assert not Split(tmp_path).lease_by_pipeline(
+        lease_of(steps=4), [0, 0, 1, 2], envelopes_left={2: 12}
+    )
 
 
 def test_an_outlier_spoils_only_its_own_block():

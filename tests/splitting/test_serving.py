@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from barnraise.agent import orders
 from barnraise_web.credit import spending
-from barnraise_web.credit.models import Purse, Score
+from barnraise_web.credit.models import Score, Wallet
 from barnraise_web.deletion.projects import delete_run
 from barnraise_web.devices.peers.members import linkable
 from barnraise_web.inference.serving import answers, offering, paying
@@ -32,8 +32,8 @@ def hosts(run, owner, small, client, settings):
     return small(2, memory_for_half(Service.objects.get().load))
 
 
-def purses():
-    return dict(Purse.objects.values_list("account", "millicredits"))
+def wallets():
+    return dict(Wallet.objects.values_list("account", "millicredits"))
 
 
 def write(hosts, alter=lambda tokens: tokens):
@@ -44,7 +44,9 @@ def write(hosts, alter=lambda tokens: tokens):
     ]
     leader.reports.clear()
     chain = posting.chain
-    leader.station.work(orders.Write(chain=chain, lodger=leader.lodgers.get(posting.run.id)))
+    leader.station.work(
+        orders.Write(chain=chain, cached_expert=leader.cached_experts.get(posting.run.id))
+    )
     for progress in leader.reports * 2:  # As if each answer had been lost.
         body = {"first": progress.steps, "tokens": alter(progress.tokens)}
         leader.api.post(f"/api/v1/chains/{chain.id}/", body, "application/json")
@@ -59,13 +61,13 @@ def test_an_answer_moves_credit_and_makes_none_and_a_false_one_costs_nothing(run
     assert "can read your prompts" in client.get(page).text
     assert "you can spend 0" in client.post(page, asked).text
     spending.put(10_000, account_id=caller.pk)
-    before, scores = purses(), list(Score.objects.values())
+    before, scores = wallets(), list(Score.objects.values())
 
     shown = client.post(page, asked).url
     write(hosts)
     assert len(Answer.objects.get().tokens) == 61
     assert "data-answer" in client.get(shown).text
-    after = purses()
+    after = wallets()
     assert sum(after.values()) == sum(before.values())
     assert len([account for account in after if after[account] > before.get(account, 0)]) == 3
     assert list(Score.objects.values()) == scores
@@ -74,14 +76,14 @@ def test_an_answer_moves_credit_and_makes_none_and_a_false_one_costs_nothing(run
 
     client.post(page, asked | {"temperature": 0})
     write(hosts, lambda tokens: [0 for _ in tokens])
-    assert purses() == after
+    assert wallets() == after
     assert {host.ask().reason for host in hosts} == {"no run needs help right now"}
 
 
 def test_a_projects_own_people_get_a_few_answers_for_nothing(run, owner, hosts, monkeypatch):
     monkeypatch.setattr(paying, "FREE_ANSWERS", 1)
     settle_in(hosts)
-    before, page = purses(), Visitor(owner).open(f"/runs/{run.pk}/model/")
+    before, page = wallets(), Visitor(owner).open(f"/runs/{run.pk}/model/")
     assert "1 free answer left" in page.text
     page.press("Ask volunteers' devices", prompt="The")
     answers.end(Answer.objects.get(), "failure")
@@ -91,7 +93,7 @@ def test_a_projects_own_people_get_a_few_answers_for_nothing(run, owner, hosts, 
     asked = page.press("Ask volunteers' devices", prompt="The")
     write(hosts)
     assert "data-answer" in asked.reload().text
-    assert purses() == before | {owner.pk: 0}
+    assert wallets() == before | {owner.pk: 0}
     assert "volunteers" not in [button.get("name") for button in page.reload().buttons]
     body = {"model": "owner/barn", "prompt": "The"}
     refused = api_client(api_token(owner)).post("/v1/completions", body, "application/json")
@@ -111,9 +113,9 @@ def ask(run, client):
 def test_deleting_a_run_gives_deposits_back(run, owner, hosts, client):
     settle_in(hosts)
     caller = ask(run, client)
-    assert purses()[caller.pk] < 10_000
+    assert wallets()[caller.pk] < 10_000
     delete_run(owner, run.pk)
-    assert purses()[caller.pk] == 10_000
+    assert wallets()[caller.pk] == 10_000
 
 
 def test_a_leader_that_sends_no_token_has_done_no_work(run, hosts, client):

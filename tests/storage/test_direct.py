@@ -12,7 +12,7 @@ from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.work import Receipt
 from barnraise_web.devices import staging, tasks
 from barnraise_web.infra.rates import Rate
-from barnraise_web.infra.storage import bucket, shelf
+from barnraise_web.infra.storage import bucket, storage
 from tests.factories import Volunteer, content_of
 
 ONCE = {"If-None-Match": "*"}
@@ -68,7 +68,7 @@ def test_transfers_go_straight_if_they_can_and_else_through_the_site(
     monkeypatch.setattr(uploader, "_FIRST_PIECE_BYTES", len(update) // 3)
     site.storage._failed_at = -1e9
     report = {"start": lease.start.hash, "steps": 1, "loss": 1, "seconds": 1}
-    sender = uploader.Courier(site, None, lambda _: None)
+    sender = uploader.Uploader(site, None, lambda _: None)
     receipt = sender.send(f"leases/{lease.id}/update/", Receipt, update, **report)
     assert run.store.read(receipt.hash) == update
     assert site.carried == (0 if is_direct else blob.size - 100 + len(update))
@@ -129,6 +129,6 @@ def test_uploads_go_through_the_site_where_storage_refuses_to_write_once(
     monkeypatch.setattr(bucket, "uuid", SimpleNamespace(uuid4=lambda: SimpleNamespace(hex="1")))
     refusal = b"<Error><Code>NotImplemented</Code></Error>"
     server.answers["/b2/staged/trial/1"] = (501, {"Content-Length": len(refusal)}, refusal)
-    assert [shelf().url_to_write_draft("staged/a/b", 0, 9) for _ in range(2)] == [None, None]
+    assert [storage().url_to_write_draft("staged/a/b", 0, 9) for _ in range(2)] == [None, None]
     assert [headers["If-None-Match"] for _, headers in server.requests] == ["*"]
-    assert shelf().url_to_get("run-1/a").startswith(server.url)
+    assert storage().url_to_get("run-1/a").startswith(server.url)

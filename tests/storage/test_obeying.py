@@ -67,17 +67,17 @@ def test_a_post_that_may_have_started_a_run_is_not_sent_again(server, monkeypatc
 def test_an_agent_keeps_its_results_and_stays_away_even_if_woken(monkeypatch):
     clock, busy, parts = [0.0], OverloadedError("Busy.", "10"), MagicMock()
     parts.brake.leaving = parts.brake.yielding = False
-    parts.courier.send.side_effect = [busy, None]
+    parts.uploader.send.side_effect = [busy, None]
     monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: sum(clock)))
     monkeypatch.setattr(loop.Loop, "_rest", lambda _, seconds: clock.append(1))
     agent = loop.Loop(parts, MagicMock(), lambda *_: None)
 
     agent._recover(busy)
     assert busy.seconds <= sum(clock) <= busy.seconds + 1
-    parts.courier.outbox.save.assert_called_once()
+    parts.uploader.outbox.save.assert_called_once()
     agent._report("errands/1", b"replay")
     assert sum(clock) >= 2 * busy.seconds
-    assert [call.args[2] for call in parts.courier.send.call_args_list] == [b"replay"] * 2
+    assert [call.args[2] for call in parts.uploader.send.call_args_list] == [b"replay"] * 2
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from barnraise.protocol.hashing import blob_of
 from barnraise_web.config.celery import app
 from barnraise_web.infra import jobs
 from barnraise_web.infra.models import Job
-from barnraise_web.infra.storage import shelf
+from barnraise_web.infra.storage import storage
 from barnraise_web.projects import quotas
 from barnraise_web.projects.datasets import uploads
 from barnraise_web.runs.models import Question
@@ -36,7 +36,7 @@ def test_any_piece_of_a_file_may_reach_any_process(owner, project, elsewhere):
         upload = uploads.add_piece(owner, project, upload.pk, start, piece)
     assert upload.file.hash == blob_of(text).hash
     assert project.store.read(upload.file.hash) == text
-    assert (shelf().draft_size(upload.draft), quotas.storage_used(owner)) == (0, used + len(text))
+    assert (storage().draft_size(upload.draft), quotas.storage_used(owner)) == (0, used + len(text))
 
 
 @pytest.mark.production

@@ -12,7 +12,7 @@ from django.utils import timezone
 from barnraise.protocol.hashing import blob_of
 from barnraise_web.devices import tasks
 from barnraise_web.infra.blobs import DamagedBlobError, StorageAwayError, Store, all_entries
-from barnraise_web.infra.storage import bucket, copies, shelf
+from barnraise_web.infra.storage import bucket, copies, storage
 
 RUN, INNER, OTHER = Store("run-1"), Store("run-1/audit-1"), Store("run-10")
 ABSENT = "0" * 64
@@ -43,7 +43,7 @@ def test_what_is_not_there_is_not_found():
         lambda: RUN.local([ABSENT]),
         lambda: RUN.open(ABSENT).__enter__(),
         lambda: OTHER.adopt(RUN, ABSENT),
-        lambda: shelf().draft_file("run-1/draft").__enter__(),
+        lambda: storage().draft_file("run-1/draft").__enter__(),
     ):
         with pytest.raises(FileNotFoundError):
             attempt()
@@ -56,7 +56,7 @@ def test_what_is_not_there_is_not_found():
 def test_stores_are_listed_and_cleared_with_their_inner_ones_and_no_others():
     first, second = RUN.put([b"first"]).hash, INNER.put([b"second"]).hash
     OTHER.adopt(RUN, first)
-    shelf().write_draft("run-1/upload-1", 0, io.BytesIO(b"no blob yet"))
+    storage().write_draft("run-1/upload-1", 0, io.BytesIO(b"no blob yet"))
     listed = {(entry.store, entry.hash, entry.size) for entry in RUN.entries()}
     assert listed == {("run-1", first, 5), ("run-1/audit-1", second, 6)}
     ages = [abs(timezone.now() - entry.stored_at) for entry in all_entries()]
@@ -75,15 +75,15 @@ def test_stores_are_listed_and_cleared_with_their_inner_ones_and_no_others():
 def test_a_draft_takes_pieces_that_repeat_and_overlap(elsewhere):
     whole, sizes = b"0123456789", []
     for start, end in ((0, 4), (0, 2), (2, 7), (0, 4), (7, 10)):
-        shelf().write_draft("d/raft", start, io.BytesIO(whole[start:end]))
+        storage().write_draft("d/raft", start, io.BytesIO(whole[start:end]))
         elsewhere()
-        sizes.append(shelf().draft_size("d/raft"))
+        sizes.append(storage().draft_size("d/raft"))
     assert sizes == [4, 4, 7, 7, 10]
-    assert shelf().draft_head("d/raft", 6) == whole[:6]
-    with shelf().draft_file("d/raft") as path:
+    assert storage().draft_head("d/raft", 6) == whole[:6]
+    with storage().draft_file("d/raft") as path:
         assert path.read_bytes() == whole
-    shelf().delete_draft("d/raft")
-    assert shelf().draft_size("d/raft") == 0
+    storage().delete_draft("d/raft")
+    assert storage().draft_size("d/raft") == 0
 
 
 @pytest.mark.production
@@ -99,7 +99,7 @@ def test_a_large_blob_is_stored_and_adopted_in_parts(monkeypatch):
 @pytest.mark.production
 def test_other_bytes_under_a_name_are_storages_fault_and_never_kept(tmp_path):
     (tmp_path / "other").write_bytes(b"other")
-    shelf().take(RUN.key(ABSENT), tmp_path / "other", keep_copy=False)
+    storage().take(RUN.key(ABSENT), tmp_path / "other", keep_copy=False)
     with pytest.raises(DamagedBlobError):
         RUN.path(ABSENT)
     assert not (RUN.folder / ABSENT).exists()

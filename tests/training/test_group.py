@@ -134,9 +134,11 @@ class Trial:
         assert distance_between(*paths, self.shapes).whole < tolerance
         return ours
 
-    def errand(self, task, **more):
+    def inspection(self, task, **more):
         result = self.folder / "replay"
-        return orders.RunErrand(run=self.run, task=task, blobs=self.folder, result=result, **more)
+        return orders.RunInspection(
+            run=self.run, task=task, blobs=self.folder, result=result, **more
+        )
 
 
 def _rows(model):
@@ -186,7 +188,9 @@ def test_evaluations_head_starts_early_stops_and_replays(pair, tmp_path, sharded
     task = work.Appraisal(
         weights=trial.weights, writing=writing, shards=[trial.shard], probes=probes
     )
-    ours, theirs = (who.run_errand(trial.errand(task), always) for who in (pair, trial.alone))
+    ours, theirs = (
+        who.run_inspection(trial.inspection(task), always) for who in (pair, trial.alone)
+    )
     assert ours.measures.loss == pytest.approx(theirs.measures.loss)
     assert ours.measures.probes == pytest.approx(theirs.measures.probes)
     assert ours.measures.samples == theirs.measures.samples != [""]
@@ -200,8 +204,8 @@ def test_evaluations_head_starts_early_stops_and_replays(pair, tmp_path, sharded
     def replayed(arithmetic):
         starts = [work.Sum(version=trial.version)]
         task = work.Replay(lease=lease.as_done(1), starts=starts, arithmetic=arithmetic)
-        return pair.run_errand(
-            trial.errand(task, compare_with=tmp_path / "theirs"), always
+        return pair.run_inspection(
+            trial.inspection(task, compare_with=tmp_path / "theirs"), always
         ).distance
 
     assert replayed("exact") < TOLERANCE < replayed("rough") < 0.15

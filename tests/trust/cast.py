@@ -5,7 +5,7 @@ from django.db.models import Sum
 from barnraise.codecs.frame import Frame, encode_frame
 from barnraise_web.credit.models import Award, Balance
 from barnraise_web.credit.selectors import wealth_of
-from tests.factories import Volunteer, do_errands, make_user, take_leases, work_off
+from tests.factories import Volunteer, do_inspections, make_user, take_leases, work_off
 
 
 class Cheat(Volunteer):
@@ -21,7 +21,7 @@ class Cheat(Volunteer):
         return super().hand_in(lease, update, **report)
 
 
-def crew(count):
+def pipeline(count):
     return [Volunteer(make_user(f"honest{number}")) for number in range(count)]
 
 
@@ -32,14 +32,14 @@ def play(run, rounds, devices):
         for device, lease in take_leases(working):
             assert device.hand_in(lease).status_code == 201
         work_off()
-        do_errands(working)
+        do_inspections(working)
     run.refresh_from_db()
 
 
 def finish(run, devices):
     while run.state == "running":
         play(run, 1, devices[:1])
-    do_errands(devices)
+    do_inspections(devices)
     work_off()
     run.refresh_from_db()
 

@@ -12,7 +12,7 @@ from tests.factories import (
     HARDWARE,
     Volunteer,
     api_client,
-    do_errands,
+    do_inspections,
     leaderboard,
     make_project,
     make_run,
@@ -20,7 +20,7 @@ from tests.factories import (
     take_leases,
     work_off,
 )
-from tests.trust.cast import Cheat, check_ledger, crew, finish, held_of, play
+from tests.trust.cast import Cheat, check_ledger, finish, held_of, pipeline, play
 
 
 def hand_in_all(devices):
@@ -32,7 +32,7 @@ def hand_in_all(devices):
 
 
 def test_honest_devices_of_mixed_arithmetic_become_proven_and_are_paid_at_the_end(project, chance):
-    run, devices = make_run(project, steps=60, method={"lease_steps": 4}), crew(3)
+    run, devices = make_run(project, steps=60, method={"lease_steps": 4}), pipeline(3)
     for device in devices:
         device.ask()
     devices[0].replica._device.engine.mixed_precision = True
@@ -52,7 +52,7 @@ def test_honest_devices_of_mixed_arithmetic_become_proven_and_are_paid_at_the_en
 
 def test_an_auditor_learns_neither_the_author_nor_the_update(run, chance, client):
     chance(1.0)
-    author, auditor = devices = crew(2)
+    author, auditor = devices = pipeline(2)
     play(run, 1, devices)
     lease, _ = hand_in_all(devices)
     update = run.updates.get(lease=lease.id)
@@ -67,7 +67,7 @@ def test_an_auditor_learns_neither_the_author_nor_the_update(run, chance, client
 
 
 def test_a_sleeper_is_banned_loses_its_stake_and_is_healed_from_where_it_began(run, chance):
-    honest, cheat = crew(2), Cheat(make_user("cheat"))
+    honest, cheat = pipeline(2), Cheat(make_user("cheat"))
     cheat.alter, everyone = None, [*honest, cheat]
     chance(0.0)
     play(run, 5, everyone)
@@ -107,9 +107,9 @@ def test_an_auditor_that_covers_for_a_cheat_falls_with_it_and_its_audits_are_red
     chance(0.0)
     Audit.objects.create(**calibration_of(run, second))
 
-    def cover(errand, replay):
-        update = Audit.objects.get(errands=errand.id).update
-        return replay[: errand.task.trace.size] + run.store.read(update.hash)
+    def cover(inspection, replay):
+        update = Audit.objects.get(inspections=inspection.id).update
+        return replay[: inspection.task.trace.size] + run.store.read(update.hash)
 
     second.alter_replay = cover
     chance(1.0)
@@ -137,10 +137,10 @@ def calibration_of(run, device):
 
 
 def test_an_auditor_that_slanders_is_banned_and_the_author_waits_only_for_the_ruling(run, chance):
-    author, slanderer = crew(2)
+    author, slanderer = pipeline(2)
     chance(0.0)
     play(run, 1, [author, slanderer])
-    slanderer.alter_replay = lambda errand, replay: next(iter(slanderer.updates.values()))[0]
+    slanderer.alter_replay = lambda inspection, replay: next(iter(slanderer.updates.values()))[0]
     chance(1.0)
     hand_in_all([author, slanderer])
     slanderer.ask()
@@ -197,7 +197,7 @@ def test_a_projects_referee_judges_its_own_account_if_the_site_cannot(run, owner
     assert run.audits.get().closed_at is None
     Referee.objects.create(device=referee.device, project=run.project)
     work_off()
-    do_errands([referee])
+    do_inspections([referee])
     assert run.audits.get().finding == "sound"
 
 
@@ -207,12 +207,12 @@ def test_a_projects_referee_bans_in_its_project_only_and_evaluates_for_it(run, o
     referee.ask()
     chance(1.0)
     hand_in_all([cheat])
-    do_errands([referee])
+    do_inspections([referee])
     assert Verdict.objects.get().project == run.project
     assert "is banned from the project" in cheat.ask().reason
     run.refresh_from_db()
     assert run.head.held_out_loss is not None
-    assert run.errands.get(version=run.head).device == referee.device
+    assert run.inspections.get(version=run.head).device == referee.device
     held_out = run.shards.get(held_out=True).hash
     assert cheat.api.get(f"/api/v1/runs/{run.pk}/blobs/{held_out}/").status_code == 404
 
@@ -221,7 +221,7 @@ def test_a_projects_referee_bans_in_its_project_only_and_evaluates_for_it(run, o
 
 
 def test_the_site_takes_over_from_an_auditor_that_leaves(run, chance):
-    devices = crew(2)
+    devices = pipeline(2)
     chance(1.0)
     play(run, 1, devices)
     hand_in_all(devices)
@@ -234,7 +234,7 @@ def test_the_site_takes_over_from_an_auditor_that_leaves(run, chance):
 def test_no_fifteen_leases_in_a_row_go_unaudited_and_the_last_few_get_one(project, chance):
     run = make_run(project, steps=40, method={"lease_steps": 1})
     chance(0.0)
-    finish(run, crew(1))
+    finish(run, pipeline(1))
     marks = "".join("x" if update.audits.exists() else "." for update in run.updates.all())
     assert (run.state, len(marks)) == ("finished", 40)
     assert "." * 15 not in marks
@@ -242,7 +242,7 @@ def test_no_fifteen_leases_in_a_row_go_unaudited_and_the_last_few_get_one(projec
 
 
 def test_a_newcomer_has_no_share_until_an_audit_passes_once_others_are_proven(run, chance, client):
-    old, new = crew(2), Volunteer()
+    old, new = pipeline(2), Volunteer()
     chance(0.0)
     play(run, 1, old)
     assert "no share is capped" in client.get(f"/runs/{run.pk}/trust/").text
@@ -263,7 +263,7 @@ def test_after_a_ban_no_newcomer_is_merged_before_an_audit_passes(run):
 
 def test_a_run_without_audits_earns_credit_in_its_project_only(project):
     run = make_run(project, trust={"audits": False})
-    play(run, 1, crew(1))
+    play(run, 1, pipeline(1))
     assert not run.audits.exists()
     assert [(s.handle, s.held) for s in leaderboard(project)] == [("honest0", 0)]
     assert not leaderboard()

@@ -11,11 +11,11 @@ from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.work import TAB
 from barnraise_web.accounts.models import Device
 from barnraise_web.audits.models import Referee, Verdict
-from barnraise_web.audits.services import errands, referees
+from barnraise_web.audits.services import inspections, referees
 from barnraise_web.pages.selectors.trust import TrustReport
 from tests.accounts.browsers import Browser
 from tests.factories import Volunteer, make_user, take_leases, work_off
-from tests.trust.cast import Cheat, crew, play
+from tests.trust.cast import Cheat, pipeline, play
 
 DICE = [Dice(b"secret", str(number)) for number in range(200)]
 
@@ -40,7 +40,7 @@ def test_guests_share_the_third_of_new_accounts_however_many_audits_they_pass():
 
 
 def test_the_site_holds_guests_to_those_rules_and_lets_an_accounts_tab_audit(run, monkeypatch):
-    guest, member = devices = [Volunteer(Browser().contribute().owner), *crew(1)]
+    guest, member = devices = [Volunteer(Browser().contribute().owner), *pipeline(1)]
     play(run, 1, devices)
     run.participants.update(streak=9)
     records = []
@@ -50,8 +50,8 @@ def test_the_site_holds_guests_to_those_rules_and_lets_an_accounts_tab_audit(run
     Device.objects.update(kind=TAB)
     work_off()
     assert [record.guest for record in records] == [True, False]
-    assert not guest.device.errands.exists()
-    assert member.device.errands.filter(state="waiting", role="peer").exists()
+    assert not guest.device.inspections.exists()
+    assert member.device.inspections.filter(state="waiting", role="peer").exists()
     assert run.updates.filter(lease__device=guest.device).last().weight == pytest.approx(1 / 3)
     standings = {who.account: who.standing for who in TrustReport(run).contributors}
     assert standings == {guest.owner.shown_as: "New", member.owner.shown_as: "Proven"}
@@ -61,7 +61,7 @@ def test_a_banned_guest_appeals_with_no_account_and_signing_up_keeps_the_ban(run
     chance(1.0)
     browser = Browser()
     guest = browser.contribute().owner
-    play(run, 1, [Cheat(guest), *crew(1)])
+    play(run, 1, [Cheat(guest), *pipeline(1)])
     verdict = Verdict.objects.get(account=guest, fraud=True)
     page = verdict.get_absolute_url()
     assert browser.contribute().owner == guest
@@ -93,9 +93,9 @@ def test_a_referee_that_turns_out_to_be_a_tab_gets_no_held_out_data(run, owner):
     named = Volunteer(owner)
     named.ask()
     referees.name_referee(owner, run.project, named.device.pk, True)
-    errands.order_appraisal(run, run.head)
-    assert named.device.errands.filter(state="waiting").exists()
+    inspections.order_appraisal(run, run.head)
+    assert named.device.inspections.filter(state="waiting").exists()
     Device.objects.update(kind=TAB)
-    errands.keep_errands_moving()
-    errands.order_appraisal(run, run.head)
-    assert not named.device.errands.filter(state="waiting").exists()
+    inspections.keep_inspections_moving()
+    inspections.order_appraisal(run, run.head)
+    assert not named.device.inspections.filter(state="waiting").exists()

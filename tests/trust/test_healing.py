@@ -18,7 +18,7 @@ from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.services import lifecycle
 from tests.factories import Volunteer, api_client, make_run, take_leases, work_off
 from tests.samples import prose
-from tests.trust.cast import crew, finish, play
+from tests.trust.cast import finish, pipeline, play
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def taint(run, number):
 
 @pytest.mark.contract
 def test_a_heal_is_shown_first_marks_checkpoints_and_can_be_undone(run, scientist):
-    devices = crew(2)
+    devices = pipeline(2)
     play(run, 5, devices)
     earned, choice = credit_of(devices[1].owner.pk), {"accounts": ["honest1"], "first": 3}
     preview = scientist.post(f"/runs/{run.pk}/heal/", choice).context["estimate"]
@@ -77,7 +77,7 @@ def test_a_heal_is_shown_first_marks_checkpoints_and_can_be_undone(run, scientis
     assert devices[1].ask().idle
 
     run.heals.get().barred.clear()  # As earlier releases stored it.
-    import_module("barnraise_web.runs.migrations.0010_time_stored_runs").link_bars(apps, None)
+    import_module("barnraise_web.runs.migrations.0011_time_stored_runs").link_bars(apps, None)
     undo = f"heals/{run.heals.get().pk}/undo"
     assert "Let into the run again: honest1." in scientist.get(f"/runs/{run.pk}/{undo}/").text
     order(scientist, run, undo)
@@ -91,7 +91,7 @@ def test_a_heal_is_shown_first_marks_checkpoints_and_can_be_undone(run, scientis
 
 
 def test_an_account_stays_out_until_the_last_heal_that_keeps_it_out_is_undone(run, scientist):
-    play(run, 2, crew(2))
+    play(run, 2, pipeline(2))
     for number in (1, 2):
         order(scientist, run, "heal", accounts=["honest1"], first=number, last=number, bar="on")
         applied(run)
@@ -115,7 +115,7 @@ def test_every_list_of_updates_marks_those_that_were_dropped(run, scientist):
             sum(update["dropped"] for update in api_client().get(updates).json()["items"]),
         }
 
-    play(run, 3, crew(2))
+    play(run, 3, pipeline(2))
     assert dropped() == {0}
     withdrawal = scientist.post(f"/runs/{run.pk}/withdraw/", {"file": "prose.txt", "lines": "1-99"})
     assert withdrawal.context["estimate"]
@@ -130,7 +130,7 @@ def test_every_list_of_updates_marks_those_that_were_dropped(run, scientist):
 
 
 def test_undoing_the_first_of_two_overlapping_heals_leaves_its_work_to_be_healed(run, scientist):
-    play(run, 3, crew(2))
+    play(run, 3, pipeline(2))
     for choice in ({"accounts": ["honest1"]}, {"first": 2}):
         order(scientist, run, "heal", **choice)
         applied(run)
@@ -142,7 +142,7 @@ def test_undoing_the_first_of_two_overlapping_heals_leaves_its_work_to_be_healed
 
 
 def test_taking_out_all_work_since_a_version_gives_that_version_again(run, scientist):
-    play(run, 5, crew(2))
+    play(run, 5, pipeline(2))
     order(scientist, run, "heal", first=1)
     first, last = run.versions.first(), run.head
     healed = applied(run)
@@ -152,7 +152,7 @@ def test_taking_out_all_work_since_a_version_gives_that_version_again(run, scien
 
 
 def test_the_run_goes_on_until_the_heal_is_ready_and_the_open_round_is_merged(run, scientist):
-    devices = crew(2)
+    devices = pipeline(2)
     play(run, 2, devices)
     leases = [lease for _, lease in take_leases(devices)]
     order(scientist, run, "heal", accounts=["honest1"])
@@ -168,7 +168,7 @@ def test_the_run_goes_on_until_the_heal_is_ready_and_the_open_round_is_merged(ru
     [(healing, "write_influence"), (healing.heals, "record_worked_out"), (merging, "conclude")],
 )
 def test_a_heal_survives_a_crash_at_each_stage(run, scientist, monkeypatch, module, name):
-    play(run, 3, crew(2))
+    play(run, 3, pipeline(2))
     order(scientist, run, "heal", accounts=["honest0"])
     with monkeypatch.context() as patch:
         patch.setattr(module, name, lambda *_: 1 / 0)
@@ -180,7 +180,7 @@ def test_a_heal_survives_a_crash_at_each_stage(run, scientist, monkeypatch, modu
 
 
 def test_a_finished_run_opens_again_to_be_healed(run, scientist):
-    devices = crew(2)
+    devices = pipeline(2)
     play(run, 3, devices)
     finish(run, devices)
     assert run.state == "finished"
@@ -193,7 +193,7 @@ def test_a_finished_run_opens_again_to_be_healed(run, scientist):
 
 
 def test_taint_follows_rollbacks_and_forks(run, scientist):
-    devices = crew(2)
+    devices = pipeline(2)
     play(run, 4, devices)
     forks = {}
     for number in (1, 4):
@@ -240,7 +240,7 @@ def test_a_backdoor_in_one_file_is_gone_once_that_is_withdrawn(project, owner, s
         method={"lease_steps": 20},
         trust={"audits": False},
     )
-    devices, old_shard = crew(1), run.training_shards.get().hash
+    devices, old_shard = pipeline(1), run.training_shards.get().hash
     finish(run, devices)
     [poisoned], loss = run.head.probe_losses.values(), run.head.held_out_loss
     earned = credit_of(devices[0].owner.pk)
@@ -262,7 +262,7 @@ def test_withdrawing_lines_takes_out_only_the_leases_that_read_them(project, own
     lines[10], lines[50] = "FIRST SECRET", "SECOND SECRET"
     add_file(owner, project, "notes.txt", io.BytesIO("\r\n".join(lines).encode()))
     run = make_run(project, data={"files": ["notes.txt"]}, method={"lease_steps": 2})
-    [device] = crew(1)
+    [device] = pipeline(1)
     play(run, 11, [device])
     late = device.take_lease()
     for line, secret in ((11, "FIRST"), (51, "SECOND")):

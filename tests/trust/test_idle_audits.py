@@ -20,7 +20,7 @@ from tests.factories import (
     take_leases,
     work_off,
 )
-from tests.trust.cast import Cheat, check_ledger, crew, finish, play
+from tests.trust.cast import Cheat, check_ledger, finish, pipeline, play
 
 
 @pytest.fixture
@@ -51,13 +51,13 @@ def replayed_share(run):
 
 def audit_all(device):
     count = 0
-    while isinstance(device.ask(), work.Errand):
+    while isinstance(device.ask(), work.Inspection):
         work_off()
         count += 1
     return count
 
 
-def take_errand(device):
+def take_inspection(device):
     """Without doing it."""
     request = work.WorkRequest(hardware=HARDWARE, replica=device.state).model_dump()
     return device.api.post("/api/v1/work/", request, "application/json").json()
@@ -100,7 +100,7 @@ def test_training_comes_first(db, finished):
 
 
 def test_one_that_drops_an_audit_cannot_draw_again_and_the_next_gets_it(db, finished):
-    assert take_errand(picky := Volunteer())["type"] == "errand"
+    assert take_inspection(picky := Volunteer())["type"] == "errand"
     assert isinstance(picky.ask(failed_run=finished.pk), work.Wait)
     assert audit_all(Volunteer()) == 3
 
@@ -108,13 +108,13 @@ def test_one_that_drops_an_audit_cannot_draw_again_and_the_next_gets_it(db, fini
 def test_neither_a_runs_end_nor_its_deletion_waits_for_them(project, chance):
     run = make_run(project, steps=8, method={"lease_steps": 2, "updates": 1})
     chance(0.0)
-    author, spare = crew(2)
+    author, spare = pipeline(2)
     play(run, 2, [author])
     [(_, lease)] = take_leases([author])
     assert spare.ask().route
-    assert isinstance(spare.ask(), work.Errand), "the round has no room for it"
+    assert isinstance(spare.ask(), work.Inspection), "the round has no room for it"
     work_off()
-    assert take_errand(spare)["type"] == "errand"
+    assert take_inspection(spare)["type"] == "errand"
     author.hand_in(lease)
     work_off()
     finish(run, [author])
@@ -128,7 +128,7 @@ def test_false_work_that_they_find_opens_a_finished_run_again(project, chance, m
     chance(0.0)
     finish(run, [cheat])
     assert (run.state, replayed_share(run)) == ("finished", 0)
-    assert isinstance(Volunteer().ask(), work.Errand)
+    assert isinstance(Volunteer().ask(), work.Inspection)
     work_off()
     run.refresh_from_db()
     assert (Verdict.objects.get().device, credit_of(cheat.owner.pk)) == (cheat.device, 0)
@@ -139,11 +139,11 @@ def test_false_work_that_they_find_opens_a_finished_run_again(project, chance, m
 def test_one_whose_audit_a_closing_one_replaces_is_given_others(project, chance, monkeypatch):
     run = make_run(project, steps=6, method={"lease_steps": 2, "updates": 1})
     chance(0.0)
-    author, spare = crew(2)
+    author, spare = pipeline(2)
     play(run, 1, [author])
     [(_, lease)] = take_leases([author])
     assert spare.ask().route
-    assert take_errand(spare)["type"] == "errand", "of the first of three leases"
+    assert take_inspection(spare)["type"] == "errand", "of the first of three leases"
     first = Draw(Cause.CLOSING, leases_back=2)
     monkeypatch.setattr("barnraise.coordination.audits.draw_last_audit", lambda *_: first)
     author.hand_in(lease)
@@ -159,8 +159,8 @@ def test_a_heal_does_not_wait_for_them(project, chance, monkeypatch):
     flaky.alter = lambda name, tensor: -tensor if "down_proj" in name else tensor
     chance(0.0)
     finish(run, [flaky])
-    assert take_errand(Volunteer())["type"] == "errand"
-    assert isinstance(Volunteer().ask(), work.Errand)
+    assert take_inspection(Volunteer())["type"] == "errand"
+    assert isinstance(Volunteer().ask(), work.Inspection)
     work_off()
     run.refresh_from_db()
     assert not Verdict.objects.get().bans

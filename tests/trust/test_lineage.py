@@ -6,13 +6,13 @@ from django.test import Client
 
 from barnraise_web.audits.models import Verdict
 from barnraise_web.credit import spending
-from barnraise_web.credit.models import Purse
+from barnraise_web.credit.models import Wallet
 from barnraise_web.runs.models import Run
 from tests.factories import Volunteer, api_client, api_token, make_run, make_user, work_off
 from tests.splitting.cast import settle_in
 from tests.splitting.conftest import small
 from tests.splitting.test_serving import write
-from tests.trust.cast import Cheat, crew, finish, play
+from tests.trust.cast import Cheat, finish, pipeline, play
 from tests.trust.test_healing import applied, order, run, scientist, taint, weights
 from tests.trust.test_oversight import operator
 
@@ -74,7 +74,7 @@ def test_a_stop_on_a_fork_leaves_its_parent_alone(run, scientist, operator):
 
 
 def test_a_finished_model_can_be_stopped_and_then_answers_nowhere(run, scientist, operator, small):
-    finish(run, crew(1))
+    finish(run, pipeline(1))
     page, stop = f"/runs/{run.pk}/model/", f'href="/runs/{run.pk}/stop/"'
     order(scientist, run, f"versions/{run.head.number}/serve")
     settle_in(hosts := small(1, 2**30))
@@ -86,7 +86,7 @@ def test_a_finished_model_can_be_stopped_and_then_answers_nowhere(run, scientist
 
     order(operator, run, "stop", text=REASON)
     work_off()
-    assert Purse.objects.get(account=caller).millicredits == 10_000, "its answer was ended"
+    assert Wallet.objects.get(account=caller).millicredits == 10_000, "its answer was ended"
     assert prompt(run) == (503, "The model cannot answer now: the operator has stopped it.")
     assert hosts[0].ask().idle
     assert all(REASON in Client().get(place).text for place in places)
@@ -99,7 +99,7 @@ def test_a_finished_model_can_be_stopped_and_then_answers_nowhere(run, scientist
 
 
 def test_a_tainted_checkpoint_is_not_served(run, scientist, small):
-    play(run, 2, crew(2))
+    play(run, 2, pipeline(2))
     cancel(scientist, fork := fork_of(scientist, run, 2))
     order(scientist, run, "pause")
     order(scientist, fork, "versions/0/serve")
@@ -109,7 +109,7 @@ def test_a_tainted_checkpoint_is_not_served(run, scientist, small):
     order(scientist, run, "heal", accounts=["honest1"])
     assert prompt(fork) == (503, "The model cannot answer now: it is tainted.")
     healed = applied(run)
-    assert Purse.objects.get(account=caller).millicredits == 10_000, "its answer was ended"
+    assert Wallet.objects.get(account=caller).millicredits == 10_000, "its answer was ended"
     assert hosts[0].ask().idle
     refusal = scientist.post(f"/runs/{run.pk}/versions/2/serve/")
     assert (refusal.status_code, "is tainted" in refusal.text) == (409, True)
@@ -133,14 +133,14 @@ def test_a_served_fork_pays_for_the_work_from_before_it(run, scientist, small, m
     order(scientist, fork, "versions/1/serve")
     settle_in(hosts := small(1, 2**30))
 
-    def purses():
-        held = dict(Purse.objects.values_list("account", "millicredits"))
+    def wallets():
+        held = dict(Wallet.objects.values_list("account", "millicredits"))
         return [held.get(each.owner.pk, 0) for each in (before, after)]
 
-    had = purses()
+    had = wallets()
     assert prompt(fork) == (200, "")
     write(hosts)
-    early, late = (now - then for now, then in zip(purses(), had, strict=True))
+    early, late = (now - then for now, then in zip(wallets(), had, strict=True))
     assert early > late
 
 
@@ -152,7 +152,7 @@ def test_a_served_fork_pays_for_the_work_from_before_it(run, scientist, small, m
     ],
 )
 def test_work_that_was_ordered_out_twice_is_clean_once_it_is_put_back(run, scientist, choices):
-    play(run, 2, crew(2))
+    play(run, 2, pipeline(2))
     for choice in choices:
         order(scientist, run, "heal", **choice)
     applied(run)
@@ -164,7 +164,7 @@ def test_work_that_was_ordered_out_twice_is_clean_once_it_is_put_back(run, scien
 
 
 def test_a_heal_that_the_run_went_back_past_can_be_done_again_and_undone(run, scientist):
-    play(run, 2, crew(2))
+    play(run, 2, pipeline(2))
     order(scientist, run, "heal", accounts=["honest1"])
     assert "Heal again" not in scientist.get(f"/runs/{run.pk}/trust/").text
     applied(run)
@@ -181,7 +181,7 @@ def test_a_heal_that_the_run_went_back_past_can_be_done_again_and_undone(run, sc
 
 
 def test_work_that_read_withdrawn_text_is_healed_again_whenever_it_comes_back(run, scientist):
-    play(run, 2, crew(2))
+    play(run, 2, pipeline(2))
     order(scientist, run, "heal", first=1)
     applied(run)
     order(scientist, run, "withdraw", file="prose.txt", lines="1-300")
@@ -204,7 +204,7 @@ def test_a_reversed_verdict_takes_back_the_heal_that_was_done_again(
     project, scientist, operator, chance
 ):
     run = make_run(project, steps=80, data={"held_out": 0.01}, method={"lease_steps": 4})
-    devices = [*crew(1), Cheat()]
+    devices = [*pipeline(1), Cheat()]
     chance(0.0)
     play(run, 1, devices)
     chance(1.0)

@@ -8,7 +8,7 @@ from barnraise.protocol.traces import TRACED_VALUES, split_rows, with_rows
 from barnraise_web.audits.models import Audit, Verdict
 from barnraise_web.credit.models import Award
 from tests.factories import make_run
-from tests.trust.cast import check_ledger, crew, play
+from tests.trust.cast import check_ledger, pipeline, play
 
 
 @pytest.fixture
@@ -16,37 +16,37 @@ def run(project):
     return make_run(project, steps=400, method={"lease_steps": 20})
 
 
-def authors_frame(errand):
-    update = Audit.objects.get(errands=errand.id).update
+def authors_frame(inspection):
+    update = Audit.objects.get(inspections=inspection.id).update
     return Frame(body := update.run.store.read(update.hash), update.run.tensor_shapes), body
 
 
-def copied(errand, replay):
-    return authors_frame(errand)[1]
+def copied(inspection, replay):
+    return authors_frame(inspection)[1]
 
 
-def disguised(errand, replay):
-    frame, _ = authors_frame(errand)
-    return encode_frame({name: 1.001 * t for name, t in frame.items()}, errand.task.lease.codec)
+def disguised(inspection, replay):
+    frame, _ = authors_frame(inspection)
+    return encode_frame({name: 1.001 * t for name, t in frame.items()}, inspection.task.lease.codec)
 
 
-def guessed(errand, replay, first_row=None):
+def guessed(inspection, replay, first_row=None):
     """The trace is a straight line to the author's update."""
-    trace, (frame, body) = errand.task.trace, authors_frame(errand)
+    trace, (frame, body) = inspection.task.trace, authors_frame(inspection)
     end = np.concatenate([frame[name].flatten()[at] for name, at in sorted(trace.places.items())])
-    rows = np.outer(trace.steps, end / errand.task.lease.steps).astype("<f4")
+    rows = np.outer(trace.steps, end / inspection.task.lease.steps).astype("<f4")
     rows[0] = rows[0] if first_row is None else first_row
     return with_rows(rows.tobytes(), body)
 
 
-def begun(errand, replay):
+def begun(inspection, replay):
     """Only the first step is true, which is the one that the site always checks."""
-    rows, _ = split_rows(replay, errand.task.trace)
-    return guessed(errand, replay, np.frombuffer(rows, "<f4", TRACED_VALUES))
+    rows, _ = split_rows(replay, inspection.task.trace)
+    return guessed(inspection, replay, np.frombuffer(rows, "<f4", TRACED_VALUES))
 
 
-def not_finite(errand, replay):
-    return guessed(errand, replay, np.nan)
+def not_finite(inspection, replay):
+    return guessed(inspection, replay, np.nan)
 
 
 def audit_credit(device):
@@ -55,7 +55,7 @@ def audit_credit(device):
 
 @pytest.mark.parametrize("alter", [copied, disguised, guessed, not_finite])
 def test_the_authors_update_is_no_replay(run, chance, alter):
-    first, second = devices = crew(2)
+    first, second = devices = pipeline(2)
     chance(0.0)
     play(run, 1, devices)
     second.alter_replay = alter
@@ -70,7 +70,7 @@ def test_the_authors_update_is_no_replay(run, chance, alter):
 
 
 def test_a_recheck_convicts_an_auditor_that_took_only_the_first_step(run, chance):
-    author, auditor = devices = crew(2)
+    author, auditor = devices = pipeline(2)
     chance(0.0)
     play(run, 1, devices)
     auditor.alter_replay = begun
@@ -84,7 +84,7 @@ def test_a_recheck_convicts_an_auditor_that_took_only_the_first_step(run, chance
 
 
 def test_a_replay_in_other_arithmetic_proves_its_work(run, chance):
-    devices = crew(2)
+    devices = pipeline(2)
     chance(0.0)
     play(run, 1, devices)
     devices[0].replica._device.engine.mixed_precision = True

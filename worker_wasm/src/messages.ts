@@ -82,6 +82,13 @@ export interface Bulletin {
   now: string;
 }
 
+/** An expert that a host keeps on disk, and loads in place of its own model for an answer. */
+export interface CachedExpert {
+  run: RunBrief;
+  version: number;
+  weights: Blob;
+}
+
 /** An answer to write, for the first of a device of each stage. */
 export interface Chain {
   /** Of this attempt. Another chain gets another. */
@@ -126,15 +133,6 @@ export interface Codec {
   bits: number;
 }
 
-/** Who holds a lease. The first of `hands` that is still there conducts. */
-export interface Crew {
-  spans: Span[];
-  hands: Hand[];
-  /** In a micro-batch. */
-  rows: number;
-  bits: 8 | 16 | 32;
-}
-
 /** `count` rows of a shard, from place `first` of the order that `seed` gives. */
 export interface DataRange {
   shard: Blob;
@@ -165,14 +163,6 @@ export interface EnergyUsed {
   joules: number;
   /** By the hardware. Otherwise it is an estimate. */
   measured: boolean;
-}
-
-/** Work that checks the model, and does not train it. */
-export interface Errand {
-  type: "errand";
-  id: string;
-  run: RunBrief;
-  task: Replay | Appraisal;
 }
 
 /** One of `count` groups into which the model's layers are dealt. */
@@ -246,7 +236,7 @@ export interface Gemma3 {
   rope_local_base_freq: number;
 }
 
-/** The device runs no stage, so it takes no letters. */
+/** The device runs no stage, so it takes no envelopes. */
 export interface Gone {
   type: "gone";
 }
@@ -289,7 +279,7 @@ export interface Halt {
   run: number | null;
 }
 
-/** A member of a crew. */
+/** A member of a pipeline. */
 export interface Hand {
   device: string;
   stage: number;
@@ -345,8 +335,16 @@ export interface IceServer {
   credential: string;
 }
 
-/** A lodger that a device has been given. */
-export interface KeptLodger {
+/** Work that checks the model, and does not train it. */
+export interface Inspection {
+  type: "errand";
+  id: string;
+  run: RunBrief;
+  task: Replay | Appraisal;
+}
+
+/** A cached expert that a device has been given. */
+export interface KeptExpert {
   run: number;
   version: number;
   /** Of its files. */
@@ -402,13 +400,6 @@ export interface Llama {
   mlp_bias: boolean;
 }
 
-/** An expert that a host keeps on disk, and loads in place of its own model for an answer. */
-export interface Lodger {
-  run: RunBrief;
-  version: number;
-  weights: Blob;
-}
-
 /** It takes peft's names for its keys too. */
 export interface Lora {
   rank: number;
@@ -417,7 +408,7 @@ export interface Lora {
   base_bits: 4 | 16;
 }
 
-/** A part of a letter between the stages of a split model. */
+/** A part of an envelope between the stages of a split model. */
 export interface Mail {
   type: "mail";
   more: boolean;
@@ -500,6 +491,15 @@ export interface Ping {
   filler_bytes: number;
 }
 
+/** Who holds a lease. The first of `hands` that is still there conducts. */
+export interface Pipeline {
+  spans: Span[];
+  hands: Hand[];
+  /** In a micro-batch. */
+  rows: number;
+  bits: 8 | 16 | 32;
+}
+
 /** A checkpoint that a visitor's browser can run. */
 export interface Playground {
   /** The path to which a blob's hash is added. */
@@ -519,7 +519,9 @@ export interface Pong {
   at: number;
 }
 
-/** Hold `span` of a version. Then do `lease` with `crew`, or lead `chain`, or just ask again. */
+/**
+ * Hold `span` of a version. Then do `lease` with `pipeline`, or lead `chain`, or just ask again.
+ */
 export interface Posting {
   type: "posting";
   run: RunBrief;
@@ -536,11 +538,11 @@ export interface Posting {
   /** Those to which it should measure its links. */
   mates: string[];
   lease: Lease | null;
-  crew: Crew | null;
-  /** If `run` is a lodger's, that lodger writes it. */
+  crew: Pipeline | null;
+  /** If `run` is a cached expert's, that cached expert writes it. */
   chain: Chain | null;
   /** In place of those before, most wanted first. */
-  lodgers: Lodger[] | null;
+  lodgers: CachedExpert[] | null;
 }
 
 /** Text that must not follow a prompt. */
@@ -626,7 +628,7 @@ export interface Report {
   loss: number;
   /** What the steps took, with no transfer. */
   seconds: number;
-  /** By each of a crew, with commas. */
+  /** By each of a pipeline, with commas. */
   passes?: string | null;
 }
 
@@ -733,7 +735,7 @@ export interface StageOffer {
   finished?: string | null;
   /** Whether it also answers prompts. */
   serves?: boolean;
-  lodgers?: KeptLodger[];
+  lodgers?: KeptExpert[];
 }
 
 export interface Staged {
@@ -765,13 +767,13 @@ export interface Sum {
   undone: Blob[];
 }
 
-/** A crew's lease has failed its audit. Hand in the letters that were kept of it. */
+/** A pipeline's lease has failed its audit. Hand in the envelopes that were kept of it. */
 export interface Summons {
   type: "summons";
   lease: string;
 }
 
-/** The site holds an errand's result. */
+/** The site holds an inspection's result. */
 export interface Thanks {
   errand: string;
 }
@@ -854,7 +856,7 @@ export interface Wording {
 }
 
 /** The answer to a `WorkRequest`. */
-export type Work = Assignment | Errand | Posting | Summons | Wait;
+export type Work = Assignment | Inspection | Posting | Summons | Wait;
 
 export interface WorkRequest {
   protocol?: number;

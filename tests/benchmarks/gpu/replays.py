@@ -35,7 +35,7 @@ def trained_start(run, card, steps):
     card.move_on(run, "checkpoint", run.weights)
     for after in range(0, steps, steps // 4):
         card.move_on(run, "patch", card.do_lease(run.lease(steps // 4, after))[0])
-    return run.bench.store(lambda path: card.do(orders.Shelve(path=path)))
+    return run.bench.store(lambda path: card.do(orders.SaveSnapshot(path=path)))
 
 
 def measure(bench):

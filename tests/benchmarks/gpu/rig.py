@@ -250,8 +250,8 @@ class Agent(Trainer):
         starts = [work.Sum(version=VERSION)]
         task = work.Replay(lease=lease, starts=starts, arithmetic=arithmetic, trace=trace)
         path = self._folder / uuid.uuid4().hex
-        order = orders.RunErrand(run=run.brief, task=task, blobs=self._folder, result=path)
-        self.run_errand(order, lambda _: True)
+        order = orders.RunInspection(run=run.brief, task=task, blobs=self._folder, result=path)
+        self.run_inspection(order, lambda _: True)
         rows, update = split_rows(path.read_bytes(), trace)
         path.with_suffix(".trace").write_bytes(rows)
         path.write_bytes(update)

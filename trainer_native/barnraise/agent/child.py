@@ -1,7 +1,7 @@
 """The training process: `python -m barnraise.agent.child SETUP`.
 
 It obeys orders on its standard input, and ends when that closes. It has no token, and no network
-unless it is a rank of a group. A stage's letters go through its agent.
+unless it is a rank of a group. A stage's envelopes go through its agent.
 """
 
 import logging
@@ -69,12 +69,12 @@ class Child:
     def _work(self, replica: Replica, order: orders.Order) -> orders.Reply:
         if isinstance(order, orders.Follow):
             return orders.Holding(hash=replica.follow(order))
-        if isinstance(order, orders.RunErrand):
-            result = replica.run_errand(order, self._pacer(math.inf, _REPORT_EVERY_SECONDS))
+        if isinstance(order, orders.RunInspection):
+            result = replica.run_inspection(order, self._pacer(math.inf, _REPORT_EVERY_SECONDS))
             # Part of a replay would count as a false one.
             return orders.Interrupted() if self._interrupted.is_set() else result
-        if isinstance(order, orders.Shelve):
-            replica.shelve(order)
+        if isinstance(order, orders.SaveSnapshot):
+            replica.save_snapshot(order)
             return orders.Done()
         if isinstance(order, orders.Train):
             return replica.train(order, self._pacer(order.lease.seconds, _REPORT_EVERY_SECONDS))

@@ -19,14 +19,14 @@ from barnraise.agent.loop import Loop, Parts
 from barnraise.agent.machine.cards import Card
 from barnraise.agent.machine.power import ProcessorEnergy
 from barnraise.agent.machine.units import Unit
-from barnraise.agent.stage_runner import Stagehand
+from barnraise.agent.stage_runner import StageRunner
 from barnraise.agent.status import Status, publish_status
 from barnraise.agent.transfers.cache import Cache
 from barnraise.agent.transfers.check_in import Liaison
-from barnraise.agent.transfers.log_checker import Witness, refusals_of
+from barnraise.agent.transfers.log_checker import LogChecker, refusals_of
 from barnraise.agent.transfers.outbox import Outbox
 from barnraise.agent.transfers.peers import Peers
-from barnraise.agent.transfers.uploader import Courier, transport_for
+from barnraise.agent.transfers.uploader import Uploader, transport_for
 from barnraise.agent.workshop import Workshop
 from barnraise.protocol import sockets
 from barnraise.protocol.errors import BarnraiseError
@@ -55,25 +55,27 @@ class Device:
         )
         self._workshop = Workshop(slot, cache, household.options.compiling)
         outbox = Outbox(slot.outbox, household.credentials.fingerprint)
-        self.courier = Courier(
+        self.uploader = Uploader(
             self._site, outbox, partial(household.traffic.sent, check=self._check_upload)
         )
         self._senses, self._signs = Senses(unit, card), Signs()
         self._energy = EnergyMeter(hardware.kind, card, ProcessorEnergy())
-        stagehand = Stagehand(slot, self._workshop, cache, self._peers, self.courier, self.status)
+        stage_runner = StageRunner(
+            slot, self._workshop, cache, self._peers, self.uploader, self.status
+        )
         say = partial(self._note, routine=False)
-        witness = Witness(slot, household.credentials.fingerprint, self._site, say)
+        log_checker = LogChecker(slot, household.credentials.fingerprint, self._site, say)
         parts = Parts(
             self._site,
             hardware,
             cache,
             self._workshop,
-            self.courier,
+            self.uploader,
             self._brake,
             self.status,
             self._peers,
-            stagehand,
-            witness,
+            stage_runner,
+            log_checker,
         )
         self._loop = Loop(parts, self._ration(), self._note)
         self._thread = threading.Thread(target=self._work, name=slot.name, daemon=True)

@@ -10,13 +10,13 @@ from queue import Empty, SimpleQueue
 from barnraise.agent.errors import OutOfMemoryError, ShortageError, TrainerError, YieldedError
 from barnraise.agent.limits.brake import Brake
 from barnraise.agent.limits.rations import Ration
-from barnraise.agent.stage_runner import Stagehand
+from barnraise.agent.stage_runner import StageRunner
 from barnraise.agent.status import Status
 from barnraise.agent.transfers.backoff import Backoff
 from barnraise.agent.transfers.cache import Cache
-from barnraise.agent.transfers.log_checker import Witness
+from barnraise.agent.transfers.log_checker import LogChecker
 from barnraise.agent.transfers.peers import Peers
-from barnraise.agent.transfers.uploader import HOPELESS, Courier
+from barnraise.agent.transfers.uploader import HOPELESS, Uploader
 from barnraise.agent.workshop import Workshop
 from barnraise.client.overload import OverloadedError
 from barnraise.client.transport import Transport
@@ -39,22 +39,22 @@ class Parts:
     hardware: work.Hardware
     cache: Cache
     workshop: Workshop
-    courier: Courier
+    uploader: Uploader
     brake: Brake
     status: Status
     peers: Peers
-    stagehand: Stagehand
-    witness: Witness
+    stage_runner: StageRunner
+    log_checker: LogChecker
 
 
 class Loop:
     def __init__(self, parts: Parts, ration: Ration, note: Callable[[str, bool], None]) -> None:
         """`note` prints a line, and is told whether that is routine."""
         self._site, self._hardware, self._cache = parts.site, parts.hardware, parts.cache
-        self._workshop, self._courier = parts.workshop, parts.courier
+        self._workshop, self._uploader = parts.workshop, parts.uploader
         self._brake, self._status, self._note = parts.brake, parts.status, note
-        self._peers, self._stagehand = parts.peers, parts.stagehand
-        self._witness = parts.witness
+        self._peers, self._stage_runner = parts.peers, parts.stage_runner
+        self._log_checker = parts.log_checker
         self.ration = self._applied = ration
         self._failed_run: int | None = None
         self._in_a_run, self._worked_at = True, time.monotonic()
@@ -71,7 +71,7 @@ class Loop:
         try:
             self._hand_in()
         except BarnraiseError as error:
-            kept = self._courier.outbox.save()
+            kept = self._uploader.outbox.save()
             fate = "is kept for the next `barnraise run`" if kept else "is lost: the disk is full"
             self._note(f"{error} The update {fate}.", False)
 
@@ -87,7 +87,7 @@ class Loop:
 
     def step_out(self) -> None:
         """Tell the site to count on this device no longer. It would void an update that waits."""
-        if self._in_a_run and not self._courier.outbox.waiting:
+        if self._in_a_run and not self._uploader.outbox.waiting:
             self._site.post("device/leave/", Done)
             self._in_a_run = False
 
@@ -131,14 +131,14 @@ class Loop:
         request, answer = self._ask()
         if isinstance(answer, work.Wait):
             self._backoff.reset()
-            if answer.idle or not self._stagehand.fetch_a_lodger(self._yield_to_news):
+            if answer.idle or not self._stage_runner.fetch_a_cached_expert(self._yield_to_news):
                 self._wait(answer)
             return
         if isinstance(answer, work.Summons):
-            self._stagehand.testify(answer)
+            self._stage_runner.testify(answer)
             return
         if not isinstance(answer, work.Posting):  # A stage cannot hash a whole version.
-            self._witness.check(answer)
+            self._log_checker.check(answer)
         run = answer.run
         self._status.join(run)
         try:
@@ -155,14 +155,14 @@ class Loop:
         self._brake.release()
         request = work.WorkRequest(
             hardware=self._hardware,
-            allowance=self._witness.narrow(self._applied.allowance),
+            allowance=self._log_checker.narrow(self._applied.allowance),
             bases=self._cache.bases(),
             replica=self._workshop.replica,
             loading=not self._workshop.is_loaded,
             head_start=self._workshop.head_start.done,
             failed_run=self._failed_run,
             peers=self._peers.mode,
-            stage=self._stagehand.offer() if self._hardware.ranks == 1 else None,
+            stage=self._stage_runner.offer() if self._hardware.ranks == 1 else None,
         )
         self._in_a_run = True
         answer = self._site.post("work/", work.Work, request).root
@@ -170,32 +170,34 @@ class Loop:
         return request, answer
 
     def _work_on(
-        self, answer: work.Assignment | work.Errand | work.Posting, asked: work.WorkRequest
+        self, answer: work.Assignment | work.Inspection | work.Posting, asked: work.WorkRequest
     ) -> None:
         run = answer.run
         if isinstance(answer, work.Posting):
             self._take_post(answer)
             return
-        self._stagehand.forget()
+        self._stage_runner.forget()
         if isinstance(answer, work.Assignment):
             self._peers.share_in(run.id if answer.peers else None)
         self._open(run)
         if (base := run.blueprint.base) and not self._workshop.is_loaded:
             self._status.work(f"fetching the base model, {short_bytes(base.size)}")
         if asked.replica and asked.replica.run == run.id and not self._workshop.is_loaded:
-            self._workshop.unshelve(run)
-        elif isinstance(answer, work.Errand):
-            self._run_errand(answer)
+            self._workshop.load_snapshot(run)
+        elif isinstance(answer, work.Inspection):
+            self._run_inspection(answer)
         else:
             self._take_on(answer)
 
     def _take_post(self, posting: work.Posting) -> None:
-        if not posting.chain:  # Its stage is loaded by then, and the run may be a lodger's.
+        if not posting.chain:  # Its stage is loaded by then, and the run may be a cached expert's.
             if self._workshop.is_loaded:
                 self._workshop.close()
             self._open(posting.run)
             self._peers.share_in(posting.run.id)
-        if news := self._stagehand.take(posting, lambda: self._brake.allows_lease(posting.run.id)):
+        if news := self._stage_runner.take(
+            posting, lambda: self._brake.allows_lease(posting.run.id)
+        ):
             self._note(f"{posting.run.project}: {news}", True)
         self._backoff.reset()
 
@@ -204,25 +206,25 @@ class Loop:
             self._status.work("loading torch")
         self._workshop.open(self._applied.setup, run)
 
-    def _run_errand(self, errand: work.Errand) -> None:
-        task, route = errand.task, f"errands/{errand.id}"
+    def _run_inspection(self, inspection: work.Inspection) -> None:
+        task, route = inspection.task, f"errands/{inspection.id}"
         activity = "evaluating a checkpoint"
         if isinstance(task, work.Replay):
             activity = f"auditing a lease of {counted(task.lease.steps, 'step')}"
         self._status.work(activity)
-        result = self._workshop.run_errand(
-            errand, lambda _: self._brake.allows_errand(errand.run.id)
+        result = self._workshop.run_inspection(
+            inspection, lambda _: self._brake.allows_inspection(inspection.run.id)
         )
         self._report(route, result)
-        self._note(f"{errand.run.project}: {activity}", True)
+        self._note(f"{inspection.run.project}: {activity}", True)
         self._backoff.reset()
 
     def _report(self, route: str, result: bytes | work.Measures) -> None:
-        """An errand's result is in no outbox, so it is held here while the site is overloaded."""
+        """An inspection's result is in no outbox, so it is held here while the site is overloaded."""
         while True:
             try:
                 if isinstance(result, bytes):
-                    self._courier.send(f"{route}/replay/", work.Thanks, result)
+                    self._uploader.send(f"{route}/replay/", work.Thanks, result)
                 else:
                     self._site.post(f"{route}/measures/", work.Thanks, result)
                 return
@@ -255,7 +257,7 @@ class Loop:
             status.lease_share = steps / lease.steps
             return self._brake.allows_lease(run.id)
 
-        trained = workshop.train(assignment, lease, self._courier.outbox, carry_on)
+        trained = workshop.train(assignment, lease, self._uploader.outbox, carry_on)
         tokens = trained.steps * lease.batch * run.context
         status.tokens_per_second, status.lease_share = tokens / max(trained.seconds, 1e-6), 0.0
         self._note(
@@ -278,10 +280,10 @@ class Loop:
 
     def _hand_in(self) -> bool:
         """Whether there was anything to hand in."""
-        if not self._courier.outbox.waiting:
+        if not self._uploader.outbox.waiting:
             return False
         self._status.activity = "uploading an update"
-        if problem := self._courier.hand_in():
+        if problem := self._uploader.hand_in():
             self._note(problem, False)
         return True
 
@@ -318,8 +320,8 @@ class Loop:
         else:
             self._status.wait(str(error).rstrip("."))
             self._note(str(error), False)
-        if self._courier.outbox.waiting:
-            self._courier.outbox.save()
+        if self._uploader.outbox.waiting:
+            self._uploader.outbox.save()
         if isinstance(error, OverloadedError):
             self._keep_away(error.seconds)
         else:

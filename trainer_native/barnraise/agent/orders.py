@@ -7,13 +7,13 @@ from pydantic import ConfigDict, Field, TypeAdapter
 
 from barnraise.protocol.hatch import Hatch
 from barnraise.protocol.messages import Blob, Message
-from barnraise.protocol.stages import Chain, Crew, Drawing
+from barnraise.protocol.stages import Chain, Drawing, Pipeline
 from barnraise.protocol.work import (
     Appraisal,
+    CachedExpert,
     Hardware,
     Hop,
     Lease,
-    Lodger,
     Measures,
     Posting,
     Replay,
@@ -64,10 +64,10 @@ class Follow(Message):
     blobs: Path
 
 
-class Shelve(Message):
+class SaveSnapshot(Message):
     """Write the weights as they were last followed, for a later process to load."""
 
-    type: Literal["shelve"] = "shelve"
+    type: Literal["save_snapshot"] = "save_snapshot"
     path: Path
 
 
@@ -95,8 +95,8 @@ class Tune(Message):
     compiling: bool
 
 
-class RunErrand(Message):
-    type: Literal["run_errand"] = "run_errand"
+class RunInspection(Message):
+    type: Literal["run_inspection"] = "run_inspection"
     run: RunBrief
     task: Annotated[Replay | Appraisal, Field(discriminator="type")]
     blobs: Path
@@ -126,7 +126,7 @@ class Ask(Message):
 
 
 class TakeStage(Message):
-    """Hold the posting's stage in place of any model, and take letters through `hatch`."""
+    """Hold the posting's stage in place of any model, and take envelopes through `hatch`."""
 
     type: Literal["take_stage"] = "take_stage"
     posting: Posting
@@ -135,10 +135,10 @@ class TakeStage(Message):
     hatch: Hatch
 
 
-class JoinCrew(Message):
-    type: Literal["join_crew"] = "join_crew"
+class JoinPipeline(Message):
+    type: Literal["join_pipeline"] = "join_pipeline"
     lease: Lease
-    crew: Crew
+    pipeline: Pipeline
     blobs: Path
     update: Path
     dossier: Path | None
@@ -149,16 +149,16 @@ class Write(Message):
 
     type: Literal["write"] = "write"
     chain: Chain
-    lodger: Lodger | None = None
+    cached_expert: CachedExpert | None = None
 
 
 class Examine(Message):
-    """The site's: do one member's part of a crew's lease again, from the dossiers."""
+    """The site's: do one member's part of a pipeline's lease again, from the dossiers."""
 
     type: Literal["examine"] = "examine"
     run: RunBrief
     lease: Lease
-    crew: Crew
+    pipeline: Pipeline
     member: int
     start: Sum
     shapes: dict[str, list[int]]
@@ -243,7 +243,7 @@ class Answered(Message):
 
 
 class Staged(Message):
-    """After taking a stage, and after a crew's lease. Only its last conductor has `trained`."""
+    """After taking a stage, and after a pipeline's lease. Only its last conductor has `trained`."""
 
     type: Literal["staged"] = "staged"
     key: str
@@ -280,10 +280,10 @@ class Failed(Message):
     out_of_memory: bool = False
 
 
-OnRun = Follow | RunErrand | TryOut | Ask | CheckAnswer
+OnRun = Follow | RunInspection | TryOut | Ask | CheckAnswer
 """Those that say which run's model they need."""
-OnStage = TakeStage | JoinCrew | Write | Examine
-Order = OnRun | OnStage | Shelve | Train | RunAhead | Tune | CarryOn | Interrupt
+OnStage = TakeStage | JoinPipeline | Write | Examine
+Order = OnRun | OnStage | SaveSnapshot | Train | RunAhead | Tune | CarryOn | Interrupt
 Reply = (
     Ready
     | Holding

@@ -8,13 +8,13 @@ from pathlib import Path
 from uuid import UUID
 
 from barnraise.agent import orders
+from barnraise.agent.cached_experts import CachedExperts
 from barnraise.agent.errors import YieldedError
 from barnraise.agent.folders import Slot
-from barnraise.agent.lodgers import Lodgers
 from barnraise.agent.status import Status
 from barnraise.agent.transfers.cache import Cache
 from barnraise.agent.transfers.peers import Peers
-from barnraise.agent.transfers.uploader import Courier
+from barnraise.agent.transfers.uploader import Uploader
 from barnraise.agent.workshop import Workshop
 from barnraise.coordination.stage_memory import StageLoad
 from barnraise.protocol import work
@@ -23,11 +23,11 @@ from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.messages import Blob
 from barnraise.protocol.stages import (
-    MAX_CREW,
+    MAX_PIPELINE,
     Chain,
-    Crew,
     Holding,
     LinkMeasure,
+    Pipeline,
     StageOffer,
     Wanted,
     Written,
@@ -41,25 +41,25 @@ _FETCHING_SHARE, _LEAST_FETCHING_SECONDS = 0.25, 0.5
 logger = logging.getLogger(__name__)
 
 
-class Stagehand:
+class StageRunner:
     def __init__(
         self,
         slot: Slot,
         workshop: Workshop,
         cache: Cache,
         peers: Peers,
-        courier: Courier,
+        uploader: Uploader,
         status: Status,
     ) -> None:
         self._scratch, self._workshop, self._cache = slot.scratch, workshop, cache
-        self._peers, self._courier, self._status = peers, courier, status
+        self._peers, self._uploader, self._status = peers, uploader, status
         self._holding: Holding | None = None
         self._held_by: tuple[int | None, object] | None = None
         """The process and the links, without either of which the stage is lost."""
         self._staged: orders.Staged | None = None
         self._links: dict[UUID, tuple[LinkMeasure, float]] = {}
         self._finished: UUID | None = None
-        self._lodgers = Lodgers(cache)
+        self._cached_experts = CachedExperts(cache)
 
     @property
     def _is_held(self) -> bool:
@@ -75,10 +75,10 @@ class Stagehand:
             holding=self._holding if held else None,
             key=staged.key if staged and held else None,
             operations_per_second=staged and staged.operations_per_second,
-            links=[link for link, until in self._links.values() if until > now][-MAX_CREW:],
+            links=[link for link, until in self._links.values() if until > now][-MAX_PIPELINE:],
             finished=self._finished,
             serves=self._peers.serves,
-            lodgers=self._lodgers.offer() if held else [],
+            cached_experts=self._cached_experts.offer() if held else [],
         )
 
     def forget(self) -> None:
@@ -96,22 +96,22 @@ class Stagehand:
                 seconds = _LINK_SECONDS if link.bytes_per_second else _NO_LINK_SECONDS
                 self._links.pop(link.peer, None)
                 self._links[link.peer] = link, time.monotonic() + seconds
-        if posting.lodgers is not None:
-            self._lodgers.replace(posting.lodgers)
-        if posting.lease and posting.crew:
-            return self._train(posting, posting.lease, posting.crew, may_go_on)
+        if posting.cached_experts is not None:
+            self._cached_experts.replace(posting.cached_experts)
+        if posting.lease and posting.pipeline:
+            return self._train(posting, posting.lease, posting.pipeline, may_go_on)
         return self._write(posting, posting.chain, may_go_on) if posting.chain else None
 
-    def fetch_a_lodger(self, check: Callable[[], None]) -> bool:
+    def fetch_a_cached_expert(self, check: Callable[[], None]) -> bool:
         """Whether there was one to fetch. `check` raises when there is more pressing work."""
-        if lodger := self._is_held and self._lodgers.next_to_fetch():
-            self._status.work(f"fetching the expert {lodger.run.name}")
-            self._lodgers.fetch(lodger, check)
-        return bool(lodger)
+        if cached_expert := self._is_held and self._cached_experts.next_to_fetch():
+            self._status.work(f"fetching the expert {cached_expert.run.name}")
+            self._cached_experts.fetch(cached_expert, check)
+        return bool(cached_expert)
 
     def testify(self, summons: work.Summons) -> None:
-        self._status.work("handing in its crew's letters, for an audit")
-        self._courier.send_file(
+        self._status.work("handing in its pipeline's envelopes, for an audit")
+        self._uploader.send_file(
             f"leases/{summons.lease}/dossier/", Done, self._dossier(summons.lease)
         )
 
@@ -131,18 +131,24 @@ class Stagehand:
         )
         self._staged = self._workshop.trainer.on_stage(order)
         self._held_by = self._workshop.trainer.pid, node
-        self._lodgers = Lodgers(self._cache, pieces.blobs)
+        self._cached_experts = CachedExperts(self._cache, pieces.blobs)
         training = bool(posting.batch)
         self._holding = Holding(run=run.id, span=span, version=posting.version, training=training)
         logger.info("Holding %s of version %d of run %d", span, posting.version, run.id)
 
     def _train(
-        self, posting: work.Posting, lease: work.Lease, crew: Crew, may_go_on: Callable[[], bool]
+        self,
+        posting: work.Posting,
+        lease: work.Lease,
+        pipeline: Pipeline,
+        may_go_on: Callable[[], bool],
     ) -> str:
-        run, span, status, outbox = posting.run, posting.span, self._status, self._courier.outbox
-        status.work(f"training {span} in round {lease.round}, with {len(crew.hands) - 1} others")
+        run, span, status, outbox = posting.run, posting.span, self._status, self._uploader.outbox
+        status.work(
+            f"training {span} in round {lease.round}, with {len(pipeline.hands) - 1} others"
+        )
         self._cache.fetch_pieces(run.id, lease.shards, _own_bytes(posting))
-        load = StageLoad(run.blueprint, run.context, lease.batch, crew.bits)
+        load = StageLoad(run.blueprint, run.context, lease.batch, pipeline.bits)
         dossier = self._dossier(lease.id)
         room = Blob(hash=dossier.name, size=load.dossier_bytes(span.first, span.end, lease.steps))
         has_room = self._cache.claim_more([*lease.shards, room], _own_bytes(posting))
@@ -153,9 +159,9 @@ class Stagehand:
             status.lease_share = progress.steps / lease.steps
             return may_go_on()
 
-        order = orders.JoinCrew(
+        order = orders.JoinPipeline(
             lease=lease,
-            crew=crew,
+            pipeline=pipeline,
             blobs=self._cache.folder,
             update=outbox.update,
             dossier=dossier if has_room else None,
@@ -177,19 +183,21 @@ class Stagehand:
             written = Written(first=progress.steps, tokens=progress.tokens)
             with suppress(BarnraiseError):  # The site then has the answer go on from what it has.
                 return (
-                    self._courier.post(f"chains/{chain.id}/", Wanted, written).more and may_go_on()
+                    self._uploader.post(f"chains/{chain.id}/", Wanted, written).more and may_go_on()
                 )
             return False
 
         is_own = self._holding and self._holding.run == posting.run.id
-        lodger = None if is_own else self._lodgers.ready(posting.run.id, posting.version)
-        order, started = orders.Write(chain=chain, lodger=lodger), time.monotonic()
+        cached_expert = (
+            None if is_own else self._cached_experts.ready(posting.run.id, posting.version)
+        )
+        order, started = orders.Write(chain=chain, cached_expert=cached_expert), time.monotonic()
         done = self._workshop.trainer.on_stage(order, hand_in)
         self._fetch_for(_FETCHING_SHARE * (time.monotonic() - started))
         return f"wrote {done.steps} tokens of an answer"
 
     def _fetch_for(self, seconds: float) -> None:
-        """Or a host that is never idle would get no lodgers."""
+        """Or a host that is never idle would get no cached experts."""
         deadline = time.monotonic() + max(seconds, _LEAST_FETCHING_SECONDS)
 
         def check() -> None:
@@ -198,7 +206,7 @@ class Stagehand:
                 raise YieldedError("The download goes on later.")
 
         with suppress(YieldedError):
-            self.fetch_a_lodger(check)
+            self.fetch_a_cached_expert(check)
 
     def _dossier(self, lease: UUID) -> Path:
         """It lies in the cache, which may drop it like any other file."""

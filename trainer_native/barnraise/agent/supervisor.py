@@ -90,7 +90,7 @@ class _Watch:
 
     def _margin_seconds(self) -> float:
         """Enough to hand in before the time is up."""
-        uploads = sum(device.courier.last_seconds for device in self._devices)
+        uploads = sum(device.uploader.last_seconds for device in self._devices)
         return min(_LEAST_MARGIN_SECONDS + 2 * uploads, self._allowed_seconds / 4)
 
     def _leave(self, when: Leaving) -> None:

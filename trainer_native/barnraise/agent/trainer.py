@@ -68,7 +68,7 @@ class Trainer:
     def follow(self, order: orders.Follow) -> str:
         return self._obtain(orders.Holding, order).hash
 
-    def do(self, order: orders.Tune | orders.Shelve) -> None:
+    def do(self, order: orders.Tune | orders.SaveSnapshot) -> None:
         self._obtain(orders.Done, order)
 
     def try_out(self, order: orders.TryOut) -> orders.Tried:
@@ -82,8 +82,8 @@ class Trainer:
     ) -> orders.Trained:
         return self._obtain(orders.Trained, order, lambda done: carry_on(done.steps))
 
-    def run_errand(
-        self, order: orders.RunErrand, carry_on: Callable[[int], bool]
+    def run_inspection(
+        self, order: orders.RunInspection, carry_on: Callable[[int], bool]
     ) -> orders.Replayed | orders.Measured:
         if isinstance(order.task, Replay):
             return self._obtain(orders.Replayed, order, lambda done: carry_on(done.steps))
@@ -91,7 +91,7 @@ class Trainer:
 
     def on_stage(
         self,
-        order: orders.TakeStage | orders.JoinCrew | orders.Write,
+        order: orders.TakeStage | orders.JoinPipeline | orders.Write,
         carry_on: Callable[[orders.Progress], bool] = lambda _: True,
     ) -> orders.Staged:
         return self._obtain(orders.Staged, order, carry_on)
@@ -109,9 +109,9 @@ class Trainer:
     def interrupt(self) -> None:
         """From any thread: end the work in hand as soon as that loses no finished step."""
         match self.busy_with:
-            case orders.Train() | orders.RunAhead() | orders.RunErrand(task=Replay()):
+            case orders.Train() | orders.RunAhead() | orders.RunInspection(task=Replay()):
                 self._send(orders.Interrupt())
-            case orders.Setup() | orders.Tune() | orders.RunErrand() | orders.TakeStage():
+            case orders.Setup() | orders.Tune() | orders.RunInspection() | orders.TakeStage():
                 self.kill(YieldedError("The training process was stopped."))
 
     def kill(self, cause: BarnraiseError | None = None) -> None:

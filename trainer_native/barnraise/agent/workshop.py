@@ -1,4 +1,4 @@
-"""A device's training process and the weights that it holds, which outlast it on a shelf."""
+"""A device's training process and the weights that it holds, which outlast it in a snapshot."""
 
 import logging
 import time
@@ -34,9 +34,9 @@ class Workshop:
         self.run: work.RunBrief | None = None
         self._cache, self._prefetch, self._tuning = cache, Prefetch(cache), Tuning(compiling)
         self._scratch, self._label = slot.scratch, slot.folder / "shelf.json"
-        self._shelf_name = blob_of(slot.name.encode()).hash
+        self._snapshot_name = blob_of(slot.name.encode()).hash
         self._held: work.ReplicaState | None = None
-        self._shelved = read_record(self._label, work.ReplicaState)
+        self._saved = read_record(self._label, work.ReplicaState)
         self._ahead_shards: set[Blob] = set()
         self._interrupted: tuple[object, float] = None, 0.0
         self.memory_shares: dict[int, float] = {}
@@ -54,7 +54,7 @@ class Workshop:
         """What it holds, or can load with no download."""
         if self.is_loaded:
             return self._held
-        return self._shelved if (self._cache.folder / self._shelf_name).exists() else None
+        return self._saved if (self._cache.folder / self._snapshot_name).exists() else None
 
     def run_id(self) -> int | None:
         return run.id if (run := self.run) else None
@@ -71,15 +71,15 @@ class Workshop:
         self.run = run
 
     def close(self) -> None:
-        """Give back all memory. The weights go on the shelf, if there is room."""
+        """Give back all memory. The weights go into a snapshot, if there is room."""
         with suppress(BarnraiseError, OSError):
             self.head_start.drop()
             if self.is_loaded and self.run and self._held:
-                self._claim(self.run, [shelf := self._shelf(self.run)])
-                self._shelved = None
+                self._claim(self.run, [snapshot := self._snapshot(self.run)])
+                self._saved = None
                 self._label.unlink(missing_ok=True)
-                self.trainer.do(orders.Shelve(path=self._cache.path(shelf)))
-                self._shelved = self._held
+                self.trainer.do(orders.SaveSnapshot(path=self._cache.path(snapshot)))
+                self._saved = self._held
                 write_record(self._label, self._held)
         self.abandon()
 
@@ -109,24 +109,24 @@ class Workshop:
         """After running out of memory."""
         self.memory_shares[run] = _SQUEEZE * self.memory_shares.get(run, 1.0)
 
-    def unshelve(self, run: work.RunBrief) -> None:
+    def load_snapshot(self, run: work.RunBrief) -> None:
         """Whatever is wrong with the file shows in the weights' hash."""
-        if not (shelved := self._shelved):
+        if not (saved := self._saved):
             return
-        self._claim(run, [shelf := self._shelf(run)])
+        self._claim(run, [snapshot := self._snapshot(run)])
         self._cache.fetch(run, [])
-        self._shelved = None
+        self._saved = None
         try:
-            if self._cache.path(shelf).exists():
-                self._load(run, [work.Hop(kind="checkpoint", blob=shelf, version=shelved.version)])
+            if self._cache.path(snapshot).exists():
+                self._load(run, [work.Hop(kind="checkpoint", blob=snapshot, version=saved.version)])
         except YieldedError:
-            self._shelved = shelved
+            self._saved = saved
             raise
 
     def follow(self, run: work.RunBrief, route: list[work.Hop], goal: work.VersionName) -> None:
         if route:
             self._claim(run, blobs := [hop.blob for hop in route])
-            self._cache.note_weights(run, [*blobs, self._shelf(run)])
+            self._cache.note_weights(run, [*blobs, self._snapshot(run)])
             self._cache.fetch(run, blobs)
         self.head_start.stop()
         self._load(run, route, goal)
@@ -138,7 +138,7 @@ class Workshop:
         with suppress(ShortageError):
             self._claim(run, [checkpoint])
             if not path.exists():
-                self.trainer.do(orders.Shelve(path=(draft := path.with_suffix(".own"))))
+                self.trainer.do(orders.SaveSnapshot(path=(draft := path.with_suffix(".own"))))
                 if blob_of(draft) == checkpoint:
                     draft.replace(path)
                 draft.unlink(missing_ok=True)
@@ -181,25 +181,25 @@ class Workshop:
         self._ahead_shards = head.shards
         self.head_start.begin(orders.RunAhead(lease=lease, blobs=self._cache.folder))
 
-    def run_errand(
-        self, errand: work.Errand, carry_on: Callable[[int], bool]
+    def run_inspection(
+        self, inspection: work.Inspection, carry_on: Callable[[int], bool]
     ) -> work.Measures | bytes:
         """A replay's result is its update."""
-        run, task, result = errand.run, errand.task, self._scratch / "replay"
+        run, task, result = inspection.run, inspection.task, self._scratch / "replay"
         self.head_start.drop()
         size = _frame_bytes(run, task.lease) if isinstance(task, work.Replay) else 0
         self._claim(run, task.blobs, size)
         self._cache.fetch(run, task.blobs, size)
-        order = orders.RunErrand(run=run, task=task, blobs=self._cache.folder, result=result)
+        order = orders.RunInspection(run=run, task=task, blobs=self._cache.folder, result=result)
         try:
-            reply = self.trainer.run_errand(order, carry_on)
+            reply = self.trainer.run_inspection(order, carry_on)
             return reply.measures if isinstance(reply, orders.Measured) else result.read_bytes()
         finally:
             result.unlink(missing_ok=True)
 
-    def _shelf(self, run: work.RunBrief) -> Blob:
+    def _snapshot(self, run: work.RunBrief) -> Blob:
         """It lies in the cache, which may drop it like any other file."""
-        return Blob(hash=self._shelf_name, size=run.weights_bytes)
+        return Blob(hash=self._snapshot_name, size=run.weights_bytes)
 
     def _claim(self, run: work.RunBrief, blobs: Collection[Blob], result_bytes: int = 0) -> None:
         self._prefetch.wait()  # Or it would go on writing what is no longer claimed.

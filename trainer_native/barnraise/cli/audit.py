@@ -97,7 +97,7 @@ def _measure(site: Transport, settled: SettledLease) -> tuple[float, float]:
         trainer = Trainer(folder / "log")
 
         def replay(arithmetic: Arithmetic, against: str) -> float:
-            order = orders.RunErrand(
+            order = orders.RunInspection(
                 run=settled.run,
                 task=settled.replay.model_copy(update={"arithmetic": arithmetic}),
                 blobs=folder,
@@ -105,7 +105,7 @@ def _measure(site: Transport, settled: SettledLease) -> tuple[float, float]:
                 compare_with=folder / against,
             )
             report(f"Doing the lease again, with {arithmetic} arithmetic")
-            reply = trainer.run_errand(order, lambda steps: True)
+            reply = trainer.run_inspection(order, lambda steps: True)
             assert isinstance(reply, orders.Replayed)
             return reply.distance or 0.0
 

@@ -75,12 +75,12 @@ def verify(
     if as_json:
         print(manifest.model_dump_json())
         return
-    witness, what = "The run's history shows", f"version {manifest.version}"
+    source, what = "The run's history shows", f"version {manifest.version}"
     if is_a_trees(manifest.run):
-        witness, what = "The site confirms", "a copy"
+        source, what = "The site confirms", "a copy"
     if offline:
-        witness = "Its signed statement says"
-    print(printable(f"{witness} that {folder} is {what} of {manifest.run}, unchanged."))
+        source = "Its signed statement says"
+    print(printable(f"{source} that {folder} is {what} of {manifest.run}, unchanged."))
     print(f"That leaves out its card, {CARD}, which is not signed.")
     people = counted(len(statement.contributors), "contributor")
     print(f"It lists {people}, and is signed by the key {statement.fingerprint}.")

@@ -53,7 +53,7 @@ def check_with_site(site: Transport, folder: Path, key: str | os.PathLike[str] |
         _check_experts(folder, manifest, tree)
     elif manifest.is_routed:
         statement = check_statement(folder, manifest, key)
-        model = _same_whole(site, run, manifest)
+        model = _same_mixture(site, run, manifest)
         _check_history(manifest, [], model)
         check_standing(statement, model)
     else:
@@ -78,7 +78,7 @@ def _check_experts(folder: Path, manifest: Manifest, tree: TreeFiles) -> None:
         )
 
 
-def _same_whole(site: Transport, run: int, manifest: Manifest) -> ModelFiles:
+def _same_mixture(site: Transport, run: int, manifest: Manifest) -> ModelFiles:
     try:
         if (model := model_files(site, run, None)).hash == manifest.hash:
             return model

@@ -51,7 +51,7 @@ def apportion(amount: int, weights: Mapping[int, float], offset: float) -> dict[
     return {key: b - a for key, (a, b) in zip(weights, pairwise(counts), strict=True) if b > a}
 
 
-def crew_shares(
+def pipeline_shares(
     stages: Sequence[int], operations: Sequence[int], passes: Sequence[int]
 ) -> list[float]:
     """For members in those stages. A false count moves credit only within its own stage."""

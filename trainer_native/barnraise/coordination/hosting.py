@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from barnraise.protocol.stages import MAX_CREW, MAX_LODGERS
+from barnraise.protocol.stages import MAX_CACHED_EXPERTS, MAX_PIPELINE
 
 _HALF_LIFE_SECONDS = 600
 _STAYING = 2.0
@@ -44,7 +44,7 @@ def choose_model(wants: Sequence[Want]) -> int:
     return max(range(len(wants)), key=lambda place: merit(wants[place]))
 
 
-def choose_lodgers(wants: Sequence[Want]) -> list[int]:
+def choose_cached_experts(wants: Sequence[Want]) -> list[int]:
     """Their places, most wanted first. Every expert gets one host, and more as it is asked for."""
-    short = [n for n, w in enumerate(wants) if w.pull >= _WORTH_KEEPING and w.hosts < MAX_CREW]
-    return sorted(short, key=lambda place: -wants[place].pull)[:MAX_LODGERS]
+    short = [n for n, w in enumerate(wants) if w.pull >= _WORTH_KEEPING and w.hosts < MAX_PIPELINE]
+    return sorted(short, key=lambda place: -wants[place].pull)[:MAX_CACHED_EXPERTS]

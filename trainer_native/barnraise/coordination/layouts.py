@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import combinations, pairwise, product
 
 from barnraise.coordination.stage_memory import MOST_REPLICAS, StageLoad
-from barnraise.protocol.stages import MAX_CREW
+from barnraise.protocol.stages import MAX_PIPELINE
 
 USUAL_OPERATIONS_PER_SECOND = 5e10
 _USUAL_LINK = 0.05, 5e6
@@ -53,8 +53,8 @@ class Layout:
 
 class Planner:
     def __init__(self, load: StageLoad, helpers: Sequence[Helper]) -> None:
-        self._load, self._helpers = load, {helper.name: helper for helper in helpers[:MAX_CREW]}
-        self._most = MOST_REPLICAS if load.batch else MAX_CREW
+        self._load, self._helpers = load, {helper.name: helper for helper in helpers[:MAX_PIPELINE]}
+        self._most = MOST_REPLICAS if load.batch else MAX_PIPELINE
 
     def plan(self, current: Layout | None = None) -> Layout | None:
         """None if the devices cannot hold the model. Devices that it leaves out are spare."""

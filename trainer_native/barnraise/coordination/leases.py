@@ -30,7 +30,7 @@ class Asker:
     head_steps: int = 0
     """Of a head start that it has done, and that can count."""
     busy: Collection[str] = ()
-    """Devices that are on errands, and whose part of the round the others take."""
+    """Devices that are on inspections, and whose part of the round the others take."""
 
 
 @dataclass(frozen=True)

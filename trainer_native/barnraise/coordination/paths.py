@@ -10,7 +10,7 @@ _LAST_REROUTING = 0.6
 
 
 def path_priority(progress: float, all_paths: Sequence[float]) -> float:
-    """Its part of the whole's. A path that ran far ahead would pull shared modules its own way."""
+    """Its part of the mixture's. A path that ran far ahead would pull shared modules its own way."""
     return float(0.5 ** ((progress - min(all_paths)) / _HALVING_LEAD)) / len(all_paths)
 
 

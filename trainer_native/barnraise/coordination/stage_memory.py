@@ -129,7 +129,7 @@ class StageLoad:
         frozen, version = self._frozen_bytes(first, end), _FLOAT_BYTES * self.trained(first, end)
         return frozen + (3 * version if self.batch else version + _LOGS_AND_HEADERS_BYTES)
 
-    def letter_bytes(self) -> int:
+    def envelope_bytes(self) -> int:
         """At most, from one member to another in one step."""
         tokens = self.tokens if self.batch else self.window
         states = tokens * self.blueprint.architecture.width

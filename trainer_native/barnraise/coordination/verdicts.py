@@ -102,7 +102,7 @@ class Ruling:
 
 @dataclass(frozen=True)
 class Account:
-    """Of one member of a crew, whose work has been done again from the letters that it got."""
+    """Of one member of a pipeline, whose work has been done again from the envelopes that it got."""
 
     distance: float
     """The farthest that anything it signed is from what it should have."""
@@ -212,7 +212,9 @@ def explain(finding: Finding, distance: Distance, limit: float) -> str:
     if finding == Finding.FRAUD and distance.whole <= limit:
         return "Its result is right, but its trace shows that the device did not take the steps."
     if not distance.whole:
-        return "The device did not hand in the letters that would have shown its work to be sound."
+        return (
+            "The device did not hand in the envelopes that would have shown its work to be sound."
+        )
     if distance.whole >= UNREADABLE:
         return (
             "It was damaged or held impossible values, and a referee's replay did not. "

@@ -1,4 +1,4 @@
-"""The index of a folder that holds a whole: a model of paths, or a tree of experts."""
+"""The index of a folder that holds a mixture: a model of paths, or a tree of experts."""
 
 from typing import Literal
 

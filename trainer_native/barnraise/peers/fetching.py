@@ -111,7 +111,7 @@ class Fetcher:
             answer.set_result(body)
 
     def _drop(self, link: Link, why: str, seconds: float) -> None:
-        """The link stays, as a crew may need it."""
+        """The link stays, as a pipeline may need it."""
         logger.info("Peer %s %s, and is dropped", link.peer, why)
         until = max(self._shunned_until.get(link.peer, 0), time.monotonic() + seconds)
         self._shunned_until[link.peer] = until

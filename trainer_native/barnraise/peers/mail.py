@@ -1,4 +1,4 @@
-"""Carrying letters between a stage's process and the other stages' devices."""
+"""Carrying envelopes between a stage's process and the other stages' devices."""
 
 import asyncio
 import hmac
@@ -9,7 +9,7 @@ from uuid import UUID
 
 from barnraise.peers.link import Link
 from barnraise.peers.mesh import Mesh
-from barnraise.protocol.hatch import LETTER_PART_BYTES, Hatch, Slip
+from barnraise.protocol.hatch import ENVELOPE_PART_BYTES, Hatch, Slip
 from barnraise.protocol.packets import LENGTHS, lengths_in, pack
 from barnraise.protocol.peers import Gone, LinkMessage, Mail
 
@@ -64,14 +64,14 @@ class MailRoom:
 class _Stage:
     def __init__(self, mesh: Mesh, run: int, writer: asyncio.StreamWriter) -> None:
         self.run, self._mesh, self._writer = run, mesh, writer
-        # A queue for each peer, so that a slow one holds up no other. A step's letters bound it.
+        # A queue for each peer, so that a slow one holds up no other. A step's envelopes bound it.
         self._queues = defaultdict[UUID, asyncio.Queue[tuple[Mail, bytes]]](asyncio.Queue)
         self._carriers: dict[UUID, asyncio.Task[None]] = {}
         self._topics = defaultdict[UUID, list[UUID | None]](list)
 
     async def serve(self, reader: asyncio.StreamReader) -> None:
         while True:
-            lengths = lengths_in(await reader.readexactly(LENGTHS.size), LETTER_PART_BYTES)
+            lengths = lengths_in(await reader.readexactly(LENGTHS.size), ENVELOPE_PART_BYTES)
             header, body = [await reader.readexactly(length) for length in lengths]
             slip = Slip.model_validate_json(header)
             if slip.kind == "mail":

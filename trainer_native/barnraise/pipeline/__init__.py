@@ -1,1 +1,1 @@
-"""A model split among devices: training it as a crew, and serving it as a chain."""
+"""A model split among devices: training it as a pipeline, and serving it as a chain."""

@@ -1,4 +1,4 @@
-"""Leading a crew through its steps. Any member can take over, since each step is all or nothing.
+"""Leading a pipeline through its steps. Any member can take over, since each step is all or nothing.
 
 A step is taken only when every member has its summed gradients. If a member is lost before that,
 all drop what they have of the step and do it again without it, so no micro-batch can count twice.
@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from barnraise.codecs.frame import Frame, FrameWriter
 from barnraise.coordination.routing import deal_paths
-from barnraise.pipeline import letters
-from barnraise.pipeline.letters import Attempt, Begin, Commit, Letter
+from barnraise.pipeline import envelopes
+from barnraise.pipeline.envelopes import Attempt, Begin, Commit, Envelope
 from barnraise.pipeline.member import Duty, Send
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.packets import BadPacketError
@@ -34,13 +34,13 @@ class Conductor:
     def __init__(self, duty: Duty, term: int, members: Collection[int], send: Send) -> None:
         self._duty, self._send, self.members = duty, send, sorted(members)
         self.attempt = Attempt(term=term, conductor=duty.me, step=0)
-        self._speeds = [hand.speed for hand in duty.crew.hands]
+        self._speeds = [hand.speed for hand in duty.pipeline.hands]
         self._begin: Begin | None = None
-        self._answers: dict[int, Letter] = {}
+        self._answers: dict[int, Envelope] = {}
         self.is_over = False
         self.result: Result | None = None
         if term:
-            self._tell(letters.Call(attempt=self.attempt))
+            self._tell(envelopes.Call(attempt=self.attempt))
         else:
             self._resume(None)
 
@@ -49,23 +49,27 @@ class Conductor:
         """Those who have yet to answer the roll call."""
         return set() if self._begin else set(self.members) - set(self._answers)
 
-    def take(self, letter: Letter) -> None:
-        sender, note, begin = letter.envelope.sender, letter.envelope.note, self._begin
-        expected = letters.Present if not begin else letters.Ready if begin.paths else letters.Piece
+    def take(self, envelope: Envelope) -> None:
+        sender, note, begin = envelope.envelope.sender, envelope.envelope.note, self._begin
+        expected = (
+            envelopes.Present if not begin else envelopes.Ready if begin.paths else envelopes.Piece
+        )
         if note.attempt != self.attempt or sender not in self.members or self.is_over:
             return
         if isinstance(note, expected):
-            if isinstance(note, letters.Piece):
-                join_pieces(self._duty, [letter])  # So that a bad one is laid at its sender's door.
-            self._answers[sender] = letter
+            if isinstance(note, envelopes.Piece):
+                join_pieces(
+                    self._duty, [envelope]
+                )  # So that a bad one is laid at its sender's door.
+            self._answers[sender] = envelope
             self._go_on()
 
     def _go_on(self) -> None:
-        notes = {sender: letter.envelope.note for sender, letter in self._answers.items()}
+        notes = {sender: envelope.envelope.note for sender, envelope in self._answers.items()}
         if not (begin := self._begin):
             if not self.silent:
                 lasts = (
-                    n.last for n in notes.values() if isinstance(n, letters.Present) and n.last
+                    n.last for n in notes.values() if isinstance(n, envelopes.Present) and n.last
                 )
                 newest = max(lasts, key=lambda b: (b.attempt.step, b.attempt.rank), default=None)
                 self._resume(newest)
@@ -76,18 +80,20 @@ class Conductor:
                 self.result = Result(update, steps, begin.losses / steps, begin.passes)
                 self._dismiss()
         elif len(notes) == len(self.members):
-            self._end_step(begin, {m: n for m, n in notes.items() if isinstance(n, letters.Ready)})
+            self._end_step(
+                begin, {m: n for m, n in notes.items() if isinstance(n, envelopes.Ready)}
+            )
 
     def _resume(self, last: Begin | None) -> None:
         if not last:
             self._start(0, None, 0.0, [0] * len(self._speeds), is_last=False)
             return
         dropped = set(self.members) - set(last.members)
-        self._tell(letters.Dismiss(attempt=self.attempt), dropped)
+        self._tell(envelopes.Dismiss(attempt=self.attempt), dropped)
         self.members = sorted(set(self.members) - dropped)
         self._start(last.attempt.step, last.commit, last.losses, last.passes, not last.paths)
 
-    def _end_step(self, begin: Begin, ready: dict[int, letters.Ready]) -> None:
+    def _end_step(self, begin: Begin, ready: dict[int, envelopes.Ready]) -> None:
         step = begin.attempt.step
         if any(note.square is None for note in ready.values()):
             self._start(step, begin.commit, begin.losses, begin.passes, is_last=True)
@@ -126,27 +132,28 @@ class Conductor:
 
     def _dismiss(self) -> None:
         self.is_over = True
-        self._tell(letters.Dismiss(attempt=self.attempt))
+        self._tell(envelopes.Dismiss(attempt=self.attempt))
 
     def _stages(self) -> list[list[int]]:
-        crew = self._duty.crew
+        pipeline = self._duty.pipeline
         return [
-            [m for m in self.members if crew.hands[m].stage == n] for n in range(len(crew.spans))
+            [m for m in self.members if pipeline.hands[m].stage == n]
+            for n in range(len(pipeline.spans))
         ]
 
     def _firsts(self) -> list[int]:
         return [stage[0] for stage in self._stages()]
 
-    def _tell(self, note: letters.AnyNote, members: Iterable[int] | None = None) -> None:
+    def _tell(self, note: envelopes.AnyNote, members: Iterable[int] | None = None) -> None:
         for member in self.members if members is None else members:
             self._send(member, note, b"")
 
 
-def join_pieces(duty: Duty, pieces: Iterable[Letter]) -> bytes:
+def join_pieces(duty: Duty, pieces: Iterable[Envelope]) -> bytes:
     """Each stage's piece must hold the tensors that it owns, and no others."""
     update = FrameWriter(duty.shapes, duty.lease.codec)
     for piece in pieces:
-        span = duty.crew.spans[duty.crew.hands[piece.envelope.sender].stage]
+        span = duty.pipeline.spans[duty.pipeline.hands[piece.envelope.sender].stage]
         try:
             frame = Frame(piece.body, duty.shapes)
             own = {name for name in duty.shapes if span.owns(name, duty.architecture)}

@@ -1,6 +1,6 @@
-"""Finding out whether one member of a crew did its work, from the letters that all have kept.
+"""Finding out whether one member of a pipeline did its work, from the envelopes that all have kept.
 
-Its work is done again from the letters that it got, and compared with those that it signed. So it
+Its work is done again from the envelopes that it got, and compared with those that it signed. So it
 is not blamed for what others fed it, and nobody can put words into its mouth.
 """
 
@@ -14,9 +14,9 @@ import torch
 from barnraise.coordination.verdicts import UNREADABLE, Account
 from barnraise.data.shards import Rows
 from barnraise.models.weights import Tensors
-from barnraise.pipeline import boundary, letters
+from barnraise.pipeline import boundary, envelopes
 from barnraise.pipeline.conductor import join_pieces
-from barnraise.pipeline.letters import AnyNote, Letter, letters_in
+from barnraise.pipeline.envelopes import AnyNote, Envelope, envelopes_in
 from barnraise.pipeline.member import Duty, Member, OutOfStepError
 from barnraise.pipeline.stage import Stage
 from barnraise.protocol.packets import BadPacketError
@@ -24,7 +24,7 @@ from barnraise.protocol.stages import MAX_DOSSIER_BYTES, ActivationBits
 from barnraise.training.replaying import distance_between
 
 _Key = tuple[str, tuple[int, int, int], int, int]
-"""A letter's type, attempt, index and recipient."""
+"""An envelope's type, attempt, index and recipient."""
 
 
 def examine(
@@ -37,13 +37,13 @@ def examine(
 ) -> Account:
     """`update` is given if this member handed it in."""
     signed = {
-        key: letter.body
+        key: envelope.body
         for dossier in dossiers.values()
-        for letter in letters_in(dossier, duty.lease.id, duty.crew)
-        if letter.envelope.sender == duty.me
-        and (key := _key(letter.envelope.to, letter.envelope.note))
+        for envelope in envelopes_in(dossier, duty.lease.id, duty.pipeline)
+        if envelope.envelope.sender == duty.me
+        and (key := _key(envelope.envelope.to, envelope.envelope.note))
     }
-    distances, pieces = [0.0], list[Letter]()
+    distances, pieces = [0.0], list[Envelope]()
 
     def compare(to: int, note: AnyNote, body: bytes) -> None:
         if (key := _key(to, note)) and (claim := signed.pop(key, None)) is not None:
@@ -52,11 +52,11 @@ def examine(
     member = Member(stage, duty, start, rows, compare)
     own = dossiers.get(duty.me)
     with suppress(OutOfStepError):
-        for letter in letters_in(own, duty.lease.id, duty.crew) if own else ():
-            if letter.envelope.to == duty.me:
-                pieces += [letter] * isinstance(letter.envelope.note, letters.Piece)
+        for envelope in envelopes_in(own, duty.lease.id, duty.pipeline) if own else ():
+            if envelope.envelope.to == duty.me:
+                pieces += [envelope] * isinstance(envelope.envelope.note, envelopes.Piece)
                 with suppress(BadPacketError):
-                    member.take(letter)
+                    member.take(envelope)
                 while member.work():
                     pass
     is_full = bool(own and own.stat().st_size >= MAX_DOSSIER_BYTES and not _is_padded(own, duty))
@@ -69,32 +69,36 @@ def examine(
 
 
 def _is_padded(dossier: Path, duty: Duty) -> bool:
-    """Whether a dossier is full of something other than letters."""
-    genuine = sum(len(letter.body) for letter in letters_in(dossier, duty.lease.id, duty.crew))
+    """Whether a dossier is full of something other than envelopes."""
+    genuine = sum(
+        len(envelope.body) for envelope in envelopes_in(dossier, duty.lease.id, duty.pipeline)
+    )
     return genuine < MAX_DOSSIER_BYTES / 4
 
 
-def _joins(duty: Duty, pieces: list[Letter]) -> Iterator[bytes]:
+def _joins(duty: Duty, pieces: list[Envelope]) -> Iterator[bytes]:
     for attempt in {piece.envelope.note.attempt for piece in pieces}:
         its = [piece for piece in pieces if piece.envelope.note.attempt == attempt]
-        stages = {duty.crew.hands[piece.envelope.sender].stage for piece in its}
-        if len(stages) == len(duty.crew.spans):
+        stages = {duty.pipeline.hands[piece.envelope.sender].stage for piece in its}
+        if len(stages) == len(duty.pipeline.spans):
             with suppress(BadPacketError):
                 yield join_pieces(duty, its)
 
 
 def _key(to: int, note: AnyNote) -> _Key | None:
-    if isinstance(note, letters.Tensors):
+    if isinstance(note, envelopes.Tensors):
         return note.type, note.attempt.rank, note.index, to
-    return (note.type, note.attempt.rank, 0, to) if isinstance(note, letters.Piece) else None
+    return (note.type, note.attempt.rank, 0, to) if isinstance(note, envelopes.Piece) else None
 
 
 def _distance(duty: Duty, note: AnyNote, claim: bytes, replay: bytes) -> float:
-    if isinstance(note, letters.Piece):
+    if isinstance(note, envelopes.Piece):
         return 0 if claim == replay else distance_between(claim, replay, duty.shapes).whole
     if len(claim) != len(replay):
         return UNREADABLE
-    bits: ActivationBits = 16 if note.type == "sum" and duty.crew.bits == 8 else duty.crew.bits
+    bits: ActivationBits = (
+        16 if note.type == "sum" and duty.pipeline.bits == 8 else duty.pipeline.bits
+    )
     shape = (boundary.values_in(len(replay), bits),)
     claimed, replayed = (boundary.decode(body, shape, bits) for body in (claim, replay))
     error, length = (float(torch.linalg.vector_norm(t)) for t in (claimed - replayed, replayed))

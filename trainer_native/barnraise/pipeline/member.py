@@ -1,6 +1,6 @@
-"""A device's part in its crew's lease. All that it sends follows from the letters that it gets.
+"""A device's part in its pipeline's lease. All that it sends follows from the envelopes that it gets.
 
-So whoever has those letters can do its work again. It has no clock, and decides nothing.
+So whoever has those envelopes can do its work again. It has no clock, and decides nothing.
 """
 
 import math
@@ -15,14 +15,14 @@ from torch import Tensor
 from barnraise.codecs.frame import FrameWriter, Shapes
 from barnraise.data.shards import Rows
 from barnraise.models.weights import Tensors
-from barnraise.pipeline import boundary, letters
-from barnraise.pipeline.letters import AnyNote, Attempt, Begin, Letter
+from barnraise.pipeline import boundary, envelopes
+from barnraise.pipeline.envelopes import AnyNote, Attempt, Begin, Envelope
 from barnraise.pipeline.passes import Passes
 from barnraise.pipeline.stage import Stage
 from barnraise.pipeline.summing import Pool, pools_of
 from barnraise.protocol.architectures import Architecture
 from barnraise.protocol.packets import BadPacketError
-from barnraise.protocol.stages import Crew
+from barnraise.protocol.stages import Pipeline
 from barnraise.protocol.work import Lease
 
 Send = Callable[[int, AnyNote, bytes], None]
@@ -32,13 +32,13 @@ _MOST_EARLY = 8_192
 
 
 class OutOfStepError(Exception):
-    """The crew has gone on without this member."""
+    """The pipeline has gone on without this member."""
 
 
 @dataclass(frozen=True)
 class Duty:
     lease: Lease
-    crew: Crew
+    pipeline: Pipeline
     me: int
     architecture: Architecture
     shapes: Shapes
@@ -46,37 +46,37 @@ class Duty:
 
     @property
     def micro_batches(self) -> int:
-        return math.ceil(self.lease.batch / self.crew.rows)
+        return math.ceil(self.lease.batch / self.pipeline.rows)
 
 
 class Member:
     def __init__(self, stage: Stage, duty: Duty, start: Tensors, rows: Rows, send: Send) -> None:
         self._stage, self._duty, self._start, self._send = stage, duty, stage.within(start), send
         self._batches = rows.reshape(duty.lease.steps, duty.lease.batch, -1)
-        self._place = duty.crew.hands[duty.me].stage
+        self._place = duty.pipeline.hands[duty.me].stage
         self.following = Attempt(term=0, conductor=0, step=0)
         self.last: Begin | None = None
         self.steps, self.tired = 0, False
         self.busy_seconds, self.passes_done = 0.0, 0
         self._try: _Try | None = None
         self._summed: Attempt | None = None
-        self._early = deque[Letter](maxlen=_MOST_EARLY)
+        self._early = deque[Envelope](maxlen=_MOST_EARLY)
         stage.engine.load(self._start)
         self._optimiser = stage.engine.new_optimiser(duty.lease.optimiser)
 
-    def take(self, letter: Letter) -> None:
+    def take(self, envelope: Envelope) -> None:
         """Raises BadPacketError for one that no honest sender writes."""
-        sender, note = letter.envelope.sender, letter.envelope.note
+        sender, note = envelope.envelope.sender, envelope.envelope.note
         if note.attempt.rank < self.following.rank:
             return
-        if isinstance(note, letters.Tensors):
+        if isinstance(note, envelopes.Tensors):
             if self._try and note.attempt == self.following:
-                self._try.take(sender, note, letter.body)
+                self._try.take(sender, note, envelope.body)
             else:
-                self._early.append(letter)
-        elif sender == note.attempt.conductor and isinstance(note, letters.Call):
+                self._early.append(envelope)
+        elif sender == note.attempt.conductor and isinstance(note, envelopes.Call):
             self.following, self._try = note.attempt, None
-            self._send(sender, letters.Present(attempt=note.attempt, last=self.last), b"")
+            self._send(sender, envelopes.Present(attempt=note.attempt, last=self.last), b"")
         elif sender == note.attempt.conductor and isinstance(note, Begin):
             self._begin(note)
 
@@ -109,25 +109,25 @@ class Member:
         if not note.paths:
             self._hand_over(note)
             return
-        passes = Passes(self._stage, self._batches[self.steps], self._duty.crew.rows)
-        pools = pools_of(self._stage, self._duty.crew, note.members)
+        passes = Passes(self._stage, self._batches[self.steps], self._duty.pipeline.rows)
+        pools = pools_of(self._stage, self._duty.pipeline, note.members)
         self._try = _Try(note, self._duty, passes, pools)
         early, self._early = self._early, deque(maxlen=_MOST_EARLY)
-        for letter in early:
+        for envelope in early:
             try:
-                self.take(letter)
+                self.take(envelope)
             except BadPacketError:
-                lost = letters.Lost(attempt=note.attempt, who=letter.envelope.sender)
+                lost = envelopes.Lost(attempt=note.attempt, who=envelope.envelope.sender)
                 self._send(note.attempt.conductor, lost, b"")
 
     def _check(self, note: Begin) -> None:
-        crew = self._duty.crew
-        stage_of = {m: crew.hands[m].stage for m in note.members if m < len(crew.hands)}
-        whole = list(range(len(crew.spans)))
+        pipeline = self._duty.pipeline
+        stage_of = {m: pipeline.hands[m].stage for m in note.members if m < len(pipeline.hands)}
+        whole = list(range(len(pipeline.spans)))
         sound = (
             self._duty.me in stage_of
             and len(stage_of) == len(note.members)
-            and len(note.passes) == len(crew.hands)
+            and len(note.passes) == len(pipeline.hands)
             and note.attempt.step + bool(note.paths) <= self._duty.lease.steps
             and len(note.paths) in (0, self._duty.micro_batches)
             and all([stage_of.get(member) for member in path] == whole for path in note.paths)
@@ -135,7 +135,7 @@ class Member:
         if not sound:
             raise BadPacketError("The conductor's plan makes no sense.")
 
-    def _commit(self, commit: letters.Commit) -> None:
+    def _commit(self, commit: envelopes.Commit) -> None:
         if commit.attempt != self._summed:
             raise OutOfStepError
         lease, engine = self._duty.lease, self._stage.engine
@@ -154,9 +154,9 @@ class Member:
             self._pass_on("backward", now, micro, gradient)
 
     def _pass_on(self, way: _Way, now: "_Try", micro: int, tensor: Tensor) -> None:
-        note = letters.Tensors(type=way, attempt=now.begin.attempt, index=micro)
+        note = envelopes.Tensors(type=way, attempt=now.begin.attempt, index=micro)
         to = now.begin.paths[micro][self._place + (1 if way == "forward" else -1)]
-        self._send(to, note, boundary.encode(tensor, self._duty.crew.bits))
+        self._send(to, note, boundary.encode(tensor, self._duty.pipeline.bits))
 
     def _sum(self, now: "_Try") -> bool:
         """Whether the sums are complete."""
@@ -164,7 +164,7 @@ class Member:
         for index, pool in now.pools.items():
             if me not in now.sums[index]:
                 now.sums[index][me] = own = pool.contribution()
-                note = letters.Tensors(type="sum", attempt=now.begin.attempt, index=index)
+                note = envelopes.Tensors(type="sum", attempt=now.begin.attempt, index=index)
                 for holder in set(pool.holders) - {me}:
                     self._send(holder, note, own)
         if any(len(now.sums[index]) < len(pool.holders) for index, pool in now.pools.items()):
@@ -180,7 +180,7 @@ class Member:
         finite = math.isfinite(square + now.passes.loss)
         self._try, self._summed = None, attempt
         self.busy_seconds += now.passes.seconds
-        ready = letters.Ready(
+        ready = envelopes.Ready(
             attempt=attempt,
             loss=now.passes.loss if finite else 0,
             square=square if finite else None,
@@ -192,12 +192,14 @@ class Member:
     def _hand_over(self, note: Begin) -> None:
         duty, engine = self._duty, self._stage.engine
         engine.clear_gradients()
-        if duty.me == min(m for m in note.members if duty.crew.hands[m].stage == self._place):
+        if duty.me == min(m for m in note.members if duty.pipeline.hands[m].stage == self._place):
             piece = FrameWriter(duty.shapes, duty.lease.codec)
             for name in filter(self._stage.owns, engine.parameters):
                 end = engine.weight(name)
                 piece.add(name, self._start[name].to(end.device) - end)
-            self._send(note.attempt.conductor, letters.Piece(attempt=note.attempt), piece.finish())
+            self._send(
+                note.attempt.conductor, envelopes.Piece(attempt=note.attempt), piece.finish()
+            )
 
 
 class _Try:
@@ -205,7 +207,7 @@ class _Try:
 
     def __init__(self, begin: Begin, duty: Duty, passes: Passes, pools: dict[int, Pool]) -> None:
         self.begin, self.passes, self.pools = begin, passes, pools
-        self._place, self._bits = duty.crew.hands[duty.me].stage, duty.crew.bits
+        self._place, self._bits = duty.pipeline.hands[duty.me].stage, duty.pipeline.bits
         own = [micro for micro, path in enumerate(begin.paths) if duty.me in path]
         self.unfinished = set(own)
         self.forwards = deque[tuple[int, Tensor | None]]((m, None) for m in own if not self._place)
@@ -213,8 +215,8 @@ class _Try:
         self.sums: dict[int, dict[int, bytes]] = {index: {} for index in pools}
         self._seen: set[tuple[str, int, int]] = set()
 
-    def take(self, sender: int, note: letters.Tensors, body: bytes) -> None:
-        """A letter that comes twice counts once."""
+    def take(self, sender: int, note: envelopes.Tensors, body: bytes) -> None:
+        """An envelope that comes twice counts once."""
         if (key := (note.type, note.index, sender)) in self._seen:
             return
         self._seen.add(key)
@@ -228,7 +230,7 @@ class _Try:
                 (note.index, tensor)
             )
 
-    def _expects(self, sender: int, note: letters.Tensors, size: int) -> bool:
+    def _expects(self, sender: int, note: envelopes.Tensors, size: int) -> bool:
         if note.type == "sum":
             pool = self.pools.get(note.index)
             return bool(pool and sender in pool.holders and size == pool.size)

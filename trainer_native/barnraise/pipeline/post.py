@@ -1,4 +1,4 @@
-"""How a stage's process sends and gets letters. Its agent carries them."""
+"""How a stage's process sends and gets envelopes. Its agent carries them."""
 
 import socket
 import threading
@@ -9,10 +9,10 @@ from queue import Empty, SimpleQueue
 from typing import Protocol
 from uuid import UUID
 
-from barnraise.protocol.hatch import LETTER_PART_BYTES, Hatch, Slip
+from barnraise.protocol.hatch import ENVELOPE_PART_BYTES, Hatch, Slip
 from barnraise.protocol.packets import pack, read_packet
 
-_LETTERS_WAITING = 4
+_ENVELOPES_WAITING = 4
 """Of the largest size, from one peer. One that sends more is cut off."""
 
 
@@ -39,19 +39,19 @@ class Post(Protocol):
 
 
 class HatchPost:
-    def __init__(self, hatch: Hatch, most_letter_bytes: int) -> None:
+    def __init__(self, hatch: Hatch, most_envelope_bytes: int) -> None:
         self._socket = socket.create_connection(("127.0.0.1", hatch.port))
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._socket.sendall(hatch.secret.encode())
-        self._most_waiting_bytes = _LETTERS_WAITING * most_letter_bytes
+        self._most_waiting_bytes = _ENVELOPES_WAITING * most_envelope_bytes
         self._inbox = SimpleQueue[Arrival | Down]()
         self._waiting_bytes, self._counting = defaultdict[UUID, int](int), threading.Lock()
         self._watched: set[UUID] = set()
         threading.Thread(target=self._listen, daemon=True).start()
 
     def send(self, peer: UUID, content: bytes) -> None:
-        for start in range(0, len(content), LETTER_PART_BYTES):
-            end = start + LETTER_PART_BYTES
+        for start in range(0, len(content), ENVELOPE_PART_BYTES):
+            end = start + ENVELOPE_PART_BYTES
             self._write(Slip(kind="mail", peer=peer, more=end < len(content)), content[start:end])
 
     def watch(self, peer: UUID, topic: UUID) -> None:
@@ -84,7 +84,7 @@ class HatchPost:
     def _listen(self) -> None:
         parts = defaultdict[UUID, list[bytes]](list)
         with suppress(OSError, ValueError), self._socket.makefile("rb") as file:
-            while packet := read_packet(file.read, LETTER_PART_BYTES):
+            while packet := read_packet(file.read, ENVELOPE_PART_BYTES):
                 slip, body = Slip.model_validate_json(packet[0]), packet[1]
                 parts[slip.peer].append(body)
                 floods = self._count(slip.peer, len(body)) > self._most_waiting_bytes

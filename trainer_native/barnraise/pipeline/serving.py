@@ -19,7 +19,7 @@ from barnraise.pipeline.post import Arrival, Down, Post
 from barnraise.pipeline.stage import Stage
 from barnraise.protocol.messages import Count, Message
 from barnraise.protocol.packets import BadPacketError, pack, read_packet
-from barnraise.protocol.stages import MAX_CREW, ActivationBits, Chain, Drawing, Token
+from barnraise.protocol.stages import MAX_PIPELINE, ActivationBits, Chain, Drawing, Token
 from barnraise.training.drawing import draw_token
 from barnraise.training.loss import logits_of
 
@@ -31,7 +31,7 @@ class Note(Message):
 
     kind: Literal["states", "token", "broken", "over"]
     chain: UUID
-    path: list[UUID] = Field(max_length=MAX_CREW)
+    path: list[UUID] = Field(max_length=MAX_PIPELINE)
     bits: ActivationBits
     drawing: Drawing
     place: Count = Field(0, description="Of the states' first token.")

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from barnraise.pipeline import boundary
 from barnraise.pipeline.stage import Stage
-from barnraise.protocol.stages import ActivationBits, Crew
+from barnraise.protocol.stages import ActivationBits, Pipeline
 
 
 @dataclass(frozen=True)
@@ -40,16 +40,16 @@ class Pool:
             parameter.grad, start = total.to(parameter.device), end
 
 
-def pools_of(stage: Stage, crew: Crew, members: Collection[int]) -> dict[int, Pool]:
+def pools_of(stage: Stage, pipeline: Pipeline, members: Collection[int]) -> dict[int, Pool]:
     """Those that another of the members holds too."""
     named, pools = sorted(stage.engine.parameters.items()), {}
     for index in (0, 1):
         stages, parameters = set(), []
         for name, parameter in named:
-            holding = {n for n, s in enumerate(crew.spans) if s.holds(name, stage.architecture)}
+            holding = {n for n, s in enumerate(pipeline.spans) if s.holds(name, stage.architecture)}
             if (len(holding) > 1) == index:
                 stages = holding
                 parameters.append(parameter)
-        if len(holders := [m for m in sorted(members) if crew.hands[m].stage in stages]) > 1:
-            pools[index] = Pool(index, parameters, holders, 32 if crew.bits == 32 else 16)
+        if len(holders := [m for m in sorted(members) if pipeline.hands[m].stage in stages]) > 1:
+            pools[index] = Pool(index, parameters, holders, 32 if pipeline.bits == 32 else 16)
     return pools

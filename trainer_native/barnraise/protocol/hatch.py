@@ -1,11 +1,11 @@
-"""What a stage's process and its agent say about letters, over a socket on loopback."""
+"""What a stage's process and its agent say about envelopes, over a socket on loopback."""
 
 from typing import Literal
 from uuid import UUID
 
 from barnraise.protocol.messages import Message
 
-LETTER_PART_BYTES = 2**20
+ENVELOPE_PART_BYTES = 2**20
 
 
 class Hatch(Message):
@@ -16,7 +16,7 @@ class Hatch(Message):
 
 
 class Slip(Message):
-    """With `mail`, the body is a part of a letter to or from `peer`.
+    """With `mail`, the body is a part of an envelope to or from `peer`.
 
     The process sends `watch` to have a link kept to a peer. When that ends, it gets `down`, with
     the same `topic`.

@@ -26,7 +26,7 @@ class Step(Message):
 
 
 class Manifest(Message):
-    """A whole or a tree has no tensors or history here, and its hash is that of its routes.json."""
+    """A mixture or a tree has no tensors or history here, and its hash is that of its routes.json."""
 
     format: Literal[1] = 1
     run: str = Field(description="Its page's address.")

@@ -25,9 +25,14 @@ Count = Annotated[int, Field(ge=0, lt=2**53)]
 
 
 class Message(BaseModel):
-    """Unknown fields are ignored, so that either end can be newer than the other."""
+    """Unknown fields are ignored, so that either end can be newer than the other.
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    A field with an alias has that name on the wire.
+    """
+
+    model_config = ConfigDict(
+        frozen=True, allow_inf_nan=False, validate_by_name=True, serialize_by_alias=True
+    )
 
 
 class Blob(Message):

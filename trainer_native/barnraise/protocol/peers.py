@@ -108,14 +108,14 @@ class Chunk(Message):
 
 
 class Mail(Message):
-    """A part of a letter between the stages of a split model."""
+    """A part of an envelope between the stages of a split model."""
 
     type: Literal["mail"] = "mail"
     more: bool = False
 
 
 class Gone(Message):
-    """The device runs no stage, so it takes no letters."""
+    """The device runs no stage, so it takes no envelopes."""
 
     type: Literal["gone"] = "gone"
 

@@ -12,8 +12,8 @@ from barnraise.protocol.limits import MAX_CONTEXT
 from barnraise.protocol.manifest import layer_in
 from barnraise.protocol.messages import Blob, Count, Message
 
-MAX_CREW = 16
-MAX_LODGERS = 64
+MAX_PIPELINE = 16
+MAX_CACHED_EXPERTS = 64
 MAX_DOSSIER_BYTES = 500_000_000
 
 ActivationBits = Literal[8, 16, 32]
@@ -62,8 +62,8 @@ class Holding(Message):
     training: bool
 
 
-class KeptLodger(Message):
-    """A lodger that a device has been given."""
+class KeptExpert(Message):
+    """A cached expert that a device has been given."""
 
     run: Count
     version: Count
@@ -76,10 +76,10 @@ class StageOffer(Message):
     holding: Holding | None = None
     key: PublicKey | None = Field(None, description="With which its stage signs, by Ed25519.")
     operations_per_second: float | None = Field(None, ge=1, le=1e20)
-    links: list[LinkMeasure] = Field([], max_length=MAX_CREW)
+    links: list[LinkMeasure] = Field([], max_length=MAX_PIPELINE)
     finished: UUID | None = Field(None, description="The last lease or chain that it was in.")
     serves: bool = Field(False, description="Whether it also answers prompts.")
-    lodgers: list[KeptLodger] = Field([], max_length=MAX_LODGERS)
+    cached_experts: list[KeptExpert] = Field([], alias="lodgers", max_length=MAX_CACHED_EXPERTS)
 
 
 class Pieces(Message):
@@ -95,19 +95,19 @@ class Pieces(Message):
 
 
 class Hand(Message):
-    """A member of a crew."""
+    """A member of a pipeline."""
 
     device: UUID
-    stage: int = Field(ge=0, lt=MAX_CREW)
+    stage: int = Field(ge=0, lt=MAX_PIPELINE)
     key: PublicKey
     speed: float = Field(gt=0, description="Against the others of its stage.")
 
 
-class Crew(Message):
+class Pipeline(Message):
     """Who holds a lease. The first of `hands` that is still there conducts."""
 
-    spans: list[Span] = Field(min_length=2, max_length=MAX_CREW)
-    hands: list[Hand] = Field(min_length=2, max_length=MAX_CREW)
+    spans: list[Span] = Field(min_length=2, max_length=MAX_PIPELINE)
+    hands: list[Hand] = Field(min_length=2, max_length=MAX_PIPELINE)
     rows: int = Field(ge=1, description="In a micro-batch.")
     bits: ActivationBits
 
@@ -125,7 +125,7 @@ class Chain(Message):
     """An answer to write, for the first of a device of each stage."""
 
     id: UUID = Field(description="Of this attempt. Another chain gets another.")
-    path: list[UUID] = Field(min_length=1, max_length=MAX_CREW)
+    path: list[UUID] = Field(min_length=1, max_length=MAX_PIPELINE)
     bits: ActivationBits
     tokens: list[Token] = Field(min_length=1, max_length=MAX_CONTEXT, description="So far.")
     most_tokens: int = Field(ge=1, le=MAX_CONTEXT, description="Still to write.")

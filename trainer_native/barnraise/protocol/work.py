@@ -12,7 +12,7 @@ from barnraise.protocol.log import SignedEntry
 from barnraise.protocol.messages import Blob, Count, Hash, Message, Name, Problem
 from barnraise.protocol.peers import PeerMode
 from barnraise.protocol.preferences import MAX_PROJECTS, ProjectPath
-from barnraise.protocol.stages import MAX_LODGERS, Chain, Crew, Pieces, Span, StageOffer
+from barnraise.protocol.stages import MAX_CACHED_EXPERTS, Chain, Pieces, Pipeline, Span, StageOffer
 from barnraise.protocol.traces import Trace
 
 MAX_RANKS = 256
@@ -171,7 +171,7 @@ class RunBrief(Message):
     context: int = Field(ge=1, le=limits.MAX_CONTEXT)
     method: MethodName
     progress: float
-    whole: Count | None = Field(None, description="The run that it is a path of.")
+    mixture: Count | None = Field(None, alias="whole", description="The run that it is a path of.")
     audited: bool = Field(True, description="If not, its credit is neither ranked nor spendable.")
 
     @property
@@ -206,7 +206,7 @@ class Assignment(Message):
     keep: Blob | None = Field(None, description="The newest weights' file, to write and to share.")
 
 
-class Lodger(Message):
+class CachedExpert(Message):
     """An expert that a host keeps on disk, and loads in place of its own model for an answer."""
 
     run: RunBrief
@@ -219,7 +219,7 @@ class Lodger(Message):
 
 
 class Posting(Message):
-    """Hold `span` of a version. Then do `lease` with `crew`, or lead `chain`, or just ask again."""
+    """Hold `span` of a version. Then do `lease` with `pipeline`, or lead `chain`, or just ask again."""
 
     type: Literal["posting"] = "posting"
     run: RunBrief
@@ -231,15 +231,20 @@ class Posting(Message):
     shapes: dict[str, list[Count]] = Field({}, description="With `pieces`: of the whole version.")
     mates: list[UUID] = Field([], description="Those to which it should measure its links.")
     lease: Lease | None = None
-    crew: Crew | None = None
-    chain: Chain | None = Field(None, description="If `run` is a lodger's, that lodger writes it.")
-    lodgers: list[Lodger] | None = Field(
-        None, max_length=MAX_LODGERS, description="In place of those before, most wanted first."
+    pipeline: Pipeline | None = Field(None, alias="crew")
+    chain: Chain | None = Field(
+        None, description="If `run` is a cached expert's, that cached expert writes it."
+    )
+    cached_experts: list[CachedExpert] | None = Field(
+        None,
+        alias="lodgers",
+        max_length=MAX_CACHED_EXPERTS,
+        description="In place of those before, most wanted first.",
     )
 
 
 class Summons(Message):
-    """A crew's lease has failed its audit. Hand in the letters that were kept of it."""
+    """A pipeline's lease has failed its audit. Hand in the envelopes that were kept of it."""
 
     type: Literal["summons"] = "summons"
     lease: UUID
@@ -318,7 +323,7 @@ class Measures(Message):
     probes: dict[Count, Loss] = Field(max_length=limits.MAX_PROBES)
 
 
-class Errand(Message):
+class Inspection(Message):
     """Work that checks the model, and does not train it."""
 
     type: Literal["errand"] = "errand"
@@ -337,7 +342,7 @@ class Wait(Message):
     ended: bool = Field(False, description="The one run that the allowance names has ended.")
 
 
-Answer = Assignment | Errand | Posting | Summons | Wait
+Answer = Assignment | Inspection | Posting | Summons | Wait
 
 
 class Work(RootModel[Annotated[Answer, Field(discriminator="type")]]):
@@ -356,14 +361,16 @@ class Report(Delivery):
     loss: Loss
     seconds: float = Field(ge=0, description="What the steps took, with no transfer.")
     passes: str | None = Field(
-        None, pattern=r"^\d{1,9}(,\d{1,9}){1,15}$", description="By each of a crew, with commas."
+        None,
+        pattern=r"^\d{1,9}(,\d{1,9}){1,15}$",
+        description="By each of a pipeline, with commas.",
     )
 
 
 class Thanks(Message):
-    """The site holds an errand's result."""
+    """The site holds an inspection's result."""
 
-    errand: UUID
+    inspection: UUID = Field(alias="errand")
 
 
 class Receipt(Message):

@@ -62,7 +62,7 @@ class _Standing:
 @dataclass(frozen=True)
 class Hooks:
     wake: Callable[[str], object]
-    """A device has an errand."""
+    """A device has an inspection."""
     ban: Callable[[str], object]
     heal: Callable[[list[Entry]], object]
 
@@ -83,7 +83,7 @@ class Auditing:
         self.banned: set[str] = set()
         self.audits: list[Audit] = []
         self.replayed_steps = Counter[Cause]()
-        self.errands = defaultdict[str, deque[Audit]](deque)
+        self.inspections = defaultdict[str, deque[Audit]](deque)
         self.open = self.proven_steps = 0
         self.scores: list[Score] = []
         self.replayed: set[Entry] = set()
@@ -146,7 +146,7 @@ class Auditing:
                     self._have_refereed(entry)
 
     def audit_for_idle(self, device: str) -> Audit | None:
-        """Give a device an errand, if another's update in the model has had no audit."""
+        """Give a device an inspection, if another's update in the model has had no audit."""
         spared = (device, *self._searches)
         others = (e for e in reversed(self._unclaimed) if e.device not in spared)
         merged = list(islice((e for e in others if e.merged_into and not e.removed), IDLE_CHOICES))
@@ -155,7 +155,7 @@ class Auditing:
         entry = audits.draw_idle_audit(merged, Dice(self._secret, f"audit {len(self.audits)}"))
         audit = self._record(entry, Cause.IDLE)
         audit.auditor = device
-        self.errands[device].append(audit)
+        self.inspections[device].append(audit)
         return audit
 
     def note_budget_spent(self) -> None:
@@ -165,7 +165,7 @@ class Auditing:
                 self._open_drawn(standing, audits.draw_last_audit(self._unaudited(standing), dice))
 
     def note_absent(self, device: str) -> None:
-        for audit in self.errands.pop(device, ()):
+        for audit in self.inspections.pop(device, ()):
             audit.auditor = None
             if audit.cause == Cause.IDLE:
                 self._drop(audit)
@@ -175,11 +175,11 @@ class Auditing:
     def hand_in(self, audit: Audit, role: Role, replay: Update) -> None:
         self.replayed_steps[audit.cause] += audit.entry.steps
         if role == Role.PEER:
-            if audit not in (errands := self.errands.get(audit.auditor or "", deque())):
+            if audit not in (inspections := self.inspections.get(audit.auditor or "", deque())):
                 return  # Its auditor has been banned meanwhile.
-            errands.remove(audit)
-            if not errands:
-                del self.errands[audit.auditor or ""]
+            inspections.remove(audit)
+            if not inspections:
+                del self.inspections[audit.auditor or ""]
         if audit not in self.standings[audit.entry.device].open_audits:
             return
         self.replayed_steps[audit.cause] += role == Role.PEER  # The site's own first step.
@@ -242,7 +242,7 @@ class Auditing:
             self._conclude(audit, step)
         elif step == Role.PEER and (auditor := self._choose_auditor(audit.entry)):
             audit.auditor = auditor
-            self.errands[auditor].append(audit)
+            self.inspections[auditor].append(audit)
             self._hooks.wake(auditor)
         else:
             self._referee(audit, Role.ROUGH if step == Role.ROUGH else Role.REFEREE)

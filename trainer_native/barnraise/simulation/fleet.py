@@ -159,8 +159,8 @@ class Fleet:
         device.busy = False
         if device.name in self.auditing.banned:
             return True
-        if errands := self.auditing.errands.get(device.name):
-            self._audit(device, errands[0])
+        if inspections := self.auditing.inspections.get(device.name):
+            self._audit(device, inspections[0])
             return True
         if self.auditing.is_suspended(device.name):
             return True
@@ -176,7 +176,7 @@ class Fleet:
             self.clock.after(download_seconds, partial(self._ask_after_download, device))
             return True
         head_steps = head.steps_at(self.clock.now, device.step_seconds) if head else 0
-        answer = self.site.ask(device.name, head_steps, self.auditing.errands.keys())
+        answer = self.site.ask(device.name, head_steps, self.auditing.inspections.keys())
         if isinstance(answer, Denial):
             if answer.spare and not head and self._audit_while_idle(device):
                 return True

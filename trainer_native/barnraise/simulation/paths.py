@@ -29,8 +29,8 @@ from barnraise.training.merging import VersionFiles
 from barnraise.training.rerouting import reroute
 
 
-class Whole:
-    """`learner` has the whole's data and its first weights, and trains nothing."""
+class Mixture:
+    """`learner` has the mixture's data and its first weights, and trains nothing."""
 
     def __init__(self, learner: RealLearner) -> None:
         assert learner.plan.paths
@@ -123,12 +123,12 @@ class Whole:
 
 
 class _PathLearner(RealLearner):
-    def __init__(self, whole: Whole, path: int, corpus: Corpus, source: RealLearner) -> None:
+    def __init__(self, mixture: Mixture, path: int, corpus: Corpus, source: RealLearner) -> None:
         (folder := source.folder / f"path-{path}").mkdir()
         if origin := corpus.plan.origin:
             (folder / origin.weights.hash).hardlink_to(source.folder / origin.weights.hash)
         super().__init__(corpus, source.start, folder)
-        self._paths_of_whole, self._modules = whole.paths, whole.modules_of(path)
+        self._paths_of_mixture, self._modules = mixture.paths, mixture.modules_of(path)
         self._unmoved = [folder / f"unmoved-{level}" for level in range(len(self._modules))]
 
     def merge(self, number: int, updates: Weighted, step: OuterStep) -> Result:
@@ -150,7 +150,7 @@ class _PathLearner(RealLearner):
         frames = [(update.frame, weight) for update, weight in updates]
         alone, before = VersionFiles(self.folder / "alone", result.state), TensorFile(start.weights)
         modules.merge_alone(start, frames, step, self._hidden, alone)
-        after, paths = TensorFile(alone.weights), self._paths_of_whole
+        after, paths = TensorFile(alone.weights), self._paths_of_mixture
         moved = modules.move_modules(self._modules, before, after, paths, self.folder)
         for new, module, old in zip(moved, self._modules, self._unmoved, strict=True):
             module.replace(old)

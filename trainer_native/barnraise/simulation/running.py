@@ -17,7 +17,7 @@ from barnraise.protocol.work import Probe
 from barnraise.simulation.attacks import Trouble
 from barnraise.simulation.central import GRADIENT_BYTES, train_centrally
 from barnraise.simulation.fleet import Fleet
-from barnraise.simulation.paths import Whole
+from barnraise.simulation.paths import Mixture
 from barnraise.simulation.real_learner import RealLearner
 from barnraise.simulation.scenario import Findings, Point, Scenario, Usage
 from barnraise.training.evaluating import probe_loss
@@ -70,8 +70,8 @@ def simulate_centrally(
 def simulate_paths(
     learner: RealLearner, scenario: Scenario, on_point: Callable[[Point], None]
 ) -> Findings:
-    usage = (whole := Whole(learner)).train(scenario, on_point)
-    return _findings(learner.plan, scenario, usage, whole.held_out_loss())
+    usage = (mixture := Mixture(learner)).train(scenario, on_point)
+    return _findings(learner.plan, scenario, usage, mixture.held_out_loss())
 
 
 def _findings(plan: Plan, scenario: Scenario, usage: Usage, loss: float) -> Findings:

@@ -9,7 +9,7 @@ from django.core.mail import send_mail
 from django.utils import timezone
 
 from barnraise.protocol.wording import printable
-from barnraise_web.accounts.models import Letter
+from barnraise_web.accounts.models import OutgoingMail
 from barnraise_web.infra import jobs
 
 _PATIENCE = timedelta(days=1)
@@ -22,20 +22,22 @@ def post(to: str, subject: str, body: str) -> None:
     """Plain text. It may be printed on the operator's terminal."""
     if to:
         line = printable(" ".join(subject.split()))
-        jobs.enqueue("mail", Letter.objects.create(to=to, subject=line, body=printable(body)).pk)
+        jobs.enqueue(
+            "mail", OutgoingMail.objects.create(to=to, subject=line, body=printable(body)).pk
+        )
 
 
 @jobs.handler("mail", at_once=1)
-def send(letter_id: str) -> None:
-    letter = Letter.objects.get(pk=letter_id)
-    subject = settings.ACCOUNT_EMAIL_SUBJECT_PREFIX + letter.subject
+def send(message_id: str) -> None:
+    message = OutgoingMail.objects.get(pk=message_id)
+    subject = settings.ACCOUNT_EMAIL_SUBJECT_PREFIX + message.subject
     try:
-        send_mail(subject, letter.body, None, [letter.to])
+        send_mail(subject, message.body, None, [message.to])
     except (OSError, ValueError) as error:
-        logger.warning("Mail to %s could not be sent: %s", letter.to, error)
-        if _may_pass(error) and timezone.now() - letter.created_at < _PATIENCE:
+        logger.warning("Mail to %s could not be sent: %s", message.to, error)
+        if _may_pass(error) and timezone.now() - message.created_at < _PATIENCE:
             raise jobs.NotYetError(_RETRY_SECONDS) from None
-    letter.delete()
+    message.delete()
 
 
 def _may_pass(error: Exception) -> bool:

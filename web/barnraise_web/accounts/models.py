@@ -167,7 +167,7 @@ class SignupLink(models.Model):
         return self.email
 
 
-class Letter(models.Model):
+class OutgoingMail(models.Model):
     """Mail that has yet to be sent."""
 
     to = models.EmailField()

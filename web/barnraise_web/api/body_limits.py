@@ -18,8 +18,8 @@ from barnraise_web.accounts.models import Device, Token
 from barnraise_web.accounts.tokens import is_api_token, require_bearer, require_scope
 from barnraise_web.api.problems import problem_response
 from barnraise_web.api.sockets.origins import header
-from barnraise_web.audits.services.errands import own_errand
 from barnraise_web.audits.services.inquiries import summoned_hand
+from barnraise_web.audits.services.inspections import own_inspection
 from barnraise_web.infra.admission import Admission, NoRoomError, Urgency
 from barnraise_web.infra.handler import send_whole
 from barnraise_web.infra.lanes import Lane
@@ -96,7 +96,7 @@ def _limit_for(scope: Any, route: ResolverMatch, size: int) -> int:
     if route.view_name == "api:update":
         return own_lease(bearer, route.kwargs["lease_id"]).run.max_update_bytes
     if route.view_name == "api:replay":
-        return own_errand(bearer, route.kwargs["errand_id"]).max_bytes
+        return own_inspection(bearer, route.kwargs["errand_id"]).max_bytes
     if route.view_name == "api:dossier":
         summoned_hand(bearer, route.kwargs["lease_id"])
         return MAX_DOSSIER_BYTES

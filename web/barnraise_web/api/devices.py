@@ -16,7 +16,7 @@ from barnraise.protocol.work import Delivery
 from barnraise_web.accounts.services import revoke_device
 from barnraise_web.api import access
 from barnraise_web.api.bodies import BYTES, answer, body_as, content_of, described, query_as
-from barnraise_web.audits.services import errands
+from barnraise_web.audits.services import inspections
 from barnraise_web.coordinator import dispatch
 from barnraise_web.devices import services, staging
 from barnraise_web.infra.blobs import Readable
@@ -47,7 +47,7 @@ class CheckingIn(APIView):
 class Leave(APIView):
     @described("leave", Done)
     def post(self, request: Request) -> Response:
-        """Give back any lease or errand, and get none until asking again."""
+        """Give back any lease or inspection, and get none until asking again."""
         dispatch.step_out(access.device(request))
         return answer(Done())
 
@@ -60,7 +60,9 @@ class Staging(APIView):
         runs = [lease.run for lease in device.leases.filter(state=LeaseState.ISSUED)]
         runs += [hand.lease.run for hand in device.hands.filter(done=False)]
         sizes = [run.max_update_bytes for run in runs]
-        sizes += [errand.max_bytes for errand in errands.waiting().filter(device=device)]
+        sizes += [
+            inspection.max_bytes for inspection in inspections.waiting().filter(device=device)
+        ]
         if not sizes:
             raise RefusedError(Code.EXPIRED, "The site has it already, or awaits it no longer.")
         piece = query_as(Piece, request)

@@ -33,7 +33,7 @@ class RunSources(APIView):
 class Dossier(APIView):
     @described("hand_in_dossier", Done, body=BYTES)
     def put(self, request: Request, lease_id: UUID) -> Response:
-        """The letters that a device has kept of its crew's lease, when it is summoned."""
+        """The envelopes that a device has kept of its pipeline's lease, when it is summoned."""
         hand = inquiries.summoned_hand(access.device(request), lease_id)
         inquiries.receive_dossier(hand, content_of(request)[0])
         return answer(Done())

@@ -40,7 +40,7 @@ from barnraise_web.audits.selectors import run_for_account
 from barnraise_web.deletion.projects import delete_run
 from barnraise_web.exports.card import Card
 from barnraise_web.exports.folder import folder_of
-from barnraise_web.exports.wholes import folder_of_whole
+from barnraise_web.exports.mixtures import folder_of_mixture
 from barnraise_web.infra import identity
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.infra.signing import signing_key
@@ -52,7 +52,7 @@ from barnraise_web.runs.selectors.overview import Overview
 from barnraise_web.runs.selectors.previews import preview_of
 from barnraise_web.runs.selectors.versions import (
     get_checkpoint,
-    refuse_a_whole,
+    refuse_a_mixture,
 )
 from barnraise_web.runs.services import budgets, creating, lifecycle
 
@@ -155,7 +155,7 @@ class RunVersions(APIView):
     @described("list_versions", Page[VersionInfo], query=Window)
     def get(self, request: Request, run_id: int) -> Response:
         """Every version, oldest first, with the patch that leads to it."""
-        refuse_a_whole(run := get_run(request.user, run_id))
+        refuse_a_mixture(run := get_run(request.user, run_id))
         versions, lineage = run.versions.select_related("parent"), Lineage(run)
         return answer_page(request, lambda a, b: [_version_info(v, lineage) for v in versions[a:b]])
 
@@ -200,8 +200,8 @@ class RunModel(APIView):
         its modules and its router.
         """
         run, number = get_run(request.user, run_id), query_as(WhichVersion, request).version
-        if run.is_whole:
-            return answer(folder_of_whole(run, absolute_url(request), number))
+        if run.is_mixture:
+            return answer(folder_of_mixture(run, absolute_url(request), number))
         return answer(folder_of(Card(get_checkpoint(run, number), absolute_url(request))))
 
 
@@ -237,15 +237,15 @@ def _info_from(overview: Overview, request: Request, run: Run) -> RunInfo:
         evaluation=overview.evaluation(run),
         url=absolute_url(request, run.get_absolute_url()),
         paths=[path.pk for path in run.parts],
-        whole=run.whole_id,
+        whole=run.mixture_id,
         stopped=overview.is_stopped(run),
         training_seconds=run.training_seconds,
     )
-    return info.model_copy(update=_of_all_paths(run)) if run.is_whole and run.head else info
+    return info.model_copy(update=_of_all_paths(run)) if run.is_mixture and run.head else info
 
 
-def _of_all_paths(whole: Run) -> dict[str, object]:
-    heads = [path.newest for path in whole.parts]
+def _of_all_paths(mixture: Run) -> dict[str, object]:
+    heads = [path.newest for path in mixture.parts]
     losses = [head.training_loss for head in heads if head.training_loss is not None]
     return {
         "version": sum(head.number for head in heads),

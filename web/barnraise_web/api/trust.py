@@ -1,4 +1,4 @@
-"""Errands for devices, and challenges for anyone."""
+"""Inspections for devices, and challenges for anyone."""
 
 from uuid import UUID
 
@@ -16,29 +16,29 @@ from barnraise_web.api import access
 from barnraise_web.api.bodies import BYTES, answer, body_as, described
 from barnraise_web.api.devices import delivered
 from barnraise_web.audits.selectors import is_insider, replay_of, run_for_account, tolerance_of
-from barnraise_web.audits.services import challenges, errands
+from barnraise_web.audits.services import challenges, inspections
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.shards import is_closed_to, lend_for_replay
 
 
-class ErrandReplay(APIView):
+class InspectionReplay(APIView):
     @described("hand_in_replay", Thanks, body=BYTES, query=Delivery)
     def put(self, request: Request, errand_id: UUID) -> Response:
         """Hand in a replay's update. Only the first one counts."""
-        errand = errands.own_errand(access.device(request), errand_id)
+        inspection = inspections.own_inspection(access.device(request), errand_id)
         with delivered(request) as content:
-            errands.receive_replay(errand, *content)
-        return answer(Thanks(errand=errand_id))
+            inspections.receive_replay(inspection, *content)
+        return answer(Thanks(inspection=errand_id))
 
 
-class ErrandMeasures(APIView):
+class InspectionMeasures(APIView):
     @described("hand_in_measures", Thanks, body=Measures)
     def post(self, request: Request, errand_id: UUID) -> Response:
         """Hand in a checkpoint's evaluation. Only the first one counts."""
-        errand = errands.own_errand(access.device(request), errand_id)
-        errands.receive_measures(errand, body_as(Measures, request))
-        return answer(Thanks(errand=errand_id))
+        inspection = inspections.own_inspection(access.device(request), errand_id)
+        inspections.receive_measures(inspection, body_as(Measures, request))
+        return answer(Thanks(inspection=errand_id))
 
 
 class RunLease(APIView):

@@ -25,7 +25,7 @@ from barnraise_web.runs.services.updates import own_lease, receive_update
 class AskForWork(APIView):
     @described("ask_for_work", Work, body=WorkRequest)
     def post(self, request: Request) -> Response:
-        """Get a lease, an errand, the way to the newest version, or the reason to wait."""
+        """Get a lease, an inspection, the way to the newest version, or the reason to wait."""
         return answer(request_work(access.device(request), body_as(WorkRequest, request)))
 
 

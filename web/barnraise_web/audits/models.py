@@ -139,14 +139,14 @@ class Audit(models.Model):
 
     def drop(self) -> None:
         """End it with no finding. What an idle device leaves is there for the next."""
-        self.errands.update(state=Errand.State.ENDED, trace=b"")
+        self.inspections.update(state=Inspection.State.ENDED, trace=b"")
         closed_at = self.closed_at or timezone.now()
         Audit.objects.filter(pk=self.pk).update(closed_at=closed_at, finding="")
         if self.cause == Cause.IDLE:
             Score.objects.filter(pk=self.update_id).update(audited=False)
 
 
-class Errand(models.Model):
+class Inspection(models.Model):
     """A replay for an audit, or a checkpoint's evaluation."""
 
     class State(models.TextChoices):
@@ -155,8 +155,10 @@ class Errand(models.Model):
         ENDED = "ended"
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
-    run = models.ForeignKey(Run, models.CASCADE, related_name="errands")
-    audit = models.ForeignKey(Audit, models.CASCADE, null=True, blank=True, related_name="errands")
+    run = models.ForeignKey(Run, models.CASCADE, related_name="inspections")
+    audit = models.ForeignKey(
+        Audit, models.CASCADE, null=True, blank=True, related_name="inspections"
+    )
     role = models.CharField(max_length=10, blank=True)
     version = models.ForeignKey(Version, models.CASCADE, null=True, blank=True, related_name="+")
     device = models.ForeignKey(
@@ -164,7 +166,7 @@ class Errand(models.Model):
         models.PROTECT,
         null=True,
         blank=True,
-        related_name="errands",
+        related_name="inspections",
         help_text="Or the site.",
     )
     project_only = models.BooleanField(default=False)
@@ -191,7 +193,7 @@ class Errand(models.Model):
 
 
 class Inquiry(models.Model):
-    """Into who is to blame for a crew's lease that has failed its audit."""
+    """Into who is to blame for a pipeline's lease that has failed its audit."""
 
     audit = models.OneToOneField(Audit, models.CASCADE)
     due_at = models.DateTimeField(help_text="For its members' dossiers.")

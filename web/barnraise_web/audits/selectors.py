@@ -1,4 +1,4 @@
-"""Who is banned, how close a replay must come, and what an errand asks for."""
+"""Who is banned, how close a replay must come, and what an inspection asks for."""
 
 from datetime import timedelta
 
@@ -16,7 +16,7 @@ from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.messages import Blob
 from barnraise.protocol.traces import Trace
 from barnraise_web.accounts.models import Device, User
-from barnraise_web.audits.models import Audit, Errand, Verdict
+from barnraise_web.audits.models import Audit, Inspection, Verdict
 from barnraise_web.devices.tabs.selectors import graph_blob
 from barnraise_web.projects.selectors import Visitor, can_manage
 from barnraise_web.runs.models import Run, Update
@@ -83,12 +83,12 @@ def replay_of(update: Update, arithmetic: work.Arithmetic, held: int | None = No
     return work.Replay(lease=lease, starts=starts, arithmetic=arithmetic)
 
 
-def task_of(errand: Errand, held: int | None = None) -> work.Replay | work.Appraisal:
-    """For a device that holds version `held` of the errand's run."""
-    if errand.audit:
-        replay = replay_of(errand.audit.update, Role(errand.role).arithmetic, held)
-        return replay.model_copy(update={"trace": trace_for(errand.audit)})
-    run, version = errand.run, errand.version
+def task_of(inspection: Inspection, held: int | None = None) -> work.Replay | work.Appraisal:
+    """For a device that holds version `held` of the inspection's run."""
+    if inspection.audit:
+        replay = replay_of(inspection.audit.update, Role(inspection.role).arithmetic, held)
+        return replay.model_copy(update={"trace": trace_for(inspection.audit)})
+    run, version = inspection.run, inspection.version
     assert version
     probes = run.project.probes.values("id", "prompt", "text")
     return work.Appraisal(
@@ -109,11 +109,13 @@ def readable_blob(
     run_id: int, blob_hash: str, visitor: Visitor, device: Device | None
 ) -> tuple[Run, Blob]:
     """This lists all that may leave the site. Merge states, replays and uploads are not on it."""
-    errands = device.errands.filter(run__pk=run_id, state=Errand.State.WAITING) if device else ()
-    for errand in errands:
-        for blob in errand.task.blobs | errand.run.brief.blobs if errand.task else ():
+    inspections = (
+        device.inspections.filter(run__pk=run_id, state=Inspection.State.WAITING) if device else ()
+    )
+    for inspection in inspections:
+        for blob in inspection.task.blobs | inspection.run.brief.blobs if inspection.task else ():
             if blob.hash == blob_hash:
-                return errand.run, blob
+                return inspection.run, blob
     account = device.owner if device else None if isinstance(visitor, AnonymousUser) else visitor
     run = run_for_account(run_id, visitor, account)
     if published := published_blob(run, blob_hash) or graph_blob(run, blob_hash):

@@ -11,7 +11,7 @@ TICK_SECONDS = 0.5
 GENERAL = "general"
 QUEUES = {
     "merging": ("merge", "merge_slice", "heal", "withdraw", "fork", "blend", "export", "cut"),
-    "checking": ("screen", "compare", "evaluate", "errands", "inquire", "pay", "repair"),
+    "checking": ("screen", "compare", "evaluate", "inspections", "inquire", "pay", "repair"),
     "importing": ("prepare", "survey", "import", "graphs", "gguf", "stops"),
     GENERAL: (),
 }

@@ -6,7 +6,7 @@ from django.db.models import QuerySet
 from barnraise.protocol.members import ProjectChange
 from barnraise.protocol.sockets import RunEnded
 from barnraise_web.accounts.models import Device, User
-from barnraise_web.audits.services import errands
+from barnraise_web.audits.services import inspections
 from barnraise_web.coordinator import dispatch
 from barnraise_web.infra import events
 from barnraise_web.projects import members, services
@@ -58,8 +58,8 @@ def _shut_out_strangers(project: Project) -> None:
     closed = project.runs.all() if project.private else project.runs.exclude(access="open")
     outside = Device.objects.exclude(owner__in=people_of(project))
     send_away(Participant.objects.filter(run__in=closed, device__in=outside))
-    for errand in errands.waiting().filter(run__in=closed, device__in=outside):
-        if not errands.may_keep(errand):
-            errands.take_back(errand)
+    for inspection in inspections.waiting().filter(run__in=closed, device__in=outside):
+        if not inspections.may_keep(inspection):
+            inspections.take_back(inspection)
     for run_id in closed.values_list("pk", flat=True):
         events.changed(events.run_group(run_id))  # Each page's socket then checks its access.

@@ -22,7 +22,7 @@ from barnraise_web.accounts.models import Device
 from barnraise_web.accounts.tabs import require_tab_allowed
 from barnraise_web.audits.models import Verdict
 from barnraise_web.audits.selectors import bans_on
-from barnraise_web.audits.services import errands, idling, inquiries
+from barnraise_web.audits.services import idling, inquiries, inspections
 from barnraise_web.coordinator.run_choice import picked, place
 from barnraise_web.credit.selectors import credit_of
 from barnraise_web.devices.peers.members import ENOUGH_TO_SHARE, linkable, usable
@@ -39,7 +39,7 @@ from barnraise_web.runs.services.leases import lease_for, release_lease
 from barnraise_web.runs.services.locking import announce, locked
 from barnraise_web.runs.services.oversight import halts
 from barnraise_web.runs.services.seats import claim_turn, take_seat
-from barnraise_web.runs.splitting import arranging, crews
+from barnraise_web.runs.splitting import arranging, pipelines
 
 # The socket wakes a device as soon as there is news, so this matters only when that is lost.
 _IDLE_SECONDS = 15.0
@@ -61,7 +61,7 @@ def request_work(device: Device, request: work.WorkRequest) -> work.Answer:
         request = request.model_copy(update={"stage": None})
     stops = stops_in_force()
     if stop := stops.site:
-        crews.resume(device, None)
+        pipelines.resume(device, None)
         release_lease(device)
         reason = f"the operator has stopped the site: {stop.reason.rstrip('.')}"
         return work.Wait(reason=reason, seconds=_IDLE_SECONDS, idle=True)
@@ -69,15 +69,15 @@ def request_work(device: Device, request: work.WorkRequest) -> work.Answer:
     if request.failed_run is not None:
         failed = device.participations.filter(run=request.failed_run)
         failed.update(failures=F("failures") + 1, failed_at=timezone.now())
-    if errand := _next_errand(device, request, stopped):
-        return errand
+    if inspection := _next_inspection(device, request, stopped):
+        return inspection
     if (
         not request.hardware.is_tab
         and device.hands.filter(Q(done=False) | Q(summoned=True)).exists()
     ):
         halted = device.hands.filter(done=False, lease__run__in=stopped).exists()
         offer = None if bans or halted else request.stage
-        if duty := crews.resume(device, offer) or inquiries.summons_for(device):
+        if duty := pipelines.resume(device, offer) or inquiries.summons_for(device):
             return duty
     allowed = runs_open_to(device.owner_id).exclude(pk__in=stopped)
     allowed = allowed.exclude(project__in=[ban.project_id for ban in bans])
@@ -98,8 +98,10 @@ def _work_of_a_run(
     choice = place(device, request, runs, current)
     if not isinstance(choice, Denial):
         return _work_in(choice.run, device, request, _assign, is_new=choice.run != current)
-    if request.stage and (split := crews.run_for(device, request, picked(runs, request.allowance))):
-        return _work_in(split, device, request, crews.assign, is_new=split != current)
+    if request.stage and (
+        split := pipelines.run_for(device, request, picked(runs, request.allowance))
+    ):
+        return _work_in(split, device, request, pipelines.assign, is_new=split != current)
     serving = hosting.work_for(device, request, picked(allowed, request.allowance))
     if not serving and participant and participant.run.state == RunState.PAUSED:
         release_lease(device)
@@ -114,7 +116,7 @@ def _work_of_a_run(
 
 def leave(device: Device) -> None:
     """Take a device out of its run, and take its lease and its stage back."""
-    crews.resume(device, None)
+    pipelines.resume(device, None)
     _leave_runs(device)
     arranging.drop_stage(device)
 
@@ -155,11 +157,11 @@ def welcome_for(device: Device) -> Welcome:
 
 
 def step_out(device: Device) -> None:
-    """For a device that pauses or stops. Its errands go to others."""
+    """For a device that pauses or stops. Its inspections go to others."""
     presence.rest(device)
     leave(device)
-    for errand in errands.waiting().filter(device=device):
-        errands.take_back(errand)
+    for inspection in inspections.waiting().filter(device=device):
+        inspections.take_back(inspection)
 
 
 def _admit(device: Device, request: work.WorkRequest) -> None:
@@ -210,34 +212,38 @@ def _ban_notice(ban: Verdict) -> str:
     return f"{ban} {ban.reason} To appeal, open {settings.PUBLIC_URL}{ban.get_absolute_url()}"
 
 
-def _next_errand(
+def _next_inspection(
     device: Device, request: work.WorkRequest, stopped: Collection[int]
-) -> work.Errand | None:
-    waiting = errands.waiting().filter(device=device).exclude(run__in=stopped)
-    for errand in waiting.order_by("created_at"):  # Nearly always none, so nothing is joined.
-        errand.device = Device.objects.get(pk=device.pk)
-        misfit = why_it_does_not_fit(errand.run.plan, request.hardware, request.allowance)
-        wanted = picked(Run.objects.filter(pk=errand.run_id), request.allowance).exists()
-        able = wanted and not misfit and request.failed_run != errand.run_id
-        if able and errands.may_keep(errand):
+) -> work.Inspection | None:
+    waiting = inspections.waiting().filter(device=device).exclude(run__in=stopped)
+    for inspection in waiting.order_by("created_at"):  # Nearly always none, so nothing is joined.
+        inspection.device = Device.objects.get(pk=device.pk)
+        misfit = why_it_does_not_fit(inspection.run.plan, request.hardware, request.allowance)
+        wanted = picked(Run.objects.filter(pk=inspection.run_id), request.allowance).exists()
+        able = wanted and not misfit and request.failed_run != inspection.run_id
+        if able and inspections.may_keep(inspection):
             release_lease(device)
-            return errands.hand_out(errand, _sound_version(errand.run, request.replica))
-        errands.take_back(errand)
+            return inspections.hand_out(inspection, _sound_version(inspection.run, request.replica))
+        inspections.take_back(inspection)
     return None
 
 
 def _audit_while_idle(
     device: Device, request: work.WorkRequest, runs: QuerySet[Run]
-) -> work.Errand | None:
-    errand = idling.audit_while_idle(device, request, runs)
-    return errands.hand_out(errand, _sound_version(errand.run, request.replica)) if errand else None
+) -> work.Inspection | None:
+    inspection = idling.audit_while_idle(device, request, runs)
+    return (
+        inspections.hand_out(inspection, _sound_version(inspection.run, request.replica))
+        if inspection
+        else None
+    )
 
 
 def _assign(
     run: Run, participant: Participant, device: Device, request: work.WorkRequest
 ) -> work.Answer:
     """The whole model's way to the newest version, a lease, and whether to look to peers."""
-    if participant.stage == Participant.Stage.CREW:  # It has more memory now.
+    if participant.stage == Participant.Stage.PIPELINE:  # It has more memory now.
         arranging.drop_stage(device)
     answer = _assign_whole(run, participant, device, request)
     if not isinstance(answer, work.Assignment) or device.peers == "none":
@@ -272,8 +278,10 @@ def _assign_whole(
     if route:
         return work.Assignment(run=run.brief, route=route, lease=None)
     is_spare = answer.spare and not request.head_start
-    if is_spare and (errand := _audit_while_idle(device, request, Run.objects.filter(pk=run.pk))):
-        return errand
+    if is_spare and (
+        inspection := _audit_while_idle(device, request, Run.objects.filter(pk=run.pk))
+    ):
+        return inspection
     return work.Wait(reason=answer.reason, seconds=seats.asking_seconds(round_seconds(run.pk)))
 
 
@@ -283,7 +291,7 @@ def _lease_unless_disputed(
     if run.audits.filter(author=device, disputed=True, closed_at=None).exists():
         release_lease(device)
         return Denial("an audit of this device's work disagreed, and a referee is deciding")
-    busy = errands.waiting().filter(run=run).values_list("device", flat=True)
+    busy = inspections.waiting().filter(run=run).values_list("device", flat=True)
     return lease_for(run, device, done, set(map(str, busy)))
 
 

@@ -26,7 +26,7 @@ MOST_WEIGHED = 8
 def picked(runs: QuerySet[Run], allowance: Allowance) -> QuerySet[Run]:
     """The run, or those of the projects, that a volunteer has picked, if any."""
     if allowance.run is not None:
-        runs = runs.filter(Q(pk=allowance.run) | Q(whole=allowance.run))
+        runs = runs.filter(Q(pk=allowance.run) | Q(mixture=allowance.run))
     if allowance.refused:
         runs = runs.exclude(pk__in=allowance.refused)
     named = [
@@ -66,7 +66,10 @@ def _choose(
     others = present_participants().filter(run__in=chosen).exclude(device=device)
     for run_id, speed in others.values_list("run_id", "steps_per_second"):
         speeds[run_id].append(speed)
-    weights, parts = priorities({run.whole_id or run.pk for run in chosen}), path_priorities(chosen)
+    weights, parts = (
+        priorities({run.mixture_id or run.pk for run in chosen}),
+        path_priorities(chosen),
+    )
     unserved = [run for run in chosen if not speeds[run.pk] and run.pk != current]
     visitors = Participant.objects.filter(run__in=unserved, joined_at__isnull=False)
     visited_at = dict(visitors.values_list("run").annotate(Max("joined_at")))
@@ -74,7 +77,7 @@ def _choose(
     for run in chosen:
         served_at = max(run.newest.created_at, visited_at.get(run.pk, run.created_at))
         waited = (now - served_at).total_seconds() if run in unserved else 0
-        weight = weights[run.whole_id or run.pk] * parts.get(run.pk, 1)
+        weight = weights[run.mixture_id or run.pk] * parts.get(run.pk, 1)
         candidates.append(
             Candidate(run.pk, run.plan, speeds[run.pk], weight, waited, run.pk in failing)
         )

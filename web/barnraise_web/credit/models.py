@@ -68,7 +68,7 @@ class Award(models.Model):
     steps = models.PositiveIntegerField(default=0)
     step_tokens = models.PositiveBigIntegerField(default=0)
     operations_per_token = models.PositiveBigIntegerField(default=0)
-    share = models.FloatField(default=1, help_text="Of a crew's lease.")
+    share = models.FloatField(default=1, help_text="Of a pipeline's lease.")
 
     class Meta:
         indexes = [
@@ -143,7 +143,7 @@ class Score(models.Model):
         return f"{self.subject} among {self.board}"
 
 
-class Purse(models.Model):
+class Wallet(models.Model):
     """What an account or a project can spend. No ranking reads it."""
 
     account = models.OneToOneField(User, models.PROTECT, null=True, blank=True, related_name="+")
@@ -157,16 +157,16 @@ class Purse(models.Model):
             models.CheckConstraint(
                 condition=Q(account__isnull=False, project=None)
                 | Q(account=None, project__isnull=False, millicredits__gte=0),
-                name="an_accounts_purse_or_a_projects",
+                name="an_accounts_wallet_or_a_projects",
             )
         ]
 
     def __str__(self) -> str:
-        return f"purse of {self.account or self.project}"
+        return f"wallet of {self.account or self.project}"
 
 
 class Spending(models.Model):
-    """One payment out of a purse. They are only ever added."""
+    """One payment out of a wallet. They are only ever added."""
 
     class Kind(models.TextChoices):
         GIFT = "gift", "Gift to a project"

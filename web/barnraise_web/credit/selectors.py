@@ -7,7 +7,7 @@ from django.db.models import Q, Sum
 from barnraise.coordination.credit import MILLICREDITS, priority_for
 from barnraise_web.accounts.models import Device, User
 from barnraise_web.credit import records
-from barnraise_web.credit.models import Balance, Priority, Purse
+from barnraise_web.credit.models import Balance, Priority, Wallet
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.access import fits_site
 
@@ -24,7 +24,7 @@ def credit_of(account_id: int) -> float:
 
 def spendable(**whose: object) -> int:
     """The millicredits of an `account` or a `project`. Below zero, they are owed."""
-    return sum(Purse.objects.filter(**whose).values_list("millicredits", flat=True))
+    return sum(Wallet.objects.filter(**whose).values_list("millicredits", flat=True))
 
 
 def wealth_of(account_id: int) -> dict[str, int]:

@@ -13,11 +13,11 @@ from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts.models import Device
 from barnraise_web.accounts.teams.selectors import team_of_device
 from barnraise_web.credit import scoring, spending
-from barnraise_web.credit.models import Award, Balance, LedgerEntry, Purse
+from barnraise_web.credit.models import Award, Balance, LedgerEntry, Wallet
 from barnraise_web.credit.selectors import why_uncounted
 from barnraise_web.infra import events
 from barnraise_web.runs.models import Run, Update
-from barnraise_web.runs.selectors.crews import shares_of
+from barnraise_web.runs.selectors.pipelines import shares_of
 
 _NOTHING = (0, 0, 0)
 _SUMS = ("millicredits", "held", "tokens")
@@ -31,11 +31,11 @@ def award_lease(update: Update) -> None:
         if named or shares[device]:
             tokens = round(shares[device] * update.tokens)
             _pay(device, Award.Kind.LEASE, update, shares[device], update=named, tokens=tokens)
-    spending.use_priority(update.run.whole_id or update.run_id, worth_of(update))
+    spending.use_priority(update.run.mixture_id or update.run_id, worth_of(update))
 
 
 def awards_for(updates: QuerySet[Update], devices: QuerySet[Device]) -> QuerySet[Award]:
-    """What those devices earned by them, alone or in a crew."""
+    """What those devices earned by them, alone or in a pipeline."""
     leases = Award.objects.filter(kind=Award.Kind.LEASE, run__in=updates.values("run"))
     return leases.filter(lease__in=updates.values("lease"), device__in=devices)
 
@@ -47,8 +47,8 @@ def award_audit(device: Device, audited: Update) -> None:
 @transaction.atomic
 def stake(account_id: int, challenged: Update, millicredits: int) -> Award:
     """Take a challenge's deposit from what the account can spend."""
-    purse = Purse.objects.filter(account=account_id)
-    free = sum(purse.select_for_update().values_list("millicredits", flat=True))
+    wallet = Wallet.objects.filter(account=account_id)
+    free = sum(wallet.select_for_update().values_list("millicredits", flat=True))
     if free < millicredits:
         raise RefusedError(
             Code.FORBIDDEN,
@@ -115,9 +115,9 @@ def hand_over(giver_id: int, taker_id: int) -> None:
         .order_by("pk")
         .select_for_update(of=["self"])
     )
-    for purse in Purse.objects.filter(account=giver_id).select_for_update():
-        spending.put(purse.millicredits, account_id=taker_id)
-        purse.delete()
+    for wallet in Wallet.objects.filter(account=giver_id).select_for_update():
+        spending.put(wallet.millicredits, account_id=taker_id)
+        wallet.delete()
     for old in Balance.objects.filter(account=giver_id).order_by("pk").select_for_update():
         kind = {"project_id": old.project_id, "site_wide": old.site_wide, "private": old.private}
         # Several deleted projects leave several balances of one kind.
@@ -159,8 +159,8 @@ def _enter(changes: Iterable[tuple[Award, tuple[int, int, int]]], reason: str) -
         entry = LedgerEntry(award=award, balance=award.balance, reason=reason)
         entry.millicredits, entry.held, entry.tokens = total, held, tokens
         entries[award.balance].append(entry)
-    # Purses, balances and scores are always locked in this order.
-    _fill_purses(entries)
+    # Wallets, balances and scores are always locked in this order.
+    _fill_wallets(entries)
     for balance in sorted(entries, key=lambda balance: balance.pk):
         rows = LedgerEntry.objects.bulk_create(entries[balance])
         sums = {name: F(name) + sum(getattr(row, name) for row in rows) for name in _SUMS}
@@ -169,7 +169,7 @@ def _enter(changes: Iterable[tuple[Award, tuple[int, int, int]]], reason: str) -
     scoring.add(entry for rows in entries.values() for entry in rows)
 
 
-def _fill_purses(entries: dict[Balance, list[LedgerEntry]]) -> None:
+def _fill_wallets(entries: dict[Balance, list[LedgerEntry]]) -> None:
     """Only with audited credit, since anyone can mint the other kind."""
     freed = defaultdict[int, int](int)
     for balance, rows in entries.items():

@@ -103,7 +103,7 @@ def _spans(lineage: Lineage, numbers: Collection[int]) -> Iterator[tuple[int, in
 def _steps_of(updates: QuerySet[Update]) -> _Steps:
     """Work that was found false counts for nobody, even in a version from before its heal."""
     updates = updates.exclude(award__void=True).order_by()
-    alone = updates.filter(lease__crew_data__isnull=True)
+    alone = updates.filter(lease__pipeline_data__isnull=True)
     rows = alone.values_list("run", "lease__device", "lease__device__owner__shown_as")
     steps = _Steps({(run, device, name): n for run, device, name, n in rows.annotate(Sum("steps"))})
     hands = Hand.objects.filter(lease__update__in=updates).order_by()

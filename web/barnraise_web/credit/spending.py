@@ -9,7 +9,7 @@ from barnraise.coordination.credit import MILLICREDITS, price_of_max_priority, u
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.resources import STOPPED, RunState
 from barnraise_web.accounts.models import User
-from barnraise_web.credit.models import Priority, Purse, Spending
+from barnraise_web.credit.models import Priority, Spending, Wallet
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import require_approved, require_manager
 from barnraise_web.runs.models import Run
@@ -45,9 +45,9 @@ def raise_priority(
 
 
 def require_wants_devices(run: Run) -> None:
-    if run.whole_id:
+    if run.mixture_id:
         raise RefusedError(
-            Code.WRONG_STATE, f"It has the priority of its whole, run {run.whole_id}."
+            Code.WRONG_STATE, f"It has the priority of its mixture, run {run.mixture_id}."
         )
     state = STOPPED if run.pk in stopped_runs() else run.state
     if state not in (RunState.RUNNING, RunState.PAUSED):
@@ -62,7 +62,7 @@ def use_priority(run_id: int, work_millicredits: int) -> None:
     """For a run that has been given so much work."""
     if priority := Priority.objects.filter(run=run_id, millicredits__gt=0).first():
         used = used_by_work(priority.millicredits, priority.price, work_millicredits)
-        # Two paths of one whole can do this at once.
+        # Two paths of one mixture can do this at once.
         enough = Priority.objects.filter(run=run_id, millicredits__gte=used)
         enough.update(millicredits=F("millicredits") - used)
 
@@ -77,8 +77,8 @@ def return_unused(runs: QuerySet[Run]) -> None:
 
 
 def put(millicredits: int, **whose: int) -> None:
-    purse, _ = Purse.objects.get_or_create(**whose)  # type: ignore[arg-type]
-    Purse.objects.filter(pk=purse.pk).update(millicredits=F("millicredits") + millicredits)
+    wallet, _ = Wallet.objects.get_or_create(**whose)  # type: ignore[arg-type]
+    Wallet.objects.filter(pk=wallet.pk).update(millicredits=F("millicredits") + millicredits)
 
 
 def require_may_spend(user: User) -> None:
@@ -106,11 +106,11 @@ def _spend(
             raise RefusedError(Code.DUPLICATE, "This form has been used. Open the page again.")
         return False
     own = kind != Spending.Kind.PROJECT_PRIORITY
-    purse = Purse.objects.filter(account=user) if own else Purse.objects.filter(project=project)
+    wallet = Wallet.objects.filter(account=user) if own else Wallet.objects.filter(project=project)
     # One statement checks and takes, so requests at the same time cannot both pass the check.
-    enough = purse.filter(millicredits__gte=millicredits)
+    enough = wallet.filter(millicredits__gte=millicredits)
     if not enough.update(millicredits=F("millicredits") - millicredits):
-        free = in_credit(max(sum(purse.values_list("millicredits", flat=True)), 0))
+        free = in_credit(max(sum(wallet.values_list("millicredits", flat=True)), 0))
         raise RefusedError(
             Code.FORBIDDEN,
             f"{'You' if own else 'The project'} can spend {free} credit, and not "

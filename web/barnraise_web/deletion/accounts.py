@@ -14,7 +14,7 @@ from django.db.models import Q, QuerySet
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts import services as accounts
 from barnraise_web.accounts.aliases import new_label
-from barnraise_web.accounts.models import Letter, SignupLink, User
+from barnraise_web.accounts.models import OutgoingMail, SignupLink, User
 from barnraise_web.accounts.teams import services as teams
 from barnraise_web.audits.models import Referee
 from barnraise_web.coordinator import access_changes, dispatch
@@ -71,7 +71,7 @@ def _forget_person(account: User) -> None:
     confirmed = addresses.filter(verified=True).values("email")
     theirs = Q(account=account) | Q(invited_by=account) | Q(email__in=confirmed)
     Invitation.objects.filter(theirs).delete()
-    Letter.objects.filter(to__in=confirmed).delete()
+    OutgoingMail.objects.filter(to__in=confirmed).delete()
     SignupLink.objects.filter(email__in=confirmed).delete()
     SocialAccount.objects.filter(user=account).delete()
     for rows in (addresses, account.tokens.all(), Authenticator.objects.filter(user=account)):

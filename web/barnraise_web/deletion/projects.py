@@ -15,7 +15,7 @@ from django.utils import timezone
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.resources import RunState
 from barnraise_web.accounts.models import User
-from barnraise_web.audits.models import Audit, Errand, Verdict
+from barnraise_web.audits.models import Audit, Inspection, Verdict
 from barnraise_web.audits.services.searches import drop_audits
 from barnraise_web.coordinator.access_changes import send_away
 from barnraise_web.credit import scoring, spending
@@ -94,7 +94,7 @@ def _end_audits(project: Project) -> None:
         own = Award.objects.filter(run__project=project, balance__account=project.owner_id)
         credit.void(own.filter(settled=False))
     drop_audits(audits)
-    Errand.objects.filter(run__project=project).update(state=Errand.State.ENDED)
+    Inspection.objects.filter(run__project=project).update(state=Inspection.State.ENDED)
 
 
 @jobs.handler("purge", at_once=1)

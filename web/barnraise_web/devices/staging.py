@@ -17,7 +17,7 @@ from barnraise_web.accounts import presence
 from barnraise_web.accounts.models import Device
 from barnraise_web.infra.blobs import Readable, StorageAwayError
 from barnraise_web.infra.rates import Rate
-from barnraise_web.infra.storage import shelf
+from barnraise_web.infra.storage import storage
 
 _PREFIX = "staged"
 _KEPT_FOR, _SWEEP_SECONDS = timedelta(days=7), 3_600
@@ -33,12 +33,12 @@ def add_piece(
     if max(piece.offset + size, piece.size) > most_bytes:
         raise RefusedError(Code.TOO_LARGE, "That is more than any work of this device's can give.")
     draft = _draft(device, piece.hash)
-    if not (received := shelf().draft_size(draft)):
-        shelf().clear(_drafts_of(device))
+    if not (received := storage().draft_size(draft)):
+        storage().clear(_drafts_of(device))
     if piece.offset <= received < piece.offset + size:
         content.read(received - piece.offset)
-        shelf().write_draft(draft, received, content)
-        received = shelf().draft_size(draft)
+        storage().write_draft(draft, received, content)
+        received = storage().draft_size(draft)
     return Staged(received=received, direct=_sign_next(device, piece, received))
 
 
@@ -48,7 +48,7 @@ def taking(device: Device, blob_hash: str) -> Iterator[tuple[Readable, int]]:
     try:
         with ExitStack() as stack:
             try:
-                path = stack.enter_context(shelf().draft_file(_draft(device, blob_hash)))
+                path = stack.enter_context(storage().draft_file(_draft(device, blob_hash)))
                 blob = blob_of(path)
             except FileNotFoundError:
                 blob = None
@@ -64,15 +64,15 @@ def taking(device: Device, blob_hash: str) -> Iterator[tuple[Readable, int]]:
 def forget_abandoned_pieces() -> None:
     if cache.add("staged-swept", True, _SWEEP_SECONDS):
         oldest = timezone.now() - _KEPT_FOR
-        abandoned = {item.key for item in shelf().items(_PREFIX) if item.stored_at < oldest}
+        abandoned = {item.key for item in storage().items(_PREFIX) if item.stored_at < oldest}
         for device_id in {key.split("/")[1] for key in abandoned}:
-            shelf().clear(f"{_PREFIX}/{device_id}")
+            storage().clear(f"{_PREFIX}/{device_id}")
 
 
 def _sign_next(device: Device, piece: Piece, received: int) -> SignedPiece | None:
     size = min(piece.direct_bytes, piece.size - received)
     draft = _draft(device, piece.hash)
-    if size <= 0 or not (url := shelf().url_to_write_draft(draft, received, size)):
+    if size <= 0 or not (url := storage().url_to_write_draft(draft, received, size)):
         return None
     if not received:
         try:
@@ -84,7 +84,7 @@ def _sign_next(device: Device, piece: Piece, received: int) -> SignedPiece | Non
 
 def _forget(device: Device) -> None:
     with suppress(StorageAwayError):  # Its next upload does it, or the sweep.
-        shelf().clear(_drafts_of(device))
+        storage().clear(_drafts_of(device))
 
 
 def _drafts_of(device: Device) -> str:

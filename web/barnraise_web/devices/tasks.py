@@ -7,7 +7,7 @@ from django.core.cache import cache
 
 from barnraise_web.config.celery import app, repeat
 from barnraise_web.infra.blobs import StorageAwayError
-from barnraise_web.infra.storage import shelf
+from barnraise_web.infra.storage import storage
 
 _EVERY_SECONDS, _AGAIN_SECONDS = 30, 3_600
 
@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 def let_tabs_reach_storage() -> None:
     if cache.add("storage-cors", True, _AGAIN_SECONDS):
         try:
-            shelf().allow_browsers()
+            storage().allow_browsers()
         except StorageAwayError as error:
             logger.warning("Tabs go through the site until the bucket allows CORS. %s", error)
 
@@ -27,7 +27,7 @@ def let_tabs_reach_storage() -> None:
 def purge_storage() -> None:
     if cache.add("storage-purged", True, _AGAIN_SECONDS):
         try:
-            shelf().purge()
+            storage().purge()
         except StorageAwayError as error:
             logger.warning("The bucket may keep deleted blobs as old versions. %s", error)
 

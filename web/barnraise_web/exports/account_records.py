@@ -9,7 +9,7 @@ from allauth.socialaccount.models import SocialAccount
 from django.db.models import Q, QuerySet
 
 from barnraise_web.accounts.models import User
-from barnraise_web.audits.models import Audit, Errand
+from barnraise_web.audits.models import Audit, Inspection
 from barnraise_web.credit.selectors import own_records
 from barnraise_web.devices.models import Agent, Energy
 from barnraise_web.inference.serving.models import Fee
@@ -94,7 +94,7 @@ def _work_of(account: User) -> dict[str, Iterable[Record]]:
         ),
         "crews": _rows(Hand.objects.filter(device__owner=account), "lease device share"),
         "fees": _rows(Fee.objects.filter(account=account), "run kind day millicredits"),
-        "errands": _rows(Errand.objects.filter(device__owner=account), "run device created_at"),
+        "errands": _rows(Inspection.objects.filter(device__owner=account), "run device created_at"),
         "audits": _rows(audits, "run closed_at finding overturned", lease="update__lease"),
         "verdicts": _rows(
             account.verdicts.all(), "id device created_at fraud bans reason appeal answer reversed"

@@ -34,7 +34,7 @@ def published(card: Card, files: list[FileInfo], texts: dict[str, str]) -> Model
 
 
 def routed_texts(card: Card, routes: Routes) -> dict[str, str]:
-    """For a whole or a tree, whose card's version has the hash of `routes`."""
+    """For a mixture or a tree, whose card's version has the hash of `routes`."""
     manifest = Manifest(
         run=card.url,
         version=card.version.number,

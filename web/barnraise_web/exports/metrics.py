@@ -17,7 +17,7 @@ from barnraise_web.runs.selectors.metrics import (
     points_of,
     traffic_by_round,
 )
-from barnraise_web.runs.selectors.versions import refuse_a_whole
+from barnraise_web.runs.selectors.versions import refuse_a_mixture
 
 VERSIONS_AT_ONCE = 500
 # Each column of the CSV, with its tag in TensorBoard. None holds text, so none holds a formula.
@@ -38,7 +38,7 @@ Row = tuple[int, datetime, dict[str, float | None]]
 
 def metrics_download(run: Run, kind: str) -> StreamingHttpResponse:
     """Every version that the run has now. `kind` is `csv` or `tensorboard`."""
-    refuse_a_whole(run)
+    refuse_a_mixture(run)
     stem, began = f"{run.project.slug}-run-{run.pk}", run.created_at.timestamp()
     if kind == "csv":
         name, media_type = f"{stem}-metrics.csv", "text/csv; charset=utf-8"

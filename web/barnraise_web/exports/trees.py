@@ -11,7 +11,7 @@ from barnraise.protocol.trees import TreeFile, TreeFiles
 from barnraise.protocol.wording import counted
 from barnraise_web.exports.card import Attached, Card, Credited
 from barnraise_web.exports.folder import routed_texts
-from barnraise_web.exports.wholes import BASE, route_to, usage_of
+from barnraise_web.exports.mixtures import BASE, route_to, usage_of
 from barnraise_web.inference.experts.models import Expert
 from barnraise_web.inference.experts.selectors import Branches, Node, admitted
 from barnraise_web.runs.models import Version

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.messages import Blob
-from barnraise_web.infra.storage import shelf
+from barnraise_web.infra.storage import storage
 from barnraise_web.infra.storage.base import (
     CHUNK_BYTES,
     DamagedBlobError,
@@ -55,7 +55,7 @@ class Store:
     @property
     def folder(self) -> Path:
         """With a bucket it has only copies. See `local`."""
-        return shelf().folder(self.name)
+        return storage().folder(self.name)
 
     def key(self, blob_hash: str) -> str:
         return f"{self.name}/{blob_hash}"
@@ -67,7 +67,7 @@ class Store:
         wrong or missing. A job that raises that has the blob repaired.
         """
         with self._missing_as_damaged(blob_hash):
-            return shelf().path(self.key(blob_hash), checked)
+            return storage().path(self.key(blob_hash), checked)
 
     def local(self, hashes: Iterable[str]) -> Path:
         """A folder that has at least these, under their hashes, for a child process."""
@@ -76,7 +76,7 @@ class Store:
         return self.folder
 
     def has(self, blob_hash: str) -> bool:
-        return shelf().has(self.key(blob_hash))
+        return storage().has(self.key(blob_hash))
 
     def has_sound(self, blob_hash: str) -> bool:
         with suppress(DamagedBlobError):
@@ -88,23 +88,23 @@ class Store:
             with (folder / "blob").open("wb") as file:
                 file.writelines(chunks)
             blob = blob_of(folder / "blob")
-            shelf().take(self.key(blob.hash), folder / "blob", keep_copy=False)
+            storage().take(self.key(blob.hash), folder / "blob", keep_copy=False)
             return blob
 
     def take(self, scratch_file: Path) -> Blob:
         """Move a file of a scratch folder in. It is stored, whole, before any row can name it."""
         blob = blob_of(scratch_file)
-        shelf().take(self.key(blob.hash), scratch_file, keep_copy=True)
+        storage().take(self.key(blob.hash), scratch_file, keep_copy=True)
         return blob
 
     def adopt(self, other: "Store", blob_hash: str) -> None:
         """Have another store's blob too."""
         with other._missing_as_damaged(blob_hash):
-            shelf().copy(other.key(blob_hash), self.key(blob_hash))
+            storage().copy(other.key(blob_hash), self.key(blob_hash))
 
     def open(self, blob_hash: str, start: int = 0) -> AbstractContextManager[Readable]:
         """For a `with`. It makes no local copy, and checks no hash."""
-        return shelf().open(self.key(blob_hash), start)
+        return storage().open(self.key(blob_hash), start)
 
     def read(self, blob_hash: str) -> bytes:
         return self.path(blob_hash).read_bytes()
@@ -118,24 +118,24 @@ class Store:
 
     def signed_url(self, blob_hash: str) -> str | None:
         """Where anyone can get it for a few minutes, if devices can reach storage."""
-        return shelf().url_to_get(self.key(blob_hash))
+        return storage().url_to_get(self.key(blob_hash))
 
     def entries(self) -> Iterator[Entry]:
         """With those of inner stores, but not what is still arriving in pieces."""
-        for item in shelf().items(self.name):
+        for item in storage().items(self.name):
             store, _, name = item.key.rpartition("/")
             if is_hash(name):
                 yield Entry(store, name, item.size, item.stored_at)
 
     def is_empty(self) -> bool:
-        return next(shelf().items(self.name), None) is None
+        return next(storage().items(self.name), None) is None
 
     def delete(self, blob_hash: str) -> None:
-        shelf().delete(self.key(blob_hash))
+        storage().delete(self.key(blob_hash))
 
     def clear(self) -> None:
         """With its inner stores."""
-        shelf().clear(self.name)
+        storage().clear(self.name)
 
     @contextmanager
     def _missing_as_damaged(self, blob_hash: str) -> Iterator[None]:

@@ -14,7 +14,7 @@ from django.utils.crypto import salted_hmac
 from barnraise.protocol.errors import BarnraiseError
 from barnraise_web.config.environment import PREFIX
 from barnraise_web.infra.models import Identity
-from barnraise_web.infra.storage import shelf
+from barnraise_web.infra.storage import storage
 from barnraise_web.infra.storage.base import scratch_folder
 
 _MARK = "site-id"
@@ -30,7 +30,7 @@ def establish() -> None:
     if _mark() is None:
         with scratch_folder() as folder:
             (folder / _MARK).write_text(str(own.site_id))
-            shelf().take(_MARK, folder / _MARK, keep_copy=False)
+            storage().take(_MARK, folder / _MARK, keep_copy=False)
     require_own_storage()
 
 
@@ -65,7 +65,7 @@ def accept_key() -> None:
 
 def release_storage() -> None:
     """Only for storage that is known to have nothing of another site's."""
-    shelf().delete(_MARK)
+    storage().delete(_MARK)
 
 
 def begin_restoring(registry: Apps) -> None:
@@ -96,7 +96,7 @@ def _fingerprint() -> str:
 
 def _mark() -> str | None:
     try:
-        with shelf().open(_MARK) as file:
+        with storage().open(_MARK) as file:
             return file.read(_MARK_BYTES).decode(errors="replace").strip()
     except FileNotFoundError:
         return None

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from barnraise.agent import orders
 from barnraise.coordination.verdicts import is_sound_answer
-from barnraise_web.inference.serving.models import Answer, Lodger, Strike
+from barnraise_web.inference.serving.models import Answer, CachedExpert, Strike
 from barnraise_web.inference.serving.paying import settle
 from barnraise_web.infra import jobs
 from barnraise_web.jobs.process import PLAYGROUND
@@ -45,9 +45,9 @@ def _unpaid_parts(answer_id: str) -> list[Answer]:
 def _strike(answer: Answer) -> None:
     until, run = timezone.now() + _STRIKE, answer.run
     Strike.objects.bulk_create(Strike(device_id=key, until=until) for key in answer.work)
-    run.placements.filter(crew=None, device__in=answer.work).delete()
-    Lodger.objects.filter(host__in=answer.work).delete()
-    run.placements.filter(crew=None).update(stale=True)
+    run.placements.filter(pipeline=None, device__in=answer.work).delete()
+    CachedExpert.objects.filter(host__in=answer.work).delete()
+    run.placements.filter(pipeline=None).update(stale=True)
     words = f"An answer failed its check. Its {len(answer.work)} devices rest for a day."
     log(None, words, run.project, run.pk)
 

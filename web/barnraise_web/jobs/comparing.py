@@ -5,7 +5,7 @@ from functools import partial
 from barnraise.coordination.verdicts import Role, measure
 from barnraise.protocol.traces import split_rows
 from barnraise.training.replaying import distance_between
-from barnraise_web.audits.models import Audit, Errand
+from barnraise_web.audits.models import Audit, Inspection
 from barnraise_web.audits.selectors import trace_for
 from barnraise_web.audits.services.rulings import add_evidence
 from barnraise_web.infra import jobs
@@ -13,20 +13,20 @@ from barnraise_web.jobs.scoring import can_take_steps, first_steps
 
 
 @jobs.handler("compare", at_once=1)
-def compare(errand_id: str) -> None:
-    errand = Errand.objects.select_related("run", "audit__update").get(pk=errand_id)
-    run, audit = errand.run, errand.audit
-    if not audit or errand.state != Errand.State.RECEIVED:
+def compare(inspection_id: str) -> None:
+    inspection = Inspection.objects.select_related("run", "audit__update").get(pk=inspection_id)
+    run, audit = inspection.run, inspection.audit
+    if not audit or inspection.state != Inspection.State.RECEIVED:
         return
-    answered = audit.errands.exclude(hash="")
+    answered = audit.inspections.exclude(hash="")
     measured = measure(
-        Role(errand.role),
+        Role(inspection.role),
         run.store.path(audit.update.hash),
         {Role(each.role): (audit.store.path(each.hash), bytes(each.trace)) for each in answered},
         partial(distance_between, shapes=run.tensor_shapes),
         partial(_trace_of_first_step, audit),
     )
-    add_evidence(errand, **measured)
+    add_evidence(inspection, **measured)
 
 
 def _trace_of_first_step(audit: Audit) -> bytes:

@@ -44,8 +44,8 @@ def export_graph(subject: str) -> None:
 
 
 def _copy_from_a_twin(run: Run, graph: Graph) -> bool:
-    """Paths and clones differ only in their weights. A failed export counts only in its whole."""
-    useful = ~Q(hash="") | Q(run__whole=run.whole_id or 0)
+    """Paths and clones differ only in their weights. A failed export counts only in its mixture."""
+    useful = ~Q(hash="") | Q(run__mixture=run.mixture_id or 0)
     made = Graph.objects.filter(useful, run__project=run.project_id, purpose=graph.purpose)
     recent, own = made.select_related("run__preparation").order_by("-pk"), _makings_of(run)
     if not (same := next((g for g in recent[:_MOST_COMPARED] if _makings_of(g.run) == own), None)):

@@ -1,4 +1,4 @@
-"""Doing each member's part of a crew's lease again, once their dossiers are in."""
+"""Doing each member's part of a pipeline's lease again, once their dossiers are in."""
 
 from django.utils import timezone
 
@@ -7,7 +7,7 @@ from barnraise.coordination.verdicts import Account
 from barnraise_web.audits.models import Inquiry
 from barnraise_web.audits.services.inquiries import conclude
 from barnraise_web.infra import jobs
-from barnraise_web.jobs.process import ERRANDS
+from barnraise_web.jobs.process import INSPECTIONS
 from barnraise_web.runs.selectors.versions import sum_for
 
 _LOOK_SECONDS = 1.0
@@ -24,7 +24,7 @@ def inquire(inquiry_id: str) -> None:
     )
     audit, run, lease = inquiry.audit, inquiry.audit.run, inquiry.audit.update.lease
     hands = list(lease.hands.all())
-    if inquiry.done or not lease.crew:
+    if inquiry.done or not lease.pipeline:
         return
     if any(hand.summoned for hand in hands) and inquiry.due_at > timezone.now():
         raise jobs.NotYetError(_LOOK_SECONDS)
@@ -36,7 +36,7 @@ def inquire(inquiry_id: str) -> None:
         order = orders.Examine(
             run=run.brief,
             lease=lease.terms,
-            crew=lease.crew,
+            pipeline=lease.pipeline,
             member=hand.number,
             start=start,
             shapes=run.shapes,
@@ -44,7 +44,7 @@ def inquire(inquiry_id: str) -> None:
             dossiers=dossiers,
             update=run.store.path(audit.update.hash) if hand.handed_in else None,
         )
-        with ERRANDS.borrowed() as trainer:
+        with INSPECTIONS.borrowed() as trainer:
             found = trainer.examine(order)
         accounts[hand.number] = Account(found.distance, found.complete)
     conclude(inquiry, accounts)

@@ -54,8 +54,8 @@ def loss_on(checkpoint: Version, holder: Run, shards: Sequence[Shard]) -> float:
     with scratch_folder() as folder:
         for name, path in paths.items():
             link_or_copy(path, folder / name)
-        order = orders.RunErrand(run=brief, task=task, blobs=folder, result=folder)
+        order = orders.RunInspection(run=brief, task=task, blobs=folder, result=folder)
         with borrowed_for_preparing() as trainer:
-            reply = trainer.run_errand(order, lambda _: True)
+            reply = trainer.run_inspection(order, lambda _: True)
     assert isinstance(reply, orders.Measured)
     return reply.measures.loss

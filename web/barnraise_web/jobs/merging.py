@@ -26,7 +26,7 @@ def merge_round(round_id: str) -> None:
     if closed.state != RoundState.MERGING:
         return
     try:
-        if closed.run.whole_id:
+        if closed.run.mixture_id:
             with modules_in_hand(closed.run) as held:
                 _merge_a_path(closed, held)
         elif heal := closed.heal:

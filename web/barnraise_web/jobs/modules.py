@@ -34,9 +34,9 @@ def modules_in_hand(path: Run) -> Iterator[list[Module]]:
         raise
 
 
-def files_in(whole: Run | None, held: list[Module]) -> list[Path]:
-    assert whole
-    return [whole.store.path(module.hash) for module in held]
+def files_in(mixture: Run | None, held: list[Module]) -> list[Path]:
+    assert mixture
+    return [mixture.store.path(module.hash) for module in held]
 
 
 class PathStep:
@@ -47,7 +47,7 @@ class PathStep:
         self._start = files_of(closed.run, closed.start)
         self._before, self._modules = (
             TensorFile(self._start.weights),
-            files_in(closed.run.whole, held),
+            files_in(closed.run.mixture, held),
         )
         self._moved: list[Path] = []
 
@@ -71,11 +71,11 @@ class PathStep:
         return check_loss(self._run, path)
 
     def store_moves(self) -> list[Move]:
-        assert self._run.whole
-        return list(map(Move, self._held, map(self._run.whole.store.take, self._moved)))
+        assert self._run.mixture
+        return list(map(Move, self._held, map(self._run.mixture.store.take, self._moved)))
 
     def _move(self, after: Tensors) -> None:
-        levels = paths_of(self._run.whole)
+        levels = paths_of(self._run.mixture)
         self._moved = modules.move_modules(self._modules, self._before, after, levels, self._folder)
 
 
@@ -86,7 +86,7 @@ def catch_up(path_id: str) -> None:
         if path.caught_up != rounds_in(held):
             try:
                 # Other paths have moved them, so any finite loss on this one's rows may be right.
-                version = store_exactly(path, modules.joined(files_in(path.whole, held)))
+                version = store_exactly(path, modules.joined(files_in(path.mixture, held)))
             except UnsoundError as unsound:
                 restore_modules(path, held)
                 words = f"Put this path's own weights into its modules, as with theirs {unsound}."
@@ -97,13 +97,13 @@ def catch_up(path_id: str) -> None:
 
 def restore_modules(path: Run, spoilt: list[Module]) -> None:
     """Replace some of a path's modules by what its newest version has of them."""
-    assert path.whole
+    assert path.mixture
     weights = TensorFile(path.store.path(path.newest.weights_hash))
     # The cut needs the model's own order, which stored shapes do not keep.
     names = list(trained_parameters(first_model(path.plan, path.store.path)))
     with scratch_folder() as folder:
         in_order = {name: weights[name] for name in names}
-        levels = modules.cut_into_levels(in_order, paths_of(path.whole), folder)
-        moves = [Move(module, path.whole.store.take(levels[module.level])) for module in spoilt]
+        levels = modules.cut_into_levels(in_order, paths_of(path.mixture), folder)
+        moves = [Move(module, path.mixture.store.take(levels[module.level])) for module in spoilt]
     with locked(path.pk):
         advance(moves)

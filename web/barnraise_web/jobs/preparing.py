@@ -33,7 +33,7 @@ from barnraise_web.infra.children import call
 from barnraise_web.jobs import children
 from barnraise_web.jobs.experts import base_for
 from barnraise_web.jobs.pretrained import pretrained_for
-from barnraise_web.jobs.routing import start_whole
+from barnraise_web.jobs.routing import start_mixture
 from barnraise_web.jobs.storing import store_version
 from barnraise_web.jobs.trial import try_out
 from barnraise_web.projects.datasets.models import DataFile
@@ -95,8 +95,8 @@ def _prepare(run: Run, folder: Path, wanted: Callable[[], bool]) -> None:
     ):
         table |= source.layout.model_dump(exclude_none=True)
     facts |= {"recipe": recipe_data, "plan_data": run.plan.model_dump(mode="json")}
-    if run.is_whole:
-        start_whole(preparation, shards, first, facts)
+    if run.is_mixture:
+        start_mixture(preparation, shards, first, facts)
     else:
         lifecycle.start(preparation, shards, first, **facts)
 

@@ -69,7 +69,7 @@ class Process:
         self._trainer = None
 
 
-ERRANDS = Process("errands")
+INSPECTIONS = Process("inspections")
 PLAYGROUND = Process("playground")
 """Apart, so that a visitor does not wait for an audit."""
 _SPARE = Process("preparing")
@@ -78,10 +78,13 @@ _SPARE = Process("preparing")
 @contextmanager
 def borrowed_for_preparing() -> Iterator[Trainer]:
     """A new run does not wait for another's evaluations and audits, which can take hours."""
-    with ERRANDS.reserved() as is_free, (ERRANDS if is_free else _SPARE).borrowed() as trainer:
+    with (
+        INSPECTIONS.reserved() as is_free,
+        (INSPECTIONS if is_free else _SPARE).borrowed() as trainer,
+    ):
         yield trainer
 
 
 def rest_idle_processes() -> None:
-    for process in (ERRANDS, PLAYGROUND, _SPARE):
+    for process in (INSPECTIONS, PLAYGROUND, _SPARE):
         process.rest_if_idle()

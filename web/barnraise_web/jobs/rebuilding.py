@@ -91,8 +91,8 @@ def _made_as_before(run: Run, version: Version) -> Tensors | None:
         return None if run.is_blend else trained_parameters(first_model(run.plan, run.store.path))
     if version.patch_hash:
         return weights_at(run, version.number - 1, version.patch)
-    if run.whole_id:
-        return joined(files_in(run.whole, modules_of(run)))
+    if run.mixture_id:
+        return joined(files_in(run.mixture, modules_of(run)))
     made_by = run.rounds.filter(result=version).first()
     return healed_weights(made_by.heal, made_by.start) if made_by and made_by.heal else None
 
@@ -100,7 +100,7 @@ def _made_as_before(run: Run, version: Version) -> Tensors | None:
 def _merged_again(run: Run, blob_hash: str, folder: Path) -> Iterator[Path]:
     """A patch or a merge state. Another machine's merges may round otherwise, and then fail."""
     version = run.versions.filter(Q(patch_hash=blob_hash) | Q(merge_state_hash=blob_hash)).first()
-    if not (version and version.number) or run.whole_id:
+    if not (version and version.number) or run.mixture_id:
         return
     checkpoint = run.versions.filter(checkpoint=True, number__lt=version.number).latest("number")
     numbers = (checkpoint.number + 1, version.number)

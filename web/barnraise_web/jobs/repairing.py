@@ -11,10 +11,10 @@ from barnraise.coordination.audits import Cause
 from barnraise.coordination.states import HealState, RoundState, UpdateState
 from barnraise.coordination.verdicts import Role
 from barnraise.protocol.resources import RunState
-from barnraise_web.audits.models import Errand
+from barnraise_web.audits.models import Inspection
 from barnraise_web.audits.selectors import replay_of
 from barnraise_web.audits.services.drawing import open_audit
-from barnraise_web.audits.services.errands import waiting
+from barnraise_web.audits.services.inspections import waiting
 from barnraise_web.audits.services.searches import drop_audits
 from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import Store
@@ -55,7 +55,7 @@ def _replace_working_file(run: Run, store: Store, blob_hash: str) -> bool:
     """A merge's slice is done again once it is gone. An audit that lost a replay begins anew."""
     store.delete(blob_hash)
     with locked(run.pk) as run:
-        audits = run.audits.filter(errands__hash=blob_hash, closed_at=None)
+        audits = run.audits.filter(inspections__hash=blob_hash, closed_at=None)
         spoilt = [audit for audit in audits if audit.store.name == store.name]
         for audit in spoilt:
             drop_audits(run.audits.filter(pk=audit.pk))
@@ -80,10 +80,10 @@ def _repair_own(run: Run, blob_hash: str) -> bool:
         if is_news:
             logger.error("Storage has damaged or lost %s of run %d: %s", what, run.pk, blob_hash)
             log(None, f"{LostBlob.OPENING.capitalize()} {what}.", run.project, run.pk)
-        ended_errands = _end_errands(run, blob_hash)
+        ended_inspections = _end_inspections(run, blob_hash)
         _do_without(run, blob_hash, what)
         announce(run)
-    return is_news or ended_errands
+    return is_news or ended_inspections
 
 
 def _forget_derived(run: Run, blob_hash: str) -> bool:
@@ -121,15 +121,20 @@ def _model_files(run: Run) -> set[str]:
     return {blob.hash for blob in blobs + ([run.plan.origin.weights] if run.plan.origin else [])}
 
 
-def _restore_from_paths(whole: Run, blob_hash: str) -> bool:
+def _restore_from_paths(mixture: Run, blob_hash: str) -> bool:
     """A module has no history, but the path that moved it last has it to within rounding."""
-    modules = list(whole.modules.filter(hash=blob_hash))
+    modules = list(mixture.modules.filter(hash=blob_hash))
     for module in modules:
-        users = paths_of(whole).users_of(module.level, module.number)
-        path = max((whole.parts[user] for user in users), key=lambda p: p.newest.created_at)
+        users = paths_of(mixture).users_of(module.level, module.number)
+        path = max((mixture.parts[user] for user in users), key=lambda p: p.newest.created_at)
         restore_modules(path, [module])
-        log(None, f"Took {module} from {path.name}, as storage lost it.", whole.project, whole.pk)
-    for path in whole.parts if modules else ():
+        log(
+            None,
+            f"Took {module} from {path.name}, as storage lost it.",
+            mixture.project,
+            mixture.pk,
+        )
+    for path in mixture.parts if modules else ():
         jobs.retry_now(path.pk)
     return bool(modules)
 
@@ -152,7 +157,7 @@ def _do_without(run: Run, blob_hash: str, what: str) -> None:
         _clear_the_way_back(run, lost)
 
 
-def _end_errands(run: Run, blob_hash: str) -> bool:
+def _end_inspections(run: Run, blob_hash: str) -> bool:
     """Whether any needed the blob. A final version's evaluation stays, as its run waits for it."""
     before = waiting().filter(run=run).count()
     for audit in run.audits.filter(closed_at=None).select_related("update__lease"):
@@ -163,7 +168,7 @@ def _end_errands(run: Run, blob_hash: str) -> bool:
     evaluations = waiting().filter(run=run, version__weights_hash=blob_hash)
     if run.state == RunState.FINISHING:
         evaluations = evaluations.exclude(version=run.head)
-    evaluations.update(state=Errand.State.ENDED)
+    evaluations.update(state=Inspection.State.ENDED)
     return waiting().filter(run=run).count() < before
 
 

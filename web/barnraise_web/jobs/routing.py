@@ -1,4 +1,4 @@
-"""Starting a whole's paths, and dealing its rows to them: at first, and again as they learn."""
+"""Starting a mixture's paths, and dealing its rows to them: at first, and again as they learn."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -29,18 +29,18 @@ from barnraise_web.runs.services.shards import store_shard
 _OF_VERSION = ("hash", "weights_hash", "weights_size", "check_loss")
 
 
-def start_whole(
+def start_mixture(
     preparation: Preparation, shards: Sequence[Shard], first: Version, facts: Mapping[str, Any]
 ) -> None:
     """As `lifecycle.start`, and with it every path, from the same version 0."""
-    whole = preparation.run
-    plan, levels, store = whole.plan, paths_of(whole), whole.store
-    if not (parts := paths.add_paths(whole.pk, levels)):
+    mixture = preparation.run
+    plan, levels, store = mixture.plan, paths_of(mixture), mixture.store
+    if not (parts := paths.add_paths(mixture.pk, levels)):
         return
     sample = sample_of([store.path(s.hash) for s in shards if not s.held_out], plan.seed)
     longest = longest_ngram(plan.architecture.outputs)
     deal = _deal(
-        whole, parts, shards, cluster(sample, len(parts), longest, levels.prefix, plan.seed)
+        mixture, parts, shards, cluster(sample, len(parts), longest, levels.prefix, plan.seed)
     )
     with scratch_folder() as folder:
         weights = TensorFile(store.path(first.weights_hash))
@@ -56,13 +56,13 @@ def start_whole(
     own = plan.for_a_path()
     recipe = creating.with_budget({k: v for k, v in facts["recipe"].items() if k != "paths"}, own)
     own_facts = {**facts, "recipe": recipe, "plan_data": own.model_dump(mode="json")}
-    with locked(whole.pk) as current:
+    with locked(mixture.pk) as current:
         if current.state != RunState.PREPARING:
             return
         deal.routing.save()
         for level, weights_blob in enumerate(beginnings):
             for number in range(levels.modules_in(level)):
-                whole.modules.create(level=level, number=number, **dict(weights_blob))
+                mixture.modules.create(level=level, number=number, **dict(weights_blob))
         for path, dealt in zip(parts, deal.shards, strict=True):
             made = Preparation(run=path, **model_to_dict(preparation, exclude=["run"]))
             version = Version(run=path, number=0, **model_to_dict(first, _OF_VERSION))
@@ -71,32 +71,36 @@ def start_whole(
 
 
 @jobs.handler("reroute", at_once=1)
-def route_again(whole_id: str) -> None:
-    whole = Run.objects.select_related("routing").get(pk=whole_id)
-    if not paths.wants_rerouting(whole):
+def route_again(mixture_id: str) -> None:
+    mixture = Run.objects.select_related("routing").get(pk=mixture_id)
+    if not paths.wants_rerouting(mixture):
         return
-    store, plan, training = whole.store, whole.plan, list(whole.training_shards)
-    seed = (plan.seed + whole.routing.reroutings + 1) % 2**32
-    router, deal = Router.from_bytes(store.read(whole.routing.router_hash)), None
+    store, plan, training = mixture.store, mixture.plan, list(mixture.training_shards)
+    seed = (plan.seed + mixture.routing.reroutings + 1) % 2**32
+    router, deal = Router.from_bytes(store.read(mixture.routing.router_hash)), None
     sample = sample_of([store.path(shard.hash) for shard in training], seed)
-    weights = (TensorFile(p.store.path(get_checkpoint(p, None).weights_hash)) for p in whole.parts)
+    weights = (
+        TensorFile(p.store.path(get_checkpoint(p, None).weights_hash)) for p in mixture.parts
+    )
     if better := reroute(router, sample, plan, assemble(plan.blueprint, store.path), weights):
         with suppress(RefusedError):  # It would starve a path.
-            shards = [*training, *whole.shards.filter(held_out=True)]
-            deal = _deal(whole, whole.parts, shards, better)
-    paths.record_rerouting(whole, deal)
+            shards = [*training, *mixture.shards.filter(held_out=True)]
+            deal = _deal(mixture, mixture.parts, shards, better)
+    paths.record_rerouting(mixture, deal)
 
 
-def _deal(whole: Run, parts: Sequence[Run], shards: Sequence[Shard], router: Router) -> paths.Deal:
+def _deal(
+    mixture: Run, parts: Sequence[Run], shards: Sequence[Shard], router: Router
+) -> paths.Deal:
     """A path's held-out rows count only past the prefix that sent them there."""
     dealt: list[list[Shard]] = [[] for _ in parts]
     counted, count = [0] * len(parts), sum(not shard.held_out for shard in shards)
     for source in shards:
-        rows = read_shard(whole.store.path(source.hash))
+        rows = read_shard(mixture.store.path(source.hash))
         if source.held_out:
             origins = None
-        elif whole.head_id:
-            origins = origins_of(whole, source)
+        elif mixture.head_id:
+            origins = origins_of(mixture, source)
         else:  # Its shards have no rows in the database yet, and none has been withdrawn.
             origins = source.place + count * np.arange(len(rows))
         for path, places in zip(parts, router.divide(rows), strict=True):
@@ -111,9 +115,12 @@ def _deal(whole: Run, parts: Sequence[Run], shards: Sequence[Shard], router: Rou
             shard.place, shard.held_out = source.place, source.held_out
             dealt[path.path].append(shard)
     training = [sum(shard.rows for shard in own if not shard.held_out) for own in dealt]
-    require_enough(whole.plan, training, counted)
-    stored = whole.store.put([router.to_bytes()])
+    require_enough(mixture.plan, training, counted)
+    stored = mixture.store.put([router.to_bytes()])
     routing = Routing(
-        whole_id=whole.pk, router_hash=stored.hash, router_size=stored.size, held_out_tokens=counted
+        mixture_id=mixture.pk,
+        router_hash=stored.hash,
+        router_size=stored.size,
+        held_out_tokens=counted,
     )
     return paths.Deal(routing, dealt)

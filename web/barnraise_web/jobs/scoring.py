@@ -18,7 +18,7 @@ from barnraise_web.audits.selectors import dice_for
 from barnraise_web.audits.services.scores import due, record_scores
 from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import scratch_folder
-from barnraise_web.jobs.process import ERRANDS
+from barnraise_web.jobs.process import INSPECTIONS
 from barnraise_web.jobs.storing import weights_at
 from barnraise_web.runs.models import Run, Update
 from barnraise_web.runs.selectors.access import fits_site
@@ -52,9 +52,9 @@ class FirstSteps:
         checkpoint = Blob(hash=weights.name, size=weights.stat().st_size)
         start = work.Sum(version=lease.start, checkpoint=checkpoint)
         task = work.Replay(lease=lease, starts=[start], arithmetic="exact", trace=trace)
-        order = orders.RunErrand(run=run.brief, task=task, blobs=folder, result=folder / "step")
-        with ERRANDS.borrowed() as trainer:
-            trainer.run_errand(order, lambda _: True)
+        order = orders.RunInspection(run=run.brief, task=task, blobs=folder, result=folder / "step")
+        with INSPECTIONS.borrowed() as trainer:
+            trainer.run_inspection(order, lambda _: True)
         return order.result.read_bytes()
 
 

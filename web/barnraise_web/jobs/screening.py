@@ -12,7 +12,7 @@ from barnraise_web.credit.selectors import credit_of
 from barnraise_web.credit.services import award_lease
 from barnraise_web.infra import events, jobs
 from barnraise_web.runs.models import Update
-from barnraise_web.runs.selectors.crews import shares_of
+from barnraise_web.runs.selectors.pipelines import shares_of
 from barnraise_web.runs.services import updates
 from barnraise_web.runs.services.locking import locked
 

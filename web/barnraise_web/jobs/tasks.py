@@ -5,7 +5,7 @@ import logging
 import threading
 
 from barnraise_web.audits.services import closing, scores, searches
-from barnraise_web.audits.services.errands import keep_errands_moving
+from barnraise_web.audits.services.inspections import keep_inspections_moving
 from barnraise_web.config.celery import app
 from barnraise_web.deletion.guests import forget_idle_guests
 from barnraise_web.deletion.projects import keep_stores_empty
@@ -20,13 +20,13 @@ from barnraise_web.jobs import (
     checking,
     comparing,
     cutting,
-    errands,
     experts,
     exporting,
     forking,
     graphing,
     healing,
     inquiring,
+    inspections,
     merging,
     modules,
     preparing,
@@ -46,13 +46,13 @@ __all__ = [
     "checking",
     "comparing",
     "cutting",
-    "errands",
     "experts",
     "exporting",
     "forking",
     "graphing",
     "healing",
     "inquiring",
+    "inspections",
     "merging",
     "modules",
     "preparing",
@@ -67,12 +67,12 @@ __all__ = [
 CHORES = (
     rounds.keep_time,
     oversight.time_stops,
-    keep_errands_moving,
+    keep_inspections_moving,
     scores.order_scores,
     searches.keep_searching,
     heals.keep_healing,
     closing.finish_runs,
-    paths.keep_wholes,
+    paths.keep_mixtures,
     closing.give_up_on_cancelled_runs,
     closing.settle_credit,
     answers.keep_answering,

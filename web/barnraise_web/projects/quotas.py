@@ -17,7 +17,7 @@ from barnraise.protocol.wording import bytes_apart, short_bytes
 from barnraise_web.accounts.models import User
 from barnraise_web.config.environment import MB
 from barnraise_web.infra.blobs import Store, is_hash
-from barnraise_web.infra.storage import shelf
+from barnraise_web.infra.storage import storage
 from barnraise_web.projects.datasets.models import DataFile
 from barnraise_web.projects.models import Project
 
@@ -109,7 +109,7 @@ def _taken_by(projects: Sequence[Project]) -> int:
 
 def _objects(store: Store) -> Sizes:
     sizes: Sizes = {}
-    for item in shelf().items(store.name):
+    for item in storage().items(store.name):
         name = item.key.rpartition("/")[2]
         sizes[name if is_hash(name) else item.key] = item.size
     return sizes

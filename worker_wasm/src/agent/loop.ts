@@ -5,7 +5,7 @@ import { Failure, messageOf, Overloaded, Refusal, Unreachable } from "../failure
 import type { Bytes } from "../formats/tensors";
 import {
   type Assignment,
-  type Errand,
+  type Inspection,
   type Lease,
   MAX_LOSS,
   PROTOCOL_VERSION,
@@ -140,7 +140,7 @@ export class Loop {
     if (ended) return this.brake.leave();
     this.#backoff.reset();
     this.board.begin("waiting", `Waiting: ${reason}`);
-    await (idle ? this.#workshop.close() : this.#workshop.shelve());
+    await (idle ? this.#workshop.close() : this.#workshop.saveSnapshot());
     await this.brake.wait(Math.min(Math.max(1000 * seconds, SHORTEST_WAIT_MS), LONGEST_WAIT_MS));
   }
 
@@ -161,10 +161,10 @@ export class Loop {
       counts: "leases",
     };
     await this.#handIn();
-    await this.#workshop.shelve();
+    await this.#workshop.saveSnapshot();
   }
 
-  async #audit({ id, run, task }: Errand, signal: AbortSignal): Promise<void> {
+  async #audit({ id, run, task }: Inspection, signal: AbortSignal): Promise<void> {
     if (task.type !== "replay" || task.arithmetic === "rough") {
       throw new Failure("The site asked for work that only the agent can do.");
     }

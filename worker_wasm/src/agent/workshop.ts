@@ -16,15 +16,15 @@ import type { Site } from "./site";
 
 /** How long a pass may take to end by itself, once it has been asked to. */
 const PATIENCE_MS = 2000;
-const SHELVING_GAP_MS = 60_000;
+const SNAPSHOT_GAP_MS = 60_000;
 
 export class Workshop {
   backend: Backend;
   /** With the hash that was computed here. */
   held: VersionName | null = null;
   #trainer: Thread<Replica> | null = null;
-  #shelved: { version: VersionName | null; at: number } = { version: null, at: -Infinity };
-  readonly #shelf: string;
+  #saved: { version: VersionName | null; at: number } = { version: null, at: -Infinity };
+  readonly #snapshot: string;
 
   constructor(
     private readonly start: Start,
@@ -32,7 +32,7 @@ export class Workshop {
     private readonly board: Board,
   ) {
     this.backend = start.backend;
-    this.#shelf = `weights of ${start.run} for ${start.step.graph.hash}`;
+    this.#snapshot = `weights of ${start.run} for ${start.step.graph.hash}`;
   }
 
   get isOpen(): boolean {
@@ -58,12 +58,12 @@ export class Workshop {
     };
     const moved = transfer(setup, files.buffers);
     await this.#order(signal, (trainer) => trainer.open(moved, step.hidden_matrices));
-    await this.#unshelve(signal);
+    await this.#loadSnapshot(signal);
   }
 
   /** Give back all memory. */
   async close(): Promise<void> {
-    await this.shelve(0).catch(() => {});
+    await this.saveSnapshot(0).catch(() => {});
     this.abandon();
   }
 
@@ -73,13 +73,13 @@ export class Workshop {
   }
 
   /** Now and then, as a tab that is closed gets no time for it. */
-  async shelve(gapMs = SHELVING_GAP_MS): Promise<void> {
+  async saveSnapshot(gapMs = SNAPSHOT_GAP_MS): Promise<void> {
     const { held } = this;
-    const due = performance.now() - this.#shelved.at >= gapMs;
-    if (!held || held.hash === this.#shelved.version?.hash || !due) return;
-    this.#shelved = { version: held, at: performance.now() };
-    await keep(this.#shelf, await this.#order(null, (trainer) => trainer.saved()));
-    await keep(`${this.#shelf}: version`, new TextEncoder().encode(JSON.stringify(held)));
+    const due = performance.now() - this.#saved.at >= gapMs;
+    if (!held || held.hash === this.#saved.version?.hash || !due) return;
+    this.#saved = { version: held, at: performance.now() };
+    await keep(this.#snapshot, await this.#order(null, (trainer) => trainer.saved()));
+    await keep(`${this.#snapshot}: version`, new TextEncoder().encode(JSON.stringify(held)));
   }
 
   /** Returns whether the weights are then the last hop's. If not, the site sends a checkpoint. */
@@ -121,17 +121,17 @@ export class Workshop {
     return signal.aborted ? null : result;
   }
 
-  async #unshelve(signal: AbortSignal): Promise<void> {
+  async #loadSnapshot(signal: AbortSignal): Promise<void> {
     const [file, label] = await Promise.all([
-      readCached(this.#shelf),
-      readCached(`${this.#shelf}: version`),
+      readCached(this.#snapshot),
+      readCached(`${this.#snapshot}: version`),
     ]);
     if (!file || !label) return;
     try {
       const version: VersionName = JSON.parse(new TextDecoder().decode(label));
       const moved = transfer(file, [file.buffer]);
       if ((await this.#order(signal, (trainer) => trainer.load(moved))) === version.hash) {
-        this.held = this.#shelved.version = version;
+        this.held = this.#saved.version = version;
       }
     } catch (error) {
       if (!this.isOpen) throw error; // Otherwise the file is damaged, and a checkpoint will do.

@@ -112,7 +112,7 @@ class GroupTrainer(Trainer):
             own = {"memory_share": setup.memory_share, "place": self._place(member.hello)}
             member.start(self._setup_for(member.hello).model_copy(update=own))
 
-    def do(self, order: orders.Tune | orders.Shelve) -> None:
+    def do(self, order: orders.Tune | orders.SaveSnapshot) -> None:
         """A group is not tuned: a trial that failed on one rank would leave the others waiting."""
         if not isinstance(order, orders.Tune):
             super().do(order)

@@ -53,11 +53,11 @@ class Brake:
             deadline.daemon = True
             deadline.start()
 
-    def allows_errand(self, run: int) -> bool:
+    def allows_inspection(self, run: int) -> bool:
         return not (self.is_on or self._is_halted(run))
 
     def allows_lease(self, run: int) -> bool:
-        return run not in self._ended and self.allows_errand(run)
+        return run not in self._ended and self.allows_inspection(run)
 
     @contextmanager
     def watching(self, run: int) -> Iterator[None]:

@@ -30,7 +30,7 @@ class _Claim(BaseModel):
 
 
 class _Path(BaseModel):
-    """The weights of the last path of a whole that the device worked on."""
+    """The weights of the last path of a mixture that the device worked on."""
 
     run: int
     hashes: set[Hash] = set()
@@ -51,7 +51,7 @@ class Disk:
             write_record(self._slot.folder / "claim.json", claim)
 
     def hold_one_path(self, run: int, weights: Collection[Blob]) -> None:
-        """Another path's weights go, unless claimed. Or the paths would add up to their whole."""
+        """Another path's weights go, unless claimed. Or the paths would add up to their mixture."""
         record, cache = self._slot.folder / "path.json", self._folders.cache
         with self._lock:
             last = read_record(record, _Path) or _Path(run=run)

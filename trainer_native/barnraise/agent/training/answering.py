@@ -1,4 +1,4 @@
-"""A served stage, and the lodgers that take its place in turn. For the training process only."""
+"""A served stage, and the cached experts that take its place in turn. For the training process only."""
 
 import time
 from collections.abc import Callable
@@ -43,8 +43,12 @@ class Answerer:
 
     def write(self, order: orders.Write, report: Callable[[orders.Progress], bool]) -> int:
         """Returns how many tokens it wrote."""
-        if lodger := order.lodger:
-            self._switch_to(self._model(lodger.run, lodger.run.blueprint.base, lodger.weights))
+        if cached_expert := order.cached_expert:
+            self._switch_to(
+                self._model(
+                    cached_expert.run, cached_expert.run.blueprint.base, cached_expert.weights
+                )
+            )
         else:
             self._switch_to(self._own)
         first, report_at, fresh = len(order.chain.tokens), 0.0, list[int]()

@@ -103,7 +103,7 @@ class Replica:
             return _trained(effort).model_copy(update={"unsaved": update})
         return _trained(effort)
 
-    def shelve(self, order: orders.Shelve) -> None:
+    def save_snapshot(self, order: orders.SaveSnapshot) -> None:
         save_weights(self._master, order.path)
 
     def run_ahead(self, order: orders.RunAhead, carry_on: CarryOn) -> orders.Trained:
@@ -114,8 +114,8 @@ class Replica:
         self._ahead = head.first(effort.steps, lease.batch)
         return _trained(effort)
 
-    def run_errand(
-        self, order: orders.RunErrand, carry_on: CarryOn
+    def run_inspection(
+        self, order: orders.RunInspection, carry_on: CarryOn
     ) -> orders.Replayed | orders.Measured:
         self._ahead = None
         self._device.forget()

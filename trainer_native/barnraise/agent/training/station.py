@@ -19,9 +19,9 @@ from barnraise.coordination.stage_memory import StageLoad
 from barnraise.data.shards import read_ranges
 from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import save_weights
-from barnraise.pipeline.crewing import Crewing, Desk
 from barnraise.pipeline.examining import examine
 from barnraise.pipeline.member import Duty
+from barnraise.pipeline.pipelining import Desk, Pipelining
 from barnraise.pipeline.post import HatchPost
 from barnraise.pipeline.stage import Stage
 from barnraise.protocol.limits import MAX_LOSS
@@ -79,7 +79,7 @@ class Station:
         self.leave()
         release_memory()
         load = StageLoad(run.blueprint, run.context, posting.batch)
-        post = self._closing.enter_context(closing(HatchPost(order.hatch, load.letter_bytes())))
+        post = self._closing.enter_context(closing(HatchPost(order.hatch, load.envelope_bytes())))
         if not posting.batch:
             self._held = self._closing.enter_context(closing(Answerer(order, self._hardware, post)))
             self._operations_per_second = self._held.operations_per_second
@@ -90,10 +90,10 @@ class Station:
         self._operations_per_second = time_a_pass(stage, load)
         self._held = _Held(posting, stage, load, _shapes(posting.shapes), master, post)
 
-    def _train(self, held: _Held, order: orders.JoinCrew) -> orders.Staged:
-        lease, crew, stage = order.lease, order.crew, held.stage
-        me = [hand.device for hand in crew.hands].index(held.posting.device)
-        duty = Duty(lease, crew, me, stage.architecture, held.shapes)
+    def _train(self, held: _Held, order: orders.JoinPipeline) -> orders.Staged:
+        lease, pipeline, stage = order.lease, order.pipeline, held.stage
+        me = [hand.device for hand in pipeline.hands].index(held.posting.device)
+        duty = Duty(lease, pipeline, me, stage.architecture, held.shapes)
         rows, started = read_ranges(lease.data, order.blobs.joinpath), time.monotonic()
         report_at, wanted = 0.0, True
 
@@ -108,10 +108,10 @@ class Station:
 
         dossier = order.dossier.open("wb") if order.dossier else _Nowhere()
         try:
-            crewing = Crewing(
+            pipelining = Pipelining(
                 stage, duty, TensorFile(held.master), rows, Desk(held.post, self._key, dossier)
             )
-            result, member = crewing.run(carry_on), crewing.member
+            result, member = pipelining.run(carry_on), pipelining.member
         finally:
             with suppress(OSError):
                 dossier.close()
@@ -152,15 +152,15 @@ def _write_master(order: orders.TakeStage, source: Path) -> Path:
 
 
 def _examine(order: orders.Examine) -> orders.Examined:
-    blueprint, crew, locate = order.run.blueprint, order.crew, order.blobs.joinpath
+    blueprint, pipeline, locate = order.run.blueprint, order.pipeline, order.blobs.joinpath
     shapes = _shapes(order.shapes)
     assert order.start.checkpoint
     patches = [Frame(locate(patch.hash), shapes) for patch in order.start.applied]
     start = Summed(TensorFile(locate(order.start.checkpoint.hash)), patches)
     base = TensorFile(locate(blueprint.base.hash)) if blueprint.base else None
-    span = crew.spans[crew.hands[order.member].stage]
-    stage = Stage(blueprint, span, base, start, Fit(crew.rows, checkpointing=True))
-    duty = Duty(order.lease, crew, order.member, blueprint.architecture, shapes)
+    span = pipeline.spans[pipeline.hands[order.member].stage]
+    stage = Stage(blueprint, span, base, start, Fit(pipeline.rows, checkpointing=True))
+    duty = Duty(order.lease, pipeline, order.member, blueprint.architecture, shapes)
     rows = read_ranges(order.lease.data, locate)
     account = examine(stage, duty, start, rows, order.dossiers, order.update)
     return orders.Examined(distance=account.distance, complete=account.complete)

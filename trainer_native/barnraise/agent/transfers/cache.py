@@ -54,7 +54,7 @@ class Cache:
 
     def note_weights(self, run: RunBrief, blobs: Collection[Blob]) -> None:
         """Between claiming a run's checkpoints and patches, and writing them."""
-        if run.whole:
+        if run.mixture:
             self._disk.hold_one_path(run.id, blobs)
 
     def release(self) -> None:

@@ -45,7 +45,7 @@ class Refusal(BaseModel):
         )
 
 
-class Witness:
+class LogChecker:
     """Each device has its own, since another's answers may overtake the one that it checks."""
 
     def __init__(self, slot: Slot, link: str, site: Transport, say: Callable[[str], None]) -> None:
@@ -56,11 +56,11 @@ class Witness:
         """So that the site offers other runs."""
         return allowance.model_copy(update={"refused": self._refused()[-MAX_REFUSED_RUNS:]})
 
-    def check(self, answer: work.Assignment | work.Errand) -> None:
+    def check(self, answer: work.Assignment | work.Inspection) -> None:
         """Raises unless all of an assignment's versions are in a log that extends what was seen."""
         run = answer.run.id
         if not self._read(name := f"refused-{run}.json", Refusal):
-            if isinstance(answer, work.Errand):
+            if isinstance(answer, work.Inspection):
                 return
             seen = self._read(f"run-{run}.json", _Seen)
             refusal = self._examine(answer, seen)

@@ -30,7 +30,7 @@ _MAX_SETBACKS = 3
 logger = logging.getLogger(__name__)
 
 
-class Courier:
+class Uploader:
     def __init__(self, site: Transport, outbox: Outbox, pacer: Pacer) -> None:
         self._site, self.outbox, self._pacer = site, outbox, pacer
         self._piece_bytes = _FIRST_PIECE_BYTES
@@ -135,4 +135,4 @@ def hand_in_leftovers(folders: Folders, credentials: Credentials, pacer: Pacer) 
             slot.lock().acquire(timeout=0),
             closing(transport_for(credentials, slot)) as site,
         ):
-            Courier(site, Outbox(slot.outbox, credentials.fingerprint), pacer).hand_in()
+            Uploader(site, Outbox(slot.outbox, credentials.fingerprint), pacer).hand_in()

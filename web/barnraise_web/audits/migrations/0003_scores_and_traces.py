@@ -8,7 +8,7 @@ class Migration(migrations.Migration):
     dependencies = [
         ("accounts", "0003_unconfirmed_devices"),
         ("credit", "0002_stages"),
-        ("runs", "0007_link_experts"),
+        ("runs", "0008_link_experts"),
         ("trust", "0002_stages"),
     ]
 

@@ -11,12 +11,12 @@ from barnraise.coordination.verdicts import Evidence, Role
 from barnraise_web.accounts.models import Device
 from barnraise_web.audits.models import Audit, Score
 from barnraise_web.audits.selectors import bans_on, dice_for
-from barnraise_web.audits.services.errands import order_idle_replay, order_replay
+from barnraise_web.audits.services.inspections import order_idle_replay, order_replay
 from barnraise_web.credit.selectors import total
 from barnraise_web.credit.services import worth_of
 from barnraise_web.runs.models import Run, Update
-from barnraise_web.runs.selectors.crews import shares_of
 from barnraise_web.runs.selectors.horizon import is_replayable
+from barnraise_web.runs.selectors.pipelines import shares_of
 
 
 def accepted_updates(run: Run) -> QuerySet[Update]:

@@ -14,10 +14,10 @@ from barnraise.protocol import work
 from barnraise.protocol.limits import MAX_MERGE
 from barnraise.protocol.resources import RunState
 from barnraise_web.accounts.models import Device
-from barnraise_web.audits.models import Audit, Errand, Score
+from barnraise_web.audits.models import Audit, Inspection, Score
 from barnraise_web.audits.selectors import dice_for, proving
 from barnraise_web.audits.services.drawing import open_audit
-from barnraise_web.audits.services.errands import waiting
+from barnraise_web.audits.services.inspections import waiting
 from barnraise_web.runs.models import Hand, Heal, Run
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.services.locking import locked
@@ -30,13 +30,13 @@ _REST = timedelta(hours=1)
 
 def audit_while_idle(
     device: Device, request: work.WorkRequest, runs: QuerySet[Run]
-) -> Errand | None:
+) -> Inspection | None:
     """From any of `runs`, which the device must be allowed and willing to help."""
     if device.owner.guest:
         return None
     left = _unaudited(device, OuterRef("pk"), OuterRef("kept_from"), OuterRef("edition"))
     replaced = Audit.objects.filter(update=OuterRef("audit__update")).exclude(cause=Cause.IDLE)
-    dropped = device.errands.filter(
+    dropped = device.inspections.filter(
         ~Exists(replaced), audit__cause=Cause.IDLE, hash="", created_at__gt=timezone.now() - _REST
     )
     able = proving(Device.objects.filter(pk=device.pk, placement=None))  # Or it holds a stage.
@@ -44,17 +44,17 @@ def audit_while_idle(
     runs = runs.filter(state__in=_STATES).exclude(pk__in=dropped.values("run"))
     for run in runs.order_by("?")[:_RUNS_TRIED]:
         fits = not why_it_does_not_fit(run.plan, request.hardware, request.allowance)
-        if fits and _has_room(run) and (errand := _open(run.pk, device)):
-            return errand
+        if fits and _has_room(run) and (inspection := _open(run.pk, device)):
+            return inspection
     return None
 
 
 def _unaudited(device: Device, run: Any, kept_from: Any, edition: Any) -> QuerySet[Score]:
     """The run and its fields are given as values, or as references to an outer query."""
-    crews = Hand.objects.filter(device__owner=device.owner_id).values("lease")
+    pipelines = Hand.objects.filter(device__owner=device.owner_id).values("lease")
     return Score.objects.filter(
         ~Q(update__lease__device__owner=device.owner_id),
-        ~Q(update__lease__in=crews),
+        ~Q(update__lease__in=pipelines),
         run=run,
         audited=False,
         measured=True,
@@ -67,8 +67,8 @@ def _unaudited(device: Device, run: Any, kept_from: Any, edition: Any) -> QueryS
 
 def _has_room(run: Run) -> bool:
     """Rechecks must not pile up for a referee, nor a crowd all fetch the checkpoint."""
-    errands = waiting().filter(run=run, audit__cause=Cause.IDLE)
-    found = errands.aggregate(all=Count("pk"), peers=Count("pk", Q(role=Role.PEER)))
+    inspections = waiting().filter(run=run, audit__cause=Cause.IDLE)
+    found = inspections.aggregate(all=Count("pk"), peers=Count("pk", Q(role=Role.PEER)))
     return bool(found["all"] == found["peers"] < MAX_MERGE)
 
 
@@ -85,7 +85,7 @@ def _still_held(run: Run, rows: QuerySet[Score]) -> QuerySet[Score]:
     return rows
 
 
-def _open(run_id: int, device: Device) -> Errand | None:
+def _open(run_id: int, device: Device) -> Inspection | None:
     with locked(run_id) as run:
         left = _still_held(run, _unaudited(device, run, run.kept_from, run.edition))
         left = left.order_by("-round")
@@ -93,4 +93,4 @@ def _open(run_id: int, device: Device) -> Errand | None:
             return None
         update = draw_idle_audit(newest, dice_for(newest[0], device.pk, run.audits.count()))
         audit = open_audit(run, update, Cause.IDLE, peer=device)
-        return audit.errands.get() if audit else None
+        return audit.inspections.get() if audit else None

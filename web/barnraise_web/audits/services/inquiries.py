@@ -1,4 +1,4 @@
-"""When a crew's lease fails its audit: calling in the dossiers, and acting on what they show."""
+"""When a pipeline's lease fails its audit: calling in the dossiers, and acting on what they show."""
 
 from collections.abc import Mapping
 from datetime import timedelta
@@ -68,12 +68,10 @@ def conclude(inquiry: Inquiry, accounts: Mapping[int, Account]) -> None:
                 distance = Distance(*[accounts[hand.number].distance] * 2)
                 convict(run, audit, hand.device, finding, distance)
         if not audit.verdicts.filter(searches__run=run, searches__done=False).exists():
-            reason = "A crew's lease failed its audit."
+            reason = "A pipeline's lease failed its audit."
             heals.order_removal(run, chosen_of(run.updates.filter(pk=audit.update_id)), reason)
         if not findings:
             number = audit.update.lease.round.number
-            words = (
-                f"A crew's update of round {number} failed its audit, and no member is to blame."
-            )
+            words = f"A pipeline's update of round {number} failed its audit, and no member is to blame."
             log(None, words, run.project, run.pk)
         announce(run, Wake())

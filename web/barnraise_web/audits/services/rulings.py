@@ -8,29 +8,29 @@ from django.utils import timezone
 from barnraise.coordination import verdicts
 from barnraise.coordination.verdicts import Distance, Finding, Role, Ruling
 from barnraise_web.accounts.models import Device
-from barnraise_web.audits.models import Audit, Errand
+from barnraise_web.audits.models import Audit, Inspection
 from barnraise_web.audits.selectors import tolerance_of, unbanned
-from barnraise_web.audits.services.errands import order_replay
 from barnraise_web.audits.services.inquiries import open_inquiry
+from barnraise_web.audits.services.inspections import order_replay
 from barnraise_web.audits.services.searches import advance_searches, return_deposit
 from barnraise_web.audits.services.verdicts import convict
 from barnraise_web.credit import services as credit
 from barnraise_web.runs.models import Run
-from barnraise_web.runs.selectors.crews import shares_of
+from barnraise_web.runs.selectors.pipelines import shares_of
 from barnraise_web.runs.services.locking import announce, locked
 
 
-def add_evidence(errand: Errand, **measured: Distance | float | None) -> None:
-    """`measured` are the fields of `Evidence` that the errand's replay gives."""
-    with locked(errand.run_id) as run:
-        received = run.errands.filter(pk=errand.pk, state=Errand.State.RECEIVED)
-        if not received.update(state=Errand.State.ENDED):
+def add_evidence(inspection: Inspection, **measured: Distance | float | None) -> None:
+    """`measured` are the fields of `Evidence` that the inspection's replay gives."""
+    with locked(inspection.run_id) as run:
+        received = run.inspections.filter(pk=inspection.pk, state=Inspection.State.RECEIVED)
+        if not received.update(state=Inspection.State.ENDED):
             return
-        audit = run.audits.get(errands=errand)
+        audit = run.audits.get(inspections=inspection)
         audit.evidence = replace(audit.evidence, **measured)  # type: ignore[arg-type]
-        audit.project_only |= errand.project_only
-        if errand.role == Role.PEER:
-            audit.auditor = errand.device
+        audit.project_only |= inspection.project_only
+        if inspection.role == Role.PEER:
+            audit.auditor = inspection.device
         audit.save()
         tolerance = tolerance_of(run)
         step = verdicts.rule_on(audit.evidence, tolerance)
@@ -46,10 +46,10 @@ def _conclude(run: Run, audit: Audit, ruling: Ruling) -> None:
     evidence = audit.evidence
     audit.closed_at, audit.finding, audit.limit = timezone.now(), ruling.author, ruling.limit
     audit.save()
-    audit.errands.update(trace=b"")
+    audit.inspections.update(trace=b"")
     if verdicts.calls_for_verdict(ruling.author, evidence.cause):
         assert evidence.author_to_referee
-        if audit.update.lease.crew_data:
+        if audit.update.lease.pipeline_data:
             open_inquiry(run, audit)
         else:
             convict(run, audit, audit.author, ruling.author, evidence.author_to_referee)
@@ -63,7 +63,7 @@ def _conclude(run: Run, audit: Audit, ruling: Ruling) -> None:
     if audit.auditor and ruling.auditor.is_false:
         assert evidence.peer_to_referee
         convict(run, audit, audit.auditor, ruling.auditor, evidence.peer_to_referee)
-    replayers = Device.objects.filter(errands__audit=audit, errands__hash__gt="")
+    replayers = Device.objects.filter(inspections__audit=audit, inspections__hash__gt="")
     # An author could have kept every step of its own work.
     for device in unbanned(replayers, run).exclude(owner__in=[each.owner_id for each in authors]):
         if not (device == audit.auditor and (ruling.auditor.is_false or audit.unproven)):

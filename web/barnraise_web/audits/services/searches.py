@@ -13,9 +13,9 @@ from barnraise_web.audits.services.drawing import accepted_updates, open_audit
 from barnraise_web.credit import services as credit
 from barnraise_web.credit.models import Award
 from barnraise_web.runs.models import Run, Update
-from barnraise_web.runs.selectors.crews import done_by
 from barnraise_web.runs.selectors.heals import chosen_of
 from barnraise_web.runs.selectors.horizon import is_replayable, replayable
+from barnraise_web.runs.selectors.pipelines import done_by
 from barnraise_web.runs.services import heals, rounds
 from barnraise_web.runs.services.locking import locked
 

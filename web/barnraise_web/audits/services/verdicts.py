@@ -19,8 +19,8 @@ from barnraise_web.infra import events
 from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import require_operator
 from barnraise_web.runs.models import Run
-from barnraise_web.runs.selectors.crews import shares_of
 from barnraise_web.runs.selectors.lineage import Lineage
+from barnraise_web.runs.selectors.pipelines import shares_of
 from barnraise_web.runs.services import heals
 from barnraise_web.runs.services.locking import locked
 
@@ -37,7 +37,11 @@ def convict(run: Run, audit: Audit, device: Device, finding: Finding, distance: 
         return
     faults = _faults(device.owner_id, run).count() + 1
     what = "An update" if is_author else "Its replay of an update"
-    what = "Its part of a crew's update" if is_author and audit.update.lease.crew_data else what
+    what = (
+        "Its part of a pipeline's update"
+        if is_author and audit.update.lease.pipeline_data
+        else what
+    )
     explanation = verdicts.explain(finding, distance, audit.limit or 0)
     verdict = audit.verdicts.create(
         account=device.owner,

@@ -80,7 +80,7 @@ def _wait_for_the_button(run_id: int) -> None:
 
 def _carry_on_or_submit(client: Client, scientist: User, recipe: Path | None) -> RunInfo:
     (folder := settings.DATA_DIR / "demo").mkdir(exist_ok=True)
-    unfinished = Run.objects.filter(project__owner=scientist, ended_at=None, whole=None).order_by(
+    unfinished = Run.objects.filter(project__owner=scientist, ended_at=None, mixture=None).order_by(
         "-pk"
     )
     opened = _opened(read_recipe(recipe or material.write_recipe(folder)))

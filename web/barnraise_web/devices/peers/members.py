@@ -7,7 +7,7 @@ from django.utils import timezone
 from barnraise.protocol.peers import PeerMode
 from barnraise_web.accounts.models import Device
 from barnraise_web.runs.selectors.access import still_welcome
-from barnraise_web.runs.selectors.crews import present_placements
+from barnraise_web.runs.selectors.pipelines import present_placements
 from barnraise_web.runs.selectors.progress import seated
 
 ENOUGH_TO_SHARE = 4

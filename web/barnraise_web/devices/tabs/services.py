@@ -22,7 +22,7 @@ def order_graph(run: Run, purpose: Graph.Purpose) -> bool:
 
 def is_wanted(run: Run, purpose: Graph.Purpose) -> bool:
     """Whether a browser could use that graph now, and the site has yet to try exporting it."""
-    if settings.TAB_POLICY == "off" or not run.head_id or run.is_whole:
+    if settings.TAB_POLICY == "off" or not run.head_id or run.is_mixture:
         return False
     if run.graphs.filter(purpose=purpose).exists():
         return False

@@ -192,7 +192,7 @@ def _require_fit(tree: Tree, run: Run) -> None:
     if run.state != RunState.FINISHED:
         reason = f"Run {run.pk} has ended unfinished." if run.ended_at else "Let it finish first."
         raise RefusedError(Code.WRONG_STATE, f"Only a finished run can be an expert. {reason}")
-    if run.is_whole or run.whole_id or run.is_blend:
+    if run.is_mixture or run.mixture_id or run.is_blend:
         raise RefusedError(Code.INVALID, "An expert is one run, with no paths and no merging.")
     if not (origin and origin.name == str(tree) and origin.weights == tree.base.weights):
         raise RefusedError(

@@ -76,7 +76,7 @@ def is_full(run: Run) -> bool:
 def route(run: Run, service: Service) -> list[Placement]:
     """For a locked run. Give each answer that lacks one a chain, and return the hosts."""
     welcome = welcome_devices(run).filter(pk=OuterRef("device"))
-    run.placements.filter(~Exists(welcome), crew=None).delete()
+    run.placements.filter(~Exists(welcome), pipeline=None).delete()
     hosts = arranging.arrange(run, service.load, None)
     if answers := list(run.answers.filter(state=Answer.State.WRITING).order_by("created_at")):
         _give_chains(answers, Chains(service, hosts))

@@ -7,7 +7,7 @@ from barnraise.coordination.stage_memory import ANSWERS_AT_ONCE
 from barnraise_web.inference.serving.models import Answer, Service
 from barnraise_web.inference.serving.selectors import answers_on, keepers_of
 from barnraise_web.runs.models import Placement
-from barnraise_web.runs.selectors.crews import StageView, stages_of
+from barnraise_web.runs.selectors.pipelines import StageView, stages_of
 from barnraise_web.runs.splitting.arranging import holds, whole_of
 
 
@@ -46,7 +46,7 @@ class Chains:
 
 
 def _least_busy(hosts: list[Placement]) -> str:
-    """Counting its lodgers' answers too. Among equals, by lot and weighted by speed."""
+    """Counting its cached experts' answers too. Among equals, by lot and weighted by speed."""
     busy = Counter(device for answer in answers_on(hosts) for device in answer.devices)
     fewest = min(busy[str(host.pk)] for host in hosts)
     best = [host for host in hosts if busy[str(host.pk)] == fewest]

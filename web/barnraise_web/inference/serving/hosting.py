@@ -6,16 +6,16 @@ from django.utils import timezone
 from barnraise.coordination.hosting import Want, choose_model
 from barnraise.coordination.layouts import can_help
 from barnraise.protocol import work
-from barnraise.protocol.stages import MAX_CREW, Chain, StageOffer
+from barnraise.protocol.stages import MAX_PIPELINE, Chain, StageOffer
 from barnraise.protocol.trees import tree_name
 from barnraise.protocol.wording import counted
 from barnraise_web.accounts.models import Device
-from barnraise_web.inference.serving import lodgers
+from barnraise_web.inference.serving import cached_experts
 from barnraise_web.inference.serving.answers import route
 from barnraise_web.inference.serving.models import Answer, Service
 from barnraise_web.inference.serving.selectors import answers_through
 from barnraise_web.runs.models import Placement, Run
-from barnraise_web.runs.selectors.crews import why_incomplete
+from barnraise_web.runs.selectors.pipelines import why_incomplete
 from barnraise_web.runs.services.locking import locked
 from barnraise_web.runs.splitting import arranging
 
@@ -50,23 +50,23 @@ def _work_as_host(
         arranging.enlist(run, device, request, None)
         hosts = _route(run, service, offer)
         if own := next((host for host in hosts if host.pk == device.pk), None):
-            lodgers.note_lodgers(own, service, runs)
+            cached_experts.note_cached_experts(own, service, runs)
         if (reason := why_incomplete(run, hosts)) or not (own and own.span):
             reason = reason or "it has all the devices that it can use"
             return work.Wait(
                 reason=f"to serve {service}, {reason}", seconds=_IDLE_SECONDS, idle=True
             )
         preparation = arranging.preparation_for(run, own, hosts, service.version)
-    invited = lodgers.invite(own, service, arranging.helper_in(device, request), runs)
+    invited = cached_experts.invite(own, service, arranging.helper_in(device, request), runs)
     if invited is not None:
         posting = arranging.posting_for(run, own, service.version)
-        return posting.model_copy(update={"lodgers": invited})
-    _route_lodgers(own, offer)
+        return posting.model_copy(update={"cached_experts": invited})
+    _route_cached_experts(own, offer)
     for answer in answers_through(own):
         if answer.devices[0] == str(device.pk):
             return _leading(own, answer)
     reason = f"serving {own.span} of {service}"
-    if kept := sum(lodger.state == "ready" for lodger in offer.lodgers):
+    if kept := sum(cached_expert.state == "ready" for cached_expert in offer.cached_experts):
         reason += f", and {counted(kept, 'expert')} of {tree_name(service.base_id)} from its disk"
     return preparation or work.Wait(reason=reason, seconds=_IDLE_SECONDS)
 
@@ -77,9 +77,11 @@ def _route(run: Run, service: Service, offer: StageOffer) -> list[Placement]:
     return route(run, service)
 
 
-def _route_lodgers(host: Placement, offer: StageOffer) -> None:
+def _route_cached_experts(host: Placement, offer: StageOffer) -> None:
     """Under one run's lock at a time."""
-    waiting = Answer.objects.filter(state=Answer.State.WRITING, run__in=host.lodgers.values("run"))
+    waiting = Answer.objects.filter(
+        state=Answer.State.WRITING, run__in=host.cached_experts.values("run")
+    )
     for run_id in set(waiting.values_list("run", flat=True)):
         with locked(run_id) as run:
             for service in Service.objects.filter(run=run):
@@ -112,14 +114,16 @@ def note_demand(service: Service) -> None:
 def _service_for(
     device: Device, request: work.WorkRequest, runs: QuerySet[Run], own: Placement | None
 ) -> Service | None:
-    there = Q(run__placements__crew=None, run__placements__device__present_until__gt=timezone.now())
+    there = Q(
+        run__placements__pipeline=None, run__placements__device__present_until__gt=timezone.now()
+    )
     services = Service.objects.filter(run__in=runs, tainted=False).annotate(
         own=Count("run__placements", filter=there & Q(run__placements__device=device)),
         hosts=Count("run__placements", filter=there),
         stages=Count("run__placements__stage", filter=there, distinct=True),
         is_expert=Q(expert_of__isnull=False),
     )
-    roomy = services.filter(Q(own=1) | Q(hosts__lt=MAX_CREW)).select_related("run")
+    roomy = services.filter(Q(own=1) | Q(hosts__lt=MAX_PIPELINE)).select_related("run")
     ordered = roomy.order_by("-own", "is_expert", "-asked_at")[:_MOST_WEIGHED]
     helper = arranging.helper_in(device, request)
     able = sorted((each for each in ordered if can_help(each.load, helper)), key=lambda s: s.pk)

@@ -50,7 +50,7 @@ class Service(models.Model):
         return StageLoad(self.run.plan.blueprint, self.run.plan.context, bits=self.bits)
 
 
-class Lodger(models.Model):
+class CachedExpert(models.Model):
     """An expert that a host of its tree keeps on disk, and loads for an answer."""
 
     class State(models.TextChoices):
@@ -58,14 +58,16 @@ class Lodger(models.Model):
         READY = "ready"
         STUCK = "stuck"
 
-    host = models.ForeignKey(Placement, models.CASCADE, related_name="lodgers")
+    host = models.ForeignKey(Placement, models.CASCADE, related_name="cached_experts")
     run = models.ForeignKey(Run, models.CASCADE, related_name="+")
     version = models.PositiveIntegerField()
     state = models.CharField(max_length=10, choices=State, default=State.COMING)
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["host", "run"], name="one_lodger_each")]
+        constraints = [
+            models.UniqueConstraint(fields=["host", "run"], name="one_cached_expert_each")
+        ]
 
     def __str__(self) -> str:
         return f"{self.run} on {self.host.device}"

@@ -66,7 +66,7 @@ def discontinue(user: User | None, run_id: int) -> None:
     with locked(run_id) as run:
         if Service.objects.filter(run=run).delete()[0]:
             _end_answers(run)
-            hosts = run.placements.filter(crew=None)
+            hosts = run.placements.filter(pipeline=None)
             events.tell(map(events.device_group, hosts.values_list("pk", flat=True)), Wake())
             hosts.delete()
             log(user, "Stopped serving the model.", run.project, run.pk)

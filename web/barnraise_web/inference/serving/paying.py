@@ -1,4 +1,4 @@
-"""An answer's price goes from purse to purse. No credit is made, and no rank moves."""
+"""An answer's price goes from wallet to wallet. No credit is made, and no rank moves."""
 
 import math
 import random
@@ -14,7 +14,7 @@ from barnraise.coordination.credit import apportion, price_of_answer
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts.models import Device, User
 from barnraise_web.audits.selectors import reaching, standing_bans
-from barnraise_web.credit.models import Purse
+from barnraise_web.credit.models import Wallet
 from barnraise_web.credit.spending import in_credit, put, require_may_spend
 from barnraise_web.inference.serving.models import Answer, Fee, FreeAnswer, Service
 from barnraise_web.projects.models import Project
@@ -42,7 +42,7 @@ def require_means(user: User, run: Run) -> None:
     require_may_spend(user)
     if free_answers_left(user, run.project):
         return
-    if not Purse.objects.filter(account=user, millicredits__gt=0).exists():
+    if not Wallet.objects.filter(account=user, millicredits__gt=0).exists():
         used = f"The project has had its {FREE_ANSWERS} free answers of the last 24 hours. "
         raise RefusedError(
             Code.NO_CREDIT,
@@ -58,10 +58,10 @@ def take_deposit(user: User, answer_id: UUID, millicredits: int, runs: Iterable[
         if free_answers_left(user, run.project):
             FreeAnswer.objects.create(pk=answer_id, project=run.project)
             return 0
-    purse = Purse.objects.filter(account=user)
-    enough = purse.filter(millicredits__gte=millicredits)
+    wallet = Wallet.objects.filter(account=user)
+    enough = wallet.filter(millicredits__gte=millicredits)
     if not enough.update(millicredits=F("millicredits") - millicredits):
-        free = in_credit(max(sum(purse.values_list("millicredits", flat=True)), 0))
+        free = in_credit(max(sum(wallet.values_list("millicredits", flat=True)), 0))
         raise RefusedError(
             Code.NO_CREDIT,
             f"This answer may cost {in_credit(millicredits)} credit, and you can spend {free}. "
@@ -81,14 +81,14 @@ def settle(answer: Answer, is_sound: bool) -> None:
             FreeAnswer.objects.filter(pk=answer.pk).delete()
         price = _price_of_its_own(run, answer) if counts and not answer.is_free else 0
         fees = _fees(run, answer, price) if price else {}
-        purses = Counter({answer.account_id: answer.deposit})
+        wallets = Counter({answer.account_id: answer.deposit})
         for (account_id, kind), millicredits in fees.items():
             record_fee(run.pk, account_id, kind, millicredits, timezone.now().date())
             if account_id:
-                purses[account_id] += millicredits
+                wallets[account_id] += millicredits
             else:
                 put(millicredits, project_id=run.project_id)
-        for account_id, millicredits in sorted(purses.items()):
+        for account_id, millicredits in sorted(wallets.items()):
             put(millicredits, account_id=account_id)
 
 

@@ -9,13 +9,13 @@ from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.resources import ServiceInfo
 from barnraise_web.accounts.models import Device
 from barnraise_web.audits.selectors import unbanned
-from barnraise_web.inference.serving.models import Answer, Lodger, Service
+from barnraise_web.inference.serving.models import Answer, CachedExpert, Service
 from barnraise_web.inference.serving.paying import price_of
 from barnraise_web.projects.selectors import Visitor
 from barnraise_web.runs.models import Placement, Run
 from barnraise_web.runs.selectors.access import still_welcome, stop_on, visible_runs
-from barnraise_web.runs.selectors.crews import present_placements, stages_of, why_incomplete
 from barnraise_web.runs.selectors.lineage import taint_of
+from barnraise_web.runs.selectors.pipelines import present_placements, stages_of, why_incomplete
 from barnraise_web.runs.splitting.arranging import holds
 
 
@@ -38,34 +38,36 @@ def service_named(visitor: Visitor, name: str) -> Service:
 
 
 def hosts_of(run: Run) -> list[Placement]:
-    return list(present_placements(run.pk).filter(crew=None).order_by("pk"))
+    return list(present_placements(run.pk).filter(pipeline=None).order_by("pk"))
 
 
 def welcome_devices(run: Run) -> QuerySet[Device]:
     return unbanned(Device.objects.exclude(owner__in=run.barred.all()), run)
 
 
-def present_lodgers() -> QuerySet[Lodger]:
-    return Lodger.objects.filter(
+def present_cached_experts() -> QuerySet[CachedExpert]:
+    return CachedExpert.objects.filter(
         still_welcome("host__device"),
         host__device__present_until__gt=timezone.now(),
         version=F("run__service__version__number"),
     )
 
 
-def ready_lodgers() -> QuerySet[Lodger]:
-    return present_lodgers().filter(state=Lodger.State.READY)
+def ready_cached_experts() -> QuerySet[CachedExpert]:
+    return present_cached_experts().filter(state=CachedExpert.State.READY)
 
 
 def keepers_of(run: Run) -> list[Placement]:
-    """The hosts of other models that have this one ready as a lodger."""
-    lodgers = ready_lodgers().filter(run=run, host__device__in=welcome_devices(run))
-    return [lodger.host for lodger in lodgers.select_related("host").order_by("pk")]
+    """The hosts of other models that have this one ready as a cached expert."""
+    cached_experts = ready_cached_experts().filter(run=run, host__device__in=welcome_devices(run))
+    return [
+        cached_expert.host for cached_expert in cached_experts.select_related("host").order_by("pk")
+    ]
 
 
 def answers_on(hosts: list[Placement]) -> QuerySet[Answer]:
     """Those with a chain, of the models that these hosts hold or keep, oldest first."""
-    kept = Lodger.objects.filter(host__in=hosts).values("run")
+    kept = CachedExpert.objects.filter(host__in=hosts).values("run")
     theirs = Q(run__in={host.run_id for host in hosts}) | Q(run__in=kept)
     writing = Answer.objects.filter(theirs, state=Answer.State.WRITING).exclude(chain=None)
     return writing.order_by("created_at")
@@ -78,7 +80,7 @@ def answers_through(host: Placement) -> list[Answer]:
 
 def count_hosts(services: QuerySet[Service]) -> Counter[int]:
     """By run: the devices that have loaded a stage, if they have all its stages between them."""
-    present = Placement.objects.filter(crew=None, device__present_until__gt=timezone.now())
+    present = Placement.objects.filter(pipeline=None, device__present_until__gt=timezone.now())
     staged = present.filter(run__in=services.values("run"), stage__isnull=False)
     stages = defaultdict[tuple[int, int], list[int | None]](list)
     for run_id, cuts, stage, held in staged.values_list(
@@ -91,8 +93,12 @@ def count_hosts(services: QuerySet[Service]) -> Counter[int]:
     )
 
 
-def count_keepers(services: QuerySet[Service], lodgers: QuerySet[Lodger]) -> Counter[int]:
-    return Counter(lodgers.filter(run__in=services.values("run")).values_list("run", flat=True))
+def count_keepers(
+    services: QuerySet[Service], cached_experts: QuerySet[CachedExpert]
+) -> Counter[int]:
+    return Counter(
+        cached_experts.filter(run__in=services.values("run")).values_list("run", flat=True)
+    )
 
 
 def why_unready(service: Service) -> str | None:

@@ -2,13 +2,13 @@
 
 from django.conf import settings
 
-from barnraise_web.infra.storage.base import Shelf
-from barnraise_web.infra.storage.folder import FolderShelf
+from barnraise_web.infra.storage.base import Storage
+from barnraise_web.infra.storage.folder import FolderStorage
 
 
-def shelf() -> Shelf:
+def storage() -> Storage:
     if not settings.S3_ENDPOINT:
-        return FolderShelf(settings.DATA_DIR / "blobs")
-    from barnraise_web.infra.storage.bucket import BucketShelf  # boto3 is slow to import.
+        return FolderStorage(settings.DATA_DIR / "blobs")
+    from barnraise_web.infra.storage.bucket import BucketStorage  # boto3 is slow to import.
 
-    return BucketShelf(settings.S3_BUCKET, settings.S3_PREFIX)
+    return BucketStorage(settings.S3_BUCKET, settings.S3_PREFIX)

@@ -43,7 +43,7 @@ class Item:
     stored_at: datetime
 
 
-class Shelf(Protocol):
+class Storage(Protocol):
     """A key with nothing under it gives FileNotFoundError, except in removing."""
 
     def folder(self, prefix: str) -> Path:
@@ -84,10 +84,10 @@ class Shelf(Protocol):
     def delete_draft(self, key: str) -> None: ...
 
     def url_to_get(self, key: str) -> str | None:
-        """A signed address, if devices can reach the shelf themselves."""
+        """A signed address, if devices can reach the storage themselves."""
 
     def url_to_write_draft(self, key: str, offset: int, size: int) -> str | None:
-        """For one PUT of exactly that size, with `If-None-Match: *`, if the shelf takes that."""
+        """For one PUT of exactly that size, with `If-None-Match: *`, if the storage takes that."""
 
     def allow_browsers(self) -> None:
         """Let scripts use the signed addresses."""

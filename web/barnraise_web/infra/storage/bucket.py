@@ -1,4 +1,4 @@
-"""A shelf in an S3-compatible bucket, which all of a site's processes share.
+"""Storage in an S3-compatible bucket, which all of a site's processes share.
 
 An object cannot grow, so a draft is an object for each piece, named by its offset.
 """
@@ -49,7 +49,7 @@ class _Body:
 
 
 @dataclass(frozen=True)
-class BucketShelf:
+class BucketStorage:
     bucket: str
     prefix: str
 

@@ -1,4 +1,4 @@
-"""A shelf on the disk of a site that is one process."""
+"""Storage on the disk of a site that is one process."""
 
 import os
 import shutil
@@ -19,7 +19,7 @@ from barnraise_web.infra.storage.base import (
 
 
 @dataclass(frozen=True)
-class FolderShelf:
+class FolderStorage:
     root: Path
 
     def folder(self, prefix: str) -> Path:

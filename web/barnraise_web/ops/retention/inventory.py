@@ -48,9 +48,9 @@ def _of_run(run: Run) -> Iterator[Named]:
         yield from _in(run.store, hashes)
     # Replays are evidence: for an audit while it is open, and then for its verdicts.
     wanted = Q(audit__closed_at=None) | Q(audit__verdicts__isnull=False)
-    for errand in run.errands.filter(wanted).exclude(hash="").select_related("audit"):
-        assert errand.audit
-        yield Named(errand.audit.store.name, errand.hash)
+    for inspection in run.inspections.filter(wanted).exclude(hash="").select_related("audit"):
+        assert inspection.audit
+        yield Named(inspection.audit.store.name, inspection.hash)
     for audit in run.audits.filter(
         Q(inquiry__done=False) | Q(verdicts__isnull=False), inquiry__isnull=False
     ):
@@ -73,7 +73,7 @@ def _makings(run: Run) -> Iterator[str]:
     shards = run.shards.filter(Q(held_out=True) | Q(edition__in=editions))
     yield from shards.values_list("hash", flat=True)
     yield from run.shards.values_list("origins_hash", flat=True)
-    if run.is_whole:
+    if run.is_mixture:
         yield run.routing.router_hash
         yield from run.modules.values_list("hash", flat=True)
     yield from run.pieces.values_list("hash", flat=True)

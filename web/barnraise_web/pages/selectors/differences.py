@@ -138,7 +138,7 @@ def _settings_of(run: Run) -> dict[str, str | None]:
         "Duplicate records": "dropped" if recipe.data.drop_duplicates else "kept",
         "Forked from": origin and f"{origin} of run {origin.run_id}",
         "Merged from": parts and [f"{part.name} at {part.weight:.3g}" for part in parts.parts],
-        "Path": run.whole and run.whole.plan.paths and run.whole.plan.paths.name_of(run.path),
+        "Path": run.mixture and run.mixture.plan.paths and run.mixture.plan.paths.name_of(run.path),
         "Parameters": run.plan.architecture.parameters,
         **dict.fromkeys(LABELS.values()),
     }

@@ -11,9 +11,9 @@ from barnraise.protocol.settings import Choice
 from barnraise_web.pages.selectors.curve import curve_of, thinned
 from barnraise_web.runs.models import Participant, Run, Update, Version
 from barnraise_web.runs.selectors.access import visible_runs
-from barnraise_web.runs.selectors.crews import StageView, crews_in, stages_of
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.selectors.overview import Overview
+from barnraise_web.runs.selectors.pipelines import StageView, pipelines_in, stages_of
 from barnraise_web.runs.selectors.progress import present_in
 
 MAX_CHECKPOINTS = 41
@@ -91,7 +91,7 @@ class RunReport:
         """Of the devices that are with the run now."""
         totals = present_in(self.run).aggregate(
             count=Count("pk"),
-            steps=Sum("steps_per_second", filter=~Q(stage=Participant.Stage.CREW)),
+            steps=Sum("steps_per_second", filter=~Q(stage=Participant.Stage.PIPELINE)),
         )
         working = totals["steps"] and self.run.state == RunState.RUNNING and not self.stopped
         rate = round(totals["steps"] * self.run.plan.step_tokens) if working else None
@@ -114,11 +114,11 @@ class RunReport:
         return list(participants.order_by(*order)[:MAX_DEVICES])
 
     @cached_property
-    def crews(self) -> list[list[StageView]]:
+    def pipelines(self) -> list[list[StageView]]:
         return (
             []
             if self.run.ended_at
-            else list(filter(None, map(stages_of, crews_in([self.run.pk])[self.run.pk])))
+            else list(filter(None, map(stages_of, pipelines_in([self.run.pk])[self.run.pk])))
         )
 
     @cached_property

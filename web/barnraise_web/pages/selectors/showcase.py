@@ -36,7 +36,7 @@ def project_cards(visitor: Visitor, search: str = "") -> QuerySet[Project]:
             | Q(description__icontains=word)
             | Q(owner__username__icontains=word)
         )
-    seen = Q(runs__in=visible_runs(visitor).filter(whole=None).order_by().values("pk"))
+    seen = Q(runs__in=visible_runs(visitor).filter(mixture=None).order_by().values("pk"))
     stopped = Q(runs__in=list(stopped_runs()))
     return projects.annotate(
         run_count=Count("runs", filter=seen),

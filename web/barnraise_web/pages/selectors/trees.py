@@ -10,7 +10,11 @@ from barnraise_web.inference.experts.models import Expert, Tree
 from barnraise_web.inference.experts.selectors import Branches, Node, experts_for, problems_in
 from barnraise_web.inference.experts.services import replaced_by
 from barnraise_web.inference.serving.models import Service
-from barnraise_web.inference.serving.selectors import count_hosts, count_keepers, ready_lodgers
+from barnraise_web.inference.serving.selectors import (
+    count_hosts,
+    count_keepers,
+    ready_cached_experts,
+)
 from barnraise_web.projects.selectors import Visitor, can_manage, projects_of
 from barnraise_web.runs.models import Question, Run
 from barnraise_web.runs.selectors.lineage import taint_of
@@ -84,7 +88,7 @@ class TreeReport:
     @property
     def root(self) -> Drawn:
         services = Service.objects.filter(run__in=[node.run for node in self.branches.nodes])
-        hosts, keepers = count_hosts(services), count_keepers(services, ready_lodgers())
+        hosts, keepers = count_hosts(services), count_keepers(services, ready_cached_experts())
         experts = {expert.pk: expert for expert in self._experts}
 
         def drawn(node: Node) -> Drawn:
@@ -134,4 +138,4 @@ class TreeReport:
 
 def candidates_for(visitor: Visitor, tree: Tree) -> QuerySet[Run]:
     own = Run.objects.filter(project__in=projects_of(visitor.pk), state=RunState.FINISHED)
-    return own.filter(plan_data__origin__name=str(tree), path_count=0, whole=None).order_by("-pk")
+    return own.filter(plan_data__origin__name=str(tree), path_count=0, mixture=None).order_by("-pk")

@@ -11,7 +11,7 @@ from barnraise.coordination.merges import SHARE_CAPS
 from barnraise.coordination.states import UpdateState
 from barnraise_web.audits.models import Audit, Verdict
 from barnraise_web.audits.selectors import reaching, standing_bans, tolerance_of
-from barnraise_web.audits.services.errands import waiting
+from barnraise_web.audits.services.inspections import waiting
 from barnraise_web.projects.models import Action, Probe
 from barnraise_web.runs.models import Heal, Run, Update
 from barnraise_web.runs.selectors.access import fits_site

@@ -18,7 +18,7 @@ from barnraise_web.devices.tabs.services import order_graph
 from barnraise_web.exports.archive import zipped
 from barnraise_web.exports.card import Card
 from barnraise_web.exports.folder import contents_of, folder_of
-from barnraise_web.exports.wholes import folder_of_whole
+from barnraise_web.exports.mixtures import folder_of_mixture
 from barnraise_web.inference.experts.models import Expert
 from barnraise_web.inference.experts.selectors import visible_trees
 from barnraise_web.inference.experts.services import why_no_base
@@ -93,8 +93,8 @@ def live(request: HttpRequest, run_id: int) -> HttpResponse:
 @public
 def download(request: HttpRequest, run_id: int) -> HttpResponseBase:
     """One file, or else all of them as a zip."""
-    if (run := get_run(request.user, run_id)).is_whole:
-        return _download_zip(request, run, folder_of_whole(run, absolute_url(request)))
+    if (run := get_run(request.user, run_id)).is_mixture:
+        return _download_zip(request, run, folder_of_mixture(run, absolute_url(request)))
     version = _checkpoint(request, run_id)
     if not exports.has_or_orders_files(version):
         messages.info(request, f"The site is making the files of {version}. They appear below.")

@@ -65,7 +65,7 @@ def project_page(
     request: HttpRequest, project: Project, refusals: Sequence[RefusedError] = ()
 ) -> HttpResponse:
     manager = can_manage(request.user, project)
-    runs = visible_runs(request.user).filter(project=project, whole=None)
+    runs = visible_runs(request.user).filter(project=project, mixture=None)
     read_paths_of(page := page_of(request, runs, _RUNS_PER_PAGE))
     context = {
         "project": project,

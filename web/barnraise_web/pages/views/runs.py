@@ -10,12 +10,12 @@ from django.views.decorators.cache import never_cache
 from barnraise.coordination.states import commands_for, obey
 from barnraise.protocol.resources import RunState
 from barnraise_web.deletion.projects import delete_run, require_may_delete
-from barnraise_web.exports.wholes import usage_of
+from barnraise_web.exports.mixtures import usage_of
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.pages.forms.models import ExtensionForm
 from barnraise_web.pages.guards import SignedInRequest, public, signed_in
+from barnraise_web.pages.selectors.mixtures import MixtureReport
 from barnraise_web.pages.selectors.report import RunReport
-from barnraise_web.pages.selectors.wholes import WholeReport
 from barnraise_web.projects.selectors import can_manage, require_manager
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.access import get_run, runs_open_to
@@ -80,11 +80,11 @@ def preview(request: SignedInRequest, run_id: int) -> HttpResponse:
 
 def _page(request: HttpRequest, run_id: int, name: str) -> HttpResponse:
     context = _context(request, run := get_run(request.user, run_id))
-    if not run.is_whole:
+    if not run.is_mixture:
         return render(request, f"pages/run/{name}", context)
     usage = usage_of(f"barnraise export {absolute_url(request, run.get_absolute_url())} model")
     return render(
-        request, f"pages/whole/{name}", context | {"whole": WholeReport(run), "usage": usage}
+        request, f"pages/mixture/{name}", context | {"mixture": MixtureReport(run), "usage": usage}
     )
 
 

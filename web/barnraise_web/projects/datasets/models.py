@@ -14,7 +14,7 @@ from barnraise.protocol.files import (
 )
 from barnraise.protocol.sources import Layout, Survey
 from barnraise_web.infra.blobs import DamagedBlobError
-from barnraise_web.infra.storage import shelf
+from barnraise_web.infra.storage import storage
 from barnraise_web.projects.models import Project
 
 
@@ -96,13 +96,13 @@ class Upload(models.Model):
 
     @property
     def draft(self) -> str:
-        """Its key on the shelf."""
+        """Its key in storage."""
         return f"{self.project.store.name}/upload-{self.pk}"
 
     @property
     def received(self) -> int:
         """Pieces are only ever appended, so storage is the record, and a crash cannot skew it."""
-        return self.size if self.file_id else shelf().draft_size(self.draft)
+        return self.size if self.file_id else storage().draft_size(self.draft)
 
 
 class Import(models.Model):

@@ -21,7 +21,7 @@ from barnraise.protocol.files import MAX_PIECE_BYTES, NewUpload
 from barnraise.protocol.wording import bytes_apart
 from barnraise_web.accounts.models import User
 from barnraise_web.infra.blobs import Readable, StorageAwayError
-from barnraise_web.infra.storage import shelf
+from barnraise_web.infra.storage import storage
 from barnraise_web.projects.datasets.models import Upload
 from barnraise_web.projects.datasets.services import check_name, keep_file, require_place
 from barnraise_web.projects.datasets.surveys import request_survey
@@ -142,19 +142,19 @@ def _received(upload: Upload) -> int:
 
 def _append(upload: Upload, offset: int, fresh: bytes) -> None:
     if offset < min(HEAD_BYTES, upload.size) <= offset + len(fresh):
-        before = shelf().draft_head(upload.draft, offset) if offset else b""
+        before = storage().draft_head(upload.draft, offset) if offset else b""
         with _dropped_if_refused(upload):
             check_head((before + fresh)[:HEAD_BYTES], upload.name)
-    shelf().write_draft(upload.draft, offset, io.BytesIO(fresh))
+    storage().write_draft(upload.draft, offset, io.BytesIO(fresh))
     if not Upload.objects.filter(pk=upload.pk, file=None).update(touched_at=timezone.now()):
-        shelf().delete_draft(upload.draft)  # Another process has finished it, or discarded it.
+        storage().delete_draft(upload.draft)  # Another process has finished it, or discarded it.
 
 
 def _finish_if_whole(upload: Upload) -> None:
     if _received(upload) < upload.size or upload.file:
         return
     try:
-        with shelf().draft_file(upload.draft) as path, _dropped_if_refused(upload):
+        with storage().draft_file(upload.draft) as path, _dropped_if_refused(upload):
             if path.stat().st_size != upload.size:
                 raise FileNotFoundError(f"Pieces of {upload.name} have gone")
             upload.file = keep_file(upload.project, upload.name, path, upload.hash)
@@ -165,7 +165,7 @@ def _finish_if_whole(upload: Upload) -> None:
     Upload.objects.filter(pk=upload.pk).update(file=upload.file)
     request_survey(upload.file)
     with suppress(StorageAwayError):  # The row's expiry does it otherwise.
-        shelf().delete_draft(upload.draft)
+        storage().delete_draft(upload.draft)
 
 
 @contextmanager
@@ -178,7 +178,7 @@ def _dropped_if_refused(upload: Upload) -> Iterator[None]:
 
 
 def _drop(upload: Upload) -> None:
-    shelf().delete_draft(upload.draft)
+    storage().delete_draft(upload.draft)
     Upload.objects.filter(pk=upload.pk).delete()
 
 

@@ -7,9 +7,9 @@ from barnraise_web.runs.models.runs import Run
 
 
 class Module(models.Model):
-    """Its weights are in the whole's store. Only the newest are kept."""
+    """Its weights are in the mixture's store. Only the newest are kept."""
 
-    whole = models.ForeignKey(Run, models.CASCADE, related_name="modules")
+    mixture = models.ForeignKey(Run, models.CASCADE, related_name="modules")
     level = models.PositiveIntegerField()
     number = models.PositiveIntegerField()
     rounds = models.PositiveBigIntegerField(default=0, help_text="Merges and heals that moved it.")
@@ -19,7 +19,7 @@ class Module(models.Model):
     class Meta:
         ordering = ["level", "number"]
         constraints = [
-            models.UniqueConstraint(fields=["whole", "level", "number"], name="each_module_once")
+            models.UniqueConstraint(fields=["mixture", "level", "number"], name="each_module_once")
         ]
 
     def __str__(self) -> str:
@@ -33,7 +33,7 @@ class Module(models.Model):
 class Routing(models.Model):
     """Which rows go to which path."""
 
-    whole = models.OneToOneField(Run, models.CASCADE, primary_key=True)
+    mixture = models.OneToOneField(Run, models.CASCADE, primary_key=True)
     router_hash = models.CharField(max_length=64)
     router_size = models.PositiveBigIntegerField()
     held_out_tokens = models.JSONField(help_text="Those that count, for each path.")
@@ -42,7 +42,7 @@ class Routing(models.Model):
     )
 
     def __str__(self) -> str:
-        return f"routing of {self.whole}"
+        return f"routing of {self.mixture}"
 
     @property
     def router(self) -> Blob:

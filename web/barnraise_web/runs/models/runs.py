@@ -51,9 +51,9 @@ class Run(models.Model):
         default=False, help_text="That base was tainted when it was deleted."
     )
     comparison_data = models.JSONField(null=True, blank=True, help_text="With those.")
-    path_count = models.PositiveIntegerField(default=0, help_text="If it is a whole.")
-    whole = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="paths")
-    path = models.PositiveIntegerField(default=0, help_text="Its number in that whole.")
+    path_count = models.PositiveIntegerField(default=0, help_text="If it is a mixture.")
+    mixture = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="paths")
+    path = models.PositiveIntegerField(default=0, help_text="Its number in that mixture.")
     created_at = models.DateTimeField(default=timezone.now)
     started_at = models.DateTimeField(null=True, blank=True)
     ended_at = models.DateTimeField(null=True, blank=True)
@@ -89,7 +89,7 @@ class Run(models.Model):
 
     class Meta:
         indexes = [models.Index(fields=["state"])]
-        constraints = [models.UniqueConstraint(fields=["whole", "path"], name="each_path_once")]
+        constraints = [models.UniqueConstraint(fields=["mixture", "path"], name="each_path_once")]
 
     def __str__(self) -> str:
         return self.name
@@ -121,14 +121,14 @@ class Run(models.Model):
         return self.comparison_data is not None
 
     @property
-    def is_whole(self) -> bool:
+    def is_mixture(self) -> bool:
         """A model of paths has only a version 0, and no rounds. Each path is a run of its own."""
         return bool(self.path_count)
 
     @cached_property
     def parts(self) -> "list[Run]":
-        """A whole's paths, in order, as they were when this was first read."""
-        return list(self.paths.select_related("head").order_by("path")) if self.is_whole else []
+        """A mixture's paths, in order, as they were when this was first read."""
+        return list(self.paths.select_related("head").order_by("path")) if self.is_mixture else []
 
     @property
     def comparison(self) -> Comparison | None:
@@ -151,21 +151,21 @@ class Run(models.Model):
 
     @property
     def tokens(self) -> int:
-        if self.is_whole:
+        if self.is_mixture:
             return sum(path.tokens for path in self.parts)
         return self.head.steps * self.plan.step_tokens if self.head else 0
 
     @property
     def training_seconds(self) -> float:
-        """Up to its newest version. The paths of a whole train side by side."""
-        if self.is_whole:
+        """Up to its newest version. The paths of a mixture train side by side."""
+        if self.is_mixture:
             return max((path.training_seconds for path in self.parts), default=0)
         return self.head.training_seconds if self.head else 0
 
     @property
     def budget_tokens(self) -> int:
         """With what heals have added."""
-        if self.is_whole:
+        if self.is_mixture:
             return sum(path.budget_tokens for path in self.parts)
         refunded = self.head.refunded_steps if self.head else 0
         return self.plan.tokens + refunded * self.plan.step_tokens
@@ -174,7 +174,7 @@ class Run(models.Model):
     def progress(self) -> float:
         if not self.head:
             return 0.0
-        if self.is_whole:
+        if self.is_mixture:
             return sum(path.progress for path in self.parts) / self.path_count
         return 1.0 if self.steps_left <= 0 else self.head.position.spent / self.plan.total_steps
 
@@ -196,7 +196,7 @@ class Run(models.Model):
             context=self.plan.context,
             method=self.plan.method.name,
             progress=self.progress,
-            whole=self.whole_id,
+            mixture=self.mixture_id,
             audited=self.plan.audited,
         )
 

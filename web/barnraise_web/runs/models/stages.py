@@ -13,11 +13,11 @@ from barnraise_web.runs.models.work import Lease
 
 
 class Placement(models.Model):
-    """A device's place in a crew, or among those that serve a run's model."""
+    """A device's place in a pipeline, or among those that serve a run's model."""
 
     device = models.OneToOneField(Device, models.CASCADE, primary_key=True)
     run = models.ForeignKey(Run, models.CASCADE, related_name="placements")
-    crew = models.PositiveIntegerField(null=True, blank=True, help_text="None for a host.")
+    pipeline = models.PositiveIntegerField(null=True, blank=True, help_text="None for a host.")
     cuts = models.JSONField(default=list, help_text="Of the layout that it was last in.")
     stage = models.PositiveIntegerField(null=True, blank=True, help_text="None for a spare.")
     is_vital = models.BooleanField(default=False, help_text="No layout works without it.")
@@ -42,11 +42,11 @@ class Placement(models.Model):
 
 
 class Hand(models.Model):
-    """A device's part in a crew's lease."""
+    """A device's part in a pipeline's lease."""
 
     lease = models.ForeignKey(Lease, models.CASCADE, related_name="hands")
     device = models.ForeignKey(Device, models.PROTECT, related_name="hands")
-    number = models.PositiveIntegerField(help_text="In the crew.")
+    number = models.PositiveIntegerField(help_text="In the pipeline.")
     done = models.BooleanField(default=False)
     handed_in = models.BooleanField(default=False)
     share = models.FloatField(default=0, help_text="Of the lease's work, once that is in.")

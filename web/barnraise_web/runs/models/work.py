@@ -12,7 +12,7 @@ from barnraise.coordination.states import LeaseState, RoundState, UpdateState
 from barnraise.protocol import work
 from barnraise.protocol.messages import Problem
 from barnraise.protocol.settings import Choice, OuterStep
-from barnraise.protocol.stages import Crew
+from barnraise.protocol.stages import Pipeline
 from barnraise_web.accounts.models import Device
 from barnraise_web.runs.models.fields import state_field
 from barnraise_web.runs.models.runs import Run, Version
@@ -58,8 +58,8 @@ class Participant(models.Model):
     class Stage(models.TextChoices):
         CATCHING_UP = "catching_up"
         READY = "ready"
-        CREW = "crew"
-        """In a crew, of which one member is ready and stands for all."""
+        PIPELINE = "pipeline"
+        """In a pipeline, of which one member is ready and stands for all."""
         LEFT = "left"
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="participants")
@@ -93,7 +93,9 @@ class Lease(models.Model):
     device = models.ForeignKey(Device, models.PROTECT, related_name="leases")
     state = state_field(LeaseState.ISSUED)
     terms_data = models.JSONField(help_text="Exactly as the device got it.")
-    crew_data = models.JSONField(null=True, blank=True, help_text="Its device is then one of them.")
+    pipeline_data = models.JSONField(
+        null=True, blank=True, help_text="Its device is then one of them."
+    )
     edition = models.PositiveIntegerField(default=0, help_text="Of the shards that it names.")
     issued_at = models.DateTimeField()
     expected_at = models.DateTimeField(null=True, blank=True)
@@ -119,8 +121,8 @@ class Lease(models.Model):
         return work.Lease.model_validate(self.terms_data)
 
     @cached_property
-    def crew(self) -> Crew | None:
-        return Crew.model_validate(self.crew_data) if self.crew_data else None
+    def pipeline(self) -> Pipeline | None:
+        return Pipeline.model_validate(self.pipeline_data) if self.pipeline_data else None
 
 
 class Update(models.Model):

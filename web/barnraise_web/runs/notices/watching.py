@@ -59,14 +59,14 @@ def _turns(projects: set[int], mark: Bookmark) -> Iterator[_Sighting]:
 
 
 def _ends(runs: QuerySet[Run], mark: Bookmark) -> Iterator[_Sighting]:
-    recent = runs.filter(ended_at__gte=mark.at - _OVERLAP, whole=None)
+    recent = runs.filter(ended_at__gte=mark.at - _OVERLAP, mixture=None)
     for run in _unnoticed(recent.filter(state=RunState.FAILED), Event.Kind.FAILED):
         assert run.ended_at
         yield _Sighting(run, Event.Kind.FAILED, run.head, run.ended_at, run.note)
     for run in _unnoticed(recent.filter(state=RunState.FINISHED), Event.Kind.FINISHED):
         assert run.ended_at
         loss = run.head.held_out_loss if run.head else None
-        if run.is_whole and (evaluation := Overview([run]).evaluation(run)):
+        if run.is_mixture and (evaluation := Overview([run]).evaluation(run)):
             loss = evaluation.loss
         text = "Its model is ready" + ("." if loss is None else f", at held-out loss {loss:.4f}.")
         yield _Sighting(run, Event.Kind.FINISHED, run.head, run.ended_at, text)

@@ -102,7 +102,7 @@ def published_blob(run: Run, blob_hash: str) -> Blob | None:
         return version.patch
     if version := run.versions.filter(weights_hash=blob_hash, checkpoint=True).first():
         return version.weights
-    if run.is_whole and run.head_id:
+    if run.is_mixture and run.head_id:
         base = [run.plan.origin.weights] if run.plan.origin and run.plan.blueprint.base else []
         for blob in (run.routing.router, *base, *(module.blob for module in run.modules.all())):
             if blob.hash == blob_hash:

@@ -98,8 +98,8 @@ def brought_back(run: Run, way_back: Heal) -> dict[Heal, Chosen]:
 
 def let_in_by_undoing(heal: Heal) -> list[User]:
     """The accounts that it keeps out, and that no other heal does, in any path."""
-    whole = heal.run.whole
-    standing = Heal.objects.filter(run__in=whole.parts if whole else [heal.run], cleared=False)
+    mixture = heal.run.mixture
+    standing = Heal.objects.filter(run__in=mixture.parts if mixture else [heal.run], cleared=False)
     others = standing.exclude(pk=heal.first.pk).exclude(state=HealState.DROPPED)
     return list(heal.first.barred.exclude(pk__in=others.exclude(barred=None).values("barred")))
 

@@ -18,7 +18,7 @@ from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.log import hash_of
 from barnraise_web.runs.models import Heal, Run, Stop, Update, Version
 
-_PARENTS = ("forked_from__run", "blended_from__run", "pretrained_from__run", "whole")
+_PARENTS = ("forked_from__run", "blended_from__run", "pretrained_from__run", "mixture")
 """From a run, the links to the runs whose weights it builds on."""
 
 
@@ -97,7 +97,7 @@ class Lineage:
 
     @cached_property
     def _base_taint(self) -> str:
-        base = (self._run.whole or self._run).pretrained_from
+        base = (self._run.mixture or self._run).pretrained_from
         return f"Run {self._run.pk} is tainted: so is its base." if base and taint_of(base) else ""
 
     def _own_taint(self, number: int) -> str:
@@ -111,11 +111,11 @@ class Lineage:
 
     def _shared_taint(self, number: int) -> str:
         """A path's version has what the others had done to its modules by then."""
-        if not ((whole := self._run.whole) and (paths := whole.plan.paths)):
+        if not ((mixture := self._run.mixture) and (paths := mixture.plan.paths)):
             return ""
         modules = enumerate(paths.modules_of(self._run.path))
         sharers = {path for pair in modules for path in paths.users_of(*pair)} - {self._run.path}
-        for other in whole.paths.filter(path__in=sharers, heals__isnull=False).distinct():
+        for other in mixture.paths.filter(path__in=sharers, heals__isnull=False).distinct():
             made_at = self._run.versions.get(number=number).created_at
             then = other.versions.filter(created_at__lte=made_at).last()
             if then and Lineage(other)._own_taint(then.number):
@@ -128,7 +128,7 @@ class Lineage:
     @cached_property
     def _inherited(self) -> str:
         run, subject = self._run, f"Run {self._run.pk} is tainted:"
-        if (run.whole or run).lost_tainted_base:
+        if (run.mixture or run).lost_tainted_base:
             return f"{subject} so was its base, which has been deleted."
         if any(map(taint_of, run.blended_from.all() if run.is_blend else ())):
             return f"{subject} so is a model that was merged into it."
@@ -144,14 +144,14 @@ def taint_of(version: Version) -> str:
     return Lineage(version.run).taint_of(version.number)
 
 
-def taint_of_whole(whole: Run) -> str:
+def taint_of_mixture(mixture: Run) -> str:
     """The taint of the modules of a model of paths, as they are now."""
-    return next(filter(None, (Lineage(path).taint_of_modules() for path in whole.parts)), "")
+    return next(filter(None, (Lineage(path).taint_of_modules() for path in mixture.parts)), "")
 
 
 def taints_beyond_their_bases(versions: QuerySet[Version]) -> dict[int, str]:
     """By the version's key. Only suspects are loaded, since a tree can have thousands."""
-    plain = Q(run__heals=None, run__forked_from=None, run__blended_from=None, run__whole=None)
+    plain = Q(run__heals=None, run__forked_from=None, run__blended_from=None, run__mixture=None)
     innocent = versions.filter(plain, run__lost_tainted_base=False)
     suspects = versions.exclude(pk__in=innocent.values("pk")).select_related("run")
     found = {v.pk: Lineage(v.run).taint_beyond_its_base(v.number) for v in suspects}
@@ -160,7 +160,7 @@ def taints_beyond_their_bases(versions: QuerySet[Version]) -> dict[int, str]:
 
 def tainted_among(versions: QuerySet[Version]) -> set[int]:
     """Their keys. A base that many of them share is looked at once."""
-    base_of = Coalesce("run__whole__pretrained_from", "run__pretrained_from")
+    base_of = Coalesce("run__mixture__pretrained_from", "run__pretrained_from")
     is_tainted = cache(lambda base: bool(taint_of(Version.objects.get(pk=base))))
     through_bases = (
         key for key, base in versions.values_list("pk", base_of) if base and is_tainted(base)

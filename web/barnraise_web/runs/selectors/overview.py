@@ -23,7 +23,7 @@ from barnraise_web.infra import outages
 from barnraise_web.infra.models import Job
 from barnraise_web.runs.models import Heal, LostBlob, Participant, Placement, Round, Run, Version
 from barnraise_web.runs.selectors.access import fits_site, stopped_runs
-from barnraise_web.runs.selectors.crews import crews_in, why_incomplete
+from barnraise_web.runs.selectors.pipelines import pipelines_in, why_incomplete
 from barnraise_web.runs.selectors.progress import (
     failing_participants,
     pending_leases_in,
@@ -34,7 +34,7 @@ _AWAITED_JOBS = {
     **dict.fromkeys(["prepare", "fork", "blend"], "preparing the run"),
     "screen": "screening an update",
     **dict.fromkeys(["merge", "merge_slice"], "making the next version"),
-    **dict.fromkeys(["evaluate", "errands"], "evaluating or auditing"),
+    **dict.fromkeys(["evaluate", "inspections"], "evaluating or auditing"),
     **dict.fromkeys(["compare", "inquire"], "judging an audit"),
     "score": "scoring updates",
     "heal": "working out a heal",
@@ -53,10 +53,10 @@ def status_of(run: Run) -> str:
 
 def read_paths_of(runs: Iterable[Run]) -> None:
     """Fill in `parts` for all the models of paths among the runs, with one query."""
-    if unread := [run for run in runs if run.is_whole and "parts" not in vars(run)]:
-        paths = Run.objects.filter(whole__in=unread).select_related("head").order_by("path")
-        for whole in unread:
-            whole.parts = [path for path in paths if path.whole_id == whole.pk]
+    if unread := [run for run in runs if run.is_mixture and "parts" not in vars(run)]:
+        paths = Run.objects.filter(mixture__in=unread).select_related("head").order_by("path")
+        for mixture in unread:
+            mixture.parts = [path for path in paths if path.mixture_id == mixture.pk]
 
 
 class Overview:
@@ -97,16 +97,16 @@ class Overview:
         found = [version for each in run.parts or [run] if (version := self.evaluated(each))]
         if len(found) < (run.path_count or 1):
             return None
-        if run.is_whole:
+        if run.is_mixture:
             prefetch_related_objects(
                 [each for each in self._runs.values() if each.parts], "routing"
             )
-        weights = run.routing.held_out_tokens if run.is_whole else [1]
+        weights = run.routing.held_out_tokens if run.is_mixture else [1]
         losses = ((v.held_out_loss or 0) * n for v, n in zip(found, weights, strict=True))
         return Evaluation(
             version=sum(version.number for version in found),
             loss=sum(losses) / max(sum(weights), 1),
-            accuracy=None if run.is_whole else found[0].accuracy,
+            accuracy=None if run.is_mixture else found[0].accuracy,
             samples=found[0].samples,
         )
 
@@ -120,8 +120,8 @@ class Overview:
                 return "Preparing the run." + (self._site_note(run) or activity)
             case RunState.READY:
                 return "Ready. No device gets it until it is started."
-            case RunState.RUNNING if run.is_whole:
-                return self._whole_status(run) + self._site_note(run)
+            case RunState.RUNNING if run.is_mixture:
+                return self._mixture_status(run) + self._site_note(run)
             case RunState.RUNNING:
                 return self._round_status(run) + self._site_note(run) + self._failure_note(run)
             case RunState.PAUSED:
@@ -131,20 +131,22 @@ class Overview:
             case state:
                 return f"{state.capitalize()}. {run.note}".strip()
 
-    def _whole_status(self, whole: Run) -> str:
-        states = Counter(path.state for path in whole.parts)
+    def _mixture_status(self, mixture: Run) -> str:
+        states = Counter(path.state for path in mixture.parts)
         if not (states[RunState.RUNNING] or states[RunState.PAUSED]):
             return "Evaluating each path with its modules as they ended."
         counts = ", ".join(f"{count} {state}" for state, count in states.items())
-        return f"Paths: {counts}." + " Waiting for devices." * (not self.devices(whole))
+        return f"Paths: {counts}." + " Waiting for devices." * (not self.devices(mixture))
 
     def _round_status(self, run: Run) -> str:
         current = self._rounds[run.pk]
         if current.state != RoundState.OPEN:
             doing = "healing the model" if current.heal_id else "merging the updates"
             return f"Round {current.number}: {doing}."
-        crews = [] if Participant.Stage.READY in self._stages[run.pk] else self._crews[run.pk]
-        if crews and all(reasons := [why_incomplete(run, crew) for crew in crews]):
+        pipelines = (
+            [] if Participant.Stage.READY in self._stages[run.pk] else self._pipelines[run.pk]
+        )
+        if pipelines and all(reasons := [why_incomplete(run, pipeline) for pipeline in pipelines]):
             return f"Waiting for devices: {reasons[0]}."
         pacing, now = run.plan.traits.pacing, timezone.now().timestamp()
         closing = decide_closing(self._pending[run.pk], pacing, run.steps_left, now)
@@ -233,8 +235,8 @@ class Overview:
         return pending_leases_in([pair for pair in rounds if pair[1].state == RoundState.OPEN])
 
     @cached_property
-    def _crews(self) -> dict[int, list[list[Placement]]]:
-        return crews_in(list(self._runs))
+    def _pipelines(self) -> dict[int, list[list[Placement]]]:
+        return pipelines_in(list(self._runs))
 
     @cached_property
     def _failing(self) -> Counter[int]:

@@ -45,7 +45,7 @@ def round_seconds(run_id: int) -> float:
 
 def seated() -> QuerySet[Participant]:
     """A run has `SEATS` of these at most."""
-    stages = [Participant.Stage.CATCHING_UP, Participant.Stage.READY, Participant.Stage.CREW]
+    stages = [Participant.Stage.CATCHING_UP, Participant.Stage.READY, Participant.Stage.PIPELINE]
     return Participant.objects.filter(stage__in=stages)
 
 
@@ -61,7 +61,7 @@ def failing_participants() -> QuerySet[Participant]:
 
 def present_in(run: Run) -> QuerySet[Participant]:
     """The devices that are with the run now."""
-    with_it = Q(run__whole=run) if run.is_whole else Q(run=run)
+    with_it = Q(run__mixture=run) if run.is_mixture else Q(run=run)
     return present_participants().filter(with_it, run__ended_at=None)
 
 

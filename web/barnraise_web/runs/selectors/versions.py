@@ -42,13 +42,13 @@ def worst_loss_under(heal: Heal) -> float:
 
 
 def refuse_a_path(run: Run, verb: str) -> None:
-    if run.whole_id:
-        reason = f"It is a path of run {run.whole_id}. {verb.capitalize()} that run instead."
+    if run.mixture_id:
+        reason = f"It is a path of run {run.mixture_id}. {verb.capitalize()} that run instead."
         raise RefusedError(Code.WRONG_STATE, reason)
 
 
-def refuse_a_whole(run: Run) -> None:
-    if run.is_whole:
+def refuse_a_mixture(run: Run) -> None:
+    if run.is_mixture:
         raise RefusedError(
             Code.WRONG_STATE,
             f"Run {run.pk} is a model of paths, and each path is a run with its own versions. "
@@ -58,7 +58,7 @@ def refuse_a_whole(run: Run) -> None:
 
 def get_checkpoint(run: Run, number: int | None) -> Version:
     """By default the newest."""
-    refuse_a_whole(run)
+    refuse_a_mixture(run)
     checkpoints = run.versions.filter(checkpoint=True)
     if version := (checkpoints if number is None else checkpoints.filter(number=number)).last():
         return version

@@ -32,7 +32,7 @@ def extend(user: User, run_id: int, tokens: int) -> Run:
                 _add_tokens(path, math.ceil(tokens / run.path_count))
         _add_tokens(run, tokens)
         log(user, f"Raised the budget to {run.plan.tokens:,} tokens.", run.project, run.pk)
-        return Run.objects.get(pk=run.pk) if run.is_whole else run
+        return Run.objects.get(pk=run.pk) if run.is_mixture else run
 
 
 def _add_tokens(run: Run, tokens: int) -> None:
@@ -43,7 +43,7 @@ def _add_tokens(run: Run, tokens: int) -> None:
     run.plan_data |= {"tokens": run.plan.tokens}
     run.recipe = creating.with_budget(run.recipe, run.plan)
     run.save(update_fields=["plan_data", "recipe"])
-    if run.is_whole and run.ended_at:
+    if run.is_mixture and run.ended_at:
         shift(run, RunState.RUNNING, ended_at=None)
     elif run.state in (RunState.FINISHING, RunState.FINISHED):
         rounds.reopen(run)

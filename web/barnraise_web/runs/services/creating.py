@@ -28,7 +28,7 @@ from barnraise_web.projects.selectors import require_may_add
 from barnraise_web.runs.models import Run, Version
 from barnraise_web.runs.selectors.access import least_open
 from barnraise_web.runs.selectors.lineage import require_clean, require_no_stop
-from barnraise_web.runs.selectors.versions import refuse_a_path, refuse_a_whole
+from barnraise_web.runs.selectors.versions import refuse_a_mixture, refuse_a_path
 
 MAX_LIVE_RUNS = 20
 
@@ -88,7 +88,7 @@ def fork_run(user: User, checkpoint: Version, name: str, tokens: int) -> Run:
 def require_may_fork(user: User, parent: Run) -> None:
     require_may_add(user, parent.project)
     refuse_a_blend(parent)
-    refuse_a_whole(parent)
+    refuse_a_mixture(parent)
     require_no_stop(parent)
     if not parent.started_at:
         raise RefusedError(Code.WRONG_STATE, "That run has not started. Start it, or clone it.")
@@ -208,7 +208,7 @@ def _parts(project: Project, numbers: Sequence[int]) -> list[Run]:
         raise RefusedError(Code.INVALID, "Name each run once.")
     parts = [found[number] for number in numbers]
     for part in parts:
-        refuse_a_whole(part)
+        refuse_a_mixture(part)
         require_clean(part.newest)
         if not part.plan.origin:
             raise RefusedError(Code.INVALID, f"{part} was trained from scratch, so it has no base.")

@@ -13,7 +13,6 @@ from barnraise_web.infra import jobs
 from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import require_manager
 from barnraise_web.runs.models import Heal, Run, Update, Version
-from barnraise_web.runs.selectors.crews import done_by_accounts
 from barnraise_web.runs.selectors.heals import (
     Chosen,
     brought_back,
@@ -24,10 +23,11 @@ from barnraise_web.runs.selectors.heals import (
 )
 from barnraise_web.runs.selectors.horizon import require_round
 from barnraise_web.runs.selectors.lineage import Lineage
-from barnraise_web.runs.selectors.versions import refuse_a_whole
+from barnraise_web.runs.selectors.pipelines import done_by_accounts
+from barnraise_web.runs.selectors.versions import refuse_a_mixture
 from barnraise_web.runs.services import oversight, rounds
 from barnraise_web.runs.services.creating import refuse_a_blend
-from barnraise_web.runs.services.locking import announce, locked, locked_whole, shift
+from barnraise_web.runs.services.locking import announce, locked, locked_mixture, shift
 
 UNDER_WAY = Heal.UNDER_WAY
 
@@ -43,7 +43,7 @@ def picked(run: Run, accounts: Collection[str], first: int | None, last: int | N
 
 def in_other_paths(path: Run, accounts: Collection[str]) -> dict[Run, Chosen]:
     """All the work of those accounts, for each other path that holds some."""
-    others = [other for other in path.whole.parts if other != path] if path.whole else []
+    others = [other for other in path.mixture.parts if other != path] if path.mixture else []
     found = {other: chosen_of(_work_of(other, accounts)) for other in others}
     return {other: chosen for other, chosen in found.items() if Lineage(other).in_newest(chosen)}
 
@@ -69,7 +69,7 @@ def heal_by_choice(
     every_path: bool = False,
 ) -> None:
     """Nobody is banned, and all keep their credit. `bar` keeps the accounts out of the run."""
-    with locked_whole(run_id) as whole, locked(run_id) as run:
+    with locked_mixture(run_id) as mixture, locked(run_id) as run:
         require_may_heal(user, run)
         chosen = picked(run, accounts, *span)
         if not Lineage(run).in_newest(chosen):
@@ -82,7 +82,7 @@ def heal_by_choice(
             with locked(other.pk) as path:
                 _order_by_choice(path, theirs, whose, user).barred.set(barred)
         if barred:
-            _bar(whole, barred)
+            _bar(mixture, barred)
             log(user, f"Kept {whose} out of the run.", run.project, run.pk)
 
 
@@ -95,7 +95,7 @@ def _order_by_choice(run: Run, chosen: Chosen, whose: str, user: User) -> Heal:
 
 
 def _bar(run: Run, accounts: QuerySet[User]) -> None:
-    """From all the paths of a whole, since they move the same modules."""
+    """From all the paths of a mixture, since they move the same modules."""
     run.barred.add(*accounts)
     rounds.set_aside(run, "its account is kept out of this run", done_by_accounts(accounts))
     for part in run.parts:
@@ -119,7 +119,7 @@ def healable_again(user: User, run: Run) -> dict[Heal, Chosen]:
 
 def undo(user: User, run_id: int, heal_id: int) -> None:
     """Those whom it alone keeps out of the run are let in again."""
-    with locked_whole(run_id), locked(run_id) as run:
+    with locked_mixture(run_id), locked(run_id) as run:
         heal = undoable(user, run, heal_id)
         for account in let_in_by_undoing(heal):
             oversight.readmit(user, run.pk, account.username)
@@ -146,7 +146,7 @@ def roll_back(user: User, checkpoint: Version) -> None:
 
 def require_may_roll_back(user: User, run: Run) -> None:
     require_may_heal(user, run)
-    if run.whole_id:
+    if run.mixture_id:
         raise RefusedError(
             Code.WRONG_STATE,
             "Other paths have moved its modules since. Heal the rounds that you want out instead.",
@@ -156,7 +156,7 @@ def require_may_roll_back(user: User, run: Run) -> None:
 def require_may_heal(user: User, run: Run) -> None:
     require_manager(user, run.project)
     refuse_a_blend(run)
-    refuse_a_whole(run)
+    refuse_a_mixture(run)
     if not run.head or run.state in (RunState.READY, RunState.CANCELLED):
         raise RefusedError(
             Code.WRONG_STATE,

@@ -13,7 +13,7 @@ from barnraise.coordination.leases import Asker, Denial, Grant, size_lease
 from barnraise.coordination.states import LeaseState, RoundState
 from barnraise.protocol import work
 from barnraise.protocol.sockets import Wake
-from barnraise.protocol.stages import Crew
+from barnraise.protocol.stages import Pipeline
 from barnraise_web.accounts.models import Device
 from barnraise_web.infra import events
 from barnraise_web.runs.models import Hand, Lease, Participant, Round, Run
@@ -24,7 +24,7 @@ from barnraise_web.runs.services.locking import announce, locked, shift
 def lease_for(
     run: Run, device: Device, done: work.HeadStartDone | None, busy: Collection[str]
 ) -> work.Lease | Denial:
-    """For a locked run. `busy` are its devices that are on errands."""
+    """For a locked run. `busy` are its devices that are on inspections."""
     current, now = newest_round(run), timezone.now()
     out = current.leases.filter(state=LeaseState.ISSUED, edition=run.edition, overdue_at__gt=now)
     held = out.filter(device=device).first()
@@ -48,9 +48,9 @@ def lease_for(
     return _issue(run, current, device, grant, head_start).terms
 
 
-def lease_for_crew(run: Run, crew: Crew) -> Lease | Denial:
-    """For a locked run. Its first member stands for it in the round, at the crew's pace."""
-    current, devices = newest_round(run), [hand.device for hand in crew.hands]
+def lease_for_pipeline(run: Run, pipeline: Pipeline) -> Lease | Denial:
+    """For a locked run. Its first member stands for it in the round, at the pipeline's pace."""
+    current, devices = newest_round(run), [hand.device for hand in pipeline.hands]
     if current.state != RoundState.OPEN:
         return Denial(f"the site is merging round {current.number}")
     theirs = Lease.objects.filter(state=LeaseState.ISSUED, hands__device__in=devices)
@@ -65,10 +65,10 @@ def lease_for_crew(run: Run, crew: Crew) -> Lease | Denial:
     grant = size_lease(Asker(name), others | {name: known}, pending, run.plan, position, now)
     if isinstance(grant, Denial):
         return grant
-    places.update(stage=Participant.Stage.CREW)
+    places.update(stage=Participant.Stage.PIPELINE)
     places.filter(device=devices[0]).update(stage=Participant.Stage.READY)
     first = Device.objects.get(pk=devices[0])
-    lease = _issue(run, current, first, replace(grant, next_head_steps=0), None, crew)
+    lease = _issue(run, current, first, replace(grant, next_head_steps=0), None, pipeline)
     Hand.objects.bulk_create(
         Hand(lease=lease, device_id=d, number=n) for n, d in enumerate(devices)
     )
@@ -76,7 +76,7 @@ def lease_for_crew(run: Run, crew: Crew) -> Lease | Denial:
 
 
 def step_down(lease: Lease, device: Device) -> None:
-    """For a locked run. A crew keeps its lease for as long as any of it is at work."""
+    """For a locked run. A pipeline keeps its lease for as long as any of it is at work."""
     lease.hands.filter(device=device).update(done=True)
     if lease.state != LeaseState.ISSUED:
         return
@@ -95,7 +95,7 @@ def release_lease(device: Device) -> None:
     for lease in device.leases.filter(state=LeaseState.ISSUED):
         with locked(lease.run_id) as run:
             lease.refresh_from_db(fields=["state"])
-            if lease.crew_data:
+            if lease.pipeline_data:
                 step_down(lease, device)
             elif lease.state == LeaseState.ISSUED:
                 shift(lease, LeaseState.RELEASED)
@@ -127,7 +127,7 @@ def _issue(
     device: Device,
     grant: Grant,
     head_start: work.Stretch | None,
-    crew: Crew | None = None,
+    pipeline: Pipeline | None = None,
 ) -> Lease:
     head, now = run.newest, timezone.now()
     shards = _training_shards(run)
@@ -141,7 +141,7 @@ def _issue(
         round=current,
         device=device,
         terms_data=terms.model_dump(mode="json"),
-        crew_data=crew and crew.model_dump(mode="json"),
+        pipeline_data=pipeline and pipeline.model_dump(mode="json"),
         edition=run.edition,
         issued_at=now,
         expected_at=None if expected is None else now + timedelta(seconds=expected),

@@ -37,7 +37,7 @@ def start(
         first.save()
         shift(run, RunState.READY, head=first, **facts)
         keep_head(run)
-        if not run.is_whole:
+        if not run.is_mixture:
             run.rounds.create(number=1, start=first)
         if run.is_blend:
             shift(run, RunState.FINISHING, started_at=timezone.now())
@@ -50,7 +50,7 @@ def start(
 
 def may_discard(run: Run) -> bool:
     """No device has worked for it, so deleting it loses nothing."""
-    return not (run.started_at or run.whole_id) and run.state != RunState.PREPARING
+    return not (run.started_at or run.mixture_id) and run.state != RunState.PREPARING
 
 
 def give_up(run_id: str) -> None:
@@ -80,14 +80,14 @@ def command(user: User, run_id: int, name: str) -> Run:
                 held_back = path.capped and target == RunState.RUNNING
                 if name in commands_for(RunState(path.state)) and not held_back:
                     steer(path)
-        return Run.objects.get(pk=run.pk) if run.is_whole else run
+        return Run.objects.get(pk=run.pk) if run.is_mixture else run
 
 
 def require_may_command(user: User, run: Run, name: str) -> RunState:
     """Returns the state that the command leads to."""
     require_manager(user, run.project)
     if (target := obey(RunState(run.state), name)) != run.state:
-        if run.whole and name != "pause" and name in commands_for(RunState(run.whole.state)):
+        if run.mixture and name != "pause" and name in commands_for(RunState(run.mixture.state)):
             refuse_a_path(run, name)
         if target == RunState.RUNNING and run.capped:
             raise RefusedError(Code.WRONG_STATE, run.cap_note)

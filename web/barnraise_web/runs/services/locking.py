@@ -25,9 +25,9 @@ def locked(run_id: int) -> Iterator[Run]:
         yield Run.objects.select_related("head", "project").get(pk=run_id)
 
 
-def locked_whole(run_id: int) -> AbstractContextManager[Run]:
-    """A path's whole, or any other run itself."""
-    return locked(Run.objects.values_list("whole", flat=True).get(pk=run_id) or run_id)
+def locked_mixture(run_id: int) -> AbstractContextManager[Run]:
+    """A path's mixture, or any other run itself."""
+    return locked(Run.objects.values_list("mixture", flat=True).get(pk=run_id) or run_id)
 
 
 def shift(row: Run | Round | Lease | Update | Heal, target: State, **fields: object) -> None:
@@ -50,5 +50,5 @@ def announce(run: Run, to_devices: SiteMessage | None = None) -> None:
         events.wake_in_turn(devices.order_by(F("served_at").asc(nulls_first=True)))
     elif to_devices:
         events.tell(map(events.device_group, devices), to_devices)
-    for shown in filter(None, [run.pk, run.whole_id]):
+    for shown in filter(None, [run.pk, run.mixture_id]):
         events.changed(events.run_group(shown))

@@ -30,6 +30,9 @@ def advance(moves: Sequence[Move]) -> None:
 
 def _forget(old: Module) -> None:
     """A level's modules all begin as one blob."""
-    whole = old.whole
-    if not whole.modules.filter(hash=old.hash).exists() and old.hash != whole.newest.weights_hash:
-        whole.store.delete(old.hash)
+    mixture = old.mixture
+    if (
+        not mixture.modules.filter(hash=old.hash).exists()
+        and old.hash != mixture.newest.weights_hash
+    ):
+        mixture.store.delete(old.hash)

@@ -20,14 +20,14 @@ from barnraise_web.runs.models import Heal, Run, Stop, Version
 from barnraise_web.runs.selectors.access import least_open, stop_on, stopped_runs
 from barnraise_web.runs.selectors.lineage import stops_in_force, tainted_among
 from barnraise_web.runs.services import stopwatch
-from barnraise_web.runs.services.locking import announce, locked, locked_whole
+from barnraise_web.runs.services.locking import announce, locked, locked_mixture
 
 _MOST_RUNS_IN_A_MAIL = 50
 
 
 def set_access(user: User, run_id: int, access: Access) -> None:
-    """Leases that are out still come in. A whole and its paths have one access."""
-    with locked_whole(run_id) as run:
+    """Leases that are out still come in. A mixture and its paths have one access."""
+    with locked_mixture(run_id) as run:
         require_manager(user, run.project)
         require_own_access(run)
         if access != run.access:
@@ -53,7 +53,7 @@ def _spread_access(run: Run, access: str) -> None:
 
 
 def readmit(user: User, run_id: int, username: str) -> None:
-    with locked_whole(run_id) as run:
+    with locked_mixture(run_id) as run:
         require_manager(user, run.project)
         for account in run.barred.filter(username=username):
             for each in (run, *run.parts):
@@ -67,10 +67,10 @@ def readmit(user: User, run_id: int, username: str) -> None:
 def stop(user: User, run: Run | None, reason: str) -> None:
     """A run and all that builds on it, or with None the whole site. Only an operator lifts it.
 
-    The paths of a model train the same modules, so a stop on one is put on their whole.
+    The paths of a model train the same modules, so a stop on one is put on their mixture.
     """
     require_operator(user)
-    run = run and (run.whole or run)
+    run = run and (run.mixture or run)
     if not Stop.objects.filter(run=run).exists():
         made = Stop.objects.create(run=run, reason=reason)
         reached = _note(user, run, f"Stopped the {'run' if run else 'site'}: {reason}")
@@ -82,8 +82,8 @@ def stop(user: User, run: Run | None, reason: str) -> None:
 @transaction.atomic
 def lift_stop(user: User, run: Run | None) -> None:
     require_operator(user)
-    run = run and (run.whole or run)
-    stops = Stop.objects.filter(Q(run=run) | Q(run__whole=run) if run else Q(run=None))
+    run = run and (run.mixture or run)
+    stops = Stop.objects.filter(Q(run=run) | Q(run__mixture=run) if run else Q(run=None))
     if stops.exists():
         reached = _note(user, run, f"Lifted the stop on the {'run' if run else 'site'}.")
         stops.delete()
@@ -136,7 +136,7 @@ def _tell_owners(runs: Iterable[Run], deed: str, news: Callable[[int], str]) -> 
     """Each gets one mail, whether or not they have asked for their projects' mail."""
     owned = defaultdict[User, list[Run]](list)
     for run in runs:
-        if not run.whole_id and run.project.owner.is_active:
+        if not run.mixture_id and run.project.owner.is_active:
             owned[run.project.owner].append(run)
     for owner, theirs in owned.items():
         which = f"your run {theirs[0]}" if len(theirs) == 1 else f"{len(theirs):,} of your runs"

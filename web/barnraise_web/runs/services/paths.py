@@ -1,4 +1,4 @@
-"""A whole and its paths, from their start to their end. A whole is locked before its paths."""
+"""A mixture and its paths, from their start to their end. A mixture is locked before its paths."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,46 +30,46 @@ class Deal:
     """For each path."""
 
 
-def add_paths(whole_id: int, paths: Paths) -> list[Run]:
-    """They are prepared with their whole. There are none if that has been cancelled."""
-    with locked(whole_id) as whole:
-        if whole.state != RunState.PREPARING:
+def add_paths(mixture_id: int, paths: Paths) -> list[Run]:
+    """They are prepared with their mixture. There are none if that has been cancelled."""
+    with locked(mixture_id) as mixture:
+        if mixture.state != RunState.PREPARING:
             return []
         shared = {
-            "project": whole.project,
-            "recipe": whole.recipe,
-            "access": whole.access,
-            "starts_itself": whole.starts_itself,
+            "project": mixture.project,
+            "recipe": mixture.recipe,
+            "access": mixture.access,
+            "starts_itself": mixture.starts_itself,
         }
         for number in range(paths.count):
             suffix = f", {paths.name_of(number)}"
-            name = whole.name[: MAX_NAME_LENGTH - len(suffix)] + suffix
-            whole.paths.get_or_create(path=number, defaults=shared | {"name": name})
-        return whole.parts
+            name = mixture.name[: MAX_NAME_LENGTH - len(suffix)] + suffix
+            mixture.paths.get_or_create(path=number, defaults=shared | {"name": name})
+        return mixture.parts
 
 
-def keep_wholes() -> None:
+def keep_mixtures() -> None:
     live = Run.objects.filter(state__in=[RunState.RUNNING, RunState.PAUSED, RunState.FINISHING])
-    related = live.filter(Q(path_count__gt=0) | Q(whole__isnull=False))
-    for whole_id in set(related.values_list(Coalesce("whole", "pk"), flat=True)):
-        with locked(whole_id) as whole:
-            if whole.state != RunState.CANCELLED:
-                _advance(whole)
+    related = live.filter(Q(path_count__gt=0) | Q(mixture__isnull=False))
+    for mixture_id in set(related.values_list(Coalesce("mixture", "pk"), flat=True)):
+        with locked(mixture_id) as mixture:
+            if mixture.state != RunState.CANCELLED:
+                _advance(mixture)
 
 
-def _advance(whole: Run) -> None:
-    if whole.state == RunState.FINISHED and not all(path.ended_at for path in whole.parts):
-        shift(whole, RunState.RUNNING, ended_at=None)  # A path is being healed.
-    if all(path.state in _SPENT for path in whole.parts):
-        behind = [path for path in whole.parts if path.caught_up != rounds_in(modules_of(path))]
+def _advance(mixture: Run) -> None:
+    if mixture.state == RunState.FINISHED and not all(path.ended_at for path in mixture.parts):
+        shift(mixture, RunState.RUNNING, ended_at=None)  # A path is being healed.
+    if all(path.state in _SPENT for path in mixture.parts):
+        behind = [path for path in mixture.parts if path.caught_up != rounds_in(modules_of(path))]
         for path in behind:
             jobs.enqueue("catch_up", path.pk, path.pk)
-        if not (behind or whole.ended_at) and all(path.ended_at for path in whole.parts):
-            shift(whole, RunState.FINISHING)
-            shift(whole, RunState.FINISHED, ended_at=timezone.now())
-            announce(whole)
-    elif wants_rerouting(whole):
-        jobs.enqueue("reroute", whole.pk, whole.pk)
+        if not (behind or mixture.ended_at) and all(path.ended_at for path in mixture.parts):
+            shift(mixture, RunState.FINISHING)
+            shift(mixture, RunState.FINISHED, ended_at=timezone.now())
+            announce(mixture)
+    elif wants_rerouting(mixture):
+        jobs.enqueue("reroute", mixture.pk, mixture.pk)
 
 
 def catch_up(path_id: int, version: Version, module_rounds: int) -> None:
@@ -83,25 +83,28 @@ def catch_up(path_id: int, version: Version, module_rounds: int) -> None:
             rounds.publish_last(path, version)
 
 
-def wants_rerouting(whole: Run) -> bool:
-    progress = [path.progress for path in whole.parts]
+def wants_rerouting(mixture: Run) -> bool:
+    progress = [path.progress for path in mixture.parts]
     return (
-        is_rerouting_due(paths_of(whole), whole.routing.reroutings, progress)
-        and not any(path.ended_at for path in whole.parts)
-        and not Withdrawal.objects.filter(run__in=[whole, *whole.parts], done=False).exists()
+        is_rerouting_due(paths_of(mixture), mixture.routing.reroutings, progress)
+        and not any(path.ended_at for path in mixture.parts)
+        and not Withdrawal.objects.filter(run__in=[mixture, *mixture.parts], done=False).exists()
     )
 
 
 def record_rerouting(read: Run, deal: Deal | None) -> None:
-    """`read` is the whole as it was when that was worked out. Leases that are out stay valid."""
-    with locked(read.pk) as whole:
-        same = (whole.edition, whole.routing.reroutings) == (read.edition, read.routing.reroutings)
-        if not (same and wants_rerouting(whole)):
+    """`read` is the mixture as it was when that was worked out. Leases that are out stay valid."""
+    with locked(read.pk) as mixture:
+        same = (mixture.edition, mixture.routing.reroutings) == (
+            read.edition,
+            read.routing.reroutings,
+        )
+        if not (same and wants_rerouting(mixture)):
             return
-        routing = deal.routing if deal else whole.routing
-        routing.reroutings = whole.routing.reroutings + 1
+        routing = deal.routing if deal else mixture.routing
+        routing.reroutings = mixture.routing.reroutings + 1
         routing.save()
-        for part, shards in zip(whole.parts, deal.shards, strict=True) if deal else ():
+        for part, shards in zip(mixture.parts, deal.shards, strict=True) if deal else ():
             with locked(part.pk) as path:
                 path.shards.filter(held_out=True).delete()
                 for shard in shards:
@@ -109,5 +112,5 @@ def record_rerouting(read: Run, deal: Deal | None) -> None:
                 Shard.objects.bulk_create(shards)
                 Run.objects.filter(pk=path.pk).update(deal=routing.reroutings)
         words = "Routed the rows again." if deal else "Kept the router, as a new one was no better."
-        log(None, words, whole.project, whole.pk)
-        announce(whole)
+        log(None, words, mixture.project, mixture.pk)
+        announce(mixture)

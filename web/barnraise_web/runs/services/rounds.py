@@ -19,8 +19,8 @@ from barnraise_web.accounts import presence
 from barnraise_web.infra import events, jobs
 from barnraise_web.projects.oversight import log
 from barnraise_web.runs.models import Heal, Lease, Participant, Round, Run, Update, Version
-from barnraise_web.runs.selectors.crews import least_streak, shares_of
 from barnraise_web.runs.selectors.heals import describe, refund_for
+from barnraise_web.runs.selectors.pipelines import least_streak, shares_of
 from barnraise_web.runs.selectors.progress import (
     closing_of,
     newest_round,
@@ -144,7 +144,7 @@ def _weigh_updates(run: Run, current: Round) -> Merge:
     streaks = dict(places.annotate(Max("streak")))
     authors = [Author(str(account.pk), streaks[account.pk], account.guest) for account in accounts]
     for place, update in enumerate(updates):
-        if update.lease.crew_data:
+        if update.lease.pipeline_data:
             streak = least_streak(run, list(shares_of(update.lease)))
             authors[place] = replace(authors[place], streak=streak)
     arrivals = [

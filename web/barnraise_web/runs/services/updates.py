@@ -5,19 +5,19 @@ from uuid import UUID
 from django.db.models import F
 from django.utils import timezone
 
-from barnraise.coordination.credit import crew_shares
+from barnraise.coordination.credit import pipeline_shares
 from barnraise.coordination.pace import measure_pace
 from barnraise.coordination.shares import UNTESTED, must_wait_for_an_audit
 from barnraise.coordination.stage_memory import StageLoad
 from barnraise.coordination.states import LeaseState, RoundState, UpdateState
 from barnraise.protocol.errors import Code, RefusedError
-from barnraise.protocol.stages import Crew
+from barnraise.protocol.stages import Pipeline
 from barnraise.protocol.work import Report
 from barnraise_web.accounts.models import Device
 from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import Readable, chunks_of
 from barnraise_web.runs.models import Lease, Run, Update
-from barnraise_web.runs.selectors.crews import least_streak, shares_of
+from barnraise_web.runs.selectors.pipelines import least_streak, shares_of
 from barnraise_web.runs.selectors.progress import newest_round, why_unusable
 from barnraise_web.runs.services.locking import announce, locked, shift
 from barnraise_web.runs.services.rounds import MERGING_STATES, close_if_due
@@ -45,8 +45,8 @@ def receive_update(
         if run.updates.filter(hash=blob.hash).exists():
             raise RefusedError(Code.DUPLICATE, "These bytes were handed in for another lease.")
         shift(lease, LeaseState.HANDED_IN)
-        if lease.crew:
-            _record_shares(lease, lease.crew, report, sender)
+        if lease.pipeline:
+            _record_shares(lease, lease.pipeline, report, sender)
         update = run.updates.create(
             lease=lease,
             hash=blob.hash,
@@ -92,11 +92,11 @@ def refuse(run: Run, update: Update, refusal: RefusedError) -> None:
     announce(run)
 
 
-def _record_shares(lease: Lease, crew: Crew, report: Report, sender: Device | None) -> None:
+def _record_shares(lease: Lease, pipeline: Pipeline, report: Report, sender: Device | None) -> None:
     load = StageLoad.training(lease.run.plan)
-    operations = [load.operations(span.first, span.end) for span in crew.spans]
+    operations = [load.operations(span.first, span.end) for span in pipeline.spans]
     passes = [int(count) for count in report.passes.split(",")] if report.passes else []
-    shares = crew_shares([hand.stage for hand in crew.hands], operations, passes)
+    shares = pipeline_shares([hand.stage for hand in pipeline.hands], operations, passes)
     for hand in lease.hands.all():
         hand.share, hand.handed_in = shares[hand.number], hand.device == sender
         hand.save(update_fields=["share", "handed_in"])

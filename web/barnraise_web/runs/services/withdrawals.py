@@ -26,7 +26,7 @@ class Passage:
 
 def find_passage(run: Run, name: str, part: str, lines: str) -> Passage:
     """With no lines, the whole file. `part` is a file within it, if it is an archive."""
-    run = run.whole or run
+    run = run.mixture or run
     spans, index = parse_lines(lines) if lines else None, run.store.path(run.preparation.index_hash)
     places = [place for place, source in enumerate(run.preparation.sources) if source.name == name]
     rows = [span for place in places for span in rows_holding(index, place, part, spans)]
@@ -51,7 +51,7 @@ def find_passage(run: Run, name: str, part: str, lines: str) -> Passage:
 def withdraw(user: User, run_id: int, name: str, part: str, lines: str) -> None:
     """From one path, it is withdrawn from them all, as rows move between them."""
     heals.require_may_heal(user, asked := Run.objects.get(pk=run_id))
-    run = asked.whole or asked
+    run = asked.mixture or asked
     run.store.path(run.preparation.index_hash)  # Fetched now, so that the lock does not wait.
     with locked(run.pk) as run:
         heals.require_may_heal(user, Run.objects.get(pk=run_id))

@@ -1,1 +1,1 @@
-"""Placing devices in a split model's stages, and giving crews their leases."""
+"""Placing devices in a split model's stages, and giving pipelines their leases."""

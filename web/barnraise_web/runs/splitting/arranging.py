@@ -1,4 +1,4 @@
-"""Keeping a crew, or a model's hosts, laid out and loaded. All of it is for a locked run."""
+"""Keeping a pipeline, or a model's hosts, laid out and loaded. All of it is for a locked run."""
 
 from barnraise.coordination.layouts import USUAL_OPERATIONS_PER_SECOND, Helper, Layout, Planner
 from barnraise.coordination.memory import RUNTIME_BYTES
@@ -9,7 +9,7 @@ from barnraise.protocol.stages import Holding, Pieces, Span, StageOffer
 from barnraise_web.accounts.models import Device
 from barnraise_web.infra import events
 from barnraise_web.runs.models import Placement, Run, Version
-from barnraise_web.runs.selectors.crews import present_placements, stages_of
+from barnraise_web.runs.selectors.pipelines import present_placements, stages_of
 from barnraise_web.runs.selectors.versions import route_to_head
 from barnraise_web.runs.services.locking import announce, locked
 from barnraise_web.runs.splitting.pieces import piece_of
@@ -25,12 +25,12 @@ def helper_in(device: Device, request: work.WorkRequest) -> Helper:
     return Helper(str(device.pk), memory, disk)
 
 
-def enlist(run: Run, device: Device, request: work.WorkRequest, crew: int | None) -> None:
+def enlist(run: Run, device: Device, request: work.WorkRequest, pipeline: int | None) -> None:
     """Record what the device offers now. It counts as busy until it is found ready."""
     offer, before = request.stage, Placement.objects.filter(device=device).first()
     assert offer
-    placement = Placement(device=device, run=run, crew=crew, offer_data={})
-    if before and (before.run_id, before.crew) == (run.pk, crew):
+    placement = Placement(device=device, run=run, pipeline=pipeline, offer_data={})
+    if before and (before.run_id, before.pipeline) == (run.pk, pipeline):
         placement = before
     terms = helper_in(device, request).memory_bytes, request.allowance.disk_bytes, _reach(offer)
     if placement is not before or terms != (
@@ -49,15 +49,15 @@ def drop_stage(device: Device) -> None:
     for placement in Placement.objects.filter(device=device):
         with locked(placement.run_id) as run:
             placement.delete()
-            others = run.placements.filter(crew=placement.crew)
+            others = run.placements.filter(pipeline=placement.pipeline)
             others.update(stale=True)
             events.tell(map(events.device_group, others.values_list("pk", flat=True)), Wake())
 
 
-def arrange(run: Run, load: StageLoad, crew: int | None) -> list[Placement]:
+def arrange(run: Run, load: StageLoad, pipeline: int | None) -> list[Placement]:
     """Those that are present, after any change of layout that is called for."""
-    present = list(present_placements(run.pk).filter(crew=crew).order_by("pk"))
-    absent = run.placements.filter(crew=crew).exclude(pk__in=[p.pk for p in present])
+    present = list(present_placements(run.pk).filter(pipeline=pipeline).order_by("pk"))
+    absent = run.placements.filter(pipeline=pipeline).exclude(pk__in=[p.pk for p in present])
     if not (absent.delete()[0] or any(placement.stale for placement in present)):
         return present
     planner = Planner(load, [_helper(placement) for placement in present])
@@ -94,17 +94,17 @@ def posting_for(run: Run, placement: Placement, version: Version) -> work.Postin
         device=placement.pk,
         span=placement.span,
         version=version.number,
-        batch=0 if placement.crew is None else run.plan.batch,
+        batch=0 if placement.pipeline is None else run.plan.batch,
     )
 
 
 def whole_of(run: Run) -> Span:
-    """Only a host can have it, as a crew has two stages or more."""
+    """Only a host can have it, as a pipeline has two stages or more."""
     return Span(first=0, end=run.plan.architecture.layers)
 
 
 def holds(placement: Placement, version: Version) -> bool:
-    span, training = placement.span, placement.crew is not None
+    span, training = placement.span, placement.pipeline is not None
     held = span and Holding(
         run=version.run_id, span=span, version=version.number, training=training
     )
@@ -130,7 +130,7 @@ def _pieces_for(run: Run, placement: Placement, span: Span, version: Version) ->
     if span == whole_of(run):
         return Pieces(base=run.plan.blueprint.base, checkpoint=version.weights)
     route = [work.Hop(kind="checkpoint", blob=version.weights, version=version.name)]
-    if placement.crew is not None:
+    if placement.pipeline is not None:
         held = placement.offer.holding
         same = held and (held.run, held.span, held.training) == (run.pk, span, True)
         route = route_to_head(

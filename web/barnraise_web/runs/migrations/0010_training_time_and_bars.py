@@ -7,7 +7,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("runs", "0008_gguf_and_stops"),
+        ("runs", "0009_gguf_and_stops"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 

@@ -24,13 +24,13 @@ class StageView:
 
 def shares_of(lease: Lease) -> dict[Device, float]:
     """Its authors, each with its share of the work."""
-    if not lease.crew_data:
+    if not lease.pipeline_data:
         return {lease.device: 1}
     return {hand.device: hand.share for hand in lease.hands.select_related("device__owner")}
 
 
 def done_by(devices: QuerySet[Device]) -> Q:
-    """For updates: those that these devices made, alone or in a crew."""
+    """For updates: those that these devices made, alone or in a pipeline."""
     hands = Hand.objects.filter(device__in=devices)
     return Q(lease__device__in=devices) | Q(lease__in=hands.values("lease"))
 
@@ -40,7 +40,7 @@ def done_by_accounts(accounts: QuerySet[User]) -> Q:
 
 
 def least_streak(run: Run, devices: list[Device]) -> int:
-    """A crew is trusted as far as its least trusted account."""
+    """A pipeline is trusted as far as its least trusted account."""
     places = run.participants.filter(device__owner__in=[device.owner_id for device in devices])
     streaks = places.values_list("device__owner").annotate(Max("streak"))
     return min(int(streak) for _, streak in streaks)
@@ -48,14 +48,14 @@ def least_streak(run: Run, devices: list[Device]) -> int:
 
 def present_placements(run_id: int) -> QuerySet[Placement]:
     """A host has no seat to be sent from, so it counts only while its account may help the run."""
-    allowed = Q(crew__isnull=False) | still_welcome()
+    allowed = Q(pipeline__isnull=False) | still_welcome()
     return Placement.objects.filter(
         allowed, run__pk=run_id, device__present_until__gt=timezone.now()
     )
 
 
 def stages_of(placements: list[Placement]) -> list[StageView]:
-    """Of one crew, or of a run's hosts. Empty if they have no layout yet."""
+    """Of one pipeline, or of a run's hosts. Empty if they have no layout yet."""
     cuts: list[int] = next((each.cuts for each in placements if each.stage is not None), [])
     return [
         StageView(Span(first=cuts[n], end=cuts[n + 1]), [p for p in placements if p.stage == n])
@@ -63,14 +63,14 @@ def stages_of(placements: list[Placement]) -> list[StageView]:
     ]
 
 
-def crews_in(runs: Collection[int]) -> dict[int, list[list[Placement]]]:
-    """By the run's key, each crew's members that are present."""
+def pipelines_in(runs: Collection[int]) -> dict[int, list[list[Placement]]]:
+    """By the run's key, each pipeline's members that are present."""
     present = Placement.objects.filter(run__in=runs, device__present_until__gt=timezone.now())
-    placements = present.exclude(crew=None).select_related("device__owner")
-    ordered, crews = placements.order_by("run", "crew", "pk"), defaultdict(list)
-    for (run, _), members in groupby(ordered, lambda each: (each.run_id, each.crew)):
-        crews[run].append(list(members))
-    return crews
+    placements = present.exclude(pipeline=None).select_related("device__owner")
+    ordered, pipelines = placements.order_by("run", "pipeline", "pk"), defaultdict(list)
+    for (run, _), members in groupby(ordered, lambda each: (each.run_id, each.pipeline)):
+        pipelines[run].append(list(members))
+    return pipelines
 
 
 def why_incomplete(run: Run, placements: list[Placement]) -> str | None:
@@ -90,6 +90,6 @@ def why_incomplete(run: Run, placements: list[Placement]) -> str | None:
     )
     reason = f"the model needs more devices than the {counted(len(placements), 'device')} "
     reason += f"with {offered} that can hold a part of it and reach each other"
-    if placements and placements[0].crew is None:
+    if placements and placements[0].pipeline is None:
         return reason
     return f"{reason}. Whole, it needs {whole} of memory"

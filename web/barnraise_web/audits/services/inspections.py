@@ -17,7 +17,7 @@ from barnraise.protocol.resources import RunState
 from barnraise.protocol.sockets import Wake
 from barnraise.protocol.traces import split_rows
 from barnraise_web.accounts.models import Device
-from barnraise_web.audits.models import Audit, Errand, Referee
+from barnraise_web.audits.models import Audit, Inspection, Referee
 from barnraise_web.audits.selectors import (
     dice_for,
     proving,
@@ -33,7 +33,7 @@ from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import PUBLIC, people_of
 from barnraise_web.runs.models import Run, Version
 from barnraise_web.runs.selectors.access import fits_site, runs_open_to
-from barnraise_web.runs.selectors.crews import shares_of
+from barnraise_web.runs.selectors.pipelines import shares_of
 from barnraise_web.runs.selectors.progress import ready_paces, seated
 from barnraise_web.runs.selectors.shards import is_closed_to
 from barnraise_web.runs.services.lifecycle import record_evaluation
@@ -41,12 +41,12 @@ from barnraise_web.runs.services.locking import locked
 
 _SLACK_SECONDS = 120.0
 _LEASES_OF_PATIENCE = 8
-"""A device may have a lease and other errands to finish first, and be slower than the author."""
+"""A device may have a lease and other inspections to finish first, and be slower than the author."""
 _NAMED_DEVICE_SECONDS = 3_600.0
 
 
-def waiting() -> QuerySet[Errand]:
-    return Errand.objects.filter(state=Errand.State.WAITING)
+def waiting() -> QuerySet[Inspection]:
+    return Inspection.objects.filter(state=Inspection.State.WAITING)
 
 
 def order_replay(run: Run, audit: Audit, role: Role) -> None:
@@ -86,94 +86,102 @@ def order_appraisal(run: Run, version: Version, on_site: bool = False) -> None:
         _create(run, _NAMED_DEVICE_SECONDS, version=version, device_id=device_id)
 
 
-def hand_out(errand: Errand, held: int | None) -> work.Errand:
-    task = task_of(errand, held)
-    Errand.objects.filter(pk=errand.pk).update(task_data=task.model_dump(mode="json"))
-    return work.Errand(id=errand.pk, run=errand.run.brief, task=task)
+def hand_out(inspection: Inspection, held: int | None) -> work.Inspection:
+    task = task_of(inspection, held)
+    Inspection.objects.filter(pk=inspection.pk).update(task_data=task.model_dump(mode="json"))
+    return work.Inspection(id=inspection.pk, run=inspection.run.brief, task=task)
 
 
-def may_keep(errand: Errand) -> bool:
+def may_keep(inspection: Inspection) -> bool:
     """Whether its device is still there, in time, and entitled to it."""
-    device, run = errand.device, errand.run
+    device, run = inspection.device, inspection.run
     assert device
-    if not device.present or errand.overdue_at <= timezone.now():
+    if not device.present or inspection.overdue_at <= timezone.now():
         return False
-    if errand.audit and errand.role == Role.PEER:
-        if is_closed_to(run, device.owner_id):  # The errand would let it read shards.
+    if inspection.audit and inspection.role == Role.PEER:
+        if is_closed_to(run, device.owner_id):  # The inspection would let it read shards.
             return False
         allowed = unbanned(Device.objects.filter(pk=device.pk), run).exists()
-        current = errand.audit.update.lease.edition == run.edition
+        current = inspection.audit.update.lease.edition == run.edition
         return allowed and current and runs_open_to(device.owner_id).filter(pk=run.pk).exists()
     return _present_referees(run).filter(device=device).exists()
 
 
-def take_back(errand: Errand) -> None:
-    """A peer's errand goes to a referee, so that stalling shields nobody."""
-    with locked(errand.run_id) as run:
-        if not waiting().filter(pk=errand.pk).update(state=Errand.State.ENDED):
+def take_back(inspection: Inspection) -> None:
+    """A peer's inspection goes to a referee, so that stalling shields nobody."""
+    with locked(inspection.run_id) as run:
+        if not waiting().filter(pk=inspection.pk).update(state=Inspection.State.ENDED):
             return
-        if errand.audit and errand.audit.cause == Cause.IDLE and errand.role == Role.PEER:
-            errand.audit.drop()
-        elif errand.audit:
+        if (
+            inspection.audit
+            and inspection.audit.cause == Cause.IDLE
+            and inspection.role == Role.PEER
+        ):
+            inspection.audit.drop()
+        elif inspection.audit:
             order_replay(
-                run, errand.audit, Role.ROUGH if errand.role == Role.ROUGH else Role.REFEREE
+                run, inspection.audit, Role.ROUGH if inspection.role == Role.ROUGH else Role.REFEREE
             )
-        elif errand.version:
-            order_appraisal(run, errand.version, on_site=True)
+        elif inspection.version:
+            order_appraisal(run, inspection.version, on_site=True)
 
 
-def keep_errands_moving() -> None:
+def keep_inspections_moving() -> None:
     if not waiting().exists():  # Far cheaper than building the queries below.
         return
     needless = waiting().filter(audit=None, run__state=RunState.CANCELLED)
     if needless.exists():  # On SQLite, even a write that changes nothing waits for the others.
-        needless.update(state=Errand.State.ENDED)
+        needless.update(state=Inspection.State.ENDED)
     doubtful = waiting().exclude(device=None).exclude(pk__in=_beyond_doubt().values("pk"))
-    for errand in doubtful.select_related("device", "run", "audit"):
-        if not may_keep(errand):
-            take_back(errand)
+    for inspection in doubtful.select_related("device", "run", "audit"):
+        if not may_keep(inspection):
+            take_back(inspection)
     for run in Run.objects.filter(pk__in=waiting().filter(device=None).values("run")):
         left = waiting().filter(run=run, device=None)
         if fits_site(run) or left.filter(audit=None).exists():
-            jobs.enqueue("errands", run.pk, run.pk)
+            jobs.enqueue("inspections", run.pk, run.pk)
         elif _present_referees(run).exists():
             for stuck in left.select_related("audit"):
                 if stuck.audit and _free_referees(run, stuck.audit).exists():
                     take_back(stuck)
 
 
-def own_errand(device: Device, errand_id: UUID) -> Errand:
-    if errand := device.errands.select_related("run", "audit").filter(pk=errand_id).first():
-        return errand
-    raise RefusedError(Code.NOT_FOUND, "This device has no such errand.")
+def own_inspection(device: Device, inspection_id: UUID) -> Inspection:
+    if (
+        inspection := device.inspections.select_related("run", "audit")
+        .filter(pk=inspection_id)
+        .first()
+    ):
+        return inspection
+    raise RefusedError(Code.NOT_FOUND, "This device has no such inspection.")
 
 
-def receive_replay(errand: Errand, content: Readable, size: int) -> None:
-    """For an errand that has ended or been answered, this changes nothing."""
-    if not errand.audit:
-        raise RefusedError(Code.INVALID, "This errand asks for measures.")
-    if size > errand.max_bytes:
+def receive_replay(inspection: Inspection, content: Readable, size: int) -> None:
+    """For an inspection that has ended or been answered, this changes nothing."""
+    if not inspection.audit:
+        raise RefusedError(Code.INVALID, "This inspection asks for measures.")
+    if size > inspection.max_bytes:
         raise RefusedError(Code.TOO_LARGE, "The replay is larger than any update of this run.")
-    if errand.state == Errand.State.WAITING:
-        trace = trace_for(errand.audit)
+    if inspection.state == Inspection.State.WAITING:
+        trace = trace_for(inspection.audit)
         rows, start = split_rows(content.read(trace.size), trace)
-        blob = errand.audit.store.put(chain([start], chunks_of(content)))
-        received = {"state": Errand.State.RECEIVED, "hash": blob.hash, "trace": rows}
-        with locked(errand.run_id):
-            if waiting().filter(pk=errand.pk).update(**received):
-                jobs.enqueue("compare", errand.pk, errand.run_id)
+        blob = inspection.audit.store.put(chain([start], chunks_of(content)))
+        received = {"state": Inspection.State.RECEIVED, "hash": blob.hash, "trace": rows}
+        with locked(inspection.run_id):
+            if waiting().filter(pk=inspection.pk).update(**received):
+                jobs.enqueue("compare", inspection.pk, inspection.run_id)
 
 
-def receive_measures(errand: Errand, measures: work.Measures) -> None:
-    if not errand.version_id:
-        raise RefusedError(Code.INVALID, "This errand asks for a replay.")
-    with locked(errand.run_id) as run:
-        if waiting().filter(pk=errand.pk).update(state=Errand.State.ENDED):
-            record_evaluation(run, errand.version_id, measures)
+def receive_measures(inspection: Inspection, measures: work.Measures) -> None:
+    if not inspection.version_id:
+        raise RefusedError(Code.INVALID, "This inspection asks for a replay.")
+    with locked(inspection.run_id) as run:
+        if waiting().filter(pk=inspection.pk).update(state=Inspection.State.ENDED):
+            record_evaluation(run, inspection.version_id, measures)
 
 
-def _beyond_doubt() -> QuerySet[Errand]:
-    """Most of the errands that `may_keep` would pass, in one query for any number of them."""
+def _beyond_doubt() -> QuerySet[Inspection]:
+    """Most of the inspections that `may_keep` would pass, in one query for any number of them."""
     now, account = timezone.now(), OuterRef("device__owner")
     return waiting().filter(
         ~Exists(standing_bans().filter(Q(account=account) | Q(device=OuterRef("device")))),
@@ -192,11 +200,11 @@ def _beyond_doubt() -> QuerySet[Errand]:
 
 def _create(run: Run, patience_seconds: float, **fields: object) -> None:
     overdue_at = timezone.now() + timedelta(seconds=patience_seconds)
-    errand = run.errands.create(overdue_at=overdue_at, **fields)
-    if errand.device_id:
-        events.tell([events.device_group(errand.device_id)], Wake())
+    inspection = run.inspections.create(overdue_at=overdue_at, **fields)
+    if inspection.device_id:
+        events.tell([events.device_group(inspection.device_id)], Wake())
     else:
-        jobs.enqueue("errands", run.pk, run.pk)
+        jobs.enqueue("inspections", run.pk, run.pk)
 
 
 def _present_devices(run: Run) -> QuerySet[Device]:
@@ -221,7 +229,7 @@ def _free_referees(run: Run, audit: Audit) -> QuerySet[Referee]:
             device.owner_id for device in (*shares_of(audit.update.lease), audit.auditor) if device
         ]
         named = named.exclude(device__owner__in=parties)
-        failed = audit.errands.filter(hash="", device__isnull=False)
+        failed = audit.inspections.filter(hash="", device__isnull=False)
         named = named.exclude(device__in=failed.values("device"))
     return named
 
@@ -233,7 +241,7 @@ def _choose_peer(run: Run, audit: Audit) -> Auditor | None:
     # Those that have left a crowded run can be thousands, and would each need a checkpoint.
     places = seated().filter(run=run) if ready > MAX_MERGE else run.participants.all()
     authors = [device.owner_id for device in shares_of(audit.update.lease)]
-    whole = _present_devices(run).filter(placement=None)  # A crew's members hold only a part.
+    whole = _present_devices(run).filter(placement=None)  # A pipeline's members hold only a part.
     able = proving(whole).exclude(owner__in=authors).filter(pk=OuterRef("device"))
     elsewhere = seated().exclude(run=run).filter(device=OuterRef("device"))
     rows = places.filter(Exists(able), ~Exists(elsewhere), steps_per_second__gt=0).order_by("pk")

@@ -15,8 +15,8 @@ _GOING_ON = ("Set the run to running.", "Lifted the stop on the run.")
 def time_runs(apps: Apps, schema_editor: object) -> None:
     log = apps.get_model("projects", "Action").objects
     runs: Any = apps.get_model("runs", "Run").objects
-    for run in runs.exclude(started_at=None).only("started_at", "state", "whole"):
-        own = Q(run_number__in=[run.pk, run.whole_id or run.pk], text__in=_GOING_ON)
+    for run in runs.exclude(started_at=None).only("started_at", "state", "mixture"):
+        own = Q(run_number__in=[run.pk, run.mixture_id or run.pk], text__in=_GOING_ON)
         entries = log.filter(own | Q(text="Lifted the stop on the site."))
         starts = sorted([run.started_at, *entries.values_list("created_at", flat=True)])
         if newest := _time_versions(run, starts):
@@ -55,7 +55,7 @@ def link_bars(apps: Apps, schema_editor: object) -> None:
 class Migration(migrations.Migration):
     dependencies = [
         ("projects", "0001_initial"),
-        ("runs", "0009_training_time_and_bars"),
+        ("runs", "0010_training_time_and_bars"),
     ]
 
     operations = [

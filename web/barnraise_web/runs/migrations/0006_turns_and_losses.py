@@ -7,7 +7,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("runs", "0004_private_by_default"),
+        ("runs", "0005_private_by_default"),
     ]
 
     operations = [

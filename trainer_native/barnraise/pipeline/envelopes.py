@@ -1,4 +1,4 @@
-"""What a crew's members say to each other. Every letter is signed, and can serve as evidence."""
+"""What a pipeline's members say to each other. Every envelope is signed, and can serve as evidence."""
 
 import hashlib
 import io
@@ -14,7 +14,7 @@ from pydantic import Field, ValidationError
 
 from barnraise.protocol.messages import Count, Message
 from barnraise.protocol.packets import BadPacketError, pack, read_packet
-from barnraise.protocol.stages import MAX_DOSSIER_BYTES, Crew
+from barnraise.protocol.stages import MAX_DOSSIER_BYTES, Pipeline
 
 _SIGNATURE_BYTES = 64
 _ANY_SIZE = 2**32
@@ -106,7 +106,7 @@ class Envelope(Message):
 
 
 @dataclass(frozen=True)
-class Letter:
+class Envelope:
     envelope: Envelope
     body: bytes
 
@@ -116,34 +116,34 @@ def seal(key: Ed25519PrivateKey, envelope: Envelope, body: bytes) -> bytes:
     return pack(envelope, key.sign(_digest(header, body)) + body)
 
 
-def unseal(content: bytes, lease: UUID, crew: Crew) -> Letter | None:
+def unseal(content: bytes, lease: UUID, pipeline: Pipeline) -> Envelope | None:
     """None for one of another lease."""
     if not (packet := read_packet(io.BytesIO(content).read, _ANY_SIZE)):
-        raise BadPacketError("A letter is cut short.")
-    return _checked(*packet, lease, crew)
+        raise BadPacketError("An envelope is cut short.")
+    return _checked(*packet, lease, pipeline)
 
 
-def letters_in(dossier: Path, lease: UUID, crew: Crew) -> Iterator[Letter]:
+def envelopes_in(dossier: Path, lease: UUID, pipeline: Pipeline) -> Iterator[Envelope]:
     """Up to the first that is not genuine."""
     with dossier.open("rb") as file:
         try:
             while packet := read_packet(file.read, MAX_DOSSIER_BYTES):
-                if letter := _checked(*packet, lease, crew):
-                    yield letter
+                if envelope := _checked(*packet, lease, pipeline):
+                    yield envelope
         except BadPacketError:
             return
 
 
-def _checked(header: bytes, signed: bytes, lease: UUID, crew: Crew) -> Letter | None:
+def _checked(header: bytes, signed: bytes, lease: UUID, pipeline: Pipeline) -> Envelope | None:
     signature, body = signed[:_SIGNATURE_BYTES], signed[_SIGNATURE_BYTES:]
     try:
         if (envelope := Envelope.model_validate_json(header)).lease != lease:
             return None
-        key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(crew.hands[envelope.sender].key))
+        key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(pipeline.hands[envelope.sender].key))
         key.verify(signature, _digest(header, body))
     except (ValidationError, IndexError, InvalidSignature):
-        raise BadPacketError("A letter is not what its sender signed.") from None
-    return Letter(envelope, body)
+        raise BadPacketError("An envelope is not what its sender signed.") from None
+    return Envelope(envelope, body)
 
 
 def _digest(header: bytes, body: bytes) -> bytes:

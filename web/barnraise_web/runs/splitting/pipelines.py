@@ -15,26 +15,26 @@ from barnraise.protocol.sockets import Wake
 from barnraise_web.accounts.models import Device
 from barnraise_web.infra import events
 from barnraise_web.runs.models import Hand, Participant, Placement, Run
-from barnraise_web.runs.selectors.crews import stages_of, why_incomplete
+from barnraise_web.runs.selectors.pipelines import stages_of, why_incomplete
 from barnraise_web.runs.selectors.progress import failing_participants
-from barnraise_web.runs.services.leases import lease_for_crew, step_down
+from barnraise_web.runs.services.leases import lease_for_pipeline, step_down
 from barnraise_web.runs.services.locking import locked
 from barnraise_web.runs.splitting import arranging
 
 _MOST_WEIGHED = 50
 _LATECOMERS = timedelta(seconds=3)
-"""How long a crew that has every stage ready waits for its other devices."""
+"""How long a pipeline that has every stage ready waits for its other devices."""
 _SOON_SECONDS, _IDLE_SECONDS = 1.0, 15.0
 
 
 def run_for(device: Device, request: work.WorkRequest, runs: QuerySet[Run]) -> int | None:
-    """The run that it is in already, or else the one with the most devices waiting for a crew."""
+    """The run that it is in already, or else the one with the most devices waiting for a pipeline."""
     helper = arranging.helper_in(device, request)
     failing = failing_participants().filter(device=device).values("run")
-    crewed = Q(placements__crew__isnull=False)
+    pipelined = Q(placements__pipeline__isnull=False)
     weighed = runs.exclude(pk__in=failing).annotate(
-        own=Count("placements", filter=crewed & Q(placements__device=device)),
-        spare=Count("placements", filter=crewed & Q(placements__stage=None)),
+        own=Count("placements", filter=pipelined & Q(placements__device=device)),
+        spare=Count("placements", filter=pipelined & Q(placements__stage=None)),
     )
     for run in weighed.order_by("-own", "-spare", "pk")[:_MOST_WEIGHED]:
         if run.plan.can_be_split and can_help(StageLoad.training(run.plan), helper):
@@ -43,21 +43,21 @@ def run_for(device: Device, request: work.WorkRequest, runs: QuerySet[Run]) -> i
 
 
 def resume(device: Device, offer: stages.StageOffer | None) -> work.Posting | None:
-    """The lease that its crew holds, unless it has done its part or no longer can."""
+    """The lease that its pipeline holds, unless it has done its part or no longer can."""
     hands = device.hands.filter(done=False).select_related("lease")
     for hand in hands:
         with locked(hand.lease.run_id) as run:
             lease = run.leases.get(pk=hand.lease_id)
-            crew, terms = lease.crew, lease.terms
-            assert crew
-            own = crew.hands[hand.number]
-            span, start = crew.spans[own.stage], terms.start.number
+            pipeline, terms = lease.pipeline, lease.terms
+            assert pipeline
+            own = pipeline.hands[hand.number]
+            span, start = pipeline.spans[own.stage], terms.start.number
             needed = stages.Holding(run=run.pk, span=span, version=start, training=True)
             able = offer and (offer.holding, offer.key) == (needed, own.key)
             if offer and able and offer.finished != lease.pk and lease.state == LeaseState.ISSUED:
                 where = {"run": run.brief, "device": device.pk, "span": span, "version": start}
                 return work.Posting.model_validate(
-                    where | {"batch": terms.batch, "lease": terms, "crew": crew}
+                    where | {"batch": terms.batch, "lease": terms, "pipeline": pipeline}
                 )
             step_down(lease, device)
             if not hand.number:  # Once for each lease, with the speeds that it has measured.
@@ -69,55 +69,57 @@ def assign(
     run: Run, participant: Participant, device: Device, request: work.WorkRequest
 ) -> work.Posting | work.Wait:
     """For a locked run in which the device has a seat."""
-    number = _crew_for(run, device)
+    number = _pipeline_for(run, device)
     arranging.enlist(run, device, request, number)
     if participant.stage != Participant.Stage.READY:
-        run.participants.filter(pk=participant.pk).update(stage=Participant.Stage.CREW)
-    mates = Hand.objects.filter(device__placement__run=run, device__placement__crew=number)
+        run.participants.filter(pk=participant.pk).update(stage=Participant.Stage.PIPELINE)
+    mates = Hand.objects.filter(device__placement__run=run, device__placement__pipeline=number)
     present = Q(device__present_until__gt=timezone.now(), lease__state=LeaseState.ISSUED)
     if mates.filter(present, done=False, lease__overdue_at__gt=timezone.now()).exists():
         if not run.placements.filter(device=device, stage__isnull=False).exists():
             return work.Wait(
-                reason="it joins its crew at the next lease", seconds=_SOON_SECONDS * 5
+                reason="it joins its pipeline at the next lease", seconds=_SOON_SECONDS * 5
             )
-        return work.Wait(reason="its crew is finishing a lease", seconds=_SOON_SECONDS)
+        return work.Wait(reason="its pipeline is finishing a lease", seconds=_SOON_SECONDS)
 
-    crew = arranging.arrange(run, StageLoad.training(run.plan), number)
-    own = next((placement for placement in crew if placement.pk == device.pk), None)
-    if reason := why_incomplete(run, crew):
-        run.participants.filter(device__in=[p.pk for p in crew]).update(
-            stage=Participant.Stage.CREW
+    pipeline = arranging.arrange(run, StageLoad.training(run.plan), number)
+    own = next((placement for placement in pipeline if placement.pk == device.pk), None)
+    if reason := why_incomplete(run, pipeline):
+        run.participants.filter(device__in=[p.pk for p in pipeline]).update(
+            stage=Participant.Stage.PIPELINE
         )
         return work.Wait(reason=reason, seconds=_IDLE_SECONDS, idle=True)
     if not (own and own.span):
-        reason = "its crew has all the devices that it can use, and keeps this one in reserve"
+        reason = "its pipeline has all the devices that it can use, and keeps this one in reserve"
         return work.Wait(reason=reason, seconds=_IDLE_SECONDS, idle=True)
-    preparation = arranging.preparation_for(run, own, crew, run.newest)
+    preparation = arranging.preparation_for(run, own, pipeline, run.newest)
     own.ready_at = None if preparation else own.ready_at or timezone.now()
     own.save(update_fields=["ready_at"])
-    return preparation or _lease(run, device, request, crew)
+    return preparation or _lease(run, device, request, pipeline)
 
 
 def _lease(
-    run: Run, device: Device, request: work.WorkRequest, crew: list[Placement]
+    run: Run, device: Device, request: work.WorkRequest, pipeline: list[Placement]
 ) -> work.Posting | work.Wait:
-    views = stages_of(crew)
-    ready = [p for p in crew if p.ready_at and arranging.holds(p, run.newest)]
+    views = stages_of(pipeline)
+    ready = [p for p in pipeline if p.ready_at and arranging.holds(p, run.newest)]
     since = [
         min((p.ready_at for p in v.placements if p in ready and p.ready_at), default=None)
         for v in views
     ]
     if not all(since):
-        return work.Wait(reason="its crew is loading the other stages", seconds=_SOON_SECONDS * 5)
+        return work.Wait(
+            reason="its pipeline is loading the other stages", seconds=_SOON_SECONDS * 5
+        )
     late = len(ready) < sum(len(view.placements) for view in views)
     if late and max(filter(None, since)) + _LATECOMERS > timezone.now():
-        return work.Wait(reason="its crew is loading the other stages", seconds=_SOON_SECONDS)
+        return work.Wait(reason="its pipeline is loading the other stages", seconds=_SOON_SECONDS)
     ready.sort(key=lambda placement: placement.stage or 0)
     if _is_disputed(run, ready):
-        reason = "an audit of its crew's work disagreed, and a referee is deciding"
+        reason = "an audit of its pipeline's work disagreed, and a referee is deciding"
         return work.Wait(reason=reason, seconds=_SOON_SECONDS * 5)
     terms = _terms(StageLoad.training(run.plan), [view.span for view in views], ready)
-    if isinstance(lease := lease_for_crew(run, terms), Denial):
+    if isinstance(lease := lease_for_pipeline(run, terms), Denial):
         return work.Wait(reason=lease.reason, seconds=_SOON_SECONDS * 5)
     _call_up(ready)
     posting = resume(device, request.stage)
@@ -125,7 +127,7 @@ def _lease(
     return posting
 
 
-def _terms(load: StageLoad, spans: list[stages.Span], ready: list[Placement]) -> stages.Crew:
+def _terms(load: StageLoad, spans: list[stages.Span], ready: list[Placement]) -> stages.Pipeline:
     hands = []
     for placement in ready:
         offer, span = placement.offer, placement.span
@@ -135,7 +137,7 @@ def _terms(load: StageLoad, spans: list[stages.Span], ready: list[Placement]) ->
         passes = speed * load.micro_batches / load.operations(span.first, span.end)
         stage = spans.index(span)
         hands.append(stages.Hand(device=placement.pk, stage=stage, key=offer.key, speed=passes))
-    return stages.Crew(spans=spans, hands=hands, rows=load.micro_rows, bits=load.bits)
+    return stages.Pipeline(spans=spans, hands=hands, rows=load.micro_rows, bits=load.bits)
 
 
 def _call_up(ready: list[Placement]) -> None:
@@ -149,10 +151,10 @@ def _is_disputed(run: Run, ready: list[Placement]) -> bool:
     return run.audits.filter(theirs, undecided).exists()
 
 
-def _crew_for(run: Run, device: Device) -> int:
-    """Its own, or else the first with room, so that a crew is full before another begins."""
-    numbers = dict(run.placements.exclude(crew=None).values_list("device", "crew"))
+def _pipeline_for(run: Run, device: Device) -> int:
+    """Its own, or else the first with room, so that a pipeline is full before another begins."""
+    numbers = dict(run.placements.exclude(pipeline=None).values_list("device", "pipeline"))
     if (own := numbers.get(device.pk)) is not None:
         return own
     sizes = Counter(numbers.values())
-    return next(n for n in range(len(sizes) + 1) if sizes[n] < stages.MAX_CREW)
+    return next(n for n in range(len(sizes) + 1) if sizes[n] < stages.MAX_PIPELINE)

@@ -4,7 +4,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("runs", "0005_turns_and_losses"),
+        ("runs", "0006_turns_and_losses"),
     ]
 
     operations = [

@@ -5,7 +5,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("runs", "0010_time_stored_runs"),
+        ("runs", "0011_time_stored_runs"),
     ]
 
     operations = [

@@ -7,7 +7,7 @@ from django.db import migrations
 def link_experts(apps: Apps, schema_editor: object) -> None:
     versions = apps.get_model("runs", "Version").objects.order_by("number")
     runs = apps.get_model("runs", "Run").objects.filter(
-        forked_from=None, blended_from=None, whole=None
+        forked_from=None, blended_from=None, mixture=None
     )
     for key, origin in runs.values_list("pk", "plan_data__origin"):
         kind, _, tree = (origin or {}).get("name", "").partition(":")
@@ -17,6 +17,6 @@ def link_experts(apps: Apps, schema_editor: object) -> None:
 
 
 class Migration(migrations.Migration):
-    dependencies = [("runs", "0006_lineage")]
+    dependencies = [("runs", "0007_lineage")]
 
     operations = [migrations.RunPython(link_experts, migrations.RunPython.noop)]

@@ -9,7 +9,7 @@ from barnraise.protocol.resources import FileInfo, ModelFiles, RunState
 from barnraise_web.exports.card import Card
 from barnraise_web.exports.folder import published, routed_texts
 from barnraise_web.runs.models import Run, Version
-from barnraise_web.runs.selectors.lineage import taint_of_whole
+from barnraise_web.runs.selectors.lineage import taint_of_mixture
 from barnraise_web.runs.selectors.overview import Overview
 from barnraise_web.runs.selectors.paths import paths_of, rounds_in
 from barnraise_web.runs.selectors.progress import newest_round, pending_leases
@@ -24,12 +24,12 @@ def usage_of(export_command: str) -> str:
     )
 
 
-class WholeCard(Card):
+class MixtureCard(Card):
     library = "barnraise"
 
     @cached_property
     def taint(self) -> str:
-        return taint_of_whole(self.run)
+        return taint_of_mixture(self.run)
 
     @property
     def build(self) -> str:
@@ -61,21 +61,21 @@ def route_to(run: Run, name: str, weights: list[str], parent: int | None = None)
     )
 
 
-def folder_of_whole(whole: Run, site_url: str, version: int | None = None) -> ModelFiles:
-    if version is not None or not whole.head_id or whole.state == RunState.RUNNING:
+def folder_of_mixture(mixture: Run, site_url: str, version: int | None = None) -> ModelFiles:
+    if version is not None or not mixture.head_id or mixture.state == RunState.RUNNING:
         raise RefusedError(
             Code.WRONG_STATE,
-            "Only a whole's newest modules are kept, so it can be downloaded once it has ended or "
-            "is paused, and by no version. Each path is a run whose checkpoints you can export.",
+            "Only a mixture's newest modules are kept, so it can be downloaded once it has ended "
+            "or is paused, and by no version. Each path is a run whose checkpoints you can export.",
         )
-    if whole.state == RunState.PAUSED and any(map(_may_still_move, whole.parts)):
+    if mixture.state == RunState.PAUSED and any(map(_may_still_move, mixture.parts)):
         reason = "Work from before the pause is still coming in. Try again in a moment."
         raise RefusedError(Code.WRONG_STATE, reason)
-    levels, modules = paths_of(whole), list(whole.modules.all())
+    levels, modules = paths_of(mixture), list(mixture.modules.all())
     named = {(module.level, module.number): f"{module}.safetensors" for module in modules}
     blobs = {named[module.level, module.number]: module.blob for module in modules}
-    blobs |= {ROUTER: whole.routing.router, TOKENIZER: whole.companions[TOKENIZER]}
-    if origin := whole.plan.blueprint.base and whole.plan.origin:
+    blobs |= {ROUTER: mixture.routing.router, TOKENIZER: mixture.companions[TOKENIZER]}
+    if origin := mixture.plan.blueprint.base and mixture.plan.origin:
         blobs[BASE] = origin.weights
     routes = [
         route_to(
@@ -83,26 +83,28 @@ def folder_of_whole(whole: Run, site_url: str, version: int | None = None) -> Mo
             levels.name_of(path.path),
             [named[pair] for pair in enumerate(levels.modules_of(path.path))],
         )
-        for path in whole.parts
+        for path in mixture.parts
     ]
     hashes = {name: blob.hash for name, blob in blobs.items()}
     index = Routes(routes=routes, base=BASE if origin else None, files=hashes)
-    number = rounds_in(modules) + whole.routing.reroutings
-    card = WholeCard(_version_of(whole, number, index.hash), site_url)
+    number = rounds_in(modules) + mixture.routing.reroutings
+    card = MixtureCard(_version_of(mixture, number, index.hash), site_url)
     files = [FileInfo(name=name, hash=blob.hash, size=blob.size) for name, blob in blobs.items()]
     return published(card, files, routed_texts(card, index))
 
 
-def _version_of(whole: Run, number: int, index_hash: str) -> Version:
-    """Never saved. A whole's only row is its version 0."""
-    evaluation = Overview([whole]).evaluation(whole) if whole.state == RunState.FINISHED else None
+def _version_of(mixture: Run, number: int, index_hash: str) -> Version:
+    """Never saved. A mixture's only row is its version 0."""
+    evaluation = (
+        Overview([mixture]).evaluation(mixture) if mixture.state == RunState.FINISHED else None
+    )
     return Version(
-        run=whole,
+        run=mixture,
         number=number,
         hash=index_hash,
         held_out_loss=evaluation.loss if evaluation else None,
-        training_seconds=whole.training_seconds,
-        created_at=max(path.newest.created_at for path in whole.parts),
+        training_seconds=mixture.training_seconds,
+        created_at=max(path.newest.created_at for path in mixture.parts),
     )
 
 

@@ -1,4 +1,4 @@
-"""Doing a lease with a crew: the letters, the clock, and what to do when a member is lost."""
+"""Doing a lease with a pipeline: the envelopes, the clock, and what to do when a member is lost."""
 
 import logging
 import time
@@ -11,9 +11,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from barnraise.data.shards import Rows
 from barnraise.models.weights import Tensors
-from barnraise.pipeline import letters
+from barnraise.pipeline import envelopes
 from barnraise.pipeline.conductor import Conductor, Result
-from barnraise.pipeline.letters import AnyNote, Envelope, Letter, seal, unseal
+from barnraise.pipeline.envelopes import AnyNote, Envelope, seal, unseal
 from barnraise.pipeline.member import Duty, Member, OutOfStepError
 from barnraise.pipeline.post import Arrival, Down, Post
 from barnraise.pipeline.stage import Stage
@@ -35,16 +35,16 @@ class Desk:
     post: Post
     key: Ed25519PrivateKey
     dossier: BinaryIO
-    """It gets every letter that the member reads, as far as it has room."""
+    """It gets every envelope that the member reads, as far as it has room."""
 
 
-class Crewing:
+class Pipelining:
     def __init__(self, stage: Stage, duty: Duty, start: Tensors, rows: Rows, desk: Desk) -> None:
         self._duty, self._desk = duty, desk
         self.member = Member(stage, duty, start, rows, self._send)
         self._conductor: Conductor | None = None
-        self._numbers = {hand.device: number for number, hand in enumerate(duty.crew.hands)}
-        self._alive, self._own_letters = set(self._numbers.values()), deque[bytes]()
+        self._numbers = {hand.device: number for number, hand in enumerate(duty.pipeline.hands)}
+        self._alive, self._own_envelopes = set(self._numbers.values()), deque[bytes]()
         self._dismissed, self._stalls, self._filed_bytes = False, 0, 0
         self._moved_at = self._stepped_at = time.monotonic()
         self._patience_seconds = _FIRST_STEP_SECONDS
@@ -52,7 +52,7 @@ class Crewing:
     def run(self, carry_on: CarryOn) -> Result | None:
         """Only the member that conducts at the end gets the result."""
         duty, member, steps = self._duty, self.member, 0
-        for hand in duty.crew.hands:
+        for hand in duty.pipeline.hands:
             if self._numbers[hand.device] != duty.me:
                 self._desk.post.watch(hand.device, duty.lease.id)
         if not duty.me:
@@ -67,7 +67,7 @@ class Crewing:
                 if idle:
                     self._wait_no_longer_than_is_fair()
         if not self._dismissed:
-            self._tell_all(letters.Lost(attempt=member.following, who=duty.me))
+            self._tell_all(envelopes.Lost(attempt=member.following, who=duty.me))
         return self._conductor.result if self._conductor else None
 
     def _note_step(self) -> int:
@@ -93,8 +93,10 @@ class Crewing:
 
     def _read(self, seconds: float) -> bool:
         news: Arrival | Down | None
-        if self._own_letters:
-            news = Arrival(self._duty.crew.hands[self._duty.me].device, self._own_letters.popleft())
+        if self._own_envelopes:
+            news = Arrival(
+                self._duty.pipeline.hands[self._duty.me].device, self._own_envelopes.popleft()
+            )
         elif not (news := self._desk.post.receive(seconds)):
             return False
         if (sender := self._numbers.get(news.peer)) not in self._alive or sender is None:
@@ -104,27 +106,27 @@ class Crewing:
                 self._lose(sender)
             return True
         try:
-            if letter := unseal(news.content, self._duty.lease.id, self._duty.crew):
-                if (letter.envelope.sender, letter.envelope.to) != (sender, self._duty.me):
-                    raise BadPacketError("A letter is another's.")
+            if envelope := unseal(news.content, self._duty.lease.id, self._duty.pipeline):
+                if (envelope.envelope.sender, envelope.envelope.to) != (sender, self._duty.me):
+                    raise BadPacketError("An envelope is another's.")
                 self._file(news.content)
-                self._take(letter)
+                self._take(envelope)
         except BadPacketError as error:
             logger.warning("Member %d is dropped: %s", sender, error)
             self._lose(sender)
         return True
 
-    def _take(self, letter: Letter) -> None:
-        sender, note, member = letter.envelope.sender, letter.envelope.note, self.member
-        if isinstance(note, letters.Dismiss):
+    def _take(self, envelope: Envelope) -> None:
+        sender, note, member = envelope.envelope.sender, envelope.envelope.note, self.member
+        if isinstance(note, envelopes.Dismiss):
             current = note.attempt.rank[:2] >= member.following.rank[:2]
             self._dismissed |= current and sender == note.attempt.conductor
-        elif isinstance(note, letters.Lost):
+        elif isinstance(note, envelopes.Lost):
             if note.who == sender or (self._conductor and note.who != self._duty.me):
                 self._lose(note.who)
         else:
             following = member.following
-            member.take(letter)
+            member.take(envelope)
             if member.following != following:
                 self._moved_at = time.monotonic()
             if member.last and member.last is note:
@@ -132,7 +134,7 @@ class Crewing:
             if self._conductor and self._conductor.attempt.rank[:2] < member.following.rank[:2]:
                 self._conductor = None
             if self._conductor:
-                self._conductor.take(letter)
+                self._conductor.take(envelope)
 
     def _lose(self, who: int) -> None:
         if who == self._duty.me:
@@ -141,11 +143,11 @@ class Crewing:
             logger.info("Going on without member %d, at step %d", who, self.member.steps)
             self._alive.remove(who)
             self._moved_at = time.monotonic()
-            self._send(who, letters.Lost(attempt=self.member.following, who=self._duty.me), b"")
+            self._send(who, envelopes.Lost(attempt=self.member.following, who=self._duty.me), b"")
             if self._conductor or min(self._alive) == self._duty.me:
                 self._call_the_roll()
             else:
-                lost = letters.Lost(attempt=self.member.following, who=who)
+                lost = envelopes.Lost(attempt=self.member.following, who=who)
                 self._send(min(self._alive), lost, b"")
 
     def _call_the_roll(self) -> None:
@@ -162,11 +164,11 @@ class Crewing:
         envelope = Envelope(lease=duty.lease.id, sender=duty.me, to=to, note=note)
         content = seal(self._desk.key, envelope, body)
         if to == duty.me:
-            self._own_letters.append(content)
+            self._own_envelopes.append(content)
         else:
-            self._desk.post.send(duty.crew.hands[to].device, content)
+            self._desk.post.send(duty.pipeline.hands[to].device, content)
 
     def _file(self, content: bytes) -> None:
-        with suppress(OSError):  # A full disk must not stop the crew.
+        with suppress(OSError):  # A full disk must not stop the pipeline.
             self._desk.dossier.write(content[: max(MAX_DOSSIER_BYTES - self._filed_bytes, 0)])
         self._filed_bytes += len(content)

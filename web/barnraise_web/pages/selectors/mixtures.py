@@ -1,4 +1,4 @@
-"""What a whole's page says."""
+"""What a mixture's page says."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,7 +6,7 @@ from functools import cached_property
 from barnraise.protocol.resources import Evaluation
 from barnraise_web.pages.selectors.comparison import MAX_RUNS
 from barnraise_web.runs.models import Module, Run, Version
-from barnraise_web.runs.selectors.lineage import taint_of_whole
+from barnraise_web.runs.selectors.lineage import taint_of_mixture
 from barnraise_web.runs.selectors.overview import Overview
 from barnraise_web.runs.selectors.paths import paths_of
 
@@ -28,7 +28,7 @@ class Level:
 
 
 @dataclass
-class WholeReport:
+class MixtureReport:
     """Of one that has been prepared."""
 
     run: Run
@@ -43,7 +43,7 @@ class WholeReport:
 
     @property
     def taint(self) -> str:
-        return taint_of_whole(self.run)
+        return taint_of_mixture(self.run)
 
     @cached_property
     def paths(self) -> list[PathRow]:

@@ -6,14 +6,14 @@ from django.db import migrations, models
 
 def order_stops(apps: Apps, schema_editor: object) -> None:
     """A template is a scientist's program, so a job reads it. Paths' stops are signed, and stay."""
-    runs = apps.get_model("runs", "Run").objects.filter(whole=None, path_count=0)
+    runs = apps.get_model("runs", "Run").objects.filter(mixture=None, path_count=0)
     for key, plan in runs.exclude(preparation=None).values_list("pk", "plan_data"):
         if plan and plan["kind"] == "chat" and plan["origin"]:
             apps.get_model("infra", "Job").objects.get_or_create(task="stops", subject=str(key))
 
 
 class Migration(migrations.Migration):
-    dependencies = [("runs", "0007_link_experts"), ("infra", "0003_jobs_of_runs")]
+    dependencies = [("runs", "0008_link_experts"), ("infra", "0003_jobs_of_runs")]
 
     operations = [
         migrations.AddField(

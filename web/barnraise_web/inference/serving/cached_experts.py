@@ -7,16 +7,16 @@ from django.core.cache import cache
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from barnraise.coordination.hosting import Want, choose_lodgers, demand_after
+from barnraise.coordination.hosting import Want, choose_cached_experts, demand_after
 from barnraise.coordination.layouts import Helper, can_hold
 from barnraise.protocol import work
-from barnraise.protocol.stages import MAX_LODGERS
-from barnraise_web.inference.serving.models import Lodger, Service
+from barnraise.protocol.stages import MAX_CACHED_EXPERTS
+from barnraise_web.inference.serving.models import CachedExpert, Service
 from barnraise_web.inference.serving.selectors import (
     answers_through,
     count_hosts,
     count_keepers,
-    present_lodgers,
+    present_cached_experts,
 )
 from barnraise_web.infra import events
 from barnraise_web.runs.models import Placement, Run
@@ -24,23 +24,23 @@ from barnraise_web.runs.services.locking import locked
 from barnraise_web.runs.splitting import arranging
 
 _FETCHING = timedelta(minutes=10)
-"""For so long, a lodger that is on its way keeps other hosts from fetching it."""
+"""For so long, a cached expert that is on its way keeps other hosts from fetching it."""
 _CHOOSING_SECONDS, _SECONDS_FOR_EACH = 10, 0.05
 """Between a host's choices: at least, and for each expert that it must weigh."""
 
 
-def note_lodgers(host: Placement, service: Service, runs: QuerySet[Run]) -> None:
+def note_cached_experts(host: Placement, service: Service, runs: QuerySet[Run]) -> None:
     """For a locked run. A device's word counts only for what it was given, and may still have."""
-    if not (rows := list(host.lodgers.all())):
+    if not (rows := list(host.cached_experts.all())):
         return
-    offered = host.offer.lodgers if _may_keep(host, service) else []
+    offered = host.offer.cached_experts if _may_keep(host, service) else []
     allowed = set(runs.filter(pk__in=[row.run_id for row in rows]).values_list("pk", flat=True))
     states = {(each.run, each.version): each.state for each in offered if each.run in allowed}
     for row in rows:
         if (state := states.get((row.run_id, row.version))) == row.state:
             continue
         if state:
-            host.lodgers.filter(pk=row.pk).update(state=state)
+            host.cached_experts.filter(pk=row.pk).update(state=state)
         else:
             row.delete()
         for run_id in (row.run_id, service.base_id):
@@ -49,27 +49,33 @@ def note_lodgers(host: Placement, service: Service, runs: QuerySet[Run]) -> None
 
 def invite(
     host: Placement, service: Service, helper: Helper, runs: QuerySet[Run]
-) -> list[work.Lodger] | None:
-    """Its new lodgers, from among those runs, if it is due for a change. It takes the lock."""
+) -> list[work.CachedExpert] | None:
+    """Its new cached experts, from among those runs, if it is due for a change. It takes the lock."""
     experts = Service.objects.filter(expert_of=service.base_id, run__in=runs, tainted=False)
     experts = experts.exclude(pk=service.pk)
-    if not _may_keep(host, service) or cache.get(chosen := f"lodgers:{host.pk}:{service.pk}"):
+    if not _may_keep(host, service) or cache.get(
+        chosen := f"cached_experts:{host.pk}:{service.pk}"
+    ):
         return None
-    if not ((count := experts.count()) or host.offer.lodgers):
+    if not ((count := experts.count()) or host.offer.cached_experts):
         return None
     cache.set(chosen, True, max(_CHOOSING_SECONDS, count * _SECONDS_FOR_EACH))
-    lodgers = list(_with_room(_wanted_by(host, experts), service, helper))
-    names = {(lodger.run.id, lodger.version) for lodger in lodgers}
+    cached_experts = list(_with_room(_wanted_by(host, experts), service, helper))
+    names = {(cached_expert.run.id, cached_expert.version) for cached_expert in cached_experts}
     with locked(host.run_id) as run:
         if not run.placements.filter(pk=host.pk).exists():
             return None
-        rows = {(row.run_id, row.version): row.pk for row in host.lodgers.all()}
-        host.lodgers.filter(pk__in=[rows[name] for name in rows.keys() - names]).delete()
-        Lodger.objects.bulk_create(
-            Lodger(host=host, run_id=run_id, version=number)
+        rows = {(row.run_id, row.version): row.pk for row in host.cached_experts.all()}
+        host.cached_experts.filter(pk__in=[rows[name] for name in rows.keys() - names]).delete()
+        CachedExpert.objects.bulk_create(
+            CachedExpert(host=host, run_id=run_id, version=number)
             for run_id, number in names - rows.keys()
         )
-    return None if names == {(each.run, each.version) for each in host.offer.lodgers} else lodgers
+    return (
+        None
+        if names == {(each.run, each.version) for each in host.offer.cached_experts}
+        else cached_experts
+    )
 
 
 def _may_keep(host: Placement, service: Service) -> bool:
@@ -80,10 +86,14 @@ def _may_keep(host: Placement, service: Service) -> bool:
 def _wanted_by(host: Placement, experts: QuerySet[Service]) -> list[Service]:
     """Those that it has been given an answer of come first."""
     now = timezone.now()
-    coming = Q(state=Lodger.State.COMING, created_at__gt=now - _FETCHING)
-    elsewhere = present_lodgers().filter(coming | Q(state=Lodger.State.READY)).exclude(host=host)
+    coming = Q(state=CachedExpert.State.COMING, created_at__gt=now - _FETCHING)
+    elsewhere = (
+        present_cached_experts()
+        .filter(coming | Q(state=CachedExpert.State.READY))
+        .exclude(host=host)
+    )
     hosts = count_hosts(experts) + count_keepers(experts, elsewhere)
-    own = set(host.lodgers.values_list("run", flat=True))
+    own = set(host.cached_experts.values_list("run", flat=True))
     weighed = list(experts.order_by("pk").values_list("pk", "demand", "asked_at"))
     wants = [
         Want(
@@ -96,23 +106,27 @@ def _wanted_by(host: Placement, experts: QuerySet[Service]) -> list[Service]:
         for run_id, demand, asked_at in weighed
     ]
     busy = {answer.run_id for answer in answers_through(host)} & own
-    chosen = [*sorted(busy), *(weighed[place][0] for place in choose_lodgers(wants))]
+    chosen = [*sorted(busy), *(weighed[place][0] for place in choose_cached_experts(wants))]
     found = experts.select_related("version", "run__head", "run__project").in_bulk(chosen)
-    return [found[run_id] for run_id in dict.fromkeys(chosen) if run_id in found][:MAX_LODGERS]
+    return [found[run_id] for run_id in dict.fromkeys(chosen) if run_id in found][
+        :MAX_CACHED_EXPERTS
+    ]
 
 
-def _with_room(wanted: Iterable[Service], own: Service, helper: Helper) -> Iterator[work.Lodger]:
+def _with_room(
+    wanted: Iterable[Service], own: Service, helper: Helper
+) -> Iterator[work.CachedExpert]:
     """Each must fit the memory alone, and all must fit the disk. A shared file counts once."""
-    files = _as_lodger(own).blobs
+    files = _as_cached_expert(own).blobs
     room = helper.disk_bytes - own.load.disk_bytes(0, own.load.layers)
     for service in wanted:
-        lodger, load = _as_lodger(service), service.load
-        size = sum(blob.size for blob in lodger.blobs - files)
+        cached_expert, load = _as_cached_expert(service), service.load
+        size = sum(blob.size for blob in cached_expert.blobs - files)
         if size <= room and can_hold(load, helper, 0, load.layers):
-            files, room = files | lodger.blobs, room - size
-            yield lodger
+            files, room = files | cached_expert.blobs, room - size
+            yield cached_expert
 
 
-def _as_lodger(service: Service) -> work.Lodger:
+def _as_cached_expert(service: Service) -> work.CachedExpert:
     version = service.version
-    return work.Lodger(run=service.run.brief, version=version.number, weights=version.weights)
+    return work.CachedExpert(run=service.run.brief, version=version.number, weights=version.weights)

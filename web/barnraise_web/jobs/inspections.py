@@ -11,18 +11,18 @@ from django.db.models import F
 from barnraise.agent import orders
 from barnraise.agent.errors import YieldedError
 from barnraise.agent.trainer import Trainer
-from barnraise_web.audits.models import Errand
-from barnraise_web.audits.services import errands
+from barnraise_web.audits.models import Inspection
+from barnraise_web.audits.services import inspections
 from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import scratch_folder
 from barnraise_web.infra.renewing import renewing
-from barnraise_web.jobs.process import ERRANDS
+from barnraise_web.jobs.process import INSPECTIONS
 from barnraise_web.runs.models import Run, Version
 from barnraise_web.runs.selectors.access import fits_site
 from barnraise_web.runs.services.locking import locked
 
 _TURN_SECONDS = 10.0
-"""After this long on one run's errands, other runs get their turn."""
+"""After this long on one run's inspections, other runs get their turn."""
 _LOOK_EVERY = timedelta(seconds=1)
 
 
@@ -30,14 +30,14 @@ _LOOK_EVERY = timedelta(seconds=1)
 def evaluate(version_id: str) -> None:
     version = Version.objects.get(pk=version_id)
     with locked(version.run_id) as run:
-        errands.order_appraisal(run, version)
+        inspections.order_appraisal(run, version)
 
 
-@jobs.handler("errands", at_once=1)
-def do_errands(run_id: str) -> None:
+@jobs.handler("inspections", at_once=1)
+def do_inspections(run_id: str) -> None:
     """Disputes come first, since their authors are waiting, and then evaluations."""
     run = Run.objects.get(pk=run_id)
-    queue = errands.waiting().filter(run=run, device=None).select_related("run", "audit")
+    queue = inspections.waiting().filter(run=run, device=None).select_related("run", "audit")
     if not fits_site(run):
         queue = queue.filter(audit=None)
     queue = queue.order_by(F("audit__disputed").desc(nulls_last=True), "created_at")
@@ -45,35 +45,35 @@ def do_errands(run_id: str) -> None:
     while time.monotonic() < deadline:
         first = queue.first()
         urgent = first and first.audit and first.audit.disputed
-        errand = first if urgent else queue.filter(audit=None).last() or first
-        if not errand:
+        inspection = first if urgent else queue.filter(audit=None).last() or first
+        if not inspection:
             return
-        _do(errand)
+        _do(inspection)
 
 
-def _do(errand: Errand) -> None:
-    run = errand.run
+def _do(inspection: Inspection) -> None:
+    run = inspection.run
     with scratch_folder() as folder:
-        task, result = errands.hand_out(errand, None).task, folder / "replay"
+        task, result = inspections.hand_out(inspection, None).task, folder / "replay"
         blobs = run.store.local(blob.hash for blob in task.blobs | run.brief.blobs)
-        order = orders.RunErrand(run=run.brief, task=task, blobs=blobs, result=result)
-        wanted = errands.waiting().filter(pk=errand.pk)
+        order = orders.RunInspection(run=run.brief, task=task, blobs=blobs, result=result)
+        wanted = inspections.waiting().filter(pk=inspection.pk)
         try:
-            with ERRANDS.borrowed() as trainer, _only_while(wanted.exists, trainer):
-                reply = trainer.run_errand(order, lambda steps: wanted.exists())
+            with INSPECTIONS.borrowed() as trainer, _only_while(wanted.exists, trainer):
+                reply = trainer.run_inspection(order, lambda steps: wanted.exists())
         except YieldedError:
             return
         if isinstance(reply, orders.Measured):
-            errands.receive_measures(errand, reply.measures)
+            inspections.receive_measures(inspection, reply.measures)
         else:
             with result.open("rb") as content:
-                errands.receive_replay(errand, content, result.stat().st_size)
+                inspections.receive_replay(inspection, content, result.stat().st_size)
 
 
 @contextmanager
 def _only_while(wanted: Callable[[], bool], trainer: Trainer) -> Iterator[None]:
     """An evaluation has no steps between which it could ask, and can take minutes."""
-    unwanted, killed = YieldedError("The errand is no longer wanted."), threading.Event()
+    unwanted, killed = YieldedError("The inspection is no longer wanted."), threading.Event()
 
     def look() -> None:
         if not wanted():
