@@ -15,6 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from barnraise.protocol.errors import BarnraiseError
 from barnraise_web.config import backends
 from barnraise_web.config.celery import app
+from barnraise_web.config.variables import read_variables
 from barnraise_web.deletion.projects import clear
 from barnraise_web.infra.models import Identity, Job
 from barnraise_web.jobs import tasks
@@ -72,7 +73,7 @@ def failed_checks(client):
 @pytest.mark.contract
 def test_a_sound_site_is_ready(client):
     assert failed_checks(client) == []
-    assert ("redis" in client.get("/readyz").json()["checks"]) == bool(backends.redis_url())
+    assert ("redis" in client.get("/readyz").json()["checks"]) == bool(read_variables().redis_url)
 
 
 def test_without_the_database_the_probes_and_metrics_say_so(client, scrape):
@@ -116,7 +117,8 @@ def test_without_redis_and_a_disk_the_site_is_alive_and_not_ready(
     client, scrape, settings, monkeypatch, dead_port
 ):
     monkeypatch.setenv("BARNRAISE_REDIS_URL", f"redis://:hunter2@127.0.0.1:{dead_port}/0")
-    settings.CACHES = {"default": backends.cache()}
+    settings.REDIS_URL = (given := read_variables()).redis_url
+    settings.CACHES = {"default": backends.cache(given)}
     (settings.DATA_DIR / "scratch").touch()
     assert failed_checks(client) == ["redis", "disk"]
     assert client.get("/healthz").status_code == 200
@@ -164,7 +166,7 @@ def test_requests_are_counted_by_their_routes_pattern(client, scrape):
 
 @pytest.mark.production
 def test_processes_add_up_and_keep_their_counts_while_redis_is_away(dead_port):
-    first, second = (Tallies(backends.redis_url(), key) for key in [uuid.uuid4().hex] * 2)
+    first, second = (Tallies(read_variables().redis_url, key) for key in [uuid.uuid4().hex] * 2)
     first.add({"a": 1})
     second.add({"a": 2, "b": 0.5})
     there, second._redis = second._redis, Tallies(f"redis://127.0.0.1:{dead_port}", "")._redis

@@ -77,9 +77,9 @@ def test_the_sites_own_secrets_are_known_in_any_shape(monkeypatch, tmp_path):
 def test_the_variables_set_the_form_and_level_and_uncaught_errors_go_to_the_log():
     script = f"""
 import logging.config, threading
-from barnraise_web.config.monitoring import LOGGING
+from barnraise_web.config import backends, variables
 from barnraise_web.ops.monitoring.logs import log_uncaught_errors
-logging.config.dictConfig(LOGGING)
+logging.config.dictConfig(backends.logging(variables.read_variables()))
 log_uncaught_errors()
 logging.getLogger("barnraise_web.any").debug("ours")
 logging.getLogger("botocore").info("a library's")

@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from barnraise_web.accounts import linking
-from barnraise_web.config import environment
+from barnraise_web.config.variables import read_variables
 from tests.factories import Volunteer, api_token
 
 FILES = "/api/v1/projects/owner/barn/files/"
@@ -59,7 +59,7 @@ def test_only_a_trusted_proxy_says_who_the_client_is(
     serve, settings, monkeypatch, trusted, second, is_another
 ):
     monkeypatch.setenv("BARNRAISE_TRUSTED_PROXIES", trusted)
-    settings.TRUSTED_PROXIES = environment.networks("TRUSTED_PROXIES")
+    settings.TRUSTED_PROXIES = read_variables().trusted_proxies
     settings.ACCOUNT_RATE_LIMITS = {"signup": "1/m/ip"}
     monkeypatch.setattr(linking, "STARTS", replace(linking.STARTS, count=1))
     is_believed = any(ipaddress.ip_address("127.0.0.1") in n for n in settings.TRUSTED_PROXIES)

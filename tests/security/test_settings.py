@@ -2,8 +2,9 @@
 
 import json
 import os
-import runpy
+import re
 import sys
+from pathlib import Path
 from urllib.parse import quote
 
 import httpx
@@ -11,7 +12,8 @@ import pytest
 
 from barnraise.client import transport
 from barnraise.protocol.errors import BarnraiseError
-from barnraise_web.config import backends, environment, joining
+from barnraise_web.config import environment
+from barnraise_web.config.variables import Variables, read_variables, warnings_of_unknown
 from tests.e2e.processes import Process
 
 PROBE = """
@@ -57,12 +59,12 @@ def test_a_site_with_an_https_address_passes_djangos_checks_for_deployment(tmp_p
 def test_any_variable_can_come_from_a_file_and_an_option_outranks_it(tmp_path, monkeypatch):
     (tmp_path / "secret").write_text("two words\n")
     monkeypatch.setenv("BARNRAISE_SMTP_PASSWORD_FILE", str(tmp_path / "secret"))
-    assert environment.text("SMTP_PASSWORD") == "two words"
+    assert read_variables().smtp_password == "two words"
     monkeypatch.setenv("BARNRAISE_SMTP_PASSWORD", "another")
     with pytest.raises(BarnraiseError, match="not both"):
-        environment.text("SMTP_PASSWORD")
+        read_variables()
     environment.override("SMTP_PASSWORD", "given")
-    assert environment.text("SMTP_PASSWORD") == "given"
+    assert read_variables().smtp_password == "given"
 
 
 @pytest.mark.parametrize(
@@ -81,7 +83,7 @@ def test_a_file_that_gives_no_value_is_named(tmp_path, monkeypatch, content, fla
 def settings_for(monkeypatch, **values):
     for name, value in values.items():
         monkeypatch.setenv(environment.PREFIX + name, value)
-    return runpy.run_path(joining.__file__)
+    return read_variables()
 
 
 @pytest.mark.parametrize(
@@ -95,7 +97,7 @@ def settings_for(monkeypatch, **values):
 )
 def test_guests_are_off_by_default_unless_sign_up_is_open(monkeypatch, values, signup, tabs):
     found = settings_for(monkeypatch, **values)
-    assert (found["SIGNUP_POLICY"], found["TAB_POLICY"]) == (signup, tabs)
+    assert (found.signup_policy, found.tab_policy) == (signup, tabs)
 
 
 @pytest.mark.parametrize(
@@ -118,16 +120,16 @@ def test_rules_for_joining_that_cannot_hold_are_refused(monkeypatch, values, rem
 def test_an_address_whose_password_is_cut_short_is_refused_unquoted(monkeypatch, password):
     monkeypatch.setenv("BARNRAISE_REDIS_URL", f"redis://:{password}@127.0.0.1:6379/0")
     with pytest.raises(BarnraiseError, match="percent-encoded") as refusal:
-        backends.redis_url()
+        read_variables()
     assert password not in str(refusal.value)
     monkeypatch.setenv("BARNRAISE_REDIS_URL", f"redis://:{quote(password, '')}@127.0.0.1:6379/0")
-    assert backends.redis_url()
+    assert read_variables().redis_url
 
 
 def test_a_misspelt_variable_is_named_with_the_nearest(monkeypatch):
     for name in ("SIGN_UP", "TERMS_FILE", "MACHINE"):
         monkeypatch.setenv(environment.PREFIX + name, "invitation")
-    (warning,) = environment.warnings_of_unread()
+    (warning,) = warnings_of_unknown()
     assert warning.startswith("BARNRAISE_SIGN_UP ")
     assert warning.endswith(" BARNRAISE_SIGNUP.")
 
@@ -139,3 +141,11 @@ def test_a_misspelt_variable_is_named_with_the_nearest(monkeypatch):
 def test_advice_fits_what_is_wrong_with_a_certificate(cause, advice):
     error = httpx.ConnectError(f"[SSL: CERTIFICATE_VERIFY_FAILED] {cause}")
     assert advice in transport._advice_for(error)
+
+
+def test_the_docs_name_every_variable():
+    docs = " ".join(page.read_text() for page in Path(__file__).parents[2].glob("docs/*.md"))
+    named = {
+        name.lower() for name in re.findall(r"`(?:BARNRAISE_)?([A-Z0-9_]+?)(?:_FILE)?[`=]", docs)
+    }
+    assert set(Variables.model_fields) - named == set()

@@ -10,6 +10,7 @@ from django.urls import reverse
 
 from barnraise.protocol.errors import BarnraiseError
 from barnraise_web.config import environment
+from barnraise_web.config.variables import read_variables
 from tests.factories import Volunteer, make_user
 
 
@@ -67,16 +68,18 @@ def test_the_secret_key_is_made_once_and_kept_private(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("read", "value", "remedy"),
+    ("name", "value", "remedy"),
     [
-        (lambda: environment.choice("PUBLIC_URL", ["open", "staff"]), "all", "one of open, staff"),
-        (lambda: environment.number("PUBLIC_URL", 2, 1, 9), "nan", "from 1 to 9"),
-        (lambda: environment.number("PUBLIC_URL", 2, 1, 9), "two", "from 1 to 9"),
-        (environment.public_url, "ftp://example.org", "such as https://"),
-        (environment.public_url, "example.org", "such as https://"),
+        ("PROJECTS", "all", "'approval', 'open' or 'staff'"),
+        ("SIGNUP", "all", "'open', 'invitation' or 'domain'"),
+        ("THREADS", "nan", "from 1 to 1024"),
+        ("SMTP_PORT", "two", "from 1 to 65535"),
+        ("PUBLIC_URL", "ftp://example.org", "such as https://"),
+        ("PUBLIC_URL", "example.org", "such as https://"),
+        ("TRUSTED_PROXIES", "10.0.0.0/8, near", "such as 10.1.0.0/16"),
     ],
 )
-def test_a_bad_setting_says_what_is_allowed(monkeypatch, read, value, remedy):
-    monkeypatch.setenv("BARNRAISE_PUBLIC_URL", value)
-    with pytest.raises(BarnraiseError, match=f"BARNRAISE_PUBLIC_URL .*{remedy}"):
-        read()
+def test_a_bad_setting_says_what_is_allowed(monkeypatch, name, value, remedy):
+    monkeypatch.setenv(f"BARNRAISE_{name}", value)
+    with pytest.raises(BarnraiseError, match=f"BARNRAISE_{name} .*{remedy}"):
+        read_variables()

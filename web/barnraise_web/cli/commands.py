@@ -36,11 +36,11 @@ def serve(
 ) -> None:
     """Run the site. By default it needs no other service."""
     require_server_extra()
+    if public_url:
+        environment.override("PUBLIC_URL", public_url)
     from barnraise_web.cli import roles, site
 
     interrupt_on_sigterm()
-    if public_url:
-        environment.override("PUBLIC_URL", public_url)
     site.set_up(data_dir)
     with suppress(KeyboardInterrupt), roles.playing(role, host, port, queues) as thread:
         while thread.is_alive():

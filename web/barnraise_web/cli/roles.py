@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from django.conf import settings
 from django.contrib.auth import get_user_model
 from django.db import connection
 
@@ -57,7 +58,7 @@ def _check(role: Role, queues: str) -> list[str]:
 
 def _greet(url: str) -> None:
     print(f"Barnraise is at {url}/ with its data in {environment.data_dir()}")
-    if public_url := environment.public_url():
+    if public_url := settings.PUBLIC_URL:
         print(f"People reach it at {public_url}/ through your tunnel or proxy.")
     if not get_user_model().objects.filter(is_superuser=True).exists():
         same = ", with the same BARNRAISE_ variables" * (connection.vendor != "sqlite")

@@ -23,9 +23,10 @@ from filelock import FileLock, Timeout
 from barnraise import collector
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.limits import MAX_SOCKET_MESSAGE_BYTES
-from barnraise_web.config import backends, environment
+from barnraise_web.config import environment
 from barnraise_web.config.celery import QUEUES
 from barnraise_web.config.celery import app as celery
+from barnraise_web.config.variables import warnings_of_unknown
 from barnraise_web.infra import outages
 
 _SHUTDOWN_SECONDS = 3
@@ -40,7 +41,7 @@ def set_up(data_dir: Path | None) -> None:
     collector.collect_rarely()
     # Before logging is set up, which reads every variable whose name suggests a secret.
     import_module(os.environ["DJANGO_SETTINGS_MODULE"])
-    warnings = environment.warnings_of_unread()
+    warnings = warnings_of_unknown()
     django.setup()
     for warning in warnings:
         logger.warning(warning)
@@ -149,7 +150,7 @@ def serving(listener: socket.socket) -> Iterator[threading.Thread]:
 
 
 def is_sole_process() -> bool:
-    return not backends.redis_url()
+    return not settings.REDIS_URL
 
 
 def start_beat() -> threading.Thread:

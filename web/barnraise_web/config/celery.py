@@ -6,6 +6,7 @@ from celery import Celery
 from celery.schedules import schedule
 
 from barnraise_web.config import backends
+from barnraise_web.config.variables import read_variables
 
 TICK_SECONDS = 0.5
 GENERAL = "general"
@@ -19,7 +20,7 @@ QUEUES = {
 
 app = Celery("barnraise", fixups=[])
 app.conf.update(
-    **backends.broker(),
+    **backends.broker(read_variables()),
     task_default_queue=GENERAL,
     task_routes={task: {"queue": queue} for queue, tasks in QUEUES.items() for task in tasks},
     task_ignore_result=True,

@@ -1,37 +1,58 @@
-"""Django's settings."""
+"""This module makes Django's settings from the operator's variables."""
 
+import math
 from urllib.parse import urlsplit
 
 import django_stubs_ext
-import psutil
 
-from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.limits import MAX_FILES
 from barnraise_web.config import authority, backends, environment
 from barnraise_web.config.environment import MB
-from barnraise_web.config.joining import *  # noqa: F403
-from barnraise_web.config.keeping import *  # noqa: F403
-from barnraise_web.config.merging import *  # noqa: F403
-from barnraise_web.config.monitoring import *  # noqa: F403
-from barnraise_web.config.peers import *  # noqa: F403
-from barnraise_web.config.serving import *  # noqa: F403
-from barnraise_web.config.storage import *  # noqa: F403
+from barnraise_web.config.variables import read_variables
 
 django_stubs_ext.monkeypatch()  # Lets generic Django classes take type arguments.
 
+_given = read_variables()
+
 DATA_DIR = environment.data_dir()
-PUBLIC_URL = environment.public_url()
-PROJECT_POLICY = environment.choice("PROJECTS", ["approval", "open", "staff"])
-AUDIT_WINDOW_SECONDS = 3_600 * environment.number("AUDIT_WINDOW_HOURS", 24, 0.001, 24 * 90)
-MAX_UPLOAD_BYTES = int(MB * environment.number("MAX_UPLOAD_MB", 2_000, 1, 1e6))
-STORAGE_BYTES = int(MB * environment.number("STORAGE_MB", 100_000, 0, 1e10))
-STALL_SECONDS = 60 * environment.number("STALL_MINUTES", 60, 0.01, 60 * 24 * 30)
-WORK_MEMORY_BYTES = int(
-    MB * environment.number("MEMORY_MB", psutil.virtual_memory().total / 2 / MB, 1, 1e8)
-)
-OUTBOUND_NETWORKS = environment.networks("OUTBOUND_NETWORKS")
-TRUSTED_PROXIES = environment.networks("TRUSTED_PROXIES", "127.0.0.0/8 ::1")
-WORK_THREADS = int(environment.number("THREADS", max((psutil.cpu_count() or 1) // 4, 1), 1, 1024))
+PUBLIC_URL = _given.public_url
+OUTBOUND_NETWORKS = _given.outbound_networks
+TRUSTED_PROXIES = _given.trusted_proxies
+REDIS_URL, REDIS_PREFIX = _given.redis_url, backends.redis_prefix(_given)
+METRICS_TOKEN, METRICS_NETWORKS = _given.metrics_token, _given.metrics_networks
+LOGGING = backends.logging(_given)
+
+PROJECT_POLICY, SIGNUP_POLICY, TAB_POLICY = _given.projects, _given.signup_policy, _given.tab_policy
+SIGNUP_DOMAINS = _given.signup_domains
+NOTICES = {"terms": _given.terms, "privacy": _given.privacy}
+"""The operator writes these pages, in Markdown."""
+CROWD = int(_given.crowd)
+"""This many people may share one address. Every limit by address leaves room for them."""
+
+WORK_MEMORY_BYTES, WORK_THREADS = int(MB * _given.memory_mb), int(_given.threads)
+# One process gains nothing by slices.
+MERGE_SLICE_BYTES = MB * (_given.merge_slice_mb or (200 if REDIS_URL else math.inf))
+AUDIT_WINDOW_SECONDS = 3_600 * _given.audit_window_hours
+ANSWERS_CHECKED = _given.answers_checked
+STALL_SECONDS = 60 * _given.stall_minutes
+HEARTBEAT_SECONDS = _given.heartbeat_seconds
+REQUEST_THREADS, QUEUE_SECONDS = int(_given.request_threads), _given.queue_seconds
+PEERS, TURN_ADDRESS, TURN_SECRET = _given.peers == "on", _given.turn_address, _given.turn_secret
+
+S3_ENDPOINT, S3_REGION = _given.s3_endpoint, _given.s3_region
+S3_BUCKET, _, S3_PREFIX = _given.s3_bucket.strip("/").partition("/")
+S3_ACCESS_KEY, S3_SECRET_KEY = _given.s3_access_key, _given.s3_secret_key
+STORAGE_ORIGIN = _given.storage_origin
+BLOB_CACHE_BYTES = int(MB * _given.blob_cache_mb)
+MAX_UPLOAD_BYTES = int(MB * _given.max_upload_mb)
+STORAGE_BYTES = int(MB * _given.storage_mb)
+RETENTION_ROUNDS, RETENTION_DAYS = int(_given.retention_rounds), _given.retention_days
+COLLECT_AFTER_HOURS = _given.collect_after_hours
+RUN_STORAGE_BYTES = round(MB * _given.run_storage_mb)
+SITE_STORAGE_BYTES = round(MB * _given.site_storage_mb)
+RUN_TRAFFIC_BYTES = round(MB * _given.run_traffic_mb)
+SITE_TRAFFIC_BYTES = round(MB * _given.site_traffic_mb)
+VISITOR_TRAFFIC_SHARE = _given.visitor_traffic_percent / 100
 
 authority.trust(DATA_DIR)
 
@@ -46,7 +67,7 @@ if SECURE_SSL_REDIRECT:
     # These take no cookie, and probes and agents beside the site reach them without the proxy.
     SECURE_REDIRECT_EXEMPT = [r"^(api|v1)/", r"^(healthz|readyz|metrics)$"]
     # The default is under the year that browsers' preload lists ask for, so it can be undone.
-    SECURE_HSTS_SECONDS = int(86_400 * environment.number("HSTS_DAYS", 180, 0, 730))
+    SECURE_HSTS_SECONDS = int(86_400 * _given.hsts_days)
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
     ACCOUNT_DEFAULT_HTTP_PROTOCOL = "https"
 DATA_UPLOAD_MAX_NUMBER_FILES = MAX_FILES
@@ -120,12 +141,12 @@ STATIC_URL = "/static/"
 TIME_ZONE = "UTC"
 USE_I18N = False
 
-DATABASES = {"default": backends.database(DATA_DIR)}
+DATABASES = {"default": backends.database(_given, DATA_DIR)}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
-CACHES = {"default": backends.cache()}
-if backends.redis_url():
+CACHES = {"default": backends.cache(_given)}
+if REDIS_URL:
     CACHES["default"]["BACKEND"] = "barnraise_web.infra.cache.SharedCache"
-CHANNEL_LAYERS = {"default": backends.channel_layer()}
+CHANNEL_LAYERS = {"default": backends.channel_layer(_given)}
 
 AUTH_USER_MODEL = "accounts.User"
 AUTHENTICATION_BACKENDS = ["allauth.account.auth_backends.AuthenticationBackend"]
@@ -140,23 +161,41 @@ ACCOUNT_LOGIN_METHODS = {"username", "email"}
 ACCOUNT_SIGNUP_FIELDS = ["username*", "email*", "password1*"]
 ACCOUNT_USERNAME_VALIDATORS = "barnraise_web.accounts.models.USERNAME_VALIDATORS"
 ACCOUNT_EMAIL_SUBJECT_PREFIX = "[Barnraise] "
+ACCOUNT_FORMS = {
+    "signup": "barnraise_web.accounts.forms.PasswordSignupForm",
+    "reset_password": "barnraise_web.accounts.forms.ResetForm",
+}
+ACCOUNT_RATE_LIMITS = {
+    "signup": f"{2 * CROWD}/10m/ip",
+    "login": f"{2 * CROWD}/10m/ip",
+    "login_failed": f"{CROWD}/10m/ip,5/5m/key",
+    "reset_password": f"{CROWD}/10m/ip,5/m/key",
+    "reset_password_from_key": f"{CROWD}/10m/ip",
+}
 
-_SMTP_PORTS = {"starttls": 587, "tls": 465, "none": 25}
-_SMTP_SECURITY = environment.choice("SMTP_SECURITY", list(_SMTP_PORTS))
-EMAIL_HOST = environment.text("SMTP_HOST")
+_PROVIDER = {
+    "provider_id": "sso",
+    "name": _given.oidc_name,
+    "client_id": _given.oidc_client_id,
+    "secret": _given.oidc_client_secret,
+    "settings": {"server_url": _given.oidc_issuer.rstrip("/"), "oauth_pkce_enabled": True},
+}
+SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": [_PROVIDER]}} if _given.oidc_issuer else {}
+SOCIALACCOUNT_ADAPTER = "barnraise_web.accounts.oidc.Adapter"
+SOCIALACCOUNT_FORMS = {"signup": "barnraise_web.accounts.forms.ProviderSignupForm"}
+SOCIALACCOUNT_AUTO_SIGNUP = False  # A username is public, so its owner chooses it.
+SOCIALACCOUNT_EMAIL_AUTHENTICATION = False  # Naming an account's address never opens it.
+
+EMAIL_HOST = _given.smtp_host
 EMAIL_BACKEND = f"django.core.mail.backends.{'smtp' if EMAIL_HOST else 'console'}.EmailBackend"
-EMAIL_PORT = int(environment.number("SMTP_PORT", _SMTP_PORTS[_SMTP_SECURITY], 1, 65_535))
-EMAIL_HOST_USER = environment.text("SMTP_USER")
-EMAIL_HOST_PASSWORD = environment.text("SMTP_PASSWORD")
-if not (EMAIL_HOST_USER + EMAIL_HOST_PASSWORD).isascii():  # smtplib would fail at every mail.
-    raise BarnraiseError(
-        f"{environment.PREFIX}SMTP_USER and SMTP_PASSWORD may hold only ASCII characters. "
-        "Give the site another account or password on the mail server."
-    )
-EMAIL_USE_TLS, EMAIL_USE_SSL = _SMTP_SECURITY == "starttls", _SMTP_SECURITY == "tls"
+EMAIL_PORT = int(
+    _given.smtp_port or {"starttls": 587, "tls": 465, "none": 25}[_given.smtp_security]
+)
+EMAIL_HOST_USER, EMAIL_HOST_PASSWORD = _given.smtp_user, _given.smtp_password
+EMAIL_USE_TLS, EMAIL_USE_SSL = _given.smtp_security == "starttls", _given.smtp_security == "tls"
 EMAIL_TIMEOUT = 20
-DEFAULT_FROM_EMAIL = environment.text(
-    "MAIL_FROM", f"Barnraise <barnraise@{urlsplit(PUBLIC_URL).hostname or 'localhost'}>"
+DEFAULT_FROM_EMAIL = (
+    _given.mail_from or f"Barnraise <barnraise@{urlsplit(PUBLIC_URL).hostname or 'localhost'}>"
 )
 
 # Someone who signs in through a provider has no password to give again, but can get a code.

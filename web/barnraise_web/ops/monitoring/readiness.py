@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Callable
 from functools import cache as remembered
 
+from django.conf import settings
 from django.core.cache import cache
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
 from barnraise.protocol.wording import short_duration
-from barnraise_web.config import backends
 from barnraise_web.infra import identity, jobs
 from barnraise_web.infra.blobs import Store, scratch_folder
 from barnraise_web.ops.monitoring.selectors import Cause, stuck_runs
@@ -47,7 +47,7 @@ class Readiness:
         results = {"database": self._passes("database", check_database)}
         if results["database"]:
             results["migrations"] = self._passes("migrations", _check_migrations)
-        if backends.redis_url():
+        if settings.REDIS_URL:
             results["redis"] = self._passes("redis", _check_redis)
         results["storage"] = self._passes("storage", _check_storage)
         results["disk"] = self._passes("disk", _check_disk)

@@ -12,9 +12,8 @@ from contextlib import suppress
 from functools import cache
 from typing import cast
 
+from django.conf import settings
 from redis import Redis, RedisError
-
-from barnraise_web.config import backends
 
 _SHARE_SECONDS = 1
 _PATIENCE_SECONDS = 2
@@ -72,7 +71,7 @@ class Tallies:
 
 @cache
 def site_tallies() -> Tallies:
-    tallies = Tallies(url := backends.redis_url(), f"{backends.redis_prefix()}:requests")
+    tallies = Tallies(url := settings.REDIS_URL, f"{settings.REDIS_PREFIX}:requests")
     if url:
         threading.Thread(target=tallies.keep_sharing, name="tallies", daemon=True).start()
     return tallies
