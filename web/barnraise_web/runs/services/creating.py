@@ -171,7 +171,7 @@ def check_fit(plan: Plan) -> None:
 @transaction.atomic
 def _add_run(project: Project, recipe: Recipe, job: str, **fields: object) -> Run:
     require_room(project, 1)
-    if project.runs.filter(ended_at=None, whole=None).count() >= MAX_LIVE_RUNS:
+    if project.runs.filter(ended_at=None, mixture=None).count() >= MAX_LIVE_RUNS:
         raise RefusedError(
             Code.TOO_LARGE,
             f"A project can have {MAX_LIVE_RUNS} unfinished runs. Cancel one, or wait.",
@@ -189,7 +189,7 @@ def _add_run(project: Project, recipe: Recipe, job: str, **fields: object) -> Ru
 def _free_name(project: Project, wanted: str | None) -> str:
     """One that no other run of the project has. The lock lasts until the run is added."""
     Project.objects.select_for_update(no_key=True).values("pk").get(pk=project.pk)
-    taken = list(project.runs.filter(whole=None).values_list("name", flat=True))
+    taken = list(project.runs.filter(mixture=None).values_list("name", flat=True))
     if wanted and wanted not in taken:
         return wanted
     if wanted:
