@@ -1,1 +1,1 @@
-"""From people's files to the rows that a lease reads. Nothing here imports torch."""
+"""This package turns people's files into the rows that a lease reads. It never imports torch."""

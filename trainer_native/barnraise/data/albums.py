@@ -1,4 +1,4 @@
-"""Folders of pictures, in which a folder's name is the class of the pictures in it."""
+"""This module reads folders of pictures, where a folder's name is its pictures' class."""
 
 import posixpath
 import re
@@ -24,7 +24,7 @@ _BATCH = re.compile(
     r"|\d{4}[-_.]\d\d[-_.]\d\d",
     re.IGNORECASE,
 )
-"""Names that say when or where pictures were taken."""
+"""This pattern matches the names of folders that say when or where pictures were taken."""
 _ANY_PICTURES = re.compile("images?|imgs?|pictures|photos|data", re.IGNORECASE)
 
 
@@ -50,7 +50,10 @@ def read_album(
 
 
 def _labels(folders: Collection[str], name: str, chosen: ClassFolder | None) -> dict[str, str]:
-    """The class of each folder. Where two of its levels could be it, the owner must choose."""
+    """Return the class of the pictures in each folder, by the folder's path.
+
+    Where two levels of a path could be the class, the owner must choose.
+    """
     if len(folders) == 1:  # A class may be a source of its own.
         (folder,) = folders
         steps = _steps(folder)
@@ -84,7 +87,10 @@ def _steps(folder: str) -> list[str]:
 
 
 def _telling(steps: list[str]) -> list[str]:
-    """Those that could name a class. A batch's name does only where there is no other."""
+    """Return the folder names in a path that could name a class.
+
+    The name of a batch, such as `day_2`, counts only where there is no other.
+    """
     named = [step for step in steps if not _ANY_PICTURES.fullmatch(step)]
     return [step for step in named if not _BATCH.fullmatch(step)] or named
 

@@ -1,4 +1,7 @@
-"""The files in a folder, a zip or a tar. An archive is checked whole before any of it is read."""
+"""This module lists the files in a folder, a zip or a tar.
+
+An archive is checked whole before any of it is read.
+"""
 
 import errno
 import os
@@ -55,7 +58,10 @@ def _write(file: File, target: Path) -> None:
 
 
 def folder_files(folder: Path, name: str, name_encoding: str | None = None) -> list[File]:
-    """A folder is its reader's own, so links to files are followed, as in a hub's cache."""
+    """Return the files under a folder, in order, without the hidden ones.
+
+    A folder belongs to whoever reads it, so links to files are followed, as a hub's cache needs.
+    """
     files: list[File] = []
     waiting = [folder]
     while waiting:
@@ -98,7 +104,10 @@ def nested(name: str) -> GuardError:
 
 
 def checked_zip(archive: File, stream: IO[bytes]) -> zipfile.ZipFile:
-    """zipfile gives no more of a member than its stated size, so those sizes can be relied on."""
+    """Open a zip, check every member, and charge their stated sizes to the archive's allowance.
+
+    Those sizes can be relied on, because zipfile gives no more of a member than its stated size.
+    """
     try:
         opened = zipfile.ZipFile(
             cast(IO[bytes], _Capped(stream, _MAX_INDEX_BYTES, _too_many(archive.name)))
@@ -122,7 +131,10 @@ def checked_zip(archive: File, stream: IO[bytes]) -> zipfile.ZipFile:
 
 
 def _zip_members(archive: File, stream: IO[bytes]) -> Iterator[tuple[str | bytes, Opener]]:
-    """A name that the archive does not mark as UTF-8 is given as its bytes."""
+    """Yield the name of each file in a zip, with a function that opens the file.
+
+    A name that the archive does not mark as UTF-8 is given as its bytes.
+    """
     opened = checked_zip(archive, stream)
 
     def open_member(member: zipfile.ZipInfo) -> IO[bytes]:
@@ -167,7 +179,10 @@ def _tar_members(archive: File, stream: IO[bytes]) -> Iterator[tuple[str | bytes
 
 
 class _Capped:
-    """zipfile and tarfile read an index in one go, however large the archive says that it is."""
+    """This stream refuses any single read that is larger than a limit.
+
+    Both zipfile and tarfile read an index in one go, however large the archive says that it is.
+    """
 
     def __init__(self, stream: IO[bytes], limit_bytes: int, error: GuardError) -> None:
         self._stream, self.limit_bytes, self._error = stream, limit_bytes, error

@@ -1,8 +1,9 @@
-"""A chat as a model is to see it, and the parts of it that the model is to learn.
+"""This module writes a chat as a model is to see it, and marks the parts that it is to learn.
 
 Each answer is learnt after exactly the text that the model is given when it is asked for that
-answer. Most chats are then one text. A chat is several where its template writes earlier turns
-differently once more turns follow, as those do that move the system prompt or drop old reasoning.
+answer. Most chats are then one text. A chat becomes several texts if its template writes earlier
+turns differently once more turns follow. Templates that move the system prompt or drop old
+reasoning do so.
 """
 
 import json
@@ -48,30 +49,33 @@ _OUTLINES_KEPT = 256
 class Rendered(NamedTuple):
     text: str
     answers: list[Span]
-    """Of each answer that is learnt, with the marker that ends its turn."""
+    """Each span covers an answer that is learnt, with the marker that ends its turn."""
 
 
 class _CallForm(NamedTuple):
-    """How a template wants to be given the calls of tools."""
+    """A call form says how a template wants to be given the calls of tools."""
 
     numbered: bool = False
-    """Whether calls and their results need ids of nine characters, as Mistral's do."""
+    """This flag says that calls and their results need ids of nine characters, as Mistral's do."""
     arguments_as_text: bool = False
     no_content: str | None = ""
 
 
 @dataclass(frozen=True)
 class _Outline:
-    """What a template writes around the contents of any plain chat that has certain roles."""
+    """An outline is what a template writes around the contents of a plain chat with given roles."""
 
     opening: str
     closings: list[str]
     margins: list[Span | None]
-    """For each answer, how much is learnt before and after its content."""
+    """An answer's margins count the characters that are learnt before and after its content."""
 
 
 class ChatTemplate:
-    """It learns the template's habits from made-up chats, and checks each real chat's text."""
+    """A chat template writes chats as text, and finds the answers in that text.
+
+    This class learns the template's habits from made-up chats, and checks each real chat's text.
+    """
 
     def __init__(self, source: str, special_tokens: dict[str, str]) -> None:
         self._template = Template(source, _NAME)
@@ -94,24 +98,30 @@ class ChatTemplate:
         following = self._text_or_empty([_ASKED, _ANSWERED, _ASKED]).partition(_ANSWER)[2]
         self._unwritten_end = "" if after else _marker(following, eos)
         self.end_marker = _marker(after, eos) or after or self._unwritten_end
-        """What ends an answer's turn."""
+        """This marker ends an answer's turn."""
         self._tail = after[len(self.end_marker) :]
         self._beginnings = tuple(filter(None, [special_tokens.get("bos_token")]))
         self._endings = tuple(filter(None, [eos, self.end_marker.strip()]))
         self._outline = lru_cache(_OUTLINES_KEPT)(self._find_outline)
 
     def prompt(self, turns: Sequence[Turn], options: Options = _NO_OPTIONS) -> str:
-        """The text after which the model answers."""
+        """Return the text after which the model answers."""
         return self._text(turns, options, add_generation_prompt=True)
 
     def render(self, chat: Chat) -> list[Rendered]:
-        """Refuses a chat that the template rejects, or of which it would lose a part."""
+        """Return the chat as one or more texts, each with the spans of its answers.
+
+        A chat is refused if the template rejects it, or would lose a part of it.
+        """
         if chat.is_plain and (rendered := self._from_outline(chat.turns)):
             return [rendered]
         return self._trace(self.adapted(chat.turns), chat.options)
 
     def adapted(self, turns: Sequence[Turn]) -> list[Turn]:
-        """With reasoning and calls where this template looks for them, and no doubled markers."""
+        """Return the turns with their reasoning and calls where this template looks for them.
+
+        Start and end markers are taken off each content, so that the template does not double them.
+        """
         adapted = []
         for turn in map(dict, turns):
             for beginning, ending in product(self._beginnings or [""], self._endings or [""]):
@@ -132,14 +142,17 @@ class ChatTemplate:
 
     @cached_property
     def reasoning_field(self) -> str | None:
-        """The field of a message from which the template takes reasoning."""
+        """Return the field of a message from which the template takes reasoning, if any."""
         for name in REASONING_FIELDS:
             if _THOUGHT in self._text_or_empty([_ASKED, _ANSWERED | {name: _THOUGHT}]):
                 return name
         return None
 
     def _from_outline(self, turns: Sequence[Turn]) -> Rendered | None:
-        """One render does for a chat whose contents the template leaves as they are."""
+        """Render a plain chat from the outline for its roles, or return None if that fails.
+
+        One render is enough for a chat whose contents the template leaves as they are.
+        """
         if not (outline := self._outline(tuple([turn["role"] for turn in turns]))):
             return None
         text, answers, openings = outline.opening, [], (*self._beginnings, "<think>")
@@ -166,7 +179,10 @@ class ChatTemplate:
         return _Outline(opening, closings, margins)
 
     def _trace(self, turns: Sequence[Turn], options: Options) -> list[Rendered]:
-        """From the last answer back. An earlier one joins a later one's text if that holds it."""
+        """Render a chat answer by answer, from the last back to the first.
+
+        An earlier answer joins a later one's text if that text starts with its prompt and itself.
+        """
         found: list[Rendered] = []
         traced = 0
         for index in reversed([n for n, turn in enumerate(turns) if is_learnt(turn)]):
@@ -185,7 +201,7 @@ class ChatTemplate:
         return found[::-1]
 
     def _answer(self, turns: Sequence[Turn], options: Options, prompt: str) -> str:
-        """What the model is to write after `prompt`, for the last of the turns."""
+        """Return what the model is to write after `prompt`, for the last of the turns."""
         *earlier, turn = turns
         answer, opened = self._last_turn(turns, options, prompt)
         if not _holds_whole(answer, turn["content"] or ""):  # It cuts the reasoning out, say.
@@ -197,7 +213,7 @@ class ChatTemplate:
         return (answer if opened else self._after_opener(answer)) + self._unwritten_end
 
     def _last_turn(self, turns: Sequence[Turn], options: Options, prompt: str) -> tuple[str, bool]:
-        """Also tells whether it was written after the very end of the prompt."""
+        """Return the last turn's text, and whether the template wrote it after the whole prompt."""
         whole, before = self._text(turns, options), prompt
         if not (opened := whole.startswith(prompt)):
             trial = self._text([*turns[:-1], _ANSWERED], options)
@@ -210,7 +226,10 @@ class ChatTemplate:
         return whole[len(before) :].removesuffix(self._tail), opened
 
     def _after_opener(self, answer: str) -> str:
-        """A prompt that has opened the reasoning is followed by it, or else by its closing tag."""
+        """Fit an answer to a prompt that ends by opening the reasoning.
+
+        Such a prompt is followed by the reasoning, or by the closing tag if the answer has none.
+        """
         if not (tag := _OPEN_TAG.search(self._opener)):
             return answer
         if f"</{tag[1]}>" not in answer:
@@ -267,7 +286,10 @@ def _in_form(turns: Sequence[Turn], form: _CallForm) -> list[Turn]:
 
 
 def _require_context(prompt: str, turns: Sequence[Turn], options: Options) -> None:
-    """Templates may shorten earlier answers, as they do when the model is asked, and no more."""
+    """Refuse a chat whose prompt leaves out a message, a speaker's name, a tool or a document.
+
+    Templates may shorten earlier answers, as they do when the model is asked, but nothing else.
+    """
     for number, turn in enumerate(turns, 1):
         if turn["role"] != "assistant" and not _holds(prompt, turn["content"]):
             refuse(f"{_NAME} leaves out message {number}, of the role {turn['role']}.")
@@ -287,13 +309,19 @@ def _texts_of(turn: Turn) -> Iterator[str]:
 
 
 def _has_calls(answer: str, turn: Turn) -> bool:
-    """Some templates write only the first call, and the next may differ from it only in numbers."""
+    """Return whether the answer names each tool that is called repeatedly once for every call.
+
+    Some templates write only the first call, and the next may differ from it only in numbers.
+    """
     names = Counter(call["function"]["name"] for call in turn.get("tool_calls", ()))
     return all(answer.count(name) >= count for name, count in names.items() if count > 1)
 
 
 def _holds(rendered: str, text: str) -> bool:
-    """Templates may quote a text, or move a word of it, so it is enough that each word is there."""
+    """Return whether the rendered text holds `text`.
+
+    Templates may quote a text, or move a word of it, so it is enough that each word is there.
+    """
     return text in rendered or all(word in rendered for word in set(_WORD.findall(text)))
 
 
@@ -307,6 +335,6 @@ def shared_start(one: str, other: str) -> str:
 
 
 def _marker(after: str, eos: str) -> str:
-    """The special token that comes first in what follows an answer, with any space before it."""
+    """Return the special token that directly follows an answer, with any space before it."""
     found = re.match(rf"\s*(?:{re.escape(eos) or '(?!)'}|<[^<>\s]+>|\[[^\[\]\s]+\])", after)
     return found[0] if found else ""

@@ -1,4 +1,7 @@
-"""Making the router of a model of paths: first from the text alone, and then from the paths."""
+"""This module makes the router of a model of paths.
+
+The first router comes from the text alone, and later ones from the paths' losses.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -24,7 +27,10 @@ _TRIES, _PASSES, _SWEEPS = 4, 12, 6
 
 
 def sample_of(shards: Iterable[Path], seed: int = 0, tokens: int = _SAMPLE_TOKENS) -> Rows:
-    """In no order. Each shard is a fair sample of all the data, so the first few do."""
+    """Return a shuffled sample of the shards' rows.
+
+    Each shard is a fair sample of all the data, so the first few shards are enough.
+    """
     parts: list[Rows] = []
     for path in shards:
         parts.append(read_shard(path))
@@ -36,12 +42,15 @@ def sample_of(shards: Iterable[Path], seed: int = 0, tokens: int = _SAMPLE_TOKEN
 
 
 def features_in(shards: Iterable[Path], longest: int) -> Features:
-    """Of a sample that is large enough for a subject's profile, in one row."""
+    """Return, in one row, the features of a sample that is large enough for a subject's profile."""
     return features_of(sample_of(shards, tokens=_PROFILED_TOKENS), longest).reshape(1, -1)
 
 
 def cluster(rows: Rows, count: int, longest: int, prefix: int, seed: int) -> Router:
-    """Groups of equal size. Whole rows find them, and a prefix then chooses among them."""
+    """Return a router that divides the rows into `count` groups of equal size.
+
+    The groups are found from whole rows, and the router then chooses among them by a row's prefix.
+    """
     features, draws = features_of(rows, longest), np.random.default_rng(seed)
     tries = [_cluster_once(features, count, draws) for _ in range(_TRIES)]
     profiles = max(tries, key=lambda found: scores_of(features, found).max(1).sum())
@@ -49,7 +58,10 @@ def cluster(rows: Rows, count: int, longest: int, prefix: int, seed: int) -> Rou
 
 
 def improved(router: Router, rows: Rows, losses: Scores) -> Router | None:
-    """`losses` are each path's, [rows, paths]. None if no new router does better on unseen rows."""
+    """Return a new router that does better on unseen rows, or None if the new one does not.
+
+    `losses` holds each path's loss on each row, with the shape [rows, paths].
+    """
     taught = len(rows) * 3 // 4
     best = _even_labels(-losses[:taught])
     profiles = _profiles(features_of(rows[:taught], router.longest), best, router.choices)
@@ -62,7 +74,11 @@ def improved(router: Router, rows: Rows, losses: Scores) -> Router | None:
 
 
 def _cluster_once(features: Features, count: int, draws: np.random.Generator) -> Profiles:
-    """Each half is labelled by the other's profiles, or a row would stay where it made its own."""
+    """Cluster the rows from one random start, and return the clusters' profiles.
+
+    Each half of the rows is labelled by the other half's profiles. Otherwise a row would stay in
+    the cluster whose profile it helped to make.
+    """
     halves = features[0::2], features[1::2]
     labels = draws.integers(count, size=len(halves[0]))
     for turn in range(_PASSES):
@@ -85,7 +101,7 @@ def _even_labels(scores: Scores) -> Labels:
 
 
 def _biases(scores: Scores) -> Scores:
-    """With which each choice is the best for an equal share of the rows."""
+    """Return the biases with which each choice is the best for an equal share of the rows."""
     count = scores.shape[1]
     biases = np.zeros(count, np.float32)
     for choice in list(range(count)) * _SWEEPS if len(scores) else ():

@@ -1,4 +1,4 @@
-"""From a recipe's sources to its plan, its tokenizer and its shards, in bounded memory.
+"""This module makes a plan, a tokenizer and shards from a recipe's sources, in bounded memory.
 
 The sources are read twice: to learn what they hold, and then to make the rows.
 """
@@ -60,7 +60,7 @@ class Corpus(Message):
     tokenizer: Path | None
     voice: Voice
     markers: list[int] = []
-    """The added tokens that stand between its texts."""
+    """Markers are the added tokens that stand between the corpus's texts."""
     labels: list[str]
     prompts: list[Prompt]
     training: list[ShardFile]
@@ -72,7 +72,10 @@ class Corpus(Message):
 def build_corpus(
     recipe: Recipe, sources: Sequence[Source], start: Pretrained | None, folder: Path
 ) -> Corpus:
-    """`sources` are those of the recipe's files, and then those of its validation set."""
+    """Build a recipe's corpus in `folder`.
+
+    `sources` lists the sources of the recipe's files, and then those of its validation set.
+    """
     return _Builder(recipe, sources, start, folder).build()
 
 
@@ -152,7 +155,10 @@ class _Builder:
         return DataFacts(0, "pictures", pictures, len(labels), shading=shading)
 
     def _long_chat(self, surveys: Sequence[Survey]) -> int:
-        """The longest among the first chats of each source, apart from any far beyond the rest."""
+        """Return the length in tokens of the longest among the first chats of each source.
+
+        A chat that is far longer than the rest does not count.
+        """
         if self._start and self._tokenizer_path.exists():
             speller = Speller(tokenizing.load_tokenizer(self._tokenizer_path), self._start.voice)
         else:
@@ -201,7 +207,7 @@ class _Builder:
         labels: Sequence[str],
         surveys: Sequence[Survey],
     ) -> tuple[list[Findings], list[int]]:
-        """Returns what was found in each source, and its training rows."""
+        """Spool every source, and return each one's findings and its number of training rows."""
         found, rows = [Findings() for _ in splits], []
         numbers = {label: number for number, label in enumerate(labels)}
         meter = Meter(
@@ -240,7 +246,11 @@ class _Builder:
             )
 
     def _prompts(self, speller: Speller, kind: Kind, found: Sequence[Findings]) -> list[Prompt]:
-        """Samples are for all who see the run, so only data that is open to all makes one."""
+        """Return the prompts from which the run's samples are written.
+
+        Everyone who sees the run sees its samples, so a prompt is taken from the data only if the
+        data is open to all.
+        """
         chat = next(filter(None, (findings.held_out_chat for findings in found)), None)
         turns = reversed(chat.turns) if chat and self._recipe.trust.access == "open" else ()
         first = {turn["role"]: turn["content"][:MAX_PROMPT_LENGTH] for turn in turns}
@@ -256,7 +266,11 @@ def _records(source: Source) -> Iterator[Record]:
 
 
 def _metered(records: Iterable[Record], found: Survey, meter: Meter) -> Iterator[Record]:
-    """A record counts as its source's mean one, since measuring each again would take time."""
+    """Yield the records, and report their progress to the meter.
+
+    Any record but a passage counts as its source's mean, since measuring each again would take
+    time.
+    """
     mean = (found.characters - found.plain_characters) / found.records or 1
     for record in records:
         meter.add(len(record.text) if isinstance(record, Passage) else mean)

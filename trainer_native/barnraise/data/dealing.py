@@ -1,4 +1,4 @@
-"""From a spool of rows to shards, with each source in its share."""
+"""This module deals a spool of rows into shards, and gives each source its share."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from barnraise.data.shards import write_shard
 from barnraise.protocol.messages import Message
 
 SHARD_BYTES = 2**23
-"""As they are in the spool, where a token takes four."""
+"""A shard holds about this many bytes of rows, measured in the spool, where a token takes four."""
 
 _MAX_GROWTH = 4
 
@@ -23,7 +23,10 @@ class ShardFile(Message):
 
 
 def weighted_rows(rows: Sequence[int], weights: Sequence[float | None]) -> list[int]:
-    """The rows that each source gets. Small ones repeat, and past a limit large ones thin out."""
+    """Return how many rows each source gets under the weights.
+
+    Small sources are repeated. Once the total would grow past a limit, large ones are thinned out.
+    """
     if not any(weights):
         return list(rows)
     given = [(weight or 1.0) * bool(count) for weight, count in zip(weights, rows, strict=True)]
@@ -57,7 +60,7 @@ def deal(spool: Spool, rows: Sequence[int], wanted: Sequence[int]) -> list[Shard
 
 
 def write_index(spool: Spool, rows: Sequence[int], wanted: Sequence[int], target: Path) -> None:
-    """The spool's index, for the rows as `deal` numbers them."""
+    """Write the spool's index to `target`, with the rows numbered as `deal` numbers them."""
     have, want = np.array(rows), np.array(wanted)
     spool.flush()
     with target.open("wb") as file:

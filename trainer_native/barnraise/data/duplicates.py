@@ -1,4 +1,7 @@
-"""Telling which records have been met before, in the same memory however many there are."""
+"""This module tells which records have been met before.
+
+It takes the same memory however many records there are.
+"""
 
 import hashlib
 import json
@@ -12,7 +15,10 @@ from barnraise.data.records import Chat, Picture, Record
 
 
 def fingerprint(record: Record) -> int:
-    """63 bits of the content, wherever it lies. A picture is the same under any label."""
+    """Return a 63-bit hash of a record's content, which does not depend on where the record lies.
+
+    A picture has the same fingerprint under any label.
+    """
     if isinstance(record, Picture):
         content = record.content
     elif isinstance(record, Chat):
@@ -29,7 +35,7 @@ def fingerprint_of(sha256: bytes) -> int:
 
 
 class Seen:
-    """A set of fingerprints in a temporary file."""
+    """This class keeps a set of fingerprints in a temporary file."""
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -47,7 +53,7 @@ class Seen:
         self._stack.close()
 
     def add(self, fingerprint: int) -> bool:
-        """True if it is new."""
+        """Add a fingerprint, and return whether it is new."""
         added = self._cursor.execute("INSERT OR IGNORE INTO seen VALUES (?)", (fingerprint,))
         self._count += added.rowcount
         return added.rowcount == 1
@@ -57,7 +63,10 @@ class Seen:
         return bool(self._count and self._cursor.execute(query, (fingerprint,)).fetchone())
 
     def quantile(self, share: float) -> int:
-        """The fingerprint at or under which that share lies, and at least one. If empty, -1."""
+        """Return the fingerprint at or under which `share` of the set lies, or -1 for an empty set.
+
+        That share always includes at least one fingerprint.
+        """
         rank = min(max(round(share * self._count), 1), self._count)
         query = "SELECT fingerprint FROM seen ORDER BY fingerprint LIMIT 1 OFFSET ?"
         return int(self._cursor.execute(query, (rank - 1,)).fetchone()[0]) if rank else -1

@@ -1,4 +1,4 @@
-"""A file that can be read again and again, wherever it lies, and how far it may expand."""
+"""This module lets a file be read again and again, wherever it lies, and limits its expansion."""
 
 import gzip
 import io
@@ -36,7 +36,7 @@ DAMAGE = (
 
 
 class Allowance:
-    """The bytes that may come out of one file on disk, through all of its layers together."""
+    """An allowance limits the bytes that come out of one file on disk, through all its layers."""
 
     def __init__(self, name: str, size_bytes: int) -> None:
         self._name, self._size_bytes, self._spent_bytes = name, size_bytes, 0
@@ -58,13 +58,13 @@ class Allowance:
 @dataclass(frozen=True)
 class File:
     name: str
-    """For messages: with the archive's name in front, if it is in one."""
+    """Messages use this name. It starts with the archive's name if the file is in an archive."""
     part: str
     open: Opener
     allowance: Allowance
     on_disk: bool = False
     encoding: str | None = None
-    """Of its text, as its owner has named it."""
+    """The file's text is in this encoding, if its owner has named one."""
 
     @classmethod
     def at(cls, path: Path, name: str, part: str = "") -> Self:
@@ -79,7 +79,11 @@ class File:
 
     @contextmanager
     def seekable(self) -> Iterator[IO[bytes]]:
-        """For formats that are read out of order. Seeking in a compressed stream starts it over."""
+        """Open the file as a seekable stream, for formats that are read out of order.
+
+        A file that is not on disk as it is gets a temporary copy, because seeking in a compressed
+        stream starts it over.
+        """
         with self.open() as stream:
             if self.on_disk:
                 yield stream
@@ -95,7 +99,7 @@ def damaged(name: str) -> GuardError:
 
 
 def uncompressed(file: File) -> tuple[File, Format]:
-    """The file as it is under any gzip or zstd, and its format."""
+    """Return the file with any gzip or zstd taken off, and its format."""
     for _ in range(3):  # A server may gzip what is compressed already.
         kind = identify(file.head(), file.name, file.encoding)
         if kind not in COMPRESSIONS:
@@ -131,7 +135,10 @@ def _gzip_blocks(stream: IO[bytes]) -> Iterator[bytes]:
 
 
 def _zstd_blocks(stream: IO[bytes]) -> Iterator[bytes]:
-    """zstandard's own stream takes a file that is cut short for a whole one."""
+    """Yield the decompressed blocks of a zstd stream, and raise EOFError if it is cut short.
+
+    The stream reader in zstandard would take such a file for a whole one.
+    """
     decompressor = zstandard.ZstdDecompressor()
     frame = decompressor.decompressobj()
     while packed := stream.read(512):  # Which can become 16 MB at the most.
@@ -144,7 +151,7 @@ def _zstd_blocks(stream: IO[bytes]) -> Iterator[bytes]:
 
 
 class _Blocks(io.RawIOBase):
-    """A stream of what an iterator yields."""
+    """This stream reads the blocks of bytes that an iterator yields."""
 
     def __init__(self, blocks: Iterator[bytes], on_close: Callable[[], None]) -> None:
         self._blocks, self._on_close = filter(None, blocks), on_close

@@ -1,4 +1,7 @@
-"""Telling what a file is from its first bytes and its name. Where they differ, the bytes win."""
+"""This module tells a file's format from its first bytes and its name.
+
+Where the two differ, the bytes win.
+"""
 
 import mimetypes
 import re
@@ -102,7 +105,7 @@ _MEDIA = {"audio": "a sound recording", "video": "a video", "image": "a picture"
 
 
 def suffix_of(name: str) -> str:
-    """`.csv` for `Data.CSV.gz`."""
+    """Return a name's suffix in lower case, past any compression: `.csv` for `Data.CSV.gz`."""
     return PurePosixPath(_COMPRESSED.sub("", name.lower())).suffix
 
 
@@ -111,7 +114,7 @@ def named_format(name: str) -> Format | None:
 
 
 def identify(head: bytes, name: str, encoding: str | None = None) -> Format:
-    """The format, or a refusal with the remedy."""
+    """Return a file's format, or refuse the file with a message that gives the remedy."""
     if not head:
         refuse(f"{name} is empty.")
     named = named_format(name)
@@ -133,7 +136,10 @@ def identify(head: bytes, name: str, encoding: str | None = None) -> Format:
 
 
 def _refuse_if_binary(head: bytes, name: str, named: Format | None) -> None:
-    """A file that is named as text may be UTF-16, which has zeros, but never three in a row."""
+    """Refuse a file whose first bytes are binary data, and not text.
+
+    A file that is named as text may be UTF-16, which has zeros, but never three in a row.
+    """
     suffix = suffix_of(name)
     media = _MEDIA.get(mimetypes.types_map.get(suffix, "").partition("/")[0])
     has_zeros = (b"\0\0\0" if named else b"\0") in head

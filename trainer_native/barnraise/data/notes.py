@@ -1,4 +1,4 @@
-"""What a reader decided along the way, kept so that a wrong guess is never silent."""
+"""This module keeps what a reader decided along the way, so that a wrong guess is never silent."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""From records' tokens to rows of one length, on disk."""
+"""This module packs records' tokens into rows of one length, on disk."""
 
 from array import array
 from bisect import bisect_left, insort
@@ -18,7 +18,7 @@ _ENTRY_VALUES_IN_HAND = 2**15
 
 
 class Spool:
-    """Rows in the order that they are made, and the index of what they hold."""
+    """A spool keeps rows on disk as they are made, in order, with an index of what they hold."""
 
     def __init__(self, path: Path, width: int, dtype: DTypeLike) -> None:
         self.path, self.index = path, path.with_suffix(".index")
@@ -49,9 +49,10 @@ class Spool:
 
 
 class Stream:
-    """Text that runs on from row to row. Each row begins with the last token of the one before.
+    """A stream writes text that runs on from row to row.
 
-    A model that expects a `lead` token at the start of all that it reads gets that there instead.
+    Each row begins with the last token of the row before. A model that expects a `lead` token at
+    the start of all that it reads gets that token there instead.
     """
 
     def __init__(self, spool: Spool, lead: int | None) -> None:
@@ -61,7 +62,10 @@ class Stream:
         self._places: list[tuple[int, int, Placed, NDArray[np.int64] | None]] = []
 
     def add(self, tokens: Tokens, record: Placed, lines: NDArray[np.int64] | None = None) -> None:
-        """`lines` gives each token's, if they are not all on the record's."""
+        """Add a record's tokens.
+
+        `lines` gives each token's line, if they are not all on the record's line.
+        """
         self._places.append((self._length, self._length + len(tokens), record, lines))
         self._pieces.append(tokens)
         self._length += len(tokens)
@@ -90,7 +94,7 @@ class Stream:
     def _note(
         self, count: int, start: int, end: int, record: Placed, lines: NDArray[np.int64] | None
     ) -> None:
-        """For the `count` rows that are about to be written."""
+        """Note in the index which of the next `count` rows to be written hold the record."""
         spool, context = self._spool, self._context
         rows = range(max((start - 1) // context, 0), min((end - 1) // context + 1, count))
         if lines is None:
@@ -109,9 +113,10 @@ class Stream:
 
 
 def cut_to(width: int, exchange: Tokens) -> Tokens:
-    """A question and its answer in one row. The answer loses its end before the question loses any.
+    """Cut a question and its answer so that they fit in one row.
 
-    A question that fills the row by itself loses its middle, and leaves a quarter for the answer.
+    The answer loses its end before the question loses anything. A question that fills the row by
+    itself loses its middle, and leaves a quarter of the row for the answer.
     """
     if (asked := int(np.argmax(exchange < MUTED))) < width:
         return exchange[:width]
@@ -120,7 +125,10 @@ def cut_to(width: int, exchange: Tokens) -> Tokens:
 
 
 class Packer:
-    """Chats, several to a row and each whole. None may be longer than a row."""
+    """A packer puts several chats in a row, each of them whole.
+
+    No chat may be longer than a row.
+    """
 
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
@@ -134,7 +142,7 @@ class Packer:
             self.close()
 
     def close(self) -> None:
-        """Longest first, each into the row that it leaves least room in."""
+        """Write the waiting chats, longest first, each into the row where it leaves least room."""
         spool, width = self._spool, self._spool.width
         rows: list[Tokens] = []
         rooms: list[tuple[int, int]] = []

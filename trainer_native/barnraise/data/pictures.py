@@ -1,5 +1,6 @@
-"""A picture as a row: its class in two bytes, and then red, green and blue for each pixel.
+"""This module turns a picture into a row.
 
+The row holds the picture's class in two bytes, and then red, green and blue for each pixel.
 Pictures of more than 8 bits, and transparent ones, are shaded by one rule for their whole data set.
 """
 
@@ -25,7 +26,7 @@ MAX_PIXELS = 64 * 10**6
 PICTURE_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 _STRAY_SHARE = 0.001
 _NO_DATA = (-9_999, -32_768, float(np.finfo(np.float32).min))
-"""Maps mark gaps with these, beside which all real values would have one shade."""
+"""Maps mark gaps with these values, beside which all real values would have one shade."""
 _MAX_FRAMES_LOOKED_AT = 3
 _THUMBNAIL_SIDE = 128
 _OTHER_BYTE = {";16B": ";16L", ";16L": ";16B", ";16N": ";16B" if np.little_endian else ";16L"}
@@ -34,7 +35,10 @@ Values = NDArray[np.float32]
 
 
 def tones_of(content: bytes) -> Tones:
-    """Refuses what cannot be read. An ordinary picture is only checked, and not decoded."""
+    """Return a picture's tones, or refuse a picture that cannot be read.
+
+    An ordinary picture is only checked, and not decoded.
+    """
     with _opened(content) as picture:
         _require_one_frame(picture)
         if _is_deep(picture):
@@ -47,7 +51,11 @@ def tones_of(content: bytes) -> Tones:
 
 
 def picture_row(content: bytes, label: int, size: int, shading: Shading) -> NDArray[np.uint8]:
-    """Turned upright, and squeezed into a square as the published model's processor does."""
+    """Return a picture and its label as a row.
+
+    The picture is turned upright, and squeezed into a square as the published model's processor
+    does.
+    """
     from PIL import Image, ImageOps
 
     with _opened(content) as opened:
@@ -68,7 +76,7 @@ def labels_of(rows: NDArray[np.integer]) -> NDArray[np.int64]:
 
 
 def thumbnail(row: NDArray[np.uint8], size: int) -> str:
-    """A row's picture as a PNG in base64."""
+    """Return a row's picture as a small PNG in base64."""
     from PIL import Image
 
     picture = Image.fromarray(row[LABEL_BYTES:].reshape(size, size, -1))
@@ -101,7 +109,10 @@ def _opened(content: bytes) -> Iterator["Image"]:
 
 
 def _require_one_frame(picture: "Image") -> None:
-    """A camera's second view, and a scan's smaller copies, add nothing. A stack's frames do."""
+    """Refuse a picture that is a stack of frames.
+
+    A camera's second view and a scan's smaller copies are allowed, since they add nothing.
+    """
     frames = 1 if picture.format == "MPO" else getattr(picture, "n_frames", 1)
     size = picture.size
     for frame in range(1, min(frames, _MAX_FRAMES_LOOKED_AT)):
@@ -113,7 +124,7 @@ def _require_one_frame(picture: "Image") -> None:
 
 
 def _raw_modes(picture: "Image") -> list[str]:
-    """How each tile's bytes lie in the file."""
+    """Return each tile's raw mode, which says how its bytes lie in the file."""
     arguments = (tile.args for tile in getattr(picture, "tile", ()))
     return [str(given[0] if isinstance(given, tuple) else given) for given in arguments]
 
@@ -124,7 +135,10 @@ def _is_deep(picture: "Image") -> bool:
 
 
 def _deep_values(content: bytes) -> tuple[Values, NDArray[np.uint8] | None]:
-    """Upright, as [height, width] or [height, width, colours], and then any alpha."""
+    """Return the values of a picture of more than 8 bits, turned upright, and its alpha or None.
+
+    The values have the shape [height, width] or [height, width, colours].
+    """
     from PIL import ImageOps
 
     with _opened(content) as picture:

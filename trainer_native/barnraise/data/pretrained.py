@@ -1,4 +1,4 @@
-"""What preparing data must know of a pretrained model."""
+"""This module describes what the preparation of data must know of a pretrained model."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from barnraise.protocol.messages import Message
 
 
 class Voice(Message):
-    """How a model's chats are spelt, and how its answers end."""
+    """A voice says how a model's chats are spelt, and how its answers end."""
 
     template: str = ""
     special_tokens: dict[str, str] = {}
@@ -20,6 +20,6 @@ class Pretrained(Message):
     architecture: Architecture
     voice: Voice
     token_ids: dict[str, int | list[int]]
-    """Keys of its config that a published fine-tune needs, and training does not."""
+    """A published fine-tune needs these keys of the model's config, though training does not."""
     files: dict[str, Path]
-    """Its tokenizer's and the like, by name."""
+    """The model's tokenizer and similar files are at these paths, by name."""

@@ -1,4 +1,4 @@
-"""Which rows hold which records, so that those can be withdrawn.
+"""This module tracks which rows hold which records, so that records can be withdrawn.
 
 Rows are numbered as they were made, before they were dealt into shards. The index is a file of
 entries, each of which says that some rows hold some lines of a source.
@@ -26,12 +26,12 @@ ENTRY = np.dtype(
 _ENTRIES_AT_ONCE = 2**16
 
 Spans = Sequence[Sequence[int]]
-"""Pairs of a first number and the one after the last."""
+"""A span is a pair of a first number and the number after the last."""
 
 
 @lru_cache(maxsize=16)
 def part_number(part: str) -> int:
-    """What stands in the index for a file within an archive."""
+    """Return the number that stands in the index for a file within an archive."""
     digest = hashlib.blake2b(part.encode(errors="replace"), digest_size=7).digest()
     return int.from_bytes(digest, "little")
 
@@ -43,7 +43,7 @@ def read_index(path: Path) -> Iterator[NDArray[np.void]]:
 
 
 def parse_lines(text: str) -> Spans:
-    """From "3, 120-180", which counts from one, to spans that count from zero."""
+    """Parse text such as "3, 120-180", which counts from one, into spans that count from zero."""
     parts = re.split(r"[,;\s]+", re.sub(r"\s*[-\u2013]\s*", "-", text.strip(" ,;\r\n\t")))
     found = [re.fullmatch(r"([0-9]{1,12})(?:-([0-9]{1,12}))?", part) for part in parts]
     spans = [(int(match[1]) - 1, int(match[2] or match[1])) for match in found if match]
@@ -55,7 +55,10 @@ def parse_lines(text: str) -> Spans:
 
 
 def rows_holding(index: Path, source: int, part: str, lines: Spans | None) -> Spans:
-    """The rows that hold any of those lines, or with None any at all. No part means every part."""
+    """Return the spans of the rows that hold any of a source's given lines.
+
+    If `lines` is None, every line counts. If `part` is empty, every part of the source counts.
+    """
     found = [np.empty((0, 2), np.int64)]
     for entries in read_index(index):
         entries = entries[entries["source"] == source]
@@ -72,7 +75,7 @@ def rows_holding(index: Path, source: int, part: str, lines: Spans | None) -> Sp
 
 
 def _joined(spans: NDArray[np.int64]) -> NDArray[np.int64]:
-    """The same rows in as few spans as can be."""
+    """Return the same rows in as few spans as possible."""
     if not len(spans := spans[spans[:, 0] < spans[:, 1]]):
         return spans
     firsts, ends = spans[np.argsort(spans[:, 0])].T
@@ -82,7 +85,7 @@ def _joined(spans: NDArray[np.int64]) -> NDArray[np.int64]:
 
 
 def among(rows: NDArray[np.int64], spans: Iterable[Sequence[int]]) -> NDArray[np.bool_]:
-    """For rows in rising order."""
+    """Return whether each row lies in any of the spans. The rows must be in rising order."""
     inside = np.zeros(len(rows), np.bool_)
     for span in spans:
         inside[slice(*np.searchsorted(rows, span))] = True
@@ -90,6 +93,9 @@ def among(rows: NDArray[np.int64], spans: Iterable[Sequence[int]]) -> NDArray[np
 
 
 def rows_in_shard(place: int, shards: int, rows: int, withdrawn: Spans) -> NDArray[np.int64]:
-    """Of `rows` in all, that were first dealt into so many shards."""
+    """Return the numbers of the rows in the shard at `place`, without the withdrawn ones.
+
+    `rows` is the number of rows in all, and `shards` is how many shards they were first dealt into.
+    """
     dealt = np.arange(place, rows, shards)
     return dealt[~among(dealt, withdrawn)]

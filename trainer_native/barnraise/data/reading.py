@@ -1,4 +1,4 @@
-"""From a source to its records, streaming, whatever its format."""
+"""This module reads a source as a stream of records, whatever its format."""
 
 import posixpath
 import re
@@ -44,7 +44,10 @@ def check_head(head: bytes, name: str) -> None:
 
 
 def read_records(source: Source, notes: Notes | None = None) -> Iterator[Record | Skipped]:
-    """The same source always gives the same records in the same order."""
+    """Yield a source's records, and a `Skipped` for each thing that is left out.
+
+    The same source always gives the same records in the same order.
+    """
     items = _read_source(source, notes or Notes())
     return without(source.withdrawn, items) if source.withdrawn else items
 
@@ -131,7 +134,10 @@ def _read_files(files: list[File], source: Source, notes: Notes) -> Iterator[Rec
 
 
 def _must_be_asked(error: RefusedError, file: File, layout: Layout) -> bool:
-    """Once columns are named, a table that lacks them is one that the owner has left out."""
+    """Return whether an error is a question for the owner, and not a reason to skip the file.
+
+    Once columns are named, a table that lacks them is one that the owner has left out.
+    """
     if not isinstance(error, UnclearLayoutError):
         return False
     if error.question != "columns":
@@ -154,7 +160,10 @@ def _is_about(file: File) -> bool:
 
 
 def _is_album(files: list[File]) -> bool:
-    """Pictures come with a few notes, and writings with a folder of illustrations."""
+    """Return whether the files are a set of pictures, and not writings.
+
+    Pictures may come with a few notes, and writings with a folder of illustrations.
+    """
     folders = [posixpath.dirname(file.part) for file in files if is_picture(file)]
     writings = sum(
         named_format(file.part) in (Format.TEXT, *TABLES) and not _is_about(file)

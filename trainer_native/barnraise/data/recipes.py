@@ -1,4 +1,4 @@
-"""Reading a recipe from a TOML file."""
+"""This module reads a recipe from a TOML file."""
 
 import io
 import re
@@ -24,7 +24,10 @@ _HINTS = {
 
 
 def read_recipe(path: Path) -> Recipe:
-    """The recipe, named after its file if it has no name, with its paths made absolute."""
+    """Return the recipe in a file, with its paths made absolute.
+
+    A recipe that has no name is named after its file.
+    """
     if not path.is_file():
         raise RefusedError(Code.BAD_RECIPE, f"There is no recipe file at {path}.")
     if path.stat().st_size > MAX_RECIPE_BYTES:

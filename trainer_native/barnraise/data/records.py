@@ -1,4 +1,4 @@
-"""What reading a source gives, whatever its format."""
+"""This module defines the records that reading a source gives, whatever its format."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,9 +12,9 @@ from barnraise.protocol.sources import ChatPart, Layout
 @dataclass(frozen=True)
 class Excerpt:
     part: str = ""
-    """A file within an archive. Empty stands for all of them."""
+    """A part is a file within an archive. An empty name stands for all the files."""
     lines: Sequence[Sequence[int]] | None = None
-    """Pairs of the line before the first, and the last. None stands for all."""
+    """Each pair holds the line before a range's first, and its last. None stands for all lines."""
 
     def holds(self, part: str, line: int) -> bool:
         within = self.lines is None or any(first < line <= end for first, end in self.lines)
@@ -24,15 +24,15 @@ class Excerpt:
 @dataclass(frozen=True)
 class Source:
     name: str
-    """As its owner knows it. `path` may be named by a hash."""
+    """The owner knows the source by this name, whereas `path` may be named by a hash."""
     path: Path
-    """A file or a folder."""
+    """The path leads to a file or a folder."""
     layout: Layout = field(default_factory=Layout)
     withdrawn: Sequence[Excerpt] = ()
 
 
 Turn = dict[str, Any]
-"""A message as `apply_chat_template` takes it.
+"""A turn is a message as `apply_chat_template` takes it.
 
 Its `role` is system, user, assistant or tool, and its `content` is text. It keeps any other field
 that it came with, such as `tool_calls`. An answer that is not to be learnt has the `weight` 0.
@@ -45,18 +45,18 @@ def is_learnt(turn: Turn) -> bool:
 
 
 def speakers_in(turns: Sequence[Turn]) -> set[str]:
-    """The names of a chat's users, if it has several. Then it matters who said what."""
+    """Return the names of a chat's users if it has several, since it then matters who said what."""
     names = {turn.get("name") for turn in turns if turn["role"] == "user"}
     return {name for name in names if isinstance(name, str)} if len(names) > 1 else set()
 
 
 def as_context(turns: list[Turn]) -> list[Turn]:
-    """The same turns, with no loss on their answers."""
+    """Return the same turns, marked so that their answers count in no loss."""
     return [turn | {"weight": 0} if turn["role"] == "assistant" else turn for turn in turns]
 
 
 def strings_in(value: Any) -> Iterator[str]:
-    """In order, at any depth of lists and objects."""
+    """Yield the strings in a value in order, at any depth of lists and objects."""
     waiting = [value]
     while waiting:
         if isinstance(value := waiting.pop(), str):
@@ -68,14 +68,17 @@ def strings_in(value: Any) -> Iterator[str]:
 @dataclass(frozen=True, slots=True)
 class Placed:
     part: str
-    """The file within an archive or a folder, or else empty."""
+    """A part is the record's file within an archive or a folder. It is empty for a lone file."""
     line: int
-    """The line or row on which it starts, from 1."""
+    """The record starts on this line or row, counted from 1."""
 
 
 @dataclass(frozen=True, slots=True)
 class Passage(Placed):
-    """A piece of a plain text file. The file's pieces come in order, and join with nothing."""
+    """A passage is a piece of a plain text file.
+
+    A file's passages come in order, and are joined with nothing between them.
+    """
 
     text: str
 
@@ -88,13 +91,13 @@ class Document(Placed):
 @dataclass(frozen=True, slots=True)
 class Chat(Placed):
     turns: list[Turn]
-    """They end with an answer that is learnt."""
+    """The turns end with an answer that is learnt."""
     options: dict[str, Any] = field(default_factory=dict)
-    """What its template is given besides, such as `tools`."""
+    """The chat's template is given these options beside the turns, such as `tools`."""
 
     @property
     def is_plain(self) -> bool:
-        """Whether it holds nothing but roles and contents."""
+        """Return whether the chat holds nothing but roles and contents."""
         return not self.options and sum(map(len, self.turns)) == 2 * len(self.turns)
 
     @property

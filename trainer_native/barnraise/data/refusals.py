@@ -1,4 +1,7 @@
-"""Why data is not read: a row is skipped, a file is refused, or a guard stops everything."""
+"""This module defines the errors that say why data is not read.
+
+A row is skipped, a file is refused, or a guard stops everything.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import NoReturn
@@ -34,7 +37,7 @@ class UnclearLayoutError(RefusedError):
         super().__init__(Code.BAD_DATA, reason)
         self.columns, self.question = list(columns), question
         self.readings = dict(readings or {})
-        """A sample of the file, as each encoding that could be its own reads it."""
+        """Each reading is a sample of the file, decoded with an encoding that could be its own."""
 
 
 def refuse(reason: str) -> NoReturn:
@@ -42,7 +45,7 @@ def refuse(reason: str) -> NoReturn:
 
 
 def quoted(value: object) -> str:
-    """A name from someone's file, short enough for a message."""
+    """Return a name from someone's file in quotes, cut short enough for a message."""
     text = str(value)
     return repr(text if len(text) <= _MAX_QUOTE_LENGTH else text[:_MAX_QUOTE_LENGTH] + "...")
 

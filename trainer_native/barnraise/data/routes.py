@@ -1,4 +1,7 @@
-"""The index of a folder that holds a mixture: a model of paths, or a tree of experts."""
+"""This module defines the index of a folder that holds a mixture.
+
+A mixture is a model of paths, or a tree of experts.
+"""
 
 from typing import Literal
 
@@ -13,7 +16,7 @@ ROUTES, ROUTER, TOKENIZER = "routes.json", "router.safetensors", "tokenizer.json
 
 
 class Route(Message):
-    """A path, an expert, or a tree's base."""
+    """A route is a path, an expert, or a tree's base."""
 
     name: str
     parent: Count | None = Field(None, description="Its place among the routes.")

@@ -1,6 +1,7 @@
-"""Choosing a path or an expert for some tokens, by how likely each one's data makes their n-grams.
+"""This module chooses a path or an expert for some tokens.
 
-A profile is of one choice's data alone. So choices come and go, and no other needs a new one.
+It goes by how likely each choice's data makes the tokens' n-grams. A profile describes one choice's
+data alone, so a choice can come or go without any other needing a new profile.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,24 +18,27 @@ from barnraise.protocol.plan import Plan
 
 BUCKETS = 2**15
 MOST_TOKENS_READ = 256
-"""Of one row or prompt."""
+"""A router reads at most this many tokens of one row or prompt."""
 _PADDING = 0
-"""The bucket of n-grams that hold padding. It adds nothing to any score."""
+"""N-grams that hold padding go into this bucket, which adds nothing to any score."""
 _UNSEEN_SHARE = 0.02
 _BASE_HANDICAP = 0.07
-"""In nats for each n-gram. A base may have read a subject too, and its expert should still win."""
+"""A base's score is lowered by this many nats for each n-gram.
+
+A base may have read a subject too, and that subject's expert should still win.
+"""
 _VALUES_AT_ONCE = 2**22
 
 Features = NDArray[np.uint16]
-"""[rows, n-grams], each as its bucket."""
+"""Features give the bucket of each n-gram, with the shape [rows, n-grams]."""
 Profiles = NDArray[np.float16]
-"""[buckets] or [buckets, choices]: the logarithm of each bucket's share."""
+"""Profiles give the logarithm of each bucket's share, as [buckets] or [buckets, choices]."""
 Scores = NDArray[np.float32]
 Labels = NDArray[np.intp]
 
 
 def longest_ngram(vocabulary: int) -> int:
-    """About a word of bytes, or a pair of larger tokens."""
+    """Return the most tokens in an n-gram: about a word of bytes, or a pair of larger tokens."""
     return 4 if vocabulary <= 512 else 2
 
 
@@ -51,7 +55,10 @@ def features_of(rows: Rows, longest: int) -> Features:
 
 
 def profile_of(features: Features) -> Profiles:
-    """A fixed share is kept for what was not seen, so that more data is no advantage in itself."""
+    """Return the profile of some features, which is the logarithm of each bucket's share.
+
+    A fixed share is kept for what was not seen, so that more data is no advantage in itself.
+    """
     counts = np.bincount(features.ravel(), minlength=BUCKETS)
     counts[_PADDING] = 0
     shares = (1 - _UNSEEN_SHARE) * counts / max(counts.sum(), 1) + _UNSEEN_SHARE / BUCKETS
@@ -67,7 +74,7 @@ def as_a_base(profile: Profiles) -> Profiles:
 
 
 def scores_of(features: Features, profiles: Profiles) -> Scores:
-    """[rows, choices]"""
+    """Return each row's score under each choice's profile, with the shape [rows, choices]."""
     size = max(_VALUES_AT_ONCE // (features.shape[1] * profiles.shape[1]), 1)
     parts = (features[first : first + size] for first in range(0, max(len(features), 1), size))
     return np.concatenate([profiles[part].sum(1, dtype=np.float32) for part in parts])
@@ -104,12 +111,15 @@ class Router:
         return features_of(rows[:, : self.prefix], self.longest)
 
     def route(self, rows: Rows) -> Labels:
-        """Among equals, the first."""
+        """Return the best choice for each row. Among equal choices, the first wins."""
         labels: Labels = (scores_of(self.features(rows), self.profiles) + self.biases).argmax(1)
         return labels
 
     def route_prompt(self, tokens: Sequence[int]) -> int:
-        """The biases are for a whole prefix, so a shorter prompt gets its share of them."""
+        """Return the best choice for a prompt.
+
+        The biases are for a whole prefix, so a shorter prompt gets its share of them.
+        """
         if not tokens:
             return 0
         features = self.features(np.array([tokens[: self.prefix]]))
@@ -118,20 +128,23 @@ class Router:
         return int((scores_of(features, self.profiles)[0] + biases).argmax())
 
     def divide(self, rows: Rows) -> Iterator[Labels]:
-        """The places of each choice's rows."""
+        """Yield, for each choice, the indices of the rows that go to it."""
         labels = self.route(rows)
         return (np.flatnonzero(labels == choice) for choice in range(self.choices))
 
 
 def past_the_prefix(rows: Rows, prefix: int) -> Rows:
-    """The same rows, of which only what the router has not read counts in a loss."""
+    """Return the rows with their prefix muted, so that a loss counts only what no router read."""
     muted = rows.copy()
     muted[:, :prefix] |= MUTED
     return muted
 
 
 def require_enough(plan: Plan, training: Sequence[int], held_out: Sequence[int]) -> None:
-    """Of the rows that each path has been dealt."""
+    """Refuse a plan in which a path has too few rows.
+
+    `training` and `held_out` count the rows that each path has been dealt.
+    """
     if min(training) < plan.batch:
         refuse(
             "paths: the data is too little, or its rows begin too alike, to give each path a "

@@ -12,17 +12,18 @@ from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.work import DataRange
 
 Rows = NDArray[np.integer[Any]]
-"""Text is [rows, context + 1]: all but the last token are inputs, and all but the first targets.
+"""Rows of text have the shape [rows, context + 1].
 
-A row of single bytes is a picture.
+All but the last token of a row are inputs, and all but the first are targets. A row of single bytes
+is a picture.
 """
 
 _MARK_SHIFT = 29
 TOKEN = (1 << _MARK_SHIFT) - 1
 FIRST = 1 << _MARK_SHIFT
-"""Marks the first token of a record that must not see those before it in its row."""
+"""This bit marks the first token of a record that must not see those before it in its row."""
 MUTED = 2 << _MARK_SHIFT
-"""Marks a token that is no target: part of a question, or padding."""
+"""This bit marks a token that is not a target, such as part of a question, or padding."""
 
 
 def write_shard(path: Path, rows: Rows) -> None:
@@ -45,7 +46,10 @@ def read_shard(path: Path) -> Rows:
 
 
 def mix(values: NDArray[np.uint32]) -> NDArray[np.uint32]:
-    """MurmurHash3's 32-bit finaliser. It is one to one, so sorting by it never meets a tie."""
+    """Apply MurmurHash3's 32-bit finaliser.
+
+    It is one to one, so sorting by it never meets a tie.
+    """
     values = (values ^ (values >> np.uint32(16))) * np.uint32(0x85EBCA6B)
     values = (values ^ (values >> np.uint32(13))) * np.uint32(0xC2B2AE35)
     return values ^ (values >> np.uint32(16))
@@ -57,7 +61,7 @@ def row_order(rows: int, seed: int) -> NDArray[np.intp]:
 
 
 def read_ranges(ranges: Sequence[DataRange], locate: Callable[[str], Path]) -> Rows:
-    """The rows of a lease, in the order in which it trains on them."""
+    """Return the rows of a lease, in the order in which they are trained on."""
     shards = {name: load_file(locate(name)) for name in {part.shard.hash for part in ranges}}
     pieces = []
     for part in ranges:

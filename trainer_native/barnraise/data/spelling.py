@@ -1,4 +1,4 @@
-"""Records and prompts in one model's tokens."""
+"""This module spells records and prompts in one model's tokens."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Sequence
@@ -29,7 +29,7 @@ _START, _END = itemgetter(0), itemgetter(1)
 
 
 def own_voice(tokenizer: Tokenizer) -> Voice:
-    """For a model from scratch."""
+    """Return the voice of a model that is trained from scratch."""
     if (end := tokenizer.token_to_id(tokenizing.END)) is None:  # Of a stored run.
         template = f"{{% set eos_token = {END_BYTE!r} %}}{DEFAULT_CHAT_TEMPLATE}"
         return Voice(template=template, stops=tokenizer.encode(END_BYTE).ids)
@@ -39,22 +39,22 @@ def own_voice(tokenizer: Tokenizer) -> Voice:
 
 class Speller:
     def __init__(self, tokenizer: Tokenizer, voice: Voice, in_bytes: bool = False) -> None:
-        """It takes the tokenizer over."""
+        """Take the tokenizer over, and remove its post-processor."""
         self._tokenizer, self._in_bytes = tokenizer, in_bytes
         sample = tokenizer.encode("a")
         self.lead: int | None = sample.ids[0] if sample.special_tokens_mask[:1] == [1] else None
-        """The token that the model expects before any text."""
+        """The model expects this token before any text."""
         tokenizer.post_processor = None  # Some would trim the spaces out of tokens' offsets.
         self._beginning = "" if self.lead is None else sample.tokens[0]
         self._ending = voice.special_tokens.get("eos_token", "\n\n")
         self.separator = self.text(self._ending)
-        """What stands between documents."""
+        """These tokens stand between documents."""
         opening = "{{ bos_token }}" * (self._beginning == voice.special_tokens.get("bos_token"))
         template = voice.template or opening + DEFAULT_CHAT_TEMPLATE
         self.voice = voice.model_copy(update={"template": template})
 
     def make_room_for(self, held: Collection[ChatPart]) -> list[ChatPart]:
-        """Extend the template by those parts of chats that it would lose. Returns what it adds."""
+        """Extend the template for the parts of chats that it would lose, and return those parts."""
         if self.voice.stops and self._turn_end() is None:
             end = self._tokenizer.decode(self.voice.stops[:1], skip_special_tokens=False)
             self._use(ending_answers_with(end, self.voice.template))
@@ -67,21 +67,27 @@ class Speller:
         vars(self).pop("template", None)
 
     def trained_voice(self, chat: bool) -> Voice:
-        """It stops where the data has taught it to."""
+        """Return the voice of the trained model, which stops where the data has taught it to."""
         return self.voice.model_copy(update={"stops": self._chat_stops()}) if chat else self.voice
 
     def _chat_stops(self) -> list[int]:
-        """The token that ends a trained turn, and then the others with which the base ends."""
+        """Return the token that ends a trained turn, and then the base's other stop tokens."""
         end = self._turn_end()
         return list(dict.fromkeys(self.voice.stops if end is None else [end, *self.voice.stops]))
 
     def _turn_end(self) -> int | None:
-        """Ordinary text cannot be one, since an answer may hold it."""
+        """Return the stop token or added token that ends a turn, or None if there is none.
+
+        Ordinary text cannot end a turn, since an answer may hold it.
+        """
         tokens = self._tokenizer.encode(self.template.end_marker).ids
         return next((n for n in tokens if n in self.voice.stops or n in self._added), None)
 
     def markers(self, chat: bool) -> list[int]:
-        """The added tokens that stand between the data's texts, with those that end one first."""
+        """Return the added tokens that stand between the data's texts.
+
+        The tokens that end a text come first.
+        """
         texts = [self._ending]
         if chat:
             asked, system = Turn(role="user", content=_BLANK), Turn(role="system", content=_BLANK)
@@ -102,7 +108,10 @@ class Speller:
         return tokenizing.encode(self._tokenizer, text)
 
     def documents(self, texts: list[str]) -> list[Tokens]:
-        """Each has one start token and one separator, also if its text already spells them."""
+        """Return each document's tokens, with the model's start token and the separator.
+
+        A document gets each of them only once, even if its text already spells them.
+        """
         lead, end = [] if self.lead is None else [self.lead], self.separator
         texts = [self.unmarked(text).removesuffix(self._ending) for text in texts]
         if self._in_bytes:
@@ -111,11 +120,11 @@ class Speller:
         return [np.array(lead + encoding.ids + ending, np.uint32) for encoding in encodings]
 
     def unmarked(self, text: str) -> str:
-        """Without a start token of its own, if the model is given one anyway."""
+        """Return the text without a start token of its own, if the model is given one anyway."""
         return text.removeprefix(self._beginning)
 
     def chats(self, chats: Sequence[Rendered]) -> list[Tokens]:
-        """All but the answers is muted."""
+        """Return each chat's tokens, with all but the answers muted."""
         if self._token_bytes is None:
             encodings = self._tokenizer.encode_batch([chat.text for chat in chats])
             return list(map(_muted_by_offsets, encodings, chats))
@@ -131,19 +140,20 @@ class Speller:
         return spelt
 
     def _shared_opening(self, texts: list[str]) -> tuple[list[int], int]:
-        """The tokens of what all begin with, such as a system prompt, and its length.
+        """Return the tokens that all the texts begin with, and their length in characters.
 
-        It ends before a special token, where the tokenizer starts afresh anyway.
+        Such an opening is often a system prompt. It ends before a special token, where the
+        tokenizer starts afresh anyway.
         """
         shared = self._tokenizer.encode(shared_start(min(texts), max(texts)) if texts[1:] else "")
         places = [place for place, token in enumerate(shared.ids) if token in self._special]
         return (shared.ids[: places[-1]], shared.offsets[places[-1]][0]) if places else ([], 0)
 
     def shortened(self, chat: Chat, most: int) -> list[Tokens]:
-        """A long chat in pieces that have at most so many tokens, if that can be.
+        """Split a long chat into pieces of at most `most` tokens, where that is possible.
 
         Each answer comes after the system prompt, its own question, and as many earlier exchanges
-        as fit. A piece is longer only if it has none of those exchanges.
+        as fit. A piece is longer than `most` only if it has none of those exchanges.
         """
         turns, beginning, later = chat.turns, list[Tokens](), list[Tokens]()
         starts = [n for n, turn in enumerate(turns) if turn["role"] == "user"]
@@ -172,7 +182,7 @@ class Speller:
         return self._prompt([] if self.lead is None else [self.lead], self.unmarked(text))
 
     def chat(self, turns: Sequence[Turn]) -> list[int]:
-        """The tokens after which the model answers."""
+        """Return the tokens after which the model answers."""
         return self._prompt([], self.template.prompt(turns))
 
     def _prompt(self, lead: list[int], text: str) -> list[int]:
@@ -181,7 +191,10 @@ class Speller:
         return tokens
 
     def wording(self, chat: bool) -> Wording:
-        """With which a browser spells prompts as `prompt` does, and needs no template."""
+        """Return the wording with which a browser spells prompts as `prompt` does.
+
+        The browser then needs no template.
+        """
         if not chat:
             lead = [] if self.lead is None else [self.lead]
             return Wording(lead=lead, plain=["", ""], with_system=[])
@@ -208,7 +221,10 @@ class Speller:
 
     @cached_property
     def _added(self) -> set[int]:
-        """Some tokenizers add runs of spaces, which are ordinary text."""
+        """Return the ids of the added tokens, apart from those that are only white space.
+
+        Some tokenizers add runs of spaces, which are ordinary text.
+        """
         added = self._tokenizer.get_added_tokens_decoder()
         return {number for number, token in added.items() if token.content.strip()}
 
@@ -219,7 +235,10 @@ class Speller:
 
     @cached_property
     def _token_bytes(self) -> NDArray[np.int32] | None:
-        """The length of each token in UTF-8, if tokens spell bytes. Offsets are much slower."""
+        """Return the length of each token in UTF-8, or None unless tokens spell bytes.
+
+        Finding answers by these lengths is much faster than by the tokenizer's offsets.
+        """
         tokenizer = self._tokenizer
         if not isinstance(tokenizer.decoder, decoders.ByteLevel):
             return None
@@ -248,7 +267,10 @@ def _muted_by_offsets(encoding: Encoding, chat: Rendered) -> Tokens:
 
 
 def _by_sizes(sizes: NDArray[np.int32], chat: Rendered) -> list[Span] | None:
-    """The tokens that each answer has a part of, unless their bytes do not add up to the text's."""
+    """Return, for each answer, the span of the tokens that hold any part of it.
+
+    The result is None if the tokens' sizes in bytes do not add up to the text's size.
+    """
     (text, answers), ends = chat, sizes.cumsum()
     if not len(ends) or ends[-1] != len(text.encode()):
         return None

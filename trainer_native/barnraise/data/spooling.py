@@ -1,4 +1,4 @@
-"""One source's records into training rows and held-out rows."""
+"""This module turns one source's records into training rows and held-out rows."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -29,12 +29,15 @@ _EXAMPLES, _EXAMPLE_CHARACTERS, _CLASSES_SHOWN = 3, 4_000, 6
 
 @dataclass(frozen=True)
 class Split:
-    """What is held out of a source."""
+    """A split says what is held out of a source."""
 
     characters: int
-    """Plain text is, after this many."""
+    """Plain text is held out after this many characters."""
     fingerprint: int
-    """A record is, if its own is no higher. So copies of one record are never on both sides."""
+    """A record is held out if its fingerprint is no higher than this one.
+
+    So copies of one record are never on both sides.
+    """
 
 
 @dataclass
@@ -44,9 +47,9 @@ class Findings:
     held_out_tokens: int = 0
     split_chats: int = 0
     cut_chats: int = 0
-    """Of the chats that were shortened, those in which one exchange was too long by itself."""
+    """This many of the shortened chats had an exchange that was too long by itself."""
     unfit_chats: int = 0
-    """Of those skipped, the ones that the model's template has no room for."""
+    """This many of the skipped records are chats that the model's template has no room for."""
     skipped: int = 0
     skips: list[Skipped] = field(default_factory=list)
     examples: list[list[Span]] = field(default_factory=list)
@@ -122,7 +125,10 @@ def spool_pictures(
     labels: Mapping[str, int],
     plan: Plan,
 ) -> None:
-    """`spools` are for training and for holding out."""
+    """Write each picture as a row.
+
+    The first spool is for training, and the second for holding out.
+    """
     assert isinstance(plan.architecture, Vit)
     size, tokens, shown = plan.architecture.image_size, plan.context, set[str]()
     for record in records:
@@ -153,7 +159,10 @@ class _Batch:
 
 
 class TextSpooler:
-    """Records are gathered into batches. The tokenizer spells one while the next is read."""
+    """A text spooler turns records of text into rows, a batch at a time.
+
+    The tokenizer spells one batch while the next is read.
+    """
 
     def __init__(
         self, speller: Speller, spools: tuple[Spool, Spool], split: Split, found: Findings
@@ -180,7 +189,10 @@ class TextSpooler:
             packer.close()
 
     def _batches(self, records: Iterable[Record]) -> Iterator[_Batch]:
-        """At least one. Plain text joins none, and is written as it is met."""
+        """Yield the records in batches, and always at least one batch.
+
+        Plain text joins no batch, and is written as it is met.
+        """
         batch = _Batch()
         for record in records:
             if isinstance(record, Chat):

@@ -1,4 +1,4 @@
-"""What a source holds, found in one pass."""
+"""This module finds what a source holds, in one pass."""
 
 import hashlib
 import posixpath
@@ -27,7 +27,10 @@ MAX_SKIPS_KEPT = 100
 
 
 def survey(source: Source, seen: Seen | None = None) -> Survey:
-    """Share one `seen` among sources to count what they repeat of each other."""
+    """Read a source once, and return what it holds.
+
+    Share one `seen` among sources to count what they repeat of each other.
+    """
     notes = Notes()
     with nullcontext(seen) if seen else Seen() as fingerprints:
         tally = _Tally(fingerprints)
@@ -114,7 +117,7 @@ class _Tally:
         self._meter.add(characters)
 
     def _count(self, mark: int) -> bool:
-        """True if the preview has room for this record."""
+        """Count a record by its fingerprint, and return whether the preview has room for it."""
         self.records += 1
         self.duplicates += not self._seen.add(mark)
         return self.records <= PREVIEW_RECORDS

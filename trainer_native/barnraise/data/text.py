@@ -1,4 +1,4 @@
-"""Reading text in the encoding that it states or is given. Nothing is guessed."""
+"""This module reads text in the encoding that it states or is given. Nothing is guessed."""
 
 import codecs
 import re
@@ -32,9 +32,9 @@ def compose(text: str) -> str:
 
 
 def decode(opener: Opener, name: str, encoding: str | None = None) -> Iterator[str]:
-    """The text in pieces of bounded size, with plain line ends and no byte order marks.
+    """Yield a file's text in pieces of bounded size, with plain line ends and no byte order marks.
 
-    It is not composed, since an accent could join the letter of an escape in JSON.
+    The text is not composed to NFC, since an accent could join the letter of an escape in JSON.
     """
     with opener() as file:
         head = file.read(_MARK_BYTES)
@@ -61,7 +61,10 @@ def decode(opener: Opener, name: str, encoding: str | None = None) -> Iterator[s
 
 
 def unknown_encoding(reason: str, sample: bytes, question: Question) -> UnclearLayoutError:
-    """With the sample as each encoding reads it, for its owner to recognise the right one."""
+    """Return an error that shows the sample as each encoding reads it.
+
+    The file's owner can then recognise the right encoding.
+    """
     readings = {}
     for name in OFFERED:
         with suppress(UnicodeError):  # The sample may end within a character.
@@ -72,7 +75,7 @@ def unknown_encoding(reason: str, sample: bytes, question: Question) -> UnclearL
 
 
 def _ask(opener: Opener, head: bytes, name: str, encoding: str | None) -> NoReturn:
-    """Finds the first place that cannot be read, to name it and to show it."""
+    """Refuse a file that cannot be decoded, and name and show the first place that fails."""
     place, sample = name, b""
     with suppress(UnicodeError):  # Broken UTF-16 cannot be read even so.
         for line, piece in _pieces(opener, head, encoding, "surrogateescape"):
@@ -96,7 +99,7 @@ def _ask(opener: Opener, head: bytes, name: str, encoding: str | None) -> NoRetu
 
 
 def _is_plainly_utf_8(opener: Opener) -> bool:
-    """Whether it is sound UTF-8 with more than ASCII in it."""
+    """Return whether a file is sound UTF-8 with more than ASCII in it."""
     decoder, is_ascii = codecs.getincrementaldecoder("utf-8")(), True
     with opener() as file, suppress(UnicodeError):
         while block := file.read(HEAD_BYTES):
@@ -109,7 +112,10 @@ def _is_plainly_utf_8(opener: Opener) -> bool:
 def _pieces(
     opener: Opener, head: bytes, encoding: str | None, errors: str
 ) -> Iterator[tuple[int, str]]:
-    """Pieces that end where a line does if they can, each with the number of its first line."""
+    """Yield a file's text in pieces, each with the number of its first line.
+
+    A piece ends where a line does, if it can.
+    """
     line = 1
     with as_text(opener(), head, encoding, errors) as file:
         while piece := file.read(_PIECE_CHARACTERS) + file.readline(_PIECE_CHARACTERS):

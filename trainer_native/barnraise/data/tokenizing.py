@@ -1,4 +1,7 @@
-"""The `bytes` and `bpe` tokenizers, both as ordinary Hugging Face `tokenizer.json` files."""
+"""This module makes the `bytes` and `bpe` tokenizers.
+
+Both are ordinary Hugging Face `tokenizer.json` files.
+"""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,12 +14,12 @@ END, PADDING = "<|endoftext|>", "<|pad|>"
 
 _BYTE_VALUES = 256
 _SPARE_BYTES = {PADDING: 0xFE, END: 0xFF}
-"""UTF-8 never uses these, so the special tokens take their places, and 256 tokens still do."""
+"""UTF-8 never uses these bytes, so the special tokens take their ids, and 256 tokens are enough."""
 _CHUNK_CHARACTERS = 16 * 1024
 
 
 def bytes_tokenizer() -> Tokenizer:
-    """Each token's id is the value of a byte of UTF-8, but for the special tokens'."""
+    """Return a tokenizer in which each id, but for the special tokens', is a byte of UTF-8."""
     # The byte-level alphabet spells visible bytes as themselves, and the rest from U+0100 on.
     alphabet = set(pre_tokenizers.ByteLevel.alphabet())
     stand_ins = iter(sorted(symbol for symbol in alphabet if ord(symbol) >= _BYTE_VALUES))
@@ -53,7 +56,7 @@ def load_tokenizer(path: Path) -> Tokenizer:
 
 
 def encode_bytes(text: str) -> NDArray[np.uint32]:
-    """What `bytes_tokenizer` gives, a hundred times faster."""
+    """Return the tokens that `bytes_tokenizer` would give, a hundred times faster."""
     spelt = text.encode()
     for token, byte in _SPARE_BYTES.items():
         spelt = spelt.replace(token.encode(), bytes([byte]))
@@ -66,7 +69,10 @@ def encode(tokenizer: Tokenizer, text: str) -> NDArray[np.uint32]:
 
 
 def _chunks(text: str) -> Iterator[str]:
-    """Short stretches for the tokenizer's threads, cut before a space, where words part anyway."""
+    """Yield short stretches of a text for the tokenizer's threads.
+
+    Each is cut before a space if it can be, since words part there anyway.
+    """
     start = 0
     while start < len(text):
         end = start + _CHUNK_CHARACTERS

@@ -1,4 +1,4 @@
-"""Leaving withdrawn excerpts out of a source, while all else keeps its line."""
+"""This module leaves withdrawn excerpts out of a source, while all else keeps its line number."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence

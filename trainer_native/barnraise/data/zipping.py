@@ -1,4 +1,4 @@
-"""Several files as one zip, whose bytes depend on nothing but their names and contents."""
+"""This module zips files so that the zip's bytes depend only on their names and contents."""
 
 import shutil
 import stat
@@ -13,7 +13,10 @@ _UNIX = 3
 
 
 def open_entry(archive: zipfile.ZipFile, name: str, size: int) -> IO[bytes]:
-    """Stored and not deflated, since weights, pictures and Parquet would hardly shrink."""
+    """Open a new entry of a zip for writing.
+
+    The entry is stored and not deflated, since weights, pictures and Parquet would hardly shrink.
+    """
     entry = zipfile.ZipInfo(name)
     entry.create_system, entry.external_attr = _UNIX, (stat.S_IFREG | 0o644) << 16
     entry.file_size = size  # From this, zipfile knows whether the entry needs 64-bit sizes.
@@ -21,7 +24,10 @@ def open_entry(archive: zipfile.ZipFile, name: str, size: int) -> IO[bytes]:
 
 
 def zip_folder(folder: Path, target: Path) -> None:
-    """Without hidden files. Links are followed: a Hugging Face snapshot holds nothing else."""
+    """Zip a folder, without its hidden files.
+
+    Links are followed, because a Hugging Face snapshot holds nothing else.
+    """
     files = sorted((path.relative_to(folder).as_posix(), path) for path in _files_in(folder, ()))
     if not files:
         refuse(f"The folder {folder} holds no files.")

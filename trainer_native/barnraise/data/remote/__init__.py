@@ -1,4 +1,4 @@
-"""Fetching a source from an HTTPS address or a Hugging Face dataset."""
+"""This package fetches a source from an HTTPS address or a Hugging Face dataset."""
 
 import ipaddress
 import re
@@ -37,7 +37,10 @@ def check_address(address: str) -> None:
 
 
 def pin(address: str, hub_token: str | None = None) -> str | None:
-    """The `origin` that fetching would give, for an address whose content that fixes."""
+    """Return the `origin` that fetching would give, if that origin fixes the content, or else None.
+
+    Only a hub dataset's origin does so, because it names a commit.
+    """
     check_address(address)
     dataset = hub_datasets.parse(address)
     return hub_datasets.pin(dataset, hub_token) if dataset else None
@@ -51,10 +54,11 @@ def fetch(
     hub_token: str | None = None,
     plain_networks: Networks = (),
 ) -> Fetched:
-    """Download into `folder`, as one file.
+    """Download a source into `folder`, as one file.
 
-    `client` makes every request but those to the hub. With `hub_token` None, this machine's own
-    token is used, and with "" none is. Plain http is for loopback and `plain_networks`.
+    `client` makes every request but those to the hub. If `hub_token` is None, this machine's own
+    token is used, and if it is "", no token is. Plain http is allowed only for loopback and
+    `plain_networks`.
     """
     check_address(address)
     target = folder / "fetched"

@@ -1,4 +1,4 @@
-"""What every download of a source shares: its result, and its limits on size and time."""
+"""This module holds what all downloads of sources share: a result, and limits on size and time."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -22,12 +22,15 @@ class Fetched:
     name: str
     path: Path
     origin: str
-    """Its address, with no secret in it. A dataset's names a commit."""
+    """The origin is the source's address, with no secret in it.
+
+    A dataset's origin names a commit.
+    """
     licence: str
 
 
 class Allowance:
-    """For all the files of one source together."""
+    """An allowance limits the bytes and the time for all the files of one source together."""
 
     def __init__(self, origin: str, limit_bytes: int) -> None:
         self._origin, self._limit_bytes = origin, limit_bytes
@@ -43,7 +46,10 @@ class Allowance:
             )
 
     def spend(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """A server that only drips is given up on early, or it would hold a worker for hours."""
+        """Yield the chunks, and refuse a download that grows too large or comes too slowly.
+
+        A server that only drips is given up on early, or it would hold a worker for hours.
+        """
         due = time.monotonic() + PATIENCE_SECONDS
         for chunk in chunks:
             self.require(len(chunk))
@@ -60,7 +66,10 @@ class Allowance:
 
 
 def file_name(wanted: str) -> str:
-    """A name that a project takes, from someone else's. Its end says the format, so that stays."""
+    """Turn someone else's file name into one that a project accepts.
+
+    The end of a name says the format, so a long name loses its start.
+    """
     last = wanted.replace("\\", "/").rpartition("/")[2]
     name = "".join(c for c in last if c.isprintable())[-MAX_FILE_NAME_LENGTH:]
     return name.lstrip(". ").rstrip() or "download"

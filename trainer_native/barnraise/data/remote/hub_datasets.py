@@ -1,4 +1,4 @@
-"""Downloading a Hugging Face dataset's data files, as they are at one commit."""
+"""This module downloads a Hugging Face dataset's data files, as they are at one commit."""
 
 import hashlib
 import re
@@ -40,7 +40,7 @@ class Dataset:
     repo: str
     revision: str | None
     path: str
-    """A file, a folder, a glob or a configuration's name. Empty for the whole."""
+    """The path names a file, a folder, a glob or a configuration, or is empty for the whole."""
 
     def __str__(self) -> str:
         revision = f"@{self.revision}" if self.revision else ""
@@ -48,7 +48,7 @@ class Dataset:
 
 
 def parse(address: str) -> Dataset | None:
-    """None for an address that has nothing to do with the hub's datasets."""
+    """Return the dataset that an address names, or None if it is no address of a hub dataset."""
     if found := _ADDRESS.fullmatch(address):
         path = found["path"] or ""
     elif found := _PAGE.fullmatch(re.split("[?#]", address)[0].rstrip("/")):
@@ -107,7 +107,10 @@ def _look_up(dataset: Dataset, token: str | None) -> "DatasetInfo":
 def _copy(
     pinned: Dataset, file: "RepoSibling", target: IO[bytes], allowance: Allowance, token: str | None
 ) -> None:
-    """`hf_hub_download` would keep a copy of its own, and cannot be held to a size or a time."""
+    """Download one file of a dataset into `target`, and check its size and hash where known.
+
+    `hf_hub_download` would keep a copy of its own, and cannot be held to a size or a time.
+    """
     from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
     url = hub.hf_hub_url(pinned.repo, file.rfilename, repo_type="dataset", revision=pinned.revision)

@@ -1,4 +1,4 @@
-"""Which files of a Hugging Face dataset are meant, by the hub's conventions for splits."""
+"""This module chooses a Hugging Face dataset's files, by the hub's conventions for splits."""
 
 import re
 from fnmatch import fnmatchcase
@@ -20,7 +20,10 @@ _MAX_NAMED = 10
 
 
 def choose_files(repo: str, path: str, files: list[str], card_configurations: Any) -> list[str]:
-    """A file or a glob means just that. Of anything wider, the train split is taken."""
+    """Return the files of a dataset that `path` means.
+
+    A file or a glob means just that. Of anything wider, the train split is taken.
+    """
     if path in files:
         return [path]
     data = [file for file in files if named_format(file) and not _ABOUT_THE_DATA.search(file)]
@@ -79,7 +82,10 @@ def _train_split(repo: str, folder: str, data: list[str]) -> list[str]:
 
 
 def _matches(file: str, glob: str) -> bool:
-    """`*` stays within a folder, and `**` stands for any number of folders."""
+    """Return whether a file's path matches a glob.
+
+    `*` stays within a folder, and `**` stands for any number of folders.
+    """
     parts, reached = file.split("/"), {0}
     for step in glob.split("/"):
         if step == "**":

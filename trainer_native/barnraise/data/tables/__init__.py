@@ -1,1 +1,1 @@
-"""Files of rows. One module reads each format, and `shapes` makes records of the rows."""
+"""This package reads tables. One module reads each format, and `shapes` turns rows into records."""

@@ -1,4 +1,4 @@
-"""The text that each cell of a workbook shows: its last calculated value, in its format.
+"""This module gives the text that a workbook's cell shows: its last calculated value, formatted.
 
 When it streams a sheet, openpyxl drops which rows are hidden, and what is raised, lowered or struck
 out within a text. So its two parsers are extended here.
@@ -34,7 +34,7 @@ _LOCAL_DATES = {"mm-dd-yy": "yyyy-mm-dd", "m/d/yy h:mm": "yyyy-mm-dd hh:mm"}
 
 
 class Struck(str):
-    """A text with a line through it, or through a part of it."""
+    """A struck text has a line through it, or through a part of it."""
 
     __slots__ = ()
 
@@ -114,7 +114,7 @@ def _setting(run: Element, tag: str) -> str:
 
 
 def _at_height(text: str, height: str) -> str:
-    """In Unicode's raised or lowered signs, or else as in `x^(ab)` and `K_m`."""
+    """Write a superscript or subscript in Unicode's signs, or else as in `x^(ab)` and `K_m`."""
     if height not in _SCRIPTS or (core := text.strip()) in _SAME_AT_ANY_HEIGHT:
         return text
     mark, signs = _SCRIPTS[height]

@@ -1,4 +1,4 @@
-"""The options of a multiple choice, written out below their question."""
+"""This module writes out the options of a multiple choice below their question."""
 
 import re
 from collections.abc import Iterable
@@ -21,7 +21,10 @@ _WHAT = "One of its options"
 @dataclass(frozen=True)
 class Choices:
     columns: dict[str, str]
-    """Each option's key with its letter or number, or else the one key of a list, with none."""
+    """The key of each option's column maps to its letter or number.
+
+    If one column lists all the options, its key alone is here, and maps to an empty string.
+    """
 
     @classmethod
     def among(cls, keys: Iterable[str]) -> "Choices | None":
@@ -33,7 +36,7 @@ class Choices:
         return next((cls({key: ""}) for key in _LISTS if key in keys), None)
 
     def text(self, row: Row, answer: Any) -> str:
-        """A line for each option. `answer` is None if the owner's template has made it."""
+        """Return a line for each option. `answer` is None if the owner's template has made it."""
         options = self._options(row)
         word = word_of(answer).upper()
         if word in tuple(ascii_uppercase) and all(mark.isdigit() for mark, _ in options):
@@ -58,7 +61,10 @@ class Choices:
 
 
 def _listed(value: Any) -> list[tuple[Any, Any]]:
-    """From a list of texts or of objects, from two lists side by side, or from texts by letter."""
+    """Return the mark and the text of each option in a cell.
+
+    The cell may hold a list of texts or of objects, two lists side by side, or texts by letter.
+    """
     if isinstance(value, dict):
         texts, marks = value.get("text"), value.get("label")
         if not isinstance(texts, list):
@@ -74,7 +80,10 @@ def _listed(value: Any) -> list[tuple[Any, Any]]:
 
 
 def _is_lettered(texts: list[Any]) -> bool:
-    """Whether they start with their own letters, as in `A) oak`. One alone may be `A. thaliana`."""
+    """Return whether all the texts start with their own letters, as in `A) oak`.
+
+    One match among several is not enough, since that text may be `A. thaliana`.
+    """
     marks = zip(ascii_uppercase, texts, strict=False)
     return all(re.match(rf"\(?{mark}[.):]", str(text), re.IGNORECASE) for mark, text in marks)
 

@@ -1,4 +1,7 @@
-"""A table's columns as its first rows show them, with the fields of the objects that they hold."""
+"""This module describes a table's columns as its first rows show them.
+
+Where a column holds objects, their fields are described too.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,7 +24,7 @@ _REMEDY = (
 
 
 class Head:
-    """The rows from which it is decided how a table is read."""
+    """A head holds the rows that decide how a table is read."""
 
     def __init__(self, name: str, columns: list[str], rows: list[Row]) -> None:
         self.name, self.columns, self.rows = name, columns, rows
@@ -40,7 +43,7 @@ class Head:
 
 @dataclass(frozen=True)
 class Cells:
-    """Of a column, or of a field within one, which has a name such as `metadata.score`."""
+    """These are the cells of a column, or of a field within one, such as `metadata.score`."""
 
     name: str
     path: tuple[str, ...]
@@ -60,7 +63,10 @@ class Cells:
 
     @cached_property
     def words(self) -> set[str]:
-        """An empty cell counts, since some people mark only the bad rows."""
+        """Return the distinct values, as `word_of` spells them.
+
+        An empty cell counts as one, since some people mark only the bad rows.
+        """
         return set(map(_word_or_blank, self.by_row))
 
     @property
@@ -69,7 +75,7 @@ class Cells:
 
     @property
     def are_marks(self) -> bool:
-        """Whether they are a few short values, as verdicts are in any language."""
+        """Return whether the cells hold a few short values, as verdicts in any language do."""
         words = self.words - {""}
         is_flat = not any(isinstance(value, list | dict) for value in self.values)
         is_short = all(len(word) <= _MAX_MARK_CHARACTERS for word in words)
@@ -84,7 +90,7 @@ class Cells:
         return value != self.by_row[0] and _word_or_blank(value) not in self.words
 
     def fields(self) -> Iterator["Cells"]:
-        """None, unless every value is an object."""
+        """Yield the cells of each field, or nothing unless every value is an object."""
         objects: list[Any] = [
             nested_value(value) if is_filled(value) else {} for value in self.by_row
         ]

@@ -1,4 +1,4 @@
-"""CSV and TSV, with whichever separator they turn out to have."""
+"""This module reads CSV and TSV, with whichever separator they turn out to have."""
 
 import csv
 import re
@@ -37,7 +37,10 @@ def first_header(start: str, expected: frozenset[str]) -> Header:
 def _dialect(
     start: str, separators: list[str], expected: frozenset[str]
 ) -> tuple[str, bool, Header]:
-    """The reading that finds the most names, and then the most rows that fit the header."""
+    """Return the best reading's separator, whether it uses quoting, and its header.
+
+    The best reading finds the most expected names, and then the most rows that fit the header.
+    """
     readings = []
     for separator in separators:
         # Many programs write TSV with no quoting, so a quotation mark may be just that.

@@ -1,4 +1,4 @@
-"""FASTA, as a table with a row for each sequence."""
+"""This module reads FASTA as a table, with a row for each sequence."""
 
 from barnraise.data.files import File
 from barnraise.data.notes import Notes

@@ -1,4 +1,4 @@
-"""The ways in which pandas lays out a table as one JSON object, other than a list of rows."""
+"""This module reads the tables that pandas writes as one JSON object, and not as a list of rows."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -10,17 +10,20 @@ from barnraise.data.tables.grids import names_of
 from barnraise.data.tables.rows import USUAL, Row, Rows, key_of
 
 MAX_HELD_CHARACTERS = 100_000_000
-"""A table that is written column after column has no whole row until its end."""
+"""A table that is written column after column may take this many characters in memory.
+
+It must be held whole, because it has no whole row until its end.
+"""
 _CELL_CHARACTERS = 60  # What holding a value costs, beside its text.
 
 Orient = Literal["columns", "index", "split"]
 Events = Iterator[tuple[int, int, str, Any]]
-"""ijson's events, each after its line and its depth."""
+"""Each item is a line, a depth, and then one of ijson's events with its value."""
 
 
 @dataclass
 class _Outline:
-    """The top two levels of an object."""
+    """An outline describes the top two levels of a JSON object."""
 
     outer: list[str] = field(default_factory=list)
     inner: dict[str, None] = field(default_factory=dict)
@@ -48,7 +51,10 @@ class _Outline:
 
 
 def orient_of(events: Events) -> Orient | None:
-    """It stops at the first value that no such table has."""
+    """Return the orient in which pandas wrote a JSON object, or None if it is no such table.
+
+    Reading stops at the first value that no such table has.
+    """
     outline = _Outline()
     if next(events, (0, 0, "", None))[2] != "start_map":
         return None
@@ -78,7 +84,7 @@ def _of_objects(outer: list[str], inner: list[str]) -> Orient | None:
 
 
 def spend_on(events: Events, name: str) -> Events:
-    """The same events, until they are more than can be held."""
+    """Yield the same events, and refuse the file once they are more than can be held."""
     held = 0
     for each in events:
         held += len(each[3]) + _CELL_CHARACTERS if isinstance(each[3], str) else _CELL_CHARACTERS
@@ -91,7 +97,7 @@ def spend_on(events: Events, name: str) -> Events:
 
 
 def from_columns(table: dict[str, Any]) -> Rows:
-    """A row's number stands for its line."""
+    """Yield the rows of a table that is given by column. A row's number stands for its line."""
     columns = {
         name: cells if isinstance(cells, dict) else dict(enumerate(cells))
         for name, cells in table.items()

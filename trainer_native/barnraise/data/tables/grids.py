@@ -1,4 +1,4 @@
-"""Finding the header among the cells of a CSV file or a sheet, and naming the cells below it."""
+"""This module finds the header of a CSV file or a sheet, and names the cells below it."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ _MAX_TITLE_ROWS = 20
 _MAX_WIDE_TITLE_ROWS = 4
 
 Grid = Iterator[tuple[int, list[str] | RowError]]
-"""Rows that are not empty, without the empty cells at their ends."""
+"""A grid yields the rows that are not empty, without the empty cells at their ends."""
 Sample = list[tuple[int, list[str] | RowError]]
 
 
@@ -22,7 +22,7 @@ class Header(NamedTuple):
     line: int
     cells: list[str]
     known: int
-    """How many of its names were expected."""
+    """This many of the header's names were expected."""
 
 
 def trimmed(cells: list[str]) -> list[str]:
@@ -86,7 +86,10 @@ def named_rows(grid: Grid, name: str, expected: frozenset[str], notes: Notes) ->
 
 
 def _shared_names(cells: list[str], header: Header, expected: frozenset[str]) -> int:
-    """A name that is merged over two rows stands in both."""
+    """Count the expected names that a row repeats from the header above it.
+
+    A name that is merged over two rows stands in both.
+    """
     pairs = zip(cells, header.cells, strict=False)
     return sum(cell == name and key_of(name) in expected for cell, name in pairs)
 

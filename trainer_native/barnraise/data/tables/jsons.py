@@ -1,4 +1,7 @@
-"""JSON Lines, a JSON array, or an object around one. The name does not tell which it is."""
+"""This module reads JSON Lines, a JSON array, or an object around an array.
+
+A file's name does not tell which of these it is.
+"""
 
 import json
 import re
@@ -118,7 +121,10 @@ def _as_row(value: Any) -> Row | RowError:
 
 
 def _events(pieces: Iterable[str], name: str) -> Events:
-    """ijson does not tell lines, so it is fed one at a time."""
+    """Yield the JSON's events, each with its line and its depth.
+
+    The parser, ijson, does not report lines, so it is fed one line at a time.
+    """
     events = ijson.sendable_list()
     parser = ijson.basic_parse_coro(events, multiple_values=True, allow_comments=True)
     line, depth, waiting = 1, 0, 0
@@ -147,7 +153,10 @@ def _events(pieces: Iterable[str], name: str) -> Events:
 
 def _feeds(piece: str) -> list[str]:
     def mended(escape: re.Match[str]) -> str:
-        """ijson would guess at half a character. For a zero byte, the row is skipped."""
+        """Replace the escape of half a character with that of a zero byte.
+
+        Otherwise ijson would guess at the character, whereas a row with a zero byte is skipped.
+        """
         is_inside = _PAIR_LENGTH <= escape.start() <= len(piece) - _PAIR_LENGTH
         return "\\u0000" if escape["half"] and is_inside else escape[0]
 
@@ -156,7 +165,7 @@ def _feeds(piece: str) -> list[str]:
 
 
 def _wrapped(events: Events, name: str) -> str | None:
-    """The key of the array that holds the records, unless the object is a record itself."""
+    """Return the key of the array that holds the records, or None if the object is a record."""
     arrays: dict[str, None] = {}
     key, opened, is_record, objects = "", False, False, 0
     for _, depth, event, value in events:
@@ -194,7 +203,7 @@ def _values(events: Events, level: int) -> Rows:
 
 
 def _built(events: Events, level: int) -> Iterator[tuple[int, Any]]:
-    """The values at one depth, each with its line. One that is too long is a RowError."""
+    """Yield the values at one depth, each with its line. A value that is too long is a RowError."""
     builder, first, length = ijson.ObjectBuilder(), 0, 0
     for line, depth, event, value in events:
         if depth < level:

@@ -1,7 +1,7 @@
-"""Judging the columns that a table's shape does not use, since they may change what is learnt.
+"""This module judges the columns that a table's shape does not use.
 
-A name that is known tells what a column holds. Under any other name, values that differ between
-rows may matter, unless they are plainly metadata.
+Such columns may change what is learnt. A name that is known tells what a column holds. Under any
+other name, values that differ between rows may matter, unless they are plainly metadata.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -24,14 +24,14 @@ from barnraise.protocol.sources import Layout
 _SHORT_TEXT_CHARACTERS = 300
 
 Doubt = tuple[Cells, str]
-"""A column, and what it may hold."""
+"""A doubt is a column, with a phrase that says what it may hold."""
 
 
 @dataclass(frozen=True)
 class Judgement:
     checks: list[Check]
     watches: list[Callable[[Row], bool]]
-    """Each tells whether a later row differs from the first so that the table is judged anew."""
+    """Each watch tells whether a later row differs enough for the table to be judged anew."""
     sentences: list[str]
 
 
@@ -51,7 +51,7 @@ class Leftovers:
         self._columns = [c for c in self._opened(columns) if ".".join(c.path) != chosen]
 
     def judgement(self) -> Judgement:
-        """Raises the question, if the owner has to choose."""
+        """Judge the unused columns, and raise UnclearLayoutError if the owner has to choose."""
         layout, is_text = self._layout, isinstance(self._shape, Texts)
         if not layout.has_shape:
             self._ask_for_a_layout()
@@ -75,7 +75,10 @@ class Leftovers:
         return Judgement(checks, watches, [f"Columns that are not learnt: {names}."] * bool(names))
 
     def _opened(self, columns: Iterable[Cells]) -> Iterator[Cells]:
-        """An object gives way to its fields, unless its own name says what it holds."""
+        """Yield the columns, with each column of objects replaced by its fields.
+
+        A column stays whole if its own name says what it holds.
+        """
         for cells in columns:
             if _is_named(cells.key) or not (fields := list(cells.fields())):
                 yield cells
@@ -179,14 +182,14 @@ def _gains_a_verdict(cells: Cells, known: set[str], row: Row) -> bool:
 
 
 def _is_a_cell_or_result(value: Any, record: list[Any]) -> bool:
-    """Whether a text of the record is that value, or ends in it, as a worked solution does."""
+    """Return whether a text of the record is the value, or ends in it as a worked solution does."""
     word = word_of(value)
     texts = (word_of(text).rstrip(".$}") for text in strings_in(record))
     return any(text == word or text.endswith((f" {word}", f"{{{word}")) for text in texts)
 
 
 def _repeats(value: Any, record: list[Any]) -> bool:
-    """Whether it is a piece of the record, or the whole record in another form."""
+    """Return whether the value is a piece of the record, or the whole record in another form."""
     texts = sorted(map(str.strip, strings_in(record)), key=len)
     if not (own := [text.strip() for text in strings_in(value)]):
         return False

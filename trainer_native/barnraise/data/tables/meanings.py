@@ -1,4 +1,7 @@
-"""What a column that is neither prompt nor answer is likely to mean, by its name and values."""
+"""This module tells the likely meaning of a column that is neither prompt nor answer.
+
+It goes by the column's name and values.
+"""
 
 import math
 import re
@@ -12,7 +15,7 @@ from barnraise.data.records import strings_in
 
 TRUTHS = {"true": True, "false": False}
 FLAGS = TRUTHS | dict.fromkeys(("1", "yes", "y"), True) | dict.fromkeys(("0", "no", "n"), False)
-"""By the spelling that `word_of` gives."""
+"""Each flag's truth is listed under the spelling that `word_of` gives."""
 
 _PROSE_CHARACTERS = 80
 _MAX_TITLE_CHARACTERS = 30
@@ -23,7 +26,7 @@ _MIN_RISING_NUMBERS = 10
 
 
 def _named(pattern: str) -> re.Pattern[str]:
-    """For whole keys, as `key_of` gives them."""
+    """Compile a pattern, without its spaces, for matching whole keys as `key_of` gives them."""
     return re.compile(pattern.replace(" ", ""))
 
 
@@ -33,7 +36,7 @@ GOOD = _named(
     r"| desirable | preferred | chosen | pass(?:ed)? | success(?:ful)? | safe | keep | kto_tag"
     r"| thumbs?_?up | upvoted? | included? | (?:sample_|loss_)?weight)\??"
 )
-"""Where it is true, the row's answer is one to learn."""
+"""Where a column with such a name is true, the row's answer is one to learn."""
 BAD = _named(
     rf"{_IS}(?:incorrect | wrong | bad | invalid | rejected | flagged | disliked? | unhelpful"
     r"| undesirable | toxic | unsafe | harmful | hallucinat(?:ed|ion) | spam | deleted | failed"
@@ -65,7 +68,7 @@ PART = _named(
     r"| instructions? | tools | functions | documents) | system_?instructions? | corrected_\w+"
     r"| code | (?:option | choice)_.+"
 )
-"""A part of the record, whose place in it only the owner knows."""
+"""A column with such a name is a part of the record, but only the owner knows where it goes."""
 NUMBERING = _named(
     r"(?:.*_)?(?:id | uid | uuid | idx | index | hash | key) | n[or]?\.? | \# | num(?:ber)?"
     r"| row | unnamed:.* | _index_level_\d+_"
@@ -89,12 +92,15 @@ DESCRIPTION = _named(
     r"| tytuł | 标题 | autor | auteur | autore | автор | 作者 | sprache | langue | idioma | lingua"
 )
 CONTAINER = _named(r"(?:\w+_)?(?:meta | metadata | info | extras? | attributes | annotations?)")
-"""An object whose fields are about the record itself."""
+"""A column with such a name holds an object whose fields are about the record itself."""
 _TRAIT = _named(
     r"(?:for | has | uses | custom)_(?!\w*(?:error | mistake | issue | problem | bug))\w+"
     r"| \w+_(?:format(?:ting)? | classification)"
 )
-"""A flag that says for whom a record is, or what form it has, and not how good it is."""
+"""A flag with such a name says for whom a record is, or what form it has.
+
+It does not say how good the record is.
+"""
 _SUBJECT = _named(r"(?:\w+_)?subject")
 _REFERENCE = re.compile(
     r"\w+://\S+"  # An address.
@@ -122,7 +128,7 @@ def rates(key: str) -> bool:
 
 
 def judges(key: str) -> bool:
-    """Whether its name says that it decides which rows are learnt."""
+    """Return whether a column's name says that it decides which rows are learnt."""
     return rates(key) or bool(MEDIA.fullmatch(key))
 
 
@@ -131,7 +137,7 @@ def describes(key: str) -> bool:
 
 
 def is_metadata(key: str, values: Sequence[Any]) -> bool:
-    """It says where a record is from, or what it is about."""
+    """Return whether a column says where a record is from, or what the record is about."""
     words = {word_of(value)[:_MAX_MATCHED_CHARACTERS] for value in values}
     if words and words <= FLAGS.keys():
         if _TRAIT.fullmatch(key):
@@ -173,7 +179,7 @@ def are_questions(values: Sequence[Any]) -> bool:
 
 
 def are_titles(values: Sequence[Any]) -> bool:
-    """Whether nearly every row has a few words of its own, where a label's would repeat."""
+    """Return whether nearly every row has a few words of its own, whereas labels would repeat."""
     titles = {value for value in values if isinstance(value, str) and have_words([value])}
     return len(titles) > 0.9 * len(values) and mean_length(values) <= _MAX_TITLE_CHARACTERS
 
@@ -193,6 +199,6 @@ def mean_length(values: Sequence[Any]) -> float:
 
 
 def word_of(value: Any) -> str:
-    """One spelling for a short value: `true` for True and TRUE, and `1` for 1.0."""
+    """Return one spelling for a short value: `true` for True and TRUE, and `1` for 1.0."""
     word = str(value).strip().casefold()
     return word.removesuffix(".0") if isinstance(value, str | float | Decimal) else word

@@ -1,4 +1,4 @@
-"""From a cell's messages, in any usual spelling, to the turns that chat templates take."""
+"""This module turns a cell's messages, in any usual format, into the turns that templates take."""
 
 import json
 from decimal import Decimal
@@ -28,7 +28,7 @@ _LEARNT_FLAGS = ("weight", "train", "training", "trainable", "loss", "loss_mask"
 _REASONING_LISTS = ("reasoning_details", "thinking_blocks")
 _TOOL_COLUMNS = ("tools", "functions")
 OPTION_COLUMNS = (*_TOOL_COLUMNS, "documents", "chat_template_kwargs")
-"""A chat's template is given these beside its messages."""
+"""A chat's template is given these columns beside its messages."""
 
 
 def is_chat(value: Any) -> bool:
@@ -65,7 +65,10 @@ def turns_of(value: Any, what: str) -> list[Turn]:
 
 
 def turns_if_any(value: Any, what: str) -> list[Turn]:
-    """Of a prompt or an answer that is messages, and not text. A CSV file holds them as JSON."""
+    """Return the turns of a prompt or an answer that is messages, or an empty list if it is text.
+
+    A CSV file holds messages as JSON.
+    """
     if isinstance(value, str):
         if not value.startswith("["):
             return []
@@ -78,7 +81,10 @@ def turns_if_any(value: Any, what: str) -> list[Turn]:
 
 
 def finished(turns: list[Turn]) -> list[Turn]:
-    """Up to the last answer that is learnt, since nothing is learnt from what follows it."""
+    """Return the turns up to the last answer that is learnt, or raise RowError if they are unsound.
+
+    Nothing is learnt from what follows that answer.
+    """
     answered = any(turn["role"] == "assistant" and _says_something(turn) for turn in turns)
     while turns and not (is_learnt(turns[-1]) and _says_something(turns[-1])):
         turns.pop()
@@ -95,7 +101,7 @@ def finished(turns: list[Turn]) -> list[Turn]:
 
 
 def options_of(row: Row) -> dict[str, Any]:
-    """What a row's `OPTION_COLUMNS` give `apply_chat_template` beside its messages."""
+    """Return what a row's `OPTION_COLUMNS` give `apply_chat_template` beside its messages."""
     if not row:
         return {}
     options = nested_value(row.get("chat_template_kwargs")) or {}
@@ -113,14 +119,20 @@ def _says_something(turn: Turn) -> bool:
 
 
 def _goes_on(earlier: Turn, turn: Turn) -> bool:
-    """Some formats give each call a message of its own, where templates want one answer."""
+    """Return whether a turn holds only calls of tools that belong to the answer before it.
+
+    Some formats give each call a message of its own, where templates want one answer.
+    """
     only_calls = turn.keys() - {"weight"} == {"role", "content", "tool_calls"}
     same = earlier["role"] == "assistant" and is_learnt(earlier) == is_learnt(turn)
     return only_calls and not turn["content"] and same
 
 
 def _with_results_apart(message: Any) -> list[Any]:
-    """Anthropic's format gives tools' results as parts of the user's message."""
+    """Split a message into one message for each tool's result that it holds, and then the rest.
+
+    Anthropic's format gives tools' results as parts of the user's message.
+    """
     if not isinstance(message, dict) or not isinstance(parts := message.get("content"), list):
         return [message]
     results, rest = [], []
@@ -161,7 +173,7 @@ def _take(fields: dict[str, Any], names: tuple[str, ...]) -> Any:
 
 
 def _others(fields: dict[str, Any], role: str, what: str) -> Turn:
-    """A message's fields, apart from its role and its content."""
+    """Return a message's fields, apart from its role and its content, as templates take them."""
     if any(value and MEDIA.fullmatch(str(name)) for name, value in fields.items()):
         raise RowError(f"{what} comes with a picture, a sound or a film, which is not text.")
     calls = fields.pop("tool_calls", None) or fields.pop("function_call", None)
@@ -181,7 +193,10 @@ def _others(fields: dict[str, Any], role: str, what: str) -> Turn:
 
 
 def _is_to_be_learnt(fields: dict[str, Any], role: str, what: str) -> bool:
-    """Takes out the flags with which other trainers say so. Only an answer's count."""
+    """Return whether a message is to be learnt, and remove the flags with which trainers say so.
+
+    Only the flags of an answer count.
+    """
     flags = {name: fields.pop(name) for name in (*_LEARNT_FLAGS, "masked") if name in fields}
     for name, value in flags.items() if role == "assistant" else ():
         if (truth := FLAGS.get(word_of(value))) is None:
@@ -202,7 +217,7 @@ def _are_parts(content: Any) -> bool:
 
 
 def _joined(parts: list[Any], fields: dict[str, Any], what: str) -> str:
-    """The text of a content's parts. Those that are reasoning or calls go into `fields`."""
+    """Return the text of a content's parts. Parts that are reasoning or calls go into `fields`."""
     texts, thoughts = [], []
     for part in parts:
         part = part if isinstance(part, dict) else {"text": part}
@@ -223,7 +238,10 @@ def _joined(parts: list[Any], fields: dict[str, Any], what: str) -> str:
 
 
 def _objects(value: Any, what: str) -> list[dict[str, Any]]:
-    """Of a list, or of one object. Tables often hold either, or each item, as JSON."""
+    """Return a list of objects, given such a list or one object.
+
+    Tables often hold the list, the object or each item as JSON.
+    """
     value = nested_value(value) or []
     items = [nested_value(item) for item in (value if isinstance(value, list) else [value])]
     if not all(isinstance(item, dict) for item in items):
@@ -232,13 +250,19 @@ def _objects(value: Any, what: str) -> list[dict[str, Any]]:
 
 
 def _wrapped(item: dict[str, Any]) -> dict[str, Any]:
-    """Templates expect a tool in OpenAI's wrapper and words, unlike ShareGPT's or Anthropic's."""
+    """Return a tool in OpenAI's wrapper and words, which templates expect.
+
+    ShareGPT and Anthropic write tools differently.
+    """
     item = {"parameters" if key == "input_schema" else key: value for key, value in item.items()}
     return {"type": "function", "function": item} if "name" in item else item
 
 
 def _call(call: dict[str, Any], what: str) -> dict[str, Any]:
-    """With its arguments as an object. OpenAI's hold JSON, which templates would quote again."""
+    """Return a call of a tool, with its arguments as an object.
+
+    OpenAI's calls hold their arguments as JSON text, which templates would quote again.
+    """
     function = nested_value(call.get("function") or call)
     if not isinstance(function, dict) or not isinstance(name := function.get("name"), str):
         raise RowError(f"{what} calls a tool without naming it.")
@@ -250,7 +274,7 @@ def _call(call: dict[str, Any], what: str) -> dict[str, Any]:
 
 
 def _plain(value: Any, what: str) -> Any:
-    """A copy that holds only JSON's types, so that a template is given nothing else."""
+    """Return a copy that holds only JSON's types, so that a template is given nothing else."""
     try:
         text = json.dumps(value, ensure_ascii=False, default=_spelled)
         if len(text) > MAX_ROW_CHARACTERS:
@@ -263,7 +287,10 @@ def _plain(value: Any, what: str) -> Any:
 
 
 def _spelled(value: Any) -> float | str:
-    """The reader of JSON arrays gives a Decimal for a number with a point."""
+    """Return a Decimal as a float, and any other value that JSON lacks as text.
+
+    The reader of JSON arrays gives a Decimal for a number with a point.
+    """
     return float(value) if isinstance(value, Decimal) else str(value)
 
 

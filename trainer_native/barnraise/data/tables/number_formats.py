@@ -1,4 +1,4 @@
-"""A number, a date or a text as Excel shows it under a format, in English.
+"""This module writes a number, a date or a text as Excel shows it under a format, in English.
 
 See ECMA-376-1, 18.8.31.
 """
@@ -54,7 +54,10 @@ def shown(value: float | Moment, code: str) -> str:
 
 
 def shown_text(text: str, code: str) -> str:
-    """The section for text is the fourth, or else a last one that has an @ in it."""
+    """Return a text as a format shows it.
+
+    The format's section for text is the fourth, or else a last one that has an @ in it.
+    """
     *others, last = _sections(code[:_MAX_FORMAT_LENGTH])
     if not text or (len(others) < 3 and "@" not in last):
         return text
@@ -65,7 +68,7 @@ def shown_text(text: str, code: str) -> str:
 
 
 def general(value: float) -> str:
-    """Whole, where Excel would round it to fit its column."""
+    """Write a number in the General format, but in full where Excel would round it to fit."""
     if not isinstance(value, float):
         return str(value)
     digits = f"{value:.15g}"
@@ -84,7 +87,10 @@ def _sections(code: str) -> list[Tokens]:
 
 
 def _section_for(value: float, sections: list[Tokens]) -> tuple[Tokens, str]:
-    """With the sign that is left to add. A section for negative numbers has its own."""
+    """Return the section of a format that applies to a number, and the sign that is left to add.
+
+    A section for negative numbers writes its own sign.
+    """
     sign = "-" * (value < 0)
     conditions = [next(filter(None, map(_CONDITION.fullmatch, each)), None) for each in sections]
     if any(conditions):
@@ -145,7 +151,10 @@ def _decimal(number: Decimal, tokens: Tokens) -> str:
 
 
 def _whole(digits: str, tokens: list[str], is_grouped: bool) -> str:
-    """Digits fill the places from the right, and the first place takes all that are left."""
+    """Write the whole part of a number into a format's places.
+
+    Digits fill the places from the right, and the first place takes all that are left.
+    """
     places = [token for token in tokens if token in _PLACES]
     digits = digits.zfill(len(places) - places.index("0") if "0" in places else 0)
     left = [d + "," * (is_grouped and n > 0 and n % 3 == 0) for n, d in enumerate(digits[::-1])]

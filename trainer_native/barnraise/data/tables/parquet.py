@@ -1,4 +1,4 @@
-"""Parquet, read by a child process.
+"""This module reads Parquet through a child process.
 
 Only decoding tells how far a Parquet file expands, and pyarrow aborts on some damaged ones.
 """

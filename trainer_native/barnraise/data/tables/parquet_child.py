@@ -1,4 +1,4 @@
-"""A program that turns Parquet on its input into lines of JSON, in limited memory.
+"""This program turns Parquet on its input into lines of JSON, in limited memory.
 
 It states what each step will expand to before taking it, so that its parent can end it in time.
 """
@@ -42,9 +42,10 @@ def _convert() -> None:
 
 
 def _rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
-    """Parquet gives each struct the fields of all the others in its column, as nulls.
+    """Return a batch's rows, without the nulls that Parquet adds within tools and arguments.
 
-    A message's own are ignored later. Those within tools and arguments would be learnt.
+    Parquet gives each struct the fields of all the others in its column, as nulls. A message's own
+    nulls are ignored later, but those within tools and arguments would be learnt.
     """
     rows = batch.to_pylist(maps_as_pydicts="strict")
     for field in batch.schema:
@@ -55,7 +56,7 @@ def _rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
 
 
 def _depth(kind: pa.DataType) -> int:
-    """Of structs within structs."""
+    """Return how deeply structs are nested in a type."""
     inner = (_depth(kind.field(number).type) for number in range(kind.num_fields))
     return pa.types.is_struct(kind) + max(inner, default=0)
 
@@ -73,7 +74,10 @@ def _plain(field: "pa.Field[Any]") -> "pa.Field[Any]":
 
 
 def _spelled(value: Any) -> str:
-    """Bytes that are not text become a zero byte, for which a row that uses them is skipped."""
+    """Return a value that JSON lacks as text.
+
+    Bytes that are not text become a zero byte, so a row that uses them is skipped.
+    """
     try:
         return value.decode() if isinstance(value, bytes) else str(value)
     except UnicodeError:

@@ -1,4 +1,4 @@
-"""From a table in any format to its records, and the rows that are skipped."""
+"""This module reads a table in any format as records, and reports the rows that are skipped."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -37,7 +37,10 @@ _PATIENCE_ROWS = 10_000
 
 
 def has_usual_header(file: File) -> bool:
-    """For a file whose name does not say what it is, as at the end of a web address."""
+    """Return whether a file's first line is a header with at least two of the usual names.
+
+    This check is for a file whose name does not say what it is, as at the end of a web address.
+    """
     header = first_header(next(file.text(), "")[:10_000], USUAL)
     return header.line == 1 and header.known >= 2 and all(len(c) < 40 for c in header.cells)
 
@@ -71,7 +74,11 @@ def read_table(
 
 
 class _Reader:
-    """The first rows decide how a table is read. One that brings something new reopens that."""
+    """A reader turns a table's rows into records.
+
+    The first rows decide how the table is read. A later row that brings something new reopens that
+    decision.
+    """
 
     def __init__(self, file: File, layout: Layout, notes: Notes, sample: list[Row]) -> None:
         self._file, self._layout, self._notes = file, layout, notes

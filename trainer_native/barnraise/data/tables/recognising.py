@@ -1,4 +1,4 @@
-"""Choosing a table's shape: as its owner says, or else from its names and first rows."""
+"""This module chooses a table's shape: as its owner says, or else from its names and first rows."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -46,11 +46,11 @@ class Recognised:
     shape: Shape
     sentence: str
     used: set[str]
-    """The keys of the columns that make a record."""
+    """The columns with these keys make up a record."""
     better: str | None
-    """The key of the better of two answers."""
+    """The column with this key holds the better of two answers, if the table has such a pair."""
     of_the_pair: set[str]
-    """The keys of all that is said about either of them."""
+    """The columns with these keys hold either of the two answers, or say something about one."""
 
 
 class Recogniser:
@@ -100,7 +100,7 @@ class Recogniser:
         return self._usual_chats(systems) or self._usual_texts(layout)
 
     def _preference(self) -> tuple[Column | None, set[str]]:
-        """The better of two answers, and the keys of all that is said about either."""
+        """Return the better of two answers' columns, and the keys of all columns about either."""
         for words in rows.PREFERENCES:
             better, worse = (
                 [
@@ -191,7 +191,11 @@ class Recogniser:
         return chats, f"Each row is a chat, from {messages.label}.{self._besides(chats)}"
 
     def _pairs(self, pairs: Pairs) -> tuple[Shape, str]:
-        """What a template makes is left as it is. A column gets its options or its reasoning."""
+        """Complete a shape of prompts and answers, and return it with a sentence that describes it.
+
+        A prompt from a column gets its options, and an answer from a column gets its reasoning.
+        What a template makes is left as it is.
+        """
         fields, pairs = (pairs.prompt, pairs.answer), replace(pairs, options=self._options)
         free = [k for k, column in self._names.items() if not any(f.uses(column) for f in fields)]
         if isinstance(pairs.prompt, Column):
@@ -212,7 +216,7 @@ class Recogniser:
         return self._unwrapping(pairs), sentence + self._besides(pairs)
 
     def _unwrapping(self, pairs: Pairs) -> Pairs | Requests:
-        """Where a prompt or an answer is an object, its text is taken from within."""
+        """Adapt the shape to take the text from within a prompt or answer that is an object."""
         prompt, answer = pairs.prompt, pairs.answer
         if type(answer) is Column and any(map(spans_in, self._head.values(answer.key))):
             pairs = replace(pairs, answer=Spans(self._names[answer.key]))
@@ -241,7 +245,10 @@ class Recogniser:
         return self._column(found[0]) if found else None
 
     def _column(self, key: str) -> Column:
-        """Among preferences, a prompt or an answer may be a whole chat in one text."""
+        """Return the column with a key.
+
+        In a table of preferences, a prompt or an answer may be a whole chat in one text.
+        """
         is_pair = "rejected" in self._names and key in ("prompt", "chosen")
         is_whole = is_pair and any(_is_transcript(row.get(key)) for row in self._sample)
         return (Transcript if is_whole else Column)(self._names.get(key, key))
@@ -255,7 +262,7 @@ class Recogniser:
 
 
 def _is_plain_text(values: Sequence[Any]) -> bool:
-    """Whether they are texts or lists of texts, none of which is an object, or tries to be."""
+    """Return whether the values are texts or lists of texts, and none looks like an object."""
     items = [item for value in values for item in list_of(value) or [value]]
     return bool(items) and all(
         isinstance(item, str) and not item.lstrip().startswith(("{", "[{")) for item in items
@@ -275,7 +282,10 @@ def _is_question(message: object) -> bool:
 
 
 def _length(value: object) -> int:
-    """Nested values count as long, so that a table is not read from a title beside them."""
+    """Return a cell's length, for finding a table's one long column.
+
+    Nested values count as long, so that a table is not read from a title beside them.
+    """
     if isinstance(value, list | dict):
         return _MAX_LABEL_CHARACTERS * bool(value) * 2
     return len(value.strip()) if isinstance(value, str) else 0

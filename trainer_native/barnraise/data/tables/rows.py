@@ -1,4 +1,4 @@
-"""What every format of table gives, and what its columns are usually called."""
+"""This module defines the rows that every format of table gives, and their columns' usual names."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ TOO_LONG = f"It is over {MAX_ROW_CHARACTERS:,} characters long."
 
 Row = dict[str, Any]
 Rows = Iterator[tuple[int, Row | RowError]]
-"""Each with the line on which it starts."""
+"""Each row comes with the line on which it starts."""
 
 CHATS = ("messages", "conversations", "conversation", "chat", "dialogue", "dialog", "turns")
 INSTANCES = "instances"
@@ -58,7 +58,10 @@ PREFERENCES = (
     ("good", "bad"),
     ("better", "worse"),
 )
-"""The better of two answers and the worse. Either word may be a part of a longer name."""
+"""Each pair names the better of two answers and then the worse.
+
+Either word may be a part of a longer name.
+"""
 SYSTEMS = ("system", "system_prompt", "system_message")
 TEXTS = ("text", "content", "body", "document", "passage", "article", "story", "sentence")
 USUAL = frozenset(
@@ -94,7 +97,7 @@ class UnclearRowError(Exception):
 
 
 def key_of(name: str) -> str:
-    """`system_prompt` for ` System Prompt`."""
+    """Return the key for a column's name, such as `system_prompt` for ` System Prompt`."""
     return _key_of(name[:_MAX_NAME_LENGTH])
 
 
@@ -108,7 +111,7 @@ def is_template(value: str) -> bool:
 
 
 def expected_keys(layout: Layout) -> frozenset[str]:
-    """The names by which a header can be told from the rows around it."""
+    """Return the keys of the names by which a header can be told from the rows around it."""
     given = filter(
         None, (layout.text, layout.prompt, layout.answer, layout.messages, layout.system)
     )
@@ -116,7 +119,10 @@ def expected_keys(layout: Layout) -> frozenset[str]:
 
 
 def table_text(file: File) -> Iterator[str]:
-    """In pieces. The fence around a table that was copied from a chat becomes empty lines."""
+    """Yield a table's text in pieces.
+
+    The code fence around a table that was copied from a chat becomes empty lines.
+    """
     pieces = file.text()
     held, fenced = _OPENING_FENCE.subn("", next(pieces, ""))
     for piece in pieces:
@@ -126,7 +132,7 @@ def table_text(file: File) -> Iterator[str]:
 
 
 def lines_of(pieces: Iterable[str]) -> Iterator[str]:
-    """Lines with their ends. One that is too long is cut, to just over the limit."""
+    """Yield lines with their line ends. A line that is too long is cut, to just over the limit."""
     rest = ""
     for piece in pieces:
         *lines, last = piece.split("\n")

@@ -1,4 +1,7 @@
-"""The ways in which a row becomes records. A row's keys are as `key_of` gives them."""
+"""This module defines the shapes, which are the ways in which a row becomes records.
+
+A row's keys are as `key_of` gives them.
+"""
 
 import re
 from collections.abc import Mapping
@@ -38,7 +41,10 @@ class Column:
 
 
 class Transcript(Column):
-    """A chat in one text, with `Human:` and `Assistant:` before its turns, as Anthropic's are."""
+    """A transcript is a column that holds a chat in one text.
+
+    `Human:` and `Assistant:` stand before the turns, as in Anthropic's data.
+    """
 
     def value(self, row: Row) -> Any:
         if not isinstance(text := row.get(self.key), str) or not TRANSCRIPT.match(text):
@@ -49,7 +55,7 @@ class Transcript(Column):
 
 
 class Spans(Column):
-    """Answers that are pieces of a passage, with the places where they start, as SQuAD's are."""
+    """This column's answers are pieces of a passage, each with its start, as in SQuAD."""
 
     def value(self, row: Row) -> Any:
         if (texts := spans_in(value := row.get(self.key))) is None:
@@ -67,7 +73,10 @@ class Spans(Column):
 
 
 def spans_in(value: Any) -> list[Any] | None:
-    """From two lists side by side, or from a list of objects. None for anything else."""
+    """Return the texts of the spans in a cell, or None if the cell holds something else.
+
+    Spans come as two lists side by side, or as a list of objects.
+    """
     value = nested_value(value)
     if isinstance(value, dict) and "answer_start" in value:
         return texts if isinstance(texts := value.get("text"), list) else [texts]
@@ -77,7 +86,7 @@ def spans_in(value: Any) -> list[Any] | None:
 
 
 class Either(Column):
-    """A column, and another for the rows in which it is empty."""
+    """This field reads one column, and falls back on another where the first is empty."""
 
     def __init__(self, first: Column, second: Column) -> None:
         self.key, self.subject = first.key, first.subject
@@ -92,7 +101,7 @@ class Either(Column):
 
 
 class Formula:
-    """A template over the row. A column with no value in this row is empty text."""
+    """A formula is a template over a row. A column with no value in the row is empty text."""
 
     label = "a template"
 
@@ -150,7 +159,7 @@ def _chat(part: str, line: int, row: Row, turns: list[Turn], shape: "Chats | Pai
 
 
 def _is_whole_chat(answers: list[Turn], prompt: list[Turn]) -> bool:
-    """Whether what is given as the answer repeats the prompt, so that only its end is new."""
+    """Return whether the given answer repeats the prompt, so that only its end is new."""
     questions = [turn["content"] for turn in answers if turn["role"] == "user"]
     if answers[0]["role"] not in ("system", "user") or not questions:
         return False
@@ -175,7 +184,7 @@ class Chats:
     systems: list[Field]
     reasoning: Column | None = None
     options: tuple[str, ...] = ()
-    """The keys of the columns that the chat's template is given, such as its tools."""
+    """The chat's template is given the columns with these keys, such as its tools."""
 
     def records(self, part: str, line: int, row: Row) -> list[Chat]:
         turns = turns_of(self.messages.value(row), self.messages.subject)
@@ -188,7 +197,7 @@ class Pairs:
     answer: Field
     systems: list[Field]
     contexts: list[Column] = field(default_factory=list)
-    """They follow the prompt, each after a blank line, as Alpaca's `input` does."""
+    """These columns follow the prompt, each after a blank line, as Alpaca's `input` does."""
     history: Column | None = None
     choices: Choices | None = None
     reasoning: Column | None = None
@@ -239,7 +248,7 @@ class Pairs:
 
 @dataclass(frozen=True)
 class Instances:
-    """One instruction with several examples, each of which is a record."""
+    """In this shape, a row is one instruction with several examples, each of which is a record."""
 
     pairs: Pairs
 
@@ -260,7 +269,7 @@ class Requests:
     pairs: Pairs
     key: str
     fields: ClassVar = ("messages", "system", *OPTION_COLUMNS)
-    """Those of the object that are used."""
+    """Only these fields of the prompt's object are used."""
 
     def records(self, part: str, line: int, row: Row) -> list[Chat]:
         if is_request(request := nested_value(row.get(self.key))):

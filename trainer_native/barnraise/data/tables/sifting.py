@@ -1,4 +1,4 @@
-"""Which rows are examples to learn, where a table marks, rates or illustrates its answers."""
+"""This module picks the rows to learn, where a table marks, rates or illustrates its answers."""
 
 import operator
 import re
@@ -28,7 +28,7 @@ _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator
 _HOW = "on the file's page, with `keep` in a recipe, or with --keep"
 
 Check = Callable[[Row], None]
-"""It raises an error for a row that is not to be learnt."""
+"""A check raises an error for a row that is not to be learnt."""
 
 
 class LeftOutError(RowError):
@@ -44,7 +44,7 @@ def marks_as_bad(key: str, value: Any) -> bool:
 
 
 class Condition:
-    """The owner's own choice of rows, such as `rating >= 4`."""
+    """A condition is the owner's own choice of rows, such as `rating >= 4`."""
 
     def __init__(self, keep: str) -> None:
         parts = CONDITION.fullmatch(keep)
@@ -52,7 +52,7 @@ class Condition:
         self.column, self._sign, self._wanted = (part.strip(" '\"") for part in parts.groups())
         self.key = key_of(self.column)
         self.path = tuple(self.key.split("."))
-        """It may be a field of an object, as in `metadata.score`."""
+        """The path may lead to a field of an object, as in `metadata.score`."""
 
     def check(self, row: Row) -> None:
         value = row[self.key] if self.key in row else value_at(self.path, row)
@@ -73,7 +73,10 @@ class Condition:
 
 
 def _number(word: str) -> float:
-    """A comma is a decimal one, unless three digits follow it, when it could be either."""
+    """Parse a number that may have a decimal comma.
+
+    A comma before the last three digits could also mark thousands, so it raises ValueError.
+    """
     return float(re.sub(r",(?!\d{3}$)", ".", word))
 
 
@@ -83,14 +86,14 @@ def unknown_column(name: str, condition: Condition, columns: list[str]) -> Uncle
 
 
 class Sieve:
-    """The checks that a row of chats must pass. An ordinary table has none."""
+    """A sieve makes the checks that a row of chats must pass. An ordinary table needs none."""
 
     def __init__(self, head: Head, is_chosen: bool) -> None:
         """`is_chosen` says that the owner has given a condition, and so is asked no more."""
         self._head, self._is_chosen = head, is_chosen
 
     def checks(self, unused: Iterable[Cells]) -> list[Check]:
-        """For the columns that are no part of a record."""
+        """Return the checks for the columns that are not part of a record."""
         checks: list[Check] = []
         for cells in unused:
             if meanings.MEDIA.fullmatch(cells.key):
@@ -115,7 +118,10 @@ class Sieve:
             )
 
     def _check_status(self, cells: Cells, row: Row) -> None:
-        """Such a word may be about the answer, or about what the chat is about."""
+        """Ask the owner which rows to learn if a row's status is a word of blame, such as `failed`.
+
+        Such a word may be about the answer, or about what the chat is about.
+        """
         if isinstance(value := cells.of(row), str) and key_of(value) in _BLAME:
             self.ask(cells, value)
 
@@ -132,7 +138,7 @@ class Sieve:
 
 
 def _comparison(key: str, values: Sequence[Any]) -> str:
-    """One that fits those values, as an example."""
+    """Return a comparison that fits the values, such as `>= 4`, to show as an example."""
     words = list(dict.fromkeys(word_of(value)[:60] for value in values))
     is_bad = bool(meanings.BAD.fullmatch(key))
     if set(words) <= {"0", "1"}:
@@ -145,7 +151,10 @@ def _comparison(key: str, values: Sequence[Any]) -> str:
 
 
 def _words_for(key: str) -> dict[str, bool]:
-    """Whether each word means a good answer. A rating of 1 may be the best or the worst."""
+    """Return whether each word in the column with this key means a good answer.
+
+    A rating has no entry for 1, which may be the best or the worst.
+    """
     if meanings.GOOD.fullmatch(key):
         return FLAGS | _VERDICTS
     if meanings.BAD.fullmatch(key):

@@ -1,4 +1,4 @@
-"""From a cell to clean text, or to the list or object that it spells."""
+"""This module turns a cell into clean text, or into the list or object that it spells."""
 
 import ast
 import json
@@ -17,7 +17,10 @@ _INDENTED = ("  ", "\t")
 
 
 def text_of(value: Any, what: str) -> str:
-    """Empty for a missing value. Space around it goes, but for the indentation of code."""
+    """Return a cell as clean text, which is empty for a missing value.
+
+    Space around the text is removed, apart from the indentation of code.
+    """
     if not isinstance(value, str):
         return _spelled(value, what)
     if len(value) > MAX_ROW_CHARACTERS:
@@ -47,9 +50,10 @@ def list_of(value: Any) -> list[Any] | None:
 
 
 def nested_value(value: Any) -> Any:
-    """The list or object that a cell holds as JSON, or as Python prints it, which pandas does.
+    """Return the list or object that a cell holds as JSON, or as Python prints it.
 
-    Any other value is returned as it is, and a missing one as None.
+    The second form is what pandas writes. Any other value is returned as it is, and a missing one
+    as None.
     """
     if isinstance(value, float) and math.isnan(value):
         return None

@@ -1,4 +1,4 @@
-"""Excel workbooks: which sheet is read, and the rows that it shows."""
+"""This module chooses a sheet of an Excel workbook, and reads the rows that the sheet shows."""
 
 import re
 import warnings
@@ -30,7 +30,7 @@ _MERGED = re.compile(
 )
 
 _Merged = dict[int, list[tuple[int, int]]]
-"""By first row, each range's first column and its last row."""
+"""Merged ranges are listed by their first row, each as its first column and its last row."""
 
 
 def read_workbook(file: File, sheet: str | None, expected: frozenset[str], notes: Notes) -> Rows:
@@ -71,8 +71,9 @@ def _named(sheets: dict[str, Any], wanted: str, file: File) -> str:
 
 
 def _likeliest(sheets: dict[str, Any], expected: frozenset[str], file: File) -> str:
-    """The first sheet with the usual names in its header, or else the one with the most text.
+    """Return the title of the sheet that most likely holds the data.
 
+    That is the first sheet with the usual names in its header, or else the one with the most text.
     If another could be read as well, the owner is asked.
     """
     promises, names = dict[str, tuple[bool, int, int]](), dict[str, set[str]]()
@@ -100,7 +101,10 @@ def _likeliest(sheets: dict[str, Any], expected: frozenset[str], file: File) -> 
 
 
 def _merged(sheet: Any, file: File) -> _Merged:
-    """They come after all the cells, and openpyxl gives them only with the sheet held whole."""
+    """Return a sheet's merged ranges, by searching its XML.
+
+    The ranges come after all the cells, and openpyxl gives them only if it holds the whole sheet.
+    """
     ranges, rest = set[bytes](), b""
     with sheet._get_source() as source:
         while block := source.read(_BLOCK_BYTES):
@@ -115,9 +119,9 @@ def _merged(sheet: Any, file: File) -> _Merged:
 
 
 def _grid(sheet: Any, file: File, merged: _Merged) -> Grid:
-    """A merged cell's text stands in each of its rows, in its first column.
+    """Yield a sheet's rows, with a merged cell's text in the first column of each of its rows.
 
-    It is not repeated across, or a title over the table would pass for a header.
+    The text is not repeated across columns, or a title over the table would pass for a header.
     """
     spread: dict[int, tuple[str, int]] = {}  # By column, a text and the last row that it covers.
     is_first = True

@@ -1,4 +1,4 @@
-"""Templates that nobody has vouched for: scientists' own, and those of hub models."""
+"""This package runs templates that nobody has vouched for: scientists' own, and hub models'."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -19,7 +19,10 @@ _STRICT, _LENIENT = Sandbox(strict=True), Sandbox(strict=False)
 
 
 class Template:
-    """Raises GuardError if it is at fault itself, and RefusedError if it rejects the values."""
+    """A template is Jinja that runs in a sandbox.
+
+    It raises GuardError if it is at fault itself, and RefusedError if it rejects the values.
+    """
 
     def __init__(self, source: str, name: str = "The template", strict: bool = False) -> None:
         """`strict` makes an unknown name an error, and leaves white space as it is written."""

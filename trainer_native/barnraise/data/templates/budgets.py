@@ -1,4 +1,4 @@
-"""What one render of a template may spend, and what its operations cost before they are done."""
+"""This module limits what one render of a template may spend, and prices operations in advance."""
 
 import re
 import string
@@ -23,7 +23,7 @@ _HUGE = "builds too large a value"
 
 
 class OverBudgetError(Exception):
-    """The message completes a sentence about the template."""
+    """A render has spent too much. The message completes a sentence about the template."""
 
 
 class _Meter(threading.local):
@@ -70,7 +70,10 @@ def paid(value: Any) -> Any:
 
 
 def printed(value: Any) -> Any:
-    """Text is paid for when the output is joined."""
+    """Pay for a value that is printed, unless it is text, and return it.
+
+    Text is paid for when the output is joined.
+    """
     return value if type(value) is str else paid(value)
 
 
@@ -83,7 +86,10 @@ def added(*terms: Any) -> Any:
 
 
 def size_of(value: Any) -> int:
-    """About its length in print. A list that holds one value many times counts it each time."""
+    """Return roughly how long a value is in print.
+
+    A list that holds one value many times counts it each time.
+    """
     size, waiting = 0, [value]
     while waiting:
         item = waiting.pop()
@@ -129,7 +135,10 @@ def braces_cost(text: str, *values: Any, **named: Any) -> int:
 
 
 def _widest(text: str) -> int:
-    """A number too long to be matched whole is too wide whatever its first digits are."""
+    """Return the largest number in a format, which bounds the width that the format can ask for.
+
+    A number too long to be matched whole is too wide whatever its first digits are.
+    """
     widths = (10**12 if len(n) == 12 else int(n) for n in _NUMBER.findall(text))
     return max(widths, default=0)
 
@@ -139,7 +148,11 @@ def _replace_cost(text: Any, old: Any = "", new: Any = "", *_: Any, **__: Any) -
 
 
 def _search_cost(text: Any, *others: Any, **named: Any) -> int:
-    """Each character may be compared with each of the other's, at many a nanosecond."""
+    """Return the cost of searching one text for another.
+
+    Each character may be compared with each of the other's, but many comparisons fit in a
+    nanosecond.
+    """
     return size_of(text) * sum(map(size_of, (*others, *named.values()))) // 100
 
 
@@ -148,17 +161,23 @@ def _padding_cost(value: Any, *others: Any, **named: Any) -> int:
 
 
 def _splitting_cost(text: Any, *_: Any, **__: Any) -> int:
-    """A short piece takes far more memory than its characters do."""
+    """Return the cost of splitting a text.
+
+    A short piece takes far more memory than its characters do.
+    """
     return 4 * size_of(text)
 
 
 def _remainder_cost(value: Any, divisor: Any = 2, **_: Any) -> int:
-    """Of text, Python's remainder is formatting."""
+    """Return the cost of a test that takes a remainder. On text, Python's `%` does formatting."""
     return operation_cost("%", value, divisor)
 
 
 def _path_cost(position: int) -> Callable[..., int]:
-    """For filters that follow an attribute's path, such as `a.b`, for every item."""
+    """Return a cost function that refuses too long a path of attributes, such as `a.b`.
+
+    It is for filters that follow such a path for every item.
+    """
 
     def cost(*args: Any, attribute: Any = "", **_: Any) -> int:
         path = args[position] if len(args) > position else attribute
@@ -175,7 +194,10 @@ def _indent_cost(text: Any, width: Any = 4, *_: Any, **__: Any) -> int:
 
 
 def json_cost(value: Any, indent: Any, separators: Any) -> int:
-    """An indent is repeated for each level, so this is an estimate from the number of brackets."""
+    """Return the cost of the indents and separators in a value's JSON.
+
+    An indent is repeated for each level, so this is an estimate from the number of brackets.
+    """
     if indent is None and separators is None:
         return 0
     text = repr(value)
@@ -202,4 +224,7 @@ COSTS: dict[str, Callable[..., int]] = {
     **dict.fromkeys(("trim", "strip", "lstrip", "rstrip"), _search_cost),
     **dict.fromkeys(("rfind", "rindex", "rpartition"), _search_cost),
 }
-"""Of the filters, tests and methods of text that can make or do far more than they are given."""
+"""This table holds the cost functions of filters, tests and methods of text.
+
+It lists those that can make or do far more than they are given.
+"""

@@ -1,7 +1,8 @@
-"""Giving a chat template a place for what it would lose: system prompts, tools and their calls.
+"""This module gives a chat template a place for what it would lose.
 
-The addition is Jinja, and is published with the model. So whoever asks the model with
-`apply_chat_template` gives it the text that it was trained on.
+That includes system prompts, tools and their calls. The addition is Jinja, and is published with
+the model. So whoever asks the model with `apply_chat_template` gives it the text that it was
+trained on.
 """
 
 import json
@@ -81,7 +82,7 @@ def describe(part: ChatPart) -> str:
 
 
 def extended(source: str, parts: Collection[ChatPart], reasoning_field: str | None = None) -> str:
-    """`source`, after lines that rewrite those parts of a chat into ones that it shows."""
+    """Return `source`, after lines that rewrite a chat's `parts` into ones that it shows."""
     steps = "".join(step for part, step in _STEPS.items() if part in parts)
     kept = f", '{reasoning_field}': message['{reasoning_field}'] or ''" if reasoning_field else ""
     each_message = _EACH_MESSAGE.replace("STEPS", steps).replace("REASONING", kept)
@@ -90,7 +91,10 @@ def extended(source: str, parts: Collection[ChatPart], reasoning_field: str | No
 
 
 def ending_answers_with(end: str, source: str) -> str:
-    """For a template whose turns end in ordinary text, on which no program would stop."""
+    """Return the template `source`, extended so that it ends each answer with `end`.
+
+    This is for a template whose turns end in ordinary text, on which no program would stop.
+    """
     step = _ENDING.replace("END", json.dumps(end, ensure_ascii=False))
     return f"{_EACH_MESSAGE.replace('REASONING', '').replace('STEPS', step).lstrip()}\n{source}"
 
@@ -98,7 +102,10 @@ def ending_answers_with(end: str, source: str) -> str:
 def fitted_to(
     held: Collection[ChatPart], source: str, special_tokens: dict[str, str]
 ) -> tuple[str, list[ChatPart]]:
-    """The template with the fewest additions that shows the parts `held`, and those additions."""
+    """Return a template that shows the parts `held`, and the additions that it needed.
+
+    The template gets as few additions as possible.
+    """
     field, sample = ChatTemplate(source, special_tokens).reasoning_field, _sample(held)
     for count in range(len(_PARTS) + 1):
         for parts in combinations(_PARTS, count):
@@ -112,7 +119,7 @@ def fitted_to(
 
 
 def _sample(held: Collection[ChatPart]) -> Chat:
-    """Two exchanges with those parts, in words that no template holds."""
+    """Return a chat of two exchanges that has the parts `held`, in words that no template holds."""
     names = ["Qx7call", "Qx7other"][: 1 + ("calls_at_once" in held)]
     functions = [{"name": name, "arguments": {"a": "Qx7argument"}} for name in names]
     answer: Turn = {"role": "assistant", "content": "Qx7answer"}

@@ -41,7 +41,7 @@ _QUICK_TESTS = ("defined", "undefined", "none", "string", "mapping", "iterable",
 
 
 class _Metering(NodeTransformer):
-    """Sends through the budget what Jinja would otherwise compile to bare Python."""
+    """This transformer meters the operations that Jinja would otherwise compile to bare Python."""
 
     def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
         if isinstance(node, nodes.Include | nodes.Import | nodes.FromImport | nodes.Extends):
@@ -80,7 +80,10 @@ def _through(name: str, node: nodes.Node) -> nodes.Filter:
 
 
 class _Generation(Extension):
-    """Accepts the tag with which transformers marks answers. `chats` finds them without it."""
+    """This extension accepts the tag with which transformers marks answers.
+
+    The `chats` module finds the answers without that tag.
+    """
 
     tags = {"generation"}
 
@@ -92,7 +95,7 @@ class _Generation(Extension):
 
 class _Namespace(Namespace):
     def __repr__(self) -> str:
-        """Namespaces can hold each other, which would print without bound."""
+        """Hide the contents. Namespaces can hold each other, and would then print without bound."""
         return "<Namespace>"
 
 
@@ -121,7 +124,7 @@ def _to_json(
     separators: Any = None,
     sort_keys: bool = False,
 ) -> str:
-    """As transformers has it: Jinja's own escapes the characters of HTML."""
+    """Write JSON as transformers does. Jinja's own filter escapes the characters of HTML."""
     spend(budgets.json_cost(value, indent, separators))
     return json.dumps(
         value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
@@ -186,7 +189,10 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return self.from_string(_Metering().visit(tree).set_environment(self))
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """The sandbox's checks would take most of a render, and the usual cases need none."""
+        """Look up an attribute, and skip the sandbox's checks in the usual cases, which need none.
+
+        The checks would otherwise take most of a render's time.
+        """
         if type(obj) is dict and attribute in obj and not hasattr(dict, attribute):
             return obj[attribute]
         if type(obj) is LoopContext and attribute in ("first", "last", "index", "index0"):
