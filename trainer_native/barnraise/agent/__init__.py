@@ -1,1 +1,4 @@
-"""The program that lends a machine. It never imports torch: `child.py` does, in a process apart."""
+"""The agent is the program that lends a machine to a site.
+
+Its supervisor never imports torch. `child.py` does that, in a separate process.
+"""

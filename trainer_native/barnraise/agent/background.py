@@ -1,4 +1,4 @@
-"""What an agent does while it waits, and what it fetches while it trains."""
+"""This module trains while an agent waits, and fetches shards while it trains."""
 
 import threading
 from collections.abc import Callable, Collection
@@ -14,7 +14,7 @@ from barnraise.protocol.work import HeadStartDone, RunBrief
 
 
 class _Background:
-    """One job at a time, on a thread that never delays the agent's exit."""
+    """This base class runs one job at a time, on a thread that never delays the agent's exit."""
 
     _thread: threading.Thread | None = None
 
@@ -41,7 +41,7 @@ class Prefetch(_Background):
 
 
 class HeadStart(_Background):
-    """Trains on while an update goes up, the site merges, and a patch comes down."""
+    """A head start trains on while an update goes up, the site merges, and a patch comes down."""
 
     def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
@@ -67,7 +67,7 @@ class HeadStart(_Background):
         self._begin(train)
 
     def stop(self) -> None:
-        """Free the training process, and keep what it has done."""
+        """Stop the head start to free the training process, and keep the steps that are done."""
         self._stopping = True
         self.wait()
         if error := self._error:

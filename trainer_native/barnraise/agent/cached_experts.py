@@ -1,4 +1,4 @@
-"""The experts that a host keeps on disk, beside the model that it holds."""
+"""This module tracks the experts that a host keeps on disk, beside the model that it holds."""
 
 import logging
 import time
@@ -18,13 +18,13 @@ logger = logging.getLogger(__name__)
 
 
 class CachedExperts:
-    """They last as long as the stage whose files are `own`."""
+    """A host's cached experts last as long as its stage, whose files are given as `own`."""
 
     def __init__(self, cache: Cache, own: Collection[Blob] = ()) -> None:
         self._cache, self._own = cache, set(own)
         self._cached_experts: dict[int, CachedExpert] = {}
         self._here = set(own)
-        """Checked, and claimed ever since."""
+        """These blobs have been checked, and their room on disk has been claimed ever since."""
         self._retry_at: dict[int, float] = {}
 
     def offer(self) -> list[KeptExpert]:
@@ -59,7 +59,10 @@ class CachedExperts:
         )
 
     def fetch(self, cached_expert: CachedExpert, check: Callable[[], None]) -> None:
-        """One that cannot be had is put off, and costs the host nothing else."""
+        """Download the expert's missing files.
+
+        If they cannot be had, the expert is put off for a while, and the host loses nothing else.
+        """
         try:
             for blob in cached_expert.blobs - self._here:
                 self._cache.fetch_beside(cached_expert.run.id, blob, self._here, check)

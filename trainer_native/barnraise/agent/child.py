@@ -1,7 +1,7 @@
-"""The training process: `python -m barnraise.agent.child SETUP`.
+"""This module is the training process, which runs as `python -m barnraise.agent.child SETUP`.
 
-It obeys orders on its standard input, and ends when that closes. It has no token, and no network
-unless it is a rank of a group. A stage's envelopes go through its agent.
+The process obeys orders on its standard input, and ends when that closes. It has no token, and uses
+no network unless it is a rank of a group. A stage's envelopes go through its agent.
 """
 
 import logging
@@ -108,7 +108,11 @@ class Child:
             os._exit(0)
 
     def _pacer(self, seconds: float, every_seconds: float) -> Callable[[int], bool]:
-        """Between steps: keep to the lease's time, and now and then ask whether to go on."""
+        """Return a function that says, between steps, whether to go on.
+
+        The function keeps to a deadline `seconds` from now, and asks the supervisor at most once in
+        `every_seconds`.
+        """
         deadline, report_at = time.monotonic() + seconds, 0.0
 
         def carry_on(steps: int) -> bool:
@@ -121,7 +125,7 @@ class Child:
         return carry_on
 
     def _report(self, progress: orders.Progress) -> bool:
-        """Whether to go on."""
+        """Send progress to the supervisor, wait for its answer, and return whether to go on."""
         self.reply(progress)
         self._orders.get()
         return not self._interrupted.is_set()

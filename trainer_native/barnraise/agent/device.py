@@ -1,4 +1,4 @@
-"""One device: its parts, put together, and the news that steers them from other threads."""
+"""This module puts a device's parts together, and steers them with news from other threads."""
 
 import logging
 import os
@@ -39,7 +39,7 @@ logger = logging.getLogger(__name__)
 
 
 class Device:
-    """For a slot whose lock is held."""
+    """A device works in one slot. Whoever makes it must already hold that slot's lock."""
 
     def __init__(self, household: Household, unit: Unit, slot: Slot, capacity: Capacity) -> None:
         self._household, self._unit, self._slot, self._capacity = household, unit, slot, capacity
@@ -101,7 +101,7 @@ class Device:
         return self._thread.is_alive()
 
     def leave(self, when: Leaving) -> None:
-        """Safe in a signal handler."""
+        """Tell the device when to stop working. This is safe to call from a signal handler."""
         self._brake.leaving = max(self._brake.leaving, when)
         self._loop.nudge()
 
@@ -112,7 +112,7 @@ class Device:
             logger.debug("A sensor failed", exc_info=True)
 
     def steer(self) -> None:
-        """Apply the settings and the signs as they are now."""
+        """Apply the current settings and the latest signs from the machine's sensors."""
         household, brake, ration = self._household, self._brake, self._ration()
         reason = reason_to_yield(household.settings.now, self._signs, household.now())
         reason = reason or household.traffic.shortage()

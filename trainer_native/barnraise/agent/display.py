@@ -1,4 +1,4 @@
-"""What the volunteer sees: a live panel on a terminal, and plain lines anywhere else."""
+"""This module shows the volunteer a live panel on a terminal, and plain lines anywhere else."""
 
 import logging
 import time
@@ -47,7 +47,10 @@ class Display:
                 self._live.refresh()
 
     def note(self, text: str, routine: bool = False, slot: str = "") -> None:
-        """Print a line, unless it repeats the last. The panel already shows what is `routine`."""
+        """Print a line, unless it repeats the slot's last one.
+
+        A `routine` line is not printed on a terminal, where the panel already shows the same news.
+        """
         if text == self._last_notes.get(slot):
             return
         self._last_notes[slot] = text

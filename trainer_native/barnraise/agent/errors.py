@@ -1,4 +1,4 @@
-"""What ends a piece of work early, and is no fault of the site's."""
+"""These errors end a piece of work early, through no fault of the site's."""
 
 from barnraise.protocol.errors import BarnraiseError
 
@@ -16,4 +16,4 @@ class TrainerError(BarnraiseError):
 
 
 class OutOfMemoryError(TrainerError):
-    """It may succeed with less at once."""
+    """Training ran out of memory, and may succeed if it takes on less at once."""

@@ -1,4 +1,4 @@
-"""Where an agent keeps things. Several agents and machines can share one home."""
+"""This module says where an agent keeps its files. Agents and machines can share one home."""
 
 import json
 import os
@@ -27,7 +27,7 @@ class _Stamp(BaseModel):
 
 @dataclass(frozen=True)
 class Slot:
-    """One device's own folder."""
+    """A slot is one device's own folder."""
 
     folder: Path
 
@@ -41,11 +41,11 @@ class Slot:
 
     @property
     def scratch(self) -> Path:
-        """For the training process, and emptied when that ends."""
+        """Return the training process's scratch folder, which is emptied when the process ends."""
         return self.folder / "scratch"
 
     def lock(self) -> FileLock:
-        """Held by the agent that drives the device."""
+        """Return the lock that an agent holds while it drives the device."""
         return FileLock(self.folder / "lock", thread_local=False)
 
     def is_running(self) -> bool:
@@ -71,7 +71,7 @@ class Folders:
 
     @property
     def state(self) -> Path:
-        """Locks, and what all the devices count together."""
+        """Return the folder for locks, and for the counts that all the devices share."""
         return self.home / "state"
 
     def log(self) -> Path:
@@ -85,12 +85,12 @@ class Folders:
         return [Slot(path) for path in sorted(self.home.glob("devices/*")) if path.is_dir()]
 
     def own_paths(self) -> list[Path]:
-        """All that `run` keeps here."""
+        """Return every path that `barnraise run` keeps in this home."""
         names = ("devices", "agent.log", "agent.log.1", "settings.broken.toml")
         return [self.settings, self.cache, self.state, *(self.home / name for name in names)]
 
     def _of_this_machine(self, thing: str) -> str:
-        """The machine is named only if others may have the same home.
+        """Return a name for `thing`, with the machine's name only if others may share the home.
 
         A laptop or a container can change its host name, and must not become a new device by that.
         """
@@ -101,7 +101,7 @@ class Folders:
 
 
 def read_record(path: Path, kind: type[Record]) -> Record | None:
-    """None if it is missing, damaged, or from a later release."""
+    """Read a record, or return None if the file is missing, damaged, or from a later release."""
     with suppress(OSError, ValidationError):
         if _Stamp.model_validate_json(content := path.read_bytes()).format <= _FORMAT:
             return kind.model_validate_json(content)
@@ -113,7 +113,7 @@ def write_record(path: Path, record: BaseModel) -> None:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """Readers see the old file or the new one."""
+    """Write a file atomically, so that readers see either the old content or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}")
     try:

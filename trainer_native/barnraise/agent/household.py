@@ -1,4 +1,4 @@
-"""What all of an agent's devices share."""
+"""A household holds what all of an agent's devices share."""
 
 import time
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _TOLERATED_SECONDS = 300
 
 @dataclass(frozen=True)
 class Options:
-    """Of `barnraise run`."""
+    """This class holds the command-line options of `barnraise run`."""
 
     device: str = "auto"
     threads: int | None = None
@@ -36,11 +36,17 @@ class Household:
         self.display = Display(credentials.url)
 
     def now(self) -> datetime:
-        """Local time, for hours and months. All else goes by a clock that cannot be set."""
+        """Return the local time, for the limits on hours and on a month's traffic.
+
+        Everything else goes by a monotonic clock, which cannot be set.
+        """
         return datetime.fromtimestamp(time.time() - self._clock_error_seconds, UTC).astimezone()
 
     def set_clock(self, on_site: datetime) -> None:
-        """A site that may not change the limits may not move the month or the hour either."""
+        """Follow the site's clock if the machine's is far from it.
+
+        A site that may not change the limits may not move the month or the hour either.
+        """
         believed = self.settings.now.web_settings and on_site.year in _YEARS
         error = time.time() - on_site.timestamp() if believed else 0
         self._clock_error_seconds = error if abs(error) > _TOLERATED_SECONDS else 0

@@ -1,4 +1,4 @@
-"""Ending a process when another one ends, even if that one is killed."""
+"""This module ends a process when another one ends, even if that other one is killed."""
 
 import os
 import threading

@@ -1,4 +1,4 @@
-"""A device's loop: hand in, ask, catch up, train."""
+"""A device's loop hands in its update, asks for work, catches up with the run, and trains."""
 
 import logging
 import time
@@ -26,7 +26,7 @@ from barnraise.protocol.errors import BarnraiseError, RefusedError, UnreachableE
 from barnraise.protocol.wording import counted, short_bytes
 
 IDLE_SECONDS = 20.0
-"""With no work for so long, the training process ends."""
+"""The training process ends when it has had no work for this long."""
 _ROUND_END_SECONDS = 1.0
 _SHORTEST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.1, 3_600.0
 
@@ -49,7 +49,7 @@ class Parts:
 
 class Loop:
     def __init__(self, parts: Parts, ration: Ration, note: Callable[[str, bool], None]) -> None:
-        """`note` prints a line, and is told whether that is routine."""
+        """Set up the loop. `note` prints a line, and is told whether that line is routine."""
         self._site, self._hardware, self._cache = parts.site, parts.hardware, parts.cache
         self._workshop, self._uploader = parts.workshop, parts.uploader
         self._brake, self._status, self._note = parts.brake, parts.status, note
@@ -63,7 +63,7 @@ class Loop:
         self._nudges: SimpleQueue[None] = SimpleQueue()
 
     def run(self) -> None:
-        """Work until told to leave. Raises only for what no retry can mend."""
+        """Work until told to leave. Raise only for errors that no retry can mend."""
         self._attempt(self._warm_up)
         while not self._brake.leaving:
             self._attempt(self._stand_by if self._brake.yielding else self._take_turn)
@@ -77,16 +77,22 @@ class Loop:
 
     @property
     def is_outdated(self) -> bool:
-        """Whether the work in hand was taken under other limits. Shares need no new start."""
+        """Return whether the work in hand was taken under limits that have changed since.
+
+        A change of shares does not count, because it needs no restart.
+        """
         now, then = self.ration, self._applied
         return (now.setup, now.allowance) != (then.setup, then.allowance)
 
     def nudge(self) -> None:
-        """From any thread: end a wait."""
+        """End the loop's current wait. Any thread may call this."""
         self._nudges.put(None)
 
     def step_out(self) -> None:
-        """Tell the site to count on this device no longer. It would void an update that waits."""
+        """Tell the site to stop counting on this device.
+
+        Nothing is sent while an update waits in the outbox, because leaving would void that update.
+        """
         if self._in_a_run and not self._uploader.outbox.waiting:
             self._site.post("device/leave/", Done)
             self._in_a_run = False
@@ -220,7 +226,10 @@ class Loop:
         self._backoff.reset()
 
     def _report(self, route: str, result: bytes | work.Measures) -> None:
-        """An inspection's result is in no outbox, so it is held here while the site is overloaded."""
+        """Send an inspection's result, and retry while the site is overloaded.
+
+        The result is in no outbox, so it is held here in the meantime.
+        """
         while True:
             try:
                 if isinstance(result, bytes):
@@ -279,7 +288,7 @@ class Loop:
         return not self._brake.leaving and self._brake.allows_lease(run.id)
 
     def _hand_in(self) -> bool:
-        """Whether there was anything to hand in."""
+        """Hand in the update that waits in the outbox, and return whether there was one."""
         if not self._uploader.outbox.waiting:
             return False
         self._status.activity = "uploading an update"
@@ -328,7 +337,11 @@ class Loop:
             self._rest(self._backoff.next_seconds(), idle=isinstance(error, UnreachableError))
 
     def _keep_away(self, seconds: float) -> None:
-        """Even the site's `wake` does not end this, since it goes to every device at once."""
+        """Leave an overloaded site alone for this many seconds.
+
+        Even the site's `wake` does not end the wait, since that message goes to every device at
+        once.
+        """
         until = time.monotonic() + seconds
         while not self._brake.leaving and (left := until - time.monotonic()) > 0:
             if self._brake.yielding and self._workshop.is_open:
@@ -336,7 +349,7 @@ class Loop:
             self._rest(left)
 
     def _rest(self, seconds: float, idle: bool = False) -> bool:
-        """Sleep until nudged, and say whether that happened."""
+        """Sleep, and return whether a nudge or the need to give way cut the sleep short."""
         if self._brake.yielding and self._workshop.is_open:
             return True
         if idle and self._workshop.is_open:

@@ -1,4 +1,4 @@
-"""What the supervisor and its training process say to each other, one line of JSON at a time."""
+"""The supervisor and its training process exchange these messages, one line of JSON at a time."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -23,40 +23,40 @@ from barnraise.protocol.work import (
 )
 
 LOST_TOUCH = "The group's ranks lost touch, or one of them hung. The group forms again."
-"""What the others fail with when one rank has failed."""
+"""When one rank has failed, the other ranks fail with this message."""
 
 
 class Place(Message):
-    """A training process's, in a group."""
+    """A place says where a training process stands in its group."""
 
     rank: int
     ranks: int
     sharers: int
-    """The ranks that share its memory, with itself."""
+    """This many ranks share the process's memory, counting itself."""
     host: str
-    """Where rank 0 listens."""
+    """Rank 0 listens on this address."""
     port: int
     patience_seconds: float
-    """How long it waits for the others within a step."""
+    """The process waits this long for the other ranks within a step."""
 
 
 class Setup(Message):
-    """How a training process is started."""
+    """A setup says how a training process is started."""
 
     device: str = "auto"
     threads: int
     unit: str = ""
-    """The name of what an agent trains on, by which other agents see that it is taken."""
+    """This field names the unit that the agent trains on, so other agents see that it is taken."""
     memory_bytes: int | None = None
     memory_share: float = 1.0
-    """Of what is free. It falls each time that a run turns out not to fit."""
+    """Training may take this share of the free memory, which falls each time a run does not fit."""
     low_priority: bool = False
     scratch: Path | None = None
     place: Place | None = None
 
 
 class Follow(Message):
-    """Load and apply these hops, whose blobs are in `blobs` under their hashes."""
+    """This order loads and applies a route's hops, whose files are in `blobs` by their hashes."""
 
     type: Literal["follow"] = "follow"
     run: RunBrief
@@ -65,7 +65,7 @@ class Follow(Message):
 
 
 class SaveSnapshot(Message):
-    """Write the weights as they were last followed, for a later process to load."""
+    """This order saves the weights as the last `Follow` left them, for a later process to load."""
 
     type: Literal["save_snapshot"] = "save_snapshot"
     path: Path
@@ -79,7 +79,7 @@ class Train(Message):
 
 
 class RunAhead(Message):
-    """Do the lease's `next_head_start`."""
+    """This order takes the steps of the lease's `next_head_start`."""
 
     type: Literal["run_ahead"] = "run_ahead"
     lease: Lease
@@ -87,7 +87,7 @@ class RunAhead(Message):
 
 
 class Tune(Message):
-    """Find the fastest way to take a step like this lease's."""
+    """This order finds the fastest way to take a step like those of the lease."""
 
     type: Literal["tune"] = "tune"
     lease: Lease
@@ -101,12 +101,15 @@ class RunInspection(Message):
     task: Annotated[Replay | Appraisal, Field(discriminator="type")]
     blobs: Path
     result: Path
-    """Where a replay's update goes."""
+    """A replay's update is written to this file."""
     compare_with: Path | None = None
 
 
 class TryOut(Message):
-    """The site's trial of a recipe: the lease's steps from `weights`, all on its first batch."""
+    """With this order the site tries out a recipe.
+
+    The process takes the lease's steps from `weights`, all on the lease's first batch.
+    """
 
     type: Literal["try_out"] = "try_out"
     run: RunBrief
@@ -116,7 +119,7 @@ class TryOut(Message):
 
 
 class Ask(Message):
-    """The playground's: write from a prompt, or classify the picture in a shard."""
+    """With this order the playground writes from a prompt, or classifies the picture in a shard."""
 
     type: Literal["ask"] = "ask"
     run: RunBrief
@@ -126,7 +129,7 @@ class Ask(Message):
 
 
 class TakeStage(Message):
-    """Hold the posting's stage in place of any model, and take envelopes through `hatch`."""
+    """This order loads the posting's stage in place of any model. Envelopes go through `hatch`."""
 
     type: Literal["take_stage"] = "take_stage"
     posting: Posting
@@ -145,7 +148,7 @@ class JoinPipeline(Message):
 
 
 class Write(Message):
-    """Lead an answer. Its tokens come in `Progress`."""
+    """This order makes the stage lead a chain's answer. The tokens come back in `Progress`."""
 
     type: Literal["write"] = "write"
     chain: Chain
@@ -153,7 +156,7 @@ class Write(Message):
 
 
 class Examine(Message):
-    """The site's: do one member's part of a pipeline's lease again, from the dossiers."""
+    """With this order the site redoes one member's part of a pipeline's lease from dossiers."""
 
     type: Literal["examine"] = "examine"
     run: RunBrief
@@ -168,7 +171,10 @@ class Examine(Message):
 
 
 class CheckAnswer(Message):
-    """The site's: see how likely it is that `weights` wrote the tokens from place `first` on."""
+    """With this order the site checks an answer.
+
+    The process measures how likely it is that `weights` wrote the tokens from index `first` on.
+    """
 
     type: Literal["check_answer"] = "check_answer"
     run: RunBrief
@@ -180,14 +186,14 @@ class CheckAnswer(Message):
 
 
 class CarryOn(Message):
-    """The answer to `Progress`."""
+    """The supervisor answers each `Progress` with this message, which says whether to go on."""
 
     type: Literal["carry_on"] = "carry_on"
     yes: bool
 
 
 class Interrupt(Message):
-    """Give up the step that is under way. This alone can be sent at any time."""
+    """This order abandons the step that is under way. It alone may be sent at any time."""
 
     type: Literal["interrupt"] = "interrupt"
 
@@ -214,7 +220,7 @@ class Trained(Message):
     loss: float
     seconds: float
     unsaved: bytes | None = None
-    """The update, if the disk would not take it."""
+    """This field holds the update itself, if it could not be written to disk."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -232,7 +238,7 @@ class Measured(Message):
 class Tried(Message):
     type: Literal["tried"] = "tried"
     losses: list[float]
-    """Up to the first that was not finite."""
+    """The list has each step's loss, up to the first that was not finite."""
     step_seconds: float
 
 
@@ -243,7 +249,10 @@ class Answered(Message):
 
 
 class Staged(Message):
-    """After taking a stage, and after a pipeline's lease. Only its last conductor has `trained`."""
+    """This reply follows taking a stage, a pipeline's lease, or writing an answer.
+
+    Only a pipeline's last conductor fills in `trained`.
+    """
 
     type: Literal["staged"] = "staged"
     key: str
@@ -269,7 +278,7 @@ class Done(Message):
 
 
 class Interrupted(Message):
-    """With nothing to show. The process lives on."""
+    """The work was interrupted with nothing to show, and the process lives on."""
 
     type: Literal["interrupted"] = "interrupted"
 
@@ -281,7 +290,7 @@ class Failed(Message):
 
 
 OnRun = Follow | RunInspection | TryOut | Ask | CheckAnswer
-"""Those that say which run's model they need."""
+"""These orders say which run's model they need."""
 OnStage = TakeStage | JoinPipeline | Write | Examine
 Order = OnRun | OnStage | SaveSnapshot | Train | RunAhead | Tune | CarryOn | Interrupt
 Reply = (

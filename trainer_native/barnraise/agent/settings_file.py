@@ -1,4 +1,4 @@
-"""settings.toml, which people edit by hand too."""
+"""This module reads and changes settings.toml, which people also edit by hand."""
 
 import io
 from collections.abc import Callable, Mapping
@@ -26,7 +26,10 @@ def read_settings(path: Path) -> Preferences:
 
 
 def usable_settings(path: Path) -> tuple[Preferences, str]:
-    """While the file has a mistake, the last good settings, and the mistake."""
+    """Return the settings, and the file's mistake or an empty string.
+
+    While the file has a mistake, the last good settings are returned in its place.
+    """
     try:
         return read_settings(path), ""
     except BarnraiseError as error:
@@ -36,7 +39,10 @@ def usable_settings(path: Path) -> tuple[Preferences, str]:
 
 
 def change_settings(path: Path, change: Changes | Callable[[Preferences], Changes]) -> str:
-    """Comments stay. A file with a mistake is set aside, and then this says so."""
+    """Change settings in the file, and keep its comments.
+
+    A file with a mistake is set aside, and the returned note says so. Otherwise the note is empty.
+    """
     good, note = _last_good(path), ""
     good.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(good.with_name("settings.lock")):
@@ -57,13 +63,16 @@ def change_settings(path: Path, change: Changes | Callable[[Preferences], Change
 
 
 def keep_as_good(path: Path) -> None:
-    """If it is. A missing file is written, so that there is one to edit."""
+    """Keep a copy of the file as the last good settings, if it is valid.
+
+    A missing file is written, so that there is one to edit.
+    """
     with suppress(BarnraiseError, OSError):
         change_settings(path, {})
 
 
 class LiveSettings:
-    """The file's settings as they are now. While it has a mistake, the last good ones."""
+    """This class holds the file's current settings, or the last good ones if it has a mistake."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -72,7 +81,7 @@ class LiveSettings:
         self.now, self.mistake = usable_settings(path)
 
     def refresh(self) -> bool:
-        """Whether the file has changed."""
+        """Read the file again if it has changed, and return whether it had."""
         if (stamp := self._look()) == self._stamp:
             return False
         self._stamp = stamp

@@ -1,4 +1,4 @@
-"""The supervisor's side of holding a stage of a split model."""
+"""This module does the supervisor's part in holding a stage of a split model."""
 
 import logging
 import time
@@ -34,9 +34,12 @@ from barnraise.protocol.stages import (
 )
 
 _LINK_SECONDS, _NO_LINK_SECONDS = 600.0, 30.0
-"""For how long a measure holds."""
+"""A link's measurement holds for this long, or for the shorter time if no link could be made."""
 _FETCHING_SHARE, _LEAST_FETCHING_SECONDS = 0.25, 0.5
-"""After an answer, and of the time that it took."""
+"""After an answer, cached experts are fetched for this share of the time that it took.
+
+The second number is the least time that they get.
+"""
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +58,7 @@ class StageRunner:
         self._peers, self._uploader, self._status = peers, uploader, status
         self._holding: Holding | None = None
         self._held_by: tuple[int | None, object] | None = None
-        """The process and the links, without either of which the stage is lost."""
+        """The stage needs this training process and these links, and is lost without either."""
         self._staged: orders.Staged | None = None
         self._links: dict[UUID, tuple[LinkMeasure, float]] = {}
         self._finished: UUID | None = None
@@ -85,7 +88,7 @@ class StageRunner:
         self._holding = None
 
     def take(self, posting: work.Posting, may_go_on: Callable[[], bool]) -> str | None:
-        """Returns what was done, if that is worth a line."""
+        """Carry out a posting, and return what was done if that is worth a line on the display."""
         if posting.pieces:
             self._load(posting)
         if posting.mates:
@@ -103,7 +106,10 @@ class StageRunner:
         return self._write(posting, posting.chain, may_go_on) if posting.chain else None
 
     def fetch_a_cached_expert(self, check: Callable[[], None]) -> bool:
-        """Whether there was one to fetch. `check` raises when there is more pressing work."""
+        """Fetch the next cached expert, and return whether there was one to fetch.
+
+        `check` raises when there is more pressing work.
+        """
         if cached_expert := self._is_held and self._cached_experts.next_to_fetch():
             self._status.work(f"fetching the expert {cached_expert.run.name}")
             self._cached_experts.fetch(cached_expert, check)
@@ -197,7 +203,10 @@ class StageRunner:
         return f"wrote {done.steps} tokens of an answer"
 
     def _fetch_for(self, seconds: float) -> None:
-        """Or a host that is never idle would get no cached experts."""
+        """Spend about this long on fetching a cached expert.
+
+        Otherwise a host that is never idle would get no cached experts.
+        """
         deadline = time.monotonic() + max(seconds, _LEAST_FETCHING_SECONDS)
 
         def check() -> None:
@@ -209,12 +218,15 @@ class StageRunner:
             self.fetch_a_cached_expert(check)
 
     def _dossier(self, lease: UUID) -> Path:
-        """It lies in the cache, which may drop it like any other file."""
+        """Return the path of the lease's dossier in the cache, which may drop it like any file."""
         return self._cache.folder / blob_of(b"dossier" + lease.bytes).hash
 
 
 def _own_bytes(posting: work.Posting) -> int:
-    """For two versions of the stage, and an update. A stage that serves writes nothing."""
+    """Return the room on disk for two versions of the stage and an update.
+
+    A stage that only serves writes nothing.
+    """
     if not posting.batch:
         return 0
     load, span = StageLoad(posting.run.blueprint, posting.run.context), posting.span

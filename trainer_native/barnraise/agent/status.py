@@ -1,4 +1,7 @@
-"""What a device is doing. The terminal shows it, and `barnraise status` reads it from a file."""
+"""A status says what a device is doing.
+
+The terminal shows it, and `barnraise status` reads it from a file.
+"""
 
 from pydantic import BaseModel
 
@@ -8,7 +11,7 @@ from barnraise.protocol.work import RunBrief
 
 
 class Status(BaseModel):
-    """Whoever knows something sets it."""
+    """The parts of a device share one status, and each sets the fields that it knows about."""
 
     slot: str
     pid: int
@@ -17,7 +20,7 @@ class Status(BaseModel):
     run: str = ""
     activity: str = "starting"
     reason: str = ""
-    """Why it is not working, if that is more than a round's usual wait."""
+    """The reason says why the device is not working, if that is more than a round's usual wait."""
     lease_share: float = 0.0
     tokens_per_second: float | None = None
     credit: float | None = None
@@ -58,5 +61,5 @@ def publish_status(slot: Slot, status: Status) -> None:
 
 
 def status_of(slot: Slot) -> Status | None:
-    """None unless an agent is driving the device."""
+    """Return the device's published status, or None unless an agent is driving the device."""
     return read_record(slot.folder / "status.json", Status) if slot.is_running() else None

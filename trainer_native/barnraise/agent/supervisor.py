@@ -1,4 +1,4 @@
-"""Running a machine's devices until it is time to stop."""
+"""The supervisor runs a machine's devices until it is time to stop."""
 
 import logging
 import signal
@@ -27,7 +27,7 @@ _TICK_SECONDS = 0.2
 _TICKS_TO_PUBLISH, _TICKS_TO_SENSE = 3, 15
 _LOCK_SECONDS = 1.0  # Others take a slot's lock for a moment, to see whether it is held.
 _PARTING_SECONDS = 50.0
-"""After SIGTERM. An update that is not in by then waits on the disk."""
+"""The agent ends this long after SIGTERM at most. An update not in by then waits on the disk."""
 _LEAST_MARGIN_SECONDS = 20.0
 _STOP_SIGNALS = ("SIGTERM", "SIGHUP", "SIGBREAK")
 
@@ -89,7 +89,7 @@ class _Watch:
             ticks += 1
 
     def _margin_seconds(self) -> float:
-        """Enough to hand in before the time is up."""
+        """Return how long before the deadline work must stop, so that it can still be handed in."""
         uploads = sum(device.uploader.last_seconds for device in self._devices)
         return min(_LEAST_MARGIN_SECONDS + 2 * uploads, self._allowed_seconds / 4)
 
@@ -127,7 +127,7 @@ def _devices(household: Household, seat: Seat | None, stack: ExitStack) -> list[
 def _take_slots(
     folders: Folders, units: list[Unit], stack: ExitStack, prefix: str = ""
 ) -> list[tuple[Unit, Slot]]:
-    """Those that no other agent with this home has."""
+    """Lock and return the slots of the units that no other agent with this home has taken."""
     taken = []
     for unit in units:
         slot = folders.slot_here(prefix + unit.name)

@@ -1,4 +1,4 @@
-"""Keeping the settings file and the device's page the same."""
+"""This module keeps the settings file and the device's page on the site the same."""
 
 import logging
 import threading
@@ -25,7 +25,10 @@ class _Agreed(BaseModel):
 @dataclass
 class Exchange:
     changes: dict[str, Any] = field(default_factory=dict)
-    """Made on this machine since both sides last agreed. They override the page's."""
+    """These changes were made on this machine since both sides last agreed.
+
+    They override the page's settings.
+    """
     from_site: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -37,7 +40,10 @@ class Sync:
 
     @contextmanager
     def exchanging(self) -> Iterator[Exchange]:
-        """Send the changes, and fill in the site's answer."""
+        """Yield an exchange with this machine's changes, and then apply the site's settings.
+
+        The caller sends the changes, and puts the site's answer in `from_site`.
+        """
         with self._lock:
             try:
                 own = usable_settings(self._path)[0].model_dump()

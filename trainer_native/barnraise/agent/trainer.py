@@ -1,4 +1,4 @@
-"""The supervisor's handle on the training process."""
+"""A trainer is the supervisor's handle on the training process."""
 
 import os
 import shutil
@@ -21,14 +21,14 @@ Reply = TypeVar("Reply", bound=orders.Reply)
 
 CHILD_MODULE = "barnraise.agent.child"
 _KILLED = -9
-"""The status that the system gives a process when memory runs out."""
+"""A process ends with this status when the system kills it for lack of memory."""
 
 
 class Trainer:
     def __init__(self, log: Path) -> None:
         self.log = log
         self.setup: orders.Setup | None = None
-        """Of the process, while there is one."""
+        """This is the setup of the current process, or None while there is no process."""
         self.busy_with: orders.Order | orders.Setup | None = None
         self.replies = 0
         self._process: subprocess.Popen[bytes] | None = None
@@ -41,7 +41,7 @@ class Trainer:
         return self._obtain(orders.Ready, setup).hardware
 
     def launch(self, setup: orders.Setup) -> None:
-        """Without waiting for it to be ready."""
+        """Start a new process in place of any old one, without waiting for it to be ready."""
         self.stop()
         self.log.write_bytes(b"")
         with self.log.open("ab") as log:
@@ -61,7 +61,10 @@ class Trainer:
             _lower_priority(self._process.pid)
 
     def await_failure(self) -> NoReturn:
-        """For a process that takes its orders from another rank."""
+        """Wait for the process to end, and raise the reason.
+
+        This is for a process that takes its orders from another rank.
+        """
         while True:
             self._receive()
 
@@ -107,7 +110,7 @@ class Trainer:
         return process.pid if (process := self._process) else None
 
     def interrupt(self) -> None:
-        """From any thread: end the work in hand as soon as that loses no finished step."""
+        """End the work in hand as soon as that loses no finished step. Any thread may call this."""
         match self.busy_with:
             case orders.Train() | orders.RunAhead() | orders.RunInspection(task=Replay()):
                 self._send(orders.Interrupt())
@@ -115,7 +118,7 @@ class Trainer:
                 self.kill(YieldedError("The training process was stopped."))
 
     def kill(self, cause: BarnraiseError | None = None) -> None:
-        """From any thread. Whoever is waiting for the process gets `cause`."""
+        """Kill the process, from any thread. Whoever is waiting for it gets `cause` as an error."""
         if process := self._process:
             self._killed_for = cause or TrainerError("The training process was stopped.")
             _kill_family(process)

@@ -1,4 +1,4 @@
-"""A device's training process and the weights that it holds, which outlast it in a snapshot."""
+"""A workshop runs a device's training process, whose weights outlast it in a snapshot."""
 
 import logging
 import time
@@ -20,7 +20,7 @@ from barnraise.protocol.messages import Blob
 
 _SQUEEZE = 0.6
 _LAST_STEP_SECONDS = 40.0
-"""For work that does not stop when asked."""
+"""Work that does not stop when asked is killed after this long."""
 _COMPILER_BYTES = 1_000_000_000
 _FRAME_HEADER_BYTES = 200_000
 
@@ -51,7 +51,7 @@ class Workshop:
 
     @property
     def replica(self) -> work.ReplicaState | None:
-        """What it holds, or can load with no download."""
+        """Return the version that the process holds, or that it can load with no download."""
         if self.is_loaded:
             return self._held
         return self._saved if (self._cache.folder / self._snapshot_name).exists() else None
@@ -71,7 +71,10 @@ class Workshop:
         self.run = run
 
     def close(self) -> None:
-        """Give back all memory. The weights go into a snapshot, if there is room."""
+        """End the process to give back its memory.
+
+        The weights go into a snapshot if there is room.
+        """
         with suppress(BarnraiseError, OSError):
             self.head_start.drop()
             if self.is_loaded and self.run and self._held:
@@ -95,7 +98,11 @@ class Workshop:
             self._cache.release()
 
     def interrupt(self) -> None:
-        """From any thread. Loading a model can take long, and loses nothing if it is cut off."""
+        """Stop the work in hand, from any thread.
+
+        A process that is loading a model is killed, because loading can take long and loses nothing
+        if it is cut off.
+        """
         order, now = self.trainer.busy_with, time.monotonic()
         if order is not self._interrupted[0]:
             self._interrupted = order, now
@@ -106,11 +113,11 @@ class Workshop:
             self.trainer.interrupt()
 
     def squeeze(self, run: int) -> None:
-        """After running out of memory."""
+        """Lower the run's share of the memory, after training has run out of it."""
         self.memory_shares[run] = _SQUEEZE * self.memory_shares.get(run, 1.0)
 
     def load_snapshot(self, run: work.RunBrief) -> None:
-        """Whatever is wrong with the file shows in the weights' hash."""
+        """Load the saved snapshot, if there is one. Any damage to it shows in the weights' hash."""
         if not (saved := self._saved):
             return
         self._claim(run, [snapshot := self._snapshot(run)])
@@ -132,7 +139,7 @@ class Workshop:
         self._load(run, route, goal)
 
     def keep(self, run: work.RunBrief, checkpoint: Blob) -> bool:
-        """Write the weights as the site's file of them, for peers. Whether that worked."""
+        """Write the weights as the site's checkpoint file for peers, and say whether it worked."""
         path = self._cache.path(checkpoint)
         self._cache.note_weights(run, [checkpoint])
         with suppress(ShortageError):
@@ -184,7 +191,7 @@ class Workshop:
     def run_inspection(
         self, inspection: work.Inspection, carry_on: Callable[[int], bool]
     ) -> work.Measures | bytes:
-        """A replay's result is its update."""
+        """Run an inspection, and return an evaluation's measures or a replay's update."""
         run, task, result = inspection.run, inspection.task, self._scratch / "replay"
         self.head_start.drop()
         size = _frame_bytes(run, task.lease) if isinstance(task, work.Replay) else 0
@@ -198,7 +205,7 @@ class Workshop:
             result.unlink(missing_ok=True)
 
     def _snapshot(self, run: work.RunBrief) -> Blob:
-        """It lies in the cache, which may drop it like any other file."""
+        """Return the blob that names the snapshot in the cache, which may drop it like any file."""
         return Blob(hash=self._snapshot_name, size=run.weights_bytes)
 
     def _claim(self, run: work.RunBrief, blobs: Collection[Blob], result_bytes: int = 0) -> None:
@@ -222,5 +229,5 @@ class Workshop:
 
 
 def _frame_bytes(run: work.RunBrief, lease: work.Lease) -> int:
-    """At most, even if entropy coding gained nothing."""
+    """Return the most bytes that the lease's update can take, if entropy coding gains nothing."""
     return int((2 * lease.codec.bits + 1) / 8 * run.blueprint.trained) + _FRAME_HEADER_BYTES

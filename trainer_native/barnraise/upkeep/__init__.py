@@ -1,1 +1,1 @@
-"""Installing, updating, checking and removing the agent, and running it as a service."""
+"""These modules install, update, check and remove the agent, and run it as a service."""

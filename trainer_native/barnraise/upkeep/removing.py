@@ -1,4 +1,4 @@
-"""Taking the agent off a machine."""
+"""This module takes the agent off a machine."""
 
 import os
 import shutil
@@ -24,7 +24,10 @@ Remove-Item -LiteralPath ($env:BARNRAISE_PATHS -split '\\|') -Recurse -Force -Er
 
 
 def agent_paths(folders: Folders) -> list[Path]:
-    """In a folder that no agent has used, a `cache` is someone else's."""
+    """Return the agent's files and folders in this home, or nothing if no agent has used it.
+
+    In a folder that no agent has used, a `cache` is someone else's.
+    """
     token = folders.home / "device.json"
     if not (token.exists() or (folders.settings.exists() and folders.state.exists())):
         return []
@@ -33,7 +36,7 @@ def agent_paths(folders: Folders) -> list[Path]:
 
 
 def unlink_on_site(home: Path) -> str:
-    """Returns how that went."""
+    """Revoke this machine's token on its site, and return a sentence that says how that went."""
     try:
         linked = find_credentials("device", home)
     except BarnraiseError:
@@ -44,7 +47,7 @@ def unlink_on_site(home: Path) -> str:
 
 
 def remove_paths(paths: Iterable[Path]) -> None:
-    """A link goes, and what it points to stays."""
+    """Delete these files and folders. A symbolic link goes, and what it points to stays."""
     for path in paths:
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
@@ -59,7 +62,7 @@ def remove_if_empty(*folders: Path) -> None:
 
 
 def remove_program(program: Program) -> None:
-    """Nothing can be imported afterwards."""
+    """Delete the installed program. The caller can import nothing afterwards."""
     if sys.platform == "win32":
         _take_off_path(program.command.parent)
         _remove_once_ended(program)
@@ -85,7 +88,10 @@ def _take_off_path(folder: Path) -> None:
 
 
 def _remove_once_ended(program: Program) -> None:
-    """Windows does not delete a program that is running."""
+    """Have PowerShell delete the program once this process has ended.
+
+    Windows does not delete a program that is running.
+    """
     orders = {
         "BARNRAISE_PID": str(os.getpid()),
         "BARNRAISE_PATHS": "|".join(map(str, program.own_paths())),

@@ -1,4 +1,4 @@
-"""Replacing the program with the agent that a site hands out now."""
+"""This module replaces the program with the agent that a site hands out now."""
 
 import re
 import subprocess
@@ -14,7 +14,7 @@ from barnraise.upkeep.installer.program import Program, running_program
 
 
 class SiteIndex(Message):
-    """`GET /api/v1/`. Sites of every age give these."""
+    """A site answers `GET /api/v1/` with these fields, however old or new it is."""
 
     protocol: int
     agent: str
@@ -32,7 +32,10 @@ def require_program() -> Program:
 
 
 def update_from(url: str, program: Program) -> bool:
-    """Returns whether anything changed. The new wheel's own installer does the work."""
+    """Install the site's current agent, and return whether anything changed.
+
+    The new wheel's own installer does the work.
+    """
     before = program.record()
     with (
         closing(Transport(url)) as site,

@@ -1,1 +1,1 @@
-"""Several GPUs or machines as one device. Rank 0 leads, and the others are its members."""
+"""A group makes several GPUs or machines one device. Rank 0 leads, and the others are members."""

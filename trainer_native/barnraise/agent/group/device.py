@@ -1,4 +1,7 @@
-"""A group as one device. Rank 0's settings hold for every rank, and any rank can make it yield."""
+"""This module drives a group as one device.
+
+Rank 0's settings hold for every rank, and any rank can make the group give way.
+"""
 
 from dataclasses import replace
 
@@ -54,7 +57,7 @@ class GroupDevice(Device):
                 self._told[member.hello.rank] = terms
 
     def _ration(self) -> Ration:
-        """The site is told what the rank that is allowed least may have."""
+        """Return rank 0's ration, in which the site is told the lowest memory limit of any rank."""
         own = super()._ration()
         limits = (self._ration_of(hello).allowance.memory_bytes for hello in self._group.hellos)
         least = min(filter(None, limits), default=None)
@@ -68,7 +71,7 @@ class GroupDevice(Device):
 
 
 class _GroupMeter(EnergyMeter):
-    """Each other rank is taken to use as much as rank 0."""
+    """This meter assumes that each other rank uses as much energy as rank 0."""
 
     def __init__(self, unit: Unit) -> None:
         super().__init__(unit.hardware.kind, Card(unit.uuid), ProcessorEnergy())

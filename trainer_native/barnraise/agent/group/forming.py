@@ -1,4 +1,4 @@
-"""How a group's supervisors find each other: in one process, or as torchrun starts them."""
+"""This module brings a group's supervisors together, in one process or under torchrun."""
 
 import os
 import signal
@@ -31,7 +31,7 @@ _LOOPBACK = "127.0.0.1"
 
 
 class Seat(Message):
-    """What torchrun tells each process."""
+    """A seat is a process's place in a group, as torchrun gives it in environment variables."""
 
     rank: int = Field(alias="RANK", ge=0)
     ranks: int = Field(alias="WORLD_SIZE", ge=1, le=MAX_RANKS)
@@ -51,7 +51,7 @@ class Seat(Message):
 
 
 def seat_in(environment: Mapping[str, str]) -> Seat | None:
-    """None unless this is one of several ranks."""
+    """Return this process's seat, or None unless it is one of several ranks."""
     if "RANK" not in environment or environment.get("WORLD_SIZE", "1") == "1":
         return None
     try:
@@ -65,7 +65,7 @@ def seat_in(environment: Mapping[str, str]) -> Seat | None:
 
 
 def gather_here(taken: Sequence[tuple[Unit, Slot]], capacity: Capacity) -> Group:
-    """Of one machine's cards, with a thread for each member."""
+    """Form a group of one machine's cards, with a thread for each member."""
     _keep_to_loopback()
     members = []
     for rank, (unit, slot) in enumerate(taken[1:], 1):
@@ -76,7 +76,7 @@ def gather_here(taken: Sequence[tuple[Unit, Slot]], capacity: Capacity) -> Group
 
 
 def gather_by_torchrun(seat: Seat, options: Options) -> Group:
-    """As rank 0."""
+    """Wait as rank 0 for the other ranks that torchrun started, and return the group."""
     own, members = _hello(seat, options), dict[int, Rank]()
     host, deadline = _LOOPBACK if seat.is_local else "", time.monotonic() + MEETING_SECONDS
     print(f"Waiting for all {seat.ranks} ranks.")
@@ -94,7 +94,7 @@ def gather_by_torchrun(seat: Seat, options: Options) -> Group:
 
 
 def join_by_torchrun(seat: Seat, options: Options) -> None:
-    """As any other rank, until rank 0 ends."""
+    """Join the group as a rank other than 0, and serve it until rank 0 ends."""
     hello = _hello(seat, options)
     line = _call(seat.leader, _at_noticeboard(seat) if seat.port_is_a_store else seat.port)
     with tempfile.TemporaryDirectory(prefix="barnraise-rank-") as folder:
@@ -158,7 +158,7 @@ def _not_met(who: str) -> BarnraiseError:
 
 
 def _keep_to_loopback() -> None:
-    """For the training processes, which inherit it."""
+    """Set variables that keep Gloo and NCCL on loopback. The training processes inherit them."""
     for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
         if interface := {"linux": "lo", "darwin": "lo0"}.get(sys.platform):
             os.environ.setdefault(name, interface)

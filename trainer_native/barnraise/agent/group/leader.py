@@ -1,4 +1,4 @@
-"""Rank 0's hold on its members, whose training processes start and end with its own."""
+"""This module lets rank 0 lead its members, whose training processes start and end with its own."""
 
 import socket
 import threading
@@ -21,14 +21,14 @@ _STOPPING_SECONDS = 15.0
 
 
 class Rank:
-    """A member, as rank 0 knows it."""
+    """This class is rank 0's view of one member."""
 
     def __init__(self, hello: talk.Hello, line: talk.Line) -> None:
         self.hello, self.line = hello, line
         self.signs = Signs()
         self.signalled = self.gone = False
         self.failure: TrainerError | None = None
-        """Of its last training process."""
+        """This is the error that ended the member's last training process, if any did."""
         self._running, self._changed = 0, threading.Condition()
 
     def start(self, setup: orders.Setup) -> None:
@@ -68,7 +68,10 @@ class Rank:
 
 class Group:
     def __init__(self, own: talk.Hello, members: Sequence[Rank], host: str) -> None:
-        """`host` is the address on which rank 0 listens. Empty is all of them."""
+        """Check that the ranks are alike, and make them a group.
+
+        `host` is the address on which rank 0 listens. An empty string means every address.
+        """
         self.own, self.members, self.host = own, members, host
         self.hellos = [own, *(member.hello for member in members)]
         for hello in self.hellos:
@@ -76,7 +79,7 @@ class Group:
 
     @property
     def unit(self) -> Unit:
-        """Rank 0's, with the hardware of all."""
+        """Return rank 0's unit, with the combined hardware of all the ranks."""
         cards = [hello.unit.hardware for hello in self.hellos]
         least = min(hello.unit.hardware.memory_bytes // hello.sharers for hello in self.hellos)
         names = " or ".join(dict.fromkeys(card.description for card in cards))
@@ -113,7 +116,11 @@ class GroupTrainer(Trainer):
             member.start(self._setup_for(member.hello).model_copy(update=own))
 
     def do(self, order: orders.Tune | orders.SaveSnapshot) -> None:
-        """A group is not tuned: a trial that failed on one rank would leave the others waiting."""
+        """Carry out the order, unless it is to tune.
+
+        A group is not tuned, because a trial that failed on one rank would leave the others
+        waiting.
+        """
         if not isinstance(order, orders.Tune):
             super().do(order)
 
@@ -150,7 +157,10 @@ class GroupTrainer(Trainer):
         )
 
     def _fail(self, cause: TrainerError) -> None:
-        """The first cause stands. If rank 0's process has died, that came first."""
+        """Kill rank 0's training process with this cause, unless there is an earlier cause.
+
+        If that process has already died, its death counts as the earlier cause.
+        """
         if (process := self._process) and process.poll() is None and not self._killed_for:
             self.kill(cause)
 

@@ -1,4 +1,4 @@
-"""The supervisor of a rank other than 0. It starts and ends a training process when told."""
+"""A member supervises a rank other than 0, and starts and ends its training process when told."""
 
 import logging
 import threading
@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 class Member:
     def __init__(self, line: talk.Line, unit: Unit, slot: Slot, leader: str) -> None:
-        """`leader` is the address of rank 0's machine."""
+        """Set up a member. `leader` is the address of rank 0's machine."""
         self._line, self._slot, self._leader = line, slot, leader
         self._trainer, card = Trainer(slot.folder / "trainer.log"), Card(unit.uuid)
         energy = EnergyMeter(unit.hardware.kind, card, ProcessorEnergy())
@@ -37,7 +37,7 @@ class Member:
         self.signalled = False
 
     def serve(self) -> None:
-        """Until rank 0 ends."""
+        """Obey rank 0's supervisor until it ends."""
         threading.Thread(target=self._report, daemon=True).start()
         with closing(self._line), closing(self._governor):
             try:

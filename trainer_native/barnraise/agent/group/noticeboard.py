@@ -1,6 +1,8 @@
-"""Passing rank 0's port through torchrun's store. It is a program, because that needs torch.
+"""This program passes rank 0's port through torchrun's store.
 
-`python -m barnraise.agent.group.noticeboard HOST STORE_PORT [PORT]` posts the port, or prints it.
+It runs as a separate process, because the store needs torch. The command `python -m
+barnraise.agent.group.noticeboard HOST STORE_PORT [PORT]` posts the port if one is given, and prints
+the posted port.
 """
 
 import socket

@@ -1,4 +1,7 @@
-"""A training process as a rank. Only rank 0 reads files, and the others get all from it."""
+"""This module runs a training process as a rank of a group.
+
+Only rank 0 reads files, and the other ranks get everything from it.
+"""
 
 from functools import partial
 from pathlib import Path
@@ -23,7 +26,10 @@ from barnraise.protocol.work import Hardware, RunBrief
 
 
 def take_part(setup: Setup, hardware: Hardware) -> Build:
-    """Rank 0 gets the means to build the group's engines. The others obey it, and never return."""
+    """Join the group, and on rank 0 return the function that builds the group's engines.
+
+    The other ranks obey rank 0 from here on, and never return.
+    """
     assert setup.place
     line = wire.Wire(setup.place, torch.device(setup.device))
     if not line.leads:
@@ -69,7 +75,11 @@ def _least_free_bytes(line: wire.Wire, setup: Setup, hardware: Hardware) -> int:
 
 
 def _build(line: wire.Wire, order: wire.Build, base: Tensors) -> DealingEngine:
-    """A layer at a time, so that no rank ever holds more of a sharded model than its part."""
+    """Build this rank's engine.
+
+    A sharded model is filled one layer at a time, so that no rank keeps more of it than its own
+    part.
+    """
     outline = {
         name: torch.empty(shape, dtype=getattr(torch, order.base_types[name]), device="meta")
         for name, shape in order.base.items()
@@ -88,7 +98,10 @@ def _build(line: wire.Wire, order: wire.Build, base: Tensors) -> DealingEngine:
 
 
 def _fill(line: wire.Wire, module: torch.nn.Module, prefix: str, base: Tensors) -> None:
-    """Allocate what is hollow. What is trained stays zero until a version is loaded."""
+    """Allocate the module's meta tensors, and fill the frozen ones from rank 0's base.
+
+    The trained weights stay zero until a version is loaded.
+    """
     for name, hollow in [*module.named_parameters(prefix), *module.named_buffers(prefix)]:
         if not hollow.is_meta:
             continue

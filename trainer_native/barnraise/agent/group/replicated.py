@@ -1,9 +1,9 @@
-"""A step whose rows are dealt out among ranks that each hold the whole model.
+"""This module deals a step's rows out among ranks that each hold the whole model.
 
 DDP's wrapper expects one forward and one backward pass through itself, and the engine takes the
 head's backward pass in chunks, outside the body. So gradients are summed by hand. The sum goes to
-rank 0, which alone has an optimiser, and the weights go back: the traffic of one all-reduce.
-Ranks then cannot drift apart, and every method works as it does on one device.
+rank 0, which alone has an optimiser, and the weights go back. That costs the traffic of one
+all-reduce. Ranks then cannot drift apart, and every method works as it does on one device.
 """
 
 import math
@@ -21,7 +21,10 @@ from barnraise.training.loss import count_targets
 
 
 class DealingEngine(Engine):
-    """Rank 0 uses it as any engine, and the members `obey` what that announces."""
+    """This engine deals each batch out among the ranks.
+
+    Rank 0 uses it like any other engine, and the members `obey` the commands that it announces.
+    """
 
     def __init__(self, model: Model, fit: Fit, line: wire.Wire) -> None:
         super().__init__(model, fit)
@@ -44,11 +47,15 @@ class DealingEngine(Engine):
         return super().compute_gradients(batch.cpu().numpy(), clip)
 
     def _stale(self) -> list[Tensor]:
-        """The weights that rank 0 alone has moved."""
+        """Return the weights that only rank 0 has changed, which the other ranks need from it."""
         return []
 
     def _parts(self, rows: Rows) -> list[tuple[Rows, float]]:
-        """Shards need each rank in each pass, so one with no rows left takes one, at no weight."""
+        """Split this rank's rows into passes, each with the count by which its loss is divided.
+
+        A sharded model needs every rank in every pass, so a rank with no rows left takes one row
+        and gives it no weight.
+        """
         hands, size = np.array_split(rows, self._wire.ranks), self.fit.rows_at_once
         targets, own = count_targets(self.model, rows), hands[self._wire.rank]
         parts = (own[first : first + size] for first in range(0, len(hands[0]), size))

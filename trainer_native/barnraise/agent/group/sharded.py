@@ -1,4 +1,4 @@
-"""A model whose layers are cut up among the ranks by FSDP2.
+"""This module trains a model whose layers FSDP2 shards among the ranks.
 
 The embeddings and the head stay whole on each rank. FSDP would keep them whole throughout a step
 anyway, they may be tied, and the engine calls the head outside the forward pass.
@@ -31,7 +31,7 @@ def shard_layer(layer: torch.nn.Module, mesh: DeviceMesh) -> None:
 
 class ShardedEngine(DealingEngine):
     def __init__(self, model: Model, fit: Fit, line: wire.Wire, mesh: DeviceMesh) -> None:
-        """Its layers have been through `shard_layer`."""
+        """Set up the engine for a model whose layers have already been through `shard_layer`."""
         self._layers = [module for module in model.modules() if isinstance(module, FSDPModule)]
         whole = {p for p in model.parameters() if not isinstance(p, DTensor)}
         self._body = fully_shard(model.base_model, mesh=mesh, ignored_params=whole)
@@ -39,7 +39,7 @@ class ShardedEngine(DealingEngine):
         super().__init__(model, fit, line)
         self._held = {name: _own(p) for name, p in self.parameters.items() if _own(p).numel()}
         self._optimiser: torch.optim.Optimizer | None = None
-        """A member's."""
+        """A member keeps its optimiser here. On rank 0, the engine's caller keeps it."""
         model.base_model.register_forward_pre_hook(self._borrow, prepend=True)
         model.base_model.register_forward_hook(self._give_back)
 
@@ -114,12 +114,18 @@ class ShardedEngine(DealingEngine):
                 held.copy_(part) if times is None else held.add_(part, alpha=times)
 
     def _borrow(self, *_: object) -> None:
-        """Rank 0 measures and writes by itself, with layers that the others help to gather."""
+        """Before a pass without gradients, ask the members to help gather the layers.
+
+        Rank 0 runs such passes by itself, when it evaluates the model or writes text.
+        """
         if not torch.is_grad_enabled():
             self._wire.announce(wire.Lend())
 
     def _give_back(self, *_: object) -> None:
-        """Or FSDP would expect a backward pass, and fetch layers for it on rank 0 alone."""
+        """Reset FSDP's state after a pass without gradients.
+
+        Otherwise FSDP would expect a backward pass, and fetch layers for it on rank 0 alone.
+        """
         if not torch.is_grad_enabled():
             self._body.reset_iter_state()
 
@@ -130,6 +136,6 @@ class ShardedEngine(DealingEngine):
 
 
 def _own(tensor: Tensor) -> Tensor:
-    """This rank's part, in the same memory."""
+    """Return this rank's part of the tensor, without copying it."""
     tensor = tensor.detach()
     return tensor.to_local() if isinstance(tensor, DTensor) else tensor

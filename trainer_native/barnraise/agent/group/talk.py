@@ -1,4 +1,4 @@
-"""What a group's supervisors say to each other, one line of JSON at a time."""
+"""A group's supervisors send each other these messages, one line of JSON at a time."""
 
 import socket
 import threading
@@ -19,7 +19,7 @@ from barnraise.protocol.preferences import Preferences
 
 _MAX_LINE_BYTES = 100_000
 _KEEPALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 10, "TCP_USER_TIMEOUT": 180_000}
-"""A machine that is gone for three minutes has left."""
+"""With these options, a machine that is unreachable for three minutes counts as having left."""
 
 
 def _software() -> str:
@@ -35,7 +35,7 @@ class Hello(Message):
 
     @property
     def sharers(self) -> int:
-        """The ranks that share its memory, with itself."""
+        """Return how many ranks share this rank's memory, counting itself."""
         return 1 if self.unit.hardware.is_card else self.capacity.devices
 
 
@@ -46,7 +46,7 @@ class Terms(Message):
 
 
 class Start(Message):
-    """Start a training process. Each is answered by one `Ended`."""
+    """Rank 0 tells a member to start a training process. One `Ended` answers each `Start`."""
 
     type: Literal["start"] = "start"
     setup: Setup
@@ -68,7 +68,7 @@ class Sensed(Message):
 
 
 class Signalled(Message):
-    """A member has been told to end, and stays until rank 0 has handed in."""
+    """A signal has told a member to end, and the member stays until rank 0 has handed in."""
 
     type: Literal["signalled"] = "signalled"
 
@@ -87,12 +87,12 @@ class Line:
                 connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
     def say(self, remark: Remark) -> None:
-        """From any thread. If the other end has gone, listening finds that out."""
+        """Send a remark, from any thread. If the other end has gone, `listen` finds that out."""
         with self._writing, suppress(OSError):
             self.connection.sendall(remark.model_dump_json().encode() + b"\n")
 
     def listen(self) -> Iterator[Remark]:
-        """Until the other end goes, or says what is not understood."""
+        """Yield remarks until the other end goes away, or sends one that is not understood."""
         with suppress(OSError, ValueError):
             while line := self._incoming.readline(_MAX_LINE_BYTES):
                 yield _REMARKS.validate_json(line)

@@ -1,4 +1,4 @@
-"""What goes between a group's training processes: rank 0's commands as JSON, and tensors."""
+"""This module carries tensors and rank 0's JSON commands between a group's training processes."""
 
 import socket
 from collections.abc import Iterable
@@ -23,25 +23,25 @@ _UNTIL_TOLD = timedelta(days=20)  # The store counts milliseconds in 32 bits.
 
 
 class Release(Message):
-    """Drop the model, and say how much memory is free."""
+    """This command tells a member to drop its model, and to say how much memory is free."""
 
     type: Literal["release"] = "release"
 
 
 class Build(Message):
-    """The frozen weights follow."""
+    """This command tells a member to build the model. The frozen weights follow it."""
 
     type: Literal["build"] = "build"
     blueprint: Blueprint
     fit: Fit
     base: dict[str, tuple[int, ...]]
-    """The shapes of its tensors."""
+    """This field gives the shape of each of the base's tensors, by name."""
     base_types: dict[str, str]
-    """torch's names for their types."""
+    """This field gives torch's name for the type of each of the base's tensors."""
 
 
 class Gradients(Message):
-    """The batch's rows follow."""
+    """This command tells a member to compute gradients. The batch's rows follow it."""
 
     type: Literal["gradients"] = "gradients"
     shape: tuple[int, ...]
@@ -51,7 +51,7 @@ class Gradients(Message):
 
 
 class Take(Message):
-    """Weights follow, to add so many times, or else to load."""
+    """The weights that follow this command are added `times` times, or loaded if that is None."""
 
     type: Literal["take"] = "take"
     times: int | None
@@ -63,7 +63,7 @@ class Gather(Message):
 
 
 class Lend(Message):
-    """Rank 0 is about to go up through the layers by itself."""
+    """Rank 0 is about to run a forward pass by itself, and needs help to gather each layer."""
 
     type: Literal["lend"] = "lend"
 
@@ -84,7 +84,10 @@ _COMMANDS: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discrimin
 
 
 class Wire:
-    """Commands go through a store, where a member can wait for longer than a step may take."""
+    """A wire is one rank's connection to the others.
+
+    Commands go through a store, where a member can wait for longer than a step may take.
+    """
 
     def __init__(self, place: Place, device: torch.device) -> None:
         self.rank, self.ranks, self.device = place.rank, place.ranks, device
@@ -107,7 +110,7 @@ class Wire:
         )
 
     def announce(self, command: Command) -> None:
-        """On a member, which is already obeying it, this does nothing."""
+        """Send a command to every member. On a member, which is obeying it, this does nothing."""
         if self.leads:
             text = command.model_dump_json()
             for rank in range(1, self.ranks):
@@ -117,7 +120,7 @@ class Wire:
         return _COMMANDS.validate_json(self._commands.queue_pop(f"commands-{self.rank}"))
 
     def spread(self, tensors: Iterable[Tensor]) -> None:
-        """Give them rank 0's values."""
+        """Give the tensors rank 0's values on every rank."""
         _finish([dist.broadcast(tensor.detach(), 0, async_op=True) for tensor in tensors])
 
     def sum_on_leader(self, tensors: Iterable[Tensor]) -> None:

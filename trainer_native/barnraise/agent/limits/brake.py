@@ -1,4 +1,4 @@
-"""Every reason to stop work early: the volunteer's, the machine's and the site's."""
+"""A brake holds every reason to stop work early: the volunteer's, the machine's and the site's."""
 
 import threading
 from collections.abc import Iterator
@@ -15,25 +15,29 @@ class Leaving(IntEnum):
     NO = 0
     AFTER_LEASE = 1
     NOW = 2
-    """With the steps that are done."""
+    """The device leaves at once, and hands in the steps that are done."""
 
 
 class Brake:
-    """The site's word holds until the agent next asks for work, and is answered then."""
+    """A brake says whether work may go on.
+
+    The site's order to stop holds until the agent next asks for work, when the site's answer takes
+    its place.
+    """
 
     def __init__(self) -> None:
         self.leaving = Leaving.NO
         self.yielding: str | None = None
-        """Why the device is giving way."""
+        """This is the reason why the device is giving way, or None if it is not."""
         self.patience_seconds = 2.0
-        """After a halt, how long a step may take to end by itself."""
+        """After a halt, a step has this long to end by itself before its process is killed."""
         self._ended: set[int] = set()
         self._halted: set[int | None] = set()
         self._working_on: int | None = None
 
     @property
     def is_on(self) -> bool:
-        """Whatever the run."""
+        """Return whether work must stop now, whichever run it is for."""
         return bool(self.yielding) or self.leaving == Leaving.NOW
 
     def check(self) -> None:

@@ -1,4 +1,7 @@
-"""When a device gives way. `Senses` reads the machine, and `reason_to_yield` decides."""
+"""This module decides when a device gives way.
+
+`Senses` reads the machine, and `reason_to_yield` makes the decision.
+"""
 
 import time
 from collections.abc import Collection
@@ -15,7 +18,10 @@ from barnraise.protocol.preferences import Preferences
 
 _COOLING_CELSIUS = 10
 _LEAST_YIELD_SECONDS = 60.0
-"""For heat or another program. Coming back costs a load of the model."""
+"""A device gives way to heat or to another program for at least this long.
+
+Coming back costs a load of the model.
+"""
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ def reason_to_yield(settings: Preferences, signs: Signs, now: datetime) -> str |
 
 
 class Senses:
-    """For one device. It reads only what the settings ask it to mind."""
+    """This class reads one device's sensors, and minds only what the settings ask it to."""
 
     def __init__(self, unit: Unit, card: Card) -> None:
         self._unit, self._card, self._keyboard = unit, card, Keyboard()

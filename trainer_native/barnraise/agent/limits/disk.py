@@ -1,4 +1,7 @@
-"""The limit on disk. Nothing large is written before its room has been claimed here."""
+"""This module enforces the limit on disk.
+
+Nothing large is written before its room has been claimed here.
+"""
 
 import shutil
 from collections import Counter
@@ -16,42 +19,54 @@ from barnraise.protocol.messages import Blob, Hash
 from barnraise.protocol.wording import bytes_apart, short_bytes
 
 LOG_BYTES = 1_000_000
-"""Of each log. A device has its training's, and its agent has two."""
+"""Each log may grow to this size. A device has one for its training, and its agent has two."""
 _RUNNING_BYTES = 4 * LOG_BYTES
 _LEAVE_FREE_BYTES = 250_000_000
 _SMALL_BYTES, _MOST_SMALL_FILES = 20_000_000, 200
-"""Old patches are of no use, and every claim looks at every file."""
+"""The cache keeps only this many unclaimed files under this size.
+
+Old patches are of no use, and every claim looks at every file.
+"""
 
 
 class _Claim(BaseModel):
     blobs: dict[str, int] = {}
     own_bytes: int = 0
-    """For the slot's folder."""
+    """The slot's own folder needs this much room."""
 
 
 class _Path(BaseModel):
-    """The weights of the last path of a mixture that the device worked on."""
+    """This record lists the weight files of the mixture's path that the device last worked on."""
 
     run: int
     hashes: set[Hash] = set()
 
 
 class Disk:
-    """One device's view. The cache and the limit are shared by all that use the home."""
+    """This class is one device's view of the disk.
+
+    All the devices that use one home share its cache and its limit.
+    """
 
     def __init__(self, folders: Folders, slot: Slot, limit_bytes: Callable[[], int]) -> None:
         self._folders, self._slot, self._limit_bytes = folders, slot, limit_bytes
         self._lock = FileLock(folders.state / "disk.lock")
 
     def claim(self, blobs: Collection[Blob] = (), own_bytes: int = 0) -> None:
-        """In place of the last claim. What nobody claims goes, oldest first, to make room."""
+        """Claim room for these blobs and `own_bytes` more, in place of the device's last claim.
+
+        Files that nobody claims are deleted, oldest first, to make room.
+        """
         claim = _Claim(blobs={blob.hash: blob.size for blob in blobs}, own_bytes=own_bytes)
         with self._lock:
             self._make_room(claim)
             write_record(self._slot.folder / "claim.json", claim)
 
     def hold_one_path(self, run: int, weights: Collection[Blob]) -> None:
-        """Another path's weights go, unless claimed. Or the paths would add up to their mixture."""
+        """Record this path's weight files, and delete another path's unless they are claimed.
+
+        Otherwise the paths on one device would add up to their whole mixture.
+        """
         record, cache = self._slot.folder / "path.json", self._folders.cache
         with self._lock:
             last = read_record(record, _Path) or _Path(run=run)

@@ -1,4 +1,7 @@
-"""The energy that a device spends on each run, measured where the hardware tells it."""
+"""This module counts the energy that a device spends on each run.
+
+The energy is measured where the hardware reports it, and estimated elsewhere.
+"""
 
 import threading
 from collections import defaultdict
@@ -22,7 +25,10 @@ class EnergyMeter:
         self._unreported = defaultdict[tuple[int, bool], float](float)
 
     def sample(self, run: int | None, cpu_seconds: float, working_seconds: float) -> None:
-        """With the device's own times since the last sample."""
+        """Add the energy used since the last sample to the run's count.
+
+        `cpu_seconds` and `working_seconds` are the device's own times since that sample.
+        """
         card_before, self._card_joules = self._card_joules, self._card.joules()
         busy_before, self._busy_seconds = self._busy_seconds, _all_busy_seconds()
         processors = self._processors.joules_since()

@@ -1,4 +1,4 @@
-"""Holding a training process to its shares and its memory, and ending one that hangs."""
+"""A governor holds a training process to its shares and its memory, and ends one that hangs."""
 
 import os
 import threading
@@ -18,17 +18,20 @@ from barnraise.protocol.wording import short_bytes, short_duration
 STILL_SECONDS = 120.0
 """A process that owes an answer and uses no processor for so long has hung."""
 SILENT_SECONDS = 3_600.0
-"""So has one that spins, as it does on a card that has locked up."""
+"""A process that owes an answer for this long has hung, even if it uses the processor.
+
+A process spins like that on a card that has locked up.
+"""
 _THROTTLED_TICK_SECONDS, _TICK_SECONDS = 0.04, 0.25
 _ROUND_SECONDS = 2.0
 _BURST_SECONDS = 0.1
 _LONGEST_TICK_SECONDS = 1.0
-"""A longer one means that the machine slept, and that time counts for nothing."""
+"""A longer tick means that the machine slept, so the time beyond this is not counted."""
 
 
 @dataclass(frozen=True)
 class Shares:
-    """None is no limit."""
+    """Shares say how much of the machine a training process may use. None means no limit."""
 
     processors: float | None = None
     gpu: float | None = None
@@ -36,7 +39,7 @@ class Shares:
 
 
 class _Watched:
-    """One training process, with any that it starts."""
+    """This class tracks one training process, together with any processes that it starts."""
 
     def __init__(self, pid: int) -> None:
         self.pid, self.family = pid, [psutil.Process(pid)]
@@ -70,7 +73,7 @@ class _Watched:
 
 
 class Governor:
-    """It suspends the process for moments, so a share holds however long a step is."""
+    """A governor suspends the process for moments, so a share holds however long a step is."""
 
     def __init__(
         self, trainer: Trainer, energy: EnergyMeter, run: Callable[[], int | None]
@@ -127,12 +130,16 @@ class Governor:
             self._trainer.kill(OutOfMemoryError(f"Training passed the {allowed} that you allow."))
 
     def _own_cost(self, allowed_seconds: float) -> float:
-        """Governing comes out of the share too, but takes at most half, so training goes on."""
+        """Return the processor time that governing has used since the last call.
+
+        That time comes out of the share too, but takes at most half of it, so that training goes
+        on.
+        """
         before, self._own_seconds = self._own_seconds, time.thread_time()
         return min(self._own_seconds - before, allowed_seconds / 2)
 
     def _make_the_round(self, watched: _Watched) -> None:
-        """What is too slow to do at every tick."""
+        """Do the chores that are too slow to do at every tick."""
         self._energy.sample(self._run(), self._cpu_seconds, self._working_seconds)
         self._cpu_seconds = self._working_seconds = self._round_seconds = 0.0
         watched.find_family()

@@ -1,4 +1,4 @@
-"""A device's part of what the settings allow."""
+"""This module works out a device's part of what the settings allow."""
 
 import math
 from dataclasses import dataclass
@@ -16,13 +16,13 @@ from barnraise.protocol.work import Allowance
 
 @dataclass(frozen=True)
 class Capacity:
-    """Of the machine, or of the container or job that the agent is in."""
+    """Capacity is what the machine offers, or the container or job that the agent is in."""
 
     processors: float
     memory_limit_bytes: int | None
     devices: int
     threads: int | None
-    """For each device, if the volunteer has fixed that in place of a share."""
+    """Each device gets this many threads, if the volunteer has fixed that in place of a share."""
 
     @classmethod
     def here(cls, devices: int, threads: int | None) -> "Capacity":

@@ -1,4 +1,4 @@
-"""The limits on bandwidth and on a month's traffic, for all of an agent's devices together."""
+"""This module limits the bandwidth and the monthly traffic of all an agent's devices together."""
 
 import threading
 import time
@@ -18,12 +18,18 @@ _BYTES_IN_A_MEGABIT = 125_000
 _BURST_SECONDS = 0.05
 _LONGEST_NAP_SECONDS = 0.1
 _REFUSAL_SECONDS = 3_600.0
-"""After that, the site may have work that needs less."""
+"""Work that was refused for its traffic keeps the devices waiting for this long at most.
+
+After that, the site may have work that needs less.
+"""
 
 
 class _Months(BaseModel):
     used: dict[str, int] = {}
-    """Earlier months stay, so that a clock that jumps about does not wipe the count."""
+    """This field counts the bytes used in each month.
+
+    Earlier months stay, so that a clock that jumps about does not wipe the count.
+    """
 
 
 class _Valve:
@@ -58,7 +64,10 @@ class Traffic:
         self.save()
 
     def received(self, count: int, check: Callable[[], None]) -> None:
-        """`check` raises to end the transfer."""
+        """Count received bytes, and wait as the limit requires.
+
+        `check` raises to end the transfer.
+        """
         self._count(count)
         check()
         self._down.wait_for(count, check)
@@ -69,7 +78,7 @@ class Traffic:
         self._up.wait_for(count, check)
 
     def for_sending(self, count: int) -> float:
-        """For links, which must not block: count the bytes, and say how long to wait."""
+        """Count sent bytes, and return the seconds to wait, since a peer link must not block."""
         self._count(count)
         return self._up.seconds_after(count)
 
@@ -78,7 +87,10 @@ class Traffic:
         return self._down.seconds_after(count)
 
     def may_give(self, count: int) -> bool:
-        """To a peer. The second half of a month's traffic is kept for the device's own work."""
+        """Return whether this many bytes may be sent to a peer.
+
+        The second half of a month's traffic is kept for the device's own work.
+        """
         limit = self._settings().monthly_gb * GB
         return not self._settings().paused and (not limit or self.month_bytes + count <= limit / 2)
 
@@ -90,7 +102,11 @@ class Traffic:
         return self._months.used.get(self._month(), 0) + self._unsaved
 
     def require(self, count: int) -> None:
-        """Before work that moves so many bytes in all, so that what is begun can be handed in."""
+        """Raise `ShortageError` unless the month's limit has room for `count` more bytes.
+
+        Call this with a piece of work's total before starting it, so that what is begun can be
+        handed in.
+        """
         if reason := self._lack_of(count):
             self._refused_bytes, self._refused_at = count, time.monotonic()
             raise ShortageError(reason)
@@ -105,7 +121,7 @@ class Traffic:
         return reason
 
     def save(self) -> None:
-        """And learn what other agents with this home have used."""
+        """Save the month's count, and learn what other agents with this home have used."""
         with suppress(OSError), self._lock, FileLock(self._path.with_suffix(".lock")):
             months = read_record(self._path, _Months) or self._months.model_copy(deep=True)
             if self._unsaved:

@@ -1,4 +1,4 @@
-"""The processors and memory that this process may use, within its container or batch job."""
+"""This module finds the processors and memory that a process may use in its container or job."""
 
 import os
 import platform
@@ -25,7 +25,7 @@ def processors(root: Path = _ROOT) -> float:
 
 
 def memory_limit_bytes(root: Path = _ROOT) -> int | None:
-    """Of the control groups, if that is less than the machine has."""
+    """Return the control groups' lowest memory limit, or None if none is below the machine's."""
     names = ("memory.max", "memory.high", "memory.limit_in_bytes")
     limits = [limit for group in _groups("memory", root) for limit in _numbers(group, *names)]
     return min((n for n in limits if n < psutil.virtual_memory().total), default=None)
@@ -42,7 +42,7 @@ def processor_hardware() -> Hardware:
 
 
 def _groups(controller: str, root: Path) -> Iterator[Path]:
-    """This process's control groups of either version, and all above them."""
+    """Yield this process's control groups, in cgroup v1 or v2, and all their ancestors."""
     listing = root / "proc/self/cgroup"
     for line in listing.read_text().splitlines() if listing.exists() else []:
         _, controllers, name = line.split(":", 2)
@@ -52,7 +52,7 @@ def _groups(controller: str, root: Path) -> Iterator[Path]:
 
 
 def _numbers(group: Path, *names: str) -> list[int]:
-    """No limit is written as max or as -1."""
+    """Return the numbers in these files of a group, without the max or -1 that means no limit."""
     words = []
     for name in names:
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""What NVIDIA's driver tells of a card. Other makers' cards tell nothing here."""
+"""This module asks NVIDIA's driver about a card. Other makers' cards report nothing here."""
 
 import time
 from collections import deque
@@ -27,12 +27,12 @@ class Card:
         return heat
 
     def joules(self) -> float | None:
-        """Since the driver was loaded."""
+        """Return the energy that the card has used since the driver was loaded, if it is known."""
         millijoules = self._ask("nvmlDeviceGetTotalEnergyConsumption")
         return None if millijoules is None else float(millijoules) / 1_000
 
     def is_wanted(self, own: Collection[int]) -> bool:
-        """Whether another program keeps it busy, or has just begun to compute on it."""
+        """Return whether another program keeps the card busy, or has just begun to compute."""
         self._own.extend(pid for pid in own if pid not in self._own)
         processes = self._ask("nvmlDeviceGetComputeRunningProcesses") or []
         listed = {process.pid for process in processes}

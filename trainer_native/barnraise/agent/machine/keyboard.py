@@ -1,4 +1,4 @@
-"""How long the owner has left the keyboard and the mouse alone."""
+"""This module finds out how long the owner has left the keyboard and the mouse alone."""
 
 import ctypes
 import re
@@ -24,7 +24,10 @@ _QUESTIONS = [
     ("xprintidle", r"(\d+)", 1e-3),
 ]
 _ASK_AGAIN_SECONDS = 300.0
-"""After a failure. A service can start before the desktop does."""
+"""A command that failed is tried again after this long.
+
+A service can start before the desktop does.
+"""
 
 
 class Keyboard:
@@ -35,7 +38,7 @@ class Keyboard:
         self._failed_at: dict[str, float] = {}
 
     def idle_seconds(self) -> float | None:
-        """None if nothing tells, as on a server."""
+        """Return the time since the last input, or None if nothing reports it, as on a server."""
         signs = [_on_windows(), self._by_interrupts(), *_on_consoles()]
         signs += [self._ask(*question) for question in _QUESTIONS]
         return min((sign for sign in signs if sign is not None), default=None)
@@ -53,7 +56,7 @@ class Keyboard:
         return None
 
     def _by_interrupts(self) -> float | None:
-        """Most laptops' own keys, under any desktop."""
+        """Return the idle time by the interrupts of most laptops' own keys, under any desktop."""
         if (presses := self._count_presses()) != self._presses:
             self._presses, self._pressed_at = presses, time.monotonic()
         return None if self._pressed_at is None else time.monotonic() - self._pressed_at
@@ -65,7 +68,10 @@ class Keyboard:
 
 
 def _on_consoles() -> list[float]:
-    """The machine's own text consoles. Someone who has come in by ssh is not at its keyboard."""
+    """Return the idle time of each of the machine's own text consoles.
+
+    Someone who has come in by ssh is not at its keyboard.
+    """
     names = [user.terminal or "" for user in psutil.users()]
     consoles = [Path("/dev", name) for name in names if re.fullmatch(r"tty\d+", name)]
     return [abs(time.time() - path.stat().st_atime) for path in consoles if path.exists()]

@@ -1,4 +1,4 @@
-"""Other agents on this machine, whichever user or site they belong to."""
+"""This module finds other agents on this machine, whichever user or site they belong to."""
 
 import os
 from contextlib import suppress
@@ -11,7 +11,7 @@ from barnraise.agent.trainer import CHILD_MODULE
 
 
 def neighbours_on(unit: str) -> tuple[int, bool]:
-    """How many other agents train on it, and whether one of them was there before this one."""
+    """Return how many other agents train on the unit, and whether any was there before this one."""
     own, own_group, others = float("inf"), None, {}
     for process in psutil.process_iter():
         with suppress(psutil.Error, ValidationError):

@@ -1,4 +1,4 @@
-"""The battery, the processor's heat, and its energy counters."""
+"""This module reads the battery, and the processor's temperature and energy counters."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -14,14 +14,14 @@ def is_on_battery() -> bool:
 
 
 def celsius() -> float | None:
-    """Of the hottest processor. Only Linux and the BSDs tell."""
+    """Return the hottest processor's temperature, or None. Only Linux and the BSDs report it."""
     sensors = psutil.sensors_temperatures() if hasattr(psutil, "sensors_temperatures") else {}
     readings = [entry.current for name in _PROCESSOR_SENSORS for entry in sensors.get(name, [])]
     return max(readings, default=None)
 
 
 class ProcessorEnergy:
-    """Linux's RAPL counters, which most systems let only root read."""
+    """This class reads Linux's RAPL energy counters, which most systems let only root read."""
 
     def __init__(self, folder: Path = Path("/sys/class/powercap")) -> None:
         zones = folder.glob("intel-rapl:*")
@@ -29,7 +29,7 @@ class ProcessorEnergy:
         self._last = self._microjoules()
 
     def joules_since(self) -> float | None:
-        """Of the whole machine's processors, since the last call."""
+        """Return the energy that all the processors have used since the last call, or None."""
         before, self._last = self._last, self._microjoules()
         if not (before and self._last):
             return None

@@ -1,4 +1,4 @@
-"""The things in a machine that can train."""
+"""This module finds a machine's units, which are the processor and the GPUs that might train."""
 
 import subprocess
 import sys
@@ -16,17 +16,17 @@ _PROBE_SECONDS = 600
 
 class Unit(Message):
     device: str
-    """torch's name, such as cuda:1. It depends on CUDA_VISIBLE_DEVICES."""
+    """This is torch's name for the unit, such as cuda:1. It depends on CUDA_VISIBLE_DEVICES."""
     uuid: str = ""
     hardware: Hardware
     fault: str = ""
-    """Why it cannot train, if it cannot."""
+    """A fault says why the unit cannot train, and is empty if it can."""
     note: str = ""
-    """For the volunteer, about GPUs that were passed over."""
+    """A note tells the volunteer about GPUs that were passed over."""
 
     @property
     def name(self) -> str:
-        """It stays the same however the cards are numbered."""
+        """Return the unit's name. A card with a UUID keeps it however the cards are numbered."""
         return f"gpu-{self.uuid[:8]}" if self.uuid else self.device.replace(":", "-")
 
 
@@ -38,7 +38,10 @@ def processor() -> Unit:
 
 
 def find_units(wanted: str) -> list[Unit]:
-    """Every GPU of the kind, or with `auto` of the best kind. With none, the processor."""
+    """Return every working GPU of the wanted kind, or with `auto` of the best kind.
+
+    If `auto` finds no GPU, or `cpu` is wanted, return the processor.
+    """
     if wanted == "cpu" or (wanted == "auto" and version("torch").endswith("+cpu")):
         return [processor()]
     command = [sys.executable, "-P", "-m", "barnraise.agent.training.hardware"]
@@ -53,7 +56,10 @@ def find_units(wanted: str) -> list[Unit]:
 
 
 def choose_units(wanted: str, units: list[Unit]) -> list[Unit]:
-    """`units` come best first. The first that is chosen says which could not train."""
+    """Return the working units that match `wanted`, from a list that has the best first.
+
+    The first one chosen carries a note that says which units could not train.
+    """
     sound = [unit for unit in units if not unit.fault]
     kind = sound[0].hardware.kind if wanted == "auto" else wanted
     faults = "".join(

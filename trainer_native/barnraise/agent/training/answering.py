@@ -1,4 +1,7 @@
-"""A served stage, and the cached experts that take its place in turn. For the training process only."""
+"""This module serves a stage, and the cached experts that take its place in turn.
+
+Only the training process may import it.
+"""
 
 import time
 from collections.abc import Callable
@@ -27,7 +30,7 @@ class _Model:
 
 
 class Answerer:
-    """It has one model in memory at a time."""
+    """An answerer writes answers, and has one model in memory at a time."""
 
     def __init__(self, order: orders.TakeStage, hardware: Hardware, post: Post) -> None:
         self._order, self._hardware, self._post = order, hardware, post
@@ -42,7 +45,7 @@ class Answerer:
         self._host.close()
 
     def write(self, order: orders.Write, report: Callable[[orders.Progress], bool]) -> int:
-        """Returns how many tokens it wrote."""
+        """Write the chain's answer, report its tokens in batches, and return their number."""
         if cached_expert := order.cached_expert:
             self._switch_to(
                 self._model(
@@ -69,7 +72,7 @@ class Answerer:
         return first + len(fresh) - len(order.chain.tokens)
 
     def _switch_to(self, model: _Model) -> None:
-        """Between experts of one shape, only what they have trained is read."""
+        """Load this model. Between experts of one shape, only the trained weights are read."""
         before, self._loaded = self._loaded, model
         if (model.load.blueprint, model.load.window) != (before.load.blueprint, before.load.window):
             self.close()

@@ -1,4 +1,7 @@
-"""What torch can train on. As a program, it lists that for a process that has no torch."""
+"""This module finds what torch can train on.
+
+Run as a program, it prints the list for a process that has no torch.
+"""
 
 import gc
 from collections.abc import Iterator
@@ -13,11 +16,11 @@ from barnraise.protocol.work import Hardware
 from barnraise.training.out_of_memory import is_out_of_memory
 
 _DRIVER_BYTES = 300_000_000
-"""Left free on a card for what torch does not count: kernels, and its libraries' handles."""
+"""This much of a card stays free for the kernels and library handles that torch does not count."""
 
 
 def all_hardware() -> list[Unit]:
-    """Best first. ROCm's cards go by the name of cuda."""
+    """Return every unit that torch sees, best first. ROCm's cards go by the name of cuda."""
     units = []
     for kind, backend in (("cuda", torch.cuda), ("xpu", torch.xpu)):
         for index in range(backend.device_count() if backend.is_available() else 0):
@@ -35,7 +38,10 @@ def all_hardware() -> list[Unit]:
 
 
 def tried_hardware() -> Iterator[list[Unit]]:
-    """The same, before each GPU's trial and after the last. A trial can crash the process."""
+    """Try each GPU, and yield the list of units before each trial and after the last.
+
+    A trial can crash the process, so a GPU is listed as faulty until it has passed.
+    """
     units = [
         unit if unit.device == "cpu" else unit.model_copy(update={"fault": "its driver crashed"})
         for unit in all_hardware()
@@ -47,7 +53,10 @@ def tried_hardware() -> Iterator[list[Unit]]:
 
 
 def take_hardware(wanted: str, allowed_bytes: int | None, share: float) -> Hardware:
-    """Train on that from now on. The result has as much memory as a model may fill."""
+    """Choose the wanted device for all training from now on, and return its hardware.
+
+    The result's `memory_bytes` is as much as a model may fill.
+    """
     units = [processor()]
     if wanted != "cpu":  # A device that is named has had its trial.
         units = list(tried_hardware())[-1] if wanted == "auto" else all_hardware()
@@ -64,10 +73,10 @@ def take_hardware(wanted: str, allowed_bytes: int | None, share: float) -> Hardw
 
 
 def claim_memory(hardware: Hardware) -> int:
-    """How much a model may fill now. On a GPU, torch refuses to take more from then on.
+    """Return how many bytes a model may fill now, and on a GPU make torch refuse to take more.
 
-    Without that cap, Windows would spill into main memory and macOS would swap. Training would
-    crawl, where running out makes a step thriftier.
+    Without that cap, Windows would spill into main memory and macOS would swap, and training would
+    crawl. Running out of memory is better, because the step is then done with less.
     """
     claimed = max(min(_free_bytes(hardware), hardware.memory_bytes), 1)  # To MPS, 0 is no cap.
     if hardware.kind == "mps":
@@ -89,7 +98,7 @@ def release_memory() -> None:
 
 
 def _free_bytes(hardware: Hardware) -> int:
-    """What other programs have left."""
+    """Return how much memory other programs have left free."""
     if hardware.is_card:
         backend = getattr(torch, hardware.kind)
         try:
@@ -101,7 +110,10 @@ def _free_bytes(hardware: Hardware) -> int:
 
 
 def _fault_of(device: str) -> str:
-    """Why a small step of training fails there, if it does. Being full just now is no fault."""
+    """Return why a small training step fails on the device, or an empty string if it works.
+
+    A device that is merely full just now has no fault.
+    """
     try:
         weight = torch.nn.Parameter(torch.eye(8, device=device))
         states = (weight @ weight).expand(1, 1, 8, 8)

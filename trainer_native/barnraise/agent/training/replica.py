@@ -1,4 +1,4 @@
-"""A device's copy of a run's model. For the training process only."""
+"""A replica is a device's copy of a run's model. Only the training process may import this."""
 
 import logging
 import time
@@ -58,7 +58,10 @@ def engine_alone(
 
 
 class Replica:
-    """The master copy, which only checkpoints and patches change, and a model to train from it."""
+    """A replica holds the master copy of the weights, and a model that trains from that copy.
+
+    Only checkpoints and patches change the master copy.
+    """
 
     def __init__(
         self, run: RunBrief, hardware: Hardware, blobs: Path, build: Build = engine_alone
@@ -79,7 +82,7 @@ class Replica:
         return all(getattr(run, name) == getattr(self._run, name) for name in fixed)
 
     def follow(self, order: orders.Follow) -> str:
-        """Returns the hash of the weights as they then are."""
+        """Apply the route's checkpoints and patches, and return the resulting weights' hash."""
         for hop in order.route:
             path = order.blobs / hop.blob.hash
             if hop.kind == "checkpoint":

@@ -1,4 +1,4 @@
-"""Putting a stage on a device, and timing it. For the training process only."""
+"""This module loads a stage on a device and times it. Only the training process may import it."""
 
 import math
 import time
@@ -27,7 +27,7 @@ def load_stage(
 
 
 def time_a_pass(stage: Stage, load: StageLoad) -> float:
-    """Operations a second, until real work has measured them."""
+    """Return a trial pass's operations per second, which serve until real work is measured."""
     count, device, seconds = min(_TRIAL_TOKENS, load.context), stage.model.device, math.inf
     inputs = {"input_ids": torch.zeros(1, count, dtype=torch.long, device=device)}
     before = torch.ones(1, count, stage.architecture.width, device=device)

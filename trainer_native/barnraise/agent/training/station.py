@@ -1,4 +1,4 @@
-"""A device's stage of a split model. For the training process only."""
+"""A station holds a device's stage of a split model. Only the training process may import this."""
 
 import io
 import time
@@ -33,14 +33,14 @@ _REPORT_SECONDS = 0.25
 
 @dataclass
 class _Held:
-    """A stage that trains."""
+    """This class holds a stage that trains, with all that its leases need."""
 
     posting: Posting
     stage: Stage
     load: StageLoad
     shapes: Shapes
     master: Path
-    """The version's tensors, which stay on disk."""
+    """This file holds the version's tensors, which stay on disk."""
     post: HatchPost
 
 
@@ -142,7 +142,7 @@ class _Nowhere(io.BytesIO):
 
 
 def _write_master(order: orders.TakeStage, source: Path) -> Path:
-    """Those weights, with the order's patches."""
+    """Write the weights of `source` with the order's patches applied, and return the new file."""
     pieces, shapes = order.posting.pieces, _shapes(order.posting.shapes)
     assert pieces
     before, master = TensorFile(source), order.scratch / "stage"

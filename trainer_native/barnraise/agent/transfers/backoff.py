@@ -1,4 +1,4 @@
-"""Waiting longer after each failure."""
+"""A back-off makes the wait longer after each failure."""
 
 import random
 
@@ -14,6 +14,6 @@ class Backoff:
         self._seconds = _FIRST_SECONDS
 
     def next_seconds(self) -> float:
-        """With jitter, so that a site that comes back is not met by every device at once."""
+        """Return the next wait, with jitter so that devices do not all return to a site at once."""
         seconds, self._seconds = self._seconds, min(1.5 * self._seconds, _LONGEST_SECONDS)
         return seconds * random.uniform(0.5, 1)

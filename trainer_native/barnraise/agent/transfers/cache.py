@@ -1,4 +1,4 @@
-"""Downloaded blobs, under their hashes, within the limits on disk and traffic."""
+"""The cache downloads blobs and keeps them by hash, within the limits on disk and traffic."""
 
 import logging
 from collections.abc import Callable, Collection
@@ -39,31 +39,40 @@ class Cache:
         check: Callable[[], None],
         peers: Peers | None = None,
     ) -> None:
-        """`check` raises when a download must stop."""
+        """Set up the cache. `check` raises when a download must stop."""
         self.folder, self._state = folders.cache, folders.state
         self._site, self._disk, self._traffic, self._check = site, disk, traffic, check
         self._peers = peers
         self._checked_base: Blob | None = None
         self.scratch_bytes = 0
-        """What the training process may keep in its scratch folder."""
+        """The training process may keep this many bytes in its scratch folder."""
         self.folder.mkdir(parents=True, exist_ok=True)
 
     def claim(self, run: RunBrief, blobs: Collection[Blob], result_bytes: int = 0) -> None:
-        """Have room for the run's base, these blobs and a result, until the next claim."""
+        """Reserve room for the run's base, these blobs and a result, until the next claim."""
         self._disk.claim({*run.blobs, *blobs}, result_bytes + self.scratch_bytes)
 
     def note_weights(self, run: RunBrief, blobs: Collection[Blob]) -> None:
-        """Between claiming a run's checkpoints and patches, and writing them."""
+        """Note which files hold the weights, if the run is a path of a mixture.
+
+        Call this after claiming the run's checkpoints and patches, and before writing them.
+        """
         if run.mixture:
             self._disk.hold_one_path(run.id, blobs)
 
     def release(self) -> None:
-        """Keep to a limit that may have been lowered. The base is checked again when next used."""
+        """Give up the claim, and trim the cache to a limit that may have been lowered.
+
+        The base is checked again when it is next used.
+        """
         self._checked_base, self.scratch_bytes = None, 0
         self._disk.claim()
 
     def fetch(self, run: RunBrief, blobs: Collection[Blob], result_bytes: int = 0) -> None:
-        """Have claimed blobs, and the traffic left to send a result."""
+        """Download the run's base and these blobs, which must be claimed, if they are missing.
+
+        Enough traffic must be left afterwards to send a result of `result_bytes`.
+        """
         base = run.blueprint.base
         if base and (base != self._checked_base or not self.path(base).exists()):
             blobs = [base, *blobs]
@@ -87,7 +96,10 @@ class Cache:
     def fetch_beside(
         self, run: int, blob: Blob, kept: set[Blob], check: Callable[[], None]
     ) -> None:
-        """Claim and fetch a file that can be done without. `check` takes the place of the usual."""
+        """Claim and fetch an optional file, beside those in `kept`.
+
+        `check` takes the place of the cache's usual check.
+        """
         self._disk.claim({blob, *kept})
         if not self._is_whole(blob):
             if not self._traffic.allows(self._bytes_to_come(blob)):
@@ -95,14 +107,14 @@ class Cache:
             self._download(run, blob, check)
 
     def claim_more(self, blobs: Collection[Blob], own_bytes: int) -> bool:
-        """Whether there is room. If there is not, the last claim stands."""
+        """Try a larger claim, and return whether there is room. If not, the last claim stands."""
         with suppress(ShortageError):
             self._disk.claim(blobs, own_bytes)
             return True
         return False
 
     def fetch_ahead(self, run: RunBrief, blobs: Collection[Blob], result_bytes: int) -> None:
-        """Only with traffic that the work in hand does not need."""
+        """Fetch blobs for later work, but only with traffic that the work in hand does not need."""
         missing = [blob for blob in blobs if not self.path(blob).exists()]
         if self._traffic.allows(sum(blob.size for blob in missing) + result_bytes):
             self.fetch(run, missing)
@@ -127,7 +139,7 @@ class Cache:
         return blob.size
 
     def _download(self, run: int, blob: Blob, check: Callable[[], None]) -> None:
-        """Another device may be fetching the same blob, and then does it for both."""
+        """Download a blob, unless another device is fetching it and so does that for both."""
         lock = FileLock(self._state / f"fetching-{blob.hash[0]}.lock")
         while True:
             check()

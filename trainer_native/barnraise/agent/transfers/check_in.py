@@ -1,4 +1,8 @@
-"""Checking in: status and energy go up, settings go both ways, and it stands in for a socket."""
+"""This module checks in with the site.
+
+The device's status and energy go up, and its settings go both ways. Checking in also stands in for
+a socket that is down.
+"""
 
 import logging
 import threading

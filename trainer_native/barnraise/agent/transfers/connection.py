@@ -1,4 +1,4 @@
-"""The device's socket, kept open by a thread: heartbeats go up, and news comes down."""
+"""A thread keeps the device's socket open, so that heartbeats go up and news comes down."""
 
 import logging
 import threading
@@ -18,8 +18,11 @@ from barnraise.protocol.limits import MAX_SOCKET_MESSAGE_BYTES
 
 _CLOSE_SECONDS = 2
 _FIRST_SECONDS = 10
-"""For a handshake, until the agent polls in its place. Later ones wait as long as a request does:
-at a busy site they stand in line with the polls, and each one that gets through ends some."""
+"""The first handshake may take this long, and then the agent polls in the socket's place.
+
+Later handshakes wait as long as a request does. At a busy site they stand in line with the polls,
+and each one that gets through ends some of the polling.
+"""
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +36,7 @@ class Connection:
         self._closing = threading.Event()
         self._backoff = Backoff()
         self.is_down = False
-        """Whether it has been tried, and has failed."""
+        """The socket counts as down once it has been tried and has failed."""
         self._thread = threading.Thread(target=self._keep_open, name="socket", daemon=True)
         self._thread.start()
 
@@ -44,7 +47,7 @@ class Connection:
                 socket.close()
 
     def send(self, message: sockets.DeviceMessage) -> None:
-        """From any thread. It is lost if the socket is down."""
+        """Send a message, from any thread. The message is lost if the socket is down."""
         if socket := self._socket:
             with suppress(WebSocketException, OSError):
                 socket.send(message.model_dump_json())

@@ -1,4 +1,4 @@
-"""Holding a site to one signed history of each run, across restarts."""
+"""This module holds a site to one signed history of each run, across restarts."""
 
 import re
 import time
@@ -28,7 +28,10 @@ class _Seen(BaseModel):
 
 
 class Refusal(BaseModel):
-    """With the evidence: two signed entries that disagree can be shown to anyone."""
+    """A refusal records why a device refuses a run, with the evidence.
+
+    Two signed entries that disagree can be shown to anyone.
+    """
 
     run: int
     reason: str
@@ -46,18 +49,24 @@ class Refusal(BaseModel):
 
 
 class LogChecker:
-    """Each device has its own, since another's answers may overtake the one that it checks."""
+    """A log checker compares the site's answers with the signed log that it has seen.
+
+    Each device has its own, since another device's answers may overtake the one being checked.
+    """
 
     def __init__(self, slot: Slot, link: str, site: Transport, say: Callable[[str], None]) -> None:
         self._folder, self._site, self._say = _folder_of(slot, link), site, say
         self._unsaved: dict[str, BaseModel] = {}
 
     def narrow(self, allowance: work.Allowance) -> work.Allowance:
-        """So that the site offers other runs."""
+        """Return the allowance with the refused runs listed, so that the site offers other runs."""
         return allowance.model_copy(update={"refused": self._refused()[-MAX_REFUSED_RUNS:]})
 
     def check(self, answer: work.Assignment | work.Inspection) -> None:
-        """Raises unless all of an assignment's versions are in a log that extends what was seen."""
+        """Raise unless all of an assignment's versions are in a log that extends what was seen.
+
+        Any work for a run that is already refused raises too.
+        """
         run = answer.run.id
         if not self._read(name := f"refused-{run}.json", Refusal):
             if isinstance(answer, work.Inspection):
@@ -73,7 +82,10 @@ class LogChecker:
             raise BarnraiseError(refusal.explain(self._folder / name))
 
     def _excuse(self, refusal: Refusal) -> bool:
-        """A site may go back to a backup if it signs that it has. The evidence is kept."""
+        """Return whether a restoration excuses the refusal, and keep the evidence if it does.
+
+        A site may go back to a backup if it signs a statement that it has.
+        """
         if not refusal.seen or not excuses(signed := fetch_restoration(self._site), refusal.seen):
             return False
         name = _evidence_of(refusal)
@@ -114,7 +126,10 @@ class LogChecker:
     def _gather(
         self, assignment: work.Assignment, seen: _Seen | None, first: int, last: int
     ) -> list[SignedEntry]:
-        """In a usual round, the entry that was seen and those of the hops are all that it takes."""
+        """Return the log's entries from `first` to `last`, reaching back to the one that was seen.
+
+        In a usual round, that entry and those of the hops are enough, and nothing is fetched.
+        """
         known = {hop.version.number: hop.entry for hop in assignment.route if hop.entry}
         if seen:
             first, pin = min(first, seen.number), self._read(_PIN, _Pin)
@@ -131,7 +146,7 @@ class LogChecker:
         return sorted({int(match[1]) for match in found if match})
 
     def _read(self, name: str, kind: type[Record]) -> Record | None:
-        """From the disk each time, which is how `accept` reaches an agent that is running."""
+        """Read a record from disk each time, which is how `accept` reaches a running agent."""
         held = self._unsaved.get(name)
         return held if isinstance(held, kind) else read_record(self._folder / name, kind)
 
@@ -149,7 +164,10 @@ def refusals_of(slots: Sequence[Slot], link: str) -> dict[Path, Refusal]:
 
 
 def accept(path: Path, refusal: Refusal) -> Path:
-    """Forget only what the site contradicted. Returns where the evidence then is."""
+    """Lift a refusal, and return its evidence's new path.
+
+    Only what the site contradicted is forgotten.
+    """
     path.with_name(_PIN if refusal.new_key else f"run-{refusal.run}.json").unlink(missing_ok=True)
     return path.replace(path.with_name(_evidence_of(refusal)))
 

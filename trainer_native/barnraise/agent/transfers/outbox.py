@@ -20,7 +20,11 @@ class Parcel(Message):
 
 class Outbox:
     def __init__(self, folder: Path, link: str) -> None:
-        """An update that was made under another link is not this site's to see."""
+        """Open the outbox, and take up any update that waits in it.
+
+        An update that was made under another link to an account is ignored, because it is not this
+        site's to see.
+        """
         folder.mkdir(parents=True, exist_ok=True)
         self.update = folder / "update"
         self._label = folder / "label.json"
@@ -29,14 +33,17 @@ class Outbox:
         self._unsaved: bytes | None = None
 
     def seal(self, lease: UUID, report: Report, unsaved: bytes | None) -> None:
-        """Call once `update` is written. What a full disk did not take waits in memory."""
+        """Label the update as ready to hand in, once the file `update` is written.
+
+        An update that a full disk did not take is given as `unsaved`, and waits in memory.
+        """
         blob = blob_of(self.update if unsaved is None else unsaved)
         self._parcel = Parcel(link=self._link, lease=lease, report=report, update=blob)
         self._unsaved = unsaved
         self.save()
 
     def save(self) -> bool:
-        """Whether what waits would outlast the agent."""
+        """Write the waiting update to disk, and return whether it would now outlast the agent."""
         with suppress(OSError):
             if self._unsaved is not None:
                 self.update.write_bytes(self._unsaved)
@@ -53,7 +60,10 @@ class Outbox:
         return self._parcel
 
     def content(self) -> bytes | None:
-        """None if it has gone bad on the disk. Handing that in would look like cheating."""
+        """Return the update's bytes, or None if they have gone bad on the disk.
+
+        Handing in a damaged update would look like cheating.
+        """
         if self._unsaved is not None:
             return self._unsaved
         with suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""The agent's use of other devices. aiortc is loaded only once a run has peers to offer."""
+"""This module links the agent to other devices. It loads aiortc only once a run offers peers."""
 
 import threading
 import time
@@ -32,7 +32,7 @@ class Peers:
         check: Callable[[], None],
         note: Callable[[str, bool], None],
     ) -> None:
-        """`check` raises when a transfer must stop."""
+        """Set up the device's use of peers. `check` raises when a transfer must stop."""
         self._household, self._site, self._signal = household, site, signal
         self.check, self._note = check, note
         self._node: Node | None = None
@@ -77,7 +77,7 @@ class Peers:
             self._signal(signal.model_copy(update={"kind": "refusal", "sdp": "", "servers": []}))
 
     def obey_settings(self) -> bool:
-        """Whether they have changed."""
+        """Close links that the settings rule out, and return whether the peer settings changed."""
         before, self._settings = self._settings, (self.mode, self.serves)
         if (node := self._node) and self.mode != ("relay" if node.relay_only else "direct"):
             self.close()
@@ -91,7 +91,10 @@ class Peers:
 
     @contextmanager
     def fetching(self, run: int, blob: Blob) -> Iterator[None]:
-        """Around a download from the site, which then has only the rest to get."""
+        """Fetch what peers have of the blob.
+
+        The caller downloads from the site inside the `with` block, and has only the rest to get.
+        """
         if run != self._run or self.mode == "none" or blob.size < LEAST_SHARED_BYTES:
             yield
             return

@@ -1,4 +1,4 @@
-"""Handing results in: in pieces that suit the link, so that a break loses only one."""
+"""This module hands results in, in pieces that suit the link, so that a break loses only one."""
 
 import logging
 import time
@@ -21,9 +21,12 @@ from barnraise.protocol.messages import Message
 from barnraise.protocol.work import Receipt
 
 HOPELESS = (Code.UNAUTHENTICATED, Code.OLD_AGENT, Code.BANNED)
-"""Refusals that no retry mends."""
+"""No retry mends a refusal with one of these codes."""
 _PIECE_SECONDS = 2.0
-"""Each piece counts as a heartbeat, since real ones may be stuck behind it in a full uplink."""
+"""A piece should take about this long to send.
+
+Each piece counts as a heartbeat, since real ones may be stuck behind it in a full uplink.
+"""
 _LEAST_PIECE_BYTES, _FIRST_PIECE_BYTES = 4_000, 250_000
 _MAX_SETBACKS = 3
 
@@ -38,7 +41,7 @@ class Uploader:
         self.last_seconds = 0.0
 
     def hand_in(self) -> str | None:
-        """Send what waits in the outbox. Returns why that was in vain, if it was."""
+        """Send the update that waits in the outbox, and return why that was in vain, if it was."""
         if not (parcel := self.outbox.waiting):
             return None
         logger.info("Uploading the update of lease %s", parcel.lease)
@@ -69,14 +72,14 @@ class Uploader:
         return self._site.post(route, answer, message)
 
     def send_file(self, route: str, answer: type[Answer], path: Path) -> Answer:
-        """In one request. A file that is not there goes as an empty one."""
+        """Send a file in one request. A file that is missing is sent as an empty one."""
         return self._site.put(route, answer, path if path.exists() else b"", self._pacer)
 
     def _stage(self, content: bytes) -> str:
         name, storage = blob_of(content).hash, self._site.storage
 
         def tell(offset: int, piece: bytes = b"") -> Staged:
-            """With no piece, it asks how much the site has."""
+            """Send a piece, or with no piece just ask how much the site has."""
             wanted = self._piece_bytes if storage.is_worth_trying else 0
             query = {"hash": name, "offset": offset, "size": len(content), "direct_bytes": wanted}
             return self._put("device/staged/", Staged, piece, **query)
@@ -105,7 +108,7 @@ class Uploader:
 
     @contextmanager
     def _sizing_pieces(self, size: int) -> Iterator[None]:
-        """Around sending so many bytes."""
+        """Time the block, which sends `size` bytes, and fit the next pieces to its speed."""
         started, before = time.monotonic(), self._piece_bytes
         if size:  # For the next try, if this one fails.
             self._piece_bytes = _smaller(min(before, size))
@@ -128,7 +131,10 @@ def transport_for(credentials: Credentials, slot: Slot) -> Transport:
 
 
 def hand_in_leftovers(folders: Folders, credentials: Credentials, pacer: Pacer) -> None:
-    """An earlier job on another machine or card may have left an update, and never run again."""
+    """Hand in the updates that wait in slots that no agent is using.
+
+    An earlier job on another machine or card may have left an update, and may never run again.
+    """
     for slot in filter(Slot.has_parcel, folders.slots()):
         with (
             suppress(Timeout, BarnraiseError, OSError),

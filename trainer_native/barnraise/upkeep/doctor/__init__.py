@@ -1,1 +1,1 @@
-"""Checks of a machine, each with its remedy."""
+"""These modules check a machine, and give a remedy for each problem that they find."""

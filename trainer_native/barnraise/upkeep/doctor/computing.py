@@ -1,4 +1,4 @@
-"""Whether torch suits the cards, and whether each device gets its sums right."""
+"""This module checks that torch suits the cards, and that each device gets its sums right."""
 
 import os
 import platform
@@ -43,7 +43,7 @@ class TorchFacts(Message):
     version: str
     build: str
     devices: list[str]
-    """The processor, and then each GPU."""
+    """The list names the processor first, and then each GPU."""
 
 
 class Trial(Message):
@@ -95,7 +95,10 @@ def _reinstalling() -> str:
 
 
 def _run_child() -> tuple[bytes, str]:
-    """What it printed, and why it ended early, supposing that it did."""
+    """Run the checks in a child process, and return its output and a note on how it ended.
+
+    The note serves as the reason if the output stops early.
+    """
     try:
         done = subprocess.run(
             CHILD, stdin=subprocess.DEVNULL, capture_output=True, timeout=_CHILD_SECONDS

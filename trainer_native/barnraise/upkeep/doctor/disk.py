@@ -1,4 +1,4 @@
-"""Whether the agent can write, and has the room that it is allowed."""
+"""This module checks that the agent can write, and that the room it is allowed is free."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""All the checks, in order."""
+"""This module runs all of the doctor's checks, in order."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,10 @@ from barnraise.upkeep.doctor.network import check_network
 
 
 def examine(folders: Folders, url: str | None) -> Iterator[Finding]:
-    """`url` is by default the linked site's. No other site is shown the token."""
+    """Yield the finding of every check.
+
+    `url` defaults to the linked site's address, and no other site is shown the token.
+    """
     yield from check_computing()
     try:
         settings = read_settings(folders.settings)

@@ -1,4 +1,4 @@
-"""What a check finds."""
+"""A finding is the result of one check, with a remedy if it needs one."""
 
 from typing import Literal
 
@@ -17,7 +17,7 @@ def ok(check: str, detail: str) -> Finding:
 
 
 def warning(check: str, detail: str, remedy: str) -> Finding:
-    """The agent works, but less well than it could."""
+    """Return a finding which says that the agent works, but less well than it could."""
     return Finding(check=check, status="warning", detail=detail, remedy=remedy)
 
 

@@ -1,4 +1,4 @@
-"""The proxy, the site, the clock and the token."""
+"""This module checks the proxy, the site, the clock, WebSockets and the token."""
 
 import socket
 import time
@@ -66,7 +66,11 @@ def check_clock(date: str, now: float) -> Finding:
 
 
 def _check_proxy(url: str | None) -> Finding:
-    """The proxy's own text is never shown, nor an error that might quote it."""
+    """Check that the proxy, if one is used, takes connections.
+
+    The proxy's full address may hold a password, so it is never shown, nor is an error that might
+    quote it.
+    """
     site, proxies = urlsplit(url or "https:"), getproxies()
     proxy = proxies.get(site.scheme) or proxies.get("all")
     if not proxy or (url and (is_loopback(url) or proxy_bypass(site.netloc))):

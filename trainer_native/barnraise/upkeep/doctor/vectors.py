@@ -1,6 +1,7 @@
-"""Sums whose answers are known. This imports torch, so `doctor` runs it as a child process.
+"""This program does sums whose answers are known, on each device.
 
-It prints a line for each step as it ends, so that a crash shows where it came.
+It imports torch, so `doctor` runs it as a child process. It prints a line as each step ends, so
+that the output shows where a crash came.
 """
 
 import hashlib
@@ -22,7 +23,7 @@ from barnraise.upkeep.doctor.computing import TorchFacts, Trial
 
 PRODUCT_HASH = "fa43ab8a8b9d9a076745afae04f291820530af75d9c654cf87dcfe548f514248"
 PATCHED_HASH = "bfd1c6b05a069777439376d40a1755ebb49bcdec65120da4427b399342b7674f"
-"""SHA-256 of the float32 results."""
+"""Both hashes are the SHA-256 of the float32 results."""
 LOSSES = (5.636, 4.8847, 4.3456, 3.9073)
 _LOSS_TOLERANCE = 2e-3
 _PATCH = bytes.fromhex(
@@ -45,13 +46,13 @@ _RATE = 0.01
 
 
 def whole_numbers(shape: tuple[int, ...], below: int, seed: int) -> Tensor:
-    """From an integer hash, because random generators differ between releases."""
+    """Return numbers from an integer hash, because random generators differ between releases."""
     places = np.arange(np.prod(shape), dtype=np.uint32) + np.uint32(seed << 20)
     return torch.from_numpy((mix(places) % below).astype(np.int64)).reshape(shape)
 
 
 def product(device: torch.device) -> Tensor:
-    """Small whole numbers, so that every order of adding gives the same bits."""
+    """Multiply matrices of small whole numbers, which give the same bits in any order of adding."""
     left, right = (whole_numbers((512, 512), 16, seed).float().to(device) + 1 for seed in (1, 2))
     return (left @ right).cpu()
 

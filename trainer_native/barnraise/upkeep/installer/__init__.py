@@ -1,1 +1,4 @@
-"""The agent's wheel installs itself. Until it has, there is only the standard library."""
+"""The agent's wheel installs itself with these modules, which use only the standard library.
+
+Nothing else is there until the install is done.
+"""

@@ -1,4 +1,7 @@
-"""Which build of torch suits which cards. The tables follow that release's support matrix."""
+"""This module chooses the build of torch that suits a machine's cards.
+
+The tables follow the support matrix of the release in `TORCH_VERSION`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +20,7 @@ _BUILDS = {
 }
 _ON_PYPI = {"Linux": "cu130", "Windows": "cpu", "Darwin": "mps"}
 _CUDA = {"cu130": (580, 7.5, 99.0), "cu126": (528, 5.0, 9.9)}
-"""The oldest driver, and the lowest and highest compute capability."""
+"""Each CUDA build has its oldest driver here, and its lowest and highest compute capability."""
 _ROCM_TARGETS = {
     *("gfx900", "gfx906", "gfx908", "gfx90a", "gfx942", "gfx950", "gfx1030"),
     *("gfx1100", "gfx1101", "gfx1102", "gfx1150", "gfx1151", "gfx1200", "gfx1201"),
@@ -36,13 +39,20 @@ class Build:
 
     @property
     def requirement(self) -> str:
-        """With ==, a plain version would also match every other build of it."""
+        """Return the pip requirement for exactly this build.
+
+        A plain version needs ===, because with == it would also match every other build of it.
+        """
         exactly = f"==={TORCH_VERSION}" if self.on_pypi else f"=={TORCH_VERSION}+{self.name}"
         return f"torch{exactly}"
 
 
 def choose_build(cards: Sequence[Card], system: str, asked: str = AUTO) -> Build:
-    """One torch drives one maker's cards. Of its builds, the one that drives most of them."""
+    """Return the build that was asked for, or else the one that suits the cards.
+
+    One torch drives only one maker's cards, so this takes the first maker whose cards can be
+    driven, and the build that drives most of them.
+    """
     offered = _BUILDS[system]
     if asked != AUTO:
         if asked not in offered:
@@ -70,7 +80,7 @@ def builds_for(card: Card, system: str) -> list[str]:
 
 
 def obstacle(card: Card) -> tuple[str, str]:
-    """Why no build drives that card, and the remedy."""
+    """Return the reason why no build drives the card, and the remedy."""
     if card.maker == "nvidia" and (not card.driver or card.capability >= _CUDA["cu126"][1]):
         cause = f"has driver {card.driver}, which is too old" if card.driver else "has no driver"
         return (

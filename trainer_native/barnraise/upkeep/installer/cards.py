@@ -1,4 +1,4 @@
-"""The machine's graphics cards, found without torch."""
+"""This module finds the machine's graphics cards without torch."""
 
 import platform
 import re
@@ -13,7 +13,7 @@ _NVIDIA_QUERY = ("--query-gpu=driver_version,compute_cap,name", "--format=csv,no
 _WSL_NVIDIA_SMI = "/usr/lib/wsl/lib/nvidia-smi"
 _NVIDIA, _INTEL = "0x10de", "0x8086"
 _ARC_FAMILIES = ("0x0b", "0x56", "0x64", "0x7d", "0xb0", "0xe2")
-"""PCI ids of the Max series, Arc A and B, and the graphics of Core Ultra."""
+"""These prefixes of PCI ids mark Intel's Max series, Arc A and B, and Core Ultra's graphics."""
 _ANSWER_SECONDS = 30
 
 
@@ -22,11 +22,11 @@ class Card:
     maker: Literal["nvidia", "amd", "intel", "apple"]
     name: str
     driver: int = 0
-    """NVIDIA's major version, if it answers."""
+    """This is the major version of NVIDIA's driver, or 0 if the driver does not answer."""
     capability: float = 0
-    """NVIDIA's compute capability."""
+    """This is an NVIDIA card's compute capability."""
     target: str = ""
-    """AMD's, such as gfx1100."""
+    """This is an AMD card's architecture, such as gfx1100."""
 
 
 def find_cards() -> list[Card]:
@@ -47,7 +47,10 @@ def _nvidia_cards() -> list[Card]:
 
 
 def _amd_cards() -> list[Card]:
-    """The kernel's own driver lists them, so ROCm need not be installed: torch brings it."""
+    """Return the AMD cards that the kernel's own driver lists.
+
+    ROCm need not be installed, because torch brings it.
+    """
     cards = []
     for node in sorted(SYSFS.glob("class/kfd/kfd/topology/nodes/*/properties")):
         if found := re.search(r"gfx_target_version ([1-9]\d*)", _text(node)):

@@ -1,4 +1,4 @@
-"""Making, trying and removing the program's virtual environments."""
+"""This module makes, tries and removes the program's virtual environments."""
 
 import os
 import shutil
@@ -18,7 +18,11 @@ for process in psutil.process_iter(["cmdline"]):
 
 
 def create(folder: Path, like: Path | None) -> None:
-    """With all the packages of `like` but the agent, so that torch is not fetched again."""
+    """Make a virtual environment in `folder`.
+
+    If `like` is given, the new one gets all of its packages but the agent, so that torch is not
+    fetched again.
+    """
     options = ["--without-pip"] if like else []
     if subprocess.run([sys.executable, "-I", "-m", "venv", *options, folder]).returncode:
         raise BarnraiseError(f"Could not make {folder}. Mend what Python says, and try again.")
@@ -27,7 +31,7 @@ def create(folder: Path, like: Path | None) -> None:
 
 
 def fault_of(folder: Path) -> str:
-    """Why the agent in that environment does not start, if it does not."""
+    """Return why the agent in that environment does not start, or an empty string if it does."""
     try:
         done = _python(folder, _TRIAL)
     except OSError as error:
@@ -50,7 +54,10 @@ def _python(folder: Path, code: str) -> subprocess.CompletedProcess[str]:
 
 
 def _share(source: Path, target: Path, old_root: bytes, new_root: bytes) -> None:
-    """By hard links, which take no space. pip replaces files, and never writes into one."""
+    """Copy an environment's packages, other than the agent, by hard links that take no space.
+
+    This is safe because pip replaces files, and never writes into one.
+    """
     for path in source.iterdir():
         twin = target / path.name
         if source.name == "site-packages" and path.name.partition("-")[0] == "barnraise":

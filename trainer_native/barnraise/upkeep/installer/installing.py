@@ -1,4 +1,4 @@
-"""From a wheel to a command that works."""
+"""This module turns the agent's wheel into a command that works."""
 
 import hashlib
 import os
@@ -60,7 +60,10 @@ def install(wheel: Path, program: Program) -> None:
 
 
 def add_torch(python: Path) -> None:
-    """Left to itself, pip takes gigabytes of CUDA on Linux, and no CUDA on Windows."""
+    """Install the build of torch that suits this machine, unless that Python already has torch.
+
+    Left to itself, pip takes gigabytes of CUDA on Linux, and no CUDA on Windows.
+    """
     if not (pip := Pip(python)).has("torch"):
         platforms.require_system()
         pip.install_torch(_build_for_this_machine(os.environ.get(BUILD_VARIABLE) or AUTO))
@@ -80,7 +83,10 @@ def _build_for_this_machine(asked: str) -> Build:
 def _fill(
     folder: Path, like: Path | None, wheel: Path, build: Build, program: Program
 ) -> Path | None:
-    """Returns the environment with which it shares its packages, if any."""
+    """Install the agent in a new environment.
+
+    Return the older environment whose packages it shares, if there is one.
+    """
     print("Installing. This can take some minutes...", flush=True)
     try:
         if like:
@@ -105,7 +111,7 @@ def _fill(
 
 
 def _add_agent(pip: Pip, wheel: Path, build: Build, folder: Path) -> str:
-    """Returns why it does not start, if it does not."""
+    """Install the agent, and return why it does not start, or an empty string if it does."""
     if not pip.installs("--quiet", build.requirement, str(wheel)):
         raise BarnraiseError("pip could not install the agent. Mend what it says, and try again.")
     return environments.fault_of(folder)

@@ -1,4 +1,4 @@
-"""pip, with the user's own mirrors, and no cache."""
+"""This module runs pip with the user's own mirrors, and with no cache."""
 
 import base64
 import csv
@@ -20,8 +20,11 @@ _TORCH_INDEXES = "https://download.pytorch.org/whl"
 _FETCHING = ("--no-cache-dir", "--prefer-binary")
 _INSTALLING = ("--no-user", "--no-warn-script-location")
 _SOUND_PIP = "pip>=23.2.1"
-"""Older ones, such as Debian 12's, take `typing_extensions` on PyTorch's index for another package
-than `typing-extensions`, and discard it."""
+"""The installer first updates pip to this version or a later one.
+
+Older ones, such as Debian 12's, mistake `typing_extensions` on PyTorch's index for a different
+package from `typing-extensions`, and discard it.
+"""
 
 
 class Pip:
@@ -40,7 +43,11 @@ class Pip:
         return self._does("install", *_INSTALLING, *arguments, silently=silently)
 
     def install_torch(self, build: Build) -> None:
-        """The indexes that pip is set up with come first, for machines behind a mirror."""
+        """Install this build of torch.
+
+        The indexes that pip is set up with are tried before PyTorch's own, for machines behind a
+        mirror.
+        """
         if not self.installs("--quiet", _SOUND_PIP):
             print("pip could not update itself, so it goes on as it is.", flush=True)
         if self._installs_torch(build, silently=not build.on_pypi):
@@ -100,7 +107,10 @@ def _join_licences(wheel: Path) -> None:
 
 
 def _index_of_uv() -> str:
-    """Someone who uses only uv has told only uv of their mirror."""
+    """Return the package index that uv is set up with, or an empty string.
+
+    Someone who uses only uv has told only uv of their mirror.
+    """
     if index := os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL"):
         return index
     folder = os.environ.get("APPDATA" if os.name == "nt" else "XDG_CONFIG_HOME")

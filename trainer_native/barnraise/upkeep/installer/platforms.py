@@ -1,4 +1,4 @@
-"""The systems and Pythons for which torch and the agent's other packages have wheels."""
+"""This module checks that torch and the other packages have wheels for this system and Python."""
 
 import importlib.util
 import platform

@@ -1,7 +1,7 @@
-"""The folder that the install line makes.
+"""This module lays out the folder that the install line makes.
 
-Each install is a virtual environment of its own, and the command is pointed at it only when it
-is whole. So one that fails or is cut off changes nothing, and a running agent keeps its files.
+Each install is a virtual environment of its own, and the command is pointed at it only when it is
+whole. So an install that fails or is cut off changes nothing, and a running agent keeps its files.
 """
 
 import json
@@ -36,7 +36,7 @@ class Program:
 
     @property
     def command(self) -> Path:
-        """The same for every version."""
+        """Return the path of the `barnraise` command, which is the same for every version."""
         return self.folder / "bin" / f"barnraise{_SUFFIX}"
 
     @property
@@ -52,7 +52,7 @@ class Program:
         return self.folder / "installed.json"
 
     def own_paths(self) -> list[Path]:
-        """The install line adds a Python and its downloads."""
+        """Return the program's paths, with the Python and downloads that the install line adds."""
         names = [self.environments, self.command.parent, self.scratch, self.lock]
         names += [self.folder / "python", *self.folder.glob("download.*")]
         return [*names, self.record_file.with_suffix(".part"), self.record_file]
@@ -80,7 +80,7 @@ class Program:
 
 
 def running_program() -> Program | None:
-    """Unless this is a clone, or was installed in some other way."""
+    """Return the program that is running, or None for a clone or another kind of install."""
     program = Program(Path(sys.prefix).parent.parent)
     ours = program.environments == Path(sys.prefix).parent and program.record_file.exists()
     return program if ours else None
@@ -91,7 +91,10 @@ def python_in(environment: Path) -> Path:
 
 
 def link_on_path() -> Path:
-    """Except on Windows, where the command's own folder is put on the PATH."""
+    """Return where the link that puts `barnraise` on the PATH goes.
+
+    Windows has no such link, because there the command's own folder is put on the PATH.
+    """
     return Path.home() / ".local" / "bin" / "barnraise"
 
 

@@ -1,4 +1,7 @@
-"""`barnraise run` in the background, by the system's own means. One service for each user."""
+"""These modules keep `barnraise run` going in the background, by the system's own means.
+
+Each user can have one service.
+"""
 
 import platform
 from typing import Protocol
@@ -11,7 +14,9 @@ class Manager(Protocol):
     def is_installed(self) -> bool: ...
 
     def install(self, launch: Launch) -> str:
-        """Also starts it, in place of any earlier one. Returns what its owner should know."""
+        """Install and start the service in place of any earlier one, and return a note for its
+        owner.
+        """
 
     def restart(self) -> None: ...
     def remove(self) -> None: ...

@@ -1,6 +1,7 @@
-"""Windows starts this at sign-in. It runs the agent with no window, and again after a crash.
+"""This script runs the agent on Windows with no window, and starts it again after a crash.
 
-A copy runs outside the agent's environment, which updates replace, so it imports nothing of ours.
+Windows starts a copy of it at sign-in. The copy runs outside the agent's environment, which updates
+replace, so the script imports nothing from Barnraise.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""What a service starts, and what the three kinds of service share."""
+"""This module says what a service starts, and holds what the three kinds of service share."""
 
 import os
 import subprocess
@@ -11,7 +11,7 @@ from barnraise.protocol.errors import BarnraiseError
 from barnraise.upkeep.installer.program import running_program
 
 STOP_SECONDS = 75
-"""The agent hands in its work within 60."""
+"""A service waits this long for the agent to stop. The agent hands in its work within 60 s."""
 RESTART_SECONDS = 30
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy", "ws_proxy", "wss_proxy")
 _CARRIED = {
@@ -30,7 +30,7 @@ class Launch:
 
 
 def launch_for(home: Path) -> Launch:
-    """As `barnraise run` would start in this terminal."""
+    """Return the command and variables that start `barnraise run` as this terminal would."""
     program = running_program()
     command = [str(program.command)] if program else [sys.executable, "-P", "-m", "barnraise"]
     variables = {name: value for name, value in os.environ.items() if name in _CARRIED}
@@ -45,7 +45,7 @@ def launch_for(home: Path) -> Launch:
 
 
 def write_privately(path: Path, content: bytes) -> None:
-    """A proxy's address may hold a password."""
+    """Write a file that only its owner can read, because a proxy's address may hold a password."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(".part")
     draft.touch(mode=0o600)

@@ -1,4 +1,4 @@
-"""A launch agent of the user's, on macOS."""
+"""This module runs the agent on macOS, as one of the user's launch agents."""
 
 import os
 import plistlib
@@ -59,7 +59,7 @@ def remove() -> None:
 
 
 def _unload() -> None:
-    """`bootout` may return while the agent is still handing in its work."""
+    """Unload the job and wait for it to end, as `bootout` may return while work is handed in."""
     job, deadline = f"{_domain()}/{_LABEL}", time.monotonic() + STOP_SECONDS
     attempt("launchctl", "bootout", job)
     while not attempt("launchctl", "print", job).returncode and time.monotonic() < deadline:

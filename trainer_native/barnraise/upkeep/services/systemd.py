@@ -1,4 +1,4 @@
-"""A unit of the user's own systemd."""
+"""This module runs the agent as a unit of the user's own systemd."""
 
 import os
 from pathlib import Path

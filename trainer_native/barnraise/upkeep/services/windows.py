@@ -1,4 +1,7 @@
-"""A program that starts at the user's sign-in. A true Windows service needs an administrator."""
+"""This module runs the agent on Windows, as a program that starts at the user's sign-in.
+
+A true Windows service would need an administrator.
+"""
 
 import json
 import os
@@ -62,7 +65,10 @@ def remove() -> None:
 
 
 def _stop() -> None:
-    """Windows has no SIGTERM. The agent sees that its keeper has gone, and ends."""
+    """Kill the keeper, and wait for the agent to end.
+
+    Windows has no SIGTERM, so the agent ends when it sees that its keeper has gone.
+    """
     for process in psutil.process_iter(["cmdline"]):
         if (process.info["cmdline"] or [])[-2:] == _keeper_command()[1:]:
             with suppress(psutil.NoSuchProcess):
