@@ -1,1 +1,1 @@
-"""Barnraise: train one model on many volunteers' computers. Scripts use `barnraise.client`."""
+"""Barnraise trains one model on many volunteers' computers. Scripts use `barnraise.client`."""

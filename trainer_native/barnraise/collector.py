@@ -1,4 +1,4 @@
-"""Keeping Python's garbage collector from walking libraries again and again as they load."""
+"""This module keeps the garbage collector from walking libraries again and again as they load."""
 
 import gc
 
@@ -7,11 +7,14 @@ _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def collect_rarely() -> None:
-    """For a process that is about to load torch or Django."""
+    """Make garbage collection rare, in a process that is about to load torch or Django."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
 
 def collect_as_usual() -> None:
-    """For one that has, and will live long. What it has loaded is never walked again."""
+    """Restore the usual garbage collection, in a long-lived process that has loaded its libraries.
+
+    What the process has loaded so far is never walked again.
+    """
     gc.freeze()
     gc.set_threshold(*_USUAL)

@@ -1,4 +1,4 @@
-"""This user's folder: tokens, settings and the agent's files."""
+"""This module finds the user's folder, which holds tokens, settings and the agent's files."""
 
 import os
 from pathlib import Path

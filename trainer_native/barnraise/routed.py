@@ -1,4 +1,7 @@
-"""A downloaded model of paths or tree of experts. The names here are public: see docs/python.md."""
+"""This module runs a downloaded model of paths or tree of experts.
+
+The names here are public: see docs/python.md.
+"""
 
 import os
 from pathlib import Path
@@ -28,7 +31,10 @@ __all__ = ["RoutedModel"]
 
 
 class RoutedModel:
-    """It holds one path or expert in memory at a time, and checks each file as it reads it."""
+    """A routed model answers each prompt with the path or expert that its router chooses.
+
+    It holds one of them in memory at a time, and checks each file as it reads it.
+    """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._folder = Path(folder)
@@ -50,7 +56,10 @@ class RoutedModel:
         return [route.name for route in self._index.routes]
 
     def route(self, prompt: str) -> list[str]:
-        """The way to what answers the prompt: one path, or a tree's base and then its experts."""
+        """Return the names that lead to the model which answers the prompt.
+
+        They are one path, or a tree's base and then its experts.
+        """
         routes, tokens = self._index.routes, self._tokenizer.encode(prompt).ids
         if all(route.parent is None for route in routes):  # Paths got their rows as spelt.
             tokens = self._spelt(prompt, routes[0])
@@ -60,7 +69,7 @@ class RoutedModel:
         return [route.name for route in way]
 
     def model(self, name: str) -> Model:
-        """As a `transformers` model."""
+        """Return the named path or expert as a `transformers` model."""
         if not (self._held and self._held[0] == name):
             self._held = None
             self._held = name, self._build(self._named(name))
@@ -69,7 +78,7 @@ class RoutedModel:
     def generate(
         self, prompt: str, tokens: int = 100, temperature: float = 0, seed: int = 0
     ) -> str:
-        """The answer, if the prompt goes to a model that chats, and otherwise what follows it."""
+        """Return a chat model's answer to the prompt, or any other model's continuation of it."""
         if not (1 <= tokens <= MAX_CONTEXT and temperature >= 0):
             reason = f"Give 1 to {MAX_CONTEXT:,} tokens, and a temperature of 0 or more."
             raise RefusedError(Code.INVALID, reason)

@@ -1,1 +1,1 @@
-"""The `barnraise` command. Nothing here imports torch or Django until it must."""
+"""This package is the `barnraise` command. Nothing here imports torch or Django until it must."""

@@ -1,4 +1,4 @@
-"""`audit`."""
+"""The `audit` command does someone's settled lease again, and compares the results."""
 
 import random
 from contextlib import closing
@@ -87,7 +87,7 @@ def _any_settled(site: Transport, run: int) -> str:
 
 
 def _measure(site: Transport, settled: SettledLease) -> tuple[float, float]:
-    """The update's distance, and the limit that a referee would hold it to."""
+    """Return the update's distance from its replay, and the limit that a referee would apply."""
     with TemporaryDirectory(prefix="barnraise-") as scratch:
         folder = Path(scratch)
         blobs = {settled.update, *settled.run.blobs, *settled.replay.blobs}

@@ -1,4 +1,4 @@
-"""The part that `link` and `login` share: a code to confirm in a browser."""
+"""This module shows the code that `link` and `login` ask a user to confirm in a browser."""
 
 import secrets
 import socket
@@ -18,12 +18,15 @@ SiteUrl = Annotated[str, typer.Argument(help="The site's address.", show_default
 
 
 def terminal_name() -> str:
-    """The name of a login's token, which only its owner sees."""
+    """Return the host name as the name of a login's token, which only its owner sees."""
     return _checked(socket.gethostname()[:MAX_NAME_LENGTH] or "computer")
 
 
 def device_name(chosen: str | None) -> str:
-    """A device's name is public, and a host name often says who owns the machine, or where."""
+    """Return the chosen name for a device, or else a random one.
+
+    A device's name is public, and a host name often says who owns the machine, or where it is.
+    """
     return _checked(f"device-{secrets.token_hex(2)}" if chosen is None else chosen)
 
 

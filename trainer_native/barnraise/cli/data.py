@@ -1,4 +1,4 @@
-"""`data inspect`."""
+"""The `data inspect` command shows what would be trained on, and what would be skipped."""
 
 import json
 from pathlib import Path
@@ -45,7 +45,7 @@ class Inspection(Message):
     preview: list[str]
     tokens: int | None = None
     sources: list[SourcePreview] = []
-    """With a model, as a run would have them."""
+    """If a model is given, this field shows the sources as a run would have them."""
     files: list[FileSurvey]
 
 

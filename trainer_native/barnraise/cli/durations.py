@@ -1,4 +1,4 @@
-"""Lengths of time, as people and Slurm write them."""
+"""This module reads lengths of time, as people and Slurm write them."""
 
 import re
 
@@ -11,7 +11,10 @@ _UNIT_SECONDS = (86_400, 3_600, 60, 1)
 
 
 def seconds_in(text: str) -> float:
-    """A bare number or 10:30 is refused: Slurm reads minutes where most people mean otherwise."""
+    """Return the seconds in a length of time such as 2h30m or 02:30:00.
+
+    A bare number or 10:30 is refused, because Slurm reads minutes where most people mean otherwise.
+    """
     plain = text.lower().replace(" ", "")
     match = _WITH_UNITS.fullmatch(plain) or _AS_A_CLOCK.fullmatch(plain)
     parts = zip(match.groups(), _UNIT_SECONDS, strict=True) if match else ()

@@ -1,4 +1,4 @@
-"""How commands end."""
+"""This module handles the ways in which commands end."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""A run's progress as lines in a terminal."""
+"""This module prints a run's progress as lines in a terminal."""
 
 import textwrap
 from collections.abc import Iterable, Iterator

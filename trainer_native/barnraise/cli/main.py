@@ -1,4 +1,4 @@
-"""The entry point: gathers the commands, and turns errors into messages."""
+"""This module is the entry point, which gathers the commands and turns errors into messages."""
 
 import io
 import sys
@@ -14,7 +14,7 @@ from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.wording import printable
 
 _CRASHED = 70
-"""Services start the agent again after this, and not after 1."""
+"""A service manager restarts the agent after this exit status, and not after status 1."""
 _GROUPS = (
     "volunteer",
     "steering",
@@ -27,11 +27,11 @@ _GROUPS = (
     "mirrors",
 )
 _ALONE = {"run": "volunteer"} | dict.fromkeys(["status", "pause", "resume", "set"], "steering")
-"""Commands that must start at once or stay small, and so load only their own group."""
+"""These commands must start at once or stay small, so they load only their own group."""
 
 
 class _Commands(TyperGroup):
-    """Help names each option's value, where typer would show its Python type, as in `<bool>`."""
+    """This group's help names each option's value, where typer shows a type such as `<bool>`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _name_values(self, ctx)

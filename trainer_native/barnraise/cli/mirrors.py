@@ -1,4 +1,4 @@
-"""`mirror` and `carry-on`: a run's history in a folder, and going on from there."""
+"""`mirror` copies a run's history into a folder, and `carry-on` goes on from such a copy."""
 
 import sys
 from contextlib import closing

@@ -1,4 +1,4 @@
-"""A run's preview as lines in a terminal."""
+"""This module describes a run's preview as lines for a terminal."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Showing on standard error what a command is waiting for."""
+"""This module shows on standard error what a command is waiting for."""
 
 import sys
 import time
@@ -17,7 +17,7 @@ _REPEAT_SECONDS = 60
 
 @contextmanager
 def showing_progress() -> Iterator[None]:
-    """A terminal gets a bar that goes away afterwards, and a log gets a line now and then."""
+    """Show progress: as a bar that goes away in a terminal, or as a line now and then in a log."""
     if not (console := Console(stderr=True)).is_terminal:
         with listening(_Lines()):
             yield
@@ -37,7 +37,7 @@ def showing_progress() -> Iterator[None]:
 
 
 class _Lines:
-    """Work that is over within a few seconds prints nothing."""
+    """This listener prints progress as lines, and nothing for work that ends in a few seconds."""
 
     def __init__(self) -> None:
         self._last, self._printed_at = "", time.monotonic()

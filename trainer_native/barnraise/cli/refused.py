@@ -1,4 +1,4 @@
-"""`refused`: the runs whose logs this machine's devices no longer believe."""
+"""The `refused` command lists the runs whose logs this machine's devices no longer believe."""
 
 from typing import Annotated
 

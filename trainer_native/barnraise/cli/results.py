@@ -1,4 +1,4 @@
-"""What comes of a run: its model, its figures, and merging it with others."""
+"""These commands download and verify a run's model, fetch its figures, and merge fine-tunes."""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""How commands name a run, and find its site."""
+"""This module reads how a command names a run, and finds the run's site."""
 
 import re
 from typing import Annotated
@@ -20,7 +20,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and 
 
 
 def parse_run(run: str) -> tuple[str | None, int]:
-    """The site, if that was given, and the run's number."""
+    """Return the site's address, or None if it was not given, and the run's number."""
     if re.fullmatch(r"[0-9]{1,18}", run):
         return None, int(run)
     if page := re.fullmatch(r"(.+)/runs/([0-9]{1,18})(/trust|/model|/tree)?/?([?#].*)?", run):
@@ -29,13 +29,16 @@ def parse_run(run: str) -> tuple[str | None, int]:
 
 
 def locate(run: str) -> tuple[Client, int]:
-    """A client for the run's site, with the stored token only if it is that site's."""
+    """Return a client for the run's site, and the run's number.
+
+    The client gets the stored token only if the token is that site's.
+    """
     url, token, number = site_of(run)
     return Client(url, token), number
 
 
 def site_of(run: str) -> tuple[str, str | None, int]:
-    """Its site's address, the token for that, and the run's number."""
+    """Return the address of the run's site, any token for that site, and the run's number."""
     url, number = parse_run(run)
     if not url:
         login = require_credentials("login")

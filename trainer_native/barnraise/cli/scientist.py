@@ -1,4 +1,4 @@
-"""Signing in, and starting, following and steering runs."""
+"""These commands sign a scientist in, and start, follow and steer runs."""
 
 import sys
 from enum import StrEnum

@@ -1,4 +1,4 @@
-"""`simulate`."""
+"""The `simulate` command trains a recipe on virtual devices, with no site."""
 
 import math
 import sys
@@ -124,7 +124,7 @@ def simulate(
 def _adjusted(
     recipe: Recipe, method: str | None, scenario: Scenario, seed: int | None, **settings: object
 ) -> Recipe:
-    """The recipe with the options in place of its own values."""
+    """Return the recipe with the command's options in place of its own values."""
     if method and method not in _METHODS:
         raise BarnraiseError(f"--method takes one of {', '.join(_METHODS)}.")
     given = {key: value for key, value in settings.items() if value is not None}

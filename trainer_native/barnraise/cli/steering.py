@@ -1,4 +1,4 @@
-"""`status`, `pause`, `resume` and `set`. They reach a running agent through its folder."""
+"""`status`, `pause`, `resume` and `set` reach a running agent through its folder."""
 
 import json
 import sys

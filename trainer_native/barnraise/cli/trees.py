@@ -1,4 +1,4 @@
-"""`tree`: publishing a base, and the experts that join it."""
+"""The `tree` commands publish a base, and manage the experts that join it."""
 
 import sys
 from collections.abc import Iterator, Sequence

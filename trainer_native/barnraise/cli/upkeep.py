@@ -1,4 +1,4 @@
-"""`doctor`, `service`, `update` and `uninstall`."""
+"""`doctor`, `service`, `update` and `uninstall` look after the agent's installation."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""`link`, `unlink` and `run`."""
+"""`link` and `unlink` tie a machine to an account or free it, and `run` starts its agent."""
 
 import os
 import sys
@@ -106,7 +106,10 @@ def unlink(
 
 
 def _link_to_replace() -> Credentials | None:
-    """Updates that wait are handed in first, since no other token can. A damaged link is none."""
+    """Return the machine's present link, or None if it has none or the link is damaged.
+
+    Waiting updates are handed in first, since no other token can hand them in.
+    """
     with suppress(BarnraiseError):
         if linked := find_credentials("device"):
             hand_in_leftovers(Folders(home_folder()), linked, lambda count: None)

@@ -1,4 +1,4 @@
-"""A site's API for scripts. The names here are public, and stay: see docs/python.md."""
+"""This package gives scripts a site's API. Its names are public and stable: see docs/python.md."""
 
 from barnraise.client.scientist import Client
 from barnraise.client.trees import Tree

@@ -1,4 +1,4 @@
-"""A site's address, as people type or paste it."""
+"""This module reads a site's address, as people type or paste it."""
 
 import ipaddress
 import re
@@ -13,7 +13,10 @@ _HOST = re.compile(r"([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?")
 
 
 def site_url(typed: str) -> str:
-    """The scheme and host alone. With no scheme, a loopback address gets http, and others https."""
+    """Return only the scheme and host of a typed address.
+
+    If it has no scheme, a loopback address gets http, and any other gets https.
+    """
     typed = typed.strip()
     scheme, _, rest = typed.partition("://") if "://" in typed else ("", "", typed)
     host = re.split("[/?#]", rest)[0]
@@ -37,5 +40,8 @@ def is_loopback(url: str) -> bool:
 
 
 def reaching(url: str) -> dict[str, Any]:
-    """httpx's options. Loopback skips the environment's proxy, but not its authorities."""
+    """Return httpx's options for reaching `url`.
+
+    A loopback address skips the environment's proxy, but still uses its certificate authorities.
+    """
     return {"trust_env": not is_loopback(url), "verify": httpx.create_ssl_context()}

@@ -1,4 +1,4 @@
-"""From a script's arguments to a request's body."""
+"""This module checks a script's arguments, and makes a request's body of them."""
 
 from typing import TypeVar
 

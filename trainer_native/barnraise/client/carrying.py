@@ -1,4 +1,4 @@
-"""From a mirror to a model's folder and a recipe, which any site takes."""
+"""This module turns a mirror into a model's folder and a recipe, which any site takes."""
 
 import shutil
 from pathlib import Path
@@ -29,7 +29,7 @@ def check_can_carry_on(mirror: Mirror, folder: Path) -> None:
 
 
 def lay_out(mirror: Mirror, folder: Path, data: list[str]) -> Path:
-    """Write all but the weights, and return where those belong."""
+    """Write the recipe and all the model's files but the weights, and return the weights' path."""
     model = folder / f"run-{mirror.index.run}-version-{mirror.index.version}"
     for name, blob in mirror.files.items():
         if not name.startswith("adapter/"):

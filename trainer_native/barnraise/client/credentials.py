@@ -1,4 +1,4 @@
-"""The tokens that `link` and `login` keep in this user's folder."""
+"""This module stores the tokens of `link` and `login` in the user's folder."""
 
 import hashlib
 from pathlib import Path
@@ -20,7 +20,7 @@ class Credentials(Message):
 
     @property
     def fingerprint(self) -> str:
-        """Tells one link from another, and is no secret."""
+        """Return a short hash of the token, which tells one link from another and is no secret."""
         return hashlib.sha256(self.token.encode()).hexdigest()[:16]
 
 

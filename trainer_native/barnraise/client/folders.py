@@ -1,4 +1,4 @@
-"""A published folder on this machine: getting its list, and placing its files."""
+"""This module gets the list of a published folder's files, and places them on this machine."""
 
 import re
 import time
@@ -28,7 +28,7 @@ _MAX_MANIFEST_BYTES = 10_000_000
 
 
 def model_files(site: Transport, run: int, version: int | None) -> ModelFiles:
-    """Waits while the site merges the checkpoint into its base."""
+    """Return the list of a checkpoint's files, waiting while the site merges it into its base."""
     deadline = time.monotonic() + _MERGING_SECONDS
     while True:
         try:
@@ -50,7 +50,7 @@ def place_in(folder: Path, name: str) -> Path:
 
 
 def fetch_into(folder: Path, site: Transport, run: int, file: FileInfo) -> None:
-    """Unless it is there already."""
+    """Download a file into the folder, unless it is there already."""
     target = place_in(folder, file.name)
     if not target.is_file() or blob_of(target).hash != file.hash:
         draft = target.with_name(f"{target.name}.part")

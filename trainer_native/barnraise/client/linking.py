@@ -1,4 +1,4 @@
-"""Getting a token from a site, and keeping it."""
+"""This module gets a token from a site, and keeps it."""
 
 import time
 from collections.abc import Callable
@@ -43,7 +43,7 @@ def device_token(url: str, account_token: str, machine: NewDevice) -> str:
 
 
 def identity_of(credentials: Credentials) -> Identity | None:
-    """None if the site refuses the token."""
+    """Return whom the token belongs to, or None if the site refuses it."""
     with (
         closing(Transport(credentials.url, credentials.token, _OVERLOAD_SECONDS)) as site,
         suppress(RefusedError),

@@ -1,4 +1,4 @@
-"""Getting a run's log from its site."""
+"""This module gets a run's log from its site."""
 
 from barnraise.client.transport import Transport
 from barnraise.protocol.log import SignedEntry
@@ -11,7 +11,7 @@ _MAX_VERSIONS = 1_000_000
 def fetch_log(
     site: Transport, run: int, first: int = 0, last: int = _MAX_VERSIONS
 ) -> list[SignedEntry]:
-    """Unchecked, and as far as the site has it."""
+    """Return the log's entries from `first` to `last`, unchecked, as far as the site has them."""
     chain: list[SignedEntry] = []
     while (left := min(last + 1 - first, _MAX_VERSIONS) - len(chain)) > 0:
         window = {"offset": first + len(chain), "limit": min(left, _PAGE)}

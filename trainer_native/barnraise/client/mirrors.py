@@ -1,4 +1,7 @@
-"""A copy of a run's public history in a folder, and all its checks that need no tensors."""
+"""This module copies a run's public history to a folder.
+
+It also does all the checks of a copy that need no tensors.
+"""
 
 import time
 from collections.abc import Sequence
@@ -22,7 +25,7 @@ INDEX, _LOG, _BLOBS = "mirror.json", "log.jsonl", "blobs"
 
 
 class Index(Message):
-    """What a copy holds. It is not signed, so it only says where to look."""
+    """An index lists what a copy holds. It is not signed, so it only says where to look."""
 
     format: Literal[1] = 1
     url: str
@@ -80,14 +83,20 @@ class Mirror:
                 _fail(f"{path} is missing or damaged. Mirror the run again, if its site is there.")
 
     def save(self) -> None:
-        """Until this, the folder is the copy that it was, whatever becomes of the site."""
+        """Write the copy's log, plan and index.
+
+        Until this is called, the folder remains the copy that it was, whatever becomes of the site.
+        """
         _replace(self.folder / _LOG, _lines(self.chain))
         _replace(self.folder / "plan.json", self.plan.model_dump_json(indent=2) + "\n")
         _replace(self.folder / INDEX, self.index.model_dump_json() + "\n")
 
 
 def open_mirror(folder: Path, fingerprint: str | None = None) -> Mirror:
-    """With its log checked. Anyone can sign, so only a `fingerprint` shows who did."""
+    """Open the copy in a folder, and check its log.
+
+    Anyone can sign a log, so only a `fingerprint` shows who did.
+    """
     if not (folder / INDEX).is_file():
         _fail(f"{folder} has no {INDEX}. Give a folder that `barnraise mirror` has finished.")
     try:
@@ -110,7 +119,10 @@ def copy_run(
     folder: Path,
     fingerprint: str | None = None,
 ) -> tuple[Mirror, Mirror | None]:
-    """The copy, still unsaved, and the one that the folder held. Blobs are fetched only once."""
+    """Return a new copy of the run, still unsaved, and the copy that the folder held, if any.
+
+    Each blob is fetched only once.
+    """
     before = _earlier(folder, url := f"{site.url}/runs/{run}/")
     name, chain = site.get(f"runs/{run:d}/", RunInfo).name, fetch_log(site, run)
     if not chain:

@@ -1,4 +1,4 @@
-"""A site that says when to come back."""
+"""An overloaded site says when to come back, and this module's error carries that time."""
 
 import random
 
@@ -15,4 +15,7 @@ class OverloadedError(UnreachableError):
         is_number = retry_after.isdecimal() and len(retry_after) < 20
         asked = int(retry_after) if is_number else _USUAL_SECONDS
         self.seconds = min(max(asked, _LEAST_SECONDS), _MOST_SECONDS) * random.uniform(1, 1.5)
-        """To wait. With jitter, or all who were turned away together would return together."""
+        """The caller should wait this long.
+
+        The time has jitter, or all who were turned away together would return together.
+        """

@@ -1,4 +1,4 @@
-"""Sending a downloaded model to a Hugging Face hub: the one that `HF_ENDPOINT` names."""
+"""This module sends a downloaded model to the Hugging Face hub that `HF_ENDPOINT` names."""
 
 import re
 from collections.abc import Collection
@@ -13,7 +13,7 @@ _REPOSITORY = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
 
 
 def check_can_push(repository: str) -> None:
-    """Before a download that may take hours."""
+    """Refuse a bad repository name or a missing token, before a download that may take hours."""
     from huggingface_hub import get_token
 
     if not _REPOSITORY.fullmatch(repository):
@@ -26,7 +26,10 @@ def check_can_push(repository: str) -> None:
 
 
 def push(folder: Path, names: Collection[str], repository: str, message: str) -> str:
-    """Send those files in one commit, and return the address. A new repository is private."""
+    """Send the named files in one commit, and return the repository's address.
+
+    A new repository is private.
+    """
     from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 
     hub = HfApi()

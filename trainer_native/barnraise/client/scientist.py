@@ -1,4 +1,4 @@
-"""The scientist's side of the API."""
+"""This module is the scientist's side of the API."""
 
 import os
 import re
@@ -54,14 +54,14 @@ _OUTAGE_SECONDS = 600
 
 
 class Client:
-    """A connection to one site. Without a token it can read whatever is public."""
+    """A client is a connection to one site. Without a token it can read whatever is public."""
 
     def __init__(self, url: str, token: str | None = None) -> None:
         self._site = Transport(url, token, _OUTAGE_SECONDS)
 
     @classmethod
     def from_login(cls) -> Self:
-        """The site and the token that `barnraise login` stored."""
+        """Return a client for the site and the token that `barnraise login` stored."""
         credentials = require_credentials("login")
         return cls(credentials.url, credentials.token)
 
@@ -75,7 +75,7 @@ class Client:
         self._site.close()
 
     def projects(self) -> list[ProjectInfo]:
-        """Those that you own or are a member of, newest first."""
+        """Return the projects that you own or are a member of, newest first."""
         return list(self._site.get_all("projects/", Page[ProjectInfo], mine=True))
 
     def create_project(
@@ -119,7 +119,7 @@ class Client:
         return self._site.post(f"projects/{path}/runs/?start={start}", RunInfo, sent)
 
     def preview(self, run: int) -> Preview:
-        """What a run trains on and what it takes. This waits until the run is prepared."""
+        """Return what a run trains on and what it takes. This waits until the run is prepared."""
         info = next(info for info in self.watch(run) if info.state != RunState.PREPARING)
         if info.state == RunState.FAILED:
             raise RefusedError(Code.BAD_RECIPE, f"Run {run} could not start. {info.note}")
@@ -129,11 +129,11 @@ class Client:
         return self._site.get(f"runs/{run:d}/", RunInfo)
 
     def versions(self, run: int) -> list[VersionInfo]:
-        """Every version with its losses, oldest first."""
+        """Return every version of a run with its losses, oldest first."""
         return list(self._site.get_all(f"runs/{run:d}/versions/", Page[VersionInfo]))
 
     def watch(self, run: int, every_seconds: float = 1.0) -> Iterator[RunInfo]:
-        """The run whenever it has changed, until it ends. Outlasts a restart of the site."""
+        """Yield the run whenever it changes, until it ends. This outlasts a restart of the site."""
         info, heard_at = self.run(run), time.monotonic()
         yield info
         while not info.state.ended:
@@ -149,7 +149,7 @@ class Client:
                 yield (info := latest)
 
     def start(self, run: int) -> RunInfo:
-        """Of a run that is ready."""
+        """Start a run that is ready."""
         return self._site.post(f"runs/{run:d}/start/", RunInfo)
 
     def pause(self, run: int) -> RunInfo:
@@ -167,7 +167,7 @@ class Client:
         return self._site.get(f"runs/{run:d}/service/", ServiceInfo)
 
     def tree(self, run: int) -> Tree:
-        """The tree of experts whose base is a checkpoint of that run. This sends nothing."""
+        """Return the tree of experts whose base is a checkpoint of that run, without a request."""
         return Tree(self._site, run)
 
     def cancel(self, run: int) -> RunInfo:
@@ -248,7 +248,10 @@ class Client:
         return check_with_site(self._site, Path(folder), key)
 
     def _project_path(self, wanted: str) -> str:
-        """A plain name stands for one of your own first."""
+        """Return the path of the project that `wanted` names, and open the project if it is new.
+
+        A plain name is matched against your own projects first.
+        """
         own = f"{self._site.get('me/', Identity).account}/"
         for project in sorted(self.projects(), key=lambda each: not each.path.startswith(own)):
             if wanted in (project.path, project.path.partition("/")[2], project.name):

@@ -1,6 +1,7 @@
-"""Transfers with a site's storage server, by addresses that the site has signed.
+"""This module transfers blobs to and from a site's storage server, by addresses the site signed.
 
-They have a connection of their own, which knows no token. Whatever fails here is left to the site.
+The transfers have a connection of their own, which knows no token. Whatever fails here goes through
+the site instead.
 """
 
 import logging
@@ -32,7 +33,7 @@ class Storage:
     def get(
         self, url: str, name: str, headers: dict[str, str], keep: Callable[[httpx.Response], None]
     ) -> bool:
-        """Whether it worked. `name` is the blob's hash."""
+        """Download a blob through `keep`, and return whether it worked. `name` is its hash."""
         if self._may_contact(url, name):
             with (
                 suppress(httpx.HTTPError),
@@ -45,7 +46,10 @@ class Storage:
         return False
 
     def put(self, url: str, name: str, content: Iterable[bytes], size: int) -> bool:
-        """Whether storage has the piece now, perhaps from a try whose answer was lost."""
+        """Upload a piece, and return whether storage has it now.
+
+        Storage may have it already, from an earlier try whose answer was lost.
+        """
         headers = {"Content-Length": str(size), "If-None-Match": "*"}
         if self._may_contact(url, name):
             with (
@@ -66,9 +70,10 @@ class Storage:
             self._http.close()
 
     def _may_contact(self, url: str, name: str) -> bool:
-        """A site on the internet must not aim its volunteers at their own networks.
+        """Return whether an address that the site gave is safe to contact.
 
-        Nothing there has a certificate that we trust, and a path with the hash means nothing there.
+        A site on the internet must not aim its volunteers at their own networks. Nothing there has
+        a certificate that we trust, and a path with the blob's hash means nothing there.
         """
         try:
             target = httpx.URL(url)

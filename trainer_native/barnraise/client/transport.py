@@ -1,4 +1,8 @@
-"""HTTP to one site: messages in and out, blobs checked by their hash, and two kinds of error."""
+"""This module speaks HTTP to one site.
+
+It sends and receives messages, checks blobs by their hash, and raises two kinds of error: the site
+refused, or it could not be reached.
+"""
 
 import io
 import time
@@ -29,10 +33,13 @@ Answer = TypeVar("Answer", bound=BaseModel)
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 Pacer = Callable[[int], None]
-"""Told of each few bytes of a transfer. It may wait, or raise to end the transfer."""
+"""A pacer is told of each few bytes of a transfer. It may wait, or raise to end the transfer."""
 
 PATIENCE_SECONDS = 60.0
-"""For the next byte. A connection that died with a sleep or a changed address never sends one."""
+"""A request waits this long for the next byte.
+
+A connection that died when the machine slept or changed its address never sends one.
+"""
 _CHUNK_BYTES = 16_384
 _MAX_ANSWER_BYTES = 64_000_000
 _BUSY = (httpx.codes.TOO_MANY_REQUESTS, httpx.codes.SERVICE_UNAVAILABLE)
@@ -66,7 +73,7 @@ def _waiting_out_overload(method: _Method) -> _Method:
 
 class Transport:
     def __init__(self, url: str, token: str | None = None, overload_seconds: float = 0) -> None:
-        """A request waits for an overloaded site for `overload_seconds` in all, as it is told."""
+        """A request waits as long as an overloaded site asks, up to `overload_seconds` in all."""
         self.url, self.overload_seconds = site_url(url), overload_seconds
         self.storage = Storage(self.url)
         token = (token or "").strip()
@@ -143,7 +150,7 @@ class Transport:
 
     @_waiting_out_overload
     def download(self, run: int, blob: Blob, target: Path, pacer: Pacer = _unpaced) -> None:
-        """`target` appears only when it is whole and its hash is right.
+        """Download a blob to `target`, which appears only when it is whole and its hash is right.
 
         What a failure of the network leaves in `target`.part is not fetched again.
         """
@@ -238,7 +245,10 @@ class Transport:
 
 
 def _advice_for(error: httpx.HTTPError) -> str:
-    """httpx passes on only OpenSSL's words."""
+    """Return advice for a failed connection, judged by the error's text.
+
+    For a bad certificate, httpx passes on only OpenSSL's words.
+    """
     words = str(error)
     if "CERTIFICATE" not in words:
         return "Check the address, and that the site is running."

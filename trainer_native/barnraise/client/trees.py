@@ -1,4 +1,4 @@
-"""A tree of experts, for scripts."""
+"""This module lets scripts work with a tree of experts."""
 
 import os
 import time
@@ -15,13 +15,13 @@ from barnraise.protocol.trees import ExpertInfo, NewExpert, NewTree, TreeChange,
 
 
 class Tree:
-    """From `Client.tree`."""
+    """A `Tree` manages one tree of experts on a site. Get one from `Client.tree`."""
 
     def __init__(self, _site: Transport, _run: int) -> None:
         self._site, self._route = _site, f"runs/{_run:d}/tree/"
 
     def publish(self, version: int | None = None) -> TreeInfo:
-        """Make a checkpoint its base, by default the run's newest."""
+        """Make a checkpoint the tree's base, by default the run's newest."""
         return self._site.post(self._route, TreeInfo, checked(NewTree, version=version))
 
     def info(self) -> TreeInfo:
@@ -51,7 +51,10 @@ class Tree:
         return self._site.patch(self._route, TreeInfo, checked(TreeChange, served=served))
 
     def export(self, folder: str | os.PathLike[str]) -> str:
-        """For `barnraise.routed.RoutedModel`. Returns the base's taint, which is usually empty."""
+        """Download the tree as a folder for `barnraise.routed.RoutedModel`.
+
+        Return the base's taint, which is usually empty.
+        """
         model, folder = self._site.get(f"{self._route}model/", TreeFiles), Path(folder)
         self._site.save(f"{self._route}router/", draft := place_in(folder, f"{ROUTER}.part"))
         if blob_of(draft) != model.router:

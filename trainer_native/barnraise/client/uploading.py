@@ -1,4 +1,4 @@
-"""Sending a file or a folder to a project, in pieces, so that nothing is sent twice."""
+"""This module sends a file or a folder to a project in pieces, so that nothing is sent twice."""
 
 import os
 import tempfile
@@ -25,9 +25,9 @@ _LAST_RETRY_SECONDS = 15
 def upload(
     site: Transport, project_path: str, path: Path, on_progress: Progress | None = None
 ) -> FileInfo:
-    """The file as the project has it, perhaps under another name. A folder goes as FOLDER.zip.
+    """Upload a file, and return it as the project has it, perhaps under another name.
 
-    `on_progress` gets the bytes that the site has, and their total.
+    A folder goes as FOLDER.zip. `on_progress` gets the bytes that the site has, and their total.
     """
     route = f"projects/{project_path}/uploads/"
 
@@ -65,7 +65,7 @@ def _send(site: Transport, route: str, path: Path, name: str, tell: Progress) ->
 def _advance(
     site: Transport, route: str, path: Path, new: NewUpload, state: UploadInfo
 ) -> UploadInfo:
-    """Get one piece further, however many attempts that takes within an outage's time."""
+    """Send the next piece, and retry for up to `OUTAGE_SECONDS` while the site is unreachable."""
     deadline, pause = time.monotonic() + OUTAGE_SECONDS, FIRST_RETRY_SECONDS
     in_doubt = False
     while True:

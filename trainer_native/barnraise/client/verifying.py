@@ -1,4 +1,4 @@
-"""Checking a downloaded folder against its manifest, its signature and its site."""
+"""This module checks a downloaded folder against its manifest, its signature and its site."""
 
 import hashlib
 import os
@@ -65,7 +65,10 @@ def check_with_site(site: Transport, folder: Path, key: str | os.PathLike[str] |
 
 
 def _check_experts(folder: Path, manifest: Manifest, tree: TreeFiles) -> None:
-    """For a folder that the site has signed. The tree may have gained experts since."""
+    """Refuse a folder that holds weights which its tree no longer has.
+
+    The site must have signed the folder. The tree may have gained experts since.
+    """
     present = {file.hash for file in tree.files}
     routes = Routes.model_validate_json((folder / ROUTES).read_bytes()).routes
     gone = [r.name for r in routes if not present.issuperset(map(manifest.files.get, r.weights))]
@@ -94,7 +97,10 @@ def _same_mixture(site: Transport, run: int, manifest: Manifest) -> ModelFiles:
 
 
 def check_folder(folder: Path) -> Manifest:
-    """The files must be those of the manifest, and the trained tensors those of its version."""
+    """Check a folder against its manifest, and return the manifest.
+
+    The files must be those that it lists, and the trained tensors those of its version.
+    """
     manifest = read_manifest(folder)
     listed = manifest.files | ({ROUTES: manifest.hash} if manifest.is_routed else {})
     for name, expected in listed.items():
@@ -144,7 +150,10 @@ def _check_history(manifest: Manifest, versions: Sequence[VersionInfo], model: M
 def check_statement(
     folder: Path, manifest: Manifest, key: str | os.PathLike[str] | None
 ) -> Statement:
-    """For a folder that `check_folder` passed. Anyone can sign, so only a `key` shows who did."""
+    """Check the folder's signed statement, and return it.
+
+    The folder must have passed `check_folder`. Anyone can sign, so only a `key` shows who did.
+    """
     if not (path := folder / STATEMENT).is_file():
         refuse(f"{path} is missing. Download the model again.")
     with path.open("rb") as file:
@@ -164,7 +173,7 @@ def check_statement(
 
 
 def check_standing(statement: Statement, model: ModelFiles | TreeFiles) -> None:
-    """Against what the site says of the model now."""
+    """Refuse a model that the site now calls tainted, or that its present key did not sign."""
     if statement.key != read_signed(model.texts.get(STATEMENT, "").encode()).key:
         refuse(f"{STATEMENT} is not signed by the key that the site has now. Download it again.")
     if model.taint:

@@ -1,1 +1,1 @@
-"""Compressing updates and patches. Decoders agree to the bit; encoders need not."""
+"""This package compresses updates and patches. Decoders agree to the bit; encoders need not."""

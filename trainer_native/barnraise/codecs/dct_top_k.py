@@ -1,4 +1,4 @@
-"""The largest cosine coefficients of each tile, as DeMo sends them, in bfloat16.
+"""This codec sends the largest cosine coefficients of each tile in bfloat16, as DeMo does.
 
 Decoding multiplies matrices, which processors round differently, so no patch uses this codec.
 """
@@ -36,7 +36,7 @@ def decode(payload: bytes, shape: tuple[int, ...]) -> Tensor:
 
 @lru_cache
 def _cosines(side: int) -> Tensor:
-    """The orthonormal DCT-II, as [frequency, place]."""
+    """Return the matrix of the orthonormal DCT-II, as [frequency, place]."""
     places = torch.arange(side, dtype=torch.float64)
     basis = torch.cos(math.pi * places[:, None] * (places + 0.5) / side)
     return (basis / basis.square().sum(1, keepdim=True).sqrt()).float()

@@ -1,4 +1,4 @@
-"""Every value as a float: float32 if the bits allow it, and otherwise bfloat16."""
+"""This codec sends every value as a float: float32 if the bits allow it, or else bfloat16."""
 
 import math
 

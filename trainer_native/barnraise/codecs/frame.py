@@ -1,4 +1,4 @@
-"""The binary frame that carries an update or a patch. docs/protocol.md gives its bytes."""
+"""A frame is the binary form of an update or a patch. docs/protocol.md gives its bytes."""
 
 import hashlib
 import struct
@@ -55,7 +55,7 @@ def max_frame_bytes(shapes: Shapes, codec: CodecName) -> int:
 
 
 class FrameWriter:
-    """Takes some or all of a model's tensors, one at a time and on any device."""
+    """A frame writer encodes some or all of a model's tensors, one at a time and on any device."""
 
     def __init__(self, shapes: Shapes, codec: Codec) -> None:
         self._shapes, self._codec = shapes, codec
@@ -65,11 +65,11 @@ class FrameWriter:
         self._payloads[name] = _ENCODINGS[self._codec.name].encode(values, self._codec.bits)
 
     def copy_from(self, frame: "Frame") -> None:
-        """Its tensors as they were encoded, with this writer's codec."""
+        """Add a frame's tensors as they were encoded. The frame must use this writer's codec."""
         self._payloads |= {name: frame.payload(name) for name in frame}
 
     def decoded(self, name: str) -> Tensor:
-        """What every reader will get for a tensor that was added."""
+        """Return what every reader will decode for a tensor that was added."""
         return _ENCODINGS[self._codec.name].decode(self._payloads[name], self._shapes[name])
 
     def finish(self) -> bytes:
@@ -79,7 +79,10 @@ class FrameWriter:
 def encode_frame(
     tensors: Mapping[str, Tensor], codec: Codec, shapes: Shapes | None = None
 ) -> bytes:
-    """`shapes` are the whole model's, if the tensors are not."""
+    """Encode the tensors as one frame.
+
+    If they are only part of a model, `shapes` must be the whole model's.
+    """
     writer = FrameWriter(shapes or shapes_of(tensors), codec)
     for name, values in tensors.items():
         writer.add(name, values)
@@ -87,7 +90,7 @@ def encode_frame(
 
 
 class Frame(Mapping[str, Tensor]):
-    """The tensors that a frame holds, each read and decoded when it is asked for.
+    """A frame maps names to tensors, and reads and decodes each one when it is asked for.
 
     `shapes` bounds all that is read or allocated, whatever the frame says. A file is open only
     while it is read, so there can be any number of frames.
@@ -122,7 +125,7 @@ class Frame(Mapping[str, Tensor]):
         return payload
 
     def with_only(self, names: Iterable[str]) -> bytes:
-        """A frame that leaves the other tensors out."""
+        """Return a frame that holds only the named tensors."""
         return _framed(self._shapes, self.codec, {name: self.payload(name) for name in names})
 
     def __contains__(self, name: object) -> bool:

@@ -1,4 +1,4 @@
-"""What the encodings share: narrow codes, 16-bit floats, entropy coding, and checks on length."""
+"""The codecs share this module's narrow codes, 16-bit floats, entropy coding and length checks."""
 
 import math
 import zlib
@@ -25,7 +25,7 @@ def code_bytes(values: int, bits: int) -> int:
 
 
 def pack_codes(codes: Tensor, bits: int) -> bytes:
-    """Codes of `bits` bits each, as one stream that fills each byte from its lowest bit."""
+    """Pack codes of `bits` bits each into one stream, which fills each byte from its lowest bit."""
     count = codes.numel()
     groups = torch.nn.functional.pad(codes.flatten().to(torch.uint8), (0, -count % 8)).view(-1, 8)
     packed = groups.new_zeros(len(groups), bits)  # 8 codes fill `bits` bytes
@@ -49,7 +49,10 @@ def unpack_codes(payload: bytes, count: int, bits: int) -> Tensor:
 
 
 def pack_halves(values: Tensor) -> bytes:
-    """As bfloat16, which has float32's range: updates late in a run underflow in float16."""
+    """Pack values as bfloat16, which has float32's range.
+
+    Updates late in a run would underflow in float16.
+    """
     return values.to(torch.bfloat16).view(torch.int16).cpu().numpy().astype("<i2").tobytes()
 
 
@@ -60,7 +63,7 @@ def unpack_halves(payload: bytes, count: int) -> Tensor:
 
 
 def deflate(content: bytes, strategy: int) -> bytes:
-    """DEFLATE is an entropy coder that every browser can decode.
+    """Compress bytes with DEFLATE, an entropy coder that every browser can decode.
 
     Pieces that are coded apart, and each flushed to a whole byte, join into one stream. So threads
     share the work, and their number does not change the result.
@@ -85,7 +88,10 @@ def max_deflated_bytes(size: int) -> int:
 
 
 def inflate(payload: bytes, size: int) -> tuple[bytes, bytes]:
-    """The `size` bytes that a payload's first stream must hold, and what follows that stream."""
+    """Inflate a payload's first stream, which must hold `size` bytes.
+
+    Return those bytes, and whatever follows the stream.
+    """
     coder = zlib.decompressobj(_RAW_DEFLATE)
     try:
         content = coder.decompress(payload, size + 1)

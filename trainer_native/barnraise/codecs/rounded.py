@@ -1,9 +1,10 @@
-"""Values rounded to whole multiples of one spacing, and entropy coded. The rate can be a fraction.
+"""This codec rounds values to whole multiples of one spacing, and entropy codes them.
 
-The spacing is the one at which normal values would take the bits that were asked for. No other
-distribution of the same variance has more entropy, so real tensors take those bits or fewer. The
-exception is values of nearly one size, as a few steps of Adam give: a wide spacing would round
-them all to zero, so it is narrowed until the error is as small as the bits promise.
+The rate can be a fraction of a bit. The spacing is the one at which normal values would take the
+bits that were asked for. No other distribution of the same variance has more entropy, so real
+tensors take those bits or fewer. The exception is values of nearly one size, as a few steps of Adam
+give: a wide spacing would round them all to zero, so it is narrowed until the error is as small as
+the bits promise.
 """
 
 import math
@@ -52,7 +53,10 @@ def encode(values: Tensor, bits: float) -> bytes:
 
 
 def error_bound(bits: float) -> float:
-    """On the squared error, over the values' own square. Normal values come a little under it."""
+    """Return the bound on the squared error, as a share of the values' own sum of squares.
+
+    Normally distributed values come a little under it.
+    """
     return float(1.7 * 4**-bits)
 
 
@@ -71,7 +75,10 @@ def decode(payload: bytes, shape: tuple[int, ...]) -> Tensor:
 
 
 def _round(values: Tensor, spacing: float, peak: float) -> tuple[Tensor, int]:
-    """The multiples, within the narrowest range that clips next to nothing."""
+    """Round values to multiples of the spacing, in the narrowest range that clips next to nothing.
+
+    Return the multiples, and the largest multiple that the range allows.
+    """
     multiples = (values / spacing).round_()
     for largest in _CODES_IN_A_BYTE:
         if peak / spacing < largest + 0.5:
@@ -83,7 +90,10 @@ def _round(values: Tensor, spacing: float, peak: float) -> tuple[Tensor, int]:
 
 
 def _pack(multiples: Tensor, largest: int, spacing: float) -> bytes:
-    """Each byte is a number whose digits, lowest first, are multiples plus `largest`."""
+    """Pack the multiples into a payload.
+
+    Each byte is a number whose digits, lowest first, are multiples plus `largest`.
+    """
     share, base = _CODES_IN_A_BYTE[largest], 2 * largest + 1
     if spare := -len(multiples) % share:
         multiples = torch.nn.functional.pad(multiples, (0, spare))
@@ -106,7 +116,7 @@ def _dot(left: Tensor, right: Tensor) -> float:
 
 @lru_cache
 def _spacing_for(bits: float) -> float:
-    """In standard deviations, by bisection."""
+    """Find by bisection the spacing, in standard deviations, at which normal values take `bits`."""
     low, high = 0.01, 8.0
     for _ in range(20):
         middle = math.sqrt(low * high)

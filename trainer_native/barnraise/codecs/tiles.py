@@ -1,4 +1,4 @@
-"""Cutting a tensor into tiles, and marking the largest values of each. Both top-k codecs do it."""
+"""Both top-k codecs use this module to cut a tensor into tiles and mark their largest values."""
 
 import math
 import zlib
@@ -12,14 +12,17 @@ SIDE = 64
 
 
 def tiled_shape(shape: tuple[int, ...]) -> tuple[int, int, int, int]:
-    """Tiles down and across, and a tile's rows and columns. A vector is a matrix of one row."""
+    """Return the number of tiles down and across, and a tile's rows and columns.
+
+    A vector counts as a matrix of one row.
+    """
     rows, columns = math.prod(shape[:-1]), shape[-1]
     height, width = min(rows, SIDE), min(columns, SIDE)
     return math.ceil(rows / height), math.ceil(columns / width), height, width
 
 
 def to_tiles(values: Tensor) -> Tensor:
-    """[down, across, height, width], padded with zeros."""
+    """Cut a tensor into tiles of the shape [down, across, height, width], padded with zeros."""
     down, across, height, width = tiled_shape(tuple(values.shape))
     matrix = values.reshape(-1, values.shape[-1])
     padding = (0, across * width - matrix.shape[1], 0, down * height - matrix.shape[0])
@@ -33,7 +36,7 @@ def from_tiles(tiles: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 
 def largest(tiles: Tensor, share: float) -> Tensor:
-    """A mask of that share of each tile, by magnitude. It leaves out zeros."""
+    """Return a mask of that share of each tile which is largest in magnitude, leaving out zeros."""
     flat = tiles.flatten(2)
     keep = min(max(round(share * flat.shape[2]), 1), flat.shape[2])
     places = flat.abs().topk(keep, sorted=False).indices
@@ -52,7 +55,7 @@ def pack_mask(mask: Tensor) -> bytes:
 
 
 def unpack_mask(payload: bytes, shape: tuple[int, ...]) -> tuple[Tensor, bytes]:
-    """The mask at the start of a payload, and what follows it."""
+    """Return the mask at the start of a payload, and the bytes that follow it."""
     count = math.prod(tiled_shape(shape))
     bitmap, rest = packing.inflate(payload, packing.code_bytes(count, 1))
     return packing.unpack_codes(bitmap, count, 1).bool().view(tiled_shape(shape)), rest

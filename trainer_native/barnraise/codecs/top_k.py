@@ -1,6 +1,7 @@
-"""The largest values of each tile, as SparseLoCo sends them: a sign, and one of two magnitudes.
+"""This codec sends the largest values of each tile, as SparseLoCo does.
 
-The magnitudes are the means of the kept values below and above their mean magnitude.
+Each goes as a sign and one of two magnitudes. The magnitudes are the means of the kept values below
+and above their mean magnitude.
 """
 
 import math

@@ -1,4 +1,7 @@
-"""Codes of 1 to 8 bits: evenly spaced levels about zero, with one spacing for each block."""
+"""This codec sends codes of 1 to 8 bits, which stand for evenly spaced levels about zero.
+
+Each block of values has a spacing of its own.
+"""
 
 import math
 
@@ -41,7 +44,7 @@ def decode(payload: bytes, shape: tuple[int, ...]) -> Tensor:
 
 
 def _to_blocks(values: Tensor) -> Tensor:
-    """[blocks, BLOCK], padded with zeros."""
+    """Return the values in the shape [blocks, BLOCK], padded with zeros."""
     padding = (0, -values.numel() % BLOCK)
     return torch.nn.functional.pad(values.flatten().float(), padding).view(-1, BLOCK)
 

@@ -1,4 +1,4 @@
-"""What a playground asks of a model: the next token's logits, or a picture's classes."""
+"""A playground's graph gives the next token's logits, or a picture's classes."""
 
 import torch
 from torch import Tensor
@@ -19,9 +19,10 @@ def classifying_graph(model: Model, base: Tensors) -> bytes:
 
 
 def writing_graph(model: Model, base: Tensors, window: int) -> bytes:
-    """One token at a time. `past` has the `memory` of each token before, with the newest last.
+    """Return the graph that reads one token at a time, and gives the next token's logits.
 
-    So distances are right for layers that see only a sliding window, and shapes never change.
+    Its input `past` holds the output `memory` of each earlier token, with the newest last. So
+    distances are right for layers that see only a sliding window, and shapes never change.
     """
 
     def read(token: Tensor, position: Tensor, past: Tensor) -> dict[str, Tensor]:
@@ -48,7 +49,7 @@ def writing_graph(model: Model, base: Tensors, window: int) -> bytes:
 
 
 def _newest(cache: DynamicCache) -> Tensor:
-    """[layers, keys and values, heads, width]"""
+    """Return the newest token's cache entry, as [layers, keys and values, heads, width]."""
     return torch.stack(
         [torch.stack([keys[0, :, -1], values[0, :, -1]]) for keys, values, *_ in cache]
     )

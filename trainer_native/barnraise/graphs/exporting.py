@@ -1,4 +1,4 @@
-"""A run's graphs, from its blueprint."""
+"""This module makes a run's graphs from its blueprint."""
 
 from barnraise.graphs.answering import classifying_graph, writing_graph
 from barnraise.graphs.step import step_graph
@@ -9,7 +9,7 @@ from barnraise.training.writing import window_of
 
 
 def graph_of(blueprint: Blueprint, locate: Locate, context: int, rows: int | None) -> bytes:
-    """The step that trains on so many rows at once. With no `rows`, the playground's graph."""
+    """Return the graph of a training step on `rows` rows, or with no `rows`, the playground's."""
     model = assemble_in_float32(blueprint, locate)
     base = TensorFile(locate(blueprint.base.hash)) if blueprint.base else {}
     if rows:

@@ -1,4 +1,4 @@
-"""Making an exported graph fit to be sent to strangers."""
+"""This module makes an exported graph fit to be sent to strangers."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,12 +12,15 @@ from barnraise.protocol.errors import Code, RefusedError
 
 _FLOAT_BYTES = 4
 _MOST_FOLDED = 1_024
-"""Larger constants are cheaper to work out in the tab than to download."""
+"""Constants of more values than this are cheaper to work out in the tab than to download."""
 _GRAPH_TYPES = (onnx.AttributeProto.GRAPH, onnx.AttributeProto.GRAPHS)
 
 
 def finish(model: ir.Model, external: Mapping[str, str]) -> bytes:
-    """`external` says which inputs become external data, and under what name each is found."""
+    """Simplify a graph, strip its metadata, and return its bytes.
+
+    `external` says which inputs become external data, and under what name each is found.
+    """
     passes.InlinePass()(model)
     fold_constants(model, output_size_limit=_MOST_FOLDED)
     for node in list(model.graph):
@@ -39,7 +42,10 @@ def finish(model: ir.Model, external: Mapping[str, str]) -> bytes:
 
 
 def require_plain(model: onnx.ModelProto) -> None:
-    """Standard operators only, each run once: no extension, function, loop or branch."""
+    """Refuse a graph unless it has only standard operators, each of which runs once.
+
+    That rules out extensions, functions, loops and branches.
+    """
     for node in model.graph.node:
         nested = any(attribute.type in _GRAPH_TYPES for attribute in node.attribute)
         if node.domain or nested or model.functions or not onnx.defs.has(node.op_type):
@@ -47,7 +53,10 @@ def require_plain(model: onnx.ModelProto) -> None:
 
 
 def _fold_transposes(node: ir.Node) -> None:
-    """Or the runtime would keep a second, transposed copy of every frozen matrix."""
+    """Turn a product of two matrices into a Gemm that does their transposes itself.
+
+    Otherwise the runtime would keep a second, transposed copy of every frozen matrix.
+    """
     sides: list[Any] = list(node.inputs)
     if node.op_type != "MatMul" or any(not s.shape or len(s.shape) != 2 for s in sides):
         return

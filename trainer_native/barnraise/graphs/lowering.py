@@ -1,4 +1,4 @@
-"""How torch's larger operators are spelt in small ones that onnxruntime-web runs well."""
+"""This module spells torch's larger operators in small ones that onnxruntime-web runs well."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -28,14 +28,20 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 
 
 def _softmax(scores: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
-    """The safe one guards against a token that sees nothing, and each sees itself."""
+    """Use a plain softmax in place of torch's safe one.
+
+    The safe one guards against a token that attends to nothing, but each token here sees itself.
+    """
     return scores.softmax(dim)
 
 
 def _layer_norm(
     states: Tensor, _: object, weight: Tensor, bias: Tensor, epsilon: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The backward pass needs the mean and the scale, which a GPU's kernel need not give."""
+    """Return a layer norm's output, with the mean and the scale that the backward pass needs.
+
+    A GPU's kernel need not give those two.
+    """
     mean = states.mean(-1, keepdim=True)
     centred = states - mean
     scale = ((centred * centred).mean(-1, keepdim=True) + epsilon).rsqrt()
@@ -43,14 +49,14 @@ def _layer_norm(
 
 
 def _power(base: Tensor, exponent: float) -> Any:
-    """The runtime's own is not vectorised."""
+    """Raise to a small whole power by multiplying, since the runtime's power is not vectorised."""
     if exponent not in range(1, _LARGEST_UNROLLED_POWER + 1):
         return NotImplemented
     return base if exponent == 1 else base * _power(base, exponent - 1)
 
 
 def _silu_backward(gradient: Tensor, inputs: Tensor) -> Tensor:
-    """In terms that the forward pass has computed already."""
+    """Return SiLU's gradient, in terms that the forward pass has computed already."""
     gate = inputs.sigmoid()
     outputs = inputs * gate
     return gradient * (gate + outputs * (1 - gate))
@@ -59,7 +65,10 @@ def _silu_backward(gradient: Tensor, inputs: Tensor) -> Tensor:
 def _slice_backward(
     gradient: Tensor, sizes: Sequence[int], dim: int, start: int, end: int, step: int
 ) -> Tensor:
-    """A scatter would need two transposes, and a table of its places."""
+    """Return a slice's gradient by padding it with zeros.
+
+    A scatter would need two transposes, and a table of its places.
+    """
     assert step == 1
     first, last, _ = slice(start, end).indices(sizes[dim])
     before, after = ([*sizes] for _ in range(2))
@@ -74,28 +83,37 @@ def _select_backward(gradient: Tensor, sizes: Sequence[int], dim: int, index: in
 
 
 def _one_hot(numbers: Tensor, count: int) -> Tensor:
-    """[numbers, count]. It compares floats, which a GPU can, and they are exact to 2 ** 24."""
+    """Return one-hot rows, in the shape [numbers, count].
+
+    The numbers are compared as floats, which a GPU can do, and which are exact up to 2 ** 24.
+    """
     return (numbers.float().reshape(-1, 1) == torch.arange(count, dtype=torch.float32)).float()
 
 
 def _embedding_backward(
     gradient: Tensor, tokens: Tensor, count: int, padding: int, by_frequency: bool
 ) -> Tensor:
-    """A product, since threads that scatter would race for a token that comes twice."""
+    """Return an embedding table's gradient as a matrix product.
+
+    Threads that scatter would race for a token that comes twice.
+    """
     assert padding < 0
     assert not by_frequency
     return _one_hot(tokens, count).T @ gradient.flatten(0, -2)
 
 
 def _loss_backward(gradient: Tensor, chances: Tensor, targets: Tensor, *_: object) -> Tensor:
-    """Of unweighted losses that are not yet summed."""
+    """Return the gradient of unweighted losses that are not yet summed."""
     return _one_hot(targets, chances.shape[1]) * -gradient[:, None]
 
 
 def _patches_backward(
     gradient: Tensor, pixels: Tensor, weight: Tensor, _: object, stride: list[int], *__: object
 ) -> tuple[None, Tensor, Tensor]:
-    """ONNX has no gradient of a convolution. A ViT's is a product, as its patches are apart."""
+    """Return the gradients of a ViT's convolution, for which ONNX has no operator.
+
+    The weight's gradient is a matrix product, since the picture's patches do not overlap.
+    """
     _, colours, high, wide = weight.shape
     assert stride == [high, wide]
     count, outputs, down, across = gradient.shape

@@ -1,4 +1,7 @@
-"""A training step's loss and gradients. docs/protocol.md names the inputs and outputs."""
+"""This module makes the graph of a training step's loss and gradients.
+
+Its inputs and outputs are named in docs/protocol.md.
+"""
 
 import torch
 from torch import Tensor
@@ -11,7 +14,10 @@ from barnraise.training.loss import classifies, last_states, logits_of, pixel_in
 
 
 def step_graph(model: Model, base: Tensors, rows: int, context: int) -> bytes:
-    """A pass over so many rows. `shares` weigh the targets, so that passes add up to a batch."""
+    """Return the graph of one forward and backward pass over `rows` rows.
+
+    Its input `shares` weighs the targets, so that passes add up to a batch.
+    """
 
     def step(targets: Tensor, shares: Tensor, **given: Tensor) -> dict[str, Tensor]:
         if classifies(model):

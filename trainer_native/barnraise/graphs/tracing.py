@@ -1,4 +1,4 @@
-"""From a function of a model to an ONNX graph of fixed shapes, which holds no weights."""
+"""This module traces a function of a model into an ONNX graph with fixed shapes and no weights."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -18,7 +18,7 @@ from barnraise.models.four_bit import FourBitLinear
 from barnraise.models.weights import Tensors
 
 Function = Callable[..., dict[str, Tensor]]
-"""Takes a graph's inputs by name, and gives its outputs."""
+"""A function of this type takes a graph's inputs by name, and returns its outputs."""
 
 _OPSET = 20
 
@@ -26,9 +26,10 @@ _OPSET = 20
 def export(
     model: Model, base: Tensors, function: Function, inputs: Mapping[str, Tensor], training: bool
 ) -> bytes:
-    """Weights are external data, but for those that are in `training`, which are further inputs.
+    """Trace a function of the model, and return it as an ONNX graph.
 
-    Only the shapes and types of `inputs` matter. The model is of no other use afterwards.
+    Weights are external data, except that with `training` the trained ones are further inputs. Only
+    the shapes and types of `inputs` matter. The model is of no other use afterwards.
     """
     _unpack(model)
     weights, trained = dict(model.named_parameters()), trained_parameters(model)
@@ -56,7 +57,7 @@ def export(
 
 
 class _Holder(torch.nn.Module):
-    """Lets `functional_call` swap the model's weights for as long as the function runs."""
+    """A holder lets `functional_call` swap the model's weights for as long as the function runs."""
 
     def __init__(self, model: Model, function: Function) -> None:
         super().__init__()
@@ -66,7 +67,10 @@ class _Holder(torch.nn.Module):
 def _trace(
     holder: _Holder, examples: dict[str, Tensor], inputs: list[str]
 ) -> tuple[GraphModule, list[str]]:
-    """Backward passes too become plain operators. Returns the outputs' names as well."""
+    """Return the function as a graph of plain operators, and the names of its outputs.
+
+    Backward passes become plain operators too.
+    """
     outputs: list[str] = []
 
     def flat(*tensors: Tensor) -> tuple[Tensor, ...]:
@@ -85,7 +89,7 @@ def _trace(
 
 
 def _unpack(model: Model) -> None:
-    """A tab unpacks a base of four bits once, as it loads it."""
+    """Replace four-bit layers with plain ones, since a tab unpacks a base once, as it loads it."""
     for name, layer in list(model.named_modules()):
         if isinstance(layer, FourBitLinear):
             plain = torch.nn.Linear(layer.in_features, layer.out_features, device="meta")

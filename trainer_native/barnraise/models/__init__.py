@@ -1,1 +1,4 @@
-"""From an allowed config to a `transformers` model, its weights, and its published folder."""
+"""This package makes a `transformers` model, its weights and its published folder from a config.
+
+The config must be an allowed one.
+"""

@@ -1,4 +1,4 @@
-"""A run's model: its frozen base, and the part that is trained."""
+"""This module assembles a run's model from its frozen base and the part that is trained."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -22,12 +22,15 @@ if TYPE_CHECKING:
     from peft import LoraConfig
 
 Locate = Callable[[str], Path]
-"""Finds a blob's file by its hash."""
+"""A function of this type finds a blob's file by its hash."""
 Prune = Callable[[Model], None]
 
 
 def assemble(blueprint: Blueprint, locate: Locate, seed: int = 0, device: str = "cpu") -> Model:
-    """Only what is trained requires a gradient. A base goes to the device a tensor at a time."""
+    """Build a run's model on `device`, with gradients required only for what is trained.
+
+    A base goes to the device one tensor at a time.
+    """
     if blueprint.base:
         model = _on_base(blueprint, TensorFile(locate(blueprint.base.hash), device), seed)
         hold_base_as_stored(model)
@@ -38,7 +41,10 @@ def assemble(blueprint: Blueprint, locate: Locate, seed: int = 0, device: str = 
 
 
 def assemble_blank(blueprint: Blueprint, locate: Locate, device: str) -> Model:
-    """For a version to be loaded into. No time or main memory goes on first weights."""
+    """Build a model for a version to be loaded into.
+
+    No time or main memory is spent on initial weights.
+    """
     if blueprint.base:
         return assemble(blueprint, locate, device=device)
     model = _hollow(blueprint.architecture)
@@ -49,7 +55,7 @@ def assemble_blank(blueprint: Blueprint, locate: Locate, device: str) -> Model:
 
 
 def assemble_in_float32(blueprint: Blueprint, locate: Locate) -> Model:
-    """With `transformers`' own layers around the base, for code that looks into them."""
+    """Build the model in float32 with `transformers`' own layers, for code that looks into them."""
     if not blueprint.base:
         return build_model(blueprint.architecture)
     model = _on_base(blueprint, TensorFile(locate(blueprint.base.hash)), 0)
@@ -57,14 +63,17 @@ def assemble_in_float32(blueprint: Blueprint, locate: Locate) -> Model:
 
 
 def hollow_model(blueprint: Blueprint, base: Tensors) -> Model:
-    """With weights on the meta device, where `base` is too. They are yet to be allocated."""
+    """Build the model with its weights still unallocated, on the meta device, as `base` is too."""
     model = _on_base(blueprint, base, 0) if blueprint.base else _hollow(blueprint.architecture)
     hold_base_as_stored(model)
     return add_token_rows(model, blueprint)
 
 
 def assemble_part(blueprint: Blueprint, tensors: Tensors, prune: Prune) -> Model:
-    """`prune` takes modules out before any weight is read. `tensors` are the base, if any."""
+    """Build part of a model, from which `prune` takes modules out before any weight is read.
+
+    `tensors` are the base, if the model has one.
+    """
     model = torch.nn.Module.float(_filled(blueprint.architecture, tensors, prune))
     if blueprint.lora:
         return add_token_rows(_adapted(model, blueprint, 0), blueprint)
@@ -73,7 +82,7 @@ def assemble_part(blueprint: Blueprint, tensors: Tensors, prune: Prune) -> Model
 
 
 def name_in_base(name: str, base: Tensors) -> str:
-    """Of one of a model's frozen parameters, or of a packed layer's buffers."""
+    """Return the base's name for a model's frozen parameter, or for a packed layer's buffer."""
     codes, _, levels = FourBitLinear.STORED
     name = name.replace(".base_layer.", ".")
     if name in base:
@@ -104,7 +113,7 @@ def _adapted(model: Model, blueprint: Blueprint, seed: int) -> Model:
 
 
 def first_model(plan: Plan, locate: Locate) -> Model:
-    """As it is in version 0."""
+    """Return the model as it is in version 0."""
     if plan.origin and not plan.blueprint.base:
         published = TensorFile(locate(plan.origin.weights.hash))
         return torch.nn.Module.float(_filled(plan.architecture, published))
@@ -125,13 +134,17 @@ def lora_config(blueprint: Blueprint) -> "LoraConfig":
 
 
 def stores_transposed(architecture: Architecture) -> bool:
-    """Whether its matrices are [inputs, outputs]."""
+    """Return whether the architecture stores its matrices as [inputs, outputs]."""
     return architecture.model_type == "gpt2"
 
 
 @seeded(0)
 def _hollow(architecture: Architecture) -> Model:
-    """Meanwhile, any thread's new parameter is made hollow. So all are set under `seeded`."""
+    """Build a model whose parameters are hollow: they are on the meta device.
+
+    While this runs, any thread's new parameter is made hollow too, so all parameters are set under
+    `seeded`, which holds a lock.
+    """
     from accelerate import init_empty_weights
 
     with init_empty_weights(include_buffers=False):
@@ -142,7 +155,10 @@ def _hollow(architecture: Architecture) -> Model:
 
 @seeded(0)
 def _filled(architecture: Architecture, base: Tensors, prune: Prune | None = None) -> Model:
-    """No weight is allocated before it is read. A classifier's head is new, and starts at zero."""
+    """Build a model with the weights of `base`, and allocate no weight before it is read.
+
+    A classifier's head is new, and starts at zero.
+    """
     model = _hollow(architecture)
     if prune:
         prune(model)
@@ -160,7 +176,7 @@ def _filled(architecture: Architecture, base: Tensors, prune: Prune | None = Non
 
 
 def _freeze(model: Model, layers: int) -> None:
-    """Those layers, and all that comes before them."""
+    """Freeze the first `layers` layers, and all that comes before them."""
     named = list(model.named_parameters())
     places = [(place, layer_in(name)) for place, (name, _) in enumerate(named)]
     last = max(place for place, layer in places if layer is not None and layer < layers)

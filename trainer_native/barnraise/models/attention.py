@@ -1,4 +1,4 @@
-"""Keeping attention on a card out of the kernel whose memory grows with the context's square.
+"""This module keeps a card's attention out of the kernel whose memory is quadratic in the context.
 
 On CUDA, only flash attention and that plain kernel take heads that share their keys. Flash
 attention needs 16 bits, and torch's builds for Windows lack it. With the keys repeated for each

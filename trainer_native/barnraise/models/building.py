@@ -1,4 +1,4 @@
-"""Building a model. `transformers` defines it; nothing here does."""
+"""This module builds a model, which is defined by `transformers` and by nothing here."""
 
 import threading
 from collections.abc import Iterator
@@ -61,7 +61,7 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 def build_model(architecture: Architecture, seed: int = 0) -> Model:
-    """A freshly initialised float32 model on the CPU, with dropout off."""
+    """Return a freshly initialised float32 model on the CPU, with dropout off."""
     with seeded(seed):
         model: Model = library_class(architecture).from_config(
             library_config(architecture), dtype=torch.float32
@@ -80,7 +80,7 @@ def trained_parameters(model: Model) -> dict[str, Tensor]:
 
 
 def hidden_matrices(model: Model) -> list[str]:
-    """The names of all trained matrices but the embeddings and the head."""
+    """Return the names of all trained matrices but the embeddings and the head."""
     tables = [module for module in model.modules() if isinstance(module, torch.nn.Embedding)]
     outer = {id(module.weight) for module in (*tables, head_of(model))}
     matrices = {n: p for n, p in trained_parameters(model).items() if p.ndim == 2}

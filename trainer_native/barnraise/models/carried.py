@@ -1,4 +1,4 @@
-"""What an uploaded model says of the run, on any site, that it carries on from."""
+"""This module reads which run, on any site, an uploaded model says that it carries on from."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The files of a published folder, which plain `transformers` and `peft` load."""
+"""This module writes a published folder's files, which plain `transformers` and `peft` load."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -43,7 +43,7 @@ The folder above holds the measured model whole: the rounded base with the adapt
 def companion_files(
     model: Model, plan: Plan, corpus: Corpus, start: Pretrained | None
 ) -> dict[str, bytes]:
-    """Those that are the same for all of a run's versions."""
+    """Return the published files that are the same for all of a run's versions, by name."""
     files = {name: path.read_bytes() for name, path in start.files.items()} if start else {}
     config = library_config(plan.architecture)
     config.update({"architectures": [type(model).__name__]})
@@ -67,7 +67,7 @@ def companion_files(
 
 
 def save_published(plan: Plan, merged: "Merged", folder: Path) -> list[str]:
-    """Write the whole model's weights, in shards if they are large. Returns the files' names."""
+    """Write the whole model's weights, in shards if they are large, and return the files' names."""
     if not (precision := plan.export_precision):
         save_weights(merged, folder / WEIGHTS, merged.shapes)
         return [WEIGHTS]
@@ -105,7 +105,7 @@ def save_adapter(trained: Tensors, path: Path) -> None:
 
 
 class Merged(Mapping[str, Tensor]):
-    """The whole model that a base and a version make, one tensor at a time."""
+    """This mapping merges a base and a version into the whole model, one tensor at a time."""
 
     def __init__(
         self,
@@ -153,7 +153,10 @@ class Merged(Mapping[str, Tensor]):
 
 
 def _adapter_config(plan: Plan, model: Model) -> bytes:
-    """Only the keys that every version of peft knows, unless tokens' rows were trained."""
+    """Return the adapter's config file.
+
+    It has only the keys that every version of peft knows, unless tokens' rows were trained.
+    """
     assert plan.origin
     config, classifies = lora_config(plan.blueprint), plan.blueprint.classifies
     tables = [name.split(".")[-3] for name in trained_parameters(model) if TOKEN_ROWS in name]
@@ -182,7 +185,11 @@ def _adapter_card(plan: Plan) -> str:
 
 
 def _processor(model: Vit, shading: Shading) -> dict[str, Any]:
-    """A model of deep pictures takes their own values, so the scale goes into the usual keys."""
+    """Return the config of the model's image processor.
+
+    A model of deep pictures, which have more than 8 bits, takes their own values, so their scale
+    goes into the usual keys.
+    """
     black, white = shading.levels if shading.levels and shading.only_deep else (0, WHITE)
     return {
         "image_processor_type": "ViTImageProcessor",

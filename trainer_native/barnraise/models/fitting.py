@@ -1,4 +1,4 @@
-"""The parts of a plan that follow from a pretrained model's weights."""
+"""This module fills in the parts of a plan that follow from a pretrained model's weights."""
 
 from pathlib import Path
 
@@ -13,7 +13,10 @@ from barnraise.protocol.plan import Plan
 
 
 def fitted_to_base(corpus: Corpus, start: Pretrained | None, locate: Locate, folder: Path) -> Plan:
-    """If the plan asks for a base of four bits, that is written into `folder` under its hash."""
+    """Return the plan, fitted to the pretrained model's weights if there are any.
+
+    If the plan asks for a base of four bits, that base is written into `folder` under its hash.
+    """
     plan, blueprint, model = corpus.plan, corpus.plan.blueprint, corpus.plan.architecture
     if not start:
         return plan

@@ -1,4 +1,7 @@
-"""A pretrained model's files, and refusing what cannot be trained. No torch is needed."""
+"""This module reads a pretrained model's files, and refuses what cannot be trained.
+
+It needs no torch.
+"""
 
 import json
 from collections.abc import Collection
@@ -22,7 +25,7 @@ COMPANIONS = (
     "preprocessor_config.json",
     "LICENSE",
 )
-"""These are published beside a fine-tune."""
+"""These files of a pretrained model are published beside its fine-tune."""
 
 _CONFIG, _INDEX = "config.json", WEIGHTS_INDEX
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
@@ -30,7 +33,10 @@ _MAX_JSON_BYTES = 20_000_000
 
 
 def model_root(folder: Path) -> Path:
-    """People zip a model's folder as often as its files."""
+    """Return the shallowest folder that has a config, or else `folder` itself.
+
+    People zip a model's folder as often as they zip its files.
+    """
     configs = sorted(folder.rglob(_CONFIG), key=lambda path: len(path.parts))
     return configs[0].parent if configs else folder
 
@@ -69,7 +75,7 @@ def read_config(folder: Path, name: str) -> dict[str, Any]:
 
 
 def read_json(path: Path, name: str) -> dict[str, Any]:
-    """A file that is missing is empty."""
+    """Return the table in a JSON file, or an empty one if the file is missing."""
     if not path.is_file():
         return {}
     try:

@@ -1,7 +1,8 @@
-"""A frozen base at four bits a value, in QLoRA's NormalFloat.
+"""This module holds a frozen base at four bits a value, in QLoRA's NormalFloat.
 
-The site packs it once, and unpacking is a look-up and one product. So every device, with a card
-or without, trains on the same numbers, which audits need and a library's kernels do not promise.
+The site packs the base once, and unpacking is a look-up and one product. So every device, with a
+card or without, trains on the same numbers, which audits need and a library's kernels do not
+promise.
 """
 
 import math
@@ -44,13 +45,13 @@ def packed_layers(base: Iterable[str]) -> list[str]:
 
 class FourBitLinear(FrozenLinear):
     STORED = (_CODES, _SCALES, _LEVELS)
-    """How the names of its tensors end, in a packed base."""
+    """In a packed base, the names of this layer's tensors have these endings."""
 
     scales: Tensor
     levels: Tensor
 
     def __init__(self, base: Mapping[str, Tensor], name: str) -> None:
-        """Its bias is left to be read."""
+        """Take the layer's codes and scales from `base`. The caller must load any bias."""
         codes = torch.nn.Parameter(base[name + _CODES], requires_grad=False)
         bias = torch.nn.Parameter(torch.empty(len(codes), device="meta"))
         super().__init__(codes, bias if f"{name}.bias" in base else None)
@@ -65,7 +66,10 @@ class FourBitLinear(FrozenLinear):
 
 
 def _normal_levels() -> Tensor:
-    """Sixteen that are about equally likely under a normal distribution, with an exact zero."""
+    """Return sixteen levels that are about equally likely under a normal distribution.
+
+    One of them is exactly zero.
+    """
     outermost = 1 - (1 / 30 + 1 / 32) / 2
     below, above = (torch.special.ndtri(torch.linspace(0.5, outermost, n)) for n in (8, 9))
     levels: Tensor = torch.cat([-below[1:].flip(0), above]) / above[-1]

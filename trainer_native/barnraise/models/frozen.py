@@ -1,4 +1,4 @@
-"""Layers that hold a frozen base as it was stored, and compute as though it were float32.
+"""These layers hold a frozen base as it was stored, and compute as though it were float32.
 
 Widening 16 bits to 32 is exact, so it can wait until a matrix is used. No widened or narrowed copy
 outlasts its product, which halves the memory of most bases.
@@ -49,11 +49,11 @@ class FrozenLinear(nn.Linear):
         self.weight, self.bias, self._transposed = weight, bias, transposed  # type: ignore[assignment]
 
     def unpacked(self, rows: slice = slice(None)) -> Tensor:
-        """Those rows of the matrix as [outputs, inputs]."""
+        """Return the given rows of the matrix, as [outputs, inputs]."""
         return (self.weight.T if self._transposed else self.weight)[rows]
 
     def slices(self) -> list[slice]:
-        """The rows that are converted together."""
+        """Return the slices of rows that are converted together."""
         size = max(values_unpacked_at_once(not self.weight.is_cpu) // self.in_features, 1)
         return [slice(first, first + size) for first in range(0, self.out_features, size)]
 
@@ -67,7 +67,10 @@ class FrozenLinear(nn.Linear):
 
 
 class _Product(torch.autograd.Function):
-    """Converts the matrix again on the way back, or every layer's copy would be kept till then."""
+    """This product converts the frozen matrix again in the backward pass.
+
+    Otherwise every layer's converted copy would be kept until then.
+    """
 
     @staticmethod
     def forward(context: Any, states: Tensor, layer: FrozenLinear) -> Tensor:

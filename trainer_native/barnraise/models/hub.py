@@ -1,4 +1,4 @@
-"""Finding and downloading a model on the Hugging Face hub. No torch is needed."""
+"""This module finds and downloads a model on the Hugging Face hub. It needs no torch."""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from barnraise.models.folders import needed_files, read_config, refuse
 from barnraise.protocol.exports import WEIGHT_FILES
 
 Token = str | bool | None
-"""None stands for the one that this machine has, and False for none at all."""
+"""None stands for the hub token that this machine has, and False for no token at all."""
 
 _HUB_NAME = re.compile(r"(?:https?://(?:huggingface\.co|hf\.co)/)?(\w[\w.-]*(?:/\w[\w.-]*)?)/?")
 _HUB_SECONDS = 60
@@ -24,9 +24,9 @@ class HubModel:
     commit: str
     licence: str
     sizes: dict[str, int]
-    """Of the files that are needed."""
+    """This field gives the size in bytes of each file that is needed, by name."""
     restricted: bool = False
-    """Whether it is gated or private, so that the hub does not give it to everyone."""
+    """A restricted model is gated or private, so the hub does not give it to everyone."""
 
 
 def find_on_hub(name: str, revision: str | None, token: Token = None) -> HubModel:
@@ -44,7 +44,10 @@ def find_on_hub(name: str, revision: str | None, token: Token = None) -> HubMode
 
 
 def download(model: HubModel, token: Token = None, cache: Path | None = None) -> Path:
-    """Returns the model's folder. The weights come only once the small files have passed."""
+    """Download a model, and return its folder.
+
+    The weights are fetched only once the small files have passed their checks.
+    """
 
     def fetch(file: str) -> Path:
         with _hub_errors(model.name):

@@ -1,4 +1,7 @@
-"""From a pretrained model's folder to an allowed config, one file of weights, and its wording."""
+"""This module imports a pretrained model's folder.
+
+The result is an allowed config, one file of weights, and the way that the model spells chats.
+"""
 
 import shutil
 from pathlib import Path
@@ -31,7 +34,7 @@ _NO_EFFECT = (
     "_name_or_path",
     "output_",
 )
-"""Parts of the names of config keys that change nothing that a run computes."""
+"""A config key whose name contains one of these changes nothing that a run computes."""
 _ALSO_NO_EFFECT = {
     "_sliding_window_pattern",
     "architectures",
@@ -48,7 +51,10 @@ _ALSO_NO_EFFECT = {
 
 
 def import_model(source: Path, name: str, commit: str, licence: str, folder: Path) -> Pretrained:
-    """Its files go into `folder`, the weights under their hash."""
+    """Import the model in `source`.
+
+    Its files go into `folder`, and the weights are stored there under their hash.
+    """
     files = needed_files(name, [path.name for path in source.iterdir()])
     config = read_config(source, name)
     architecture = architecture_of(
@@ -83,7 +89,10 @@ def import_model(source: Path, name: str, commit: str, licence: str, folder: Pat
 
 
 def architecture_of(config: dict[str, Any], processor: dict[str, Any], name: str) -> Architecture:
-    """Refuses a config of which the allowed keys would build another model."""
+    """Return the architecture that a config describes.
+
+    A config is refused if its allowed keys alone would build another model.
+    """
     family = FAMILIES[config["model_type"]]
     try:
         theirs = AutoConfig.for_model(**config).to_dict()
@@ -125,7 +134,7 @@ def link_or_copy(source: Path, target: Path) -> None:
 
 
 def _save_weights(source: Path, architecture: Architecture, name: str, target: Path) -> None:
-    """Under the names that the library gives them now, in the precision that they came in."""
+    """Save the weights under the library's current names, in the precision that they came in."""
     library_config(architecture).save_pretrained(source)
     logging.disable_progress_bar()
     try:

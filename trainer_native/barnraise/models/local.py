@@ -1,4 +1,4 @@
-"""Preparing a recipe on this machine, with no site."""
+"""This module prepares a recipe on this machine, with no site."""
 
 from pathlib import Path
 
@@ -17,7 +17,10 @@ _MAX_DOWNLOAD_BYTES = 10**12
 
 
 def prepare_locally(recipe: Recipe, folder: Path) -> tuple[Corpus, Pretrained | None]:
-    """A pretrained model's weights are left in `folder` under their hash."""
+    """Return the recipe's corpus, and its pretrained model if it has one.
+
+    That model's weights are left in `folder` under their hash.
+    """
     start = import_locally(recipe.model, folder)
     sources = []
     for place, source in enumerate(recipe.data.sources):

@@ -1,6 +1,6 @@
-"""Stating a model's settings so that transformers 4 and 5 both read what was trained.
+"""This module states a model's settings so that transformers 4 and 5 both read what was trained.
 
-No torch is needed. A folder's files go through this unchanged a second time.
+It needs no torch. A folder's files go through it unchanged a second time.
 """
 
 import json
@@ -16,16 +16,16 @@ Table = dict[str, Any]
 CONFIG, GENERATION, TEMPLATE = "config.json", "generation_config.json", "chat_template.jinja"
 TOKENIZER_CONFIG, SPECIAL_TOKENS = "tokenizer_config.json", "special_tokens_map.json"
 SETTINGS = (CONFIG, GENERATION, TOKENIZER_CONFIG, TEMPLATE)
-"""The files that are read and written here."""
+"""This module reads or writes these files."""
 
 _NOT_AS_TRAINED = ("add_bos_token", "add_eos_token", "add_prefix_space", "backend", "legacy")
-"""With these a library would rebuild parts of tokenizer.json, which training used as it is."""
+"""These keys would make a library rebuild parts of tokenizer.json, which training used as it is."""
 _NOT_AS_ASKED = ("_from_model_config", "repetition_penalty", "no_repeat_ngram_size")
-"""These would make the likeliest answer another than the playground's."""
+"""These keys would make the likeliest answer differ from the playground's."""
 
 
 def portable(files: Mapping[str, bytes], voice: Voice, precision: Precision) -> dict[str, bytes]:
-    """Those of a folder's `SETTINGS` that are JSON, as they are to be published."""
+    """Return those of a folder's `SETTINGS` that are JSON, as they are to be published."""
     config = json.loads(files[CONFIG]) | {"dtype": precision, "torch_dtype": precision}
     if config["model_type"] == "vit":
         return {CONFIG: as_json(config)}
@@ -47,7 +47,7 @@ def portable(files: Mapping[str, bytes], voice: Voice, precision: Precision) -> 
 
 
 def flat_rope(rope: Table) -> Table:
-    """A config's `rope_parameters` as the separate keys that came before it."""
+    """Return a config's `rope_parameters` as the separate keys that older configs use."""
     if "full_attention" in rope:
         local = {"rope_local_base_freq": rope["sliding_attention"]["rope_theta"]}
         return flat_rope(rope["full_attention"]) | local

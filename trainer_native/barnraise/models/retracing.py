@@ -1,4 +1,4 @@
-"""Making a copied history's versions again, and holding each to its hash in the log."""
+"""This module rebuilds a copied history's versions, and checks each against its hash in the log."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,7 +16,10 @@ from barnraise.protocol.log import Entry
 def retrace(
     entries: Sequence[Entry], checkpoints: Mapping[int, Path], patches: Mapping[int, Path]
 ) -> Weights:
-    """Returns the newest version. Those after a dropped patch wait for the next checkpoint."""
+    """Rebuild and check the versions, and return the newest one's weights.
+
+    The versions after a dropped patch are skipped, up to the next checkpoint.
+    """
     weights: Weights = {}
     for entry in entries:
         if weights and entry.number in patches:
@@ -38,7 +41,7 @@ def retrace(
 
 
 def save_whole(blueprint: Blueprint, base: Path | None, trained: Weights, target: Path) -> None:
-    """With the base, and any adapter merged in."""
+    """Save the trained weights together with the base, with any adapter merged in."""
     save_weights(trained, draft := target.with_name(f"{target.name}.part"))
     if not base:
         draft.replace(target)

@@ -1,4 +1,7 @@
-"""Tokens that a tokenizer has and its model lacks, as text-only Gemma 3 lacks one for pictures."""
+"""This module drops surplus tokens, which a tokenizer has and its model lacks.
+
+For example, text-only Gemma 3 lacks the token for pictures.
+"""
 
 import json
 from collections.abc import Collection
@@ -15,7 +18,10 @@ _SETTINGS = (TOKENIZER_CONFIG, SPECIAL_TOKENS, "added_tokens.json")
 
 
 def drop_surplus_tokens(folder: Path, tokenizer: Tokenizer, embeddings: int, name: str) -> None:
-    """Take them out of the folder's files. Text that spells one is then read as any other text."""
+    """Take the surplus tokens out of the folder's files.
+
+    Text that spells one is then read as any other text.
+    """
     surplus = {token for token, number in tokenizer.get_vocab().items() if number >= embeddings}
     if not surplus:
         return
@@ -30,7 +36,10 @@ def drop_surplus_tokens(folder: Path, tokenizer: Tokenizer, embeddings: int, nam
 
 
 def _without(table: Any, tokens: Collection[str]) -> Any:
-    """Files name a token by its text, by a table with that as its content, or by a key."""
+    """Return a file's table without the given tokens.
+
+    Files name a token by its text, by a table with that text as its content, or by a key.
+    """
 
     def is_one(value: Any) -> bool:
         text = value.get("content") if isinstance(value, dict) else value

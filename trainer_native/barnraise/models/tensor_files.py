@@ -1,4 +1,7 @@
-"""Reading and writing safetensors files one tensor at a time, so that no copy is ever whole."""
+"""This module reads and writes safetensors files one tensor at a time.
+
+So no whole copy is ever in memory.
+"""
 
 import json
 import math
@@ -41,7 +44,7 @@ class TensorFile(Mapping[str, Tensor]):
 
     @property
     def precision(self) -> Precision:
-        """That of its largest tensor."""
+        """Return the precision of the file's largest tensor."""
         kind = self.type_of(max(self._names, key=lambda name: math.prod(self.shapes[name])))
         return next((name for name in _TYPE_NAMES if getattr(torch, name) == kind), "float32")
 
@@ -56,7 +59,10 @@ class TensorFile(Mapping[str, Tensor]):
 
 
 class TensorWriter:
-    """Takes the tensors of `shapes`, in any order. The library wants them all at once."""
+    """A tensor writer takes the tensors of `shapes` one at a time, in any order.
+
+    The safetensors library wants them all at once.
+    """
 
     def __init__(self, file: BinaryIO, shapes: Shapes, precision: Precision = "float32") -> None:
         self._file, self._precision = file, precision

@@ -1,4 +1,4 @@
-"""Training a few tokens' rows of a frozen base's embeddings and head, beside an adapter.
+"""This module trains a few tokens' rows of a frozen base's embeddings and head, beside an adapter.
 
 Many bases hold tokens for chats that they never saw, with rows that are zero or all alike. An
 adapter in the layers cannot tell such a token from its likes, so it could never end a turn.
@@ -21,7 +21,7 @@ _ROWS_AT_ONCE = 8_192
 
 
 def unlearnt(base: Tensors, markers: Sequence[int], new_stops: Collection[int]) -> list[int]:
-    """Of the `markers`, those that the base never ended with, or has no rows of their own for."""
+    """Return the `markers` that are new as stops, or that have no distinct rows in the base."""
     found, tokens = set(new_stops), torch.tensor(markers, dtype=torch.long)
     for name in base:
         if markers and name.removesuffix(".weight").endswith((*TOKEN_TABLES, "lm_head")):
@@ -41,7 +41,10 @@ def _lack_own_rows(table: Tensor, tokens: Tensor) -> Tensor:
 
 
 def add_token_rows(model: Model, blueprint: Blueprint) -> Model:
-    """For a model whose layers will not be swapped again. A stage may lack either table."""
+    """Add the blueprint's trained token rows to the model's embeddings and head.
+
+    The model's layers must not be swapped afterwards. A stage may lack either table.
+    """
     if not blueprint.token_rows:
         return model
     rows = None
@@ -56,7 +59,10 @@ def add_token_rows(model: Model, blueprint: Blueprint) -> Model:
 
 
 class TokenRows(nn.Module):
-    """They stand in for the table's own. The names are peft's, which loads them as they are."""
+    """These trained rows stand in for some of a frozen table's own.
+
+    The names are peft's, so that peft loads the rows as they are.
+    """
 
     def __init__(self, table: Tensor, tokens: list[int]) -> None:
         super().__init__()
@@ -67,11 +73,14 @@ class TokenRows(nn.Module):
         return torch.stack([table[token] for token in self._tokens]).float()
 
     def found_in(self, tokens: Tensor) -> Tensor:
-        """[..., rows], with a one where a token is that row's."""
+        """Return a tensor of the shape [..., rows], with a one where a token is that row's."""
         return torch.stack([tokens == token for token in self._tokens], -1).float()
 
     def change_to(self, table: Tensor) -> Tensor:
-        """[rows, width]. Adding its product spares a copy of the table, and a browser a scatter."""
+        """Return the trained rows less the table's own, as [rows, width].
+
+        Adding a product of this change spares a copy of the table, and spares a browser a scatter.
+        """
         return self.trainable_tokens_delta - self.rows_of(table)
 
 

@@ -1,4 +1,4 @@
-"""How the model in a folder spells chats and ends answers. No torch is needed."""
+"""This module finds how the model in a folder spells chats and ends answers. It needs no torch."""
 
 from pathlib import Path
 from typing import Any
@@ -48,7 +48,10 @@ def voice_in(source: Path, config: dict[str, Any], name: str) -> Voice:
 
 
 def _template(source: Path, settings: dict[str, Any], name: str) -> str:
-    """A model that has a template of its own for chats with tools gets one that holds both."""
+    """Return the model's chat template, or an empty string if it has none.
+
+    A model that has a separate template for chats with tools gets one that holds both.
+    """
     if (path := source / "chat_template.jinja").is_file():
         return template_text(path.read_bytes(), name).replace("\r\n", "\n")
     template = settings.get("chat_template")

@@ -1,4 +1,7 @@
-"""The float32 master copy of a model's trained weights, which is the same to the bit everywhere."""
+"""This module handles the float32 master copy of a model's trained weights.
+
+That copy is the same to the bit everywhere.
+"""
 
 import hashlib
 from collections.abc import Mapping
@@ -17,7 +20,7 @@ from barnraise.protocol.manifest import line_of
 
 Weights = dict[str, Tensor]
 Tensors = Mapping[str, Tensor]
-"""Weights or the like, which may be read from a file one at a time."""
+"""This type stands for weights or the like, which may be read from a file one at a time."""
 
 
 MISFIT = (
@@ -51,7 +54,10 @@ def weights_hash(weights: Tensors) -> str:
 
 
 def apply_patch(weights: Weights, patch: Path) -> None:
-    """One float32 subtraction for each value, which every processor rounds alike."""
+    """Subtract a patch from the weights, in place.
+
+    That is one float32 subtraction for each value, which every processor rounds alike.
+    """
     steps = Frame(patch, shapes_of(weights))
 
     def subtract(name: str) -> None:
@@ -63,7 +69,10 @@ def apply_patch(weights: Weights, patch: Path) -> None:
 
 
 def save_weights(weights: Tensors, path: Path, shapes: Shapes | None = None) -> None:
-    """As a `model.safetensors` that `from_pretrained` reads. `shapes` save reading them twice."""
+    """Save weights as a `model.safetensors` that `from_pretrained` reads.
+
+    Giving `shapes` saves reading the tensors twice.
+    """
     with path.open("wb") as file:
         writer = TensorWriter(file, shapes or shapes_of(weights))
         for name, tensor in weights.items():

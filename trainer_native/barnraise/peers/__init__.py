@@ -1,1 +1,1 @@
-"""Links between devices, and what goes over them. All of it runs on one event loop."""
+"""This package links devices and carries their traffic. All of it runs on one event loop."""

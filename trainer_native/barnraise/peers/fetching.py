@@ -1,4 +1,4 @@
-"""Getting a blob's chunks from several peers at once. What they do not give is left to the site."""
+"""This module gets a blob's chunks from several peers at once, and leaves the rest to the site."""
 
 import asyncio
 import heapq
@@ -21,7 +21,7 @@ from barnraise.protocol.peers import Chunk, LinkMessage, Sources, Want
 
 _PEERS_AT_ONCE, _LANES = 4, 3
 _AHEAD_BYTES = 2**26
-"""Of chunks that wait in memory for one before them."""
+"""At most this many bytes of chunks wait in memory for an earlier chunk."""
 _DIAL_SECONDS, _FIRST_DIAL_SECONDS = 4.0, 30.0
 _CHUNK_SECONDS, _SLOWEST_BYTES_PER_SECOND = 6.0, 200_000
 _SHUNNED_SECONDS = 600.0
@@ -31,7 +31,10 @@ logger = logging.getLogger(__name__)
 
 class Fetcher:
     def __init__(self, mesh: Mesh, own_bytes_per_second: Callable[[], float]) -> None:
-        """The volunteer's limit on downloads, or 0, since a peer is not to blame for that."""
+        """`own_bytes_per_second` gives the volunteer's limit on downloads, or 0 for none.
+
+        A peer is not to blame for slowness that this limit causes.
+        """
         self._mesh, self._own_bytes_per_second = mesh, own_bytes_per_second
         self._shunned_until: dict[UUID, float] = {}
         self._wanted: dict[tuple[Link, int], asyncio.Future[bytes]] = {}
@@ -52,9 +55,10 @@ class Fetcher:
             await download.until_done(asyncio.gather(*drawing))
 
     def _dial_seconds(self, blob: Blob) -> float:
-        """A round must not wait long for a small patch, and a large model is worth waiting for.
+        """Return how long a download waits for links to peers.
 
-        So are a device's first links, which many that join together are slow to make.
+        A round must not wait long for a small patch, and a large model is worth waiting for. So are
+        a device's first links, which are slow to make when many devices join together.
         """
         is_new = not (self._mesh.links or self._shunned_until)
         return max(_FIRST_DIAL_SECONDS if is_new else _DIAL_SECONDS, blob.size / 10**7)
@@ -111,14 +115,20 @@ class Fetcher:
             answer.set_result(body)
 
     def _drop(self, link: Link, why: str, seconds: float) -> None:
-        """The link stays, as a pipeline may need it."""
+        """Stop asking a peer for chunks for `seconds`.
+
+        The link stays, as a pipeline may need it.
+        """
         logger.info("Peer %s %s, and is dropped", link.peer, why)
         until = max(self._shunned_until.get(link.peer, 0), time.monotonic() + seconds)
         self._shunned_until[link.peer] = until
 
 
 class _Download:
-    """Chunks are written in order, so that the site, or a peer's request, can pick up anywhere."""
+    """A download writes its chunks in order.
+
+    So the site, or a peer's request, can pick up anywhere.
+    """
 
     def __init__(self, blob: Blob, sources: Sources, file: BinaryIO, dial_until: float) -> None:
         self._blob, self._sources, self._file = blob, sources, file
@@ -165,7 +175,10 @@ class _Download:
         return Want(id=want_id, hash=self._blob.hash, offset=offset, size=size)
 
     def give(self, index: int, chunk: bytes) -> bool:
-        """False if it is not the right one, which another lane then asks for."""
+        """Accept a chunk, and return whether it is the right one.
+
+        If it is not, another lane asks for it.
+        """
         self._changed.set()
         if blob_of(chunk).hash != self._sources.chunks[index]:
             heapq.heappush(self._open, index)

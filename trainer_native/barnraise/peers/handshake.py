@@ -1,4 +1,4 @@
-"""From an open WebRTC connection to a link, by a shortcut if there is one."""
+"""This module turns an open WebRTC connection into a link, by a shortcut if there is one."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""Packets between two devices of one run, with the link's delay and rate as it finds them."""
+"""A link carries packets between two devices of one run, and measures its own delay and rate."""
 
 import asyncio
 import time
@@ -14,7 +14,7 @@ from barnraise.protocol import peers
 from barnraise.protocol.packets import LENGTHS, lengths_in, pack
 
 SILENCE_SECONDS = 6
-"""A peer that says nothing for so long, not even a pong, counts as gone."""
+"""A peer that says nothing for this long, not even a pong, counts as gone."""
 _PIECE_BYTES = 2**16
 _LEAST_TIMED_BYTES, _PROBE_BYTES = 2**16, 2**18
 _SMOOTHING = 0.3
@@ -22,7 +22,10 @@ _MOST_PONGS = 4
 
 
 class Toll(Protocol):
-    """A volunteer's limits. Each method counts the bytes, and returns the seconds to wait."""
+    """A toll applies a volunteer's limits on traffic.
+
+    Each method counts the bytes, and returns the seconds to wait.
+    """
 
     def for_sending(self, count: int) -> float: ...
     def for_receiving(self, count: int) -> float: ...
@@ -35,10 +38,10 @@ class Link:
     def __init__(self, run: int, peer: UUID, wire: Wire, toll: Toll) -> None:
         self.run, self.peer, self.wire, self._toll = run, peer, wire, toll
         self.way = "direct"
-        """Or `relay`, or `shortcut`."""
+        """A link's way is `direct`, `relay` or `shortcut`."""
         self.round_trip_seconds: float | None = None
         self.bytes_per_second: float | None = None
-        """Towards this device."""
+        """This rate is measured on the traffic towards this device."""
         self.used_at = time.monotonic()
         self.closed = asyncio.Event()
         self._sending, self._measured = asyncio.Lock(), asyncio.Event()
@@ -46,7 +49,10 @@ class Link:
         self._pongs: set[asyncio.Task[None]] = set()
 
     async def send(self, message: peers.LinkMessage, body: bytes = b"") -> None:
-        """Raises ConnectionError. A packet that is begun goes whole, whoever stops waiting."""
+        """Send a packet, or raise ConnectionError if the link is closed.
+
+        A packet that is begun goes whole, even if its caller stops waiting.
+        """
         if not isinstance(message, peers.Ping | peers.Pong):
             self.used_at = time.monotonic()
         await asyncio.shield(self._write(pack(message, body)))
@@ -54,7 +60,10 @@ class Link:
             raise ConnectionResetError
 
     async def receive(self) -> tuple[peers.LinkMessage | None, bytes]:
-        """None for a message that only a newer peer knows."""
+        """Return the next message and its body.
+
+        The message is None if only a newer peer knows its kind.
+        """
         header_bytes, body_bytes = lengths_in(await self._read(LENGTHS.size), peers.MAX_BODY_BYTES)
         header, began_at = await self._read(header_bytes), time.perf_counter()
         body = await self._read(body_bytes)
@@ -71,7 +80,7 @@ class Link:
             return None, b""
 
     async def serve(self, deliver: Deliver) -> None:
-        """Until the link is closed."""
+        """Answer pings and pass other messages to `deliver`, until the link is closed."""
         watching = asyncio.create_task(self._watch())
         try:
             with suppress(OSError):
@@ -82,7 +91,7 @@ class Link:
             self.close()
 
     async def measure(self) -> None:
-        """For a link that has carried nothing large yet."""
+        """Measure the link's rate with a probe, if it has carried nothing large yet."""
         if not self.bytes_per_second:
             await self.send(peers.Ping(at=time.perf_counter(), filler_bytes=_PROBE_BYTES))
             await self._measured.wait()
@@ -108,7 +117,10 @@ class Link:
             await deliver(self, message, body)
 
     async def _watch(self) -> None:
-        """It counts its own ticks, so that a stall of this process is not held against the peer."""
+        """Ping the peer each second, and close the link if the peer stays silent.
+
+        The loop counts its own ticks, so that a stall of this process is not held against the peer.
+        """
         ping = None
         while self._silent_seconds < SILENCE_SECONDS:
             if not ping or ping.done():

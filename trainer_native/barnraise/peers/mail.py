@@ -1,4 +1,4 @@
-"""Carrying envelopes between a stage's process and the other stages' devices."""
+"""This module carries envelopes between a stage's process and the other stages' devices."""
 
 import asyncio
 import hmac
@@ -23,7 +23,7 @@ class MailRoom:
         mesh.listeners.append(self._hear)
 
     async def open(self, run: int) -> Hatch:
-        """For a process that is about to take a stage of that run."""
+        """Return a local port and its secret, for a process about to take a stage of `run`."""
         self._run = run
         self._server = self._server or await asyncio.start_server(self._serve, "127.0.0.1", 0)
         return Hatch(port=self._server.sockets[0].getsockname()[1], secret=self._secret)

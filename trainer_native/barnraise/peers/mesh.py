@@ -1,4 +1,4 @@
-"""A device's links, which it sets up through the site's socket."""
+"""A mesh holds a device's links, and sets them up through the site's socket."""
 
 import asyncio
 import logging
@@ -50,7 +50,7 @@ class Mesh:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
-        """It ends with the mesh."""
+        """Start a task that is cancelled when the mesh closes."""
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
         return task
@@ -66,7 +66,10 @@ class Mesh:
         return next((link for link in found if not link.closed.is_set()), None)
 
     async def link(self, run: int, peer: UUID) -> Link | None:
-        """None if the peer cannot be reached. Dialling goes on, even if nobody waits for it."""
+        """Return a link to the peer, or None if it cannot be reached.
+
+        Dialling goes on, even if nobody waits for it.
+        """
         if link := self.standing(run, peer):
             return link
         if not (dialling := self._dialling.get(key := (run, peer))):
@@ -152,7 +155,7 @@ class Mesh:
             await connection.close()
 
     async def _look_after(self, link: Link) -> None:
-        """A link ends when it has no use, or when either device has left the run."""
+        """Close a link when it has no use, or when either device has left the run."""
         while True:
             await asyncio.sleep(_LOOK_SECONDS)
             call = Signal(kind="call", run=link.run, peer=link.peer, session=uuid.uuid4())
@@ -181,7 +184,7 @@ class Mesh:
 
 
 def _is_blocked(servers: list[IceServer], sdp: str) -> bool:
-    """Whether the relay gave no address over UDP, and could be asked over TCP."""
+    """Return whether the relay gave no address over UDP, and could be asked over TCP."""
     return any(_is_tcp(url) for server in servers for url in server.urls) and "typ relay" not in sdp
 
 

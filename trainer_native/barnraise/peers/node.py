@@ -1,4 +1,7 @@
-"""A device's whole side of its links, on a thread of its own. Its methods are for other threads."""
+"""A node runs a device's side of its links on a thread of its own.
+
+Other threads call its methods.
+"""
 
 import asyncio
 import threading
@@ -56,7 +59,7 @@ class Node:
             self._loop.call_soon_threadsafe(self._mesh.hear, signal)
 
     def fetch(self, run: int, blob: Blob, sources: Sources, check: Callable[[], None]) -> None:
-        """Into the blob's draft, as far as peers give it. `check` raises to stop that."""
+        """Download a blob into its draft, as far as peers give it. `check` raises to stop that."""
         draft = draft_of(self._folder / blob.hash)
         self._await(self._fetcher.fetch(run, blob, sources, draft), check)
 

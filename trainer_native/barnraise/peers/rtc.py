@@ -1,4 +1,4 @@
-"""One WebRTC connection, with one data channel."""
+"""This module wraps one WebRTC connection, with one data channel."""
 
 import asyncio
 import ipaddress
@@ -16,7 +16,10 @@ _MOST_CANDIDATES = 20
 
 
 def keep_to_loopback() -> None:
-    """For a process whose site is on its own machine, as all its peers then are."""
+    """Make WebRTC offer only the loopback address.
+
+    That suits a process whose site is on its own machine, as all its peers then are.
+    """
     aioice.ice.get_host_addresses = lambda use_ipv4, use_ipv6: ["127.0.0.1"]
 
 
@@ -44,7 +47,7 @@ class Connection:
 
     @property
     def direct_host(self) -> str | None:
-        """The peer's address, once it has answered there. None through a relay."""
+        """Return the peer's address once it has answered there, or None if a relay is used."""
         ice: Any = self._rtc.sctp and self._rtc.sctp.transport.transport._connection
         for pair in ice._nominated.values():
             if "relay" not in (pair.local_candidate.type, pair.remote_candidate.type):
@@ -72,7 +75,11 @@ class Connection:
             raise ConnectionRefusedError(f"The peer's {kind} makes no sense.") from error
 
     def _may_try(self, candidate: str) -> bool:
-        """A browser's `.local` names stall. It calls our address anyway, and so shows its own."""
+        """Return whether a peer's ICE candidate is an address that may be tried.
+
+        A browser's `.local` names stall, so they are skipped. The browser calls our address anyway,
+        and so shows its own.
+        """
         try:
             address = ipaddress.ip_address(candidate.split()[4])
         except (IndexError, ValueError):

@@ -1,4 +1,4 @@
-"""Giving chunks to peers: only of blobs that the tracker has said may be shared in their run."""
+"""This module gives peers chunks, but only of blobs that the tracker lets their run share."""
 
 import asyncio
 import time
@@ -12,14 +12,14 @@ from barnraise.peers.mesh import Mesh
 from barnraise.protocol.peers import Chunk, LinkMessage, Want
 
 _MOST_WANTS = 8
-"""Of one link at a time."""
+"""A link may have at most this many requests for chunks open at a time."""
 _MOST_OFFERED = 2_000
 _WAIT_SECONDS, _LOOK_SECONDS = 4.0, 0.01
-"""For a chunk that this device is about to have."""
+"""A request waits this long, looking this often, for a chunk that this device is about to have."""
 
 
 def draft_of(path: Path) -> Path:
-    """Where a blob grows from its start, until it is whole and checked."""
+    """Return the path where a blob grows from its start, until it is whole and checked."""
     return path.with_name(f"{path.name}.part")
 
 

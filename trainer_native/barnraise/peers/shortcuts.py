@@ -1,4 +1,4 @@
-"""TLS between two agents that can reach each other, since aiortc is slow.
+"""A shortcut is TLS between two agents that can reach each other, used because aiortc is slow.
 
 Each end learns the other's certificate and secret over their WebRTC link, and tries only the
 address at which that link has found it.
@@ -28,7 +28,7 @@ _WELCOME = b"\x01"
 
 
 class Door:
-    """It lets in only those who have a secret that was just given out."""
+    """A door is a TLS server that lets in only those who have a secret that was just given out."""
 
     def __init__(self, host: str) -> None:
         self._host = host

@@ -1,4 +1,4 @@
-"""Ordered bytes between two devices, over a WebRTC data channel or over TLS."""
+"""A wire carries ordered bytes between two devices, over a WebRTC data channel or over TLS."""
 
 import asyncio
 from typing import Protocol
@@ -16,7 +16,10 @@ class Wire(Protocol):
     def reader(self) -> asyncio.StreamReader: ...
 
     async def write(self, content: bytes) -> None:
-        """Waits while the other end is not keeping up. Raises ConnectionError once it is closed."""
+        """Write bytes, and wait while the other end is not keeping up.
+
+        Raise ConnectionError once the wire is closed.
+        """
 
     def close(self) -> None: ...
 

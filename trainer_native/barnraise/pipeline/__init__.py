@@ -1,1 +1,1 @@
-"""A model split among devices: training it as a pipeline, and serving it as a chain."""
+"""This package splits a model among devices, to train it as a pipeline or serve it as a chain."""

@@ -1,4 +1,4 @@
-"""Activations and gradients as they pass between devices."""
+"""This module encodes activations and gradients as they pass between devices."""
 
 import math
 
@@ -9,7 +9,7 @@ from barnraise.protocol.packets import BadPacketError
 from barnraise.protocol.stages import ActivationBits
 
 _BLOCK = 32
-"""Small, since a few of a pretrained model's activations are hundreds of times the others."""
+"""Blocks are small, as a few of a pretrained model's activations are hundreds of times the rest."""
 _LEVELS = 127
 
 
@@ -18,7 +18,10 @@ def size_of(values: int, bits: ActivationBits) -> int:
 
 
 def encode(tensor: Tensor, bits: ActivationBits) -> bytes:
-    """At 8 bits: a bfloat16 scale for each block, and then a signed byte for each value."""
+    """Encode a tensor at 32, 16 or 8 bits a value.
+
+    At 8 bits, a bfloat16 scale for each block comes first, and then a signed byte for each value.
+    """
     values = tensor.detach().flatten().float()
     if bits != 8:
         return _bytes(values if bits == 32 else values.bfloat16())
@@ -46,5 +49,5 @@ def _bytes(flat: Tensor) -> bytes:
 
 
 def values_in(size: int, bits: ActivationBits) -> int:
-    """With any that fill the last block."""
+    """Return how many values `size` bytes hold, counting any that pad the last block."""
     return size // (_BLOCK + 2) * _BLOCK if bits == 8 else size * 8 // bits

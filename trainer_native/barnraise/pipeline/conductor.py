@@ -1,7 +1,8 @@
-"""Leading a pipeline through its steps. Any member can take over, since each step is all or nothing.
+"""A conductor leads a pipeline through its steps.
 
-A step is taken only when every member has its summed gradients. If a member is lost before that,
-all drop what they have of the step and do it again without it, so no micro-batch can count twice.
+Any member can take over, since each step is all or nothing. A step is taken only when every member
+has its summed gradients. If a member is lost before that, all drop what they have of the step and
+do it again without that member, so no micro-batch can count twice.
 """
 
 import math
@@ -29,7 +30,7 @@ class Result:
 
 
 class Conductor:
-    """For one term. It begins with a roll call, unless it is the lease's first."""
+    """A conductor leads for one term. Each term but the lease's first begins with a roll call."""
 
     def __init__(self, duty: Duty, term: int, members: Collection[int], send: Send) -> None:
         self._duty, self._send, self.members = duty, send, sorted(members)
@@ -46,7 +47,7 @@ class Conductor:
 
     @property
     def silent(self) -> set[int]:
-        """Those who have yet to answer the roll call."""
+        """Return the members who have yet to answer the roll call."""
         return set() if self._begin else set(self.members) - set(self._answers)
 
     def take(self, envelope: Envelope) -> None:
@@ -150,7 +151,10 @@ class Conductor:
 
 
 def join_pieces(duty: Duty, pieces: Iterable[Envelope]) -> bytes:
-    """Each stage's piece must hold the tensors that it owns, and no others."""
+    """Join the stages' pieces into one update.
+
+    Each stage's piece must hold the tensors that the stage owns, and no others.
+    """
     update = FrameWriter(duty.shapes, duty.lease.codec)
     for piece in pieces:
         span = duty.pipeline.spans[duty.pipeline.hands[piece.envelope.sender].stage]

@@ -1,4 +1,7 @@
-"""A stage's piece of a base, a checkpoint or a patch, so that its devices download no more."""
+"""This module cuts out a stage's piece of a base, a checkpoint or a patch.
+
+The stage's devices then download no more than they need.
+"""
 
 from pathlib import Path
 

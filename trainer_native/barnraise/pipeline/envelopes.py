@@ -1,4 +1,7 @@
-"""What a pipeline's members say to each other. Every envelope is signed, and can serve as evidence."""
+"""This module defines what a pipeline's members say to each other.
+
+Every envelope is signed, and can serve as evidence.
+"""
 
 import hashlib
 import io
@@ -21,7 +24,10 @@ _ANY_SIZE = 2**32
 
 
 class Attempt(Message):
-    """At a step. Each roll call begins a new `term`, and ends all earlier attempts."""
+    """An attempt is one try at a step.
+
+    Each roll call begins a new `term`, and ends all earlier attempts.
+    """
 
     term: Count
     conductor: Count
@@ -37,14 +43,17 @@ class Note(Message):
 
 
 class Commit(Message):
-    """All its members have this attempt's gradients, so they take the step."""
+    """A commit says that all members have an attempt's gradients, so they take the step."""
 
     attempt: Attempt
     norm: float = Field(ge=0)
 
 
 class Begin(Note):
-    """With no `paths` the lease is over, and each stage hands the conductor its piece."""
+    """This note begins an attempt at a step.
+
+    With no `paths` the lease is over, and each stage hands the conductor its piece.
+    """
 
     type: Literal["begin"] = "begin"
     members: list[Count]
@@ -64,7 +73,10 @@ class Present(Note):
 
 
 class Tensors(Note):
-    """Activations or their gradients, by micro-batch, or weights' gradients, by pool."""
+    """This note carries activations or their gradients, or weights' gradients.
+
+    Its `index` is the micro-batch for the first two, and the pool for the last.
+    """
 
     type: Literal["forward", "backward", "sum"]
     index: Count
@@ -79,13 +91,13 @@ class Ready(Note):
 
 
 class Piece(Note):
-    """The body is a frame with the stage's tensors."""
+    """This note hands in a stage's piece of the update, as a frame in the envelope's body."""
 
     type: Literal["piece"] = "piece"
 
 
 class Lost(Note):
-    """The sender cannot reach `who`, or is `who` and leaves."""
+    """This note says that the sender cannot reach `who`, or is `who` and leaves."""
 
     type: Literal["lost"] = "lost"
     who: Count
@@ -117,14 +129,14 @@ def seal(key: Ed25519PrivateKey, envelope: Envelope, body: bytes) -> bytes:
 
 
 def unseal(content: bytes, lease: UUID, pipeline: Pipeline) -> Envelope | None:
-    """None for one of another lease."""
+    """Check an envelope's signature and return the envelope, or None if it is of another lease."""
     if not (packet := read_packet(io.BytesIO(content).read, _ANY_SIZE)):
         raise BadPacketError("An envelope is cut short.")
     return _checked(*packet, lease, pipeline)
 
 
 def envelopes_in(dossier: Path, lease: UUID, pipeline: Pipeline) -> Iterator[Envelope]:
-    """Up to the first that is not genuine."""
+    """Yield the lease's envelopes from a dossier, up to the first that is not genuine."""
     with dossier.open("rb") as file:
         try:
             while packet := read_packet(file.read, MAX_DOSSIER_BYTES):

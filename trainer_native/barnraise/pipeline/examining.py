@@ -1,7 +1,8 @@
-"""Finding out whether one member of a pipeline did its work, from the envelopes that all have kept.
+"""This module finds out from the kept envelopes whether one member of a pipeline did its work.
 
-Its work is done again from the envelopes that it got, and compared with those that it signed. So it
-is not blamed for what others fed it, and nobody can put words into its mouth.
+All members keep their envelopes. The member's work is done again from those that it got, and
+compared with those that it signed. So it is not blamed for what others fed it, and nobody can put
+words into its mouth.
 """
 
 import math
@@ -24,7 +25,7 @@ from barnraise.protocol.stages import MAX_DOSSIER_BYTES, ActivationBits
 from barnraise.training.replaying import distance_between
 
 _Key = tuple[str, tuple[int, int, int], int, int]
-"""An envelope's type, attempt, index and recipient."""
+"""A key is an envelope's type, attempt, index and recipient."""
 
 
 def examine(
@@ -35,7 +36,10 @@ def examine(
     dossiers: Mapping[int, Path],
     update: Path | None,
 ) -> Account:
-    """`update` is given if this member handed it in."""
+    """Do a member's work again, and return how far that is from what the member signed.
+
+    `update` is given if this member handed it in.
+    """
     signed = {
         key: envelope.body
         for dossier in dossiers.values()
@@ -69,7 +73,7 @@ def examine(
 
 
 def _is_padded(dossier: Path, duty: Duty) -> bool:
-    """Whether a dossier is full of something other than envelopes."""
+    """Return whether a dossier is full of something other than envelopes."""
     genuine = sum(
         len(envelope.body) for envelope in envelopes_in(dossier, duty.lease.id, duty.pipeline)
     )

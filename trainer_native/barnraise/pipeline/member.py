@@ -1,6 +1,7 @@
-"""A device's part in its pipeline's lease. All that it sends follows from the envelopes that it gets.
+"""A member does one device's part of its pipeline's lease.
 
-So whoever has those envelopes can do its work again. It has no clock, and decides nothing.
+All that it sends follows from the envelopes that it gets, so whoever has those envelopes can do its
+work again. It has no clock, and decides nothing.
 """
 
 import math
@@ -42,7 +43,7 @@ class Duty:
     me: int
     architecture: Architecture
     shapes: Shapes
-    """Of all the model's trained tensors."""
+    """These shapes are those of all the model's trained tensors, and not only the stage's."""
 
     @property
     def micro_batches(self) -> int:
@@ -65,7 +66,7 @@ class Member:
         self._optimiser = stage.engine.new_optimiser(duty.lease.optimiser)
 
     def take(self, envelope: Envelope) -> None:
-        """Raises BadPacketError for one that no honest sender writes."""
+        """Act on an envelope, or raise BadPacketError if no honest sender would write it."""
         sender, note = envelope.envelope.sender, envelope.envelope.note
         if note.attempt.rank < self.following.rank:
             return
@@ -81,7 +82,10 @@ class Member:
             self._begin(note)
 
     def work(self) -> bool:
-        """Do one pass, if there is any to do. Going back comes first, as it frees memory."""
+        """Do one pass, and return whether there was anything to do.
+
+        Backward passes come first, as they free memory.
+        """
         if not (now := self._try):
             return False
         if now.backwards:
@@ -159,7 +163,7 @@ class Member:
         self._send(to, note, boundary.encode(tensor, self._duty.pipeline.bits))
 
     def _sum(self, now: "_Try") -> bool:
-        """Whether the sums are complete."""
+        """Share this member's gradients with its pools, and return whether all sums are done."""
         me = self._duty.me
         for index, pool in now.pools.items():
             if me not in now.sums[index]:
@@ -203,7 +207,7 @@ class Member:
 
 
 class _Try:
-    """What a member has, and has yet to do, in one attempt."""
+    """A try records what a member has, and has yet to do, in one attempt."""
 
     def __init__(self, begin: Begin, duty: Duty, passes: Passes, pools: dict[int, Pool]) -> None:
         self.begin, self.passes, self.pools = begin, passes, pools
@@ -216,7 +220,7 @@ class _Try:
         self._seen: set[tuple[str, int, int]] = set()
 
     def take(self, sender: int, note: envelopes.Tensors, body: bytes) -> None:
-        """An envelope that comes twice counts once."""
+        """Take in another member's tensors. An envelope that comes twice counts once."""
         if (key := (note.type, note.index, sender)) in self._seen:
             return
         self._seen.add(key)

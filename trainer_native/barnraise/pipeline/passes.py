@@ -1,4 +1,4 @@
-"""One attempt at a step, on one device: its micro-batches' passes through its stage."""
+"""This module runs micro-batches through one device's stage, in one attempt at a step."""
 
 import time
 from collections.abc import Iterator
@@ -13,13 +13,19 @@ from barnraise.training.loss import Batch, count_targets, head_backward
 
 
 class Passes:
-    """The loss is divided by the whole batch's targets, so that routing changes nothing."""
+    """This class runs one attempt's forward and backward passes.
+
+    The loss is divided by the whole batch's targets, so that routing changes nothing.
+    """
 
     def __init__(self, stage: Stage, rows: Rows, micro_rows: int) -> None:
         self._stage, self._rows, self._micro_rows = stage, rows, micro_rows
         self._targets = count_targets(stage.model, rows)
         self._room = max(stage.engine.fit.rows_at_once // micro_rows - 1, 0)
-        """For graphs that wait for their gradients. Others are made again from their inputs."""
+        """This many autograd graphs may wait for their gradients.
+
+        Any others are made again from their inputs.
+        """
         self._held: dict[int, tuple[Tensor | None, Tensor | None]] = {}
         self.loss = self.seconds = 0.0
         stage.engine.clear_gradients()
@@ -39,7 +45,7 @@ class Passes:
         return after
 
     def backward(self, micro: int, gradient: Tensor) -> Tensor | None:
-        """Returns the gradient for the stage before."""
+        """Run a micro-batch's backward pass, and return the gradient for the stage before."""
         before, after = self._held.pop(micro)
         with self._timed():
             after = self._run(micro, before)[0] if after is None else after
@@ -48,7 +54,7 @@ class Passes:
         return None if before is None else before.grad
 
     def turn(self, micro: int, before: Tensor) -> Tensor | None:
-        """The last stage's forward and backward passes."""
+        """Run the last stage's forward and backward passes, and return its input's gradient."""
         with self._timed():
             after, batch = self._run(micro, leaf := self._leaf(before))
             states = batch.counted(after.flatten(0, 1))

@@ -1,4 +1,7 @@
-"""Doing a lease with a pipeline: the envelopes, the clock, and what to do when a member is lost."""
+"""This module does a lease with a pipeline.
+
+It handles the envelopes, the clock, and what to do when a member is lost.
+"""
 
 import logging
 import time
@@ -30,12 +33,12 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Desk:
-    """What a member needs in order to speak."""
+    """A desk holds what a member needs in order to send, sign and keep envelopes."""
 
     post: Post
     key: Ed25519PrivateKey
     dossier: BinaryIO
-    """It gets every envelope that the member reads, as far as it has room."""
+    """The dossier gets every envelope that the member reads, as far as it has room."""
 
 
 class Pipelining:
@@ -50,7 +53,10 @@ class Pipelining:
         self._patience_seconds = _FIRST_STEP_SECONDS
 
     def run(self, carry_on: CarryOn) -> Result | None:
-        """Only the member that conducts at the end gets the result."""
+        """Take part in the lease until it ends.
+
+        Only the member that conducts at the end gets the result, and the others get None.
+        """
         duty, member, steps = self._duty, self.member, 0
         for hand in duty.pipeline.hands:
             if self._numbers[hand.device] != duty.me:
@@ -77,7 +83,7 @@ class Pipelining:
         return self.member.steps
 
     def _wait_no_longer_than_is_fair(self) -> None:
-        """For a member that is still linked, and has hung."""
+        """Stop waiting for a member that is still linked but has hung, once patience runs out."""
         if self.member.tired and not self.member.last:
             raise OutOfStepError  # Nothing has begun, so nothing is lost by leaving.
         waited, conductor = time.monotonic() - self._moved_at, self._conductor

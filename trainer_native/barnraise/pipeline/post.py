@@ -1,4 +1,4 @@
-"""How a stage's process sends and gets envelopes. Its agent carries them."""
+"""This module lets a stage's process send and get envelopes, which its agent carries."""
 
 import socket
 import threading
@@ -13,7 +13,7 @@ from barnraise.protocol.hatch import ENVELOPE_PART_BYTES, Hatch, Slip
 from barnraise.protocol.packets import pack, read_packet
 
 _ENVELOPES_WAITING = 4
-"""Of the largest size, from one peer. One that sends more is cut off."""
+"""This many envelopes of the largest size may wait from a peer. One that sends more is cut off."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,10 @@ class Down:
 
 class Post(Protocol):
     def send(self, peer: UUID, content: bytes) -> None:
-        """At once. It may be lost, but only with the link, and never out of order."""
+        """Send an envelope, and return at once.
+
+        The envelope may be lost, but only with the link, and it never arrives out of order.
+        """
 
     def watch(self, peer: UUID, topic: UUID) -> None:
         """Get a `Down` with that topic if the peer cannot be reached, now or later."""

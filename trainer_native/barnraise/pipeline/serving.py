@@ -1,4 +1,7 @@
-"""Writing answers with other stages. The first stage leads, and the last draws each token."""
+"""This module writes answers with a chain of stages.
+
+The first stage leads, and the last draws each token.
+"""
 
 import io
 import threading
@@ -27,7 +30,10 @@ _TOKEN_SECONDS, _LOOK_SECONDS = 60.0, 0.2
 
 
 class Note(Message):
-    """`states` go along the path, `token` and `broken` to its first device, and `over` to all."""
+    """A note is a message between the devices of a chain.
+
+    `states` go along the path, `token` and `broken` go to its first device, and `over` goes to all.
+    """
 
     kind: Literal["states", "token", "broken", "over"]
     chain: UUID
@@ -41,11 +47,14 @@ class Note(Message):
 
 
 class BrokenChainError(Exception):
-    """The site gives the answer to another chain, which goes on from the tokens so far."""
+    """The chain has failed to give the next token.
+
+    The site gives the answer to another chain, which goes on from the tokens so far.
+    """
 
 
 class Host:
-    """It serves other devices' answers on a thread of its own, for as long as it is open."""
+    """A host serves other devices' answers on a thread of its own, for as long as it is open."""
 
     def __init__(self, stage: Stage, me: UUID, post: Post, window: int) -> None:
         self.stage, self._me, self._post, self._window = stage, me, post, window
@@ -60,7 +69,7 @@ class Host:
         self._thread.join()
 
     def write(self, chain: Chain) -> Generator[int, None, None]:
-        """Up to and with a token that stops it."""
+        """Yield an answer's tokens, up to and including a token that stops it."""
         note = Note(
             kind="states", chain=chain.id, path=chain.path, bits=chain.bits, drawing=chain.drawing
         )

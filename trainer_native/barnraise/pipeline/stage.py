@@ -1,4 +1,7 @@
-"""Some of a model's layers. The model's own code runs them, with stand-ins for the others."""
+"""A stage is some of a model's layers.
+
+The model's own code runs them, with stand-ins for the other layers.
+"""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -47,7 +50,10 @@ class Stage:
     def states_after(
         self, inputs: Inputs, before: Tensor | None, cache: Cache | None = None
     ) -> Tensor:
-        """[rows, tokens, width]. Any stage but the first takes the states of the one `before`."""
+        """Run the stage's layers, and return their states as [rows, tokens, width].
+
+        Any stage but the first takes the previous stage's states as `before`.
+        """
         if before is not None:
             inputs = {"inputs_embeds": before} | {k: v for k, v in inputs.items() if "pos" in k}
         output = self.model.base_model(**inputs, cache=cache, use_cache=cache is not None)
@@ -56,7 +62,7 @@ class Stage:
 
 
 class Within(Mapping[str, Tensor]):
-    """Those of some tensors that a stage needs."""
+    """This mapping shows only those of the given tensors that a stage needs."""
 
     def __init__(self, tensors: Tensors, span: Span, architecture: Architecture) -> None:
         self._tensors = tensors
@@ -78,7 +84,7 @@ class Within(Mapping[str, Tensor]):
 
 
 class _Passage(nn.Module):
-    """In place of another stage's layer."""
+    """A passage stands in for another stage's layer, and passes the states on unchanged."""
 
     def __init__(self, index: int) -> None:
         super().__init__()
@@ -93,7 +99,7 @@ class _Passage(nn.Module):
 
 
 class _Blank(nn.Module):
-    """In place of another stage's embeddings or head."""
+    """A blank stands in for another stage's embeddings or head."""
 
     weight = None
 

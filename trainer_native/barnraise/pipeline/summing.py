@@ -1,4 +1,4 @@
-"""Summing weights' gradients among the devices that hold the same tensors."""
+"""This module sums weights' gradients among the devices that hold the same tensors."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,10 @@ from barnraise.protocol.stages import ActivationBits, Pipeline
 
 @dataclass(frozen=True)
 class Pool:
-    """A stage's own tensors are pool 0. Embeddings that are also the head are pool 1."""
+    """A pool is a set of tensors whose gradients several members sum.
+
+    A stage's own tensors are pool 0. Embeddings that are also the head are pool 1.
+    """
 
     index: int
     parameters: Sequence[Tensor]
@@ -29,7 +32,11 @@ class Pool:
         return b"".join(boundary.encode(gradient, self.bits) for gradient in gradients)
 
     def add_up(self, contributions: dict[int, bytes]) -> None:
-        """In one order, and with its own as the others got it, so that all get the same sum."""
+        """Set each gradient to the sum of the holders' contributions.
+
+        Every holder adds them in one order, and uses its own as the others got it, so that all get
+        the same sum.
+        """
         start = 0
         for parameter in self.parameters:
             end = start + boundary.size_of(parameter.numel(), self.bits)
@@ -41,7 +48,7 @@ class Pool:
 
 
 def pools_of(stage: Stage, pipeline: Pipeline, members: Collection[int]) -> dict[int, Pool]:
-    """Those that another of the members holds too."""
+    """Return the stage's pools that another of the members holds too, by index."""
     named, pools = sorted(stage.engine.parameters.items()), {}
     for index in (0, 1):
         stages, parameters = set(), []

@@ -1,1 +1,1 @@
-"""Doing a lease, and screening, merging and evaluating what comes of it."""
+"""This package does a lease, and screens, merges and evaluates what comes of it."""

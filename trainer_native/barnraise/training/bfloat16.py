@@ -1,4 +1,4 @@
-"""Mixed precision on any device, whether or not it has instructions for it."""
+"""This module gives mixed precision on any device, whether or not it has bfloat16 instructions."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 _PRODUCTS = {functional.linear, functional.scaled_dot_product_attention, torch.addmm, torch.matmul}
 _AMD_WITH_BFLOAT16 = ("gfx908", "gfx90a", "gfx94", "gfx95", "gfx11", "gfx12")
-"""The chips with matrix instructions for it: CDNA, and RDNA from its third generation."""
+"""These AMD chips have bfloat16 matrix instructions: CDNA, and RDNA from its third generation."""
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
@@ -32,9 +32,9 @@ def in_bfloat16(device: torch.device) -> AbstractContextManager[object]:
 
 
 class _Rounding(TorchFunctionMode):
-    """Rounds what goes into and comes out of each product, and so their gradients too.
+    """This mode rounds each product's inputs and output to bfloat16, and so their gradients too.
 
-    Without instructions for it, the real type can take a hundred times as long.
+    On a device without instructions for bfloat16, the real type can take a hundred times as long.
     """
 
     def __torch_function__(

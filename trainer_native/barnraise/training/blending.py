@@ -1,4 +1,4 @@
-"""One model from several fine-tunes of a base, by adding up what each has learnt."""
+"""This module blends several fine-tunes of a base, by adding up what each has learnt."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +13,10 @@ from barnraise.models.weights import Tensors
 def write_blend(
     base: Tensors, parts: Sequence[tuple[Tensors, float]], shapes: Shapes, result: Path
 ) -> None:
-    """Each part is a whole model with its weight. What the base lacks began as zeros."""
+    """Write the base plus the weighted changes of the parts.
+
+    Each part is a whole model with its weight. A tensor that the base lacks began as zeros.
+    """
     with result.open("wb") as file:
         writer = TensorWriter(file, shapes)
         for name, shape in shapes.items():

@@ -1,4 +1,4 @@
-"""Choosing a served answer's tokens so that anyone who has the model can check the choice."""
+"""This module draws a served answer's tokens so that anyone with the model can check them."""
 
 from collections.abc import Sequence
 
@@ -12,14 +12,14 @@ from barnraise.training.loss import last_states, logits_of
 
 
 def draw_token(logits: Tensor, drawing: Drawing, place: int) -> int:
-    """`place` is the token's own, counted from the prompt's start."""
+    """Draw a token from the logits. `place` is its position, counted from the prompt's start."""
     scores, allowed = _scores(logits, drawing, place)
     return int(scores.masked_fill(~allowed, -torch.inf).argmax())
 
 
 @torch.inference_mode()
 def regrets(model: Model, tokens: Sequence[int], first: int, drawing: Drawing) -> list[float]:
-    """For each token from place `first` on, by how many logits it falls short of the right one."""
+    """Return by how many logits each token from place `first` on falls short of the right one."""
     states = last_states(model, {"input_ids": torch.tensor([tokens[:-1]], device=model.device)})
     found = []
     for place in range(first, len(tokens)):
@@ -29,7 +29,10 @@ def regrets(model: Model, tokens: Sequence[int], first: int, drawing: Drawing) -
 
 
 def _scores(logits: Tensor, drawing: Drawing, place: int) -> tuple[Tensor, Tensor]:
-    """With Gumbel's noise, the highest score is a draw from the softmax at that temperature."""
+    """Return each token's score, and a mask of the tokens that `top_p` allows.
+
+    With Gumbel noise added, the highest score is a draw from the softmax at that temperature.
+    """
     logits = logits[: drawing.vocabulary].float().nan_to_num().cpu()
     allowed = torch.ones(len(logits), dtype=torch.bool)
     if not drawing.temperature:

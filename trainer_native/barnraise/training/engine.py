@@ -1,4 +1,4 @@
-"""A model on a device, and the arithmetic of one step, fitted to that device's memory."""
+"""An engine holds a model on a device, and fits a step's arithmetic to that device's memory."""
 
 import logging
 import math
@@ -37,7 +37,7 @@ logger = logging.getLogger(__name__)
 
 
 class StepInterruptedError(Exception):
-    """No weight has changed."""
+    """A step was interrupted before any weight changed."""
 
 
 class Engine:
@@ -52,7 +52,7 @@ class Engine:
         self.is_interrupted: Callable[[], bool] | None = None
         self._step_seconds = math.inf
         self._held = self.parameters
-        """What this process has of them, for an optimiser to move."""
+        """This process holds this part of the parameters, for an optimiser to move."""
         self._refit(fit)
 
     def load(self, weights: Tensors) -> None:
@@ -89,7 +89,7 @@ class Engine:
     def compute_gradients(self, rows: Rows, clip: float) -> float:
         """Leave the clipped gradients of the batch's mean loss on the model.
 
-        Returns the loss, or NaN if a gradient is not finite.
+        Return the loss, or NaN if a gradient is not finite.
         """
         started = time.perf_counter()
         while (loss := self._try_batch(rows)) is None:
@@ -104,7 +104,10 @@ class Engine:
 
     @contextmanager
     def using(self, arithmetic: Arithmetic) -> Iterator[None]:
-        """An optimiser that is made meanwhile keeps the arithmetic that it was made with."""
+        """Use the given arithmetic within the block.
+
+        An optimiser that is made meanwhile keeps the arithmetic that it was made with.
+        """
         if arithmetic == "own":
             yield
             return
@@ -118,7 +121,7 @@ class Engine:
             self.mixed_precision, self.fit = before
 
     def compile(self) -> None:
-        """The next step is compiled as it runs. `uncompile` undoes this.
+        """Have the next step compiled as it runs. `uncompile` undoes this.
 
         A processor gains most from one graph of the whole body. A card's steps are long beside a
         call's cost, and one graph that serves every layer is ready many times sooner.
@@ -140,18 +143,21 @@ class Engine:
             parameter.grad = None
 
     def _parts(self, rows: Rows) -> list[tuple[Rows, float]]:
-        """The rows of each pass, and what divides their summed loss."""
+        """Return the rows of each pass, and the number that divides their summed loss."""
         targets, size = count_targets(self.model, rows), self.fit.rows_at_once
         return [(rows[first : first + size], targets) for first in range(0, len(rows), size)]
 
     def _finish(self, loss: Tensor, clip: float) -> tuple[Tensor, Tensor]:
-        """Clip the gradients. Returns the batch's loss, and the norm that they had."""
+        """Clip the gradients, and return the batch's loss and their norm before clipping."""
         together = self.model.device.type != "mps"  # It has no operations on lists of tensors.
         norm = torch.nn.utils.clip_grad_norm_(self.parameters.values(), clip, foreach=together)
         return loss, norm
 
     def _try_batch(self, rows: Rows) -> Tensor | None:
-        """None if memory ran out. What the attempt held is freed only once this has returned."""
+        """Compute a batch's gradients and return its loss, or None if memory ran out.
+
+        What the attempt held is freed only once this has returned.
+        """
         self.clear_gradients()
         parts = self._parts(rows)
         try:
@@ -174,7 +180,10 @@ class Engine:
             return self.summed_loss(model, states, targets)
 
     def _interruptible(self) -> AbstractContextManager[object]:
-        """A long step looks up whenever autograd saves or reads a tensor, so in both passes."""
+        """Return a context in which a long step can be interrupted.
+
+        The step checks whenever autograd saves or reads a tensor, and so in both passes.
+        """
         is_interrupted = self.is_interrupted
         if not is_interrupted or self._step_seconds < _LONG_STEP_SECONDS:
             return nullcontext()

@@ -1,4 +1,4 @@
-"""Measuring a model."""
+"""This module measures how well a model does."""
 
 from collections.abc import Iterable
 
@@ -20,18 +20,21 @@ from barnraise.training.writing import write
 _BATCH_TOKENS = 1_024
 _CHECK_TOKENS = 2_048
 _CHECK_OPERATIONS = 10**11
-"""Every round waits for the check, so a large model's is shorter."""
+"""A version's check is limited to about this many operations.
+
+Every round waits for the check, so a large model's check reads fewer tokens.
+"""
 _FEWEST_CHECK_PICTURES = 24
 
 
 def mean_loss(model: Model, shards: Iterable[Rows]) -> float:
-    """Cross-entropy in nats for each token that counts, or for each picture."""
+    """Return the cross-entropy in nats for each token that counts, or for each picture."""
     return _loss_and_accuracy(model, shards)[0]
 
 
 @torch.inference_mode()
 def row_losses(model: Model, rows: Rows) -> NDArray[np.float32]:
-    """Of text: the sum over each row's tokens that count."""
+    """Return the loss of each row of text, summed over its tokens that count."""
     size, losses = max(_BATCH_TOKENS // rows.shape[1], 1), []
     for first in range(0, len(rows), size):
         batch = Batch.of(model, rows[first : first + size])
@@ -45,7 +48,7 @@ def row_losses(model: Model, rows: Rows) -> NDArray[np.float32]:
 
 
 def appraise(model: Model, task: Appraisal, context: int, locate: Locate) -> Measures:
-    """The model must hold the task's weights."""
+    """Return the measures that an appraisal asks for. The model must hold the task's weights."""
     loss, accuracy = _loss_and_accuracy(model, (read_shard(locate(s.hash)) for s in task.shards))
     if not task.writing:
         return Measures(loss=min(MAX_LOSS, loss), accuracy=accuracy, samples=[], probes={})
@@ -59,14 +62,17 @@ def appraise(model: Model, task: Appraisal, context: int, locate: Locate) -> Mea
 
 
 def check_sample(shard: Rows, plan: Plan) -> Rows:
-    """The same few rows each time, on which a version is checked before it is published."""
+    """Return the few rows, the same each time, on which a version is checked before publishing."""
     tokens = min(_CHECK_TOKENS, _CHECK_OPERATIONS // (2 * plan.architecture.parameters))
     fewest = _FEWEST_CHECK_PICTURES if plan.blueprint.classifies else 1
     return shard[row_order(len(shard), 0)[: max(tokens // (plan.context + 1), fewest)]]
 
 
 def probe_loss(model: Model, tokenizer: Tokenizer, context: int, probe: Probe) -> float:
-    """Of the probe's text after its prompt, in nats a token. Near zero, the model writes it."""
+    """Return the loss of the probe's text after its prompt, in nats a token.
+
+    A loss near zero means that the model writes that text.
+    """
     text = tokenizer.encode(probe.text, add_special_tokens=False).ids[:context]
     prompt = [token | MUTED for token in tokenizer.encode(probe.prompt).ids]
     return mean_loss(model, [np.array([(prompt + text)[-context - 1 :]])])

@@ -1,4 +1,4 @@
-"""Which tensors a lease sends."""
+"""This module says which tensors a lease sends."""
 
 from collections.abc import Iterable
 
@@ -7,7 +7,10 @@ from barnraise.protocol.work import Fragment
 
 
 def names_in(fragment: Fragment | None, names: Iterable[str]) -> list[str]:
-    """The first fragment has what is in no layer, and the layers are dealt to the others."""
+    """Return the names of the fragment's tensors, or all names if there is no fragment.
+
+    The first fragment has what is in no layer, and the layers are dealt to the others.
+    """
     return [name for name in names if not fragment or _index_of(name, fragment) == fragment.index]
 
 

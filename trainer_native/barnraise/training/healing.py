@@ -1,4 +1,4 @@
-"""Working out what some updates did to a model, one tensor at a time. See docs/trust.md."""
+"""This module works out what some updates did to a model, a tensor at a time. See docs/trust.md."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -15,14 +15,17 @@ from barnraise.training.spectrum import decompose_gram
 
 _WIDEST_FOR_AXES = 4_096
 _DAMPING = 0.6
-"""More gives a lower loss, and leaves more of a backdoor."""
+"""More damping gives a lower loss, and leaves more of a backdoor."""
 
 Weighted = Sequence[tuple[Frame, float]]
 
 
 @dataclass(frozen=True)
 class PastMerge:
-    """If it loses no update, it only carries momentum on, and `kept` is not read."""
+    """A past merge holds a round's outer step, and the updates that a heal keeps and removes.
+
+    If the merge loses no update, it only carries momentum on, and `kept` is not read.
+    """
 
     step: OuterStep
     kept: Weighted = ()
@@ -46,7 +49,7 @@ def write_influence(
 def _push_on(
     name: str, shape: Sequence[int], hidden: bool, merges: Sequence[PastMerge], seen: "_Activity"
 ) -> Tensor:
-    """The merges with the removed updates, less the merges without them.
+    """Return how a tensor moves in the merges with the removed updates, less how it does without.
 
     Momentum is linear, so whatever the two have in common cancels, and both can start from none.
     """
@@ -67,11 +70,12 @@ def _push_on(
 
 
 class _Activity:
-    """How much the honest updates moved a tensor in each direction, by rows and by columns.
+    """This class tracks how much the honest updates moved a tensor in each direction.
 
-    Where they moved it most, they were also undoing the push, round by round. Taking all of it
-    out there would leave their corrections behind, and that wrecks a model. Where they hardly
-    moved it, the push is still whole, and that is where a backdoor lasts.
+    It measures by rows and by columns. Where they moved the tensor most, they were also undoing the
+    removed updates' push, round by round. Taking all of the push out there would leave their
+    corrections behind, and that wrecks a model. Where they hardly moved it, the push is still
+    whole, and that is where a backdoor lasts.
     """
 
     def __init__(self, shape: Sequence[int]) -> None:
@@ -94,7 +98,10 @@ class _Activity:
 
 
 def _axes(gram: Tensor) -> tuple[Tensor, Tensor | None]:
-    """The activity along each axis over its mean, and the axes if they are not the plain ones."""
+    """Return the activity along each axis over its mean, and the axes.
+
+    The axes are None if they are the plain rows or columns.
+    """
     gram = gram / gram.max()  # Or the mean of very small levels could round to zero.
     levels, axes = decompose_gram(gram) if gram.ndim == 2 else (gram, None)
     return levels / levels.mean(), axes

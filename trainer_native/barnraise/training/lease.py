@@ -1,4 +1,4 @@
-"""Doing a lease, and the head start of the next one, under any method."""
+"""This module does a lease, and the head start of the next one, under any method."""
 
 import math
 import time
@@ -15,7 +15,7 @@ from barnraise.training.fragments import names_in
 from barnraise.training.methods.device import DeviceHalf
 
 CarryOn = Callable[[int], bool]
-"""Asked after each step, with the number that are done."""
+"""This callback is asked after each step whether to go on, and gets the number of steps done."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,10 @@ def do_lease(
 def do_head_start(
     device: DeviceHalf, start: Tensors, rows: Rows, head: Stretch, lease: Lease, carry_on: CarryOn
 ) -> Effort:
-    """`head` is the lease's own head start, or the one that it offers for the next."""
+    """Train a head start from `start`.
+
+    `head` is the lease's own head start, or the one that it offers for the next lease.
+    """
     device.begin_head_start(start)
     effort = _train(device, rows, head, lease, carry_on)
     device.end_head_start(start)
@@ -55,7 +58,8 @@ def take_steps(
 ) -> Iterator[float]:
     """Take a step for each batch and its rate, and yield the batch's loss, while that is finite.
 
-    The steps before a loss that is not are worth handing in: they show the site the divergence.
+    The steps before a loss that is not finite are worth handing in: they show the site the
+    divergence.
     """
     for rows, rate in steps:
         loss = device.engine.compute_gradients(rows, settings.gradient_clip)

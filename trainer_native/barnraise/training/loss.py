@@ -1,4 +1,4 @@
-"""The one definition of a model's loss, in two halves so that logits stay small."""
+"""This module is the one definition of a model's loss, in two halves so that logits stay small."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Batch:
     inputs: Inputs
     targets: Tensor
     places: Tensor | None = None
-    """Of the states that have a target, unless all have."""
+    """These indices pick the states that have a target. The field is None if all have one."""
 
     @classmethod
     def of(cls, model: Model, rows: Rows) -> "Batch":
@@ -43,7 +43,7 @@ def row_tokens(model: Model, rows: Rows) -> int:
 
 
 def last_states(model: Model, inputs: Inputs) -> Tensor:
-    """What the head reads: [tokens, width], or [pictures, width]."""
+    """Return the states that the head reads, as [tokens, width] or [pictures, width]."""
     if classifies(model):
         firsts: Tensor = model.base_model(**inputs).last_hidden_state[:, 0]
         return firsts
@@ -54,7 +54,10 @@ def last_states(model: Model, inputs: Inputs) -> Tensor:
 def chunks(
     model: Model, states: Tensor, targets: Tensor, tokens: int | None = None
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """So many tokens at a time, or else as many as have room for their logits on any device."""
+    """Split the states and their targets into chunks of `tokens` tokens.
+
+    By default, a chunk has as many tokens as have room for their logits on any device.
+    """
     size = tokens or tokens_at_once(head_of(model).out_features)
     return zip(states.split(size), targets.split(size), strict=True)
 
@@ -66,7 +69,7 @@ def logits_of(model: Model, states: Tensor) -> Tensor:
 
 
 def summed_loss(model: Model, states: Tensor, targets: Tensor) -> Tensor:
-    """Cross-entropy in nats, summed over the targets."""
+    """Return the cross-entropy in nats, summed over the targets."""
     return torch.nn.functional.cross_entropy(logits_of(model, states), targets, reduction="sum")
 
 
@@ -78,9 +81,9 @@ def head_backward(
     chunk_loss: ChunkLoss = summed_loss,
     tokens: int | None = None,
 ) -> Tensor:
-    """The head's backward pass goes a chunk at a time, and then the body's goes once.
+    """Run the head's backward pass a chunk at a time, and then the body's once.
 
-    Returns the batch's share of the mean loss.
+    Return the batch's share of the mean loss.
     """
     losses, gradients = [], []
     for chunk, targets in chunks(model, states.detach(), batch.targets, tokens):
@@ -98,7 +101,7 @@ def classifies(model: Model) -> bool:
 
 
 def pixel_inputs(model: Model, pictures: Tensor) -> Inputs:
-    """Of rows of bytes, without their classes."""
+    """Return a model's inputs for pictures that come as rows of bytes, without their classes."""
     config, device = model.config, pictures.device
     pixels = (pictures.float() / 255).view(len(pictures), config.image_size, config.image_size, -1)
     mean, spread = (torch.tensor(v, device=device) for v in (config.image_mean, config.image_std))

@@ -1,4 +1,4 @@
-"""From a round's updates to a patch, one tensor at a time.
+"""This module merges a round's updates into a patch, one tensor at a time.
 
 A merge holds a few copies of one tensor, however large the model and however many the updates.
 """
@@ -24,7 +24,7 @@ from barnraise.training.methods import HALVES
 from barnraise.training.out_of_memory import is_out_of_memory
 
 _ERROR = "error"
-"""The slot for what rounding has kept out of the patches so far."""
+"""This slot holds what rounding has kept out of the patches so far."""
 _MAX_DECODERS = 4
 _VALUES_WORTH_A_THREAD = 100_000
 
@@ -33,7 +33,10 @@ _VALUES_WORTH_A_THREAD = 100_000
 class VersionFiles:
     weights: Path
     state: Path | None = None
-    """All else that a merge carries from one version to the next. None is all zeros."""
+    """The state is all else that a merge carries from one version to the next.
+
+    None stands for all zeros.
+    """
 
 
 def merge(
@@ -94,7 +97,7 @@ def merge(
 
 
 def cut_into_slices(shapes: Shapes, count: int) -> list[list[str]]:
-    """At most so many groups of whole tensors, of about one size."""
+    """Deal whole tensors into at most `count` groups of about the same size."""
     slices: list[list[str]] = [[] for _ in range(min(count, len(shapes)))]
     totals = [0] * len(slices)
     for name in sorted(shapes, key=lambda name: (-math.prod(shapes[name]), name)):
@@ -107,7 +110,10 @@ def cut_into_slices(shapes: Shapes, count: int) -> list[list[str]]:
 def join_slices(
     slices: Sequence[tuple[VersionFiles, Source]], codec: Codec, result: VersionFiles
 ) -> bytes:
-    """From each slice's files and patch, the very bytes that one `merge` would have given."""
+    """Join the slices' files into `result`, and return their joined patch.
+
+    The bytes are exactly those that one `merge` would have given.
+    """
     assert result.state
     shapes = _join([files.weights for files, _ in slices], result.weights)
     _join([files.state for files, _ in slices if files.state], result.state)
@@ -127,7 +133,7 @@ def _join(paths: Sequence[Path], target: Path) -> Shapes:
 def _decode(
     name: str, values: int, frames: list[tuple[Frame, float]], decoders: Executor
 ) -> Iterator[tuple[Tensor, float]]:
-    """One tensor of each frame, in order, with a few at a time in memory."""
+    """Yield the named tensor of each frame with its share, in order, with only a few in memory."""
     at_once = min(torch.get_num_threads(), _MAX_DECODERS)
     spread = decoders.map if at_once > 1 and values >= _VALUES_WORTH_A_THREAD else map
     for first in range(0, len(frames), at_once):

@@ -1,4 +1,4 @@
-"""The modules of a model of paths: cutting them out, moving them, and following them.
+"""This file cuts out the modules of a model of paths, moves them, and makes each path follow them.
 
 A path merges its round as any run does. That step then moves the path's modules, and the path's
 patch leads to the modules as they are now, with whatever other paths have done to them.
@@ -21,7 +21,11 @@ _EXACT = Codec(name="dense", bits=32)
 
 
 def cut_into_levels(weights: Tensors, paths: Paths, folder: Path) -> list[Path]:
-    """`weights` are in the model's order. Embeddings go to the first level, the head last."""
+    """Write one file of weights for each level, and return the files.
+
+    `weights` must be in the model's order. Embeddings go to the first level, and the head to the
+    last.
+    """
     levels: list[list[str]] = [[] for _ in paths.levels]
     level = 0
     for name in weights:
@@ -41,14 +45,17 @@ def merge_alone(
     hidden: Collection[str],
     result: VersionFiles,
 ) -> None:
-    """Where the round would take the path if it shared nothing. Nothing is rounded yet."""
+    """Write where the round would take the path if it shared nothing. Nothing is rounded yet."""
     merge(start, updates, step.model_copy(update={"codec": _EXACT}), hidden, result)
 
 
 def move_modules(
     modules: Sequence[Path], before: Tensors, after: Tensors, paths: Paths, folder: Path
 ) -> list[Path]:
-    """A path's modules, by level, after the step that took it from `before` to `after`."""
+    """Move a path's modules by the step that took it from `before` to `after`.
+
+    Return the new modules' files, by level.
+    """
     moved = [folder / f"moved-{level}" for level in range(len(modules))]
     for level, module in enumerate(map(TensorFile, modules)):
         with moved[level].open("wb") as file:
@@ -60,7 +67,10 @@ def move_modules(
 
 
 def follow(weights: TensorFile, modules: Sequence[Path], codec: Codec, result: Path) -> bytes:
-    """Returns the patch towards the modules. What it rounds away, the next one makes up."""
+    """Move a path's weights towards its modules, write them to `result`, and return the patch.
+
+    The next patch makes up for what this one rounds away.
+    """
     patch = FrameWriter(weights.shapes, codec)
     with result.open("wb") as file:
         writer = TensorWriter(file, weights.shapes)
@@ -72,5 +82,5 @@ def follow(weights: TensorFile, modules: Sequence[Path], codec: Codec, result: P
 
 
 def joined(modules: Sequence[Path]) -> Tensors:
-    """A path's weights, to the bit as its modules have them."""
+    """Return a path's weights, to the bit as its modules have them."""
     return ChainMap(*map(TensorFile, modules))  # type: ignore[arg-type]

@@ -1,4 +1,7 @@
-"""Telling a lack of memory from other failures. Most libraries report one only in words."""
+"""This module tells a lack of memory from other failures.
+
+Most libraries report it only in words.
+"""
 
 import re
 

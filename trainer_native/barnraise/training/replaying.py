@@ -1,4 +1,4 @@
-"""Doing a lease again, and measuring how far two results are apart."""
+"""This module does a lease again, and measures how far apart two results are."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -25,7 +25,10 @@ def do_whole_lease(
     rows_of: Callable[[Sequence[DataRange]], Rows],
     carry_on: CarryOn,
 ) -> tuple[bytes, Effort]:
-    """With its head start, which `carry_on` is asked about as though no step were done."""
+    """Do a lease together with its head start.
+
+    During the head start, `carry_on` is asked as though no step were done.
+    """
     if head := lease.head_start:
         older = weights_at(head.start)
         do_head_start(device, older, rows_of(head.data), head, lease, lambda _: carry_on(0))
@@ -40,7 +43,7 @@ def do_traced_lease(
     rows_of: Callable[[Sequence[DataRange]], Rows],
     carry_on: CarryOn,
 ) -> tuple[bytes, bytes]:
-    """The update, and the rows of the trace if one is asked for."""
+    """Do a whole lease, and return its update, and the rows of its trace if one is asked for."""
     if not trace:
         return do_whole_lease(device, lease, weights_at, rows_of, carry_on)[0], b""
 

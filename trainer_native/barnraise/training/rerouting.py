@@ -1,4 +1,4 @@
-"""Routing again, by how well each path does on a sample of the training rows."""
+"""This module refits a router, by how well each path does on a sample of the training rows."""
 
 from collections.abc import Iterable
 
@@ -14,14 +14,20 @@ from barnraise.training.evaluating import row_losses
 
 _MOST_OPERATIONS = 10**13
 _MOST_OF_BUDGET = 0.1
-"""Of the run's tokens. Reading one is a third of the work of training on it."""
+"""Rerouting may read this share of the run's tokens.
+
+Reading a token is a third of the work of training on it.
+"""
 _FEWEST_ROWS_A_PATH = 16
 
 
 def reroute(
     router: Router, sample: Rows, plan: Plan, model: Model, paths: Iterable[Tensors]
 ) -> Router | None:
-    """None if the old router stands. `model` takes each path's weights in turn."""
+    """Return a better router, or None if the old one stands.
+
+    `model` takes each path's weights in turn.
+    """
     affordable = _MOST_OPERATIONS / (2 * plan.architecture.parameters)
     tokens = min(affordable, _MOST_OF_BUDGET * plan.tokens) / router.choices
     rows = sample[: max(int(tokens) // plan.context, _FEWEST_ROWS_A_PATH * router.choices)]

@@ -1,4 +1,4 @@
-"""Making any past version whole again."""
+"""This module makes any past version whole again."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -8,9 +8,10 @@ from barnraise.models.weights import Tensors
 
 
 class Summed(Mapping[str, Tensor]):
-    """`base` less the `applied` changes and plus the `undone` ones, one tensor at a time.
+    """This mapping gives `base` less the `applied` changes and plus the `undone` ones.
 
-    Applying patches gives a version to the bit. Undoing them gives it to within rounding.
+    It works out one tensor at a time. Applying patches gives a version to the bit. Undoing them
+    gives it to within rounding.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Measuring an update against its lease's first step, and against the others of its round."""
+"""This module measures an update against its lease's first step, and against its round's others."""
 
 from collections.abc import Collection, Sequence
 
@@ -16,7 +16,10 @@ _DAMPING = 0.1  # Over the mean eigenvalue.
 
 
 class Scorer:
-    """For one round. It reads secret blocks of a few hidden matrices, so any size costs little."""
+    """A scorer measures the updates of one round.
+
+    It reads only secret blocks of a few hidden matrices, so a model of any size costs little.
+    """
 
     def __init__(
         self, shapes: Shapes, hidden: Collection[str], updates: Sequence[Source], dice: Dice
@@ -52,10 +55,11 @@ def _direction(blocks: Sequence[Tensor]) -> Tensor:
 
 
 def _share_of_step(update: Sequence[Tensor], step: Sequence[Tensor]) -> float | None:
-    """The least-squares slope of the update on the step, with the step's rows and columns whitened.
+    """Return the least-squares slope of the update on the step, with its rows and columns whitened.
 
-    A few directions hold most of a step. Any rows would give those, and later steps repeat or undo
-    them. What whitening brings out is peculiar to the batch, and stays in the update as it was.
+    A few directions hold most of a step. Any training rows would give those, and later steps repeat
+    or undo them. What whitening the step brings out is peculiar to the batch, and stays in the
+    update as it was.
     """
     overlap = square = 0.0
     for claimed, true in zip(update, step, strict=True):

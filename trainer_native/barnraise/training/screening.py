@@ -1,4 +1,4 @@
-"""The cheap checks that every update passes before it can touch a model."""
+"""This module does the cheap checks that every update passes before it can touch a model."""
 
 import math
 from collections.abc import Collection
@@ -21,9 +21,9 @@ _MAX_MODEL_RMS_PER_RATE = 1.5
 def screen_update(
     update: Frame, shapes: Shapes, hidden: Collection[str], lease: Lease, summed_rates: float
 ) -> float:
-    """Refuse an update that steps whose rates have this sum cannot have produced.
+    """Refuse an update that honest steps cannot have produced, given the sum of their rates.
 
-    Returns its root mean square.
+    Return the update's root mean square.
     """
     if update.codec != lease.codec.name:
         raise RefusedError(Code.MALFORMED, f"This is not a frame of the {lease.codec.name} codec.")

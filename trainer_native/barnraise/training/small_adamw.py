@@ -1,4 +1,4 @@
-"""AdamW with moments of 8 bits, for a model that would not otherwise fit its device.
+"""This AdamW keeps its moments in 8 bits, for a model that would not otherwise fit its device.
 
 Each block of a moment is stored as a root of its share of the block's peak. Roots spend the codes
 where the values are: a second moment spans many orders of magnitude.

@@ -1,4 +1,4 @@
-"""The spectrum of a Gram matrix, and setting all of a matrix's singular values to their mean."""
+"""This module finds a Gram matrix's spectrum, and sets a matrix's singular values to their mean."""
 
 from contextlib import suppress
 
@@ -13,11 +13,11 @@ _CONVERGING_STEPS = [(1.875, -1.25, 0.375)] * 2
 
 
 def decompose_gram(gram: Tensor) -> tuple[Tensor, Tensor]:
-    """The eigenvalues, none below zero, and the eigenvectors as columns. It never raises.
+    """Return the eigenvalues, none below zero, and the eigenvectors as columns. This never raises.
 
-    In float32, `eigh` often raises or gives NaN on a matrix that has many rows of zeros, as that
-    of an embedding table has. A ridge cures that, and moves no eigenvector. If a solver fails all
-    the same, float64 is tried, and at last the diagonal stands for the whole.
+    In float32, `eigh` often raises or gives NaN on a matrix that has many rows of zeros, as that of
+    an embedding table has. A ridge cures that, and moves no eigenvector. If a solver fails all the
+    same, float64 is tried, and at last the diagonal stands for the whole.
     """
     identity = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
     if (peak := gram.max()) > 0:
@@ -42,7 +42,7 @@ def flatten_spectrum(matrix: Tensor) -> Tensor:
 
 
 def polar_by_eigenvalues(wide: Tensor) -> Tensor:
-    """U V' of U S V', as (W W')^(-1/2) W."""
+    """Return the polar factor U V' of the matrix W = U S V', computed as (W W')^(-1/2) W."""
     squares, axes = decompose_gram(wide @ wide.T)  # [k], [k, k]
     inverse_roots = squares.clamp(min=_SMALLEST_SQUARE * squares.max()).rsqrt()
     polar: Tensor = (axes * inverse_roots) @ axes.T @ wide
@@ -50,7 +50,10 @@ def polar_by_eigenvalues(wide: Tensor) -> Tensor:
 
 
 def polar_by_newton_schulz(wide: Tensor) -> Tensor:
-    """Each step maps every singular value s to a s + b s³ + c s⁵, which draws it towards one."""
+    """Return the matrix's polar factor, by Newton-Schulz iteration.
+
+    Each step maps every singular value s to a s + b s³ + c s⁵, which draws it towards one.
+    """
     polar: Tensor = wide / (wide @ wide.T).norm().sqrt()  # No singular value is now above one.
     for a, b, c in _FAST_STEPS + _CONVERGING_STEPS:
         gram = polar @ polar.T

@@ -1,4 +1,4 @@
-"""Finding out by trial whether mixed precision and `torch.compile` pay on this device."""
+"""This module finds out by trial whether mixed precision and `torch.compile` pay on this device."""
 
 import logging
 import time
@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 def tune(engine: Engine, rows: Rows, compiling: bool) -> None:
-    """Keep whichever makes a step on `rows` faster. No weight changes."""
+    """Keep whichever of the settings make a step on `rows` faster. No weight changes."""
     best = _step_seconds(engine, rows)
     if has_fast_bfloat16(engine.model.device):
         engine.mixed_precision = not engine.mixed_precision
@@ -41,7 +41,10 @@ def tune(engine: Engine, rows: Rows, compiling: bool) -> None:
 
 
 def _step_seconds(engine: Engine, rows: Rows) -> float:
-    """The quickest of some steps. The first one warms up, and may compile."""
+    """Return the time of the quickest of some steps.
+
+    The first step is not counted, since it warms up and may compile.
+    """
     times: list[float] = []
     while len(times) <= _FEWEST_TRIAL_STEPS or sum(times[1:]) < _TRIAL_SECONDS:
         start = time.perf_counter()

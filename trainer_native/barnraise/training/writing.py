@@ -1,4 +1,4 @@
-"""Letting a model write, or name what is in a picture."""
+"""This module lets a model write, or name what is in a picture."""
 
 from collections.abc import Iterator
 
@@ -15,12 +15,15 @@ _LONGEST_WINDOW = 2_048
 
 
 def window_of(model: Model, context: int) -> int:
-    """How many tokens a model sees as it writes."""
+    """Return how many tokens a model sees as it writes."""
     return int(min(model.config.max_position_embeddings, max(context, _LONGEST_WINDOW)))
 
 
 def write(model: Model, tokenizer: Tokenizer, context: int, task: Writing) -> list[str]:
-    """The draws follow the seed, so samples differ only as models do."""
+    """Return what the model writes after each of the task's prompts.
+
+    The draws follow the seed, so samples differ only as models do.
+    """
     window, known = window_of(model, context), tokenizer.get_vocab_size()
     written = (list(_go_on(model, prompt, window, known, task)) for prompt in task.prompts)
     texts = (tokenizer.decode(tokens).replace("\0", "\ufffd").rstrip() for tokens in written)
@@ -29,7 +32,7 @@ def write(model: Model, tokenizer: Tokenizer, context: int, task: Writing) -> li
 
 @torch.inference_mode()
 def classify(model: Model, rows: Rows) -> list[float]:
-    """The chance of each class, for the first picture."""
+    """Return the chance of each class, for the first picture."""
     states = last_states(model, Batch.of(model, rows).inputs)
     return logits_of(model, states)[0].softmax(0).nan_to_num().tolist()
 

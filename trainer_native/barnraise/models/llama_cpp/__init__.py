@@ -1,1 +1,1 @@
-"""A published folder as a GGUF file for llama.cpp, and a Modelfile for Ollama."""
+"""This package converts a published folder to llama.cpp's GGUF and Ollama's Modelfile."""

@@ -1,4 +1,4 @@
-"""From a published folder to the two files."""
+"""This module writes the GGUF file and the Modelfile of a published folder."""
 
 from pathlib import Path
 
@@ -16,7 +16,10 @@ from barnraise.protocol.exports import GGUF, MODELFILE
 
 
 def write_gguf(source: Path, target: Path, name: str) -> None:
-    """The matrices keep their precision. Nothing is left in `target` if the model is refused."""
+    """Convert the folder `source` into a GGUF file and a Modelfile in `target`.
+
+    The matrices keep their precision. Nothing is left in `target` if the model is refused.
+    """
     import gguf
 
     config = read_json(source / CONFIG, name)

@@ -1,4 +1,4 @@
-"""How llama.cpp is told of each family's settings, and which of them it cannot follow."""
+"""This module tells llama.cpp each family's settings, and refuses those that it cannot follow."""
 
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -26,7 +26,7 @@ _NAMES = {"mistral": "llama", "gemma3_text": "gemma3", "gpt_neox": "gptneox"}
 _FULL_ATTENTION_EVERY = {"gemma2": 2, "gemma3_text": 6}
 _LAYERS_OF_27B = {"gemma2": 46, "gemma3_text": 62}
 _NO_CAP = 1e4
-"""llama.cpp always caps Gemma 2's scores. So high a cap changes none."""
+"""llama.cpp always caps Gemma 2's scores, and a cap this high changes none of them."""
 
 
 def refuse(reason: str) -> NoReturn:
@@ -37,7 +37,7 @@ def refuse(reason: str) -> NoReturn:
 
 
 def decoder_of(config: dict[str, Any]) -> tuple[Decoder, str]:
-    """The model of a published config, and llama.cpp's name for its family."""
+    """Return the architecture of a published config, and llama.cpp's name for its family."""
     stated = config | flat_rope(config.get("rope_parameters") or {})
     family = FAMILIES[stated["model_type"]]
     model = require_decoder(family(**{k: stated[k] for k in family.model_fields if k in stated}))
@@ -45,7 +45,7 @@ def decoder_of(config: dict[str, Any]) -> tuple[Decoder, str]:
 
 
 def require_decoder(model: Architecture) -> Decoder:
-    """Refuses one of which llama.cpp would compute something else."""
+    """Return the model as a decoder, or refuse it if llama.cpp would compute something else."""
     if isinstance(model, Vit):
         refuse("llama.cpp runs language models, and this one classifies pictures")
     keys = model.model_dump()
@@ -73,14 +73,20 @@ def head_width(model: Decoder) -> int:
 
 
 def usable_context(model: Decoder) -> int:
-    """llama.cpp has no sliding window for Mistral, which is the same only within the window."""
+    """Return the longest context in which llama.cpp computes the same model.
+
+    It has no sliding window for Mistral, so that model is the same only within its window.
+    """
     assert model.positions
     window = model.sliding_window if isinstance(model, Mistral) else None
     return min(model.positions, window or model.positions)
 
 
 def query_factor(model: Decoder) -> float:
-    """llama.cpp does not read Gemma's scale of attention, so the queries make up for it."""
+    """Return the factor by which the queries are scaled.
+
+    llama.cpp does not read Gemma's scale of attention, so the queries make up for it.
+    """
     if not isinstance(model, Gemma2 | Gemma3):
         return 1.0
     is_27b = model.layers == _LAYERS_OF_27B[model.model_type]

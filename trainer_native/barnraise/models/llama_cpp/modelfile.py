@@ -1,4 +1,7 @@
-"""Ollama's Modelfile. Its templates are Go's, so one is pieced together from the model's own."""
+"""This module writes Ollama's Modelfile.
+
+Ollama's templates are written for Go, so one is pieced together from the model's own template.
+"""
 
 import json
 import re
@@ -23,7 +26,11 @@ _MESSAGES = (
 
 
 def modelfile(vocabulary: Vocabulary, context: int) -> str:
-    """It asks for the playground's way of drawing, where Ollama's own would punish repeats."""
+    """Return the text of the Modelfile.
+
+    It asks Ollama to draw tokens as the playground does, since Ollama's own way would punish
+    repeats.
+    """
     template = _chat_template(vocabulary) if vocabulary.chats else "{{ .Prompt }}"
     lines = [
         f"FROM ./{GGUF}",
@@ -58,6 +65,6 @@ def _chat_template(vocabulary: Vocabulary) -> str:
 
 
 def _printed(text: str) -> str:
-    """As a string of Go's, so that no text can end the template or act within it."""
+    """Quote text as a Go string, so that no text can end the template or act within it."""
     quoted = "\\u0022".join(json.dumps(part, ensure_ascii=False)[1:-1] for part in text.split('"'))
     return f'{{{{ "{quoted}" }}}}' if text else ""

@@ -1,4 +1,4 @@
-"""A folder's tensors, named and laid out as llama.cpp has them, and read one at a time."""
+"""This module reads a folder's tensors one at a time, named and laid out as llama.cpp has them."""
 
 import json
 import math
@@ -23,7 +23,7 @@ _TYPES: dict[str, np.dtype[Any]] = {
     "F16": np.dtype("<f2"),
     "BF16": np.dtype("<u2"),
 }
-"""numpy has no bfloat16, so those values are moved as their bits."""
+"""numpy has no bfloat16, so bfloat16 values are moved as their raw bits."""
 _LENGTH_BYTES = 8
 
 
@@ -42,7 +42,7 @@ class StoredTensors:
         return str(max(self.entries.values(), key=lambda e: math.prod(e["shape"]))["dtype"])
 
     def read(self, name: str, precision: str) -> Array:
-        """As it is stored, or widened to float32."""
+        """Return a tensor as it is stored, or widened to float32."""
         entry = self.entries[name]
         start, count = entry["start"] + entry["data_offsets"][0], math.prod(entry["shape"])
         values = np.fromfile(entry["path"], _TYPES[entry["dtype"]], count, offset=start)
@@ -115,7 +115,7 @@ def _laid_out(values: Array, model: Decoder, part: str) -> Array:
 
 
 def _llama3_factors(model: Llama | Mistral) -> Array:
-    """By how much each frequency is slowed: short waves not at all, and long ones fully."""
+    """Return how much each frequency is slowed: short waves not at all, and long ones fully."""
     scaling, width = model.rope_scaling, head_width(model)
     assert scaling
     low, high = scaling.low_freq_factor or 1.0, scaling.high_freq_factor or 4.0

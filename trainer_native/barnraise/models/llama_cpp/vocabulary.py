@@ -1,4 +1,4 @@
-"""A tokenizer as llama.cpp has it: a list of tokens, and the name of a way to part words."""
+"""This module gives llama.cpp a tokenizer as a list of tokens and a named way to part words."""
 
 import json
 import re
@@ -29,7 +29,7 @@ _WAYS_TO_PART = {
     (_TEKKEN,): "tekken",
 }
 _IMPOSSIBLE_MERGE = "\xc0 \xc1"
-"""llama.cpp wants at least one. UTF-8 has neither of these bytes."""
+"""llama.cpp wants at least one merge. This one never applies, as UTF-8 has neither of its bytes."""
 _SPACE = "\u2581"
 _BYTE = re.compile(r"<0x[0-9A-F]{2}>")
 
@@ -44,7 +44,10 @@ class Vocabulary:
         self._way_to_part = self._find_way_to_part() if self._in_bytes else "default"
         self._opening = speller.chat([Turn(role="user", content="a")])[0] if chats else speller.lead
         self.adds_lead = speller.lead is not None and self._opening == speller.lead
-        """llama.cpp puts it before every prompt, so it must not where a template does not."""
+        """With this set, llama.cpp puts the lead token before every prompt.
+
+        So it must be off where a chat template does not begin with that token.
+        """
         # With none, llama.cpp would stop at a token of its own choice.
         self.stops = speller.trained_voice(chats).stops or tokenizer.encode(END_BYTE).ids[-1:]
 
@@ -102,7 +105,10 @@ class Vocabulary:
         return [kind_of(number, token) for number, token in enumerate(tokens)]
 
     def _adds_space(self) -> bool:
-        """llama.cpp does so after every special token, or never. A chat has several."""
+        """Return whether the tokenizer adds a space before text.
+
+        llama.cpp does so after every special token or never, and a chat has several such tokens.
+        """
         added = self.tokenizer.get_added_tokens_decoder()
         before = added[self._opening].content if self.chats and self._opening in added else ""
         spelt = self.tokenizer.encode(f"{before}a", add_special_tokens=False).tokens

@@ -22,19 +22,19 @@ from barnraise.training.methods.device import DeviceHalf
 
 
 class Halves(Protocol):
-    """What a method's file defines."""
+    """A method's file defines these names."""
 
     @property
     def Device(self) -> type[DeviceHalf]: ...  # noqa: N802
 
     @property
     def SLOTS(self) -> tuple[str, ...]:  # noqa: N802
-        """The names of the tensors that the site carries for each tensor of the model."""
+        """Return the names of the tensors that the site carries for each tensor of the model."""
 
     def outer_step(
         self, mean: Tensor, state: dict[str, Tensor], step: OuterStep, hidden: bool
     ) -> Tensor:
-        """What to subtract from one tensor, given its mean update. Moves `state` in place."""
+        """Return what to subtract from one tensor, given its mean update. Move `state` in place."""
 
 
 HALVES: dict[MethodName, Halves] = {

@@ -1,4 +1,4 @@
-"""Asynchronous DiLoCo (Liu et al., 2024), with delayed Nesterov momentum.
+"""This method is asynchronous DiLoCo (Liu et al., 2024), with delayed Nesterov momentum.
 
 Each update moves the weights at once, by its share of a round's worth. The momentum moves, and
 moves them, only once for each round's worth. The paper's other half, steps that follow a device's

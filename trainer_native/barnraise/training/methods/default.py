@@ -1,7 +1,8 @@
-"""The default: a fresh AdamW in each lease, IsoLoCo's flattened spectrum, Nesterov momentum.
+"""The default method uses a fresh AdamW in each lease, a flattened spectrum and Nesterov momentum.
 
-Hidden matrices take short steps on a device, and the merge lengthens them again. Short steps stay
-where the devices' gradients agree, and a flattened update bears the long one.
+The flattening is IsoLoCo's. Hidden matrices take short steps on a device, and the merge lengthens
+them again. Short steps stay where the devices' gradients agree, and a flattened update bears the
+long one.
 """
 
 from torch import Tensor

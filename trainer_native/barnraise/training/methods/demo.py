@@ -1,7 +1,7 @@
-"""DeMo (Peng et al., 2024), on which DisTrO builds: decoupled momentum.
+"""This method is DeMo (Peng et al., 2024), or decoupled momentum, on which DisTrO builds.
 
-A device takes no step of its own. It adds its gradient to a private momentum, and sends and
-removes that momentum's largest cosine coefficients. The site steps by the sign of their mean.
+A device takes no step of its own. It adds its gradient to a private momentum, and sends and removes
+that momentum's largest cosine coefficients. The site steps by the sign of their mean.
 """
 
 import torch
@@ -18,7 +18,7 @@ _MOMENTUM_DECAY = 0.999
 
 
 class Device(DeviceHalf):
-    """`carried` is the momentum."""
+    """A DeMo device keeps its momentum in `carried`."""
 
     def step(self, settings: Optimiser, rate: float) -> None:
         for name, parameter in self.engine.parameters.items():

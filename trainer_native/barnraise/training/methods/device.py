@@ -1,4 +1,7 @@
-"""A method's half on a device. Each method overrides what it does differently."""
+"""This module defines a method's half on a device.
+
+Each method overrides what it does differently.
+"""
 
 import torch
 from torch import Tensor
@@ -10,12 +13,15 @@ from barnraise.training.engine import Engine
 
 
 class DeviceHalf:
-    """Starts from the version, steps with one lasting AdamW, and sends start minus end."""
+    """By default a device starts from the version, and steps with one lasting AdamW.
+
+    It sends the weights at the start minus the weights at the end.
+    """
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.carried: Weights = {}
-        """Private tensors that last from lease to lease."""
+        """These private tensors last from lease to lease."""
         self._optimiser: torch.optim.Optimizer | None = None
         self._era: int | None = None
 
@@ -33,13 +39,13 @@ class DeviceHalf:
         self.engine.load(start)
 
     def begin_head_start(self, start: Tensors) -> None:
-        """Called only if the method overlaps."""
+        """Prepare the model for a head start. This is called only if the method overlaps."""
 
     def end_head_start(self, start: Tensors) -> None:
-        """Called before `start` moves on to a newer version."""
+        """Finish a head start. This is called before `start` moves on to a newer version."""
 
     def step(self, settings: Optimiser, rate: float) -> None:
-        """Use the gradients that are on the model."""
+        """Take one step with the gradients that are on the model."""
         self._optimiser = self._optimiser or self.engine.new_optimiser(settings)
         self.engine.move(self._optimiser, rate)
 

@@ -1,4 +1,4 @@
-"""DiLoCo (Douillard et al., 2023): the mean update is the gradient of an outer Nesterov step."""
+"""In DiLoCo (Douillard et al., 2023), the mean update is the gradient of an outer Nesterov step."""
 
 from torch import Tensor
 
@@ -14,6 +14,6 @@ def outer_step(mean: Tensor, state: dict[str, Tensor], step: OuterStep, hidden: 
 
 
 def nesterov(gradient: Tensor, momentum: Tensor, decay: float) -> Tensor:
-    """The direction of a step. Moves `momentum` in place."""
+    """Return the direction of a Nesterov step, and move `momentum` in place."""
     momentum.mul_(decay).add_(gradient)
     return gradient.add(momentum, alpha=decay)

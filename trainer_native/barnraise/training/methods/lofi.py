@@ -1,4 +1,4 @@
-"""lo-fi (Wortsman et al., 2022): devices train apart, and their models are averaged once."""
+"""In lo-fi (Wortsman et al., 2022), devices train apart, and their models are averaged once."""
 
 from torch import Tensor
 

@@ -1,6 +1,6 @@
-"""SparseLoCo (Sarfi et al., 2025): top-k of each update, with error feedback on the device.
+"""SparseLoCo (Sarfi et al., 2025) sends each update's top-k, with error feedback on the device.
 
-What is held back decays slowly, and so does the work of an outer momentum.
+What is held back decays slowly, and so it does the work of an outer momentum.
 """
 
 from torch import Tensor
@@ -15,7 +15,7 @@ _ERROR_DECAY = 0.95
 
 
 class Device(DeviceHalf):
-    """`carried` is what earlier updates left out."""
+    """A SparseLoCo device keeps in `carried` what its earlier updates left out."""
 
     def send(self, update: FrameWriter, name: str, start: Tensor) -> None:
         owed = self.change(name, start)

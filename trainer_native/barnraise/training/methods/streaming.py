@@ -1,7 +1,7 @@
-"""Streaming DiLoCo (Douillard et al., 2025): each lease sends one fragment of the model.
+"""In Streaming DiLoCo (Douillard et al., 2025), each lease sends one fragment of the model.
 
-A device trains on through the merge, on weights of its own, and then mixes the merged fragment
-into them. The site's half is DiLoCo's.
+A device trains on through the merge, on weights of its own, and then mixes the merged fragment into
+them. The site's half is DiLoCo's.
 """
 
 import torch
@@ -18,7 +18,7 @@ _OWN_SHARE = 0.5
 
 
 class Device(DeviceHalf):
-    """`carried` is the last version that this device took."""
+    """A streaming device keeps in `carried` the last version that it took."""
 
     @torch.no_grad()
     def take_version(self, start: Tensors, lease: Lease) -> None:
