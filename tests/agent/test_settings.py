@@ -67,6 +67,7 @@ def test_hours_that_are_unclear_are_refused(hours):
         ("hours 9:30 A.M. to 5 p.m.", "09:30-17:00"),
         ("hours 9-5pm, Sat 6-11pm", "09:00-17:00, Sat 18:00-23:00"),
         ("hours weekdays midnight-noon, weekends", "Mon-Fri 00:00-12:00, Sat-Sun"),
+        ("hours 9-5", "09:00-05:00"),
         ("hours Mon-Fri 18-8", "Mon-Fri 18-8"),
     ],
 )
@@ -77,7 +78,7 @@ def test_set_takes_values_as_people_write_them_and_says_what_it_understood(line,
 
 
 @pytest.mark.parametrize(
-    "line", ["cpu_percent 50GB", "disk_gb 25%", "upload_mbit 2MB", "disk_gb off"]
+    "line", ["cpu_percent 50GB", "disk_gb 25%", "upload_mbit 2MB", "disk_gb off", "cpu_percent off"]
 )
 def test_set_refuses_a_unit_of_another_kind(line):
     with pytest.raises(BarnraiseError, match=r"is not allowed\. Give a .*number"):

@@ -34,6 +34,9 @@ _ACCOUNT_PAGES = ("login", "signup", "password/reset", "password/change", "email
 _FINDINGS = """async () => (await axe.run({ resultTypes: ["violations"] })).violations
   .filter(({ impact }) => ["serious", "critical"].includes(impact))
   .map(({ id, nodes }) => `${id}: ${nodes[0].html.slice(0, 150)}`)"""
+_SQUEEZED_TITLE = """[...document.querySelectorAll(".titled > h1")].some((title) =>
+  title.offsetHeight > 2 * parseFloat(getComputedStyle(title).fontSize) &&
+  title.offsetWidth < 0.9 * title.parentElement.offsetWidth)"""
 _OVERFLOW = "document.documentElement.scrollWidth - innerWidth"
 
 
@@ -98,6 +101,8 @@ def test_no_page_has_a_serious_finding_or_is_wider_than_a_phone(address, run, ow
                 findings += [f"{name}, {theme}: {found}" for found in page.evaluate(_FINDINGS)]
                 if page.evaluate(_OVERFLOW) > 0:
                     findings.append(f"{name}, {theme}: it scrolls sideways")
+                if page.evaluate(_SQUEEZED_TITLE):
+                    findings.append(f"{name}, {theme}: its badges squeeze its title")
                 if folder := os.environ.get("SCREENSHOTS"):
                     page.screenshot(path=f"{folder}/{name}-{theme}.png", full_page=True)
     assert not findings, "\n".join(findings)

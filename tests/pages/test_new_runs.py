@@ -50,13 +50,16 @@ def differences(client, *runs):
     return {html.unescape(name): re.findall(r">([^<]+)</td>", cells) for name, cells in rows}
 
 
-def test_a_files_page_starts_a_run_on_that_file(project, owner):
+def test_a_files_page_starts_a_run_on_that_file(project, owner, as_owner):
     upload(project, "more.txt", prose(seed=1))
     request_missing_surveys()
     factories.work_off()
     for file in project.files.all():
         form = follow_link(Visitor(owner).open(file.get_absolute_url()), "Start a run")
         assert ticked(form) == [file.name]
+        assert (
+            re.search(r'name="uploads" value="(.*?)"', as_owner.get(form.url).text)[1] == file.name
+        )
     project.files.filter(pk=file.pk).update(is_model=True)
     form = form.reload()
     values = form.values(form.button(PREPARE))
@@ -130,6 +133,12 @@ def test_no_two_runs_of_a_project_share_a_name(project, owner):
     assert names == ["Barn", "Barn (2)", "Barn (3)"]
     longest = "x" * MAX_NAME_LENGTH
     assert [add(longest).name for _ in range(2)] == [longest, f"{longest[:-4]} (2)"]
+
+
+def test_names_that_only_look_alike_are_numbered_too(project):
+    names = ["\u00c9 a", "E\u0301 a", "\u00c9  a", "\u00c9 a\u200b"]
+    made = [factories.make_run(project, prepare=False, name=name).name for name in names]
+    assert made == [names[0], *(f"{name} ({n})" for n, name in enumerate(names[1:], start=2))]
 
 
 def test_a_new_chat_run_explains_its_passes_and_shows_no_broken_character(project, owner, as_owner):

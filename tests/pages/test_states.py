@@ -163,6 +163,12 @@ def test_all_views_agree_on_each_way_to_be_stopped(run, owner, operator, setting
     agree(fork, "running", "open")
 
 
+def test_pausing_a_stopped_run_says_when_that_will_show(run, owner, as_owner):
+    oversight.stop(factories.make_user(is_staff=True), run, "It is being looked at.")
+    page = as_owner.post(f"/runs/{run.pk}/pause/", follow=True)
+    assert "The run will be paused once the operator lifts the stop." in page.text
+
+
 def test_owners_get_one_mail_about_a_stop_and_one_about_its_end(run, owner, operator):
     creating.fork_run(owner, run.head, "Fork", 10 * STEP_TOKENS)
     staff = signed_in(operator)

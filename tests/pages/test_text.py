@@ -61,9 +61,10 @@ def test_a_search_finds_other_spellings_of_the_same_letters(name, asked, owner, 
 
 def test_a_name_can_be_in_any_script_but_cannot_mislead(project, owner):
     api, page = factories.api_client(factories.api_token(owner)), Visitor(owner).open("/teams/new/")
-    for name in (*REAL, *MISLEADING, "\u200b\u200d", "\u3164"):
+    for name in (*REAL, *MISLEADING, "\u200b\u200d", "\u3164", "\u2800", "\U000e0020"):
         changed = api.patch("/api/v1/projects/owner/barn/", {"name": name}, "application/json")
         assert changed.status_code == (200 if name in REAL else 400), ascii(name)
+        assert "pattern" not in changed.text
     for name in MISLEADING:
         assert "no control or direction" in page.press("Found the team", name=name).text
         with pytest.raises(RefusedError, match="name: "):

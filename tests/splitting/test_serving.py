@@ -145,6 +145,7 @@ def test_a_host_that_loses_access_is_out_before_it_asks_again(run, owner, hosts)
     ("body", "status", "words"),
     [
         ({}, 503, "no device is free"),
+        ({}, 503, "no relay, so a device serves only after `barnraise set peers direct`"),
         ({"top_p": 0, "stop": ["", "."], "seed": None}, 503, "no device is free"),
         ({"model": "owner/other"}, 404, "/v1/models"),
         ({"n": 2}, 400, "n: "),

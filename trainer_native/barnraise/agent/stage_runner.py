@@ -32,6 +32,7 @@ from barnraise.protocol.stages import (
     Wanted,
     Written,
 )
+from barnraise.protocol.wording import counted
 
 _LINK_SECONDS, _NO_LINK_SECONDS = 600.0, 30.0
 """A link's measurement holds for this long, or for the shorter time if no link could be made."""
@@ -200,7 +201,7 @@ class StageRunner:
         order, started = orders.Write(chain=chain, cached_expert=cached_expert), time.monotonic()
         done = self._workshop.trainer.on_stage(order, hand_in)
         self._fetch_for(_FETCHING_SHARE * (time.monotonic() - started))
-        return f"wrote {done.steps} tokens of an answer"
+        return f"wrote {counted(done.steps, 'token')} of an answer"
 
     def _fetch_for(self, seconds: float) -> None:
         """Spend about this long on fetching a cached expert.

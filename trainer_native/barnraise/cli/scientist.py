@@ -113,7 +113,8 @@ def control(run: RunName, action: Action, as_json: AsJson = False) -> None:
     client, number = locate(run)
     with client:
         info: RunInfo = getattr(client, action)(number)
-    print(info.model_dump_json() if as_json else f"Run {info.id} is {info.shown_state}.")
+    later = f" It will be {info.state} once the operator lifts the stop." * info.stopped
+    print(info.model_dump_json() if as_json else f"Run {info.id} is {info.shown_state}.{later}")
 
 
 @app.command(rich_help_panel=_PANEL)

@@ -17,6 +17,7 @@ from barnraise.protocol.preview import Estimate
 _FLOAT_BYTES = 4
 _CHECKPOINT_COPIES = 3  # The weights, the momentum and the carried error.
 _USEFUL_SHARE = 0.75  # Of a device's time. Audits, transfers and merges take the rest.
+_ROUND_GAP_SECONDS = 0.3  # However short a round is, its upload, merge and patch take about this.
 _DAY_SECONDS = 86_400
 _SHORTEST_ROUND_SECONDS = 0.01
 
@@ -79,7 +80,9 @@ def estimate_run(
         passes=passes,
         pass_tokens=rows * plan.context,
         devices=len(paces),
-        seconds=plan.total_steps / speed / _USEFUL_SHARE if speed else None,
+        seconds=(plan.total_steps / speed / _USEFUL_SHARE + rounds * _ROUND_GAP_SECONDS)
+        if speed
+        else None,
     )
 
 

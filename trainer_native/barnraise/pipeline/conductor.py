@@ -51,7 +51,7 @@ class Conductor:
         return set() if self._begin else set(self.members) - set(self._answers)
 
     def take(self, envelope: Envelope) -> None:
-        sender, note, begin = envelope.envelope.sender, envelope.envelope.note, self._begin
+        sender, note, begin = envelope.header.sender, envelope.header.note, self._begin
         expected = (
             envelopes.Present if not begin else envelopes.Ready if begin.paths else envelopes.Piece
         )
@@ -66,7 +66,7 @@ class Conductor:
             self._go_on()
 
     def _go_on(self) -> None:
-        notes = {sender: envelope.envelope.note for sender, envelope in self._answers.items()}
+        notes = {sender: envelope.header.note for sender, envelope in self._answers.items()}
         if not (begin := self._begin):
             if not self.silent:
                 lasts = (
@@ -157,7 +157,7 @@ def join_pieces(duty: Duty, pieces: Iterable[Envelope]) -> bytes:
     """
     update = FrameWriter(duty.shapes, duty.lease.codec)
     for piece in pieces:
-        span = duty.pipeline.spans[duty.pipeline.hands[piece.envelope.sender].stage]
+        span = duty.pipeline.spans[duty.pipeline.hands[piece.header.sender].stage]
         try:
             frame = Frame(piece.body, duty.shapes)
             own = {name for name in duty.shapes if span.owns(name, duty.architecture)}

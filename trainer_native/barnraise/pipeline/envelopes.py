@@ -110,7 +110,7 @@ class Dismiss(Note):
 AnyNote = Begin | Call | Present | Tensors | Ready | Piece | Lost | Dismiss
 
 
-class Envelope(Message):
+class Header(Message):
     lease: UUID
     sender: Count
     to: Count
@@ -119,13 +119,12 @@ class Envelope(Message):
 
 @dataclass(frozen=True)
 class Envelope:
-    envelope: Envelope
+    header: Header
     body: bytes
 
 
-def seal(key: Ed25519PrivateKey, envelope: Envelope, body: bytes) -> bytes:
-    header = envelope.model_dump_json().encode()
-    return pack(envelope, key.sign(_digest(header, body)) + body)
+def seal(key: Ed25519PrivateKey, header: Header, body: bytes) -> bytes:
+    return pack(header, key.sign(_digest(header.model_dump_json().encode(), body)) + body)
 
 
 def unseal(content: bytes, lease: UUID, pipeline: Pipeline) -> Envelope | None:
@@ -149,13 +148,13 @@ def envelopes_in(dossier: Path, lease: UUID, pipeline: Pipeline) -> Iterator[Env
 def _checked(header: bytes, signed: bytes, lease: UUID, pipeline: Pipeline) -> Envelope | None:
     signature, body = signed[:_SIGNATURE_BYTES], signed[_SIGNATURE_BYTES:]
     try:
-        if (envelope := Envelope.model_validate_json(header)).lease != lease:
+        if (parsed := Header.model_validate_json(header)).lease != lease:
             return None
-        key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(pipeline.hands[envelope.sender].key))
+        key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(pipeline.hands[parsed.sender].key))
         key.verify(signature, _digest(header, body))
     except (ValidationError, IndexError, InvalidSignature):
         raise BadPacketError("An envelope is not what its sender signed.") from None
-    return Envelope(envelope, body)
+    return Envelope(parsed, body)
 
 
 def _digest(header: bytes, body: bytes) -> bytes:

@@ -44,8 +44,8 @@ def examine(
         key: envelope.body
         for dossier in dossiers.values()
         for envelope in envelopes_in(dossier, duty.lease.id, duty.pipeline)
-        if envelope.envelope.sender == duty.me
-        and (key := _key(envelope.envelope.to, envelope.envelope.note))
+        if envelope.header.sender == duty.me
+        and (key := _key(envelope.header.to, envelope.header.note))
     }
     distances, pieces = [0.0], list[Envelope]()
 
@@ -57,8 +57,8 @@ def examine(
     own = dossiers.get(duty.me)
     with suppress(OutOfStepError):
         for envelope in envelopes_in(own, duty.lease.id, duty.pipeline) if own else ():
-            if envelope.envelope.to == duty.me:
-                pieces += [envelope] * isinstance(envelope.envelope.note, envelopes.Piece)
+            if envelope.header.to == duty.me:
+                pieces += [envelope] * isinstance(envelope.header.note, envelopes.Piece)
                 with suppress(BadPacketError):
                     member.take(envelope)
                 while member.work():
@@ -81,9 +81,9 @@ def _is_padded(dossier: Path, duty: Duty) -> bool:
 
 
 def _joins(duty: Duty, pieces: list[Envelope]) -> Iterator[bytes]:
-    for attempt in {piece.envelope.note.attempt for piece in pieces}:
-        its = [piece for piece in pieces if piece.envelope.note.attempt == attempt]
-        stages = {duty.pipeline.hands[piece.envelope.sender].stage for piece in its}
+    for attempt in {piece.header.note.attempt for piece in pieces}:
+        its = [piece for piece in pieces if piece.header.note.attempt == attempt]
+        stages = {duty.pipeline.hands[piece.header.sender].stage for piece in its}
         if len(stages) == len(duty.pipeline.spans):
             with suppress(BadPacketError):
                 yield join_pieces(duty, its)

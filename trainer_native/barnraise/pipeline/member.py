@@ -67,7 +67,7 @@ class Member:
 
     def take(self, envelope: Envelope) -> None:
         """Act on an envelope, or raise BadPacketError if no honest sender would write it."""
-        sender, note = envelope.envelope.sender, envelope.envelope.note
+        sender, note = envelope.header.sender, envelope.header.note
         if note.attempt.rank < self.following.rank:
             return
         if isinstance(note, envelopes.Tensors):
@@ -121,7 +121,7 @@ class Member:
             try:
                 self.take(envelope)
             except BadPacketError:
-                lost = envelopes.Lost(attempt=note.attempt, who=envelope.envelope.sender)
+                lost = envelopes.Lost(attempt=note.attempt, who=envelope.header.sender)
                 self._send(note.attempt.conductor, lost, b"")
 
     def _check(self, note: Begin) -> None:

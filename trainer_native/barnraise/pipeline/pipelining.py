@@ -16,7 +16,7 @@ from barnraise.data.shards import Rows
 from barnraise.models.weights import Tensors
 from barnraise.pipeline import envelopes
 from barnraise.pipeline.conductor import Conductor, Result
-from barnraise.pipeline.envelopes import AnyNote, Envelope, seal, unseal
+from barnraise.pipeline.envelopes import AnyNote, Envelope, Header, seal, unseal
 from barnraise.pipeline.member import Duty, Member, OutOfStepError
 from barnraise.pipeline.post import Arrival, Down, Post
 from barnraise.pipeline.stage import Stage
@@ -113,7 +113,7 @@ class Pipelining:
             return True
         try:
             if envelope := unseal(news.content, self._duty.lease.id, self._duty.pipeline):
-                if (envelope.envelope.sender, envelope.envelope.to) != (sender, self._duty.me):
+                if (envelope.header.sender, envelope.header.to) != (sender, self._duty.me):
                     raise BadPacketError("An envelope is another's.")
                 self._file(news.content)
                 self._take(envelope)
@@ -123,7 +123,7 @@ class Pipelining:
         return True
 
     def _take(self, envelope: Envelope) -> None:
-        sender, note, member = envelope.envelope.sender, envelope.envelope.note, self.member
+        sender, note, member = envelope.header.sender, envelope.header.note, self.member
         if isinstance(note, envelopes.Dismiss):
             current = note.attempt.rank[:2] >= member.following.rank[:2]
             self._dismissed |= current and sender == note.attempt.conductor
@@ -167,8 +167,8 @@ class Pipelining:
 
     def _send(self, to: int, note: AnyNote, body: bytes) -> None:
         duty = self._duty
-        envelope = Envelope(lease=duty.lease.id, sender=duty.me, to=to, note=note)
-        content = seal(self._desk.key, envelope, body)
+        header = Header(lease=duty.lease.id, sender=duty.me, to=to, note=note)
+        content = seal(self._desk.key, header, body)
         if to == duty.me:
             self._own_envelopes.append(content)
         else:

@@ -6,7 +6,7 @@ from uuid import UUID
 
 from pydantic import Field, StringConstraints
 
-from barnraise.protocol.messages import NOT_IN_NAMES, Count, Hash, Message
+from barnraise.protocol.messages import IN_WORDS, NOT_IN_NAMES, Count, Hash, Message
 from barnraise.protocol.resources import FileInfo
 from barnraise.protocol.sources import Layout, Survey
 
@@ -20,6 +20,7 @@ Licence = Annotated[
     StringConstraints(
         strip_whitespace=True, max_length=MAX_LICENCE_LENGTH, pattern=f"^[^{NOT_IN_NAMES}]*$"
     ),
+    IN_WORDS,
 ]
 
 

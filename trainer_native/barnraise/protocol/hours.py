@@ -46,8 +46,13 @@ def includes(hours: str, moment: datetime) -> bool:
 def _on_a_24_hour_clock(times: re.Match[str]) -> str:
     """A time with no am or pm, as in 9-5pm, is the one that makes the span shorter."""
     starts, ends = _readings(*times.groups()[:3]), _readings(*times.groups()[3:])
-    if not ((times[3] or times[6]) and starts and ends):
+    if not (starts and ends):
         return times[0]
+    if not (times[3] or times[6]):
+        # 9-5 ends at five in the morning, which whoever typed it should see.
+        is_doubtful = 12 >= int(times[1]) > int(times[4])
+        clocks = (f"{int(times[n]):02}:{times[n + 1] or '00'}" for n in (1, 4))
+        return "-".join(clocks) if is_doubtful else times[0]
     span = min(product(starts, ends), key=lambda span: (span[1] - span[0] - 1) % _DAY_MINUTES)
     return "-".join(f"{minute // 60:02}:{minute % 60:02}" for minute in span)
 

@@ -1,15 +1,41 @@
 """The base of every message, and the small types that many of them share."""
 
-from typing import Annotated
+import re
+import unicodedata
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
+from pydantic_core import PydanticCustomError
 
 from barnraise.protocol.limits import MAX_NAME_LENGTH
 
 NOT_IN_NAMES = r"\x00-\x1f\x7f-\x9f\u2028-\u202e\u2060-\u206f\ufeff\ufff9-\ufffb"
 """Controls, line breaks, and what overrides the direction of the text around a name."""
-_UNSEEN = r"\s\xad\u034f\u061c\u115f\u1160\u200b-\u200f\u3164\ufe00-\ufe0f\uffa0"
+_UNSEEN = r"\s\xad\u034f\u061c\u115f\u1160\u200b-\u200f\u2800\u3164\ufe00-\ufe0f\uffa0"
+_UNSEEN += r"\U000e0000-\U000e01ef"
 """Persian, Hindi and emoji need some of these, but they make no name by themselves."""
+
+
+def _in_words(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return check(value)
+    except ValidationError as error:
+        if error.errors()[0]["type"] == "string_pattern_mismatch":
+            raise PydanticCustomError("unreadable", UNREADABLE) from None
+        raise
+
+
+UNREADABLE = "Give one line that can be read, with no control or direction characters"
+IN_WORDS = WrapValidator(_in_words)
+"""This gives `UNREADABLE` as the reason for a refusal, where pydantic would quote the pattern."""
 
 Hash = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Name = Annotated[
@@ -20,8 +46,15 @@ Name = Annotated[
         max_length=MAX_NAME_LENGTH,
         pattern=f"^[^{NOT_IN_NAMES}]*[^{NOT_IN_NAMES}{_UNSEEN}][^{NOT_IN_NAMES}]*$",
     ),
+    IN_WORDS,
 ]
 Count = Annotated[int, Field(ge=0, lt=2**53)]
+
+
+def appearance(name: str) -> str:
+    """Return what a reader sees of a name, so that two that look alike compare as equal."""
+    words = (re.sub(f"[{_UNSEEN}]", "", word) for word in name.split())
+    return unicodedata.normalize("NFC", " ".join(filter(None, words)))
 
 
 class Message(BaseModel):

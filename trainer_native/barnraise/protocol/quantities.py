@@ -29,7 +29,8 @@ def in_unit_of(key: str, text: str) -> float | str:
     if not (units := _UNITS.get(key.rpartition("_")[2])):
         return text
     if text.strip().lower() in _NO_LIMIT:
-        return 100 if "%" in units else 0
+        # Of a processor, "none" and "off" could as well mean that nothing is lent.
+        return (100 if "limit" in text.lower() else text) if "%" in units else 0
     # Only a capital tells MB/s from Mb/s.
     match = _QUANTITY.fullmatch(re.sub("B(/s|ps)", "byte/s", text.strip()).lower())
     return round(float(match[1]) * units[match[2]], 6) if match and match[2] in units else text

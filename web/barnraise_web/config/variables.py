@@ -117,15 +117,17 @@ Switch = Annotated[Literal["on", "off"], _ANY_CASE]
 class Variables(BaseSettings):
     """A default of None depends on other variables, and `settings` works it out."""
 
-    model_config = SettingsConfigDict(env_prefix=PREFIX, enable_decoding=False, frozen=True)
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX, enable_decoding=False, validate_default=False, frozen=True
+    )
 
     # The site and its services. `environment` reads the first two, which commands need earlier.
     data_dir: str = ""
     secret_key: str = ""
     public_url: Origin = ""
     hsts_days: float = _number(180, 0, 730)
-    trusted_proxies: Networks = Field("127.0.0.0/8 ::1")  # type: ignore[assignment]
-    outbound_networks: Networks = Field("")  # type: ignore[assignment]
+    trusted_proxies: Networks = _networks("127.0.0.0/8 ::1")
+    outbound_networks: Networks = []
     ca: str = ""
     database_url: Annotated[str, _service_url("postgresql", "postgres")] = ""
     database_connections: float = _number(20, 4, 1_000)
@@ -134,7 +136,7 @@ class Variables(BaseSettings):
     # Who may join.
     projects: Annotated[Literal["approval", "open", "staff"], _ANY_CASE] = "approval"
     signup: Annotated[Literal["open", "invitation", "domain"] | None, _ANY_CASE] = None
-    signup_domains: Annotated[list[str], BeforeValidator(_domains)] = Field("")  # type: ignore[assignment]
+    signup_domains: Annotated[list[str], BeforeValidator(_domains)] = []
     tabs: Annotated[Literal["guests", "accounts", "off"] | None, _ANY_CASE] = None
     crowd: float = _number(300, 1, 100_000)
     terms: str = ""
@@ -192,7 +194,7 @@ class Variables(BaseSettings):
     log_format: Annotated[Literal["text", "json"], _ANY_CASE] = "text"
     log_level: Annotated[Literal["warning", "error", "info", "debug"], _ANY_CASE] = "warning"
     metrics_token: str = ""
-    metrics_networks: Networks = Field("")  # type: ignore[assignment]
+    metrics_networks: Networks = []
 
     @classmethod
     def settings_customise_sources(

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 
+from django.conf import settings
 from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
@@ -118,11 +119,23 @@ def _why_unready(service: Service, hosts: list[Placement], keepers: list[Placeme
     if keepers:
         return None
     if not hosts:
-        return "no device is free to serve it"
+        return _why_no_hosts()
     if reason := why_incomplete(service.run, hosts):
         return reason
     loaded = (any(holds(p, service.version) for p in s.placements) for s in stages_of(hosts))
     return None if all(loaded) else "its devices are loading it"
+
+
+def _why_no_hosts() -> str:
+    """Only a device that can link to others is given a model to serve."""
+    if not settings.PEERS:
+        return "serving needs links between devices, which the operator has turned off"
+    if settings.TURN_ADDRESS:
+        return "no device is free to serve it"
+    return (
+        "no device is free to serve it. This site has no relay, so a device serves only after "
+        "`barnraise set peers direct`"
+    )
 
 
 def require_ready(service: Service) -> None:

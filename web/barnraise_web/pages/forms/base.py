@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.limits import MAX_NAME_LENGTH
-from barnraise.protocol.messages import Name
+from barnraise.protocol.messages import UNREADABLE, Name
 from barnraise_web.infra.editing import RememberingField
 from barnraise_web.infra.statuses import status_for
 from barnraise_web.pages.returning import typed_for
@@ -92,8 +92,7 @@ class NameField(forms.CharField):
         try:
             return name and _NAME.validate_python(name)
         except ValidationError:
-            reason = "Give one line that can be read, with no control or direction characters."
-            raise forms.ValidationError(reason) from None
+            raise forms.ValidationError(f"{UNREADABLE}.") from None
 
 
 class ProseField(forms.CharField):

@@ -153,6 +153,7 @@ class RunForm(PageForm):
 
     @property
     def picks(self) -> list[Pick]:
+        """The chosen files come first, so that a long list cannot hide them."""
         chosen = set(self["uploads"].value() or [])
         values = self.data if self.is_bound else self.initial
         return [
@@ -162,7 +163,7 @@ class RunForm(PageForm):
                 validates=bool(values.get(f"use-{file.pk}")),
                 weight=str(values.get(f"weight-{file.pk}", "")),
             )
-            for file in self._files
+            for file in sorted(self._files, key=lambda file: file.name not in chosen)
         ]
 
     @property

@@ -18,7 +18,7 @@ from barnraise_web.pages.selectors.mixtures import MixtureReport
 from barnraise_web.pages.selectors.report import RunReport
 from barnraise_web.projects.selectors import can_manage, require_manager
 from barnraise_web.runs.models import Run
-from barnraise_web.runs.selectors.access import get_run, runs_open_to
+from barnraise_web.runs.selectors.access import get_run, runs_open_to, stopped_runs
 from barnraise_web.runs.selectors.previews import preview_of
 from barnraise_web.runs.services import budgets, lifecycle
 
@@ -36,7 +36,10 @@ def live(request: HttpRequest, run_id: int) -> HttpResponse:
 
 @signed_in("POST")
 def steer(request: SignedInRequest, run_id: int, command: str) -> HttpResponse:
-    return redirect(lifecycle.command(request.user, get_run(request.user, run_id).pk, command))
+    run = lifecycle.command(request.user, get_run(request.user, run_id).pk, command)
+    if run.pk in stopped_runs():
+        messages.success(request, f"The run will be {run.state} once the operator lifts the stop.")
+    return redirect(run)
 
 
 @signed_in("GET", "POST")

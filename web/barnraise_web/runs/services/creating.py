@@ -13,6 +13,7 @@ from barnraise.coordination.memory import site_memory_bytes
 from barnraise.data.remote import check_address, is_remote
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.limits import MAX_NAME_LENGTH
+from barnraise.protocol.messages import appearance
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.planning import check_budget, check_recipe
 from barnraise.protocol.recipe import Recipe, parse_recipe
@@ -189,15 +190,15 @@ def _add_run(project: Project, recipe: Recipe, job: str, **fields: object) -> Ru
 def _free_name(project: Project, wanted: str | None) -> str:
     """One that no other run of the project has. The lock lasts until the run is added."""
     Project.objects.select_for_update(no_key=True).values("pk").get(pk=project.pk)
-    taken = list(project.runs.filter(mixture=None).values_list("name", flat=True))
-    if wanted and wanted not in taken:
+    taken = list(map(appearance, project.runs.filter(mixture=None).values_list("name", flat=True)))
+    if wanted and appearance(wanted) not in taken:
         return wanted
     if wanted:
-        stem, endings = re.sub(r" \(\d+\)$", "", wanted), (f" ({n})" for n in count(2))
+        stem, endings = re.sub(r" +\(\d+\)$", "", wanted), (f" ({n})" for n in count(2))
     else:
         stem, endings = "Run", (f" {n}" for n in count(len(taken) + 1))
     names = (stem[: MAX_NAME_LENGTH - len(ending)] + ending for ending in endings)
-    return next(name for name in names if name not in taken)
+    return next(name for name in names if appearance(name) not in taken)
 
 
 def _parts(project: Project, numbers: Sequence[int]) -> list[Run]:
