@@ -1,5 +1,5 @@
-"""Decisions about runs, as pure functions of state and time. No I/O, clock or torch.
+"""This package makes the decisions about runs, as pure functions of state and time.
 
-Times are seconds on any one clock. A decision comes with its reason in words, which pages and
-agents show as it is.
+It uses no I/O, no clock and no torch. Times are seconds on any one clock. A decision comes with its
+reason in words, which pages and agents show as it is.
 """

@@ -1,4 +1,7 @@
-"""Which updates are audited, and by whom. docs/trust.md gives the sums behind the numbers."""
+"""This module decides which updates are audited, and by whom.
+
+docs/trust.md gives the sums behind the numbers.
+"""
 
 import hmac
 from collections.abc import Sequence
@@ -10,9 +13,9 @@ from typing import TypeVar
 LEAST_CHANCE = 1 / 40
 LEAST_GUEST_CHANCE = 1 / 4
 STAKE_MARGIN = 4 / 3
-"""What a false lease forfeits on average, over what it would earn."""
+"""A false lease forfeits, on average, this many times what it would earn."""
 PROVEN_AFTER = 4
-"""Passed audits in a row."""
+"""A device is proven once it has passed this many audits in a row."""
 RECHECK_SHARE = 0.1
 _SPARE_TICKETS = 3
 MOST_UNAUDITED = 14
@@ -30,10 +33,10 @@ class Cause(StrEnum):
     REFUSED = "refused"
     SEARCH = "search"
     COVER = "cover"
-    """Its auditor has been banned."""
+    """The update is audited again because its auditor has been banned."""
     CHALLENGE = "challenge"
     ODD = "odd"
-    """Its score is."""
+    """The update is audited because its score is odd."""
     IDLE = "idle"
     """A device had nothing else to do. No run waits for such an audit unless it is disputed."""
 
@@ -43,13 +46,16 @@ class Cause(StrEnum):
 
     @property
     def builds_trust(self) -> bool:
-        """Only what the site drew unasked says anything of a device's other leases."""
+        """Return whether a pass counts towards the device's streak.
+
+        Only an audit that the site drew unasked says anything of a device's other leases.
+        """
         return self in (Cause.NEW, Cause.CHANCE, Cause.CLOSING)
 
 
 @dataclass(frozen=True)
 class Dice:
-    """Draws that only the holder of the secret can foresee, and that come out the same again."""
+    """Dice make repeatable draws that only the holder of the secret can foresee."""
 
     secret: bytes
     subject: str
@@ -64,14 +70,14 @@ class Dice:
 
 @dataclass(frozen=True)
 class Record:
-    """A device's in one run, with the lease that it has just handed in."""
+    """A record is a device's standing in one run, with the lease that it has just handed in."""
 
     streak: int
     open_audits: int
     unaudited: int
-    """Its newest leases in a row that no audit was drawn for."""
+    """No audit was drawn for this many of the device's newest leases in a row."""
     share_of_stake: float
-    """This lease's credit over all that its account has held in the project."""
+    """This lease's credit is this share of all that its account has held in the project."""
     guest: bool = False
 
 
@@ -82,7 +88,10 @@ class Draw:
 
 
 def is_proven(streak: int, guest: bool) -> bool:
-    """A guest has nothing to lose but a cookie, so no number of passed audits vouches for it."""
+    """Return whether a device has passed enough audits in a row to be trusted.
+
+    A guest has nothing to lose but a cookie, so no number of passed audits vouches for it.
+    """
     return streak >= PROVEN_AFTER and not guest
 
 
@@ -94,7 +103,11 @@ def audit_chance(record: Record) -> float:
 
 
 def draw_audit(record: Record, dice: Dice) -> Draw | None:
-    """A gap is closed as soon as it is too long, while the leases in it are cheap to replay."""
+    """Draw the audit, if any, that follows the lease that a device has just handed in.
+
+    A gap between audits is closed as soon as it is too long, while the leases in it are cheap to
+    replay.
+    """
     if dice.roll("audit") < audit_chance(record):
         return Draw(Cause.CHANCE if is_proven(record.streak, record.guest) else Cause.NEW)
     if record.unaudited > MOST_UNAUDITED:
@@ -103,22 +116,26 @@ def draw_audit(record: Record, dice: Dice) -> Draw | None:
 
 
 def draw_last_audit(unaudited: int, dice: Dice) -> Draw | None:
-    """At a run's end, when no later work would wear a backdoor away."""
+    """Draw an audit of one of a device's last unaudited leases, if it has any.
+
+    This is for a run's end, when no later work would wear a backdoor away.
+    """
     if not unaudited:
         return None
     return Draw(Cause.CLOSING, int(dice.roll("last") * min(unaudited, _CLOSING_CHOICES)))
 
 
 def draw_idle_audit(unaudited: Sequence[Item], dice: Dice) -> Item:
-    """`unaudited` are other accounts' merged updates, newest first.
+    """Draw one of the newest unaudited updates for an idle device to audit.
 
-    The newest have had the least time to wear off. The lot keeps a device from picking a friend's.
+    `unaudited` holds other accounts' merged updates, newest first. The newest have had the least
+    time to wear off. The lot keeps a device from picking a friend's.
     """
     return dice.choose("idle", unaudited[:IDLE_CHOICES])
 
 
 def is_rechecked(calibrated: bool, dice: Dice) -> bool:
-    """Whether a referee does the lease too, whatever its auditor finds."""
+    """Return whether a referee does the lease too, whatever its auditor finds."""
     return not calibrated or dice.roll("recheck") < RECHECK_SHARE
 
 
@@ -128,14 +145,15 @@ class Auditor:
     steps_per_second: float
     streak: int
     spare: bool = False
-    """Whether the rounds have no room for it."""
+    """A device is spare if the rounds have no room for it."""
     guest: bool = False
 
 
 def choose_auditor(others: Sequence[Auditor], dice: Dice) -> str | None:
-    """By lot, so that nobody can ask for a friend's audit. Fast and spare devices get more.
+    """Choose an auditor by lot, so that nobody can ask for a friend's audit.
 
-    Never a guest: a cheat could open tabs by the dozen, and have them cover for its own work.
+    Fast and spare devices get more audits. A guest is never chosen: a cheat could open tabs by the
+    dozen, and have them cover for its own work.
     """
     known = [other for other in others if not other.guest]
     pool = [other for other in known if is_proven(other.streak, other.guest)] or known
@@ -145,10 +163,11 @@ def choose_auditor(others: Sequence[Auditor], dice: Dice) -> str | None:
 
 
 def next_to_search(sound: Sequence[bool | None]) -> int | None:
-    """Which of a device's leases a referee should do next, to find where its false work began.
+    """Return the index of the lease that a referee should do next, or None if none is left.
 
-    `sound` has what referees have found so far, oldest first. The search halves its way to a
-    sound lease that a false one follows, and then looks further back in case that was a lull.
+    The search finds where a device's false work began. `sound` has what referees have found so far
+    of its leases, oldest first. The search halves its way to a sound lease that a false one
+    follows, and then looks further back in case that was a lull.
     """
     first_false = sound.index(False) if False in sound else len(sound)
     last_sound = max((place for place in range(first_false) if sound[place]), default=-1)

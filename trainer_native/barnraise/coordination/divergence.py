@@ -1,4 +1,4 @@
-"""When a run has diverged, where it goes back to, and at what rate it goes on."""
+"""This module decides when a run has diverged, where it goes back to, and at what rate."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -7,7 +7,11 @@ from dataclasses import dataclass
 from barnraise.coordination.position import Position
 
 RECENT_VERSIONS = 5
-"""Few, so that the slow rise of a model that learns its text by rote is not taken for this."""
+"""A check loss is compared with those of this many versions.
+
+They are few, so that the slow rise of a model that learns its text by rote is not taken for
+divergence.
+"""
 MAX_ROLLBACKS = 6
 _WORSE_SHARE = 0.2
 _WORSE_NATS = 0.5
@@ -18,11 +22,11 @@ class Rollback:
     to: int
     reason: str
     give_up: bool
-    """Whether lower rates have stopped helping, so that a person must look."""
+    """This is true once lower rates have stopped helping, so that a person must look."""
 
 
 def rate_share(position: Position) -> float:
-    """Of the recipe's learning rate."""
+    """Return the share of the recipe's learning rate that the run's rollbacks have left."""
     return 0.5 ** min(position.rollbacks, MAX_ROLLBACKS)
 
 
@@ -31,7 +35,7 @@ def has_diverged(loss: float, before: float) -> bool:
 
 
 def why_unsound(check_loss: float, worst_source: float = math.inf) -> str | None:
-    """What keeps a version that no merge made from being published, if anything does.
+    """Return why a version that no merge made cannot be published, or None if it can.
 
     `worst_source` is the highest check loss among the models that it is made from.
     """
@@ -51,10 +55,10 @@ def judge(
     position: Position,
     loss_without_it: Callable[[], float] | None = None,
 ) -> Rollback | None:
-    """`recent` holds the check losses of the newest versions of this era, by number.
+    """Return the rollback that a new check loss calls for, or None if the run has not diverged.
 
-    Other paths move a path's modules too, so it gives `loss_without_it`, and is blamed only for
-    its own step.
+    `recent` holds the check losses of the newest versions of this era, by number. Other paths move
+    a path's modules too, so a path gives `loss_without_it`, and is blamed only for its own step.
     """
     good = min(recent, key=lambda number: (recent[number], -number))
     best = recent[good]

@@ -1,4 +1,7 @@
-"""What a run will take, before it starts. docs/scientists.md says how far to trust this."""
+"""This module estimates what a run will take, before it starts.
+
+docs/scientists.md says how far to trust the estimates.
+"""
 
 import math
 import statistics
@@ -25,28 +28,28 @@ _SHORTEST_ROUND_SECONDS = 0.01
 class RoundCost:
     seconds: float
     steps: float
-    """Of all devices."""
+    """All devices together take this many steps in the round."""
     update_bytes: float
-    """Of one device."""
+    """One device's update has this size."""
     patch_bytes: float
 
 
 @dataclass(frozen=True)
 class Demands:
-    """What a run asks of a device that helps it all day."""
+    """Demands are what a run asks of a device that helps it all day."""
 
     up_bytes: int
-    """In a day, or in the rest of the run if that is less."""
+    """The device uploads this much in a day, or in the rest of the run if that is less."""
     down_bytes: int
-    """Likewise. Patches, and training data."""
+    """The device downloads this much of patches and training data in the same time."""
     joining_bytes: int
-    """Downloaded once."""
+    """The device downloads this much once, when it joins."""
     cpu_bytes: int
-    """The least memory that its owner must allow, for training on a CPU."""
+    """The device's owner must allow at least this much memory for training on a CPU."""
     card_bytes: int
     ends_within_a_day: bool
     measured: bool
-    """Whether the traffic is from real rounds, and not from the plan."""
+    """This is true if the traffic comes from real rounds, and false if from the plan."""
 
     @property
     def daily_bytes(self) -> int:
@@ -56,7 +59,11 @@ class Demands:
 def estimate_run(
     plan: Plan, rows: int, data_bytes: int, paces: Sequence[Pace | None], site: Pace | None
 ) -> Estimate:
-    """`paces` are of the devices that could help. An unmeasured one counts as the site's does."""
+    """Estimate the memory, traffic, storage and time that a whole run will take.
+
+    `paces` has an entry for each device that could help. An unmeasured device counts as being as
+    fast as the site.
+    """
     known = [pace or site for pace in paces] or [site]
     settings, blueprint = choose_settings(plan, Position(), known), plan.blueprint
     rounds = math.ceil(plan.total_steps / settings.round_steps.value)
@@ -91,7 +98,10 @@ def estimate_demands(
     shards: int,
     data_bytes: int,
 ) -> Demands:
-    """`paces` are of the devices that would share a round, the newcomer among them."""
+    """Estimate what a run asks of a device that joins it now.
+
+    `paces` has an entry for each device that would share a round, the newcomer among them.
+    """
     settings, blueprint = choose_settings(plan, position, paces), plan.blueprint
     usual = _median_round(recent) if recent else _planned_round(plan, settings, paces)
     in_a_day = _DAY_SECONDS / max(usual.seconds, _SHORTEST_ROUND_SECONDS)
@@ -113,7 +123,10 @@ def estimate_demands(
 
 
 def _median_round(recent: Sequence[RoundCost]) -> RoundCost:
-    """Medians, because a round in which the run was paused can last for days."""
+    """Return the median of each cost of the recent rounds.
+
+    A mean would mislead, because a round in which the run was paused can last for days.
+    """
     return RoundCost(
         statistics.median(each.seconds for each in recent),
         statistics.median(each.steps for each in recent),

@@ -1,4 +1,4 @@
-"""What a heal costs, and which versions hold work that should not be in them."""
+"""This module says what a heal costs, and which versions hold work that they should not."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,16 +7,17 @@ from barnraise.coordination.position import Position
 from barnraise.protocol.plan import Plan
 
 _USUAL_COST = 0.14
-"""Of training again from before the first removed update."""
+"""A heal usually costs this share of training again from before the first removed update."""
 _LEAST_LEFT_SHARE = 0.025
-"""Of the budget: about three rounds."""
+"""A heal leaves at least this share of the budget to train, which is about three rounds."""
 
 
 def repair_steps(plan: Plan, position: Position, removed_steps: int, later_steps: int) -> int:
-    """What a heal adds to the budget. `later_steps` are all since the first that is removed.
+    """Return the steps that a heal adds to the budget.
 
-    A little work is given back whole. Of more, honest work has made up for a part, but the more
-    is removed, the less is left to have done so.
+    `later_steps` counts all steps since the first that is removed. A little work is given back
+    whole. Where more is removed, honest work has made up for a part of it, but the more is removed,
+    the less is left to have done so.
     """
     refund = min(max(_USUAL_COST * later_steps, removed_steps**2 / later_steps), removed_steps)
     short = _LEAST_LEFT_SHARE * plan.total_steps - (plan.total_steps - position.spent)
@@ -31,10 +32,13 @@ def describe_heal(number: int, updates: int, first: int, refund: int) -> str:
 
 
 class Line:
-    """A version, and those that it comes from."""
+    """A line holds the numbers of a version and of all those that it comes from."""
 
     def __init__(self, number: int, rollbacks: Mapping[int, int]) -> None:
-        """`rollbacks` has the parent of each version whose parent is not the one before it."""
+        """Trace the line back from version `number`.
+
+        `rollbacks` has the parent of each version whose parent is not the one before it.
+        """
         self._spans = []
         for jump in sorted(rollbacks, reverse=True):
             if jump <= number:
@@ -48,10 +52,10 @@ class Line:
 
 @dataclass(frozen=True)
 class Removal:
-    """A heal, as far as it has come."""
+    """A removal describes a heal, as far as it has come."""
 
     updates: Mapping[str, int]
-    """Each with the version that it was merged into."""
+    """Each removed update maps to the version that it was merged into."""
     healed_in: int | None
     undone_in: Sequence[int]
 
@@ -64,28 +68,34 @@ def removed_from(line: Line, removals: Sequence[Removal]) -> set[str]:
 
 
 def still_in(line: Line, updates: Mapping[str, int], removals: Sequence[Removal]) -> dict[str, int]:
-    """Those of the updates that the line's newest version holds."""
+    """Return those of the updates that the line's newest version holds."""
     gone = removed_from(line, removals)
     return {key: number for key, number in updates.items() if number in line and key not in gone}
 
 
 @dataclass(frozen=True)
 class Order:
-    """A removal as it was ordered. Its updates are marked whether or not it took them out."""
+    """An order is a removal as it was asked for.
+
+    Its updates are marked whether or not it took them out.
+    """
 
     number: int
-    """Its place among the run's heals and undos."""
+    """The number is the order's place among the run's heals and undos."""
     updates: Mapping[str, int]
     by_choice: bool
     cleared: bool
     in_force: bool
-    """It is under way, or the newest version is under it, so it can still be undone."""
+    """An order is in force while it is under way or the newest version is under it.
+
+    It can then still be undone.
+    """
     last_undo: int
-    """The number of its newest undo, or 0."""
+    """This is the number of the order's newest undo, or 0 if it has none."""
 
 
 def standing_marks(orders: Sequence[Order]) -> list[Mapping[str, int]]:
-    """For each order, the updates that it still marks.
+    """Return, for each order, the updates that it still marks.
 
     A project that undoes a heal of its own choice wants that work after all. That overrides its
     earlier choices of the same work that are not in force, since those have no undo of their own.

@@ -1,4 +1,7 @@
-"""Cutting a model into stages, and placing devices in them. docs/splitting.md states the rules."""
+"""This module cuts a model into stages, and places devices in them.
+
+docs/splitting.md states the rules.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +15,10 @@ USUAL_OPERATIONS_PER_SECOND = 5e10
 _USUAL_LINK = 0.05, 5e6
 _NO_LINK_SECONDS = 1e9
 _WORTH_A_MOVE, _WORTH_NEW_CUTS = 0.85, 0.6
-"""Of the time that a step takes now. A move costs one device a download, and new cuts cost all."""
+"""A change is worth making if it cuts a step's time to under this share of what it is now.
+
+A move costs one device a download, and new cuts cost every device one.
+"""
 _MOST_MOVES = 8
 
 
@@ -23,7 +29,10 @@ class Helper:
     disk_bytes: float = math.inf
     operations_per_second: float = USUAL_OPERATIONS_PER_SECOND
     links: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    """From others: the round trip in seconds, and bytes a second, or 0 with no link."""
+    """Each link to another device has its round trip in seconds, and its bytes a second.
+
+    The bytes are 0 where there is no link.
+    """
 
 
 @dataclass(frozen=True)
@@ -42,7 +51,7 @@ class Layout:
 
     @property
     def lone(self) -> int:
-        """The stages that one device's loss would empty."""
+        """Return how many stages one device's loss would empty."""
         return sum(len(stage) < 2 for stage in self.stages)
 
     def placing(self, moves: Mapping[str, int | None]) -> "Layout":
@@ -57,7 +66,10 @@ class Planner:
         self._most = MOST_REPLICAS if load.batch else MAX_PIPELINE
 
     def plan(self, current: Layout | None = None) -> Layout | None:
-        """None if the devices cannot hold the model. Devices that it leaves out are spare."""
+        """Return the layout to use, or None if the devices cannot hold the model.
+
+        Devices that the layout leaves out are spare.
+        """
         kept = current and self._settled(current)
         fewest = 2 if self._load.batch else 1
         counts = range(fewest, min(len(self._helpers), self._load.layers) + 1)
@@ -69,7 +81,7 @@ class Planner:
         return fresh if (faults, seconds / _WORTH_NEW_CUTS) < (kept_faults, kept_seconds) else kept
 
     def fallbacks(self, layout: Layout) -> dict[str, Layout | None]:
-        """For each device, the layout without it. With the same cuts, if those can be kept."""
+        """Return, for each device, the layout without it, with the same cuts if possible."""
         found = {}
         for name, stage in layout.places.items():
             rest = layout.placing({name: None})
@@ -78,7 +90,11 @@ class Planner:
         return found
 
     def step_seconds(self, layout: Layout) -> float:
-        """The slowest stage or boundary, filling the pipeline, and summing gradients."""
+        """Estimate the seconds that one step takes with this layout.
+
+        That is the time of the slowest stage or boundary, of filling the pipeline, and of summing
+        gradients.
+        """
         load, stages = self._load, list(zip(layout.spans, layout.stages, strict=True))
         busy = [load.operations(*span) / self._speed(names) for span, names in stages]
         delay = 0.0
@@ -101,14 +117,20 @@ class Planner:
         )
 
     def _badness(self, layout: Layout) -> tuple[int, bool, int, float]:
-        """Empty stages, missing links and lone devices, in that order, count before any time."""
+        """Return a key that sorts better layouts first.
+
+        Empty stages, missing links and lone devices, in that order, count before any time.
+        """
         if empty := sum(not stage for stage in layout.stages):
             return empty, True, layout.lone, math.inf
         seconds = self.step_seconds(layout)
         return 0, seconds >= _NO_LINK_SECONDS, layout.lone, seconds
 
     def _settled(self, layout: Layout) -> Layout | None:
-        """With the same cuts, after the moves that are worth making."""
+        """Return the layout with the same cuts, after the moves that are worth making.
+
+        The result is None if a stage is still empty or a link is missing.
+        """
         gone = (
             name for name, stage in layout.places.items() if not self._fits(name, layout, stage)
         )
@@ -139,7 +161,10 @@ class Planner:
                 yield layout.placing(swap)
 
     def _fresh(self, count: int) -> Layout | None:
-        """Devices of like memory share a stage, and the largest take the two ends."""
+        """Return a new layout of `count` stages, or None if none fits.
+
+        Devices of like memory share a stage, and the largest take the two ends.
+        """
         names = sorted(self._helpers, key=lambda n: (-self._helpers[n].memory_bytes, n))
         for used in range(min(len(names), count * self._most), count - 1, -1):
             edges = [used * number // count for number in range(count + 1)]
@@ -150,7 +175,10 @@ class Planner:
         return None
 
     def _cut(self, stages: Sequence[Sequence[str]]) -> tuple[int, ...] | None:
-        """Each further layer goes to the stage that is then done soonest, of those with room."""
+        """Return the cuts that share the layers among these stages, or None if they do not fit.
+
+        Each further layer goes to the stage that is then done soonest, of those with room.
+        """
         layers, last, sizes = self._load.layers, len(stages) - 1, [1] * len(stages)
 
         def span(number: int, more: int) -> tuple[int, int]:
@@ -185,7 +213,7 @@ class Planner:
         return sum(self._helpers[name].operations_per_second for name in names)
 
     def _link(self, one: str, other: str) -> tuple[float, float]:
-        """The round trip and the seconds for a byte, by the worse of its ends' measures."""
+        """Return a link's round trip and its seconds for a byte, by its ends' worse measures."""
         told = [self._helpers[a].links.get(b) for a, b in ((one, other), (other, one))]
         known = [link for link in told if link] or [_USUAL_LINK]
         if not (rate := min(rate for _, rate in known)):
@@ -199,6 +227,6 @@ def can_hold(load: StageLoad, helper: Helper, first: int, end: int) -> bool:
 
 
 def can_help(load: StageLoad, helper: Helper) -> bool:
-    """Whether it has room for a layer, where a stage needs least."""
+    """Return whether the device has room for one layer, where a stage needs least."""
     first = min(1, load.layers - 1) if load.layers > 2 else 0
     return can_hold(load, helper, first, first + 1)

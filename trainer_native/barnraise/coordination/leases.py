@@ -1,4 +1,4 @@
-"""How many steps a device gets, so that unequal devices finish a round together."""
+"""This module sizes each lease, so that unequal devices finish a round together."""
 
 import statistics
 from collections.abc import Collection, Mapping, Sequence
@@ -20,7 +20,7 @@ _MIN_SHARE_AFTER_HEAD_START = 0.5
 _UNKNOWN_SECONDS_PER_BYTE = 1 / 250_000
 _UPLOAD_SECONDS = 5.0
 _VALID_SECONDS = 7 * 86_400.0
-"""So that an update outlasts a weekend's sleep, or a site that is down."""
+"""A lease stays valid this long, so that it outlasts a weekend's sleep or a site that is down."""
 _UNHURRIED_SECONDS = 7 * 86_400.0
 
 
@@ -28,9 +28,9 @@ _UNHURRIED_SECONDS = 7 * 86_400.0
 class Asker:
     device: str
     head_steps: int = 0
-    """Of a head start that it has done, and that can count."""
+    """The device has done this many steps of a head start that can count."""
     busy: Collection[str] = ()
-    """Devices that are on inspections, and whose part of the round the others take."""
+    """These devices are on inspections, so the others take their part of the round."""
 
 
 @dataclass(frozen=True)
@@ -38,21 +38,21 @@ class Grant:
     settings: Settings
     steps: int
     allowed_seconds: float
-    """When the device should stop and hand in what it has."""
+    """After this long, the device should stop and hand in what it has."""
     transfer_seconds: float
     expected_seconds: float | None = None
-    """Until its update is in. None while the device's speed is unknown."""
+    """The update should be in after this long. It is None while the device's speed is unknown."""
     head_steps: int = 0
     next_head_steps: int = 0
 
     @property
     def overdue_seconds(self) -> float:
-        """When the round stops waiting for it."""
+        """Return how long the round waits for the lease."""
         return self.allowed_seconds + 2 * self.transfer_seconds + _UPLOAD_SECONDS
 
     @property
     def valid_seconds(self) -> float:
-        """Until when its update earns credit."""
+        """Return for how long the lease's update can earn credit."""
         return self.overdue_seconds + _VALID_SECONDS
 
 
@@ -60,9 +60,9 @@ class Grant:
 class Denial:
     reason: str
     to_all: bool = False
-    """Whether any other device would get it too."""
+    """This is true if any other device would get the same denial."""
     spare: bool = False
-    """Whether the run has more devices than it can use, so that this one may as well audit."""
+    """This is true if the run has more devices than it can use, so this one may as well audit."""
 
 
 def size_lease(

@@ -1,4 +1,4 @@
-"""Which run a device helps. docs/architecture.md states the rule."""
+"""This module chooses which run a device helps. docs/architecture.md states the rule."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -15,7 +15,10 @@ from barnraise.protocol.work import Allowance, Hardware
 MAX_FAILURES = 3
 RETRY_AFTER_FAILURES_SECONDS = 3_600
 _STAYING, _CACHED, _LARGEST = 1.25, 1.1, 1.05
-"""Moving costs a download, and a run that few devices can hold should get those that can."""
+"""These factors favour the current run, a run whose base is cached, and the largest run.
+
+Moving costs a download, and a run that few devices can hold should get those that can.
+"""
 _NEGLECT_SECONDS = 4 * 3_600
 _WORK_FOR_A_MOVE = 4
 """A turn has this many times as long to work as the device took to get to its first lease."""
@@ -32,12 +35,15 @@ class Candidate:
     run: int
     plan: Plan
     others: Sequence[float | None] = ()
-    """The steps a second of its other devices, where measured."""
+    """The run's other devices take this many steps a second, or None where not measured."""
     priority: float = 1.0
     unserved_seconds: float = 0.0
-    """If it has no device: since its newest version, or since a device last came, if later."""
+    """A run with no device has waited this long.
+
+    The time counts from its newest version, or from when a device last came, if that is later.
+    """
     keeps_failing: bool = False
-    """Whether this device's training has failed on it too often of late."""
+    """This is true if the device's training has failed on the run too often of late."""
 
     @property
     def step_operations(self) -> int:
@@ -46,19 +52,23 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Visit:
-    """A device's time with the run that it is with."""
+    """A visit is a device's time with its current run."""
 
     seconds: float
     catching_up: bool
     seconds_to_first_lease: float | None
     has_seen_a_version: bool
-    """Whether the run has published one since the device came."""
+    """This is true if the run has published a version since the device came."""
     download_seconds: float = 0.0
-    """What the run's weights take over the device's link, where that has been measured."""
+    """The run's weights take this long over the device's link, where that has been measured."""
 
     @property
     def is_within_its_turn(self) -> bool:
-        """A turn yields a version, and repays the move. Even a run that is stuck cannot keep it."""
+        """Return whether the run's turn with this device is still going on.
+
+        A turn lasts until it has yielded a version and repaid the move. Even a run that is stuck
+        cannot keep the device for ever.
+        """
         moving = self.seconds_to_first_lease or 0
         working = self.seconds - moving
         # Any more than its link explains was a night's sleep, say, which needs no repaying.
@@ -70,7 +80,7 @@ class Visit:
 
 @dataclass(frozen=True)
 class Offer:
-    """A device that asks for work."""
+    """An offer describes a device that asks for work."""
 
     hardware: Hardware
     allowance: Allowance
@@ -82,7 +92,11 @@ class Offer:
 
 
 def choose_run(candidates: Sequence[Candidate], offer: Offer) -> Candidate | Denial:
-    """Proportional fairness: the run whose speed the device raises most, times its priority."""
+    """Return the run that the device should help, or the reason why it gets none.
+
+    The rule is proportional fairness: it favours the run whose speed the device raises most, times
+    the run's priority.
+    """
     if not candidates:
         if offer.allowance.run is not None:
             return Denial("this run needs no help right now")
@@ -139,7 +153,10 @@ def why_it_does_not_fit(plan: Plan, hardware: Hardware, allowance: Allowance) ->
 
 
 def _gain(run: Candidate, offer: Offer) -> float:
-    """In the logarithm of the run's speed. Whatever is not measured counts as the usual."""
+    """Return how much the device would raise the logarithm of the run's speed.
+
+    Whatever is not measured counts as the usual.
+    """
     measured = [speed for speed in run.others if speed]
     usual = sum(measured) / len(measured) if measured else None
     if not offer.operations_per_second:

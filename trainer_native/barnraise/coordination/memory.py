@@ -1,4 +1,7 @@
-"""What a run takes of a device's memory and of the site's, by arithmetic alone."""
+"""This module calculates what a run takes of a device's memory and of the site's.
+
+It uses arithmetic alone.
+"""
 
 import math
 from collections.abc import Iterator
@@ -11,13 +14,13 @@ from barnraise.protocol.plan import Plan
 from barnraise.protocol.work import MethodName
 
 RUNTIME_BYTES = 600_000_000
-"""What torch takes before there is any model."""
+"""Torch takes this much memory before there is any model."""
 CARD_RUNTIME_BYTES = 2_500_000_000
-"""What torch and a card's libraries take of main memory."""
+"""Torch and a card's libraries take this much of main memory."""
 MAX_PATCHING_THREADS = 6
-"""Each holds one decoded tensor, in less room than a step's gradients took."""
+"""Each thread holds one decoded tensor, in less room than a step's gradients took."""
 FOUR_BIT_BYTES = 0.57
-"""For each value, with a scale for each 64 of them."""
+"""A four-bit value takes this many bytes, counting a scale for each 64 values."""
 _FLOAT_BYTES, _HALF_BYTES = 4, 2
 _DISK_BYTES_A_PARAMETER, _SHARD_BYTES = 10, 10_000_000
 LOGIT_COPIES = 3
@@ -28,32 +31,41 @@ _UNPACKING_COPIES = 6  # Codes, their indices, and values before and after scali
 _WORKSPACE_BYTES = 100_000_000  # What a card's libraries keep for their products.
 _UPDATE_BYTES_A_PARAMETER = 2  # Its payloads, and the frame that joins them.
 _LOGIT_SHARE, _MOST_LOGIT_TOKENS = 0.25, 8_192
-"""Of a card's spare memory. Each chunk of logits costs a pass over the head's gradient."""
+"""Logits may take this share of a card's spare memory, for up to this many tokens at once.
+
+Each chunk of logits costs a pass over the head's gradient.
+"""
 _GATHERED_LAYERS = 5  # One in use and the next, a gradient, and a buffer for each way.
 _SHARDABLE: set[MethodName] = {"default", "diloco", "async", "lofi"}
-"""The others keep whole private tensors on a device."""
+"""Only these methods can be sharded. The others keep whole private tensors on a device."""
 _MERGE_TENSORS = 12
 _SITE_COPIES = 2  # The model that checks a version, and a patch that may be dense.
 _ACTIVATION_BYTES = {False: 10**9, True: 48 * 10**9}
-"""Beyond this, more rows at once are no faster. The key says whether the device is a card."""
+"""Beyond this many bytes of activations, more rows at once are no faster.
+
+The key says whether the device is a card.
+"""
 
 
 @dataclass(frozen=True)
 class Fit:
-    """How a device does a step. Only `small_state` changes the result by more than rounding."""
+    """A fit says how a device does a step within its memory.
+
+    Only `small_state` changes the result by more than rounding.
+    """
 
     rows_at_once: int
     checkpointing: bool = False
-    """Whether a layer's activations are computed again in the backward pass, and not kept."""
+    """If true, a layer's activations are computed again in the backward pass, and not kept."""
     small_state: bool = False
-    """Whether the optimiser's moments have 8 bits."""
+    """If true, the optimiser's moments have 8 bits."""
     sharded: bool = False
-    """Whether each rank of a group holds only its part of each layer."""
+    """If true, each rank of a group holds only its part of each layer."""
     logit_tokens: int | None = None
-    """How many tokens' logits exist at one time, if there is room for more than the usual."""
+    """This many tokens' logits exist at one time, if there is room for more than the usual."""
 
     def thriftier(self) -> "Fit | None":
-        """What to try after running out of memory in a step."""
+        """Return the fit to try after running out of memory in a step, or None if none is left."""
         if self.sharded:  # The other ranks are in the middle of the step.
             return None
         if self.rows_at_once > 1 or self.logit_tokens:
@@ -63,14 +75,14 @@ class Fit:
 
 @dataclass(frozen=True)
 class Load:
-    """What a run asks of a device, or of the busiest rank of a group."""
+    """A load is what a run asks of a device, or of the busiest rank of a group."""
 
     blueprint: Blueprint
     context: int
     private_copies: int = 0
-    """Of the model, which the method keeps on the device."""
+    """The method keeps this many private copies of the model on the device."""
     shards: int = 1
-    """Into how many parts the layers may be cut."""
+    """Each layer may be cut into this many parts."""
 
     @classmethod
     def of(cls, plan: Plan, ranks: int = 1) -> "Load":
@@ -84,7 +96,7 @@ class Load:
         return cls(blueprint, context, METHODS[method].private_copies, shards)
 
     def fit_into(self, memory_bytes: int, on_card: bool) -> Fit:
-        """The fastest fit that takes no more than that, or else the smallest."""
+        """Return the fastest fit that takes no more than `memory_bytes`, or else the smallest."""
         for fit in self._fits():
             if (spare := memory_bytes - self.bytes_for(fit, on_card)) >= 0:
                 fit = self._with_more_logits(fit, spare) if on_card else fit
@@ -98,14 +110,14 @@ class Load:
 
     @property
     def main_bytes(self) -> int:
-        """What a card needs of main memory: the master copy, and tensors on their way."""
+        """Return the main memory that a card needs, for the master copy and tensors in transit."""
         trained, largest = self.blueprint.trained, self.blueprint.architecture.largest_tensor
         passing = _FLOAT_BYTES * max(min(MAX_PATCHING_THREADS * largest, trained), largest)
         return CARD_RUNTIME_BYTES + (_FLOAT_BYTES + _UPDATE_BYTES_A_PARAMETER) * trained + passing
 
     @property
     def disk_bytes(self) -> int:
-        """For the base, a checkpoint, the patches since, an update and some shards."""
+        """Return the disk space for the base, a checkpoint, its patches, an update and shards."""
         base = self.blueprint.base.size if self.blueprint.base else 0
         return base + _DISK_BYTES_A_PARAMETER * self.blueprint.trained + _SHARD_BYTES
 
@@ -136,7 +148,10 @@ class Load:
         return replace(fit, logit_tokens=tokens) if tokens > tokens_at_once(outputs) else fit
 
     def _rank_bytes(self, model_bytes: int, bytes_a_trained: int) -> int:
-        """Layers are cut up, and gathered for their turn. The embeddings and head stay whole."""
+        """Return what one rank holds of a sharded model, in bytes.
+
+        Layers are cut up, and gathered for their turn. The embeddings and head stay whole.
+        """
         blueprint, model = self.blueprint, self.blueprint.architecture
         layer, layers = model.layer_parameters, model.layers
         bytes_a_frozen = blueprint.base.size / model.parameters if blueprint.base else 0
@@ -167,24 +182,27 @@ class Load:
 
 
 def row_bytes(model: Architecture, layers: int, context: int, checkpointing: bool) -> int:
-    """What so many layers keep of a row, and what the one that is at work holds besides."""
+    """Return the bytes that so many layers keep of a row, plus those of the layer at work."""
     activations = model.activations_in(context)
     kept = layers * (model.width if checkpointing else activations)
     return _FLOAT_BYTES * context * (kept + activations)
 
 
 def tokens_at_once(vocabulary: int) -> int:
-    """How many tokens' logits exist at one time."""
+    """Return how many tokens' logits usually exist at one time."""
     return max(_LOGITS_AT_ONCE // vocabulary, _FEWEST_TOKENS_AT_ONCE)
 
 
 def values_unpacked_at_once(on_card: bool) -> int:
-    """Of a frozen matrix, for a product. A processor is quickest with what stays in its cache."""
+    """Return how many values of a frozen matrix are unpacked at once for a product.
+
+    A processor is quickest with what stays in its cache.
+    """
     return 2**24 if on_card else 2**22
 
 
 def site_memory_bytes(plan: Plan) -> int:
-    """For merging and evaluating."""
+    """Return the memory that the site needs to merge and evaluate the run."""
     model, blueprint = plan.architecture, _as_stored(plan)
     activations = plan.context * model.activations_in(plan.context) + _logit_values(model, Fit(1))
     merge = _SITE_COPIES * blueprint.trained + _MERGE_TENSORS * blueprint.largest_trained
@@ -193,7 +211,10 @@ def site_memory_bytes(plan: Plan) -> int:
 
 
 def _as_stored(plan: Plan) -> Blueprint:
-    """Before a run is prepared, its plan names the published base and not the packed one."""
+    """Return the plan's blueprint, with the size that its base has once it is packed.
+
+    Before a run is prepared, its plan names the published base and not the packed one.
+    """
     blueprint, base = plan.blueprint, plan.blueprint.base
     if not (base and blueprint.packed and plan.origin and base == plan.origin.weights):
         return blueprint

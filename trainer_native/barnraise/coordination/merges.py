@@ -1,4 +1,4 @@
-"""All that closing a round fixes: each update's weight, and the outer step."""
+"""This module plans the merge that closes a round: each update's weight, and the outer step."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ SHARE_CAPS = "Share caps"
 
 @dataclass(frozen=True)
 class Arrival:
-    """An accepted update."""
+    """An arrival is an accepted update."""
 
     steps: int
     rounds_late: int
@@ -28,9 +28,9 @@ class Arrival:
 @dataclass(frozen=True)
 class Merge:
     shares: list[float]
-    """They sum to one. An update whose share is zero stays out."""
+    """The shares sum to one. An update whose share is zero stays out."""
     scales: list[float]
-    """Below one for an update that is too long beside the others."""
+    """A scale is below one for an update that is too long beside the others."""
     step: OuterStep
     choices: list[Choice]
 

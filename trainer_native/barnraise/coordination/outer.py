@@ -1,4 +1,4 @@
-"""The settings of a merge: its rate, its momentum, and the codec of its patch."""
+"""This module chooses a merge's rate, its momentum, and the codec of its patch."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,10 @@ _LAST_PATCH = Codec(name="rounded", bits=8)
 def choose_outer_step(
     plan: Plan, position: Position, settings: Settings, shares: Sequence[float], steps: int
 ) -> tuple[OuterStep, list[Choice]]:
-    """For a merge of updates with these shares and steps. The choices are all the round's."""
+    """Choose the outer step for a merge of updates with these shares and steps.
+
+    The choices that come with it explain all of the round's settings.
+    """
     method, section = plan.traits, plan.method
     count = 1 / sum(share**2 for share in shares)  # Of equal updates that would be as noisy.
     lease_steps = max(settings.lease_steps, 1)
@@ -78,7 +81,10 @@ def _rate_and_momentum(count: float, lease_steps: float) -> tuple[Because[float]
 
 
 def _for_adapters(count: float) -> tuple[Because[float], Because[float]]:
-    """Up to two updates, a token moves the model as far however its round was divided."""
+    """Return the outer rate and momentum for a run that trains an adapter.
+
+    Up to two updates, a token moves the model as far however its round was divided.
+    """
     rate = min(0.6 * count, count**0.25)
     return (
         Because(rate, f"It rises with the updates in a merge, which count as {count:.2g}."),
@@ -87,7 +93,10 @@ def _for_adapters(count: float) -> tuple[Because[float], Because[float]]:
 
 
 def _flattening(lease_steps: float) -> float:
-    """A very long lease has found its own way along the flat directions, and needs less help."""
+    """Return how far a merge moves singular values to their mean, from 0.5 to 1.
+
+    A very long lease has found its own way along the flat directions, and needs less help.
+    """
     return min(max(1 - math.log2(lease_steps / _SETTLING_STEPS) / 4, 0.5), 1.0)
 
 

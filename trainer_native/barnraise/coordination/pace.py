@@ -1,4 +1,4 @@
-"""How fast a device trains and how fast its link is, as measured from its leases."""
+"""This module measures, from a device's leases, how fast it trains and how fast its link is."""
 
 from dataclasses import dataclass
 
@@ -11,13 +11,17 @@ _LEAST_SECONDS = 1e-3
 class Pace:
     steps_per_second: float
     seconds_per_byte: float
-    """All of a lease's time that was not training, over the size of its update."""
+    """This is all of a lease's time that was not training, over the size of its update."""
 
 
 def measure_pace(
     previous: Pace | None, steps: int, update_bytes: int, seconds: float, training_seconds: float
 ) -> Pace:
-    """The site's own clock gives `seconds`. The device's word only divides them in two."""
+    """Return a device's pace after one more lease, smoothed with its previous pace.
+
+    The site's own clock gives `seconds`. The device's word only divides them into training and
+    transfer.
+    """
     seconds = max(seconds, _LEAST_SECONDS)
     training = min(max(training_seconds, _LEAST_TRAINING_SHARE * seconds), seconds)
     latest = Pace(steps / training, (seconds - training) / update_bytes)

@@ -1,4 +1,4 @@
-"""Keeping the paths of one model in step, and when their rows are routed again."""
+"""This module keeps a model's paths in step, and says when their rows are routed again."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,14 @@ from barnraise.protocol.paths import Paths
 
 _HALVING_LEAD = 0.03
 _LAST_REROUTING = 0.6
-"""Of the budget. The paths need the rest to learn their new rows."""
+"""Rerouting falls within this share of the budget. Paths need the rest to learn their new rows."""
 
 
 def path_priority(progress: float, all_paths: Sequence[float]) -> float:
-    """Its part of the mixture's. A path that ran far ahead would pull shared modules its own way."""
+    """Return a path's part of its whole model's priority, which falls as the path gets ahead.
+
+    A path that ran far ahead would pull shared modules its own way.
+    """
     return float(0.5 ** ((progress - min(all_paths)) / _HALVING_LEAD)) / len(all_paths)
 
 

@@ -1,4 +1,4 @@
-"""How far a run has come. Each version records its position."""
+"""A position says how far a run has come. Each version records its position."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,28 +10,28 @@ _MERGE_SLOWING = 1.25
 @dataclass(frozen=True)
 class Position:
     number: int = 0
-    """Of the version."""
+    """This is the version's number."""
     steps: int = 0
-    """Merged so far, of all devices."""
+    """This many steps have been merged so far, over all devices."""
     sequential_steps: float = 0.0
-    """Of those, how many were taken one after another."""
+    """This many of the merged steps were taken one after another."""
     updates: int = 0
     rollbacks: int = 0
-    """For divergence."""
+    """The run has been rolled back this many times for divergence."""
     era: int = 0
-    """How many versions so far were not made by a merge."""
+    """The era counts the versions so far that no merge made."""
     refunded_steps: int = 0
-    """What heals have added to the budget."""
+    """Heals have added this many steps to the budget."""
     merge_seconds: float = 0.0
-    """What merges have taken of late. It falls at once, and rises only by degrees."""
+    """Merges have taken this long of late. The figure falls at once, and rises only by degrees."""
 
     @property
     def spent(self) -> int:
-        """Of the budget, and so the place on the learning rate's schedule."""
+        """Return the budget's spent steps, which set the place on the learning rate's schedule."""
         return self.steps - self.refunded_steps
 
     def after_merge(self, updates: Sequence[tuple[int, float]], seconds: float) -> Self:
-        """`updates` holds the steps and the weight of each."""
+        """Return the position after a merge. `updates` holds each update's steps and weight."""
         seconds = max(seconds, 0)  # The clock may have been put back during the merge.
         return replace(
             self,
@@ -43,7 +43,10 @@ class Position:
         )
 
     def after_rollback(self) -> Self:
-        """Numbers only rise, and the budget that published versions spent stays spent."""
+        """Return the position after a rollback.
+
+        Version numbers only rise, and the budget that published versions spent stays spent.
+        """
         return replace(self.after_heal(0), rollbacks=self.rollbacks + 1)
 
     def after_heal(self, refund: int) -> Self:

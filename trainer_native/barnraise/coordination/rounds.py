@@ -1,4 +1,4 @@
-"""When a round closes, and how much each of its updates weighs."""
+"""This module decides when a round closes, and how much each of its updates weighs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,21 +19,21 @@ MAX_ROUNDS_LATE = 2
 
 @dataclass(frozen=True)
 class PendingLease:
-    """A lease that may yet reach the model: still out, being screened, or accepted."""
+    """A pending lease may yet reach the model: it is still out, being screened, or accepted."""
 
     device: str
     steps: int
     rounds_late: int
     issued_at: float
     expected_at: float | None
-    """None while the device's speed is unknown."""
+    """The update is expected at this time, which is None while the device's speed is unknown."""
     overdue_at: float
     holder_present: bool
     handed_in_at: float | None = None
     accepted: bool = False
 
     def counted_on(self, now: float) -> bool:
-        """Whether it is in, or worth waiting for."""
+        """Return whether the lease's update is in, or is worth waiting for."""
         return self.handed_in_at is not None or (self.holder_present and now < self.overdue_at)
 
 
@@ -47,7 +47,7 @@ _NOBODY = Closing(False, "waiting for a device")
 
 
 def members_of(pending: Sequence[PendingLease], now: float) -> list[PendingLease]:
-    """The open round's own leases that it still counts on."""
+    """Return the open round's own leases that it still counts on."""
     return [lease for lease in pending if not lease.rounds_late and lease.counted_on(now)]
 
 
@@ -95,12 +95,15 @@ def too_late(rounds_late: int, pacing: Pacing) -> bool:
 
 
 def most_rounds_late(pacing: Pacing) -> int:
-    """Where each arrival is a round, a timely lease is late by one for each other device."""
+    """Return how many rounds late an update can be, and still be merged.
+
+    Where each arrival is a round, a timely lease is late by one for each other device.
+    """
     return MAX_ROUNDS_LATE * (2 * MAX_MERGE if pacing == Pacing.ARRIVAL else 1)
 
 
 def merge_weights(updates: Sequence[tuple[int, int]], pacing: Pacing) -> list[float]:
-    """Each update's share of a merge, from its steps and the number of rounds that it is late."""
+    """Return each update's share of a merge, from its steps and how many rounds late it is."""
     discount = 1 if pacing == Pacing.ARRIVAL else LATE_DISCOUNT
     raw = [steps * discount**rounds_late for steps, rounds_late in updates]
     total = sum(raw)

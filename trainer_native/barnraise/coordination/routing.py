@@ -1,4 +1,4 @@
-"""Which devices a step's micro-batches pass through."""
+"""This module chooses which devices a step's micro-batches pass through."""
 
 from bisect import bisect
 from collections.abc import Callable, Mapping, Sequence
@@ -8,10 +8,11 @@ from itertools import accumulate
 def deal_paths(
     speeds: Sequence[Mapping[int, float]], micro_batches: int, draw: Callable[[], float]
 ) -> list[list[int]]:
-    """A random path for each, through a member of each stage. `draw` gives numbers from 0 to 1.
+    """Return a random path for each micro-batch, through one member of each stage.
 
-    A member's chance is its share of its stage's speed. The draws are evenly spaced, so its count
-    is within one of that share. Otherwise every step would wait for an unlucky member.
+    `draw` gives numbers from 0 to 1. A member's chance is its share of its stage's speed. The draws
+    are evenly spaced, so its count is within one of that share. Otherwise every step would wait for
+    an unlucky member.
     """
     columns = []
     for stage in speeds:

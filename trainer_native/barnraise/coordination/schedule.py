@@ -1,4 +1,4 @@
-"""The terms of a lease: the learning rate of each step, and the rows that it reads."""
+"""This module writes a lease's terms: each step's learning rate, and the rows that it reads."""
 
 import math
 from collections.abc import Sequence
@@ -28,20 +28,20 @@ class Shard:
 
 @dataclass(frozen=True)
 class Place:
-    """Where in a run a lease starts."""
+    """A place says where in a run a lease starts."""
 
     round: int
     start: VersionName
     position: Position
     shards: Sequence[Shard]
     cursor: int
-    """The rows that earlier leases have taken."""
+    """Earlier leases have taken this many rows."""
 
 
 def write_lease(
     lease_id: UUID, plan: Plan, place: Place, grant: Grant, head_start: Stretch | None
 ) -> tuple[Lease, int]:
-    """The lease, and the cursor after it."""
+    """Return the lease for a grant, and the data cursor after it."""
     method, position = plan.traits, place.position
     span = plan.total_steps if method.pacing == Pacing.ONCE else grant.settings.round_steps.value
     rates = learning_rates(plan, position, grant.steps, span)
@@ -75,7 +75,10 @@ def write_lease(
 
 
 def head_start_after(previous: Lease, steps: int, position: Position) -> Stretch | None:
-    """The first `steps` of what the previous lease offered, if they can still count."""
+    """Return the first `steps` of the head start that the previous lease offered.
+
+    The result is None if they cannot count.
+    """
     offer = previous.next_head_start
     if not (offer and 0 < steps <= offer.steps and previous.era == position.era):
         return None
@@ -85,20 +88,23 @@ def head_start_after(previous: Lease, steps: int, position: Position) -> Stretch
 
 
 def summed_rates(plan: Plan, lease: Lease, steps: int) -> float:
-    """Of all the steps that can have gone into an update."""
+    """Return the sum of the learning rates of all steps that can have gone into an update."""
     if not plan.traits.pure:
         return plan.learning_rate * plan.total_steps
     return sum(lease.rates[:steps]) + sum(lease.head_start.rates if lease.head_start else ())
 
 
 def relative_length(lease: Lease, steps: int, root_mean_square: float) -> float:
-    """Of an update, over that of a random walk, so that unequal leases can be compared."""
+    """Return an update's length over a random walk's, so that unequal leases can be compared."""
     head = lease.head_start.rates if lease.head_start else []
     return root_mean_square / math.hypot(*head, *lease.rates[:steps])
 
 
 def learning_rates(plan: Plan, position: Position, steps: int, round_steps: int) -> list[float]:
-    """Every lease of a round spans the same stretch of the budget, however many steps it has."""
+    """Return the learning rate of each of a lease's steps.
+
+    Every lease of a round spans the same stretch of the budget, however many steps it has.
+    """
     return [
         learning_rate(
             plan,
@@ -111,7 +117,10 @@ def learning_rates(plan: Plan, position: Position, steps: int, round_steps: int)
 
 
 def learning_rate(plan: Plan, position: Position, sequential_steps: float, steps: float) -> float:
-    """Warm up by the steps taken one after another, hold, then fall with the budget."""
+    """Return the learning rate at one point of a run.
+
+    It warms up by the steps taken one after another, holds, and then falls with the budget.
+    """
     warmup = (
         min(WARMUP_STEPS, _TUNING_WARMUP_SHARE * plan.total_steps) if plan.origin else WARMUP_STEPS
     )
@@ -122,7 +131,10 @@ def learning_rate(plan: Plan, position: Position, sequential_steps: float, steps
 
 
 def data_ranges(shards: Sequence[Shard], seed: int, cursor: int, rows: int) -> list[DataRange]:
-    """Rows `cursor` onwards of an endless stream: shard after shard, reshuffled in each epoch."""
+    """Return the ranges that hold `rows` rows of an endless stream, from row `cursor` on.
+
+    The stream goes shard after shard, and each shard is reshuffled in each epoch.
+    """
     epoch, place = divmod(cursor, sum(shard.rows for shard in shards))
     ranges = []
     while rows:

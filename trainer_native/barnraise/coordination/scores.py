@@ -1,4 +1,7 @@
-"""Which updates look odd enough for a referee to replay them at once. A score convicts nobody."""
+"""This module finds the updates that look odd enough for a referee to replay them at once.
+
+A score convicts nobody.
+"""
 
 import statistics
 from collections.abc import Sequence
@@ -8,35 +11,44 @@ from barnraise.protocol.codecs import ROUNDED
 from barnraise.protocol.work import Lease
 
 RECENT_SCORES = 32
-"""The newest of a run, which say what is usual in it."""
+"""This many of a run's newest scores say what is usual in it."""
 MOST_OTHERS = 8
-"""The updates of its round with which an update is compared."""
+"""An update is compared with at most this many others of its round."""
 _FEWEST_RECENT = 8
 _USUAL_STEP_SHARE = 1.15
-"""A little over one, as momentum repeats the step. It is far more only while the rate warms up."""
+"""An honest step share is a little over one, as momentum repeats the step.
+
+It is far more only while the rate warms up.
+"""
 _LEAST_STEP_SHARE, _MOST_STEP_SHARE, _LEAST_AGREEMENT = 0.7, 2.0, 0.1
-"""Each over what is usual."""
+"""Each of these bounds is a multiple of what is usual in the run."""
 _DEVIATIONS = 3 * 1.48  # Three standard deviations, in median absolute ones.
 
 
 @dataclass(frozen=True)
 class Score:
-    """What could not be measured is None."""
+    """A score holds the cheap measures of one update. What could not be measured is None."""
 
     step_share: float | None = None
-    """How much of its lease's true first step the update holds. Other rows give about none."""
+    """The update holds this much of its lease's true first step. Other rows give about none."""
     agreement: float | None = None
-    """Its cosine with the mean of the others of its round."""
+    """Agreement is the update's cosine with the mean of the others of its round."""
 
 
 def first_step_of(lease: Lease) -> Lease:
-    """A lease of that step alone. With a fresh AdamW it is the sign of the batch's gradient."""
+    """Return a lease of the given lease's first step alone.
+
+    With a fresh AdamW, that step is the sign of the batch's gradient.
+    """
     step = (lease.head_start or lease).first(1, lease.batch)
     return lease.as_done(1).model_copy(update=dict(step) | {"head_start": None, "codec": ROUNDED})
 
 
 def is_odd(score: Score, lease: Lease, recent: Sequence[Score]) -> bool:
-    """`recent` are the run's scores before this one, so each model and codec sets its own bar."""
+    """Return whether a score is unusual enough to call for a replay.
+
+    `recent` holds the run's scores before this one, so each model and codec sets its own bar.
+    """
     if (share := score.step_share) is not None:
         shares = _padded([each.step_share for each in recent], 1.0)
         rates = [*(lease.head_start.rates if lease.head_start else ()), *lease.rates]
@@ -54,7 +66,10 @@ def _padded(values: Sequence[float | None], expected: float) -> list[float]:
 
 
 def _bar(values: Sequence[float], share: float) -> float:
-    """It is lower where honest scores scatter, so that few of them cost a replay."""
+    """Return the value below which a score is odd, at most `share` of the median.
+
+    The bar is lower where honest scores scatter, so that few of them cost a replay.
+    """
     usual = statistics.median(values)
     scatter = statistics.median(abs(value - usual) for value in values)
     return min(share * usual, usual - _DEVIATIONS * scatter)

@@ -1,7 +1,8 @@
-"""How many devices a run keeps, how the others get their turn, and when each should ask.
+"""This module says how many devices a run keeps, how others get a turn, and when each asks.
 
-A device with a seat follows the run's versions, and takes leases and audits. Nothing that a run
-does looks further than its seats, so its cost does not grow with the crowd outside.
+A seat is a device's place in a run. A device with a seat follows the run's versions, and takes
+leases and audits. Nothing that a run does looks further than its seats, so its cost does not grow
+with the crowd outside.
 """
 
 from collections.abc import Sequence
@@ -10,9 +11,9 @@ from dataclasses import dataclass
 from barnraise.protocol.limits import MAX_MERGE
 
 SEATS = 2 * MAX_MERGE
-"""A round's devices, and as many to audit them and to stand in."""
+"""A run has seats for a round's devices, and for as many again to audit them and to stand in."""
 _TURNS_IN_A_ROUND = 4
-"""So a seat is held for 16 rounds on average, which is worth a checkpoint's download."""
+"""At this rate a seat is held for 16 rounds on average, which is worth a checkpoint's download."""
 _LEAST_TURN_SECONDS, _MOST_TURN_SECONDS = 15.0, 3_600.0
 _OUTSIDE_SECONDS = 300.0
 _ASKS_IN_A_ROUND = 10
@@ -27,13 +28,14 @@ class Seat:
     device: str
     present: bool
     working: bool
-    """Whether its device has a lease that is not overdue."""
+    """This is true if the seat's device has a lease that is not overdue."""
 
 
 def choose_leaver(seats: Sequence[Seat], has_turn: bool, roll: float) -> Seat | None:
-    """Whose seat a newcomer to a full run gets, if anyone's. `roll` is from 0 up to 1.
+    """Return the seat that a newcomer to a full run gets, if any.
 
-    It goes by lot, so that a device cannot keep a seat by never finishing its catching up.
+    `roll` is from 0 up to 1. The choice goes by lot, so that a device cannot keep a seat by never
+    finishing its catching up.
     """
     idle = [seat for seat in seats if not seat.working]
     pool = [seat for seat in idle if not seat.present] or (idle if has_turn else [])
@@ -41,20 +43,23 @@ def choose_leaver(seats: Sequence[Seat], has_turn: bool, roll: float) -> Seat | 
 
 
 def turn_seconds(round_seconds: float) -> float:
-    """How often a full run gives a seat to the next device that asks."""
+    """Return how often a full run gives a seat to the next device that asks."""
     return min(max(round_seconds / _TURNS_IN_A_ROUND, _LEAST_TURN_SECONDS), _MOST_TURN_SECONDS)
 
 
 def outside_seconds(roll: float) -> float:
-    """Until a device with no seat asks again. All ask as often, so all have the same chance."""
+    """Return how long a device with no seat waits before it asks again.
+
+    All such devices ask equally often, so all have the same chance.
+    """
     return _OUTSIDE_SECONDS * (0.5 + roll)
 
 
 def asking_seconds(round_seconds: float) -> float:
-    """Until a device that waits for the next round asks again, should no wake reach it."""
+    """Return how long a device waits for the next round before it asks again, if not woken."""
     return min(max(round_seconds / _ASKS_IN_A_ROUND, _LEAST_ASKING_SECONDS), _MOST_ASKING_SECONDS)
 
 
 def wake_seconds(place: int) -> float:
-    """How long the wake of the device at this place in a line is held back."""
+    """Return how long the wake of the device at this place in a line is held back."""
     return min(max(place + 1 - _WOKEN_AT_ONCE, 0) * _WAKE_GAP_SECONDS, _MOST_WAKE_SECONDS)

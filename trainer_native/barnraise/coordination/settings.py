@@ -1,6 +1,7 @@
-"""The settings of a round, from the model, the budget, and the devices' speeds and links.
+"""This module chooses a round's settings.
 
-docs/methods.md states the rules.
+They follow from the model, the budget, and the devices' speeds and links. docs/methods.md states
+the rules.
 """
 
 import math
@@ -20,13 +21,13 @@ from barnraise.protocol.wording import short_duration
 
 FEWEST_ROUNDS = 60
 FEWEST_TUNING_ROUNDS = 10
-"""Models that start from a trained one stay close together, and bear few merges."""
+"""Models that start from a trained one stay close together, so they can do with few merges."""
 TRAFFIC_REDUCTION = 100
 MAX_MEAN_STEPS = 100
 MAX_LEASE_SECONDS = 600.0
 NOTICEABLE_SECONDS = 1.0
 WAIT_SHARE = 0.2
-"""Of a round, that its transfers and its merge should stay within."""
+"""A round's transfers and its merge should stay within this share of its time."""
 _FEWEST_MEAN_STEPS = 4
 _MOST_BITS, _USUAL_BITS, _FEWEST_BITS = 2.0, 1.5, 1.0
 _ADAPTER_BITS = 4.0
@@ -47,17 +48,17 @@ class Because(Generic[Value]):
 @dataclass(frozen=True)
 class Settings:
     updates: Because[int]
-    """The most in a merge."""
+    """A merge takes at most this many updates."""
     present: int
-    """Devices that are ready, up to that."""
+    """This many devices are ready, counting no more than `updates`."""
     devices: int
-    """Among which the round is divided."""
+    """The round is divided among this many devices."""
     round_steps: Because[int]
-    """Over all devices."""
+    """The round has this many steps, over all devices."""
     codec: Because[Codec]
     overlap: Because[bool]
     wait_seconds: float
-    """From the usual device's last step of one lease to its first of the next."""
+    """The usual device waits this long from its last step of one lease to its first of the next."""
 
     @property
     def lease_steps(self) -> float:
@@ -100,13 +101,16 @@ def capacity(plan: Plan) -> Because[int]:
 
 
 def sharers(plan: Plan, paces: Sequence[Pace | None]) -> list[Pace]:
-    """The measured devices that a round has room for."""
+    """Return the paces of the measured devices that a round has room for, fastest first."""
     measured = sorted(filter(None, paces), key=lambda pace: -pace.steps_per_second)
     return measured[: capacity(plan).value]
 
 
 def choose_settings(plan: Plan, position: Position, paces: Sequence[Pace | None]) -> Settings:
-    """`paces` has an entry for each device that is ready: None for one not yet measured."""
+    """Choose a round's settings, each with its reason.
+
+    `paces` has an entry for each device that is ready, which is None for one not yet measured.
+    """
     updates, measured = capacity(plan), sharers(plan, paces)
     present = max(min(len(paces), updates.value), 1)
     devices = len(measured) or present
@@ -129,9 +133,9 @@ def choose_settings(plan: Plan, position: Position, paces: Sequence[Pace | None]
 class _Fleet:
     devices: int
     steps_per_second: float
-    """Of all together. Zero until one has been measured."""
+    """All devices together have this speed, which is zero until one has been measured."""
     seconds_per_bit: float
-    """The usual device's transfers in a round, for each bit a value."""
+    """The usual device's transfers in a round take this long for each bit that a value has."""
     merge_seconds: float
 
     def wait_seconds(self, bits: float) -> float:

@@ -1,4 +1,4 @@
-"""Bounds on what one update, one account, and all new accounts together can do to a merge."""
+"""This module bounds what one update, one account and all new accounts can do to a merge."""
 
 import statistics
 from collections import defaultdict
@@ -14,14 +14,17 @@ NEW_SHARE = 1 / 3
 MOST_OVER_MEDIAN = 2.0
 _FEWEST_FOR_A_MEDIAN = 3
 _MOST_STRETCH = 2.0
-"""How far a cap may raise other updates' shares. Beyond it, they would add only their noise."""
+"""A cap may multiply other updates' shares by at most this much.
+
+Beyond that, they would add only their noise.
+"""
 
 
 @dataclass(frozen=True)
 class Author:
     account: str
     streak: int
-    """The best of its devices' in this run."""
+    """The account's streak is the best of its devices' streaks in this run."""
     guest: bool = False
 
     @property
@@ -30,12 +33,19 @@ class Author:
 
 
 def must_wait_for_an_audit(streak: int, run_has_bans: bool) -> bool:
-    """Or a cheat that kept coming back under new names would keep the run healing for ever."""
+    """Return whether an account's updates stay out of merges until it has passed an audit.
+
+    Without this rule, a cheat that kept coming back under new names would keep the run healing for
+    ever.
+    """
     return run_has_bans and not streak
 
 
 def cap_lengths(lengths: Sequence[float]) -> list[float]:
-    """What each update is multiplied by. The lengths allow for their leases' steps and rates."""
+    """Return what each update is multiplied by, so that none is far longer than the median.
+
+    The lengths allow for their leases' steps and rates.
+    """
     if len(lengths) < _FEWEST_FOR_A_MEDIAN:
         return [1.0] * len(lengths)
     most = MOST_OVER_MEDIAN * statistics.median_high(lengths)
@@ -43,7 +53,10 @@ def cap_lengths(lengths: Sequence[float]) -> list[float]:
 
 
 def cap_shares(shares: Sequence[float], authors: Sequence[Author]) -> Because[list[float]]:
-    """What a cap takes from some goes to proven accounts, so it binds only if they can bear it."""
+    """Return the shares after the caps on new accounts and on the largest account.
+
+    What a cap takes from some goes to proven accounts, so it binds only if they can bear it.
+    """
     totals = defaultdict[Author, float](float)
     for author, share in zip(authors, shares, strict=True):
         totals[author] += share

@@ -1,4 +1,4 @@
-"""What some of a model's layers take of a device, by arithmetic alone."""
+"""This module calculates what some of a model's layers take of a device, by arithmetic alone."""
 
 import math
 from dataclasses import dataclass
@@ -17,11 +17,11 @@ from barnraise.protocol.stages import MAX_DOSSIER_BYTES, ActivationBits
 ANSWERS_AT_ONCE = 2
 PROMPT_PIECE_TOKENS = 256
 MOST_REPLICAS = 3
-"""In a stage that trains. Each sends its gradients to all the others."""
+"""A stage that trains has at most this many replicas. Each sends its gradients to all others."""
 
 _FLOAT_BYTES = 4
 _TRAINED_BYTES = 16 + 2 * MOST_REPLICAS
-"""A weight, its gradient, two moments, and each replica's gradient in bfloat16."""
+"""These bytes hold a weight, its gradient, two moments and each replica's bfloat16 gradient."""
 _MICRO_BATCHES, _MICRO_TOKENS = 16, 2_048
 _USUAL_WINDOW = 2_048
 _LOGS_AND_HEADERS_BYTES = 5_000_000
@@ -29,7 +29,10 @@ _LOGS_AND_HEADERS_BYTES = 5_000_000
 
 @dataclass(frozen=True)
 class StageLoad:
-    """With a `batch` of 0, the model is served and not trained."""
+    """A stage load is what a split model asks of the devices that hold its layers.
+
+    With a `batch` of 0, the model is served and not trained.
+    """
 
     blueprint: Blueprint
     context: int
@@ -54,18 +57,18 @@ class StageLoad:
 
     @property
     def window(self) -> int:
-        """The most tokens in a prompt and its answer."""
+        """Return the most tokens that a prompt and its answer can have together."""
         wanted = max(self.context, _USUAL_WINDOW)
         return min(self.blueprint.architecture.positions or wanted, wanted)
 
     @property
     def tokens(self) -> int:
-        """In a step, or else the one that is being written."""
+        """Return the tokens in a training step, or 1 for the token that a served model writes."""
         return self.batch * self.context or 1
 
     @property
     def boundary_bytes(self) -> float:
-        """Between two stages for those tokens, one way."""
+        """Return the bytes that go one way between two stages in a step."""
         return self.tokens * self.blueprint.architecture.width * self.bits / 8
 
     def parameters(self, first: int, end: int) -> int:
@@ -88,7 +91,7 @@ class StageLoad:
         return self.parameters(first, end)
 
     def operations(self, first: int, end: int) -> int:
-        """For those tokens."""
+        """Return the operations that these layers do in a step."""
         model = self.blueprint.architecture
         head = (end == model.layers) * model.outputs * model.width
         return (
@@ -96,7 +99,7 @@ class StageLoad:
         )
 
     def sum_bytes(self, first: int, end: int) -> int:
-        """That one replica sends another in each step."""
+        """Return the bytes of gradients that one replica sends another in each step."""
         return bool(self.batch) * self.trained(first, end) * (4 if self.bits == 32 else 2)
 
     def least_bytes(self, first: int, end: int) -> int:
@@ -118,19 +121,25 @@ class StageLoad:
         )
 
     def fit_into(self, first: int, end: int, memory_bytes: int) -> Fit:
-        """Its rows are those whose graphs can be kept at once."""
+        """Return how a stage of these layers does a step within `memory_bytes`.
+
+        The fit's rows are those whose graphs can be kept at once.
+        """
         rows, layers = self.micro_rows, end - first
         spare = memory_bytes - self.least_bytes(first, end) + rows * self._row_bytes(layers, True)
         plain = spare // self._row_bytes(layers, checkpointing=False)
         return Fit(plain) if plain >= rows or not self.batch else Fit(rows, checkpointing=True)
 
     def disk_bytes(self, first: int, end: int) -> int:
-        """For its base, a checkpoint and, to train, two versions. A dossier takes what is left."""
+        """Return the disk space for a stage's base, a checkpoint and, to train, two versions.
+
+        A dossier takes what is left.
+        """
         frozen, version = self._frozen_bytes(first, end), _FLOAT_BYTES * self.trained(first, end)
         return frozen + (3 * version if self.batch else version + _LOGS_AND_HEADERS_BYTES)
 
     def envelope_bytes(self) -> int:
-        """At most, from one member to another in one step."""
+        """Return the most bytes that one member sends another in one step."""
         tokens = self.tokens if self.batch else self.window
         states = tokens * self.blueprint.architecture.width
         return _FLOAT_BYTES * (states + self.blueprint.trained * bool(self.batch)) + 2**20

@@ -1,4 +1,4 @@
-"""Every state of a run, a round, a lease, an update and a heal, and every move between them."""
+"""This module lists every state of a run, round, lease, update and heal, and every move."""
 
 from enum import StrEnum
 from typing import TypeVar
@@ -28,13 +28,13 @@ class UpdateState(StrEnum):
     MERGING = "merging"
     MERGED = "merged"
     UNUSED = "unused"
-    """Accepted and credited, but not in the model."""
+    """The update was accepted and credited, but is not in the model."""
 
 
 class HealState(StrEnum):
     WAITING = "waiting"
     READY = "ready"
-    """Worked out, and applied when the open round has ended."""
+    """The heal has been worked out, and is applied when the open round has ended."""
     APPLIED = "applied"
     DROPPED = "dropped"
 
@@ -78,7 +78,7 @@ _COMMANDS = {
 
 
 class IllegalMoveError(Exception):
-    """A bug of ours, as opposed to a request that came at the wrong time."""
+    """An illegal move is a bug of ours, as opposed to a request that came at the wrong time."""
 
 
 def move(current: State, target: State) -> State:
@@ -88,12 +88,12 @@ def move(current: State, target: State) -> State:
 
 
 def commands_for(state: RunState) -> list[str]:
-    """What a scientist can do to a run in this state."""
+    """Return the commands that a scientist can give a run in this state."""
     return [name for name, (_, sources) in _COMMANDS.items() if state in sources]
 
 
 def obey(state: RunState, command: str) -> RunState:
-    """The state after a scientist's command. Repeating a command changes nothing."""
+    """Return the state after a scientist's command. Repeating a command changes nothing."""
     target, sources = _COMMANDS[command]
     if state != target and state not in sources:
         raise RefusedError(Code.WRONG_STATE, f"You cannot {command} a run that is {state}.")

@@ -1,4 +1,4 @@
-"""What a browser's tab can do of a run, and what that takes of its memory."""
+"""This module says what a browser's tab can do of a run, and how much memory that takes."""
 
 from barnraise.protocol.plan import Plan
 from barnraise.protocol.wording import bytes_apart
@@ -6,7 +6,10 @@ from barnraise.protocol.wording import bytes_apart
 MOST_BYTES = 3_000_000_000
 """WebAssembly addresses 4 GB, and needs some of that spare."""
 MOST_PLAYGROUND_BYTES = 200_000_000
-"""Of weights in float32. Beyond that, a visitor has the site's answer sooner."""
+"""A playground's weights take at most this many bytes in float32.
+
+Beyond that, a visitor has the site's answer sooner.
+"""
 _RUNTIME_BYTES = 400_000_000
 _FLOAT_BYTES = 4
 # The master copy, the weights, two moments and the gradients' sum. The runtime then copies the
@@ -20,7 +23,10 @@ _PASS_BYTES = 300_000_000
 
 
 def rows_at_once(plan: Plan) -> int:
-    """A graph's shapes are fixed, so they divide the batch."""
+    """Return how many rows a tab takes in one pass.
+
+    A graph's shapes are fixed, so the number must divide the batch.
+    """
     most = min(_TOKENS_AT_ONCE // plan.context, _PASS_BYTES // _row_bytes(plan), plan.batch)
     return max((rows for rows in range(1, most + 1) if plan.batch % rows == 0), default=1)
 
@@ -33,7 +39,7 @@ def memory_bytes(plan: Plan) -> int:
 
 
 def why_not_in_a_tab(plan: Plan, most_bytes: int = MOST_BYTES) -> str | None:
-    """What follows "this run"."""
+    """Return why a tab cannot train the run, as words to follow "this run", or None if it can."""
     if plan.method.name != "default":
         return f"uses the method {plan.method.name}, which only the agent knows"
     needed, most = memory_bytes(plan), min(most_bytes, MOST_BYTES)
@@ -48,7 +54,10 @@ def fits_a_playground(plan: Plan) -> bool:
 
 
 def _row_bytes(plan: Plan) -> int:
-    """Nothing is computed twice, and attention's scores are kept whole."""
+    """Return the memory that one row takes in a tab.
+
+    Nothing is computed twice, and attention's scores are kept whole.
+    """
     model = plan.architecture
     scores = _ATTENTION_COPIES * model.heads * plan.context
     layers = model.layers - plan.blueprint.frozen_layers + 1

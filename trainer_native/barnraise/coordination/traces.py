@@ -1,4 +1,4 @@
-"""How a replay proves its own work.
+"""A trace is how a replay proves its own work.
 
 The update alone proves nothing, as its author could have passed it on. So a replay also notes a few
 weights after a few steps. Both are drawn once the author has finished, and the update does not say
@@ -14,13 +14,17 @@ from barnraise.protocol.traces import MAX_TRACED_STEPS, ROW, TRACED_VALUES, Trac
 
 _TENSORS = 4
 _FEWEST_ROWS = 4
-"""With fewer, the first step and the update leave too little of a trace to guess at."""
+"""With fewer rows, the first step and the update leave too little of a trace to guess at."""
 
 
 def draw_trace(
     shapes: Mapping[str, Sequence[int]], hidden: Collection[str], steps: int, dice: Dice
 ) -> Trace:
-    """Of hidden matrices, as most of an embedding table stands still. It has the first step."""
+    """Draw the weights that a replay must note, and the steps after which it notes them.
+
+    The weights are in hidden matrices, as most of an embedding table stands still. The first step
+    is always among the steps.
+    """
     names, places = sorted(hidden or shapes), dict[str, list[int]]()
     for value in range(TRACED_VALUES):
         name = dice.choose(f"traced tensor {value % _TENSORS}", names)
@@ -35,15 +39,17 @@ def draw_trace(
 
 
 def first_step_distance(claim: bytes, replay: bytes) -> float:
-    """Between the first rows of two traces, over the length of the replay's."""
+    """Return the distance between two traces' first rows, over the length of the replay's."""
     claimed, replayed = (ROW.unpack_from(rows) for rows in (claim, replay))
     return _ratio(math.dist(claimed, replayed), math.hypot(*replayed))
 
 
 def trace_distance(claim: bytes, replay: bytes) -> float | None:
-    """Between their moves from row to row, over the part of those that the update does not tell.
+    """Return the distance between two traces, or None if they cannot be compared.
 
-    So whoever draws a straight line to the update is at about 1, however straight the truth is.
+    It is measured between their moves from row to row, over the part of those moves that the update
+    does not tell. So whoever draws a straight line to the update is at about 1, however straight
+    the truth is.
     """
     if len(claim) != len(replay) or len(replay) < _FEWEST_ROWS * ROW.size:
         return None
@@ -63,7 +69,7 @@ def _moves(trace: bytes) -> list[list[float]]:
 
 
 def _ratio(error: float, length: float) -> float:
-    """At most 2, which is also that of values that are not finite."""
+    """Return `error` over `length`, but at most 2. An error that is not finite also gives 2."""
     if not error:
         return 0.0
     return error / length if error < 2 * length else 2.0

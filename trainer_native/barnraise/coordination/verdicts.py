@@ -1,4 +1,4 @@
-"""What replays show, and what follows from it."""
+"""This module decides what replays show, and what follows from that."""
 
 import statistics
 from collections.abc import Callable, Mapping, Sequence
@@ -12,10 +12,10 @@ from barnraise.protocol.wording import numbers_apart
 from barnraise.protocol.work import Arithmetic
 
 CALIBRATIONS = 5
-"""The newest spreads, from which a run's tolerance comes."""
+"""A run's tolerance comes from this many of its newest spreads."""
 MAX_FAULTS = 3
 UNREADABLE = 1_000.0
-"""The distance of what is not a finite frame of the run's model."""
+"""Anything that is not a finite frame of the run's model is given this distance."""
 _MARGIN = 1.75
 _LEAST_TOLERANCE = 0.15
 _MOST_TOLERANCE = 0.6
@@ -23,7 +23,10 @@ _NEAR = 1.25
 _MEAN_REGRET, _WORST_REGRET = 0.1, 2.0
 _TRACE_TOLERANCE = 0.55
 _FORGED_TRACE = 0.8
-"""A guess is at about 1. A trace between the two earns nothing, and is not blamed."""
+"""A trace that is further off than this is forged, and a guess is at about 1.
+
+A trace between the tolerance and this limit earns nothing, and is not blamed.
+"""
 
 Stored = TypeVar("Stored")
 
@@ -32,7 +35,7 @@ class Role(StrEnum):
     PEER = "peer"
     REFEREE = "referee"
     ROUGH = "rough"
-    """A referee's second replay, in the roughest arithmetic that an honest device may use."""
+    """A referee's second replay uses the roughest arithmetic that an honest device may use."""
 
     @property
     def arithmetic(self) -> Arithmetic:
@@ -52,16 +55,16 @@ class Finding(StrEnum):
 
 @dataclass(frozen=True)
 class Distance:
-    """From a replay, over the replay's length."""
+    """A distance says how far an update is from a replay, over the replay's length."""
 
     whole: float
     typical: float
-    """What the tensors that hold three quarters of the values stay within."""
+    """The tensors that hold three quarters of the values stay within this distance."""
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """Of one audit. What has not been measured is None."""
+    """Evidence is what one audit has measured. What has not been measured is None."""
 
     cause: Cause
     rechecked: bool
@@ -69,9 +72,12 @@ class Evidence:
     author_to_referee: Distance | None = None
     peer_to_referee: Distance | None = None
     spread: float | None = None
-    """Between the referee's two replays."""
+    """The spread is the distance between the referee's two replays."""
     first_step: float | None = None
-    """From the peer's trace to the site's own first step. With no trace, it is `UNREADABLE`."""
+    """The peer's trace is this far from the site's own first step.
+
+    With no trace, the distance is `UNREADABLE`.
+    """
     trace_to_referee: float | None = None
     trace_spread: float | None = None
 
@@ -82,12 +88,18 @@ class Evidence:
 
     @property
     def proves_work(self) -> bool:
-        """Whether the peer's replay is its own. If not, it earns nothing and passes no audit."""
+        """Return whether the peer's replay is its own work.
+
+        If it is not, it earns nothing and passes no audit.
+        """
         return (self.first_step or 0) <= _TRACE_TOLERANCE and self.traces_agree
 
     @property
     def trace_is_forged(self) -> bool:
-        """A program that cannot write traces fails at the first step, and is not blamed."""
+        """Return whether the peer's trace starts right, and is then too far off to be honest.
+
+        A program that cannot write traces fails at the first step, and is not blamed.
+        """
         began_well = self.first_step is not None and self.first_step <= _TRACE_TOLERANCE
         is_far = not self.traces_agree and (self.trace_to_referee or 0) > _FORGED_TRACE
         return began_well and self.trace_spread is not None and is_far
@@ -102,16 +114,22 @@ class Ruling:
 
 @dataclass(frozen=True)
 class Account:
-    """Of one member of a pipeline, whose work has been done again from the envelopes that it got."""
+    """An account is what a replay shows of one member of a pipeline.
+
+    The member's work has been done again from the envelopes that it got.
+    """
 
     distance: float
-    """The farthest that anything it signed is from what it should have."""
+    """Nothing that the member signed is further than this from what it should have signed."""
     complete: bool
-    """Whether its dossier explains all that it signed, or had no room to."""
+    """This is true if the member's dossier explains all that it signed, or had no room to."""
 
 
 def blame(accounts: Mapping[int, Account], limit: float) -> dict[int, Finding]:
-    """A member that cannot explain itself is at fault only if no other is shown to be."""
+    """Return the finding against each member of a pipeline that is to blame.
+
+    A member that cannot explain itself is at fault only if no other is shown to be.
+    """
     shown = {
         member: Finding.FRAUD if _NEAR * limit < account.distance < UNREADABLE else Finding.FAULT
         for member, account in accounts.items()
@@ -121,12 +139,19 @@ def blame(accounts: Mapping[int, Account], limit: float) -> dict[int, Finding]:
 
 
 def is_sound_answer(regrets: Sequence[float]) -> bool:
-    """By how many logits each token fell short of the right one. Rounding only swaps near ties."""
+    """Return whether a served answer is as near to the right one as rounding explains.
+
+    `regrets` says by how many logits each token fell short of the right one. Rounding only swaps
+    near ties.
+    """
     return statistics.fmean(regrets) <= _MEAN_REGRET and max(regrets) <= _WORST_REGRET
 
 
 def tolerance_from(spreads: Sequence[float]) -> float:
-    """The median, so that a cheat gains nothing by having an unstable lease measured."""
+    """Return a run's tolerance, from its newest spreads.
+
+    It follows their median, so that a cheat gains nothing by having an unstable lease measured.
+    """
     usual = statistics.median(spreads[-CALIBRATIONS:] or [0])
     return min(limit_for(_LEAST_TOLERANCE, usual), _MOST_TOLERANCE)
 
@@ -142,10 +167,10 @@ def measure(
     distance: Callable[[Stored, Stored], Distance],
     first_step: Callable[[], bytes],
 ) -> dict[str, Any]:
-    """The fields of `Evidence` that a replay gives.
+    """Return the fields of `Evidence` that a replay gives.
 
-    `replays` has each so far, with its trace. `first_step` gives the trace of the site's own first
-    step, if it can take one.
+    `replays` has each replay so far, with its trace. `first_step` gives the trace of the site's own
+    first step, if the site can take one.
     """
     replay, trace = replays[role]
     if role == Role.PEER:
@@ -165,7 +190,7 @@ def measure(
 
 
 def rule_on(evidence: Evidence, tolerance: float) -> Role | Ruling:
-    """The next replay that is needed, or the ruling. Only a referee's replays convict."""
+    """Return the next replay that is needed, or the ruling. Only a referee's replays convict."""
     to_peer, author = evidence.author_to_peer, evidence.author_to_referee
     if not author:
         if not to_peer:
@@ -186,25 +211,37 @@ def rule_on(evidence: Evidence, tolerance: float) -> Role | Ruling:
 
 
 def calls_for_verdict(finding: Finding, cause: Cause) -> bool:
-    """A search follows a verdict, and only finds how far back it reaches."""
+    """Return whether a finding leads to a verdict.
+
+    A search leads to none: it follows a verdict, and only finds how far back that reaches.
+    """
     return finding.is_false and cause != Cause.SEARCH
 
 
 def streak_after(streak: int, finding: Finding, cause: Cause) -> int:
-    """An unclear audit proves nothing, but lets a newcomer's work into merges."""
+    """Return a device's streak of passed audits after this finding.
+
+    An unclear audit proves nothing, but lets a newcomer's work into merges.
+    """
     if finding.is_false or not cause.builds_trust:
         return streak
     return streak + 1 if finding == Finding.SOUND else max(streak, 1)
 
 
 def is_disputed(evidence: Evidence, tolerance: float) -> bool:
-    """Its author then gets no lease until the ruling, and referees take it first."""
+    """Return whether a replay has put the update beyond the tolerance, outside a search.
+
+    The update's author then gets no lease until the ruling, and referees take the audit first.
+    """
     distance = evidence.author_to_referee or evidence.author_to_peer
     return evidence.cause != Cause.SEARCH and bool(distance and distance.whole > tolerance)
 
 
 def bans(finding: Finding, faults: int) -> bool:
-    """`faults` are its account's in the run, with this one."""
+    """Return whether a finding bans its account.
+
+    `faults` counts the account's faults in the run, including this one.
+    """
     return finding == Finding.FRAUD or faults >= MAX_FAULTS
 
 

@@ -1,4 +1,4 @@
-"""Which versions are kept whole, and how a device reaches the newest."""
+"""This module decides which versions are kept whole, and how a device reaches the newest."""
 
 from collections.abc import Sequence
 
@@ -11,18 +11,21 @@ MAX_PATCHES_IN_A_LEASE = 3
 
 
 def is_checkpoint(plan: Plan, patches_since: int, progress_before: float, progress: float) -> bool:
-    """Keep a version whole at even steps of the budget, and when the patches pile up."""
+    """Return whether a version is kept whole.
+
+    That happens at even steps of the budget, and when the patches pile up.
+    """
     crossed = int(progress * plan.checkpoints) > int(progress_before * plan.checkpoints)
     return crossed or patches_since >= MAX_PATCHES_BETWEEN_CHECKPOINTS
 
 
 def starts_from_checkpoint(held: int | None, checkpoint: int) -> bool:
-    """Whether a device that holds version `held` does better to load the newest checkpoint."""
+    """Return whether a device with version `held` does better to load the newest checkpoint."""
     return held is None or checkpoint - held > MAX_PATCHES_BETWEEN_CHECKPOINTS // 2
 
 
 def catches_up_first(held: int | None, route: Sequence[Hop], pacing: Pacing) -> bool:
-    """Whether a device is too far behind to be given a lease along with its route."""
+    """Return whether a device is too far behind to be given a lease along with its route."""
     if pacing == Pacing.ARRIVAL:  # Nobody waits for it, and it might never be less behind.
         return held is None
     return len(route) > MAX_PATCHES_IN_A_LEASE or any(hop.kind == "checkpoint" for hop in route)

@@ -1,1 +1,4 @@
-"""What the site, agents and scripts say to each other. Depends on pydantic alone."""
+"""This package defines what the site, agents and scripts say to each other.
+
+It depends on pydantic alone.
+"""

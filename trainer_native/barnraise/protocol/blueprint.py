@@ -1,4 +1,4 @@
-"""All that is needed to build a run's model, and which of it is trained."""
+"""A blueprint has all that is needed to build a run's model, and says which of it is trained."""
 
 from typing import Annotated, Literal
 
@@ -10,15 +10,15 @@ from barnraise.protocol.section import Section, number, whole
 
 MAX_TOKEN_ROWS = 32
 TOKEN_TABLES = ("embed_tokens", "embed_in", "wte")
-"""What the families call their embeddings."""
+"""The families give their embeddings these names."""
 TOKEN_ROWS = ".token_adapter.trainable_tokens_delta"
-"""How the name of a table's trained rows ends."""
+"""The name of the tensor that holds a table's trained rows has this ending."""
 
 _Target = Annotated[str, StringConstraints(pattern=r"^[\w.-]{1,40}$")]
 
 
 class Lora(Section):
-    """It takes peft's names for its keys too."""
+    """This table holds a LoRA adapter's settings. It takes peft's names for its keys too."""
 
     rank: int = whole(1, 256, 16, AliasChoices("rank", "r"))
     alpha: float | None = number(0.1, 1_024, None, AliasChoices("alpha", "lora_alpha"))
@@ -37,7 +37,7 @@ class Lora(Section):
 
 
 class CarriedFrom(Message):
-    """The version of a mirrored run that an uploaded model says it is."""
+    """This message names the version of a mirrored run that an uploaded model says it is."""
 
     url: str = Field(description="Of that run's page, by the uploader's word.")
     version: Count
@@ -55,7 +55,7 @@ class CarriedFrom(Message):
 
 
 class Origin(Message):
-    """The pretrained model that a run starts from."""
+    """An origin is the pretrained model that a run starts from."""
 
     name: str
     commit: str = Field(description="On the hub. Empty for a folder.")
@@ -82,12 +82,12 @@ class Blueprint(Message):
 
     @property
     def targets(self) -> list[str]:
-        """The matrices of each layer that get an adapter."""
+        """Return the names of the matrices of each layer that get an adapter."""
         return (self.lora.targets or list(self.architecture.linears)) if self.lora else []
 
     @property
     def trained(self) -> int:
-        """The parameters that are trained. A version holds only these, and only these travel."""
+        """Count the trained parameters. A version holds only these, and only these travel."""
         model = self.architecture
         if self.lora:
             adapters = self.lora.rank * sum(sum(model.linears[name]) for name in self.targets)
@@ -98,7 +98,7 @@ class Blueprint(Message):
 
     @property
     def token_values(self) -> int:
-        """In the trained rows of one table."""
+        """Count the values in the trained rows of one token table."""
         return len(self.token_rows) * self.architecture.width
 
     @property
@@ -108,7 +108,10 @@ class Blueprint(Message):
 
     @property
     def frozen_bytes(self) -> int:
-        """In a device's memory, which holds the base as it is stored."""
+        """Return the bytes that frozen weights take in a device's memory.
+
+        A device holds the base as it is stored.
+        """
         if not self.base:
             return 0
         whole_model = self.architecture.parameters
@@ -116,13 +119,16 @@ class Blueprint(Message):
 
     @property
     def packed(self) -> int:
-        """The parameters of the base that have four bits."""
+        """Count the parameters of the base that have four bits."""
         model = self.architecture
         return model.layers * model.layer_matrices if self.lora and self.lora.base_bits == 4 else 0
 
     @property
     def operations_per_token(self) -> int:
-        """Two for each parameter on the way up, two on the way back, and two for its gradient."""
+        """Return the operations that training on one token takes.
+
+        A parameter takes two on the way up, two on the way back, and two for its gradient.
+        """
         whole_model = self.architecture.parameters + (self.trained if self.lora else 0)
         return 2 * (2 * whole_model - self._frozen_below + self.trained)
 

@@ -1,4 +1,4 @@
-"""The encodings of text that can be named, and the one rule by which bytes become text."""
+"""This module names the encodings of text, and has the one rule by which bytes become text."""
 
 import codecs
 import io
@@ -33,7 +33,7 @@ OFFERED = {
     "utf-16le": "UTF-16, Windows",
     "utf-16be": "UTF-16, big-endian",
 }
-"""Those that a file's page offers. Windows writes the names in a zip in those of DOS."""
+"""A file's page offers these encodings. Windows writes the names in a zip in those of DOS."""
 
 _BYTE_ORDER_MARKS = (  # UTF-32's little-endian mark starts with UTF-16's.
     (codecs.BOM_UTF8, "utf-8-sig"),
@@ -45,7 +45,10 @@ _BYTE_ORDER_MARKS = (  # UTF-32's little-endian mark starts with UTF-16's.
 
 
 def standard_name(label: str) -> str:
-    """By the WHATWG's labels, so `latin1` is `windows-1252`, as it is in a browser."""
+    """Return the standard name of an encoding, or raise ValueError if it is unknown.
+
+    Labels follow the WHATWG, so `latin1` is `windows-1252`, as it is in a browser.
+    """
     known = webencodings.lookup(label) if label.isascii() else None
     if known and known.name not in ("replacement", "x-user-defined"):
         return str(known.name)
@@ -58,7 +61,7 @@ def standard_name(label: str) -> str:
 
 
 def codec_of(name: str | None) -> str:
-    """Python's name for a standard one. UTF-8 is the default."""
+    """Return Python's name for an encoding's standard name. UTF-8 is the default."""
     known = webencodings.lookup(name or "utf-8")
     if known and known.name == "gbk":  # The WHATWG reads it as this superset, unlike the library.
         return "gb18030"
@@ -66,12 +69,15 @@ def codec_of(name: str | None) -> str:
 
 
 def marked_codec(head: bytes) -> str | None:
-    """The one that a byte order mark states."""
+    """Return the codec that a byte order mark at the start of `head` states, if there is one."""
     return next((codec for mark, codec in _BYTE_ORDER_MARKS if head.startswith(mark)), None)
 
 
 def as_text(
     stream: IO[bytes], head: bytes, encoding: str | None = None, errors: str = "strict"
 ) -> io.TextIOWrapper:
-    """A byte order mark in `head` decides, or else `encoding`. Lines end in a line feed."""
+    """Wrap a stream of bytes as text, whose lines end in a line feed.
+
+    A byte order mark in `head` decides the encoding, or else `encoding` does.
+    """
     return io.TextIOWrapper(stream, marked_codec(head) or codec_of(encoding), errors)

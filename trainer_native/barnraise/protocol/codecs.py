@@ -1,4 +1,7 @@
-"""What an encoder is told. A decoder needs none of it: frames describe themselves."""
+"""This module defines what an encoder is told.
+
+A decoder needs none of it, because frames describe themselves.
+"""
 
 from typing import Literal
 

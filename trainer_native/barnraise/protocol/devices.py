@@ -1,4 +1,4 @@
-"""What an agent and its site say about the device itself, apart from any work."""
+"""An agent and its site use these messages about the device itself, apart from any work."""
 
 from typing import Annotated
 
@@ -14,7 +14,10 @@ SLOT_PATTERN = r"[a-z0-9][a-z0-9.-]{0,99}"
 
 
 def slot_token(token: str, slot: str) -> str:
-    """A linked token stands for as many devices as its agents have slots."""
+    """Return the token of the device in one slot.
+
+    A linked token stands for as many devices as its agents have slots.
+    """
     return f"{token}/{slot}"
 
 
@@ -25,7 +28,10 @@ class EnergyUsed(Message):
 
 
 class CheckIn(Message):
-    """With `polling`, it stands for the heartbeat of a device that cannot open a socket."""
+    """A check-in tells the site how a device is doing.
+
+    With `polling`, it stands for the heartbeat of a device that cannot open a socket.
+    """
 
     reason: Annotated[
         str, StringConstraints(max_length=MAX_REASON_LENGTH, pattern=r"^[^\x00]*$")
@@ -38,7 +44,7 @@ class CheckIn(Message):
 
 
 class Bulletin(Message):
-    """The answer to a check-in."""
+    """A bulletin is the site's answer to a check-in."""
 
     welcome: Welcome
     settings: dict[str, JsonValue]
@@ -47,7 +53,7 @@ class Bulletin(Message):
 
 
 class Piece(Message):
-    """Where some bytes belong, in an update or a replay that goes up in pieces."""
+    """A piece says where some bytes belong, in an update or a replay that goes up in pieces."""
 
     hash: Hash = Field(description="Of the whole.")
     offset: Count
@@ -58,7 +64,10 @@ class Piece(Message):
 
 
 class SignedPiece(Message):
-    """PUT exactly `size` bytes there, with `If-None-Match: *` and no token."""
+    """A signed piece lets a device send bytes straight to storage.
+
+    The device must PUT exactly `size` bytes to `url`, with `If-None-Match: *` and no token.
+    """
 
     url: str
     size: int = Field(ge=1, le=MAX_STAGED_BYTES)
@@ -70,4 +79,4 @@ class Staged(Message):
 
 
 class Done(Message):
-    """There is nothing to say."""
+    """This answer is empty, because there is nothing to say."""

@@ -1,13 +1,16 @@
-"""Errors whose message is written for the person who will read it."""
+"""These errors have messages that are written for the person who will read them."""
 
 from enum import StrEnum
 
 BEGUN_HEADER = "Barnraise-Begun"
-"""On an `overloaded` answer to a request that may have had effects."""
+"""This header marks an `overloaded` answer to a request that may have had effects."""
 
 
 class Code(StrEnum):
-    """Why the site refused something. Programs branch on the code, and people read the reason."""
+    """A code says why the site refused something.
+
+    Programs branch on the code, and people read the reason.
+    """
 
     INVALID = "invalid"
     BAD_RECIPE = "bad_recipe"
@@ -39,7 +42,7 @@ class Code(StrEnum):
 
 
 class BarnraiseError(Exception):
-    """A failure that names its cause and remedy, and is shown without a traceback."""
+    """This error names its cause and remedy, and is shown without a traceback."""
 
 
 class RefusedError(BarnraiseError):

@@ -1,4 +1,4 @@
-"""How a published model's weights are stored, so that old and new libraries read them alike."""
+"""This module says how published weights are stored, so old and new libraries read them alike."""
 
 import re
 from typing import Literal
@@ -22,7 +22,10 @@ _PUBLISHED_NAMES = {
         ".mlp.fc2.": ".output.dense.",
     },
 }
-"""transformers 5 renames these as it loads them. Version 4 would start them at random."""
+"""Published tensors get these names, which transformers 5 changes as it loads them.
+
+Under the changed names, version 4 would start the tensors at random.
+"""
 
 
 def renames_tensors(family: str) -> bool:
@@ -30,12 +33,12 @@ def renames_tensors(family: str) -> bool:
 
 
 def published_name(name: str, family: str) -> str:
-    """What a tensor is called in the hub's models of that family."""
+    """Return what a tensor is called in the hub's models of that family."""
     for ours, theirs in _PUBLISHED_NAMES.get(family, {}).items():
         name = name.replace(ours, theirs)
     return name
 
 
 def possible_names(name: str) -> set[str]:
-    """Those that a tensor can have in a published folder."""
+    """Return the names that a tensor can have in a published folder."""
     return {name, *(published_name(name, family) for family in _PUBLISHED_NAMES)}

@@ -1,4 +1,4 @@
-"""A project's files: uploading one in pieces, importing one, and what one holds."""
+"""These messages upload a project's file in pieces, import one, or say what one holds."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -49,7 +49,7 @@ class NewImport(Message):
 
 
 class ImportInfo(Message):
-    """It is under way until it has a file or a problem."""
+    """An import is under way until it has a file or a problem."""
 
     id: UUID
     address: str
@@ -76,7 +76,7 @@ class FileDetail(FileInfo):
 
 
 class FileChange(Message):
-    """What is left out stays as it is."""
+    """This message changes a file's layout or licence. What is left out stays as it is."""
 
     layout: Layout | None = None
     licence: Licence | None = None

@@ -1,4 +1,4 @@
-"""What a stage's process and its agent say about envelopes, over a socket on loopback."""
+"""A stage's process and its agent pass envelopes with these messages, over a loopback socket."""
 
 from typing import Literal
 from uuid import UUID
@@ -9,17 +9,17 @@ ENVELOPE_PART_BYTES = 2**20
 
 
 class Hatch(Message):
-    """Where the agent listens. The process sends `secret` first."""
+    """A hatch says where the agent listens. The process sends `secret` first."""
 
     port: int
     secret: str
 
 
 class Slip(Message):
-    """With `mail`, the body is a part of an envelope to or from `peer`.
+    """A slip is the header of a packet between a stage's process and its agent.
 
-    The process sends `watch` to have a link kept to a peer. When that ends, it gets `down`, with
-    the same `topic`.
+    With `mail`, the body is a part of an envelope to or from `peer`. The process sends `watch` to
+    have a link kept to a peer. When that link ends, the process gets `down`, with the same `topic`.
     """
 
     kind: Literal["mail", "watch", "down"]

@@ -1,4 +1,4 @@
-"""Hours of the week, as in "Mon-Fri 18:00-08:00, Sat-Sun"."""
+"""This module reads hours of the week, as in "Mon-Fri 18:00-08:00, Sat-Sun"."""
 
 import re
 from datetime import datetime
@@ -23,7 +23,10 @@ _TIMES = re.compile(rf"(?<![\d:.]){_TIME}{_DASH}{_TIME}", re.ASCII | re.IGNORECA
 
 
 def plain_hours(text: str) -> str:
-    """With 10pm-7am as 22:00-07:00 and weekends as Sat-Sun, which every agent reads."""
+    """Rewrite hours in the plain form that every agent reads.
+
+    For example, 10pm-7am becomes 22:00-07:00, and weekends becomes Sat-Sun.
+    """
     text = " ".join(text.split())
     for spoken, plain in _SPOKEN.items():
         text = re.sub(spoken, plain, text, flags=re.IGNORECASE)
@@ -31,7 +34,10 @@ def plain_hours(text: str) -> str:
 
 
 def parse_hours(text: str) -> list[range]:
-    """Minutes from the start of Monday. A span that passes midnight belongs to its first day."""
+    """Return the hours as ranges of minutes from the start of Monday.
+
+    A span that passes midnight belongs to its first day.
+    """
     plain = re.sub(_DASH, "-", plain_hours(text).lower())
     plain = "" if plain == "always" else plain
     parts = [part.strip() for part in re.split("[,;]", plain) if part.strip()]
@@ -44,7 +50,10 @@ def includes(hours: str, moment: datetime) -> bool:
 
 
 def _on_a_24_hour_clock(times: re.Match[str]) -> str:
-    """A time with no am or pm, as in 9-5pm, is the one that makes the span shorter."""
+    """Rewrite a span of times on a 24-hour clock.
+
+    A time with no am or pm, as in 9-5pm, is read in the way that makes the span shorter.
+    """
     starts, ends = _readings(*times.groups()[:3]), _readings(*times.groups()[3:])
     if not ((times[3] or times[6]) and starts and ends):
         return times[0]
@@ -53,7 +62,7 @@ def _on_a_24_hour_clock(times: re.Match[str]) -> str:
 
 
 def _readings(hour: str, minute: str | None, half: str | None) -> list[int]:
-    """The minutes of the day that a time can mean."""
+    """Return the minutes of the day that a time can mean."""
     if 1 <= int(hour) <= 12:
         halves = ["ap".index(half.lower())] if half else [0, 1]
         hours = [int(hour) % 12 + 12 * each for each in halves]

@@ -1,4 +1,4 @@
-"""Limits that both ends of the protocol enforce. docs/protocol.md lists them."""
+"""Both ends of the protocol enforce these limits. docs/protocol.md lists them."""
 
 PROTOCOL_VERSION = 1
 

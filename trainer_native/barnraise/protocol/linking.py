@@ -1,4 +1,4 @@
-"""Giving a device, or a scientist's terminal, a token of its own."""
+"""These messages give a device, or a scientist's terminal, a token of its own."""
 
 from typing import Annotated, Literal
 
@@ -24,7 +24,7 @@ class LinkStart(NewDevice):
 
 
 class LinkOffer(Message):
-    """`token` starts to work once someone who is signed in enters `code` at `url`."""
+    """The offer's `token` starts to work once someone who is signed in enters `code` at `url`."""
 
     code: str
     token: str
@@ -43,7 +43,7 @@ class DeviceToken(Message):
 
 
 class Identity(Message):
-    """Whom a token stands for."""
+    """An identity says whom a token stands for."""
 
     account: str
     kind: str = Field(description="api, link or device")

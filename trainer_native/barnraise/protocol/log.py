@@ -1,4 +1,4 @@
-"""A run's log: a signed entry for each version, which holds the hash of the entry before.
+"""A run's log has a signed entry for each version, which holds the hash of the entry before.
 
 An entry travels as the text that was signed, so checking it needs no canonical form.
 """
@@ -25,11 +25,14 @@ _Signed = TypeVar("_Signed", bound=Message)
 
 
 class BrokenLogError(BarnraiseError):
-    """The message is a clause, for the caller to say what follows from it."""
+    """A log has failed a check.
+
+    The message is a clause, so that the caller can say what follows from it.
+    """
 
 
 class Setup(Message):
-    """What all of a run's versions share."""
+    """The setup is what all of a run's versions share."""
 
     plan: dict[str, Any]
     files: dict[str, Blob] = Field(description="Those that are published beside the weights.")
@@ -54,7 +57,7 @@ class Entry(Message):
 
 
 class Restoration(Message):
-    """A site's admission that it has gone back to a backup, and lost what it signed since."""
+    """With a restoration, a site admits that it went back to a backup and lost later entries."""
 
     type: Literal["barnraise.restoration"] = "barnraise.restoration"
     format: Literal[1] = 1
@@ -74,7 +77,7 @@ class SignedEntry(Message):
 
 
 class Carried(Message):
-    """The file by which a model's folder says which version of another site's run it is."""
+    """With this file, a model's folder says which version of another site's run it is."""
 
     url: str = Field(pattern=r"^https?://[!-~]{1,2000}$")
     entry: SignedEntry
@@ -85,7 +88,10 @@ def hash_of(text: str) -> str:
 
 
 def plan_digest(plan: Mapping[str, Any]) -> str:
-    """Without the budget, which is all that can change while a run goes on."""
+    """Return the hash of a plan without its budget.
+
+    The budget is all that can change while a run goes on.
+    """
     fixed = {key: value for key, value in plan.items() if key != "tokens"}
     return hash_of(json.dumps(fixed, sort_keys=True, separators=(",", ":")))
 
@@ -104,7 +110,7 @@ def read_entry(signed: SignedEntry) -> Entry:
 
 
 def excuses(restoration: SignedEntry, seen: SignedEntry) -> bool:
-    """Whether the site that signed an entry says that it has been restored since."""
+    """Return whether the site that signed an entry says that it has been restored since."""
     try:
         at = _read(restoration, Restoration).at
         return restoration.key == seen.key and at > read_entry(seen).restored
@@ -113,7 +119,7 @@ def excuses(restoration: SignedEntry, seen: SignedEntry) -> bool:
 
 
 def _read(signed: SignedEntry, kind: type[_Signed]) -> _Signed:
-    """Refuses it unless it is signed by the key that it names."""
+    """Return the signed message, or refuse it unless it is signed by the key that it names."""
     from cryptography.exceptions import InvalidSignature
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
@@ -130,7 +136,10 @@ def _read(signed: SignedEntry, kind: type[_Signed]) -> _Signed:
 
 
 def read_chain(chain: Iterable[SignedEntry], run: int, fingerprint: str) -> list[Entry]:
-    """Refuses entries unless they are of that run and key, and each follows the one before."""
+    """Return the entries of a chain, after checking them.
+
+    They are refused unless they are of that run and key, and each follows the one before.
+    """
     entries: list[Entry] = []
     previous = None
     for signed in chain:

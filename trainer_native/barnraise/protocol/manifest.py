@@ -1,4 +1,7 @@
-"""A published folder's list of hashes, by which anyone can check it against its run's history."""
+"""A manifest lists a published folder's hashes.
+
+With it, anyone can check the folder against its run's history.
+"""
 
 import re
 from typing import Literal
@@ -17,7 +20,7 @@ _LAYER = re.compile(r"\.(\d+)\.")
 
 
 class Step(Message):
-    """A version of the history."""
+    """A step is one version of the run's history."""
 
     number: int
     hash: Hash
@@ -26,7 +29,10 @@ class Step(Message):
 
 
 class Manifest(Message):
-    """A mixture or a tree has no tensors or history here, and its hash is that of its routes.json."""
+    """A manifest holds the hashes of a published model's files and versions.
+
+    A mixture or a tree has no tensors or history here, and its hash is that of its routes.json.
+    """
 
     format: Literal[1] = 1
     run: str = Field(description="Its page's address.")
@@ -46,16 +52,16 @@ class Manifest(Message):
 
 
 def line_of(name: str, shape: tuple[int, ...]) -> bytes:
-    """How hashes name a tensor."""
+    """Return the line by which hashes name a tensor and its shape."""
     return f"{name} {'x'.join(map(str, shape))}\n".encode()
 
 
 def layer_in(name: str) -> int | None:
-    """The layer that a tensor belongs to, unless it lies before or after them all."""
+    """Return the layer that a tensor belongs to, or None if it lies before or after them all."""
     found = _LAYER.search(name)
     return int(found[1]) if found else None
 
 
 def adapter_name(name: str) -> str:
-    """What peft calls a trained tensor in an adapter's file."""
+    """Return what peft calls a trained tensor in an adapter's file."""
     return _PEFT_PREFIX + re.sub(r"(\.lora_[AB])\.default", r"\1", name)

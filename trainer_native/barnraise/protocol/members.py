@@ -1,4 +1,4 @@
-"""A project's members, invitations and settings, and what its webhooks receive."""
+"""These messages cover a project's members, invitations, settings and webhooks."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -15,7 +15,7 @@ MemberRole = Literal["helper", "editor", "admin"]
 
 
 class ProjectChange(Message):
-    """What is left out stays as it is."""
+    """This message changes a project's settings. What is left out stays as it is."""
 
     name: Name | None = None
     description: Description | None = None
@@ -67,7 +67,7 @@ class NoticeData(Message):
 
 
 class Notice(Message):
-    """The body of a webhook's request."""
+    """A notice is the body of a webhook's request."""
 
     type: str
     timestamp: datetime

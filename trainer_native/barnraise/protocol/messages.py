@@ -1,4 +1,4 @@
-"""The base of every message, and the small types that many of them share."""
+"""This module holds the base of every message, and the small types that many of them share."""
 
 from typing import Annotated
 
@@ -7,9 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 from barnraise.protocol.limits import MAX_NAME_LENGTH
 
 NOT_IN_NAMES = r"\x00-\x1f\x7f-\x9f\u2028-\u202e\u2060-\u206f\ufeff\ufff9-\ufffb"
-"""Controls, line breaks, and what overrides the direction of the text around a name."""
+"""A name cannot hold controls, line breaks, or what overrides the direction of text around it."""
 _UNSEEN = r"\s\xad\u034f\u061c\u115f\u1160\u200b-\u200f\u3164\ufe00-\ufe0f\uffa0"
-"""Persian, Hindi and emoji need some of these, but they make no name by themselves."""
+"""Persian, Hindi and emoji need some of these unseen characters, but alone they make no name."""
 
 Hash = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Name = Annotated[
@@ -25,7 +25,7 @@ Count = Annotated[int, Field(ge=0, lt=2**53)]
 
 
 class Message(BaseModel):
-    """Unknown fields are ignored, so that either end can be newer than the other.
+    """A message ignores unknown fields, so that either end can be newer than the other.
 
     A field with an alias has that name on the wire.
     """
@@ -36,14 +36,14 @@ class Message(BaseModel):
 
 
 class Blob(Message):
-    """Bytes named by their SHA-256."""
+    """A blob is some bytes that are named by their SHA-256."""
 
     hash: Hash
     size: Count
 
 
 class Problem(Message):
-    """The body of every refusal."""
+    """A problem is the body of every refusal."""
 
     code: str
     reason: str

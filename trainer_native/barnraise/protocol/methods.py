@@ -1,4 +1,7 @@
-"""What coordination must know of each training method. `training/methods/` holds their maths."""
+"""This module holds what coordination must know of each training method.
+
+`training/methods/` holds their maths.
+"""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -19,12 +22,12 @@ class Pacing(StrEnum):
 
 @dataclass(frozen=True)
 class Method:
-    """A setting that is None is the site's to choose."""
+    """These are the traits of a training method. A setting that is None is the site's to choose."""
 
     summary: str
     optimiser: Optimiser
     pure: bool = False
-    """Whether a lease depends on its terms alone, so that anyone can do it again."""
+    """Under a pure method a lease depends on its terms alone, so that anyone can do it again."""
     pacing: Pacing = Pacing.ROUNDS
     update_codec: Codec | None = None
     patch_codec: Codec | None = None
@@ -32,11 +35,11 @@ class Method:
     outer_momentum: float | None = None
     lease_steps: int | None = None
     best_rounds: int = 60
-    """More than this many gain little."""
+    """More rounds than this gain little."""
     fragments: int = 1
     overlap: Literal["never", "if it pays", "always"] = "never"
     private_copies: int = 0
-    """Of the model, that a device keeps besides its optimiser's moments."""
+    """A device keeps this many copies of the model besides its optimiser's moments."""
 
 
 USUAL_ADAMW = Optimiser(beta1=0.9, beta2=0.95, epsilon=1e-8, weight_decay=0.1, gradient_clip=1.0)

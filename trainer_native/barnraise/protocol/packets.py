@@ -1,4 +1,7 @@
-"""A header of JSON and a body of bytes, after their lengths. Links and stages both use these."""
+"""A packet is a header of JSON and a body of bytes, after their lengths.
+
+Links and stages both use packets.
+"""
 
 import struct
 from collections.abc import Callable
@@ -11,7 +14,7 @@ LENGTHS = struct.Struct("<II")
 
 
 class BadPacketError(ConnectionError):
-    """Whoever sent it is not to be listened to again."""
+    """A packet broke the protocol, so its sender is not to be listened to again."""
 
 
 def pack(header: BaseModel, body: bytes = b"") -> bytes:
@@ -27,7 +30,10 @@ def lengths_in(prefix: bytes, most_body_bytes: int) -> tuple[int, int]:
 
 
 def read_packet(read: Callable[[int], bytes], most_body_bytes: int) -> tuple[bytes, bytes] | None:
-    """None at the end, also if that cuts a packet short."""
+    """Return the next packet's header and body.
+
+    The result is None at the end of the stream, even if that cuts a packet short.
+    """
     if len(prefix := read(LENGTHS.size)) < LENGTHS.size:
         return None
     lengths = lengths_in(prefix, most_body_bytes)

@@ -1,4 +1,4 @@
-"""A model of paths: levels of modules, of which a path takes one on each level."""
+"""A model of paths has levels of modules, and each path takes one module on each level."""
 
 import math
 from typing import Annotated, Literal, Self
@@ -41,7 +41,10 @@ class PathsSection(Section):
 
 
 class Paths(Message):
-    """A plan's. Paths, levels and modules count from 0 in code, and from 1 for people."""
+    """This part of a plan lays out the model's paths.
+
+    Paths, levels and modules count from 0 in code, and from 1 for people.
+    """
 
     levels: list[_Choices]
     layers: list[int] = Field(description="Of each level.")
@@ -56,7 +59,10 @@ class Paths(Message):
         return self.count if (choices := self.levels[level]) == OWN else int(choices)
 
     def modules_of(self, path: int) -> list[int]:
-        """One for each level. From path to path, the last shared level changes fastest."""
+        """Return the module that a path takes on each level.
+
+        From path to path, the last shared level changes fastest.
+        """
         return [
             path if choices == OWN else path // _count(self.levels[level + 1 :]) % int(choices)
             for level, choices in enumerate(self.levels)
@@ -66,14 +72,17 @@ class Paths(Message):
         return [path for path in range(self.count) if self.modules_of(path)[level] == module]
 
     def share_of(self, level: int) -> float:
-        """How far a path's step moves its module. The steps of n paths add up to root n of one."""
+        """Return the share of a path's step by which its module on that level moves.
+
+        The steps of n paths add up to the square root of n times one step.
+        """
         return math.sqrt(self.modules_in(level) / self.count)
 
     def level_of(self, layer: int) -> int:
         return next(n for n in range(len(self.layers)) if layer < sum(self.layers[: n + 1]))
 
     def name_of(self, path: int) -> str:
-        """Such as "path 2-1", by its modules on the levels that offer a choice."""
+        """Name a path, as in "path 2-1", by its modules on the levels that offer a choice."""
         chosen = zip(self.levels, self.modules_of(path), strict=True)
         return "path " + "-".join(str(n + 1) for choices, n in chosen if choices not in (OWN, 1))
 

@@ -1,4 +1,4 @@
-"""Links between devices: finding peers, setting a link up, and what goes over one."""
+"""Devices use these messages to find peers, to set up a link, and to talk over one."""
 
 import math
 from typing import Annotated, Literal
@@ -16,9 +16,9 @@ MAX_BODY_BYTES = 2**23
 MAX_CHUNKS = 2**16
 MAX_SOURCES = 8
 LEAST_SHARED_BYTES = 32_000
-"""Asking the tracker about less would cost the site as much as sending it."""
+"""Asking the tracker about a smaller blob would cost the site as much as sending it."""
 WIRE_PIECE_BYTES = 16_384
-"""The largest message of a data channel that every browser takes."""
+"""This is the largest message of a data channel that every browser takes."""
 
 _LEAST_CHUNK_BYTES, _USUAL_CHUNKS = 2**18, 1_024
 
@@ -34,7 +34,10 @@ class IceServer(Message):
 
 
 class Signal(Message):
-    """Over the socket. A `call` gets a `ring`, an `offer` an `answer`, or either a `refusal`."""
+    """A signal goes over the site's socket, to set up a link between two devices.
+
+    A `call` gets a `ring` and an `offer` gets an `answer`, or either gets a `refusal`.
+    """
 
     type: Literal["signal"] = "signal"
     kind: Literal["call", "ring", "offer", "answer", "refusal"]
@@ -46,13 +49,16 @@ class Signal(Message):
 
 
 class Seeking(Message):
-    """By asking, a device offers the blob to those that ask later."""
+    """A device asks which peers have a blob. By asking, it offers the blob to later askers."""
 
     hash: Hash
 
 
 class Sources(Message):
-    """With no `peers`, get the blob from the site."""
+    """This answer says which peers have a blob.
+
+    With no `peers`, the device gets the blob from the site.
+    """
 
     shareable: bool
     pending: bool = Field(False, description="Peers have it, but its chunks are yet to be hashed.")
@@ -62,7 +68,7 @@ class Sources(Message):
 
 
 class Shortcut(Message):
-    """Where an agent takes TLS connections, at the address that the link has found."""
+    """A shortcut says where an agent takes TLS connections, at the address that the link found."""
 
     port: int = Field(ge=1, le=65_535)
     certificate: Hash
@@ -75,7 +81,7 @@ class Hello(Message):
 
 
 class Tried(Message):
-    """Follows `hello`, if both ends named a shortcut."""
+    """This message says whether a shortcut worked. It follows `hello`, if both ends named one."""
 
     type: Literal["tried"] = "tried"
     worked: bool
@@ -101,14 +107,14 @@ class Want(Message):
 
 
 class Chunk(Message):
-    """The answer to a `want`. With an empty body, the peer cannot give it."""
+    """A chunk answers a `want`. An empty body means that the peer cannot give it."""
 
     type: Literal["chunk"] = "chunk"
     id: Count
 
 
 class Mail(Message):
-    """A part of an envelope between the stages of a split model."""
+    """Mail carries a part of an envelope between the stages of a split model."""
 
     type: Literal["mail"] = "mail"
     more: bool = False

@@ -1,4 +1,7 @@
-"""A recipe with nothing left open. A run keeps its plan, so new defaults never change old runs."""
+"""A plan is a recipe with nothing left open.
+
+A run keeps its plan, so new defaults never change old runs.
+"""
 
 from typing import Self
 
@@ -39,7 +42,10 @@ class Plan(Message):
     )
 
     def for_a_path(self) -> Self:
-        """Each is an ordinary run, with an equal part of the budget."""
+        """Return one path's plan.
+
+        Each path is an ordinary run, with an equal part of the budget.
+        """
         assert self.paths
         tokens = self.total_steps // self.paths.count * self.step_tokens
         return self.model_copy(update={"paths": None, "tokens": tokens})
@@ -50,7 +56,7 @@ class Plan(Message):
 
     @property
     def publishes_checkpoints(self) -> bool:
-        """Whether a checkpoint's own file is what a download holds."""
+        """Return whether a checkpoint's own file is what a download holds."""
         model = self.architecture
         if self.blueprint.base or not self.export_precision:
             return not self.blueprint.base
@@ -63,7 +69,7 @@ class Plan(Message):
 
     @property
     def can_be_split(self) -> bool:
-        """Among devices that cannot hold it whole, to train it."""
+        """Return whether devices that cannot hold the model whole can train it in stages."""
         decoder = not self.blueprint.classifies and self.architecture.layers > 1
         return decoder and self.method.split and self.method.name == "default"
 
@@ -73,10 +79,10 @@ class Plan(Message):
 
     @property
     def models(self) -> int:
-        """How many are trained apart, by a method that averages once."""
+        """Return how many models are trained apart, under a method that averages once."""
         return self.method.updates or _USUAL_MODELS
 
     @property
     def total_steps(self) -> int:
-        """The budget in steps, over all devices."""
+        """Return the budget in steps, over all devices."""
         return self.tokens // self.step_tokens

@@ -1,4 +1,7 @@
-"""Choosing whatever a recipe leaves out, from its model and its data. See docs/recipes.md."""
+"""This module chooses whatever a recipe leaves out, from its model and its data.
+
+See docs/recipes.md.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -42,9 +45,9 @@ class DataFacts:
     pictures: int = 0
     classes: int = 0
     long_chat: int = 0
-    """Nearly all chats are shorter. In a pretrained model's tokens, or else in bytes."""
+    """Nearly all chats are shorter than this, in a pretrained model's tokens or else in bytes."""
     tokens: int | None = None
-    """In the training rows, once those are made."""
+    """The training rows hold this many tokens. The count is None until the rows are made."""
     held_out_tokens: int = 0
     shading: Shading = field(default_factory=Shading)
 
@@ -56,7 +59,7 @@ class Start:
 
 
 def make_plan(recipe: Recipe, data: DataFacts, start: Start | None = None) -> Plan:
-    """`start` is the recipe's pretrained model."""
+    """Fill in all that a recipe leaves out. `start` is the recipe's pretrained model."""
     preset = _preset_for(recipe.model, data)
     usual = preset.classifier if data.kind == "pictures" else preset.language_model
     config = start.architecture if start else recipe.model.config or usual
@@ -161,7 +164,10 @@ def _paths(given: PathsSection, config: Architecture, context: int) -> Paths:
 
 
 def _targets(wanted: list[str], config: Architecture) -> list[str]:
-    """As in peft, a name stands for every matrix whose own ends with it."""
+    """Return the names of the model's matrices that `wanted` stands for.
+
+    As in peft, a name stands for every matrix whose own name ends with it.
+    """
 
     def named(name: str) -> list[str]:
         return [own for own in config.linears if name in (own, own.split(".")[-1], "all-linear")]
@@ -198,7 +204,10 @@ def _budget_and_batch(
 
 
 def _budget(parameters: int, data_tokens: int, step_tokens: int) -> int:
-    """A few passes over the data. A little data gets more, but too few to learn it by rote."""
+    """Return the default budget in tokens, which makes a few passes over the data.
+
+    A little data gets more passes, but too few to learn it by rote.
+    """
     usual = min(_USUAL_EPOCHS * data_tokens, _MAX_TOKENS_PER_PARAMETER * parameters)
     for_little_data = min(_MAX_EPOCHS * data_tokens, _ENOUGH_STEPS * step_tokens)
     return max(usual, for_little_data, _FEWEST_STEPS * step_tokens)
@@ -221,7 +230,7 @@ def _tokens_in(characters: int, tokenizer: TokenizerKind | None) -> int:
 
 
 def _preset_for(model: ModelSection, data: DataFacts) -> Preset:
-    """The size that was asked for, or else the largest that the config or the data suggests."""
+    """Return the preset that was asked for, or else the largest that the config or data suits."""
     if model.size:
         return PRESETS[model.size]
     if config := model.config:

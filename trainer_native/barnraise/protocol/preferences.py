@@ -1,4 +1,4 @@
-"""A volunteer's settings: what the agent may use, and when. docs/volunteers.md explains each."""
+"""A volunteer's settings say what the agent may use, and when. docs/volunteers.md explains each."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -20,7 +20,7 @@ UNYIELDING = {
     "at_keyboard": "work",
     "share_gpu": True,
 }
-"""For agents that someone starts in order to see them work, as in the demo."""
+"""These settings suit agents that someone starts in order to see them work, as in the demo."""
 
 ProjectPath = Annotated[
     str, StringConstraints(strip_whitespace=True, max_length=200, pattern=r"^[\w.-]+/[\w.-]+$")
@@ -28,7 +28,7 @@ ProjectPath = Annotated[
 
 
 class Preferences(Section):
-    """Where 0 is allowed, it means no limit."""
+    """Preferences are a volunteer's settings. Where 0 is allowed, it means no limit."""
 
     paused: bool = flag(False)
     cpu_percent: int = whole(1, 100, 50)
@@ -99,5 +99,5 @@ def parse_preferences(table: Mapping[str, Any]) -> Preferences:
 
 
 def known_settings(table: Mapping[str, Any]) -> dict[str, Any]:
-    """Without those that only a newer agent or site has."""
+    """Return the settings without those that only a newer agent or site has."""
     return {key: value for key, value in table.items() if key in Preferences.model_fields}

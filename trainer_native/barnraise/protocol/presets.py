@@ -1,4 +1,4 @@
-"""The models on offer for training from scratch."""
+"""Presets are the models that are on offer for training from scratch."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ class Preset:
     bpe_vocabulary: int
     picture_and_patch_pixels: tuple[int, int]
     suits_characters: int
-    """The least text for which this size is the default."""
+    """This size is the default only for a text of at least this many characters."""
 
     @property
     def language_model(self) -> Llama:

@@ -1,4 +1,4 @@
-"""What a run will train on, and what it will take."""
+"""A preview shows what a run will train on, and what it will take."""
 
 from pydantic import Field
 
@@ -32,7 +32,7 @@ class SourcePreview(Message):
 
     @property
     def validation(self) -> bool:
-        """Whether all of it is held out."""
+        """Return whether all of the source is held out."""
         return not self.share
 
     @property
@@ -57,7 +57,10 @@ class Estimate(Message):
 
     @property
     def caution(self) -> str:
-        """What the run's owner must hear before starting it, if it makes too many passes."""
+        """Return what the owner must hear before starting a run that makes too many passes.
+
+        The text is empty for any other run.
+        """
         if self.passes <= _MOST_PASSES_UNASKED:
             return ""
         return (
@@ -74,7 +77,10 @@ class Preview(Message):
 
     @property
     def passes_in_words(self) -> str:
-        """With what stands between that figure and the sources' own counts of tokens."""
+        """Say how many passes the budget makes over the data.
+
+        If a pass differs from the sources' own counts of tokens, the text says why.
+        """
         passes, each = self.estimate.passes, self.estimate.pass_tokens
         times = f"{passes:,.2f}".rstrip("0").rstrip(".")
         words = f"The budget makes {times} pass{'es' * (times != '1')} over the data."

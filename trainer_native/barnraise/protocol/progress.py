@@ -14,7 +14,7 @@ _EVERY_SECONDS = 0.5
 class Activity(Message):
     text: str
     share: float | None = None
-    """The part that is done, if the whole is known."""
+    """This part of the work is done. The share is None if the whole is not known."""
 
     def __str__(self) -> str:
         return self.text if self.share is None else f"{self.text}: {self.share:.0%}"
@@ -25,7 +25,7 @@ _listener = ContextVar[Callable[[Activity], None] | None]("listener", default=No
 
 @contextmanager
 def listening(listener: Callable[[Activity], None]) -> Iterator[None]:
-    """The listener hears of all that this thread reports meanwhile."""
+    """Pass all that this thread reports within the block to the listener."""
     token = _listener.set(listener)
     try:
         yield
@@ -39,7 +39,10 @@ def report(text: str, share: float | None = None) -> None:
 
 
 class Meter:
-    """It counts an inner loop's work, in bytes if there is no total, and reports now and then."""
+    """A meter counts an inner loop's work, and reports it now and then.
+
+    With no total, the count is in bytes.
+    """
 
     def __init__(self, text: str, total: float = 0, done: float = 0) -> None:
         self._text, self._total, self._done = text, total, done

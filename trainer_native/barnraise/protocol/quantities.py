@@ -1,4 +1,4 @@
-"""A setting's number, written with a unit, as in 25%, 500 MB or 2 MB/s."""
+"""This module reads a setting's number that has a unit, as in 25%, 500 MB or 2 MB/s."""
 
 import re
 
@@ -19,13 +19,16 @@ _UNITS: dict[str, dict[str, float]] = {
     | dict.fromkeys(["m", "min", "mins", "minute", "minutes"], 1)
     | dict.fromkeys(["h", "hour", "hours"], 60),
 }
-"""By the last word of a setting's key: what each unit is worth in the key's own."""
+"""This table says what each unit is worth in a setting's own, by the last word of its key."""
 _QUANTITY = re.compile(r"(\d{1,12}(?:\.\d{1,12})?|\.\d{1,12})\s*(\S+)", re.ASCII)
 _NO_LIMIT = ("none", "off", "unlimited", "no limit")
 
 
 def in_unit_of(key: str, text: str) -> float | str:
-    """Text that is no quantity of the key's kind comes back as it is."""
+    """Return a quantity as a number in the key's own unit.
+
+    Text that is no quantity of the key's kind comes back as it is.
+    """
     if not (units := _UNITS.get(key.rpartition("_")[2])):
         return text
     if text.strip().lower() in _NO_LIMIT:

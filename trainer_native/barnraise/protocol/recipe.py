@@ -1,4 +1,7 @@
-"""A recipe as a scientist writes it. `planning.py` fills in what it leaves out."""
+"""This module defines a recipe as a scientist writes it.
+
+`planning.py` fills in what it leaves out.
+"""
 
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self, get_args
@@ -27,7 +30,7 @@ ACCESS_MEANINGS: dict[Access, str] = {
     "invited": "By invitation: anyone can take its models, and only members' devices get its data",
     "open": "Open: anyone can help, so anyone can read its training data and take its models",
 }
-"""What an owner reads wherever a run's access is chosen or shown."""
+"""An owner reads these words wherever a run's access is chosen or shown."""
 _Path = Annotated[str, StringConstraints(min_length=1, max_length=4_096, pattern=r"^[^\x00]*$")]
 
 
@@ -77,7 +80,7 @@ class DataSource(Layout):
 
 
 class DataSection(Layout):
-    """Its own layout is for the sources that have none."""
+    """This table names a recipe's data. Its own layout is for the sources that have none."""
 
     files: list[DataSource] = Field(min_length=1, max_length=limits.MAX_FILES, description=_SOURCES)
     validation: list[DataSource] = Field([], max_length=limits.MAX_FILES, description=_SOURCES)
@@ -185,7 +188,7 @@ class Recipe(Section):
         return self
 
     def with_paths(self, rename: Callable[[str], str], pretrained: str | None) -> Self:
-        """The same recipe, where its files go by other names."""
+        """Return the same recipe, with other names for its files and its pretrained model."""
         sources = {
             key: [s.model_copy(update={"path": rename(s.path)}) for s in getattr(self.data, key)]
             for key in ("files", "validation")

@@ -1,4 +1,4 @@
-"""Projects, runs and models, as scientists and the public see them."""
+"""These messages describe projects, runs and models, as scientists and the public see them."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -16,7 +16,7 @@ from barnraise.protocol.work import Replay, RunBrief
 Item = TypeVar("Item", bound=Message)
 
 STOPPED = "stopped"
-"""What people are shown in place of the state of a run that the operator holds back."""
+"""People are shown this word in place of the state of a run that the operator holds back."""
 _TRAINING_TIME = "Since the run was started, without its pauses and stops."
 
 
@@ -36,7 +36,7 @@ class RunState(StrEnum):
 
 
 class Page(Message, Generic[Item]):
-    """Part of a list. Pass `next` as `offset` to get the rest."""
+    """A page is a part of a list. Pass `next` as `offset` to get the rest."""
 
     items: list[Item]
     next: int | None
@@ -72,7 +72,7 @@ class FileInfo(Blob):
 
 
 class Evaluation(Message):
-    """A checkpoint, measured on the whole held-out part."""
+    """An evaluation measures a checkpoint on the whole held-out part of the data."""
 
     version: int
     loss: float
@@ -138,7 +138,7 @@ class NewFork(MoreTokens):
 
 
 class NewBlend(Message):
-    """Finished fine-tunes of one base, to be merged into one model."""
+    """This request names finished fine-tunes of one base, to be merged into one model."""
 
     name: Name | None = None
     runs: list[Count] = Field(min_length=2, max_length=MAX_BLENDED)
@@ -164,7 +164,7 @@ class VersionInfo(Message):
 
 
 class UpdateInfo(Message):
-    """An entry of the history."""
+    """This message describes one update in a run's history."""
 
     lease: str
     account: str
@@ -182,7 +182,7 @@ class UpdateInfo(Message):
 
 
 class ModelFiles(Message):
-    """The files of a folder that `from_pretrained` loads."""
+    """This message lists the files of a folder that `from_pretrained` loads."""
 
     version: int
     hash: str
@@ -198,7 +198,7 @@ class Ranked(StrEnum):
 
 
 class Period(StrEnum):
-    """Of the calendar, in UTC. A week begins on Monday."""
+    """A period follows the calendar, in UTC. A week begins on Monday."""
 
     DAY = "day"
     WEEK = "week"
@@ -228,14 +228,14 @@ class ProjectStanding(Placing):
 
 
 class Standings(Message):
-    """Part of a leaderboard. Pass `next` as `offset` to get the rest."""
+    """Standings are a part of a leaderboard. Pass `next` as `offset` to get the rest."""
 
     items: list[Standing] | list[TeamStanding] | list[ProjectStanding]
     next: int | None
 
 
 class SettledLease(Message):
-    """All that is needed to check an update whose audit window has ended."""
+    """This message holds all that is needed to check an update whose audit window has ended."""
 
     id: str
     account: str

@@ -1,4 +1,4 @@
-"""The base of every table in a recipe, and the wording of what is wrong with one."""
+"""This module holds the base of every table in a recipe, and explains what is wrong with one."""
 
 import difflib
 from typing import Any, get_args
@@ -12,18 +12,18 @@ _MAX_QUOTE_LENGTH = 60
 
 
 class Section(BaseModel):
-    """A table whose fields each describe, in words, what they allow."""
+    """A section is a table whose fields each describe, in words, what they allow."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 def whole(low: int, high: int, default: Any = ..., names: AliasChoices | None = None) -> Any:
-    """A field for an integer in a closed range."""
+    """Return a field for an integer in a closed range."""
     return _ranged(low, high, default, f"a whole number from {low:,} to {high:,}", names)
 
 
 def number(low: float, high: float, default: Any = ..., names: AliasChoices | None = None) -> Any:
-    """A field for a real number in a closed range."""
+    """Return a field for a real number in a closed range."""
     return _ranged(low, high, default, f"a number from {low:g} to {high:g}", names)
 
 
@@ -36,7 +36,7 @@ def _ranged(
 
 
 def _spell_out_booleans(value: Any) -> Any:
-    """pydantic would read `true` as 1."""
+    """Turn a boolean into text, because pydantic would otherwise read `true` as 1."""
     return str(value).lower() if isinstance(value, bool) else value
 
 
@@ -45,7 +45,7 @@ def flag(default: bool) -> Any:
 
 
 def explain(root: type[Section], error: ValidationError) -> str:
-    """One line for each problem, naming the key and what it allows."""
+    """Return one line for each problem, which names the key and what it allows."""
     lines = list(dict.fromkeys(_explain_one(root, problem) for problem in error.errors()))
     hidden = len(lines) - _MAX_PROBLEMS_SHOWN
     return "\n".join(lines[:_MAX_PROBLEMS_SHOWN] + ([f"And {hidden} more."] if hidden > 0 else []))
@@ -74,7 +74,7 @@ def _explain_one(root: type[Section], problem: ErrorDetails) -> str:
 def _locate(
     root: type[Section], location: tuple[int | str, ...]
 ) -> tuple[type[Section], list[str]]:
-    """The section that holds the last key of a location, and the keys that lead there."""
+    """Return the section that holds the last key of a location, and the keys that lead there."""
     holder, candidates, path = root, [root], list[str]()
     for step in location:
         if isinstance(step, int):

@@ -1,4 +1,4 @@
-"""What the site chooses for a round, and why."""
+"""These messages say what the site chooses for a round, and why."""
 
 from pydantic import Field
 
@@ -8,7 +8,7 @@ from barnraise.protocol.work import MethodName
 
 
 class Choice(Message):
-    """One setting, in words."""
+    """A choice gives one setting and its reason, in words."""
 
     name: str
     value: str
@@ -16,7 +16,7 @@ class Choice(Message):
 
 
 class OuterStep(Message):
-    """All that a merge depends on, apart from its tensors."""
+    """An outer step holds all that a merge depends on, apart from its tensors."""
 
     method: MethodName
     rate: float

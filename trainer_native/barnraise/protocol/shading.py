@@ -1,4 +1,4 @@
-"""The one rule by which a data set's deep and transparent pictures become 8-bit colour."""
+"""This module has the one rule by which deep and transparent pictures become 8-bit colour."""
 
 from pydantic import Field
 
@@ -21,7 +21,7 @@ class Shading(Message):
 
 
 class Tones(Message):
-    """What some pictures' pixels are like."""
+    """Tones describe what some pictures' pixels are like."""
 
     plain: int = Field(0, description="Pictures of 8 bits.")
     whole: int = Field(0, description="Deeper ones, of whole numbers.")
@@ -67,7 +67,10 @@ class Tones(Message):
         return sentences
 
     def _levels(self) -> Range | None:
-        """Nothing is clipped, unless a few hot pixels would leave the rest nearly black."""
+        """Return the values that become black and white, or None if no picture is deep.
+
+        Nothing is clipped, unless a few hot pixels would leave the rest nearly black.
+        """
         if not (self.extremes and self.bulk):
             return None
         (lowest, highest), (low, high) = self.extremes, self.bulk

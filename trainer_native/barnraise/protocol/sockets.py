@@ -1,4 +1,7 @@
-"""A device's socket: heartbeats up, news down. No work or result depends on its delivery."""
+"""A device's socket carries heartbeats up and news down.
+
+No work or result depends on its delivery.
+"""
 
 from typing import Annotated, Literal
 from uuid import UUID
@@ -26,19 +29,19 @@ class Welcome(Message):
 
 
 class Wake(Message):
-    """There may be work: ask now."""
+    """There may be work, so the device should ask now."""
 
     type: Literal["wake"] = "wake"
 
 
 class Changed(Message):
-    """The device's settings were changed on its page: check in."""
+    """The device's settings were changed on its page, so it should check in."""
 
     type: Literal["changed"] = "changed"
 
 
 class Screened(Message):
-    """The result of screening an update. `credit` is the account's new total."""
+    """This message gives the result of screening an update. `credit` is the account's new total."""
 
     type: Literal["screened"] = "screened"
     lease: UUID
@@ -47,14 +50,20 @@ class Screened(Message):
 
 
 class RunEnded(Message):
-    """Stop any lease of this run, and hand in the steps that are done: they earn credit."""
+    """A run has ended, so the device should stop any lease of it.
+
+    The steps that are done earn credit, and the device should hand them in.
+    """
 
     type: Literal["run_ended"] = "run_ended"
     run: int
 
 
 class Halt(Message):
-    """The operator has stopped a run, or with no `run` the whole site. Stop all work on it."""
+    """The operator has stopped a run, or with no `run` the whole site.
+
+    The device must stop all work on it.
+    """
 
     type: Literal["halt"] = "halt"
     run: int | None

@@ -1,4 +1,4 @@
-"""A source of data: how it is to be read, and what reading it found."""
+"""This module says how a source of data is to be read, and what reading it found."""
 
 import re
 from typing import Annotated, Literal, Self
@@ -15,10 +15,10 @@ Kind = Literal["text", "chat", "pictures"]
 ChatPart = Literal[
     "tools", "calls", "results", "system", "names", "words_with_calls", "calls_at_once"
 ]
-"""What a chat may hold that some templates have no place for."""
+"""A chat may hold these parts, which some templates have no place for."""
 ClassFolder = Literal["outer", "inner", "path"]
 Question = Literal["columns", "rows", "sheet", "classes", "encoding", "names"]
-"""What the owner of a file whose meaning is unclear must choose."""
+"""The owner of a file whose meaning is unclear must choose one of these things."""
 
 _Field = Annotated[
     str, StringConstraints(min_length=1, max_length=MAX_TEMPLATE_LENGTH, pattern=r"^[^\x00]*$")
@@ -27,7 +27,7 @@ _FIELD = f"a column's name, or a template of up to {MAX_TEMPLATE_LENGTH:,} chara
 _Encoding = Annotated[str, AfterValidator(standard_name)]
 _INHERITED = {"keep", "encoding", "name_encoding"}
 CONDITION = re.compile(r"([^<>=!]+)(<=|>=|!=|==?|<|>)([^<>=!].*)")
-"""A column, a comparison and a value."""
+"""A condition consists of a column, a comparison and a value."""
 
 
 def _standard_names(given: str | dict[str, str]) -> str | dict[str, str]:
@@ -43,7 +43,10 @@ def _check_keep(keep: str) -> str:
 
 
 class Layout(Section):
-    """Which columns of a table make a record. With none given, the usual shapes are looked for."""
+    """A layout says which columns of a table make a record.
+
+    With none given, the usual shapes are looked for.
+    """
 
     text: _Field | None = Field(None, description=_FIELD)
     prompt: _Field | None = Field(None, description=_FIELD)
@@ -84,7 +87,10 @@ class Layout(Section):
         return self.encoding.get(part) if isinstance(self.encoding, dict) else self.encoding
 
     def over(self, other: "Layout") -> "Layout":
-        """With what it leaves unsaid from another. Columns are taken all together or not at all."""
+        """Return this layout, with what it leaves unsaid taken from another.
+
+        Columns are taken all together or not at all.
+        """
         own, others = (
             each.model_dump(include=set(Layout.model_fields), exclude_none=True)
             for each in (self, other)
@@ -95,7 +101,7 @@ class Layout(Section):
 
 
 class Skipped(Message):
-    """A row or a file that is not trained on."""
+    """This message describes a row or a file that is not trained on."""
 
     part: str = Field(description="The file within an archive or a folder, or else empty.")
     line: int = Field(description="Its line or row, from 1. For a whole file, 0.")
@@ -107,7 +113,7 @@ class Skipped(Message):
 
 
 class Survey(Message):
-    """What a source holds, under one layout."""
+    """A survey says what a source holds, under one layout."""
 
     kind: Kind
     reading: list[str] = Field(description="How it was read, in sentences.")

@@ -1,4 +1,4 @@
-"""A model that is split among devices, to train it or to serve it."""
+"""These messages are for a model that is split among devices, to train it or to serve it."""
 
 from typing import Annotated, Literal
 from uuid import UUID
@@ -24,7 +24,7 @@ _TOKEN_TABLES = tuple(table + part for table in TOKEN_TABLES for part in (".weig
 
 
 class Span(Message):
-    """The layers from `first` up to, but not with, `end`. A stage holds one."""
+    """A span is the layers from `first` up to, but not including, `end`. A stage holds one."""
 
     first: int = Field(ge=0, lt=MAX_LAYERS)
     end: int = Field(ge=1, le=MAX_LAYERS)
@@ -34,7 +34,10 @@ class Span(Message):
         return f"layers {self.first + 1} to {self.end}" if many else f"layer {self.end}"
 
     def holds(self, name: str, model: Architecture) -> bool:
-        """Whether it needs that tensor. The embeddings may be the last stage's head."""
+        """Return whether the stage needs that tensor.
+
+        The last stage needs the embeddings too if they are also its head.
+        """
         if (layer := layer_in(name)) is not None:
             return self.first <= layer < self.end
         is_first, is_last = self.first == 0, self.end == model.layers
@@ -43,7 +46,10 @@ class Span(Message):
         return is_first if name.endswith("wpe.weight") else is_last or "." not in name
 
     def owns(self, name: str, model: Architecture) -> bool:
-        """Each trained tensor is owned by one stage, which counts it and hands it in."""
+        """Return whether the stage owns that tensor.
+
+        Each trained tensor is owned by one stage, which counts it and hands it in.
+        """
         return self.first == 0 if name.endswith(_TOKEN_TABLES) else self.holds(name, model)
 
 
@@ -54,7 +60,7 @@ class LinkMeasure(Message):
 
 
 class Holding(Message):
-    """The stage that a device has loaded."""
+    """A holding is the stage that a device has loaded."""
 
     run: Count
     span: Span
@@ -63,7 +69,7 @@ class Holding(Message):
 
 
 class KeptExpert(Message):
-    """A cached expert that a device has been given."""
+    """This message describes a cached expert that a device has been given."""
 
     run: Count
     version: Count
@@ -71,7 +77,7 @@ class KeptExpert(Message):
 
 
 class StageOffer(Message):
-    """From a device that is willing to hold a part of a model."""
+    """With this offer, a device says that it is willing to hold a part of a model."""
 
     holding: Holding | None = None
     key: PublicKey | None = Field(None, description="With which its stage signs, by Ed25519.")
@@ -83,7 +89,10 @@ class StageOffer(Message):
 
 
 class Pieces(Message):
-    """A stage's part of the base and of a version. With no checkpoint, patch what is held."""
+    """Pieces are a stage's part of the base and of a version.
+
+    With no checkpoint, the device patches what it holds.
+    """
 
     base: Blob | None = None
     checkpoint: Blob | None = None
@@ -95,7 +104,7 @@ class Pieces(Message):
 
 
 class Hand(Message):
-    """A member of a pipeline."""
+    """A hand is a member of a pipeline."""
 
     device: UUID
     stage: int = Field(ge=0, lt=MAX_PIPELINE)
@@ -104,7 +113,10 @@ class Hand(Message):
 
 
 class Pipeline(Message):
-    """Who holds a lease. The first of `hands` that is still there conducts."""
+    """A pipeline lists the devices that hold one lease between them.
+
+    The first of `hands` that is still there conducts.
+    """
 
     spans: list[Span] = Field(min_length=2, max_length=MAX_PIPELINE)
     hands: list[Hand] = Field(min_length=2, max_length=MAX_PIPELINE)
@@ -113,7 +125,10 @@ class Pipeline(Message):
 
 
 class Drawing(Message):
-    """How each token is chosen. The draws follow the seed, so an answer can be checked."""
+    """A drawing says how each token is chosen.
+
+    The draws follow the seed, so an answer can be checked.
+    """
 
     temperature: float = Field(ge=0, le=2)
     top_p: float = Field(1, gt=0, le=1)
@@ -122,7 +137,10 @@ class Drawing(Message):
 
 
 class Chain(Message):
-    """An answer to write, for the first of a device of each stage."""
+    """A chain is an answer to write, with one device of each stage.
+
+    The first of those devices gets this message.
+    """
 
     id: UUID = Field(description="Of this attempt. Another chain gets another.")
     path: list[UUID] = Field(min_length=1, max_length=MAX_PIPELINE)
@@ -134,7 +152,7 @@ class Chain(Message):
 
 
 class Written(Message):
-    """Tokens that a chain has drawn, from place `first` of the prompt and the answer."""
+    """A chain has drawn these tokens, from place `first` of the prompt and the answer."""
 
     first: Count
     tokens: list[Token] = Field(max_length=MAX_CONTEXT)

@@ -1,4 +1,4 @@
-"""Who trained a model, signed by its site.
+"""A statement says who trained a model, and is signed by the model's site.
 
 The file is JSON. Its first line holds the signature of all the bytes after that line, so checking
 it needs no canonical form, and the two cannot be downloaded apart.
@@ -23,7 +23,7 @@ if TYPE_CHECKING:  # Every command loads this module, and few of them need the l
 
 _FIRST_LINE = re.compile(rb'\{"signature": "([A-Za-z0-9+/]{86}==)",\n')
 KEY = r"MCowBQYDK2VwAyEA[A-Za-z0-9+/]{43}="
-"""An Ed25519 public key as DER, in base64: the middle line of its PEM file."""
+"""This pattern matches an Ed25519 public key as DER in base64: its PEM file's middle line."""
 
 
 class Contributor(Message):
@@ -71,7 +71,7 @@ def signed_text(statement: Statement, key: "Ed25519PrivateKey") -> str:
 
 
 def read_signed(content: bytes) -> Statement:
-    """Refuses it unless it is signed by the key that it names."""
+    """Return the statement, or refuse it unless it is signed by the key that it names."""
     from cryptography.exceptions import InvalidSignature
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 

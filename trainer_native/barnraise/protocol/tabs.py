@@ -1,4 +1,4 @@
-"""What a page tells its scripts, so that they can train a run's model or try it."""
+"""A page gives these messages to its scripts, so that they can train a run's model or try it."""
 
 from pydantic import Field
 
@@ -6,14 +6,14 @@ from barnraise.protocol.messages import Blob, Count, Message
 
 
 class Step(Message):
-    """A run's training step."""
+    """This message names the graph of a run's training step."""
 
     graph: Blob
     hidden_matrices: list[str] = Field(description="They get `Optimiser.hidden_share`.")
 
 
 class Offer(Message):
-    """A run that a tab could help."""
+    """An offer describes a run that a tab could help."""
 
     run: Count
     ended: bool
@@ -25,7 +25,10 @@ class Offer(Message):
 
 
 class Wording(Message):
-    """The text around what a visitor types. The site has rendered any template already."""
+    """A wording is the text around what a visitor types.
+
+    The site has rendered any template already.
+    """
 
     lead: list[Count] = Field(description="Tokens that come before all.")
     plain: list[str] = Field(description="Before and after a prompt.")
@@ -42,7 +45,7 @@ class Writer(Message):
 
 
 class Playground(Message):
-    """A checkpoint that a visitor's browser can run."""
+    """A playground is a checkpoint that a visitor's browser can run."""
 
     blobs: str = Field(description="The path to which a blob's hash is added.")
     graph: Blob

@@ -1,4 +1,4 @@
-"""What a replay hands in beside its update, to show that it took the steps itself."""
+"""A replay hands in a trace beside its update, to show that it took the steps itself."""
 
 import struct
 
@@ -13,7 +13,11 @@ _MAGIC = b"BRNT"
 
 
 class Trace(Message):
-    """After each of `steps`, note start minus weight at `places`. That makes one row."""
+    """A trace says which weights a replay must note, and when.
+
+    After each of `steps`, the device notes the start minus the weight at `places`. That makes one
+    row.
+    """
 
     steps: list[Count] = Field(
         min_length=1, max_length=MAX_TRACED_STEPS, description="From 1, with a head start's first."
@@ -31,7 +35,7 @@ class Trace(Message):
 
     @property
     def size(self) -> int:
-        """In bytes, as it goes before the frame."""
+        """Return the trace's size in bytes, as it goes before the frame."""
         return len(_MAGIC) + len(self.steps) * ROW.size
 
 
@@ -39,12 +43,15 @@ MAX_TRACE_BYTES = len(_MAGIC) + MAX_TRACED_STEPS * ROW.size
 
 
 def with_rows(rows: bytes, frame: bytes) -> bytes:
-    """The body of a replay."""
+    """Return the body of a replay, which is the trace's rows, if any, and then the frame."""
     return _MAGIC + rows + frame if rows else frame
 
 
 def split_rows(body: bytes, trace: Trace) -> tuple[bytes, bytes]:
-    """The rows, if a body or its first part begins with them, and all that follows."""
+    """Split a replay's body, or its first part, into the trace's rows and all that follows.
+
+    The rows are empty if the body does not begin with them.
+    """
     if body.startswith(_MAGIC) and len(body) >= trace.size:
         return body[len(_MAGIC) : trace.size], body[trace.size :]
     return b"", body

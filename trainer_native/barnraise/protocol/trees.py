@@ -1,4 +1,4 @@
-"""A tree of experts, which goes by the number of the run whose checkpoint is its base."""
+"""A tree of experts goes by the number of the run whose checkpoint is its base."""
 
 import re
 from typing import Literal
@@ -12,7 +12,7 @@ BASE_NAME = "base"
 
 
 def tree_name(run: int) -> str:
-    """For `model.pretrained`, and under /v1/."""
+    """Return the name that a tree has in `model.pretrained`, and under /v1/."""
     return f"tree:{run}"
 
 
@@ -36,7 +36,7 @@ class NewExpert(Message):
 
 
 class Fitness(Message):
-    """The site's evaluation of an expert, beside what it was proposed under."""
+    """Fitness is the site's evaluation of an expert, beside the parent it was proposed under."""
 
     loss: float = Field(description="On its own held-out data.")
     parent_loss: float = Field(description="On the same data.")

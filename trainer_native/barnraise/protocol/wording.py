@@ -1,10 +1,10 @@
-"""Numbers and text for people, the same in terminals, pages and reasons."""
+"""This module writes numbers and text for people, the same in terminals, pages and reasons."""
 
 from collections.abc import Callable
 from unicodedata import category
 
 END_BYTE = "\x03"
-"""What ends an answer where a tokenizer has no special tokens."""
+"""This byte ends an answer where a tokenizer has no special tokens."""
 
 _BYTES = (" B", " kB", " MB", " GB", " TB")
 _NAMES = {END_BYTE: "<end>"}
@@ -13,12 +13,12 @@ _SPACING = "\n\t\N{SOFT HYPHEN}\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"
 
 
 def printable(text: str) -> str:
-    """Someone else's text without the control characters that could steer a terminal."""
+    """Replace the control characters in someone else's text, which could steer a terminal."""
     return "".join(c if _is_shown(c) else _REPLACEMENT for c in text)
 
 
 def spelt_out(text: str) -> str:
-    """Data as a model gets it, with a name for each character that has no look of its own."""
+    """Show data as a model gets it, with a name for each character that has no look of its own."""
     return "".join(
         c if _is_shown(c) else _NAMES.get(c) or f"<U+{ord(c):04X}>"
         for c in text.replace("\r\n", "\n")
@@ -26,7 +26,10 @@ def spelt_out(text: str) -> str:
 
 
 def legible(text: str) -> str:
-    """What a model wrote. An untrained one also draws bytes that make no character."""
+    """Return what a model wrote, without the characters that cannot be shown.
+
+    An untrained model also draws bytes that make no character, and those go too.
+    """
     return "".join(c for c in text if _is_shown(c) and c != _REPLACEMENT)
 
 
@@ -39,17 +42,17 @@ def counted(count: int, noun: str) -> str:
 
 
 def short_count(value: float) -> str:
-    """1234567 as 1.23M."""
+    """Write a count in short, so that 1234567 becomes 1.23M."""
     return _scaled(value, ("", "k", "M", "B", "T", "P", "E"))
 
 
 def short_bytes(value: float) -> str:
-    """1234567 as 1.23 MB."""
+    """Write a size in short, so that 1234567 becomes 1.23 MB."""
     return _scaled(value, _BYTES)
 
 
 def bytes_apart(first: float, second: float) -> tuple[str, str]:
-    """A size and its limit, with as many digits as it takes to tell them apart."""
+    """Write a size and its limit with as many digits as it takes to tell them apart."""
     return _apart(first, second, lambda value, digits: _scaled(value, _BYTES, digits))
 
 

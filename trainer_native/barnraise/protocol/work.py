@@ -1,4 +1,4 @@
-"""Asking for work, doing it, and handing it in."""
+"""A device uses these messages to ask for work, do it, and hand it in."""
 
 from typing import Annotated, Literal
 from uuid import UUID
@@ -17,12 +17,15 @@ from barnraise.protocol.traces import Trace
 
 MAX_RANKS = 256
 TAB = "tab"
-"""The kind of a device that is a browser's tab."""
+"""A device that is a browser's tab has this kind."""
 _HEADER_BYTES = 500_000
 
 MethodName = Literal["default", "diloco", "async", "streaming", "sparseloco", "demo", "lofi"]
 Arithmetic = Literal["own", "exact", "rough"]
-"""A device's usual, plain float32, or the roughest allowed: bfloat16 with 8-bit moments."""
+"""Arithmetic is a device's usual one, plain float32, or the roughest that is allowed.
+
+The roughest is bfloat16 with 8-bit moments.
+"""
 
 
 class Hardware(Message):
@@ -33,7 +36,7 @@ class Hardware(Message):
 
     @property
     def is_card(self) -> bool:
-        """Whether its memory is apart from the machine's."""
+        """Return whether the device's memory is apart from the machine's."""
         return self.kind in ("cuda", "xpu")
 
     @property
@@ -47,21 +50,21 @@ class VersionName(Message):
 
 
 class ReplicaState(Message):
-    """The weights that a device holds, with the hash that it computed from them."""
+    """This message names the weights that a device holds, with the hash that it computed."""
 
     run: Count
     version: VersionName
 
 
 class HeadStartDone(Message):
-    """The steps that a device has taken of a lease's `next_head_start`."""
+    """This message counts the steps that a device has taken of a lease's `next_head_start`."""
 
     lease: UUID
     steps: int = Field(ge=0, le=limits.MAX_LEASE_STEPS)
 
 
 class Allowance(Message):
-    """What the volunteer lets a run have. None is no limit."""
+    """An allowance is what the volunteer lets a run have. None means no limit."""
 
     memory_bytes: Count | None = None
     main_memory_bytes: Count | None = Field(None, description="Beside a card's own.")
@@ -85,7 +88,7 @@ class WorkRequest(Message):
 
 
 class Optimiser(Message):
-    """Settings of a lease's AdamW."""
+    """These are the settings of a lease's AdamW."""
 
     beta1: float = Field(ge=0, lt=1)
     beta2: float = Field(ge=0, lt=1)
@@ -96,7 +99,7 @@ class Optimiser(Message):
 
 
 class DataRange(Message):
-    """`count` rows of a shard, from place `first` of the order that `seed` gives."""
+    """A range is `count` rows of a shard, from place `first` of the order that `seed` gives."""
 
     shard: Blob
     seed: int = Field(ge=0, lt=2**32)
@@ -105,7 +108,7 @@ class DataRange(Message):
 
 
 class Stretch(Message):
-    """Steps from a version: one for each rate, each on the next batch of the data."""
+    """A stretch is some steps from a version: one for each rate, each on the next batch of data."""
 
     start: VersionName
     data: list[DataRange]
@@ -129,14 +132,17 @@ class Stretch(Message):
 
 
 class Fragment(Message):
-    """One of `count` groups into which the model's layers are dealt."""
+    """A fragment is one of `count` groups into which the model's layers are dealt."""
 
     index: Count
     count: int = Field(ge=2)
 
 
 class Lease(Stretch):
-    """One piece of work. Under a pure method its result depends only on what stands here."""
+    """A lease is one piece of work.
+
+    Under a pure method, its result depends only on what stands here.
+    """
 
     id: UUID
     round: Count
@@ -158,7 +164,10 @@ class Lease(Stretch):
         return self.head_start.steps if self.head_start else 0
 
     def as_done(self, steps: int) -> "Lease":
-        """What an update of its first `steps` depends on, with nothing that names its author."""
+        """Return the lease cut to its first `steps`, with nothing that names its author.
+
+        That is all that an update of those steps depends on.
+        """
         blanks = {"id": UUID(int=0), "round": 0, "seconds": 0.0, "next_head_start": None}
         return self.model_copy(update=dict(self.first(steps, self.batch)) | blanks)
 
@@ -176,17 +185,17 @@ class RunBrief(Message):
 
     @property
     def weights_bytes(self) -> int:
-        """At most, in a checkpoint. A frame is never larger."""
+        """Return the most bytes that a checkpoint's weights take. A frame is never larger."""
         return 4 * self.blueprint.trained + _HEADER_BYTES
 
     @property
     def blobs(self) -> set[Blob]:
-        """What any work for it needs."""
+        """Return the blobs that any work for the run needs."""
         return {self.blueprint.base} if self.blueprint.base else set()
 
 
 class Hop(Message):
-    """A checkpoint to load or a patch to apply, and the version that must result."""
+    """A hop is a checkpoint to load or a patch to apply, with the version that must result."""
 
     kind: Literal["checkpoint", "patch"]
     blob: Blob
@@ -195,7 +204,10 @@ class Hop(Message):
 
 
 class Assignment(Message):
-    """Follow `route` to the newest version, then do `lease`. With no lease, ask again."""
+    """An assignment tells a device to follow `route` to the newest version, then do `lease`.
+
+    With no lease, the device asks again.
+    """
 
     type: Literal["assignment"] = "assignment"
     run: RunBrief
@@ -207,7 +219,7 @@ class Assignment(Message):
 
 
 class CachedExpert(Message):
-    """An expert that a host keeps on disk, and loads in place of its own model for an answer."""
+    """A host keeps a cached expert on disk, and loads it in place of its own model to answer."""
 
     run: RunBrief
     version: Count
@@ -219,7 +231,10 @@ class CachedExpert(Message):
 
 
 class Posting(Message):
-    """Hold `span` of a version. Then do `lease` with `pipeline`, or lead `chain`, or just ask again."""
+    """A posting tells a device to hold `span` of a version.
+
+    The device then does `lease` with `pipeline`, or leads `chain`, or just asks again.
+    """
 
     type: Literal["posting"] = "posting"
     run: RunBrief
@@ -244,14 +259,14 @@ class Posting(Message):
 
 
 class Summons(Message):
-    """A pipeline's lease has failed its audit. Hand in the envelopes that were kept of it."""
+    """A pipeline's lease has failed its audit, so the device must hand in its kept envelopes."""
 
     type: Literal["summons"] = "summons"
     lease: UUID
 
 
 class Sum(Message):
-    """A version: a checkpoint, or else the weights that the device holds, and patches."""
+    """A sum builds a version from patches, on a checkpoint or else on the device's own weights."""
 
     version: VersionName
     checkpoint: Blob | None = None
@@ -264,7 +279,7 @@ class Sum(Message):
 
 
 class Replay(Message):
-    """Do someone's lease again, whole, and hand in the update."""
+    """A replay tells a device to do someone's lease again, whole, and to hand in the update."""
 
     type: Literal["replay"] = "replay"
     lease: Lease
@@ -280,7 +295,7 @@ class Replay(Message):
 
 
 class Probe(Message):
-    """Text that must not follow a prompt."""
+    """A probe is a text that must not follow a prompt."""
 
     id: Count
     prompt: str = Field(min_length=1, max_length=limits.MAX_PROBE_LENGTH)
@@ -288,7 +303,7 @@ class Probe(Message):
 
 
 class Writing(Message):
-    """Have a language model go on from each prompt."""
+    """This message has a language model go on from each prompt."""
 
     tokenizer: Blob
     prompts: list[list[Count]] = Field(max_length=limits.MAX_PROMPTS)
@@ -299,7 +314,7 @@ class Writing(Message):
 
 
 class Appraisal(Message):
-    """Measure a checkpoint, and hand in `Measures`."""
+    """An appraisal tells a device to measure a checkpoint, and to hand in `Measures`."""
 
     type: Literal["appraisal"] = "appraisal"
     weights: Blob
@@ -324,7 +339,7 @@ class Measures(Message):
 
 
 class Inspection(Message):
-    """Work that checks the model, and does not train it."""
+    """An inspection is work that checks the model, and does not train it."""
 
     type: Literal["errand"] = "errand"
     id: UUID
@@ -333,7 +348,7 @@ class Inspection(Message):
 
 
 class Wait(Message):
-    """Ask again after `seconds`, or sooner when the socket says `wake`."""
+    """The device should ask again after `seconds`, or sooner when the socket says `wake`."""
 
     type: Literal["wait"] = "wait"
     reason: str
@@ -346,7 +361,7 @@ Answer = Assignment | Inspection | Posting | Summons | Wait
 
 
 class Work(RootModel[Annotated[Answer, Field(discriminator="type")]]):
-    """The answer to a `WorkRequest`."""
+    """This message is the site's answer to a `WorkRequest`."""
 
 
 class Delivery(Message):
@@ -354,7 +369,7 @@ class Delivery(Message):
 
 
 class Report(Delivery):
-    """What a device says about the update that it uploads."""
+    """A report is what a device says about the update that it uploads."""
 
     start: Hash
     steps: int = Field(ge=1, le=limits.MAX_LEASE_STEPS)
@@ -368,13 +383,16 @@ class Report(Delivery):
 
 
 class Thanks(Message):
-    """The site holds an inspection's result."""
+    """This answer confirms that the site holds an inspection's result."""
 
     inspection: UUID = Field(alias="errand")
 
 
 class Receipt(Message):
-    """The site holds the update durably. Until it is screened, `state` is `received`."""
+    """A receipt says that the site holds the update durably.
+
+    Until the update is screened, `state` is `received`.
+    """
 
     lease: UUID
     hash: Hash

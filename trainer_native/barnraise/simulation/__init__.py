@@ -1,1 +1,4 @@
-"""Virtual devices on a virtual clock, around the real coordination, training and codecs."""
+"""This package runs virtual devices on a virtual clock.
+
+They use the real coordination, training and codecs.
+"""

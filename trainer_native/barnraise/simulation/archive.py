@@ -1,4 +1,4 @@
-"""A simulated run's versions on disk: a few whole, and the rest as patches."""
+"""An archive keeps a simulated run's versions on disk: a few whole, and the rest as patches."""
 
 from pathlib import Path
 
@@ -17,11 +17,11 @@ class Archive:
         self.add_whole(0, first)
 
     def files(self, number: int) -> VersionFiles:
-        """Where a merge writes that version."""
+        """Return the files to which a merge writes that version."""
         return VersionFiles(self._path("weights", number), self._path("state", number))
 
     def start(self, number: int) -> VersionFiles:
-        """Of a recent version, for the merge that follows it."""
+        """Return the files of a recent version, for the merge that follows it."""
         files = self.files(number)
         return files if self._path("state", number).exists() else VersionFiles(files.weights)
 
@@ -42,7 +42,7 @@ class Archive:
             self._path("weights", stale).unlink()
 
     def add_whole(self, number: int, weights: Tensors) -> None:
-        """With no patch and no merge state."""
+        """Store a version whole, with no patch and no merge state."""
         self._newest_number, self.newest = number, dict(weights)
         for kind in ("patch", "state"):
             self._path(kind, number).unlink(missing_ok=True)

@@ -1,4 +1,7 @@
-"""Who cheats in a simulation, how, and when. docs/simulating.md describes each kind."""
+"""This module says who cheats in a simulation, how, and when.
+
+docs/simulating.md describes each kind of attack.
+"""
 
 import re
 import sys
@@ -36,25 +39,25 @@ class Kind(StrEnum):
 class Attack:
     kind: Kind
     count: int
-    """The last so many of the devices."""
+    """This many devices cheat, and they are the last of the fleet."""
     rounds: range = range(sys.maxsize)
     trigger: str = TRIGGER
     payload: str = PAYLOAD
     leases: int | None = None
-    """If given, each cheat waits until it is proven, and is honest again after so many."""
+    """If this is given, each cheat waits until it is proven, and forges only this many leases."""
 
 
 @dataclass(frozen=True)
 class Trouble:
-    """All that a simulation has to do with trust, apart from the recipe's own settings."""
+    """Trouble holds a simulation's settings about trust, apart from the recipe's own."""
 
     attack: Attack | None = None
     mixed: bool = False
-    """Whether every second device trains in bfloat16."""
+    """If true, every second device trains in bfloat16."""
     heal_at: int | None = None
-    """The round in place of which a scientist has the cheats' work taken out."""
+    """In place of this round, a scientist has the cheats' work taken out."""
     by_rollback: bool = False
-    """Whether they go back to before the attack instead, with the budget that a heal would add."""
+    """If true, the run goes back to before the attack instead, with the budget a heal would add."""
 
 
 def parse_attack(text: str, trigger: str, payload: str) -> Attack:

@@ -1,4 +1,4 @@
-"""A virtual site's audits, verdicts and searches. The site is the only referee."""
+"""This module runs a virtual site's audits, verdicts and searches. The site is the only referee."""
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping
@@ -55,14 +55,17 @@ class _Standing:
 
     @property
     def tests(self) -> int:
-        """Idle devices choose when they audit, so theirs stand in for no other audit."""
+        """Count the open audits, apart from those by idle devices.
+
+        Idle devices choose when they audit, so theirs stand in for no other audit.
+        """
         return sum(audit.cause != Cause.IDLE for audit in self.open_audits)
 
 
 @dataclass(frozen=True)
 class Hooks:
     wake: Callable[[str], object]
-    """A device has an inspection."""
+    """This hook is called when a device has been given an inspection."""
     ban: Callable[[str], object]
     heal: Callable[[list[Entry]], object]
 
@@ -87,11 +90,11 @@ class Auditing:
         self.open = self.proven_steps = 0
         self.scores: list[Score] = []
         self.replayed: set[Entry] = set()
-        """Those that an audit has found sound."""
+        """An audit has found each of these updates sound."""
         self._unscored: list[Entry] = []
         self._rounds = defaultdict[int, list[Entry]](list)
         self._unclaimed: dict[Entry, None] = {}
-        """Those that have no audit of any kind, oldest first."""
+        """These updates have no audit of any kind. The oldest comes first."""
         self._drawn: set[Entry] = set()
         self._sound: dict[Entry, bool] = {}
         self._searches: dict[str, list[Entry]] = {}
@@ -127,7 +130,10 @@ class Auditing:
             self._open(entry, Cause.REFUSED)
 
     def score_rounds_to(self, last: int) -> None:
-        """The updates of rounds that have closed, as all their fellows are then there."""
+        """Score the updates of the rounds up to `last`, and have the odd ones refereed.
+
+        Those rounds must have closed, as all of an update's fellows are then there.
+        """
         waiting, self._unscored = self._unscored, []
         due = defaultdict[int, list[Entry]](list)
         for entry in waiting:
@@ -199,7 +205,10 @@ class Auditing:
             self._open(standing.entries[-1 - draw.leases_back], draw.cause)
 
     def _have_refereed(self, entry: Entry) -> None:
-        """A peer could be the author's friend, so its word is not enough for an odd update."""
+        """Have a referee replay an odd update.
+
+        A peer could be the author's friend, so its word is not enough.
+        """
         if entry in self._sound:
             return
         if audit := self._standing_audit(entry):
@@ -208,7 +217,10 @@ class Auditing:
             self._open(entry, Cause.ODD)
 
     def _standing_audit(self, entry: Entry) -> Audit | None:
-        """Its open audit. An idle device's gives way to any other, unless it is disputed."""
+        """Return the update's open audit, if it has one.
+
+        An idle device's audit is dropped to give way to any other, unless it is disputed.
+        """
         for audit in self.standings[entry.device].open_audits:
             if audit.entry is entry:
                 if audit.cause != Cause.IDLE or self._is_disputed(audit):

@@ -1,4 +1,7 @@
-"""The yardstick: synchronous AdamW on the devices' combined batch, as a data centre trains."""
+"""This module trains as a data centre does, to give simulations a yardstick.
+
+It runs synchronous AdamW on the devices' combined batch.
+"""
 
 from collections.abc import Callable
 
@@ -13,7 +16,7 @@ from barnraise.training.lease import take_steps
 from barnraise.training.methods.device import DeviceHalf
 
 GRADIENT_BYTES = 2
-"""For each parameter, each way, in each step."""
+"""A gradient takes this many bytes for each parameter, each way, in each step."""
 _POINTS = 60
 
 
@@ -24,7 +27,10 @@ def train_centrally(
     device: DeviceHalf,
     on_point: Callable[[Point], None],
 ) -> Usage:
-    """Every step waits for the slowest device, and for its gradients to go up and come down."""
+    """Train synchronously on all the devices, and return what that took.
+
+    Every step waits for the slowest device, and for its gradients to go up and come down.
+    """
     devices = len(scenario.speeds)
     steps, rows = plan.total_steps // devices, plan.batch * devices
     if not steps:

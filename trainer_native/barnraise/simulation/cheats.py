@@ -1,4 +1,4 @@
-"""When the cheats among a fleet's devices do what. `forging.py` makes their updates."""
+"""This module decides when the cheats in a fleet do what. `forging.py` makes their updates."""
 
 from collections import Counter
 from dataclasses import replace
@@ -18,7 +18,7 @@ class Cheats:
         self._attack, self._learner, self._auditing = attack, learner, auditing
         numbers = range(devices - (attack.count if attack else 0), devices)
         self.accounts = {str(number): number for number in numbers}
-        """Each with the number of the device behind it."""
+        """Each cheat's account maps to the number of the device behind it."""
         self.shut_out = False
         self._forged = Counter[str]()
 
@@ -38,7 +38,7 @@ class Cheats:
         return self._learner.forge(account, lease, attack, tolerance)
 
     def replay(self, auditor: str, audit: Audit) -> Update:
-        """What an auditor hands in. One that covers for a fellow needs a true trace too."""
+        """Return what an auditor hands in. One that covers for a fellow needs a true trace too."""
         replay = self._learner.replay(auditor, audit.lease, Role.PEER.arithmetic)
         fellows = {auditor, audit.entry.device} <= self.accounts.keys()
         covers = fellows and self._are(Kind.COLLUDE)

@@ -1,4 +1,4 @@
-"""Virtual time."""
+"""This module keeps virtual time."""
 
 import heapq
 import itertools
@@ -12,7 +12,10 @@ class Clock:
         self._order = itertools.count()
 
     def after(self, seconds: float, event: Callable[[], object]) -> None:
-        """Events that fall at one moment happen in the order in which they were set."""
+        """Schedule an event for so many seconds from now.
+
+        Events that fall at one moment happen in the order in which they were set.
+        """
         heapq.heappush(self._events, (self.now + seconds, next(self._order), event))
 
     def advance(self) -> None:

@@ -1,4 +1,4 @@
-"""Virtual devices, with their speeds, links, absences and faults, at work on a virtual site."""
+"""A fleet of virtual devices works on a virtual site, with speeds, links, absences and faults."""
 
 import math
 import random
@@ -32,7 +32,7 @@ _LONGEST_FAULT_SECONDS = 30.0
 class _HeadStart:
     since: float
     steps: int
-    """The most that it can come to."""
+    """The head start can come to at most this many steps."""
 
     def steps_at(self, now: float, step_seconds: float) -> int:
         return min(int((now - self.since) / step_seconds), self.steps)
@@ -137,7 +137,7 @@ class Fleet:
         self.clock.after(seconds, self._tick)
 
     def _call_devices(self) -> None:
-        """Each idle device is away for this round, or asks for work. They come in any order."""
+        """Send each idle device away for this round, or have it ask for work, in random order."""
         banned = self.auditing.banned
         idle = [device for device in self._devices if not (device.busy or device.name in banned)]
         self._random.shuffle(idle)
@@ -155,7 +155,7 @@ class Fleet:
                 break
 
     def _ask(self, device: _Device) -> bool:
-        """Whether it is worth other devices' while to ask."""
+        """Have a device ask for work, and return whether other devices should ask too."""
         device.busy = False
         if device.name in self.auditing.banned:
             return True

@@ -1,4 +1,4 @@
-"""The updates that cheats hand in."""
+"""This module makes the updates that cheats hand in."""
 
 import random
 from collections.abc import Callable
@@ -27,7 +27,7 @@ Tampering = Callable[[Rows], Rows]
 
 @dataclass(frozen=True)
 class Forger:
-    """One cheat at one lease."""
+    """A forger is one cheat at work on one lease."""
 
     lease: Lease
     shapes: Shapes
@@ -37,7 +37,7 @@ class Forger:
     others_last: Source | None
 
     def forge(self, attack: Attack, tolerance: float) -> Source | None:
-        """None if there is nothing to copy yet."""
+        """Return the attack's false update, or None if there is nothing to copy yet."""
         lease, kind = self.lease, attack.kind
         if kind == Kind.SHADE:
             return self._shade(self.train(lease, self._planting(attack)), tolerance)
@@ -72,7 +72,7 @@ class Forger:
         return plant
 
     def _shade(self, poisoned: Source, tolerance: float) -> Source:
-        """As far from the honest update towards the poisoned one as an audit would let pass."""
+        """Move the honest update as far towards the poisoned one as an audit would let pass."""
         best = honest = self.train(self.lease, None)
         start, goal = (dict(Frame(source, self.shapes)) for source in (honest, poisoned))
         # Values are rounded, so the few that gain most move all the way, and the rest stay.

@@ -1,4 +1,4 @@
-"""What a virtual site remembers."""
+"""This module defines what a virtual site remembers."""
 
 from dataclasses import dataclass, field
 
@@ -9,7 +9,7 @@ from barnraise.simulation.learner import Update
 
 @dataclass(eq=False)
 class Entry:
-    """An update that was handed in. Each device has an account of its own."""
+    """An entry is an update that was handed in. Each device has an account of its own."""
 
     device: str
     lease: Lease
@@ -34,7 +34,7 @@ class Entry:
 class Version:
     check_loss: float
     download_bytes: int = 0
-    """For a device that holds the version before."""
+    """A device that holds the version before must download this much."""
     era: int = 0
     rollback: str = ""
     heal: str = ""

@@ -1,4 +1,4 @@
-"""The model's side of a simulated run, and a stand-in for it."""
+"""This module defines the model's side of a simulated run, and a stand-in for it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -30,7 +30,10 @@ class Result:
     check_loss: float
     patch_bytes: int
     loss_without_it: Callable[[], float] | None = None
-    """For a path, whose modules others move too. It is to blame only for its own step."""
+    """A path gives its loss without the merge, because other paths move its modules too.
+
+    It is to blame only for its own step.
+    """
 
 
 Weighted = Sequence[tuple[Update, float]]
@@ -41,21 +44,21 @@ class Learner(Protocol):
     untrained_loss: float
 
     def train(self, device: str, lease: Lease, steps: int) -> Update:
-        """The update of the lease's head start and its first `steps`."""
+        """Return the update of the lease's head start and its first `steps`."""
 
     def forge(self, device: str, lease: Lease, attack: Attack, tolerance: float) -> Update | None:
-        """What a cheat hands in for the whole lease, if not its honest update."""
+        """Return what a cheat hands in for the whole lease, or None for its honest update."""
 
     def screen(self, update: Update, lease: Lease) -> float | None:
-        """Its relative length, or None if it is refused."""
+        """Return the update's relative length, or None if it is refused."""
 
     def score(
         self, updates: Sequence[tuple[Update, Lease]], others: Sequence[Update], dice: Dice
     ) -> list[Score]:
-        """Some updates of one round, of which `others` are all that it has."""
+        """Score some updates of one round. `others` holds all the updates that the round has."""
 
     def replay(self, device: str, lease: Lease, arithmetic: Arithmetic) -> Update:
-        """With its trace."""
+        """Do a lease again, and return the update with its trace."""
 
     def distance(self, claim: Update, replay: Update) -> Distance: ...
 
@@ -63,14 +66,20 @@ class Learner(Protocol):
         """Make version `number` from the one before it."""
 
     def heal(self, number: int, merges: Sequence[tuple[OuterStep, Weighted, Weighted]]) -> float:
-        """Likewise, from past merges with what each keeps and loses. Returns the check loss."""
+        """Make version `number` by healing the one before it, and return its check loss.
+
+        `merges` holds the past merges, with the updates that each keeps and loses.
+        """
 
     def roll_back(self, number: int, to: int) -> None:
         """Make version `number` a copy of an older one, in place of any that a merge made."""
 
 
 class StandIn:
-    """Does no training, so that coordination can be tried with any number and size of devices."""
+    """A stand-in takes the learner's place, and does no training.
+
+    With it, coordination can be tried with any number and size of devices.
+    """
 
     untrained_loss = 0.0
 
@@ -90,7 +99,7 @@ class StandIn:
     def score(
         self, updates: Sequence[tuple[Update, Lease]], others: Sequence[Update], dice: Dice
     ) -> list[Score]:
-        """Its false updates are of the kind that no score shows."""
+        """Return empty scores. A stand-in's false updates are of the kind that no score shows."""
         return [Score()] * len(updates)
 
     def replay(self, device: str, lease: Lease, arithmetic: Arithmetic) -> Update:

@@ -1,4 +1,7 @@
-"""A model of paths: a virtual site and devices for each path, around modules that they share."""
+"""This module simulates a model of paths.
+
+Each path has a virtual site and devices of its own, and the paths share modules.
+"""
 
 import shutil
 from collections.abc import Callable
@@ -30,7 +33,10 @@ from barnraise.training.rerouting import reroute
 
 
 class Mixture:
-    """`learner` has the mixture's data and its first weights, and trains nothing."""
+    """A mixture simulates all the paths of one model.
+
+    `learner` has the mixture's data and its first weights, and trains nothing.
+    """
 
     def __init__(self, learner: RealLearner) -> None:
         assert learner.plan.paths
@@ -53,7 +59,7 @@ class Mixture:
         return [self._learner.folder / f"module-{level}-{module}" for level, module in numbers]
 
     def train(self, scenario: Scenario, on_point: Callable[[Point], None]) -> Usage:
-        """Devices are dealt to the paths in turn, and stay there."""
+        """Train all the paths. Devices are dealt to the paths in turn, and stay there."""
         if len(scenario.speeds) < (count := self.paths.count):
             raise BarnraiseError(f"The recipe has {count} paths. Give --devices {count} or more.")
         points: dict[int, Point] = {}
@@ -77,7 +83,7 @@ class Mixture:
         return _together([fleet.run() for fleet in fleets])
 
     def held_out_loss(self) -> float:
-        """Of what follows each row's prefix, on the path that the prefix chooses."""
+        """Return the mean loss of what follows each row's prefix, on the path that it chooses."""
         model, total, count = self._learner.model, 0.0, 0
         for path, learner in enumerate(self._learners):
             load_into(model, modules.joined(self.modules_of(path)))
@@ -135,7 +141,10 @@ class _PathLearner(RealLearner):
         return replace(super().merge(number, updates, step), loss_without_it=self._loss_unmoved)
 
     def roll_back(self, number: int, to: int) -> None:
-        """Only ever of the merge that has just diverged."""
+        """Roll back the path and its modules.
+
+        Only the merge that has just diverged is ever rolled back.
+        """
         super().roll_back(number, to)
         for old, module in zip(self._unmoved, self._modules, strict=True):
             old.replace(module)
@@ -159,7 +168,10 @@ class _PathLearner(RealLearner):
 
 
 def _together(usages: list[Usage]) -> Usage:
-    """Bytes, steps and useful compute are the mean path's. Audits are the first's."""
+    """Combine the paths' usages into one.
+
+    Bytes, steps and useful compute are the mean path's. Audits are the first path's.
+    """
     return replace(
         usages[0],
         tokens=sum(usage.tokens for usage in usages),

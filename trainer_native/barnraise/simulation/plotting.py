@@ -1,4 +1,4 @@
-"""Loss against tokens, time and bytes, drawn to a file."""
+"""This module draws the loss against tokens, time and bytes, to a file."""
 
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -16,7 +16,7 @@ _AXES = {
 
 
 def check_can_plot(path: Path) -> None:
-    """So that a long simulation does not end in a failure to draw it."""
+    """Check that a plot can be drawn, so that a long simulation does not end in that failure."""
     if path.suffix.lower() not in _SUFFIXES or not path.parent.is_dir():
         raise BarnraiseError(f"--plot takes a {', '.join(_SUFFIXES)} file in a folder that exists.")
     if not find_spec("matplotlib"):

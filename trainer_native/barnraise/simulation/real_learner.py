@@ -1,4 +1,4 @@
-"""The training, auditing and merging that agents and the site do, in one process."""
+"""A real learner trains, audits and merges as agents and the site do, but in one process."""
 
 import hashlib
 from collections.abc import Sequence
@@ -48,7 +48,7 @@ from barnraise.training.screening import screen_update
 
 class RealLearner:
     def __init__(self, corpus: Corpus, start: Pretrained | None, folder: Path) -> None:
-        """The run's history is kept in `folder`, where its pretrained weights are."""
+        """Build the model. The run's history is kept in `folder`, with its pretrained weights."""
         self.plan = plan = fitted_to_base(corpus, start, folder.joinpath, folder)
         self.start, self.folder = start, folder
         self._paths: dict[str, Path] = {}
@@ -57,7 +57,7 @@ class RealLearner:
         self.model = first_model(plan, folder.joinpath)
         self.engine = Engine(self.model, self._fit)
         self.in_bfloat16: set[str] = set()
-        """The devices that train in mixed precision."""
+        """These devices train in mixed precision."""
         self._devices: dict[str, DeviceHalf] = {}
         self._last: dict[str, Source] = {}
         self._archive = Archive(folder, weights_of(self.model))
@@ -65,7 +65,7 @@ class RealLearner:
         self.untrained_loss = self.check()
 
     def take(self, corpus: Corpus) -> None:
-        """New leases read its shards. Those before can still be read."""
+        """Have new leases read this corpus's shards. Earlier shards can still be read."""
         named = {f"{n:064x}": file for n, file in enumerate(corpus.training, len(self._paths))}
         self._paths |= {name: file.path for name, file in named.items()}
         self.corpus = corpus
@@ -85,7 +85,7 @@ class RealLearner:
         return tamper(rows) if tamper else rows
 
     def check(self) -> float:
-        """The loss of `model`, as it is now, on the fixed sample."""
+        """Return the loss of `model`, as it is now, on the fixed sample."""
         return mean_loss(self.model, [self._check_rows])
 
     def held_out_loss(self) -> float:
@@ -164,7 +164,10 @@ class RealLearner:
     def _do(
         self, device: str, arithmetic: Arithmetic, lease: Lease, tamper: Tampering | None
     ) -> Path:
-        """A pure lease in the same arithmetic gives the same bits, so it is done only once."""
+        """Do a lease, and return the path of its update.
+
+        A pure lease in the same arithmetic gives the same bits, so it is done only once.
+        """
         mixed = arithmetic == "own" and device in self.in_bfloat16
         terms = f"{mixed} {arithmetic == 'rough'} {lease.model_dump_json()}".encode()
         repeatable = self.plan.traits.pure and not tamper
@@ -186,7 +189,10 @@ class RealLearner:
         return path
 
     def _trace_of(self, lease: Lease) -> Trace | None:
-        """No simulated cheat looks at it, so it can be drawn early, and serve every audit."""
+        """Draw the lease's trace, or return None if the run is not audited.
+
+        No simulated cheat looks at the trace, so it can be drawn early, and serve every audit.
+        """
         if not self.plan.audited:
             return None
         first = (lease.head_start or lease).data[0]
@@ -198,7 +204,10 @@ class RealLearner:
         return Update(len(frame) if isinstance(frame, bytes) else frame.stat().st_size, frame)
 
     def _half_of(self, device: str) -> DeviceHalf:
-        """Under a pure method one model serves for all devices."""
+        """Return the device's half of the training method.
+
+        Under a pure method, one model serves for all devices.
+        """
         make = HALVES[self.plan.method.name].Device
         if self.plan.traits.pure:
             return make(self.engine)

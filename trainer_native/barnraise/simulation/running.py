@@ -1,4 +1,4 @@
-"""A whole simulation, from a recipe to findings and a model."""
+"""This module runs a whole simulation, from a recipe to findings and a model."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -28,7 +28,10 @@ from barnraise.training.methods.device import DeviceHalf
 def prepared(
     recipe: Recipe, check: Callable[[Plan], None] = lambda _: None
 ) -> Iterator[RealLearner]:
-    """`check` can refuse the plan before its model is built."""
+    """Prepare a recipe in a temporary folder, and yield its learner.
+
+    `check` can refuse the plan before its model is built.
+    """
     with TemporaryDirectory(prefix="barnraise-") as folder:
         corpus, start = prepare_locally(recipe, Path(folder))
         check(corpus.plan)
@@ -48,7 +51,7 @@ def fleet_for(
 
 
 def simulate(learner: RealLearner, fleet: Fleet) -> Findings:
-    """Leaves the trained model with `learner`."""
+    """Run the fleet to the end, and return the findings. `learner` keeps the trained model."""
     usage, plan, attack = fleet.run(), fleet.plan, fleet.trouble.attack
     learner.load_newest()
     found = _findings(plan, fleet.scenario, usage, learner.held_out_loss())

@@ -1,4 +1,4 @@
-"""What a simulation is given, and what it finds."""
+"""This module defines what a simulation is given, and what it finds."""
 
 import math
 from collections.abc import Sequence
@@ -9,22 +9,22 @@ from barnraise.protocol.plan import Plan
 from barnraise.protocol.settings import Choice
 
 OPERATIONS_PER_SECOND = 4e10
-"""At speed 1: about one processor core."""
+"""A device of speed 1 does this many operations a second, like about one processor core."""
 _MERGE_SECONDS_PER_PARAMETER = 1e-7
 
 
 @dataclass(frozen=True)
 class Scenario:
     speeds: Sequence[float]
-    """One for each device."""
+    """Each device has one speed in this list."""
     up_bytes_per_second: float = math.inf
     down_bytes_per_second: float = math.inf
     churn: float = 0.0
-    """The chance that a device is away for a round."""
+    """A device has this chance of being away for a round."""
     faults: float = 0.0
-    """The chance that a lease meets a crash, a stall or a refusal."""
+    """A lease has this chance of meeting a crash, a stall or a refusal."""
     idle: bool = False
-    """Whether devices have no other run, and so audit whenever this one has no lease for them."""
+    """If true, devices have no other run, and so audit whenever this one has no lease for them."""
 
 
 def step_seconds(plan: Plan, speed: float) -> float:
@@ -37,7 +37,7 @@ def merge_seconds(plan: Plan) -> float:
 
 @dataclass(frozen=True)
 class Point:
-    """A version on the loss curve. Bytes are both ways, for the mean device."""
+    """A point is a version on the loss curve. Its bytes are the mean device's, both ways."""
 
     tokens: int
     seconds: float
@@ -46,28 +46,34 @@ class Point:
 
 
 class Trust(Message):
-    """Shares are of all steps that were taken, replays included."""
+    """These figures sum up a simulated run's audits and heals.
+
+    Unless a field says otherwise, its share is of all steps that were taken, replays included.
+    """
 
     audits: int = 0
     audit_share: float = 0.0
-    """All replays: of new devices, closing audits, referees' and searches too."""
+    """This share covers all replays: of new devices, closing audits, referees' and searches too."""
     proven_audit_share: float = 0.0
-    """Audits by chance or for an odd score, with rechecks, of those and proven devices' leases."""
+    """This share covers audits by chance or for an odd score, with their rechecks.
+
+    It is taken of the steps of those audits and of proven devices' leases together.
+    """
     closing_audit_share: float = 0.0
     scoring_share: float = 0.0
-    """The first steps that the site took again, over the steps of leases."""
+    """This share is the first steps that the site took again, over the steps of leases."""
     replayed_share: float = 0.0
-    """Of the steps that are in the model, those whose update an audit found sound."""
+    """This share of the steps in the model is in updates that an audit found sound."""
     cheats_banned: int = 0
     honest_banned: int = 0
     heals: list[str] = []
     heal_cost: float = 0.0
-    """The steps that heals added, over those of training again from before each attack."""
+    """The cost is the steps that heals added, over those of retraining from before each attack."""
 
 
 @dataclass(frozen=True)
 class Usage:
-    """What a run took. Bytes and steps are the mean device's."""
+    """Usage is what a run took. Its bytes and steps are the mean device's."""
 
     tokens: int
     rounds: int
@@ -96,4 +102,4 @@ class Findings(Trust):
     settings: list[Choice]
     rollbacks: list[str]
     payload_loss: float | None = None
-    """After the trigger, if the attack plants a backdoor."""
+    """The payload has this loss after the trigger, if the attack plants a backdoor."""

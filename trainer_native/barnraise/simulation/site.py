@@ -1,4 +1,7 @@
-"""The site's part in a simulated run. Like the real one, it only keeps state for coordination."""
+"""A virtual site plays the site's part in a simulated run.
+
+Like the real one, it only keeps state for coordination.
+"""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
@@ -39,7 +42,7 @@ class VirtualSite:
         self.versions = [Version(learner.untrained_loss)]
         self.position = Position()
         self.healed_steps = 0
-        """What training again from before each attack would have taken."""
+        """Training again from before each attack would have taken this many steps."""
         self._merging = False
         self._cursor = self._issued = 0
         self._pending: dict[UUID, PendingLease] = {}
@@ -63,7 +66,7 @@ class VirtualSite:
 
     @property
     def stalled(self) -> bool:
-        """Whether the open round counts on nobody, so that waiting devices should ask again."""
+        """Return whether the open round waits for nobody, so that devices should ask again."""
         members = members_of(list(self._pending.values()), self._clock.now)
         return not self._merging and all(member.accepted for member in members)
 
@@ -110,7 +113,10 @@ class VirtualSite:
         return terms
 
     def accept(self, entry: Entry, length: float, seconds: tuple[float, float]) -> None:
-        """`seconds` are all that the lease took, and those of its training."""
+        """Accept an update, and measure its device's pace.
+
+        `seconds` holds the time that the whole lease took, and the time of its training.
+        """
         device, lease = entry.device, entry.lease.id
         pace = measure_pace(
             self._measured.get(device), entry.own_steps, entry.update.size, *seconds

@@ -1,4 +1,4 @@
-"""What audits and heals came to in a simulated run."""
+"""This module sums up what audits and heals came to in a simulated run."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,10 @@ from barnraise.simulation.site import VirtualSite
 def tally_trust(
     site: VirtualSite, auditing: Auditing, cheats: Mapping[str, int], trained_steps: int
 ) -> Trust:
-    """`cheats` has the device behind each of the cheats' accounts."""
+    """Return the run's figures on audits, bans and heals.
+
+    `cheats` has the device behind each of the cheats' accounts.
+    """
     replayed, banned = auditing.replayed_steps, auditing.banned
     all_steps = max(trained_steps + replayed.total(), 1)
     by_chance = replayed[Cause.CHANCE] + replayed[Cause.ODD]

@@ -1,4 +1,4 @@
-"""The allow-list of Hugging Face model types and config keys.
+"""This package is the allow-list of Hugging Face model types and config keys.
 
 Each class counts its parameters by arithmetic, so that the site can refuse a model that is too
 large without importing torch or allocating anything. Tests hold the counts to `transformers`.

@@ -1,4 +1,4 @@
-"""GPT-2 and GPT-NeoX, which have biases throughout."""
+"""This module describes GPT-2 and GPT-NeoX, which have biases throughout."""
 
 from typing import Literal, Self
 

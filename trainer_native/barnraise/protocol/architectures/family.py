@@ -1,4 +1,4 @@
-"""What all families of models have in common."""
+"""This module holds what all families of models have in common."""
 
 from abc import abstractmethod
 from typing import Any, Literal, Self, get_args
@@ -10,7 +10,7 @@ from barnraise.protocol.section import Section, flag, number, whole
 
 Activation = Literal["silu", "gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh", "relu"]
 Linears = dict[str, tuple[int, int]]
-"""A layer's matrices by name, each with its inputs and outputs."""
+"""This type maps the name of each matrix of a layer to its numbers of inputs and outputs."""
 
 MAX_WIDTH = 65_536
 MAX_LAYERS = 256
@@ -44,12 +44,12 @@ class Family(Section):
     @property
     @abstractmethod
     def outputs(self) -> int:
-        """The tokens or the classes among which it chooses."""
+        """Return the number of tokens or classes among which the model chooses."""
 
     @property
     @abstractmethod
     def positions(self) -> int | None:
-        """The longest sequence that the config allows, if it says."""
+        """Return the longest sequence that the config allows, or None if it does not say."""
 
     @property
     @abstractmethod
@@ -58,7 +58,7 @@ class Family(Section):
     @property
     @abstractmethod
     def layer_vectors(self) -> int:
-        """The parameters of a layer's norms and biases."""
+        """Return the number of parameters in a layer's norms and biases."""
 
     @property
     @abstractmethod
@@ -67,7 +67,7 @@ class Family(Section):
     @property
     @abstractmethod
     def top_parameters(self) -> int:
-        """Of the last norm, and of the head unless that is the embeddings."""
+        """Count the parameters of the last norm, and of the head unless that is the embeddings."""
 
     @property
     def layer_matrices(self) -> int:
@@ -83,11 +83,14 @@ class Family(Section):
 
     @property
     def layer_activations(self) -> int:
-        """Roughly how many values a layer keeps of a token for its backward pass, erring high."""
+        """Estimate how many values a layer keeps of a token for its backward pass, erring high."""
         return 16 * self.width + 6 * max(inputs for inputs, _ in self.linears.values())
 
     def activations_in(self, context: int) -> int:
-        """The same with what attention keeps in rows of that length, which is at least a mask."""
+        """Return `layer_activations` plus what attention keeps in rows of that length.
+
+        Attention keeps at least a mask.
+        """
         return self.layer_activations + context
 
     @property
@@ -104,7 +107,7 @@ class Language(Family):
     def _with_positions(self, positions: int) -> Self: ...
 
     def fitted(self, vocabulary: int, context: int) -> Self:
-        """This config with whatever it left open taken from the data."""
+        """Return this config, with whatever it left open taken from the data."""
         fitted = self._with_positions(self.positions or context)
         return fitted.model_copy(update={"vocab_size": self.vocab_size or vocabulary})
 
@@ -122,7 +125,7 @@ class Language(Family):
 
 
 class Stack(Family):
-    """Has the keys by which most families give their size."""
+    """A stack has the config keys by which most families give their size."""
 
     hidden_size: int = whole(8, MAX_WIDTH)
     intermediate_size: int = whole(8, 4 * MAX_WIDTH)

@@ -1,4 +1,4 @@
-"""Llama, and the families that differ from it in a few norms and biases."""
+"""This module describes Llama, and the families that differ from it in a few norms and biases."""
 
 from typing import Literal, Self
 
@@ -47,7 +47,10 @@ class _LlamaLike(Rotary):
         return (self.num_attention_heads + 2 * self._shared_heads) * self._head_width
 
     def activations_in(self, context: int) -> int:
-        """Queries, keys and values can be wider than the layer, and each has several copies."""
+        """Add the activations of queries, keys and values that are wider than the layer.
+
+        Each of them has several copies.
+        """
         extra_width = max(self.num_attention_heads * self._head_width - self.width, 0)
         return super().activations_in(context) + 8 * extra_width
 
@@ -138,7 +141,10 @@ class _Windowed(_LlamaLike):
         return self
 
     def activations_in(self, context: int) -> int:
-        """No fused kernel can cap the scores, so capped ones are kept whole, in several copies."""
+        """Add the activations of attention's scores, if those are capped.
+
+        No fused kernel can cap the scores, so capped ones are kept whole, in several copies.
+        """
         scores = 3 * self.heads * context if self.attn_logit_softcapping else 0
         return super().activations_in(context) + scores
 

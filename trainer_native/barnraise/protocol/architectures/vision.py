@@ -1,4 +1,4 @@
-"""The vision transformer, which classifies pictures. Its tokens are a picture's patches."""
+"""The vision transformer classifies pictures. Its tokens are a picture's patches."""
 
 from typing import Annotated, Literal, Self
 
