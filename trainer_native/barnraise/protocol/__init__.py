@@ -1,4 +1,4 @@
 """This package defines what the site, agents and scripts say to each other.
 
-It depends on pydantic alone.
+It depends only on pydantic, on webencodings to name encodings, and on cryptography for signatures.
 """
