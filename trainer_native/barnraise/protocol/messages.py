@@ -1,4 +1,4 @@
-"""The base of every message, and the small types that many of them share."""
+"""This module holds the base of every message, and the small types that many of them share."""
 
 import re
 import unicodedata
@@ -18,10 +18,10 @@ from pydantic_core import PydanticCustomError
 from barnraise.protocol.limits import MAX_NAME_LENGTH
 
 NOT_IN_NAMES = r"\x00-\x1f\x7f-\x9f\u2028-\u202e\u2060-\u206f\ufeff\ufff9-\ufffb"
-"""Controls, line breaks, and what overrides the direction of the text around a name."""
+"""A name cannot hold controls, line breaks, or what overrides the direction of text around it."""
 _UNSEEN = r"\s\xad\u034f\u061c\u115f\u1160\u200b-\u200f\u2800\u3164\ufe00-\ufe0f\uffa0"
 _UNSEEN += r"\U000e0000-\U000e01ef"
-"""Persian, Hindi and emoji need some of these, but they make no name by themselves."""
+"""Persian, Hindi and emoji need some of these unseen characters, but alone they make no name."""
 
 
 def _in_words(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
@@ -58,7 +58,7 @@ def appearance(name: str) -> str:
 
 
 class Message(BaseModel):
-    """Unknown fields are ignored, so that either end can be newer than the other.
+    """A message ignores unknown fields, so that either end can be newer than the other.
 
     A field with an alias has that name on the wire.
     """
@@ -69,14 +69,14 @@ class Message(BaseModel):
 
 
 class Blob(Message):
-    """Bytes named by their SHA-256."""
+    """A blob is some bytes that are named by their SHA-256."""
 
     hash: Hash
     size: Count
 
 
 class Problem(Message):
-    """The body of every refusal."""
+    """A problem is the body of every refusal."""
 
     code: str
     reason: str
