@@ -1,8 +1,9 @@
 """Keeping the leaderboards' sums in step with the ledger."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, date
+from typing import Any
 
 from django.db import connection
 
@@ -13,12 +14,13 @@ from barnraise_web.credit.models import Balance, LedgerEntry, Score
 # Django's own upsert can only overwrite. SQLite and PostgreSQL both read this.
 _ADD = """
 INSERT INTO credit_score (board, subject, period, start, millicredits, held, tokens)
-VALUES (%s, %s, %s, %s, %s, %s, %s)
+VALUES {rows}
 ON CONFLICT (board, subject, period, start) DO UPDATE SET
     millicredits = credit_score.millicredits + excluded.millicredits,
     held = credit_score.held + excluded.held,
     tokens = credit_score.tokens + excluded.tokens
 """
+_ROWS_AT_ONCE = 100
 
 
 def add(entries: Iterable[LedgerEntry]) -> None:
@@ -32,9 +34,7 @@ def add(entries: Iterable[LedgerEntry]) -> None:
                 found[0] += entry.millicredits
                 found[1] += entry.held
                 found[2] += entry.tokens
-    if sums:
-        with connection.cursor() as cursor:
-            cursor.executemany(_ADD, [(*key, *sums[key]) for key in sorted(sums)])
+    _add_rows([(*key, *sums[key]) for key in sorted(sums)])
 
 
 def hand_over(giver_id: int, taker_id: int) -> None:
@@ -43,8 +43,7 @@ def hand_over(giver_id: int, taker_id: int) -> None:
     boards = [Board(project_id=project).key for project in (None, *projects)]
     scores = Score.objects.filter(board__in=boards, subject=giver_id)
     rows = scores.values_list("board", "period", "start", "millicredits", "held", "tokens")
-    with connection.cursor() as cursor:
-        cursor.executemany(_ADD, [(row[0], taker_id, *row[1:]) for row in sorted(rows)])
+    _add_rows([(row[0], taker_id, *row[1:]) for row in sorted(rows)])
     scores.delete()
 
 
@@ -53,3 +52,12 @@ def drop_project(project_id: int) -> None:
     own = [Board(ranked, project_id=project_id).key for ranked in Ranked]
     Score.objects.filter(board__in=own).delete()
     Score.objects.filter(board=Board(Ranked.PROJECTS).key, subject=project_id).delete()
+
+
+def _add_rows(rows: Sequence[tuple[Any, ...]]) -> None:
+    """Add to all the boards of a lease with one statement. No two rows may have the same key."""
+    for first in range(0, len(rows), _ROWS_AT_ONCE):
+        batch = rows[first : first + _ROWS_AT_ONCE]
+        blanks = ", ".join(["(%s, %s, %s, %s, %s, %s, %s)"] * len(batch))
+        with connection.cursor() as cursor:
+            cursor.execute(_ADD.format(rows=blanks), [value for row in batch for value in row])

@@ -19,7 +19,9 @@ from barnraise_web.runs.services.locking import locked
 
 @jobs.handler("screen", at_once=2)
 def screen(update_id: str) -> None:
-    update = Update.objects.select_related("run", "lease__device", "lease__round").get(pk=update_id)
+    update = Update.objects.select_related(
+        "run__project", "lease__device__owner", "lease__round"
+    ).get(pk=update_id)
     result, authors = _length_or_refusal(update), shares_of(update.lease)
     with locked(update.run_id) as run:
         if not run.updates.filter(pk=update.pk, state=UpdateState.RECEIVED).exists():

@@ -3,7 +3,8 @@
 import uuid
 from collections.abc import Collection
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
+from functools import lru_cache
 from uuid import UUID
 
 from django.utils import timezone
@@ -16,7 +17,7 @@ from barnraise.protocol.sockets import Wake
 from barnraise.protocol.stages import Pipeline
 from barnraise_web.accounts.models import Device
 from barnraise_web.infra import events
-from barnraise_web.runs.models import Hand, Lease, Participant, Round, Run
+from barnraise_web.runs.models import Hand, Lease, Participant, Round, Run, Shard
 from barnraise_web.runs.selectors.progress import newest_round, pending_leases, ready_paces
 from barnraise_web.runs.services.locking import announce, locked, shift
 
@@ -130,7 +131,7 @@ def _issue(
     pipeline: Pipeline | None = None,
 ) -> Lease:
     head, now = run.newest, timezone.now()
-    shards = _training_shards(run)
+    shards = _training_shards(run.pk, run.created_at, run.edition, run.deal)
     place = schedule.Place(current.number, head.name, head.position, shards, run.cursor)
     terms, run.cursor = schedule.write_lease(uuid.uuid4(), run.plan, place, grant, head_start)
     run.save(update_fields=["cursor"])
@@ -150,5 +151,13 @@ def _issue(
     )
 
 
-def _training_shards(run: Run) -> list[schedule.Shard]:
-    return [schedule.Shard(shard.blob, shard.rows) for shard in run.training_shards if shard.rows]
+@lru_cache(maxsize=64)
+def _training_shards(
+    run_id: int, created_at: datetime, edition: int, deal: int
+) -> list[schedule.Shard]:
+    """The shards of one edition and deal never change, so each process reads them once.
+
+    The time of the run's creation tells it from a deleted run that had the same id.
+    """
+    rows = Shard.objects.filter(run=run_id, held_out=False, edition=edition, deal=deal, rows__gt=0)
+    return [schedule.Shard(shard.blob, shard.rows) for shard in rows]

@@ -45,9 +45,14 @@ def keep_time() -> None:
             for lease in expired.filter(run=run_id):
                 shift(lease, LeaseState.EXPIRED)
     waiting = Run.objects.filter(state__in=MERGING_STATES, updates__state=UpdateState.ACCEPTED)
-    for run_id in waiting.values_list("pk", flat=True).distinct():
-        with locked(run_id) as run:
-            close_if_due(run)
+    for seen in Run.objects.filter(pk__in=waiting).select_related("head"):
+        # The lock would hold up the run's devices, so it is taken only when there is cause.
+        current = newest_round(seen)
+        if current.state == RoundState.OPEN and (
+            _ready_heal(seen) or closing_of(seen, current).close
+        ):
+            with locked(seen.pk) as run:
+                close_if_due(run)
 
 
 def follow_the_clock() -> None:
@@ -73,7 +78,7 @@ def close_if_due(run: Run) -> None:
     current = newest_round(run)
     if current.state != RoundState.OPEN:
         return
-    heal = run.heals.filter(state=HealState.READY, era=run.newest.era).first()
+    heal = _ready_heal(run)
     if heal and not members_of(pending_leases(run, current), timezone.now().timestamp()):
         _close(current, heal.reason, heal=heal)
     elif (closing := closing_of(run, current)).close:
@@ -123,6 +128,10 @@ def drop_heal(run: Run, heal: Heal, reason: str) -> None:
     if closed := run.rounds.filter(state=RoundState.MERGING, heal=heal).first():
         open_again(run, closed)
     announce(run)
+
+
+def _ready_heal(run: Run) -> Heal | None:
+    return run.heals.filter(state=HealState.READY, era=run.newest.era).first()
 
 
 def _still_merging(run: Run, closed: Round) -> Round | None:
