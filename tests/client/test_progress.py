@@ -41,7 +41,10 @@ def test_a_terminal_gets_a_bar_whose_text_is_not_markup(capsys, monkeypatch):
     assert re.search(r"Uploading \[red\]a.txt.*40%", capsys.readouterr().err)
 
 
-def test_submit_and_export_say_what_they_wait_for(owner, client_of, monkeypatch, tmp_path):
+def test_submit_and_export_say_what_they_wait_for(
+    owner, client_of, monkeypatch, settings, tmp_path
+):
+    settings.PROJECT_POLICY = "open"
     monkeypatch.setattr("barnraise.cli.progress.LINE_SECONDS", 0)
     monkeypatch.setattr(Client, "from_login", lambda *_: client_of(owner))
     monkeypatch.setattr("barnraise.client.scientist.time.sleep", lambda _: factories.work_off())

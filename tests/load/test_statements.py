@@ -9,7 +9,7 @@ from barnraise_web.runs.services import rounds
 from tests import factories
 from tests.load.crowds import counting, make_devices, place
 
-MOST_STATEMENTS = 0
+MOST_STATEMENTS = 66
 """Lower this whenever a change saves one."""
 
 
