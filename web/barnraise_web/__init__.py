@@ -1,1 +1,4 @@
-"""The Barnraise site: Django, Channels and Celery."""
+"""This package is the Barnraise site, which runs on Django, Channels and Celery.
+
+The site hosts projects, coordinates their runs, and serves the pages and the API.
+"""

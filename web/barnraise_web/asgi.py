@@ -1,4 +1,4 @@
-"""The site as an ASGI application. Django must be set up before this is imported."""
+"""This module builds the site's ASGI application. Set Django up before importing it."""
 
 from wsgiref.headers import Headers
 
@@ -16,13 +16,15 @@ from barnraise_web.ops.monitoring.requests import count_request
 
 
 def _isolate(headers: Headers, path: str, url: str) -> None:
-    """A worker's script needs them as its page does."""
+    """Add the cross-origin isolation headers, which a web worker's script needs as its page
+    does.
+    """
     for name, value in ISOLATING_HEADERS.items():
         headers[name] = value
 
 
 def _with_static_files(inner: object) -> ServeStaticASGI:
-    """Straight from the apps' folders, so that there is nothing to collect."""
+    """Serve static files straight from the apps' folders, so that there is nothing to collect."""
     outer = ServeStaticASGI(inner, add_headers_function=_isolate)
     for storage in AppDirectoriesFinder().storages.values():
         outer.add_files(storage.path(""), settings.STATIC_URL)

@@ -1,1 +1,4 @@
-"""This package deletes runs, projects and accounts, with all that other packages keep of them."""
+"""This package deletes runs, projects and accounts, with what other packages keep of them.
+
+It also removes guests that have been taken over or have left.
+"""

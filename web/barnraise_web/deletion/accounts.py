@@ -1,6 +1,7 @@
-"""Deleting an account. Its row stays, nameless, because the history and the ledger point at it.
+"""This module deletes an account.
 
-So do its updates, audits, verdicts and held credit: an audit or a heal goes on as if it were there.
+The account's row stays, nameless, because the history and the ledger point at it. Its updates,
+audits, verdicts and held credit stay too, so an audit or a heal goes on as if it were there.
 """
 
 from allauth.account.models import EmailAddress
@@ -90,7 +91,11 @@ def _forget_person(account: User) -> None:
 
 
 def _end_sessions(account: User) -> None:
-    """They stopped working with the password, but they hold the name that was signed in with."""
+    """Delete the account's sessions.
+
+    They stopped working when the password was removed, but they still hold the name that the person
+    signed in with.
+    """
     sessions, own = Session.objects.iterator(), str(account.pk)
     for key in [each.pk for each in sessions if each.get_decoded().get(SESSION_KEY) == own]:
         Session.objects.filter(pk=key).delete()

@@ -1,4 +1,7 @@
-"""How a guest ends: someone signs in and takes it over, or it leaves with nothing handed in."""
+"""This module removes guests.
+
+A guest ends when someone signs in and takes it over, or when it leaves with nothing handed in.
+"""
 
 from datetime import timedelta
 
@@ -20,14 +23,15 @@ from barnraise_web.runs.models import Run, Update
 AWAY = timedelta(days=1)
 _SWEEP_SECONDS = 60
 _AT_ONCE = 50
-"""The other chores wait for this one."""
+"""A sweep forgets at most this many guests, because the other chores wait for it."""
 
 
 def why_kept_apart(guest: User) -> str:
-    """What follows its name, if no account may take it over by signing in.
+    """Return why no account may take the guest over by signing in, or "" if one may.
 
-    On a shared computer that would put a stranger's record on the account, and the guest's
-    bans would otherwise be escaped.
+    The reason is worded to follow the guest's name. On a shared computer, taking such a guest over
+    would put a stranger's record on the account, and without that record the guest would escape its
+    bans.
     """
     if not guest.is_active:
         return "was shut out by the operator"
@@ -57,7 +61,7 @@ def take_over(account: User, guest_id: int) -> bool:
 
 
 def _hand_over_fees(guest: User, account: User) -> None:
-    """Those that served models have paid it, and its share of those to come."""
+    """Give the account the guest's fees from served models, and its share of future fees."""
     for fee in Fee.objects.filter(account=guest):
         record_fee(fee.run_id, account.pk, fee.kind, fee.millicredits, fee.day)
         fee.delete()
@@ -87,7 +91,11 @@ def _forget(guest_id: int) -> None:
 
 
 def _idle_guests() -> QuerySet[User]:
-    """Credit and verdicts outlive a deleted run's updates. A guest that was shut out stays so."""
+    """Return the guests that have been away for a day and have no update, credit or verdict.
+
+    Credit and verdicts are checked too, because they outlive a deleted run's updates. A guest that
+    was shut out is not returned, so that it stays shut out.
+    """
     guest = OuterRef("pk")
     traces = (
         Balance.objects.filter(account=guest),

@@ -1,4 +1,4 @@
-"""Taking a person's names out of the logs, which keep sentences."""
+"""This module takes a person's names out of the logs, whose entries are sentences."""
 
 import re
 
@@ -14,7 +14,10 @@ _REFEREE = " as the project's own device."
 
 
 def scrub_logs(account: User) -> None:
-    """Only where a sentence has a name, since a username can be any word."""
+    """Remove the account's username, addresses and device names from the logs.
+
+    A username can be any word, so it is replaced only where a sentence has a place for a name.
+    """
     entries = Action.objects.filter(run_number=None)
     confirmed = EmailAddress.objects.filter(user=account, verified=True)
     names = {account.username, *confirmed.values_list("email", flat=True)}

@@ -1,4 +1,7 @@
-"""Deleting a run or a project for good. It vanishes at once, and jobs then remove what it had."""
+"""This module deletes a run or a project for good.
+
+The run or project vanishes at once, and jobs then remove what it had.
+"""
 
 import uuid
 from contextlib import suppress
@@ -35,7 +38,7 @@ from barnraise_web.runs.services.locking import locked
 
 _BUCKET_LOOK_SECONDS = 300
 _WATCHED_FOR = timedelta(days=2)
-"""Longer than any job or upload that was under way can last."""
+"""A deleted store is watched for this long, which outlasts any job or upload under way."""
 
 
 def delete_run(user: User, run_id: int) -> None:
@@ -99,7 +102,10 @@ def _end_audits(project: Project) -> None:
 
 @jobs.handler("purge", at_once=1)
 def purge(project_id: str) -> None:
-    """A run at a time, so that the database is never locked for long. Forks go first."""
+    """Erase a deleted project one run at a time, so that the database is never locked for long.
+
+    The newest run goes first, so a fork goes before the run that it came from.
+    """
     project = Project.objects.get(pk=project_id, deleted_at__isnull=False)
     while True:
         with jobs.erasing(), transaction.atomic():
@@ -126,10 +132,10 @@ def _purge_run(run: Run) -> None:
 
 
 def _erase(rows: QuerySet[Any]) -> None:
-    """With whatever depends on them, in any app.
+    """Delete the rows, and whatever depends on them in any app.
 
-    Django's own `delete` loads every row, and gives up at the links that protect a run's history.
-    Here such a link is cleared if it can be, and otherwise its row goes too.
+    Django's own `delete` loads every row, and gives up at the foreign keys that protect a run's
+    history. Here such a key is cleared if it can be, and otherwise its row is deleted too.
     """
     if not rows.exists():
         return

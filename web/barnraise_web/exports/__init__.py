@@ -1,1 +1,1 @@
-"""This package writes the files that people take away: models, metrics and an account's records."""
+"""This package writes the files that people take away: models, metrics and account records."""

@@ -1,4 +1,4 @@
-"""A person's records as one JSON file, written as it is sent."""
+"""This module streams a person's records as one JSON file, which is written as it is sent."""
 
 import json
 from collections.abc import AsyncIterator, Iterator

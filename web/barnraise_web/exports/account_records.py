@@ -1,4 +1,7 @@
-"""All that the site keeps about a person. Fields are listed, so a new secret cannot slip in."""
+"""This module gathers all that the site keeps about a person.
+
+Each exported field is listed by name, so a new secret cannot slip in.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -30,7 +33,10 @@ def profile_of(account: User) -> Record:
 
 
 def records_of(account: User) -> dict[str, Iterable[Record]]:
-    """Runs go by number alone, since the account may no longer be allowed to see them."""
+    """Return the account's records, by kind.
+
+    Runs appear by number alone, since the account may no longer be allowed to see them.
+    """
     invitations = Q(invited_by=account) | Q(pk__in=invitations_to(account).values("pk"))
     return {
         "addresses": _rows(EmailAddress.objects.filter(user=account), "email verified primary"),
@@ -103,7 +109,10 @@ def _work_of(account: User) -> dict[str, Iterable[Record]]:
 
 
 def _rows(rows: QuerySet[Any], fields: str, **renamed: str) -> Iterator[Record]:
-    """A query for each batch, so that no cursor stays open while a slow download goes on."""
+    """Yield the given fields of each row as a record.
+
+    Each batch has its own query, so that no cursor stays open during a slow download.
+    """
     names = {name: name for name in fields.split()} | renamed
     listed = rows.order_by("pk").values_list("pk", *names.values())
     rest = listed

@@ -1,4 +1,7 @@
-"""A zip file that is written as it is sent, and is the same each time, so that it can resume."""
+"""This module streams a zip file, which is written as it is sent.
+
+The file's bytes are the same each time, so a download can resume.
+"""
 
 import hashlib
 import io
@@ -10,7 +13,10 @@ from barnraise_web.infra.downloads import Content
 
 
 class _Outbox(io.RawIOBase):
-    """Cannot seek, which makes `zipfile` put each size and checksum after its data."""
+    """An outbox holds what `zipfile` has written until it is sent.
+
+    An outbox cannot seek, which makes `zipfile` put each size and checksum after its data.
+    """
 
     def __init__(self) -> None:
         self.position = 0
@@ -25,7 +31,7 @@ class _Outbox(io.RawIOBase):
         return self.position
 
     def take(self, start: int) -> bytes:
-        """What has come since the last time, without what lies before `start`."""
+        """Return the bytes written since the last call, without any before offset `start`."""
         taken, self._pieces = b"".join(self._pieces), []
         return taken[max(start - self.position + len(taken), 0) :]
 
@@ -47,7 +53,7 @@ def zipped(files: Mapping[str, Content]) -> Content:
 
 
 def _size(files: Mapping[str, Content]) -> int:
-    """By writing all but the data."""
+    """Return the zip file's size in bytes, by writing everything but the files' data."""
     outbox = _Outbox()
     with zipfile.ZipFile(outbox, "w") as archive:
         for name, content in files.items():

@@ -1,4 +1,4 @@
-"""What a model's card says, for its page and for its README alike."""
+"""This module works out what a model's card says, for both its page and its README."""
 
 import re
 from dataclasses import dataclass, replace
@@ -32,7 +32,7 @@ class Credited:
 
 @dataclass(frozen=True)
 class Attached:
-    """An expert, on the card of its tree."""
+    """This class describes an expert on the card of its tree."""
 
     subject: str
     under: str
@@ -46,7 +46,7 @@ class Card:
     site_url: str
 
     library: ClassVar[str] = "transformers"
-    """What loads it."""
+    """This library loads the model."""
 
     @property
     def run(self) -> Run:
@@ -58,7 +58,7 @@ class Card:
 
     @property
     def revision(self) -> str:
-        """Its name for `from_pretrained`."""
+        """Return the version's name for `from_pretrained`."""
         return f"run-{self.run.pk}-version-{self.version.number}"
 
     @cached_property
@@ -67,12 +67,12 @@ class Card:
 
     @cached_property
     def first(self) -> Version | None:
-        """What it was before training. A blend has its comparison instead."""
+        """Return the version before training, or None for a blend, which has a comparison."""
         return None if self.run.is_blend else self.run.versions.get(number=0)
 
     @cached_property
     def sources(self) -> list[Credited]:
-        """A blend has those of its parts."""
+        """Return the sources of the run's data. A blend has the sources of its parts."""
         if not self.run.is_blend:
             prefetch_related_objects([self.run], "project__files")
             return [_credited(self.run, source) for source in self.run.preparation.sources]
@@ -116,7 +116,7 @@ class Card:
 
     @property
     def introduction(self) -> str:
-        """In Markdown."""
+        """Return the paragraph that introduces the model, in Markdown."""
         return (
             f"A {self.build}, {self.training} on volunteers' computers. This is version "
             f"{self.version.number} of <{self.url}>. Check a copy against that run's history with "
@@ -140,7 +140,7 @@ class Card:
 
     @property
     def tokens(self) -> int:
-        """With those of the runs that it came from."""
+        """Return the tokens that the model was trained on, counting the runs that it came from."""
         return sum(_own_tokens(version) for version in self.ancestry)
 
     @property
@@ -155,7 +155,7 @@ class Card:
 
     @property
     def recipe(self) -> str:
-        """With what the site chose for the data and the budget written out."""
+        """Return the recipe as TOML, with the site's choices for data and budget written out."""
         plan, table = self.run.plan, self.run.recipe
         if self.run.is_blend:
             return ""
@@ -182,7 +182,10 @@ class Card:
 
     @property
     def usage(self) -> str:
-        """Code that loads the model. HF_ENDPOINT would send the reader's hub token here."""
+        """Return Python code that loads the model.
+
+        The code avoids HF_ENDPOINT, which would send the reader's hub token to this site.
+        """
         plan = self.run.plan
         kind, reader = "CausalLM", "AutoTokenizer"
         if plan.blueprint.classifies:

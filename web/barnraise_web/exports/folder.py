@@ -1,4 +1,7 @@
-"""A checkpoint's folder: its blobs, and the texts that are written for each request."""
+"""This module assembles a checkpoint's folder.
+
+The folder holds the checkpoint's blobs, and texts that are written for each request.
+"""
 
 import hashlib
 
@@ -34,7 +37,10 @@ def published(card: Card, files: list[FileInfo], texts: dict[str, str]) -> Model
 
 
 def routed_texts(card: Card, routes: Routes) -> dict[str, str]:
-    """For a mixture or a tree, whose card's version has the hash of `routes`."""
+    """Return the texts in the folder of a mixture or a tree, by file name.
+
+    The card's version must have the hash of `routes`.
+    """
     manifest = Manifest(
         run=card.url,
         version=card.version.number,
@@ -80,7 +86,11 @@ def _manifest(card: Card, files: list[FileInfo]) -> Manifest:
 
 
 def _statement(card: Card, manifest: Manifest, listing: str) -> str:
-    """It has no date, and Ed25519 draws no random number, so its bytes stay while its facts do."""
+    """Return the site's signed statement of the model's files and contributors.
+
+    The statement has no date, and Ed25519 draws no random number, so its bytes change only when its
+    facts do.
+    """
     key = signing_key()
     statement = Statement(
         key=key_text(key.public_key()),

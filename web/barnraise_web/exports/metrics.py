@@ -1,4 +1,4 @@
-"""A run's figures as a file, written as it is sent."""
+"""This module streams a run's metrics as a file, which is written as it is sent."""
 
 from collections.abc import AsyncIterator, Callable
 from datetime import datetime
@@ -37,7 +37,10 @@ Row = tuple[int, datetime, dict[str, float | None]]
 
 
 def metrics_download(run: Run, kind: str) -> StreamingHttpResponse:
-    """Every version that the run has now. `kind` is `csv` or `tensorboard`."""
+    """Return a download of the metrics of every version that the run has now.
+
+    `kind` must be `csv` or `tensorboard`.
+    """
     refuse_a_mixture(run)
     stem, began = f"{run.project.slug}-run-{run.pk}", run.created_at.timestamp()
     if kind == "csv":

@@ -1,4 +1,7 @@
-"""The folder of a model of paths: its modules, its router, and the index that joins them."""
+"""This module assembles the folder of a model of paths.
+
+The folder holds the model's modules, its router, and the index that joins them.
+"""
 
 from functools import cached_property
 
@@ -94,7 +97,10 @@ def folder_of_mixture(mixture: Run, site_url: str, version: int | None = None) -
 
 
 def _version_of(mixture: Run, number: int, index_hash: str) -> Version:
-    """Never saved. A mixture's only row is its version 0."""
+    """Return a version that stands for the mixture as it is now, and is never saved.
+
+    A mixture's only stored version is its version 0.
+    """
     evaluation = (
         Overview([mixture]).evaluation(mixture) if mixture.state == RunState.FINISHED else None
     )

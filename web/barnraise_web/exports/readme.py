@@ -1,4 +1,7 @@
-"""A card as the Markdown that model hubs show. Whatever people wrote stays plain text in it."""
+"""This module writes a model's card as the Markdown that model hubs show.
+
+Whatever people wrote is escaped, so that it stays plain text.
+"""
 
 import json
 import re
@@ -71,7 +74,7 @@ def _blocks(card: Card) -> Iterator[str]:
 
 
 def _front_matter(card: Card) -> str:
-    """JSON's strings are YAML's too."""
+    """Return the card's YAML front matter. Values are written as JSON, which is also YAML."""
     plan, origin = card.run.plan, card.run.plan.origin
     task = "image-classification" if plan.blueprint.classifies else "text-generation"
     keys = {"library_name": card.library, "pipeline_tag": task, "tags": ["barnraise"]}

@@ -1,4 +1,7 @@
-"""The folder of a tree: its base, what each expert has trained, and its router."""
+"""This module assembles a tree's folder.
+
+The folder holds the tree's base, the weights that each expert has trained, and the router.
+"""
 
 from copy import copy
 from dataclasses import dataclass, replace
@@ -19,11 +22,11 @@ from barnraise_web.runs.models import Version
 
 @dataclass
 class TreeCard(Card):
-    """Its results and its recipe are the base's."""
+    """A tree's card gives the results and the recipe of the tree's base."""
 
     branches: Branches
     parts: dict[Node, Card]
-    """The base's card comes first."""
+    """Each node has a card of its own, and the base's card comes first."""
 
     library = "barnraise"
 
@@ -93,7 +96,7 @@ def folder_of_tree(branches: Branches, site_url: str) -> TreeFiles:
 
 
 def _as_a_tree(versions: list[Version], base: Version, index: Routes) -> Version:
-    """Never saved."""
+    """Return a copy of the base's version that stands for the whole tree, and is never saved."""
     version = copy(base)
     version.hash, version.created_at = index.hash, max(each.created_at for each in versions)
     return version

@@ -1,4 +1,4 @@
-"""Asking before a button does something that its user cannot simply take back."""
+"""This module asks for confirmation before an action that cannot simply be taken back."""
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
@@ -7,7 +7,7 @@ from django.shortcuts import render
 def ask_first(
     request: HttpRequest, question: str, consequence: str, button: str, back: str, **fields: str
 ) -> HttpResponse:
-    """The answer to a GET. Its button posts `fields` to the same address."""
+    """Answer a GET with a confirmation page, whose button posts `fields` to the same address."""
     context = {
         "question": question,
         "consequence": consequence,

@@ -1,4 +1,7 @@
-"""What stands in front of every view: its methods, signing in, and refusals shown as pages."""
+"""This module guards every view.
+
+Its decorators check the request's method, require signing in, and show refusals as pages.
+"""
 
 from collections.abc import Callable
 from functools import wraps
@@ -30,17 +33,20 @@ class SignedInRequest(HttpRequest):
 
 
 def public(view: View) -> View:
-    """A page that anyone can read."""
+    """Guard the view of a page that anyone can read."""
     return _taking(["GET", "HEAD"], _showing_refusals(view))
 
 
 def public_form(view: View) -> View:
-    """A page that anyone can fill in."""
+    """Guard the view of a form that anyone can fill in."""
     return _taking(["GET", "HEAD", "POST"], _showing_refusals(view))
 
 
 def signed_in(*methods: str) -> Callable[[View], View]:
-    """A page for one person, whose view gets a `SignedInRequest`. Browsers keep no copy of it."""
+    """Return a guard for a page that needs signing in, and that takes these methods.
+
+    The view gets a `SignedInRequest`, and browsers keep no copy of the page.
+    """
     allowed = [*methods, "HEAD"] if "GET" in methods else list(methods)
 
     def guard(view: View) -> View:

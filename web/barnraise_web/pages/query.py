@@ -1,4 +1,4 @@
-"""Reading the query string, in which anything can arrive."""
+"""This module reads values from the query string, in which anything can arrive."""
 
 from typing import Any
 
@@ -25,5 +25,5 @@ def number_in(request: HttpRequest, key: str) -> int | None:
 
 
 def page_of(request: HttpRequest, items: Any, size: int) -> "Page[Any]":
-    """The page that was asked for, or the nearest that exists."""
+    """Return the page of items that was asked for, or the nearest that exists."""
     return Paginator(items, size).get_page(text_in(request, "page"))

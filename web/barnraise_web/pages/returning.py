@@ -1,4 +1,7 @@
-"""The way back to a page whose button was pressed too late, with what was typed on it."""
+"""This module returns a visitor to a page whose button they pressed after it had expired.
+
+What they had typed on the page is kept.
+"""
 
 import json
 from contextlib import suppress
@@ -25,7 +28,11 @@ _READING = ("GET", "HEAD")
 
 
 def to_sign_in(request: HttpRequest) -> HttpResponseRedirect:
-    """Signing in ends in a GET, which the address of a button would refuse."""
+    """Redirect to the sign-in page, which then leads back to the visitor's page.
+
+    Signing in ends in a GET, which the address of a button would refuse, so a button leads back to
+    its page.
+    """
     if request.method in _READING:
         return redirect_to_login(request.get_full_path())
     if _is_from_a_page(request):
@@ -35,7 +42,10 @@ def to_sign_in(request: HttpRequest) -> HttpResponseRedirect:
 
 
 def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
-    """A sign-in in another tab outdates the token of every page that is open."""
+    """Answer a failed CSRF check, by sending the visitor back to their page if possible.
+
+    A sign-in in another tab outdates the token of every page that is open.
+    """
     if _is_from_a_page(request):
         view = request.resolver_match and request.resolver_match.func
         if getattr(view, "needs_account", False) and not request.user.is_authenticated:
@@ -60,7 +70,7 @@ def take_draft(request: HttpRequest) -> None:
 
 
 def typed_for(request: HttpRequest, address: str) -> QueryDict | None:
-    """What was posted to an address: just now, or before the visitor was sent back here."""
+    """Return what was posted to an address, just now or before the visitor was sent back here."""
     if request.method == "POST":
         return request.POST.copy() if request.path == address else None
     posted_to, fields = request.META.get(_DRAFT, (None, ""))
@@ -68,7 +78,10 @@ def typed_for(request: HttpRequest, address: str) -> QueryDict | None:
 
 
 def middleware(respond: Handler) -> Handler:
-    """Django answers a wrong method with nothing, as when a button's address is opened."""
+    """Show an error page for a wrong method, to which Django gives an empty answer.
+
+    This happens when someone opens the address of a button.
+    """
 
     def answer(request: HttpRequest) -> HttpResponseBase:
         response = respond(request)
@@ -84,7 +97,11 @@ def middleware(respond: Handler) -> Handler:
 
 
 def _keep_draft(request: HttpRequest) -> bool:
-    """It is sealed, since a field may hold a secret, and limited, since anyone can post."""
+    """Keep the posted fields in the session as a draft, and return whether they were kept.
+
+    Drafts are sealed, since a field may hold a secret, and limited in size and rate, since anyone
+    can post.
+    """
     fields = [(name, text) for name, texts in request.POST.lists() for text in texts if text]
     draft = json.dumps([request.path, urlencode(fields)])
     if len(draft) <= _MAX_DRAFT_LENGTH:
@@ -96,7 +113,10 @@ def _keep_draft(request: HttpRequest) -> bool:
 
 
 def _is_from_a_page(request: HttpRequest) -> bool:
-    """Neither a script nor another site may fill in a visitor's forms."""
+    """Return whether the request was sent by a form on one of the site's own pages.
+
+    Neither a script nor another site may fill in a visitor's forms.
+    """
     is_scripted = request.headers.get("Sec-Fetch-Mode", "navigate") != "navigate"
     return bool(_referer(request)) and not (is_scripted or "X-CSRFToken" in request.headers)
 
@@ -108,7 +128,7 @@ def _referer(request: HttpRequest) -> str:
 
 
 def _page_behind(request: HttpRequest) -> str:
-    """The one that the request came from, or else the nearest that is above its address."""
+    """Return the page that the request came from, or else the nearest one above its address."""
     address = urlsplit(_referer(request) or request.get_full_path())
     path, query = address.path, address.query
     while path.startswith("/") and not _is_page(path):

@@ -1,4 +1,7 @@
-"""Showing a new secret on a page of its own, which can be reloaded without making another."""
+"""This module shows a new secret on a page of its own.
+
+That page can be reloaded without making another secret.
+"""
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
@@ -11,7 +14,10 @@ _COOKIE = "barnraise_secret"
 
 
 def reveal_at(request: HttpRequest, address: str, secret: str) -> HttpResponse:
-    """The browser carries it there, so the site stores no copy."""
+    """Redirect to the page that shows the secret.
+
+    The browser carries the secret there in a sealed cookie, so the site stores no copy.
+    """
     response = redirect(address)
     response.set_cookie(
         _COOKIE,
@@ -32,5 +38,5 @@ def secret_context(request: HttpRequest) -> dict[str, object]:
 
 
 def _purpose(request: HttpRequest, address: str) -> str:
-    """It opens only on that page, and not after signing out."""
+    """Return the seal's purpose, so that a secret opens only on its page and until sign-out."""
     return f"{address} in {request.session.session_key}"

@@ -1,1 +1,1 @@
-"""What people type, checked and shaped for the services."""
+"""This package checks what people type into forms, and shapes it for the services."""

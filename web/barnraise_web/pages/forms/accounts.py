@@ -1,4 +1,4 @@
-"""Tokens, and asking for a link to sign up by."""
+"""These forms make a token, and ask for a sign-up link."""
 
 from django import forms
 

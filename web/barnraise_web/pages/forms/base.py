@@ -1,4 +1,4 @@
-"""What the forms share."""
+"""This module holds the base classes and the fields that the forms share."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -20,7 +20,10 @@ _NAME = TypeAdapter[str](Name)
 
 
 class PageForm(forms.Form):
-    """Bound on POST. It shows a service's refusal as its own error, and keeps the input."""
+    """A page's form binds itself to what was posted.
+
+    The form shows a service's refusal as its own error, and keeps the input.
+    """
 
     def __init__(self, request: HttpRequest, **options: Any) -> None:
         typed, self._is_posted = typed_for(request, request.path), request.method == "POST"
@@ -30,7 +33,10 @@ class PageForm(forms.Form):
         self._refusal: RefusedError | None = None
 
     def is_valid(self) -> bool:
-        """What was typed before a sign-in is only shown: acting on it takes another press."""
+        """Return whether the form was posted just now and has no errors.
+
+        What was typed before a sign-in is only shown, and acting on it takes another press.
+        """
         return self._is_posted and super().is_valid()
 
     @contextmanager
@@ -51,14 +57,17 @@ class PageForm(forms.Form):
 
     @property
     def status(self) -> int:
-        """For the response that shows the form."""
+        """Return the HTTP status for the response that shows the form."""
         if self._refusal:
             return status_for(self._refusal)
         return HTTPStatus.BAD_REQUEST if self._is_posted and self.errors else HTTPStatus.OK
 
 
 class EditingForm(PageForm):
-    """It posts what the page showed too, so that a page left open undoes no later change."""
+    """An editing form posts the values that the page showed, as well as the new ones.
+
+    A page that was left open therefore undoes no later change.
+    """
 
     bound_field_class = RememberingField
 
@@ -66,11 +75,14 @@ class EditingForm(PageForm):
         return {name: self._changed_value(name) for name in self.changed_data}
 
     def outcome(self) -> dict[str, Any]:
-        """The changes, on top of what is stored now."""
+        """Return the values that are stored now, with the form's changes on top."""
         return {shown.name: shown.initial for shown in self} | self.changes()
 
     def _changed_value(self, name: str) -> Any:
-        """Each box of a list counts by itself, so one that was ticked elsewhere stays ticked."""
+        """Return a changed field's new value.
+
+        Each checkbox of a list counts by itself, so one that was ticked elsewhere stays ticked.
+        """
         given = self.cleaned_data[name]
         if not isinstance(given, list):
             return given
@@ -82,7 +94,7 @@ class EditingForm(PageForm):
 
 
 class NameField(forms.CharField):
-    """Accepts the same names as the API."""
+    """This field accepts the same names as the API."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(max_length=MAX_NAME_LENGTH, **options)

@@ -1,4 +1,4 @@
-"""Spending credit, and teams."""
+"""These forms spend credit and manage teams."""
 
 import uuid
 from decimal import Decimal

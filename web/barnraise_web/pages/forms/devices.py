@@ -1,4 +1,4 @@
-"""A device's name and settings."""
+"""These forms edit a device's name and settings."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ class DeviceForm(EditingForm):
 
 
 class SettingsForm(EditingForm):
-    """The ranges are checked by `Preferences`."""
+    """This form edits a device's settings, and leaves `Preferences` to check their ranges."""
 
     cpu_percent = forms.IntegerField(label="Processors, in %")
     gpu_percent = forms.IntegerField(label="Each GPU's time, in %")

@@ -1,4 +1,4 @@
-"""A file's layout and licence."""
+"""This module holds the form that edits a file's layout and licence."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ _CLASSES = {
     "path": "All its folders together",
 }
 _EACH_ITS_OWN = "own"
-"""Stands for a table of encodings, which only a recipe or the API can write."""
+"""This choice stands for a table of encodings, which only a recipe or the API can write."""
 _ENCODED = {"encoding": "encoding", "names": "name_encoding"}
 _TEMPLATED = {"text": "Text", "prompt": "Prompt", "answer": "Answer", "system": "System prompt"}
 
@@ -90,7 +90,10 @@ class FileForm(EditingForm):
             )
 
     def _offer_encodings(self, file: DataFile) -> None:
-        """The one that is being asked for is picked from among samples of the file."""
+        """Fill in the choices of the encoding fields.
+
+        An encoding that the site is asking about is picked from among samples of the file.
+        """
         is_asked = file.state == FileState.UNCLEAR and file.readings
         self.picked = _ENCODED.get(file.question) if is_asked else None
         self.readings = [(name, OFFERED.get(name), text) for name, text in file.readings]

@@ -1,4 +1,4 @@
-"""Extending a run, merging models, and asking one."""
+"""These forms extend a run, merge models, and ask a model a question."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""A project's settings and people."""
+"""These forms manage a project's settings and people."""
 
 from typing import Any
 

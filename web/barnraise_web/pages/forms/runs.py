@@ -1,4 +1,7 @@
-"""A recipe as a form. `parse_recipe` judges the values, so its limits are stated only once."""
+"""This module presents a recipe as a form.
+
+`parse_recipe` checks the values, so a recipe's limits are stated only once.
+"""
 
 import re
 from collections.abc import Sequence
@@ -126,7 +129,10 @@ class RunForm(PageForm):
     def __init__(
         self, request: HttpRequest, files: Sequence[DataFile], original: Run | None
     ) -> None:
-        """It shows the original's recipe, and keeps whatever of that it has no field for."""
+        """Start from the original run's recipe, if there is an original.
+
+        Settings of that recipe for which the form has no field are kept.
+        """
         self._original, start = original, parse_recipe(original.recipe) if original else None
         self._files, self._start = files, start.model_dump(exclude_none=True) if start else {}
         super().__init__(request, initial=_values_of(start, files) if start else {})
@@ -140,7 +146,7 @@ class RunForm(PageForm):
             self.fields[f"weight-{file.pk}"] = forms.CharField(required=False, max_length=20)
 
     def ask_about_other_data(self, reason: str) -> None:
-        """A clone goes on without its original's files only once that has been ticked."""
+        """Add a box that must be ticked before a clone goes on without its original's files."""
         self.other_data = reason
         self.fields["despite"] = forms.BooleanField(
             label="Go on with the files that are chosen below, as they are now",
@@ -153,7 +159,7 @@ class RunForm(PageForm):
 
     @property
     def picks(self) -> list[Pick]:
-        """The chosen files come first, so that a long list cannot hide them."""
+        """Return a row for each file, chosen files first, so that a long list cannot hide them."""
         chosen = set(self["uploads"].value() or [])
         values = self.data if self.is_bound else self.initial
         return [
@@ -212,7 +218,7 @@ class RunForm(PageForm):
         return parse_recipe(table)
 
     def add_reason(self, reason: str) -> None:
-        """A reason starts with the recipe's key, which says where on the form it belongs."""
+        """Show a refusal's reason beside the field for the recipe's key that it starts with."""
         key, _, rest = reason.partition(": ")
         field = _FIELD_OF_KEY.get(key)
         self.add_error(field, rest[:1].upper() + rest[1:] if field else reason)
@@ -235,7 +241,7 @@ class RunForm(PageForm):
         return sources
 
     def _read_anew(self, file: DataFile) -> bool:
-        """Whether it was uploaded, or its columns were picked, after the original was made."""
+        """Return whether the file or its layout is newer than the original run."""
         changed_at = file.layout_changed_at or file.created_at
         return bool(self._original and changed_at > self._original.created_at)
 

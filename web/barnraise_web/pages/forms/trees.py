@@ -1,4 +1,4 @@
-"""Attaching an expert."""
+"""This module holds the form that attaches an expert to a tree."""
 
 from collections.abc import Sequence
 from typing import Any

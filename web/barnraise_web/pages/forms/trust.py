@@ -1,4 +1,8 @@
-"""Choosing what to heal, and what people write to the operator and back."""
+"""These forms take people's decisions about a run's safety.
+
+They choose what to heal and who has access, and carry what people write to the operator and what
+the operator answers.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -79,7 +83,10 @@ class ForkForm(PageForm):
 
 
 class AccessField(forms.ChoiceField):
-    """Radio buttons, since a menu would hide or cut off what each choice gives away."""
+    """This field shows the choices of access as radio buttons.
+
+    A menu would hide or cut off what each choice gives away.
+    """
 
     widget = forms.RadioSelect
 
@@ -99,7 +106,10 @@ class AccessForm(EditingForm):
 
     @property
     def shown_access(self) -> str:
-        """A template that lays radio buttons out itself must add this."""
+        """Return the hidden input that records which access the page showed.
+
+        A template that lays the radio buttons out itself must add this input.
+        """
         return self["access"].as_hidden(only_initial=True)
 
 

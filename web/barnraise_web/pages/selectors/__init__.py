@@ -1,1 +1,1 @@
-"""Reads that only pages need. Each takes a fixed number of queries."""
+"""This package reads the data that only pages need. Each read takes a fixed number of queries."""

@@ -1,4 +1,4 @@
-"""Several runs of a project, side by side."""
+"""This module reads several runs of a project, to show them side by side."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class ComparedRuns:
 
     @property
     def prepared(self) -> list[RunReport]:
-        """The others have no plan, and nothing to draw."""
+        """Return the prepared runs' reports. The other runs have no plan, and nothing to draw."""
         return [report for report in self.reports if report.run.head]
 
     @property

@@ -1,4 +1,7 @@
-"""A run's figures, thinned so that a page costs the same however long the run is."""
+"""This module reads a run's metrics for its charts.
+
+The points are thinned, so that a page costs the same however long the run is.
+"""
 
 import json
 from collections.abc import Sequence
@@ -11,7 +14,10 @@ MAX_POINTS = 400
 
 
 def thinned(numbers: Sequence[int], most: int) -> list[int]:
-    """Evenly spaced, with both ends. The stride only doubles, so points hold still as more come."""
+    """Return at most `most` of the numbers, evenly spaced and including both ends.
+
+    The stride only doubles, so points hold still as more arrive.
+    """
     stride = 1
     while len(numbers) > stride * (most - 1):
         stride *= 2
@@ -19,12 +25,19 @@ def thinned(numbers: Sequence[int], most: int) -> list[int]:
 
 
 def curve_of(run: Run, checkpoints: Sequence[int]) -> str:
-    """The columns that the chart draws, as JSON. It always has the given checkpoints."""
+    """Return the columns that the chart draws, as JSON.
+
+    The given checkpoints are always among the points.
+    """
     return _packed(_columns(run, checkpoints))
 
 
 def curve_with_traffic(run: Run, checkpoints: Sequence[int]) -> str:
-    """Apart, since traffic is read from the leases of each round that is shown."""
+    """Return the chart's columns as JSON, with each round's traffic added.
+
+    This is apart from `curve_of`, since traffic is read from the leases of each round that is
+    shown.
+    """
     columns = _columns(run, checkpoints)
     by_round = traffic_by_round(run, columns["version"])
     rounds = [by_round.get(number) for number in columns["version"]]
@@ -52,5 +65,8 @@ def _packed(columns: dict[str, list[Any]]) -> str:
 
 
 def _drawable(loss: float | None) -> float | None:
-    """Devices report their own loss, and a log scale has no place for some of what they can say."""
+    """Return the loss, rounded, or None if a log scale has no place for it.
+
+    Devices report their own loss, so it can be any number.
+    """
     return round(loss, 4) if loss and loss >= 1e-4 else None

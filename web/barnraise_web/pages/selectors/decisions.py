@@ -1,4 +1,7 @@
-"""The operator's log: what was decided on the site's pages, and every edit in the admin."""
+"""This module reads the operator's log.
+
+The log lists what was decided on the site's pages, and every edit in the admin.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -21,12 +24,15 @@ class Decision:
     created_at: datetime
     place: str = ""
     address: str = ""
-    """Of that place, unless it has been deleted."""
+    """This address leads to the decision's place, and is empty if the place has been deleted."""
     quoted: str = ""
 
 
 def decision_keys() -> QuerySet[Any, Any]:
-    """Newest first. The admin keeps its own record of all its forms, so none can pass it by."""
+    """Return the keys of all decisions and admin edits, newest first.
+
+    The admin keeps its own record of all its forms, so no edit can bypass the log.
+    """
     actions = Action.objects.order_by().values_list("created_at", "pk", Value(False))
     edits = LogEntry.objects.order_by().values_list("action_time", "pk", Value(True))
     return actions.union(edits, all=True).order_by("-created_at", "-pk")
@@ -50,7 +56,7 @@ def decisions_of(keys: Iterable[tuple[datetime, int, bool]]) -> list[Decision]:
 
 
 def _of_action(action: Any) -> Decision:
-    """It has the annotation of `decisions_of`."""
+    """Return an action as a decision. The action must be annotated as in `decisions_of`."""
     project, run, place, address = action.project, action.run_number, "", ""
     if project and project.deleted_at:
         place = project.name

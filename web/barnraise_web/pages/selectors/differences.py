@@ -1,4 +1,4 @@
-"""How runs' data and settings differ, in the words that pages use."""
+"""This module says how runs differ in data and settings, in the words that pages use."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -89,7 +89,10 @@ LABELS = {
     "audited": "Audits",
     "export_precision": "Precision of downloads",
 }
-"""By a plan's dotted keys, in the order of the rows. The keys that it lacks follow from these."""
+"""This table labels a plan's dotted keys, in the order of the rows.
+
+The keys that it lacks follow from those that it has.
+"""
 
 _OF_A_SOURCE = {"name_encoding": "encoding of names", "keep": "rows", "classes": "class folder"}
 
@@ -97,7 +100,7 @@ Row = tuple[str, list[str | None]]
 
 
 def differences_of(runs: Sequence[Run]) -> list[Row]:
-    """Each setting that is not the same in all of these prepared runs, with its value in each."""
+    """Return each setting that differs among these prepared runs, with its value in each."""
     settings = [_settings_of(run) for run in runs]
     labels = dict.fromkeys(label for each in settings for label in each)
     rows = [*_file_rows(runs), *((label, [each[label] for each in settings]) for label in labels)]
@@ -105,7 +108,10 @@ def differences_of(runs: Sequence[Run]) -> list[Row]:
 
 
 def _file_rows(runs: Sequence[Run]) -> Iterator[Row]:
-    """Files that share a name and differ in their content are told apart by their hashes."""
+    """Yield the rows that list the runs' training files and validation files.
+
+    Files that share a name and differ in their content are told apart by their hashes.
+    """
     hashes = [run.preparation.file_hashes for run in runs]
     editions = Counter(name for name, _ in {pair for each in hashes for pair in each.items()})
     sections = [parse_recipe(run.recipe).data for run in runs]
@@ -151,7 +157,7 @@ def _settings_of(run: Run) -> dict[str, str | None]:
 
 
 def flattened(table: dict[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
-    """Dotted keys with their values."""
+    """Yield each value of a nested table with its dotted key."""
     for key, value in table.items():
         if isinstance(value, dict):
             yield from flattened(value, f"{prefix}{key}.")

@@ -1,4 +1,4 @@
-"""What the page of a person and that of a team both show."""
+"""This module reads the earnings that a person's page and a team's page both show."""
 
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -22,7 +22,7 @@ class Bar:
     day: date
     credit: float
     height: float
-    """Out of 100."""
+    """A bar's height is out of 100."""
 
     @property
     def top(self) -> float:

@@ -1,4 +1,4 @@
-"""A person's devices, and what each is doing."""
+"""This module reads a person's devices, and what each is doing."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ def linked_devices(owner: User) -> QuerySet[Device]:
 
 
 def get_device(owner: User, device_id: UUID) -> Device:
-    """It may have been revoked."""
+    """Return one of the owner's devices, even if it has been revoked."""
     if device := owner.devices.select_related("agent").filter(pk=device_id).first():
         return device
     raise RefusedError(Code.NOT_FOUND, "You have no such device.")
@@ -55,6 +55,6 @@ def activities(owner: User, devices: Iterable[Device]) -> list[Activity]:
 
 
 def energy_by_run(owner: User, device: Device) -> list[tuple[Run, EnergyTotal | None]]:
-    """Of the latest runs that it helped."""
+    """Return the energy that the device used on each of the latest runs that it helped."""
     runs = visible_runs(owner).filter(energy__device=device)[:_RUNS_SHOWN]
     return [(run, total_energy(device.energy.filter(run=run))) for run in runs]

@@ -1,4 +1,4 @@
-"""What a mixture's page says."""
+"""This module reads what a mixture's page says."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -29,7 +29,7 @@ class Level:
 
 @dataclass
 class MixtureReport:
-    """Of one that has been prepared."""
+    """This report describes a mixture, which must have been prepared."""
 
     run: Run
 
@@ -55,7 +55,7 @@ class MixtureReport:
 
     @property
     def compared(self) -> list[int]:
-        """As many paths' runs as a chart holds."""
+        """Return the ids of the paths' runs, up to as many as a chart holds."""
         return [path.run.pk for path in self.paths[:MAX_RUNS]]
 
     @property
@@ -79,5 +79,5 @@ class MixtureReport:
 
     @property
     def parameters(self) -> int:
-        """In all modules, near enough: their files have headers too."""
+        """Estimate the parameters in all modules from their files' sizes, which count headers."""
         return sum(m.size for level in self.levels for m, _ in level.modules) // _FLOAT_BYTES

@@ -1,4 +1,4 @@
-"""What became of a lease, in a mark and in words."""
+"""This module says what became of a lease, with a mark and in words."""
 
 from dataclasses import dataclass
 

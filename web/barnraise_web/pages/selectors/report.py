@@ -1,4 +1,7 @@
-"""All that pages say about one run. A part is read only if a template asks for it."""
+"""This module reads all that pages say about one run.
+
+Each part is read only if a template asks for it.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -34,7 +37,10 @@ class RunReport:
 
     @property
     def live(self) -> bool:
-        """Whether anything can still change. A cancelled run's last evaluation comes after it."""
+        """Return whether anything on the run's page can still change.
+
+        A cancelled run's last evaluation comes after the run has ended.
+        """
         head = self.run.head
         return not self.run.ended_at or bool(head and head.held_out_loss is None)
 
@@ -52,7 +58,7 @@ class RunReport:
 
     @property
     def open_to_all(self) -> bool:
-        """Whether anyone's device may help it, now or once it goes on."""
+        """Return whether anyone's device may help the run, now or once it goes on."""
         return self.run.access_in_force == "open" and not (self.run.ended_at or self.stopped)
 
     @property
@@ -78,7 +84,7 @@ class RunReport:
 
     @cached_property
     def tainted(self) -> dict[int, str]:
-        """Of the checkpoints that are shown."""
+        """Return the taint of each tainted checkpoint that is shown, by version number."""
         taints = ((each.number, self.lineage.taint_of(each.number)) for each in self.checkpoints)
         return {number: taint for number, taint in taints if taint}
 
@@ -88,7 +94,7 @@ class RunReport:
 
     @cached_property
     def speed(self) -> Speed:
-        """Of the devices that are with the run now."""
+        """Return the number and the total speed of the devices that are with the run now."""
         totals = present_in(self.run).aggregate(
             count=Count("pk"),
             steps=Sum("steps_per_second", filter=~Q(stage=Participant.Stage.PIPELINE)),
@@ -103,7 +109,11 @@ class RunReport:
 
     @cached_property
     def devices(self) -> list[Participant]:
-        """While the run goes on, in the order that they joined, so that rows stay put."""
+        """Return the run's participants, up to `MAX_DEVICES`.
+
+        While the run goes on, those that are helping come first, in the order that they joined, so
+        that rows stay put.
+        """
         if not self.run.head:
             return []
         participants = self.run.participants.select_related("device__owner").annotate(
@@ -127,7 +137,10 @@ class RunReport:
 
     @cached_property
     def checkpoints(self) -> list[Version]:
-        """Oldest first. The last but one is kept too, as the last may not be evaluated yet."""
+        """Return the checkpoints to show, oldest first.
+
+        The last but one is always kept, as the last may not have been evaluated yet.
+        """
         if not (numbers := self.checkpoint_numbers):
             return []
         shown = {*thinned(numbers, MAX_CHECKPOINTS - 1), *numbers[-2:]}
@@ -144,7 +157,10 @@ class RunReport:
 
     @property
     def earlier_samples(self) -> list[Version | None]:
-        """Weighted to the start, where a model changes fastest. None holds an unfilled place."""
+        """Return the earlier checkpoints whose samples are shown, with None in an unfilled place.
+
+        The choice is weighted to the start, where a model changes fastest.
+        """
         earlier: list[Version | None] = [*self.evaluations[:-1]]
         if len(earlier) > _EARLIER_SAMPLES:
             return [earlier[0], earlier[max(len(earlier) // 10, 1)], earlier[len(earlier) // 2]]
@@ -156,7 +172,7 @@ class RunReport:
 
     @property
     def newest_samples(self) -> list[tuple[str, str]]:
-        """Each with its prompt."""
+        """Return each prompt with its sample from the newest evaluation."""
         newest = self.newest_evaluation
         return list(zip(self.prompts, newest.samples if newest else [], strict=False))
 
@@ -166,7 +182,7 @@ class RunReport:
 
     @cached_property
     def history(self) -> list[tuple[Update, str]]:
-        """Each with what has dropped it from the model, if anything has."""
+        """Return the latest updates, each with what has dropped it from the model, if anything."""
         updates = self.run.updates.select_related("lease__device__owner", "round")
         latest = updates.defer("lease__terms_data").order_by("-pk")[:MAX_UPDATES]
         return [(update, self.lineage.what_dropped(update)) for update in latest]

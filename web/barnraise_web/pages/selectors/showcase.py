@@ -1,4 +1,4 @@
-"""What the public pages put forward."""
+"""This module chooses the runs and projects that the public pages put forward."""
 
 from django.contrib.auth.models import AnonymousUser
 from django.db.models import Count, Exists, OuterRef, Q, QuerySet
@@ -16,7 +16,10 @@ _MAX_FILTER_CHOICES = 200
 
 
 def featured_run() -> Run | None:
-    """A live run, one with devices if there is one. Otherwise the latest to finish."""
+    """Return the run for the front page, preferring a live run that has devices.
+
+    If no run is live, return the latest to finish, or else a paused one.
+    """
     runs = visible_runs(AnonymousUser()).filter(path_count=0)
     runs = runs.exclude(pk__in=list(stops_in_force().runs))
     helped = Exists(present_participants().filter(run=OuterRef("pk")))
@@ -46,7 +49,7 @@ def project_cards(visitor: Visitor, search: str = "") -> QuerySet[Project]:
 
 
 def credited_projects(visitor: Visitor, chosen: Project | None) -> dict[str, str]:
-    """The paths and names of those that have a leaderboard of their own, and of the chosen one."""
+    """Return the names of the chosen project and of those with their own leaderboard, by path."""
     credited = Exists(Balance.objects.filter(project=OuterRef("pk")))
     rows = visible_projects(visitor).filter(credited).values_list("owner__username", "slug", "name")
     found = [(chosen.owner.username, chosen.slug, chosen.name)] if chosen else []

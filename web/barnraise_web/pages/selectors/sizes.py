@@ -1,4 +1,4 @@
-"""The models on offer for a project's data."""
+"""This module works out which models to offer for a project's data."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ PRETRAINED_MODELS: dict[Kind, list[str]] = {
     "chat": _LANGUAGE_MODELS,
     "pictures": ["google/vit-base-patch16-224"],
 }
-"""Small enough for volunteers' processors, and open to all."""
+"""These models are small enough for volunteers' processors, and are open to all."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class SizeOffer:
 
 
 def facts_of(files: Sequence[DataFile]) -> DataFacts:
-    """As far as their surveys have come."""
+    """Return the facts about the files' data, as far as their surveys have come."""
     surveys = [file.survey for file in files]
     if surveys and all(survey and survey.labels for survey in surveys):
         return DataFacts(0, "pictures", sum(s.records for s in surveys if s), classes=2)
@@ -48,7 +48,7 @@ def size_offers(data: DataFacts) -> list[SizeOffer]:
 
 
 def suggested_size(offers: list[SizeOffer], data: DataFacts) -> Size:
-    """What a recipe with no size would get, or else the nearest below it that fits the site."""
+    """Return the size that a recipe gets by default, or the nearest below that fits the site."""
     ceiling = _plan(None, data).architecture.parameters
     within = [o for o in offers if o.fits and o.plan.architecture.parameters <= ceiling]
     return (within[-1] if within else offers[0]).name

@@ -1,4 +1,4 @@
-"""Whom a browser's tab helps as, and what it has earned."""
+"""This module finds the account that a browser's tab helps as, and what it has earned."""
 
 from dataclasses import dataclass
 
@@ -16,18 +16,18 @@ from barnraise_web.credit.selectors import wealth_of
 class TabAccount:
     account: User
     earned: int
-    """The millicredits of the browser's tab since its page was opened."""
+    """The browser's tab has earned this many millicredits since its page was opened."""
     wealth: dict[str, int]
 
 
 def newest_award() -> int:
-    """A page counts its tab's credit from here."""
+    """Return the id of the newest award, after which a page starts to count its tab's credit."""
     newest: int = Award.objects.aggregate(newest=Max("pk", default=0))["newest"]
     return newest
 
 
 def tab_account(request: HttpRequest, after_award: int) -> TabAccount | None:
-    """That of the tab at work, or else the one that the next press would help as."""
+    """Return the account of the tab at work, or else the one that a new tab would help as."""
     key = browsers.key_of(request)
     tabs = browsers.devices_in(key) if key else Device.objects.none()
     working = tabs.filter(present_until__gt=timezone.now()).select_related("owner").first()

@@ -1,6 +1,7 @@
-"""A few rounds, laid out with a row for each device. Places are in per cent of the width.
+"""This module lays a few rounds out on a timeline, with a row for each device.
 
-Rounds are drawn equally wide, each with its own clock, so that one pause does not crush the rest.
+Positions are in per cent of the width. Rounds are drawn equally wide, each with its own time scale,
+so that one pause does not crush the rest.
 """
 
 from collections.abc import Sequence
@@ -47,7 +48,7 @@ class Column:
 
     @property
     def merge(self) -> Span | None:
-        """From its closing to its version."""
+        """Return the span from the round's closing to its version, or None while it is open."""
         if not self.round.closed_at:
             return None
         left = self.place(self.round.closed_at)
@@ -90,12 +91,15 @@ class Timeline:
     complete: bool
     earlier: int | None
     later: int | None
-    """The last rounds of the pages on either side."""
+    """`earlier` and `later` are the last rounds of the pages on either side of this one."""
     newest: int
 
 
 def timeline_of(run: Run, last: int | None) -> Timeline | None:
-    """Up to that round, or the nearest that exists. By default, up to the newest."""
+    """Return the timeline that ends at round `last`, or at the nearest that exists.
+
+    By default it ends at the newest round.
+    """
     newest = run.rounds.values_list("number", flat=True).last()
     if newest is None:
         return None
@@ -123,7 +127,7 @@ def timeline_of(run: Run, last: int | None) -> Timeline | None:
 
 
 def _end_of(run: Run, shown: Round, after: Round | None, now: datetime) -> datetime:
-    """The next may open much later, if the run was paused."""
+    """Return when a round ended. The next may open much later, if the run was paused."""
     if shown.result:
         return max(shown.result.created_at, shown.closed_at or shown.opened_at)
     return (shown.closed_at or after.opened_at) if after else run.ended_at or now
@@ -149,7 +153,7 @@ def _leases(run: Run, first: Round, last: int) -> list[Lease]:
 def _bars(
     leases: Sequence[Lease], columns: Sequence[Column], now: datetime, lineage: Lineage
 ) -> list[Bar]:
-    """Of one device."""
+    """Return a bar for each lease. The leases must all belong to one device."""
     bars = []
     for lease, after in zip_longest(leases, leases[1:]):
         ended_at = _lease_end(lease, after, now)

@@ -1,4 +1,4 @@
-"""What a tree's page says."""
+"""This module reads what a tree's page says."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -35,7 +35,7 @@ class Drawn:
 
 @dataclass(frozen=True)
 class Waiting:
-    """An expert that gets no prompts."""
+    """A waiting expert is one that gets no prompts."""
 
     expert: Expert
     under: str | None
@@ -64,13 +64,13 @@ class TreeReport:
 
     @cached_property
     def way(self) -> list[Node]:
-        """To what answered the question."""
+        """Return the way through the tree to the node that answered the question."""
         asked = self.question and self.question.version_id
         return next((node.way for node in self.branches.nodes if node.version == asked), [])
 
     @cached_property
     def away(self) -> Node | None:
-        """The expert that the question was meant for, if another stood in."""
+        """Return the expert that the question was meant for, if another stood in."""
         if not (self.question and self.way and hasattr(self.question, "served")):
             return None
         meant = self.branches.way_for(self.question.prompt)[-1]
@@ -78,7 +78,7 @@ class TreeReport:
 
     @property
     def begun_by(self) -> list[str]:
-        """The experts that wrote a part of the answer before they went away."""
+        """Return the names of the experts that wrote part of the answer before they went away."""
         if not (self.question and hasattr(self.question, "served")):
             return []
         names = {node.version: node.name for node in self.branches.nodes}

@@ -1,4 +1,4 @@
-"""All that a run's trust page says."""
+"""This module reads all that a run's trust page says."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ class HealRow:
     heal: Heal
     can_undo: bool
     accounts: list[str]
-    """Whose work it takes out."""
+    """The heal takes out work by these accounts."""
 
 
 @dataclass
@@ -88,7 +88,10 @@ class TrustReport:
 
     @property
     def audits(self) -> QuerySet[Audit]:
-        """An open one is not shown, or its auditor could read whose lease it is."""
+        """Return the audits that have a finding, newest first.
+
+        An open audit is not shown, or its auditor could read whose lease it is.
+        """
         ruled = self.run.audits.exclude(finding="").order_by("-pk")
         related = ("author__owner", "auditor__owner", "update__lease__round")
         ruled = ruled.annotate(challenger=F("deposit__balance__account__shown_as"))
@@ -106,7 +109,7 @@ class TrustReport:
 
     @cached_property
     def contributors(self) -> list[Contributor]:
-        """Most work first."""
+        """Return the accounts whose updates were merged, with the most updates first."""
         run, owner = self.run, "lease__device__owner__shown_as"
         merged = run.updates.filter(state=UpdateState.MERGED).values_list(owner)
         rows = merged.annotate(n=Count("pk"), a=Min("round__number"), z=Max("round__number"))
@@ -124,7 +127,7 @@ class TrustReport:
         ]
 
     def updates_in(self, number: int) -> list[tuple[Update, str]]:
-        """Those that a version merged, each with what has dropped it since, if anything has."""
+        """Return the updates that a version merged, each with what has dropped it, if anything."""
         merged = self.run.updates.filter(state=UpdateState.MERGED, round__number=number)
         updates = merged.select_related("lease__device__owner", "award", "round")
         return [(update, self.lineage.what_dropped(update)) for update in updates]

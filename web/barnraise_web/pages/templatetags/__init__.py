@@ -1,1 +1,1 @@
-"""Filters for the templates."""
+"""This package holds the filters and tags that the pages' templates use."""

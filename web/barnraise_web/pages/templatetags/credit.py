@@ -1,4 +1,4 @@
-"""Sums of credit, and links from a leaderboard."""
+"""These filters and tags show sums of credit, and link a leaderboard's rows to their pages."""
 
 from typing import Any
 
@@ -36,7 +36,10 @@ def address_among(row: Row, ranked: str) -> str:
 
 @register.inclusion_tag("pages/credit/caveat.html")
 def credit_caveat(run: Run) -> dict[str, Any]:
-    """For every place where a volunteer can choose the run, or sees that they help it."""
+    """Show a notice if the run's credit does not count across the site, or is private.
+
+    The notice belongs wherever a volunteer can choose the run, or sees that they help it.
+    """
     is_open = run.plan_data and not run.ended_at
     return {"reason": is_open and why_uncounted(run), "private": is_open and run.project.private}
 

@@ -1,4 +1,4 @@
-"""Short figures, with the exact value on hover."""
+"""These filters shorten figures, and show the exact value on hover."""
 
 from datetime import datetime
 from itertools import zip_longest
@@ -55,7 +55,7 @@ def loss(value: object) -> str:
 
 @register.filter
 def percent(share: object) -> str:
-    """Rounded down, so that nothing unfinished says 100%."""
+    """Show a share as a percentage, rounded down so that nothing unfinished says 100%."""
     if not isinstance(share, float):
         return _NOTHING
     return _hover(f"{share:.2%}", f"{int(100 * share + 1e-9)}%")
@@ -73,7 +73,7 @@ def audit_cause(cause: str) -> str:
 
 @register.filter
 def with_commands(text: str) -> str:
-    """As written for a terminal, with commands between backticks."""
+    """Turn text that was written for a terminal into HTML, with backticked commands as code."""
     parts = text.split("`")
     return format_html_join(
         "",

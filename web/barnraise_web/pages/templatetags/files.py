@@ -1,4 +1,4 @@
-"""What the list of a project's files shows beside the files themselves."""
+"""This module supplies what a project's list of files shows beside the files themselves."""
 
 from typing import Any
 
@@ -26,5 +26,5 @@ def file_list(context: template.Context, project: Project, files: list[DataFile]
 
 @register.filter
 def pairs(counts: dict[str, int]) -> list[tuple[str, int]]:
-    """In a template, `.items` would find a class that is named "items"."""
+    """Return a dictionary's items. In a template, `.items` would find a class named "items"."""
     return list(counts.items())

@@ -1,4 +1,4 @@
-"""What the pages for signing up and signing in say of the browser's guest."""
+"""This module tells the pages for signing up and signing in about the browser's guest."""
 
 from dataclasses import dataclass
 
@@ -20,12 +20,12 @@ class Claim:
     credit: float
     ban: Verdict | None
     kept_apart: str
-    """Why signing in would not take it over."""
+    """This text says why signing in would not take the guest over, and is empty if it would."""
 
 
 @register.simple_tag
 def guest_claim(request: HttpRequest) -> Claim | None:
-    """What signing up or in with this browser would take over."""
+    """Return the guest that signing up or in with this browser would take over, if any."""
     guest = guest_of(request)
     if not (guest and guest.is_active):
         return None

@@ -1,4 +1,4 @@
-"""What every page may say of the operator's rules, and what allauth's pages need."""
+"""This module gives every page the operator's rules, and allauth's pages their filters."""
 
 from dataclasses import dataclass
 

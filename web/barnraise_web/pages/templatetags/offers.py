@@ -1,4 +1,7 @@
-"""What a page may offer. It asks the very checks that would refuse the button."""
+"""This module tells a page which buttons it may offer.
+
+It runs the very checks that would refuse each button.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -42,7 +45,7 @@ _CHECKS: dict[str, Callable[[User, Any], object]] = {
 
 @dataclass(frozen=True)
 class Offer:
-    """True if the button would work."""
+    """An offer is true if its button would work, and otherwise holds the obstacle."""
 
     obstacle: str = ""
 
@@ -52,7 +55,7 @@ class Offer:
 
 @dataclass(frozen=True)
 class Offers:
-    """Each check is made only if a template asks for it."""
+    """This class looks offers up by action, and makes a check only if a template asks for it."""
 
     user: User
     subject: Run | Version
@@ -77,5 +80,5 @@ def free_answers(context: template.Context, run: Run) -> int:
 
 @register.simple_tag(takes_context=True)
 def typed(context: template.Context, address: str) -> QueryDict | None:
-    """For a form that is written out by hand."""
+    """Return what was posted to an address, to refill a form that is written out by hand."""
     return typed_for(context["request"], address)

@@ -1,4 +1,4 @@
-"""A run's state and the operator's stop, on every page of a run or of its model."""
+"""These tags show a run's state and the operator's stop, on the run's and model's pages."""
 
 from typing import Any
 
@@ -16,7 +16,10 @@ register = template.Library()
 
 @register.simple_tag(takes_context=True)
 def run_state(context: template.Context, run: Run) -> str:
-    """The stops are read once for a page, however many runs it lists."""
+    """Show a badge with the run's state.
+
+    The stops are read once for a page, however many runs it lists.
+    """
     page: dict[Any, Any] = context.render_context.dicts[0]
     if not run.ended_at and STOPPED not in page:
         page[STOPPED] = stopped_runs()
@@ -26,7 +29,10 @@ def run_state(context: template.Context, run: Run) -> str:
 
 @register.simple_tag
 def stop_notice(run: Run, style: str = "") -> str:
-    """A stop on the whole site is no news on a run that has ended."""
+    """Show the notice of the operator's stop on the run, if there is one.
+
+    A stop on the whole site is not shown on a run that has ended.
+    """
     if not (stop := stop_on(run)) or (run.ended_at and not stop.run_id):
         return ""
     return format_html('<p class="notice error {}">{}</p>', style, stop.notice_for(run.pk))
@@ -34,7 +40,10 @@ def stop_notice(run: Run, style: str = "") -> str:
 
 @register.simple_tag
 def stop_button(run: Run, visitor: Visitor) -> str:
-    """A run that only shares another's stop can be given its own, which outlasts that one."""
+    """Show an operator the button that stops the run, unless the run has a stop of its own.
+
+    A run that only shares another's stop can be given its own, which outlasts the shared one.
+    """
     if not visitor.is_staff or Stop.objects.filter(run=run.mixture_id or run.pk).exists():
         return ""
     address = reverse("pages:stop_run", args=[run.pk])

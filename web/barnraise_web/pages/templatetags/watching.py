@@ -1,4 +1,4 @@
-"""What the run's page says about throughput, traffic and rounds."""
+"""These tags supply what a run's page says about throughput, traffic and rounds."""
 
 from typing import Any
 

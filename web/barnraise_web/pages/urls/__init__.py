@@ -1,3 +1,5 @@
+"""This package routes the address of each page to its view, with a module for each area."""
+
 from barnraise_web.pages.urls import (
     accounts,
     credit,

@@ -1,1 +1,4 @@
-"""Thin adapters from requests to services, selectors and templates."""
+"""This package holds the views, which connect requests to services, selectors and templates.
+
+The views are only thin adapters.
+"""

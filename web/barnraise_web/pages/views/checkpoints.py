@@ -1,4 +1,4 @@
-"""One checkpoint: downloading it, going back to it, and forking from it."""
+"""These views show a checkpoint for download, roll a run back to it, and fork from it."""
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse

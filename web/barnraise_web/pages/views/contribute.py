@@ -1,4 +1,4 @@
-"""A volunteer's ways in: this tab, or the agent."""
+"""These views offer a volunteer the two ways to help: the browser's tab, and the agent."""
 
 from typing import Any
 
@@ -62,7 +62,11 @@ def live(request: HttpRequest, run_id: int) -> HttpResponse:
 
 
 def _run_to_show(request: HttpRequest, fitting: list[Run]) -> Run | None:
-    """Unless one is asked for: one that fits a tab, is about to start, or says why not."""
+    """Return the run that was asked for, or else choose one to show.
+
+    The first choice is a run that fits a tab, then one that is about to start, then one that can
+    say why it does not fit.
+    """
     if (run_id := number_in(request, "run")) is not None:
         run = get_run(request.user, run_id)
         return min(run.parts, key=lambda path: path.progress, default=run)

@@ -1,4 +1,4 @@
-"""A person's projects, credit, devices and tokens."""
+"""The dashboard shows a person's projects, credit, devices and tokens."""
 
 from django.http import HttpResponse
 from django.shortcuts import render

@@ -1,4 +1,4 @@
-"""A person's own devices."""
+"""These views let a person watch and manage their own devices."""
 
 from typing import Any
 from uuid import UUID
@@ -30,7 +30,7 @@ _RUNS_TO_PICK_FROM = 50
 
 
 def list_context(request: HttpRequest, owner: User) -> dict[str, Any]:
-    """For the list of devices, which more than one page has."""
+    """Return the template context for the list of devices, which more than one page has."""
     page = page_of(request, linked_devices(owner), _DEVICES_PER_PAGE)
     return {"page": page, "activities": activities(owner, page), "wealth": wealth_of(owner.pk)}
 

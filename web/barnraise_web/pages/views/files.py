@@ -1,4 +1,4 @@
-"""A project's files."""
+"""These views upload, import, edit and delete a project's files."""
 
 from uuid import UUID
 
@@ -24,7 +24,7 @@ from barnraise_web.runs.services import files as run_files
 
 @signed_in("POST")
 def upload(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
-    """One bad file does not cost the others their upload."""
+    """Add the posted files to the project. One bad file does not cost the others their upload."""
     project = get_project(request.user, owner, slug)
     require_may_add(request.user, project)
     files = request.FILES.getlist("files")

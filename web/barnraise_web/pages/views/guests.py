@@ -1,4 +1,4 @@
-"""Giving a browser's tab its token, and its guest to whoever signs in there."""
+"""This module gives a browser's tab its token, and its guest to whoever signs in there."""
 
 from typing import Any
 
@@ -37,14 +37,21 @@ def tab_device(request: HttpRequest) -> JsonResponse:
 
 @require_POST
 def disown(request: HttpRequest) -> HttpResponse:
-    """Before signing in on a shared computer. The sign-in page checks where `next` leads."""
+    """Note that the browser's guest was someone else, and go on to the sign-in page.
+
+    People do this before signing in on a shared computer. The sign-in page checks where `next`
+    leads.
+    """
     request.session[browsers.DISOWNED] = True
     return redirect(reverse("account_login", query=request.GET))
 
 
 @receiver(user_logged_in)
 def take_over_guest(request: HttpRequest, user: User, **_: Any) -> None:
-    """allauth sends this once every factor has been given, by a password or a provider."""
+    """Give the browser's guest to the account that has signed in, unless it was disowned.
+
+    The signal comes from allauth once every factor has been given, after a password or a provider.
+    """
     guest = None if request.session.get(browsers.DISOWNED) else browsers.guest_of(request)
     if guest and take_over(user, guest.pk):
         messages.success(request, f"The work and credit of {guest.shown_as} are now yours.")

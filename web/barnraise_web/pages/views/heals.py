@@ -1,4 +1,4 @@
-"""Taking work or text out of a run. Each shows what it would do before it does it."""
+"""These views take work or text out of a run. Each shows what it would do before doing it."""
 
 from collections import ChainMap
 from typing import Any

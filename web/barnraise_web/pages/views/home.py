@@ -1,4 +1,4 @@
-"""The front page."""
+"""These views serve the front page."""
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render

@@ -1,4 +1,7 @@
-"""Getting in where sign-up is not open, and the operator's own terms and privacy pages."""
+"""These views let people in where sign-up is not open.
+
+They also show the operator's own terms and privacy pages.
+"""
 
 from django.conf import settings
 from django.contrib import messages

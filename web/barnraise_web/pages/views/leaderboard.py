@@ -1,4 +1,4 @@
-"""Who has earned the most credit."""
+"""The leaderboard shows who has earned the most credit."""
 
 from datetime import timedelta
 from typing import Any
@@ -59,7 +59,7 @@ def _choice_in(request: HttpRequest) -> BoardChoice:
 
 
 def _neighbours(board: Board) -> dict[str, Any]:
-    """A day of the period before, and one of the period after if that has begun."""
+    """Return the first day of the period before, and of the period after if that has begun."""
     if board.period == Period.ALL:
         return {}
     earlier = start_of(board.period, board.start - timedelta(days=1))

@@ -1,4 +1,4 @@
-"""A person's own ledger, and the way from each entry to its lease."""
+"""These views show a person their own ledger, and trace each entry to its lease."""
 
 from datetime import datetime
 from typing import Any
@@ -55,7 +55,10 @@ def award(request: SignedInRequest, award_id: int) -> HttpResponse:
 
 
 def _listing(request: SignedInRequest, read: records.Reader) -> dict[str, Any]:
-    """Pages go by the last id shown, since counting a year's entries would be slow."""
+    """Return the template context for one page of ledger rows.
+
+    Pages go by the last id shown, since counting a year's entries would be slow.
+    """
     before = number_in(request, "before")
     found = read(request.user, before, ROWS_PER_PAGE + 1)
     rows = [row | {"time": datetime.fromisoformat(row["time"])} for row in found[:ROWS_PER_PAGE]]

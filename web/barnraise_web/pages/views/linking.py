@@ -1,4 +1,4 @@
-"""Confirming the code that a terminal shows."""
+"""This module lets a person confirm the code that a terminal shows."""
 
 from django.contrib import messages
 from django.http import HttpResponse

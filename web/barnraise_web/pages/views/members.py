@@ -1,4 +1,4 @@
-"""A project's members and invitations."""
+"""These views manage a project's members and invitations."""
 
 from django.contrib import messages
 from django.http import HttpResponse
@@ -89,7 +89,7 @@ def set_mail(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
 
 @signed_in("GET", "POST")
 def follow_link(request: SignedInRequest, key: str) -> HttpResponse:
-    """Only a POST answers, since mail scanners open links."""
+    """Show the invitation behind a link. Only a POST answers it, as mail scanners open links."""
     invitation = invitations.follow_link(request.user, key)
     if request.method != "POST":
         return render(request, "pages/project/invitation.html", {"invitation": invitation})

@@ -1,4 +1,4 @@
-"""Taking a run's figures away, and laying runs side by side."""
+"""These views download a run's metrics, and compare runs side by side."""
 
 import re
 

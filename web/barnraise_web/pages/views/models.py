@@ -1,4 +1,4 @@
-"""A checkpoint as a model: its card, its playground and its files."""
+"""These views present a checkpoint as a model, with its card, playground and files."""
 
 from typing import Any
 
@@ -49,7 +49,7 @@ _USAGE = {
     True: _CLIENT + 'hello = [{{"role": "user", "content": "Hello"}}]\n'
     'client.chat.completions.create(model="{name}", messages=hello)',
 }
-"""By whether it chats."""
+"""These examples of calling a served model are keyed by whether the model chats."""
 
 
 @public_form
@@ -92,7 +92,7 @@ def live(request: HttpRequest, run_id: int) -> HttpResponse:
 
 @public
 def download(request: HttpRequest, run_id: int) -> HttpResponseBase:
-    """One file, or else all of them as a zip."""
+    """Send the model's file that was asked for, or else all its files as a zip."""
     if (run := get_run(request.user, run_id)).is_mixture:
         return _download_zip(request, run, folder_of_mixture(run, absolute_url(request)))
     version = _checkpoint(request, run_id)
@@ -109,7 +109,7 @@ def download(request: HttpRequest, run_id: int) -> HttpResponseBase:
 
 @public
 def gguf(request: HttpRequest, run_id: int) -> HttpResponseBase:
-    """One of the files for llama.cpp and Ollama, which are made when someone first asks."""
+    """Send one of the files for llama.cpp and Ollama, which are made when someone first asks."""
     version = _checkpoint(request, run_id)
     made = {file.name: file for file in exported(version, as_gguf=True)}
     if file := made.get(text_in(request, "file")):
@@ -128,7 +128,7 @@ def _download_zip(
 
 @public
 def blob(request: HttpRequest, run_id: int, number: int, blob_hash: str) -> HttpResponseBase:
-    """For the playground in a browser, which has a session and no token."""
+    """Send a file to the playground in a browser, which has a session and no token."""
     version = get_checkpoint(get_run(request.user, run_id), number)
     playground = playground_of(version)
     for needed in playground.needs if playground else ():

@@ -1,4 +1,4 @@
-"""Making a run: from a form, from another run's recipe, or from finished fine-tunes."""
+"""These views make a run from a form, another run's recipe, or finished fine-tunes."""
 
 from django.db import transaction
 from django.http import HttpResponse
@@ -29,9 +29,10 @@ _MAX_CANDIDATES = 100
 
 @signed_in("GET", "POST")
 def start(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
-    """With `from`, it begins as that run's recipe. If that run never started, this replaces it.
+    """Show the form for a new run, and create the run when the form is posted.
 
-    With `file`, that file is chosen: as the data, or as the model to fine-tune.
+    With `from` in the query, the form begins as that run's recipe. If that run never started, the
+    new run replaces it. With `file`, that file is chosen as the data, or as the model to fine-tune.
     """
     project = get_project(request.user, owner, slug)
     require_may_add(request.user, project)
@@ -72,7 +73,10 @@ def start(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
 
 
 def _likely_files(files: list[DataFile], last: Run | None) -> list[DataFile]:
-    """Those that came after the last run, or else its own. Pictures and text do not mix."""
+    """Return the usable files that came after the last run, or else that run's own files.
+
+    Pictures and text do not mix, so only one of the two kinds is returned.
+    """
     usable = [f for f in files if f.state not in (FileState.UNCLEAR, FileState.UNREADABLE)]
     if last:
         used = {source.path for source in parse_recipe(last.recipe).data.sources}

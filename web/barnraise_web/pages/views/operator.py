@@ -1,4 +1,4 @@
-"""What waits for the operator, and the stop."""
+"""These views show what waits for the operator, and let them stop a run or the site."""
 
 from django.http import HttpResponse
 from django.shortcuts import redirect, render

@@ -1,4 +1,4 @@
-"""What a model's playground and a tree's have in common."""
+"""This module holds what a model's playground and a tree's playground have in common."""
 
 from uuid import UUID
 

@@ -1,4 +1,4 @@
-"""Hiding one's name, taking one's data, and deleting one's account."""
+"""These views let a person hide their name, download their data, and delete their account."""
 
 from allauth.account.decorators import reauthentication_required
 from django.contrib import auth, messages

@@ -1,4 +1,7 @@
-"""A volunteer's public page, and their badge. Both count only what the site's leaderboard does."""
+"""These views show a volunteer's public page and badge.
+
+Both count only the credit that the site's leaderboard counts.
+"""
 
 from django.contrib.auth.models import AnonymousUser
 from django.db.models import Sum
@@ -63,7 +66,7 @@ def badge(request: HttpRequest, shown_as: str) -> HttpResponse:
 
 
 def _get_person(shown_as: str) -> User:
-    """A hidden name gets the answer of one that nobody has."""
+    """Return the person who goes by this name. A hidden name is refused as an unknown one is."""
     if person := User.objects.filter(shown_as=shown_as).first():
         return person
     raise RefusedError(Code.NOT_FOUND, "No volunteer goes by that name. Search the leaderboard.")

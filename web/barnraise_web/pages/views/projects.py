@@ -1,4 +1,4 @@
-"""Finding and opening projects."""
+"""These views find, show and create projects."""
 
 from collections.abc import Sequence
 from http import HTTPStatus

@@ -1,4 +1,4 @@
-"""Watching and steering a run."""
+"""These views let people watch and steer a run."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A project's own devices and probes, and reporting a project."""
+"""These views manage a project's referees and probes, and let anyone report a project."""
 
 from uuid import UUID
 

@@ -1,4 +1,4 @@
-"""Having volunteers serve a checkpoint, and asking them from the playground."""
+"""This module has volunteers serve a checkpoint, and sends them the playground's prompts."""
 
 from django.contrib import messages
 from django.db import transaction

@@ -1,4 +1,4 @@
-"""A project's settings, its webhooks, and deleting it."""
+"""These views edit a project's settings and webhooks, and delete the project."""
 
 from django.contrib import messages
 from django.http import HttpResponse

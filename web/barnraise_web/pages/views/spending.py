@@ -1,4 +1,4 @@
-"""Spending credit on a run, and giving it to a project."""
+"""These views spend credit on a run, and give credit to a project."""
 
 from django.contrib import messages
 from django.http import HttpResponse

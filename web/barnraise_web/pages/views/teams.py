@@ -1,4 +1,4 @@
-"""Volunteers' teams."""
+"""These views let volunteers browse, create, join and manage teams."""
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse

@@ -1,4 +1,4 @@
-"""Making and revoking a person's tokens."""
+"""These views make and revoke a person's tokens."""
 
 from django.contrib import messages
 from django.http import HttpResponse

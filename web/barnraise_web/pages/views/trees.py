@@ -1,4 +1,4 @@
-"""A tree of experts: its drawing, its playground, and who joins it."""
+"""These views draw a tree of experts, run its playground, and manage which experts join it."""
 
 from typing import Any
 

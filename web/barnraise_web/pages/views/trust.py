@@ -1,4 +1,4 @@
-"""A run's audits and verdicts, and who may help it."""
+"""These views show a run's audits and verdicts, take appeals, and set who may help the run."""
 
 from django.contrib import messages
 from django.db.models import Q
@@ -79,7 +79,7 @@ def verdict(request: HttpRequest, verdict_id: int) -> HttpResponse:
 @never_cache
 @public_form
 def appeal(request: HttpRequest, verdict_id: int) -> HttpResponse:
-    """A guest needs no account for this: its browser speaks for it."""
+    """Take an appeal against a verdict. A guest need not sign up, as its browser speaks for it."""
     guest = guest_of(request)
     if guest and guest.verdicts.filter(pk=verdict_id).exists():
         appellant = guest
@@ -113,7 +113,7 @@ def decide(request: SignedInRequest, verdict_id: int) -> HttpResponse:
 
 
 def _identities(request: HttpRequest) -> list[User]:
-    """The account that is signed in, and the browser's guest."""
+    """Return the account that is signed in and the browser's guest, whichever of them exist."""
     return [who for who in (request.user, guest_of(request)) if isinstance(who, User)]
 
 

@@ -1,4 +1,4 @@
-"""What the upload form's script talks to: the API's uploads, by the browser's session."""
+"""These views give the upload form's script the API's uploads, by the browser's session."""
 
 from collections.abc import Callable
 from uuid import UUID
