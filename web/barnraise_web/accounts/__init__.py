@@ -1,1 +1,1 @@
-"""People, their tokens and their devices."""
+"""This package knows who is who: people, their teams, their tokens and their devices."""

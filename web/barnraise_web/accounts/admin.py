@@ -23,9 +23,10 @@ class AccountAdmin(EditingAdmin[User], UserAdmin[User]):
     actions = ["turn_off_two_factor"]
 
     def get_readonly_fields(self, request: HttpRequest, obj: User | None = None) -> list[str]:
-        """A guest's label is no valid username, so the form could not be saved with it.
+        """Return the fields that cannot be edited, which for a guest include its name and rights.
 
-        And whoever signs up in its browser would get any rights that it was given.
+        A guest's label is no valid username, so the form could not be saved with it. And whoever
+        signs up in the guest's browser would get any rights that the guest was given.
         """
         if obj and obj.guest:
             return ["alias", "username", "is_staff", "is_superuser", "groups", "user_permissions"]
@@ -41,7 +42,7 @@ class AccountAdmin(EditingAdmin[User], UserAdmin[User]):
 
 @admin.register(SignupLink)
 class SignupLinkAdmin(admin.ModelAdmin[SignupLink]):
-    """Adding one invites an address, and deleting one withdraws its link."""
+    """Adding a sign-up link here invites its address, and deleting one withdraws the link."""
 
     list_display = ["email", "by_operator", "expires_at"]
     search_fields = ["email"]

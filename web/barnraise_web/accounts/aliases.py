@@ -1,4 +1,7 @@
-"""Hiding a volunteer's name. Whatever names a volunteer uses `shown_as`, and never stores it."""
+"""This module hides a volunteer's name behind an alias.
+
+Code that names a volunteer uses `shown_as`, and never stores that name.
+"""
 
 import secrets
 
@@ -12,7 +15,10 @@ _SWITCHES = Rate("changes of name", 10, 86_400)
 
 
 def set_hidden(user: User, hidden: bool) -> None:
-    """Each hiding gets a new alias, since showing the name gave the last one away."""
+    """Hide the user's name behind an alias, or show it again.
+
+    Each hiding gets a new alias, since showing the name gave the last one away.
+    """
     if hidden != bool(user.alias):
         _SWITCHES.spend(user.pk)
         user.alias = new_label("Volunteer") if hidden else ""
@@ -21,7 +27,10 @@ def set_hidden(user: User, hidden: bool) -> None:
 
 
 def new_label(word: str) -> str:
-    """No username has a space, so nobody can sign up as it."""
+    """Return an unused label, made of the word, a space and six random characters.
+
+    No username has a space, so nobody can sign up under the label.
+    """
     while True:
         label = f"{word} {''.join(secrets.choice(_ALPHABET) for _ in range(6))}"
         if not User.objects.filter(shown_as=label).union(User.objects.filter(username=label)):
@@ -29,7 +38,11 @@ def new_label(word: str) -> str:
 
 
 def shown_id(device: Device) -> str:
-    """A referee's real id is on its project's pages, beside its owner's name."""
+    """Return the id to show for a device, which is a stand-in while its owner's name is hidden.
+
+    The real id could give the owner away: a referee's is on its project's pages, beside its owner's
+    name.
+    """
     if not (alias := device.owner.alias):
         return str(device.pk)
     return salted_hmac("devices", f"{alias} {device.pk}", algorithm="sha256").hexdigest()[:32]

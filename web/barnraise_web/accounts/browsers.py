@@ -1,4 +1,4 @@
-"""Recognising a browser, so that its tab keeps its device, and its guest, between visits."""
+"""This module recognises a browser, so that its tab keeps its device and guest between visits."""
 
 import secrets
 
@@ -11,12 +11,15 @@ from barnraise_web.accounts.tokens import hash_token
 
 COOKIE = "barnraise_browser"
 DISOWNED = "guest_disowned"
-"""In a session: its visitor has said that the browser's guest was someone else."""
+"""A session has this key once its visitor has said that the browser's guest was someone else."""
 _KEPT_SECONDS = 400 * 86_400  # The most that Chromium allows.
 
 
 def key_of(request: HttpRequest) -> str | None:
-    """A secret that stands for the browser. As with a token, only its hash is stored."""
+    """Return the secret key that stands for the browser, or None if its cookie holds none.
+
+    As with a token, the site stores only the key's hash.
+    """
     return request.get_signed_cookie(COOKIE, default=None)
 
 
@@ -36,7 +39,7 @@ def remember(response: HttpResponseBase, key: str) -> None:
 
 
 def devices_in(key: str) -> QuerySet[Device]:
-    """Of every account and guest that has helped from the browser, revoked or not."""
+    """Return the devices, revoked or not, of every account and guest that helped from a browser."""
     return Device.objects.filter(browser=hash_token(key))
 
 
@@ -45,6 +48,6 @@ def guests_in(key: str) -> QuerySet[User]:
 
 
 def guest_of(request: HttpRequest) -> User | None:
-    """The browser's unclaimed guest, whoever is signed in."""
+    """Return the browser's unclaimed guest, if it has one, no matter who is signed in."""
     key = key_of(request)
     return guests_in(key).first() if key else None

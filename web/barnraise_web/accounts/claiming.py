@@ -1,4 +1,4 @@
-"""What signing up and signing out do to a browser's tab."""
+"""This module decides what signing up and signing out do to a browser's tab."""
 
 from typing import Any
 
@@ -11,7 +11,10 @@ from barnraise_web.accounts.models import User
 
 
 def guest_to_claim(request: HttpRequest) -> User | None:
-    """Of two sign-ups at once, the second waits for the lock, and finds no guest."""
+    """Lock and return the browser's guest, or return None if it has no active one.
+
+    Of two sign-ups at once, the second waits for the lock, and then finds no guest.
+    """
     if not (key := browsers.key_of(request)):
         return None
     return browsers.guests_in(key).filter(is_active=True).select_for_update(no_key=True).first()
@@ -23,9 +26,10 @@ class Adapter(wording.Adapter):
 
     @transaction.atomic
     def save_user(self, request: HttpRequest, user: User, form: Any, commit: bool = True) -> User:
-        """The browser's guest becomes the account, so nothing moves and nothing is escaped.
+        """Save a new account, by turning the browser's guest into it if there is a guest.
 
-        Its ledger, audits, bans and token stay as they are.
+        The guest's ledger, audits, bans and token stay as they are, so nothing has to be moved, and
+        signing up escapes nothing.
         """
         if not user.guest:  # Signing up through a provider has found it already.
             user = guest_to_claim(request) or user
@@ -36,13 +40,20 @@ class Adapter(wording.Adapter):
         return user
 
     def get_reauthentication_methods(self, user: User) -> list[dict[str, str]]:
-        """allauth just refuses an account that has only a provider, on a site without mail."""
+        """Return the ways for the user to prove who they are, or offer to set a password.
+
+        On a site without mail, allauth would just refuse an account that signs in only through a
+        provider.
+        """
         instead = {"id": "set_password", "url": reverse("account_set_password")}
         instead["description"] = "Set a password"
         return super().get_reauthentication_methods(user) or [instead]
 
     def logout(self, request: HttpRequest) -> None:
-        """Or the next person at a shared computer would find a page that holds a live token."""
+        """Sign the user out, and void the token of their tab in this browser.
+
+        Otherwise the next person at a shared computer would find a page that holds a live token.
+        """
         if request.user.is_authenticated and (key := browsers.key_of(request)):
             tabs.void_tokens(browsers.devices_in(key).filter(owner=request.user.pk))
         super().logout(request)

@@ -1,4 +1,4 @@
-"""allauth's forms, held to the site's rules on addresses."""
+"""This module holds allauth's forms to the site's rules on email addresses."""
 
 from typing import Any
 
@@ -16,7 +16,10 @@ from barnraise_web.accounts.models import User
 
 
 class _AdmittingForm(account_forms.BaseSignupForm):  # type: ignore[misc]
-    """Whoever was let in by an address signs up with that one, and it counts as confirmed."""
+    """This form makes whoever was let in by an email address sign up with that address.
+
+    The address then counts as confirmed.
+    """
 
     admitted: str | None = None
 
@@ -54,10 +57,11 @@ class ResetForm(account_forms.ResetPasswordForm):  # type: ignore[misc]
     users: list[User]
 
     def clean_email(self) -> str:
-        """An account that the provider opens is recovered only by an address that it confirmed.
+        """Check the address, and keep only the accounts that may be recovered by it.
 
-        Or someone could sign up with another's address, wait for its owner to take the account by
-        a reset, and still get in through the provider.
+        An account that signs in through the provider is recovered only by an address that the
+        account has confirmed. Otherwise someone could sign up with another's address, wait for its
+        owner to take the account by a reset, and still get in through the provider.
         """
         email: str = super().clean_email()
         self.users = [user for user in self.users if oidc.may_recover(user, email)]

@@ -1,4 +1,4 @@
-"""Who may sign up where sign-up is not open.
+"""This module decides who may sign up on a site where sign-up is not open.
 
 An address is proved before its account exists: by a link that was sent to it, or by the provider's
 word. So nobody who was not let in ever holds a name, a session or a token.
@@ -36,7 +36,7 @@ def is_open() -> bool:
 
 @transaction.atomic
 def invite(email: str, site_url: str, by_operator: bool = True) -> tuple[SignupLink, str]:
-    """With its link, which is mailed too."""
+    """Invite an address to sign up, and mail it the link. Return the new row and the link."""
     email, key = _checked(email), secrets.token_urlsafe(32)
     SignupLink.objects.filter(expires_at__lte=timezone.now()).delete()
     row = SignupLink.objects.create(
@@ -56,7 +56,7 @@ def invite(email: str, site_url: str, by_operator: bool = True) -> tuple[SignupL
 
 
 def ask(email: str, site_url: str, client: str) -> None:
-    """For a visitor who says that they have an address at one of the site's domains."""
+    """Mail a sign-up link to a visitor who gives an address at one of the site's domains."""
     ASKED_BY_ADDRESS.spend(client)
     if not _is_at_our_domains(email := _checked(email)):
         domains = " or ".join(settings.SIGNUP_DOMAINS)
@@ -66,7 +66,10 @@ def ask(email: str, site_url: str, client: str) -> None:
 
 
 def follow_link(request: HttpRequest, key: str) -> None:
-    """It uses nothing up, since mail scanners open links."""
+    """Note in the session that the visitor followed a sign-up link, or refuse a stale link.
+
+    Following a link does not use it up, since mail scanners open links.
+    """
     if not _valid(SignupLink.objects.filter(key_hash=hash_token(key))):
         raise RefusedError(
             Code.NOT_FOUND, "This link has been used, withdrawn or left to expire. Ask for another."
@@ -75,7 +78,11 @@ def follow_link(request: HttpRequest, key: str) -> None:
 
 
 def admitted_address(request: HttpRequest, vouched: Iterable[str] = ()) -> str | None:
-    """What lets this visitor in: a link that they followed, or an address that is `vouched` for."""
+    """Return the email address that lets this visitor sign up, or None.
+
+    The address of a link that the visitor followed comes first. Failing that, an address that is
+    `vouched` for counts if it is at one of the site's domains, or has a valid link.
+    """
     key_hash = request.session.get(_SESSION_KEY)
     if key_hash and (followed := _valid(SignupLink.objects.filter(key_hash=key_hash))):
         return followed.email
@@ -86,13 +93,19 @@ def admitted_address(request: HttpRequest, vouched: Iterable[str] = ()) -> str |
 
 
 def use_up(email: str) -> None:
-    """Of two sign-ups by one link, the second finds it gone."""
+    """Delete the address's sign-up links, so that a second sign-up by one link finds it gone.
+
+    An address that has no link is refused, unless it is at one of the site's domains.
+    """
     if not SignupLink.objects.filter(email=email).delete()[0] and not _is_at_our_domains(email):
         raise RefusedError(Code.FORBIDDEN, "This invitation has been used or withdrawn.")
 
 
 def _valid(links: QuerySet[SignupLink]) -> SignupLink | None:
-    """A link that someone asked for lapses if their domain is no longer listed."""
+    """Return the first of the links that is still valid, or None.
+
+    A link that a visitor asked for lapses if their domain is no longer listed.
+    """
     waiting = links.filter(expires_at__gt=timezone.now())
     return next((a for a in waiting if a.by_operator or _is_at_our_domains(a.email)), None)
 

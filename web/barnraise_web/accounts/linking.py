@@ -1,7 +1,7 @@
-"""Linking a terminal to an account with a short code.
+"""This module links a terminal to an account with a short code.
 
-The terminal gets its token at the start, and confirming the code is what makes the token work.
-So the site never stores a token, and no lost answer can lose one.
+The terminal gets its token at the start, and confirming the code is what makes the token work. So
+the site never stores a token, and no lost answer can lose one.
 """
 
 import secrets
@@ -56,7 +56,10 @@ def status_of(token: str) -> LinkStatus:
 
 
 def find_link(user: User, code: str, address: str) -> LinkRequest:
-    """The request with this code, however it was typed. Only wrong guesses count."""
+    """Return the waiting request that has this code, whatever its case and punctuation.
+
+    Only wrong guesses count against the rate limits.
+    """
     GUESSES_BY_ACCOUNT.spend(user.pk)
     GUESSES_BY_ADDRESS.spend(address)
     written = _written("".join(filter(str.isalnum, code.upper())))
@@ -90,7 +93,10 @@ def cancel_link(user: User, code: str, address: str) -> None:
 
 
 def _end(request: LinkRequest, state: LinkRequest.State) -> None:
-    """It stays until it expires, so that its terminal can be told."""
+    """Give the request its final state.
+
+    The row stays until it expires, so that its terminal can be told the outcome.
+    """
     LinkRequest.objects.filter(pk=request.pk).update(state=state)
 
 

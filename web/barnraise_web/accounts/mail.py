@@ -1,4 +1,4 @@
-"""Mail that goes out once its transaction commits, so that no request waits for a mail server."""
+"""This module sends mail once its transaction commits, so no request waits for a mail server."""
 
 import logging
 import smtplib
@@ -19,7 +19,10 @@ logger = logging.getLogger(__name__)
 
 
 def post(to: str, subject: str, body: str) -> None:
-    """Plain text. It may be printed on the operator's terminal."""
+    """Queue a plain-text mail, unless the address is empty.
+
+    The text is made printable, since it may be printed on the operator's terminal.
+    """
     if to:
         line = printable(" ".join(subject.split()))
         jobs.enqueue(

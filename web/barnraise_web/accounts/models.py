@@ -43,14 +43,14 @@ class User(AbstractUser):
 
 
 class Token(models.Model):
-    """A person's token. Only its hash is kept."""
+    """A token lets a script act as a person, or link devices for them. Only its hash is kept."""
 
     class Kind(models.TextChoices):
         API = "api", "Scripts and the command line"
         LINK = "link", "Linking devices only"
 
     class Scope(models.TextChoices):
-        """Of an API token. Each includes those before it."""
+        """A scope says what an API token may do. Each scope includes those before it."""
 
         READ = "read", "Read: see and download what you can"
         WRITE = "write", "Write: also open projects, add files and steer runs"
@@ -73,7 +73,10 @@ class Token(models.Model):
 
 
 class Device(models.Model):
-    """A linked CPU or GPU, or a tab. A revoked one stays, because the history names it."""
+    """A device is a linked CPU or GPU, or a browser's tab.
+
+    A revoked device keeps its row, because the history names it.
+    """
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     owner = models.ForeignKey(User, models.PROTECT, related_name="devices")
@@ -123,14 +126,17 @@ class Device(models.Model):
 
 
 class LinkRequest(models.Model):
-    """A terminal that waits for someone to confirm its code."""
+    """A link request stands for a terminal that waits for someone to confirm its code."""
 
     class Purpose(models.TextChoices):
         DEVICE = "device"
         LOGIN = "login"
 
     class State(models.TextChoices):
-        """One that is confirmed with a new token is deleted, since that token then works."""
+        """A request waits, was confirmed with the machine's old token kept, or was cancelled.
+
+        A request that is confirmed with a new token is deleted, since that token then works.
+        """
 
         WAITING = "waiting"
         KEPT = "kept"
@@ -156,7 +162,10 @@ class LinkRequest(models.Model):
 
 
 class SignupLink(models.Model):
-    """Leave for one address to sign up, where sign-up is not open. Its link's key is not kept."""
+    """A sign-up link lets one email address sign up on a site where sign-up is not open.
+
+    Only the hash of the link's key is kept.
+    """
 
     email = models.EmailField(db_index=True)
     key_hash = models.CharField(max_length=64, unique=True, editable=False)
@@ -168,7 +177,7 @@ class SignupLink(models.Model):
 
 
 class OutgoingMail(models.Model):
-    """Mail that has yet to be sent."""
+    """Each row is a mail that has yet to be sent."""
 
     to = models.EmailField()
     subject = models.TextField()

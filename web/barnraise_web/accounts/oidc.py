@@ -1,4 +1,4 @@
-"""What the site adds to allauth's OpenID Connect sign-in."""
+"""This module fits allauth's OpenID Connect sign-in to the site."""
 
 import logging
 from typing import Any
@@ -31,7 +31,7 @@ class Adapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
         return joining.is_open() or bool(admitted_address(request, sociallogin))
 
     def populate_user(self, request: HttpRequest, sociallogin: SocialLogin, data: Any) -> Any:
-        """The site has no use for a real name."""
+        """Take only the username and address from the provider. The site needs no real name."""
         wanted = {name: data.get(name) for name in ("username", "email")}
         return super().populate_user(request, sociallogin, wanted)
 
@@ -46,7 +46,10 @@ class Adapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
 
 
 def login(request: HttpRequest, provider_id: str) -> Any:
-    """allauth's own view does not expect the provider to be away."""
+    """Start signing in through the provider, or show an error page if that fails.
+
+    This view wraps allauth's own, which does not expect the provider to be unreachable.
+    """
     try:
         return views.login(request, provider_id)
     except (OSError, KeyError) as error:  # The second: its configuration lacks an endpoint.

@@ -1,4 +1,7 @@
-"""Which devices are there. A device is present until it misses three heartbeats."""
+"""This module tracks which devices are present.
+
+A device is present until it misses three heartbeats.
+"""
 
 from collections.abc import Collection
 from datetime import datetime, timedelta
@@ -15,7 +18,7 @@ from barnraise_web.infra import events
 
 
 def record_heartbeats(device_ids: Collection[UUID]) -> set[UUID]:
-    """One write for any number of devices. Returns those that are no longer allowed in."""
+    """Record the devices' heartbeats in one write, and return the ids of any no longer let in."""
     allowed = Device.objects.filter(pk__in=device_ids, revoked_at=None, owner__is_active=True)
     if allowed.update(present_until=_deadline()) == len(device_ids):
         return set()
@@ -23,7 +26,10 @@ def record_heartbeats(device_ids: Collection[UUID]) -> set[UUID]:
 
 
 def arrive(device: Device, hardware: Hardware | None = None, peers: PeerMode = "none") -> None:
-    """With its hardware, a device asks for work."""
+    """Mark the device as present.
+
+    A device that gives its hardware is asking for work, so it also stops resting.
+    """
     described: dict[str, object] = {}
     if hardware:
         described = {"kind": hardware.kind, "hardware": hardware.description, "resting": False}
@@ -43,7 +49,10 @@ def depart(device: Device) -> None:
 
 
 def cut_short(slack: timedelta) -> None:
-    """For a clock that has been put back: nobody stays present for longer than a heartbeat says."""
+    """Cut back any presence that reaches more than `slack` beyond what a heartbeat grants.
+
+    Such presence is left behind when the site's clock has been put back.
+    """
     Device.objects.filter(present_until__gt=_deadline() + slack).update(present_until=_deadline())
 
 

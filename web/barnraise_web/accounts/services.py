@@ -1,4 +1,4 @@
-"""Making, naming and revoking tokens and devices."""
+"""This module makes, names and revokes tokens and devices."""
 
 from datetime import timedelta
 
@@ -20,7 +20,7 @@ def create_token(
     scope: Token.Scope = Token.Scope.ADMIN,
     days: int | None = None,
 ) -> str:
-    """Returns the token, which cannot be shown again. With no `days`, it never expires."""
+    """Make a token and return it. It cannot be shown again, and with no `days` it never expires."""
     token, token_hash = new_token()
     store_token(owner, kind, name, token_hash, scope, days)
     return token
@@ -49,16 +49,18 @@ def store_device(owner: User, name: str, token_hash: str) -> Device:
 
 
 def linked_device(token: str | None) -> Device | None:
-    """The agent's device whose token that is, unless it was revoked."""
+    """Return the agent's device that has this token, or None if there is none or it was revoked."""
     agents = Device.objects.filter(revoked_at=None, browser="")
     return agents.filter(token_hash=hash_token(token)).first() if token else None
 
 
 @transaction.atomic
 def link_device(owner: User, name: str, token_hash: str, held: Device | None) -> Device:
-    """A machine that is the owner's already stays the device `held`, with the token that it has.
+    """Link a machine to the owner, and return its device.
 
-    Agents that share its home folder may be working with that token.
+    A machine that is the owner's already stays the device `held`, with the token that it has, since
+    agents that share its home folder may be working with that token. If `held` is someone else's or
+    unconfirmed, it is revoked and replaced.
     """
     if not held or held.revoked_at:
         return store_device(owner, name, token_hash)
@@ -72,12 +74,12 @@ def link_device(owner: User, name: str, token_hash: str, held: Device | None) ->
 
 
 def revoke_token(token: Token) -> None:
-    """Devices that were linked with it keep their own tokens."""
+    """Delete the token. Devices that were linked with it keep their own tokens."""
     token.delete()
 
 
 def confirm_devices(owner: User) -> None:
-    """After a restore, the owner says that those which are not revoked are still theirs."""
+    """Record that the owner's unrevoked devices are still theirs, after a restore from a backup."""
     owner.devices.update(unconfirmed=False)
     events.changed(events.account_group(owner.pk))
 
@@ -89,7 +91,7 @@ def rename_device(device: Device, name: str) -> None:
 
 @transaction.atomic
 def revoke_device(device: Device) -> None:
-    """And those that share its token."""
+    """Revoke the device, together with the devices that share its token."""
     now, ids = timezone.now(), [device.pk, *device.siblings.values_list("pk", flat=True)]
     Device.objects.filter(pk__in=ids, revoked_at=None).update(revoked_at=now, present_until=now)
     for device_id in ids:

@@ -1,4 +1,4 @@
-"""One linked token stands for every GPU of a machine, and every machine of a shared home."""
+"""This module lets one token stand for each GPU of a machine, and each machine of a shared home."""
 
 import re
 import secrets
@@ -12,7 +12,11 @@ from barnraise_web.infra import events
 
 
 def device_in_slot(link: Device, slot: str) -> Device | None:
-    """The first slot that is heard of is the linked device itself. None if it is not allowed."""
+    """Return the device in this slot of a linked device, or None if it is not allowed.
+
+    The first slot that the site hears of is the linked device itself, and each later one gets a new
+    device.
+    """
     if slot == link.slot:
         return link
     if link.browser or not re.fullmatch(SLOT_PATTERN, slot):

@@ -1,4 +1,4 @@
-"""A browser's tab as a device: whose it is, its token, and whether the site takes its help."""
+"""This module makes a browser's tab a device, with an owner and a token, if the site allows it."""
 
 from django.conf import settings
 from django.db import transaction
@@ -21,9 +21,10 @@ _NAME = "Browser tab"
 
 @transaction.atomic
 def open_tab(account: User | None, key: str, address: str) -> tuple[User, str]:
-    """Whom the browser's tab helps as, and its token. With no account, that is its guest.
+    """Return the account that the browser's tab helps as, and a new token for the tab.
 
-    The browser's earlier tokens stop working, so two of its tabs never compete.
+    With no `account`, the tab helps as the browser's guest. The browser's earlier tokens stop
+    working, so two of its tabs never compete.
     """
     _require_policy(guest=account is None)
     if account:
@@ -43,14 +44,21 @@ def open_tab(account: User | None, key: str, address: str) -> tuple[User, str]:
 
 
 def void_tokens(tabs: QuerySet[Device]) -> None:
-    """Unlike revoking, this leaves each device, and the trust that it has earned, for next time."""
+    """Make the tabs' tokens stop working, and disconnect the tabs.
+
+    Unlike revoking, this keeps each device, and the trust that it has earned, for next time.
+    """
     for device_id in tabs.values_list("pk", flat=True):
         Device.objects.filter(pk=device_id).update(token_hash=new_token()[1])
         events.expel(device_id)
 
 
 def require_tab_allowed(device: Device, hardware: Hardware) -> None:
-    """For any device that asks for work. The policy may have changed since it got its token."""
+    """Refuse a tab that the site's policy bars, and an agent that uses a tab's token.
+
+    Any device that asks for work is checked, since the policy may have changed after it got its
+    token.
+    """
     if device.browser and not hardware.is_tab:
         raise RefusedError(
             Code.FORBIDDEN,

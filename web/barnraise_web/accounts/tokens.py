@@ -1,4 +1,4 @@
-"""Making tokens and recognising them."""
+"""This module makes tokens and recognises them."""
 
 import hashlib
 import secrets
@@ -11,7 +11,10 @@ from barnraise_web.accounts.slots import device_in_slot
 
 
 def new_token() -> tuple[str, str]:
-    """A token, and the hash to store. At 256 random bits it needs no salt and no slow hash."""
+    """Return a new token, and the hash to store.
+
+    The token has 256 random bits, so it needs no salt and no slow hash.
+    """
     token = f"brn_{secrets.token_urlsafe(32)}"
     return token, hash_token(token)
 
@@ -21,7 +24,7 @@ def hash_token(token: str) -> str:
 
 
 def bearer_of(authorization: str) -> Device | Token | None:
-    """What the value of an Authorization header stands for, if it is still valid."""
+    """Return the device or token that an Authorization header names, or None if it is not valid."""
     scheme, _, token = authorization.partition(" ")
     if scheme.lower() != "bearer":
         return None
@@ -38,7 +41,7 @@ def bearer_of(authorization: str) -> Device | Token | None:
 
 
 def is_api_token(bearer: Device | Token) -> bool:
-    """Only such a token acts as its owner."""
+    """Return whether the bearer is an API token, the only kind that acts as its owner."""
     return isinstance(bearer, Token) and bearer.kind == Token.Kind.API
 
 

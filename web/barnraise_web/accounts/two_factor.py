@@ -1,4 +1,4 @@
-"""What the site adds to allauth's two-factor sign-in."""
+"""This module fits allauth's two-factor sign-in to the site."""
 
 from typing import Any
 
@@ -44,7 +44,10 @@ class Adapter(DefaultMFAAdapter):  # type: ignore[misc]
 
 
 class SetUpForm(ActivateTOTPForm):  # type: ignore[misc]
-    """allauth draws a key each time the page loads, and stores it in the clear."""
+    """This form keeps one encrypted key in the session until two-factor sign-in is turned on.
+
+    Left alone, allauth draws a key each time the page loads, and stores it in the clear.
+    """
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -61,7 +64,10 @@ class SetUpForm(ActivateTOTPForm):  # type: ignore[misc]
 
 @transaction.atomic
 def turn_off(account: User) -> bool:
-    """For an operator, when someone is locked out. Returns whether it was on."""
+    """Turn off the account's two-factor sign-in, and return whether it was on.
+
+    An operator does this when someone is locked out, and the account is told by mail.
+    """
     if not Authenticator.objects.filter(user=account).delete()[0]:
         return False
     mail.post(

@@ -1,4 +1,7 @@
-"""The site's words for allauth's errors, messages, labels and mail. Its pages are templates."""
+"""This module puts allauth's errors, messages, labels and mail in the site's own words.
+
+The wording of allauth's pages is in templates.
+"""
 
 from typing import Any
 
@@ -108,7 +111,7 @@ class Adapter(DefaultAccountAdapter):  # type: ignore[misc]
         super().add_message(request, level, message_template, message_context, **options)
 
     def send_mail(self, template_prefix: str, email: str, context: dict[str, Any]) -> None:
-        """As a job, so that a mail server that is down fails no request."""
+        """Queue the mail as a job, so that a mail server that is down fails no request."""
         subject, body = _MAILS[_name_of(template_prefix)]
         body = body.format_map(context | {"site": absolute_url(current.request)})
         mail.post(email, subject, f"{body}\n\nIf that was not you, ignore this mail.")
@@ -124,7 +127,10 @@ class Adapter(DefaultAccountAdapter):  # type: ignore[misc]
 
 
 def reword(form: forms.Form) -> forms.Form:
-    """Just before it is shown, since allauth has no setting for its forms' words."""
+    """Put a form's labels, help and errors in the site's words, and return the form.
+
+    This is done just before the form is shown, since allauth has no setting for its forms' words.
+    """
     for shown in form:
         shown.field.widget.attrs.pop("placeholder", None)  # They repeat the labels.
         shown.label = _LABELS.get(shown.name, str(shown.label).capitalize())

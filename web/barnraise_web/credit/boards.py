@@ -1,4 +1,4 @@
-"""Which leaderboards there are, and on which of them an award counts."""
+"""This module defines the leaderboards, and says on which of them an award counts."""
 
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -7,7 +7,7 @@ from barnraise.protocol.resources import Period, Ranked
 from barnraise_web.credit.models import Award
 
 FIRST_DAY = date(2001, 1, 1)
-"""Where all time starts."""
+"""The period of all time starts on this day."""
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Board:
     ranked: Ranked = Ranked.PEOPLE
     period: Period = Period.ALL
     day: date = FIRST_DAY
-    """Any day of the period."""
+    """Any day within the period picks that period."""
     project_id: int | None = None
     team_id: int | None = None
 
@@ -43,7 +43,7 @@ def start_of(period: Period, day: date) -> date:
 
 
 def places_of(award: Award) -> list[tuple[str, int]]:
-    """The key of each board on which it counts, and for whom.
+    """Return the key of each board on which the award counts, with the id of whom it counts for.
 
     Deposits and rewards are a person's own affair: they have no team, and are no project's work.
     """

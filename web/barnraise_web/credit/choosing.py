@@ -1,4 +1,4 @@
-"""From what a page or a program asks for to a board that its visitor may read."""
+"""This module turns what a page or a program asks for into a board that its visitor may read."""
 
 import datetime
 

@@ -1,4 +1,4 @@
-"""What a person or a team has earned day by day, and the milestones on the way."""
+"""This module tells what a person or a team has earned day by day, and the milestones reached."""
 
 from dataclasses import dataclass
 from datetime import date
@@ -22,14 +22,17 @@ class Milestone:
 
 
 def credit_by_day(ranked: Ranked, subject: int) -> dict[date, float]:
-    """On the site's boards, oldest first."""
+    """Return the subject's credit on the site-wide board for each day, oldest first."""
     days = Score.objects.filter(board=Board(ranked).key, subject=subject, period=Period.DAY.value)
     found = days.exclude(millicredits=0).values_list("start", "millicredits")
     return {day: millicredits / MILLICREDITS for day, millicredits in sorted(found)}
 
 
 def milestones(by_day: dict[date, float]) -> list[Milestone]:
-    """The next of each kind, and then those reached, newest first. A forfeit can undo one."""
+    """Return the next milestone of each kind, and then those reached, newest first.
+
+    Forfeited credit can undo a milestone.
+    """
     worked = [day for day, credit in by_day.items() if credit > 0]
     totals = dict(zip(by_day, accumulate(by_day.values()), strict=True))
     total = max(round(sum(by_day.values()), 3), 0)

@@ -1,4 +1,4 @@
-"""A person's ledger as CSV, written as it is sent."""
+"""This module streams a person's ledger as CSV, writing it as it is sent."""
 
 from collections.abc import AsyncIterator
 

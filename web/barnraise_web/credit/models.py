@@ -9,7 +9,7 @@ from barnraise_web.runs.models import Run, Update
 
 
 class Balance(models.Model):
-    """The sum of an account's entries in a project, so that no page has to read the ledger."""
+    """A balance sums an account's entries in a project, so that no page has to read the ledger."""
 
     account = models.ForeignKey(User, models.PROTECT, related_name="balances")
     project = models.ForeignKey(
@@ -37,7 +37,10 @@ class Balance(models.Model):
 
 
 class Award(models.Model):
-    """Credit for one thing, and where it stands now. A deposit is a negative one."""
+    """An award is the credit for one thing, and records where that credit stands now.
+
+    A deposit is a negative award.
+    """
 
     class Kind(models.TextChoices):
         LEASE = "lease"
@@ -92,14 +95,14 @@ class Award(models.Model):
 
     @property
     def worth(self) -> tuple[int, int, int]:
-        """What it adds to its balance's millicredits, held part and tokens."""
+        """Return what the award adds to its balance's millicredits, held part and tokens."""
         if self.void:
             return 0, 0, 0
         return self.millicredits, 0 if self.settled else self.millicredits, self.tokens
 
 
 class LedgerEntry(models.Model):
-    """One change to an award, and so to a balance. Entries are only ever added."""
+    """An entry records one change to an award, and so to a balance. Entries are only ever added."""
 
     award = models.ForeignKey(Award, models.PROTECT, related_name="entries")
     balance = models.ForeignKey(Balance, models.PROTECT, related_name="entries")
@@ -114,7 +117,7 @@ class LedgerEntry(models.Model):
 
 
 class Score(models.Model):
-    """The sum of the awards that a person, a team or a project earned in one period."""
+    """A score is the sum of the awards that a person, a team or a project earned in one period."""
 
     board = models.CharField(max_length=40, help_text="Who is ranked, and within what.")
     period = models.CharField(max_length=5)
@@ -144,7 +147,7 @@ class Score(models.Model):
 
 
 class Wallet(models.Model):
-    """What an account or a project can spend. No ranking reads it."""
+    """A wallet holds what an account or a project can spend. No ranking reads it."""
 
     account = models.OneToOneField(User, models.PROTECT, null=True, blank=True, related_name="+")
     project = models.OneToOneField(Project, models.CASCADE, null=True, blank=True, related_name="+")
@@ -166,7 +169,7 @@ class Wallet(models.Model):
 
 
 class Spending(models.Model):
-    """One payment out of a wallet. They are only ever added."""
+    """Each row is one payment out of a wallet. Payments are only ever added."""
 
     class Kind(models.TextChoices):
         GIFT = "gift", "Gift to a project"
@@ -189,7 +192,7 @@ class Spending(models.Model):
 
 
 class Priority(models.Model):
-    """What has been spent on a run, and its work has not yet used up."""
+    """A run's priority holds the credit that was spent on it, and that its work has not used up."""
 
     run = models.OneToOneField(Run, models.CASCADE, primary_key=True, related_name="+")
     millicredits = models.PositiveBigIntegerField()

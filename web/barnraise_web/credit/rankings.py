@@ -1,4 +1,4 @@
-"""Reading a leaderboard. Of those that are level, the oldest comes first."""
+"""This module reads a leaderboard. Of subjects that are level, the oldest comes first."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ FROM gaps ORDER BY place
 """
 
 _Sums = tuple[int, int, int, int]
-"""The subject, and its millicredits, held part and tokens."""
+"""A score's sums are its subject's id, and its millicredits, held part and tokens."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Row:
     rank: int
     subject: int
     handle: str
-    """What addresses it: an account's shown name, a team's slug, or a project's path."""
+    """The handle is an account's shown name, a team's slug or a project's path, for addresses."""
     name: str
     credit: float
     held: float
@@ -56,7 +56,10 @@ def rows_of(board: Board, offset: int, limit: int, search: str = "") -> list[Row
 def rows_and_own(
     board: Board, offset: int, limit: int, search: str, account_id: int | None
 ) -> tuple[list[Row], Row | None]:
-    """Rows that a search finds keep their ranks on the whole board."""
+    """Return a page of the board's rows, and the account's own row if it has one.
+
+    Rows that a search finds keep their ranks on the whole board.
+    """
     own = _best_of(board, _subjects_of(board.ranked, account_id)) if account_id else []
     if search:
         found, ranks = _search(board, _matching(board.ranked, search), offset, limit), {}
@@ -68,13 +71,13 @@ def rows_and_own(
 
 
 def row_of(board: Board, subjects: Collection[int]) -> Row | None:
-    """The best placed of these."""
+    """Return the row of the best placed of the subjects, or None if none is on the board."""
     found = _best_of(board, subjects)
     return next(iter(_named(board, found, _ranks(board, found))), None)
 
 
 def own_row(board: Board, account_id: int) -> Row | None:
-    """That of the account, of its team, or of the best placed of its projects."""
+    """Return the row of the account, of its team, or of the best placed of its projects."""
     return row_of(board, _subjects_of(board.ranked, account_id))
 
 
@@ -109,13 +112,19 @@ def _sums(scores: QuerySet[Score]) -> list[_Sums]:
 
 
 def _looked_up(board: Board, subjects: Collection[int] | QuerySet[Any]) -> QuerySet[Score]:
-    """In order. Adding zero keeps the database from walking the whole ranking to find them."""
+    """Return the subjects' positive scores, in the order of their ranks.
+
+    Adding zero keeps the database from walking the whole ranking to find them.
+    """
     scores = _scores(board).filter(subject__in=subjects).alias(amount=F("millicredits") + 0)
     return scores.filter(amount__gt=0).order_by("-amount", "subject")
 
 
 def _search(board: Board, matching: QuerySet[Any], offset: int, limit: int) -> list[_Sums]:
-    """A common word has enough matches near the top, and a rare one has few to look up."""
+    """Return a page of the scores whose subjects match, looking near the board's top first.
+
+    A common word has enough matches near the top, and a rare one has few to look up.
+    """
     end = offset + limit
     best = _listed(board).order_by("-millicredits", "subject").values("subject")
     near_the_top = matching.filter(pk__in=best[: _ROWS_FOR_A_MATCH * end])
@@ -141,7 +150,10 @@ def _matching(ranked: Ranked, search: str) -> QuerySet[Any]:
 
 
 def _ranks(board: Board, found: Sequence[_Sums]) -> dict[int, int]:
-    """Each is counted on from the one before, so that all of them cost one pass over the board."""
+    """Return the rank of each score that was found, by its subject's id.
+
+    Each rank is counted on from the one before, so that all of them cost one pass over the board.
+    """
     if not found:
         return {}
     gaps, top, past = [], _MOST_MILLICREDITS, 0

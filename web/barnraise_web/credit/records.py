@@ -1,4 +1,4 @@
-"""A person's own entries and payments, as plain rows for pages, CSV and exports."""
+"""This module gives a person's entries and payments as plain rows for pages, CSV and exports."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -20,7 +20,10 @@ Reader = Callable[[User, int | None, int], list[Record]]
 
 
 def entries_of(account: User, before: int | None, limit: int) -> list[Record]:
-    """Newest first. A project or a run that the account can no longer see is left out."""
+    """Return up to `limit` of the account's ledger entries, newest first, with ids below `before`.
+
+    A row has None in place of a project or a run that the account can no longer see.
+    """
     entries = LedgerEntry.objects.filter(balance__in=account.balances.values("pk"))
     newest = (entries.filter(pk__lt=before) if before else entries).order_by("-pk").values("pk")
     related = LedgerEntry.objects.select_related("balance", "award__device", "award__team")
@@ -52,7 +55,7 @@ def entries_of(account: User, before: int | None, limit: int) -> list[Record]:
 
 
 def payments_of(account: User, before: int | None, limit: int) -> list[Record]:
-    """As `entries_of`."""
+    """Return the account's payments, paged and with hidden projects and runs as in `entries_of`."""
     payments = Spending.objects.filter(account=account).order_by("-pk")
     rows = list((payments.filter(pk__lt=before) if before else payments)[:limit])
     paths = _seen_paths(account, {row.project_id for row in rows})
@@ -71,7 +74,7 @@ def payments_of(account: User, before: int | None, limit: int) -> list[Record]:
 
 
 def every(read: Reader, account: User) -> Iterator[Record]:
-    """A batch at a time, with no cursor left open between batches."""
+    """Yield all the account's rows a batch at a time, with no cursor left open between batches."""
     before = None
     while rows := read(account, before, ROWS_AT_ONCE):
         yield from rows

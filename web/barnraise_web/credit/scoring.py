@@ -1,4 +1,4 @@
-"""Keeping the leaderboards' sums in step with the ledger."""
+"""This module keeps the leaderboards' sums in step with the ledger."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -24,7 +24,10 @@ _ROWS_AT_ONCE = 100
 
 
 def add(entries: Iterable[LedgerEntry]) -> None:
-    """An entry counts in the periods in which its award was earned, however late it comes."""
+    """Add ledger entries to the scores of every board on which they count.
+
+    An entry counts in the periods in which its award was earned, however late it comes.
+    """
     sums = defaultdict[tuple[str, int, str, date], list[int]](lambda: [0, 0, 0])
     for entry in entries:
         day = entry.award.created_at.astimezone(UTC).date()
@@ -38,7 +41,10 @@ def add(entries: Iterable[LedgerEntry]) -> None:
 
 
 def hand_over(giver_id: int, taker_id: int) -> None:
-    """From a person who was in no team, on every board and in every period."""
+    """Move one person's scores to another, on every board and in every period.
+
+    The giver must have been in no team, and the taker must have the giver's balances already.
+    """
     projects = Balance.objects.filter(account=taker_id).values_list("project", flat=True)
     boards = [Board(project_id=project).key for project in (None, *projects)]
     scores = Score.objects.filter(board__in=boards, subject=giver_id)
@@ -48,14 +54,20 @@ def hand_over(giver_id: int, taker_id: int) -> None:
 
 
 def drop_project(project_id: int) -> None:
-    """Its volunteers and their teams keep their scores on the site's boards."""
+    """Delete the project's own boards, and its scores on the board of projects.
+
+    Its volunteers and their teams keep their scores on the site's boards.
+    """
     own = [Board(ranked, project_id=project_id).key for ranked in Ranked]
     Score.objects.filter(board__in=own).delete()
     Score.objects.filter(board=Board(Ranked.PROJECTS).key, subject=project_id).delete()
 
 
 def _add_rows(rows: Sequence[tuple[Any, ...]]) -> None:
-    """Add to all the boards of a lease with one statement. No two rows may have the same key."""
+    """Add the rows to the scores in batches, so that one statement covers all a lease's boards.
+
+    No two rows may have the same key.
+    """
     for first in range(0, len(rows), _ROWS_AT_ONCE):
         batch = rows[first : first + _ROWS_AT_ONCE]
         blanks = ", ".join(["(%s, %s, %s, %s, %s, %s, %s)"] * len(batch))

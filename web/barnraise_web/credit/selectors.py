@@ -1,4 +1,7 @@
-"""Totals, rankings and priorities. Totals and rankings include credit that is still held."""
+"""This module reads credit's totals, wallets and priorities.
+
+Totals include credit that is still held, as rankings do.
+"""
 
 from collections.abc import Collection, Iterable
 
@@ -23,12 +26,15 @@ def credit_of(account_id: int) -> float:
 
 
 def spendable(**whose: object) -> int:
-    """The millicredits of an `account` or a `project`. Below zero, they are owed."""
+    """Return the millicredits that an `account` or a `project` can spend. Below zero, it owes."""
     return sum(Wallet.objects.filter(**whose).values_list("millicredits", flat=True))
 
 
 def wealth_of(account_id: int) -> dict[str, int]:
-    """In millicredits. What is `earned` is the sum of `ranked`, `private` and `unaudited`."""
+    """Return the account's credit, broken down into parts, in millicredits.
+
+    The part `earned` is the sum of `ranked`, `private` and `unaudited`.
+    """
     parts = {
         "earned": Q(),
         "ranked": Q(site_wide=True, private=False),
@@ -44,7 +50,10 @@ def wealth_of(account_id: int) -> dict[str, int]:
 
 
 def why_uncounted(run: Run) -> str:
-    """What follows "this run", if its credit is neither ranked nor spendable."""
+    """Return why the run's credit is neither ranked nor spendable, or an empty string if it counts.
+
+    The reason is worded to follow "this run".
+    """
     if not run.plan.audited:
         return "has no audits"
     # A referee of its own project could vouch for made-up work.
@@ -55,19 +64,22 @@ def why_uncounted(run: Run) -> str:
 
 
 def unused_on(run_id: int) -> int:
-    """The millicredits that still raise its priority."""
+    """Return the millicredits that still raise the run's priority."""
     return sum(Priority.objects.filter(run=run_id).values_list("millicredits", flat=True))
 
 
 def priorities(run_ids: Collection[int]) -> dict[int, float]:
-    """Each run's weight in the sharing of devices, from 1 to `MAX_PRIORITY`."""
+    """Return each run's weight in the sharing of devices, from 1 to `MAX_PRIORITY`, by its id."""
     raised = Priority.objects.filter(run__in=run_ids).values_list("run", "millicredits", "price")
     weights = {run: priority_for(millicredits, price) for run, millicredits, price in raised}
     return dict.fromkeys(run_ids, 1.0) | weights
 
 
 def own_records(account: User) -> dict[str, Iterable[records.Record]]:
-    """Rows that JSON can hold. Each part is read as it is iterated over, and only once."""
+    """Return the account's ledger, spending, team and enrolments, as rows that JSON can hold.
+
+    Each part is read as it is iterated over, and can be iterated over only once.
+    """
     return {
         "ledger": records.every(records.entries_of, account),
         "spending": records.every(records.payments_of, account),

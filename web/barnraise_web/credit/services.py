@@ -1,4 +1,4 @@
-"""Writing the ledger. An award, its entry and all its sums change in one transaction."""
+"""This module writes the ledger. An award, its entry and all its sums change in one transaction."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -35,7 +35,7 @@ def award_lease(update: Update) -> None:
 
 
 def awards_for(updates: QuerySet[Update], devices: QuerySet[Device]) -> QuerySet[Award]:
-    """What those devices earned by them, alone or in a pipeline."""
+    """Return the awards that the devices earned for the updates, alone or in a pipeline."""
     leases = Award.objects.filter(kind=Award.Kind.LEASE, run__in=updates.values("run"))
     return leases.filter(lease__in=updates.values("lease"), device__in=devices)
 
@@ -60,7 +60,7 @@ def stake(account_id: int, challenged: Update, millicredits: int) -> Award:
 
 
 def trace_of(update: Update) -> dict[str, object]:
-    """The fields that lead from an award to its lease."""
+    """Return the fields that lead from an award to the update's lease."""
     plan = update.run.plan
     return {
         "lease": update.lease_id,
@@ -106,7 +106,7 @@ def restore(awards: QuerySet[Award]) -> list[Award]:
 
 @transaction.atomic(savepoint=False)
 def hand_over(giver_id: int, taker_id: int) -> None:
-    """Make one account's awards, entries and sums another's, as if that had earned them.
+    """Move the giver's awards, entries and sums to the taker, as if the taker had earned them.
 
     The giver's balances are deleted, so an award that is being written to one is done again.
     """
@@ -140,7 +140,10 @@ def _pay(
 
 @transaction.atomic(savepoint=False)
 def _set(awards: QuerySet[Award], field: str, value: bool, reason: str) -> list[Award]:
-    """Returns those that it changed, so doing it twice changes nothing."""
+    """Set a flag on the awards, enter that in the ledger, and return the awards that changed.
+
+    Awards that have the value already are skipped, so a second call changes nothing.
+    """
     differing = awards.exclude(**{field: value}).select_related("balance").order_by("pk")
     changes = [(award, award.worth) for award in differing.select_for_update(of=["self"])]
     changed = [award for award, _ in changes]
@@ -152,7 +155,10 @@ def _set(awards: QuerySet[Award], field: str, value: bool, reason: str) -> list[
 
 
 def _enter(changes: Iterable[tuple[Award, tuple[int, int, int]]], reason: str) -> None:
-    """Each award comes with what it was worth before."""
+    """Write an entry for each changed award, and update the wallets, balances and scores.
+
+    Each award comes with what it was worth before the change.
+    """
     entries = defaultdict[Balance, list[LedgerEntry]](list)
     for award, before in changes:
         total, held, tokens = map(sub, award.worth, before)
@@ -170,7 +176,10 @@ def _enter(changes: Iterable[tuple[Award, tuple[int, int, int]]], reason: str) -
 
 
 def _fill_wallets(entries: dict[Balance, list[LedgerEntry]]) -> None:
-    """Only with audited credit, since anyone can mint the other kind."""
+    """Add the credit that the entries free to their accounts' wallets.
+
+    Only audited credit goes into a wallet, since anyone can mint the other kind.
+    """
     freed = defaultdict[int, int](int)
     for balance, rows in entries.items():
         if balance.site_wide:

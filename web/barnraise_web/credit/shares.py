@@ -1,4 +1,4 @@
-"""Whose work is in a model, and how much of it."""
+"""This module works out whose work is in a model, and how much of it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
@@ -18,22 +18,28 @@ from barnraise_web.runs.selectors.lineage import Lineage
 _KEYS_AT_ONCE = 10_000
 
 _Steps = Counter[tuple[int, UUID, str]]
-"""Steps by run, device and the name of its account."""
+"""This counter holds steps by run, device and the shown name of the device's account."""
 _Replayed = Counter[tuple[int, bool]]
-"""Steps by run, and by whether an audit found them sound."""
+"""This counter holds steps by run, and by whether an audit found them sound."""
 
 
 @dataclass(frozen=True)
 class Shares:
     people: list[Contributor]
-    """Most work first."""
+    """The people who did the most work come first."""
     devices: int
     replayed: float
-    """The share of the arithmetic that an audit did again and found sound, rounded down to 1%."""
+    """Audits did this share of the arithmetic again and found it sound.
+
+    It is rounded down to 1%.
+    """
 
 
 def shares_in(versions: Collection[Version]) -> Shares:
-    """An update counts once, however many of the versions hold it."""
+    """Return who did how much of the work in the versions.
+
+    An update counts once, however many of the versions hold it.
+    """
     plans = {version.run_id: version.run.plan for version in versions}
     authors, by_replay = _Steps(), _Replayed()
     for merged, taken_out in _updates_in(versions):
@@ -57,7 +63,7 @@ def shares_in(versions: Collection[Version]) -> Shares:
 def _updates_in(
     versions: Collection[Version],
 ) -> Iterator[tuple[QuerySet[Update], list[QuerySet[Update]]]]:
-    """The updates that were merged on the way to the versions, with those that heals took out.
+    """Yield the updates merged on the way to the versions, with those that heals took out.
 
     The last version of a run that never went back holds all that was merged. Such runs are read
     together, since a tree can have thousands.
@@ -92,7 +98,10 @@ def _by_replay(updates: QuerySet[Update]) -> _Replayed:
 
 
 def _spans(lineage: Lineage, numbers: Collection[int]) -> Iterator[tuple[int, int]]:
-    """Of the versions that those come from. A rollback leaves a gap."""
+    """Yield the first and last number of each unbroken span of versions that lead to `numbers`.
+
+    A rollback leaves a gap between two spans.
+    """
     lines = [lineage.line_to(number) for number in numbers]
     for kept, run_of in groupby(range(max(numbers) + 1), lambda n: any(n in one for one in lines)):
         if kept:
@@ -101,7 +110,10 @@ def _spans(lineage: Lineage, numbers: Collection[int]) -> Iterator[tuple[int, in
 
 
 def _steps_of(updates: QuerySet[Update]) -> _Steps:
-    """Work that was found false counts for nobody, even in a version from before its heal."""
+    """Count the updates' steps by run, device and account.
+
+    Work that was found false counts for nobody, even in a version from before its heal.
+    """
     updates = updates.exclude(award__void=True).order_by()
     alone = updates.filter(lease__pipeline_data__isnull=True)
     rows = alone.values_list("run", "lease__device", "lease__device__owner__shown_as")

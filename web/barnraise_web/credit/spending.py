@@ -1,4 +1,7 @@
-"""Spending credit on a run's priority, and giving it to a project. Neither moves any rank."""
+"""This module spends credit on a run's priority, or gives it to a project.
+
+Neither kind of spending moves any rank.
+"""
 
 from uuid import UUID
 
@@ -59,7 +62,7 @@ def price_for(run: Run) -> int:
 
 
 def use_priority(run_id: int, work_millicredits: int) -> None:
-    """For a run that has been given so much work."""
+    """Use up part of the run's priority, now that it has been given work worth this much."""
     if priority := Priority.objects.filter(run=run_id, millicredits__gt=0).first():
         used = used_by_work(priority.millicredits, priority.price, work_millicredits)
         # Two paths of one mixture can do this at once.
@@ -68,7 +71,7 @@ def use_priority(run_id: int, work_millicredits: int) -> None:
 
 
 def return_unused(runs: QuerySet[Run]) -> None:
-    """What was spent on these runs and is left goes to their projects."""
+    """Give whatever is left of the credit that was spent on these runs to their projects."""
     for run_id in Priority.objects.filter(run__in=runs).values_list("run", flat=True):
         with locked(run_id) as run:
             if priority := Priority.objects.filter(run=run).first():
@@ -87,7 +90,7 @@ def require_may_spend(user: User) -> None:
 
 
 def in_credit(millicredits: int) -> str:
-    """Exactly, which a float cannot do for large sums."""
+    """Format millicredits as credit, exactly, which a float cannot do for large sums."""
     whole, part = divmod(abs(millicredits), MILLICREDITS)
     return f"{'-' * (millicredits < 0)}{whole:,}.{part:03}".rstrip("0").rstrip(".")
 
@@ -95,7 +98,10 @@ def in_credit(millicredits: int) -> str:
 def _spend(
     user: User, key: UUID, kind: Spending.Kind, project: Project, run: Run | None, millicredits: int
 ) -> bool:
-    """In a transaction. False if this very payment has been made already."""
+    """Take a payment from its wallet, or return False if this very payment has been made already.
+
+    The caller must be in a transaction.
+    """
     if not 0 < millicredits <= MAX_MILLICREDITS:
         raise RefusedError(Code.INVALID, f"Spend from 0.001 to {in_credit(MAX_MILLICREDITS)}.")
     require_may_spend(user)

@@ -1,1 +1,1 @@
-"""Projects, their people, and their room on the disk."""
+"""This package looks after projects: their people, their files and their room on the disk."""

@@ -22,7 +22,7 @@ class ProjectAdmin(EditingAdmin[Project]):
         return super().get_queryset(request).filter(deleted_at=None)
 
     def has_delete_permission(self, request: HttpRequest, obj: Project | None = None) -> bool:
-        """The admin's way would leave the blobs, and the credit held for ever."""
+        """Forbid deleting a project here, which would leave its blobs, and credit held for ever."""
         return False
 
     def save_model(

@@ -1,4 +1,4 @@
-"""Inviting people to a project, and their answers."""
+"""This module invites people to a project, and takes their answers."""
 
 import secrets
 from datetime import timedelta
@@ -32,7 +32,10 @@ def waiting() -> QuerySet[Invitation]:
 
 
 def invitations_to(user: User) -> QuerySet[Invitation]:
-    """Anyone can sign up with any address, so only one that was confirmed counts."""
+    """Return the invitations that wait for the user's account, or for its confirmed addresses.
+
+    Anyone can sign up with any address, so only one that was confirmed counts.
+    """
     confirmed = EmailAddress.objects.filter(user=user, verified=True).values("email")
     return waiting().filter(Q(account=user) | Q(email__in=confirmed))
 
@@ -53,7 +56,10 @@ def follow_link(user: User, key: str) -> Invitation:
 
 @transaction.atomic
 def invite(user: User, project: Project, new: NewInvitation, site_url: str) -> Invitation:
-    """Inviting again replaces the invitation, and its link."""
+    """Invite an account or an email address to the project, and mail the link.
+
+    Inviting the same one again replaces the invitation, and its link.
+    """
     require_role(user, project, Role.ADMIN)
     require_approved(project)
     account, email = _invitee(project, new.to)
@@ -97,7 +103,7 @@ def withdraw(user: User, project: Project, invitation_id: int) -> Invitation:
 
 @transaction.atomic
 def answer(user: User, invitation: Invitation, accept: bool) -> None:
-    """For one that `get_invitation` or `follow_link` gave."""
+    """Accept or decline an invitation, which must come from `get_invitation` or `follow_link`."""
     project = invitation.project
     if accept and role_of(user, project):
         raise RefusedError(
@@ -118,7 +124,10 @@ def answer(user: User, invitation: Invitation, accept: bool) -> None:
 
 
 def _invitee(project: Project, to: str) -> tuple[User | None, str]:
-    """An address is never looked up, so inviting one does not tell who has an account."""
+    """Return the account that `to` names and an empty address, or None and the email address.
+
+    An address is never looked up, so inviting one does not reveal who has an account.
+    """
     if "@" in to:
         try:
             validate_email(to)

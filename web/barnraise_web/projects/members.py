@@ -1,4 +1,7 @@
-"""Changing who is in a project, and as what. Views go through `access_changes`."""
+"""This module changes who is in a project, and in which role.
+
+Views make these changes through `access_changes`.
+"""
 
 from django.db import transaction
 from django.db.models import QuerySet
@@ -27,7 +30,7 @@ def set_role(user: User, project: Project, username: str, role: Role) -> Member:
 
 @transaction.atomic
 def remove(user: User, project: Project, username: str) -> Member:
-    """Anyone can remove themselves."""
+    """Remove a member from the project. That takes an admin, but any member can leave."""
     leaving = username.lower() == user.username.lower()
     require_role(user, project, Role.HELPER if leaving else Role.ADMIN)
     member = _get_member(project, username)

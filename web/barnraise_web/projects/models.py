@@ -43,7 +43,11 @@ class Project(models.Model):
 
     @property
     def hub_token(self) -> str:
-        """Empty if there is none, or if the site's secret key has changed since it was set."""
+        """Return the project's Hugging Face token.
+
+        The result is empty if there is no token, or if the site's secret key has changed since it
+        was set.
+        """
         return unseal(self.sealed_hub_token, "hub tokens") or ""
 
     @hub_token.setter
@@ -52,7 +56,7 @@ class Project(models.Model):
 
 
 class Role(models.TextChoices):
-    """Each can do all that those before it can."""
+    """A role says what a person may do in a project. Each can do all that those before it can."""
 
     HELPER = "helper"
     EDITOR = "editor"
@@ -64,7 +68,10 @@ MEMBER_ROLES = Role.choices[:-1]
 
 
 class Member(models.Model):
-    """An account that accepted an invitation. The owner has no such row."""
+    """A member is an account that accepted an invitation to a project.
+
+    The owner has no such row.
+    """
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="members")
     account = models.ForeignKey(User, models.CASCADE, related_name="+")
@@ -78,7 +85,10 @@ class Member(models.Model):
 
 
 class Invitation(models.Model):
-    """To an account, or to whoever reads an address's mail. Answering deletes it."""
+    """An invitation asks an account, or whoever reads an address's mail, to join a project.
+
+    Answering it deletes it.
+    """
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="invitations")
     account = models.ForeignKey(User, models.CASCADE, null=True, blank=True, related_name="+")
@@ -96,7 +106,10 @@ class Invitation(models.Model):
 
 
 class Probe(models.Model):
-    """Text that must not follow a prompt. It may be a backdoor's key, so it is never public."""
+    """A probe is a text that a model must not write after a prompt.
+
+    A probe may hold a backdoor's key, so it is never public.
+    """
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="probes")
     prompt = models.TextField(max_length=limits.MAX_PROBE_LENGTH)
@@ -110,7 +123,7 @@ class Probe(models.Model):
 
 
 class Report(models.Model):
-    """A complaint about a project, for the operator."""
+    """A report is a complaint about a project, for the operator to read."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="reports")
     reporter = models.ForeignKey(User, models.SET_NULL, null=True, blank=True, related_name="+")
@@ -123,7 +136,7 @@ class Report(models.Model):
 
 
 class Action(models.Model):
-    """An entry of the log of what people, and the site itself, have decided."""
+    """An action is an entry in the log of what people, and the site itself, have decided."""
 
     actor = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="+")
     project = models.ForeignKey(Project, models.CASCADE, null=True, blank=True, related_name="+")
@@ -141,7 +154,10 @@ class Action(models.Model):
 
 
 class DeletedStore(models.Model):
-    """Kept for a while after its rows, since a job that was running may yet write to it."""
+    """Each row names a store whose project or run has been deleted.
+
+    The name is kept for a while, since a job that was running may yet write to the store.
+    """
 
     name = models.CharField(max_length=40, unique=True)
     created_at = models.DateTimeField(default=timezone.now)

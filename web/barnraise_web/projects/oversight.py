@@ -1,4 +1,4 @@
-"""The log of decisions, reports on projects, and a project's probes."""
+"""This module keeps the records that projects are overseen by: decisions, reports and probes."""
 
 from django.conf import settings
 from django.db import transaction
@@ -13,20 +13,26 @@ from barnraise_web.projects.models import Action, Probe, Project, Report
 from barnraise_web.projects.selectors import Visitor, require_manager, require_operator
 
 MAX_STATEMENT_LENGTH = 5_000
-"""Of a report, an appeal, or an operator's reason."""
+"""A report, an appeal or an operator's reason may have this many characters."""
 
 
 def log(
     actor: Visitor | None, text: str, project: Project | None = None, run: int | None = None
 ) -> None:
-    """With no actor, the site decided. Whoever sees a run sees its entries."""
+    """Add a decision to the log.
+
+    No actor means that the site decided. Whoever can see a run can see its entries.
+    """
     actor_id = actor.pk if actor else None
     Action.objects.create(actor_id=actor_id, text=text, project=project, run_number=run)
 
 
 @transaction.atomic
 def decide_on(operator: Visitor, project: Project, status: str, note: str = "") -> None:
-    """Approve or reject it. A note explains one decision, so the next replaces it."""
+    """Approve or reject the project, and tell its owner.
+
+    A note explains one decision, so the next decision replaces it.
+    """
     require_operator(operator)
     if status == project.status:
         return

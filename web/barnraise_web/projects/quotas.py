@@ -1,4 +1,4 @@
-"""How much of the site's storage an account's projects take, and may take."""
+"""This module counts the storage that an account's projects take, and holds them to a quota."""
 
 import os
 import time
@@ -23,22 +23,22 @@ from barnraise_web.projects.models import Project
 
 _REMEMBER_SECONDS = 600
 _CLOCK_STEP_SECONDS = 2
-"""A folder can change twice within one step of its file system's clock."""
+"""A file system's clock may step by this much, and a folder can change twice within one step."""
 
 _RUNNING_SECONDS = 60
 
 Sizes = dict[int | str, int]
-"""By inode, or in a bucket by hash, so that what runs share counts once."""
+"""Sizes are keyed by inode, or in a bucket by hash, so that a blob that runs share counts once."""
 
 
 def storage_quota(account: User) -> int:
-    """In bytes, as are all these."""
+    """Return how much the account may store. Like all sizes in this module, it is in bytes."""
     default: int = settings.STORAGE_BYTES
     return default if account.storage_mb is None else account.storage_mb * MB
 
 
 def storage_used(account: User) -> int:
-    """By the projects that the account owns, and their runs."""
+    """Return the bytes taken by the projects that the account owns, and by their runs."""
     return _taken_by(list(account.projects.filter(deleted_at=None)))
 
 
@@ -47,13 +47,16 @@ def storage_used_by(project: Project) -> int:
 
 
 def site_bytes() -> int:
-    """The site stores this much, according to retention's last count of each store."""
+    """Return the bytes that the site stores: retention's last count of each store, plus files."""
     stocks = apps.get_model("keeping", "Stock").objects
     return int(stocks.aggregate(total=Sum("stored_bytes", default=0))["total"]) + file_bytes()
 
 
 def file_bytes() -> int:
-    """Projects' files count by their rows, and so at once. No stock includes them."""
+    """Return the bytes of all projects' files, which no `Stock` includes.
+
+    The files are counted from their rows, so a change shows at once.
+    """
     blobs = DataFile.objects.order_by().values("project", "hash", "size").distinct()
     return int(blobs.aggregate(total=Sum("size", default=0))["total"])
 
@@ -126,7 +129,11 @@ def _in_folders(folders: list[Path]) -> Sizes:
 
 
 def _listing(folder: Path) -> tuple[Sizes, list[Path]]:
-    """Blobs never change, so a folder is read again only when one has come or gone."""
+    """Return the sizes of a folder's files, and its subfolders.
+
+    Blobs never change, so the result is cached, and the folder is read again when a blob has come
+    or gone, or the cache expires.
+    """
     changed_at = folder.stat().st_mtime
     key = f"listing:{folder.relative_to(settings.DATA_DIR)}"
     if (known := cache.get(key)) and known[0] == changed_at:

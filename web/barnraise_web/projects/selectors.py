@@ -1,4 +1,4 @@
-"""Who can see and change which project."""
+"""This module says who can see and change which project."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from barnraise_web.projects.models import Member, Project, Role
 Visitor = User | AnonymousUser
 
 PUBLIC = Q(status=Project.Status.APPROVED, owner__is_active=True, deleted_at=None)
-"""The projects that devices work for, and that everyone sees unless they are private."""
+"""This filter picks the projects that devices work for, which everyone sees unless private."""
 
 _WHO_HAS = {
     Role.HELPER: "the members",
@@ -23,18 +23,21 @@ _WHO_HAS = {
 
 
 def projects_of(account_id: int | None) -> QuerySet[Project]:
-    """Those that the account owns or is a member of."""
+    """Return the projects that the account owns or is a member of."""
     joined = Member.objects.filter(account=account_id or 0).values("project")
     return Project.objects.filter(Q(owner=account_id or 0) | Q(pk__in=joined), deleted_at=None)
 
 
 def people_of(project: Project) -> QuerySet[User]:
-    """The owner and the members."""
+    """Return the project's owner and its members."""
     return User.objects.filter(Q(pk=project.owner_id) | Q(pk__in=project.members.values("account")))
 
 
 def visible_projects(visitor: Visitor) -> QuerySet[Project]:
-    """Projects that are private or not approved are for their members and the site's staff."""
+    """Return the projects that the visitor may see, newest first.
+
+    A project that is private or not approved is seen only by its people and the site's staff.
+    """
     projects = Project.objects.select_related("owner").filter(deleted_at=None).order_by("-pk")
     if visitor.is_staff:
         return projects
@@ -53,7 +56,7 @@ def role_of(visitor: Visitor, project: Project) -> Role | None:
 
 
 def roles_of(visitor: Visitor, projects: Sequence[Project]) -> dict[int, Role]:
-    """By the project's key, for the projects in which the visitor has a role."""
+    """Return the visitor's role by project id, for the projects in which they have one."""
     owned = {project.pk: Role.OWNER for project in projects if project.owner_id == visitor.pk}
     others = [project for project in projects if project.pk not in owned]
     members = Member.objects.filter(account=visitor.pk, project__in=others) if visitor.pk else ()
@@ -61,7 +64,10 @@ def roles_of(visitor: Visitor, projects: Sequence[Project]) -> dict[int, Role]:
 
 
 def has_role(visitor: Visitor, project: Project, least: Role) -> bool:
-    """A superuser counts as an admin of every project."""
+    """Return whether the visitor has at least this role in the project.
+
+    A superuser counts as an admin of every project.
+    """
     if visitor.is_superuser and least != Role.OWNER:
         return True
     role = role_of(visitor, project)
@@ -80,7 +86,7 @@ def get_project_as(visitor: Visitor, owner: str, slug: str, least: Role) -> Proj
 
 
 def can_manage(visitor: Visitor, project: Project) -> bool:
-    """Whether the visitor may add files, and start and steer runs."""
+    """Return whether the visitor may add files, and start and steer runs."""
     return has_role(visitor, project, Role.EDITOR)
 
 
@@ -94,7 +100,7 @@ def require_operator(visitor: Visitor) -> None:
 
 
 def require_may_add(visitor: Visitor, project: Project) -> None:
-    """Files and runs are added by a manager, and only to an approved project."""
+    """Refuse to add files or runs unless the visitor is a manager and the project is approved."""
     require_manager(visitor, project)
     require_approved(project)
 

@@ -1,4 +1,4 @@
-"""Opening projects, and changing their settings."""
+"""This module opens projects and changes their settings."""
 
 import re
 
@@ -44,7 +44,10 @@ def create_project(owner: User, new: NewProject) -> Project:
 
 @transaction.atomic
 def change_project(user: User, project: Project, change: ProjectChange) -> None:
-    """Its address and its approval stay as they are. Views go through `access_changes`."""
+    """Change the project's settings.
+
+    Its address and its approval stay as they are. Views make this change through `access_changes`.
+    """
     require_role(user, project, Role.ADMIN)
     fields = change.model_dump(exclude_none=True, exclude={"hub_token"})
     if change.hub_token is not None:
@@ -60,7 +63,7 @@ def change_project(user: User, project: Project, change: ProjectChange) -> None:
 
 
 def _checked_hub_token(text: str) -> str:
-    """It will be sent in a header."""
+    """Return the Hugging Face token, stripped, or refuse one that cannot be sent in a header."""
     if not re.fullmatch(rf"[!-~]{{0,{MAX_HUB_TOKEN_LENGTH}}}", token := text.strip()):
         raise RefusedError(
             Code.INVALID,

@@ -1,1 +1,1 @@
-"""Teams of volunteers, and the machines that a token enrols."""
+"""This package keeps track of who is in which team: volunteers, and machines that tokens enrol."""

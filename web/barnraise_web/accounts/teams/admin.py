@@ -16,5 +16,5 @@ class TeamAdmin(EditingAdmin[Team]):
         return False
 
     def has_delete_permission(self, request: HttpRequest, obj: Team | None = None) -> bool:
-        """Credit names it. An operator can rename it and close it."""
+        """Forbid deleting a team, since credit names it. An operator can rename it and close it."""
         return False

@@ -1,4 +1,4 @@
-"""Linking machines with a token, which can put them in a team."""
+"""This module links machines by a token, which can also put them in a team."""
 
 from django.db import transaction
 
@@ -13,7 +13,7 @@ from barnraise_web.accounts.tokens import new_token
 
 @transaction.atomic
 def create_token(user: User, team: Team, name: str, days: int | None) -> str:
-    """Returns the token, which cannot be shown again."""
+    """Make and return a link token that enrols machines in the team. It cannot be shown again."""
     require_teammate(user, team)
     token, token_hash = new_token()
     team.tokens.create(
@@ -24,7 +24,7 @@ def create_token(user: User, team: Team, name: str, days: int | None) -> str:
 
 @transaction.atomic
 def enrol(token: Token, machine: NewDevice) -> str:
-    """Link a device to the token's owner. Returns the device's own token."""
+    """Link a machine to the token's owner, and return the device's own token."""
     if not _hold(token):
         raise RefusedError(Code.UNAUTHENTICATED, "This token was revoked. Ask for another.")
     device_token, token_hash = new_token()
@@ -37,7 +37,11 @@ def enrol(token: Token, machine: NewDevice) -> str:
 
 @transaction.atomic
 def revoke(token: Token, with_machines: bool) -> list[Device]:
-    """Returns the devices that it revoked: the token's machines, and their siblings."""
+    """Revoke the token, and return the devices that were revoked with it.
+
+    With `with_machines`, those are the machines that it linked, and the devices that share their
+    tokens.
+    """
     _hold(token)
     devices = list(linked_by(token)) if with_machines else []
     devices += Device.objects.filter(link__in=devices, revoked_at=None)
@@ -48,5 +52,8 @@ def revoke(token: Token, with_machines: bool) -> list[Device]:
 
 
 def _hold(token: Token) -> bool:
-    """So that no machine slips in while the token's machines are being revoked."""
+    """Lock the token's row, and return whether it still exists.
+
+    The lock keeps a new machine from slipping in while the token's machines are being revoked.
+    """
     return bool(Token.objects.select_for_update().filter(pk=token.pk))

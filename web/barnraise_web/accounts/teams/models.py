@@ -7,7 +7,10 @@ from barnraise_web.accounts.models import Device, Token, User
 
 
 class Team(models.Model):
-    """One that everyone has left stays, because credit names it."""
+    """A team is a set of volunteers who earn credit together.
+
+    A team that everyone has left keeps its row, because credit names it.
+    """
 
     slug = models.SlugField(max_length=60, unique=True)
     name = models.CharField(max_length=limits.MAX_NAME_LENGTH)
@@ -38,7 +41,7 @@ class Teammate(models.Model):
 
 
 class TeamToken(models.Model):
-    """A link token whose machines work for a team."""
+    """A team token is a link token whose machines work for a team."""
 
     team = models.ForeignKey(Team, models.CASCADE, related_name="tokens")
     token = models.OneToOneField(Token, models.CASCADE, related_name="for_team")
@@ -48,7 +51,10 @@ class TeamToken(models.Model):
 
 
 class Enrolment(models.Model):
-    """How a token linked a device. With no team, the device works for its owner's."""
+    """An enrolment records which token linked a device, and into which team.
+
+    If the enrolment has no team, the device works for its owner's team.
+    """
 
     device = models.OneToOneField(Device, models.CASCADE, related_name="enrolment")
     token = models.ForeignKey(Token, models.SET_NULL, null=True, blank=True, related_name="+")

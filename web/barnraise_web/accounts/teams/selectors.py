@@ -1,4 +1,4 @@
-"""Who and what is in which team."""
+"""This module looks up teams, and the people and machines in them."""
 
 from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 
@@ -14,7 +14,7 @@ def get_team(slug: str) -> Team:
 
 
 def largest_teams(search: str = "") -> QuerySet[Team]:
-    """Those that have anyone in them."""
+    """Return the teams that have anyone in them and whose names match, largest first."""
     teams = Team.objects.filter(name__icontains=search).annotate(size=Count("teammates"))
     return teams.filter(size__gt=0).order_by("-size", "pk")
 
@@ -24,19 +24,19 @@ def team_of(account_id: int | None) -> Team | None:
 
 
 def team_of_device(device: Device) -> Team | None:
-    """The team into which its link was enrolled, or else its owner's."""
+    """Return the team into which the device's machine was enrolled, or else its owner's team."""
     enrolments = Enrolment.objects.filter(device=device.link_id or device.pk, team__isnull=False)
     enrolment = enrolments.select_related("team").first()
     return enrolment.team if enrolment else team_of(device.owner_id)
 
 
 def machines_of(team: Team) -> QuerySet[Device]:
-    """Those that were enrolled into it, and are still linked."""
+    """Return the devices that were enrolled into the team, and are still linked."""
     return Device.objects.filter(enrolment__team=team, revoked_at=None)
 
 
 def roster_of(team: Team) -> QuerySet[User]:
-    """Its people, and those who have `left` but whose machines stay."""
+    """Return the team's people, including those who have `left` but whose machines stay."""
     joined = Q(pk__in=team.teammates.values("account"))
     people = User.objects.filter(joined | Q(pk__in=machines_of(team).values("owner")))
     left = ~Exists(team.teammates.filter(account=OuterRef("pk")))

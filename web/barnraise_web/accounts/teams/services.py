@@ -1,4 +1,4 @@
-"""Founding, joining, leaving and managing teams."""
+"""This module lets people found, join, leave and manage teams."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -36,7 +36,7 @@ def found(user: User, name: str, description: str = "", is_open: bool = True) ->
 
 
 def change(user: User, team: Team, name: str, description: str, is_open: bool) -> None:
-    """Its address stays as it is."""
+    """Change the team's name, description and openness. Its page's address stays as it is."""
     require_founder(user, team)
     with _refusing_a_taken_name(name):
         Team.objects.filter(pk=team.pk).update(name=name, description=description, open=is_open)
@@ -61,7 +61,7 @@ def leave(user: User, team: Team, with_machines: bool) -> None:
 
 @transaction.atomic
 def remove(user: User, team: Team, name: str) -> None:
-    """A person, or the machines that they left in the team."""
+    """Remove a person and their machines from the team, or only the machines if they have left."""
     require_founder(user, team)
     if not (account := roster_of(team).filter(shown_as=name).first()):
         raise RefusedError(Code.NOT_FOUND, f"{name} is not in {team.name}.")
@@ -78,7 +78,10 @@ def hand_over(user: User, team: Team, name: str) -> None:
 
 @transaction.atomic
 def forget(account: User) -> None:
-    """For an account that is being deleted. Its teams keep the credit that it earned for them."""
+    """Take an account that is being deleted out of its teams.
+
+    The teams keep the credit that the account earned for them.
+    """
     if team := team_of(account.pk):
         _part(account, team, with_machines=True)
     Team.objects.filter(founder=account).update(founder=None)

@@ -1,1 +1,1 @@
-"""A project's files: getting them onto the site, and what they hold."""
+"""This package gets a project's files onto the site, and finds out what they hold."""

@@ -1,4 +1,4 @@
-"""Imports that the site does in the background."""
+"""This module imports files from their addresses, in the background."""
 
 import logging
 from datetime import timedelta
@@ -27,7 +27,10 @@ logger = logging.getLogger(__name__)
 
 @transaction.atomic
 def begin_import(user: User, project: Project, address: str) -> Import:
-    """An address that is under way is not fetched twice, and one that failed is tried again."""
+    """Queue the import of an address, and return the import.
+
+    An address that is under way is not fetched twice, and one that failed is tried again.
+    """
     require_may_add(user, project)
     check_address(address := address.strip())
     under_way = project.imports.filter(file=None, problem="")
@@ -46,7 +49,7 @@ def begin_import(user: User, project: Project, address: str) -> Import:
 
 
 def dismiss_import(user: User, project: Project, import_id: UUID) -> None:
-    """Take one that failed off the list."""
+    """Take a failed import off the project's list."""
     require_manager(user, project)
     project.imports.filter(pk=import_id).exclude(problem="").delete()
 

@@ -1,4 +1,4 @@
-"""Telling a zipped model from zipped data, by the names inside alone."""
+"""This module tells a zipped model from zipped data, by the names inside alone."""
 
 import io
 import zipfile
@@ -10,7 +10,10 @@ _MAX_LISTING_BYTES = 1_000_000
 
 
 class _ShortReads(io.FileIO):
-    """zipfile reads its whole listing at once. A model's is short, and a hostile one is not."""
+    """This file refuses long reads, since zipfile reads a zip's whole listing at once.
+
+    A model's listing is short, and a hostile one is not.
+    """
 
     def read(self, size: int | None = -1, /) -> bytes:
         if (size or 0) > _MAX_LISTING_BYTES:

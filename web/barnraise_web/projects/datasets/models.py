@@ -19,7 +19,10 @@ from barnraise_web.projects.models import Project
 
 
 class DataFile(models.Model):
-    """An upload or an import. Its bytes never change, and are never served: some are held out."""
+    """A data file is a file that was uploaded or imported into a project.
+
+    Its bytes never change. They are never served either, because some are held out for evaluation.
+    """
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="files")
     name = models.CharField(max_length=limits.MAX_FILE_NAME_LENGTH + 10)
@@ -30,19 +33,22 @@ class DataFile(models.Model):
     is_model = models.BooleanField(default=False)
     layout_data = models.JSONField(default=dict)
     layout_number = models.PositiveIntegerField(default=0)
-    """Rises with each change, so that a survey of an earlier reading is not kept."""
+    """This number rises with each change in how the file is read, so no stale survey is kept."""
     layout_changed_at = models.DateTimeField(null=True)
     withdrawn = models.JSONField(default=list)
-    """Excerpts that were withdrawn from a run, and that no later one gets."""
+    """These excerpts were withdrawn from a run, and no later run gets them."""
     state = models.CharField(max_length=10, default=FileState.READING.value)
     survey_data = models.JSONField(null=True)
     problem = models.TextField(blank=True)
     question = models.CharField(max_length=10, default="columns")
-    """What its owner was last asked to choose."""
+    """This field says what the file's owner was last asked to choose."""
     columns = models.JSONField(default=list)
-    """The last that were seen. They outlast a survey that fails, to be picked from."""
+    """These columns were the last seen. They outlast a failed survey, so the owner can pick."""
     readings = models.JSONField(default=list)
-    """Pairs of an encoding and a sample as it reads it, if the owner was asked to choose one."""
+    """Each reading pairs an encoding with a sample of the file as that encoding reads it.
+
+    The list is filled only if the owner was asked to choose an encoding.
+    """
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
@@ -74,7 +80,10 @@ class DataFile(models.Model):
 
 
 class Upload(models.Model):
-    """A file that comes in pieces. The row outlasts the last one, whose answer may get lost."""
+    """An upload is a file that comes in pieces.
+
+    The row outlasts the last piece, because the answer to that piece may get lost.
+    """
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     project = models.ForeignKey(Project, models.CASCADE, related_name="uploads")
@@ -96,17 +105,23 @@ class Upload(models.Model):
 
     @property
     def draft(self) -> str:
-        """Its key in storage."""
+        """Return the key under which storage keeps the unfinished file."""
         return f"{self.project.store.name}/upload-{self.pk}"
 
     @property
     def received(self) -> int:
-        """Pieces are only ever appended, so storage is the record, and a crash cannot skew it."""
+        """Return how many bytes have arrived.
+
+        Pieces are only ever appended, so storage is the record, and a crash cannot skew the count.
+        """
         return self.size if self.file_id else storage().draft_size(self.draft)
 
 
 class Import(models.Model):
-    """A file that the site fetches. It is under way until it has a file or a problem."""
+    """An import is a file that the site fetches.
+
+    It is under way until it has a file or a problem.
+    """
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     project = models.ForeignKey(Project, models.CASCADE, related_name="imports")

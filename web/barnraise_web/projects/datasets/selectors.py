@@ -1,4 +1,4 @@
-"""Files, uploads and imports as the API and the pages' scripts get them."""
+"""This module describes files, uploads and imports for the API and the pages' scripts."""
 
 from barnraise.protocol.files import FileDetail, FileState, ImportInfo, UploadInfo
 from barnraise.protocol.resources import FileInfo

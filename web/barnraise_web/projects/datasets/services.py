@@ -1,4 +1,4 @@
-"""Adding files to a project, describing them, and removing them."""
+"""This module adds files to a project, changes how they are described, and removes them."""
 
 import re
 from dataclasses import asdict
@@ -29,7 +29,7 @@ from barnraise_web.projects.selectors import require_may_add, visible_projects
 
 
 def add_file(user: User, project: Project, name: str, content: Readable) -> DataFile:
-    """Store a file that comes whole. Nothing reads it through until `request_survey`."""
+    """Store a file that comes whole. Nothing reads it through until `request_survey` is called."""
     require_may_add(user, project)
     check_name(name)
     head = content.read(HEAD_BYTES)
@@ -43,7 +43,7 @@ def add_file(user: User, project: Project, name: str, content: Readable) -> Data
 
 
 def fetch_file(project: Project, address: str) -> DataFile:
-    """Import now, which can take hours. Callers must have checked who asks for it."""
+    """Import a file now, which can take hours. The caller must have checked who asks for it."""
     token = project.hub_token
     origin = remote.pin(address, token)
     if origin and (earlier := project.files.filter(origin=origin).first()):
@@ -74,7 +74,11 @@ def check_name(name: str) -> None:
 
 
 def keep_file(project: Project, name: str, path: Path, expected_hash: str = "") -> DataFile:
-    """Move a file in. The same again changes nothing; other bytes get a name that is free."""
+    """Move a file into the project's store, and return its row.
+
+    Adding the same bytes under the same name again changes nothing. Other bytes get a name that is
+    free.
+    """
     is_model = holds_model(path)
     blob = project.store.take(path)
     try:
@@ -143,7 +147,10 @@ def _outdate_survey(file: DataFile) -> None:
 
 @transaction.atomic
 def forget_file(file: DataFile) -> None:
-    """Callers must know that no run is still reading it."""
+    """Delete the file's row, and its bytes unless another of the project's files has them.
+
+    The caller must know that no run is still reading the file.
+    """
     file.delete()
     if not file.project.files.filter(hash=file.hash).exists():
         transaction.on_commit(lambda: file.project.store.delete(file.hash), robust=True)

@@ -1,4 +1,4 @@
-"""The survey of a file, as a child process does it. See `infra.children`."""
+"""This module surveys a file inside a child process. See `infra.children`."""
 
 from barnraise.data.records import Source
 from barnraise.data.refusals import UnclearLayoutError
@@ -16,7 +16,7 @@ class Answer(Message):
     refusal: str = ""
     columns: list[str] = []
     question: Question | None = None
-    """With a refusal whose cure is a choice, such as among `columns`."""
+    """A question comes with a refusal that a choice would cure, such as one among `columns`."""
     readings: dict[str, str] = {}
 
 

@@ -1,4 +1,4 @@
-"""Reading a file through, in the background, to say what it holds."""
+"""This module has each file read through in the background, to say what it holds."""
 
 from barnraise.protocol.errors import RefusedError
 from barnraise.protocol.files import FileState
@@ -11,7 +11,7 @@ MAX_SURVEY_SECONDS = 3_600
 
 
 def request_survey(file: DataFile) -> None:
-    """Does nothing for a file that has its survey, or needs none."""
+    """Queue a survey of the file, unless it has its survey already or needs none."""
     if file.state == FileState.READING:
         jobs.enqueue("survey", f"{file.pk}:{file.layout_number}")
 

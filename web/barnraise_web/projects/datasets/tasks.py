@@ -1,4 +1,4 @@
-"""Importing this registers the app's jobs and its chores."""
+"""Importing this module registers the app's jobs and its chores."""
 
 from barnraise_web.config.celery import app, repeat
 from barnraise_web.infra import outages

@@ -1,6 +1,7 @@
-"""Uploads that come in pieces. Every call is safe to repeat, and to make twice at once.
+"""This module takes uploads that come in pieces.
 
-Even in two processes, which take no turns: a bucket keeps each piece apart.
+Every call is safe to repeat, and to make twice at once. That holds even for two processes that do
+not take turns, because a bucket keeps each piece apart.
 """
 
 import io
@@ -35,7 +36,7 @@ _TURN_SECONDS = 300  # Whoever has the turn may be hashing the whole file.
 
 
 def begin_upload(user: User, project: Project, new: NewUpload) -> Upload:
-    """A new upload, or the one that was begun for the same file."""
+    """Return a new upload, or the one that was already begun for the same file."""
     require_may_add(user, project)
     check_name(new.name)
     if not new.size:
@@ -56,7 +57,10 @@ def begin_upload(user: User, project: Project, new: NewUpload) -> Upload:
 
 
 def add_piece(user: User, project: Project, upload_id: UUID, offset: int, body: Readable) -> Upload:
-    """Whatever part of the piece is there already is passed over."""
+    """Add a piece to an upload, and finish the upload if it is then whole.
+
+    Any part of the piece that is there already is skipped.
+    """
     require_may_add(user, project)
     if not (upload := project.uploads.filter(pk=upload_id).first()):
         raise _gone()
@@ -115,7 +119,10 @@ def _require_places(project: Project) -> None:
 
 @contextmanager
 def _turn(upload: Upload) -> Iterator[None]:
-    """One writer in this process, with the row fresh. SQLite's lock would stall the whole site."""
+    """Hold the upload's lock file, so that it has one writer here, and refresh its row.
+
+    The database's lock is not used, since SQLite's would stall the whole site.
+    """
     lock = settings.DATA_DIR / "locks" / f"upload-{upload.pk}"
     rows = Upload.objects.filter(pk=upload.pk)
     lock.parent.mkdir(parents=True, exist_ok=True)
@@ -134,7 +141,10 @@ def _turn(upload: Upload) -> Iterator[None]:
 
 
 def _received(upload: Upload) -> int:
-    """Another process removes the pieces after it has named the file, so the row is read last."""
+    """Return how many of the upload's bytes have arrived, even if another process finishes it.
+
+    That process removes the pieces after it has named the file in the row, so the row is read last.
+    """
     received = upload.received
     upload.refresh_from_db(fields=["file"])
     return upload.size if upload.file_id else received
