@@ -191,6 +191,12 @@ def lengthen_lists(run, owner, number):
         profile=first.profile,
         fitness_data=first.fitness_data,
     )
+    proposed = theirs.runs.get().versions.get()
+    run.tree.experts.create(version=proposed, subject=f"Mill {number}", state="evaluating")
+    for device in owner.devices.all():
+        Energy.objects.create(device=device, run=finished, measured_joules=9)
+    update = run.updates.earliest("pk")
+    run.heals.create(kind="removal", state="dropped", cleared=True, updates={update.pk: 1})
     experts.publish(owner, finished.head)
     offering.offer(owner, finished.head, compressed=True)
     creating.fork_run(owner, finished.head, f"Fork {number}", 10_000)

@@ -7,6 +7,7 @@ from barnraise_web.accounts.models import Device
 from barnraise_web.devices.models import Agent, Energy
 
 _JOULES_IN_A_WATT_HOUR = 3_600
+_SUMS = {kind: Sum(f"{kind}_joules", default=0) for kind in ("measured", "estimated")}
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,14 @@ def settings_of(device: Device) -> Preferences:
 
 
 def total_energy(rows: QuerySet[Energy]) -> EnergyTotal | None:
-    sums = rows.aggregate(
-        measured=Sum("measured_joules", default=0), estimated=Sum("estimated_joules", default=0)
-    )
-    if joules := sums["measured"] + sums["estimated"]:
-        return EnergyTotal(joules / _JOULES_IN_A_WATT_HOUR, sums["measured"] / joules)
+    return _total(**rows.aggregate(**_SUMS))
+
+
+def total_energy_by_run(rows: QuerySet[Energy]) -> dict[int, EnergyTotal | None]:
+    return {sums.pop("run"): _total(**sums) for sums in rows.values("run").annotate(**_SUMS)}
+
+
+def _total(measured: float, estimated: float) -> EnergyTotal | None:
+    if joules := measured + estimated:
+        return EnergyTotal(joules / _JOULES_IN_A_WATT_HOUR, measured / joules)
     return None

@@ -1,15 +1,15 @@
 """Publishing a base, and attaching, admitting and removing experts, under the base's run's lock."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from django.conf import settings
-from django.db.models import Q
 from django.utils import timezone
 
 from barnraise.data.routing import as_a_base
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.limits import MAX_EXPERTS
+from barnraise.protocol.messages import appearance
 from barnraise.protocol.resources import RunState
 from barnraise.protocol.trees import BASE_NAME, Fitness, NewExpert
 from barnraise_web.accounts.models import User
@@ -162,9 +162,18 @@ def set_served(user: User, tree: Tree, served: bool) -> Tree:
         return tree
 
 
-def replaced_by(expert: Expert) -> list[Expert]:
-    same = Q(subject__iexact=expert.subject) | Q(version__run=expert.version.run_id)
-    return list(admitted(expert.tree).filter(same).exclude(pk=expert.pk))
+def replaced_by(expert: Expert, among: Iterable[Expert] | None = None) -> list[Expert]:
+    """Return the admitted experts that have the same subject, or come from the same run."""
+    if among is None:
+        among = admitted(expert.tree).select_related("version")
+    subject, run = appearance(expert.subject).casefold(), expert.version.run_id
+    return [
+        old
+        for old in among
+        if old.state == Expert.State.ADMITTED
+        and old != expert
+        and (old.version.run_id == run or appearance(old.subject).casefold() == subject)
+    ]
 
 
 @contextmanager

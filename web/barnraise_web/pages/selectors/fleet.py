@@ -8,7 +8,7 @@ from django.db.models import QuerySet, Sum
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts.models import Device, User
-from barnraise_web.devices.selectors import EnergyTotal, total_energy
+from barnraise_web.devices.selectors import EnergyTotal, total_energy_by_run
 from barnraise_web.runs.models import Participant, Run
 from barnraise_web.runs.selectors.access import visible_runs
 from barnraise_web.runs.selectors.progress import present_participants
@@ -56,5 +56,6 @@ def activities(owner: User, devices: Iterable[Device]) -> list[Activity]:
 
 def energy_by_run(owner: User, device: Device) -> list[tuple[Run, EnergyTotal | None]]:
     """Return the energy that the device used on each of the latest runs that it helped."""
-    runs = visible_runs(owner).filter(energy__device=device)[:_RUNS_SHOWN]
-    return [(run, total_energy(device.energy.filter(run=run))) for run in runs]
+    runs = list(visible_runs(owner).filter(energy__device=device)[:_RUNS_SHOWN])
+    totals = total_energy_by_run(device.energy.filter(run__in=runs))
+    return [(run, totals.get(run.pk)) for run in runs]

@@ -15,7 +15,8 @@ from barnraise_web.inference.serving.selectors import (
     count_keepers,
     ready_cached_experts,
 )
-from barnraise_web.projects.selectors import Visitor, can_manage, projects_of
+from barnraise_web.projects.models import Role
+from barnraise_web.projects.selectors import Visitor, can_manage, projects_of, roles_of
 from barnraise_web.runs.models import Question, Run
 from barnraise_web.runs.selectors.lineage import taint_of
 
@@ -109,7 +110,7 @@ class TreeReport:
         def row_for(expert: Expert) -> Waiting:
             hidden = "Its run has become private." * (expert.state == Expert.State.ADMITTED)
             problem = expert.problem or problems.get(expert.pk, hidden)
-            replaces = [old for old in replaced_by(expert) if old.pk in subjects]
+            replaces = replaced_by(expert, self._experts)
             under = subjects.get(expert.parent_id or 0)
             return Waiting(expert, under, problem, replaces, self._may_remove(expert))
 
@@ -127,10 +128,8 @@ class TreeReport:
 
     @cached_property
     def _managed(self) -> set[int]:
-        own = projects_of(self.visitor.pk).filter(
-            runs__in=[e.version.run_id for e in self._experts]
-        )
-        return {project.pk for project in own.distinct() if can_manage(self.visitor, project)}
+        roles = roles_of(self.visitor, [expert.version.run.project for expert in self._experts])
+        return {project for project, role in roles.items() if role != Role.HELPER}
 
     def _may_remove(self, expert: Expert) -> bool:
         return self.manager or expert.version.run.project_id in self._managed

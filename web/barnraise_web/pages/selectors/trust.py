@@ -104,8 +104,17 @@ class TrustReport:
 
     @cached_property
     def heals(self) -> list[HealRow]:
-        heals = self.run.heals.select_related("result").order_by("-pk")[:MAX_ROWS]
-        return [HealRow(heal, self.lineage.can_undo(heal), _authors(heal)) for heal in heals]
+        newest = self.run.heals.select_related("result").order_by("-pk")
+        heals = newest.prefetch_related("undos__result")[:MAX_ROWS]
+        authors = _authors_of(list({key for heal in heals for key in heal.updates}))
+        return [
+            HealRow(
+                heal,
+                self.lineage.can_undo(heal),
+                sorted({authors[key] for key in heal.updates if key in authors}),
+            )
+            for heal in heals
+        ]
 
     @cached_property
     def contributors(self) -> list[Contributor]:
@@ -149,9 +158,11 @@ class TrustReport:
         return Action.objects.filter(run_number=self.run.pk).select_related("actor")[:MAX_ROWS]
 
 
-def _authors(heal: Heal) -> list[str]:
-    keys, names = list(heal.updates), set[str]()
+def _authors_of(keys: list[str]) -> dict[str, str]:
+    """Return the name of each update's account, by the update's id."""
+    names = {}
     for first in range(0, len(keys), _KEYS_AT_ONCE):
         updates = Update.objects.filter(pk__in=keys[first : first + _KEYS_AT_ONCE]).order_by()
-        names.update(updates.values_list("lease__device__owner__shown_as", flat=True).distinct())
-    return sorted(names)
+        rows = updates.values_list("pk", "lease__device__owner__shown_as")
+        names |= {str(key): name for key, name in rows}
+    return names
