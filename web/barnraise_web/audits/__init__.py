@@ -1,1 +1,1 @@
-"""Audits, verdicts, appeals and challenges."""
+"""This package checks volunteers' work, through audits, verdicts, appeals and challenges."""

@@ -24,7 +24,10 @@ _TASK = TypeAdapter[work.Replay | work.Appraisal](work.Replay | work.Appraisal)
 
 
 class Referee(models.Model):
-    """A device whose replays convict. A project's own also evaluates for it."""
+    """A referee is a device whose replays can convict.
+
+    A project's own referee also evaluates that project's checkpoints.
+    """
 
     device = models.ForeignKey(Device, models.CASCADE, related_name="refereeing")
     project = models.ForeignKey(
@@ -49,7 +52,10 @@ class Referee(models.Model):
 
 
 class Score(models.Model):
-    """One for each accepted update of an audited run. They are also the idle devices' queue."""
+    """Each accepted update of an audited run has one score.
+
+    The scores are also the queue from which idle devices take updates to audit.
+    """
 
     update = models.OneToOneField(Update, models.CASCADE, primary_key=True)
     run = models.ForeignKey(Run, models.CASCADE, related_name="scores")
@@ -72,7 +78,7 @@ class Score(models.Model):
 
 class Audits(models.Manager["Audit"]):
     def awaited(self) -> "models.QuerySet[Audit]":
-        """The open ones, but for those of idle devices that have found nothing wrong."""
+        """Return the open audits, except those by idle devices that have found nothing wrong."""
         return self.filter(~Q(cause=Cause.IDLE) | Q(disputed=True), closed_at=None)
 
 
@@ -134,11 +140,18 @@ class Audit(models.Model):
 
     @property
     def store(self) -> Store:
-        """Of its replays. An honest one can have the very bytes of the update."""
+        """Return the store for the audit's replays.
+
+        The audit has a store of its own, since an honest replay can have the very bytes of the
+        update.
+        """
         return HeldStore(f"run-{self.run_id}/audit-{self.pk}")
 
     def drop(self) -> None:
-        """End it with no finding. What an idle device leaves is there for the next."""
+        """End the audit with no finding.
+
+        If it was an idle device's audit, the update is left for the next idle device.
+        """
         self.inspections.update(state=Inspection.State.ENDED, trace=b"")
         closed_at = self.closed_at or timezone.now()
         Audit.objects.filter(pk=self.pk).update(closed_at=closed_at, finding="")
@@ -147,7 +160,7 @@ class Audit(models.Model):
 
 
 class Inspection(models.Model):
-    """A replay for an audit, or a checkpoint's evaluation."""
+    """An inspection is a replay for an audit, or the evaluation of a checkpoint."""
 
     class State(models.TextChoices):
         WAITING = "waiting"
@@ -193,7 +206,7 @@ class Inspection(models.Model):
 
 
 class Inquiry(models.Model):
-    """Into who is to blame for a pipeline's lease that has failed its audit."""
+    """An inquiry finds who is to blame for a pipeline's lease that has failed its audit."""
 
     audit = models.OneToOneField(Audit, models.CASCADE)
     due_at = models.DateTimeField(help_text="For its members' dossiers.")
@@ -204,7 +217,10 @@ class Inquiry(models.Model):
 
 
 class Verdict(models.Model):
-    """Fraud bans an account. Repeated faults ban a device."""
+    """A verdict records that a device's work was false.
+
+    Fraud bans the account, and repeated faults ban the device.
+    """
 
     audit = models.ForeignKey(
         Audit,
@@ -254,7 +270,7 @@ class Verdict(models.Model):
 
 
 class Search(models.Model):
-    """For where, in one run, the false work that a verdict found began."""
+    """A search finds where, in one run, the false work behind a verdict began."""
 
     verdict = models.ForeignKey(Verdict, models.CASCADE, related_name="searches")
     run = models.ForeignKey(Run, models.CASCADE, related_name="searches")

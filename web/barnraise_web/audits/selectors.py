@@ -1,4 +1,8 @@
-"""Who is banned, how close a replay must come, and what an inspection asks for."""
+"""This module answers the questions that audits ask, and writes nothing.
+
+It says who is banned, how close a replay must come, what an inspection asks for, and which blobs
+may leave the site.
+"""
 
 from datetime import timedelta
 
@@ -41,7 +45,10 @@ def trace_for(audit: Audit) -> Trace:
 
 
 def proving(devices: QuerySet[Device]) -> QuerySet[Device]:
-    """Without those whose replay has lately proved nothing. Another would only waste time."""
+    """Return the devices, without those whose replay has lately proved nothing.
+
+    Another replay from one of those would only waste time.
+    """
     since = timezone.now() - _REST_WITHOUT_PROOF
     failed = Audit.objects.filter(unproven=True, created_at__gt=since).exclude(auditor=None)
     return devices.exclude(pk__in=failed.values("auditor"))
@@ -65,7 +72,7 @@ def bans_on(device: Device) -> QuerySet[Verdict]:
 
 
 def reaching(run: Run) -> Q:
-    """For verdicts and referees: those of the whole site, and those of the run's project."""
+    """Return a filter for the verdicts or referees of the whole site or the run's project."""
     return Q(project=None) | Q(project=run.project_id)
 
 
@@ -84,7 +91,7 @@ def replay_of(update: Update, arithmetic: work.Arithmetic, held: int | None = No
 
 
 def task_of(inspection: Inspection, held: int | None = None) -> work.Replay | work.Appraisal:
-    """For a device that holds version `held` of the inspection's run."""
+    """Return the inspection's task, for a device that holds version `held` of its run."""
     if inspection.audit:
         replay = replay_of(inspection.audit.update, Role(inspection.role).arithmetic, held)
         return replay.model_copy(update={"trace": trace_for(inspection.audit)})
@@ -100,7 +107,10 @@ def task_of(inspection: Inspection, held: int | None = None) -> work.Replay | wo
 
 
 def run_for_account(run_id: int, visitor: Visitor, account: User | None) -> Run:
-    """A device's token shows what its owner's devices may help, and not all that its owner sees."""
+    """Return the run, if the visitor can see it or the account's devices may help it.
+
+    A device's token shows what its owner's devices may help, and not all that its owner sees.
+    """
     run = runs_open_to(account.pk).filter(pk=run_id).first() if account else None
     return run or get_run(visitor, run_id)
 
@@ -108,7 +118,11 @@ def run_for_account(run_id: int, visitor: Visitor, account: User | None) -> Run:
 def readable_blob(
     run_id: int, blob_hash: str, visitor: Visitor, device: Device | None
 ) -> tuple[Run, Blob]:
-    """This lists all that may leave the site. Merge states, replays and uploads are not on it."""
+    """Return the run and the blob, or refuse if the visitor or device may not read the blob.
+
+    This function lists all that may leave the site. Merge states, replays and uploads are not on
+    the list.
+    """
     inspections = (
         device.inspections.filter(run__pk=run_id, state=Inspection.State.WAITING) if device else ()
     )
@@ -131,7 +145,7 @@ def readable_blob(
 
 
 def is_insider(run: Run, visitor: Visitor, account: User) -> bool:
-    """Whether the account manages the run, or its devices may help it."""
+    """Return whether the account manages the run, or its devices may help the run."""
     return can_manage(visitor, run.project) or runs_open_to(account.pk).filter(pk=run.pk).exists()
 
 

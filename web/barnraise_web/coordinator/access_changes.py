@@ -1,4 +1,4 @@
-"""Changes that can take access away, together with all that rested on that access."""
+"""This module makes changes that can take access away, and undoes all that rested on it."""
 
 from django.db import transaction
 from django.db.models import QuerySet
@@ -40,14 +40,17 @@ def remove_member(user: User, project: Project, username: str) -> Member:
 
 
 def send_away(participants: QuerySet[Participant]) -> None:
-    """Their devices stop, give their leases back, and ask for other work."""
+    """Make the participants' devices stop, give their leases back, and ask for other work."""
     for place in participants.exclude(stage=Participant.Stage.LEFT).select_related("device"):
         dispatch.leave(place.device)
         events.tell([events.device_group(place.device_id)], RunEnded(run=place.run_id))
 
 
 def _undo_powers(user: User, project: Project, account: User) -> None:
-    """What an admin set up could otherwise let them back in, or keep them informed."""
+    """Remove the invitations, referees and webhooks of an account that is no longer an admin.
+
+    What an admin set up could otherwise let them back in, or keep them informed.
+    """
     project.invitations.filter(invited_by=account).delete()
     project.referees.filter(device__owner=account).delete()
     for webhook in project.webhooks.filter(added_by=account):

@@ -1,4 +1,4 @@
-"""Answering a device that asks for work."""
+"""This module answers a device that asks for work."""
 
 import logging
 import random
@@ -50,7 +50,10 @@ logger = logging.getLogger(__name__)
 
 
 def request_work(device: Device, request: work.WorkRequest) -> work.Answer:
-    """By asking, a device says that it has nothing to hand in. Asking twice is harmless."""
+    """Return the device's next piece of work, or tell it to wait.
+
+    By asking, a device says that it has nothing to hand in. Asking twice is harmless.
+    """
     _admit(device, request)
     bans = list(bans_on(device))
     if ban := next((ban for ban in bans if not ban.project_id), None):
@@ -91,7 +94,10 @@ def request_work(device: Device, request: work.WorkRequest) -> work.Answer:
 def _work_of_a_run(
     device: Device, request: work.WorkRequest, bans: list[Verdict], allowed: QuerySet[Run]
 ) -> work.Answer:
-    """Training a whole model comes first, then training a part, and then serving."""
+    """Return work for the device in one of the allowed runs, or tell it to wait.
+
+    Training a whole model comes first, then training a part, and then serving.
+    """
     participant = device.participations.exclude(stage=Participant.Stage.LEFT).first()
     current = participant.run_id if participant else None
     runs = allowed.filter(state=RunState.RUNNING, path_count=0)
@@ -138,12 +144,18 @@ def note_departure(device: Device) -> None:
 
 
 def halts_for(device: Device) -> list[Halt]:
-    """For a device whose socket may have been down when the operator stopped its work."""
+    """Return the halts in force that the device may hear of.
+
+    Its socket may have been down when the operator stopped its work.
+    """
     return [halt for halt in halts() if may_hear(device, halt)]
 
 
 def may_hear(device: Device, halt: Halt) -> bool:
-    """A halt is sent to every device, and names its run."""
+    """Return whether the device may hear of the halt.
+
+    A halt is sent to every device, and names its run, which may be secret.
+    """
     return halt.run is None or not is_secret_from(device.owner_id, halt.run)
 
 
@@ -157,7 +169,7 @@ def welcome_for(device: Device) -> Welcome:
 
 
 def step_out(device: Device) -> None:
-    """For a device that pauses or stops. Its inspections go to others."""
+    """Take a device that pauses or stops out of its run, and pass its inspections to others."""
     presence.rest(device)
     leave(device)
     for inspection in inspections.waiting().filter(device=device):
@@ -177,7 +189,10 @@ def _admit(device: Device, request: work.WorkRequest) -> None:
 
 
 def _idle(device: Device, request: work.WorkRequest, reason: str) -> work.Wait:
-    """A device that is for one run hears what became of it."""
+    """Tell the device to wait.
+
+    A device that is set to help only one run hears what became of that run.
+    """
     run = runs_open_to(device.owner_id).filter(pk=request.allowance.run or 0).first()
     if run and (standstill := why_it_stands_still(run)):
         reason = f"this run {standstill}"
@@ -242,7 +257,11 @@ def _audit_while_idle(
 def _assign(
     run: Run, participant: Participant, device: Device, request: work.WorkRequest
 ) -> work.Answer:
-    """The whole model's way to the newest version, a lease, and whether to look to peers."""
+    """Return the answer for a device that trains the whole model.
+
+    An assignment holds the route to the newest version and any lease, and says whether to look to
+    peers.
+    """
     if participant.stage == Participant.Stage.PIPELINE:  # It has more memory now.
         arranging.drop_stage(device)
     answer = _assign_whole(run, participant, device, request)
@@ -296,7 +315,10 @@ def _lease_unless_disputed(
 
 
 def _sound_version(run: Run, replica: work.ReplicaState | None) -> int | None:
-    """The version of the run that a device holds, unless its hash is not the site's."""
+    """Return the number of the run's version that the device holds.
+
+    The result is None if the device holds none, or if its hash is not the site's.
+    """
     if not replica or replica.run != run.pk:
         return None
     if run.head and replica.version == run.head.name:

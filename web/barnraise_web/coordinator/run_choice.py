@@ -1,4 +1,4 @@
-"""Gathering what `coordination.matching` needs to choose a device's run."""
+"""This module gathers what `coordination.matching` needs to choose a device's run."""
 
 import random
 from collections import defaultdict
@@ -20,11 +20,17 @@ from barnraise_web.runs.selectors.paths import path_priorities
 from barnraise_web.runs.selectors.progress import failing_participants, present_participants
 
 MOST_WEIGHED = 8
-"""Runs, for one request. The best of a few drawn by lot balances nearly as the best of all does."""
+"""One request weighs this many runs, unless none of them suits the device.
+
+The best of a few drawn by lot balances the runs nearly as well as the best of all does.
+"""
 
 
 def picked(runs: QuerySet[Run], allowance: Allowance) -> QuerySet[Run]:
-    """The run, or those of the projects, that a volunteer has picked, if any."""
+    """Narrow the runs to the run or the projects that the volunteer has picked, if any.
+
+    Runs that the allowance refuses are left out.
+    """
     if allowance.run is not None:
         runs = runs.filter(Q(pk=allowance.run) | Q(mixture=allowance.run))
     if allowance.refused:

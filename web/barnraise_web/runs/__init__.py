@@ -1,1 +1,5 @@
-"""Runs, with their rounds, leases, updates and versions."""
+"""This package keeps each run, with its rounds, leases, updates and versions.
+
+Its `models` store runs, `selectors` read them and `services` change them. `splitting` lays a run's
+model out over several devices, and `notices` tells a project what happens to its runs.
+"""

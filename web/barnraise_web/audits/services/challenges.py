@@ -1,4 +1,4 @@
-"""Letting anyone check a settled lease, and stake a deposit on what they find."""
+"""This module lets anyone check a settled lease, and stake a deposit on what they find."""
 
 from uuid import UUID
 

@@ -1,4 +1,4 @@
-"""What the passing of time calls for: marking models final, and settling credit."""
+"""This module marks models final and settles credit, once their time has come."""
 
 from datetime import datetime, timedelta
 
@@ -35,7 +35,10 @@ def finish_runs() -> None:
 
 
 def give_up_on_cancelled_runs() -> None:
-    """Audits that wait for a referee who may never come would hold their authors' credit."""
+    """Drop the open audits and searches of cancelled runs that the site cannot replay.
+
+    Audits that wait for a referee who may never come would hold up their authors' credit.
+    """
     waiting = Audit.objects.filter(closed_at=None, run__state=RunState.CANCELLED)
     for run_id in set(waiting.values_list("run", flat=True)):
         with locked(run_id) as run:
@@ -45,7 +48,10 @@ def give_up_on_cancelled_runs() -> None:
 
 
 def settle_credit() -> None:
-    """Nothing of an account's settles while a verdict on it may be on its way."""
+    """Settle the credit that is due, and give projects back what their ended runs left unused.
+
+    None of an account's credit settles while a verdict on the account may be on its way.
+    """
     before = timezone.now() - timedelta(seconds=settings.AUDIT_WINDOW_SECONDS)
     due = Award.objects.filter(settled=False).filter(
         Q(created_at__lte=before) | Q(run__ended_at__isnull=False)

@@ -1,4 +1,4 @@
-"""Opening audits: by lot as updates come in, and at a run's end."""
+"""This module opens audits, by lot as updates come in, and at a run's end."""
 
 from itertools import takewhile
 
@@ -24,7 +24,10 @@ def accepted_updates(run: Run) -> QuerySet[Update]:
 
 
 def draw_for(run: Run, update: Update) -> None:
-    """For a locked run, once the update has been screened and credited."""
+    """Draw lots for an audit of the author's work, or audit the update if it was refused.
+
+    The update must have been screened and credited, and the caller must hold the run's lock.
+    """
     device = update.lease.device
     open_audits = run.audits.awaited().filter(author=device).count()
     if update.state == UpdateState.REFUSED:
@@ -52,7 +55,10 @@ def draw_for(run: Run, update: Update) -> None:
 
 
 def draw_last_audits(run: Run) -> None:
-    """For a locked run whose budget is spent."""
+    """Draw a last audit of each device's unaudited work, once the run's budget is spent.
+
+    The caller must hold the run's lock.
+    """
     merged = run.updates.filter(state=UpdateState.MERGED)
     for device in Device.objects.filter(participations__run=run):
         if bans_on(device).filter(searches__run=run).exists():  # Its search has covered it.
@@ -65,9 +71,10 @@ def draw_last_audits(run: Run) -> None:
 def open_audit(
     run: Run, update: Update, cause: Cause, peer: Device | None = None, **fields: object
 ) -> Audit | None:
-    """For a locked run. None if the update has an open one, or is beyond the run's retention.
+    """Open an audit of the update, and order its first replay. The caller must hold the run's lock.
 
-    An idle device's audit is for that `peer` alone, and gives way to any other.
+    The result is None if the update has an open audit, or is beyond the run's retention. An idle
+    device's audit is for that `peer` alone, and gives way to any other audit.
     """
     if not is_replayable(run, update) or update.audits.awaited().exists():
         return None
@@ -89,7 +96,10 @@ def open_audit(
 
 
 def _unaudited(updates: QuerySet[Update]) -> list[Update]:
-    """The newest in a row, newest first. Idle devices choose when they audit, so do not count."""
+    """Return the updates that have come since the last audited one, newest first.
+
+    Audits by idle devices do not count, since those devices choose when they audit.
+    """
     newest = list(updates.order_by("-pk")[: audits.MOST_UNAUDITED + 1])
     theirs = Audit.objects.filter(update__in=newest).exclude(cause=Cause.IDLE)
     drawn = set(theirs.values_list("update", flat=True))

@@ -1,4 +1,4 @@
-"""Giving a device that has nothing to train an update to audit."""
+"""This module gives a device that has nothing to train an update to audit."""
 
 from datetime import timedelta
 from typing import Any
@@ -25,13 +25,19 @@ from barnraise_web.runs.services.locking import locked
 _STATES = (RunState.RUNNING, RunState.FINISHING, RunState.FINISHED)
 _RUNS_TRIED = 8
 _REST = timedelta(hours=1)
-"""After dropping an audit. Or a device could drop all but those of its friends."""
+"""A device that drops an idle audit gets no other from that run for this long.
+
+Otherwise a device could drop all audits but those of its friends.
+"""
 
 
 def audit_while_idle(
     device: Device, request: work.WorkRequest, runs: QuerySet[Run]
 ) -> Inspection | None:
-    """From any of `runs`, which the device must be allowed and willing to help."""
+    """Open an audit in any of `runs` for the device, and return its inspection, or None.
+
+    The device must be allowed and willing to help all of those runs.
+    """
     if device.owner.guest:
         return None
     left = _unaudited(device, OuterRef("pk"), OuterRef("kept_from"), OuterRef("edition"))
@@ -50,7 +56,10 @@ def audit_while_idle(
 
 
 def _unaudited(device: Device, run: Any, kept_from: Any, edition: Any) -> QuerySet[Score]:
-    """The run and its fields are given as values, or as references to an outer query."""
+    """Return the scores of the run's unaudited updates that the device may audit.
+
+    The run and its fields are given as values, or as references to an outer query.
+    """
     pipelines = Hand.objects.filter(device__owner=device.owner_id).values("lease")
     return Score.objects.filter(
         ~Q(update__lease__device__owner=device.owner_id),
@@ -66,14 +75,20 @@ def _unaudited(device: Device, run: Any, kept_from: Any, edition: Any) -> QueryS
 
 
 def _has_room(run: Run) -> bool:
-    """Rechecks must not pile up for a referee, nor a crowd all fetch the checkpoint."""
+    """Return whether the run has room for another audit by an idle device.
+
+    Rechecks must not pile up for a referee, and a crowd must not all fetch the checkpoint.
+    """
     inspections = waiting().filter(run=run, audit__cause=Cause.IDLE)
     found = inspections.aggregate(all=Count("pk"), peers=Count("pk", Q(role=Role.PEER)))
     return bool(found["all"] == found["peers"] < MAX_MERGE)
 
 
 def _still_held(run: Run, rows: QuerySet[Score]) -> QuerySet[Score]:
-    """A cheat's work that its heal has left in the weights needs an audit more than any other."""
+    """Return the scores, without those of unpaid work that heals have removed or may remove.
+
+    A cheat's work that its heal has left in the weights needs an audit more than any other.
+    """
     unpaid = Q(update__award__void=True)
     healing = run.heals.filter(state__in=Heal.UNDER_WAY)
     if run.searches.filter(done=False).exists() or healing.exists():

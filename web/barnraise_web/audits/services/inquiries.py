@@ -1,4 +1,7 @@
-"""When a pipeline's lease fails its audit: calling in the dossiers, and acting on what they show."""
+"""This module finds who is to blame when a pipeline's lease fails its audit.
+
+It calls in the members' dossiers, and acts on what they show.
+"""
 
 from collections.abc import Mapping
 from datetime import timedelta
@@ -26,7 +29,10 @@ _LEASES_OF_PATIENCE = 3
 
 
 def open_inquiry(run: Run, audit: Audit) -> None:
-    """For a locked run."""
+    """Set the audit's update aside, and ask the pipeline's members for their dossiers.
+
+    The caller must hold the run's lock.
+    """
     update = audit.update
     patience = _PATIENCE + _LEASES_OF_PATIENCE * (update.received_at - update.lease.issued_at)
     inquiry = Inquiry.objects.create(audit=audit, due_at=timezone.now() + patience)
@@ -55,7 +61,10 @@ def receive_dossier(hand: Hand, content: Readable) -> None:
 
 
 def conclude(inquiry: Inquiry, accounts: Mapping[int, Account]) -> None:
-    """`accounts` are by the members' numbers. The lease is healed whoever is to blame."""
+    """End the inquiry, and convict the members that are to blame.
+
+    The keys of `accounts` are the members' numbers. The lease is healed whoever is to blame.
+    """
     with locked(inquiry.audit.run_id) as run:
         if not Inquiry.objects.filter(pk=inquiry.pk, done=False).update(done=True):
             return

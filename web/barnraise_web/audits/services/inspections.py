@@ -1,4 +1,4 @@
-"""Finding someone for each replay and evaluation, and taking their results in."""
+"""This module finds someone to do each replay and evaluation, and takes the results in."""
 
 from datetime import timedelta
 from itertools import chain
@@ -41,7 +41,10 @@ from barnraise_web.runs.services.locking import locked
 
 _SLACK_SECONDS = 120.0
 _LEASES_OF_PATIENCE = 8
-"""A device may have a lease and other inspections to finish first, and be slower than the author."""
+"""A replay gets this many times the length of its lease, besides a fixed allowance.
+
+A device may have a lease and other inspections to finish first, and be slower than the author.
+"""
 _NAMED_DEVICE_SECONDS = 3_600.0
 
 
@@ -50,7 +53,10 @@ def waiting() -> QuerySet[Inspection]:
 
 
 def order_replay(run: Run, audit: Audit, role: Role) -> None:
-    """For a locked run. With no peer to be had, a referee does it."""
+    """Order a replay for the audit, in the given role.
+
+    If no peer is to be had, a referee does the replay. The caller must hold the run's lock.
+    """
     if role == Role.PEER and (peer := _choose_peer(run, audit)):
         update = audit.update
         seconds = (update.received_at - update.lease.issued_at).total_seconds()
@@ -70,14 +76,21 @@ def order_replay(run: Run, audit: Audit, role: Role) -> None:
 
 
 def order_idle_replay(run: Run, audit: Audit, device: Device) -> None:
-    """For a locked run. The device's speed at it may be unknown, and nobody waits for it."""
+    """Order the audit's replay from an idle device, with a generous deadline.
+
+    The device's speed in this run may be unknown, and nobody waits for the replay. The caller must
+    hold the run's lock.
+    """
     seconds = (audit.update.received_at - audit.update.lease.issued_at).total_seconds()
     patience = _NAMED_DEVICE_SECONDS + _LEASES_OF_PATIENCE * seconds
     _create(run, patience, audit=audit, role=Role.PEER, device_id=device.pk)
 
 
 def order_appraisal(run: Run, version: Version, on_site: bool = False) -> None:
-    """For a locked run."""
+    """Order the version's evaluation, from one of the project's referees or else the site.
+
+    The caller must hold the run's lock.
+    """
     if run.state == RunState.CANCELLED:
         return
     if not waiting().filter(version=version, task_data__isnull=True).exists():
@@ -93,7 +106,7 @@ def hand_out(inspection: Inspection, held: int | None) -> work.Inspection:
 
 
 def may_keep(inspection: Inspection) -> bool:
-    """Whether its device is still there, in time, and entitled to it."""
+    """Return whether the inspection's device is still present, in time, and entitled to it."""
     device, run = inspection.device, inspection.run
     assert device
     if not device.present or inspection.overdue_at <= timezone.now():
@@ -108,7 +121,10 @@ def may_keep(inspection: Inspection) -> bool:
 
 
 def take_back(inspection: Inspection) -> None:
-    """A peer's inspection goes to a referee, so that stalling shields nobody."""
+    """Take an inspection from its device, and order it again unless it was an idle peer's.
+
+    A peer's inspection goes to a referee, so that stalling shields nobody.
+    """
     with locked(inspection.run_id) as run:
         if not waiting().filter(pk=inspection.pk).update(state=Inspection.State.ENDED):
             return
@@ -157,7 +173,10 @@ def own_inspection(device: Device, inspection_id: UUID) -> Inspection:
 
 
 def receive_replay(inspection: Inspection, content: Readable, size: int) -> None:
-    """For an inspection that has ended or been answered, this changes nothing."""
+    """Store a replay, and queue its comparison.
+
+    If the inspection has ended or been answered, nothing changes.
+    """
     if not inspection.audit:
         raise RefusedError(Code.INVALID, "This inspection asks for measures.")
     if size > inspection.max_bytes:
@@ -181,7 +200,7 @@ def receive_measures(inspection: Inspection, measures: work.Measures) -> None:
 
 
 def _beyond_doubt() -> QuerySet[Inspection]:
-    """Most of the inspections that `may_keep` would pass, in one query for any number of them."""
+    """Return most of the inspections that `may_keep` would pass, all in one query."""
     now, account = timezone.now(), OuterRef("device__owner")
     return waiting().filter(
         ~Exists(standing_bans().filter(Q(account=account) | Q(device=OuterRef("device")))),
@@ -213,14 +232,22 @@ def _present_devices(run: Run) -> QuerySet[Device]:
 
 
 def _present_referees(run: Run) -> QuerySet[Referee]:
-    """A device says what it is each time that it asks, so one that was named may now be a tab."""
+    """Return the run's referees that are present and may act.
+
+    A device says what it is each time that it asks for work, so one that was named may now be a
+    tab.
+    """
     devices = _present_devices(run).exclude(kind=work.TAB)
     named = Referee.objects.filter(reaching(run), device__in=devices)
     return named.filter(device__owner__in=people_of(run.project)) if run.project.private else named
 
 
 def _free_referees(run: Run, audit: Audit) -> QuerySet[Referee]:
-    """Those that are no party to the audit and have not failed at it, if the site can step in."""
+    """Return the present referees that may take the audit.
+
+    If the site can step in, a referee must be no party to the audit, and must not have failed at
+    it.
+    """
     named = _present_referees(run)
     if audit.cause == Cause.CHALLENGE:  # It may be the project's own referees that are in doubt.
         named = named.filter(project=None)

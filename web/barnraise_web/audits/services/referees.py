@@ -1,4 +1,4 @@
-"""A project's own devices, and the probes that they or the site measure."""
+"""This module sets up a project's own referees, and the probes that they or the site measure."""
 
 from uuid import UUID
 
@@ -25,7 +25,10 @@ def possible_referees(user: User, project: Project) -> QuerySet[Device]:
 
 @transaction.atomic
 def name_referee(user: User, project: Project, device_id: UUID, named: bool) -> None:
-    """An admin names their own devices, and can stop naming anyone's."""
+    """Name a device as one of the project's referees, or stop naming it.
+
+    An admin can name only their own devices, but can stop naming anyone's.
+    """
     require_role(user, project, Role.ADMIN)
     if not (device := possible_referees(user, project).filter(pk=device_id).first()):
         raise RefusedError(Code.NOT_FOUND, "You have no such device that can be a referee.")
@@ -37,7 +40,7 @@ def name_referee(user: User, project: Project, device_id: UUID, named: bool) -> 
 
 @transaction.atomic
 def track_probe(user: User, project: Project, prompt: str, text: str) -> None:
-    """From now on, and on the project's newest checkpoints."""
+    """Add a probe, and have it measured from now on and on the project's newest checkpoints."""
     add_probe(user, project, prompt, text)
     checkpoints = Version.objects.filter(run__project=project, checkpoint=True).order_by("-pk")
     for version_id, run_id in checkpoints.values_list("pk", "run")[:_PAST_CHECKPOINTS]:

@@ -1,4 +1,4 @@
-"""Adding a replay to an audit's evidence, and acting on the ruling."""
+"""This module adds a replay to an audit's evidence, and acts on the ruling."""
 
 from dataclasses import replace
 
@@ -21,7 +21,10 @@ from barnraise_web.runs.services.locking import announce, locked
 
 
 def add_evidence(inspection: Inspection, **measured: Distance | float | None) -> None:
-    """`measured` are the fields of `Evidence` that the inspection's replay gives."""
+    """Add what a replay showed to its audit, and then rule or order another replay.
+
+    `measured` holds the fields of `Evidence` that the inspection's replay gives.
+    """
     with locked(inspection.run_id) as run:
         received = run.inspections.filter(pk=inspection.pk, state=Inspection.State.RECEIVED)
         if not received.update(state=Inspection.State.ENDED):

@@ -1,4 +1,4 @@
-"""Having every update scored, and sending the odd ones to a referee."""
+"""This module has every update scored, and sends the odd ones to a referee."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -17,7 +17,10 @@ from barnraise_web.runs.services.locking import locked
 
 
 def due() -> QuerySet[Score]:
-    """Of rounds that have closed, as the others of their round are then there."""
+    """Return the unmeasured scores of rounds that have closed.
+
+    Only then are the round's other updates there to compare with.
+    """
     closed = Q(round__lte=F("run__head__number")) | ~Q(run__state=RunState.RUNNING)
     return Score.objects.filter(closed, measured=False)
 
@@ -41,7 +44,10 @@ def record_scores(run_id: int, found: Mapping[Update, scores.Score]) -> None:
 
 
 def _have_refereed(run: Run, update: Update) -> None:
-    """A peer could be the author's friend, so its word is not enough for an odd update."""
+    """Have a referee replay an odd update, unless a search or a ruling covers it already.
+
+    A peer could be the author's friend, so a peer's word is not enough.
+    """
     searched = bans_on(update.lease.device).filter(reaching(run), searches__run=run)
     if searched.exists() or update.audits.filter(refereed=True).exclude(finding="").exists():
         return

@@ -1,4 +1,4 @@
-"""After a verdict: finding where the false work began, and having it taken out."""
+"""This module finds where the false work behind a verdict began, and has it taken out."""
 
 from collections import defaultdict
 
@@ -27,7 +27,10 @@ def keep_searching() -> None:
 
 
 def advance_searches(run: Run) -> None:
-    """For a locked run."""
+    """Take each of the run's unfinished searches a step further.
+
+    The caller must hold the run's lock.
+    """
     for search in run.searches.filter(done=False).select_related("verdict"):
         verdict = search.verdict
         devices = Device.objects.filter(
@@ -73,7 +76,7 @@ def _shut_out(run: Run, devices: QuerySet[Device]) -> None:
 
 
 def _findings(run: Run, updates: QuerySet[Update]) -> dict[int, bool]:
-    """Whether each update that a referee has ruled on is sound."""
+    """Return whether each update that a referee has ruled on is sound, by the update's id."""
     ruled = run.audits.filter(update__in=updates, refereed=True).exclude(finding="")
     rows = ruled.values_list("update", "finding", "overturned")
     return {key: overturned or not Finding(found).is_false for key, found, overturned in rows}

@@ -1,4 +1,4 @@
-"""Giving a verdict, appealing it, and reversing it."""
+"""This module gives verdicts, takes appeals against them, and reverses them."""
 
 from django.db import transaction
 from django.db.models import Q, QuerySet
@@ -26,7 +26,11 @@ from barnraise_web.runs.services.locking import locked
 
 
 def convict(run: Run, audit: Audit, device: Device, finding: Finding, distance: Distance) -> None:
-    """For a locked run. Its searches do whatever needs another run's lock."""
+    """Give a verdict on the device, unless a ban covers it already.
+
+    The caller must hold the run's lock. The verdict's searches do whatever needs another run's
+    lock.
+    """
     scope, fraud = run.project if audit.project_only else None, finding == Finding.FRAUD
     banned = bans_on(device).filter(Q(project=None) | Q(project=scope), fraud__gte=fraud)
     is_author = device in shares_of(audit.update.lease)
@@ -80,7 +84,10 @@ def appeal(user: User, verdict: Verdict, text: str) -> None:
 
 @transaction.atomic
 def decide(user: User, verdict: Verdict, answer: str, reverse: bool) -> None:
-    """An operator needs no appeal to reverse a verdict. A reversal is final."""
+    """Uphold or reverse a verdict, with the operator's answer.
+
+    An operator needs no appeal to reverse a verdict. A reversal is final.
+    """
     require_operator(user)
     # Runs before the verdict and the ledger, as everywhere, or two could wait for each other.
     runs = Run.objects.filter(pk__in=verdict.searches.values("run")).order_by("pk")
@@ -127,7 +134,10 @@ def _undo_consequences(user: User, verdict: Verdict) -> None:
 
 
 def _faults(account_id: int, run: Run) -> QuerySet[Verdict]:
-    """Over all the account's devices, since linking another costs nothing."""
+    """Return the account's standing verdicts for faults in the run.
+
+    They are counted over all the account's devices, since linking another costs nothing.
+    """
     return Verdict.objects.filter(account=account_id, fraud=False, reversed=False, audit__run=run)
 
 

@@ -1,4 +1,4 @@
-"""What is taken out of a run, and the operator's stop."""
+"""These models record what is taken out of a run, and the operator's stops."""
 
 from django.db import models
 from django.utils import timezone
@@ -11,7 +11,10 @@ from barnraise_web.runs.models.runs import Run, Version
 
 
 class Heal(models.Model):
-    """A version that no merge makes. A run's heals take their turns, oldest first."""
+    """A heal is an order for a version that no merge makes.
+
+    A run's heals take their turns, oldest first.
+    """
 
     class Kind(models.TextChoices):
         REMOVAL = "removal"
@@ -67,7 +70,7 @@ class Heal(models.Model):
 
 
 class Withdrawal(models.Model):
-    """Rows that a run no longer serves."""
+    """A withdrawal names rows of text that a run no longer serves."""
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="withdrawals")
     what = models.TextField()
@@ -84,9 +87,9 @@ class Withdrawal(models.Model):
 
 
 class Stop(models.Model):
-    """While it exists, no device works on its run, or on any that builds on that run's weights.
+    """A stop keeps all devices off its run, and off any run that builds on that run's weights.
 
-    One with no run holds for the whole site.
+    A stop with no run holds for the whole site.
     """
 
     run = models.OneToOneField(Run, models.CASCADE, null=True, blank=True)
@@ -97,7 +100,7 @@ class Stop(models.Model):
         return self.reason
 
     def notice_for(self, run_id: int) -> str:
-        """What to tell someone about a run that it holds back."""
+        """Return what to tell someone about a run that this stop holds back."""
         own: dict[int | None, str] = {None: "the site", run_id: f"run {run_id}"}
         what = own.get(self.run_id, f"run {self.run_id}, whose weights run {run_id} builds on")
         return f"The operator has stopped {what}: {self.reason}"

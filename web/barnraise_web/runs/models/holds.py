@@ -1,4 +1,4 @@
-"""Keeping blobs in place while a backup copies them, and noting those that storage has lost."""
+"""These models keep blobs in place while a backup copies them, and note those that are lost."""
 
 from django.db import models
 from django.utils import timezone
@@ -7,7 +7,10 @@ from barnraise_web.infra.blobs import Store
 
 
 class Hold(models.Model):
-    """Its holder keeps renewing it, so one that a crash left behind lapses."""
+    """A hold keeps blobs from being deleted.
+
+    Its holder keeps renewing it, so a hold that a crash left behind lapses.
+    """
 
     until = models.DateTimeField()
 
@@ -16,10 +19,10 @@ class Hold(models.Model):
 
 
 class LostBlob(models.Model):
-    """One of a run's that is damaged or missing, and that the site could not rebuild."""
+    """A lost blob is a damaged or missing blob of a run, which the site could not rebuild."""
 
     OPENING = "the site's storage has lost"
-    """Of each note about one, such as that of a run that it has paused."""
+    """Each note about a lost blob opens with these words, such as the note of a paused run."""
 
     run = models.ForeignKey("Run", models.CASCADE, related_name="lost_blobs")
     hash = models.CharField(max_length=64)
@@ -38,10 +41,10 @@ def is_held() -> bool:
 
 
 class HeldStore(Store):
-    """One whose blobs come and go as a run works. What a hold spares is collected later.
+    """A held store has blobs that come and go as a run works, and deletes none during a hold.
 
-    Remove a blob only after the commit that stops naming it. A hold that begins later than
-    the check here then never needs it.
+    What a hold spares is collected later. Remove a blob only after the commit that stops naming it.
+    A hold that begins later than the check here then never needs that blob.
     """
 
     def delete(self, blob_hash: str) -> None:

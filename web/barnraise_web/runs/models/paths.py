@@ -1,4 +1,4 @@
-"""What the paths of one model share."""
+"""These tables hold what the paths of one model share."""
 
 from django.db import models
 
@@ -7,7 +7,10 @@ from barnraise_web.runs.models.runs import Run
 
 
 class Module(models.Model):
-    """Its weights are in the mixture's store. Only the newest are kept."""
+    """A module is some of the layers of a model of paths, on one level.
+
+    Its weights are in the mixture's store, and only the newest are kept.
+    """
 
     mixture = models.ForeignKey(Run, models.CASCADE, related_name="modules")
     level = models.PositiveIntegerField()
@@ -31,7 +34,7 @@ class Module(models.Model):
 
 
 class Routing(models.Model):
-    """Which rows go to which path."""
+    """A routing says which rows go to which path."""
 
     mixture = models.OneToOneField(Run, models.CASCADE, primary_key=True)
     router_hash = models.CharField(max_length=64)

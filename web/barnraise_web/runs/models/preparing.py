@@ -1,4 +1,4 @@
-"""What a run is made from, and what making it found."""
+"""These models record what a run is made from, and what preparing it found."""
 
 from django.db import models
 from django.utils import timezone
@@ -13,7 +13,10 @@ from barnraise_web.runs.models.runs import Run
 
 
 class Preparation(models.Model):
-    """It is apart from its run, whose row is read for every lease."""
+    """A preparation records what a run was made from, and what preparing it found.
+
+    It is kept apart from the run, whose row is read for every lease.
+    """
 
     run = models.OneToOneField(Run, models.CASCADE, primary_key=True)
     sources_data = models.JSONField(default=list)
@@ -30,7 +33,7 @@ class Preparation(models.Model):
         return f"preparation of {self.run}"
 
     def file_named(self, name: str) -> DataFile | None:
-        """One that the run read, unless it has been deleted or replaced."""
+        """Return the file of that name that the run read, or None if it is deleted or replaced."""
         wanted = name, self.file_hashes.get(name)
         return next((f for f in self.run.project.files.all() if (f.name, f.hash) == wanted), None)
 
@@ -48,7 +51,10 @@ class Preparation(models.Model):
 
 
 class CachedModel(models.Model):
-    """A pretrained model that a project used lately. Each run has its own links to the blobs."""
+    """A cached model is a pretrained model that a project used lately.
+
+    Each run has its own links to the blobs.
+    """
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="cached_models")
     key = models.CharField(max_length=64, help_text="The hash of its upload, or of its commit.")

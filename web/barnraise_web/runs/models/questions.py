@@ -1,4 +1,4 @@
-"""What visitors ask in a model's playground."""
+"""This module defines the questions that visitors ask in a model's playground."""
 
 import uuid
 
@@ -11,7 +11,7 @@ from barnraise_web.runs.models.runs import Version
 
 
 class Question(models.Model):
-    """Only someone who has its id can read it, and it is kept for a short while."""
+    """A question is kept for a short while, and only someone who has its id can read it."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     version = models.ForeignKey(Version, models.CASCADE, related_name="questions")

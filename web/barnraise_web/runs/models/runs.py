@@ -1,4 +1,4 @@
-"""A run, its data and its versions."""
+"""These models store a run, its data and its versions."""
 
 from dataclasses import fields
 from functools import cached_property
@@ -99,12 +99,15 @@ class Run(models.Model):
 
     @cached_property
     def plan(self) -> Plan:
-        """Of a run that has been prepared."""
+        """Return the run's plan. The run must have been prepared."""
         return Plan.model_validate(self.plan_data)
 
     @property
     def access_in_force(self) -> Access:
-        """A private project keeps all of its runs private, whatever their own access."""
+        """Return the access that applies to the run now.
+
+        A private project keeps all of its runs private, whatever their own access.
+        """
         return "private" if self.project.private else cast(Access, self.access)
 
     @property
@@ -127,7 +130,7 @@ class Run(models.Model):
 
     @cached_property
     def parts(self) -> "list[Run]":
-        """A mixture's paths, in order, as they were when this was first read."""
+        """Return a mixture's paths, in order, as they were when this property was first read."""
         return list(self.paths.select_related("head").order_by("path")) if self.is_mixture else []
 
     @property
@@ -140,12 +143,12 @@ class Run(models.Model):
 
     @property
     def has_dropped(self) -> bool:
-        """Whether retention has let any of its history go."""
+        """Return whether retention has let any of the run's history go."""
         return self.kept_from > 1
 
     @property
     def newest(self) -> "Version":
-        """The head of a run that has been prepared."""
+        """Return the run's newest version. The run must have been prepared."""
         assert self.head
         return self.head
 
@@ -157,14 +160,17 @@ class Run(models.Model):
 
     @property
     def training_seconds(self) -> float:
-        """Up to its newest version. The paths of a mixture train side by side."""
+        """Return how long the run has trained, up to its newest version.
+
+        The paths of a mixture train side by side, so the longest counts.
+        """
         if self.is_mixture:
             return max((path.training_seconds for path in self.parts), default=0)
         return self.head.training_seconds if self.head else 0
 
     @property
     def budget_tokens(self) -> int:
-        """With what heals have added."""
+        """Return the run's budget of tokens, including what heals have added."""
         if self.is_mixture:
             return sum(path.budget_tokens for path in self.parts)
         refunded = self.head.refunded_steps if self.head else 0
@@ -299,7 +305,10 @@ class Version(models.Model):
 
     @property
     def signed_entry(self) -> SignedEntry:
-        """Signed as it is served, so that the chain outlasts a change of the site's key."""
+        """Return the version's log entry, signed with the site's key.
+
+        An entry is signed as it is served, so that the chain outlasts a change of that key.
+        """
         return sign(self.entry, signing_key())
 
     @property

@@ -1,4 +1,4 @@
-"""The devices that hold stages of a split model, and the files that are cut for them."""
+"""These models record which devices hold a split model's stages, and the files cut for them."""
 
 from functools import cached_property
 
@@ -13,7 +13,7 @@ from barnraise_web.runs.models.work import Lease
 
 
 class Placement(models.Model):
-    """A device's place in a pipeline, or among those that serve a run's model."""
+    """A placement is a device's place in a pipeline, or among the hosts of a run's model."""
 
     device = models.OneToOneField(Device, models.CASCADE, primary_key=True)
     run = models.ForeignKey(Run, models.CASCADE, related_name="placements")
@@ -42,7 +42,7 @@ class Placement(models.Model):
 
 
 class Hand(models.Model):
-    """A device's part in a pipeline's lease."""
+    """A hand is a device's part in a pipeline's lease."""
 
     lease = models.ForeignKey(Lease, models.CASCADE, related_name="hands")
     device = models.ForeignKey(Device, models.PROTECT, related_name="hands")
@@ -69,7 +69,10 @@ class Hand(models.Model):
 
 
 class Piece(models.Model):
-    """A stage's part of one of a run's blobs. It is cut when it is needed, and kept for a day."""
+    """A piece is a stage's part of one of a run's blobs.
+
+    It is cut when it is needed, and kept for a day.
+    """
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="pieces")
     source = models.CharField(max_length=64)

@@ -1,4 +1,4 @@
-"""Rounds, and the devices, leases and updates in them."""
+"""These models store rounds, and the devices, leases and updates in them."""
 
 import uuid
 from functools import cached_property
@@ -53,13 +53,13 @@ class Round(models.Model):
 
 
 class Participant(models.Model):
-    """A device's place in a run."""
+    """A participant is a device's place in a run."""
 
     class Stage(models.TextChoices):
         CATCHING_UP = "catching_up"
         READY = "ready"
         PIPELINE = "pipeline"
-        """In a pipeline, of which one member is ready and stands for all."""
+        """The device is in a pipeline, of which one member is ready and stands for all."""
         LEFT = "left"
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="participants")
@@ -159,7 +159,7 @@ class Update(models.Model):
 
     @property
     def own_steps(self) -> int:
-        """After the head start."""
+        """Return how many of the update's steps were taken after the head start."""
         return self.steps - self.lease.terms.head_steps
 
     @property

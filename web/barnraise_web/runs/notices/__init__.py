@@ -1,1 +1,1 @@
-"""Telling a project what happens to its runs, by mail and by webhook."""
+"""This package tells a project what happens to its runs, by mail and by webhook."""

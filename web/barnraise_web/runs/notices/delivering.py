@@ -1,4 +1,4 @@
-"""Sending a webhook's request, signed as the Standard Webhooks specification says."""
+"""This module sends a webhook's requests, signed as the Standard Webhooks specification says."""
 
 import base64
 import hmac
@@ -41,7 +41,11 @@ def deliver(delivery_id: str) -> None:
 
 
 def _attempt(delivery: Delivery) -> Outcome:
-    """On a thread of its own: httpx limits each read, and a receiver could drip its answer."""
+    """Try the delivery once, and return whether it succeeded and what happened.
+
+    The request runs on a thread of its own, since httpx limits only each read, and a receiver could
+    drip its answer.
+    """
     webhook, body, now = delivery.webhook, delivery.body.encode(), int(time.time())
     if not webhook.secret:
         return False, "The site's secret key has changed. Remove the webhook, and add it again."
@@ -64,7 +68,7 @@ def _attempt(delivery: Delivery) -> Outcome:
 
 
 def _send(client: httpx.Client, request: httpx.Request) -> Outcome:
-    """The answer's body is never read."""
+    """Send the request and return its outcome, without ever reading the answer's body."""
     try:
         response = client.send(request, stream=True, follow_redirects=False)
         response.close()

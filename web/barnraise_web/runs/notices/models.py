@@ -13,7 +13,7 @@ MAX_URL_LENGTH = 2_000
 
 
 class Event(models.Model):
-    """Something that has been noticed, and so will not be again."""
+    """An event is something that has been noticed about a run, and so is not noticed again."""
 
     class Kind(models.TextChoices):
         FINISHED = "run.finished", "has finished"
@@ -36,7 +36,10 @@ class Event(models.Model):
 
 
 class Bookmark(models.Model):
-    """The one row that says how far all events have been noticed, however long the site is down."""
+    """The bookmark is the one row that says how far all events have been noticed.
+
+    It keeps that place however long the site is down.
+    """
 
     at = models.DateTimeField()
     version_key = models.PositiveBigIntegerField()
@@ -46,7 +49,7 @@ class Bookmark(models.Model):
 
 
 class Subscription(models.Model):
-    """A member's wish for mail about a project's runs."""
+    """A subscription is a member's wish for mail about a project's runs."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="subscriptions")
     account = models.ForeignKey(User, models.CASCADE, related_name="+")
@@ -72,12 +75,18 @@ class Webhook(models.Model):
         ordering = ["pk"]
 
     def __str__(self) -> str:
-        """The rest of the address is often a secret of the receiver's."""
+        """Return only the host and port.
+
+        The rest of the address is often a secret of the receiver's.
+        """
         return httpx.URL(self.url).netloc.decode()
 
     @property
     def secret(self) -> str:
-        """Empty if the site's secret key has changed since it was made."""
+        """Return the signing secret.
+
+        It is empty if the site's secret key has changed since the secret was made.
+        """
         return unseal(self.sealed_secret, "webhook secrets") or ""
 
     @secret.setter

@@ -1,4 +1,4 @@
-"""Mail about a project's runs, for the members who ask for it."""
+"""This module sends mail about a project's runs to the members who ask for it."""
 
 from django.conf import settings
 

@@ -1,4 +1,4 @@
-"""Finding events in the database's state, so that no service has to remember to report one."""
+"""This module finds events in the database, so that no service has to remember to report one."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,7 +21,11 @@ from barnraise_web.runs.notices.webhooks import call_webhooks
 from barnraise_web.runs.selectors.overview import Overview, status_of
 
 _OVERLAP = timedelta(minutes=1)
-"""A run's end is timed before it is committed. Also how often the bookmark is written."""
+"""The search for ended runs begins this long before the bookmark.
+
+That is because a run's end is timed before it is committed. The bookmark is also written this
+often.
+"""
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,10 @@ def notice_events() -> None:
 
 
 def _turns(projects: set[int], mark: Bookmark) -> Iterator[_Sighting]:
-    """Heals and divergences. Each makes a version that has a cause."""
+    """Yield the heals and divergences since the bookmark.
+
+    Each of them makes a version that has a cause.
+    """
     recent = Version.objects.filter(pk__gt=mark.version_key).exclude(cause="")
     versions = recent.annotate(healed=Exists(Heal.objects.filter(result=OuterRef("pk"))))
     turns = versions.filter(Q(healed=True) | Q(rollbacks__gt=F("parent__rollbacks")))
@@ -73,9 +80,10 @@ def _ends(runs: QuerySet[Run], mark: Bookmark) -> Iterator[_Sighting]:
 
 
 def _stalls(runs: QuerySet[Run], now: datetime) -> Iterator[_Sighting]:
-    """A decision in the run's log, such as resuming it, starts the wait afresh.
+    """Yield the runs that have gone too long without a new version.
 
-    A stopped run, whose stopwatch stands still, is not expected to move.
+    A decision in the run's log, such as resuming it, starts the wait afresh. A stopped run, whose
+    stopwatch stands still, is not expected to move.
     """
     patience = timedelta(seconds=settings.STALL_SECONDS)
     quiet = runs.filter(state=RunState.RUNNING, path_count=0, head__created_at__lte=now - patience)

@@ -1,4 +1,4 @@
-"""Adding and removing webhooks, and ordering their deliveries."""
+"""This module adds and removes webhooks, and orders their deliveries."""
 
 import base64
 import ipaddress
@@ -84,7 +84,11 @@ def get_webhook(user: User, project: Project, webhook_id: int) -> Webhook:
 
 
 def _check_address(text: str) -> None:
-    """For a quick answer. Where a name leads is checked at each delivery, since it can change."""
+    """Refuse an address that is malformed, or whose host is a forbidden IP address.
+
+    This check only gives a quick answer. Where a name leads is checked at each delivery, since that
+    can change.
+    """
     if not (host := _host_in(text)):
         raise RefusedError(
             Code.INVALID,

@@ -1,1 +1,1 @@
-"""Reading runs. Nothing here writes."""
+"""This package answers questions about runs, and writes nothing to the database."""

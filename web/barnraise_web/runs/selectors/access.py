@@ -1,4 +1,4 @@
-"""Who can see which run, and which of its blobs."""
+"""This module says who can see which run, and which of its blobs."""
 
 from collections.abc import Iterable
 from itertools import chain
@@ -20,7 +20,11 @@ _WITHDRAWN = "The operator has withdrawn this project, so no device works on its
 
 
 def visible_runs(visitor: Visitor) -> QuerySet[Run]:
-    """A run that waits or has failed is for members: its samples or its note may show data."""
+    """Return the runs that the visitor can see, newest first.
+
+    A run that waits to be started or has failed is only for members, since its samples or its note
+    may show data.
+    """
     runs = Run.objects.select_related("project__owner", "head").order_by("-pk")
     if not visitor.is_staff:
         starting = Q(state=RunState.PREPARING, starts_itself=True)
@@ -30,14 +34,17 @@ def visible_runs(visitor: Visitor) -> QuerySet[Run]:
 
 
 def runs_open_to(account_id: int) -> QuerySet[Run]:
-    """Those that the account's devices may help, if they are running and nobody is banned."""
+    """Return the runs that the account's devices may help.
+
+    The caller must still check that a run is running, and that no ban applies.
+    """
     to_all = Q(access="open", project__private=False)
     runs = Run.objects.filter(to_all | Q(project__in=projects_of(account_id)))
     return runs.filter(project__in=Project.objects.filter(PUBLIC)).exclude(barred=account_id)
 
 
 def still_welcome(device: str = "device") -> Q:
-    """For rows with a `run` and a `device`: those that the run's access allows today."""
+    """Return a filter for the rows whose `device` the access of their `run` allows today."""
     member = Member.objects.filter(
         project=OuterRef("run__project"), account=OuterRef(f"{device}__owner")
     )
@@ -46,13 +53,13 @@ def still_welcome(device: str = "device") -> Q:
 
 
 def is_secret_from(account_id: int, run_id: int) -> bool:
-    """Whether the account's devices must not hear that the run exists."""
+    """Return whether the account's devices must not hear that the run exists."""
     secret = Run.objects.filter(pk=run_id, project__private=True)
     return secret.exclude(project__in=projects_of(account_id)).exists()
 
 
 def fits_site(run: Run) -> bool:
-    """Whether the site has the memory to train the model, as a replay must."""
+    """Return whether the site has the memory to train the model, as a replay must."""
     return bool(Load.of(run.plan).least_bytes(on_card=False) <= settings.WORK_MEMORY_BYTES)
 
 
@@ -61,13 +68,16 @@ def least_open(runs: Iterable[Run]) -> str:
 
 
 def stop_on(run: Run) -> Stop | None:
-    """The operator's, on that run, on one whose weights it builds on, or on the whole site."""
+    """Return the operator's stop that holds the run back, if any.
+
+    The stop may be on that run, on one whose weights it builds on, or on the whole site.
+    """
     stops = stops_in_force()
     return stops.runs.get(run.pk) or stops.site
 
 
 def stopped_runs() -> dict[int, str]:
-    """The unfinished runs that the operator holds back, by key, each with the reason in words.
+    """Return why the operator holds back each unfinished run, in words, by the run's id.
 
     A run keeps its own state meanwhile, so every view of a state must ask here first.
     """
@@ -88,7 +98,10 @@ def get_run(visitor: Visitor, run_id: int) -> Run:
 
 
 def model_blob(run: Run, blob_hash: str) -> Blob | None:
-    """The base or a stage's piece: what anyone who may help the run can read."""
+    """Return the base or the stage's piece that has this hash, if any.
+
+    Anyone who may help the run can read these blobs.
+    """
     if run.head_id and (base := run.plan.blueprint.base) and base.hash == blob_hash:
         return base
     found = run.pieces.exclude(hash="").filter(hash=blob_hash).first()
@@ -96,7 +109,10 @@ def model_blob(run: Run, blob_hash: str) -> Blob | None:
 
 
 def published_blob(run: Run, blob_hash: str) -> Blob | None:
-    """A patch, or a file of a checkpoint: what anyone who sees the run can read."""
+    """Return the patch or the file of a checkpoint that has this hash, if any.
+
+    Anyone who sees the run can read these blobs.
+    """
     if version := run.versions.filter(patch_hash=blob_hash).first():
         require_patch(run, version)
         return version.patch

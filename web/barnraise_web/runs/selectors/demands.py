@@ -1,4 +1,4 @@
-"""What a run asks of a volunteer's device."""
+"""This module says what a run asks of a volunteer's device."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _RECENT_ROUNDS = 15
 
 
 def runs_wanting_help(visitor: Visitor) -> QuerySet[Run]:
-    """Those that a device of the visitor's could join now."""
+    """Return the runs that one of the visitor's devices could join now."""
     runs = visible_runs(visitor)
     if visitor.pk:
         runs = runs.filter(pk__in=runs_open_to(visitor.pk))
@@ -28,7 +28,7 @@ def runs_wanting_help(visitor: Visitor) -> QuerySet[Run]:
 
 
 def why_it_stands_still(run: Run) -> str | None:
-    """What follows "this run", if it gives nobody a lease."""
+    """Return why the run gives nobody a lease, in words that follow "this run", or None."""
     if not run.ended_at and (stop := stop_on(run)):
         return f"was stopped by the operator: {stop.reason.rstrip('.')}"
     words = {RunState.READY: "has yet to be started", RunState.FAILED: "has failed"}
@@ -41,7 +41,10 @@ def demands_of(run: Run) -> Demands:
 
 
 def demands_of_each(runs: Sequence[Run]) -> dict[Run, Demands]:
-    """The runs have been prepared, and none is a blend. The newcomer is as fast as the site."""
+    """Return what each run would ask of a new device that is as fast as the site.
+
+    The runs must have been prepared, and none may be a blend.
+    """
     paces, rounds = ready_paces_in(runs), _recent_rounds(runs)
     shards = Shard.objects.filter(
         run__in=runs, held_out=False, edition=F("run__edition"), deal=F("run__deal")

@@ -1,4 +1,4 @@
-"""What a heal would take out, and what it would cost."""
+"""This module works out what a heal would take out, and what it would cost."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -19,7 +19,7 @@ from barnraise_web.runs.models import Heal, Run, Shard, Update
 from barnraise_web.runs.selectors.lineage import Lineage
 
 Chosen = dict[str, int]
-"""Updates by id, each with the version that it is or will be merged into."""
+"""This type maps each update's id to the version that it is or will be merged into."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Estimate:
     by_account: list[tuple[str, int]]
     removed_steps: int
     later_steps: int
-    """All since the first version that loses an update."""
+    """This field counts all steps since the first version that loses an update."""
     repair_steps: int
 
     @property
@@ -51,7 +51,10 @@ def chosen_of(updates: QuerySet[Update]) -> Chosen:
 
 
 def estimate(run: Run, chosen: Mapping[str, int]) -> Estimate | None:
-    """None if the newest version holds none of them that is within the run's retention."""
+    """Return what taking out the chosen updates would remove and cost.
+
+    The result is None if the newest version holds none of them that is within the run's retention.
+    """
     lineage = Lineage(run)
     kept = {key: number for key, number in chosen.items() if number >= run.kept_from}
     if not (held := lineage.in_newest(kept)):
@@ -70,15 +73,15 @@ def estimate(run: Run, chosen: Mapping[str, int]) -> Estimate | None:
 
 
 def marked_work(run: Run) -> dict[Heal, Chosen]:
-    """The marked updates that the newest version holds, and that a new heal could take out."""
+    """Return the marked updates that the newest version holds, and a new heal could take out."""
     lineage, coming = Lineage(run), run.heals.filter(state__in=Heal.UNDER_WAY)
     return {} if coming.exists() else _to_repeat(run, lineage, lineage.in_newest)
 
 
 def brought_back(run: Run, way_back: Heal) -> dict[Heal, Chosen]:
-    """The false or withdrawn work that a rollback or an undo would bring back by the way.
+    """Return the false or withdrawn work that a rollback or an undo would also bring back.
 
-    That leaves out what the project has put back on purpose, by undoing the work's last heal.
+    The result leaves out what the project has put back on purpose, by undoing the work's last heal.
     """
     lineage, undone = Lineage(run), way_back.undoes
 
@@ -97,7 +100,7 @@ def brought_back(run: Run, way_back: Heal) -> dict[Heal, Chosen]:
 
 
 def let_in_by_undoing(heal: Heal) -> list[User]:
-    """The accounts that it keeps out, and that no other heal does, in any path."""
+    """Return the accounts that this heal keeps out, and that no other heal in any path does."""
     mixture = heal.run.mixture
     standing = Heal.objects.filter(run__in=mixture.parts if mixture else [heal.run], cleared=False)
     others = standing.exclude(pk=heal.first.pk).exclude(state=HealState.DROPPED)
@@ -107,7 +110,10 @@ def let_in_by_undoing(heal: Heal) -> list[User]:
 def _to_repeat(
     run: Run, lineage: Lineage, held: Callable[[Mapping[str, int]], Chosen]
 ) -> dict[Heal, Chosen]:
-    """By the first heal that marked them, as far as the run's retention reaches."""
+    """Return the marked updates that `held` selects, by the first heal that marked them.
+
+    Updates beyond the run's retention are left out.
+    """
     found = defaultdict[Heal, Chosen](dict)
     for heal, updates in lineage.marks.items():
         if kept := {key: n for key, n in held(updates).items() if n >= run.kept_from}:
@@ -116,7 +122,7 @@ def _to_repeat(
 
 
 def refund_for(run: Run, heal: Heal) -> int:
-    """If it were applied now."""
+    """Return the steps that the heal would add to the budget if it were applied now."""
     spent = run.newest.position.spent
     if heal.back_to:
         return spent - heal.back_to.position.spent
@@ -137,7 +143,7 @@ def describe(heal: Heal, number: int, refund: int) -> str:
 
 
 def origins_of(run: Run, shard: Shard) -> NDArray[np.int64]:
-    """The number in the whole text of each of the shard's rows."""
+    """Return the number that each of the shard's rows has in the whole text."""
     if shard.origins_hash:
         return np.fromfile(run.store.path(shard.origins_hash), "<i8")
     first = run.shards.filter(held_out=False, edition=0)
@@ -147,7 +153,7 @@ def origins_of(run: Run, shard: Shard) -> NDArray[np.int64]:
 
 
 def readers_of(run: Run, rows: Spans) -> Chosen:
-    """The merged updates whose steps read any of those rows."""
+    """Return the merged updates whose steps read any of the given rows."""
     shards = {shard.hash: shard for shard in run.shards.filter(held_out=False)}
 
     @cache
@@ -168,7 +174,7 @@ def readers_of(run: Run, rows: Spans) -> Chosen:
 
 
 def read_before_fork(run: Run, rows: Spans) -> bool:
-    """Whether the checkpoint that the run was forked from holds work that read those rows."""
+    """Return whether the run was forked from a checkpoint whose work read the given rows."""
     if not (origin := run.forked_from):
         return False
     held = Lineage(origin.run).held_by(origin.number, readers_of(origin.run, rows))

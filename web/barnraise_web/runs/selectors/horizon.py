@@ -1,4 +1,4 @@
-"""What retention has left of a run's history, and the refusal of what it has not."""
+"""This module says what retention has left of a run's history, and refuses what it has not."""
 
 from django.db.models import QuerySet
 
@@ -26,13 +26,19 @@ def require_round(run: Run, number: int, remedy: str = "") -> None:
 
 
 def require_update(run: Run, update: Update) -> None:
-    """For a download. One that is yet to be collected is served, as someone may be part way."""
+    """Refuse the download of an update that retention has dropped.
+
+    One that is yet to be collected is still served, as someone may be part way through.
+    """
     if not is_replayable(run, update) and not run.store.has(update.hash):
         require_round(run, update.lease.round.number)
 
 
 def require_patch(run: Run, version: Version) -> None:
-    """As `require_update`."""
+    """Refuse the download of a patch that retention has dropped.
+
+    One that is yet to be collected is still served, as in `require_update`.
+    """
     if version.number <= run.patches_after and not run.store.has(version.patch_hash):
         raise RefusedError(
             Code.EXPIRED,

@@ -1,4 +1,4 @@
-"""Where a version's weights come from, and the taints and stops that come with them.
+"""This module traces where a version's weights come from, with their taints and stops.
 
 Within a run, weights pass through rollbacks and heals. Between runs, they pass to a fork, to a
 merged model, to a fine-tune of a base or of an upload, and among the paths of one model.
@@ -19,11 +19,11 @@ from barnraise.protocol.log import hash_of
 from barnraise_web.runs.models import Heal, Run, Stop, Update, Version
 
 _PARENTS = ("forked_from__run", "blended_from__run", "pretrained_from__run", "mixture")
-"""From a run, the links to the runs whose weights it builds on."""
+"""These lookups lead from a run to the runs whose weights it builds on."""
 
 
 class Lineage:
-    """One run's history, as it was when this was made."""
+    """A lineage is one run's history, as it was when the lineage was made."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -38,7 +38,7 @@ class Lineage:
 
     @cached_property
     def removed(self) -> set[str]:
-        """The updates that heals have taken out of the newest version."""
+        """Return the ids of the updates that heals have taken out of the newest version."""
         return removed_from(self.line_to(self._run.newest.number), self._removals)
 
     def in_newest(self, updates: Mapping[str, int]) -> dict[str, int]:
@@ -48,7 +48,10 @@ class Lineage:
         return still_in(self.line_to(number), updates, self._removals)
 
     def what_dropped(self, update: Update) -> str:
-        """In words, why the newest version lacks an update that was merged. Otherwise empty."""
+        """Return, in words, why the newest version lacks an update that was merged.
+
+        For any other update the result is empty.
+        """
         if update.state != UpdateState.MERGED or not update.round:
             return ""
         if update.round.number not in self.line_to(self._run.newest.number):
@@ -56,7 +59,7 @@ class Lineage:
         return "a heal took it out" * (str(update.pk) in self.removed)
 
     def taken_out_of(self, numbers: Collection[int]) -> set[str]:
-        """The updates that heals have removed, and that none of those versions holds."""
+        """Return the updates that heals have removed, and that none of these versions holds."""
         marked = {key: n for removal in self._removals for key, n in removal.updates.items()}
         return set(marked).difference(*(self.held_by(number, marked) for number in numbers))
 
@@ -65,12 +68,12 @@ class Lineage:
         return heal.kind == Heal.Kind.REMOVAL and heal.removal.holds_on(line)
 
     def is_in_force(self, heal: Heal) -> bool:
-        """Whether a removal is under way, or the newest version is under it."""
+        """Return whether a removal is under way, or still applies to the newest version."""
         return heal.state in Heal.UNDER_WAY or self.can_undo(heal)
 
     @cached_property
     def marks(self) -> dict[Heal, Mapping[str, int]]:
-        """By removal, oldest first, the updates that taint any version that holds them."""
+        """Return the updates that taint any version that holds them, by removal, oldest first."""
         orders = [
             Order(
                 number=heal.pk,
@@ -85,11 +88,14 @@ class Lineage:
         return dict(zip(self._heals, standing_marks(orders), strict=True))
 
     def taint_of(self, number: int) -> str:
-        """In words, or empty for a version that holds nothing that a heal has marked."""
+        """Return the version's taint in words, or an empty string if it holds nothing marked."""
         return self.taint_beyond_its_base(number) or self._base_taint
 
     def taint_of_modules(self) -> str:
-        """What a path has left in its modules. Its newest version may lag behind them."""
+        """Return the taint that a path has left in its modules.
+
+        The path's newest version may lag behind those modules.
+        """
         return self._own_taint(self._run.newest.number) or self._inherited or self._base_taint
 
     def taint_beyond_its_base(self, number: int) -> str:
@@ -110,7 +116,10 @@ class Lineage:
         return ""
 
     def _shared_taint(self, number: int) -> str:
-        """A path's version has what the others had done to its modules by then."""
+        """Return the taint that a path's version has from the paths that share its modules.
+
+        A path's version holds what the other paths had done to its modules by then.
+        """
         if not ((mixture := self._run.mixture) and (paths := mixture.plan.paths)):
             return ""
         modules = enumerate(paths.modules_of(self._run.path))
@@ -145,12 +154,15 @@ def taint_of(version: Version) -> str:
 
 
 def taint_of_mixture(mixture: Run) -> str:
-    """The taint of the modules of a model of paths, as they are now."""
+    """Return the taint of the modules of a model of paths, as they are now."""
     return next(filter(None, (Lineage(path).taint_of_modules() for path in mixture.parts)), "")
 
 
 def taints_beyond_their_bases(versions: QuerySet[Version]) -> dict[int, str]:
-    """By the version's key. Only suspects are loaded, since a tree can have thousands."""
+    """Return each version's taint, apart from that of its base, by the version's id.
+
+    Only suspects are loaded, since a tree can have thousands of versions.
+    """
     plain = Q(run__heals=None, run__forked_from=None, run__blended_from=None, run__mixture=None)
     innocent = versions.filter(plain, run__lost_tainted_base=False)
     suspects = versions.exclude(pk__in=innocent.values("pk")).select_related("run")
@@ -159,7 +171,7 @@ def taints_beyond_their_bases(versions: QuerySet[Version]) -> dict[int, str]:
 
 
 def tainted_among(versions: QuerySet[Version]) -> set[int]:
-    """Their keys. A base that many of them share is looked at once."""
+    """Return the ids of the tainted versions. A base that many of them share is looked at once."""
     base_of = Coalesce("run__mixture__pretrained_from", "run__pretrained_from")
     is_tainted = cache(lambda base: bool(taint_of(Version.objects.get(pk=base))))
     through_bases = (
@@ -169,7 +181,10 @@ def tainted_among(versions: QuerySet[Version]) -> set[int]:
 
 
 def ancestry_of(version: Version) -> list[Version]:
-    """Itself, and the checkpoints that it was forked or merged from, whose work it credits."""
+    """Return the version and the checkpoints that it was forked or merged from.
+
+    The version credits the work of them all.
+    """
     versions = [version]
     for each in versions:
         parents = [
@@ -181,7 +196,7 @@ def ancestry_of(version: Version) -> list[Version]:
 
 
 def version_behind(origin: Origin, tensors_hash: str) -> Version | None:
-    """The version on this site that a pretrained model is a download or a mirror of, if any."""
+    """Return the site's version that a pretrained model is a download or a mirror of, if any."""
     versions = Version.objects.select_related("run").order_by("pk")
     found = list(versions.filter(Q(hash=tensors_hash) | Q(exported_hash=tensors_hash)))
     if carried := origin.carried_from:
@@ -191,7 +206,10 @@ def version_behind(origin: Origin, tensors_hash: str) -> Version | None:
 
 
 def _is_as_imported(version: Version) -> bool:
-    """Every fine-tune of a pretrained model begins with its weights, and none has made them."""
+    """Return whether the version has the very weights that its fine-tune began with.
+
+    Every fine-tune of a pretrained model begins with that model's weights, and none has made them.
+    """
     is_fine_tune = version.run.plan.origin and not version.run.is_blend
     return bool(is_fine_tune) and version.hash == version.run.versions.get(number=0).hash
 
@@ -200,11 +218,14 @@ def _is_as_imported(version: Version) -> bool:
 class Stops:
     site: Stop | None
     runs: dict[int, Stop]
-    """For each run that is held back, its own stop or else its nearest ancestor's."""
+    """Each run that is held back maps to its own stop, or else to its nearest ancestor's."""
 
 
 def stops_in_force() -> Stops:
-    """With no stop on any run, this takes one query."""
+    """Return the stop on the site, and the stop that holds each run back.
+
+    With no stop on any run, this function takes one query.
+    """
     rows = list(Stop.objects.all())
     newest = runs = {stop.run_id: stop for stop in rows if stop.run_id}
     while newest:
@@ -214,7 +235,7 @@ def stops_in_force() -> Stops:
 
 
 def _heirs_of(parents: Collection[int]) -> Iterable[tuple[int, int]]:
-    """Each run that builds directly on one of those, with that one."""
+    """Return the id of each run that builds directly on one of `parents`, with that parent's."""
     first, *others = (
         Run.objects.filter(**{f"{link}__in": list(parents)}).values_list("pk", link)
         for link in _PARENTS
@@ -223,7 +244,10 @@ def _heirs_of(parents: Collection[int]) -> Iterable[tuple[int, int]]:
 
 
 def require_no_stop(run: Run) -> None:
-    """Refuse a new use of its weights. A stop on the whole site only holds devices back."""
+    """Refuse a new use of a stopped run's weights.
+
+    A stop on the whole site only holds devices back.
+    """
     if stop := stops_in_force().runs.get(run.pk):
         raise RefusedError(Code.WRONG_STATE, stop.notice_for(run.pk))
 

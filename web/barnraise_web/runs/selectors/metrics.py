@@ -1,4 +1,7 @@
-"""A run's figures, version by version. Round n is the one that ends in version n."""
+"""This module gives a run's figures, version by version.
+
+Round n is the one that ends in version n.
+"""
 
 import math
 from collections.abc import Collection, Iterator
@@ -29,19 +32,22 @@ class Point:
     check_loss: float | None
     held_out_loss: float | None
     tokens_per_second: float | None
-    """Merged since the version before, in training time, so with every wait for devices."""
+    """This rate is of the tokens merged since the version before.
+
+    It is measured in training time, so it includes every wait for devices.
+    """
 
 
 @dataclass(frozen=True)
 class Traffic:
-    """Of all devices, in one round or in several."""
+    """Traffic is what all devices sent and received, in one round or in several."""
 
     steps: int = 0
-    """Those that were merged."""
+    """Only the steps that were merged count."""
     bytes_up: int = 0
-    """Of every update that was handed in for a lease of the round, whatever became of it."""
+    """Every update that was handed in for a lease of the round counts, whatever became of it."""
     bytes_down: int = 0
-    """Reckoned, as the site counts no downloads: the patch, for each device that had a lease."""
+    """The site counts no downloads, so it reckons one patch for each device that had a lease."""
 
     def __add__(self, other: "Traffic") -> "Traffic":
         return Traffic(
@@ -52,7 +58,7 @@ class Traffic:
 
 
 def points_of(run: Run, numbers: Collection[int]) -> list[Point]:
-    """Oldest first."""
+    """Return the figures of the run's versions with those numbers, oldest first."""
     wanted = set(numbers)
     versions = run.versions.filter(number__in=wanted | {number - 1 for number in wanted})
     rows: dict[int, Any] = {row["number"]: row for row in versions.values(*_PLACE, *_LOSSES)}
@@ -64,7 +70,10 @@ def traffic_by_round(run: Run, numbers: Collection[int]) -> dict[int, Traffic]:
 
 
 def total_traffic(run: Run) -> Traffic:
-    """Of a prepared run. Rounds that can no longer change are added up once, not for each page."""
+    """Return the traffic of all the rounds of a prepared run.
+
+    Rounds that can no longer change are added up once and cached, and not again for each page.
+    """
     key = f"traffic:{run.pk}:{run.created_at.timestamp()}"
     kept: tuple[int, Traffic] = cache.get(key, (0, Traffic()))
     counted, total = kept
@@ -78,12 +87,15 @@ def total_traffic(run: Run) -> Traffic:
 
 
 def travelling_parameters(run: Run) -> int:
-    """Fewer than the model has, if part of it is frozen."""
+    """Return how many parameters travel between devices and the site.
+
+    That is fewer than the model has, if part of it is frozen.
+    """
     return sum(math.prod(shape) for shape in run.tensor_shapes.values())
 
 
 def exchange_bytes(run: Run, steps: int) -> int:
-    """What devices would send and receive for those steps, exchanging gradients at each."""
+    """Return the bytes that devices would send and receive if every step exchanged gradients."""
     return _EXCHANGE_BYTES * travelling_parameters(run) * steps
 
 

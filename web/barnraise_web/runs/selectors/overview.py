@@ -1,7 +1,7 @@
-"""What is said of runs: their newest figures, and what each is doing or waiting for.
+"""This module describes runs: their newest figures, and what each is doing or waiting for.
 
-Each kind of row is read once for all the runs, so a list of a thousand takes no more queries than
-a list of a few.
+Each kind of row is read once for all the runs, so a list of a thousand takes no more queries than a
+list of a few.
 """
 
 from collections import Counter, defaultdict
@@ -43,7 +43,7 @@ _AWAITED_JOBS = {
     "cut": "cutting the model into stages",
     **dict.fromkeys(["catch_up", "reroute"], "bringing the paths together"),
 }
-"""What the site does for a run, by the kind of job."""
+"""These words say what the site does for a run in each kind of job."""
 _NOTICEABLE_WAIT = timedelta(seconds=5)
 
 
@@ -60,7 +60,10 @@ def read_paths_of(runs: Iterable[Run]) -> None:
 
 
 class Overview:
-    """Its methods take any of the runs that it was made for. Rows are read when first needed."""
+    """An overview answers questions about any of the runs that it was made for.
+
+    It reads rows when they are first needed.
+    """
 
     def __init__(self, runs: Sequence[Run]) -> None:
         read_paths_of(runs)
@@ -70,13 +73,14 @@ class Overview:
         return not run.ended_at and run.pk in self._stopped
 
     def devices(self, run: Run) -> int:
-        """Those that are with it now."""
+        """Return how many devices are with the run now."""
         return sum(len(self._stages[each.pk]) for each in run.parts or [run])
 
     def choices(self, run: Run) -> list[Choice]:
-        """Those of the last round that closed, or of the middle one once the budget is spent.
+        """Return the settings that were chosen for the last round that closed.
 
-        A run's end is unlike the rest of it.
+        Once the budget is spent, they are those of the middle round, since a run's end is unlike
+        the rest of it.
         """
         newest, middle = self._choices[run.pk]
         found = middle if run.head and run.steps_left <= 0 else newest
@@ -89,11 +93,15 @@ class Overview:
         return [cause for cause, is_healed in self._causes[run.pk] if is_healed]
 
     def evaluated(self, run: Run) -> Version | None:
-        """The newest version that has a held-out loss."""
+        """Return the run's newest version that has a held-out loss, if any."""
         return self._evaluated.get(run.pk)
 
     def evaluation(self, run: Run) -> Evaluation | None:
-        """A model of paths gets it from each path's newest, so it is exact only at the end."""
+        """Return the run's newest evaluation, if any.
+
+        A model of paths combines the newest of each path, so its evaluation is exact only at the
+        end.
+        """
         found = [version for each in run.parts or [run] if (version := self.evaluated(each))]
         if len(found) < (run.path_count or 1):
             return None
@@ -111,7 +119,7 @@ class Overview:
         )
 
     def status(self, run: Run) -> str:
-        """What the run is doing or waiting for, in a sentence."""
+        """Return a sentence that says what the run is doing or waiting for."""
         if self.is_stopped(run):
             return self._stopped[run.pk]
         match RunState(run.state):
@@ -165,7 +173,7 @@ class Overview:
         return "Getting the final model's files ready."
 
     def _site_note(self, run: Run) -> str:
-        """What holds up the site's own work for the run, if anything does."""
+        """Return what holds up the site's own work for the run, or else an empty string."""
         if self._is_disk_full:
             return " The site's disk is full, so its work waits until the operator makes room."
         if not (job := self._late_jobs.get(run.pk)):
@@ -195,7 +203,7 @@ class Overview:
 
     @cached_property
     def _stages(self) -> dict[int, list[str]]:
-        """The stage of each device that is present."""
+        """Return the stage of each participant that is present, by the run's id."""
         rows = present_participants().filter(run__in=self._runs, run__ended_at=None)
         stages = defaultdict(list)
         for run, stage in rows.values_list("run", "stage"):
@@ -212,7 +220,7 @@ class Overview:
 
     @cached_property
     def _causes(self) -> dict[int, list[tuple[str, bool]]]:
-        """Why each rollback or heal made its version, and whether it was a heal."""
+        """Return why each rollback or heal made its version, and whether it was a heal, by run."""
         heals = Heal.objects.filter(run__in=self._runs).exclude(kind=Heal.Kind.ROLLBACK)
         healed = set(heals.values_list("result", flat=True))
         rows = Version.objects.filter(run__in=self._runs).exclude(cause="")
@@ -256,14 +264,14 @@ class Overview:
 
     @cached_property
     def _late_jobs(self) -> dict[int | None, Job]:
-        """For each run, the one that has failed most often, or else the oldest."""
+        """Return each run's late job that has failed most often, or else its oldest late job."""
         late = Q(not_before__lte=timezone.now() - _NOTICEABLE_WAIT) | Q(failures__gt=0)
         jobs = Job.objects.filter(late, run__in=self._runs, task__in=_AWAITED_JOBS)
         return {job.run: job for job in jobs.order_by("failures", "-pk")}
 
     @cached_property
     def _runs_owed(self) -> Counter[str]:
-        """For each kind of job, how many runs have one."""
+        """Return how many runs have a job of each kind."""
         return Counter(dict(Job.objects.values_list("task").annotate(Count("run", distinct=True))))
 
     @cached_property

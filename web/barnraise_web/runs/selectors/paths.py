@@ -1,4 +1,4 @@
-"""The modules of a model of paths, and its paths' priorities."""
+"""This module finds the modules of a model of paths, and its paths' priorities."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,14 +14,14 @@ from barnraise_web.runs.models import Module, Run
 
 
 def paths_of(mixture: Run | None) -> Paths:
-    """Of one that has been prepared."""
+    """Return the layout of a mixture's paths. The mixture must have been prepared."""
     assert mixture
     assert mixture.plan.paths
     return mixture.plan.paths
 
 
 def modules_of(path: Run) -> list[Module]:
-    """By level."""
+    """Return the path's modules, in order of level."""
     numbers = enumerate(paths_of(path.mixture).modules_of(path.path))
     used = reduce(or_, (Q(level=level, number=number) for level, number in numbers))
     return list(Module.objects.filter(used, mixture=path.mixture_id))
@@ -32,7 +32,7 @@ def rounds_in(modules: Sequence[Module]) -> int:
 
 
 def path_priorities(runs: Sequence[Run]) -> dict[int, float]:
-    """For the paths among them: each one's part of its mixture's priority."""
+    """Return the part of its mixture's priority that each path among the runs gets, by id."""
     if not (paths := [run for run in runs if run.mixture_id]):
         return {}
     running = Run.objects.filter(

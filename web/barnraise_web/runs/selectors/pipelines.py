@@ -1,4 +1,4 @@
-"""Whose work a lease is, and how a split run's devices stand."""
+"""This module says whose work a lease is, and how a split run's devices stand."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -23,14 +23,14 @@ class StageView:
 
 
 def shares_of(lease: Lease) -> dict[Device, float]:
-    """Its authors, each with its share of the work."""
+    """Return the lease's authors, each with its share of the work."""
     if not lease.pipeline_data:
         return {lease.device: 1}
     return {hand.device: hand.share for hand in lease.hands.select_related("device__owner")}
 
 
 def done_by(devices: QuerySet[Device]) -> Q:
-    """For updates: those that these devices made, alone or in a pipeline."""
+    """Return a filter for the updates that these devices made, alone or in a pipeline."""
     hands = Hand.objects.filter(device__in=devices)
     return Q(lease__device__in=devices) | Q(lease__in=hands.values("lease"))
 
@@ -40,14 +40,21 @@ def done_by_accounts(accounts: QuerySet[User]) -> Q:
 
 
 def least_streak(run: Run, devices: list[Device]) -> int:
-    """A pipeline is trusted as far as its least trusted account."""
+    """Return the lowest streak among the devices' accounts.
+
+    An account's streak is that of its best device. A pipeline is trusted as far as its least
+    trusted account.
+    """
     places = run.participants.filter(device__owner__in=[device.owner_id for device in devices])
     streaks = places.values_list("device__owner").annotate(Max("streak"))
     return min(int(streak) for _, streak in streaks)
 
 
 def present_placements(run_id: int) -> QuerySet[Placement]:
-    """A host has no seat to be sent from, so it counts only while its account may help the run."""
+    """Return the placements of the run's devices that are present.
+
+    A host has no seat to be sent from, so it counts only while its account may help the run.
+    """
     allowed = Q(pipeline__isnull=False) | still_welcome()
     return Placement.objects.filter(
         allowed, run__pk=run_id, device__present_until__gt=timezone.now()
@@ -55,7 +62,10 @@ def present_placements(run_id: int) -> QuerySet[Placement]:
 
 
 def stages_of(placements: list[Placement]) -> list[StageView]:
-    """Of one pipeline, or of a run's hosts. Empty if they have no layout yet."""
+    """Return the stages of one pipeline, or of a run's hosts.
+
+    The list is empty if the devices have no layout yet.
+    """
     cuts: list[int] = next((each.cuts for each in placements if each.stage is not None), [])
     return [
         StageView(Span(first=cuts[n], end=cuts[n + 1]), [p for p in placements if p.stage == n])
@@ -64,7 +74,7 @@ def stages_of(placements: list[Placement]) -> list[StageView]:
 
 
 def pipelines_in(runs: Collection[int]) -> dict[int, list[list[Placement]]]:
-    """By the run's key, each pipeline's members that are present."""
+    """Return the members of each pipeline that are present, by the run's id."""
     present = Placement.objects.filter(run__in=runs, device__present_until__gt=timezone.now())
     placements = present.exclude(pipeline=None).select_related("device__owner")
     ordered, pipelines = placements.order_by("run", "pipeline", "pk"), defaultdict(list)
@@ -74,7 +84,7 @@ def pipelines_in(runs: Collection[int]) -> dict[int, list[list[Placement]]]:
 
 
 def why_incomplete(run: Run, placements: list[Placement]) -> str | None:
-    """What keeps these devices from holding the model between them, if anything does."""
+    """Return what keeps these devices from holding the model between them, or None."""
     stages = stages_of(placements)
     for number, stage in enumerate(stages, 1):
         if not stage.placements:

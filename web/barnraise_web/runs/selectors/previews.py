@@ -1,4 +1,4 @@
-"""What a run trains on, and what it would take with the devices that are online now."""
+"""This module shows what a run trains on, and what it would take with the devices now online."""
 
 from uuid import UUID
 
@@ -34,7 +34,10 @@ def preview_of(run: Run) -> Preview:
 
 
 def _paces(run: Run) -> list[Pace | None]:
-    """A device's speed in its latest run, scaled by the arithmetic of a step."""
+    """Return the likely pace of each online device that may help, or None where it is unknown.
+
+    A pace is the device's speed in its latest run, scaled by the arithmetic of a step.
+    """
     devices = _welcome_devices(run).values_list("pk", flat=True)[:_MAX_DEVICES]
     paces: dict[UUID, Pace | None] = dict.fromkeys(devices)
     measured = Participant.objects.filter(device__in=list(paces), steps_per_second__gt=0)
@@ -45,7 +48,10 @@ def _paces(run: Run) -> list[Pace | None]:
 
 
 def _welcome_devices(run: Run) -> QuerySet[Device]:
-    """Those online whose owners `runs_open_to` would give the run, for all accounts at once."""
+    """Return the online devices whose owners may help the run.
+
+    The rule is that of `runs_open_to`, applied to all accounts at once.
+    """
     online = Device.objects.filter(present_until__gt=timezone.now())
     if not Project.objects.filter(PUBLIC, pk=run.project_id).exists():
         return online.none()

@@ -1,4 +1,4 @@
-"""Where a run stands: its open round, its devices and its leases."""
+"""This module says where a run stands: its open round, its devices and its leases."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -28,12 +28,15 @@ _OF_PENDING = (
 
 
 def newest_round(run: Run) -> Round:
-    """Of a run that has been prepared."""
+    """Return the run's newest round. The run must have been prepared."""
     return run.rounds.latest("number")
 
 
 def round_seconds(run_id: int) -> float:
-    """How long the live round looks like lasting, from its first lease. Zero until it has one."""
+    """Return how long the live round looks like lasting, counted from its first lease.
+
+    The result is zero until the round has a lease.
+    """
     live = Round.objects.filter(run=run_id, state__in=[RoundState.OPEN, RoundState.MERGING])
     span = Lease.objects.filter(round__in=live).aggregate(
         began=Min("issued_at"), ends=Max("expected_at")
@@ -44,7 +47,7 @@ def round_seconds(run_id: int) -> float:
 
 
 def seated() -> QuerySet[Participant]:
-    """A run has `SEATS` of these at most."""
+    """Return the participants that have a seat. A run has `SEATS` of them at most."""
     stages = [Participant.Stage.CATCHING_UP, Participant.Stage.READY, Participant.Stage.PIPELINE]
     return Participant.objects.filter(stage__in=stages)
 
@@ -54,24 +57,24 @@ def present_participants() -> QuerySet[Participant]:
 
 
 def failing_participants() -> QuerySet[Participant]:
-    """Those that are kept away from their run for now."""
+    """Return the participants that repeated failures keep away from their run for now."""
     since = timezone.now() - timedelta(seconds=RETRY_AFTER_FAILURES_SECONDS)
     return Participant.objects.filter(failures__gte=MAX_FAILURES, failed_at__gt=since)
 
 
 def present_in(run: Run) -> QuerySet[Participant]:
-    """The devices that are with the run now."""
+    """Return the participants whose devices are with the run now."""
     with_it = Q(run__mixture=run) if run.is_mixture else Q(run=run)
     return present_participants().filter(with_it, run__ended_at=None)
 
 
 def ready_paces(run: Run) -> dict[str, Pace | None]:
-    """Of the devices that could take a lease now."""
+    """Return the pace of each device that could take a lease now, by the device's id."""
     return ready_paces_in([run])[run.pk]
 
 
 def ready_paces_in(runs: Sequence[Run]) -> dict[int, dict[str, Pace | None]]:
-    """By the run's key, and then by the device's."""
+    """Return the pace of each ready device, by the run's id and then by the device's."""
     ready = present_participants().filter(
         run__in=runs, run__ended_at=None, stage=Participant.Stage.READY
     )
@@ -84,12 +87,15 @@ def ready_paces_in(runs: Sequence[Run]) -> dict[int, dict[str, Pace | None]]:
 
 
 def pending_leases(run: Run, open_round: Round) -> list[PendingLease]:
-    """The leases that may yet reach the model, as coordination sees them."""
+    """Return the leases that may yet reach the model, as coordination sees them."""
     return pending_leases_in([(run, open_round)])[run.pk]
 
 
 def pending_leases_in(open_rounds: Sequence[tuple[Run, Round]]) -> dict[int, list[PendingLease]]:
-    """By the run's key. They are the leases that `why_unusable` would pass."""
+    """Return each run's pending leases, by the run's id.
+
+    They are the leases that `why_unusable` would pass.
+    """
     by_run = {run.pk: (run, open_round) for run, open_round in open_rounds}
     reach = max((most_rounds_late(run.plan.traits.pacing) for run, _ in open_rounds), default=0)
     oldest = min((open_round.number for _, open_round in open_rounds), default=0) - reach
@@ -112,7 +118,7 @@ def pending_leases_in(open_rounds: Sequence[tuple[Run, Round]]) -> dict[int, lis
 
 
 def why_unusable(run: Run, lease: Lease, round_number: int) -> str | None:
-    """What keeps a lease's update out of that round, if anything does."""
+    """Return what keeps a lease's update out of that round, or None if nothing does."""
     if lease.terms.era != run.newest.era:
         return "the run has been rolled back or healed since its lease"
     if lease.edition != run.edition:
@@ -127,7 +133,10 @@ def closing_of(run: Run, open_round: Round) -> Closing:
 
 
 def _pending(row: Mapping[str, Any], open_round: Round) -> PendingLease:
-    """From plain values: models and validated terms would be a fifth of a request's time."""
+    """Build a pending lease from a row of plain values.
+
+    Django models and validated terms would take a fifth of a request's time.
+    """
     terms, until = row["terms_data"], row["device__present_until"]
     stretches = filter(None, [terms, terms.get("head_start")])
     expected_at, received_at = row["expected_at"], row["update__received_at"]

@@ -1,4 +1,4 @@
-"""How a run's model is asked to write."""
+"""This module says how a run's model is asked to write."""
 
 from barnraise.protocol.messages import Blob
 from barnraise.protocol.work import Writing
@@ -10,7 +10,10 @@ TEXT_TEMPERATURE = 0.7
 
 
 def usual_temperature(run: Run) -> float:
-    """An answer is best at its likeliest. Text at its likeliest soon repeats itself."""
+    """Return the usual temperature, which is zero for a chat model.
+
+    An answer is best at its likeliest, but plain text at its likeliest soon repeats itself.
+    """
     return 0 if run.plan.kind == "chat" else TEXT_TEMPERATURE
 
 

@@ -1,4 +1,7 @@
-"""Which training shards may leave the site, and for whom. They are the owner's data."""
+"""This module says which training shards may leave the site, and for whom.
+
+The shards are the owner's data.
+"""
 
 from django.core.cache import cache
 
@@ -15,7 +18,10 @@ _REPLAY_SECONDS = 86_400
 def readable_shard(
     run: Run, blob_hash: str, visitor: Visitor, account: User, device: Device | None
 ) -> Blob | None:
-    """For an account that may help the run. Only the project's editors can read every shard."""
+    """Return the training shard that has this hash, or None if the account may not read it.
+
+    The account must be one that may help the run. Only the project's editors can read every shard.
+    """
     shards = run.shards.filter(held_out=False, edition=run.edition)  # Of any deal, for replays.
     if not (shard := shards.filter(hash=blob_hash).first()) or is_closed_to(run, account.pk):
         return None
@@ -28,7 +34,10 @@ def readable_shard(
 
 
 def is_closed_to(run: Run, account_id: int) -> bool:
-    """Cancelling a run takes its data back from all but the project's members."""
+    """Return whether the run's data is closed to the account.
+
+    Cancelling a run takes its data back from all but the project's members.
+    """
     is_cancelled = run.state == RunState.CANCELLED
     return is_cancelled and not projects_of(account_id).filter(pk=run.project_id).exists()
 
@@ -41,7 +50,10 @@ def lend_for_replay(run: Run, account: User, replay: work.Replay) -> None:
 
 
 def _is_leased(run: Run, device: Device, shard: Blob) -> bool:
-    """The latest lease counts even once it is handed in, since its head start is read later."""
+    """Return whether the device's latest lease names the shard.
+
+    That lease counts even once it is handed in, since its head start is read later.
+    """
     leases = run.leases.order_by("-issued_at")
     for own in (leases.filter(device=device), leases.filter(hands__device=device)):
         if (latest := own.first()) and shard in _named(latest.terms):

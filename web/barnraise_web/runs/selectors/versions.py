@@ -1,4 +1,4 @@
-"""A run's checkpoints, and the way from any version to the newest."""
+"""This module finds a run's checkpoints, and the way from any version to the newest."""
 
 import math
 from typing import Literal
@@ -21,14 +21,14 @@ def newest_checkpoint(run: Run) -> Version | None:
 
 
 def recent_losses(run: Run, newest: Version) -> dict[int, float]:
-    """The check losses against which the version after `newest` is judged."""
+    """Return the check losses against which the version after `newest` is judged."""
     numbers = (newest.number - RECENT_VERSIONS + 1, newest.number)
     recent = run.versions.filter(number__range=numbers, era=newest.era)
     return dict(recent.values_list("number", "check_loss"))
 
 
 def worst_loss_under(heal: Heal) -> float:
-    """The highest check loss since just before whatever the heal changes.
+    """Return the highest check loss since just before whatever the heal changes.
 
     A heal may rightly lose all that was learnt since then, but no more.
     """
@@ -57,7 +57,7 @@ def refuse_a_mixture(run: Run) -> None:
 
 
 def get_checkpoint(run: Run, number: int | None) -> Version:
-    """By default the newest."""
+    """Return the checkpoint with that number, or the newest if the number is None."""
     refuse_a_mixture(run)
     checkpoints = run.versions.filter(checkpoint=True)
     if version := (checkpoints if number is None else checkpoints.filter(number=number)).last():
@@ -72,19 +72,28 @@ def get_checkpoint(run: Run, number: int | None) -> Version:
 
 
 def exported(checkpoint: Version, as_gguf: bool = False) -> list[FileInfo]:
-    """The files that the site has made of it: those of its folder, or else those for llama.cpp."""
+    """Return the files that the site has made of the checkpoint.
+
+    They are those of its folder, or with `as_gguf` those for llama.cpp.
+    """
     files = map(FileInfo.model_validate, checkpoint.exported_files)
     return [file for file in files if (file.name in (GGUF, MODELFILE)) == as_gguf]
 
 
 def stored_files(checkpoint: Version) -> list[FileInfo]:
-    """Those of a checkpoint's folder that are blobs. See `exports.has_or_orders_files` first."""
+    """Return the files of a checkpoint's folder that are stored as blobs.
+
+    The caller should ask `exports.has_or_orders_files` first.
+    """
     weights = exported(checkpoint) or [FileInfo(name=WEIGHTS, **dict(checkpoint.weights))]
     return [*checkpoint.run.companions.values(), *weights]
 
 
 def route_to_head(run: Run, held: int | None) -> list[Hop]:
-    """What a device that holds version `held`, or nothing, must load and apply."""
+    """Return what a device must load and apply to reach the newest version.
+
+    The device holds version `held`, or nothing if that is None.
+    """
     route = []
     checkpoint = newest_checkpoint(run)
     assert checkpoint
@@ -104,7 +113,7 @@ def _hop(kind: Literal["checkpoint", "patch"], blob: Blob, version: Version) -> 
 
 
 def sum_for(run: Run, number: int, held: int | None = None) -> Sum:
-    """The least to download for any version, for a device that holds version `held`."""
+    """Return the least that a device with version `held` must download for version `number`."""
     name = run.versions.get(number=number).name
 
     def patches(after: int, last: int) -> list[Blob]:

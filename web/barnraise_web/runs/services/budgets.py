@@ -1,4 +1,4 @@
-"""Giving a run more tokens."""
+"""This module gives a run more tokens."""
 
 import math
 
@@ -23,7 +23,10 @@ def require_may_extend(user: User, run: Run) -> None:
 
 
 def extend(user: User, run_id: int, tokens: int) -> Run:
-    """A finished run goes on. The learning rate follows the new budget, so it may rise again."""
+    """Add tokens to the run's budget, so that even a finished run goes on.
+
+    The learning rate follows the new budget, so it may rise again.
+    """
     with locked(run_id) as run:
         require_may_extend(user, run)
         require_room(run.project, 1)

@@ -1,4 +1,4 @@
-"""The ways to a new run: from a recipe, as a clone, as a fork, or as a blend of finished ones."""
+"""This module creates a run from a recipe, or as a clone, a fork or a blend of finished runs."""
 
 import math
 import re
@@ -35,7 +35,7 @@ MAX_LIVE_RUNS = 20
 
 
 def create_run(user: User, project: Project, recipe: Recipe, start: bool = True) -> Run:
-    """The recipe's sources are files of the project, or addresses."""
+    """Create a run from a recipe, whose sources must be files of the project, or addresses."""
     require_may_add(user, project)
     names = [source.path for source in recipe.data.sources]
     for address in filter(is_remote, names):
@@ -48,7 +48,7 @@ def create_run(user: User, project: Project, recipe: Recipe, start: bool = True)
 
 
 def clone_run(user: User, original: Run, name: str | None, start: bool) -> Run:
-    """Its recipe again, from the beginning."""
+    """Create a run that trains the original's recipe again, from the beginning."""
     require_may_add(user, original.project)
     refuse_a_blend(original)
     refuse_a_path(original, "clone")
@@ -60,7 +60,10 @@ def clone_run(user: User, original: Run, name: str | None, start: bool) -> Run:
 
 
 def why_a_clone_would_differ(original: Run) -> str:
-    """Empty if the project still has all the files that it read."""
+    """Return why a clone would differ from the original.
+
+    The result is empty if the project still has all the files that the original read.
+    """
     read = original.preparation.file_hashes if original.head_id else {}
     there = dict(original.project.files.values_list("name", "hash"))
     if not (gone := [name for name, digest in read.items() if there.get(name) != digest]):
@@ -99,7 +102,10 @@ def require_may_fork(user: User, parent: Run) -> None:
 
 @transaction.atomic
 def blend_runs(user: User, project: Project, new: NewBlend) -> Run:
-    """It is no more open than the least open of its parts."""
+    """Create a run that merges finished fine-tunes.
+
+    The blend is no more open than the least open of its parts.
+    """
     require_may_add(user, project)
     parts = _parts(project, new.runs)
     weights = new.weights or [1 / len(parts)] * len(parts)
@@ -130,14 +136,17 @@ def blend_runs(user: User, project: Project, new: NewBlend) -> Run:
 
 
 def with_more_tokens(plan: Plan, steps: int, tokens: int) -> Plan:
-    """The plan with a budget of so many tokens after so many steps."""
+    """Return the plan with a budget of `tokens` more tokens after `steps` steps."""
     steps += math.ceil(tokens / plan.step_tokens)
     check_budget(longer := plan.model_copy(update={"tokens": steps * plan.step_tokens}))
     return longer
 
 
 def with_budget(recipe: dict[str, Any], plan: Plan) -> dict[str, Any]:
-    """The batch comes too, since a fine-tune's would follow the budget."""
+    """Return the recipe with the plan's budget and batch.
+
+    The batch is copied too, since a fine-tune's batch would otherwise follow the budget.
+    """
     return recipe | {"training": recipe["training"] | {"tokens": plan.tokens, "batch": plan.batch}}
 
 
@@ -188,7 +197,10 @@ def _add_run(project: Project, recipe: Recipe, job: str, **fields: object) -> Ru
 
 
 def _free_name(project: Project, wanted: str | None) -> str:
-    """One that no other run of the project has. The lock lasts until the run is added."""
+    """Return a name that no other run of the project has.
+
+    This function takes the project's lock, which lasts until the run is added.
+    """
     Project.objects.select_for_update(no_key=True).values("pk").get(pk=project.pk)
     taken = list(map(appearance, project.runs.filter(mixture=None).values_list("name", flat=True)))
     if wanted and appearance(wanted) not in taken:

@@ -1,4 +1,4 @@
-"""Writing a version's entry in its run's log."""
+"""This module writes a version's entry in its run's log."""
 
 import math
 from collections.abc import Iterable
@@ -10,9 +10,10 @@ from barnraise_web.runs.models import Run, Update, Version
 
 
 def enter(run: Run, version: Version, cause: str, updates: Iterable[Update] = ()) -> None:
-    """For a locked run, and the version that is about to be saved as its head.
+    """Write the entry of the version that is about to be saved as the run's head.
 
-    An entry can never be edited, so it holds nobody's name and no reason in words.
+    The caller must hold the run's lock. An entry can never be edited, so it holds nobody's name and
+    no reason in words.
     """
     assert run.plan_data
     if not math.isfinite(version.check_loss):

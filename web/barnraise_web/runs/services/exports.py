@@ -1,4 +1,7 @@
-"""Downloads that are not a checkpoint as it is stored. Each is large, so few are kept."""
+"""This module orders and keeps the downloads that are not a checkpoint as it is stored.
+
+Each is large, so few are kept.
+"""
 
 from collections.abc import Sequence
 
@@ -27,14 +30,17 @@ def is_exporting(checkpoint: Version) -> bool:
 
 
 def has_or_orders_files(checkpoint: Version) -> bool:
-    """False if they are not there, and have been ordered."""
+    """Return whether the checkpoint's files are there, and order them if they are not."""
     if lacking := needs_export(checkpoint):
         _order("export", checkpoint)
     return not lacking
 
 
 def why_no_gguf(run: Run) -> str:
-    """A tokenizer that llama.cpp cannot follow is found only by trying."""
+    """Return why the run's model can have no GGUF file, or else an empty string.
+
+    A tokenizer that llama.cpp cannot follow is found only by trying.
+    """
     try:
         require_decoder(run.plan.architecture)
     except RefusedError as refusal:
@@ -59,7 +65,7 @@ def _order(task: str, checkpoint: Version) -> None:
 
 
 def record_export(checkpoint: Version, files: Sequence[FileInfo], tensors_hash: str = "") -> None:
-    """They join those that it has."""
+    """Add the files to the checkpoint's exported files, and drop the run's oldest exports."""
     with locked(checkpoint.run_id) as run:
         current = run.versions.get(pk=checkpoint.pk)
         named = {file["name"]: file for file in current.exported_files}
@@ -81,7 +87,7 @@ def record_export(checkpoint: Version, files: Sequence[FileInfo], tensors_hash: 
 
 
 def _lasting(run: Run) -> list[int]:
-    """The newest version, and the one with which the run last finished."""
+    """Return the ids of the newest version, and of the one with which the run last finished."""
     final = run.versions.exclude(finished_at=None).order_by("-finished_at")[:1]
     return [run.newest.pk, *final.values_list("pk", flat=True)]
 

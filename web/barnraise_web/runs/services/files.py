@@ -1,4 +1,4 @@
-"""Deleting a project's file, which runs may be reading or have made a copy of."""
+"""This module deletes a project's file, which runs may be reading or may have copied."""
 
 from collections.abc import Iterable
 
@@ -16,7 +16,10 @@ from barnraise_web.runs.models import CachedModel
 
 @transaction.atomic
 def delete_file(user: User, file: DataFile) -> None:
-    """Runs that have started keep what they made from it."""
+    """Delete the file, unless a run that is being prepared reads it.
+
+    Runs that have started keep what they made from the file.
+    """
     require_manager(user, file.project)
     for run in file.project.runs.filter(state=RunState.PREPARING, forked_from=None):
         recipe = parse_recipe(run.recipe)

@@ -1,4 +1,4 @@
-"""Ordering a heal, an undo or a rollback, and moving it on. `rounds.py` applies it."""
+"""This module orders heals, undos and rollbacks, and moves them on. `rounds.py` applies them."""
 
 from collections.abc import Collection, Mapping
 
@@ -33,7 +33,7 @@ UNDER_WAY = Heal.UNDER_WAY
 
 
 def picked(run: Run, accounts: Collection[str], first: int | None, last: int | None) -> Chosen:
-    """The work of those accounts, or of all if there are none, in those rounds."""
+    """Return the accounts' work in rounds `first` to `last`, or everyone's if none is named."""
     updates = _work_of(run, accounts) if accounts else in_merges(run)
     chosen = chosen_of(updates.filter(round__number__range=(first or 0, last or 2**31)))
     remedy = "Heal from there on, or go back to a checkpoint."
@@ -42,14 +42,17 @@ def picked(run: Run, accounts: Collection[str], first: int | None, last: int | N
 
 
 def in_other_paths(path: Run, accounts: Collection[str]) -> dict[Run, Chosen]:
-    """All the work of those accounts, for each other path that holds some."""
+    """Return all the work of the accounts, for each other path that holds some."""
     others = [other for other in path.mixture.parts if other != path] if path.mixture else []
     found = {other: chosen_of(_work_of(other, accounts)) for other in others}
     return {other: chosen for other, chosen in found.items() if Lineage(other).in_newest(chosen)}
 
 
 def followed(path: Run, accounts: Collection[str]) -> dict[Run, Chosen]:
-    """As `in_other_paths`, for a heal of them all."""
+    """Return what `in_other_paths` does, for a heal of all the paths.
+
+    The heal is refused if any of that work is beyond its path's retention.
+    """
     for other, chosen in (found := in_other_paths(path, accounts)).items():
         remedy = f"That is in {other.name}, so heal each path by itself."
         require_round(other, min(chosen.values()), remedy)
@@ -68,7 +71,10 @@ def heal_by_choice(
     bar: bool,
     every_path: bool = False,
 ) -> None:
-    """Nobody is banned, and all keep their credit. `bar` keeps the accounts out of the run."""
+    """Order a heal that takes out the work that the project has chosen.
+
+    Nobody is banned, and all keep their credit. `bar` keeps the accounts out of the run.
+    """
     with locked_mixture(run_id) as mixture, locked(run_id) as run:
         require_may_heal(user, run)
         chosen = picked(run, accounts, *span)
@@ -95,7 +101,10 @@ def _order_by_choice(run: Run, chosen: Chosen, whose: str, user: User) -> Heal:
 
 
 def _bar(run: Run, accounts: QuerySet[User]) -> None:
-    """From all the paths of a mixture, since they move the same modules."""
+    """Keep the accounts out of the run, and set their unmerged updates aside.
+
+    They are kept out of all the paths of a mixture, since the paths move the same modules.
+    """
     run.barred.add(*accounts)
     rounds.set_aside(run, "its account is kept out of this run", done_by_accounts(accounts))
     for part in run.parts:
@@ -118,7 +127,7 @@ def healable_again(user: User, run: Run) -> dict[Heal, Chosen]:
 
 
 def undo(user: User, run_id: int, heal_id: int) -> None:
-    """Those whom it alone keeps out of the run are let in again."""
+    """Undo a heal, and let in again the accounts that it alone keeps out of the run."""
     with locked_mixture(run_id), locked(run_id) as run:
         heal = undoable(user, run, heal_id)
         for account in let_in_by_undoing(heal):
@@ -168,9 +177,10 @@ def require_may_heal(user: User, run: Run) -> None:
 def order_removal(
     run: Run, chosen: Chosen, reason: str, by: User | None = None, by_choice: bool = False
 ) -> Heal | None:
-    """For a locked run. From this moment the versions that hold the updates are marked.
+    """Order a heal that takes out the chosen updates, if there are any.
 
-    Updates beyond the run's retention cannot be taken out, so their marks stay.
+    The caller must hold the run's lock. From this moment the versions that hold the updates are
+    marked. Updates beyond the run's retention cannot be taken out, so their marks stay.
     """
     if not chosen:
         return None
@@ -182,9 +192,9 @@ def order_removal(
 
 
 def take_back(run: Run, heal: Heal, reason: str, by: User, clear: bool) -> None:
-    """For a locked run. Undo a heal, with any that has done it again.
+    """Undo a heal, and any heal that has repeated it.
 
-    An undo waits its turn, so the heal may still be under way.
+    An undo waits its turn, so the heal may still be under way. The caller must hold the run's lock.
     """
     family = run.heals.filter(Q(pk=heal.first.pk) | Q(repeats=heal.first))
     if clear:
@@ -216,7 +226,10 @@ def record_moot(heal: Heal) -> None:
 
 
 def _order_way_back(run: Run, by: User, **fields: object) -> None:
-    """The heals that must follow it are ordered at once, so the run cannot finish in between."""
+    """Order a rollback or an undo, and the heals that must follow it.
+
+    They are all ordered at once, so that the run cannot finish in between.
+    """
     _repeat(run, brought_back(run, _order(run, by, **fields)), None)
 
 

@@ -1,4 +1,4 @@
-"""Issuing a lease, and taking one back."""
+"""This module issues leases and takes them back."""
 
 import uuid
 from collections.abc import Collection
@@ -25,7 +25,10 @@ from barnraise_web.runs.services.locking import announce, locked, shift
 def lease_for(
     run: Run, device: Device, done: work.HeadStartDone | None, busy: Collection[str]
 ) -> work.Lease | Denial:
-    """For a locked run. `busy` are its devices that are on inspections."""
+    """Return the device's lease, or the reason why it gets none.
+
+    `busy` names the run's devices that are on inspections. The caller must hold the run's lock.
+    """
     current, now = newest_round(run), timezone.now()
     out = current.leases.filter(state=LeaseState.ISSUED, edition=run.edition, overdue_at__gt=now)
     held = out.filter(device=device).first()
@@ -50,7 +53,11 @@ def lease_for(
 
 
 def lease_for_pipeline(run: Run, pipeline: Pipeline) -> Lease | Denial:
-    """For a locked run. Its first member stands for it in the round, at the pipeline's pace."""
+    """Issue a lease to the pipeline, or return the reason why it gets none.
+
+    Its first member stands for it in the round, at the pipeline's pace. The caller must hold the
+    run's lock.
+    """
     current, devices = newest_round(run), [hand.device for hand in pipeline.hands]
     if current.state != RoundState.OPEN:
         return Denial(f"the site is merging round {current.number}")
@@ -77,7 +84,11 @@ def lease_for_pipeline(run: Run, pipeline: Pipeline) -> Lease | Denial:
 
 
 def step_down(lease: Lease, device: Device) -> None:
-    """For a locked run. A pipeline keeps its lease for as long as any of it is at work."""
+    """End the device's part in a pipeline's lease.
+
+    A pipeline keeps its lease for as long as any of it is at work. The caller must hold the run's
+    lock.
+    """
     lease.hands.filter(device=device).update(done=True)
     if lease.state != LeaseState.ISSUED:
         return
@@ -92,7 +103,10 @@ def step_down(lease: Lease, device: Device) -> None:
 
 
 def release_lease(device: Device) -> None:
-    """A device that did not hand in is measured afresh, so that no round leans on it meanwhile."""
+    """Take back the device's lease, if it has one.
+
+    A device that did not hand in is measured afresh, so that no round leans on it meanwhile.
+    """
     for lease in device.leases.filter(state=LeaseState.ISSUED):
         with locked(lease.run_id) as run:
             lease.refresh_from_db(fields=["state"])
@@ -104,14 +118,20 @@ def release_lease(device: Device) -> None:
 
 
 def _can_begin(lease: work.Lease, done: work.HeadStartDone | None) -> bool:
-    """A device may have lost a lease's head start, or have gone on to the next one."""
+    """Return whether the device has the head start that the lease begins with, if any.
+
+    A device may have lost a lease's head start, or have gone on to the next one.
+    """
     if not lease.head_start:
         return True
     return bool(done and done.lease != lease.id and done.steps == lease.head_steps)
 
 
 def _head_start(run: Run, device: Device, done: work.HeadStartDone) -> work.Stretch | None:
-    """Only the offer of a device's latest lease counts, so none counts twice."""
+    """Return the head start that the device has done, or None if it does not count.
+
+    Only the one that the device's latest lease offered counts, so none counts twice.
+    """
     latest = device.leases.order_by("issued_at").last()
     if not latest or (latest.pk, latest.run_id, latest.edition) != (
         done.lease,
@@ -155,9 +175,10 @@ def _issue(
 def _training_shards(
     run_id: int, created_at: datetime, edition: int, deal: int
 ) -> list[schedule.Shard]:
-    """The shards of one edition and deal never change, so each process reads them once.
+    """Return the training shards of one edition and deal of a run.
 
-    The time of the run's creation tells it from a deleted run that had the same id.
+    Those shards never change, so each process reads them once. The time of the run's creation tells
+    it from a deleted run that had the same id.
     """
     rows = Shard.objects.filter(run=run_id, held_out=False, edition=edition, deal=deal, rows__gt=0)
     return [schedule.Shard(shard.blob, shard.rows) for shard in rows]

@@ -1,4 +1,4 @@
-"""A run from its first version to its end."""
+"""This module takes a run from its first version to its end."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,10 @@ from barnraise_web.runs.services.entries import enter
 from barnraise_web.runs.services.locking import announce, locked, shift
 
 _OF_NO_USE_ONCE_CANCELLED = ("evaluate", "export", "graphs", "heal", "merge", "merge_slice")
-"""Kinds of job. Audits go on, since credit and verdicts depend on them."""
+"""Cancelling a run drops its jobs of these kinds.
+
+Audits go on, since credit and verdicts depend on them.
+"""
 
 
 def start(
@@ -49,7 +52,10 @@ def start(
 
 
 def may_discard(run: Run) -> bool:
-    """No device has worked for it, so deleting it loses nothing."""
+    """Return whether the run may be deleted.
+
+    That is so only if no device has worked for it, so that deleting it loses nothing.
+    """
     return not (run.started_at or run.mixture_id) and run.state != RunState.PREPARING
 
 
@@ -68,7 +74,10 @@ def fail(run_id: int, reason: str) -> None:
 
 
 def command(user: User, run_id: int, name: str) -> Run:
-    """Start, pause, resume or cancel. After a pause, the leases that are out still merge."""
+    """Start, pause, resume or cancel the run.
+
+    After a pause, the leases that are out still merge.
+    """
     with locked(run_id) as run:
         if (target := require_may_command(user, run, name)) == run.state:
             return run
@@ -84,7 +93,7 @@ def command(user: User, run_id: int, name: str) -> Run:
 
 
 def require_may_command(user: User, run: Run, name: str) -> RunState:
-    """Returns the state that the command leads to."""
+    """Return the state that the command leads to, or refuse if the user may not give it."""
     require_manager(user, run.project)
     if (target := obey(RunState(run.state), name)) != run.state:
         if run.mixture and name != "pause" and name in commands_for(RunState(run.mixture.state)):
@@ -133,7 +142,7 @@ def keep_head(run: Run) -> None:
 
 
 def record_evaluation(run: Run, version_id: int, measures: Measures) -> None:
-    """For a locked run."""
+    """Save the measures of a version's evaluation. The caller must hold the run's lock."""
     run.versions.filter(pk=version_id).update(
         held_out_loss=measures.loss,
         accuracy=measures.accuracy,
@@ -144,7 +153,7 @@ def record_evaluation(run: Run, version_id: int, measures: Measures) -> None:
 
 
 def finish(run: Run) -> None:
-    """For a locked run whose model is final."""
+    """Mark a run whose model is final as finished. The caller must hold the run's lock."""
     shift(run, RunState.FINISHED, ended_at=timezone.now())
     run.versions.filter(pk=run.newest.pk).update(finished_at=run.ended_at)
     announce(run)

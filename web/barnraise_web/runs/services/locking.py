@@ -1,4 +1,4 @@
-"""The one lock under which a run and all that belongs to it changes."""
+"""This module has the one lock under which a run, and all that belongs to it, changes."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -17,7 +17,7 @@ from barnraise_web.runs.services import stopwatch
 
 @contextmanager
 def locked(run_id: int) -> Iterator[Run]:
-    """The run as it is now, in a transaction that no other change to it can overlap."""
+    """Yield the run as it is now, in a transaction that no other change to it can overlap."""
     with transaction.atomic():
         # In two statements: one that has waited for the lock would join the new row to the head
         # that it saw before it waited, and find none. Rows that only name the run need not wait.
@@ -26,7 +26,7 @@ def locked(run_id: int) -> Iterator[Run]:
 
 
 def locked_mixture(run_id: int) -> AbstractContextManager[Run]:
-    """A path's mixture, or any other run itself."""
+    """Lock a path's mixture, or the run itself if it is not a path."""
     return locked(Run.objects.values_list("mixture", flat=True).get(pk=run_id) or run_id)
 
 

@@ -1,4 +1,4 @@
-"""Moving modules, under the lock of the path whose round moved them."""
+"""This module saves modules' new weights, under the lock of the path whose round moved them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,12 +14,15 @@ from barnraise_web.runs.models import Module
 @dataclass(frozen=True)
 class Move:
     module: Module
-    """As the merge read it."""
+    """This field holds the module as the merge read it."""
     weights: Blob
 
 
 def advance(moves: Sequence[Move]) -> None:
-    """If another path has moved one of them meanwhile, the merge is done again."""
+    """Give each module its new weights.
+
+    If another path has moved one of the modules meanwhile, the merge is done again.
+    """
     for move in moves:  # By level, so that no two paths wait for each other.
         old = move.module
         unmoved = Module.objects.filter(pk=old.pk, rounds=old.rounds)
@@ -29,7 +32,10 @@ def advance(moves: Sequence[Move]) -> None:
 
 
 def _forget(old: Module) -> None:
-    """A level's modules all begin as one blob."""
+    """Delete a module's old weights, unless the mixture still uses them.
+
+    A level's modules all begin as one blob.
+    """
     mixture = old.mixture
     if (
         not mixture.modules.filter(hash=old.hash).exists()

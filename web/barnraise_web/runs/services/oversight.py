@@ -1,4 +1,4 @@
-"""Who may help a run, and the operator's stop."""
+"""This module sets who may help a run, and places and lifts the operator's stops."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -26,7 +26,10 @@ _MOST_RUNS_IN_A_MAIL = 50
 
 
 def set_access(user: User, run_id: int, access: Access) -> None:
-    """Leases that are out still come in. A mixture and its paths have one access."""
+    """Change the run's access.
+
+    Leases that are out still come in. A mixture and its paths have one access.
+    """
     with locked_mixture(run_id) as run:
         require_manager(user, run.project)
         require_own_access(run)
@@ -65,9 +68,10 @@ def readmit(user: User, run_id: int, username: str) -> None:
 
 @transaction.atomic
 def stop(user: User, run: Run | None, reason: str) -> None:
-    """A run and all that builds on it, or with None the whole site. Only an operator lifts it.
+    """Stop a run and all that builds on it, or the whole site if `run` is None.
 
-    The paths of a model train the same modules, so a stop on one is put on their mixture.
+    Only an operator can lift the stop. The paths of a model train the same modules, so a stop on
+    one is put on their mixture.
     """
     require_operator(user)
     run = run and (run.mixture or run)
@@ -104,7 +108,10 @@ def time_stops() -> None:
 
 
 def halts() -> list[Halt]:
-    """What devices are told. The finished heirs of a stopped run can be many, and have no lease."""
+    """Return the halts that devices are told of.
+
+    The finished heirs of a stopped run are left out, since they can be many and have no lease.
+    """
     stops = stops_in_force()
     told = Run.objects.filter(Q(stop__isnull=False) | Q(ended_at=None), pk__in=list(stops.runs))
     whole_site = [Halt(run=None)] if stops.site else []
@@ -112,7 +119,7 @@ def halts() -> list[Halt]:
 
 
 def bequeath(run: Run) -> None:
-    """Leave its stop and its taint with the runs that build on it, before it is deleted."""
+    """Pass the run's stop and taint to the runs that build on it, before it is deleted."""
     stops = stops_in_force().runs
     heirs = Run.objects.filter(pretrained_from__run__in=[run, *run.parts])
     bases = Version.objects.filter(pk__in=heirs.values("pretrained_from"))
@@ -123,7 +130,10 @@ def bequeath(run: Run) -> None:
 
 
 def _note(user: User, run: Run | None, text: str) -> list[Run]:
-    """While the stop exists. It refreshes the pages of all that it reaches, and returns those."""
+    """Log the text, refresh the pages of all runs that the stop reaches, and return those runs.
+
+    The stop must still exist.
+    """
     log(user, text, run.project if run else None, run.pk if run else None)
     reached = [key for key, stop in stops_in_force().runs.items() if run and stop.run_id == run.pk]
     affected = Run.objects.filter(Q(pk__in=reached) if run else Q(ended_at=None))
@@ -133,7 +143,7 @@ def _note(user: User, run: Run | None, text: str) -> list[Run]:
 
 
 def _tell_owners(runs: Iterable[Run], deed: str, news: Callable[[int], str]) -> None:
-    """Each gets one mail, whether or not they have asked for their projects' mail."""
+    """Send the runs' owners one mail each, even if they have not asked for their projects' mail."""
     owned = defaultdict[User, list[Run]](list)
     for run in runs:
         if not run.mixture_id and run.project.owner.is_active:

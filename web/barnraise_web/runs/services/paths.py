@@ -1,4 +1,7 @@
-"""A mixture and its paths, from their start to their end. A mixture is locked before its paths."""
+"""This module takes a mixture and its paths from their start to their end.
+
+A mixture is locked before its paths.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,15 +26,18 @@ _SPENT = (RunState.FINISHING, RunState.FINISHED)
 
 @dataclass(frozen=True)
 class Deal:
-    """Both are unsaved."""
+    """A deal is a new routing with the shards that it gives the paths. Both are unsaved."""
 
     routing: Routing
     shards: Sequence[Sequence[Shard]]
-    """For each path."""
+    """Each path has its own sequence of shards here."""
 
 
 def add_paths(mixture_id: int, paths: Paths) -> list[Run]:
-    """They are prepared with their mixture. There are none if that has been cancelled."""
+    """Create and return the mixture's paths, which are prepared along with it.
+
+    There are none if the mixture has been cancelled.
+    """
     with locked(mixture_id) as mixture:
         if mixture.state != RunState.PREPARING:
             return []
@@ -93,7 +99,11 @@ def wants_rerouting(mixture: Run) -> bool:
 
 
 def record_rerouting(read: Run, deal: Deal | None) -> None:
-    """`read` is the mixture as it was when that was worked out. Leases that are out stay valid."""
+    """Record a rerouting, which keeps the old router if `deal` is None.
+
+    `read` is the mixture as it was when the rerouting was worked out. Leases that are out stay
+    valid.
+    """
     with locked(read.pk) as mixture:
         same = (mixture.edition, mixture.routing.reroutings) == (
             read.edition,

@@ -1,4 +1,4 @@
-"""The playground's queue."""
+"""This module keeps the playground's queue of questions."""
 
 from datetime import timedelta
 

@@ -1,4 +1,4 @@
-"""Closing a round, and publishing what its merge made or going back."""
+"""This module closes rounds, and publishes what their merges made or rolls the run back."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -34,7 +34,7 @@ from barnraise_web.runs.services.locking import announce, locked, shift
 
 MERGING_STATES = (RunState.RUNNING, RunState.PAUSED)
 _CLOCKS_APART = timedelta(seconds=15)
-"""The most by which those of the site's machines may differ."""
+"""Clocks of the site's machines may differ by this much."""
 
 
 def keep_time() -> None:
@@ -74,7 +74,11 @@ def follow_the_clock() -> None:
 
 
 def close_if_due(run: Run) -> None:
-    """For a locked run. Closing fixes the round's updates, their weights, and the outer step."""
+    """Close the open round if it is due.
+
+    Closing fixes the round's updates, their weights, and the outer step. The caller must hold the
+    run's lock.
+    """
     current = newest_round(run)
     if current.state != RoundState.OPEN:
         return
@@ -90,14 +94,20 @@ def close_if_due(run: Run) -> None:
 
 
 def reopen(run: Run) -> None:
-    """For a locked run whose budget was spent, and that has a heal ready or more to spend."""
+    """Restart a run whose budget was spent, and that has a heal ready or more to spend.
+
+    The caller must hold the run's lock.
+    """
     shift(run, RunState.RUNNING, ended_at=None)
     _open_next(run)
     events.tell([events.ALL_DEVICES], Wake())
 
 
 def open_again(run: Run, closed: Round) -> None:
-    """For a locked run, and a round that cannot be merged as it closed."""
+    """Reopen a round that cannot be merged as it closed.
+
+    A round that was opened only for a heal is deleted instead. The caller must hold the run's lock.
+    """
     jobs.drop("merge", subject=closed.pk)
     if run.steps_left <= 0:  # It was opened only for a heal.
         closed.delete()
@@ -119,7 +129,11 @@ def refuse_heal(closed: Round, reason: str) -> None:
 
 
 def drop_heal(run: Run, heal: Heal, reason: str) -> None:
-    """For a locked run. The versions that hold what it would have taken out stay tainted."""
+    """Give up on a heal, and log the reason.
+
+    The versions that hold what it would have taken out stay tainted. The caller must hold the run's
+    lock.
+    """
     words = f"The site did not apply that {heal.kind}, as {reason}."
     if heal.kind == Heal.Kind.REMOVAL:
         words += " To be rid of the work, go back to a checkpoint from before it."
@@ -135,7 +149,7 @@ def _ready_heal(run: Run) -> Heal | None:
 
 
 def _still_merging(run: Run, closed: Round) -> Round | None:
-    """The round as it is now, unless it has been concluded or opened again since it was read."""
+    """Return the round as it is now, or None if it has since been concluded or opened again."""
     same = run.rounds.filter(pk=closed.pk, closed_at=closed.closed_at)
     return same.filter(state=RoundState.MERGING).first()
 
@@ -175,7 +189,10 @@ def conclude(
     rollback: Rollback | None = None,
     moves: Sequence[modules.Move] = (),
 ) -> None:
-    """Publish the unsaved `version` that a merge made or went back to. The first one stands."""
+    """Publish the unsaved `version` that a merge made or went back to.
+
+    If a round is concluded twice, the first version stands.
+    """
     with locked(merged.run_id) as run:
         if current := _still_merging(run, merged):
             modules.advance(moves)
@@ -191,7 +208,10 @@ def conclude(
 
 
 def publish_last(path: Run, version: Version) -> None:
-    """For a locked path whose budget is spent. No round makes this version, and it has no patch."""
+    """Publish the last version of a path whose budget is spent.
+
+    No round makes this version, and it has no patch. The caller must hold the path's lock.
+    """
     if path.state == RunState.FINISHED:
         shift(path, RunState.RUNNING, ended_at=None)
         shift(path, RunState.FINISHING)
@@ -243,7 +263,7 @@ def _apply_heal(run: Run, current: Round, heal: Heal, version: Version) -> None:
 
 
 def set_aside(run: Run, reason: str, *those: Q, **which: object) -> None:
-    """Keep accepted updates that no merge has taken out of the model."""
+    """Mark accepted updates that no merge has taken as unused, so they stay out of the model."""
     for update in run.updates.filter(*those, state=UpdateState.ACCEPTED, **which):
         shift(update, UpdateState.UNUSED, reason=reason)
 

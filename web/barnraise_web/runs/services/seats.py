@@ -1,4 +1,4 @@
-"""Giving a device one of a run's seats. `coordination.seats` has the rules."""
+"""This module gives a device one of a run's seats. `coordination.seats` has the rules."""
 
 import random
 from contextlib import suppress
@@ -18,7 +18,10 @@ from barnraise_web.runs.services.locking import announce
 
 
 def claim_turn(run_id: int) -> bool:
-    """True for one caller in each turn of a full run. While Redis is away, no seat turns over."""
+    """Return True to one caller in each turn of a full run.
+
+    While Redis is away, no seat turns over.
+    """
     key = f"turn:{run_id}"
     with suppress(RedisError):
         return key not in cache and cache.add(key, True, turn_seconds(round_seconds(run_id)))
@@ -26,7 +29,10 @@ def claim_turn(run_id: int) -> bool:
 
 
 def take_seat(run: Run, device: Device, has_turn: bool) -> Participant | None:
-    """For a locked run. None if it has no seat for the device."""
+    """Seat the device and return its participant, or None if the run has no seat for it.
+
+    The caller must hold the run's lock.
+    """
     participant = run.participants.filter(device=device).first()
     if participant and participant.stage != Participant.Stage.LEFT:
         return participant

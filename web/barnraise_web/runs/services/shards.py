@@ -1,4 +1,4 @@
-"""Storing a shard that is made of another's rows."""
+"""This module stores a shard that is made of another shard's rows."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ from barnraise_web.runs.models import Run, Shard
 
 
 def store_shard(run: Run, rows: Rows, origins: NDArray[np.int64] | None) -> Shard:
-    """Returns its row, unsaved, as one for training."""
+    """Store the rows as a training shard, and return its unsaved `Shard`."""
     with scratch_folder() as folder:
         write_shard(path := folder / "shard", rows)
         shard = Shard(run=run, held_out=False, rows=len(rows), **dict(run.store.take(path)))

@@ -1,6 +1,7 @@
-"""A run's training time: the time for which it has been running, and not stopped.
+"""This module keeps a run's training time.
 
-All of these are for a locked run.
+That is the time for which the run has been running, and not stopped. Callers of all these functions
+must hold the run's lock.
 """
 
 from django.utils import timezone
@@ -10,7 +11,10 @@ from barnraise_web.runs.models import Run
 
 
 def read(run: Run, overtime_seconds: float = 0) -> float:
-    """Bring the reading up to now. Leases that are out train on in a pause, which is overtime."""
+    """Bring the reading up to now, and return it in seconds.
+
+    Leases that are out train on during a pause, and up to `overtime_seconds` of that time counts.
+    """
     now = timezone.now()
     elapsed = max((now - run.timed_at).total_seconds(), 0)
     run.timed_seconds += elapsed if run.timing else min(elapsed, overtime_seconds)
@@ -20,7 +24,10 @@ def read(run: Run, overtime_seconds: float = 0) -> float:
 
 
 def switch(run: Run, on: bool) -> None:
-    """A round that nobody has begun is timed from when the run goes on."""
+    """Start or stop the run's stopwatch.
+
+    A round that nobody has begun is timed from when the run goes on.
+    """
     if on == run.timing:
         return
     read(run)

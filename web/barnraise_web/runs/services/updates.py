@@ -1,4 +1,4 @@
-"""Receiving an update, and recording what screening made of it."""
+"""This module receives updates, and records what screening made of them."""
 
 from uuid import UUID
 
@@ -60,7 +60,11 @@ def receive_update(
 
 
 def accept(run: Run, update: Update, length: float, run_has_bans: bool) -> None:
-    """For a locked run. An update that comes too late to merge is accepted all the same."""
+    """Accept an update that has passed screening, and record its authors' pace and tokens.
+
+    An update that comes too late to merge is accepted all the same. The caller must hold the run's
+    lock.
+    """
     shift(update, UpdateState.ACCEPTED, length=length)
     lease, current = update.lease, newest_round(run)
     participant = run.participants.get(device=lease.device_id)
@@ -86,7 +90,7 @@ def accept(run: Run, update: Update, length: float, run_has_bans: bool) -> None:
 
 
 def refuse(run: Run, update: Update, refusal: RefusedError) -> None:
-    """For a locked run."""
+    """Record that screening has refused the update. The caller must hold the run's lock."""
     shift(update, UpdateState.REFUSED, code=refusal.code, reason=refusal.reason)
     close_if_due(run)
     announce(run)

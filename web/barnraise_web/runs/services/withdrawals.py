@@ -1,4 +1,7 @@
-"""Withdrawing text from a run: its rows are never served again, and its readers are healed."""
+"""This module withdraws text from a run.
+
+The text's rows are never served again, and the updates that read them are healed.
+"""
 
 from dataclasses import dataclass
 
@@ -25,7 +28,10 @@ class Passage:
 
 
 def find_passage(run: Run, name: str, part: str, lines: str) -> Passage:
-    """With no lines, the whole file. `part` is a file within it, if it is an archive."""
+    """Return the rows that hold those lines of a file, or all its rows if `lines` is empty.
+
+    If the file is an archive, `part` names a file within it.
+    """
     run = run.mixture or run
     spans, index = parse_lines(lines) if lines else None, run.store.path(run.preparation.index_hash)
     places = [place for place, source in enumerate(run.preparation.sources) if source.name == name]
@@ -49,7 +55,10 @@ def find_passage(run: Run, name: str, part: str, lines: str) -> Passage:
 
 
 def withdraw(user: User, run_id: int, name: str, part: str, lines: str) -> None:
-    """From one path, it is withdrawn from them all, as rows move between them."""
+    """Order the withdrawal of a passage from the run.
+
+    Text that is withdrawn from one path is withdrawn from them all, as rows move between them.
+    """
     heals.require_may_heal(user, asked := Run.objects.get(pk=run_id))
     run = asked.mixture or asked
     run.store.path(run.preparation.index_hash)  # Fetched now, so that the lock does not wait.
@@ -67,7 +76,10 @@ def withdraw(user: User, run_id: int, name: str, part: str, lines: str) -> None:
 
 
 def carry_out(withdrawal: Withdrawal) -> None:
-    """In two steps, either of which a crash may cut short."""
+    """Issue new shards without the withdrawn rows, and then heal the updates that read them.
+
+    A crash may cut either of the two steps short.
+    """
     if withdrawal.edition is None:
         _reissue_shards(withdrawal)
     # No update of an older edition can now enter a merge, so the readers are all known.

@@ -1,1 +1,1 @@
-"""Placing devices in a split model's stages, and giving pipelines their leases."""
+"""This package places devices in a split model's stages, and gives pipelines their leases."""

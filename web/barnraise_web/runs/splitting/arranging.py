@@ -1,4 +1,7 @@
-"""Keeping a pipeline, or a model's hosts, laid out and loaded. All of it is for a locked run."""
+"""This module keeps a pipeline, or a model's hosts, laid out and loaded.
+
+Callers must hold the run's lock, except where a function says otherwise.
+"""
 
 from barnraise.coordination.layouts import USUAL_OPERATIONS_PER_SECOND, Helper, Layout, Planner
 from barnraise.coordination.memory import RUNTIME_BYTES
@@ -45,7 +48,10 @@ def enlist(run: Run, device: Device, request: work.WorkRequest, pipeline: int | 
 
 
 def drop_stage(device: Device) -> None:
-    """It takes the lock itself."""
+    """Take the device out of its stage, and wake the others of its layout.
+
+    This function takes the run's lock itself.
+    """
     for placement in Placement.objects.filter(device=device):
         with locked(placement.run_id) as run:
             placement.delete()
@@ -55,7 +61,7 @@ def drop_stage(device: Device) -> None:
 
 
 def arrange(run: Run, load: StageLoad, pipeline: int | None) -> list[Placement]:
-    """Those that are present, after any change of layout that is called for."""
+    """Change the layout if that is called for, and return the placements that are present."""
     present = list(present_placements(run.pk).filter(pipeline=pipeline).order_by("pk"))
     absent = run.placements.filter(pipeline=pipeline).exclude(pk__in=[p.pk for p in present])
     if not (absent.delete()[0] or any(placement.stale for placement in present)):
@@ -87,7 +93,7 @@ def arrange(run: Run, load: StageLoad, pipeline: int | None) -> list[Placement]:
 
 
 def posting_for(run: Run, placement: Placement, version: Version) -> work.Posting:
-    """With nothing to do. For a device that has a stage."""
+    """Return a posting with nothing to do, for a device that has a stage."""
     assert placement.span
     return work.Posting(
         run=run.brief,
@@ -99,7 +105,10 @@ def posting_for(run: Run, placement: Placement, version: Version) -> work.Postin
 
 
 def whole_of(run: Run) -> Span:
-    """Only a host can have it, as a pipeline has two stages or more."""
+    """Return the span of all the model's layers.
+
+    Only a host can have that span, as a pipeline has two stages or more.
+    """
     return Span(first=0, end=run.plan.architecture.layers)
 
 
@@ -114,7 +123,10 @@ def holds(placement: Placement, version: Version) -> bool:
 def preparation_for(
     run: Run, placement: Placement, others: list[Placement], version: Version
 ) -> work.Posting | work.Wait | None:
-    """What a device must do before it is ready: load its stage, and measure its links."""
+    """Return what a device must do before it is ready, or None if it is ready.
+
+    The device must load its stage, and then measure its links.
+    """
     posting = posting_for(run, placement, version)
     if not holds(placement, version):
         if not (pieces := _pieces_for(run, placement, posting.span, version)):
@@ -126,7 +138,7 @@ def preparation_for(
 
 
 def _pieces_for(run: Run, placement: Placement, span: Span, version: Version) -> Pieces | None:
-    """None while any of them is yet to be cut."""
+    """Return the files that the device needs for its stage, or None while any is yet to be cut."""
     if span == whole_of(run):
         return Pieces(base=run.plan.blueprint.base, checkpoint=version.weights)
     route = [work.Hop(kind="checkpoint", blob=version.weights, version=version.name)]

@@ -1,4 +1,4 @@
-"""Ordering the files of a stage, and forgetting them."""
+"""This module orders the files of a stage, and forgets them after a day."""
 
 from datetime import timedelta
 
@@ -15,7 +15,10 @@ _KEPT = timedelta(days=1)
 
 
 def piece_of(run: Run, source: Blob, span: Span, is_patch: bool) -> Piece:
-    """It has no hash until it has been cut."""
+    """Return the span's piece of a blob, and order it to be cut if it has not been.
+
+    A piece has no hash until it has been cut.
+    """
     piece, _ = run.pieces.get_or_create(
         source=source.hash, first=span.first, end=span.end, defaults={"is_patch": is_patch}
     )
@@ -31,5 +34,5 @@ def record_cut(piece: Piece, blob: Blob) -> None:
 
 
 def forget_old_pieces() -> None:
-    """Collection then takes their blobs."""
+    """Delete the pieces that are over a day old. Collection then takes their blobs."""
     Piece.objects.filter(created_at__lt=timezone.now() - _KEPT).delete()

@@ -1,4 +1,4 @@
-"""Answering a device that can train only a part of a model."""
+"""This module answers a device that can train only a part of a model."""
 
 from collections import Counter
 from datetime import timedelta
@@ -23,12 +23,16 @@ from barnraise_web.runs.splitting import arranging
 
 _MOST_WEIGHED = 50
 _LATECOMERS = timedelta(seconds=3)
-"""How long a pipeline that has every stage ready waits for its other devices."""
+"""A pipeline that has every stage ready waits this long for its other devices."""
 _SOON_SECONDS, _IDLE_SECONDS = 1.0, 15.0
 
 
 def run_for(device: Device, request: work.WorkRequest, runs: QuerySet[Run]) -> int | None:
-    """The run that it is in already, or else the one with the most devices waiting for a pipeline."""
+    """Return the id of a run that the device can help in a pipeline, or None.
+
+    The run that it is in already comes first, and then the one with the most devices waiting for a
+    pipeline.
+    """
     helper = arranging.helper_in(device, request)
     failing = failing_participants().filter(device=device).values("run")
     pipelined = Q(placements__pipeline__isnull=False)
@@ -43,7 +47,10 @@ def run_for(device: Device, request: work.WorkRequest, runs: QuerySet[Run]) -> i
 
 
 def resume(device: Device, offer: stages.StageOffer | None) -> work.Posting | None:
-    """The lease that its pipeline holds, unless it has done its part or no longer can."""
+    """Return a posting for the lease that the device's pipeline holds, if any.
+
+    A device that has done its part, or no longer can, steps down from the lease instead.
+    """
     hands = device.hands.filter(done=False).select_related("lease")
     for hand in hands:
         with locked(hand.lease.run_id) as run:
@@ -68,7 +75,10 @@ def resume(device: Device, offer: stages.StageOffer | None) -> work.Posting | No
 def assign(
     run: Run, participant: Participant, device: Device, request: work.WorkRequest
 ) -> work.Posting | work.Wait:
-    """For a locked run in which the device has a seat."""
+    """Place the device in a pipeline, and return what it is to do next.
+
+    The device must have a seat in the run, and the caller must hold the run's lock.
+    """
     number = _pipeline_for(run, device)
     arranging.enlist(run, device, request, number)
     if participant.stage != Participant.Stage.READY:
@@ -152,7 +162,10 @@ def _is_disputed(run: Run, ready: list[Placement]) -> bool:
 
 
 def _pipeline_for(run: Run, device: Device) -> int:
-    """Its own, or else the first with room, so that a pipeline is full before another begins."""
+    """Return the number of the device's pipeline, or else of the first that has room.
+
+    One pipeline is thus full before another begins.
+    """
     numbers = dict(run.placements.exclude(pipeline=None).values_list("device", "pipeline"))
     if (own := numbers.get(device.pk)) is not None:
         return own
