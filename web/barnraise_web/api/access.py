@@ -1,4 +1,4 @@
-"""Who is calling. The API takes bearer tokens only, and never a browser's cookies."""
+"""This module finds out who is calling. The API takes bearer tokens only, never cookies."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from barnraise_web.projects.selectors import Visitor
 
 
 class BearerAuthentication(BaseAuthentication):
-    """`request.user` is set by an API token alone: a stolen device token is not its owner."""
+    """Only an API token sets `request.user`, so a stolen device token cannot act as its owner."""
 
     def authenticate(self, request: Request) -> tuple[Visitor, Device | Token] | None:
         if "Authorization" not in request.headers:
@@ -42,7 +42,10 @@ def bearer(request: Request) -> Device | Token:
 
 
 def person(request: Request, scope: Token.Scope | None = None) -> User:
-    """Unless a scope is given, a safe method needs read and any other needs write."""
+    """Return the account behind the request's API token, or refuse the request.
+
+    Unless a scope is given, a safe method needs the scope read, and any other needs write.
+    """
     token = bearer(request)
     if not (isinstance(token, Token) and is_api_token(token)):
         raise RefusedError(Code.FORBIDDEN, "This needs an API token. Run `barnraise login URL`.")
@@ -52,12 +55,15 @@ def person(request: Request, scope: Token.Scope | None = None) -> User:
 
 
 def volunteer(request: Request) -> User:
-    """The account behind an API token or an agent's."""
+    """Return the account behind the request's API token or agent's token."""
     return agent(request).owner if isinstance(request.auth, Device) else person(request)
 
 
 def agent(request: Request) -> Device:
-    """A tab's token sits in a page, and anyone can get one, so it is good for work alone."""
+    """Return the calling device, or refuse the request if that is a tab.
+
+    A tab's token sits in a page, and anyone can get one, so it is good only for doing work.
+    """
     if (caller := device(request)).browser:
         raise RefusedError(
             Code.FORBIDDEN, "A tab's token cannot do this. Run `barnraise link URL`."

@@ -1,4 +1,4 @@
-"""Reading requests into messages, answering with messages, and describing both in the schema."""
+"""This module turns requests into messages and messages into answers, and gives their schema."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -32,7 +32,10 @@ def described(
     query: type[BaseModel] | None = None,
     status: int = 200,
 ) -> Callable[[View], View]:
-    """A route's entry in the OpenAPI schema. A string stands for raw bytes of that media type."""
+    """Return a decorator that describes a route in the OpenAPI schema.
+
+    A string as `answer` or `body` stands for raw bytes of that media type.
+    """
     fields = query.model_json_schema() if query else {"properties": {}}
     success: dict[Any, Any] = (
         {(status, answer): OpenApiTypes.BINARY} if isinstance(answer, str) else {status: answer}
@@ -64,7 +67,7 @@ def query_as(message: type[Parsed], request: Request) -> Parsed:
 
 
 def content_of(request: Request) -> tuple[Readable, int]:
-    """A raw body, to be read in pieces, and its size."""
+    """Return the request's raw body, to be read in pieces, and its size."""
     return request._request, int(request.headers.get("Content-Length") or 0)
 
 
@@ -73,7 +76,10 @@ def answer(message: BaseModel, status: int = 200) -> Response:
 
 
 def answer_page(request: Request, read: Callable[[int, int], Sequence[Item]]) -> Response:
-    """`read` gives the items from one place up to another."""
+    """Answer with the page of items that the request's offset and limit ask for.
+
+    `read` returns the items from one index up to another.
+    """
     window = query_as(Window, request)
     end = window.offset + window.limit
     items = read(window.offset, end + 1)

@@ -1,4 +1,4 @@
-"""Limits on request bodies. They stand in front of Django, which reads a whole body first."""
+"""This module limits request bodies. It runs before Django, which reads a whole body first."""
 
 from contextlib import suppress
 from typing import Any
@@ -46,7 +46,10 @@ _LINE = Admission(8, {Urgency.USUAL: 10.0})
 
 
 class BodyGate:
-    """An upload of any size, and any body past the common limit, needs a sender with the right."""
+    """The gate refuses a body that its sender has no right to send.
+
+    An upload of any size needs that right, and so does any body over the common limit.
+    """
 
     def __init__(self, inner: Any) -> None:
         self.inner = inner

@@ -1,4 +1,4 @@
-"""Leaderboards."""
+"""This module serves the leaderboards."""
 
 from django.urls import path
 from pydantic import Field
@@ -27,7 +27,7 @@ class BoardFilter(BoardChoice, Window):
 class Leaderboard(APIView):
     @described("leaderboard", Standings, query=BoardFilter)
     def get(self, request: Request) -> Response:
-        """People, teams or projects by credit. Rows that a filter picks keep their ranks."""
+        """List people, teams or projects by credit. Rows that a filter picks keep their ranks."""
         wanted = query_as(BoardFilter, request)
         board, _, _ = choose(request.user, wanted)
 

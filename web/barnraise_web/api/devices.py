@@ -1,4 +1,4 @@
-"""What a device says of itself, apart from any work."""
+"""This module serves the routes by which a device checks in, leaves, unlinks and stages uploads."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -47,7 +47,7 @@ class CheckingIn(APIView):
 class Leave(APIView):
     @described("leave", Done)
     def post(self, request: Request) -> Response:
-        """Give back any lease or inspection, and get none until asking again."""
+        """Give back the device's lease or inspection. It gets no more work until it asks again."""
         dispatch.step_out(access.device(request))
         return answer(Done())
 
@@ -55,7 +55,10 @@ class Leave(APIView):
 class Staging(APIView):
     @described("stage_piece", Staged, body=BYTES, query=Piece)
     def put(self, request: Request) -> Response:
-        """Add a piece to an update or a replay. An empty one asks how much the site has."""
+        """Add a piece to an update or a replay that you are uploading in pieces.
+
+        Send an empty piece to learn how many bytes the site has received.
+        """
         device = access.device(request)
         runs = [lease.run for lease in device.leases.filter(state=LeaseState.ISSUED)]
         runs += [hand.lease.run for hand in device.hands.filter(done=False)]
@@ -71,7 +74,7 @@ class Staging(APIView):
 
 @contextmanager
 def delivered(request: Request) -> Iterator[tuple[Readable, int]]:
-    """The request's body, or what was staged in its place, and its size."""
+    """Yield the request's body, or the upload that was staged in its place, and its size."""
     if staged := query_as(Delivery, request).staged:
         with staging.taking(access.device(request), staged) as whole:
             yield whole

@@ -1,4 +1,4 @@
-"""A project's files."""
+"""This module serves the routes that upload, import and describe a project's files."""
 
 from uuid import UUID
 
@@ -51,13 +51,17 @@ class Named(Message):
 class ProjectFiles(APIView):
     @described("list_files", Page[FileInfo], query=Window)
     def get(self, request: Request, owner: str, slug: str) -> Response:
-        """The project's files, for its managers."""
+        """List the project's files. You must be one of those who manage the project."""
         _, project = _managed(request, owner, slug)
         return answer_page(request, lambda a, b: [file_info(f) for f in project.files.all()[a:b]])
 
     @described("upload_file", FileInfo, body=BYTES, query=Named, status=201)
     def post(self, request: Request, owner: str, slug: str) -> Response:
-        """Upload a file whole. Recipes must use the answer's name: this one may have been taken."""
+        """Upload a whole file in one request.
+
+        Use the name from the answer in your recipes, because the name that you asked for may have
+        been taken.
+        """
         user, project = _managed(request, owner, slug)
         name = query_as(Named, request).name
         file = services.add_file(user, project, name, content_of(request)[0])
@@ -68,14 +72,14 @@ class ProjectFiles(APIView):
 class ProjectFile(APIView):
     @described("get_file", FileDetail)
     def get(self, request: Request, owner: str, slug: str, name: str) -> Response:
-        """What the file holds. Ask again while its state is `reading`."""
+        """Describe what the file holds. Ask again while its state is `reading`."""
         file = _file_named(_managed(request, owner, slug)[1], name)
         request_survey(file)
         return answer(file_detail(file))
 
     @described("change_file", FileDetail, body=FileChange)
     def patch(self, request: Request, owner: str, slug: str, name: str) -> Response:
-        """Set its licence, or its layout, under which it is then read again."""
+        """Set the file's licence or its layout. The file is read again under a new layout."""
         user, project = _managed(request, owner, slug)
         file = _file_named(project, name)
         services.change_file(user, file, body_as(FileChange, request))
@@ -93,7 +97,7 @@ class Uploads(APIView):
 class UploadPiece(APIView):
     @described("send_piece", UploadInfo, body=BYTES, query=Piece)
     def put(self, request: Request, owner: str, slug: str, upload_id: UUID) -> Response:
-        """Send the bytes from an offset on. The answer to the last piece has the file."""
+        """Send the file's bytes from an offset on. The answer to the last piece names the file."""
         user, project = _managed(request, owner, slug)
         offset = query_as(Piece, request).offset
         upload = uploads.add_piece(user, project, upload_id, offset, content_of(request)[0])

@@ -1,4 +1,4 @@
-"""Getting a token, and finding out whose it is."""
+"""This module serves the routes that give out tokens and say whose a token is."""
 
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -48,14 +48,14 @@ class LinkPoll(APIView):
 
     @described("poll_link", LinkStatus, body=DeviceToken)
     def post(self, request: Request) -> Response:
-        """Whether the code that came with this token has been confirmed."""
+        """Find out whether the code that came with this token has been confirmed."""
         return answer(linking.status_of(body_as(DeviceToken, request).token))
 
 
 class Devices(APIView):
     @described("create_device", DeviceToken, body=NewDevice, status=201)
     def post(self, request: Request) -> Response:
-        """Link a device without a browser. Takes a link token or an API token that can write."""
+        """Link a device without a browser. Send a link token, or an API token that can write."""
         if isinstance(bearer := access.bearer(request), Device):
             raise RefusedError(
                 Code.FORBIDDEN, "A device's token cannot link another. Make one on /contribute/."
@@ -69,7 +69,7 @@ class Devices(APIView):
 class Me(APIView):
     @described("identify", Identity)
     def get(self, request: Request) -> Response:
-        """Whom the token stands for."""
+        """Find out which account the token belongs to, and what kind of token it is."""
         bearer = access.bearer(request)
         identity = Identity(
             account=bearer.owner.username,

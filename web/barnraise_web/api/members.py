@@ -1,4 +1,4 @@
-"""A project's members and invitations."""
+"""This module serves the routes for a project's members and invitations."""
 
 from django.db.models import QuerySet
 from django.urls import path
@@ -28,7 +28,7 @@ from barnraise_web.projects.selectors import get_project, get_project_as
 class Members(APIView):
     @described("list_members", Page[MemberInfo], query=Window)
     def get(self, request: Request, owner: str, slug: str) -> Response:
-        """The owner, and then the members by name. For members."""
+        """List the project's owner, and then its members by name. You must be a member."""
         project = get_project_as(access.person(request), owner, slug, Role.HELPER)
         people = [
             MemberInfo(account=owner, role=Role.OWNER),
@@ -40,14 +40,17 @@ class Members(APIView):
 class MemberDetail(APIView):
     @described("set_role", MemberInfo, body=RoleChange)
     def patch(self, request: Request, owner: str, slug: str, username: str) -> Response:
-        """For admins, with the scope admin."""
+        """Change a member's role. You must be an admin, and your token needs the scope `admin`."""
         user = access.person(request, Token.Scope.ADMIN)
         project, role = get_project(user, owner, slug), Role(body_as(RoleChange, request).role)
         return answer(_member_info(access_changes.set_role(user, project, username, role)))
 
     @described("remove_member", MemberInfo)
     def delete(self, request: Request, owner: str, slug: str, username: str) -> Response:
-        """For admins, or to leave. It needs the scope admin."""
+        """Remove a member from the project, or leave it yourself.
+
+        Only an admin can remove someone else. Either way, your token needs the scope `admin`.
+        """
         user = access.person(request, Token.Scope.ADMIN)
         member = access_changes.remove_member(user, get_project(user, owner, slug), username)
         return answer(_member_info(member))
@@ -56,13 +59,19 @@ class MemberDetail(APIView):
 class ProjectInvitations(APIView):
     @described("list_invitations", Page[InvitationInfo], query=Window)
     def get(self, request: Request, owner: str, slug: str) -> Response:
-        """Those that await an answer. For admins, with the scope admin."""
+        """List the project's invitations that await an answer.
+
+        You must be an admin, and your token needs the scope `admin`.
+        """
         project = get_project_as(access.person(request, Token.Scope.ADMIN), owner, slug, Role.ADMIN)
         return _page_of(request, invitations.waiting().filter(project=project))
 
     @described("invite", InvitationInfo, body=NewInvitation, status=201)
     def post(self, request: Request, owner: str, slug: str) -> Response:
-        """Invite an account or an email address. For admins, with the scope admin."""
+        """Invite an account or an email address to the project.
+
+        You must be an admin, and your token needs the scope `admin`.
+        """
         user = access.person(request, Token.Scope.ADMIN)
         project, new = get_project(user, owner, slug), body_as(NewInvitation, request)
         invitation = invitations.invite(user, project, new, absolute_url(request))
@@ -72,7 +81,7 @@ class ProjectInvitations(APIView):
 class ProjectInvitation(APIView):
     @described("withdraw_invitation", InvitationInfo)
     def delete(self, request: Request, owner: str, slug: str, invitation_id: int) -> Response:
-        """For admins, with the scope admin."""
+        """Withdraw an invitation. You must be an admin, and your token needs the scope `admin`."""
         user = access.person(request, Token.Scope.ADMIN)
         invitation = invitations.withdraw(user, get_project(user, owner, slug), invitation_id)
         return answer(_invitation_info(invitation))
@@ -81,14 +90,14 @@ class ProjectInvitation(APIView):
 class OwnInvitations(APIView):
     @described("list_own_invitations", Page[InvitationInfo], query=Window)
     def get(self, request: Request) -> Response:
-        """Those to the caller's account, or to an address that it has confirmed."""
+        """List the invitations to your account, or to an email address that you have confirmed."""
         return _page_of(request, invitations.invitations_to(access.person(request)))
 
 
 class OwnInvitation(APIView):
     @described("answer_invitation", InvitationInfo, body=InvitationAnswer)
     def post(self, request: Request, invitation_id: int) -> Response:
-        """Accept or decline. It needs the scope admin."""
+        """Accept or decline an invitation. Your token needs the scope `admin`."""
         user = access.person(request, Token.Scope.ADMIN)
         invitation = invitations.get_invitation(user, invitation_id)
         invitations.answer(user, invitation, body_as(InvitationAnswer, request).accept)

@@ -1,4 +1,4 @@
-"""A run's figures as files."""
+"""This module serves a run's metrics as files."""
 
 from typing import Literal
 
@@ -21,7 +21,10 @@ class WhichFormat(Message):
 class RunMetrics(APIView):
     @described("get_metrics", BYTES, query=WhichFormat)
     def get(self, request: Request, run_id: int) -> StreamingHttpResponse:
-        """The losses, throughput and traffic of every version: CSV, or a TensorBoard event file."""
+        """Download the losses, throughput and traffic of every version.
+
+        The file is either CSV or a TensorBoard event file.
+        """
         run = get_run(request.user, run_id)
         return metrics_download(run, query_as(WhichFormat, request).format)
 

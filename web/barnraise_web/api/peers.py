@@ -1,4 +1,4 @@
-"""The routes for links between devices, and for split models."""
+"""This module serves the routes for links between devices, and for split and served models."""
 
 from uuid import UUID
 
@@ -25,7 +25,10 @@ from barnraise_web.runs.selectors.versions import get_checkpoint
 class RunSources(APIView):
     @described("find_sources", Sources, body=Seeking)
     def post(self, request: Request, run_id: int) -> Response:
-        """The peers that have a blob. The caller is named to those that ask after it."""
+        """Find the peers that have a blob.
+
+        The calling device is in turn named to the devices that ask for the blob later.
+        """
         device = access.device(request)
         return answer(sources_for(device, run_id, body_as(Seeking, request).hash))
 
@@ -33,7 +36,10 @@ class RunSources(APIView):
 class Dossier(APIView):
     @described("hand_in_dossier", Done, body=BYTES)
     def put(self, request: Request, lease_id: UUID) -> Response:
-        """The envelopes that a device has kept of its pipeline's lease, when it is summoned."""
+        """Hand in the envelopes that the device has kept of its pipeline's lease.
+
+        The site takes them only from a device that it has summoned.
+        """
         hand = inquiries.summoned_hand(access.device(request), lease_id)
         inquiries.receive_dossier(hand, content_of(request)[0])
         return answer(Done())
@@ -42,7 +48,10 @@ class Dossier(APIView):
 class ChainTokens(APIView):
     @described("hand_in_tokens", Wanted, body=Written)
     def post(self, request: Request, chain_id: UUID) -> Response:
-        """From the device that leads an answer."""
+        """Hand in an answer's new tokens, and learn whether more are wanted.
+
+        Only the device that leads the answer's chain can do this.
+        """
         device = access.device(request)
         return answer(Wanted(more=answers.take_tokens(device, chain_id, body_as(Written, request))))
 
@@ -50,7 +59,7 @@ class ChainTokens(APIView):
 class RunService(APIView):
     @described("get_service", ServiceInfo)
     def get(self, request: Request, run_id: int) -> Response:
-        """Whether volunteers' devices can answer with the run's model now."""
+        """Find out whether volunteers' devices can answer with the run's model now."""
         if service := visible_services(request.user).filter(run__pk=run_id).first():
             return answer(describe(service))
         raise RefusedError(Code.NOT_FOUND, "That run's model is not served.")

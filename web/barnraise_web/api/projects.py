@@ -1,4 +1,4 @@
-"""Projects."""
+"""This module serves the routes that list, open, change and delete projects."""
 
 from pydantic import Field
 from rest_framework.request import Request
@@ -44,7 +44,7 @@ class Confirmation(Message):
 class Projects(APIView):
     @described("list_projects", Page[ProjectInfo], query=ProjectFilter)
     def get(self, request: Request) -> Response:
-        """Public projects and the caller's own, newest first."""
+        """List the public projects and your own, newest first."""
         projects, wanted = visible_projects(request.user), query_as(ProjectFilter, request)
         if wanted.owner:
             projects = projects.filter(owner__username=wanted.owner)
@@ -66,7 +66,10 @@ class ProjectDetail(APIView):
 
     @described("change_project", ProjectInfo, body=ProjectChange)
     def patch(self, request: Request, owner: str, slug: str) -> Response:
-        """Change a project's settings. For its admins, with the scope admin."""
+        """Change a project's settings.
+
+        You must be one of its admins, and your token needs the scope `admin`.
+        """
         user = access.person(request, Token.Scope.ADMIN)
         project = get_project(user, owner, slug)
         access_changes.change_project(user, project, body_as(ProjectChange, request))
@@ -74,7 +77,10 @@ class ProjectDetail(APIView):
 
     @described("delete_project", ProjectInfo, query=Confirmation)
     def delete(self, request: Request, owner: str, slug: str) -> Response:
-        """Delete a project for good, and say what it was. For its owner, with the scope admin."""
+        """Delete a project for good, and get its last description in the answer.
+
+        You must be its owner, and your token needs the scope `admin`.
+        """
         user = access.person(request, Token.Scope.ADMIN)
         project = get_project_as(user, owner, slug, Role.OWNER)
         delete_project(user, project, query_as(Confirmation, request).confirm)

@@ -1,4 +1,4 @@
-"""Starting, steering and reading runs."""
+"""This module serves the routes that start, steer and read runs."""
 
 from collections.abc import Sequence
 from statistics import mean
@@ -68,7 +68,7 @@ class Starting(Message):
 class ProjectRuns(APIView):
     @described("list_runs", Page[RunInfo], query=Window)
     def get(self, request: Request, owner: str, slug: str) -> Response:
-        """The project's runs, newest first."""
+        """List the project's runs, newest first."""
         runs = visible_runs(request.user).filter(project=get_project(request.user, owner, slug))
         return answer_page(request, lambda a, b: _run_infos(request, list(runs[a:b])))
 
@@ -97,7 +97,10 @@ class RunDetail(APIView):
 
     @described("delete_run", RunInfo)
     def delete(self, request: Request, run_id: int) -> Response:
-        """Delete a run for good, and say what it was. If it started, this needs the scope admin."""
+        """Delete a run for good, and get its last description in the answer.
+
+        If the run has started, your token needs the scope `admin`.
+        """
         run = get_run(request.user, run_id)
         user = access.person(request, Token.Scope.ADMIN if run.started_at else None)
         info = _run_info(request, run)
@@ -108,7 +111,10 @@ class RunDetail(APIView):
 class RunPreview(APIView):
     @described("preview_run", Preview)
     def get(self, request: Request, run_id: int) -> Response:
-        """What a prepared run trains on, and what it takes. For those who manage its project."""
+        """Show what a prepared run trains on, and what its training takes.
+
+        You must be one of those who manage its project.
+        """
         run = get_run(user := access.person(request), run_id)
         require_manager(user, run.project)
         return answer(preview_of(run))
@@ -117,7 +123,7 @@ class RunPreview(APIView):
 class RunExtension(APIView):
     @described("extend_run", RunInfo, body=MoreTokens)
     def post(self, request: Request, run_id: int) -> Response:
-        """Add to the budget. A finished run goes on."""
+        """Add tokens to the run's budget. A finished run then goes on training."""
         run = get_run(user := access.person(request), run_id)
         run = budgets.extend(user, run.pk, body_as(MoreTokens, request).tokens)
         return answer(_run_info(request, run))
@@ -126,7 +132,7 @@ class RunExtension(APIView):
 class RunClones(APIView):
     @described("clone_run", RunInfo, body=NewClone, status=201)
     def post(self, request: Request, run_id: int) -> Response:
-        """The same recipe again, from the beginning."""
+        """Start a new run of the same recipe, from the beginning."""
         run = get_run(user := access.person(request), run_id)
         clone = creating.clone_run(user, run, **dict(body_as(NewClone, request)))
         return answer(_run_info(request, clone), 201)
@@ -135,7 +141,7 @@ class RunClones(APIView):
 class RunForks(APIView):
     @described("fork_run", RunInfo, body=NewFork, status=201)
     def post(self, request: Request, run_id: int) -> Response:
-        """A new run that goes on from a checkpoint."""
+        """Start a new run that goes on from one of this run's checkpoints."""
         run, new = get_run(user := access.person(request), run_id), body_as(NewFork, request)
         checkpoint = get_checkpoint(run, new.version)
         fork = creating.fork_run(user, checkpoint, new.name or run.name, new.tokens)
@@ -145,7 +151,10 @@ class RunForks(APIView):
 class RunCommand(APIView):
     @described("command_run", RunInfo)
     def post(self, request: Request, run_id: int, command: str) -> Response:
-        """`start`, `pause`, `resume` or `cancel`. Repeating a command changes nothing."""
+        """Tell the run to `start`, `pause`, `resume` or `cancel`.
+
+        Repeating a command changes nothing.
+        """
         user = access.person(request)
         run = lifecycle.command(user, get_run(user, run_id).pk, command)
         return answer(_run_info(request, run))
@@ -154,7 +163,7 @@ class RunCommand(APIView):
 class RunVersions(APIView):
     @described("list_versions", Page[VersionInfo], query=Window)
     def get(self, request: Request, run_id: int) -> Response:
-        """Every version, oldest first, with the patch that leads to it."""
+        """List the run's versions, oldest first, each with the patch that leads to it."""
         refuse_a_mixture(run := get_run(request.user, run_id))
         versions, lineage = run.versions.select_related("parent"), Lineage(run)
         return answer_page(request, lambda a, b: [_version_info(v, lineage) for v in versions[a:b]])
@@ -163,7 +172,7 @@ class RunVersions(APIView):
 class RunLog(APIView):
     @described("list_log", Page[SignedEntry], query=Window)
     def get(self, request: Request, run_id: int) -> Response:
-        """The signed entry of every version. An entry's offset is its version's number."""
+        """List the signed log entry of every version. An entry's offset is its version's number."""
         device = request.auth if isinstance(request.auth, Device) else None
         run = run_for_account(run_id, request.user, device.owner if device else None)
         versions = run.versions.only("run", "entry")
@@ -176,14 +185,17 @@ class RunLog(APIView):
 class SiteRestoration(APIView):
     @described("get_restoration", SignedEntry)
     def get(self, request: Request) -> Response:
-        """When the site last went back to a backup, which excuses a break in its runs' logs."""
+        """Get a signed statement of when the site last went back to a backup.
+
+        Going back to a backup excuses a break in the logs of the site's runs.
+        """
         return answer(sign(Restoration(at=identity.restored()).model_dump_json(), signing_key()))
 
 
 class RunUpdates(APIView):
     @described("list_updates", Page[UpdateInfo], query=Window)
     def get(self, request: Request, run_id: int) -> Response:
-        """The history: every update, with its author and its weight, oldest first."""
+        """List the run's history: every update, with its author and its weight, oldest first."""
         device = request.auth if isinstance(request.auth, Device) else None
         run = run_for_account(run_id, request.user, device.owner if device else None)
         updates = run.updates.select_related("lease__device__owner", "round__result", "award")
@@ -194,10 +206,10 @@ class RunUpdates(APIView):
 class RunModel(APIView):
     @described("get_model", ModelFiles, query=WhichVersion)
     def get(self, request: Request, run_id: int) -> Response:
-        """The files of a checkpoint, by default the newest. Each is a blob of the run.
+        """List the files of a checkpoint, by default the newest. Each is a blob of the run.
 
-        While the site merges it into its base, the answer is `not_ready`. A model of paths gives
-        its modules and its router.
+        While the site merges the checkpoint into its base, the answer is `not_ready`. For a model
+        of paths, the files are its modules and its router.
         """
         run, number = get_run(request.user, run_id), query_as(WhichVersion, request).version
         if run.is_mixture:

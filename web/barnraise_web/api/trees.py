@@ -1,4 +1,4 @@
-"""The routes for trees of experts."""
+"""This module serves the routes for trees of experts."""
 
 from dataclasses import replace
 
@@ -29,7 +29,7 @@ from barnraise_web.runs.selectors.access import get_run
 from barnraise_web.runs.selectors.versions import get_checkpoint
 
 _LISTED = Rate("exports of large trees", 20_000, 3_600)
-"""It counts experts, since the card reads each one's history."""
+"""This limit counts experts, not requests, since the model card reads each expert's history."""
 
 
 class RunTree(APIView):
@@ -46,7 +46,7 @@ class RunTree(APIView):
 
     @described("serve_tree", TreeInfo, body=TreeChange)
     def patch(self, request: Request, run_id: int) -> Response:
-        """Have idle devices host its base and its experts, or stop that."""
+        """Have idle devices serve the tree's base and its experts, or stop serving them."""
         user, served = access.person(request), body_as(TreeChange, request).served
         return answer(
             _tree_info(request, services.set_served(user, get_tree(user, run_id), served))
@@ -56,7 +56,10 @@ class RunTree(APIView):
 class Experts(APIView):
     @described("attach_expert", ExpertInfo, body=NewExpert, status=201)
     def post(self, request: Request, run_id: int) -> Response:
-        """Propose a run of yours. The site evaluates it, and the tree's project may admit it."""
+        """Propose a run of yours as an expert.
+
+        The site evaluates it, and the tree's project may then admit it.
+        """
         user, new = access.person(request), body_as(NewExpert, request)
         return _answer_with(user, services.attach(user, get_tree(user, run_id), new), 201)
 
@@ -64,7 +67,10 @@ class Experts(APIView):
 class ExpertDetail(APIView):
     @described("remove_expert", ExpertInfo)
     def delete(self, request: Request, run_id: int, expert_id: int) -> Response:
-        """Remove an expert or a proposal, and say what it was. Its run stays."""
+        """Remove an expert or a proposal, and get its last description in the answer.
+
+        The expert's run is not deleted.
+        """
         user = access.person(request)
         return _answer_with(user, services.remove(user, get_tree(user, run_id), expert_id))
 
@@ -72,7 +78,10 @@ class ExpertDetail(APIView):
 class Admission(APIView):
     @described("admit_expert", ExpertInfo)
     def post(self, request: Request, run_id: int, expert_id: int) -> Response:
-        """It replaces any expert of the same subject or run."""
+        """Admit a proposed expert to the tree.
+
+        It replaces any expert of the same subject or run.
+        """
         user = access.person(request)
         return _answer_with(user, services.admit(user, get_tree(user, run_id), expert_id))
 
@@ -80,7 +89,7 @@ class Admission(APIView):
 class TreeModel(APIView):
     @described("get_tree_model", TreeFiles)
     def get(self, request: Request, run_id: int) -> Response:
-        """The files of the base and of every expert that gets prompts."""
+        """List the files of the tree's base and of every expert that gets prompts."""
         branches = Branches(get_tree(request.user, run_id), request.user)
         _LISTED.spend(request.user.pk or client_address(request._request), len(branches.nodes) - 1)
         return answer(folder_of_tree(branches, absolute_url(request)))

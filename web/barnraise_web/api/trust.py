@@ -1,4 +1,4 @@
-"""Inspections for devices, and challenges for anyone."""
+"""This module serves the routes by which devices hand in inspections, and leases are challenged."""
 
 from uuid import UUID
 
@@ -44,7 +44,10 @@ class InspectionMeasures(APIView):
 class RunLease(APIView):
     @described("get_settled_lease", SettledLease)
     def get(self, request: Request, run_id: int, lease_id: UUID) -> Response:
-        """A settled lease and its update, for any account that could help the run."""
+        """Get a settled lease and its update, so that you can replay it.
+
+        Any account that could help the run may ask.
+        """
         account, run = _as_insider(request, run_id)
         if is_closed_to(run, account.pk):
             raise RefusedError(
@@ -71,7 +74,7 @@ class RunLease(APIView):
 class LeaseChallenge(APIView):
     @described("challenge_lease", ChallengeInfo, status=201)
     def post(self, request: Request, run_id: int, lease_id: UUID) -> Response:
-        """Stake a deposit on the lease being false. A referee decides."""
+        """Challenge a lease, by staking a deposit that its update is false. A referee decides."""
         account, run = _as_insider(request, run_id)
         audit = challenges.challenge(account, run.pk, lease_id)
         info = ChallengeInfo(

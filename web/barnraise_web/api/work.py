@@ -1,4 +1,4 @@
-"""The routes that devices use."""
+"""This module serves the routes by which devices get work, fetch blobs and hand in updates."""
 
 from uuid import UUID
 
@@ -40,7 +40,7 @@ class LeaseUpdate(APIView):
 
     @described("get_receipt", Receipt)
     def get(self, request: Request, lease_id: UUID) -> Response:
-        """What became of the update."""
+        """Find out what became of the update that was handed in for this lease."""
         lease = own_lease(access.device(request), lease_id)
         if update := Update.objects.filter(lease=lease).first():
             return answer(_receipt(update))
@@ -54,9 +54,10 @@ class Fetching(Message):
 class RunBlob(APIView):
     @described("get_blob", BYTES, query=Fetching)
     def get(self, request: Request, run_id: int, blob_hash: str) -> HttpResponseBase:
-        """A patch, a checkpoint's file or, for an account, the base, a leased shard or an update.
+        """Download a blob of the run, such as a patch or a checkpoint's file.
 
-        It honours a Range header.
+        With an account, you can also download the base, a leased shard or an update. The route
+        honours a Range header.
         """
         device = request.auth if isinstance(request.auth, Device) else None
         run, blob = readable_blob(run_id, blob_hash, request.user, device)

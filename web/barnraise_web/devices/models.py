@@ -6,7 +6,7 @@ from barnraise_web.runs.models import Run
 
 
 class Agent(models.Model):
-    """What the program behind a device last said."""
+    """An agent's row holds what the program behind a device last reported, and its settings."""
 
     device = models.OneToOneField(Device, models.CASCADE, primary_key=True, related_name="agent")
     reason = models.CharField(
@@ -24,7 +24,10 @@ class Agent(models.Model):
 
 
 class Energy(models.Model):
-    """By the device's own word, so nothing depends on it."""
+    """A row holds the energy that one device has used in one run.
+
+    The figures are the device's own word, so nothing depends on them.
+    """
 
     device = models.ForeignKey(Device, models.CASCADE, related_name="energy")
     run = models.ForeignKey(Run, models.SET_NULL, null=True, related_name="energy")

@@ -19,7 +19,7 @@ _MOST_WATTS = 100_000
 
 
 def check_in(device: Device, message: CheckIn) -> dict[str, Any]:
-    """Returns the device's settings."""
+    """Record what the device reports, and return its settings."""
     if message.polling:
         presence.arrive(device)
     agent, _ = Agent.objects.get_or_create(device=device)
@@ -35,7 +35,7 @@ def check_in(device: Device, message: CheckIn) -> dict[str, Any]:
 
 
 def change_settings(device: Device, changes: Mapping[str, Any]) -> None:
-    """From its page."""
+    """Change a device's settings from its page on the site, if the device allows that."""
     if device.is_tab:
         raise RefusedError(Code.WRONG_STATE, "A tab is set, and stopped, in its own browser.")
     if not settings_of(device).web_settings:

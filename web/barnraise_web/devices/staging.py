@@ -1,6 +1,7 @@
-"""An update or a replay that comes in pieces. A device has one at a time.
+"""This module stages an update or a replay that comes in pieces. A device has one at a time.
 
-A device can write only here. Its bytes reach a run's store as the site's own copy, once hashed.
+A device can write only to its staging area. Its bytes reach a run's store as the site's own copy,
+once they have been hashed.
 """
 
 from collections.abc import Iterator
@@ -22,13 +23,16 @@ from barnraise_web.infra.storage import storage
 _PREFIX = "staged"
 _KEPT_FOR, _SWEEP_SECONDS = timedelta(days=7), 3_600
 _DIRECT_STARTS = Rate("direct uploads", 120, 600)
-"""Or a device could collect addresses for many drafts, and then fill them all."""
+"""Without this limit, a device could collect addresses for many drafts, and then fill them all."""
 
 
 def add_piece(
     device: Device, piece: Piece, content: Readable, size: int, most_bytes: int
 ) -> Staged:
-    """What the site has already is passed over, as is a piece that would leave a gap."""
+    """Add a piece to the device's draft, and return how much of the draft the site has.
+
+    Bytes that the site has already are skipped, and so is a piece that would leave a gap.
+    """
     presence.arrive(device)
     if max(piece.offset + size, piece.size) > most_bytes:
         raise RefusedError(Code.TOO_LARGE, "That is more than any work of this device's can give.")
@@ -44,7 +48,10 @@ def add_piece(
 
 @contextmanager
 def taking(device: Device, blob_hash: str) -> Iterator[tuple[Readable, int]]:
-    """The whole, and its size. It is kept only if the site itself fails meanwhile."""
+    """Yield the whole staged upload and its size, and then delete it.
+
+    The upload is kept only if the site itself fails meanwhile.
+    """
     try:
         with ExitStack() as stack:
             try:

@@ -1,4 +1,4 @@
-"""Importing this registers the chores that keep the bucket in order."""
+"""Importing this module registers the chores that keep the storage bucket in order."""
 
 import logging
 

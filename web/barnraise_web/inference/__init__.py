@@ -1,1 +1,1 @@
-"""Volunteers' devices answer prompts here, with a served model or a tree of experts."""
+"""This package has volunteers' devices answer prompts, with a served model or a tree of experts."""

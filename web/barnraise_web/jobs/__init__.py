@@ -1,1 +1,4 @@
-"""The Celery tasks, and the only part of the site that imports torch."""
+"""This package does the site's background work, as Celery tasks.
+
+It is the only part of the site that imports torch.
+"""

@@ -1,4 +1,4 @@
-"""Answering in the playground."""
+"""This module answers the playground's questions on the site's own machine."""
 
 import logging
 from pathlib import Path

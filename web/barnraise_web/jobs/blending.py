@@ -1,4 +1,7 @@
-"""Merging finished fine-tunes into one model, and measuring it and them on each one's data."""
+"""This module merges finished fine-tunes into one model.
+
+It measures the result, and each fine-tune, on every fine-tune's held-out data.
+"""
 
 import math
 from collections.abc import Sequence
@@ -73,5 +76,5 @@ def _held_out(run: Run, part: Run) -> list[Shard]:
 
 
 def _losses(run: Run, model: Version, held_out: Sequence[Sequence[Shard]]) -> list[float]:
-    """Of a part or of the blend, on shards in the blend's store."""
+    """Return the loss of a part or of the blend on each set of shards in the blend's store."""
     return [loss_on(model, run, shards) for shards in held_out]

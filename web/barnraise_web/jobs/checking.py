@@ -1,4 +1,4 @@
-"""Checking a sample of served answers against the whole model, and then having them paid for."""
+"""This module checks a sample of served answers against the whole model, and has all paid for."""
 
 import random
 from datetime import timedelta
@@ -26,7 +26,10 @@ def _pay_unchecked(answer_id: str) -> None:
 
 @jobs.handler("pay", at_once=1, give_up=_pay_unchecked)
 def pay(answer_id: str) -> None:
-    """If one part fails, all are free, and only that part's devices rest."""
+    """Check the answer if it is drawn for a check, and then settle each of its parts.
+
+    If one part fails, all are free, but only that part's devices get a strike.
+    """
     parts, drawn = _unpaid_parts(answer_id), random.random() < settings.ANSWERS_CHECKED
     failed = [p for p in parts if drawn and p.written and not is_sound_answer(_regrets(p))]
     for part in parts:
@@ -37,7 +40,11 @@ def pay(answer_id: str) -> None:
 
 
 def _unpaid_parts(answer_id: str) -> list[Answer]:
-    """What other models wrote before it fell back, and then the answer, with its deposit."""
+    """Return the answer's unpaid parts, in the order in which they were written.
+
+    What other models wrote before it fell back comes first. The answer itself, which holds the
+    deposit, is last.
+    """
     parts = Answer.objects.filter(Q(pk=answer_id) | Q(part_of=answer_id), state=Answer.State.ENDED)
     return list(parts.select_related("run", "version").order_by("inherited"))
 

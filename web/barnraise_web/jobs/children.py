@@ -1,4 +1,7 @@
-"""What is done with scientists' and visitors' input in a child process. See `infra.children`."""
+"""These functions handle scientists' and visitors' input in a child process.
+
+See `infra.children` for how they are called.
+"""
 
 from pathlib import Path
 

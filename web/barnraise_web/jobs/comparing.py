@@ -1,4 +1,4 @@
-"""Measuring a replay against the update, and against the audit's other replays."""
+"""This module measures a replay against the update, and against the audit's other replays."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""Cutting a stage's piece out of a base, a checkpoint or a patch."""
+"""This module cuts a stage's piece out of a base, a checkpoint or a patch."""
 
 from barnraise.pipeline.cutting import cut_patch, cut_weights
 from barnraise_web.infra import jobs

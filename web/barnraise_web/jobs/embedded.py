@@ -1,4 +1,4 @@
-"""Celery's worker on threads of the calling process, which they end with."""
+"""This module runs Celery's worker on threads of the calling process, which end when it does."""
 
 import threading
 from collections.abc import Sequence

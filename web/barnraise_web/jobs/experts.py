@@ -1,4 +1,4 @@
-"""A tree's base as a pretrained model, and the evaluation of an expert that is proposed."""
+"""This module gives a run a tree's base to start from, and evaluates proposed experts."""
 
 import json
 
@@ -26,7 +26,7 @@ _PROMPTS, _PROMPT_TOKENS = 500, 64
 
 
 def base_for(run: Run, tree_id: int) -> Pretrained:
-    """Its blobs are put into the run's store."""
+    """Return the tree's base as a pretrained model, and put its blobs into the run's store."""
     tree = Tree.objects.filter(pk=tree_id).first()
     if not (tree and is_shared_with(tree.run, run.project)):
         raise RefusedError(Code.BAD_RECIPE, f"model.pretrained: run {tree_id} has no tree here.")

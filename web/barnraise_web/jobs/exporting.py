@@ -1,4 +1,4 @@
-"""Making the files of a checkpoint's download."""
+"""This module makes the files of a checkpoint's download."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -45,7 +45,7 @@ def export(version_id: str) -> None:
 
 
 def _give_up_converting(version_id: str) -> None:
-    """The page then offers to make the file again."""
+    """Refresh the run's page, which then offers to make the GGUF file again."""
     announce(Version.objects.get(pk=version_id).run)
 
 
@@ -75,7 +75,10 @@ def convert(version_id: str) -> None:
 
 @jobs.handler("stops", at_once=1)
 def find_stops(run_id: str) -> None:
-    """For a stored run, which knows only the tokens with which its base ends."""
+    """Find and store the tokens with which a run's chat answers end.
+
+    This is for a run that was stored knowing only the tokens with which its base ends.
+    """
     run = Run.objects.get(pk=run_id)
     tokenizer = run.store.path(run.companions[TOKENIZER].hash)
     request = children.SpellerRequest(tokenizer=tokenizer, voice=run.preparation.voice, chat=True)
@@ -91,9 +94,10 @@ def whole_model(checkpoint: Version, precision: Precision = "float32") -> Merged
 
 
 def inherited_files(heir: Run, files: Sequence[dict[str, Any]], voice: Voice) -> list[Any]:
-    """Companions that are in the heir's store, with their settings as a new run's would be.
+    """Return the heir's companion files, with their settings rewritten as a new run's would be.
 
-    A run's own never change, since its log is signed with their hashes.
+    The files must be in the heir's store. A run's own files never change, since its log is signed
+    with their hashes.
     """
     named = {file["name"]: file for file in files}
     settings = {name: heir.store.read(named[name]["hash"]) for name in SETTINGS if name in named}

@@ -1,4 +1,4 @@
-"""From a checkpoint to version 0 of another run."""
+"""This module makes a checkpoint of one run into version 0 of another."""
 
 from dataclasses import replace
 

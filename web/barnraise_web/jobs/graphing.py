@@ -1,4 +1,4 @@
-"""Exporting a run's graphs."""
+"""This module exports a run's graphs."""
 
 import logging
 
@@ -27,7 +27,10 @@ logger = logging.getLogger(__name__)
 
 @jobs.handler(TASK, at_once=1)
 def export_graph(subject: str) -> None:
-    """The subject is a run and a purpose, by default its step."""
+    """Export one of a run's graphs, if it is still wanted.
+
+    The subject is a run's id and a purpose, which by default is the training step.
+    """
     run_id, _, purpose = str(subject).partition(" ")
     run, graph = Run.objects.get(pk=run_id), Graph(purpose=purpose or Graph.Purpose.STEP)
     if not is_wanted(run, Graph.Purpose(graph.purpose)):
@@ -44,7 +47,11 @@ def export_graph(subject: str) -> None:
 
 
 def _copy_from_a_twin(run: Run, graph: Graph) -> bool:
-    """Paths and clones differ only in their weights. A failed export counts only in its mixture."""
+    """Copy the graph from a like run of the same project, and return whether there was one.
+
+    Paths and clones differ only in their weights. A failed export is copied only between the paths
+    of one model.
+    """
     useful = ~Q(hash="") | Q(run__mixture=run.mixture_id or 0)
     made = Graph.objects.filter(useful, run__project=run.project_id, purpose=graph.purpose)
     recent, own = made.select_related("run__preparation").order_by("-pk"), _makings_of(run)
@@ -57,7 +64,7 @@ def _copy_from_a_twin(run: Run, graph: Graph) -> bool:
 
 
 def _makings_of(run: Run) -> tuple[object, ...]:
-    """All that decides a run's graphs and their wording."""
+    """Return everything that decides a run's graphs and their wording."""
     plan = run.plan
     shapes = plan.blueprint, plan.context, tabs.rows_at_once(plan)
     return *shapes, plan.kind, run.preparation.voice, run.companions.get(TOKENIZER)

@@ -1,4 +1,7 @@
-"""Working a heal out while the run goes on, and making its version when its round comes."""
+"""This module works a heal out while the run goes on.
+
+It gives the healed weights when the heal's round comes.
+"""
 
 from collections import defaultdict
 

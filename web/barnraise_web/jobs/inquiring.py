@@ -1,4 +1,4 @@
-"""Doing each member's part of a pipeline's lease again, once their dossiers are in."""
+"""This module redoes each member's part of a pipeline's lease, once their dossiers are in."""
 
 from django.utils import timezone
 

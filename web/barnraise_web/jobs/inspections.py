@@ -1,4 +1,4 @@
-"""The replays and evaluations that no device is there for."""
+"""This module does the replays and evaluations that no device is there for."""
 
 import threading
 import time
@@ -35,7 +35,10 @@ def evaluate(version_id: str) -> None:
 
 @jobs.handler("inspections", at_once=1)
 def do_inspections(run_id: str) -> None:
-    """Disputes come first, since their authors are waiting, and then evaluations."""
+    """Do the run's waiting inspections on the site, for one turn.
+
+    Disputes come first, since their authors are waiting, and evaluations come next.
+    """
     run = Run.objects.get(pk=run_id)
     queue = inspections.waiting().filter(run=run, device=None).select_related("run", "audit")
     if not fits_site(run):
@@ -72,7 +75,10 @@ def _do(inspection: Inspection) -> None:
 
 @contextmanager
 def _only_while(wanted: Callable[[], bool], trainer: Trainer) -> Iterator[None]:
-    """An evaluation has no steps between which it could ask, and can take minutes."""
+    """Kill the trainer if its inspection stops being wanted during the block.
+
+    An evaluation has no steps between which it could ask, and can take minutes.
+    """
     unwanted, killed = YieldedError("The inspection is no longer wanted."), threading.Event()
 
     def look() -> None:

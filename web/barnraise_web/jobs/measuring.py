@@ -1,4 +1,4 @@
-"""The loss of stored weights."""
+"""This module measures the loss of stored weights."""
 
 import math
 import threading
@@ -19,14 +19,14 @@ from barnraise_web.jobs.process import borrowed_for_preparing
 from barnraise_web.runs.models import Run, Shard, Version
 
 _spare: dict[str, Model] = {}
-"""The last model that was built, by its blueprint."""
+"""The last model that was built is kept here, under its blueprint."""
 _turn = threading.Lock()
 
 
 def check_loss(run: Run, weights: Path) -> float:
-    """On the small sample by which every version is checked before it is published.
+    """Return the weights' loss on the small sample that checks each version before it is published.
 
-    It is NaN if any weight is not finite, since the sample need not reach every weight.
+    The loss is NaN if any weight is not finite, since the sample need not reach every weight.
     """
     if not is_finite(weights):
         return math.nan
@@ -44,7 +44,7 @@ def is_finite(weights: Path) -> bool:
 
 
 def loss_on(checkpoint: Version, holder: Run, shards: Sequence[Shard]) -> float:
-    """On shards in the store of `holder`, which may be another run."""
+    """Return the checkpoint's loss on shards in the store of `holder`, which may be another run."""
     brief, store = checkpoint.run.brief, checkpoint.run.store
     task = Appraisal(
         weights=checkpoint.weights, writing=None, shards=[s.blob for s in shards], probes=[]

@@ -1,4 +1,4 @@
-"""Merging a closed round into the next version, or going back if the result has diverged."""
+"""This module merges a closed round into the next version, or rolls back if that has diverged."""
 
 from pathlib import Path
 
@@ -70,7 +70,10 @@ def _merge_a_path(closed: Round, held: list[Module]) -> None:
 
 
 def _restored(closed: Round, number: int, path: Path) -> Version:
-    """That version's weights, with no momentum and no carried error."""
+    """Return a new version with the weights of version `number`.
+
+    It has no momentum and no carried error.
+    """
     run, shapes = closed.run, closed.run.tensor_shapes
     # If devices hold those weights already, an empty patch spares them the checkpoint.
     held = number == closed.start.number

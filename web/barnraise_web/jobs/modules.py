@@ -1,4 +1,4 @@
-"""What a path's round does to its modules, and a spent path's last version."""
+"""This module applies a path's round to its modules, and makes a spent path's last version."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,7 +24,10 @@ from barnraise_web.runs.services.modules import Move, advance
 
 @contextmanager
 def modules_in_hand(path: Run) -> Iterator[list[Module]]:
-    """A path's. If another path's merge replaces one while it is read, the job starts again."""
+    """Yield the path's modules.
+
+    If another path's merge replaces one while it is being read, the job starts again.
+    """
     read = modules_of(path)
     try:
         yield read
@@ -40,7 +43,7 @@ def files_in(mixture: Run | None, held: list[Module]) -> list[Path]:
 
 
 class PathStep:
-    """Its files are in `folder`."""
+    """A path's step is what one of its rounds does to its modules. Its files are in `folder`."""
 
     def __init__(self, closed: Round, held: list[Module], folder: Path) -> None:
         self._closed, self._run, self._held, self._folder = closed, closed.run, held, folder
@@ -52,7 +55,7 @@ class PathStep:
         self._moved: list[Path] = []
 
     def merge_into(self, result: VersionFiles) -> bytes:
-        """Returns the patch."""
+        """Merge the round into the modules, write the path's next version, and return the patch."""
         run, step = self._run, self._closed.outer_step
         updates = shares_in(self._closed)
         alone = VersionFiles(self._folder / "alone", result.state)
@@ -61,7 +64,10 @@ class PathStep:
         return modules.follow(self._before, self._moved, step.codec, result.weights)
 
     def heal(self, alone: Tensors) -> Tensors:
-        """From the weights that the heal would give a path that shared nothing."""
+        """Move the modules by a heal, and return the path's new weights.
+
+        `alone` holds the weights that the heal would give a path that shared nothing.
+        """
         self._move(alone)
         return modules.joined(self._moved)
 

@@ -1,4 +1,4 @@
-"""From a recipe and its sources to a plan, shards and version 0."""
+"""This module turns a recipe and its sources into a plan, shards and version 0."""
 
 import math
 from collections.abc import Callable
@@ -58,7 +58,7 @@ def prepare(run_id: str) -> None:
 
 
 def _note(run: Run, activity: Activity) -> None:
-    """Outsiders may read it, so no activity names a file."""
+    """Record what the preparation is doing. Outsiders may read it, so no activity names a file."""
     if str(activity) != run.activity:
         run.activity = str(activity)
         Run.objects.filter(pk=run.pk).update(activity=run.activity)
@@ -102,7 +102,10 @@ def _prepare(run: Run, folder: Path, wanted: Callable[[], bool]) -> None:
 
 
 def _with_imports(run: Run) -> Recipe:
-    """The recipe with files of the project in place of addresses, which may hold secrets."""
+    """Import the recipe's remote sources, and return it with files in place of their addresses.
+
+    An address may hold secrets.
+    """
     recipe = parse_recipe(run.recipe)
     imported = cache(lambda path: fetch_file(run.project, path).name if is_remote(path) else path)
     return recipe.with_paths(imported, recipe.model.pretrained)
@@ -152,7 +155,7 @@ def _store_shards(run: Run, corpus: Corpus) -> list[Shard]:
 def _first_version(
     run: Run, corpus: Corpus, start: Pretrained | None, shards: list[Shard], folder: Path
 ) -> tuple[Version, dict[str, object]]:
-    """With the fields of the run that follow from its model."""
+    """Store version 0, and return it with the run's fields that follow from its model."""
     plan, model = run.plan, first_model(run.plan, run.store.path)
     weights = trained_parameters(model)
     save_weights(weights, folder / "weights")

@@ -1,4 +1,4 @@
-"""Getting a run's pretrained model, from the hub or from an upload, once for each project."""
+"""This module gets a run's pretrained model from the hub or an upload, once for each project."""
 
 import hashlib
 import threading
@@ -24,7 +24,7 @@ from barnraise_web.runs.services.files import forget_models
 _KEPT = 3
 _MAX_SECONDS = 2 * 3_600
 _TURNS = defaultdict[int, threading.Lock](threading.Lock)
-"""For each project, so that two of its runs in a process do not fetch one model twice."""
+"""Each project has a lock, so that two of its runs in a process do not fetch one model twice."""
 
 
 def pretrained_for(

@@ -1,4 +1,4 @@
-"""The site's own training process, which is like an agent's."""
+"""This module keeps the site's own training processes, which are like an agent's."""
 
 import os
 import threading
@@ -19,7 +19,7 @@ _NICENESS = 5  # No round waits for it.
 
 
 class Process:
-    """Starting it takes seconds, so it stays for a while."""
+    """A training process takes seconds to start, so it stays for a while after it was used."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -40,7 +40,7 @@ class Process:
 
     @contextmanager
     def reserved(self) -> Iterator[bool]:
-        """Whether it is free. If so, only this thread can borrow it meanwhile."""
+        """Yield whether the process is free. If so, only this thread can borrow it meanwhile."""
         is_free = self._lock.acquire(blocking=False)
         try:
             yield is_free
@@ -71,13 +71,16 @@ class Process:
 
 INSPECTIONS = Process("inspections")
 PLAYGROUND = Process("playground")
-"""Apart, so that a visitor does not wait for an audit."""
+"""The playground has its own process, so that a visitor does not wait for an audit."""
 _SPARE = Process("preparing")
 
 
 @contextmanager
 def borrowed_for_preparing() -> Iterator[Trainer]:
-    """A new run does not wait for another's evaluations and audits, which can take hours."""
+    """Lend the inspections' process if it is free, and otherwise a spare one.
+
+    A new run thus does not wait for another's evaluations and audits, which can take hours.
+    """
     with (
         INSPECTIONS.reserved() as is_free,
         (INSPECTIONS if is_free else _SPARE).borrowed() as trainer,

@@ -1,4 +1,4 @@
-"""Making a run's damaged blob again, to the bit, from a copy or from the run's history."""
+"""This module rebuilds a run's damaged blob to the bit, from a copy or from the run's history."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -20,15 +20,18 @@ from barnraise_web.runs.models import CachedModel, Run, Version
 from barnraise_web.runs.selectors.paths import modules_of
 
 _MOST_BLOBS = 40
-"""That one rebuilding tries, with those that it finds damaged on its way."""
+"""One rebuilding tries at most this many blobs, counting the damaged ones that it comes across."""
 _MOST_RELATIVES = 100
 
 _Way = Callable[[Run, str, Path], Iterator[Path]]
-"""It yields files of a scratch folder that may have the wanted bytes."""
+"""A way of rebuilding yields files in a scratch folder that may have the wanted bytes."""
 
 
 def rebuild(run: Run, blob_hash: str, tried: set[tuple[int, str]] | None = None) -> bool:
-    """Whether the run's store has the blob again. `tried` are runs' blobs that are under way."""
+    """Try to rebuild the blob, and return whether the run's store has it again.
+
+    `tried` holds the run's id and the hash of each blob that this rebuilding has already begun on.
+    """
     tried = set() if tried is None else tried
     if (run.pk, blob_hash) in tried or len(tried) >= _MOST_BLOBS:
         return False
@@ -56,7 +59,7 @@ def _try(way: _Way, run: Run, blob_hash: str, tried: set[tuple[int, str]]) -> bo
 
 
 def run_of(store_name: str) -> Run | None:
-    """The run that has this store, or the store that this one is in."""
+    """Return the run that owns the named store, or the store that contains it, or else None."""
     with suppress(ValueError):
         number = int(store_name.partition("/")[0].removeprefix("run-"))
         return Run.objects.select_related("head").filter(pk=number).first()
@@ -68,7 +71,10 @@ def cached_models_with(blob_hash: str) -> list[CachedModel]:
 
 
 def _relatives(run: Run, blob_hash: str) -> list[Store]:
-    """Forks, paths, blends and experts took their first blobs from one another."""
+    """Return the other stores that may have a copy of the blob.
+
+    Forks, paths, blends and experts took their first blobs from one another.
+    """
     kin = Q(project=run.project_id) | Q(versions__weights_hash=blob_hash)
     others = Run.objects.filter(kin).exclude(pk=run.pk).only("pk").distinct().order_by("-pk")
     stores = [model.store for model in cached_models_with(blob_hash)]
@@ -76,7 +82,10 @@ def _relatives(run: Run, blob_hash: str) -> list[Store]:
 
 
 def _weights(run: Run, blob_hash: str, folder: Path) -> Iterator[Path]:
-    """A rollback has the very blob of an earlier version, so it is made as that one was."""
+    """Yield a file of a version's weights, made again in the way that they first were.
+
+    A rollback has the very blob of an earlier version, so it is made as that one was.
+    """
     if named := run.versions.filter(weights_hash=blob_hash).first():
         version = run.versions.filter(hash=named.hash).earliest("number")
         if (weights := _made_as_before(run, version)) is not None:
@@ -98,7 +107,10 @@ def _made_as_before(run: Run, version: Version) -> Tensors | None:
 
 
 def _merged_again(run: Run, blob_hash: str, folder: Path) -> Iterator[Path]:
-    """A patch or a merge state. Another machine's merges may round otherwise, and then fail."""
+    """Redo the merges since the last checkpoint, and yield the version's patch and merge state.
+
+    Another machine may round its merges differently, and the rebuilding then fails.
+    """
     version = run.versions.filter(Q(patch_hash=blob_hash) | Q(merge_state_hash=blob_hash)).first()
     if not (version and version.number) or run.mixture_id:
         return

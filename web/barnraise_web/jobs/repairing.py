@@ -1,4 +1,4 @@
-"""What the site does about a blob that is damaged or missing: rebuild it, or do without it.
+"""This module rebuilds a blob that is damaged or missing, or has its run do without it.
 
 The loss is the site's, so it counts against no device.
 """
@@ -52,7 +52,10 @@ def repair(subject: str) -> None:
 
 
 def _replace_working_file(run: Run, store: Store, blob_hash: str) -> bool:
-    """A merge's slice is done again once it is gone. An audit that lost a replay begins anew."""
+    """Delete a damaged working file, and return whether an audit had to begin anew.
+
+    An audit does so if it lost a replay. A merge's slice is simply done again once it is gone.
+    """
     store.delete(blob_hash)
     with locked(run.pk) as run:
         audits = run.audits.filter(inspections__hash=blob_hash, closed_at=None)
@@ -64,7 +67,7 @@ def _replace_working_file(run: Run, store: Store, blob_hash: str) -> bool:
 
 
 def _repair_own(run: Run, blob_hash: str) -> bool:
-    """Returns whether the run's jobs that failed could now get further."""
+    """Repair a blob of the run's store, and return whether failed jobs could now get further."""
     if _forget_derived(run, blob_hash):
         return True
     if not (what := _describe(run, blob_hash)):  # Nothing needs it any more.
@@ -87,7 +90,10 @@ def _repair_own(run: Run, blob_hash: str) -> bool:
 
 
 def _forget_derived(run: Run, blob_hash: str) -> bool:
-    """Graphs, stages' pieces and exports are made again when they are next wanted."""
+    """Forget any graph, stage's piece or export with this hash, and return whether there was one.
+
+    Each of those is made again when it is next wanted.
+    """
     exports = run.versions.filter(exported_files__icontains=blob_hash)
     count = exports.update(exported_files=[], exported_at=None)
     for rows in (run.graphs, run.pieces):
@@ -96,7 +102,10 @@ def _forget_derived(run: Run, blob_hash: str) -> bool:
 
 
 def _describe(run: Run, blob_hash: str) -> str | None:
-    """None for a blob that the run has replaced, or that retention has let go."""
+    """Return a few words that say what the blob is to the run.
+
+    Return None for a blob that the run has replaced, or that retention has let go.
+    """
     kept = Q(lease__round__number__gte=run.kept_from) | Q(round__number__gte=run.kept_from)
     if update := run.updates.filter(kept, hash=blob_hash).first():
         return f"an update of round {update.lease.round.number}"
@@ -122,7 +131,10 @@ def _model_files(run: Run) -> set[str]:
 
 
 def _restore_from_paths(mixture: Run, blob_hash: str) -> bool:
-    """A module has no history, but the path that moved it last has it to within rounding."""
+    """Restore the modules that have this hash, and return whether there were any.
+
+    A module has no history, but the path that moved it last has it to within rounding.
+    """
     modules = list(mixture.modules.filter(hash=blob_hash))
     for module in modules:
         users = paths_of(mixture).users_of(module.level, module.number)
@@ -140,7 +152,10 @@ def _restore_from_paths(mixture: Run, blob_hash: str) -> bool:
 
 
 def _do_without(run: Run, blob_hash: str, what: str) -> None:
-    """For a locked run. Doing it twice changes nothing."""
+    """Have the run go on without a lost blob, or pause the run if it cannot.
+
+    The caller must hold the run's lock. Doing this twice changes nothing.
+    """
     lost = f"{LostBlob.OPENING} {what}"
     run.versions.filter(merge_state_hash=blob_hash).update(merge_state_hash="")  # It starts at 0.
     if run.versions.filter(patch_hash=blob_hash).exists():
@@ -158,7 +173,10 @@ def _do_without(run: Run, blob_hash: str, what: str) -> None:
 
 
 def _end_inspections(run: Run, blob_hash: str) -> bool:
-    """Whether any needed the blob. A final version's evaluation stays, as its run waits for it."""
+    """End the inspections that need the blob, and return whether there were any.
+
+    A final version's evaluation stays, as its run waits for it.
+    """
     before = waiting().filter(run=run).count()
     for audit in run.audits.filter(closed_at=None).select_related("update__lease"):
         needed = replay_of(audit.update, Role.REFEREE.arithmetic).blobs | run.brief.blobs
@@ -185,7 +203,10 @@ def _drop_heals(run: Run, blob_hash: str, update: Update | None, lost: str) -> N
 
 
 def _leave_out(run: Run, update: Update, lost: str) -> None:
-    """One that is yet to be screened is refused there."""
+    """Mark a lost update as unreplayable, and take it out of any merge that is still to come.
+
+    An update that is yet to be screened is refused by the screening.
+    """
     run.updates.filter(pk=update.pk).update(unreplayable=True)
     if update.state in (UpdateState.ACCEPTED, UpdateState.MERGING):
         spoilt = update.round
@@ -195,7 +216,7 @@ def _leave_out(run: Run, update: Update, lost: str) -> None:
 
 
 def _is_vital(run: Run, blob_hash: str) -> bool:
-    """Whether no lease could be trained, or no version made or checked, without it."""
+    """Return whether the run needs the blob to train any lease, or make or check any version."""
     in_use = run.training_shards | run.shards.filter(held_out=True)
     return (
         blob_hash in {run.newest.weights_hash, *(blob.hash for blob in run.brief.blobs)}
@@ -204,7 +225,10 @@ def _is_vital(run: Run, blob_hash: str) -> bool:
 
 
 def _clear_the_way_back(run: Run, lost: str) -> None:
-    """A rollback needs an open round, and no merge can start from weights that are lost."""
+    """Open the merging round again, so that the run can be rolled back.
+
+    A rollback needs an open round, and no merge can start from weights that are lost.
+    """
     if merging := run.rounds.filter(state=RoundState.MERGING, heal=None).first():
         for update in merging.updates.filter(state=UpdateState.MERGING):
             shift(update, UpdateState.UNUSED, reason=lost, weight=None, round=None)

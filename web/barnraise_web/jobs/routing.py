@@ -1,4 +1,7 @@
-"""Starting a mixture's paths, and dealing its rows to them: at first, and again as they learn."""
+"""This module starts the paths of a model of paths, and deals its rows to them.
+
+The rows are dealt at the start, and again as the paths learn.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -32,7 +35,10 @@ _OF_VERSION = ("hash", "weights_hash", "weights_size", "check_loss")
 def start_mixture(
     preparation: Preparation, shards: Sequence[Shard], first: Version, facts: Mapping[str, Any]
 ) -> None:
-    """As `lifecycle.start`, and with it every path, from the same version 0."""
+    """Start a model of paths as `lifecycle.start` starts a run.
+
+    Every path starts with it, from the same version 0.
+    """
     mixture = preparation.run
     plan, levels, store = mixture.plan, paths_of(mixture), mixture.store
     if not (parts := paths.add_paths(mixture.pk, levels)):
@@ -92,7 +98,10 @@ def route_again(mixture_id: str) -> None:
 def _deal(
     mixture: Run, parts: Sequence[Run], shards: Sequence[Shard], router: Router
 ) -> paths.Deal:
-    """A path's held-out rows count only past the prefix that sent them there."""
+    """Divide the shards' rows among the paths, as the router chooses.
+
+    A path's held-out rows count only past the prefix that sent them there.
+    """
     dealt: list[list[Shard]] = [[] for _ in parts]
     counted, count = [0] * len(parts), sum(not shard.held_out for shard in shards)
     for source in shards:

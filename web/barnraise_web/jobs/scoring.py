@@ -1,4 +1,4 @@
-"""Scoring the updates of a round, for which the site takes each lease's first step itself."""
+"""This module scores a round's updates, for which the site takes each lease's first step itself."""
 
 import time
 from collections.abc import Iterator
@@ -26,7 +26,10 @@ from barnraise_web.runs.selectors.horizon import is_replayable
 
 _TURN_SECONDS = 10.0
 _MOST_OPERATIONS_BEHIND = 10**15
-"""Half an hour of 16 cores. Beyond it the site takes no steps, so a run's end never waits long."""
+"""The site takes no first steps if it is more operations behind than this.
+
+A run's end therefore never waits long. The figure is half an hour's work for 16 cores.
+"""
 
 
 def can_take_steps(run: Run, count: int) -> bool:
@@ -35,13 +38,16 @@ def can_take_steps(run: Run, count: int) -> bool:
 
 
 class FirstSteps:
-    """Takes them in the site's training process, and makes each start whole only once."""
+    """This class takes leases' first steps in the site's training process.
+
+    It builds the weights of each starting version only once.
+    """
 
     def __init__(self, run: Run, folder: Path) -> None:
         self._run, self._folder = run, folder
 
     def take(self, update: Update, trace: Trace | None = None) -> bytes:
-        """As a replay of that step would be handed in."""
+        """Take the first step of the update's lease, and return it in the form of a replay."""
         run, folder = self._run, self._folder
         lease = first_step_of(update.lease.terms)
         if not (weights := folder / lease.start.hash).exists():
@@ -65,7 +71,10 @@ def first_steps(run: Run) -> Iterator[FirstSteps]:
 
 
 def _pass_over(run_id: str) -> None:
-    """Audits by lot and closing audits still cover a round that cannot be scored."""
+    """Give the run's oldest unscored round empty scores.
+
+    Audits by lot and closing audits still cover a round that cannot be scored.
+    """
     run = Run.objects.get(pk=run_id)
     record_scores(run.pk, dict.fromkeys(_oldest_round(run), Score()))
 

@@ -1,4 +1,4 @@
-"""Accepting and crediting an update, or refusing it."""
+"""This module accepts and credits an update, or refuses it."""
 
 from barnraise.codecs.frame import Frame
 from barnraise.coordination.schedule import relative_length, summed_rates

@@ -1,6 +1,7 @@
-"""A merge's arithmetic: here, or for a large model in slices of tensors that any worker takes.
+"""This module does a merge's arithmetic, in one go or in slices.
 
-A slice's result is noted only in the cache. If the note or its blobs are lost, it is done again.
+A large model is cut into slices of tensors, which any worker can take. A slice's result is noted
+only in the cache. If the note or its blobs are lost, the slice is done again.
 """
 
 import math
@@ -23,7 +24,10 @@ _NOTED_SECONDS = 86_400
 
 
 def merge_into(closed: Round, result: VersionFiles) -> bytes:
-    """Returns the patch. Raises `NotYetError` while other workers have slices to do."""
+    """Merge the round's updates into the files of `result`, and return the patch.
+
+    Raise `NotYetError` while other workers have slices to do.
+    """
     if (count := _count_slices(closed)) == 1:
         return _merge(closed, result)
     assert closed.closed_at  # A round that has opened again closes with other updates.

@@ -1,4 +1,4 @@
-"""Between a version's files and its blobs."""
+"""This module stores a version's files as blobs, and reads them back."""
 
 import math
 from pathlib import Path
@@ -17,7 +17,7 @@ from barnraise_web.runs.selectors.versions import sum_for
 
 
 class UnsoundError(Exception):
-    """Weights that must not be published. Its text says why."""
+    """This error is raised for weights that must not be published. Its text says why."""
 
 
 def store_version(run: Run, files: VersionFiles, check_loss: float, patch: bytes = b"") -> Version:
@@ -34,18 +34,18 @@ def store_version(run: Run, files: VersionFiles, check_loss: float, patch: bytes
 
 
 def files_of(run: Run, version: Version, checked: bool = True) -> VersionFiles:
-    """Of a version that is stored whole."""
+    """Return the files of a version that is stored whole."""
     weights, state = run.store.path(version.weights_hash, checked), version.merge_state_hash
     return VersionFiles(weights, run.store.path(state, checked) if state else None)
 
 
 def shares_in(closed: Round, checked: bool = True) -> list[tuple[Path, float]]:
-    """The file of each of a round's updates, with its share of the merge."""
+    """Return the file of each of a round's updates, with its share of the merge."""
     return [(closed.run.store.path(u.hash, checked), u.multiplier) for u in closed.updates.all()]
 
 
 def weights_at(run: Run, number: int, *more_patches: Blob) -> Tensors:
-    """Any version's, from the checkpoint before it."""
+    """Return any version's weights, from the checkpoint before it and the patches since."""
     parts = sum_for(run, number)
     assert parts.checkpoint
     blobs = (*parts.applied, *more_patches)
@@ -54,7 +54,10 @@ def weights_at(run: Run, number: int, *more_patches: Blob) -> Tensors:
 
 
 def store_exactly(run: Run, weights: Tensors, worst_source: float = math.inf) -> Version:
-    """With no patch and no merge state. Weights that `why_unsound` refuses are not stored."""
+    """Store the weights as a version with no patch and no merge state, and return it, unsaved.
+
+    Weights that `why_unsound` refuses are not stored, and raise `UnsoundError`.
+    """
     with scratch_folder() as folder:
         save_weights(weights, path := folder / "weights", run.tensor_shapes)
         if reason := why_unsound(loss := measuring.check_loss(run, path), worst_source):

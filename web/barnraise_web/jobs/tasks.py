@@ -1,4 +1,4 @@
-"""Importing this registers every task."""
+"""Importing this module registers every task."""
 
 import itertools
 import logging
@@ -80,7 +80,7 @@ CHORES = (
     watching.notice_events,
     keep_stores_empty,
 )
-"""What the passing of time calls for, and whatever a crash left undone."""
+"""These chores do what the passing of time calls for, and whatever a crash left undone."""
 
 TIDYING = (
     answers.forget_old_answers,
@@ -91,7 +91,7 @@ TIDYING = (
     forget_idle_guests,
     rounds.follow_the_clock,
 )
-"""Chores that nobody waits for, so few ticks do them."""
+"""Nobody waits for these chores, so only one tick in 60 does them."""
 
 _tidies = itertools.cycle([True] + [False] * 59)
 _ticking = threading.Lock()
@@ -101,7 +101,10 @@ logger = logging.getLogger(__name__)
 
 @app.task(name="tick", shared=False, lazy=False)
 def tick() -> None:
-    """One at a time. Slow ticks would pile up, slow each other, and starve every other writer."""
+    """Do the site's chores, unless another tick is still doing them.
+
+    Slow ticks would otherwise pile up, slow each other, and starve every other writer.
+    """
     if _ticking.acquire(blocking=False):
         try:
             if _do_chores():
@@ -111,7 +114,7 @@ def tick() -> None:
 
 
 def _do_chores() -> bool:
-    """Returns whether all of them succeeded."""
+    """Do each chore that is due, and return whether all of them succeeded."""
     tidying, succeeded = TIDYING if next(_tidies) else (), True
     for chore in (jobs.sweep, *CHORES, *tidying, rest_idle_processes):
         try:

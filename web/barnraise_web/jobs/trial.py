@@ -1,4 +1,7 @@
-"""A few steps on the site, so that a recipe that cannot work costs no volunteer anything."""
+"""This module tries a few steps of a new run on the site.
+
+A recipe that cannot work thus costs no volunteer anything.
+"""
 
 import math
 import uuid
@@ -23,7 +26,10 @@ _MAX_TOKENS = 2_048
 
 
 def try_out(run: Run, first: Version, shard: Shard) -> tuple[str, float | None]:
-    """Returns what it showed, and the seconds of one of the run's steps. Or it refuses the run."""
+    """Train a few steps, and return what they showed and the seconds that one of the run's takes.
+
+    Refuse the run if the trial fails. The seconds are None if the model is too large for the site.
+    """
     if not fits_site(run):
         return "The site has too little memory to train this model, so it only evaluated it.", None
     plan = run.plan

@@ -1,1 +1,1 @@
-"""Served models, behind the routes and shapes that OpenAI's clients expect."""
+"""This package offers served models through the routes and shapes that OpenAI's clients expect."""

@@ -1,4 +1,4 @@
-"""An answer's text as it grows, without holding a thread."""
+"""This module follows an answer's text as it grows, without holding a thread."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
@@ -16,15 +16,15 @@ _LOOK_SECONDS = 0.08
 class Addition:
     text: str
     tokens: int
-    """So far."""
+    """The answer has this many tokens so far."""
     ending: str
-    """Only the last has one."""
+    """The ending says why the answer ended. It is empty in every addition but the last."""
     run: int
-    """Whose model is writing."""
+    """The model of this run is writing the answer."""
 
 
 async def follow(answer: Answer, stops: Sequence[str]) -> AsyncGenerator[Addition, None]:
-    """It stops the answer if its reader goes away."""
+    """Yield the answer's new text as it comes, and stop the answer if its reader goes away."""
     sent = 0
     try:
         while True:
@@ -49,7 +49,10 @@ def _read(answer: Answer) -> tuple[str, int, str, int]:
 
 
 def _certain(text: str, stops: Sequence[str]) -> int:
-    """How much can be sent: not half a character, nor what may be the start of a stop."""
+    """Return how many characters of the text can be sent now.
+
+    Half a character is held back, and so is anything that may be the start of a stop string.
+    """
     text = text.rstrip("\ufffd")
     begun = (n for stop in stops for n in range(1, len(stop)) if text.endswith(stop[:n]))
     return len(text) - max(begun, default=0)

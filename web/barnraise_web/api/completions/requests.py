@@ -1,4 +1,7 @@
-"""What callers send. A key that would change the answer, and that we cannot honour, is refused."""
+"""This module defines the requests that callers send for completions.
+
+A key that would change the answer, and that the site cannot honour, is refused.
+"""
 
 from typing import Annotated, Any, Literal
 

@@ -1,4 +1,4 @@
-"""Answers and errors, as OpenAI's API shapes them."""
+"""This module gives answers and errors the shapes that they have in OpenAI's API."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +15,10 @@ def error(code: str, reason: str, status: int) -> Json:
 
 
 def byline(service: Service, experts: list[str]) -> Json:
-    """For a tree, `experts` is the way from its base to that model."""
+    """Return the fields that name the model which writes an answer.
+
+    For a tree, `experts` is the way from its base to that model.
+    """
     return {"model": str(service)} | ({"experts": experts} if experts else {})
 
 
@@ -24,7 +27,7 @@ class Shaper:
     answer: Answer
     is_chat: bool
     bylines: dict[int, Json]
-    """By run, for each model that may come to write the answer."""
+    """Each model that may come to write the answer has a byline here, under its run's id."""
 
     def whole(self, text: str, last: Addition) -> Json:
         said = (

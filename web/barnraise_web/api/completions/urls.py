@@ -1,4 +1,4 @@
-"""/v1/models, /v1/completions and /v1/chat/completions."""
+"""This module serves /v1/models, /v1/completions and /v1/chat/completions."""
 
 import json
 from collections.abc import AsyncIterator, Callable
@@ -112,7 +112,11 @@ def _answer(
 
 
 def _services_for(user: User, name: str, said: str | list[Said]) -> dict[Service, list[str]]:
-    """In a tree, each with the way to it. A chat goes by what its user said last."""
+    """Return the services that may answer the prompt, with the first choice first.
+
+    In a tree, each service maps to the names on the way to it. A chat is routed by what its user
+    said last.
+    """
     _PROMPTS.spend(user.pk)
     if (tree := tree_in(name)) is None:
         note_demand(service := service_named(user, name))

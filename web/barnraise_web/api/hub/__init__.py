@@ -1,1 +1,1 @@
-"""As much of the Hugging Face hub's interface as its clients need to download a model."""
+"""This package imitates as much of the Hugging Face hub as its clients need to download a model."""

@@ -1,4 +1,4 @@
-"""Which checkpoint a project's name and a revision stand for."""
+"""This module finds the checkpoint that a project's name and a revision stand for."""
 
 import re
 
@@ -15,16 +15,20 @@ _COMMIT = re.compile(r"([0-9a-f]{8})([0-9a-f]{8})[0-9a-f]{22}([0-9a-f]{2})")
 
 
 def commit_of(version: Version, replayed: float = 0) -> str:
-    """Clients cache by this, and ask for it in place of the revision.
+    """Return the commit id that stands for a version and its replayed share.
 
-    The replayed share grows after a run has ended, and is signed, so each share is a commit.
+    Clients cache files by this id, and ask for it in place of the revision. The replayed share
+    grows after a run has ended, and is signed, so each share is a commit of its own.
     """
     last = int(version.hash[22:24], 16) ^ round(100 * replayed)
     return f"{version.run_id:08x}{version.number:08x}{version.hash[:22]}{last:02x}"
 
 
 def replayed_at(revision: str, version: Version, now: float) -> float:
-    """The share that a commit stands for, unless that is more than has been replayed."""
+    """Return the replayed share that a commit stands for, but no more than the share `now`.
+
+    A revision that names no share gets `now`.
+    """
     commit = _COMMIT.fullmatch(revision)
     pinned = int(commit[3], 16) ^ int(version.hash[22:24], 16) if commit else 0
     return min(pinned / 100 or now, now)

@@ -1,4 +1,7 @@
-"""The routes. A token is an API token of the site. One of the real hub's counts as none."""
+"""This module serves the hub's routes.
+
+A caller's token must be an API token of this site. A token of the real hub counts as none.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -33,7 +36,10 @@ class _Repository:
 def _in_repository(
     view: Callable[[HttpRequest, _Repository, str], HttpResponseBase | None],
 ) -> Callable[..., HttpResponseBase]:
-    """The view gets the path within the repository, and answers None if nothing is there."""
+    """Wrap a view so that it gets the repository that was asked for, and the path within it.
+
+    The view returns None if nothing is at that path.
+    """
 
     @require_safe
     def answer(

@@ -1,4 +1,4 @@
-"""What all our sockets share."""
+"""This module holds the base class of all the site's sockets."""
 
 from abc import abstractmethod
 from contextlib import suppress
@@ -11,10 +11,10 @@ from barnraise_web.infra.layer import EVERY_SOCKET
 
 
 class Consumer(AsyncWebsocketConsumer):
-    """Drops what can no longer be sent, and so lives to hear of the disconnection and clean up.
+    """A consumer drops what it can no longer send, so it lives to clean up on disconnection.
 
-    News can arrive between a socket's closing and that event. The server then raises OSError if
-    the other end closed it, and RuntimeError if we did.
+    News can arrive between a socket's closing and the event that reports it. The server then raises
+    OSError if the other end closed the socket, and RuntimeError if the site did.
     """
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
@@ -25,7 +25,11 @@ class Consumer(AsyncWebsocketConsumer):
                 await self.channel_layer.group_discard(group, self.channel_name)
 
     async def dispatch(self, message: Any) -> None:
-        """Channels' own visits a thread first, to close connections that we never leave open."""
+        """Call the message's handler directly.
+
+        Channels' own method first visits a thread, to close database connections that these sockets
+        never leave open.
+        """
         await getattr(self, get_handler_name(message))(message)
 
     async def send(self, *arguments: Any, **options: Any) -> None:

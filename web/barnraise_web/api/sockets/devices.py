@@ -1,4 +1,4 @@
-"""A device's socket."""
+"""A device's socket carries its heartbeats and signals to the site, and the site's news back."""
 
 import asyncio
 import random
@@ -74,7 +74,10 @@ class DeviceConsumer(Consumer):
             self._after(0, partial(self._pass_on, self.device.pk, message))
 
     async def disconnect(self, code: int) -> None:
-        """A closed socket is as good as three missed heartbeats. The lease stays valid."""
+        """Note that the device has left.
+
+        A closed socket counts as three missed heartbeats. The device's lease stays valid.
+        """
         for task in self._held_back:
             task.cancel()
         if self.device:
@@ -126,12 +129,12 @@ class DeviceConsumer(Consumer):
         await self.send(_WAKE)
 
     def _place_by_lot(self) -> int:
-        """Among all of this process's devices."""
+        """Return a random place in line among all the devices that this process serves."""
         layer: Any = self.channel_layer
         return random.randrange(len(layer.groups.get(events.ALL_DEVICES, ())) or 1)
 
     def _after(self, seconds: float, action: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Without holding up heartbeats or other news."""
+        """Run the action after a delay, without holding up heartbeats or other news."""
 
         async def wait_and_act() -> None:
             await asyncio.sleep(seconds)
@@ -142,7 +145,10 @@ class DeviceConsumer(Consumer):
 
 
 def _authorization(scope: Any) -> str:
-    """A page cannot set a socket's headers, and a token in the address would end up in logs."""
+    """Return the socket's credentials, from an offered subprotocol or else from its header.
+
+    A page cannot set a socket's headers, and a token in the address would end up in logs.
+    """
     for offer in scope.get("subprotocols", ()):
         if offer.startswith(_TOKEN_PREFIX):
             return f"Bearer {offer.removeprefix(_TOKEN_PREFIX)}"

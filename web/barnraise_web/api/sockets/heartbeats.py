@@ -1,4 +1,4 @@
-"""Gathering heartbeats, so that the database gets one write for all of them."""
+"""This module gathers heartbeats, so that the database gets one write for all of them."""
 
 import asyncio
 from uuid import UUID

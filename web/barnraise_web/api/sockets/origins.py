@@ -1,4 +1,4 @@
-"""Keeping other sites' pages away from our sockets, which browsers let any page open."""
+"""This module keeps other sites' pages from our sockets, which browsers let any page open."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ def header(scope: Any, name: bytes) -> str:
 
 
 class SameOrigin:
-    """Admits this site's own pages, and programs, which name no origin."""
+    """This middleware admits the site's own pages, and programs, which name no origin."""
 
     def __init__(self, inner: Any) -> None:
         self.inner = inner

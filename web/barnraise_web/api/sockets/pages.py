@@ -1,4 +1,4 @@
-"""Pages' sockets. They only say that something changed; the page then asks for it over HTTP."""
+"""A page's socket says only that something changed. The page then asks for it over HTTP."""
 
 import asyncio
 from abc import abstractmethod
@@ -18,14 +18,17 @@ _GAP_SECONDS = 0.5
 
 
 class _Watcher(Consumer):
-    """Access can be lost in many ways, so it is checked again before every nudge."""
+    """A watcher nudges a page whenever what the page shows has changed.
+
+    Access can be lost in many ways, so it is checked again before every nudge.
+    """
 
     _stale = False
     _nudger: asyncio.Task[None] | None = None
 
     @abstractmethod
     def group_for(self, visitor: Visitor) -> str | None:
-        """What this visitor may watch here, if anything."""
+        """Return the group that this visitor may watch here, or None if there is none."""
 
     async def connect(self) -> None:
         if group := await self._allowed_group():
@@ -47,7 +50,10 @@ class _Watcher(Consumer):
         await self.changed(event)
 
     async def _nudge(self) -> None:
-        """A burst of changes costs one check. Pages refresh once a second at most anyway."""
+        """Tell the page of changes, or close its socket if the visitor has lost access.
+
+        A burst of changes costs one check. Pages refresh at most once a second anyway.
+        """
         while self._stale:
             self._stale = False
             try:

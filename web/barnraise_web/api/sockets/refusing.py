@@ -1,4 +1,4 @@
-"""Turning sockets away while the site is overloaded, or lacks a service."""
+"""This module turns sockets away while the site is overloaded, or lacks a service."""
 
 from contextlib import suppress
 from http import HTTPStatus

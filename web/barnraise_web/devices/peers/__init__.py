@@ -1,1 +1,1 @@
-"""What the site does for links between devices: it introduces them, and knows who has what."""
+"""This package helps devices to link: it introduces them, and knows which has which blob."""

@@ -1,4 +1,4 @@
-"""Who may link to whom."""
+"""This module decides which devices may link to each other."""
 
 from django.conf import settings
 from django.db.models import Q, QuerySet
@@ -11,7 +11,7 @@ from barnraise_web.runs.selectors.pipelines import present_placements
 from barnraise_web.runs.selectors.progress import seated
 
 ENOUGH_TO_SHARE = 4
-"""With fewer devices in a run, links would save the site little."""
+"""Links would save the site little in a run with fewer devices than this."""
 
 
 def usable(mode: PeerMode) -> PeerMode:
@@ -19,7 +19,7 @@ def usable(mode: PeerMode) -> PeerMode:
 
 
 def linkable(run_id: int) -> QuerySet[Device]:
-    """The devices that are in the run now, and whose volunteers allow links."""
+    """Return the devices that are in the run now, and whose volunteers allow links."""
     seats = seated().filter(still_welcome(), run__pk=run_id).values("device")
     hosts = present_placements(run_id).values("device")
     devices = Device.objects.filter(present_until__gt=timezone.now(), revoked_at=None)

@@ -1,4 +1,4 @@
-"""Passing offers and answers between two devices of one run."""
+"""This module passes WebRTC offers and answers between two devices of one run."""
 
 import base64
 import hmac
@@ -15,7 +15,10 @@ CREDENTIAL_SECONDS = 6 * 3_600
 
 
 def relay(sender: UUID, signal: Signal) -> None:
-    """Whatever is wrong, the sender hears the same, and the other device hears nothing."""
+    """Pass a signal on to the other device, or answer the sender's call with a ring.
+
+    Whatever is wrong, the sender gets the same refusal, and the other device hears nothing.
+    """
     allowed = linkable(signal.run).filter(pk__in=[sender, signal.peer]).count() == 2
     if not allowed or signal.kind == "ring":
         if signal.kind != "refusal":
@@ -28,7 +31,10 @@ def relay(sender: UUID, signal: Signal) -> None:
 
 
 def ice_servers(device_id: UUID) -> list[IceServer]:
-    """With a password that coturn can check by the shared secret alone."""
+    """Return the STUN and TURN servers that the device may use.
+
+    Their password is one that coturn can check with the shared secret alone.
+    """
     if not (address := settings.TURN_ADDRESS):
         return []
     name = f"{int(time.time()) + CREDENTIAL_SECONDS}:{device_id}"

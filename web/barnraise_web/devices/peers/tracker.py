@@ -1,6 +1,7 @@
-"""Which devices have a blob, and its chunks' hashes. All of it is in the cache, and may be lost.
+"""The tracker knows which devices have a blob, and the hashes of the blob's chunks.
 
-A device is only ever sent to those that asked before it, so no two wait for each other.
+All that it knows is in the cache, and may be lost. A device is only ever sent to devices that asked
+before it, so no two wait for each other.
 """
 
 import hashlib
@@ -21,7 +22,7 @@ from barnraise_web.runs.selectors.access import model_blob, published_blob
 _KEPT_SECONDS = 7 * 86_400
 _HOLDERS_READ = 32
 _KEEPERS = 3
-"""Of a checkpoint, so that a newcomer finds one that is still there."""
+"""This many devices keep a checkpoint, so that a newcomer finds one that is still there."""
 _MOST_HASHED_AT_ONCE = 50_000_000
 
 
@@ -44,7 +45,7 @@ def sources_for(device: Device, run_id: int, blob_hash: str) -> Sources:
 
 
 def worth_keeping(run: Run) -> Blob | None:
-    """The newest version's file, if it is a checkpoint that few devices have."""
+    """Return the newest version's file if it is a checkpoint that few devices have, or None."""
     head = run.newest
     if not head.checkpoint or head.weights_size < LEAST_SHARED_BYTES:
         return None
@@ -69,7 +70,11 @@ def _chunks_of(run: Run, blob: Blob) -> list[str] | None:
 
 
 def _hash_chunks(run: Run, blob: Blob) -> list[str] | None:
-    """None for a damaged blob, by whose chunks honest peers would be taken for liars."""
+    """Hash the blob's chunks, cache the hashes and return them.
+
+    For a damaged blob, order a repair and return None. Its hashes would make honest peers look like
+    liars.
+    """
     chunks, size, whole = [], chunk_bytes_for(blob.size), hashlib.sha256()
     with run.store.open(blob.hash) as content:
         for start in range(0, blob.size, size):
@@ -87,7 +92,10 @@ def _hash_chunks(run: Run, blob: Blob) -> list[str] | None:
 
 
 def _enrol(run_id: int, blob: Blob, device_id: UUID) -> int:
-    """Returns its number among those that have asked, from 1. Asking again keeps the number."""
+    """Return the device's number, from 1, among those that have asked for the blob.
+
+    A device that asks again keeps its number.
+    """
     key = _key(run_id, blob)
     if not (number := cache.get(f"{key}:{device_id}")):
         cache.add(key, 0, _KEPT_SECONDS)
@@ -100,7 +108,10 @@ def _enrol(run_id: int, blob: Blob, device_id: UUID) -> int:
 
 
 def _holders(run_id: int, blob: Blob, last: int) -> list[UUID]:
-    """The newest first, as they are the likeliest to have it still."""
+    """Return the ids of the latest devices to ask for the blob, up to the number `last`.
+
+    The newest come first, as they are the likeliest to have it still.
+    """
     keys = [f"{_key(run_id, blob)}:{n}" for n in range(last, max(last - _HOLDERS_READ, 0), -1)]
     found = cache.get_many(keys)
     return [found[key] for key in keys if key in found]

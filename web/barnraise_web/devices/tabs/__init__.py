@@ -1,1 +1,1 @@
-"""The graphs that browsers run, and what pages offer of them."""
+"""This package orders the graphs that browsers run, and works out what pages offer a browser."""

@@ -5,7 +5,10 @@ from barnraise_web.runs.models import Run
 
 
 class Graph(models.Model):
-    """A run's model as ONNX, with no weights. The row is written once, with or without a graph."""
+    """A graph is a run's model as ONNX, with no weights.
+
+    Its row is written once, whether or not the export succeeded.
+    """
 
     class Purpose(models.TextChoices):
         STEP = "step"

@@ -1,4 +1,4 @@
-"""What a visitor's browser is offered."""
+"""This module works out what a visitor's browser is offered."""
 
 from django.conf import settings
 from django.db.models import Max
@@ -18,7 +18,7 @@ _MOST_CONSIDERED = 50
 
 
 def runs_for_tabs(visitor: Visitor) -> list[Run]:
-    """Those that a tab of the visitor's could help, as soon as they have a graph. Newest first."""
+    """Return the runs that the visitor's tab could help once they have a graph, newest first."""
     if settings.TAB_POLICY == "off":
         return []
     graphless = Graph.objects.filter(purpose=Graph.Purpose.STEP, hash="").values("run")
@@ -27,7 +27,7 @@ def runs_for_tabs(visitor: Visitor) -> list[Run]:
 
 
 def offer_of(run: Run, visitor: Visitor) -> Offer:
-    """Of a run that has been prepared."""
+    """Return what the run offers the visitor's tab. The run must have been prepared."""
     graph = run.graphs.filter(purpose=Graph.Purpose.STEP).first()
     obstacle, plan, step, joining = _obstacle(run, graph, visitor), run.plan, None, 0
     if graph and not obstacle:
@@ -47,7 +47,7 @@ def offer_of(run: Run, visitor: Visitor) -> Offer:
 
 
 def playground_of(checkpoint: Version) -> Playground | None:
-    """None if the site must answer."""
+    """Return what a browser needs to run the checkpoint, or None if the site must answer."""
     run = checkpoint.run
     graph = run.graphs.filter(purpose=Graph.Purpose.ANSWER).exclude(hash="").first()
     # A browser decodes no more than 8 bits of a picture.

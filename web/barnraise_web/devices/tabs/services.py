@@ -1,4 +1,7 @@
-"""Ordering graphs. An export takes a core for up to minutes, so it waits until a tab wants it."""
+"""This module orders the export of graphs.
+
+An export can take a core for minutes, so it waits until a tab wants the graph.
+"""
 
 from django.conf import settings
 
@@ -12,7 +15,10 @@ TASK = "graphs"
 
 
 def order_graph(run: Run, purpose: Graph.Purpose) -> bool:
-    """For a page that would offer the graph to a browser. Whether it is now on its way."""
+    """Order the graph's export if it is wanted, and return whether the graph is on its way.
+
+    A page calls this when it would offer the graph to a browser.
+    """
     if not is_wanted(run, purpose):
         return False
     if not jobs.is_owed(TASK, subject := f"{run.pk} {purpose}"):
@@ -21,7 +27,7 @@ def order_graph(run: Run, purpose: Graph.Purpose) -> bool:
 
 
 def is_wanted(run: Run, purpose: Graph.Purpose) -> bool:
-    """Whether a browser could use that graph now, and the site has yet to try exporting it."""
+    """Return whether a browser could use the graph now, and no export has been tried yet."""
     if settings.TAB_POLICY == "off" or not run.head_id or run.is_mixture:
         return False
     if run.graphs.filter(purpose=purpose).exists():

@@ -1,4 +1,4 @@
-"""Finding volunteers' devices for a prompt to a tree."""
+"""This module finds the served models that can answer a prompt to a tree."""
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.inference.experts.selectors import Branches, Node
@@ -8,7 +8,10 @@ from barnraise_web.inference.serving.selectors import why_unready
 
 
 def services_for(branches: Branches, prompt: str) -> dict[Service, Node]:
-    """The last on the prompt's way that can answer now, and then those above it."""
+    """Return the last service on the prompt's way that can answer now, and then those above it.
+
+    Each service maps to its node in the tree.
+    """
     if not branches.tree.served:
         raise RefusedError(Code.NOT_FOUND, "That tree is not served. /v1/models lists what is.")
     way, reason = branches.way_for(prompt), "it is not served"

@@ -16,7 +16,7 @@ from barnraise_web.runs.selectors.access import least_open
 from barnraise_web.runs.services.locking import locked
 
 _GRACE = timedelta(seconds=5)
-"""Since the last token, for a host that is only connecting again."""
+"""An answer waits this long after its last token, in case its host is only reconnecting."""
 
 
 def fall_back() -> None:
@@ -33,7 +33,10 @@ def _stranded() -> QuerySet[Answer]:
 
 
 def _heir_to(answer: Answer, away: Service) -> Service | None:
-    """Among those that the tree would still give the caller."""
+    """Return the nearest service above `away` that can take the answer over, or None.
+
+    Only models that the tree would still give the caller are considered.
+    """
     if not (tree := visible_trees(answer.account).filter(pk=away.base_id).first()):
         return None
     in_use = {node.version for node in Branches(tree, answer.account).nodes}
@@ -44,7 +47,10 @@ def _heir_to(answer: Answer, away: Service) -> Service | None:
 
 
 def _is_no_more_open(heir: Run, away: Run) -> bool:
-    """A prompt may go anywhere in its tree, but a closed expert's words stay with its members."""
+    """Return whether the heir's devices may read what the lost expert has written.
+
+    A prompt may go anywhere in its tree, but a closed expert's words stay with its members.
+    """
     if heir.project_id == away.project_id:
         return away.project.private or least_open([heir, away]) == heir.access
     return away.access == "open" and not away.project.private
@@ -55,12 +61,18 @@ def _can_go_on(heir: Service, answer: Answer) -> bool:
 
 
 def _room_in(service: Service, answer: Answer) -> int:
-    """For further tokens. An expert's context can be longer than its parent's."""
+    """Return how many more tokens of the answer fit in the service's context.
+
+    An expert's context can be longer than its parent's.
+    """
     return service.load.window - len(answer.prompt) - len(answer.tokens)
 
 
 def _hand_over(seen: Answer, away: Service, heir: Service) -> None:
-    """Whoever locks several runs of a tree locks its base first."""
+    """Move a stranded answer to the heir, if the heir can still take it.
+
+    Whoever locks several runs of a tree must lock its base first.
+    """
     with locked(away.base_id), locked(away.run_id), locked(heir.run_id) as run:
         answer = _stranded().filter(pk=seen.pk, run=away.run_id).first()
         is_served = Service.objects.filter(run=run, version=heir.version_id).exists()
@@ -79,7 +91,10 @@ def _hand_over(seen: Answer, away: Service, heir: Service) -> None:
 
 
 def _set_aside(answer: Answer) -> None:
-    """Only the model that wrote some tokens can check them, and its people earn by them."""
+    """Keep what the answer's present model has written as an earlier part of the answer.
+
+    Only the model that wrote some tokens can check them, and its people earn by them.
+    """
     if answer.written:
         answer.earlier.create(
             run_id=answer.run_id,

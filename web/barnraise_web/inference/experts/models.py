@@ -21,7 +21,10 @@ class Tree(models.Model):
 
 
 class Expert(models.Model):
-    """It holds all that it has learnt beyond the base, and so needs no other expert."""
+    """An expert is a fine-tune of a tree's base that has been attached to the tree.
+
+    It holds all that it has learnt beyond the base, and so needs no other expert.
+    """
 
     class State(models.TextChoices):
         EVALUATING = "evaluating"

@@ -1,4 +1,4 @@
-"""The profile of a run's data, and how it is stored."""
+"""This module makes the profile of a run's data, and turns profiles into bytes and back."""
 
 import numpy as np
 
@@ -25,7 +25,7 @@ def read_profile(stored: bytes | memoryview) -> Profiles:
 
 
 def _trained_in(run: Run) -> list[Run]:
-    """A blend has the data of its parts."""
+    """Return the runs whose data the model was trained on. A blend has the data of its parts."""
     if not run.is_blend:
         return [run]
     return [each for part in run.blended_from.all() for each in _trained_in(part.run)]

@@ -1,4 +1,4 @@
-"""A tree as one visitor sees it, and the way down it for a prompt."""
+"""This module reads a tree as one visitor sees it, and finds a prompt's way down it."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -34,7 +34,7 @@ def get_tree(visitor: Visitor, run_id: int) -> Tree:
 
 
 def is_shared_with(run: Run, project: Project) -> bool:
-    """Whether that project may build on the run, whichever of its people asks."""
+    """Return whether the project may build on the run, whichever of its people asks."""
     return run.project_id == project.pk or visible_runs(AnonymousUser()).filter(pk=run.pk).exists()
 
 
@@ -43,7 +43,10 @@ def admitted(tree: Tree) -> QuerySet[Expert]:
 
 
 def experts_for(visitor: Visitor, tree: Tree) -> QuerySet[Expert]:
-    """With the proposals that concern the visitor. Its project sees all that it has admitted."""
+    """Return the experts that the visitor may see, with the proposals that concern the visitor.
+
+    Those who manage the tree's project see every expert that it has admitted.
+    """
     is_admitted = Q(state=Expert.State.ADMITTED)
     is_visible = Q(version__run__in=visible_runs(visitor).values("pk"))
     if can_manage(visitor, tree.run.project):
@@ -55,17 +58,23 @@ def experts_for(visitor: Visitor, tree: Tree) -> QuerySet[Expert]:
 
 
 def subjects_for(visitor: Visitor, tree: Tree) -> dict[int | None, str]:
-    """By expert, for naming parents. One that is hidden from the visitor has none."""
+    """Return each expert's subject by the expert's id, for naming parents.
+
+    An expert that is hidden from the visitor is left out.
+    """
     return dict(experts_for(visitor, tree).values_list("pk", "subject"))
 
 
 def in_view(visitor: Visitor, tree: Tree) -> QuerySet[Expert]:
-    """The admitted experts whose runs the visitor can see."""
+    """Return the admitted experts whose runs the visitor can see."""
     return admitted(tree).filter(version__run__in=visible_runs(visitor).values("pk"))
 
 
 def problems_in(tree: Tree) -> dict[int, str]:
-    """By expert, a stop or a taint that keeps it from prompts. The base's are the whole tree's."""
+    """Return the stop or taint that keeps an expert from getting prompts, by the expert's id.
+
+    A stop or taint of the base is left out, because it applies to the whole tree.
+    """
     versions = Version.objects.filter(pk__in=tree.experts.values("version"))
     taints, stops, problems = taints_beyond_their_bases(versions), stops_in_force().runs, {}
     for key, version, run in tree.experts.values_list("pk", "version", "version__run"):
@@ -78,19 +87,19 @@ def problems_in(tree: Tree) -> dict[int, str]:
 
 @dataclass(eq=False)
 class Node:
-    """The base, or an expert that gets prompts."""
+    """A node is a tree's base, or an expert that gets prompts."""
 
     expert: int | None
     name: str
     run: int
     version: int
-    """Its row's key."""
+    """This field holds the primary key of the version's row, not the version's number."""
     parent: "Node | None" = None
     children: "list[Node]" = field(default_factory=list)
 
     @property
     def way(self) -> "list[Node]":
-        """From the base to itself."""
+        """Return the nodes from the base down to this one."""
         way = [self]
         while parent := way[0].parent:
             way.insert(0, parent)
@@ -98,7 +107,10 @@ class Node:
 
 
 class Branches:
-    """It leaves out experts that are tainted, stopped or hidden. Their children move up."""
+    """Branches are the part of a tree that can answer one visitor's prompts.
+
+    Experts that are tainted, stopped or hidden are left out, and their children move up.
+    """
 
     def __init__(self, tree: Tree, visitor: Visitor) -> None:
         self.tree, experts = tree, admitted(tree)
@@ -122,14 +134,21 @@ class Branches:
         return _router(self.tree.pk, self.tree.created_at, keys)
 
     def way_for(self, prompt: str) -> list[Node]:
-        """At each fork it takes the branch that holds the best match."""
+        """Return the nodes from the base down to the one that matches the prompt best.
+
+        At each fork, the way takes the branch that holds the best match.
+        """
         tokens = texts.tokens_of(self.tree.run, prompt[:_MOST_CHARACTERS_READ])
         return self.nodes[self.router.route_prompt(tokens)].way
 
 
 @lru_cache(maxsize=2)
 def _router(tree_id: int, published_at: datetime, experts: tuple[int, ...]) -> Router:
-    """No profile ever changes. One that has just been deleted gets the base's, and never wins."""
+    """Return the router that chooses among the tree's base and these experts.
+
+    It can be cached, because no profile ever changes. An expert that has just been deleted gets the
+    base's profile, and so never wins.
+    """
     tree = Tree.objects.select_related("run").get(pk=tree_id)
     stored = dict(admitted(tree).values_list("pk", "profile"))
     profiles = [tree.profile, *(stored.get(key, tree.profile) for key in experts)]

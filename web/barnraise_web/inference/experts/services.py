@@ -1,4 +1,7 @@
-"""Publishing a base, and attaching, admitting and removing experts, under the base's run's lock."""
+"""This module publishes a tree's base, and attaches, admits and removes its experts.
+
+Each change is made under the lock of the base's run.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,7 +30,7 @@ from barnraise_web.runs.selectors.lineage import require_clean
 from barnraise_web.runs.services.locking import announce, locked
 
 MAX_PROPOSALS = 20
-"""Of one project to one tree, at a time."""
+"""One project may have this many proposals waiting in one tree at a time."""
 MAX_DEPTH = 8
 
 
@@ -50,7 +53,10 @@ def require_may_publish(user: User, checkpoint: Version) -> None:
 
 
 def publish(user: User, checkpoint: Version) -> Tree:
-    """Until the tree has an expert, another checkpoint can take the base's place."""
+    """Make the checkpoint the base of its run's tree, and return the tree.
+
+    Until the tree has admitted an expert, another checkpoint can take the base's place.
+    """
     require_may_publish(user, checkpoint)
     profile = stored_profile(as_a_base(profile_of_run(run := checkpoint.run)))
     with locked(run.pk):
@@ -71,7 +77,7 @@ def publish(user: User, checkpoint: Version) -> Tree:
 
 
 def attach(user: User, tree: Tree, new: NewExpert) -> Expert:
-    """In place of an earlier proposal of the same run."""
+    """Propose a run as an expert of the tree, in place of any earlier proposal of that run."""
     require_may_add(user, (run := get_run(user, new.run)).project)
     _require_fit(tree, run)
     with _locked(tree) as tree:
@@ -105,7 +111,10 @@ def record_fitness(expert: Expert, profile: bytes, fitness: Fitness | None, prob
 
 
 def admit(user: User, tree: Tree, expert_id: int) -> Expert:
-    """It replaces any expert of its subject or of its run, and takes over their children."""
+    """Admit a proposed expert to the tree.
+
+    It replaces any expert of its subject or of its run, and takes over their children.
+    """
     require_may_add(user, tree.run.project)
     with _locked(tree) as tree:
         if (expert := _get(tree, expert_id)).state == Expert.State.ADMITTED:
@@ -127,7 +136,11 @@ def admit(user: User, tree: Tree, expert_id: int) -> Expert:
 
 
 def remove(user: User, tree: Tree, expert_id: int) -> Expert:
-    """By the tree's project or by its own. Its children move up, and its run stays."""
+    """Remove an expert or a proposal from the tree.
+
+    The user must manage the tree's project or the expert's own. The expert's children move up, and
+    its run stays.
+    """
     with _locked(tree) as tree:
         _unhook(user, expert := removable(user, tree, expert_id))
         if expert.state == Expert.State.ADMITTED:
@@ -143,7 +156,10 @@ def removable(user: User, tree: Tree, expert_id: int) -> Expert:
 
 
 def take_out(run: Run) -> None:
-    """Of every tree, for a run that is being deleted. The experts of its own stop being served."""
+    """Take a run that is being deleted out of every tree.
+
+    If the run is itself a base, its tree stops serving its experts.
+    """
     for service in Service.objects.filter(expert_of=run, for_tree=True):
         offering.discontinue(None, service.run_id)
     for expert in Expert.objects.filter(version__run=run, state=Expert.State.ADMITTED):
@@ -222,7 +238,10 @@ def _require_a_place(expert: Expert) -> None:
 
 
 def _keep_served(user: User, tree: Tree, run_ids: list[int]) -> None:
-    """What a run's own project has chosen to serve is left as it is."""
+    """Start or stop serving these runs, to match what the tree now wants served.
+
+    What a run's own project has chosen to serve is left as it is.
+    """
     experts = admitted(tree).filter(version__run__in=run_ids).select_related("version__run")
     versions = {tree.pk: tree.base} | {e.version.run_id: e.version for e in experts}
     services = Service.objects.in_bulk(run_ids)

@@ -1,1 +1,1 @@
-"""Volunteers' devices answering prompts with a published model, and being paid for it."""
+"""This package has volunteers' devices answer prompts with a served model, and pays them for it."""

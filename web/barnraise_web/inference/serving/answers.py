@@ -1,4 +1,4 @@
-"""An answer's life: a chain is found for it, its tokens come in, and a broken chain is replaced."""
+"""This module finds a chain for each answer, takes in its tokens, and replaces broken chains."""
 
 import uuid
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ from barnraise_web.runs.splitting import arranging
 MAX_WAITING = 20
 FAILURE = "The devices that serve this model could not finish the answer. It has cost nothing."
 _PATIENCE = timedelta(minutes=3)
-"""Without a new token."""
+"""An answer fails after this long without a new token."""
 _MOST_CHAINS = 20
 _LEEWAY, _REST = timedelta(minutes=1), timedelta(minutes=10)
 _KEPT = timedelta(hours=1)
@@ -38,7 +38,10 @@ def ask(
     drawing: Drawing,
     question: Question | None = None,
 ) -> Answer:
-    """The first of `services` writes it. The others stand in, in order, if that one goes away."""
+    """Take a deposit, begin an answer to the prompt, and return the answer.
+
+    The first of `services` writes it. The others stand in, in order, if that one goes away.
+    """
     service, *above = services
     window = service.load.window
     if (room := window - len(prompt)) < 1:
@@ -74,7 +77,10 @@ def is_full(run: Run) -> bool:
 
 
 def route(run: Run, service: Service) -> list[Placement]:
-    """For a locked run. Give each answer that lacks one a chain, and return the hosts."""
+    """Give a chain to each of the run's answers that lacks one, and return the hosts.
+
+    The caller must hold the run's lock.
+    """
     welcome = welcome_devices(run).filter(pk=OuterRef("device"))
     run.placements.filter(~Exists(welcome), pipeline=None).delete()
     hosts = arranging.arrange(run, service.load, None)
@@ -97,7 +103,10 @@ def _give_chains(answers: list[Answer], chains: Chains) -> None:
 
 
 def take_tokens(device: Device, chain: UUID, written: Written) -> bool:
-    """Whether the chain should go on. Sending the same tokens again changes nothing."""
+    """Add a chain's new tokens to its answer, and return whether the chain should go on.
+
+    Sending the same tokens again changes nothing.
+    """
     found = Answer.objects.filter(chain=chain, state=Answer.State.WRITING)
     if not (run_id := found.values_list("run", flat=True).first()):
         return False
@@ -128,7 +137,7 @@ def take_tokens(device: Device, chain: UUID, written: Written) -> bool:
 
 
 def stop(answer_id: UUID) -> None:
-    """For a caller that has had enough, or has gone. What was written is paid for."""
+    """End an answer whose caller has had enough, or has gone. What was written is paid for."""
     writing = Answer.objects.filter(pk=answer_id, state=Answer.State.WRITING)
     while run_id := writing.values_list("run", flat=True).first():  # It may fall back meanwhile.
         with locked(run_id) as run:
@@ -137,7 +146,7 @@ def stop(answer_id: UUID) -> None:
 
 
 def end(answer: Answer, ending: str) -> None:
-    """For a locked run."""
+    """End the answer, and order its payment. The caller must hold the run's lock."""
     answer.state, answer.ending = Answer.State.ENDED, ending
     answer.save(update_fields=["state", "ending"])
     _show(answer)
@@ -162,13 +171,19 @@ def keep_answering() -> None:
 
 
 def _was_stalled(answer: Answer, since: datetime) -> bool:
-    """By its one device, which had it for long enough, and not while the site was down."""
+    """Return whether the answer's one device is to blame for its silence.
+
+    The device must have had the answer for long enough, and not while the site was down.
+    """
     is_fair = answer.chained_at < since + _LEEWAY and answer.moved_at > since - _LEEWAY
     return is_fair and bool(answer.chain) and len(answer.devices) == 1
 
 
 def _rest(silent: set[str], since: datetime) -> None:
-    """Unless they were writing other answers. Their models then go to other devices."""
+    """Keep silent devices from serving for a while, unless they were writing other answers.
+
+    Their models then go to other devices.
+    """
     moved = Answer.objects.filter(moved_at__gte=since).exclude(ending="failure")
     silent = silent.difference(*moved.values_list("work", flat=True))
     for device in Device.objects.filter(pk__in=silent):

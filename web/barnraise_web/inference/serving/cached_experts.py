@@ -1,4 +1,4 @@
-"""Which of its tree's experts a host keeps on disk, beside the model that it holds whole."""
+"""This module chooses the experts that a host keeps on disk, beside the model it holds whole."""
 
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
@@ -24,13 +24,21 @@ from barnraise_web.runs.services.locking import locked
 from barnraise_web.runs.splitting import arranging
 
 _FETCHING = timedelta(minutes=10)
-"""For so long, a cached expert that is on its way keeps other hosts from fetching it."""
+"""A cached expert that is on its way keeps other hosts from fetching it for this long."""
 _CHOOSING_SECONDS, _SECONDS_FOR_EACH = 10, 0.05
-"""Between a host's choices: at least, and for each expert that it must weigh."""
+"""A host's experts are chosen again only after a pause.
+
+The first figure is the shortest pause, and the second is the pause for each expert that must be
+weighed.
+"""
 
 
 def note_cached_experts(host: Placement, service: Service, runs: QuerySet[Run]) -> None:
-    """For a locked run. A device's word counts only for what it was given, and may still have."""
+    """Record the states that a host reports for its cached experts.
+
+    A device's word counts only for experts that it was given, and may still have. The caller must
+    hold the run's lock.
+    """
     if not (rows := list(host.cached_experts.all())):
         return
     offered = host.offer.cached_experts if _may_keep(host, service) else []
@@ -50,7 +58,10 @@ def note_cached_experts(host: Placement, service: Service, runs: QuerySet[Run]) 
 def invite(
     host: Placement, service: Service, helper: Helper, runs: QuerySet[Run]
 ) -> list[work.CachedExpert] | None:
-    """Its new cached experts, from among those runs, if it is due for a change. It takes the lock."""
+    """Choose the host's cached experts from among `runs`, and return them if they have changed.
+
+    Return None if the host is not due for a change. This function takes the run's lock itself.
+    """
     experts = Service.objects.filter(expert_of=service.base_id, run__in=runs, tainted=False)
     experts = experts.exclude(pk=service.pk)
     if not _may_keep(host, service) or cache.get(
@@ -79,12 +90,18 @@ def invite(
 
 
 def _may_keep(host: Placement, service: Service) -> bool:
-    """A stage of a chain must be there whenever another device sends it states."""
+    """Return whether the host may keep cached experts, for which it must hold its model whole.
+
+    A stage of a chain must be there whenever another device sends it states.
+    """
     return host.span == arranging.whole_of(service.run) and arranging.holds(host, service.version)
 
 
 def _wanted_by(host: Placement, experts: QuerySet[Service]) -> list[Service]:
-    """Those that it has been given an answer of come first."""
+    """Return the experts that the host should keep.
+
+    Those for which it has been given an answer to write come first.
+    """
     now = timezone.now()
     coming = Q(state=CachedExpert.State.COMING, created_at__gt=now - _FETCHING)
     elsewhere = (
@@ -116,7 +133,10 @@ def _wanted_by(host: Placement, experts: QuerySet[Service]) -> list[Service]:
 def _with_room(
     wanted: Iterable[Service], own: Service, helper: Helper
 ) -> Iterator[work.CachedExpert]:
-    """Each must fit the memory alone, and all must fit the disk. A shared file counts once."""
+    """Yield those of the wanted experts for which the host has room.
+
+    Each must fit the memory alone, and all must fit the disk together. A shared file counts once.
+    """
     files = _as_cached_expert(own).blobs
     room = helper.disk_bytes - own.load.disk_bytes(0, own.load.layers)
     for service in wanted:

@@ -1,4 +1,4 @@
-"""Choosing the devices that write an answer."""
+"""This module chooses the devices that write an answer."""
 
 import random
 from collections import Counter
@@ -12,7 +12,10 @@ from barnraise_web.runs.splitting.arranging import holds, whole_of
 
 
 class Chains:
-    """A model's hosts come first, and then those that must load it from their disks."""
+    """This class forms chains from the devices that can serve one model.
+
+    The model's hosts come first, and then the devices that must load it from their disks.
+    """
 
     def __init__(self, service: Service, hosts: list[Placement]) -> None:
         held = [
@@ -25,13 +28,16 @@ class Chains:
         self._load, self._busy = service.load, Counter[str]()
 
     def keep(self, answer: Answer) -> bool:
-        """Whether it has a chain that is all there. Its devices then count as busy."""
+        """Return whether the answer's chain is all there, and if so count its devices as busy."""
         if is_whole := bool(answer.chain) and self._there >= set(answer.devices):
             self._busy.update(answer.devices)
         return is_whole
 
     def take(self) -> list[tuple[str, int]]:
-        """A device of each stage, with its operations. Empty if too few are free."""
+        """Take a free device of each stage, and return each with its stage's operations.
+
+        The list is empty if too few devices are free.
+        """
         for layout in self._layouts:
             free = [self._free_in(view, leads=not number) for number, view in enumerate(layout)]
             if free and all(free):
@@ -46,7 +52,10 @@ class Chains:
 
 
 def _least_busy(hosts: list[Placement]) -> str:
-    """Counting its cached experts' answers too. Among equals, by lot and weighted by speed."""
+    """Return the id of the host with the fewest answers, counting those of its cached experts.
+
+    A tie is broken at random, weighted by speed.
+    """
     busy = Counter(device for answer in answers_on(hosts) for device in answer.devices)
     fewest = min(busy[str(host.pk)] for host in hosts)
     best = [host for host in hosts if busy[str(host.pk)] == fewest]

@@ -1,4 +1,4 @@
-"""Answering a device that has nothing to train, and is willing to serve."""
+"""This module gives work to a device that has nothing to train, and is willing to serve."""
 
 from django.db.models import Count, Q, QuerySet
 from django.utils import timezone
@@ -26,7 +26,7 @@ _SOON_SECONDS, _IDLE_SECONDS = 1.0, 15.0
 def work_for(
     device: Device, request: work.WorkRequest, runs: QuerySet[Run]
 ) -> work.Posting | work.Wait | None:
-    """None if it is to serve none of those runs' models."""
+    """Return what the device should do as a host, or None if it is to serve none of `runs`."""
     if not ((offer := request.stage) and offer.serves):
         return None
     before = Placement.objects.filter(device=device).first()
@@ -78,7 +78,7 @@ def _route(run: Run, service: Service, offer: StageOffer) -> list[Placement]:
 
 
 def _route_cached_experts(host: Placement, offer: StageOffer) -> None:
-    """Under one run's lock at a time."""
+    """Find chains for the answers of the host's cached experts, locking one run at a time."""
     waiting = Answer.objects.filter(
         state=Answer.State.WRITING, run__in=host.cached_experts.values("run")
     )
@@ -106,7 +106,10 @@ def _leading(host: Placement, answer: Answer) -> work.Posting:
 
 
 def note_demand(service: Service) -> None:
-    """Whether or not it could answer. Of two at one moment, one may go uncounted."""
+    """Count a prompt towards the service's demand, whether or not the service could answer.
+
+    If two prompts come at one moment, one may go uncounted.
+    """
     asked = Service.objects.filter(pk=service.pk)
     asked.update(demand=service.demand_now + 1, asked_at=timezone.now())
 

@@ -12,7 +12,7 @@ from barnraise_web.runs.models import Placement, Question, Run, Version
 
 
 class Service(models.Model):
-    """A project's wish that idle devices serve one of a run's checkpoints."""
+    """A service is a project's wish that idle devices serve one of a run's checkpoints."""
 
     run = models.OneToOneField(Run, models.CASCADE, primary_key=True)
     version = models.ForeignKey(Version, models.CASCADE, related_name="+")
@@ -34,7 +34,7 @@ class Service(models.Model):
 
     @property
     def base_id(self) -> int:
-        """The run by which its tree goes, if it is in one."""
+        """Return the id of the run that is its tree's base, or its own run's if it is no expert."""
         return self.expert_of_id or self.run_id
 
     @property
@@ -51,7 +51,7 @@ class Service(models.Model):
 
 
 class CachedExpert(models.Model):
-    """An expert that a host of its tree keeps on disk, and loads for an answer."""
+    """A cached expert is one that a host of its tree keeps on disk, and loads for an answer."""
 
     class State(models.TextChoices):
         COMING = "coming"
@@ -74,7 +74,7 @@ class CachedExpert(models.Model):
 
 
 class Answer(models.Model):
-    """It is deleted an hour after it has been paid for."""
+    """An answer is a served model's reply to one prompt. It is deleted an hour after payment."""
 
     class State(models.TextChoices):
         WRITING = "writing"
@@ -127,7 +127,7 @@ class Answer(models.Model):
 
     @property
     def written(self) -> int:
-        """The tokens of its own model."""
+        """Return how many tokens the answer's own model wrote, leaving out the inherited ones."""
         return len(self.tokens) - self.inherited
 
     @property
@@ -136,7 +136,10 @@ class Answer(models.Model):
 
 
 class FreeAnswer(models.Model):
-    """One that a project's own people asked for nothing. It counts for a day."""
+    """A free answer is one that a project's own people asked for at no cost.
+
+    It counts against the project's allowance for a day.
+    """
 
     id = models.UUIDField(primary_key=True, help_text="The answer's, which is deleted sooner.")
     project = models.ForeignKey(Project, models.CASCADE, related_name="+")
@@ -147,7 +150,10 @@ class FreeAnswer(models.Model):
 
 
 class Fee(models.Model):
-    """What an account has paid for, or earned by, a run's answers in a day. They sum to 0."""
+    """A fee is what an account has paid for, or earned by, a run's answers in a day.
+
+    All the fees together sum to 0.
+    """
 
     class Kind(models.TextChoices):
         ASKED = "asked", "Answers that you asked for"
@@ -167,7 +173,10 @@ class Fee(models.Model):
 
 
 class Strike(models.Model):
-    """A device stalled, or its chain's answer failed its check. It serves nothing for a while."""
+    """A strike keeps a device from serving for a while.
+
+    A device gets one if it stalls, or if its chain's answer fails its check.
+    """
 
     device = models.ForeignKey(Device, models.CASCADE, related_name="strikes")
     until = models.DateTimeField()

@@ -1,4 +1,4 @@
-"""A project offers a checkpoint to be served, or stops doing so."""
+"""This module lets a project offer a checkpoint to be served, and withdraw it again."""
 
 from collections.abc import Iterable
 
@@ -22,7 +22,7 @@ _NAMES_AT_ONCE = 5_000
 
 
 def offer(user: User, checkpoint: Version, compressed: bool) -> Service:
-    """In place of any other of its run's."""
+    """Have the checkpoint served, in place of any other checkpoint of its run."""
     require_may_offer(user, checkpoint)
     return provide(user, checkpoint, compressed=compressed, for_tree=False)
 
@@ -34,7 +34,7 @@ def require_may_offer(user: User, checkpoint: Version) -> None:
 
 
 def provide(user: User, checkpoint: Version, **terms: bool) -> Service:
-    """For a caller that has checked the user's right to it."""
+    """Have the checkpoint served. The caller must have checked the user's right to that."""
     require_peers()
     if checkpoint.run.plan.blueprint.classifies:
         raise RefusedError(Code.INVALID, "Only language models can be served.")
@@ -62,7 +62,7 @@ def withdraw(user: User, run_id: int) -> None:
 
 
 def discontinue(user: User | None, run_id: int) -> None:
-    """As `provide`."""
+    """Stop serving the run's model. The caller must have checked the user's right to that."""
     with locked(run_id) as run:
         if Service.objects.filter(run=run).delete()[0]:
             _end_answers(run)
@@ -74,12 +74,15 @@ def discontinue(user: User | None, run_id: int) -> None:
 
 
 def enrol(run_id: int, tree_id: int | None) -> None:
-    """Its model is served as an expert of that tree, or of none, whoever offered it."""
+    """Mark the run's service as an expert of that tree, or of none, whoever offered it."""
     Service.objects.filter(run=run_id).update(expert_of=tree_id)
 
 
 def note_taints() -> None:
-    """Spare each host the search. Prompts do not wait for this: they ask the lineage itself."""
+    """Mark the services whose versions are tainted, so that no host has to search for taints.
+
+    Prompts do not wait for this chore, because they ask the lineage itself.
+    """
     found = tainted_among(Version.objects.filter(pk__in=Service.objects.values("version")))
     Service.objects.filter(version__in=found, tainted=False).update(tainted=True)
     if Service.objects.filter(tainted=True).exclude(version__in=found).update(tainted=False):

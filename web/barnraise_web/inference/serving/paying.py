@@ -30,7 +30,10 @@ def price_of(run: Run, tokens: int) -> int:
 
 
 def free_answers_left(visitor: Visitor, project: Project) -> int:
-    """So that those who train a model can try it. Nobody earns by these, so they are few."""
+    """Return how many of the project's free answers the visitor can still ask for.
+
+    They let those who train a model try it. Nobody earns by them, so they are few.
+    """
     if not can_manage(visitor, project):
         return 0
     used = FreeAnswer.objects.filter(project=project, created_at__gt=timezone.now() - FREE_PERIOD)
@@ -38,7 +41,10 @@ def free_answers_left(visitor: Visitor, project: Project) -> int:
 
 
 def require_means(user: User, run: Run) -> None:
-    """Before the site spends any work on a prompt."""
+    """Refuse a user who has neither credit nor a free answer.
+
+    Call this before the site spends any work on a prompt.
+    """
     require_may_spend(user)
     if free_answers_left(user, run.project):
         return
@@ -52,7 +58,11 @@ def require_means(user: User, run: Run) -> None:
 
 
 def take_deposit(user: User, answer_id: UUID, millicredits: int, runs: Iterable[Run]) -> int:
-    """In a transaction. It takes nothing if one of the runs' projects has a free answer left."""
+    """Take an answer's deposit from the user's wallet, and return the millicredits taken.
+
+    Nothing is taken if one of the runs' projects has a free answer left. The caller must be in a
+    transaction.
+    """
     require_may_spend(user)
     for run in runs:
         if free_answers_left(user, run.project):
@@ -71,7 +81,10 @@ def take_deposit(user: User, answer_id: UUID, millicredits: int, runs: Iterable[
 
 
 def settle(answer: Answer, is_sound: bool) -> None:
-    """An answer that failed, or failed its check, costs nothing."""
+    """Pay an ended answer's fees, and return the rest of its deposit.
+
+    An answer that failed, or failed its check, costs nothing.
+    """
     with locked(answer.run_id) as run:
         ended = run.answers.filter(pk=answer.pk, state=Answer.State.ENDED)
         if not ended.update(state=Answer.State.PAID, moved_at=timezone.now()):
@@ -93,7 +106,7 @@ def settle(answer: Answer, is_sound: bool) -> None:
 
 
 def return_deposits(run_id: int) -> None:
-    """Before a run is erased, with the answers that hold them."""
+    """Give back the deposits of a run's unpaid answers, before they are erased with the run."""
     with locked(run_id) as run:
         run.answers.filter(state=Answer.State.WRITING).update(state=Answer.State.ENDED)
         for answer in run.answers.filter(state=Answer.State.ENDED):
@@ -101,7 +114,10 @@ def return_deposits(run_id: int) -> None:
 
 
 def _price_of_its_own(run: Run, answer: Answer) -> int:
-    """The parts of an answer that fell back share one price, by the tokens that each ran on."""
+    """Return this part's share of its answer's price.
+
+    The parts of an answer that fell back share one price, by the tokens that each ran on.
+    """
     whole = answer.part_of or answer
     parts = [part for part in (*whole.earlier.order_by("inherited"), whole) if part.written]
     lengths = {part.inherited: len(part.prompt) + len(part.tokens) for part in parts}
@@ -110,7 +126,11 @@ def _price_of_its_own(run: Run, answer: Answer) -> int:
 
 
 def _fees(run: Run, answer: Answer, price: int) -> dict[tuple[int | None, str], int]:
-    """Half for the devices, and half for the contributors, or for the project if there are none."""
+    """Return the fees that make up an answer's price, by account and kind.
+
+    Half goes to the devices' owners, and half to the model's contributors, or to the project if
+    there are none.
+    """
     served = Counter[int]()
     for device, owner in Device.objects.filter(pk__in=answer.work).values_list("pk", "owner"):
         served[owner] += answer.work[str(device)]

@@ -1,4 +1,4 @@
-"""Which models are served, and whether they can answer now."""
+"""This module finds which models are served, and whether they can answer now."""
 
 from collections import Counter, defaultdict
 
@@ -26,7 +26,10 @@ def visible_services(visitor: Visitor) -> QuerySet[Service]:
 
 
 def service_named(visitor: Visitor, name: str) -> Service:
-    """By OWNER/PROJECT:RUN, or without the run for the one that was offered last."""
+    """Return the service named OWNER/PROJECT:RUN.
+
+    A name without the run stands for the project's service that was offered last.
+    """
     path, _, run = name.partition(":")
     owner, _, slug = path.partition("/")
     services = visible_services(visitor).filter(
@@ -59,7 +62,7 @@ def ready_cached_experts() -> QuerySet[CachedExpert]:
 
 
 def keepers_of(run: Run) -> list[Placement]:
-    """The hosts of other models that have this one ready as a cached expert."""
+    """Return the hosts of other models that have this run's model ready as a cached expert."""
     cached_experts = ready_cached_experts().filter(run=run, host__device__in=welcome_devices(run))
     return [
         cached_expert.host for cached_expert in cached_experts.select_related("host").order_by("pk")
@@ -67,7 +70,10 @@ def keepers_of(run: Run) -> list[Placement]:
 
 
 def answers_on(hosts: list[Placement]) -> QuerySet[Answer]:
-    """Those with a chain, of the models that these hosts hold or keep, oldest first."""
+    """Return the answers that chains are writing with these hosts' models, oldest first.
+
+    The hosts' cached experts count among their models.
+    """
     kept = CachedExpert.objects.filter(host__in=hosts).values("run")
     theirs = Q(run__in={host.run_id for host in hosts}) | Q(run__in=kept)
     writing = Answer.objects.filter(theirs, state=Answer.State.WRITING).exclude(chain=None)
@@ -75,12 +81,15 @@ def answers_on(hosts: list[Placement]) -> QuerySet[Answer]:
 
 
 def answers_through(host: Placement) -> list[Answer]:
-    """Those whose chain it is in, oldest first."""
+    """Return the answers whose chains include the host, oldest first."""
     return [answer for answer in answers_on([host]) if str(host.pk) in answer.devices]
 
 
 def count_hosts(services: QuerySet[Service]) -> Counter[int]:
-    """By run: the devices that have loaded a stage, if they have all its stages between them."""
+    """Count the devices that have loaded a stage of each service's model, by the run's id.
+
+    They count only if they have all the model's stages between them.
+    """
     present = Placement.objects.filter(pipeline=None, device__present_until__gt=timezone.now())
     staged = present.filter(run__in=services.values("run"), stage__isnull=False)
     stages = defaultdict[tuple[int, int], list[int | None]](list)
@@ -107,7 +116,7 @@ def why_unready(service: Service) -> str | None:
 
 
 def why_withheld(service: Service) -> str | None:
-    """Why it may not answer, whatever devices it has."""
+    """Return why the service may not answer, whatever devices it has, or None if it may."""
     if stop_on(service.run):
         return "the operator has stopped it"
     return "it is tainted" if taint_of(service.version) else None
@@ -127,7 +136,7 @@ def _why_unready(service: Service, hosts: list[Placement], keepers: list[Placeme
 
 
 def _why_no_hosts() -> str:
-    """Only a device that can link to others is given a model to serve."""
+    """Return why a model has no hosts. Only a device that can link to others is given one."""
     if not settings.PEERS:
         return "serving needs links between devices, which the operator has turned off"
     if settings.TURN_ADDRESS:

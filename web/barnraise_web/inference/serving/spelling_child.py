@@ -1,4 +1,4 @@
-"""Spelling a caller's prompt, in a child process. It imports nothing of Django's."""
+"""This module turns a caller's prompt into tokens, in a child process that imports no Django."""
 
 from pathlib import Path
 from typing import Literal

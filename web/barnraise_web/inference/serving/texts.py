@@ -1,4 +1,4 @@
-"""Between a served model's text and its tokens."""
+"""This module converts between a served model's text and its tokens."""
 
 import secrets
 from functools import lru_cache
@@ -16,18 +16,21 @@ _READING_SECONDS = 60
 
 
 def text_of(run: Run, tokens: list[int]) -> str:
-    """Without a last token that only says to stop."""
+    """Return the text of the tokens, leaving out a last token that only says to stop."""
     ends = bool(tokens) and tokens[-1] in run.preparation.voice.stops
     return str(_tokenizer_of(run).decode(tokens[: len(tokens) - ends]))
 
 
 def tokens_of(run: Run, text: str) -> list[int]:
-    """With no template."""
+    """Return the tokens of the text, with no template applied."""
     return list(_tokenizer_of(run).encode(text).ids)
 
 
 def drawing_for(run: Run, temperature: float, top_p: float = 1, seed: int | None = None) -> Drawing:
-    """A `top_p` of 0 leaves only the likeliest token."""
+    """Return the settings by which an answer's tokens are sampled.
+
+    A `top_p` of 0 leaves only the likeliest token.
+    """
     return Drawing(
         temperature=temperature if top_p else 0,
         top_p=top_p or 1,
@@ -37,7 +40,10 @@ def drawing_for(run: Run, temperature: float, top_p: float = 1, seed: int | None
 
 
 def spell(run: Run, asked: str | list[spelling_child.Said]) -> list[int]:
-    """A template is a scientist's program, so it runs in a child process."""
+    """Return the tokens of a prompt or a chat, with the model's template applied.
+
+    A template is a scientist's program, so it runs in a child process.
+    """
     request = spelling_child.Request(tokenizer=_path(run), voice=run.preparation.voice, asked=asked)
     return call(spelling_child.spell, request, _READING_SECONDS).tokens
 
