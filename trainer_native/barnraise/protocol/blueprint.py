@@ -39,11 +39,16 @@ class Lora(Section):
 class CarriedFrom(Message):
     """This message names the version of a mirrored run that an uploaded model says it is."""
 
-    url: str = Field(description="Of that run's page, by the uploader's word.")
+    url: str = Field(
+        description="The address of the mirrored run's page, according to the uploader."
+    )
     version: Count
-    entry: Hash = Field(description="Of its entry in that run's log.")
-    fingerprint: Hash = Field(description="Of the key that signed the entry.")
-    same_weights: bool = Field(description="Never so for a model that was merged into its base.")
+    entry: Hash = Field(description="The hash of the version's entry in the mirrored run's log.")
+    fingerprint: Hash = Field(description="The fingerprint of the key that signed the entry.")
+    same_weights: bool = Field(
+        description="Whether the uploaded weights have the hash that the entry names. They never "
+        "do for a model that was merged into its base."
+    )
 
     @property
     def sentence(self) -> str:
@@ -58,7 +63,10 @@ class Origin(Message):
     """An origin is the pretrained model that a run starts from."""
 
     name: str
-    commit: str = Field(description="On the hub. Empty for a folder.")
+    commit: str = Field(
+        description="The model's commit on the Hugging Face hub. It is empty if the model did not "
+        "come from the hub."
+    )
     licence: str
     weights: Blob
     carried_from: CarriedFrom | None = None
@@ -66,9 +74,15 @@ class Origin(Message):
 
 class Blueprint(Message):
     architecture: Architecture
-    base: Blob | None = Field(None, description="The weights that stay as they are, if any do.")
+    base: Blob | None = Field(
+        None, description="The file of the pretrained weights that stay frozen, if any do."
+    )
     lora: Lora | None = None
-    frozen_layers: Count = Field(0, description="The lowest, and with them the embeddings.")
+    frozen_layers: Count = Field(
+        0,
+        description="The number of the lowest layers that stay frozen. If any do, so do the "
+        "embeddings.",
+    )
     token_rows: list[Count] = Field(
         [],
         max_length=MAX_TOKEN_ROWS,

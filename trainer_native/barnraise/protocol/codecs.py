@@ -14,7 +14,11 @@ CodecName = Literal["rounded", "uniform", "dense", "top_k", "dct_top_k"]
 
 class Codec(Message):
     name: CodecName
-    bits: float = Field(gt=0, le=32, description="For each value. Each codec comes near it.")
+    bits: float = Field(
+        gt=0,
+        le=32,
+        description="The number of bits to aim for, for each value. Each codec comes near it.",
+    )
 
     def __str__(self) -> str:
         return f"{self.name}, {self.bits:.2g} {'bit' if self.bits == 1 else 'bits'} a value"

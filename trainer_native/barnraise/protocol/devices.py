@@ -24,7 +24,10 @@ def slot_token(token: str, slot: str) -> str:
 class EnergyUsed(Message):
     run: Count
     joules: float = Field(ge=0, le=1e12)
-    measured: bool = Field(description="By the hardware. Otherwise it is an estimate.")
+    measured: bool = Field(
+        description="Whether the hardware measured the energy. If it did not, `joules` is an "
+        "estimate."
+    )
 
 
 class CheckIn(Message):
@@ -35,10 +38,20 @@ class CheckIn(Message):
 
     reason: Annotated[
         str, StringConstraints(max_length=MAX_REASON_LENGTH, pattern=r"^[^\x00]*$")
-    ] = Field("", description="Why the device is not working, if it is not.")
+    ] = Field(
+        "",
+        description="The reason why the device is not working. It is empty if the device is "
+        "working.",
+    )
     polling: bool = False
-    changes: dict[str, JsonValue] = Field({}, description="Settings changed on the machine.")
-    settings_mistake: bool = Field(False, description="Its file has one, so older settings hold.")
+    changes: dict[str, JsonValue] = Field(
+        {}, description="The settings that have been changed on the machine, with their new values."
+    )
+    settings_mistake: bool = Field(
+        False,
+        description="Whether the machine's settings file has a mistake, so that older settings "
+        "still apply.",
+    )
     energy: list[EnergyUsed] = Field([], max_length=MAX_ENERGY_ROWS)
     month_bytes: Count = 0
 
@@ -55,11 +68,17 @@ class Bulletin(Message):
 class Piece(Message):
     """A piece says where some bytes belong, in an update or a replay that goes up in pieces."""
 
-    hash: Hash = Field(description="Of the whole.")
+    hash: Hash = Field(description="The hash of the whole body to which the piece belongs.")
     offset: Count
-    size: Count = Field(0, description="Of the whole. Only `direct_bytes` needs it.")
+    size: Count = Field(
+        0,
+        description="The size of the whole body, in bytes. It is needed only with `direct_bytes`.",
+    )
     direct_bytes: int = Field(
-        0, ge=0, le=MAX_STAGED_BYTES, description="Asks to send so many straight to storage next."
+        0,
+        ge=0,
+        le=MAX_STAGED_BYTES,
+        description="The number of bytes that the device asks to send straight to storage next.",
     )
 
 
@@ -74,8 +93,15 @@ class SignedPiece(Message):
 
 
 class Staged(Message):
-    received: Count = Field(description="Go on from here.")
-    direct: SignedPiece | None = Field(None, description="For the bytes from `received` on.")
+    received: Count = Field(
+        description="The number of bytes that the site has received. The next piece starts at "
+        "this offset."
+    )
+    direct: SignedPiece | None = Field(
+        None,
+        description="The address at which the device may send the bytes from `received` on "
+        "straight to storage, if it may.",
+    )
 
 
 class Done(Message):

@@ -30,9 +30,12 @@ class NewUpload(Message):
     key: str = Field(
         max_length=MAX_KEY_LENGTH,
         pattern=r"^[!-~]+$",
-        description="The same whenever the file is, and different once it has changed.",
+        description="A text that identifies the file, so that its upload can be resumed. It must "
+        "stay the same while the file does, and differ once the file has changed.",
     )
-    hash: Hash | None = Field(None, description="If given, other content is refused.")
+    hash: Hash | None = Field(
+        None, description="The file's hash. If it is given, the site refuses any other content."
+    )
 
 
 class Piece(Message):
@@ -41,12 +44,20 @@ class Piece(Message):
 
 class UploadInfo(Message):
     id: UUID
-    received: int = Field(description="The offset of the next piece.")
-    file: FileInfo | None = Field(description="Once the upload is whole.")
+    received: int = Field(
+        description="The number of bytes that the site has received. The next piece starts at "
+        "this offset."
+    )
+    file: FileInfo | None = Field(
+        description="The uploaded file. It is null until the upload is complete."
+    )
 
 
 class NewImport(Message):
-    address: str = Field(description="https://... or hf://datasets/OWNER/NAME[@REVISION][/PATH]")
+    address: str = Field(
+        description="The address to import from: https://... or "
+        "hf://datasets/OWNER/NAME[@REVISION][/PATH]"
+    )
 
 
 class ImportInfo(Message):
@@ -68,12 +79,19 @@ class FileState(StrEnum):
 
 class FileDetail(FileInfo):
     state: FileState
-    origin: str = Field(description="Where it was imported from, or else empty.")
+    origin: str = Field(
+        description="The address from which the file was imported. It is empty if the file was "
+        "not imported."
+    )
     licence: str
     layout: Layout
     columns: list[str]
-    survey: Survey | None = Field(description="When it is ready.")
-    problem: str = Field(description="When it is unclear or unreadable.")
+    survey: Survey | None = Field(
+        description="What the file holds. It is given when the file's state is `ready`."
+    )
+    problem: str = Field(
+        description="What is wrong with the file, when its state is `unclear` or `unreadable`."
+    )
 
 
 class FileChange(Message):

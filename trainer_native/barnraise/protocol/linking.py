@@ -14,8 +14,8 @@ class NewDevice(Message):
     name: Name
     held: Token | None = Field(
         None,
-        description="The machine's token for this site, if it has one. For the same account its "
-        "device and token stay. For another they are revoked.",
+        description="The machine's token for this site, if it has one. If that token is of the "
+        "same account, it and its device stay. If it is of another account, they are revoked.",
     )
 
 
@@ -35,7 +35,10 @@ class LinkOffer(Message):
 
 class LinkStatus(Message):
     confirmed: bool
-    kept: bool = Field(False, description="The `held` token stays, and the new one is void.")
+    kept: bool = Field(
+        False,
+        description="Whether the `held` token stays in use, in which case the new one is void.",
+    )
 
 
 class DeviceToken(Message):
@@ -46,6 +49,6 @@ class Identity(Message):
     """An identity says whom a token stands for."""
 
     account: str
-    kind: str = Field(description="api, link or device")
+    kind: str = Field(description="The kind of token: api, link or device.")
     name: str
     credit: float

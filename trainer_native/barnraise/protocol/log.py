@@ -35,7 +35,9 @@ class Setup(Message):
     """The setup is what all of a run's versions share."""
 
     plan: dict[str, Any]
-    files: dict[str, Blob] = Field(description="Those that are published beside the weights.")
+    files: dict[str, Blob] = Field(
+        description="The files that are published beside the weights, by name."
+    )
 
 
 class Entry(Message):
@@ -43,17 +45,34 @@ class Entry(Message):
     format: Literal[1] = 1
     run: Count
     number: Count
-    previous: Hash | None = Field(description="Of the text of the entry before.")
-    cause: str = Field(description="One of start, merge, rollback, heal and modules.")
+    previous: Hash | None = Field(
+        description="The hash of the previous entry's text. It is null in the first entry."
+    )
+    cause: str = Field(
+        description="What made this version: start, merge, rollback, heal or modules."
+    )
     parent: Count | None
-    hash: Hash = Field(description="Of the tensors that are trained.")
-    weights: Blob = Field(description="Their file, which is served if it is a checkpoint.")
-    patch: Blob | None = Field(description="From the version of the number before.")
+    hash: Hash = Field(description="The hash of the version's trained tensors.")
+    weights: Blob = Field(
+        description="The file of the version's trained tensors. The site serves it if the version "
+        "is a checkpoint."
+    )
+    patch: Blob | None = Field(
+        description="The patch that leads to this version from the one numbered just before it, "
+        "if there is such a patch."
+    )
     plan: Hash
     updates: Hash
     tokens_left: Count
-    setup: Setup | None = Field(None, description="In version 0.")
-    restored: Count = Field(0, description="When the site had last been restored, in Unix time.")
+    setup: Setup | None = Field(
+        None,
+        description="What all of the run's versions share. Only the entry of version 0 has it.",
+    )
+    restored: Count = Field(
+        0,
+        description="The Unix time at which the site had last been restored from a backup when it "
+        "made this entry, or zero if it never had.",
+    )
 
 
 class Restoration(Message):
@@ -61,12 +80,16 @@ class Restoration(Message):
 
     type: Literal["barnraise.restoration"] = "barnraise.restoration"
     format: Literal[1] = 1
-    at: Count = Field(description="In Unix time, or zero if it has never been restored.")
+    at: Count = Field(
+        description="The Unix time at which the site was last restored from a backup, or zero if "
+        "it never has been."
+    )
 
 
 class SignedEntry(Message):
     text: str = Field(
-        max_length=MAX_ENTRY_LENGTH, description="An entry or a restoration, as JSON."
+        max_length=MAX_ENTRY_LENGTH,
+        description="The text that was signed, which is an entry or a restoration as JSON.",
     )
     key: str = Field(pattern=f"^{KEY}$")
     signature: str = Field(pattern=r"^[A-Za-z0-9+/]{86}==$")

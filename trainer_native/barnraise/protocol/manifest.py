@@ -35,15 +35,25 @@ class Manifest(Message):
     """
 
     format: Literal[1] = 1
-    run: str = Field(description="Its page's address.")
+    run: str = Field(description="The address of the run's page.")
     version: int
-    hash: Hash = Field(description="Of the tensors that were trained, as the history has it.")
-    tensors: list[str] = Field(description="Their names.")
+    hash: Hash = Field(
+        description="The hash of the tensors that were trained, as the run's history has it."
+    )
+    tensors: list[str] = Field(description="The names of the tensors that were trained.")
     origin: Origin | None
-    files: dict[str, Hash] = Field(description="The SHA-256 of each, but for the site's texts.")
-    history: list[Step] = Field(description="The versions since the checkpoint before.")
+    files: dict[str, Hash] = Field(
+        description="The SHA-256 of each file in the folder, by name, except for the texts that "
+        "the site writes."
+    )
+    history: list[Step] = Field(
+        description="The versions of the run since the previous checkpoint."
+    )
     replayed: float | None = Field(
-        None, ge=0, le=1, description="The share of its training that audits had found sound."
+        None,
+        ge=0,
+        le=1,
+        description="The share of the model's training that audits had replayed and found sound.",
     )
 
     @property

@@ -21,13 +21,18 @@ class ProjectChange(Message):
     description: Description | None = None
     private: bool | None = None
     hub_token: str | None = Field(
-        None, repr=False, description="For Hugging Face, and never given back. Empty removes it."
+        None,
+        repr=False,
+        description="The project's token for Hugging Face, which the site never gives back. An "
+        "empty text removes it.",
     )
 
 
 class MemberInfo(Message):
     account: str
-    role: str = Field(description="helper, editor, admin or owner")
+    role: str = Field(
+        description="The member's role in the project: helper, editor, admin or owner."
+    )
 
 
 class RoleChange(Message):
@@ -40,7 +45,7 @@ class NewInvitation(Message):
         StringConstraints(
             strip_whitespace=True, max_length=MAX_ADDRESS_LENGTH, pattern=r"^[^\x00-\x1f]+$"
         ),
-    ] = Field(description="An account's name, or an email address.")
+    ] = Field(description="The account name or the email address of the person to invite.")
     role: MemberRole = "helper"
 
 
@@ -58,9 +63,9 @@ class InvitationAnswer(Message):
 
 
 class NoticeData(Message):
-    project: str = Field(description="owner/slug")
+    project: str = Field(description="The project's path, as owner/slug.")
     run: int | None = None
-    name: str | None = Field(None, description="The run's.")
+    name: str | None = Field(None, description="The run's name, if the notice is about a run.")
     version: int | None = None
     text: str
     url: str

@@ -47,8 +47,10 @@ class Paths(Message):
     """
 
     levels: list[_Choices]
-    layers: list[int] = Field(description="Of each level.")
-    prefix: int = Field(description="The tokens by which a row or a prompt is routed.")
+    layers: list[int] = Field(description="The number of layers on each level.")
+    prefix: int = Field(
+        description="The number of tokens at the start of a row or a prompt by which it is routed."
+    )
     reroutings: int
 
     @property

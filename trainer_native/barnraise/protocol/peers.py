@@ -42,10 +42,16 @@ class Signal(Message):
     type: Literal["signal"] = "signal"
     kind: Literal["call", "ring", "offer", "answer", "refusal"]
     run: Count
-    peer: UUID = Field(description="The other device.")
-    session: UUID = Field(description="Chosen by the caller.")
+    peer: UUID = Field(description="The id of the device at the other end of the link.")
+    session: UUID = Field(
+        description="The id of this attempt to set up a link. The device that calls chooses it."
+    )
     sdp: str = Field("", max_length=MAX_SDP_LENGTH)
-    servers: list[IceServer] = Field([], max_length=4, description="From the site.")
+    servers: list[IceServer] = Field(
+        [],
+        max_length=4,
+        description="The ICE servers with which to set up the link. The site fills them in.",
+    )
 
 
 class Seeking(Message):
@@ -61,8 +67,12 @@ class Sources(Message):
     """
 
     shareable: bool
-    pending: bool = Field(False, description="Peers have it, but its chunks are yet to be hashed.")
-    peers: list[UUID] = Field([], max_length=MAX_SOURCES, description="They have it, or soon will.")
+    pending: bool = Field(
+        False, description="Whether peers have the blob, but its chunks are yet to be hashed."
+    )
+    peers: list[UUID] = Field(
+        [], max_length=MAX_SOURCES, description="The devices that have the blob, or soon will."
+    )
     chunk_bytes: int = Field(_LEAST_CHUNK_BYTES, ge=1, le=MAX_BODY_BYTES)
     chunks: list[Hash] = Field([], max_length=MAX_CHUNKS)
 
@@ -90,7 +100,13 @@ class Tried(Message):
 class Ping(Message):
     type: Literal["ping"] = "ping"
     at: float
-    filler_bytes: int = Field(0, ge=0, le=2**20, description="For the pong's body.")
+    filler_bytes: int = Field(
+        0,
+        ge=0,
+        le=2**20,
+        description="The number of filler bytes that the pong's body should hold, to measure the "
+        "link's speed.",
+    )
 
 
 class Pong(Message):

@@ -24,21 +24,33 @@ class Plan(Message):
     blueprint: Blueprint
     origin: Origin | None
     kind: Kind
-    tokenizer: TokenizerKind | None = Field(description="Pictures need none.")
+    tokenizer: TokenizerKind | None = Field(
+        description="The kind of tokenizer. It is null for pictures, which need none."
+    )
     context: int
-    held_out: float = Field(description="Zero if the recipe has a validation set of its own.")
+    held_out: float = Field(
+        description="The share of the data that is held out for evaluation. It is zero if the "
+        "recipe has a validation set of its own."
+    )
     tokens: int
     batch: int
     learning_rate: float
     seed: int
-    checkpoints: int = Field(description="At even steps of the budget.")
+    checkpoints: int = Field(
+        description="The number of checkpoints that are planned at even intervals of the budget."
+    )
     method: MethodSection
     audited: bool
-    paths: Paths | None = Field(None, description="If so, the blueprint is of one path.")
+    paths: Paths | None = Field(
+        None,
+        description="The layout of the paths, if this is a model of paths. The blueprint then "
+        "describes one path.",
+    )
     shading: Shading = Shading()
     export_precision: Precision | None = Field(
         None,
-        description="With none, the weights are published as one float32 file, named as trained.",
+        description="The precision in which the weights are published. If it is null, they are "
+        "published as one float32 file, with the tensors named as in training.",
     )
 
     def for_a_path(self) -> Self:

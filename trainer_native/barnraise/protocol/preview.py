@@ -12,21 +12,37 @@ _UNNOTICED_SHARE = 0.01
 
 class Span(Message):
     text: str
-    counted: bool = Field(description="Whether the loss is taken on it.")
-    picture: str = Field("", description="A PNG in base64, of the picture that the text names.")
+    counted: bool = Field(description="Whether the loss is taken on this span's text.")
+    picture: str = Field(
+        "", description="The picture that the text names, if any, as a PNG in base64."
+    )
 
 
 class SourcePreview(Message):
     name: str
-    survey: Survey = Field(description="Its skips include those that only the model causes.")
-    tokens: int = Field(description="That are trained on.")
-    counted_tokens: int = Field(description="Of those, the ones on which the loss is taken.")
+    survey: Survey = Field(
+        description="What the source holds. The survey's skips include the records that are "
+        "skipped only because of the model."
+    )
+    tokens: int = Field(description="The number of the source's tokens that are trained on.")
+    counted_tokens: int = Field(
+        description="The number of the source's training tokens on which the loss is taken."
+    )
     held_out_tokens: int
-    split_chats: int = Field(description="Longer than the context, and so shortened.")
-    share: float = Field(description="Of the training rows.")
-    repeats: float = Field(description="How often a pass reads it, to give it its weight.")
-    examples: list[list[Span]] = Field(description="Its first records, as the model reads them.")
-    changes: list[str] = Field([], description="How its chats or pictures were adapted.")
+    split_chats: int = Field(
+        description="The number of chats that are longer than the context, and so are shortened."
+    )
+    share: float = Field(description="The share of the training rows that come from this source.")
+    repeats: float = Field(
+        description="The number of times that one pass over the data reads this source, to give "
+        "the source its weight."
+    )
+    examples: list[list[Span]] = Field(
+        description="The source's first records, as the model reads them."
+    )
+    changes: list[str] = Field(
+        [], description="Descriptions of how the source's chats or pictures were adapted."
+    )
     origin: str = ""
     licence: str = ""
 
@@ -41,18 +57,29 @@ class SourcePreview(Message):
 
 
 class Estimate(Message):
-    device_bytes: int = Field(description="The least memory for training on a CPU.")
-    card_bytes: int = Field(description="The least for training on a GPU.")
-    joining_bytes: int = Field(description="What a device downloads once.")
-    round_bytes: int = Field(description="What a device sends in a round, and receives too.")
+    device_bytes: int = Field(description="The least memory that a device needs to train on a CPU.")
+    card_bytes: int = Field(description="The least memory that a device needs to train on a GPU.")
+    joining_bytes: int = Field(
+        description="The size of what a device downloads once, when it joins the run."
+    )
+    round_bytes: int = Field(
+        description="The size of what a device sends in a round. It receives as much again."
+    )
     rounds: int
-    traffic_bytes: int = Field(description="To and from the site, over the whole run.")
-    storage_bytes: int = Field(description="On the site, at the end.")
-    passes: float = Field(description="Over the training rows.")
-    pass_tokens: int = Field(0, description="Of the budget, for one pass. Padding counts too.")
-    devices: int = Field(description="That are online and could help now.")
+    traffic_bytes: int = Field(description="The traffic to and from the site over the whole run.")
+    storage_bytes: int = Field(description="The storage that the run takes on the site by its end.")
+    passes: float = Field(
+        description="The number of passes that the budget makes over the training rows."
+    )
+    pass_tokens: int = Field(
+        0, description="The number of the budget's tokens that one pass takes. Padding counts too."
+    )
+    devices: int = Field(
+        description="The number of devices that are online and could help the run now."
+    )
     seconds: float | None = Field(
-        description="With those, or with none, on a machine like the site's."
+        description="The time that the run would take on the devices that could help now, or on a "
+        "machine like the site's if there are none. It is null if no speed is known."
     )
 
     @property
@@ -71,8 +98,12 @@ class Estimate(Message):
 
 class Preview(Message):
     sources: list[SourcePreview]
-    prompts: list[str] = Field(description="From which each checkpoint writes its samples.")
-    trial: str = Field(description="What a few steps on the site showed.")
+    prompts: list[str] = Field(
+        description="The prompts from which each checkpoint writes its samples."
+    )
+    trial: str = Field(
+        description="What a trial of a few training steps on the site showed, in words."
+    )
     estimate: Estimate
 
     @property

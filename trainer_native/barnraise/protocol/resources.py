@@ -17,7 +17,7 @@ Item = TypeVar("Item", bound=Message)
 
 STOPPED = "stopped"
 """People are shown this word in place of the state of a run that the operator holds back."""
-_TRAINING_TIME = "Since the run was started, without its pauses and stops."
+_TRAINING_TIME = "The time since the run was started, not counting its pauses and stops."
 
 
 class RunState(StrEnum):
@@ -58,13 +58,18 @@ class NewProject(Message):
 
 
 class ProjectInfo(Message):
-    path: str = Field(description="owner/slug")
+    path: str = Field(description="The project's path, as owner/slug.")
     name: str
     description: str
-    status: str = Field(description="pending, approved or rejected")
+    status: str = Field(
+        description="The state of the project's approval: pending, approved or rejected."
+    )
     url: str
     private: bool = False
-    role: str | None = Field(None, description="The caller's: helper, editor, admin or owner.")
+    role: str | None = Field(
+        None,
+        description="The caller's role in the project, if any: helper, editor, admin or owner.",
+    )
 
 
 class FileInfo(Blob):
@@ -76,20 +81,32 @@ class Evaluation(Message):
 
     version: int
     loss: float
-    accuracy: float | None = Field(description="Of a classifier.")
-    samples: list[str] = Field(description="One for each of the run's prompts.")
+    accuracy: float | None = Field(
+        description="The share of the held-out pictures that a classifier labels correctly. It is "
+        "null for a language model."
+    )
+    samples: list[str] = Field(
+        description="The texts that the checkpoint wrote, one for each of the run's prompts."
+    )
 
 
 class BlendedPart(Message):
     run: int
     name: str
     weight: float
-    losses: list[float] = Field([], description="On the held-out data of each part in turn.")
+    losses: list[float] = Field(
+        [],
+        description="This part's loss on the held-out data of each part, in the order of `parts`.",
+    )
 
 
 class Comparison(Message):
     parts: list[BlendedPart]
-    losses: list[float] = Field([], description="The merged model's, on the same data.")
+    losses: list[float] = Field(
+        [],
+        description="The merged model's loss on the held-out data of each part, in the order of "
+        "`parts`.",
+    )
 
 
 class RunInfo(Message):
@@ -98,24 +115,45 @@ class RunInfo(Message):
     project: str
     state: RunState
     status: str = Field(description="What the run is doing or waiting for, in words.")
-    note: str = Field(description="Why the site failed or paused the run, if it did.")
-    plan: Plan | None = Field(description="Once the run has been prepared.")
-    settings: list[Choice] = Field(description="What the site has chosen, and why.")
-    rollbacks: list[str] = Field(description="Each time that the run went back, in words.")
-    heals: list[str] = Field(description="Each heal that has been applied or undone, in words.")
+    note: str = Field(description="The reason why the site failed or paused the run, if it did.")
+    plan: Plan | None = Field(
+        description="The run's recipe with every default filled in. It is null until the run has "
+        "been prepared."
+    )
+    settings: list[Choice] = Field(
+        description="The settings that the site has chosen for the run, each with its reason."
+    )
+    rollbacks: list[str] = Field(
+        description="A description of each time that the run went back to an earlier version."
+    )
+    heals: list[str] = Field(
+        description="A description of each heal that has been applied or undone."
+    )
     access: Access
     parameters: int | None
-    tokens: int = Field(description="Tokens merged so far.")
-    progress: float = Field(description="From 0 to 1. A heal adds to the budget, and lowers it.")
+    tokens: int = Field(description="The number of tokens whose training has been merged so far.")
+    progress: float = Field(
+        description="The share of the budget that has been spent, from 0 to 1. A heal adds to the "
+        "budget, and so lowers this share."
+    )
     version: int | None
-    devices: int = Field(description="Devices that are helping now.")
+    devices: int = Field(description="The number of devices that are helping the run now.")
     training_loss: float | None
     evaluation: Evaluation | None
-    comparison: Comparison | None = Field(description="Of a merged model with its parts.")
+    comparison: Comparison | None = Field(
+        description="The comparison of a merged model with its parts. It is null for any other run."
+    )
     url: str
-    paths: list[int] = Field([], description="Of a model of paths: the run of each.")
-    whole: int | None = Field(None, description="Of a path: the run that it is part of.")
-    stopped: bool = Field(False, description="The operator holds it back, whatever its state.")
+    paths: list[int] = Field(
+        [], description="The id of each path's run, if this run is a model of paths."
+    )
+    whole: int | None = Field(
+        None,
+        description="The id of the model of paths to which this run belongs, if the run is a path.",
+    )
+    stopped: bool = Field(
+        False, description="Whether the site's operator holds the run back, whatever its state."
+    )
     training_seconds: float = Field(0, description=_TRAINING_TIME)
 
     @property
@@ -129,12 +167,19 @@ class MoreTokens(Message):
 
 class NewClone(Message):
     name: Name | None = None
-    start: bool = Field(True, description="If not, it waits in the state ready.")
+    start: bool = Field(
+        True,
+        description="Whether the new run starts by itself. If not, it waits in the state `ready`.",
+    )
 
 
 class NewFork(MoreTokens):
     name: Name | None = None
-    version: Count | None = Field(None, description="A checkpoint's. By default, the newest.")
+    version: Count | None = Field(
+        None,
+        description="The number of the checkpoint from which the new run starts. By default, it "
+        "is the newest.",
+    )
 
 
 class NewBlend(Message):
@@ -143,7 +188,9 @@ class NewBlend(Message):
     name: Name | None = None
     runs: list[Count] = Field(min_length=2, max_length=MAX_BLENDED)
     weights: list[Annotated[float, Field(gt=0, le=2)]] | None = Field(
-        None, description="For what each has learnt. By default, equal ones that sum to 1."
+        None,
+        description="The weight of what each of `runs` has learnt, in the same order. By default, "
+        "the weights are equal and sum to 1.",
     )
 
 
@@ -152,14 +199,26 @@ class VersionInfo(Message):
     hash: str
     created_at: datetime
     tokens: int
-    training_loss: float | None = Field(description="As devices reported it for the round.")
-    check_loss: float = Field(description="On a small fixed sample of the held-out part.")
-    held_out_loss: float | None = Field(description="On the whole held-out part; checkpoints only.")
+    training_loss: float | None = Field(
+        description="The training loss that devices reported for the round that made this version."
+    )
+    check_loss: float = Field(
+        description="The version's loss on a small fixed sample of the held-out data."
+    )
+    held_out_loss: float | None = Field(
+        description="The version's loss on all of the held-out data. Only checkpoints have it."
+    )
     checkpoint: bool
     parent: int | None
-    cause: str = Field(description="Why this version is a rollback or a heal, if it is one.")
+    cause: str = Field(
+        description="The reason why this version is a rollback or a heal, if it is one."
+    )
     patch: Blob | None
-    taint: str = Field("", description="Why it is tainted, for a checkpoint or the newest version.")
+    taint: str = Field(
+        "",
+        description="The reason why the version is tainted, if it holds work that a heal has "
+        "marked. It is given only for a checkpoint or the newest version.",
+    )
     training_seconds: float = Field(0, description=_TRAINING_TIME)
 
 
@@ -169,7 +228,9 @@ class UpdateInfo(Message):
     lease: str
     account: str
     device: str
-    hash: str | None = Field(description="Once it is settled.")
+    hash: str | None = Field(
+        description="The update's hash. It is null until the update is settled."
+    )
     state: str
     steps: int
     tokens: int
@@ -177,8 +238,12 @@ class UpdateInfo(Message):
     merged_into: int | None
     weight: float | None
     reason: str
-    replayable: bool = Field(description="Whether it is settled, and can be done again.")
-    dropped: bool = Field(False, description="It was merged, and a rollback or a heal undid that.")
+    replayable: bool = Field(
+        description="Whether the update is settled, and its lease can be done again to check it."
+    )
+    dropped: bool = Field(
+        False, description="Whether the update was merged, and then undone by a rollback or a heal."
+    )
 
 
 class ModelFiles(Message):
@@ -187,8 +252,15 @@ class ModelFiles(Message):
     version: int
     hash: str
     files: list[FileInfo]
-    texts: dict[str, str] = Field(description="Its card and its manifest, by name.")
-    taint: str = Field("", description="What work it holds that a heal has marked, if any.")
+    texts: dict[str, str] = Field(
+        description="The contents of the folder's text files, such as its card and its manifest, "
+        "by file name."
+    )
+    taint: str = Field(
+        "",
+        description="A description of the work in the model that a heal has marked. It is empty "
+        "if there is none.",
+    )
 
 
 class Ranked(StrEnum):
@@ -209,7 +281,7 @@ class Period(StrEnum):
 class Placing(Message):
     rank: int
     credit: float
-    held: float = Field(description="Of that credit, what an audit may yet take back.")
+    held: float = Field(description="The part of `credit` that an audit may yet take back.")
     tokens: int
 
 
@@ -218,12 +290,14 @@ class Standing(Placing):
 
 
 class TeamStanding(Placing):
-    team: str = Field(description="As in its address.")
+    team: str = Field(
+        description="The team's slug, as it appears in the address of the team's page."
+    )
     name: str
 
 
 class ProjectStanding(Placing):
-    project: str = Field(description="Its owner/slug.")
+    project: str = Field(description="The project's path, as owner/slug.")
     name: str
 
 
@@ -253,14 +327,24 @@ class ChallengeInfo(Message):
 
 
 class NewService(Message):
-    version: Count | None = Field(None, description="A checkpoint. By default the newest.")
-    compressed: bool = Field(True, description="Whether activations go in bfloat16.")
+    version: Count | None = Field(
+        None, description="The number of the checkpoint to serve. By default, it is the newest."
+    )
+    compressed: bool = Field(
+        True, description="Whether activations travel between devices in bfloat16."
+    )
 
 
 class ServiceInfo(Message):
-    model: str = Field(description="Its name under /v1/.")
+    model: str = Field(description="The name by which the API under /v1/ knows the model.")
     version: Count
-    devices: list[Count] = Field(description="In each stage.")
-    waiting_for: str | None = Field(description="Why it cannot answer now.")
-    window: Count = Field(description="The most tokens in a prompt and its answer.")
+    devices: list[Count] = Field(
+        description="The number of devices that can serve each stage of the model."
+    )
+    waiting_for: str | None = Field(
+        description="The reason why the model cannot answer now. It is null if the model can."
+    )
+    window: Count = Field(
+        description="The most tokens that a prompt and its answer may have together."
+    )
     credit_per_1000_tokens: float

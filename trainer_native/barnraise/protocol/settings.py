@@ -21,9 +21,14 @@ class OuterStep(Message):
     method: MethodName
     rate: float
     momentum: float
-    flattening: float = Field(description="How far singular values move to their mean, up to 1.")
+    flattening: float = Field(
+        description="How far the singular values of a hidden matrix's change are moved towards "
+        "their mean, from 0 to 1."
+    )
     codec: Codec
-    learning_rate: float = Field(description="The schedule's, at this point of the run.")
-    updates: int = Field(description="In this merge.")
-    updates_before: int = Field(description="In all the merges before it.")
-    devices: int = Field(description="That are working on the run.")
+    learning_rate: float = Field(
+        description="The learning rate that the schedule gives at this point of the run."
+    )
+    updates: int = Field(description="The number of updates in this merge.")
+    updates_before: int = Field(description="The number of updates in all the earlier merges.")
+    devices: int = Field(description="The number of devices that are working on the run.")

@@ -14,21 +14,41 @@ Range = tuple[float, float]
 
 class Shading(Message):
     levels: Range | None = Field(
-        None, description="The values that are black and white, in pictures of over 8 bits."
+        None,
+        description="The pixel values that become black and white in pictures of over 8 bits. It "
+        "is null if there are no such pictures.",
     )
-    only_deep: bool = Field(False, description="Whether all the pictures are of over 8 bits.")
-    background: int = Field(WHITE, description="The grey that shows through where they are clear.")
+    only_deep: bool = Field(False, description="Whether all the pictures have over 8 bits.")
+    background: int = Field(
+        WHITE,
+        description="The grey on which transparent pictures are put, from 0 for black to 255 for "
+        "white.",
+    )
 
 
 class Tones(Message):
     """Tones describe what some pictures' pixels are like."""
 
-    plain: int = Field(0, description="Pictures of 8 bits.")
-    whole: int = Field(0, description="Deeper ones, of whole numbers.")
-    fractional: int = Field(0, description="Those of floating-point numbers.")
-    extremes: Range | None = Field(None, description="Of the deep pictures' values.")
-    bulk: Range | None = Field(None, description="The same, without each picture's stray pixels.")
-    ink: Range | None = Field(None, description="The lightness of transparent pictures' content.")
+    plain: int = Field(0, description="The number of 8-bit pictures.")
+    whole: int = Field(
+        0, description="The number of pictures of over 8 bits whose pixels are whole numbers."
+    )
+    fractional: int = Field(
+        0, description="The number of pictures whose pixels are floating-point numbers."
+    )
+    extremes: Range | None = Field(
+        None, description="The lowest and highest pixel values in the pictures of over 8 bits."
+    )
+    bulk: Range | None = Field(
+        None,
+        description="The lowest and highest pixel values in the pictures of over 8 bits, leaving "
+        "out each picture's stray pixels.",
+    )
+    ink: Range | None = Field(
+        None,
+        description="The lowest and highest mean lightness of a transparent picture's content, "
+        "from 0 for black to 1 for white.",
+    )
 
     def __add__(self, other: "Tones") -> "Tones":
         return Tones(

@@ -103,8 +103,14 @@ class Layout(Section):
 class Skipped(Message):
     """This message describes a row or a file that is not trained on."""
 
-    part: str = Field(description="The file within an archive or a folder, or else empty.")
-    line: int = Field(description="Its line or row, from 1. For a whole file, 0.")
+    part: str = Field(
+        description="The name of the file within an archive or a folder. It is empty if the "
+        "source is a single file."
+    )
+    line: int = Field(
+        description="The number of the skipped line or row, counted from 1. It is 0 if a whole "
+        "file is skipped."
+    )
     reason: str
 
     @property
@@ -116,15 +122,25 @@ class Survey(Message):
     """A survey says what a source holds, under one layout."""
 
     kind: Kind
-    reading: list[str] = Field(description="How it was read, in sentences.")
+    reading: list[str] = Field(description="Sentences that say how the source was read.")
     columns: list[str]
-    records: int = Field(description="With the duplicates. A plain text file is one.")
-    characters: int = Field(description="In all records.")
-    plain_characters: int = Field(description="Of those, in plain text files.")
-    duplicates: int = Field(description="Records that repeat an earlier one.")
+    records: int = Field(
+        description="The number of records, including duplicates. A plain text file counts as one."
+    )
+    characters: int = Field(description="The number of characters in all the records.")
+    plain_characters: int = Field(
+        description="The number of the records' characters that are in plain text files."
+    )
+    duplicates: int = Field(description="The number of records that repeat an earlier one.")
     skipped: int
-    skips: list[Skipped] = Field(description="The first of those that were skipped.")
-    labels: dict[str, int] = Field(description="The pictures of each class.")
-    tones: Tones = Field(Tones(), description="What its pictures' pixels are like.")
-    chat_parts: list[ChatPart] = Field([], description="What its chats hold besides plain turns.")
+    skips: list[Skipped] = Field(
+        description="The first few of the rows or files that were skipped."
+    )
+    labels: dict[str, int] = Field(
+        description="The number of pictures in each class, by the class's name."
+    )
+    tones: Tones = Field(Tones(), description="What the pixels of the source's pictures are like.")
+    chat_parts: list[ChatPart] = Field(
+        [], description="The parts that the source's chats hold besides plain turns."
+    )
     preview: list[str] = Field(description="The first three records, as they would be trained on.")

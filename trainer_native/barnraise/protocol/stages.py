@@ -56,7 +56,10 @@ class Span(Message):
 class LinkMeasure(Message):
     peer: UUID
     round_trip_seconds: float = Field(ge=0)
-    bytes_per_second: float = Field(ge=0, description="Zero if there is no link.")
+    bytes_per_second: float = Field(
+        ge=0,
+        description="The measured speed of the link to the peer. It is zero if there is no link.",
+    )
 
 
 class Holding(Message):
@@ -73,18 +76,26 @@ class KeptExpert(Message):
 
     run: Count
     version: Count
-    state: Literal["coming", "ready", "stuck"] = Field(description="Of its files.")
+    state: Literal["coming", "ready", "stuck"] = Field(
+        description="The state of the expert's files on the device. They are `stuck` while the "
+        "device waits to retry after a failure."
+    )
 
 
 class StageOffer(Message):
     """With this offer, a device says that it is willing to hold a part of a model."""
 
     holding: Holding | None = None
-    key: PublicKey | None = Field(None, description="With which its stage signs, by Ed25519.")
+    key: PublicKey | None = Field(
+        None,
+        description="The Ed25519 public key with which the device's stage signs, in hexadecimal.",
+    )
     operations_per_second: float | None = Field(None, ge=1, le=1e20)
     links: list[LinkMeasure] = Field([], max_length=MAX_PIPELINE)
-    finished: UUID | None = Field(None, description="The last lease or chain that it was in.")
-    serves: bool = Field(False, description="Whether it also answers prompts.")
+    finished: UUID | None = Field(
+        None, description="The id of the last lease or chain in which the device took part."
+    )
+    serves: bool = Field(False, description="Whether the device is also willing to answer prompts.")
     cached_experts: list[KeptExpert] = Field([], alias="lodgers", max_length=MAX_CACHED_EXPERTS)
 
 
@@ -109,7 +120,11 @@ class Hand(Message):
     device: UUID
     stage: int = Field(ge=0, lt=MAX_PIPELINE)
     key: PublicKey
-    speed: float = Field(gt=0, description="Against the others of its stage.")
+    speed: float = Field(
+        gt=0,
+        description="The device's speed, which is compared only with those of the other devices "
+        "of its stage.",
+    )
 
 
 class Pipeline(Message):
@@ -120,7 +135,7 @@ class Pipeline(Message):
 
     spans: list[Span] = Field(min_length=2, max_length=MAX_PIPELINE)
     hands: list[Hand] = Field(min_length=2, max_length=MAX_PIPELINE)
-    rows: int = Field(ge=1, description="In a micro-batch.")
+    rows: int = Field(ge=1, description="The number of rows in a micro-batch.")
     bits: ActivationBits
 
 
@@ -133,7 +148,11 @@ class Drawing(Message):
     temperature: float = Field(ge=0, le=2)
     top_p: float = Field(1, gt=0, le=1)
     seed: int = Field(ge=0, lt=2**32)
-    vocabulary: int = Field(ge=1, description="The tokens that the tokenizer knows.")
+    vocabulary: int = Field(
+        ge=1,
+        description="The number of tokens that the tokenizer knows. No token beyond those is "
+        "drawn.",
+    )
 
 
 class Chain(Message):
@@ -142,11 +161,20 @@ class Chain(Message):
     The first of those devices gets this message.
     """
 
-    id: UUID = Field(description="Of this attempt. Another chain gets another.")
+    id: UUID = Field(
+        description="The id of this attempt at the answer. If another chain takes over, it gets "
+        "another id."
+    )
     path: list[UUID] = Field(min_length=1, max_length=MAX_PIPELINE)
     bits: ActivationBits
-    tokens: list[Token] = Field(min_length=1, max_length=MAX_CONTEXT, description="So far.")
-    most_tokens: int = Field(ge=1, le=MAX_CONTEXT, description="Still to write.")
+    tokens: list[Token] = Field(
+        min_length=1,
+        max_length=MAX_CONTEXT,
+        description="The tokens of the prompt, followed by those of the answer so far.",
+    )
+    most_tokens: int = Field(
+        ge=1, le=MAX_CONTEXT, description="The most tokens that the chain may still write."
+    )
     stops: list[Token]
     drawing: Drawing
 

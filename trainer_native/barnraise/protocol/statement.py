@@ -30,7 +30,9 @@ class Contributor(Message):
     account: str
     tokens: int
     operations: int
-    share: float = Field(description="Of the operations of all.")
+    share: float = Field(
+        description="This account's share of the operations of all the contributors."
+    )
 
 
 class Statement(Message):
@@ -39,8 +41,13 @@ class Statement(Message):
     key: str = Field(pattern=f"^{KEY}$")
     run: str
     version: int
-    hash: Hash = Field(description="Of the tensors that were trained, as the history has it.")
-    files: dict[str, Hash] = Field(description="The manifest's, and the manifest itself.")
+    hash: Hash = Field(
+        description="The hash of the tensors that were trained, as the run's history has it."
+    )
+    files: dict[str, Hash] = Field(
+        description="The hash of each file that the manifest lists, and of the manifest itself, "
+        "by name."
+    )
     contributors: list[Contributor]
 
     @property

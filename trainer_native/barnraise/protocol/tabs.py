@@ -9,7 +9,10 @@ class Step(Message):
     """This message names the graph of a run's training step."""
 
     graph: Blob
-    hidden_matrices: list[str] = Field(description="They get `Optimiser.hidden_share`.")
+    hidden_matrices: list[str] = Field(
+        description="The names of the hidden matrices, whose learning rate is multiplied by "
+        "`Optimiser.hidden_share`."
+    )
 
 
 class Offer(Message):
@@ -17,11 +20,16 @@ class Offer(Message):
 
     run: Count
     ended: bool
-    obstacle: str = Field(description="Why no tab can start on it now, if none can.")
-    suits_tabs: bool = Field(description="If not, only the agent can help it.")
+    obstacle: str = Field(
+        description="The reason why no tab can start on the run now. It is empty if a tab can."
+    )
+    suits_tabs: bool = Field(
+        description="Whether a tab can train this run's model. If not, only the agent can help "
+        "the run."
+    )
     step: Step | None
     memory_bytes: Count
-    joining_bytes: Count = Field(description="Downloaded before the first step, at most.")
+    joining_bytes: Count = Field(description="The most that a tab downloads before its first step.")
 
 
 class Wording(Message):
@@ -30,10 +38,13 @@ class Wording(Message):
     The site has rendered any template already.
     """
 
-    lead: list[Count] = Field(description="Tokens that come before all.")
-    plain: list[str] = Field(description="Before and after a prompt.")
+    lead: list[Count] = Field(description="The tokens that come before all of the text.")
+    plain: list[str] = Field(
+        description="The two texts that go before and after a prompt that has no system prompt."
+    )
     with_system: list[str] = Field(
-        description="Around a system prompt and a prompt. Empty if the model takes none."
+        description="The three texts that go before, between and after a system prompt and a "
+        "prompt. It is empty if the model takes no system prompt."
     )
 
 
@@ -41,18 +52,29 @@ class Writer(Message):
     tokenizer: Blob
     wording: Wording
     stops: list[Count]
-    tokens: Count = Field(description="The most that it writes.")
+    tokens: Count = Field(description="The most tokens that the model writes.")
 
 
 class Playground(Message):
     """A playground is a checkpoint that a visitor's browser can run."""
 
-    blobs: str = Field(description="The path to which a blob's hash is added.")
+    blobs: str = Field(
+        description="The path under which the blobs are served. A blob's hash is added to its end."
+    )
     graph: Blob
-    weights: list[Blob] = Field(description="Any base, and then what was trained.")
-    writer: Writer | None = Field(description="A classifier has `labels` instead.")
+    weights: list[Blob] = Field(
+        description="The files of the model's weights: first the base, if there is one, and then "
+        "what was trained."
+    )
+    writer: Writer | None = Field(
+        description="What a language model needs to write text. It is null for a classifier, "
+        "which has `labels` instead."
+    )
     labels: list[str]
-    background: int = Field(description="The grey on which a transparent picture is put.")
+    background: int = Field(
+        description="The grey on which a transparent picture is put, from 0 for black to 255 for "
+        "white."
+    )
 
     @property
     def needs(self) -> list[Blob]:

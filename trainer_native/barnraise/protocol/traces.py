@@ -20,10 +20,15 @@ class Trace(Message):
     """
 
     steps: list[Count] = Field(
-        min_length=1, max_length=MAX_TRACED_STEPS, description="From 1, with a head start's first."
+        min_length=1,
+        max_length=MAX_TRACED_STEPS,
+        description="The steps after which the device notes the weights. They count from 1, and a "
+        "head start's steps come first.",
     )
     places: dict[str, list[Count]] = Field(
-        max_length=TRACED_VALUES, description="In each flattened tensor. Names go in sorted order."
+        max_length=TRACED_VALUES,
+        description="The places to note in each flattened tensor, by the tensor's name. A row "
+        "holds the tensors in the sorted order of their names.",
     )
 
     @field_validator("places")

@@ -31,8 +31,16 @@ The roughest is bfloat16 with 8-bit moments.
 class Hardware(Message):
     kind: Name
     description: Name
-    memory_bytes: Count = Field(description="A group's is its smallest rank's, times its ranks.")
-    ranks: int = Field(1, ge=1, le=MAX_RANKS, description="The processes that act as this device.")
+    memory_bytes: Count = Field(
+        description="The device's memory. A group's memory is that of its smallest rank, times "
+        "its number of ranks."
+    )
+    ranks: int = Field(
+        1,
+        ge=1,
+        le=MAX_RANKS,
+        description="The number of processes that act together as this device.",
+    )
 
     @property
     def is_card(self) -> bool:
@@ -67,23 +75,49 @@ class Allowance(Message):
     """An allowance is what the volunteer lets a run have. None means no limit."""
 
     memory_bytes: Count | None = None
-    main_memory_bytes: Count | None = Field(None, description="Beside a card's own.")
+    main_memory_bytes: Count | None = Field(
+        None,
+        description="The most of the machine's main memory that a run may use, beside a card's "
+        "own memory. If it is null, there is no limit.",
+    )
     disk_bytes: Count | None = None
-    projects: list[ProjectPath] = Field([], max_length=MAX_PROJECTS, description="Or any.")
-    run: Count | None = Field(None, description="The one run that it is for, as a tab is.")
-    refused: list[Count] = Field([], max_length=limits.MAX_REFUSED_RUNS, description="Runs.")
+    projects: list[ProjectPath] = Field(
+        [],
+        max_length=MAX_PROJECTS,
+        description="The projects that the device may help. If it is empty, it may help any.",
+    )
+    run: Count | None = Field(
+        None,
+        description="The id of the only run that the device may help, if it is tied to one, as a "
+        "tab is.",
+    )
+    refused: list[Count] = Field(
+        [],
+        max_length=limits.MAX_REFUSED_RUNS,
+        description="The ids of the runs that the device refuses to help.",
+    )
 
 
 class WorkRequest(Message):
     protocol: int = limits.PROTOCOL_VERSION
     hardware: Hardware
     allowance: Allowance = Allowance()
-    bases: list[Hash] = Field([], max_length=limits.MAX_BASES, description="Those that it has.")
-    loading: bool = Field(False, description="It has yet to load `replica`, so wants no lease.")
+    bases: list[Hash] = Field(
+        [],
+        max_length=limits.MAX_BASES,
+        description="The hashes of the bases that the device has already downloaded.",
+    )
+    loading: bool = Field(
+        False, description="Whether the device has yet to load `replica`, and so wants no lease."
+    )
     replica: ReplicaState | None = None
     head_start: HeadStartDone | None = None
-    failed_run: Count | None = Field(None, description="If training has just failed, on which run.")
-    peers: PeerMode = Field("none", description="How other devices may link to it.")
+    failed_run: Count | None = Field(
+        None, description="The id of the run on which training has just failed, if it has."
+    )
+    peers: PeerMode = Field(
+        "none", description="The way in which other devices may link to this one."
+    )
     stage: StageOffer | None = None
 
 
@@ -95,7 +129,9 @@ class Optimiser(Message):
     epsilon: float = Field(gt=0)
     weight_decay: float = Field(ge=0)
     gradient_clip: float = Field(gt=0)
-    hidden_share: float = Field(1, gt=0, description="Of each step's rate, for hidden matrices.")
+    hidden_share: float = Field(
+        1, gt=0, description="The share of each step's learning rate that the hidden matrices get."
+    )
 
 
 class DataRange(Message):
@@ -146,17 +182,30 @@ class Lease(Stretch):
 
     id: UUID
     round: Count
-    era: Count = Field(description="It rises with each rollback or heal, which ends private state.")
+    era: Count = Field(
+        description="A number that rises with each rollback or heal. When it rises, the device "
+        "discards its private state."
+    )
     batch: int = Field(ge=1, le=limits.MAX_BATCH)
     optimiser: Optimiser
     codec: Codec
-    seconds: float = Field(description="After this long, hand in the steps that are done.")
-    fragment: Fragment | None = Field(None, description="If not all tensors are to be sent.")
+    seconds: float = Field(
+        description="The time after which the device should hand in the steps that it has done."
+    )
+    fragment: Fragment | None = Field(
+        None,
+        description="The group of layers whose tensors the update holds. If it is null, the "
+        "update holds all the trained tensors.",
+    )
     head_start: Stretch | None = Field(
-        None, description="Steps from an older version, whose change is added to `start`."
+        None,
+        description="The steps taken from an older version, if any. Their change is added to "
+        "`start`.",
     )
     next_head_start: Stretch | None = Field(
-        None, description="Work for the wait that follows this lease. Any number of its steps."
+        None,
+        description="The work for the wait that follows this lease, if any. The device may take "
+        "any number of its steps.",
     )
 
     @property
@@ -180,8 +229,16 @@ class RunBrief(Message):
     context: int = Field(ge=1, le=limits.MAX_CONTEXT)
     method: MethodName
     progress: float
-    mixture: Count | None = Field(None, alias="whole", description="The run that it is a path of.")
-    audited: bool = Field(True, description="If not, its credit is neither ranked nor spendable.")
+    mixture: Count | None = Field(
+        None,
+        alias="whole",
+        description="The id of the model of paths to which this run belongs, if the run is a path.",
+    )
+    audited: bool = Field(
+        True,
+        description="Whether the run's updates are audited. If they are not, its credit is "
+        "neither ranked nor spendable.",
+    )
 
     @property
     def weights_bytes(self) -> int:
@@ -200,7 +257,9 @@ class Hop(Message):
     kind: Literal["checkpoint", "patch"]
     blob: Blob
     version: VersionName
-    entry: SignedEntry | None = Field(None, description="The version's, in the run's log.")
+    entry: SignedEntry | None = Field(
+        None, description="The version's signed entry in the run's log."
+    )
 
 
 class Assignment(Message):
@@ -213,9 +272,19 @@ class Assignment(Message):
     run: RunBrief
     route: list[Hop]
     lease: Lease | None
-    upcoming: list[Blob] = Field([], description="Shards that the next lease is likely to read.")
-    peers: bool = Field(False, description="Whether to ask the tracker before a download.")
-    keep: Blob | None = Field(None, description="The newest weights' file, to write and to share.")
+    upcoming: list[Blob] = Field(
+        [], description="The shards that the next lease is likely to read."
+    )
+    peers: bool = Field(
+        False,
+        description="Whether the device should ask the site's tracker for peers before it "
+        "downloads a blob.",
+    )
+    keep: Blob | None = Field(
+        None,
+        description="The file of the newest weights, if the device should write that file and "
+        "share it with its peers.",
+    )
 
 
 class CachedExpert(Message):
@@ -238,23 +307,38 @@ class Posting(Message):
 
     type: Literal["posting"] = "posting"
     run: RunBrief
-    device: UUID = Field(description="This one, as the others know it.")
+    device: UUID = Field(description="The id by which the other devices know this one.")
     span: Span
     version: Count
-    batch: Count = Field(description="Zero if the model is served.")
-    pieces: Pieces | None = Field(None, description="Unless it holds that stage and version.")
-    shapes: dict[str, list[Count]] = Field({}, description="With `pieces`: of the whole version.")
-    mates: list[UUID] = Field([], description="Those to which it should measure its links.")
+    batch: Count = Field(
+        description="The number of rows in a training step. It is zero if the model is served."
+    )
+    pieces: Pieces | None = Field(
+        None,
+        description="The blobs from which the device loads its stage. It is null if the device "
+        "already holds that stage and version.",
+    )
+    shapes: dict[str, list[Count]] = Field(
+        {},
+        description="The shape of each tensor of the whole version, by name. The shapes are sent "
+        "only with `pieces`.",
+    )
+    mates: list[UUID] = Field(
+        [], description="The devices to which this one should measure its links."
+    )
     lease: Lease | None = None
     pipeline: Pipeline | None = Field(None, alias="crew")
     chain: Chain | None = Field(
-        None, description="If `run` is a cached expert's, that cached expert writes it."
+        None,
+        description="The answer whose chain the device should lead, if any. If `run` is a cached "
+        "expert's, that expert writes the answer.",
     )
     cached_experts: list[CachedExpert] | None = Field(
         None,
         alias="lodgers",
         max_length=MAX_CACHED_EXPERTS,
-        description="In place of those before, most wanted first.",
+        description="The experts that the device should keep on disk, most wanted first. They "
+        "replace the earlier list, which stays if this is null.",
     )
 
 
@@ -283,9 +367,16 @@ class Replay(Message):
 
     type: Literal["replay"] = "replay"
     lease: Lease
-    starts: list[Sum] = Field(description="Of the lease and of its head start.")
+    starts: list[Sum] = Field(
+        description="The sums that build the versions from which the lease and its head start "
+        "begin."
+    )
     arithmetic: Arithmetic
-    trace: Trace | None = Field(None, description="Its rows go before the update.")
+    trace: Trace | None = Field(
+        None,
+        description="The weights that the device must note as it replays, if any. The trace's "
+        "rows go before the update in the upload.",
+    )
 
     @property
     def blobs(self) -> set[Blob]:
@@ -307,7 +398,7 @@ class Writing(Message):
 
     tokenizer: Blob
     prompts: list[list[Count]] = Field(max_length=limits.MAX_PROMPTS)
-    stops: list[Count] = Field(description="Tokens that end what it writes.")
+    stops: list[Count] = Field(description="The tokens that end what the model writes.")
     temperature: float = Field(ge=0)
     tokens: int = Field(ge=1, le=limits.MAX_CONTEXT)
     seed: int = Field(0, ge=0, lt=2**32)
@@ -318,7 +409,10 @@ class Appraisal(Message):
 
     type: Literal["appraisal"] = "appraisal"
     weights: Blob
-    writing: Writing | None = Field(description="A classifier writes nothing.")
+    writing: Writing | None = Field(
+        description="The prompts and settings with which the model writes its samples. It is null "
+        "for a classifier, which writes nothing."
+    )
     shards: list[Blob]
     probes: list[Probe]
 
@@ -333,7 +427,13 @@ Sample = Annotated[str, Field(max_length=limits.MAX_SAMPLE_LENGTH, pattern=r"^[^
 
 class Measures(Message):
     loss: Loss
-    accuracy: float | None = Field(None, ge=0, le=1, description="Of a classifier.")
+    accuracy: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="The share of the held-out pictures that a classifier labels correctly. It is "
+        "null for a language model.",
+    )
     samples: list[Sample] = Field(max_length=limits.MAX_PROMPTS)
     probes: dict[Count, Loss] = Field(max_length=limits.MAX_PROBES)
 
@@ -353,8 +453,14 @@ class Wait(Message):
     type: Literal["wait"] = "wait"
     reason: str
     seconds: float
-    idle: bool = Field(False, description="There is no run to help, as opposed to a round's wait.")
-    ended: bool = Field(False, description="The one run that the allowance names has ended.")
+    idle: bool = Field(
+        False,
+        description="Whether the device waits because it has no run to help, rather than for a "
+        "round.",
+    )
+    ended: bool = Field(
+        False, description="Whether the one run that the allowance names has ended."
+    )
 
 
 Answer = Assignment | Inspection | Posting | Summons | Wait
@@ -365,7 +471,11 @@ class Work(RootModel[Annotated[Answer, Field(discriminator="type")]]):
 
 
 class Delivery(Message):
-    staged: Hash | None = Field(None, description="In place of a body that went up in pieces.")
+    staged: Hash | None = Field(
+        None,
+        description="The hash of a body that has already been uploaded in pieces. It is given in "
+        "place of that body.",
+    )
 
 
 class Report(Delivery):
@@ -374,11 +484,14 @@ class Report(Delivery):
     start: Hash
     steps: int = Field(ge=1, le=limits.MAX_LEASE_STEPS)
     loss: Loss
-    seconds: float = Field(ge=0, description="What the steps took, with no transfer.")
+    seconds: float = Field(
+        ge=0, description="The time that the steps took, not counting transfers."
+    )
     passes: str | None = Field(
         None,
         pattern=r"^\d{1,9}(,\d{1,9}){1,15}$",
-        description="By each of a pipeline, with commas.",
+        description="The number of passes that each member of a pipeline made, in the order of "
+        "its `hands` and separated by commas.",
     )
 
 
