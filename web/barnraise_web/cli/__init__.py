@@ -1,1 +1,4 @@
-"""The site's commands, which join `barnraise` by entry point. Importing them is cheap."""
+"""This package provides the commands that serve, manage, back up, restore and demo a site.
+
+The commands join `barnraise` by an entry point, and importing them is cheap.
+"""

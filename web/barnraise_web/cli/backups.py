@@ -1,4 +1,4 @@
-"""`backup` and `restore`. Each imports the site only when it runs."""
+"""This module defines `backup` and `restore`. Each command imports the site only when it runs."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""`serve`, `manage` and `demo`. Each imports the site only when it runs."""
+"""This module defines `serve`, `manage` and `demo`. Each imports the site only when it runs."""
 
 from contextlib import suppress
 from pathlib import Path

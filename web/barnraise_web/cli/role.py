@@ -2,7 +2,7 @@ from enum import StrEnum
 
 
 class Role(StrEnum):
-    """What one process does for its site."""
+    """A role is what one process does for its site."""
 
     ALL = "all"
     WEB = "web"

@@ -1,4 +1,4 @@
-"""Starting what `barnraise serve` was asked to be. Django must be set up."""
+"""This module starts the role that `barnraise serve` was given. Django must be set up."""
 
 import threading
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ _SHARED = ("DATABASE_URL", "REDIS_URL", "S3_BUCKET", "SECRET_KEY")
 
 @contextmanager
 def playing(role: Role, host: str, port: int, queues: str) -> Iterator[threading.Thread]:
-    """The thread ends only if something has gone wrong."""
+    """Start the role's parts, and yield a thread that ends only if something has gone wrong."""
     chosen = _check(role, queues)
     with site.sole_use_of_data(), ExitStack() as stack:
         if role in (Role.ALL, Role.WEB):
@@ -44,7 +44,7 @@ def playing(role: Role, host: str, port: int, queues: str) -> Iterator[threading
 
 
 def _check(role: Role, queues: str) -> list[str]:
-    """Returns a worker's queues."""
+    """Refuse a role or queues that cannot work, and return the queues that a worker would take."""
     lacking = [environment.PREFIX + name for name in _SHARED if not environment.text(name)]
     if role != Role.ALL and lacking:
         raise BarnraiseError(

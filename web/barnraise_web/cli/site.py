@@ -1,4 +1,7 @@
-"""A site's parts, each on threads: Django and Channels on uvicorn, Celery's worker, and beat."""
+"""This module sets a site up, and starts each of its parts on threads.
+
+The parts are Django and Channels on uvicorn, Celery's worker, and beat.
+"""
 
 import logging
 import os
@@ -48,7 +51,7 @@ def set_up(data_dir: Path | None) -> None:
 
 
 def migrate() -> None:
-    """Processes that start together take turns."""
+    """Apply the database's migrations. Processes that start together take turns."""
     is_local = connection.vendor == "sqlite"
     try:
         with FileLock(environment.data_dir() / "migrate.lock") if is_local else _turn_to_migrate():
@@ -65,7 +68,10 @@ def migrate() -> None:
 
 
 def require_own_parts() -> None:
-    """Storage that is away does not stop a start. Readiness and collection check it again."""
+    """Refuse to start with another site's secret key or storage.
+
+    Storage that is away does not stop a start, since readiness and collection check it again.
+    """
     from barnraise_web.infra import identity
 
     try:
@@ -88,7 +94,7 @@ def _turn_to_migrate() -> Iterator[None]:
 
 
 def manage_command(*arguments: str) -> str:
-    """A line that runs a management command on this site's data from any shell."""
+    """Return a line that runs a management command on this site's data from any shell."""
     script = Path(sys.argv[0]).absolute()
     program = [str(script)] if script.stem == "barnraise" else [sys.executable, "-m", "barnraise"]
     return shlex.join([*program, "manage", "--data-dir", str(environment.data_dir()), *arguments])
@@ -106,7 +112,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def listen_locally(port: int | None) -> socket.socket:
-    """On `port`, or if none is asked for, on 8000 or else any that is free."""
+    """Listen on 127.0.0.1 at `port`. If that is None, take 8000, or else any free port."""
     if port is None:
         with suppress(BarnraiseError):
             return listen("127.0.0.1", 8_000)
@@ -137,7 +143,10 @@ def sole_use_of_data() -> Iterator[None]:
 
 @contextmanager
 def serving(listener: socket.socket) -> Iterator[threading.Thread]:
-    """The whole site. Django must be set up and migrated, and the data folder locked."""
+    """Run the whole site for the length of the block, and yield the web server's thread.
+
+    Django must be set up and migrated, and the data folder must be locked.
+    """
     from barnraise_web.infra import jobs
     from barnraise_web.jobs.embedded import start_worker
 
@@ -154,7 +163,7 @@ def is_sole_process() -> bool:
 
 
 def start_beat() -> threading.Thread:
-    """Two at once do no harm."""
+    """Start Celery's beat on a thread, and return that thread. Two beats at once do no harm."""
     logging.getLogger("celery.beat").addFilter(outages.is_no_outage)
     beat = Service(celery, scheduler_cls=Scheduler)  # The default one keeps a file in the cwd.
     thread = threading.Thread(target=beat.start, name="celery-beat", daemon=True)
@@ -164,7 +173,7 @@ def start_beat() -> threading.Thread:
 
 @contextmanager
 def answering(listener: socket.socket) -> Iterator[threading.Thread]:
-    """Requests and sockets, on a thread of their own."""
+    """Answer requests and sockets on a thread of their own, and yield that thread."""
     from barnraise_web.asgi import application
 
     collector.collect_as_usual()

@@ -1,4 +1,4 @@
-"""What the site's commands share. Importable without the site's packages."""
+"""This module holds what the site's commands share, and imports without the site's packages."""
 
 from importlib.util import find_spec
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""Settings, chosen by environment variables. docs/operators.md lists them."""
+"""This package configures the site from environment variables, which docs/operators.md lists."""

@@ -1,4 +1,4 @@
-"""Trusting the operator's own certificate authority, beside the public ones."""
+"""This module makes the site trust the operator's certificate authority, beside the public ones."""
 
 import os
 import ssl
@@ -10,13 +10,17 @@ from barnraise.protocol.errors import BarnraiseError
 from barnraise_web.config import environment
 
 _READERS = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "AWS_CA_BUNDLE")
-"""OpenSSL and httpx; requests, for signing in; boto3."""
+"""The first variable is read by OpenSSL and httpx, and the third by boto3.
+
+The second is read by requests, which is used for signing in.
+"""
 
 
 def trust(folder: Path) -> None:
-    """By the environment, which reaches every library's connections and every child process.
+    """Trust the operator's authority, if there is one, by setting environment variables.
 
-    Each variable replaces its library's authorities, so the file that they name holds all.
+    The environment reaches every library's connections and every child process. Each variable
+    replaces its library's authorities, so the file that they name holds the public ones too.
     """
     bundle = folder / "authorities.pem"
     if not (own := environment.text("CA")) or os.environ.get(_READERS[0]) == str(bundle):

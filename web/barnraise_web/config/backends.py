@@ -42,7 +42,10 @@ def database(given: Variables, data_dir: Path) -> dict[str, Any]:
 
 
 def redis_prefix(given: Variables) -> str:
-    """Sites can share a Redis, whose channels know nothing of its numbered databases."""
+    """Return the prefix of this site's keys and channels in Redis.
+
+    Sites can share a Redis, and its numbered databases do not keep their channels apart.
+    """
     return f"barnraise{urlsplit(given.database_url).path.replace('/', '-')}"
 
 

@@ -1,4 +1,7 @@
-"""The Celery application. Request code sends tasks by name, and so never imports torch."""
+"""This module sets up the Celery application.
+
+Code that answers requests sends tasks by name, and so never imports torch.
+"""
 
 from datetime import UTC, datetime, timedelta
 
@@ -16,7 +19,7 @@ QUEUES = {
     "importing": ("prepare", "survey", "import", "graphs", "gguf", "stops"),
     GENERAL: (),
 }
-"""With the tasks that each takes. The last takes all others."""
+"""This maps each queue to the tasks that it takes. The last queue takes all other tasks."""
 
 app = Celery("barnraise", fixups=[])
 app.conf.update(
@@ -39,7 +42,10 @@ app.set_default()
 
 
 class _ForwardClock:
-    """The time, plus all that the clock has been put back. Beat would wait that long otherwise."""
+    """This clock tells the time, plus all that the system's clock has been put back.
+
+    Otherwise beat would wait for as long as the clock went back.
+    """
 
     def __init__(self) -> None:
         self._last, self._put_back = datetime.min.replace(tzinfo=UTC), timedelta()

@@ -20,7 +20,7 @@ MAX_FILE_BYTES = MB
 
 
 def text(name: str, default: str = "") -> str:
-    """The variable's value, or what is in the file that its twin NAME_FILE names."""
+    """Return a variable's value, or the text of the file that its twin NAME_FILE names."""
     value = os.environ.get(PREFIX + name, "").strip()
     if path := os.environ.get(f"{PREFIX}{name}_FILE", "").strip():
         if value:
@@ -30,13 +30,16 @@ def text(name: str, default: str = "") -> str:
 
 
 def override(name: str, value: str) -> None:
-    """For a command's option. Child processes get it too."""
+    """Set a variable from a command's option, for this process and its children."""
     os.environ.pop(f"{PREFIX}{name}_FILE", None)
     os.environ[PREFIX + name] = value
 
 
 def _read(name: str, path: str) -> str:
-    """An empty file is refused: a secret that failed to arrive must not become the default."""
+    """Return the text of a variable's file.
+
+    An empty file is refused, since a secret that failed to arrive must not become the default.
+    """
     try:
         with Path(path).open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
@@ -67,7 +70,7 @@ def data_dir() -> Path:
 
 
 def secret_key(folder: Path) -> str:
-    """The operator's key, or one that is made once and kept with the data."""
+    """Return the operator's secret key, or else one that is made once and kept with the data."""
     if key := text("SECRET_KEY"):
         return key
     path = folder / "secret-key"
@@ -80,7 +83,7 @@ def secret_key(folder: Path) -> str:
 
 
 def own_host_names() -> list[str]:
-    """The names and addresses by which this machine is reached without a proxy."""
+    """Return the names and addresses by which this machine is reached without a proxy."""
     names = ["localhost", ".localhost", socket.gethostname(), f"{socket.gethostname()}.local"]
     for addresses in psutil.net_if_addrs().values():
         for entry in addresses:

@@ -115,7 +115,10 @@ Switch = Annotated[Literal["on", "off"], _ANY_CASE]
 
 
 class Variables(BaseSettings):
-    """A default of None depends on other variables, and `settings` works it out."""
+    """Each field of this class is one of the operator's variables.
+
+    A default of None depends on other variables, and `settings` works it out.
+    """
 
     model_config = SettingsConfigDict(
         env_prefix=PREFIX, enable_decoding=False, validate_default=False, frozen=True

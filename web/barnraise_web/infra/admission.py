@@ -1,4 +1,4 @@
-"""A line for a few threads, in which the urgent go first and nobody waits for long."""
+"""This module queues callers for a few threads, so the urgent go first and none waits long."""
 
 import asyncio
 import time
@@ -9,7 +9,7 @@ from enum import IntEnum
 
 
 class Urgency(IntEnum):
-    """The first is served first."""
+    """An urgency sets a caller's turn in the queue. The lowest value is served first."""
 
     FINISHED_WORK = 0
     USUAL = 1
@@ -17,11 +17,11 @@ class Urgency(IntEnum):
 
 
 class NoRoomError(Exception):
-    """The line is too long. Nothing of the caller's was begun."""
+    """The queue is too long, so none of the caller's work was begun."""
 
 
 class Admission:
-    """For one event loop."""
+    """An admission hands out a fixed number of places. Only one event loop may use it."""
 
     def __init__(self, places: int, patience_seconds: dict[Urgency, float]) -> None:
         self._free, self._patience_seconds = places, patience_seconds

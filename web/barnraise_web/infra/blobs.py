@@ -1,4 +1,4 @@
-"""Bytes addressed by their hash, in a store for each run or project."""
+"""This module keeps blobs, which are bytes named by their hash, in a store per run or project."""
 
 import asyncio
 import re
@@ -48,29 +48,29 @@ class Entry:
 
 @dataclass(frozen=True)
 class Store:
-    """With a bucket, any method may raise StorageAwayError."""
+    """A store holds blobs under one name. With a bucket, any method may raise StorageAwayError."""
 
     name: str
 
     @property
     def folder(self) -> Path:
-        """With a bucket it has only copies. See `local`."""
+        """Return the store's local folder. With a bucket, that holds only copies: see `local`."""
         return storage().folder(self.name)
 
     def key(self, blob_hash: str) -> str:
         return f"{self.name}/{blob_hash}"
 
     def path(self, blob_hash: str, checked: bool = True) -> Path:
-        """A local file to read, until the job or the request ends.
+        """Return a local file of the blob, which can be read until the job or the request ends.
 
-        Disks decay, so each call checks the hash, and raises `DamagedBlobError` if the blob is
-        wrong or missing. A job that raises that has the blob repaired.
+        Disks decay, so by default each call checks the hash, and raises `DamagedBlobError` if the
+        blob is wrong or missing. When a job raises that error, a repair of the blob is ordered.
         """
         with self._missing_as_damaged(blob_hash):
             return storage().path(self.key(blob_hash), checked)
 
     def local(self, hashes: Iterable[str]) -> Path:
-        """A folder that has at least these, under their hashes, for a child process."""
+        """Return a folder in which a child process finds at least these blobs, by their hashes."""
         for blob_hash in set(hashes):
             self.path(blob_hash)
         return self.folder
@@ -92,36 +92,46 @@ class Store:
             return blob
 
     def take(self, scratch_file: Path) -> Blob:
-        """Move a file of a scratch folder in. It is stored, whole, before any row can name it."""
+        """Move a scratch file into the store.
+
+        The blob is stored whole before any row can name it.
+        """
         blob = blob_of(scratch_file)
         storage().take(self.key(blob.hash), scratch_file, keep_copy=True)
         return blob
 
     def adopt(self, other: "Store", blob_hash: str) -> None:
-        """Have another store's blob too."""
+        """Copy a blob from another store into this one."""
         with other._missing_as_damaged(blob_hash):
             storage().copy(other.key(blob_hash), self.key(blob_hash))
 
     def open(self, blob_hash: str, start: int = 0) -> AbstractContextManager[Readable]:
-        """For a `with`. It makes no local copy, and checks no hash."""
+        """Open a blob for a `with` block, without making a local copy or checking its hash."""
         return storage().open(self.key(blob_hash), start)
 
     def read(self, blob_hash: str) -> bytes:
         return self.path(blob_hash).read_bytes()
 
     async def stream(self, blob_hash: str, start: int = 0) -> AsyncIterator[bytes]:
-        """For responses. Under ASGI, Django would gather a plain iterator in memory first."""
+        """Yield a blob's chunks for a response.
+
+        The iterator is asynchronous because, under ASGI, Django would gather a plain one in memory
+        first.
+        """
         with ExitStack() as stack:
             body = await asyncio.to_thread(lambda: stack.enter_context(self.open(blob_hash, start)))
             while chunk := await asyncio.to_thread(body.read, CHUNK_BYTES):
                 yield chunk
 
     def signed_url(self, blob_hash: str) -> str | None:
-        """Where anyone can get it for a few minutes, if devices can reach storage."""
+        """Return an address at which anyone can get the blob for a few minutes.
+
+        Return None if devices cannot reach storage.
+        """
         return storage().url_to_get(self.key(blob_hash))
 
     def entries(self) -> Iterator[Entry]:
-        """With those of inner stores, but not what is still arriving in pieces."""
+        """Yield the blobs here and in inner stores, except those still arriving in pieces."""
         for item in storage().items(self.name):
             store, _, name = item.key.rpartition("/")
             if is_hash(name):
@@ -134,7 +144,7 @@ class Store:
         storage().delete(self.key(blob_hash))
 
     def clear(self) -> None:
-        """With its inner stores."""
+        """Delete everything in this store and its inner stores."""
         storage().clear(self.name)
 
     @contextmanager
@@ -154,5 +164,5 @@ def all_entries() -> Iterator[Entry]:
 
 
 def clear_scratch() -> None:
-    """Remove what a crash left half written. Only for a site that is not yet serving."""
+    """Remove what a crash left half written. Call this only before the site starts serving."""
     shutil.rmtree(scratch_root(), ignore_errors=True)

@@ -1,4 +1,4 @@
-"""The cache that a site's processes share, and what keeps rate limits while Redis is away."""
+"""This module provides the site's shared cache, which keeps rate limits while Redis is away."""
 
 import logging
 import time
@@ -11,11 +11,14 @@ from redis import RedisError
 
 RETRY_SECONDS = 5
 _GUARDS = ("rate:", "allauth", "jwt:")
-"""How the keys begin of rate limits, and of the codes and tokens that work only once."""
+"""These prefixes mark the keys of rate limits, and of codes and tokens that work only once."""
 
 logger = logging.getLogger(__name__)
 _away_until: dict[str, float] = {}
-"""By server. Django makes a cache for each thread, and they should not each wait to find out."""
+"""This maps each Redis server that has failed to the time at which it is tried again.
+
+Django makes a cache for each thread, and they should not each wait to find that Redis is away.
+"""
 
 
 def _or_in_memory(name: str) -> Callable[..., Any]:
@@ -36,8 +39,9 @@ def _or_in_memory(name: str) -> Callable[..., Any]:
 
 
 class SharedCache(RedisCache):
-    """Without Redis, each process counts attempts by itself. Any other key raises as usual.
+    """This cache lets each process count attempts in its own memory while Redis is away.
 
+    Only keys that start as in `_GUARDS` fall back to memory, and any other key raises as usual.
     Rate limits then loosen by the number of web processes. Refusing would lock everyone out, and
     not counting would let anyone guess passwords freely.
     """

@@ -1,6 +1,7 @@
-"""The other end of `children.call`: `python -m barnraise_web.infra.child MODULE FUNCTION PARENT`.
+"""This module is the program that `children.call` runs in a child process.
 
-The function's module must not need Django to be set up.
+The command is `python -m barnraise_web.infra.child MODULE FUNCTION PARENT`. The function's module
+must not need Django to be set up.
 """
 
 import os
@@ -16,11 +17,11 @@ from barnraise.protocol.progress import Activity, listening
 
 REFUSED = 3
 ACTIVITY = "activity: "
-"""It begins the lines of standard error that say how far the work has come."""
+"""This prefix begins the lines of standard error that say how far the work has come."""
 
 
 def answer(module: str, name: str, request: str) -> tuple[int, str]:
-    """The exit status, and the output."""
+    """Call the named function with the request, and return the exit status and the output."""
     function = getattr(import_module(module), name)
     try:
         result = function(get_type_hints(function)["request"].model_validate_json(request))

@@ -1,4 +1,7 @@
-"""Long or untrusted work in a child process, which unlike a thread can be limited and killed."""
+"""This module runs long or untrusted work in a child process.
+
+Unlike a thread, a process can be limited and killed.
+"""
 
 import logging
 import os
@@ -34,7 +37,10 @@ def call(
     seconds: float,
     still_wanted: Callable[[], bool] = lambda: True,
 ) -> Answer:
-    """What `function(request)` returns or refuses. Passing a limit is a refusal too."""
+    """Run `function(request)` in a child process, and return its answer or raise its refusal.
+
+    Work that passes the limit on time or memory is refused too.
+    """
     command = [child.__name__, function.__module__, function.__name__, str(os.getpid())]
     status, output, errors = _run(command, request.model_dump_json(), seconds, still_wanted)
     if status:
@@ -90,7 +96,10 @@ def _report_newest(errors: bytes) -> None:
 
 
 def _private_bytes(pid: int) -> int:
-    """Mapped files do not count: the system takes those pages back when it needs them."""
+    """Return the bytes of memory that a process uses, without its mapped files.
+
+    The system takes the pages of those files back when it needs them.
+    """
     try:
         memory = psutil.Process(pid).memory_info()
     except psutil.Error:

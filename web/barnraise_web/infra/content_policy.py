@@ -1,4 +1,4 @@
-"""The content security policy: what a browser lets the site's pages and workers load and run."""
+"""This module sets the content security policy, which limits what a browser loads and runs."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Rows as CSV that is safe to open in a spreadsheet."""
+"""This module writes rows as CSV that is safe to open in a spreadsheet."""
 
 import csv
 import io
@@ -12,5 +12,5 @@ def csv_lines(rows: Iterable[Iterable[object]]) -> bytes:
 
 
 def _inert(cell: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
+    """Put an apostrophe before text that starts like a formula, which a spreadsheet would run."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell

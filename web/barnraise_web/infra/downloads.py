@@ -1,4 +1,4 @@
-"""Responses that stream, and that a client can resume."""
+"""This module makes responses that stream, and that a client can resume."""
 
 import hashlib
 import re
@@ -27,11 +27,11 @@ _BETWEEN_CHECKS_SECONDS = 600
 @dataclass(frozen=True)
 class Content:
     tag: str
-    """It changes whenever the bytes do."""
+    """The tag changes whenever the content's bytes do."""
     size: int
     read_from: Callable[[int], AsyncIterator[bytes]]
     store: Store | None = None
-    """Whose outgoing traffic it is."""
+    """The download counts as this store's outgoing traffic."""
     is_blob: bool = False
 
     @classmethod
@@ -53,9 +53,10 @@ def download(
     kind: str = "application/octet-stream",
     direct: bool = False,
 ) -> HttpResponseBase:
-    """With one range, if the request has that. With `direct`, from storage if it allows that.
+    """Return a response that sends the content, or the one range of it that the request names.
 
-    The response's `egress` is the store's name, and how many of its bytes are asked for.
+    With `direct`, the client is redirected to storage, if storage allows that. The response's
+    `egress` holds the store's name, and how many of its bytes are asked for.
     """
     headers = {
         "ETag": f'"{content.tag}"',
@@ -89,7 +90,10 @@ def download(
 
 
 async def _checked(store: Store, blob_hash: str, start: int) -> AsyncIterator[bytes]:
-    """Not every client checks hashes, so a whole blob that is wrong breaks off before its end."""
+    """Stream a blob, and break off before its end if it is read whole and its hash is wrong.
+
+    The site checks because not every client does.
+    """
     digest, held = hashlib.sha256(), b""
     async for chunk in store.stream(blob_hash, start):
         if held:
@@ -105,15 +109,20 @@ async def _checked(store: Store, blob_hash: str, start: int) -> AsyncIterator[by
 
 
 def _was_damaged(content: Content) -> bool:
-    """If so, what a client has of it may be wrong, and it must begin again."""
+    """Return whether the blob was recently found damaged.
+
+    If so, the part that a client already has may be wrong, and the client must begin again.
+    """
     with suppress(RedisError):
         return bool(content.store and cache.get(f"damaged:{content.store.key(content.tag)}"))
     return False
 
 
 def _check_if_asked_again(request: HttpRequest, store: Store, blob_hash: str) -> None:
-    """Storage sends what it has unchecked, so a client that begins a blob again may have got it
-    damaged."""
+    """Have a blob checked if the same client asks for all of it again.
+
+    Storage sends what it has unchecked, so that client may have got damaged bytes the first time.
+    """
     client = request.headers.get("Authorization") or request.META.get("REMOTE_ADDR")
     asked = hashlib.sha256(f"{client} {store.key(blob_hash)}".encode()).hexdigest()
     with suppress(RedisError):
@@ -130,7 +139,10 @@ def _redirect(content: Content) -> HttpResponseBase | None:
 
 
 def _span(header: str, size: int) -> tuple[int, int] | None:
-    """A header that makes no sense is ignored, as the standard says."""
+    """Return the start and the exclusive end of the bytes that a Range header asks for.
+
+    Return None for a header that makes no sense, which the standard says to ignore.
+    """
     first, last = match.groups() if (match := _RANGE.fullmatch(header)) else ("", "")
     if not first:
         return (max(size - int(last), 0), size) if last else None

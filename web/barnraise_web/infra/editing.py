@@ -1,4 +1,7 @@
-"""Forms that post what the page showed too, so that a page left open undoes no later change."""
+"""This module keeps a form that was left open from undoing later changes.
+
+Each form also posts the values that its page first showed.
+"""
 
 from typing import Any, TypeVar
 
@@ -11,7 +14,7 @@ _Row = TypeVar("_Row", bound=Model)
 
 
 class RememberingField(forms.BoundField):
-    """It comes with a hidden copy of its first value, by which Django tells if it was changed."""
+    """This field has a hidden copy of its first value, by which Django tells if it was changed."""
 
     def __init__(self, form: forms.BaseForm, field: forms.Field, name: str) -> None:
         super().__init__(form, field, name)
@@ -24,7 +27,7 @@ class RememberingField(forms.BoundField):
 
 
 class EditingAdmin(admin.ModelAdmin[_Row]):
-    """It saves only the fields that the operator changed."""
+    """This admin saves only the fields that the operator changed."""
 
     def get_form(
         self, request: HttpRequest, obj: _Row | None = None, *more: Any, **options: Any

@@ -1,4 +1,4 @@
-"""Telling sockets what happened, once it is committed. Delivery is best effort."""
+"""This module tells sockets what happened, once it is committed. Delivery is best effort."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -31,7 +31,7 @@ def tell(groups: Iterable[str], message: SiteMessage) -> None:
 
 
 def wake_in_turn(device_ids: Iterable[object]) -> None:
-    """Past the first few, each hears a moment after the one before it."""
+    """Wake the devices in order. After the first few, each hears a moment after the one before."""
     event = {"type": "relay", "text": Wake().model_dump_json()}
     _send([(device_group(id_), event | {"place": place}) for place, id_ in enumerate(device_ids)])
 

@@ -1,4 +1,4 @@
-"""Django's handler, on lasting threads and with a limit on how long a request waits for one."""
+"""This module runs Django's handler on lasting threads, and limits a request's wait for one."""
 
 import asyncio
 import json
@@ -19,18 +19,21 @@ from barnraise_web.infra.admission import Admission, NoRoomError, Urgency
 from barnraise_web.infra.overload import overloaded
 
 PROBE_PATHS = ("/healthz", "/readyz", "/metrics")
-"""They skip the line, since it is they that report on it."""
+"""Requests for these paths skip the queue, since they are the ones that report on it."""
 
 _FINISHED_WORK = re.compile(r"/api/v1/(leases/|errands/|chains/|device/staged/)")
 _NEW_WORK = re.compile(r"/api/v1/(work|device/check-in)/")
 _PROBE_THREADS = 2
 _UPLOADS_PATIENCE = 5
-"""Times the usual. To turn one away wastes its transfer."""
+"""An upload may wait this many times as long as usual, as refusing it wastes its transfer."""
 _DATABASE_REST_SECONDS = 2.0
 
 
 class Promised(HttpResponse):
-    """JSON that is still to come. The handler waits for it once the view's thread is free."""
+    """This response's JSON is still to come.
+
+    The handler awaits it once the view's thread is free.
+    """
 
     def __init__(self, fulfil: Callable[[], Awaitable[tuple[int, object]]]) -> None:
         super().__init__(content_type="application/json")
@@ -43,14 +46,14 @@ class Promised(HttpResponse):
 
 
 class PooledHandler(ASGIHandler):
-    """Runs each request's middleware and view in one visit to a lasting thread.
+    """This handler runs each request's middleware and view in one visit to a lasting thread.
 
     Django's own handler visits a thread twice for each middleware, and opens a database connection
-    for each request. All our views are synchronous, and that took longer than most of them do.
+    for each request. All our views are synchronous, and most take less time than that overhead.
     """
 
     def __init__(self, count: Callable[[str, str, int, float], None]) -> None:
-        """`count` gets the route, method, status and seconds of those that it turns away."""
+        """`count` gets the route, method, status and seconds of each request turned away."""
         self._count = count
         self.load_middleware(is_async=False)
         patience = dict.fromkeys(Urgency, float(settings.QUEUE_SECONDS))
@@ -99,7 +102,10 @@ class PooledHandler(ASGIHandler):
 
 
 class Refusing:
-    """For outages that are met in front of Django's handler, or after it has begun to answer."""
+    """This ASGI middleware handles the outages that Django's handler cannot answer for.
+
+    Those are met in front of the handler, or after it has begun to answer.
+    """
 
     def __init__(self, inner: Any) -> None:
         self.inner = inner
@@ -129,7 +135,7 @@ def _urgency_of(path: str) -> Urgency:
 
 
 async def send_whole(response: HttpResponse, send: Any) -> None:
-    """For an answer that passes through none of Django's middleware."""
+    """Send a whole response straight to the server, without any of Django's middleware."""
     response["X-Content-Type-Options"] = "nosniff"
     headers = [(name.lower().encode(), value.encode()) for name, value in response.items()]
     await send({"type": "http.response.start", "status": response.status_code, "headers": headers})

@@ -1,7 +1,7 @@
-"""Keeping a database, a secret key and a storage together.
+"""This module keeps a site's database, secret key and storage together.
 
-Stores are named by ids, which every database counts from 1. So a site on another's storage would
-take the blobs there for its own strays, and delete them.
+Stores are named by ids, which every database counts from 1. So a site that used another's storage
+would find blobs there that none of its rows name, and would delete them.
 """
 
 import time
@@ -20,11 +20,11 @@ from barnraise_web.infra.storage.base import scratch_folder
 _MARK = "site-id"
 _MARK_BYTES = 100
 _RESTORING = "restoring"
-"""Stands in for the key's fingerprint until a restore has ended, so that no process serves."""
+"""This replaces the key's fingerprint until a restore has ended, so that no process serves."""
 
 
 def establish() -> None:
-    """Refuse another site's key or storage, and record both where they are not yet."""
+    """Refuse another site's key or storage, and record both if they are not yet recorded."""
     own, _ = Identity.objects.get_or_create(pk=1, defaults={"key_fingerprint": _fingerprint()})
     require_own_key()
     if _mark() is None:
@@ -64,12 +64,15 @@ def accept_key() -> None:
 
 
 def release_storage() -> None:
-    """Only for storage that is known to have nothing of another site's."""
+    """Delete the mark of the storage's owner. The storage must hold nothing of another site's."""
     storage().delete(_MARK)
 
 
 def begin_restoring(registry: Apps) -> None:
-    """`registry` has the models as they were at the backup. `accept_key` ends this state."""
+    """Mark the database as half restored, until `accept_key` is called.
+
+    `registry` has the models as they were at the backup.
+    """
     rows = registry.get_model("infra", "Identity").objects
     rows.update_or_create(pk=1, defaults={"key_fingerprint": _RESTORING})
 
@@ -79,14 +82,17 @@ def is_half_restored() -> bool:
 
 
 def renew() -> None:
-    """For a restored database, which must not share storage with the one that it was."""
+    """Give a restored database a new site id, and record the time of the restore.
+
+    The database must not share storage with the one that was backed up.
+    """
     Identity.objects.update(site_id=uuid.uuid4())
     establish()
     Identity.objects.update(restored=max(int(time.time()), restored() + 1))
 
 
 def restored() -> int:
-    """When the site was last restored, in Unix time, or zero."""
+    """Return when the site was last restored, in Unix time, or zero if it never was."""
     return Identity.objects.values_list("restored", flat=True).first() or 0
 
 

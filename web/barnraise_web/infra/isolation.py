@@ -1,7 +1,7 @@
-"""The headers of the page on which a tab trains, and of its workers' scripts.
+"""This module defines the headers of the page on which a tab trains, and of its workers' scripts.
 
-Browsers give threads shared memory only in a page, and workers, that load nothing foreign. And a
-worker obeys the policy that comes with its own script, not its page's.
+Browsers give threads shared memory only if the page and its workers load nothing from other
+origins. A worker obeys the policy that comes with its own script, not its page's.
 """
 
 from barnraise_web.infra import content_policy

@@ -1,9 +1,9 @@
-"""Background work that a crash cannot lose.
+"""This module runs background jobs, which a crash cannot lose.
 
 A job is written in the transaction that makes it necessary, and deleted once it is done. A worker
-claims it for a while and keeps renewing the claim. The sweep calls workers to whatever nobody
-holds. A job can therefore run twice, and must check the state of its subject before it writes.
-One that looks its subject up, and finds it deleted, is done. Runs take turns at each kind of job.
+claims it for a while and keeps renewing the claim. The sweep calls workers to the jobs that nobody
+holds. A job can therefore run twice, and must check the state of its subject before it writes. A
+job that looks its subject up, and finds it deleted, is done. Runs take turns at each kind of job.
 """
 
 import logging
@@ -48,20 +48,24 @@ _erased_at = -math.inf
 
 
 class NotYetError(Exception):
-    """Raised by a job that wants another turn later, through no fault of the site's."""
+    """A job raises this to ask for another turn later, when the site is not at fault."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
 
 
 def enqueue(task: str, subject: object, run: int | None = None) -> None:
-    """With the `run` that waits for it, the job shares that run's turns and shows on its page."""
+    """Record a job, and call workers to it once the transaction commits.
+
+    If `run` names the run that waits for the job, the job shares that run's turns and shows on its
+    page.
+    """
     Job.objects.get_or_create(task=task, subject=str(subject), defaults={"run": run})
     transaction.on_commit(lambda: _call_workers(task))
 
 
 def order_repair(store: str, blob_hash: str) -> bool:
-    """Have a blob checked, and mended if need be. False if that is under way already."""
+    """Have a blob checked, and mended if need be. Return False if that is already under way."""
     subject = f"{store} {blob_hash}"
     is_new = not Job.objects.filter(task=REPAIR, subject=subject, failures=0).exists()
     enqueue(REPAIR, subject)
@@ -69,12 +73,12 @@ def order_repair(store: str, blob_hash: str) -> bool:
 
 
 def drop(*tasks: str, **which: object) -> None:
-    """Those that are under way are not stopped, but are not tried again."""
+    """Delete the matching jobs. A job that is under way is not stopped, but is not tried again."""
     Job.objects.filter(task__in=tasks, **which).delete()
 
 
 def retry_now(run: int) -> None:
-    """For the jobs of a run that have failed, once the cause is gone."""
+    """Make a run's failed jobs due at once. Call this when the cause of their failure is gone."""
     _put_off(Job.objects.filter(run=run, failures__gt=0), 0)
 
 
@@ -83,8 +87,9 @@ def handler(
 ) -> Callable[[Handler], Handler]:
     """Register the function that does jobs of this kind.
 
-    No more than `at_once` of them run in a process, which leaves threads for other kinds. One
-    that fails is tried again for ever, or if there is a `give_up`, a few times and then that.
+    No more than `at_once` such jobs run in a process, which leaves threads for other kinds. A job
+    that fails is tried again for ever, unless there is a `give_up`, which is called in the
+    function's place after `ATTEMPTS` failures.
     """
 
     def register(function: Handler) -> Handler:
@@ -108,7 +113,11 @@ def handler(
 
 
 def due() -> QuerySet[Job]:
-    """Those that wait for a worker. One scheduled in the future shows a clock that went back."""
+    """Return the jobs that wait for a worker.
+
+    A job that seems to have been scheduled in the future is included, since it shows that a clock
+    went back.
+    """
     now = timezone.now()
     return Job.objects.filter(Q(not_before__lte=now) | Q(scheduled_at__gt=now + _CLAIM))
 
@@ -119,19 +128,25 @@ def sweep() -> None:
 
 
 def note_chores_done() -> None:
-    """At the end of a tick in which the sweep and all other chores succeeded."""
+    """Record that a tick has just ended in which the sweep and all other chores succeeded."""
     with suppress(RedisError):
         cache.set(_CHORES_DONE, timezone.now(), None)
 
 
 def seconds_without_chores() -> float:
-    """Where none are on record, as after a start, the count begins with the first call."""
+    """Return the seconds since a tick last did all its chores.
+
+    If no such tick is on record, as after a start, the count begins with the first call.
+    """
     done_at: Any = cache.get_or_set(_CHORES_DONE, timezone.now(), None)
     return float(abs(timezone.now() - done_at).total_seconds())  # The clock may have gone back.
 
 
 def release_claims() -> None:
-    """For the start of a site that is one process: whoever held a claim is gone."""
+    """Make every job due at once, as a site of one process starts.
+
+    Whoever held a claim on a job is gone by then.
+    """
     _put_off(Job.objects.all(), 0)
 
 
@@ -145,9 +160,10 @@ def is_failing(task: str, subject: object) -> bool:
 
 @contextmanager
 def erasing() -> Iterator[None]:
-    """Around the removal of rows and files that running jobs may be using. One at a time.
+    """Wrap the removal of rows and files that running jobs may be using.
 
-    Such a job can fail in any way. It starts again unlogged, and then finds its subject gone.
+    Only one removal may be under way at a time. A job that it disturbs can fail in any way. That
+    job starts again with nothing logged, and then finds its subject gone.
     """
     global _erased_at
     before, _erased_at = _erased_at, math.inf
@@ -159,13 +175,16 @@ def erasing() -> Iterator[None]:
 
 
 def _call_workers(task: str) -> None:
-    """If the broker is away, a later sweep does it."""
+    """Call workers to the jobs of this kind. If the broker is away, a later sweep calls them."""
     with suppress(BrokerError):
         app.send_task(task, expires=_CLAIM.total_seconds())
 
 
 def _claim_next(task: str, served: deque[int]) -> Job | None:
-    """The oldest job of the run that has waited longest for a turn. `served` has the last turns."""
+    """Claim and return the oldest job of the run that has waited longest for a turn.
+
+    `served` lists the runs that had the last turns.
+    """
     places = {run: place for place, run in enumerate(served.copy(), start=1)}
     turn = Case(*(When(run=run or None, then=place) for run, place in places.items()), default=0)
     waiting = due().filter(task=task)

@@ -1,4 +1,7 @@
-"""Threads for sockets' visits to the database, apart from requests' and from each other's."""
+"""This module gives sockets their own threads for database queries.
+
+Each lane's thread is separate from those of requests and of the other lanes.
+"""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +14,7 @@ Result = TypeVar("Result")
 
 
 class Lane:
-    """One thread. However long its line is, it takes one connection and one share of the GIL."""
+    """A lane is one thread, so even a long queue takes one connection and one share of the GIL."""
 
     def __init__(self, name: str) -> None:
         self._thread = ThreadPoolExecutor(1, name)

@@ -1,4 +1,4 @@
-"""Channel layers, with a way to send to them from any thread and without waiting."""
+"""This module provides channel layers to which any thread can send without waiting."""
 
 import asyncio
 import json
@@ -13,7 +13,7 @@ from channels.layers import InMemoryChannelLayer
 from barnraise_web.infra import outages
 
 EVERY_SOCKET = "sockets"
-"""A group that is told `missed` when its process may have lost some news."""
+"""The sockets in this group are sent `missed` when their process may have lost some news."""
 _CLEAN_EVERY_SECONDS = 5
 _RETRY_SECONDS = 0.5
 _PING_SECONDS, _SILENCE_SECONDS = 5, 15
@@ -23,7 +23,7 @@ _STALE_SECONDS = 30
 
 
 class InProcessLayer(InMemoryChannelLayer):
-    """For a site that is one process."""
+    """This layer serves a site that is one process."""
 
     _loop: asyncio.AbstractEventLoop | None = None
     _cleaned_at = 0.0
@@ -40,7 +40,7 @@ class InProcessLayer(InMemoryChannelLayer):
         self._deliver(group, message)
 
     def _deliver(self, group: str, message: dict[str, Any]) -> None:
-        """The queues belong to one loop."""
+        """Deliver a message to a group through the one event loop that owns the queues."""
         if group in self.groups and self._loop and not self._loop.is_closed():
             asyncio.run_coroutine_threadsafe(self.group_send(group, message), self._loop)
 
@@ -52,10 +52,10 @@ class InProcessLayer(InMemoryChannelLayer):
 
 
 class RedisLayer(InProcessLayer):
-    """Groups stay in each process, and all that is posted goes to them all by one Redis channel.
+    """This layer keeps groups in each process, and sends every post to all by one Redis channel.
 
-    So sockets open and close without Redis, and there is one subscription to renew when it comes
-    back. channels-redis subscribes for each socket and group, in turn under one lock.
+    So sockets open and close without Redis, and there is one subscription to renew when Redis comes
+    back. By contrast, channels-redis subscribes for each socket and group, in turn under one lock.
     """
 
     def __init__(self, url: str, prefix: str) -> None:
@@ -114,7 +114,7 @@ class RedisLayer(InProcessLayer):
             time.sleep(_RETRY_SECONDS)
 
     def _listen(self) -> None:
-        """Returns if Redis falls silent, as it does when its machine vanishes."""
+        """Deliver news from Redis until it falls silent, as it does when its machine vanishes."""
         subscription: Any = self._redis.pubsub()
         with subscription:
             subscription.subscribe(self._channel)

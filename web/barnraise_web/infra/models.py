@@ -5,7 +5,7 @@ from django.utils import timezone
 
 
 class Job(models.Model):
-    """Work that is owed. The row is the truth, and a Celery message only calls a worker to it."""
+    """A job is work that is owed. Its row is the truth, and Celery only calls a worker to it."""
 
     task = models.CharField(max_length=40)
     subject = models.CharField(max_length=255)
@@ -24,7 +24,7 @@ class Job(models.Model):
 
 
 class Identity(models.Model):
-    """The one row that ties this database to its secret key and its storage."""
+    """The identity is the one row that ties this database to its secret key and its storage."""
 
     id = models.PositiveSmallIntegerField(primary_key=True, default=1)
     site_id = models.UUIDField(default=uuid.uuid4)

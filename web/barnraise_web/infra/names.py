@@ -1,4 +1,4 @@
-"""Finding a name that is free."""
+"""This module offers numbered variants of a name, so that a caller can find a free one."""
 
 from collections.abc import Iterator
 from itertools import chain, count

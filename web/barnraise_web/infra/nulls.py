@@ -1,4 +1,4 @@
-"""Refusing addresses that hold a null character, which PostgreSQL cannot even be asked about."""
+"""This module refuses addresses with a null character, which a PostgreSQL query cannot hold."""
 
 from django.http import HttpRequest, HttpResponseBase, JsonResponse
 from django.views.defaults import bad_request

@@ -1,10 +1,13 @@
-"""Each socket is an open file, and systems often allow a process only 1,024 until it asks."""
+"""This module raises the process's limit on open files.
+
+Each socket is an open file, and systems often allow a process only 1,024 until it asks for more.
+"""
 
 import sys
 from contextlib import suppress
 
 _WANTED = (1_048_576, 65_536, 10_240)
-"""macOS states no ceiling, and refuses all but the last."""
+"""These limits are tried in order. macOS states no ceiling, and refuses all but the last."""
 
 
 def allow_many() -> None:

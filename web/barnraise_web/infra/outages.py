@@ -1,4 +1,4 @@
-"""Telling failures that pass by themselves from bugs, and logging them without a flood."""
+"""This module tells outages, which pass by themselves, from bugs, and logs them sparingly."""
 
 import errno
 import logging
@@ -23,7 +23,7 @@ _LEAST_FREE_BYTES = 2**20
 _RETRY_SECONDS = (2, 10)
 _QUIET_SECONDS = 30
 _LIMIT_EXCEEDED = "54"
-"""The class of PostgreSQL's errors that count as operational, and yet would happen again."""
+"""PostgreSQL's errors of this class count as operational, and yet would happen again."""
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,10 @@ _database_failed_at = -math.inf
 
 
 def outage_behind(error: BaseException) -> str | None:
-    """What is wrong, in words that anyone may read, if trying again later should help."""
+    """Return the outage that caused an error, in words that anyone may read.
+
+    Return None unless trying again later should help.
+    """
     global _database_failed_at
     if isinstance(error, StorageAwayError):
         return "its storage is away"
@@ -58,19 +61,22 @@ def outage_behind(error: BaseException) -> str | None:
 
 
 def is_disk_full() -> bool:
-    """The one under this process's data folder."""
+    """Return whether the disk under this process's data folder is full."""
     return shutil.disk_usage(settings.DATA_DIR).free < _LEAST_FREE_BYTES
 
 
 def blame_a_full_disk() -> None:
-    """For a child process that has failed. Libraries have many ways to say that a write did."""
+    """Raise OSError if the disk is full, to explain why a child process has failed.
+
+    The child's own error will not do, as libraries have many ways to say that a write failed.
+    """
     if is_disk_full():
         raise OSError(errno.ENOSPC, "A child process failed while the disk was full")
 
 
 @contextmanager
 def waited_out(trouble: str) -> Iterator[None]:
-    """Around work that will be called for again. An outage ends it with a note in the log."""
+    """Wrap work that will be called for again, so that an outage ends it with a note in the log."""
     try:
         yield
     except Exception as error:
@@ -80,24 +86,27 @@ def waited_out(trouble: str) -> Iterator[None]:
 
 
 def database_failed_at() -> float:
-    """By the monotonic clock, when this process last waited in vain for a connection."""
+    """Return when this process last waited in vain for a connection, by the monotonic clock."""
     return _database_failed_at
 
 
 def retry_seconds() -> int:
-    """With jitter, so that those who were turned away together do not come back together."""
+    """Return a random wait, so that clients who were turned away together come back apart."""
     return random.randint(*_RETRY_SECONDS)
 
 
 def note(trouble: str, detail: object = "") -> None:
-    """Log it, unless the same trouble has just been logged."""
+    """Log a warning, unless the same trouble has just been logged."""
     if (now := time.monotonic()) - _logged_at.get(trouble, -math.inf) > _QUIET_SECONDS:
         _logged_at[trouble] = now
         logger.warning("%s. %s", trouble, detail)
 
 
 def is_no_outage(record: logging.LogRecord) -> bool:
-    """A filter for beat's logger, which has a traceback for each message that it cannot send."""
+    """Return whether to keep a record of beat's logger, and note an outage briefly instead.
+
+    Beat logs a traceback for each message that it cannot send.
+    """
     error = record.exc_info[1] if record.exc_info else None
     while error:  # Celery and Kombu each wrap it.
         if cause := outage_behind(error):

@@ -1,4 +1,4 @@
-"""Requests to addresses that users give, which must not reach the site's own network."""
+"""This module keeps requests to addresses that users give away from the site's own network."""
 
 import ipaddress
 import socket
@@ -17,7 +17,10 @@ _TRANSLATED = ipaddress.IPv6Network("64:ff9b::/96")
 
 
 def guarded_client(seconds: float = 30) -> httpx.Client:
-    """Each connection is checked as it is made, so neither a redirect nor DNS can steer it."""
+    """Return an HTTP client that refuses addresses that are private or the site's own.
+
+    Each connection is checked as it is made, so neither a redirect nor DNS can steer it there.
+    """
     transport = httpx.HTTPTransport()
     transport._pool = httpcore.ConnectionPool(  # httpx has no option for the backend.
         ssl_context=httpx.create_ssl_context(), network_backend=_GuardedBackend()

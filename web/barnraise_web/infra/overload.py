@@ -1,4 +1,4 @@
-"""The answer of a site that cannot serve a request now, and will be able to later."""
+"""This module answers the requests that the site cannot serve now, but will be able to later."""
 
 import sys
 from http import HTTPStatus
@@ -21,7 +21,10 @@ _PAGE = """<!doctype html>
 
 
 def overloaded(path: str, cause: str, detail: object = "", begun: bool = False) -> HttpResponse:
-    """It needs no database, cache or template. A request that was `begun` may have had effects."""
+    """Return a 503 response, without using the database, the cache or a template.
+
+    `begun` tells the client that its request may have had effects.
+    """
     outages.note(f"The site is turning requests away: {cause}", detail)
     seconds = outages.retry_seconds()
     reason = f"The site cannot answer now: {cause}. Try again in {seconds} s."
@@ -42,7 +45,7 @@ def overloaded(path: str, cause: str, detail: object = "", begun: bool = False) 
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
-    """Django's `handler500`. An outage is no bug, and is not logged as one."""
+    """Answer as Django's `handler500`. An outage is no bug, and is not logged as one."""
     if (error := sys.exc_info()[1]) and (cause := outages.outage_behind(error)):
         return overloaded(request.path, cause, error, begun=True)
     return defaults.server_error(request)

@@ -1,4 +1,4 @@
-"""Telling an operator that the site does not believe their proxy."""
+"""This module tells an operator when the site does not trust their proxy."""
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponseBadRequest, HttpResponseBase
@@ -7,7 +7,10 @@ from barnraise_web.infra.content_policy import Handler
 
 
 def middleware(respond: Handler) -> Handler:
-    """Or pages would redirect to themselves without end, and all clients count as one."""
+    """Refuse HTTPS requests that come through an untrusted proxy, on a site that needs HTTPS.
+
+    Otherwise pages would redirect to themselves without end, and all clients would count as one.
+    """
 
     def answer(request: HttpRequest) -> HttpResponseBase:
         unbelieved = request.headers.get("X-Forwarded-Proto") == "https" and not request.is_secure()

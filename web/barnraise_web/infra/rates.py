@@ -1,4 +1,7 @@
-"""Rate limits for what can be guessed at or piled up. Sign-in has allauth's own."""
+"""This module limits the rate of attempts that could guess at something or pile it up.
+
+Sign-in has allauth's own limits.
+"""
 
 import ipaddress
 from contextlib import suppress
@@ -34,7 +37,10 @@ class Rate:
             )
 
     def refund(self, who: object) -> None:
-        """For an attempt that proved honest. Counting first keeps parallel ones in the limit."""
+        """Take back the count of an attempt that proved honest.
+
+        Attempts are counted first and refunded later, so that parallel ones stay within the limit.
+        """
         with suppress(ValueError):
             if cache.decr(self._key(who)) <= 0:
                 cache.delete(self._key(who))
@@ -44,7 +50,10 @@ class Rate:
 
 
 def client_address(request: HttpRequest) -> str:
-    """The caller's address, or for IPv6 its network, since one machine can have a whole one."""
+    """Return the caller's address, or for IPv6 its /64 network.
+
+    One machine can have a whole such network.
+    """
     address: str = request.META.get("REMOTE_ADDR", "")
     try:
         parsed = ipaddress.IPv6Address(address)

@@ -1,4 +1,4 @@
-"""Keeping a row that lapses alive, for as long as this process is."""
+"""This module keeps renewing a row that would otherwise lapse, while this process works."""
 
 import threading
 from collections.abc import Callable, Iterator

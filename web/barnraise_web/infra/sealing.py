@@ -1,4 +1,7 @@
-"""Secrets that the site must read again, encrypted so that its database or a backup gives none."""
+"""This module encrypts the secrets that the site must read again.
+
+Neither the database nor a backup then gives them away.
+"""
 
 import base64
 
@@ -11,7 +14,10 @@ def seal(text: str, purpose: str) -> str:
 
 
 def unseal(sealed: str, purpose: str, within_seconds: int | None = None) -> str | None:
-    """None if it was sealed too long ago, or the site's secret key has changed since."""
+    """Return the text that was sealed.
+
+    Return None if it was sealed too long ago, or if the site's secret key has changed since.
+    """
     try:
         return _cipher(purpose).decrypt(sealed, within_seconds).decode()
     except InvalidToken:

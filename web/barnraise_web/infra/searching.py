@@ -1,6 +1,7 @@
-"""`icontains` and `iexact` for every alphabet, in Django's place, so the admin has them too.
+"""This module makes `icontains` and `iexact` ignore case in every alphabet.
 
-SQLite knows the case of ASCII letters only, and PostgreSQL of those that its locale has.
+Its lookups replace Django's, so the admin has them too. SQLite knows the case of ASCII letters
+only, and PostgreSQL only of the letters that its locale has.
 """
 
 import re
@@ -29,7 +30,10 @@ class AnyCaseExact(_AnyCase, lookups.IExact):
 
 
 def _any_form_of(letter: str) -> str:
-    """An accent can also be stored apart from its letter, as a Mac does in files' names."""
+    """Return a pattern that matches a letter in any case, with its accent joined or apart.
+
+    A Mac stores an accent apart from its letter in files' names.
+    """
     cases = {letter, letter.lower(), letter.upper(), letter.casefold()}
     if letter.casefold() == "\N{GREEK SMALL LETTER SIGMA}":
         cases.add("\N{GREEK SMALL LETTER FINAL SIGMA}")

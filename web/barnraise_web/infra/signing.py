@@ -1,4 +1,4 @@
-"""The key with which the site signs."""
+"""This module provides the key with which the site signs."""
 
 from functools import lru_cache
 
@@ -9,7 +9,7 @@ from django.utils.crypto import salted_hmac
 
 
 def signing_key() -> Ed25519PrivateKey:
-    """It follows from the secret key, so every process has the same."""
+    """Return the signing key. It is derived from the secret key, so every process has the same."""
     return _key_from(settings.SECRET_KEY)
 
 

@@ -1,4 +1,4 @@
-"""The HTTP status of each kind of refusal, for pages and the API alike."""
+"""This module gives each kind of refusal its HTTP status, for pages and the API alike."""
 
 from http import HTTPStatus
 

@@ -1,6 +1,8 @@
-"""Scalars in TensorBoard's event format: protocol buffers, each framed with checksums.
+"""This module writes scalars in TensorBoard's event format.
 
-The libraries that write it either import torch or bring a server, for four kinds of field.
+tensorboardX imports torch, which the processes that answer requests must not load, so the format is
+written here. Other libraries that write it also import torch, or bring a server. Each event is a
+protocol buffer framed with checksums, and needs only four kinds of field.
 """
 
 import struct
@@ -18,12 +20,12 @@ _TAG, _SIMPLE_VALUE = 1, 2
 
 
 def opening(wall_seconds: float) -> bytes:
-    """What a file starts with."""
+    """Return the event with which a file starts."""
     return _event(wall_seconds, _sized(_FILE_VERSION, b"brain.Event:2"))
 
 
 def scalars(wall_seconds: float, step: int, values: Mapping[str, float]) -> bytes:
-    """Those that are too large for 32 bits are left out."""
+    """Return an event with one step's values, leaving out any that is too large for 32 bits."""
     summary = b"".join(
         _sized(
             _VALUE,

@@ -1,1 +1,5 @@
-"""These are the operator's tools: retention, caps, backups, monitoring and the installer."""
+"""This package helps the operator to keep a site running.
+
+Its subpackages limit storage and traffic, take and restore backups, monitor the site, and serve the
+agent's installer.
+"""

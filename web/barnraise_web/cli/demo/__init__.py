@@ -1,1 +1,1 @@
-"""A whole run on one machine, through the real site, API and agents."""
+"""This package shows a whole run on one machine, through the real site, API and agents."""

@@ -1,4 +1,4 @@
-"""The demo's accounts, and its agents' processes."""
+"""This module makes the demo's accounts, and runs its agents' processes."""
 
 import os
 import secrets
@@ -40,7 +40,10 @@ def new_password(user: User) -> str:
 
 
 def project_of(scientist: User, name: str) -> Project:
-    """The demo's project belongs to whoever runs the command, so it gets their hub token."""
+    """Return the demo's project, and create it if need be.
+
+    The project belongs to whoever runs the command, so it gets their hub token.
+    """
     project = scientist.projects.filter(name=name, deleted_at=None).first()
     project = project or create_project(scientist, NewProject(name=name))
     if token := os.environ.get("HF_TOKEN"):
@@ -52,7 +55,10 @@ def project_of(scientist: User, name: str) -> Project:
 def running_agents(
     count: int, url: str, folder: Path, members_of: Project | None
 ) -> Iterator[list[subprocess.Popen[bytes]]]:
-    """Each agent has its own account and folder, and is linked as a volunteer would link it."""
+    """Run `count` agents for the length of the block, and yield their processes.
+
+    Each agent has its own account and folder, and is linked as a volunteer would link it.
+    """
     homes = [folder / f"volunteer-{number}" for number in range(1, count + 1)]
     for home in homes:
         _link(home, url)

@@ -1,4 +1,4 @@
-"""The demo's own recipe, on text that every Python has."""
+"""This module writes the demo's own recipe, which trains on text that comes with every Python."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The demo from its recipe to its model. The site is already serving."""
+"""This module takes the demo from its recipe to its model. The site must already be serving."""
 
 import hashlib
 import subprocess
@@ -70,7 +70,10 @@ def perform(url: str, options: Options) -> None:
 
 
 def _wait_for_the_button(run_id: int) -> None:
-    """Or on a small machine, the agents would be far along before a tab could join them."""
+    """Wait until the run is prepared, and the graph that a tab needs is no longer being made.
+
+    Otherwise, on a small machine, the agents would be far along before a tab could join them.
+    """
     active = Run.objects.filter(
         pk=run_id, path_count=0, state__in=[RunState.PREPARING, RunState.RUNNING]
     )
@@ -97,7 +100,10 @@ def _carry_on_or_submit(client: Client, scientist: User, recipe: Path | None) ->
 
 
 def _opened(recipe: Recipe) -> Recipe:
-    """Open the run for tabs to join, unless the recipe chooses, or the hub restricts its base."""
+    """Return the recipe with its run open for tabs to join.
+
+    The recipe is left as it is if it sets its own access, or if the hub restricts its base.
+    """
     if "access" in recipe.trust.model_fields_set or _has_restricted_base(recipe.model):
         return recipe
     return recipe.model_copy(update={"trust": recipe.trust.model_copy(update={"access": "open"})})
@@ -110,7 +116,7 @@ def _has_restricted_base(model: ModelSection) -> bool:
 
 
 def _mark_of(recipe: Recipe) -> str:
-    """The same for the same recipe and files, wherever they lie."""
+    """Return a hash that is the same for the same recipe and files, wherever the files lie."""
     hashed = recipe.with_paths(
         lambda file: blob_of(Path(file)).hash if Path(file).is_file() else file,
         recipe.model.pretrained,
@@ -121,7 +127,7 @@ def _mark_of(recipe: Recipe) -> str:
 def _reports(
     client: Client, run_id: int, agents: Sequence[subprocess.Popen[bytes]], unattended: bool
 ) -> Iterator[RunInfo]:
-    """Like `Client.watch`, but gives up on a run that cannot end by itself."""
+    """Yield the run's state as `Client.watch` does, but give up if it cannot end by itself."""
     while True:
         yield (run := client.run(run_id))
         if run.state.ended or (unattended and run.state == RunState.PAUSED and run.note):

@@ -1,0 +1,1 @@
+"""This package is where Django finds the management commands of `infra`."""

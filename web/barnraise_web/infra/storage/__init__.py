@@ -1,4 +1,7 @@
-"""Where stored bytes lie: in the data folder, or in a bucket. `blobs.Store` is the usual way in."""
+"""This package keeps the site's stored bytes, in the data folder or in a bucket.
+
+Most code reaches it through `blobs.Store`.
+"""
 
 from django.conf import settings
 

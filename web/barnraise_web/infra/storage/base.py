@@ -1,4 +1,4 @@
-"""What a folder and a bucket both do. Keys are paths with slashes."""
+"""This module defines what folder and bucket storage both do. Keys are paths with slashes."""
 
 import tempfile
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ CHUNK_BYTES = 1024 * 1024
 
 
 class StorageAwayError(OSError):
-    """The storage server did not answer, or not properly. It says nothing about anyone's input."""
+    """The storage server did not answer properly. This error says nothing about anyone's input."""
 
 
 class DamagedBlobError(FileNotFoundError):
@@ -28,7 +28,7 @@ class DamagedBlobError(FileNotFoundError):
 
 
 def has_its_hash(path: Path, key: str) -> bool:
-    """Whether the file has the bytes whose hash the key ends in."""
+    """Return whether the file has the bytes whose hash the key ends in."""
     return blob_of(path).hash == key.rpartition("/")[2]
 
 
@@ -44,20 +44,26 @@ class Item:
 
 
 class Storage(Protocol):
-    """A key with nothing under it gives FileNotFoundError, except in removing."""
+    """A storage keeps bytes by key. A missing key raises FileNotFoundError, except in removing."""
 
     def folder(self, prefix: str) -> Path:
-        """Where `path` puts what is under the prefix."""
+        """Return the local folder in which `path` puts the files under the prefix."""
 
     def path(self, key: str, checked: bool = False) -> Path:
-        """A local file, for a key that ends in the hash of its bytes. `checked` reads it all."""
+        """Return a local file for a key that ends in the hash of its bytes.
+
+        With `checked`, read the whole file to check that hash.
+        """
 
     def has(self, key: str) -> bool: ...
 
     def open(self, key: str, start: int = 0) -> AbstractContextManager[Readable]: ...
 
     def take(self, key: str, scratch_file: Path, keep_copy: bool) -> None:
-        """`keep_copy` says that this process is likely to ask for its `path`."""
+        """Store a scratch file.
+
+        `keep_copy` says that this process is likely to ask for its `path`.
+        """
 
     def copy(self, source: str, key: str) -> None: ...
 
@@ -71,23 +77,29 @@ class Storage(Protocol):
     def items(self, prefix: str = "") -> Iterator[Item]: ...
 
     def draft_size(self, key: str) -> int:
-        """A draft comes in pieces. This counts from its start to its first gap."""
+        """Return a draft's size up to its first gap. A draft is a file that arrives in pieces."""
 
     def write_draft(self, key: str, offset: int, content: Readable) -> None:
-        """At an offset within the draft or at its end. The same piece twice does no harm."""
+        """Write a piece at an offset within the draft or at its end.
+
+        Writing the same piece twice does no harm.
+        """
 
     def draft_head(self, key: str, size: int) -> bytes: ...
 
     def draft_file(self, key: str) -> AbstractContextManager[Path]:
-        """The draft as one local file, which `take` may move."""
+        """Provide the draft as one local file, which `take` may move."""
 
     def delete_draft(self, key: str) -> None: ...
 
     def url_to_get(self, key: str) -> str | None:
-        """A signed address, if devices can reach the storage themselves."""
+        """Return a signed address for reading, or None if devices cannot reach the storage."""
 
     def url_to_write_draft(self, key: str, offset: int, size: int) -> str | None:
-        """For one PUT of exactly that size, with `If-None-Match: *`, if the storage takes that."""
+        """Return a signed address for one PUT of exactly that size, with `If-None-Match: *`.
+
+        Return None if the storage does not take such a request.
+        """
 
     def allow_browsers(self) -> None:
         """Let scripts use the signed addresses."""

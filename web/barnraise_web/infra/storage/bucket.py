@@ -1,6 +1,6 @@
-"""Storage in an S3-compatible bucket, which all of a site's processes share.
+"""This module stores bytes in an S3-compatible bucket, which all of a site's processes share.
 
-An object cannot grow, so a draft is an object for each piece, named by its offset.
+An object cannot grow, so a draft has an object for each piece, named by its offset.
 """
 
 import shutil
@@ -30,10 +30,10 @@ from barnraise_web.infra.storage.base import (
 from barnraise_web.infra.storage.s3 import asking, client
 
 SIGNED_SECONDS = 600
-"""Within which a transfer must begin."""
+"""A transfer must begin within this many seconds of its address being signed."""
 _TRIAL_SECONDS = 3_600
 _OWN_KEYS = ("run-", "project-", "staged/")
-"""How the site's keys start. Versions of anything else in the bucket are not ours to remove."""
+"""The site's keys start with these prefixes. Old versions of other keys are not ours to remove."""
 _PART_BYTES = 64 * 1024 * 1024
 _PARTS = TransferConfig(_PART_BYTES, 4, _PART_BYTES, preferred_transfer_client="classic")
 
@@ -185,7 +185,7 @@ class BucketStorage:
         return {"Bucket": self.bucket, "Key": f"{self.prefix}/{key}" if self.prefix else key}
 
     def _delete_hidden(self, start: str) -> None:
-        """Remove the old versions and delete markers of all keys that start so."""
+        """Remove the old versions and delete markers of all keys that begin with `start`."""
         listing = client().get_paginator("list_object_versions")
         old, markers = [], []
         with suppress(FileNotFoundError), asking(start):
@@ -200,7 +200,10 @@ class BucketStorage:
                 )
 
     def _writes_once(self) -> bool:
-        """Whether the server takes `If-None-Match`. Without it, one address could fill a bucket."""
+        """Return whether the server takes `If-None-Match`.
+
+        Without that header, one signed address could be used to fill a bucket.
+        """
         return bool(cache.get_or_set("storage-writes-once", self._try_writing_once, _TRIAL_SECONDS))
 
     def _try_writing_once(self) -> bool:
@@ -226,7 +229,10 @@ class BucketStorage:
                     client().put_object(**self._at(key), Body=file)
 
     def _pieces(self, key: str) -> Iterator[tuple[Item, int]]:
-        """Those that follow on, each with how many of its first bytes came before."""
+        """Yield a draft's pieces in order, as far as its first gap.
+
+        Each comes with the number of its first bytes that earlier pieces already hold.
+        """
         end = 0
         for item in sorted(self.items(key), key=lambda item: item.key):
             offset = int(item.key.rpartition("/")[2].partition("-")[0])
@@ -252,5 +258,8 @@ def _unless_not_implemented() -> Iterator[None]:
 
 
 def _piece_key(key: str, offset: int, size: int) -> str:
-    """With the size, so that a short piece that comes late cannot replace a longer one."""
+    """Return a piece's key.
+
+    The key holds the size, so that a short piece that comes late cannot replace a longer one.
+    """
     return f"{key}/{offset:015}-{size}"

@@ -1,6 +1,7 @@
-"""Local copies of a bucket's blobs, for code that needs files. The longest unused go first.
+"""This module keeps local copies of a bucket's blobs, for code that needs files.
 
-A copy that a thread has asked for stays until its job or request ends, even over the limit.
+The copies that have been unused longest are deleted first. A copy that a thread has asked for stays
+until its job or request ends, even if the copies are over their limit.
 """
 
 import os
@@ -15,7 +16,10 @@ from django.conf import settings
 from django.core.signals import request_finished
 
 _UNUSED_SECONDS = 86_400
-"""What another process has deleted from the bucket must not stay here for ever."""
+"""A copy is deleted once it has been unused for this long.
+
+Otherwise a blob that another process has deleted from the bucket could stay here for ever.
+"""
 _TRIM_SECONDS = 600
 
 _lock = threading.Lock()
@@ -29,7 +33,7 @@ def root() -> Path:
 
 
 def hold(key: str) -> bool:
-    """Keep the copy for this thread. Returns whether there is one yet."""
+    """Keep the key's copy for this thread, and return whether there is one yet."""
     with _lock:
         _held.setdefault(threading.current_thread(), set()).add(root() / key)
     try:

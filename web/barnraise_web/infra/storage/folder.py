@@ -1,4 +1,4 @@
-"""Storage on the disk of a site that is one process."""
+"""This module stores bytes on the disk of a site that is one process."""
 
 import os
 import shutil
@@ -47,7 +47,7 @@ class FolderStorage:
         _sync_folder(self.path(key).parent)
 
     def copy(self, source: str, key: str) -> None:
-        """In the same bytes of the disk, if it allows that."""
+        """Copy a blob to another key, as a hard link if the disk allows that."""
         with scratch_folder() as folder:
             try:
                 (folder / "blob").hardlink_to(self.path(source))
@@ -103,14 +103,17 @@ class FolderStorage:
         return None
 
     def purge(self) -> None:
-        """A folder keeps no old versions."""
+        """Do nothing, since a folder keeps no old versions."""
 
     def allow_browsers(self) -> None:
-        """It signs no address."""
+        """Do nothing, since a folder has no signed addresses."""
 
 
 def _sync_folder(folder: Path) -> None:
-    """Or a power cut could undo a rename after the database has come to rely on it."""
+    """Flush a folder to disk.
+
+    Otherwise a power cut could undo a rename after the database has come to rely on it.
+    """
     if os.name == "posix":
         descriptor = os.open(folder, os.O_RDONLY)
         try:

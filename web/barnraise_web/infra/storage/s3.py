@@ -1,4 +1,4 @@
-"""The connection to an S3-compatible server, and its failures in our own terms."""
+"""This module connects to an S3-compatible server, and turns its failures into our own errors."""
 
 import os
 import threading
@@ -41,7 +41,7 @@ def client(endpoint: str = "") -> Any:
 
 @cache
 def _client(endpoint: str, region: str, access_key: str, secret_key: str) -> Any:
-    """With keys given, boto3 looks for none elsewhere."""
+    """Return a cached client. As it is given keys, boto3 looks for none elsewhere."""
     session = boto3.Session(access_key, secret_key, region_name=region)
     authorities = os.environ.get("SSL_CERT_FILE") or None
     return session.client("s3", endpoint_url=endpoint, config=_CONFIG, verify=authorities)

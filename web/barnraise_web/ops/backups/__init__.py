@@ -1,1 +1,1 @@
-"""Backing a site up into a folder, and restoring it from one."""
+"""This package backs a site up into a folder, and restores it from one."""

@@ -1,4 +1,4 @@
-"""A backup's files. Importable before Django is set up.
+"""This module reads and writes a backup's files. It can be imported before Django is set up.
 
 manifest.json                      names the one good snapshot, and is written last
 snapshots/NAME/blobs.jsonl.gz      a line [store, hash] for each blob
@@ -69,14 +69,14 @@ class Backup:
             raise damaged(self.root / MANIFEST) from None
 
     def checked(self, manifest: Manifest, name: str) -> Path:
-        """A file of the snapshot, if it is as it was written."""
+        """Return the path of one of the snapshot's files, and refuse a missing or changed file."""
         path = self.snapshot(manifest.snapshot) / name
         if not path.is_file() or blob_of(path).hash != manifest.files.get(name):
             raise damaged(path)
         return path
 
     def key_file(self) -> Path | None:
-        """The secret key, which only a backup in format 1 holds."""
+        """Return the secret key's file, which only a backup in format 1 holds, or else None."""
         manifest = self.manifest()
         return None if manifest.key_fingerprint else self.checked(manifest, _SECRET_KEY)
 
@@ -100,7 +100,10 @@ def damaged(path: Path) -> BarnraiseError:
 
 @contextmanager
 def writing(path: Path) -> Iterator[Any]:
-    """A file that only its owner can read, and that is there whole or not at all."""
+    """Open a file for writing.
+
+    Only its owner can read the file, and it appears whole or not at all.
+    """
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     draft = path.with_name(f"{path.name}.draft")
     try:
@@ -114,7 +117,7 @@ def writing(path: Path) -> Iterator[Any]:
 
 
 def sync_folders(folders: Iterable[Path]) -> None:
-    """Or a power cut could undo the renames in them."""
+    """Flush the folders to disk, so that a power cut cannot undo the renames in them."""
     for folder in folders if os.name == "posix" else ():
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -124,7 +127,10 @@ def sync_folders(folders: Iterable[Path]) -> None:
 
 
 def write_lines(path: Path, values: Iterable[object]) -> int:
-    """Returns how many. Times, UUIDs, decimals and bytes become their `str`, which loses none."""
+    """Write the values as gzipped lines of JSON, and return how many there were.
+
+    Times, UUIDs, decimals and bytes are written as their `str`, which loses nothing.
+    """
     count, encode = 0, json.JSONEncoder(separators=(",", ":"), default=str).encode
     with writing(path) as file, gzip.open(file, "wt", 3, "ascii", newline="\n") as lines:
         for value in values:

@@ -1,4 +1,4 @@
-"""Having every process of the site leave its blobs in place for a while."""
+"""This module makes every process of the site leave its blobs in place for a while."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress

@@ -1,7 +1,7 @@
-"""Closing a restored site, until each owner opens their part of it again.
+"""This module closes a restored site, until each owner opens their part of it again.
 
-A backup cannot know which tokens were revoked after it, or which runs were made private. So none
-of its tokens is believed, and nothing is public, until its owner has said so anew.
+A backup cannot know which tokens were revoked after it, or which runs were made private. So none of
+its tokens is trusted, and nothing is public, until its owner has said so anew.
 """
 
 from datetime import datetime

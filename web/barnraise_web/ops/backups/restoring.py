@@ -1,4 +1,7 @@
-"""Filling an empty site from a backup. One that was cut off serves nobody, and can be run again."""
+"""This module fills an empty site from a backup.
+
+If a restore is cut off, the site serves nobody, and the restore can be run again.
+"""
 
 import re
 from collections.abc import Iterator
@@ -20,7 +23,10 @@ _KEY = re.compile(r"[\w-]+(/[\w-]+)*/[0-9a-f]{64}")
 
 
 def restore(backup: Backup, unchanged: bool = False, new_key: bool = False) -> Manifest:
-    """`unchanged` says that the site has not run since the backup, so nothing was revoked since."""
+    """Restore the backup into this site, and return its manifest.
+
+    `unchanged` says that the site has not run since the backup, so nothing has been revoked since.
+    """
     manifest = backup.manifest()
     for name in manifest.files:
         backup.checked(manifest, name)
@@ -48,7 +54,10 @@ def restore(backup: Backup, unchanged: bool = False, new_key: bool = False) -> M
 
 
 def _require_no_rows() -> None:
-    """All that a site holds belongs to some account."""
+    """Refuse a site that has accounts, unless it is half restored.
+
+    Accounts are enough to check, since all that a site holds belongs to some account.
+    """
     has_tables = User._meta.db_table in connection.introspection.table_names()
     if has_tables and User.objects.exists() and not identity.is_half_restored():
         raise BarnraiseError(

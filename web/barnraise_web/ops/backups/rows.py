@@ -1,4 +1,7 @@
-"""Tables as lines of JSON, which mean the same on SQLite and on PostgreSQL."""
+"""This module dumps and loads tables as lines of JSON.
+
+The lines mean the same on SQLite and on PostgreSQL.
+"""
 
 import ast
 from collections.abc import Iterator, Sequence
@@ -16,7 +19,10 @@ from barnraise_web.ops.backups.folder import Table, read_lines, write_lines
 
 _BATCH = 1_000
 _LEFT_EMPTY = {"runs_hold", "keeping_stock", "keeping_stray", "django_session"}
-"""Three describe storage that a restore replaces. A session's key would sign its reader in."""
+"""The rows of these tables are not backed up.
+
+Three describe storage that a restore replaces, and a session's key would sign in whoever read it.
+"""
 
 Model = type[models.Model]
 
@@ -28,7 +34,7 @@ def tables_of(registry: Apps) -> dict[str, Model]:
 
 @contextmanager
 def snapshot() -> Iterator[None]:
-    """All queries within it see the database of one moment, and no writer has to wait."""
+    """Let all queries in the block see the database at one moment, without making writers wait."""
     if connection.vendor == "sqlite":  # Here `atomic` would take the one lock for writing.
         _ask("BEGIN DEFERRED")
         try:
@@ -50,7 +56,10 @@ def dump(model: Model, path: Path) -> Table:
 
 
 def load(model: Model, table: Table, path: Path) -> None:
-    """In a transaction, since rows refer to tables that come later. It replaces what is there."""
+    """Replace a table's rows with those in the file.
+
+    The caller must be in a transaction, since rows refer to tables that are loaded later.
+    """
     name, known, quote = model._meta.db_table, _fields(model), connection.ops.quote_name
     if set(table.columns) != set(known):
         odd = ", ".join(sorted(set(table.columns) ^ set(known)))
@@ -82,7 +91,11 @@ def _for_database(field: Any, value: object) -> Any:
 
 
 def last_id(model: Model) -> int:
-    """The highest id would not do: a new run must not get the number and store of a deleted one."""
+    """Return the last id that the table ever gave out, or 0.
+
+    The highest id among its rows would not do: a new run must not get the number and store of a
+    deleted one.
+    """
     if not (field := model._meta.auto_field):
         return 0
     if connection.vendor == "sqlite":

@@ -1,4 +1,4 @@
-"""Which migrations a database has had, and bringing an empty one to those of a backup."""
+"""This module checks a database's migrations, and brings an empty one to those of a backup."""
 
 from collections.abc import Collection
 
@@ -17,7 +17,10 @@ def applied_migrations() -> list[Key]:
 
 
 def require_current() -> None:
-    """A backup migrates nothing, since an older release may be serving the site."""
+    """Refuse a database whose migrations are not exactly this release's.
+
+    A backup migrates nothing, since an older release may be serving the site.
+    """
     if not (applied := applied_migrations()):
         raise BarnraiseError(
             "There is no site here to back up. Check --data-dir and the site's variables."
@@ -38,7 +41,10 @@ def require_known(migrations: Collection[Key]) -> None:
 
 
 def migrate_to(migrations: Collection[Key]) -> Apps:
-    """For a database with nothing to lose. Returns the models as they were at that point."""
+    """Bring the database to these migrations, and return the models as they were at that point.
+
+    The database must have nothing to lose, since its tables may be dropped.
+    """
     if not set(applied_migrations()) <= set(migrations):
         _drop_tables()  # Not every migration can be reversed.
     executor = MigrationExecutor(connection)

@@ -1,4 +1,4 @@
-"""Backing up a site that is running."""
+"""This module backs up a site while it is running."""
 
 import hashlib
 import shutil
@@ -57,7 +57,10 @@ def back_up(root: Path) -> Taken:
 
 
 def _check_folder(backup: Backup) -> None:
-    """Old files in it will be deleted, so it must be this site's backup, or nothing yet."""
+    """Prepare the backup's folder, and refuse it unless it is empty or holds this site's backup.
+
+    The check matters because old files in the folder will be deleted.
+    """
     root = backup.root
     if (root / folder.MANIFEST).exists():
         if not backup.is_of_key(settings.SECRET_KEY):
@@ -79,13 +82,20 @@ def _check_folder(backup: Backup) -> None:
 
 
 def _has_lost_rows(last: Manifest) -> bool:
-    """A nightly backup of a database that was wiped must not replace the good one."""
+    """Return whether the last backup has more accounts or runs than this database ever had.
+
+    A nightly backup of a database that was wiped must not replace the good one.
+    """
     tables = ((model, last.tables.get(model._meta.db_table)) for model in (User, Run))
     return any(table and rows.last_id(model) < table.rows for model, table in tables)
 
 
 def _take(backup: Backup) -> Taken:
-    """No hold delays what a person deletes, so a blob can vanish. New rows then do without it."""
+    """Take a snapshot of the rows and copy its blobs, and try again if a blob vanishes.
+
+    A blob can vanish because no hold delays what a person deletes. The next snapshot's rows then no
+    longer name it.
+    """
     last = backup.manifest() if (backup.root / folder.MANIFEST).exists() else None
     sizes: list[int] = []
     before: set[tuple[str, str]] = set()
@@ -141,7 +151,10 @@ def _snapshot(backup: Backup) -> Manifest:
 
 
 def _copy_blobs(backup: Backup, manifest: Manifest, sizes: list[int]) -> set[tuple[str, str]]:
-    """Adds the size of each new one to `sizes`, and returns those that could not be had."""
+    """Copy the blobs that the backup lacks, and return those that could not be copied.
+
+    The size of each new blob is appended to `sizes`.
+    """
     failed = set()
     for store, blob_hash in folder.read_lines(backup.checked(manifest, folder.BLOB_LIST)):
         if not (target := backup.blob(blob_hash)).exists():
@@ -166,7 +179,10 @@ def _copy(store: Store, blob_hash: str, target: Path) -> None:
 
 
 def _publish(backup: Backup, manifest: Manifest) -> None:
-    """Nothing of the backup before it goes until the new manifest is on the disk."""
+    """Write the new manifest, and then delete what only earlier backups needed.
+
+    Nothing of the previous backup is deleted until the new manifest is on the disk.
+    """
     root, snapshot = backup.root, backup.snapshot(manifest.snapshot)
     folder.sync_folders([*root.glob("blobs/??"), *root.glob("blobs"), snapshot, snapshot.parent])
     with folder.writing(root / folder.MANIFEST) as file:

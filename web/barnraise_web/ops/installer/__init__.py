@@ -1,1 +1,1 @@
-"""The site hands out its own agent, so a volunteer always gets one that matches it."""
+"""This package hands out the site's own agent, so a volunteer always gets one that matches."""

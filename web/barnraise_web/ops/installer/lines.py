@@ -1,4 +1,4 @@
-"""The lines that /contribute/ offers."""
+"""This module writes the install commands that /contribute/ offers."""
 
 from django.http import HttpRequest
 

@@ -1,4 +1,4 @@
-"""The install scripts, filled in with this site's address and the release of uv that they fetch."""
+"""This module fills in the install scripts with the site's address and the uv release to fetch."""
 
 import re
 from pathlib import Path
@@ -30,7 +30,10 @@ PINS = {
 
 
 def install_script(name: str, site: str) -> str:
-    """`site_url` lets no quote through."""
+    """Return the named script, filled in.
+
+    The address is safe there, as `site_url` refuses quotes.
+    """
     values = PINS | {"SITE": site_url(site), "WHEEL": WHEEL_NAME}
     template = Path(__file__).with_name(name).read_text("ascii")
     return re.sub(r"@([A-Z0-9_]+)@", lambda found: values[found[1]], template)

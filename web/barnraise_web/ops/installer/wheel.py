@@ -1,4 +1,4 @@
-"""A wheel of the agent, packed from the code that this site is running."""
+"""This module packs a wheel of the agent from the code that this site is running."""
 
 import base64
 import hashlib

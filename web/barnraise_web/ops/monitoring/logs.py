@@ -1,4 +1,7 @@
-"""The two forms of the log. Secrets are taken out last, so that tracebacks are covered too."""
+"""This module formats the log as text or as JSON.
+
+Secrets are taken out last, so that tracebacks are covered too.
+"""
 
 import json
 import logging
@@ -22,7 +25,10 @@ class TextFormatter(logging.Formatter):
 
 
 class JsonFormatter(logging.Formatter):
-    """A line for each record. A call adds keys with `extra={"fields": {...}}`."""
+    """This formatter writes a line of JSON for each record.
+
+    A call to the logger can add keys with `extra={"fields": {...}}`.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -45,7 +51,10 @@ class JsonFormatter(logging.Formatter):
 
 
 def log_uncaught_errors() -> None:
-    """Python would print these, and warnings, straight to the console."""
+    """Send uncaught errors and warnings to the log.
+
+    Python would print them straight to the console.
+    """
     sys.excepthook = _log_error
     threading.excepthook = _log_error_of_thread
     logging.captureWarnings(True)

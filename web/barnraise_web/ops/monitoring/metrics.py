@@ -1,4 +1,7 @@
-"""What a scrape gets. It is read from the shared services, so every web process says the same."""
+"""This module gathers the metrics for a Prometheus scrape.
+
+The site's figures are read from the shared services, so every web process reports the same.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -17,7 +20,11 @@ from barnraise_web.projects import quotas
 
 
 class SiteCollector(Collector):
-    """What a failed service holds is left out, so that the scrape can still say which it is."""
+    """This collector gathers the site's metrics.
+
+    It leaves out those that a failed service holds, so that the scrape can still say which service
+    has failed.
+    """
 
     def collect(self) -> Iterator[Metric]:
         checks = READINESS.results()

@@ -1,4 +1,4 @@
-"""Counting, timing and logging each request."""
+"""This module counts, times and logs each request."""
 
 import logging
 import time
@@ -29,7 +29,7 @@ def measuring(respond: Handler) -> Handler:
 
 
 def _log(request: HttpRequest, route: str, status: int, seconds: float) -> None:
-    """The route's pattern, and never the path, which may hold a key."""
+    """Log a request by its route's pattern, and never by its path, which may hold a key."""
     fields = {
         "client": request.META.get("REMOTE_ADDR"),
         "method": request.method,

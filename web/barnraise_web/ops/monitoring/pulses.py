@@ -1,7 +1,7 @@
-"""Whether beat and each queue's workers are alive. Importing this registers the task.
+"""This module tells whether beat and each queue's workers are alive.
 
-Beat sends a pulse down every queue, and a worker notes its arrival. So a worker whose process is
-there, but which takes no messages, counts as gone.
+Importing it registers the task. Beat sends a pulse down every queue, and a worker notes its
+arrival. So a worker whose process is there, but which takes no messages, counts as gone.
 """
 
 from contextlib import suppress
@@ -18,7 +18,7 @@ _SILENCE_SECONDS = 30
 
 
 def alive() -> set[str]:
-    """Of `BEAT` and the queues. Without beat, nothing is known of the queues."""
+    """Return which of `BEAT` and the queues are alive. Without beat, nothing is known of queues."""
     keys = {_key(name): name for name in (BEAT, *QUEUES)}
     try:
         return {keys[key] for key in cache.get_many(keys)}

@@ -1,4 +1,4 @@
-"""Whether this process can reach all that it works with, and the site's work goes on."""
+"""This module checks that this process can reach its services, and that the site's work goes on."""
 
 import logging
 import threading
@@ -24,14 +24,17 @@ _SECONDS_WITHOUT_CHORES = 60
 
 
 class Readiness:
-    """Anyone may ask, so one thread checks at a time, and the others get the last answer."""
+    """This class runs the readiness checks, and keeps their results for a moment.
+
+    Anyone may ask for them, so one thread checks at a time, and the others get the last results.
+    """
 
     def __init__(self) -> None:
         self._turn = threading.Lock()
         self._results: dict[str, bool] = {}
         self._fresh_until = 0.0
         self.stuck = Counter[Cause]()
-        """The runs that were stuck at the last check."""
+        """This counts the runs that were stuck at the last check, by cause."""
 
     def results(self) -> dict[str, bool]:
         if self._turn.acquire(blocking=not self._results):
@@ -66,7 +69,10 @@ class Readiness:
             raise RuntimeError(f"run {first.run.pk} is stuck ({first.cause})")
 
     def _passes(self, name: str, check: Callable[[], None]) -> bool:
-        """The cause may name a host or a user, so only the log has it."""
+        """Return whether a check passes.
+
+        A failure's cause may name a host or a user, so it goes only to the log.
+        """
         try:
             check()
         except Exception as error:
@@ -101,7 +107,7 @@ def _check_redis() -> None:
 
 
 def _check_storage() -> None:
-    """A listing, since a HEAD cannot tell a missing bucket from a missing key."""
+    """List a store, since a HEAD cannot tell a missing bucket from a missing key."""
     Store("readiness").is_empty()
 
 

@@ -1,4 +1,4 @@
-"""Taking secrets out of text that is bound for a log. Importable before Django is set up."""
+"""This module takes secrets out of text for a log. It can be imported before Django is set up."""
 
 import os
 import re
@@ -11,7 +11,10 @@ _SECRET_VARIABLE = re.compile(
     rf"{environment.PREFIX}(\w*(?:SECRET|PASSWORD|TOKEN|(?<!ACCESS_)KEY|URL))(_FILE)?"
 )
 _SHORTEST_SECRET = 8
-"""Hiding a shorter one wherever it occurs would spoil ordinary words, and so give it away."""
+"""A secret is hidden by its value only if it has at least this many characters.
+
+Hiding a shorter one wherever it occurs would spoil ordinary words, and so give it away.
+"""
 
 _END = r"""\s"'<>"""
 # Each keeps its first group. None looks far ahead, since strangers write part of what is logged.
@@ -31,7 +34,7 @@ _PATTERNS = [
 
 
 class Redactor:
-    """Knows secrets by their shape, and the site's own by their value."""
+    """A redactor finds secrets by their shape, and the site's own by their value."""
 
     def __init__(self) -> None:
         self._known = sorted(_configured_secrets(), key=len, reverse=True)

@@ -1,4 +1,4 @@
-"""Requests and their latency, as tallies and as Prometheus's metrics."""
+"""This module tallies requests and their latency, and turns the tallies into Prometheus metrics."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -14,7 +14,7 @@ _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
 
 
 def count_request(route: str, method: str, status: int, seconds: float) -> None:
-    """Every label is one of few, whatever a stranger sends."""
+    """Tally one request. Every label has only a few possible values, whatever a stranger sends."""
     method = method if method in _METHODS else "other"
     bound = _BOUNDS[bisect_left(_BOUNDS, seconds, key=float)]
     counts = {f"count\t{route}\t{method}\t{status}": 1.0, f"took\t{route}\t{bound}": 1.0}

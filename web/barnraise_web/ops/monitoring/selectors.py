@@ -1,4 +1,4 @@
-"""The state of the whole site, for the operator's page and for metrics."""
+"""This module reads the state of the whole site, for the operator's page and for metrics."""
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -30,7 +30,7 @@ class Queue:
     owed: int = 0
     failing: int = 0
     waited_seconds: float = 0
-    """By the job that has been due longest, with no worker taking it."""
+    """This is the longest that a job has been due with no worker taking it."""
     failing_tasks: list[str] = field(default_factory=list)
 
 
@@ -46,7 +46,10 @@ class Cause(StrEnum):
 
     @property
     def lies_with_the_site(self) -> bool:
-        """The others may be right, or are in the hands of volunteers and scientists."""
+        """Return whether the site is to blame for this cause.
+
+        The other causes may be no fault at all, or are in the hands of volunteers and scientists.
+        """
         return self in (Cause.LOST, Cause.FAILING, Cause.UNATTENDED, Cause.MERGING)
 
 
@@ -88,9 +91,10 @@ def capped_runs() -> QuerySet[Run]:
 
 
 def stuck_runs() -> list[StuckRun]:
-    """Longest first. A decision in a run's log, such as resuming it, starts the wait afresh.
+    """Return the runs that are stuck, starting with the one that has been stuck longest.
 
-    A run whose job keeps failing, or that a lost blob has paused, is stuck at once.
+    A decision in a run's log, such as resuming it, starts the wait afresh. A run whose job keeps
+    failing, or that a lost blob has paused, is stuck at once.
     """
     limit = timezone.now() - timedelta(seconds=settings.STALL_SECONDS)
     decisions = Action.objects.filter(run_number=OuterRef("pk")).values("created_at")
@@ -119,13 +123,13 @@ def stuck_runs() -> list[StuckRun]:
 
 
 def lost_blobs() -> QuerySet[LostBlob]:
-    """Newest first."""
+    """Return the lost blobs, newest first."""
     large = (f"run__{name}" for name in _LARGE_FIELDS)
     return LostBlob.objects.select_related("run__project__owner").defer(*large).order_by("-pk")
 
 
 def _cause(run: Any) -> Cause:
-    """Of a run with the annotations of `stuck_runs`."""
+    """Return why a run is stuck. The run must have the annotations that `stuck_runs` adds."""
     if run.state == RunState.PAUSED:
         return Cause.LOST
     if run.failing:

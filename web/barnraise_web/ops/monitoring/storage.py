@@ -1,4 +1,4 @@
-"""How much is stored, from the counts that the caps go by."""
+"""This module reports how much is stored, from the same counts that the caps use."""
 
 import shutil
 from dataclasses import dataclass
@@ -20,13 +20,13 @@ class Disk:
 
 
 def disk() -> Disk:
-    """The one under this process's data folder."""
+    """Return the total and free bytes of the disk under this process's data folder."""
     usage = shutil.disk_usage(settings.DATA_DIR)
     return Disk(usage.total, usage.free)
 
 
 def stored_bytes() -> int | None:
-    """None until a store has been listed."""
+    """Return how many bytes the site stores, or None until a store has been listed."""
     return quotas.site_bytes() if Stock.objects.exists() else None
 
 

@@ -1,7 +1,7 @@
-"""Counts of the whole site's requests.
+"""This module adds up the counts of requests across the whole site.
 
-A scrape reaches any one web process. So each adds its counts to a hash in Redis every second,
-and the totals outlive the processes. No request waits for that.
+A scrape may reach any one web process. So each process adds its counts to a hash in Redis every
+second, and the totals outlive the processes. No request waits for that.
 """
 
 import threading
@@ -20,7 +20,10 @@ _PATIENCE_SECONDS = 2
 
 
 class Tallies:
-    """With no Redis, the process is the whole site, and keeps the totals itself."""
+    """Tallies are running totals, by name, that the site's processes share through Redis.
+
+    With no Redis, the process is the whole site, and keeps the totals itself.
+    """
 
     def __init__(self, redis_url: str, key: str) -> None:
         self._key, self._lock = key, threading.Lock()
@@ -40,7 +43,10 @@ class Tallies:
                 self._own[name] += amount
 
     def totals(self) -> dict[str, float]:
-        """Empty while Redis is away: a part of the total would look like a counter's reset."""
+        """Return the site's totals, or an empty dict while Redis is away.
+
+        A part of a total would look like a counter's reset.
+        """
         if not self._redis:
             with self._lock:
                 return dict(self._own)

@@ -1,4 +1,4 @@
-"""The probes, the metrics and the operator's page of the site's health."""
+"""This module serves the probes, the metrics and the operator's page of the site's health."""
 
 import ipaddress
 from http import HTTPStatus
@@ -36,7 +36,10 @@ def health(request: HttpRequest) -> HttpResponse:
 @require_safe
 @never_cache
 def readiness(request: HttpRequest) -> HttpResponse:
-    """As with Kubernetes' own, `?exclude=NAME` leaves a check out."""
+    """Answer with the readiness checks' results.
+
+    As in Kubernetes, `?exclude=NAME` omits a check.
+    """
     excluded = request.GET.getlist("exclude")
     results = {name: passed for name, passed in READINESS.results().items() if name not in excluded}
     checks = {name: "ok" if passed else "failed" for name, passed in results.items()}

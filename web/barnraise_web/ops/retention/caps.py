@@ -1,4 +1,4 @@
-"""Holding runs to the caps on storage and traffic, and telling them why."""
+"""This module holds runs to the caps on storage and traffic, and says why in their notes."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,10 @@ from barnraise_web.runs.services.locking import announce, locked
 
 NEAR = 0.8
 _STATE_COPIES = 2
-"""A merge state has no size in its row. It is about the momentum and the carried error."""
+"""A merge state is taken to be this many times the size of the weights.
+
+Its row has no size, and it holds roughly the momentum and the carried error.
+"""
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,11 @@ class Gauge:
 
     @property
     def note(self) -> str:
-        """It has no figure that changes, so it is written only when the situation does."""
+        """Return the note for a run that is near this cap or over it, or else an empty string.
+
+        The note has no figure that keeps changing, so it is written only when the situation
+        changes.
+        """
         if self.share < NEAR:
             return ""
         cap = f"its cap of {short_bytes(self.cap_bytes)}"
@@ -76,7 +83,8 @@ def mind_caps() -> None:
 def relieve_storage() -> None:
     """Halve the history of each run that is near a cap on storage, its own or the site's.
 
-    History cannot come back, so none goes for a cap that would be reached even without any.
+    History cannot come back, so none is dropped for a cap that would be reached even with no
+    history.
     """
     stocks = Stock.objects.in_bulk()
     lasting = {name: stock.stored_bytes - stock.stray_bytes for name, stock in stocks.items()}
@@ -98,7 +106,7 @@ def _would_help(runs: list[Run], used_bytes: int, cap_bytes: int) -> bool:
 
 
 def _history_bytes(run: Run) -> int:
-    """About the most that retention could still drop."""
+    """Estimate the most bytes of the run's history that retention could still drop."""
     rounds = (run.kept_from, retention.furthest(run) - 1)
     updates = run.updates.filter(lease__round__number__range=rounds)
     sizes = run.versions.filter(number__range=rounds).aggregate(
@@ -119,7 +127,10 @@ def _gauges(run: Run, limits: Limits, stored: dict[str, int], sent: dict[str, in
 
 
 def _count_new_blobs(run: Run) -> None:
-    """From their rows, which costs far less than a listing. The next listing corrects it."""
+    """Add the run's new updates and versions to its stock, by the sizes in their rows.
+
+    That costs far less than listing the store, and the next listing corrects the count.
+    """
     if not (stock := Stock.objects.filter(store=run.store.name).first()):
         return
     updates = run.updates.filter(pk__gt=stock.counted_update).aggregate(
@@ -143,7 +154,10 @@ def _count_new_blobs(run: Run) -> None:
 
 
 def _obey(run_id: int, note: str, is_capped: bool) -> None:
-    """Only a run that a cap paused goes on by itself."""
+    """Record the run's note, and pause or resume the run as its caps require.
+
+    A run resumes by itself only if a cap paused it.
+    """
     with locked(run_id) as run:
         is_waiting = run.state == RunState.PAUSED and run.capped and run.note == run.cap_note
         if note != run.cap_note:

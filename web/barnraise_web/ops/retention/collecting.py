@@ -1,4 +1,4 @@
-"""Listing a store, to measure it and to delete what no row has named for a while."""
+"""This module lists a store, to measure it and to delete what no row has named for a while."""
 
 from datetime import datetime, timedelta
 
@@ -18,7 +18,7 @@ from barnraise_web.runs.models.holds import is_held
 
 TASK = "collect"
 _SOONEST, _LATEST = timedelta(hours=1), timedelta(days=1)
-"""Between two listings of a store. A bucket charges for them."""
+"""These bound the time between two listings of a store, since a bucket charges for listings."""
 _BATCH = 500
 
 
@@ -39,7 +39,10 @@ def order_collections() -> None:
 
 @jobs.handler(TASK, at_once=1)
 def collect(name: str) -> None:
-    """Only stores whose owner exists are looked at. `deletion` empties the others."""
+    """Measure a store, and delete the strays whose grace has ended.
+
+    Only a store whose owner exists is looked at, since `deletion` empties the others.
+    """
     if not (owner := _owner_of(name)):
         return
     identity.require_own_storage()
@@ -60,7 +63,10 @@ def collect(name: str) -> None:
 
 
 def _forget_losses_put_right(run: Run) -> None:
-    """The operator may have copied such a blob back from a backup."""
+    """Forget the loss of each blob that is sound again.
+
+    The operator may have copied such a blob back from a backup.
+    """
     for lost in run.lost_blobs.all():
         if run.store.has_sound(lost.hash):
             lost.delete()
@@ -74,7 +80,10 @@ def _owner_of(name: str) -> Run | Project | None:
 
 
 def _sweep(owner: Run | Project, stock: Stock, known: dict[str, datetime]) -> dict[str, datetime]:
-    """Adds the store up in `stock`, and returns the strays that are left."""
+    """Delete the strays whose grace has ended, and return those that are left.
+
+    The sizes of the remaining blobs are added up in `stock`.
+    """
     named, strays = set(named_by(owner)), {}
     files = owner.files.values_list("hash", flat=True) if isinstance(owner, Project) else []
     counted_by_rows = {(owner.store.name, blob_hash) for blob_hash in files}
@@ -97,7 +106,10 @@ def _sweep(owner: Run | Project, stock: Stock, known: dict[str, datetime]) -> di
 
 
 def _is_being_written(owner: Run | Project) -> bool:
-    """Preparing and withdrawing can store blobs for hours before a row names any."""
+    """Return whether a run is being prepared, or a withdrawal is under way, in the owner's store.
+
+    Both can store blobs for hours before a row names any.
+    """
     if isinstance(owner, Project):
         return owner.runs.filter(state=RunState.PREPARING).exists()
     return owner.state == RunState.PREPARING or owner.withdrawals.filter(done=False).exists()

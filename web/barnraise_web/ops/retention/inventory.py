@@ -1,6 +1,7 @@
-"""The one list of which blobs rows name. A backup copies these, and collection takes all others.
+"""This module is the one list of the blobs that rows name.
 
-A new field that holds a blob's hash must be added here.
+A backup copies these blobs, and collection deletes all others. A new field that holds a blob's hash
+must be added here.
 """
 
 from collections.abc import Iterable, Iterator
@@ -22,7 +23,7 @@ class Named(NamedTuple):
 
 
 def all_named() -> Iterator[Named]:
-    """As with the others, a blob may come more than once."""
+    """Yield every blob that a row names. As with `named_by`, a blob may come more than once."""
     for project in Project.objects.iterator():
         yield from named_by(project)
     for run in Run.objects.iterator():
@@ -30,7 +31,7 @@ def all_named() -> Iterator[Named]:
 
 
 def named_by(owner: Run | Project) -> Iterator[Named]:
-    """In its store and the inner ones."""
+    """Yield the blobs that a run's or a project's rows name, in its store and its inner stores."""
     return _of_run(owner) if isinstance(owner, Run) else _of_project(owner)
 
 
@@ -60,7 +61,7 @@ def _of_run(run: Run) -> Iterator[Named]:
 
 
 def _makings(run: Run) -> Iterator[str]:
-    """All that is neither a version nor an update."""
+    """Yield the hashes of the blobs in the run's store that belong to no version or update."""
     yield run.preparation.index_hash
     yield from (file["hash"] for file in run.companion_files)
     yield from (blob.hash for blob in run.brief.blobs)
@@ -90,7 +91,10 @@ def _versions(run: Run) -> Iterator[str]:
 
 
 def _updates(run: Run) -> Iterator[str]:
-    """A late update is needed as long as the round that merged it."""
+    """Yield the hashes of the updates that the run still keeps.
+
+    A late update is needed for as long as the round that merged it.
+    """
     updates = run.updates.order_by()
     if run.has_dropped:
         updates = updates.filter(

@@ -1,4 +1,4 @@
-"""The limits that apply to a run. 0 means that there is none."""
+"""This module works out the limits that apply to a run. A value of 0 means no limit."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,10 @@ class Limits:
 
 
 def limits_of(run: Run) -> Limits:
-    """Select the run's `allowance` with it, or this costs a query."""
+    """Return the run's own limits, or the site's defaults where it has none.
+
+    This costs a query unless the run's `allowance` was selected with it.
+    """
     own: Allowance = getattr(run, "allowance", None) or Allowance()
     return Limits(
         settings.RETENTION_ROUNDS if own.retention_rounds is None else own.retention_rounds,

@@ -12,9 +12,9 @@ Respond = Callable[[HttpRequest], HttpResponseBase]
 
 
 def metering(respond: Respond) -> Respond:
-    """Counts the `egress` of responses: a store's name, and the bytes that leave it.
+    """Count each response's `egress`, which is a store's name and the bytes that leave it.
 
-    A download has read nothing by now, so one that is refused has cost no traffic.
+    A visitor's download may be refused. It has read nothing by then, so it has cost no traffic.
     """
     meter = Meter()
 
@@ -34,7 +34,10 @@ def metering(respond: Respond) -> Respond:
 
 
 def _is_visitor(request: HttpRequest) -> bool:
-    """A guest is one too, since anyone can get a tab's token."""
+    """Return whether the caller is signed out or a guest.
+
+    A guest counts as a visitor, since anyone can get a tab's token.
+    """
     if bearer := getattr(request, "auth", None):
         return bool(bearer.owner.guest)
     return not request.user.is_authenticated

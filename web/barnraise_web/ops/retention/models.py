@@ -5,7 +5,10 @@ from barnraise_web.runs.models import Run
 
 
 class Allowance(models.Model):
-    """One run's own limits. An empty field takes the site's default, and 0 means no limit."""
+    """An allowance holds one run's own limits.
+
+    An empty field takes the site's default, and 0 means no limit.
+    """
 
     run = models.OneToOneField(Run, models.CASCADE, primary_key=True)
     retention_rounds = models.PositiveIntegerField(null=True, blank=True)
@@ -20,7 +23,7 @@ class Allowance(models.Model):
 
 
 class Stock(models.Model):
-    """What a run's or a project's store held when it was listed, and what has come since.
+    """A stock counts what a run's or a project's store held when listed, and what has come since.
 
     A project's files are left out.
     """
@@ -39,10 +42,10 @@ class Stock(models.Model):
 
 
 class Stray(models.Model):
-    """A blob that no row names.
+    """A stray is a blob that no row names.
 
-    Its grace counts from when that was found. Its age would not do: an old blob may have been
-    named, and handed to a device, a moment ago.
+    Its grace counts from when it was found to be a stray. The blob's age would not do: an old blob
+    may have been named, and handed to a device, a moment ago.
     """
 
     stock = models.ForeignKey(Stock, models.CASCADE, related_name="strays")
@@ -54,7 +57,7 @@ class Stray(models.Model):
 
 
 class Traffic(models.Model):
-    """What left a store in a month. It outlives a deleted run, as the bill does."""
+    """This row counts what left a store in a month. It outlives a deleted run, as the bill does."""
 
     month = models.DateField(help_text="Its first day.")
     store = models.CharField(max_length=40)

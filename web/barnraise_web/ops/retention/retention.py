@@ -1,4 +1,7 @@
-"""Letting a run's oldest history go. This changes only rows, and collection takes the blobs."""
+"""This module drops a run's oldest history.
+
+It changes only rows, and collection then deletes the blobs.
+"""
 
 from datetime import timedelta
 
@@ -20,7 +23,10 @@ from barnraise_web.runs.services import heals
 from barnraise_web.runs.services.locking import announce, locked, shift
 
 LEAST_ROUNDS = RECENT_VERSIONS
-"""A run that diverges is rebuilt from one of its last versions."""
+"""A run keeps at least this many rounds.
+
+A run that diverges is rebuilt from one of its last versions.
+"""
 _LAST_LEASES = 4
 
 
@@ -53,7 +59,7 @@ def keep_from(run: Run, first: int) -> None:
 
 
 def furthest(run: Run) -> int:
-    """The round from which a run keeps its history in any case."""
+    """Return the first of the rounds that the run keeps whatever its limits are."""
     return run.newest.number + 1 - LEAST_ROUNDS
 
 
@@ -81,9 +87,9 @@ def _first_round(leases: QuerySet[Lease], first: int) -> int:
 
 
 def _audit_leavers(run: Run, first: int) -> int:
-    """A device that has left gets its last audit now, as the run's end would be too late.
+    """Draw the last audits of the devices that have left, and return the first round still needed.
 
-    Returns the first round that those audits need.
+    Those audits cannot wait for the run's end, when their rounds would be gone.
     """
     merged = run.updates.filter(state=UpdateState.MERGED)
     going = merged.filter(lease__round__number__range=(run.kept_from, first - 1))

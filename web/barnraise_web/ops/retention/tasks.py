@@ -1,4 +1,4 @@
-"""Importing this registers the app's job and its chores."""
+"""Importing this module registers retention's job and its chores."""
 
 from barnraise_web.config.celery import app, repeat
 from barnraise_web.infra import outages

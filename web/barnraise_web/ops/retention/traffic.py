@@ -1,4 +1,7 @@
-"""Counting what leaves the site. Each process adds up in memory, and writes now and then."""
+"""This module counts the bytes that leave the site.
+
+Each process adds them up in memory, and writes the counts to the database now and then.
+"""
 
 import logging
 import math
@@ -15,7 +18,10 @@ from barnraise_web.ops.retention.models import Traffic
 
 _WRITE_SECONDS = 10
 _WRITE_BYTES = 10**10
-"""Or a last burst, with no download after it, could go uncounted whatever its size."""
+"""The counts are written at once when they reach this many bytes.
+
+Otherwise a last burst, with no download after it, could go uncounted whatever its size.
+"""
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +33,10 @@ class Meter:
         self._written_at = -math.inf
 
     def add(self, store: str, size: int) -> bool:
-        """Returns whether the caller should now `write`. Inner stores count for the outer."""
+        """Count bytes that left a store, and return whether the caller should now call `write`.
+
+        An inner store's bytes count for its outer store.
+        """
         with self._lock:
             self._unwritten[this_month(), store.partition("/")[0]] += size
             is_old = time.monotonic() - self._written_at >= _WRITE_SECONDS
@@ -54,5 +63,5 @@ def this_month() -> date:
 
 
 def sent_this_month() -> dict[str, int]:
-    """Bytes, by store, without what visitors took."""
+    """Return the bytes sent this month, by store, without those that visitors took."""
     return dict(Traffic.objects.filter(month=this_month()).values_list("store", "sent_bytes"))

@@ -1,4 +1,7 @@
-"""Downloads by those with no account. They have a share of their own, so they pause no run."""
+"""This module limits downloads by visitors, who have no account.
+
+Visitors have a share of traffic of their own, so their downloads pause no run.
+"""
 
 from django.conf import settings
 from django.db.models import F, Sum
@@ -11,7 +14,10 @@ from barnraise_web.runs.models import Run
 
 
 def admit(store: str, size: int) -> None:
-    """Count a download, or refuse it. It is written at once, or a burst could pass the share."""
+    """Count a visitor's download, or refuse it.
+
+    The count is written at once, or else a burst could pass the visitors' share.
+    """
     store = store.partition("/")[0]
     row, _ = Traffic.objects.get_or_create(month=this_month(), store=store)
     kind, _, key = store.partition("-")
@@ -24,7 +30,7 @@ def admit(store: str, size: int) -> None:
 
 
 def sent_to_visitors() -> int:
-    """This month."""
+    """Return the bytes sent to visitors this month."""
     rows = Traffic.objects.filter(month=this_month())
     return int(rows.aggregate(total=Sum("visitor_bytes", default=0))["total"])
 
