@@ -47,6 +47,7 @@ def test_submit_and_export_say_what_they_wait_for(
     settings.PROJECT_POLICY = "open"
     monkeypatch.setattr("barnraise.cli.progress.LINE_SECONDS", 0)
     monkeypatch.setattr(Client, "from_login", lambda *_: client_of(owner))
+    monkeypatch.setattr(results, "locate", lambda run: (client_of(owner), int(run)))
     monkeypatch.setattr("barnraise.client.scientist.time.sleep", lambda _: factories.work_off())
     (tmp_path / "prose.txt").write_text(prose())
     (tmp_path / "recipe.toml").write_text(tomli_w.dumps(recipe_table()))

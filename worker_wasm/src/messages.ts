@@ -31,22 +31,22 @@ export type Work = Assignment | Inspection | Posting | Summons | Wait;
 export interface Allowance {
   memory_bytes?: number | null;
   /**
-   * Beside a card's own.
+   * The most of the machine's main memory that a run may use, beside a card's own memory. If it is null, there is no limit.
    */
   main_memory_bytes?: number | null;
   disk_bytes?: number | null;
   /**
-   * Or any.
+   * The projects that the device may help. If it is empty, it may help any.
    *
    * @maxItems 100
    */
   projects?: string[];
   /**
-   * The one run that it is for, as a tab is.
+   * The id of the only run that the device may help, if it is tied to one, as a tab is.
    */
   run?: number | null;
   /**
-   * Runs.
+   * The ids of the runs that the device refuses to help.
    *
    * @maxItems 500
    */
@@ -59,7 +59,7 @@ export interface Appraisal {
   type: "appraisal";
   weights: Blob;
   /**
-   * A classifier writes nothing.
+   * The prompts and settings with which the model writes its samples. It is null for a classifier, which writes nothing.
    */
   writing: Writing | null;
   shards: Blob[];
@@ -82,7 +82,7 @@ export interface Writing {
    */
   prompts: number[][];
   /**
-   * Tokens that end what it writes.
+   * The tokens that end what the model writes.
    */
   stops: number[];
   temperature: number;
@@ -299,15 +299,15 @@ export interface Assignment {
   route: Hop[];
   lease: Lease | null;
   /**
-   * Shards that the next lease is likely to read.
+   * The shards that the next lease is likely to read.
    */
   upcoming: Blob[];
   /**
-   * Whether to ask the tracker before a download.
+   * Whether the device should ask the site's tracker for peers before it downloads a blob.
    */
   peers: boolean;
   /**
-   * The newest weights' file, to write and to share.
+   * The file of the newest weights, if the device should write that file and share it with its peers.
    */
   keep: Blob | null;
 }
@@ -320,23 +320,23 @@ export interface RunBrief {
   method: "default" | "diloco" | "async" | "streaming" | "sparseloco" | "demo" | "lofi";
   progress: number;
   /**
-   * The run that it is a path of.
+   * The id of the model of paths to which this run belongs, if the run is a path.
    */
   whole: number | null;
   /**
-   * If not, its credit is neither ranked nor spendable.
+   * Whether the run's updates are audited. If they are not, its credit is neither ranked nor spendable.
    */
   audited: boolean;
 }
 export interface Blueprint {
   architecture: Llama | Mistral | Qwen2 | Qwen3 | Gemma | Gemma2 | Gemma3 | GptNeox | Gpt2 | Vit;
   /**
-   * The weights that stay as they are, if any do.
+   * The file of the pretrained weights that stay frozen, if any do.
    */
   base: Blob | null;
   lora: Lora | null;
   /**
-   * The lowest, and with them the embeddings.
+   * The number of the lowest layers that stay frozen. If any do, so do the embeddings.
    */
   frozen_layers: number;
   /**
@@ -363,7 +363,7 @@ export interface Hop {
   blob: Blob;
   version: VersionName;
   /**
-   * The version's, in the run's log.
+   * The version's signed entry in the run's log.
    */
   entry: SignedEntry | null;
 }
@@ -373,7 +373,7 @@ export interface VersionName {
 }
 export interface SignedEntry {
   /**
-   * An entry or a restoration, as JSON.
+   * The text that was signed, which is an entry or a restoration as JSON.
    */
   text: string;
   key: string;
@@ -394,26 +394,26 @@ export interface Lease {
   id: string;
   round: number;
   /**
-   * It rises with each rollback or heal, which ends private state.
+   * A number that rises with each rollback or heal. When it rises, the device discards its private state.
    */
   era: number;
   batch: number;
   optimiser: Optimiser;
   codec: Codec;
   /**
-   * After this long, hand in the steps that are done.
+   * The time after which the device should hand in the steps that it has done.
    */
   seconds: number;
   /**
-   * If not all tensors are to be sent.
+   * The group of layers whose tensors the update holds. If it is null, the update holds all the trained tensors.
    */
   fragment: Fragment | null;
   /**
-   * Steps from an older version, whose change is added to `start`.
+   * The steps taken from an older version, if any. Their change is added to `start`.
    */
   head_start: Stretch | null;
   /**
-   * Work for the wait that follows this lease. Any number of its steps.
+   * The work for the wait that follows this lease, if any. The device may take any number of its steps.
    */
   next_head_start: Stretch | null;
 }
@@ -436,14 +436,14 @@ export interface Optimiser {
   weight_decay: number;
   gradient_clip: number;
   /**
-   * Of each step's rate, for hidden matrices.
+   * The share of each step's learning rate that the hidden matrices get.
    */
   hidden_share: number;
 }
 export interface Codec {
   name: "rounded" | "uniform" | "dense" | "top_k" | "dct_top_k";
   /**
-   * For each value. Each codec comes near it.
+   * The number of bits to aim for, for each value. Each codec comes near it.
    */
   bits: number;
 }
@@ -507,7 +507,7 @@ export interface CachedExpert {
  */
 export interface Chain {
   /**
-   * Of this attempt. Another chain gets another.
+   * The id of this attempt at the answer. If another chain takes over, it gets another id.
    */
   id: string;
   /**
@@ -516,13 +516,13 @@ export interface Chain {
   path: [string, ...string[]];
   bits: 8 | 16 | 32;
   /**
-   * So far.
+   * The tokens of the prompt, followed by those of the answer so far.
    *
    * @maxItems 32768
    */
   tokens: [number, ...number[]];
   /**
-   * Still to write.
+   * The most tokens that the chain may still write.
    */
   most_tokens: number;
   stops: number[];
@@ -538,7 +538,7 @@ export interface Drawing {
   top_p: number;
   seed: number;
   /**
-   * The tokens that the tokenizer knows.
+   * The number of tokens that the tokenizer knows. No token beyond those is drawn.
    */
   vocabulary: number;
 }
@@ -555,18 +555,18 @@ export interface Changed {
  */
 export interface CheckIn {
   /**
-   * Why the device is not working, if it is not.
+   * The reason why the device is not working. It is empty if the device is working.
    */
   reason?: string;
   polling?: boolean;
   /**
-   * Settings changed on the machine.
+   * The settings that have been changed on the machine, with their new values.
    */
   changes?: {
     [k: string]: JsonValue;
   };
   /**
-   * Its file has one, so older settings hold.
+   * Whether the machine's settings file has a mistake, so that older settings still apply.
    */
   settings_mistake?: boolean;
   /**
@@ -579,7 +579,7 @@ export interface EnergyUsed {
   run: number;
   joules: number;
   /**
-   * By the hardware. Otherwise it is an estimate.
+   * Whether the hardware measured the energy. If it did not, `joules` is an estimate.
    */
   measured: boolean;
 }
@@ -592,7 +592,7 @@ export interface Chunk {
 }
 export interface Delivery {
   /**
-   * In place of a body that went up in pieces.
+   * The hash of a body that has already been uploaded in pieces. It is given in place of that body.
    */
   staged?: string | null;
 }
@@ -616,7 +616,7 @@ export interface Hand {
   stage: number;
   key: string;
   /**
-   * Against the others of its stage.
+   * The device's speed, which is compared only with those of the other devices of its stage.
    */
   speed: number;
 }
@@ -624,11 +624,11 @@ export interface Hardware {
   kind: string;
   description: string;
   /**
-   * A group's is its smallest rank's, times its ranks.
+   * The device's memory. A group's memory is that of its smallest rank, times its number of ranks.
    */
   memory_bytes: number;
   /**
-   * The processes that act as this device.
+   * The number of processes that act together as this device.
    */
   ranks?: number;
 }
@@ -694,12 +694,12 @@ export interface Replay {
   type: "replay";
   lease: Lease;
   /**
-   * Of the lease and of its head start.
+   * The sums that build the versions from which the lease and its head start begin.
    */
   starts: Sum[];
   arithmetic: "own" | "exact" | "rough";
   /**
-   * Its rows go before the update.
+   * The weights that the device must note as it replays, if any. The trace's rows go before the update in the upload.
    */
   trace: Trace | null;
 }
@@ -720,13 +720,13 @@ export interface Sum {
  */
 export interface Trace {
   /**
-   * From 1, with a head start's first.
+   * The steps after which the device notes the weights. They count from 1, and a head start's steps come first.
    *
    * @maxItems 16
    */
   steps: [number, ...number[]];
   /**
-   * In each flattened tensor. Names go in sorted order.
+   * The places to note in each flattened tensor, by the tensor's name. A row holds the tensors in the sorted order of their names.
    */
   places: {
     [k: string]: number[];
@@ -739,7 +739,7 @@ export interface KeptExpert {
   run: number;
   version: number;
   /**
-   * Of its files.
+   * The state of the expert's files on the device. They are `stuck` while the device waits to retry after a failure.
    */
   state: "coming" | "ready" | "stuck";
 }
@@ -747,7 +747,7 @@ export interface LinkMeasure {
   peer: string;
   round_trip_seconds: number;
   /**
-   * Zero if there is no link.
+   * The measured speed of the link to the peer. It is zero if there is no link.
    */
   bytes_per_second: number;
 }
@@ -762,7 +762,7 @@ export interface Ping {
   type: "ping";
   at: number;
   /**
-   * For the pong's body.
+   * The number of filler bytes that the pong's body should hold, to measure the link's speed.
    */
   filler_bytes: number;
 }
@@ -787,7 +787,7 @@ export interface Mail {
 export interface Measures {
   loss: number;
   /**
-   * Of a classifier.
+   * The share of the held-out pictures that a classifier labels correctly. It is null for a language model.
    */
   accuracy?: number | null;
   /**
@@ -805,17 +805,17 @@ export interface Offer {
   run: number;
   ended: boolean;
   /**
-   * Why no tab can start on it now, if none can.
+   * The reason why no tab can start on the run now. It is empty if a tab can.
    */
   obstacle: string;
   /**
-   * If not, only the agent can help it.
+   * Whether a tab can train this run's model. If not, only the agent can help the run.
    */
   suits_tabs: boolean;
   step: Step | null;
   memory_bytes: number;
   /**
-   * Downloaded before the first step, at most.
+   * The most that a tab downloads before its first step.
    */
   joining_bytes: number;
 }
@@ -825,7 +825,7 @@ export interface Offer {
 export interface Step {
   graph: Blob;
   /**
-   * They get `Optimiser.hidden_share`.
+   * The names of the hidden matrices, whose learning rate is multiplied by `Optimiser.hidden_share`.
    */
   hidden_matrices: string[];
 }
@@ -834,16 +834,16 @@ export interface Step {
  */
 export interface Piece {
   /**
-   * Of the whole.
+   * The hash of the whole body to which the piece belongs.
    */
   hash: string;
   offset: number;
   /**
-   * Of the whole. Only `direct_bytes` needs it.
+   * The size of the whole body, in bytes. It is needed only with `direct_bytes`.
    */
   size?: number;
   /**
-   * Asks to send so many straight to storage next.
+   * The number of bytes that the device asks to send straight to storage next.
    */
   direct_bytes?: number;
 }
@@ -872,7 +872,7 @@ export interface Pipeline {
    */
   hands: [Hand, Hand, ...Hand[]];
   /**
-   * In a micro-batch.
+   * The number of rows in a micro-batch.
    */
   rows: number;
   bits: 8 | 16 | 32;
@@ -882,21 +882,21 @@ export interface Pipeline {
  */
 export interface Playground {
   /**
-   * The path to which a blob's hash is added.
+   * The path under which the blobs are served. A blob's hash is added to its end.
    */
   blobs: string;
   graph: Blob;
   /**
-   * Any base, and then what was trained.
+   * The files of the model's weights: first the base, if there is one, and then what was trained.
    */
   weights: Blob[];
   /**
-   * A classifier has `labels` instead.
+   * What a language model needs to write text. It is null for a classifier, which has `labels` instead.
    */
   writer: Writer | null;
   labels: string[];
   /**
-   * The grey on which a transparent picture is put.
+   * The grey on which a transparent picture is put, from 0 for black to 255 for white.
    */
   background: number;
 }
@@ -905,7 +905,7 @@ export interface Writer {
   wording: Wording;
   stops: number[];
   /**
-   * The most that it writes.
+   * The most tokens that the model writes.
    */
   tokens: number;
 }
@@ -916,15 +916,15 @@ export interface Writer {
  */
 export interface Wording {
   /**
-   * Tokens that come before all.
+   * The tokens that come before all of the text.
    */
   lead: number[];
   /**
-   * Before and after a prompt.
+   * The two texts that go before and after a prompt that has no system prompt.
    */
   plain: string[];
   /**
-   * Around a system prompt and a prompt. Empty if the model takes none.
+   * The three texts that go before, between and after a system prompt and a prompt. It is empty if the model takes no system prompt.
    */
   with_system: string[];
 }
@@ -937,37 +937,37 @@ export interface Posting {
   type: "posting";
   run: RunBrief;
   /**
-   * This one, as the others know it.
+   * The id by which the other devices know this one.
    */
   device: string;
   span: Span;
   version: number;
   /**
-   * Zero if the model is served.
+   * The number of rows in a training step. It is zero if the model is served.
    */
   batch: number;
   /**
-   * Unless it holds that stage and version.
+   * The blobs from which the device loads its stage. It is null if the device already holds that stage and version.
    */
   pieces: Pieces | null;
   /**
-   * With `pieces`: of the whole version.
+   * The shape of each tensor of the whole version, by name. The shapes are sent only with `pieces`.
    */
   shapes: {
     [k: string]: number[];
   };
   /**
-   * Those to which it should measure its links.
+   * The devices to which this one should measure its links.
    */
   mates: string[];
   lease: Lease | null;
   crew: Pipeline | null;
   /**
-   * If `run` is a cached expert's, that cached expert writes it.
+   * The answer whose chain the device should lead, if any. If `run` is a cached expert's, that expert writes the answer.
    */
   chain: Chain | null;
   /**
-   * In place of those before, most wanted first.
+   * The experts that the device should keep on disk, most wanted first. They replace the earlier list, which stays if this is null.
    */
   lodgers: CachedExpert[] | null;
 }
@@ -1001,18 +1001,18 @@ export interface ReplicaState {
  */
 export interface Report {
   /**
-   * In place of a body that went up in pieces.
+   * The hash of a body that has already been uploaded in pieces. It is given in place of that body.
    */
   staged?: string | null;
   start: string;
   steps: number;
   loss: number;
   /**
-   * What the steps took, with no transfer.
+   * The time that the steps took, not counting transfers.
    */
   seconds: number;
   /**
-   * By each of a pipeline, with commas.
+   * The number of passes that each member of a pipeline made, in the order of its `hands` and separated by commas.
    */
   passes?: string | null;
 }
@@ -1050,16 +1050,16 @@ export interface Signal {
   kind: "call" | "ring" | "offer" | "answer" | "refusal";
   run: number;
   /**
-   * The other device.
+   * The id of the device at the other end of the link.
    */
   peer: string;
   /**
-   * Chosen by the caller.
+   * The id of this attempt to set up a link. The device that calls chooses it.
    */
   session: string;
   sdp: string;
   /**
-   * From the site.
+   * The ICE servers with which to set up the link. The site fills them in.
    *
    * @maxItems 4
    */
@@ -1088,11 +1088,11 @@ export interface Wake {
 export interface Sources {
   shareable: boolean;
   /**
-   * Peers have it, but its chunks are yet to be hashed.
+   * Whether peers have the blob, but its chunks are yet to be hashed.
    */
   pending: boolean;
   /**
-   * They have it, or soon will.
+   * The devices that have the blob, or soon will.
    *
    * @maxItems 8
    */
@@ -1109,7 +1109,7 @@ export interface Sources {
 export interface StageOffer {
   holding?: Holding | null;
   /**
-   * With which its stage signs, by Ed25519.
+   * The Ed25519 public key with which the device's stage signs, in hexadecimal.
    */
   key?: string | null;
   operations_per_second?: number | null;
@@ -1118,11 +1118,11 @@ export interface StageOffer {
    */
   links?: LinkMeasure[];
   /**
-   * The last lease or chain that it was in.
+   * The id of the last lease or chain in which the device took part.
    */
   finished?: string | null;
   /**
-   * Whether it also answers prompts.
+   * Whether the device is also willing to answer prompts.
    */
   serves?: boolean;
   /**
@@ -1132,11 +1132,11 @@ export interface StageOffer {
 }
 export interface Staged {
   /**
-   * Go on from here.
+   * The number of bytes that the site has received. The next piece starts at this offset.
    */
   received: number;
   /**
-   * For the bytes from `received` on.
+   * The address at which the device may send the bytes from `received` on straight to storage, if it may.
    */
   direct: SignedPiece | null;
 }
@@ -1161,11 +1161,11 @@ export interface Wait {
   reason: string;
   seconds: number;
   /**
-   * There is no run to help, as opposed to a round's wait.
+   * Whether the device waits because it has no run to help, rather than for a round.
    */
   idle: boolean;
   /**
-   * The one run that the allowance names has ended.
+   * Whether the one run that the allowance names has ended.
    */
   ended: boolean;
 }
@@ -1174,23 +1174,23 @@ export interface WorkRequest {
   hardware: Hardware;
   allowance?: Allowance;
   /**
-   * Those that it has.
+   * The hashes of the bases that the device has already downloaded.
    *
    * @maxItems 32
    */
   bases?: string[];
   /**
-   * It has yet to load `replica`, so wants no lease.
+   * Whether the device has yet to load `replica`, and so wants no lease.
    */
   loading?: boolean;
   replica?: ReplicaState | null;
   head_start?: HeadStartDone | null;
   /**
-   * If training has just failed, on which run.
+   * The id of the run on which training has just failed, if it has.
    */
   failed_run?: number | null;
   /**
-   * How other devices may link to it.
+   * The way in which other devices may link to this one.
    */
   peers?: "direct" | "relay" | "none";
   stage?: StageOffer | null;

@@ -116,6 +116,7 @@ class Imports(APIView):
 class ImportDetail(APIView):
     @described("get_import", ImportInfo)
     def get(self, request: Request, owner: str, slug: str, import_id: UUID) -> Response:
+        """Get the state of an import."""
         _, project = _managed(request, owner, slug)
         if not (begun := project.imports.filter(pk=import_id).first()):
             raise RefusedError(Code.NOT_FOUND, "The project has no such import.")

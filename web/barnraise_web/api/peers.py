@@ -73,6 +73,7 @@ class RunService(APIView):
 
     @described("stop_serving", Done)
     def delete(self, request: Request, run_id: int) -> Response:
+        """Stop serving the run's model."""
         user = access.person(request)
         offering.withdraw(user, get_run(user, run_id).pk)
         return answer(Done())

@@ -62,6 +62,7 @@ class Projects(APIView):
 class ProjectDetail(APIView):
     @described("get_project", ProjectInfo)
     def get(self, request: Request, owner: str, slug: str) -> Response:
+        """Get a project, with your role in it."""
         return answer(_info(request, get_project(request.user, owner, slug)))
 
     @described("change_project", ProjectInfo, body=ProjectChange)

@@ -93,6 +93,7 @@ class ProjectBlends(APIView):
 class RunDetail(APIView):
     @described("get_run", RunInfo)
     def get(self, request: Request, run_id: int) -> Response:
+        """Get a run, with its state and its newest figures."""
         return answer(_run_info(request, get_run(request.user, run_id)))
 
     @described("delete_run", RunInfo)

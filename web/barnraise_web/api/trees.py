@@ -35,6 +35,7 @@ _LISTED = Rate("exports of large trees", 20_000, 3_600)
 class RunTree(APIView):
     @described("get_tree", TreeInfo)
     def get(self, request: Request, run_id: int) -> Response:
+        """Get the tree that has this run as its base, with its experts."""
         return answer(_tree_info(request, get_tree(request.user, run_id)))
 
     @described("publish_base", TreeInfo, body=NewTree)
@@ -98,6 +99,7 @@ class TreeModel(APIView):
 class TreeRouter(APIView):
     @described("get_router", BYTES)
     def get(self, request: Request, run_id: int) -> HttpResponseBase:
+        """Download the tree's router."""
         tree = get_tree(request.user, run_id)
         content = Content.of_bytes(Branches(tree, request.user).router.to_bytes())
         return download(request._request, replace(content, store=tree.run.store))

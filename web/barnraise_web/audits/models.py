@@ -180,7 +180,7 @@ class Inspection(models.Model):
         null=True,
         blank=True,
         related_name="inspections",
-        help_text="Or the site.",
+        help_text="With no device, the site does it.",
     )
     project_only = models.BooleanField(default=False)
     state = models.CharField(max_length=10, choices=State, default=State.WAITING)

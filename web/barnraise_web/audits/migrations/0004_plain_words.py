@@ -32,7 +32,7 @@ class Migration(migrations.Migration):
             name="device",
             field=models.ForeignKey(
                 blank=True,
-                help_text="Or the site.",
+                help_text="With no device, the site does it.",
                 null=True,
                 on_delete=django.db.models.deletion.PROTECT,
                 related_name="inspections",

@@ -81,6 +81,6 @@ def conclude(inquiry: Inquiry, accounts: Mapping[int, Account]) -> None:
             heals.order_removal(run, chosen_of(run.updates.filter(pk=audit.update_id)), reason)
         if not findings:
             number = audit.update.lease.round.number
-            words = f"A pipeline's update of round {number} failed its audit, and no member is to blame."
+            words = f"A pipeline's update of round {number} failed its audit, with nobody to blame."
             log(None, words, run.project, run.pk)
         announce(run, Wake())

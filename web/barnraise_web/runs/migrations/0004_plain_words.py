@@ -43,7 +43,14 @@ class Migration(migrations.Migration):
         migrations.AlterField(
             model_name="run",
             name="path_count",
-            field=models.PositiveIntegerField(default=0, help_text="If it is a mixture."),
+            field=models.PositiveIntegerField(default=0, help_text="Only a mixture has paths."),
+        ),
+        migrations.AlterField(
+            model_name="run",
+            name="comparison_data",
+            field=models.JSONField(
+                blank=True, help_text="How a merged model compares with its parts.", null=True
+            ),
         ),
         migrations.AddConstraint(
             model_name="module",

@@ -50,8 +50,10 @@ class Run(models.Model):
     lost_tainted_base = models.BooleanField(
         default=False, help_text="That base was tainted when it was deleted."
     )
-    comparison_data = models.JSONField(null=True, blank=True, help_text="With those.")
-    path_count = models.PositiveIntegerField(default=0, help_text="If it is a mixture.")
+    comparison_data = models.JSONField(
+        null=True, blank=True, help_text="How a merged model compares with its parts."
+    )
+    path_count = models.PositiveIntegerField(default=0, help_text="Only a mixture has paths.")
     mixture = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="paths")
     path = models.PositiveIntegerField(default=0, help_text="Its number in that mixture.")
     created_at = models.DateTimeField(default=timezone.now)
