@@ -26,7 +26,8 @@ def total_energy(rows: QuerySet[Energy]) -> EnergyTotal | None:
 
 
 def total_energy_by_run(rows: QuerySet[Energy]) -> dict[int, EnergyTotal | None]:
-    return {sums.pop("run"): _total(**sums) for sums in rows.values("run").annotate(**_SUMS)}
+    sums = rows.values_list("run").annotate(**_SUMS)
+    return {run: _total(measured, estimated) for run, measured, estimated in sums}
 
 
 def _total(measured: float, estimated: float) -> EnergyTotal | None:

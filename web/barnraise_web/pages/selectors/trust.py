@@ -160,7 +160,7 @@ class TrustReport:
 
 def _authors_of(keys: list[str]) -> dict[str, str]:
     """Return the name of each update's account, by the update's id."""
-    names = {}
+    names: dict[str, str] = {}
     for first in range(0, len(keys), _KEYS_AT_ONCE):
         updates = Update.objects.filter(pk__in=keys[first : first + _KEYS_AT_ONCE]).order_by()
         rows = updates.values_list("pk", "lease__device__owner__shown_as")
