@@ -11,7 +11,7 @@ from barnraise_web.audits.services import challenges, referees, verdicts
 from barnraise_web.runs.services import heals, lifecycle
 from tests.factories import Volunteer, api_client, api_token, content_of, make_user, work_off
 from tests.members.test_privacy import Places, every_route
-from tests.trust.cast import Cheat, pipeline, play
+from tests.trust.cast import Cheat, honest_devices, play
 
 SWITCH = "/dashboard/privacy/name/"
 HIDE, SHOW = {"name": "hide"}, {"name": "show"}
@@ -45,7 +45,7 @@ def test_no_route_names_a_volunteer_who_hid_after_the_event(
 ):
     """Between them they train, audit, challenge, cheat, appeal, and are healed out and barred."""
     worker, cheat = Volunteer(make_user("zelda1"), "zelda pc"), Cheat(make_user("zelda2"), "zelda")
-    team, [other] = teams.found(worker.owner, "Night shift"), pipeline(1)
+    team, [other] = teams.found(worker.owner, "Night shift"), honest_devices(1)
     run.project.webhooks.create(url=receiver.url, secret="whsec_", added_by=owner)
     cheat.alter = None
     chance(1.0)

@@ -13,7 +13,8 @@ from django.core.management import CommandError, call_command
 from django.db.models import F
 
 from barnraise_web.accounts.models import OutgoingMail, SignupLink, User
-from barnraise_web.config import joining
+from barnraise_web.config import backends
+from barnraise_web.config.variables import read_variables
 from tests.accounts.browsers import Browser
 from tests.accounts.provider import Provider
 from tests.factories import PASSWORD, make_user, work_off
@@ -28,7 +29,7 @@ def provider(settings, monkeypatch):
         for name, value in provider.environment.items():
             monkeypatch.setenv(name, value)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        settings.SOCIALACCOUNT_PROVIDERS = joining._providers()
+        settings.SOCIALACCOUNT_PROVIDERS = backends.sign_in_providers(read_variables())
         threading.Thread(target=provider.serve_forever, args=(0.01,)).start()
         yield provider
         provider.shutdown()

@@ -26,7 +26,7 @@ from tests.factories import (
     make_user,
     work_off,
 )
-from tests.trust.cast import Cheat, pipeline, play
+from tests.trust.cast import Cheat, honest_devices, play
 
 PRIVACY = "/dashboard/privacy/"
 DELETE, EXPORT = f"{PRIVACY}delete/", f"{PRIVACY}export/"
@@ -132,7 +132,7 @@ def test_an_owner_deals_with_their_projects_first(project, owner, as_user):
 
 
 def test_a_cheat_who_leaves_during_an_audit_is_judged_and_healed_out(run, chance, as_user):
-    [honest], cheat = pipeline(1), Cheat(make_user("cheat"))
+    [honest], cheat = honest_devices(1), Cheat(make_user("cheat"))
     chance(0.0)
     play(run, 2, [honest, cheat])
     chance(1.0)

@@ -22,7 +22,7 @@ from barnraise_web.accounts.aliases import set_hidden
 from barnraise_web.credit.shares import shares_in
 from barnraise_web.runs.services import creating, heals, lifecycle
 from tests.factories import api_client, content_of, make_run, work_off
-from tests.trust.cast import Cheat, pipeline, play
+from tests.trust.cast import Cheat, honest_devices, play
 
 MANUAL = Path(__file__).parents[2] / "docs" / "models.md"
 
@@ -49,7 +49,7 @@ def head_of(run):
 
 def test_shares_follow_heals_rollbacks_and_forks(project, owner):
     run = make_run(project, steps=400, method={"lease_steps": 4}, trust={"audits": False})
-    first, second = pipeline(2)
+    first, second = honest_devices(2)
     assert leases_in(run.head) == {}
     play(run, 2, [first, second])
     early = head_of(run)
@@ -79,7 +79,7 @@ def test_shares_follow_heals_rollbacks_and_forks(project, owner):
 
 
 def test_false_work_earns_no_share_even_before_its_heal(run, chance):
-    [honest], cheat = pipeline(1), Cheat()
+    [honest], cheat = honest_devices(1), Cheat()
     chance(0.0)
     play(run, 1, [honest, cheat])
     tainted = head_of(run)
@@ -92,7 +92,7 @@ def test_false_work_earns_no_share_even_before_its_heal(run, chance):
 @pytest.fixture
 def download(run, client, tmp_path):
     """A folder, and the fingerprint that the model's page gives."""
-    play(run, 1, pipeline(2))
+    play(run, 1, honest_devices(2))
     head_of(run)
     archive = content_of(client.get(f"/runs/{run.pk}/download/"))
     zipfile.ZipFile(io.BytesIO(archive)).extractall(tmp_path / "model")
@@ -154,7 +154,7 @@ def test_the_manuals_openssl_commands_check_it(download):
 
 
 def test_a_download_resumes_until_a_name_in_it_changes(run, client):
-    [device] = pipeline(1)
+    [device] = honest_devices(1)
     play(run, 1, [device])
     url = f"/runs/{run.pk}/download/?version={head_of(run).number}"
     work_off()  # Its evaluation is on its card.

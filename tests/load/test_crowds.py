@@ -48,7 +48,7 @@ def test_no_request_reads_more_when_thousands_are_in_one_run(run, full, monkeypa
         assert not any("SAVEPOINT" in sql for sql in outside.statements)
         return outside, leasing, waking
 
-    assert run.head  # Read now, so that it is not counted.
+    costs()  # The run's head and shards are read only once, which is not to be counted.
     few = costs()
     place(run, make_devices(2_000), stage="left")
     assert costs() == few

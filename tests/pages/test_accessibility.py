@@ -37,6 +37,9 @@ _FINDINGS = """async () => (await axe.run({ resultTypes: ["violations"] })).viol
 _SQUEEZED_TITLE = """[...document.querySelectorAll(".titled > h1")].some((title) =>
   title.offsetHeight > 2 * parseFloat(getComputedStyle(title).fontSize) &&
   title.offsetWidth < 0.9 * title.parentElement.offsetWidth)"""
+_WIDEST = """[...document.querySelectorAll("main *")]
+  .findLast((one) => one.getBoundingClientRect().right >= document.documentElement.scrollWidth - 1)
+  ?.outerHTML.slice(0, 200)"""
 _OVERFLOW = "document.documentElement.scrollWidth - innerWidth"
 
 
@@ -100,7 +103,9 @@ def test_no_page_has_a_serious_finding_or_is_wider_than_a_phone(address, run, ow
                 page.set_viewport_size(size)
                 findings += [f"{name}, {theme}: {found}" for found in page.evaluate(_FINDINGS)]
                 if page.evaluate(_OVERFLOW) > 0:
-                    findings.append(f"{name}, {theme}: it scrolls sideways")
+                    findings.append(
+                        f"{name}, {theme}: it scrolls sideways, {page.evaluate(_WIDEST)}"
+                    )
                 if page.evaluate(_SQUEEZED_TITLE):
                     findings.append(f"{name}, {theme}: its badges squeeze its title")
                 if folder := os.environ.get("SCREENSHOTS"):

@@ -29,6 +29,7 @@ from tests.factories import Volunteer, api_client, api_token, content_of, finish
 from tests.mishaps import noise, one_nan, status
 from tests.samples import album, as_json_lines, questions
 from tests.servers import COMMIT
+from tests.visiting import Visitor
 
 pytestmark = [pytest.mark.long, pytest.mark.usefixtures("steady_paces")]
 JSON = "application/json"
@@ -201,7 +202,7 @@ def test_a_clone_gets_no_withdrawn_text_and_no_other_file_of_the_same_name(tunin
         files.delete_file(owner, project.files.get(name=name))
     assert not project.cached_models.exists()
     upload(project, "who.jsonl", as_json_lines(questions(seed=2)).encode())
-    with pytest.raises(RefusedError, match=r"who\.jsonl has been deleted or replaced"):
+    with pytest.raises(RefusedError, match=r"who\.jsonl and 1 other file have been deleted or"):
         creating.clone_run(owner, run, None, start=False)
 
 
@@ -210,8 +211,7 @@ def test_the_form_keeps_each_way_in_which_a_file_is_read(tuning, project, client
     run, url = tuning(ways), f"{project.get_absolute_url()}runs/new/"
     client.force_login(owner)
     assert client.get(url).context["form"]["uploads"].value() == ["who.jsonl"]
-    shown = client.get(url, {"from": run.pk}).context["form"]
-    client.post(f"{url}?from={run.pk}", {field.name: field.value() or "" for field in shown})
+    assert Visitor(owner).open(f"{url}?from={run.pk}").press("Prepare the run").was_redirected
     assert Run.objects.latest("pk").recipe["data"] == run.recipe["data"]
 
 
@@ -237,8 +237,7 @@ def test_the_form_leads_to_a_preview_that_can_be_changed_or_started(tuning, proj
     assert "for the 1 device online now" in page
     assert questions()[0][1] not in api_client().get(first.get_absolute_url()).text
 
-    shown = client.get(url, {"from": first.pk}).context["form"]
-    client.post(f"{url}?from={first.pk}", {f.name: f.value() or "" for f in shown} | {"batch": "3"})
+    Visitor(owner).open(f"{url}?from={first.pk}").press("Prepare the run", batch="3")
     work_off()
     second = Run.objects.get()
     assert second.recipe == first.recipe | {"training": first.recipe["training"] | {"batch": 3}}

@@ -21,7 +21,7 @@ class Cheat(Volunteer):
         return super().hand_in(lease, update, **report)
 
 
-def pipeline(count):
+def honest_devices(count):
     return [Volunteer(make_user(f"honest{number}")) for number in range(count)]
 
 

@@ -20,7 +20,7 @@ from tests.factories import (
     take_leases,
     work_off,
 )
-from tests.trust.cast import Cheat, check_ledger, finish, held_of, pipeline, play
+from tests.trust.cast import Cheat, check_ledger, finish, held_of, honest_devices, play
 
 
 def hand_in_all(devices):
@@ -32,7 +32,7 @@ def hand_in_all(devices):
 
 
 def test_honest_devices_of_mixed_arithmetic_become_proven_and_are_paid_at_the_end(project, chance):
-    run, devices = make_run(project, steps=60, method={"lease_steps": 4}), pipeline(3)
+    run, devices = make_run(project, steps=60, method={"lease_steps": 4}), honest_devices(3)
     for device in devices:
         device.ask()
     devices[0].replica._device.engine.mixed_precision = True
@@ -52,7 +52,7 @@ def test_honest_devices_of_mixed_arithmetic_become_proven_and_are_paid_at_the_en
 
 def test_an_auditor_learns_neither_the_author_nor_the_update(run, chance, client):
     chance(1.0)
-    author, auditor = devices = pipeline(2)
+    author, auditor = devices = honest_devices(2)
     play(run, 1, devices)
     lease, _ = hand_in_all(devices)
     update = run.updates.get(lease=lease.id)
@@ -67,7 +67,7 @@ def test_an_auditor_learns_neither_the_author_nor_the_update(run, chance, client
 
 
 def test_a_sleeper_is_banned_loses_its_stake_and_is_healed_from_where_it_began(run, chance):
-    honest, cheat = pipeline(2), Cheat(make_user("cheat"))
+    honest, cheat = honest_devices(2), Cheat(make_user("cheat"))
     cheat.alter, everyone = None, [*honest, cheat]
     chance(0.0)
     play(run, 5, everyone)
@@ -137,7 +137,7 @@ def calibration_of(run, device):
 
 
 def test_an_auditor_that_slanders_is_banned_and_the_author_waits_only_for_the_ruling(run, chance):
-    author, slanderer = pipeline(2)
+    author, slanderer = honest_devices(2)
     chance(0.0)
     play(run, 1, [author, slanderer])
     slanderer.alter_replay = lambda inspection, replay: next(iter(slanderer.updates.values()))[0]
@@ -221,7 +221,7 @@ def test_a_projects_referee_bans_in_its_project_only_and_evaluates_for_it(run, o
 
 
 def test_the_site_takes_over_from_an_auditor_that_leaves(run, chance):
-    devices = pipeline(2)
+    devices = honest_devices(2)
     chance(1.0)
     play(run, 1, devices)
     hand_in_all(devices)
@@ -234,7 +234,7 @@ def test_the_site_takes_over_from_an_auditor_that_leaves(run, chance):
 def test_no_fifteen_leases_in_a_row_go_unaudited_and_the_last_few_get_one(project, chance):
     run = make_run(project, steps=40, method={"lease_steps": 1})
     chance(0.0)
-    finish(run, pipeline(1))
+    finish(run, honest_devices(1))
     marks = "".join("x" if update.audits.exists() else "." for update in run.updates.all())
     assert (run.state, len(marks)) == ("finished", 40)
     assert "." * 15 not in marks
@@ -242,7 +242,7 @@ def test_no_fifteen_leases_in_a_row_go_unaudited_and_the_last_few_get_one(projec
 
 
 def test_a_newcomer_has_no_share_until_an_audit_passes_once_others_are_proven(run, chance, client):
-    old, new = pipeline(2), Volunteer()
+    old, new = honest_devices(2), Volunteer()
     chance(0.0)
     play(run, 1, old)
     assert "no share is capped" in client.get(f"/runs/{run.pk}/trust/").text
@@ -263,7 +263,7 @@ def test_after_a_ban_no_newcomer_is_merged_before_an_audit_passes(run):
 
 def test_a_run_without_audits_earns_credit_in_its_project_only(project):
     run = make_run(project, trust={"audits": False})
-    play(run, 1, pipeline(1))
+    play(run, 1, honest_devices(1))
     assert not run.audits.exists()
     assert [(s.handle, s.held) for s in leaderboard(project)] == [("honest0", 0)]
     assert not leaderboard()

@@ -15,7 +15,7 @@ from barnraise_web.audits.services import inspections, referees
 from barnraise_web.pages.selectors.trust import TrustReport
 from tests.accounts.browsers import Browser
 from tests.factories import Volunteer, make_user, take_leases, work_off
-from tests.trust.cast import Cheat, pipeline, play
+from tests.trust.cast import Cheat, honest_devices, play
 
 DICE = [Dice(b"secret", str(number)) for number in range(200)]
 
@@ -40,7 +40,7 @@ def test_guests_share_the_third_of_new_accounts_however_many_audits_they_pass():
 
 
 def test_the_site_holds_guests_to_those_rules_and_lets_an_accounts_tab_audit(run, monkeypatch):
-    guest, member = devices = [Volunteer(Browser().contribute().owner), *pipeline(1)]
+    guest, member = devices = [Volunteer(Browser().contribute().owner), *honest_devices(1)]
     play(run, 1, devices)
     run.participants.update(streak=9)
     records = []
@@ -61,7 +61,7 @@ def test_a_banned_guest_appeals_with_no_account_and_signing_up_keeps_the_ban(run
     chance(1.0)
     browser = Browser()
     guest = browser.contribute().owner
-    play(run, 1, [Cheat(guest), *pipeline(1)])
+    play(run, 1, [Cheat(guest), *honest_devices(1)])
     verdict = Verdict.objects.get(account=guest, fraud=True)
     page = verdict.get_absolute_url()
     assert browser.contribute().owner == guest

@@ -20,7 +20,7 @@ from tests.factories import (
     take_leases,
     work_off,
 )
-from tests.trust.cast import Cheat, check_ledger, finish, pipeline, play
+from tests.trust.cast import Cheat, check_ledger, finish, honest_devices, play
 
 
 @pytest.fixture
@@ -108,7 +108,7 @@ def test_one_that_drops_an_audit_cannot_draw_again_and_the_next_gets_it(db, fini
 def test_neither_a_runs_end_nor_its_deletion_waits_for_them(project, chance):
     run = make_run(project, steps=8, method={"lease_steps": 2, "updates": 1})
     chance(0.0)
-    author, spare = pipeline(2)
+    author, spare = honest_devices(2)
     play(run, 2, [author])
     [(_, lease)] = take_leases([author])
     assert spare.ask().route
@@ -139,7 +139,7 @@ def test_false_work_that_they_find_opens_a_finished_run_again(project, chance, m
 def test_one_whose_audit_a_closing_one_replaces_is_given_others(project, chance, monkeypatch):
     run = make_run(project, steps=6, method={"lease_steps": 2, "updates": 1})
     chance(0.0)
-    author, spare = pipeline(2)
+    author, spare = honest_devices(2)
     play(run, 1, [author])
     [(_, lease)] = take_leases([author])
     assert spare.ask().route

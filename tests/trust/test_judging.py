@@ -8,7 +8,7 @@ from barnraise_web.jobs import healing
 from barnraise_web.runs.models import Run
 from tests.factories import work_off
 from tests.mishaps import altered, damage, lose, noise, one_nan, status
-from tests.trust.cast import finish, pipeline, play
+from tests.trust.cast import finish, honest_devices, play
 from tests.trust.test_healing import applied, order, run, scientist, taint
 
 __all__ = ["run", "scientist"]
@@ -26,7 +26,7 @@ def make_heals_write(monkeypatch, alter):
 def test_a_heal_that_would_ruin_the_model_is_not_published(
     run, scientist, monkeypatch, alter, words
 ):
-    play(run, 3, devices := pipeline(2))
+    play(run, 3, devices := honest_devices(2))
     make_heals_write(monkeypatch, alter)
     order(scientist, run, "heal", accounts=["honest0"])
     assert applied(run).number == 3
@@ -39,7 +39,7 @@ def test_a_heal_that_would_ruin_the_model_is_not_published(
 def test_a_finished_run_whose_heal_is_refused_finishes_again_and_can_be_healed_later(
     run, scientist, monkeypatch
 ):
-    play(run, 3, devices := pipeline(2))
+    play(run, 3, devices := honest_devices(2))
     finish(run, devices)
     final = run.head
     with monkeypatch.context() as patch:
@@ -52,7 +52,7 @@ def test_a_finished_run_whose_heal_is_refused_finishes_again_and_can_be_healed_l
 
 
 def test_an_undo_that_would_ruin_the_model_is_not_published(run, scientist):
-    play(run, 3, pipeline(2))
+    play(run, 3, honest_devices(2))
     order(scientist, run, "heal", accounts=["honest0"])
     healed, heal = applied(run), run.heals.get()
     run.heals.update(influence_hash=altered(run.store, heal.influence_hash, noise).hash)
@@ -61,7 +61,7 @@ def test_an_undo_that_would_ruin_the_model_is_not_published(run, scientist):
 
 
 def test_a_healed_version_is_rebuilt_as_it_was_made(run, scientist):
-    play(run, 3, devices := pipeline(2))
+    play(run, 3, devices := honest_devices(2))
     order(scientist, run, "heal", accounts=["honest0"])
     healed = applied(run)
     leases = [(device, device.take_lease()) for device in devices[1:]]
@@ -74,7 +74,7 @@ def test_a_healed_version_is_rebuilt_as_it_was_made(run, scientist):
 
 @pytest.mark.parametrize(("whose", "is_healed"), [("honest0", False), ("honest1", True)])
 def test_a_heal_needs_the_updates_that_it_removes_and_no_others(run, scientist, whose, is_healed):
-    play(run, 3, pipeline(2))
+    play(run, 3, honest_devices(2))
     lose(run.store, run.updates.filter(lease__device__owner__username=whose).last().hash)
     order(scientist, run, "heal", accounts=["honest0"])
     assert applied(run).number == 3 + is_healed
@@ -82,7 +82,7 @@ def test_a_heal_needs_the_updates_that_it_removes_and_no_others(run, scientist, 
 
 
 def test_a_checkpoint_that_is_not_finite_is_not_forked_or_gone_back_to(run, scientist):
-    play(run, 2, pipeline(2))
+    play(run, 2, honest_devices(2))
     spoilt = run.versions.filter(number=1)
     spoilt.update(weights_hash=altered(run.store, spoilt.get().weights_hash, one_nan).hash)
     order(scientist, run, "versions/1/fork", name="Fork", tokens=2_000)
@@ -92,7 +92,7 @@ def test_a_checkpoint_that_is_not_finite_is_not_forked_or_gone_back_to(run, scie
 
 
 def test_a_damaged_checkpoint_is_rebuilt_before_it_is_forked(run, scientist):
-    play(run, 2, pipeline(2))
+    play(run, 2, honest_devices(2))
     damage(run.store, blob := run.versions.get(number=1).weights_hash)
     order(scientist, run, "versions/1/fork", name="Fork", tokens=2_000)
     work_off()

@@ -12,7 +12,7 @@ from tests.factories import Volunteer, api_client, api_token, make_run, make_use
 from tests.splitting.cast import settle_in
 from tests.splitting.conftest import small
 from tests.splitting.test_serving import write
-from tests.trust.cast import Cheat, finish, pipeline, play
+from tests.trust.cast import Cheat, finish, honest_devices, play
 from tests.trust.test_healing import applied, order, run, scientist, taint, weights
 from tests.trust.test_oversight import operator
 
@@ -74,7 +74,7 @@ def test_a_stop_on_a_fork_leaves_its_parent_alone(run, scientist, operator):
 
 
 def test_a_finished_model_can_be_stopped_and_then_answers_nowhere(run, scientist, operator, small):
-    finish(run, pipeline(1))
+    finish(run, honest_devices(1))
     page, stop = f"/runs/{run.pk}/model/", f'href="/runs/{run.pk}/stop/"'
     order(scientist, run, f"versions/{run.head.number}/serve")
     settle_in(hosts := small(1, 2**30))
@@ -99,7 +99,7 @@ def test_a_finished_model_can_be_stopped_and_then_answers_nowhere(run, scientist
 
 
 def test_a_tainted_checkpoint_is_not_served(run, scientist, small):
-    play(run, 2, pipeline(2))
+    play(run, 2, honest_devices(2))
     cancel(scientist, fork := fork_of(scientist, run, 2))
     order(scientist, run, "pause")
     order(scientist, fork, "versions/0/serve")
@@ -152,7 +152,7 @@ def test_a_served_fork_pays_for_the_work_from_before_it(run, scientist, small, m
     ],
 )
 def test_work_that_was_ordered_out_twice_is_clean_once_it_is_put_back(run, scientist, choices):
-    play(run, 2, pipeline(2))
+    play(run, 2, honest_devices(2))
     for choice in choices:
         order(scientist, run, "heal", **choice)
     applied(run)
@@ -164,7 +164,7 @@ def test_work_that_was_ordered_out_twice_is_clean_once_it_is_put_back(run, scien
 
 
 def test_a_heal_that_the_run_went_back_past_can_be_done_again_and_undone(run, scientist):
-    play(run, 2, pipeline(2))
+    play(run, 2, honest_devices(2))
     order(scientist, run, "heal", accounts=["honest1"])
     assert "Heal again" not in scientist.get(f"/runs/{run.pk}/trust/").text
     applied(run)
@@ -181,7 +181,7 @@ def test_a_heal_that_the_run_went_back_past_can_be_done_again_and_undone(run, sc
 
 
 def test_work_that_read_withdrawn_text_is_healed_again_whenever_it_comes_back(run, scientist):
-    play(run, 2, pipeline(2))
+    play(run, 2, honest_devices(2))
     order(scientist, run, "heal", first=1)
     applied(run)
     order(scientist, run, "withdraw", file="prose.txt", lines="1-300")
@@ -204,7 +204,7 @@ def test_a_reversed_verdict_takes_back_the_heal_that_was_done_again(
     project, scientist, operator, chance
 ):
     run = make_run(project, steps=80, data={"held_out": 0.01}, method={"lease_steps": 4})
-    devices = [*pipeline(1), Cheat()]
+    devices = [*honest_devices(1), Cheat()]
     chance(0.0)
     play(run, 1, devices)
     chance(1.0)

@@ -9,7 +9,7 @@ from barnraise_web.audits.models import Audit, Verdict
 from barnraise_web.credit.selectors import credit_of
 from barnraise_web.runs.selectors.lineage import Lineage
 from tests.factories import Volunteer, do_inspections, make_run, take_leases, work_off
-from tests.trust.cast import Cheat, check_ledger, finish, pipeline, play
+from tests.trust.cast import Cheat, check_ledger, finish, honest_devices, play
 
 
 class Reader(Volunteer):
@@ -41,7 +41,7 @@ def warmed_up(project, chance, devices, steps=200):
 def test_one_false_update_is_replayed_at_once_unpaid_and_healed(project, chance, client, alter):
     cheat = Cheat()
     cheat.alter = None
-    run = warmed_up(project, chance, devices := [cheat, *pipeline(2)])
+    run = warmed_up(project, chance, devices := [cheat, *honest_devices(2)])
     cheat.alter = alter
     play(run, 1, devices)
     false = run.updates.filter(lease__device=cheat.device).last()
@@ -80,7 +80,7 @@ def test_a_friend_cannot_vouch_for_an_odd_update(project, chance):
 
 
 def test_an_odd_score_alone_costs_an_honest_device_nothing(project, chance, monkeypatch):
-    run = warmed_up(project, chance, devices := pipeline(2))
+    run = warmed_up(project, chance, devices := honest_devices(2))
     monkeypatch.setattr("barnraise.coordination.scores.is_odd", lambda *_: True)
     for device, lease in take_leases(devices):
         device.hand_in(lease)
@@ -98,7 +98,7 @@ def test_a_site_that_falls_behind_still_compares_updates_and_finishes(project, c
     monkeypatch.setattr("barnraise_web.jobs.scoring._MOST_OPERATIONS_BEHIND", 0)
     run = make_run(project, steps=12, method={"lease_steps": 4})
     chance(0.0, scored=True)
-    play(run, 1, devices := pipeline(3))
+    play(run, 1, devices := honest_devices(3))
     finish(run, devices)
     scores = run.scores.values_list("step_share", "agreement")
     assert [(share, agreement > 0) for share, agreement in scores] == [(None, True)] * 3

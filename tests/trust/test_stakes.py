@@ -18,7 +18,7 @@ from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.services.locking import locked
 from tests.credit.earning import check_sums
 from tests.factories import Volunteer, api_client, api_token, make_user, take_leases, work_off
-from tests.trust.cast import Cheat, held_of, pipeline, play
+from tests.trust.cast import Cheat, held_of, honest_devices, play
 
 
 def challenge(device, update):
@@ -28,7 +28,7 @@ def challenge(device, update):
 @pytest.fixture
 def settled(run, chance, settings):
     """An honest device and one that cheated in its last two rounds, with all credit settled."""
-    honest, other, cheat = *pipeline(2), Cheat()
+    honest, other, cheat = *honest_devices(2), Cheat()
     cheat.alter = None
     chance(0.0)
     play(run, 6, [honest, other, cheat])
@@ -90,7 +90,7 @@ def test_fraud_by_an_account_that_is_banned_already_is_healed_too(run, settled):
 
 
 def test_credit_stays_held_while_its_audit_is_open(run, chance, settings):
-    devices = pipeline(2)
+    devices = honest_devices(2)
     chance(0.0)
     play(run, 1, devices)
     chance(1.0)
@@ -110,7 +110,7 @@ class CrashError(Exception):
 def test_the_ledger_sums_to_the_balances_under_verdicts_appeals_and_crashes_at_once(
     run, chance, settings, monkeypatch
 ):
-    devices, operator = pipeline(3), make_user(is_staff=True)
+    devices, operator = honest_devices(3), make_user(is_staff=True)
     chance(1.0)
     play(run, 3, devices)
     audits, enter = list(run.audits.all()), credit._enter

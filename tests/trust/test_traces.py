@@ -8,7 +8,7 @@ from barnraise.protocol.traces import TRACED_VALUES, split_rows, with_rows
 from barnraise_web.audits.models import Audit, Verdict
 from barnraise_web.credit.models import Award
 from tests.factories import make_run
-from tests.trust.cast import check_ledger, pipeline, play
+from tests.trust.cast import check_ledger, honest_devices, play
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def audit_credit(device):
 
 @pytest.mark.parametrize("alter", [copied, disguised, guessed, not_finite])
 def test_the_authors_update_is_no_replay(run, chance, alter):
-    first, second = devices = pipeline(2)
+    first, second = devices = honest_devices(2)
     chance(0.0)
     play(run, 1, devices)
     second.alter_replay = alter
@@ -70,7 +70,7 @@ def test_the_authors_update_is_no_replay(run, chance, alter):
 
 
 def test_a_recheck_convicts_an_auditor_that_took_only_the_first_step(run, chance):
-    author, auditor = devices = pipeline(2)
+    author, auditor = devices = honest_devices(2)
     chance(0.0)
     play(run, 1, devices)
     auditor.alter_replay = begun
@@ -84,7 +84,7 @@ def test_a_recheck_convicts_an_auditor_that_took_only_the_first_step(run, chance
 
 
 def test_a_replay_in_other_arithmetic_proves_its_work(run, chance):
-    devices = pipeline(2)
+    devices = honest_devices(2)
     chance(0.0)
     play(run, 1, devices)
     devices[0].replica._device.engine.mixed_precision = True

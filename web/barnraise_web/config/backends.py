@@ -1,4 +1,4 @@
-"""This module configures the database, cache, channel layer, broker and logs.
+"""This module configures the database, cache, channel layer, broker, sign-in and logs.
 
 Without the operator's URLs, each backend runs inside the site's one process.
 """
@@ -81,6 +81,17 @@ def broker(given: Variables) -> dict[str, Any]:
     options = {"global_keyprefix": f"{redis_prefix(given)}:", "socket_timeout": 15}
     options |= {"socket_connect_timeout": _PATIENCE_SECONDS, "max_retries": 0}
     return {"broker_url": given.redis_url, "broker_transport_options": options}
+
+
+def sign_in_providers(given: Variables) -> dict[str, Any]:
+    app = {
+        "provider_id": "sso",
+        "name": given.oidc_name,
+        "client_id": given.oidc_client_id,
+        "secret": given.oidc_client_secret,
+        "settings": {"server_url": given.oidc_issuer.rstrip("/"), "oauth_pkce_enabled": True},
+    }
+    return {"openid_connect": {"APPS": [app]}} if given.oidc_issuer else {}
 
 
 def logging(given: Variables) -> dict[str, Any]:

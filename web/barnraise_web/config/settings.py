@@ -173,14 +173,7 @@ ACCOUNT_RATE_LIMITS = {
     "reset_password_from_key": f"{CROWD}/10m/ip",
 }
 
-_PROVIDER = {
-    "provider_id": "sso",
-    "name": _given.oidc_name,
-    "client_id": _given.oidc_client_id,
-    "secret": _given.oidc_client_secret,
-    "settings": {"server_url": _given.oidc_issuer.rstrip("/"), "oauth_pkce_enabled": True},
-}
-SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": [_PROVIDER]}} if _given.oidc_issuer else {}
+SOCIALACCOUNT_PROVIDERS = backends.sign_in_providers(_given)
 SOCIALACCOUNT_ADAPTER = "barnraise_web.accounts.oidc.Adapter"
 SOCIALACCOUNT_FORMS = {"signup": "barnraise_web.accounts.forms.ProviderSignupForm"}
 SOCIALACCOUNT_AUTO_SIGNUP = False  # A username is public, so its owner chooses it.
