@@ -6,6 +6,7 @@ import tarfile
 from contextlib import closing
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from barnraise.client import Client
@@ -15,6 +16,7 @@ from tests.e2e.books import check_books
 from tests.e2e.processes import Site, barnraise
 from tests.formats.recording import send
 from tests.formats.surface import PAGE, page_with, surface
+from tests.production import services
 
 each_release = pytest.mark.parametrize(
     "release", sorted(Path(__file__).with_name("releases").iterdir()), ids=lambda path: path.name
@@ -93,3 +95,25 @@ def test_its_backup_restores(release, tmp_path):
             versions = database.execute("select hash, weights_hash from runs_version").fetchall()
         found.append((versions, (folder / "blobs/run-1" / versions[-1][1]).read_bytes()))
     assert found[0] == found[1]
+
+
+@each_release
+@pytest.mark.production
+def test_its_backup_is_migrated_on_postgresql(release, tmp_path, monkeypatch):
+    backup, original = (unpack(release, name, tmp_path) for name in ("backup", "site"))
+    variables = services.new_site(services.shared())
+    variables["BARNRAISE_SECRET_KEY"] = (original / "secret-key").read_text()
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    barnraise("restore", backup, "--data-dir", tmp_path / "restored")
+    questions = [
+        "select hash from runs_version order by number",
+        "select hash from runs_update order by id",
+        "select millicredits from credit_award order by id",
+    ]
+    with (
+        closing(sqlite3.connect(original / "site.sqlite3")) as before,
+        psycopg.connect(variables["BARNRAISE_DATABASE_URL"]) as after,
+    ):
+        for question in questions:
+            assert after.execute(question).fetchall() == before.execute(question).fetchall() != []
