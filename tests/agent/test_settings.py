@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 from barnraise.agent.folders import Folders
 from barnraise.agent.settings_file import LiveSettings, change_settings, read_settings
 from barnraise.agent.syncing import Sync
-from barnraise.cli.durations import seconds_in
 from barnraise.cli.main import build_app
+from barnraise.cli.volunteer import seconds_in
 from barnraise.home import home_folder
 from barnraise.protocol.errors import BarnraiseError
 from barnraise.protocol.hours import includes, parse_hours

@@ -12,7 +12,7 @@ from barnraise_web.audits.services.searches import drop_audits
 from barnraise_web.credit.models import Award
 from barnraise_web.infra.blobs import Store
 from barnraise_web.infra.models import Job
-from barnraise_web.ops.backups.holding import holding
+from barnraise_web.ops.backups.taking import holding
 from barnraise_web.ops.retention import collecting, retention
 from barnraise_web.ops.retention.models import Allowance, Stock
 from barnraise_web.projects.quotas import site_bytes

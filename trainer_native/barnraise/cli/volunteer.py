@@ -1,6 +1,7 @@
 """`link` and `unlink` tie a machine to an account or free it, and `run` starts its agent."""
 
 import os
+import re
 import sys
 from contextlib import suppress
 from enum import StrEnum
@@ -16,7 +17,6 @@ from barnraise.agent.settings_file import change_settings, usable_settings
 from barnraise.agent.supervisor import supervise
 from barnraise.agent.transfers.uploader import hand_in_leftovers
 from barnraise.cli.codes import device_name, token_from_browser
-from barnraise.cli.durations import seconds_in
 from barnraise.client.addresses import site_url
 from barnraise.client.credentials import (
     Credentials,
@@ -38,6 +38,10 @@ _DIRECT_LINKS = (
     "Other volunteers in the same run, who can be anyone, then see your IP address.\n"
     "If you say no, this machine links only through the site's relay, where there is one."
 )
+_NUMBER = r"(\d{1,9}(?:\.\d{1,9})?)"
+_WITH_UNITS = re.compile(rf"(?:{_NUMBER}d)?(?:{_NUMBER}h)?(?:{_NUMBER}m(?:in)?)?(?:{_NUMBER}s)?")
+_AS_A_CLOCK = re.compile(r"(?:(\d{1,4})-)?(\d{1,4}):(\d\d):(\d\d)")
+_UNIT_SECONDS = (86_400, 3_600, 60, 1)
 
 
 class Links(StrEnum):
@@ -163,3 +167,18 @@ def run(
         join_by_torchrun(seat, options)
     else:
         supervise(home_folder(), require_credentials("device"), options, seat)
+
+
+def seconds_in(text: str) -> float:
+    """Return the seconds in a length of time such as 2h30m or 02:30:00.
+
+    A bare number or 10:30 is refused, because Slurm reads minutes where most people mean otherwise.
+    """
+    plain = text.lower().replace(" ", "")
+    match = _WITH_UNITS.fullmatch(plain) or _AS_A_CLOCK.fullmatch(plain)
+    parts = zip(match.groups(), _UNIT_SECONDS, strict=True) if match else ()
+    if seconds := sum(float(count or 0) * unit for count, unit in parts):
+        return seconds
+    raise BarnraiseError(
+        f"{text[:40]!r} is not a length of time. Write as in 45s, 2h30m, 02:30:00 or 1-12:00:00."
+    )

@@ -14,14 +14,16 @@ from transformers.utils import logging
 
 from barnraise.data.pretrained import Pretrained, Voice
 from barnraise.models.building import library_class, library_config, seeded
-from barnraise.models.carried import carried_from
 from barnraise.models.folders import COMPANIONS, needed_files, read_config, read_json, refuse
 from barnraise.models.portable import flat_rope
 from barnraise.models.surplus import drop_surplus_tokens
+from barnraise.models.tensor_files import TensorFile
 from barnraise.models.voices import token_ids_in, tokenizer_in, voice_in
+from barnraise.models.weights import weights_hash
 from barnraise.protocol.architectures import FAMILIES, Architecture, Vit
-from barnraise.protocol.blueprint import Origin
+from barnraise.protocol.blueprint import CarriedFrom, Origin
 from barnraise.protocol.hashing import blob_of
+from barnraise.protocol.log import CARRIED, BrokenLogError, Carried, hash_of, read_entry
 from barnraise.protocol.section import explain
 
 _NO_EFFECT = (
@@ -153,3 +155,20 @@ def _save_weights(source: Path, architecture: Architecture, name: str, target: P
         refuse(f"{name} has weights that do not fit its config.json, beginning with {lacking[0]}.")
     kept = {n: p.detach() for n, p in model.named_parameters() if not n.startswith("classifier.")}
     save_file({key: tensor.contiguous() for key, tensor in kept.items()}, target)
+
+
+def carried_from(source: Path, name: str, weights: Path) -> CarriedFrom | None:
+    if not (table := read_json(source / CARRIED, name)):
+        return None
+    try:
+        carried = Carried.model_validate(table)
+        entry = read_entry(carried.entry)
+    except (ValidationError, BrokenLogError):
+        refuse(f"{name} has a damaged {CARRIED}. Repeat `barnraise carry-on`.")
+    return CarriedFrom(
+        url=carried.url,
+        version=entry.number,
+        entry=hash_of(carried.entry.text),
+        fingerprint=carried.entry.fingerprint,
+        same_weights=weights_hash(TensorFile(weights)) == entry.hash,
+    )

@@ -2,10 +2,11 @@
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from barnraise.coordination.audits import Cause
 from barnraise.coordination.leases import Denial
 from barnraise.coordination.rounds import MISSED_HEARTBEATS
 from barnraise.coordination.shares import must_wait_for_an_audit
@@ -18,9 +19,8 @@ from barnraise.simulation.cheats import Cheats
 from barnraise.simulation.clock import Clock
 from barnraise.simulation.history import Entry
 from barnraise.simulation.learner import Learner
-from barnraise.simulation.scenario import Point, Scenario, Usage, merge_seconds, step_seconds
+from barnraise.simulation.scenario import Point, Scenario, Trust, Usage, merge_seconds, step_seconds
 from barnraise.simulation.site import VirtualSite
-from barnraise.simulation.tally import tally_trust
 
 _TICK_SECONDS = 0.5
 _TICKS_IN_A_MERGE = 20
@@ -264,3 +264,29 @@ class Fleet:
         if account := self._cheats.next_account(name):
             device = self._by_name[account] = self._by_name[name]
             device.name, device.head_start = account, None
+
+
+def tally_trust(
+    site: VirtualSite, auditing: Auditing, cheats: Mapping[str, int], trained_steps: int
+) -> Trust:
+    """Return the run's figures on audits, bans and heals.
+
+    `cheats` has the device behind each of the cheats' accounts.
+    """
+    replayed, banned = auditing.replayed_steps, auditing.banned
+    all_steps = max(trained_steps + replayed.total(), 1)
+    by_chance = replayed[Cause.CHANCE] + replayed[Cause.ODD]
+    kept = [e for v in site.versions if not v.undone for e in v.updates if not e.removed]
+    sound = sum(entry.steps for entry in kept if entry in auditing.replayed)
+    return Trust(
+        audits=len(auditing.audits),
+        audit_share=replayed.total() / all_steps,
+        proven_audit_share=by_chance / max(auditing.proven_steps + by_chance, 1),
+        closing_audit_share=replayed[Cause.CLOSING] / all_steps,
+        scoring_share=len(auditing.scores) / max(trained_steps, 1),
+        replayed_share=sound / max(sum(entry.steps for entry in kept), 1),
+        cheats_banned=len({cheats[name] for name in banned if name in cheats}),
+        honest_banned=len(banned - cheats.keys()),
+        heals=[version.heal for version in site.versions if version.heal],
+        heal_cost=site.position.refunded_steps / max(site.healed_steps, 1),
+    )

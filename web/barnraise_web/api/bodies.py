@@ -1,11 +1,13 @@
 """This module turns requests into messages and messages into answers, and gives their schema."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from pydantic import BaseModel, Field, ValidationError
+from rest_framework.negotiation import DefaultContentNegotiation
+from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -99,3 +101,13 @@ def _parse(message: type[Parsed], data: object) -> Parsed:
             for problem in error.errors()[:10]
         )
         raise RefusedError(Code.INVALID, " ".join(problems)) from None
+
+
+class FirstRenderer(DefaultContentNegotiation):
+    """Each route has one form of answer, whatever the caller says that it accepts."""
+
+    def select_renderer(
+        self, request: Request, renderers: Iterable[BaseRenderer], format_suffix: str | None = None
+    ) -> tuple[BaseRenderer, str]:
+        renderer = next(iter(renderers))
+        return renderer, renderer.media_type

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from statistics import mean
+from typing import Literal
 
+from django.http import StreamingHttpResponse
 from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -28,6 +30,7 @@ from barnraise_web.accounts.aliases import shown_id
 from barnraise_web.accounts.models import Device, Token
 from barnraise_web.api import access
 from barnraise_web.api.bodies import (
+    BYTES,
     Window,
     answer,
     answer_page,
@@ -40,6 +43,7 @@ from barnraise_web.audits.selectors import run_for_account
 from barnraise_web.deletion.projects import delete_run
 from barnraise_web.exports.card import Card
 from barnraise_web.exports.folder import folder_of
+from barnraise_web.exports.metrics import metrics_download
 from barnraise_web.exports.mixtures import folder_of_mixture
 from barnraise_web.infra import identity
 from barnraise_web.infra.links import absolute_url
@@ -303,3 +307,19 @@ def _update_info(update: Update, lineage: Lineage) -> UpdateInfo:
         reason=update.reason,
         dropped=bool(lineage.what_dropped(update)),
     )
+
+
+class WhichFormat(Message):
+    # DRF's own negotiation would take this name for itself. Ours does not read it.
+    format: Literal["csv", "tensorboard"] = "csv"
+
+
+class RunMetrics(APIView):
+    @described("get_metrics", BYTES, query=WhichFormat)
+    def get(self, request: Request, run_id: int) -> StreamingHttpResponse:
+        """Download the losses, throughput and traffic of every version.
+
+        The file is either CSV or a TensorBoard event file.
+        """
+        run = get_run(request.user, run_id)
+        return metrics_download(run, query_as(WhichFormat, request).format)

@@ -11,8 +11,7 @@ from barnraise.cli.exiting import interrupt_on_sigterm
 from barnraise.data.recipes import read_recipe
 from barnraise.protocol.errors import BarnraiseError
 from barnraise_web.cli import backups
-from barnraise_web.cli.role import Role
-from barnraise_web.cli.starting import PANEL, DataDir, require_server_extra
+from barnraise_web.cli.starting import PANEL, DataDir, Role, require_server_extra
 from barnraise_web.config import environment
 
 app = typer.Typer()

@@ -11,7 +11,7 @@ from django.db import connection
 from barnraise import collector
 from barnraise.protocol.errors import BarnraiseError
 from barnraise_web.cli import site
-from barnraise_web.cli.role import Role
+from barnraise_web.cli.starting import Role
 from barnraise_web.config import environment
 from barnraise_web.config.celery import QUEUES
 

@@ -205,7 +205,7 @@ MFA_ALLOW_UNVERIFIED_EMAIL = not EMAIL_HOST
 
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": ["barnraise_web.api.access.BearerAuthentication"],
-    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "barnraise_web.api.negotiation.FirstRenderer",
+    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "barnraise_web.api.bodies.FirstRenderer",
     "DEFAULT_PARSER_CLASSES": ["rest_framework.parsers.JSONParser"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",

@@ -1,11 +1,16 @@
 """This module gives a person's entries and payments as plain rows for pages, CSV and exports."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.http import StreamingHttpResponse
+from django.utils.http import content_disposition_header
 
 from barnraise_web.accounts.models import User
 from barnraise_web.accounts.teams.models import Enrolment, Teammate
 from barnraise_web.credit.models import LedgerEntry, Spending
+from barnraise_web.infra.csv_lines import csv_lines
 from barnraise_web.projects.selectors import visible_projects
 from barnraise_web.runs.selectors.access import visible_runs
 
@@ -105,3 +110,16 @@ def _seen_paths(account: User, ids: set[int | None]) -> dict[int | None, str]:
 def _seen_runs(account: User, ids: set[int | None]) -> set[int]:
     seen = visible_runs(account).filter(pk__in=[key for key in ids if key])
     return set(seen.values_list("pk", flat=True))
+
+
+def ledger_download(account: User) -> StreamingHttpResponse:
+    headers = {"Content-Disposition": content_disposition_header(True, "ledger.csv")}
+    return StreamingHttpResponse(_pieces(account), "text/csv; charset=utf-8", headers=headers)
+
+
+async def _pieces(account: User) -> AsyncIterator[bytes]:
+    yield csv_lines([LEDGER_COLUMNS])
+    before, read = None, sync_to_async(entries_of)
+    while rows := await read(account, before, ROWS_AT_ONCE):
+        yield csv_lines([row[column] for column in LEDGER_COLUMNS] for row in rows)
+        before = rows[-1]["id"]

@@ -3,13 +3,16 @@
 import hashlib
 import shutil
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from importlib.metadata import version
 from pathlib import Path
 
 from django.apps import apps
 from django.conf import settings
+from django.db import DatabaseError
 from django.utils import timezone
 from filelock import FileLock, Timeout
 
@@ -19,14 +22,15 @@ from barnraise.protocol.wording import counted
 from barnraise_web.accounts.models import User
 from barnraise_web.infra import identity, jobs
 from barnraise_web.infra.blobs import Store, chunks_of
+from barnraise_web.infra.renewing import renewing
 from barnraise_web.ops.backups import folder, rows, schema
 from barnraise_web.ops.backups.folder import Backup, Manifest
-from barnraise_web.ops.backups.holding import holding
 from barnraise_web.ops.retention.inventory import all_named
-from barnraise_web.runs.models import Run
+from barnraise_web.runs.models import Hold, Run
 
 _LOCK = "backup.lock"
 _ATTEMPTS = 4
+_LIFE = timedelta(minutes=5)
 
 
 class _OtherBytesError(Exception):
@@ -194,3 +198,20 @@ def _publish(backup: Backup, manifest: Manifest) -> None:
     for path in root.glob("blobs/??/*"):
         if path.name not in wanted:
             path.unlink()
+
+
+@contextmanager
+def holding() -> Iterator[None]:
+    Hold.objects.filter(until__lt=timezone.now() - _LIFE).delete()
+    hold = Hold.objects.create(until=timezone.now() + _LIFE)
+
+    def renew() -> None:
+        hold.until = timezone.now() + _LIFE
+        hold.save()
+
+    try:
+        with renewing(renew, _LIFE / 5):
+            yield
+    finally:
+        with suppress(DatabaseError):  # It lapses by itself.
+            hold.delete()

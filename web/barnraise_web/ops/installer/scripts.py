@@ -1,9 +1,12 @@
-"""This module fills in the install scripts with the site's address and the uv release to fetch."""
+"""This module fills in the install scripts, and writes the commands that fetch and run them."""
 
 import re
 from pathlib import Path
 
+from django.http import HttpRequest
+
 from barnraise.client.addresses import site_url
+from barnraise_web.infra.links import absolute_url
 from barnraise_web.ops.installer.wheel import WHEEL_NAME
 
 _UV = "uv-0.13.15-py3-none"
@@ -37,3 +40,11 @@ def install_script(name: str, site: str) -> str:
     values = PINS | {"SITE": site_url(site), "WHEEL": WHEEL_NAME}
     template = Path(__file__).with_name(name).read_text("ascii")
     return re.sub(r"@([A-Z0-9_]+)@", lambda found: values[found[1]], template)
+
+
+def install_lines(request: HttpRequest) -> dict[str, str]:
+    site = absolute_url(request)
+    return {
+        "Linux and macOS": f"curl -fsSL {site}/install.sh | sh",
+        "Windows, in PowerShell": f"irm {site}/install.ps1 | iex",
+    }

@@ -9,8 +9,8 @@ from django.shortcuts import render
 from barnraise.coordination.credit import DEPOSIT_LEASES, REWARD_SHARE
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.credit import records
-from barnraise_web.credit.ledger_file import ledger_download
 from barnraise_web.credit.models import Award
+from barnraise_web.credit.records import ledger_download
 from barnraise_web.credit.selectors import wealth_of
 from barnraise_web.inference.serving.models import Fee
 from barnraise_web.pages.guards import SignedInRequest, signed_in
