@@ -5,7 +5,7 @@ import pytest
 from barnraise.agent import orders
 from barnraise.agent.background import HeadStart, Prefetch
 from barnraise.agent.errors import TrainerError
-from barnraise.agent.workshop import Tuning
+from barnraise.agent.tuning import Tuning
 from barnraise.protocol.errors import UnreachableError
 from tests.training.rig import lease_of
 

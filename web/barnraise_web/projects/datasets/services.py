@@ -1,8 +1,6 @@
 """This module adds files to a project, changes how they are described, and removes them."""
 
-import io
 import re
-import zipfile
 from dataclasses import asdict
 from pathlib import Path, PurePosixPath
 
@@ -22,37 +20,12 @@ from barnraise_web.accounts.models import User
 from barnraise_web.infra.blobs import Readable, chunks_of, scratch_folder
 from barnraise_web.infra.names import numbered
 from barnraise_web.infra.outbound import guarded_client
+from barnraise_web.projects.datasets.model_zips import holds_model
 from barnraise_web.projects.datasets.models import DataFile
 from barnraise_web.projects.datasets.surveys import request_survey
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.quotas import require_room, room_left
 from barnraise_web.projects.selectors import require_may_add, visible_projects
-
-# Weights that cannot be used count too, so that they are refused as a model, with their cause.
-_WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".h5", ".msgpack")
-_MAX_LISTING_BYTES = 1_000_000
-
-
-class _ShortReads(io.FileIO):
-    """This file refuses long reads, since zipfile reads a zip's whole listing at once.
-
-    A model's listing is short, and a hostile one is not.
-    """
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        if (size or 0) > _MAX_LISTING_BYTES:
-            raise zipfile.BadZipFile
-        return super().read(size)
-
-
-def holds_model(path: Path) -> bool:
-    try:
-        with _ShortReads(path) as file, zipfile.ZipFile(file) as archive:
-            names = [PurePosixPath(name) for name in archive.namelist()]
-    except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError):
-        return False
-    configured = {name.parent for name in names if name.name == "config.json"}
-    return any(name.suffix in _WEIGHTS and name.parent in configured for name in names)
 
 
 def add_file(user: User, project: Project, name: str, content: Readable) -> DataFile:
