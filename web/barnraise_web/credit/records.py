@@ -1,6 +1,7 @@
 """This module gives a person's entries and payments as plain rows for pages, CSV and exports."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
+from itertools import chain
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -79,10 +80,14 @@ def payments_of(account: User, before: int | None, limit: int) -> list[Record]:
 
 
 def every(read: Reader, account: User) -> Iterator[Record]:
+    return chain.from_iterable(_batches(read, account))
+
+
+def _batches(read: Reader, account: User) -> Iterator[list[Record]]:
     """Yield all the account's rows a batch at a time, with no cursor left open between batches."""
     before = None
     while rows := read(account, before, ROWS_AT_ONCE):
-        yield from rows
+        yield rows
         before = rows[-1]["id"]
 
 
@@ -119,7 +124,6 @@ def ledger_download(account: User) -> StreamingHttpResponse:
 
 async def _pieces(account: User) -> AsyncIterator[bytes]:
     yield csv_lines([LEDGER_COLUMNS])
-    before, read = None, sync_to_async(entries_of)
-    while rows := await read(account, before, ROWS_AT_ONCE):
+    batches = _batches(entries_of, account)
+    while rows := await sync_to_async(lambda: next(batches, None))():
         yield csv_lines([row[column] for column in LEDGER_COLUMNS] for row in rows)
-        before = rows[-1]["id"]

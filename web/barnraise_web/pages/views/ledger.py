@@ -10,7 +10,6 @@ from barnraise.coordination.credit import DEPOSIT_LEASES, REWARD_SHARE
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.credit import records
 from barnraise_web.credit.models import Award
-from barnraise_web.credit.records import ledger_download
 from barnraise_web.credit.selectors import wealth_of
 from barnraise_web.inference.serving.models import Fee
 from barnraise_web.pages.guards import SignedInRequest, signed_in
@@ -35,7 +34,7 @@ def payments(request: SignedInRequest) -> HttpResponse:
 
 @signed_in("GET")
 def download(request: SignedInRequest) -> HttpResponseBase:
-    return ledger_download(request.user)
+    return records.ledger_download(request.user)
 
 
 @signed_in("GET")
