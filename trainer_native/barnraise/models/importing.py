@@ -78,7 +78,7 @@ def import_model(source: Path, name: str, commit: str, licence: str, folder: Pat
     shutil.rmtree(shown)
     weights = blob_of(folder / "weights")
     (folder / "weights").rename(folder / weights.hash)
-    carried = carried_from(source, name, folder / weights.hash)
+    carried = _carried_from(source, name, folder / weights.hash)
     return Pretrained(
         origin=Origin(
             name=name, commit=commit, licence=licence, weights=weights, carried_from=carried
@@ -157,7 +157,8 @@ def _save_weights(source: Path, architecture: Architecture, name: str, target: P
     save_file({key: tensor.contiguous() for key, tensor in kept.items()}, target)
 
 
-def carried_from(source: Path, name: str, weights: Path) -> CarriedFrom | None:
+def _carried_from(source: Path, name: str, weights: Path) -> CarriedFrom | None:
+    """Return the run, on any site, that an uploaded model says that it carries on from."""
     if not (table := read_json(source / CARRIED, name)):
         return None
     try:

@@ -102,7 +102,7 @@ class Fleet:
             # The middle of the run is more like the rest of it than either end is.
             settings=next((v.choices for v in versions[len(versions) // 2 :] if v.choices), []),
             rollbacks=[version.rollback for version in versions if version.rollback],
-            trust=tally_trust(self.site, self.auditing, self._cheats.accounts, self._steps),
+            trust=_tally_trust(self.site, self.auditing, self._cheats.accounts, self._steps),
         )
 
     def _goes_on(self) -> bool:
@@ -266,7 +266,7 @@ class Fleet:
             device.name, device.head_start = account, None
 
 
-def tally_trust(
+def _tally_trust(
     site: VirtualSite, auditing: Auditing, cheats: Mapping[str, int], trained_steps: int
 ) -> Trust:
     """Return the run's figures on audits, bans and heals.

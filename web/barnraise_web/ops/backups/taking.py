@@ -30,7 +30,7 @@ from barnraise_web.runs.models import Hold, Run
 
 _LOCK = "backup.lock"
 _ATTEMPTS = 4
-_LIFE = timedelta(minutes=5)
+_HOLD_LIFE = timedelta(minutes=5)
 
 
 class _OtherBytesError(Exception):
@@ -202,15 +202,16 @@ def _publish(backup: Backup, manifest: Manifest) -> None:
 
 @contextmanager
 def holding() -> Iterator[None]:
-    Hold.objects.filter(until__lt=timezone.now() - _LIFE).delete()
-    hold = Hold.objects.create(until=timezone.now() + _LIFE)
+    """Make every process of the site leave its blobs in place until the block ends."""
+    Hold.objects.filter(until__lt=timezone.now() - _HOLD_LIFE).delete()
+    hold = Hold.objects.create(until=timezone.now() + _HOLD_LIFE)
 
     def renew() -> None:
-        hold.until = timezone.now() + _LIFE
+        hold.until = timezone.now() + _HOLD_LIFE
         hold.save()
 
     try:
-        with renewing(renew, _LIFE / 5):
+        with renewing(renew, _HOLD_LIFE / 5):
             yield
     finally:
         with suppress(DatabaseError):  # It lapses by itself.
