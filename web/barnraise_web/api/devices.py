@@ -16,6 +16,7 @@ from barnraise.protocol.work import Delivery
 from barnraise_web.accounts.services import revoke_device
 from barnraise_web.api import access
 from barnraise_web.api.bodies import BYTES, answer, body_as, content_of, described, query_as
+from barnraise_web.api.welcome import halts_for, welcome_for
 from barnraise_web.audits.services import inspections
 from barnraise_web.coordinator import dispatch
 from barnraise_web.devices import services, staging
@@ -37,8 +38,8 @@ class CheckingIn(APIView):
         device = access.device(request)
         bulletin = Bulletin(
             settings=services.check_in(device, body_as(CheckIn, request)),
-            welcome=dispatch.welcome_for(device),
-            halts=dispatch.halts_for(device),
+            welcome=welcome_for(device),
+            halts=halts_for(device),
             now=timezone.now(),
         )
         return answer(bulletin)

@@ -16,7 +16,6 @@ from barnraise.protocol import work
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.limits import PROTOCOL_VERSION
 from barnraise.protocol.resources import RunState
-from barnraise.protocol.sockets import Halt, Welcome
 from barnraise_web.accounts import presence
 from barnraise_web.accounts.models import Device
 from barnraise_web.accounts.tabs import require_tab_allowed
@@ -24,20 +23,18 @@ from barnraise_web.audits.models import Verdict
 from barnraise_web.audits.selectors import bans_on
 from barnraise_web.audits.services import idling, inquiries, inspections
 from barnraise_web.coordinator.run_choice import picked, place
-from barnraise_web.credit.selectors import credit_of
 from barnraise_web.devices.peers.members import ENOUGH_TO_SHARE, linkable, usable
 from barnraise_web.devices.peers.tracker import worth_keeping
 from barnraise_web.inference.serving import hosting
 from barnraise_web.infra import events
 from barnraise_web.runs.models import Participant, Run
-from barnraise_web.runs.selectors.access import is_secret_from, runs_open_to
+from barnraise_web.runs.selectors.access import runs_open_to
 from barnraise_web.runs.selectors.demands import why_it_stands_still
 from barnraise_web.runs.selectors.lineage import stops_in_force
 from barnraise_web.runs.selectors.progress import present_participants, round_seconds
 from barnraise_web.runs.selectors.versions import route_to_head
 from barnraise_web.runs.services.leases import lease_for, release_lease
 from barnraise_web.runs.services.locking import announce, locked
-from barnraise_web.runs.services.oversight import halts
 from barnraise_web.runs.services.seats import claim_turn, take_seat
 from barnraise_web.runs.splitting import arranging, pipelines
 
@@ -141,31 +138,6 @@ def note_departure(device: Device) -> None:
     places = device.participations.exclude(stage=Participant.Stage.LEFT)
     for run_id in places.values_list("run", flat=True):
         events.changed(events.run_group(run_id))
-
-
-def halts_for(device: Device) -> list[Halt]:
-    """Return the halts in force that the device may hear of.
-
-    Its socket may have been down when the operator stopped its work.
-    """
-    return [halt for halt in halts() if may_hear(device, halt)]
-
-
-def may_hear(device: Device, halt: Halt) -> bool:
-    """Return whether the device may hear of the halt.
-
-    A halt is sent to every device, and names its run, which may be secret.
-    """
-    return halt.run is None or not is_secret_from(device.owner_id, halt.run)
-
-
-def welcome_for(device: Device) -> Welcome:
-    return Welcome(
-        heartbeat_seconds=settings.HEARTBEAT_SECONDS,
-        account=device.owner.username,
-        device=device.name,
-        credit=credit_of(device.owner_id),
-    )
 
 
 def step_out(device: Device) -> None:

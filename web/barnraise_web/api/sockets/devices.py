@@ -21,7 +21,8 @@ from barnraise_web.accounts.tokens import bearer_of
 from barnraise_web.api.sockets.base import Consumer
 from barnraise_web.api.sockets.heartbeats import Heartbeats
 from barnraise_web.api.sockets.origins import header
-from barnraise_web.coordinator.dispatch import halts_for, may_hear, note_departure, welcome_for
+from barnraise_web.api.welcome import halts_for, may_hear, welcome_for
+from barnraise_web.coordinator.dispatch import note_departure
 from barnraise_web.devices.peers.signalling import relay
 from barnraise_web.infra import events, outages
 from barnraise_web.infra.admission import Admission, Urgency
