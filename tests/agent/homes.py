@@ -36,7 +36,7 @@ class Home(ExitStack):
         self.contents[blob := blob_of(content)] = content
         return blob
 
-    def download(self, run, blob, target, pacer):
+    def download(self, run, blob, target, pacer, link):
         self.downloads += 1
         target.write_bytes(self.contents[blob])
         pacer(blob.size)

@@ -7,13 +7,20 @@ import httpx
 import pytest
 
 from barnraise.agent.transfers import uploader
+from barnraise.agent.transfers.links import Links
 from barnraise.client.transport import Transport
+from barnraise.protocol.errors import UnreachableError
 from barnraise.protocol.hashing import blob_of
-from barnraise.protocol.work import Receipt
+from barnraise.protocol.work import Receipt, WorkRequest
+from barnraise_web.api import links
 from barnraise_web.devices import staging, tasks
+from barnraise_web.infra import jobs
+from barnraise_web.infra.blobs import DamagedBlobError, Store
+from barnraise_web.infra.models import Job
 from barnraise_web.infra.rates import Rate
 from barnraise_web.infra.storage import bucket, storage
-from tests.factories import Volunteer, content_of
+from barnraise_web.ops.retention.traffic import Meter, sent_this_month
+from tests.factories import HARDWARE, Volunteer, content_of
 
 ONCE = {"If-None-Match": "*"}
 
@@ -132,3 +139,78 @@ def test_uploads_go_through_the_site_where_storage_refuses_to_write_once(
     assert [storage().url_to_write_draft("staged/a/b", 0, 9) for _ in range(2)] == [None, None]
     assert [headers["If-None-Match"] for _, headers in server.requests] == ["*"]
     assert storage().url_to_get("run-1/a").startswith(server.url)
+
+
+@pytest.fixture
+def signing(monkeypatch):
+    """Any storage signs addresses, and the first count is written at once."""
+    monkeypatch.setattr(Store, "signed_url", lambda store, name: f"https://store/{store.key(name)}")
+    monkeypatch.setattr(links, "_METER", Meter())
+
+
+def test_an_assignment_has_links_to_what_its_device_lacks_and_they_count(run, device, signing):
+    device.ask()
+    shard, before = device.ask().lease.data[0].shard, sent_this_month()[run.store.name]
+    assert device.ask().links == {}
+    everything = [blob.hash[:3] for blob in run.shards.all()]
+    assert device.ask(cached=everything).links == {}
+    assert sent_this_month()[run.store.name] == before
+
+    cached = [blob.hash for blob in run.shards.exclude(hash=shard.hash)]
+    assert list(device.ask(cached=cached).links) == [shard.hash]
+    assert sent_this_month()[run.store.name] == before + shard.size
+
+
+def test_no_link_is_given_that_could_go_unused_or_pass_the_visitors_share(
+    run, device, signing, monkeypatch
+):
+    request = WorkRequest(hardware=HARDWARE, cached=[])
+    route = device.ask().route
+    answer = device.ask().model_copy(update={"route": route})
+
+    def linked(**changes):
+        return set(
+            links.with_links(answer.model_copy(update=changes), request, device.device).links
+        )
+
+    assert linked() >= {route[0].blob.hash, *(shard.hash for shard in answer.lease.shards)}
+    monkeypatch.setattr(links, "_MOST_BYTES_BEFORE", 0)
+    assert linked() == {route[0].blob.hash}
+    monkeypatch.setattr(links, "LEAST_SHARED_BYTES", 1)
+    assert linked(peers=True) == set()
+    device.device.owner.guest = True
+    assert linked() == set()
+
+
+@pytest.mark.production
+def test_a_link_spares_the_site_a_request_and_one_that_fails_costs_only_time(
+    run, device, site, is_direct, tmp_path
+):
+    answer = device.ask(cached=[])
+    blob = answer.route[0].blob
+    site.download(run.pk, blob, tmp_path / "weights", link=answer.links[blob.hash])
+    assert blob_of(tmp_path / "weights") == blob
+    assert site.egress == ([] if is_direct else [(run.store.name, blob.size)])
+
+
+@pytest.mark.production
+def test_damage_behind_a_link_is_found(run, device, site, tmp_path):
+    answer = device.ask(cached=[])
+    blob = answer.route[0].blob
+    (tmp_path / "wrong").write_bytes(bytes(blob.size))
+    storage().take(run.store.key(blob.hash), tmp_path / "wrong", keep_copy=False)
+    with pytest.raises(UnreachableError, match="damaged"):
+        site.download(run.pk, blob, tmp_path / "weights", link=answer.links[blob.hash])
+    with pytest.raises(DamagedBlobError):
+        site.download(run.pk, blob, tmp_path / "weights")
+    assert Job.objects.filter(task=jobs.REPAIR).exists()
+
+
+def test_a_device_names_what_it_has_and_asks_for_no_links_after_wasting_one(tmp_path):
+    own, blob = Links(tmp_path), blob_of(b"")
+    for name in ("a" * 64, f"{'b' * 64}.part", "notes"):
+        (tmp_path / name).touch()
+    own.keep({blob.hash: "link"})
+    assert [own.take(blob), own.take(blob), own.cached()] == ["link", None, ["aaa", "bbb"]]
+    own.keep({blob.hash: "link"})
+    assert own.cached() is own.cached() is None

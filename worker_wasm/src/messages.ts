@@ -310,6 +310,16 @@ export interface Assignment {
    * The file of the newest weights, if the device should write that file and share it with its peers.
    */
   keep: Blob | null;
+  /**
+   * Signed addresses in storage for some of the assignment's blobs, by hash. Each has been counted as traffic.
+   */
+  links: {
+    /**
+     * This interface was referenced by `Assignment`'s JSON-Schema definition
+     * via the `patternProperty` "^[0-9a-f]{64}$".
+     */
+    [k: string]: string;
+  };
 }
 export interface RunBrief {
   id: number;
@@ -1179,6 +1189,10 @@ export interface WorkRequest {
    * @maxItems 32
    */
   bases?: string[];
+  /**
+   * The first digits of the hash of each blob that the device has, whole or in part. If it is given, an assignment may have `links` to the other blobs.
+   */
+  cached?: string[] | null;
   /**
    * Whether the device has yet to load `replica`, and so wants no lease.
    */

@@ -159,10 +159,14 @@ class Loop:
 
     def _ask(self) -> tuple[work.WorkRequest, work.Answer]:
         self._brake.release()
+        # With a snapshot to load first, the device would not follow the answer's route.
+        follows = self._workshop.is_loaded or not self._workshop.replica
+        wants_links = follows and self._site.storage.is_worth_trying
         request = work.WorkRequest(
             hardware=self._hardware,
             allowance=self._log_checker.narrow(self._applied.allowance),
             bases=self._cache.bases(),
+            cached=self._cache.links.cached() if wants_links else None,
             replica=self._workshop.replica,
             loading=not self._workshop.is_loaded,
             head_start=self._workshop.head_start.done,
@@ -185,6 +189,7 @@ class Loop:
         self._stage_runner.forget()
         if isinstance(answer, work.Assignment):
             self._peers.share_in(run.id if answer.peers else None)
+            self._cache.links.keep(answer.links)
         self._open(run)
         if (base := run.blueprint.base) and not self._workshop.is_loaded:
             self._status.work(f"fetching the base model, {short_bytes(base.size)}")

@@ -149,12 +149,17 @@ class Transport:
             file.writelines(response.iter_raw())
 
     @_waiting_out_overload
-    def download(self, run: int, blob: Blob, target: Path, pacer: Pacer = _unpaced) -> None:
+    def download(
+        self, run: int, blob: Blob, target: Path, pacer: Pacer = _unpaced, link: str | None = None
+    ) -> None:
         """Download a blob to `target`, which appears only when it is whole and its hash is right.
 
-        What a failure of the network leaves in `target`.part is not fetched again.
+        What a failure of the network leaves in `target`.part is not fetched again. `link` is a
+        signed address in storage, which is tried before the site is asked.
         """
         draft = target.with_name(f"{target.name}.part")
+        if link and self.storage.is_worth_trying and not draft.exists():
+            self.storage.get(link, blob.hash, {}, partial(_keep, draft, blob.size, pacer))
         held = draft.stat().st_size if draft.exists() else 0
         # The part may be of another blob of that name, which only the hash can tell.
         for start in [held, 0] if 0 < held <= blob.size else [0]:

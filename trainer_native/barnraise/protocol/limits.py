@@ -12,6 +12,10 @@ MAX_CLASSES = 10_000
 MAX_TOKENS = 10**14
 MAX_REFUSED_RUNS = 500
 MAX_BASES = 32
+CACHED_DIGITS = 3
+"""An agent names each blob in its cache by this many digits, so the list's length is bounded."""
+SIGNED_SECONDS = 600
+"""A transfer must begin within this many seconds of its address being signed."""
 MAX_BLENDED = 6
 MAX_PATHS = 64
 MAX_EXPERTS = 2_000

@@ -107,6 +107,12 @@ class WorkRequest(Message):
         max_length=limits.MAX_BASES,
         description="The hashes of the bases that the device has already downloaded.",
     )
+    cached: list[Annotated[str, Field(pattern=r"^[0-9a-f]{1,64}$")]] | None = Field(
+        None,
+        max_length=16**limits.CACHED_DIGITS,
+        description="The first digits of the hash of each blob that the device has, whole or in "
+        "part. If it is given, an assignment may have `links` to the other blobs.",
+    )
     loading: bool = Field(
         False, description="Whether the device has yet to load `replica`, and so wants no lease."
     )
@@ -284,6 +290,11 @@ class Assignment(Message):
         None,
         description="The file of the newest weights, if the device should write that file and "
         "share it with its peers.",
+    )
+    links: dict[Hash, str] = Field(
+        {},
+        description="Signed addresses in storage for some of the assignment's blobs, by hash. "
+        "Each has been counted as traffic.",
     )
 
 

@@ -15,6 +15,7 @@ from barnraise_web.accounts.models import Device
 from barnraise_web.api import access
 from barnraise_web.api.bodies import BYTES, answer, body_as, described, query_as
 from barnraise_web.api.devices import delivered
+from barnraise_web.api.links import with_links
 from barnraise_web.audits.selectors import readable_blob
 from barnraise_web.coordinator.dispatch import request_work
 from barnraise_web.infra.downloads import Content, download
@@ -26,7 +27,8 @@ class AskForWork(APIView):
     @described("ask_for_work", Work, body=WorkRequest)
     def post(self, request: Request) -> Response:
         """Get a lease, an inspection, the way to the newest version, or the reason to wait."""
-        return answer(request_work(access.device(request), body_as(WorkRequest, request)))
+        device, asked = access.device(request), body_as(WorkRequest, request)
+        return answer(with_links(request_work(device, asked), asked, device))
 
 
 class LeaseUpdate(APIView):

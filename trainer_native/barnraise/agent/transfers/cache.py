@@ -13,6 +13,7 @@ from barnraise.agent.errors import ShortageError
 from barnraise.agent.folders import Folders, read_record, write_record
 from barnraise.agent.limits.disk import Disk
 from barnraise.agent.limits.traffic import Traffic
+from barnraise.agent.transfers.links import Links
 from barnraise.agent.transfers.peers import Peers
 from barnraise.client.transport import Transport
 from barnraise.protocol.hashing import blob_of
@@ -42,7 +43,7 @@ class Cache:
         """Set up the cache. `check` raises when a download must stop."""
         self.folder, self._state = folders.cache, folders.state
         self._site, self._disk, self._traffic, self._check = site, disk, traffic, check
-        self._peers = peers
+        self._peers, self.links = peers, Links(self.folder)
         self._checked_base: Blob | None = None
         self.scratch_bytes = 0
         """The training process may keep this many bytes in its scratch folder."""
@@ -149,6 +150,8 @@ class Cache:
                     pacer = partial(self._traffic.received, check=check)
                     with self._peers.fetching(run, blob) if self._peers else nullcontext():
                         rest = self._bytes_to_come(blob)
-                        self._site.download(run, blob, self.path(blob), pacer)
+                        self._site.download(
+                            run, blob, self.path(blob), pacer, self.links.take(blob)
+                        )
                     logger.info("Fetched %d bytes, %d of them from the site", blob.size, rest)
                 return

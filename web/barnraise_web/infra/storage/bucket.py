@@ -17,6 +17,7 @@ from botocore.exceptions import ClientError
 from django.conf import settings
 from django.core.cache import cache
 
+from barnraise.protocol.limits import SIGNED_SECONDS
 from barnraise_web.infra.storage import copies
 from barnraise_web.infra.storage.base import (
     DamagedBlobError,
@@ -29,8 +30,6 @@ from barnraise_web.infra.storage.base import (
 )
 from barnraise_web.infra.storage.s3 import asking, client
 
-SIGNED_SECONDS = 600
-"""A transfer must begin within this many seconds of its address being signed."""
 _TRIAL_SECONDS = 3_600
 _OWN_KEYS = ("run-", "project-", "staged/")
 """The site's keys start with these prefixes. Old versions of other keys are not ours to remove."""
