@@ -18,13 +18,13 @@ from barnraise.routed import RoutedModel
 from barnraise_web.deletion.projects import delete_run
 from barnraise_web.exports.mixtures import MixtureCard
 from barnraise_web.jobs import graphing
-from barnraise_web.jobs import modules as module_jobs
 from barnraise_web.jobs.measuring import is_finite
+from barnraise_web.jobs.paths import modules as module_jobs
 from barnraise_web.ops.retention.inventory import named_by
 from barnraise_web.runs.models import Module, Run
+from barnraise_web.runs.paths.selectors import modules_of
 from barnraise_web.runs.selectors.heals import origins_of
 from barnraise_web.runs.selectors.lineage import Lineage
-from barnraise_web.runs.selectors.paths import modules_of
 from barnraise_web.runs.services import heals, oversight, withdrawals
 from tests import factories
 from tests.experts.subjects import SUBJECTS, text_on, upload
@@ -253,7 +253,7 @@ def test_a_merge_is_done_again_if_its_module_has_moved_meanwhile(mixture, monkey
 
 def test_a_path_is_rolled_back_for_its_own_step_and_not_for_others(mixture, monkeypatch):
     path, device, losses = mixture.parts[0], Volunteer(), iter([20, 20, 90, 20])
-    for module in ("merging", "modules"):
+    for module in ("merging", "paths.modules"):
         monkeypatch.setattr(f"barnraise_web.jobs.{module}.check_loss", lambda *_: next(losses))
     work_on(path, device)
     before = module_hashes(mixture)
@@ -275,7 +275,7 @@ def test_new_rows_void_no_lease_and_withdrawn_text_leaves_every_path(mixture, ow
     def turned(router, *_):
         return type(router)(np.roll(router.profiles, 1, 1), np.roll(router.biases, 1), 4, 8)
 
-    monkeypatch.setattr("barnraise_web.jobs.routing.reroute", turned)
+    monkeypatch.setattr("barnraise_web.jobs.paths.routing.reroute", turned)
     monkeypatch.setattr("barnraise.coordination.paths._LAST_REROUTING", 0)
     old = first.training_shards.get()
     work_off()

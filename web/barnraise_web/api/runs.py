@@ -50,14 +50,12 @@ from barnraise_web.infra.links import absolute_url
 from barnraise_web.infra.signing import signing_key
 from barnraise_web.projects.selectors import get_project, require_manager
 from barnraise_web.runs.models import Run, Update, Version
+from barnraise_web.runs.paths.selectors import refuse_a_mixture
 from barnraise_web.runs.selectors.access import get_run, visible_runs
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.selectors.overview import Overview
 from barnraise_web.runs.selectors.previews import preview_of
-from barnraise_web.runs.selectors.versions import (
-    get_checkpoint,
-    refuse_a_mixture,
-)
+from barnraise_web.runs.selectors.versions import get_checkpoint
 from barnraise_web.runs.services import budgets, creating, lifecycle
 
 
@@ -232,7 +230,9 @@ def _run_infos(request: Request, runs: Sequence[Run]) -> list[RunInfo]:
 
 
 def _info_from(overview: Overview, request: Request, run: Run) -> RunInfo:
-    info = RunInfo(
+    heads = [each.newest for each in run.training_runs] if run.head else []
+    losses = [head.training_loss for head in heads if head.training_loss is not None]
+    return RunInfo(
         id=run.pk,
         name=run.name,
         project=run.project.path,
@@ -248,9 +248,9 @@ def _info_from(overview: Overview, request: Request, run: Run) -> RunInfo:
         progress=run.progress,
         parameters=run.plan.architecture.parameters if run.plan_data else None,
         tokens=run.tokens,
-        version=run.head.number if run.head else None,
+        version=sum(head.number for head in heads) if heads else None,
         devices=overview.devices(run),
-        training_loss=run.head.training_loss if run.head else None,
+        training_loss=mean(losses) if losses else None,
         evaluation=overview.evaluation(run),
         url=absolute_url(request, run.get_absolute_url()),
         paths=[path.pk for path in run.parts],
@@ -258,16 +258,6 @@ def _info_from(overview: Overview, request: Request, run: Run) -> RunInfo:
         stopped=overview.is_stopped(run),
         training_seconds=run.training_seconds,
     )
-    return info.model_copy(update=_of_all_paths(run)) if run.is_mixture and run.head else info
-
-
-def _of_all_paths(mixture: Run) -> dict[str, object]:
-    heads = [path.newest for path in mixture.parts]
-    losses = [head.training_loss for head in heads if head.training_loss is not None]
-    return {
-        "version": sum(head.number for head in heads),
-        "training_loss": mean(losses) if losses else None,
-    }
 
 
 def _version_info(version: Version, lineage: Lineage) -> VersionInfo:

@@ -16,7 +16,7 @@ from barnraise.protocol.work import Allowance, WorkRequest
 from barnraise_web.accounts.models import Device
 from barnraise_web.credit.selectors import priorities
 from barnraise_web.runs.models import Participant, Run
-from barnraise_web.runs.selectors.paths import path_priorities
+from barnraise_web.runs.paths.selectors import path_priorities
 from barnraise_web.runs.selectors.progress import failing_participants, present_participants
 
 MOST_WEIGHED = 8
@@ -48,7 +48,7 @@ def place(
     runs = picked(runs, request.allowance)
     own_first = Case(When(pk=current or 0, then=0), default=1)
     drawn = list(runs.order_by(own_first, "?").values_list("pk", flat=True)[: MOST_WEIGHED + 1])
-    tries = [Run.objects.filter(pk__in=drawn[:MOST_WEIGHED])]
+    tries: list[QuerySet[Run]] = [Run.objects.filter(pk__in=drawn[:MOST_WEIGHED])]
     if len(drawn) > MOST_WEIGHED:
         tries.append(runs)  # For a device that few of them fit.
         if drawn[0] == current and random.randrange(MOST_WEIGHED):  # It looks around now and then.
@@ -73,7 +73,7 @@ def _choose(
     for run_id, speed in others.values_list("run_id", "steps_per_second"):
         speeds[run_id].append(speed)
     weights, parts = (
-        priorities({run.mixture_id or run.pk for run in chosen}),
+        priorities({run.root_id for run in chosen}),
         path_priorities(chosen),
     )
     unserved = [run for run in chosen if not speeds[run.pk] and run.pk != current]
@@ -83,7 +83,7 @@ def _choose(
     for run in chosen:
         served_at = max(run.newest.created_at, visited_at.get(run.pk, run.created_at))
         waited = (now - served_at).total_seconds() if run in unserved else 0
-        weight = weights[run.mixture_id or run.pk] * parts.get(run.pk, 1)
+        weight = weights[run.root_id] * parts.get(run.pk, 1)
         candidates.append(
             Candidate(run.pk, run.plan, speeds[run.pk], weight, waited, run.pk in failing)
         )

@@ -31,7 +31,7 @@ def award_lease(update: Update) -> None:
         if named or shares[device]:
             tokens = round(shares[device] * update.tokens)
             _pay(device, Award.Kind.LEASE, update, shares[device], update=named, tokens=tokens)
-    spending.use_priority(update.run.mixture_id or update.run_id, worth_of(update))
+    spending.use_priority(update.run.root_id, worth_of(update))
 
 
 def awards_for(updates: QuerySet[Update], devices: QuerySet[Device]) -> QuerySet[Award]:

@@ -32,7 +32,7 @@ from barnraise_web.projects.models import DeletedStore, Project, Role
 from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import require_role
 from barnraise_web.runs.models import Participant, Run
-from barnraise_web.runs.selectors.versions import refuse_a_path
+from barnraise_web.runs.paths.selectors import refuse_a_path
 from barnraise_web.runs.services import lifecycle, oversight
 from barnraise_web.runs.services.locking import locked
 
@@ -53,7 +53,7 @@ def require_may_delete(user: User, run: Run) -> None:
     if not run.ended_at and run.state != RunState.READY:
         raise RefusedError(Code.WRONG_STATE, f"The run is {run.state}. Cancel it first.")
     refuse_a_path(run, "delete")
-    own = [run, *run.parts]
+    own = run.family
     if heir := Run.objects.filter(
         Q(forked_from__run__in=own) | Q(blended_from__run__in=own)
     ).first():

@@ -5,7 +5,7 @@ The folder holds the checkpoint's blobs, and texts that are written for each req
 
 import hashlib
 
-from barnraise.data.routes import ROUTES, Routes
+from barnraise.data.routes import ROUTES, Route, Routes
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.manifest import CARD, MANIFEST, STATEMENT, Manifest, Step
 from barnraise.protocol.resources import FileInfo, ModelFiles
@@ -17,6 +17,8 @@ from barnraise_web.infra.signing import signing_key
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.versions import stored_files
 from barnraise_web.runs.services.exports import has_or_orders_files
+
+BASE = "base.safetensors"
 
 
 def folder_of(card: Card) -> ModelFiles:
@@ -101,3 +103,23 @@ def _statement(card: Card, manifest: Manifest, listing: str) -> str:
         contributors=card.shares.people,
     )
     return signed_text(statement, key)
+
+
+def usage_of(export_command: str) -> str:
+    return (
+        f"# {export_command}\nfrom barnraise.routed import RoutedModel\n\n"
+        'print(RoutedModel("model").generate("Once"))'
+    )
+
+
+def route_to(run: Run, name: str, weights: list[str], parent: int | None = None) -> Route:
+    return Route(
+        name=name,
+        parent=parent,
+        run=run.pk,
+        blueprint=run.plan.blueprint,
+        context=run.plan.context,
+        chats=run.plan.kind == "chat",
+        voice=run.preparation.voice,
+        weights=weights,
+    )

@@ -11,13 +11,13 @@ from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.infra import tfevents
 from barnraise_web.infra.csv_lines import csv_lines
 from barnraise_web.runs.models import Run
+from barnraise_web.runs.paths.selectors import refuse_a_mixture
 from barnraise_web.runs.selectors.metrics import (
     Traffic,
     exchange_bytes,
     points_of,
     traffic_by_round,
 )
-from barnraise_web.runs.selectors.versions import refuse_a_mixture
 
 VERSIONS_AT_ONCE = 500
 # Each column of the CSV, with its tag in TensorBoard. None holds text, so none holds a formula.

@@ -6,25 +6,16 @@ The folder holds the model's modules, its router, and the index that joins them.
 from functools import cached_property
 
 from barnraise.coordination.states import RoundState
-from barnraise.data.routes import ROUTER, TOKENIZER, Route, Routes
+from barnraise.data.routes import ROUTER, TOKENIZER, Routes
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.resources import FileInfo, ModelFiles, RunState
 from barnraise_web.exports.card import Card
-from barnraise_web.exports.folder import published, routed_texts
+from barnraise_web.exports.folder import BASE, published, route_to, routed_texts, usage_of
 from barnraise_web.runs.models import Run, Version
+from barnraise_web.runs.paths.selectors import paths_of, rounds_in
 from barnraise_web.runs.selectors.lineage import taint_of_mixture
 from barnraise_web.runs.selectors.overview import Overview
-from barnraise_web.runs.selectors.paths import paths_of, rounds_in
 from barnraise_web.runs.selectors.progress import newest_round, pending_leases
-
-BASE = "base.safetensors"
-
-
-def usage_of(export_command: str) -> str:
-    return (
-        f"# {export_command}\nfrom barnraise.routed import RoutedModel\n\n"
-        'print(RoutedModel("model").generate("Once"))'
-    )
 
 
 class MixtureCard(Card):
@@ -49,19 +40,6 @@ class MixtureCard(Card):
     @cached_property
     def ancestry(self) -> list[Version]:
         return [path.newest for path in self.run.parts]
-
-
-def route_to(run: Run, name: str, weights: list[str], parent: int | None = None) -> Route:
-    return Route(
-        name=name,
-        parent=parent,
-        run=run.pk,
-        blueprint=run.plan.blueprint,
-        context=run.plan.context,
-        chats=run.plan.kind == "chat",
-        voice=run.preparation.voice,
-        weights=weights,
-    )
 
 
 def folder_of_mixture(mixture: Run, site_url: str, version: int | None = None) -> ModelFiles:

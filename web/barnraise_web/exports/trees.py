@@ -13,8 +13,7 @@ from barnraise.protocol.messages import Blob
 from barnraise.protocol.trees import TreeFile, TreeFiles
 from barnraise.protocol.wording import counted
 from barnraise_web.exports.card import Attached, Card, Credited
-from barnraise_web.exports.folder import routed_texts
-from barnraise_web.exports.mixtures import BASE, route_to, usage_of
+from barnraise_web.exports.folder import BASE, route_to, routed_texts, usage_of
 from barnraise_web.inference.experts.models import Expert
 from barnraise_web.inference.experts.selectors import Branches, Node, admitted
 from barnraise_web.runs.models import Version

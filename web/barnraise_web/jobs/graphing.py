@@ -52,7 +52,7 @@ def _copy_from_a_twin(run: Run, graph: Graph) -> bool:
     Paths and clones differ only in their weights. A failed export is copied only between the paths
     of one model.
     """
-    useful = ~Q(hash="") | Q(run__mixture=run.mixture_id or 0)
+    useful = ~Q(hash="") | Q(run__in=run.root.training_runs)
     made = Graph.objects.filter(useful, run__project=run.project_id, purpose=graph.purpose)
     recent, own = made.select_related("run__preparation").order_by("-pk"), _makings_of(run)
     if not (same := next((g for g in recent[:_MOST_COMPARED] if _makings_of(g.run) == own), None)):

@@ -11,7 +11,7 @@ from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import scratch_folder
 from barnraise_web.jobs.healing import healed_weights
 from barnraise_web.jobs.measuring import check_loss
-from barnraise_web.jobs.modules import PathStep, modules_in_hand
+from barnraise_web.jobs.paths.modules import PathStep, modules_in_hand
 from barnraise_web.jobs.slicing import forget_slices, merge_into
 from barnraise_web.jobs.storing import UnsoundError, store_exactly, store_version, weights_at
 from barnraise_web.runs.models import Module, Round, Version

@@ -32,8 +32,8 @@ from barnraise_web.infra.blobs import scratch_folder
 from barnraise_web.infra.children import call
 from barnraise_web.jobs import children
 from barnraise_web.jobs.experts import base_for
+from barnraise_web.jobs.paths.routing import start_mixture
 from barnraise_web.jobs.pretrained import pretrained_for
-from barnraise_web.jobs.routing import start_mixture
 from barnraise_web.jobs.storing import store_version
 from barnraise_web.jobs.trial import try_out
 from barnraise_web.projects.datasets.models import DataFile
@@ -130,10 +130,9 @@ def _check_room(run: Run, corpus: Corpus) -> None:
     creating.check_fit(corpus.plan)
     rows = sum(file.rows for file in corpus.training)
     size = sum(file.path.stat().st_size for file in corpus.training)
-    plan, copies = corpus.plan, 0
+    plan, count, copies = corpus.plan, 1, 0
     if paths := plan.paths:
-        plan, copies = plan.for_a_path(), 1 + paths.reroutings
-    count = max(run.path_count, 1)
+        plan, count, copies = plan.for_a_path(), paths.count, 1 + paths.reroutings
     each = estimate_run(plan, max(rows // count, 1), size // count, [], None).storage_bytes
     require_room(run.project, count * each + copies * size)
 

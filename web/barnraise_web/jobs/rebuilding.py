@@ -14,10 +14,10 @@ from barnraise.training.merging import VersionFiles, merge
 from barnraise.training.modules import joined
 from barnraise_web.infra.blobs import DamagedBlobError, Store, scratch_folder
 from barnraise_web.jobs.healing import healed_weights
-from barnraise_web.jobs.modules import files_in
+from barnraise_web.jobs.paths.modules import files_in
 from barnraise_web.jobs.storing import files_of, shares_in, weights_at
 from barnraise_web.runs.models import CachedModel, Run, Version
-from barnraise_web.runs.selectors.paths import modules_of
+from barnraise_web.runs.paths.selectors import modules_of
 
 _MOST_BLOBS = 40
 """One rebuilding tries at most this many blobs, counting the damaged ones that it comes across."""
@@ -101,7 +101,7 @@ def _made_as_before(run: Run, version: Version) -> Tensors | None:
     if version.patch_hash:
         return weights_at(run, version.number - 1, version.patch)
     if run.mixture_id:
-        return joined(files_in(run.mixture, modules_of(run)))
+        return joined(files_in(run, modules_of(run)))
     made_by = run.rounds.filter(result=version).first()
     return healed_weights(made_by.heal, made_by.start) if made_by and made_by.heal else None
 

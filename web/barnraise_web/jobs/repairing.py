@@ -18,11 +18,10 @@ from barnraise_web.audits.services.inspections import waiting
 from barnraise_web.audits.services.searches import drop_audits
 from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import Store
-from barnraise_web.jobs.modules import restore_modules
+from barnraise_web.jobs.paths.modules import restore_from_paths
 from barnraise_web.jobs.rebuilding import cached_models_with, rebuild, run_of
 from barnraise_web.projects.oversight import log
 from barnraise_web.runs.models import LostBlob, Run, Update
-from barnraise_web.runs.selectors.paths import paths_of
 from barnraise_web.runs.services import lifecycle, rounds
 from barnraise_web.runs.services.files import forget_models
 from barnraise_web.runs.services.locking import announce, locked, shift
@@ -76,7 +75,7 @@ def _repair_own(run: Run, blob_hash: str) -> bool:
         logger.warning("Rebuilt %s of run %d, which storage had damaged or lost", what, run.pk)
         run.lost_blobs.filter(hash=blob_hash).delete()
         return True
-    if _restore_from_paths(run, blob_hash):
+    if restore_from_paths(run, blob_hash):
         return True
     with locked(run.pk) as run:
         _, is_news = run.lost_blobs.get_or_create(hash=blob_hash, defaults={"what": what})
@@ -128,27 +127,6 @@ def _describe(run: Run, blob_hash: str) -> str | None:
 def _model_files(run: Run) -> set[str]:
     blobs = [*run.brief.blobs, *run.companions.values()]
     return {blob.hash for blob in blobs + ([run.plan.origin.weights] if run.plan.origin else [])}
-
-
-def _restore_from_paths(mixture: Run, blob_hash: str) -> bool:
-    """Restore the modules that have this hash, and return whether there were any.
-
-    A module has no history, but the path that moved it last has it to within rounding.
-    """
-    modules = list(mixture.modules.filter(hash=blob_hash))
-    for module in modules:
-        users = paths_of(mixture).users_of(module.level, module.number)
-        path = max((mixture.parts[user] for user in users), key=lambda p: p.newest.created_at)
-        restore_modules(path, [module])
-        log(
-            None,
-            f"Took {module} from {path.name}, as storage lost it.",
-            mixture.project,
-            mixture.pk,
-        )
-    for path in mixture.parts if modules else ():
-        jobs.retry_now(path.pk)
-    return bool(modules)
 
 
 def _do_without(run: Run, blob_hash: str, what: str) -> None:

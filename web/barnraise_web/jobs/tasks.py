@@ -28,16 +28,16 @@ from barnraise_web.jobs import (
     inquiring,
     inspections,
     merging,
-    modules,
     preparing,
     repairing,
-    routing,
     scoring,
     screening,
 )
+from barnraise_web.jobs.paths import modules, routing
 from barnraise_web.jobs.process import rest_idle_processes
 from barnraise_web.runs.notices import watching
-from barnraise_web.runs.services import heals, oversight, paths, questions, rounds
+from barnraise_web.runs.paths import services as paths
+from barnraise_web.runs.services import heals, oversight, questions, rounds
 from barnraise_web.runs.splitting.pieces import forget_old_pieces
 
 __all__ = [

@@ -37,7 +37,7 @@ def replayed_at(revision: str, version: Version, now: float) -> float:
 def checkpoint_at(visitor: Visitor, project: Project, revision: str) -> Version:
     runs = visible_runs(visitor).filter(project=project)
     if revision == "main":
-        final = Version.objects.filter(run__in=runs, run__mixture=None, finished_at__isnull=False)
+        final = Version.objects.filter(run__in=runs.roots(), finished_at__isnull=False)
         stops = stops_in_force().runs
         for version in final.select_related("run").order_by("-finished_at"):
             if version.run_id not in stops and not taint_of(version):

@@ -74,8 +74,8 @@ def _wait_for_the_button(run_id: int) -> None:
 
     Otherwise, on a small machine, the agents would be far along before a tab could join them.
     """
-    active = Run.objects.filter(
-        pk=run_id, path_count=0, state__in=[RunState.PREPARING, RunState.RUNNING]
+    active = Run.objects.with_rounds().filter(
+        pk=run_id, state__in=[RunState.PREPARING, RunState.RUNNING]
     )
     while (run := active.first()) and (not run.head_id or order_graph(run, Graph.Purpose.STEP)):
         time.sleep(_LOOK_EVERY_SECONDS / 4)
@@ -83,9 +83,7 @@ def _wait_for_the_button(run_id: int) -> None:
 
 def _carry_on_or_submit(client: Client, scientist: User, recipe: Path | None) -> RunInfo:
     (folder := settings.DATA_DIR / "demo").mkdir(exist_ok=True)
-    unfinished = Run.objects.filter(project__owner=scientist, ended_at=None, mixture=None).order_by(
-        "-pk"
-    )
+    unfinished = Run.objects.roots().filter(project__owner=scientist, ended_at=None).order_by("-pk")
     opened = _opened(read_recipe(recipe or material.write_recipe(folder)))
     mark = _mark_of(opened) if recipe else "own"
     for run in unfinished:

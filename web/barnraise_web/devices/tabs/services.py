@@ -28,7 +28,7 @@ def order_graph(run: Run, purpose: Graph.Purpose) -> bool:
 
 def is_wanted(run: Run, purpose: Graph.Purpose) -> bool:
     """Return whether a browser could use the graph now, and no export has been tried yet."""
-    if settings.TAB_POLICY == "off" or not run.head_id or run.is_mixture:
+    if settings.TAB_POLICY == "off" or not run.has_checkpoints:
         return False
     if run.graphs.filter(purpose=purpose).exists():
         return False

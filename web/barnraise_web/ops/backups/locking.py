@@ -56,7 +56,7 @@ def _end_tokens() -> None:
 
 
 def _make_private(project: Project, news: str) -> None:
-    runs = project.runs.exclude(access="private").filter(mixture=None).order_by("pk")
+    runs = project.runs.roots().exclude(access="private").order_by("pk")
     opened = [] if project.private else ["the project was public"]
     opened += [f"run {number} was {access}" for number, access in runs.values_list("pk", "access")]
     if opened:

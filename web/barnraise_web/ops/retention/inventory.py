@@ -13,6 +13,7 @@ from barnraise.coordination.states import UpdateState
 from barnraise_web.infra.blobs import Store
 from barnraise_web.projects.models import Project
 from barnraise_web.runs.models import Question, Run
+from barnraise_web.runs.paths.selectors import shared_blobs
 
 UNDECIDED = (UpdateState.RECEIVED, UpdateState.ACCEPTED, UpdateState.MERGING)
 
@@ -74,9 +75,7 @@ def _makings(run: Run) -> Iterator[str]:
     shards = run.shards.filter(Q(held_out=True) | Q(edition__in=editions))
     yield from shards.values_list("hash", flat=True)
     yield from run.shards.values_list("origins_hash", flat=True)
-    if run.is_mixture:
-        yield run.routing.router_hash
-        yield from run.modules.values_list("hash", flat=True)
+    yield from (blob.hash for blob in shared_blobs(run))
     yield from run.pieces.values_list("hash", flat=True)
     yield from run.graphs.values_list("hash", flat=True)
     yield from run.heals.values_list("influence_hash", flat=True)

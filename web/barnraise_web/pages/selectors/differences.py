@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from barnraise.protocol.recipe import DataSection, DataSource, parse_recipe
 from barnraise.protocol.wording import counted
 from barnraise_web.runs.models import Run
+from barnraise_web.runs.paths.selectors import name_of
 
 _MOST_SHARED_FILES_NAMED = 5
 _HASH_LENGTH = 12
@@ -144,7 +145,7 @@ def _settings_of(run: Run) -> dict[str, str | None]:
         "Duplicate records": "dropped" if recipe.data.drop_duplicates else "kept",
         "Forked from": origin and f"{origin} of run {origin.run_id}",
         "Merged from": parts and [f"{part.name} at {part.weight:.3g}" for part in parts.parts],
-        "Path": run.mixture and run.mixture.plan.paths and run.mixture.plan.paths.name_of(run.path),
+        "Path": name_of(run),
         "Parameters": run.plan.architecture.parameters,
         **dict.fromkeys(LABELS.values()),
     }

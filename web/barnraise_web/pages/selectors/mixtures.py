@@ -6,9 +6,9 @@ from functools import cached_property
 from barnraise.protocol.resources import Evaluation
 from barnraise_web.pages.selectors.comparison import MAX_RUNS
 from barnraise_web.runs.models import Module, Run, Version
+from barnraise_web.runs.paths.selectors import paths_of
 from barnraise_web.runs.selectors.lineage import taint_of_mixture
 from barnraise_web.runs.selectors.overview import Overview
-from barnraise_web.runs.selectors.paths import paths_of
 
 _FLOAT_BYTES = 4
 

@@ -20,7 +20,7 @@ def featured_run() -> Run | None:
 
     If no run is live, return the latest to finish, or else a paused one.
     """
-    runs = visible_runs(AnonymousUser()).filter(path_count=0)
+    runs = visible_runs(AnonymousUser()).with_rounds()
     runs = runs.exclude(pk__in=list(stops_in_force().runs))
     helped = Exists(present_participants().filter(run=OuterRef("pk")))
     live = runs.filter(state__in=[RunState.RUNNING, RunState.FINISHING])
@@ -39,7 +39,7 @@ def project_cards(visitor: Visitor, search: str = "") -> QuerySet[Project]:
             | Q(description__icontains=word)
             | Q(owner__username__icontains=word)
         )
-    seen = Q(runs__in=visible_runs(visitor).filter(mixture=None).order_by().values("pk"))
+    seen = Q(runs__in=visible_runs(visitor).roots().order_by().values("pk"))
     stopped = Q(runs__in=list(stopped_runs()))
     return projects.annotate(
         run_count=Count("runs", filter=seen),

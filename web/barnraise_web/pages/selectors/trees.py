@@ -137,4 +137,4 @@ class TreeReport:
 
 def candidates_for(visitor: Visitor, tree: Tree) -> QuerySet[Run]:
     own = Run.objects.filter(project__in=projects_of(visitor.pk), state=RunState.FINISHED)
-    return own.filter(plan_data__origin__name=str(tree), path_count=0, mixture=None).order_by("-pk")
+    return own.roots().with_rounds().filter(plan_data__origin__name=str(tree)).order_by("-pk")

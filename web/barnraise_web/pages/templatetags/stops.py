@@ -44,7 +44,7 @@ def stop_button(run: Run, visitor: Visitor) -> str:
 
     A run that only shares another's stop can be given its own, which outlasts the shared one.
     """
-    if not visitor.is_staff or Stop.objects.filter(run=run.mixture_id or run.pk).exists():
+    if not visitor.is_staff or Stop.objects.filter(run=run.root_id).exists():
         return ""
     address = reverse("pages:stop_run", args=[run.pk])
     return format_html('<a id="stop" class="button danger" href="{}">Stop the run</a>', address)

@@ -69,7 +69,7 @@ def _run_to_show(request: HttpRequest, fitting: list[Run]) -> Run | None:
     """
     if (run_id := number_in(request, "run")) is not None:
         run = get_run(request.user, run_id)
-        return min(run.parts, key=lambda path: path.progress, default=run)
+        return min(run.training_runs, key=lambda each: each.progress)
     starting = visible_runs(request.user).filter(state=RunState.PREPARING, starts_itself=True)
     return next(iter(fitting), None) or starting.first() or runs_wanting_help(request.user).first()
 

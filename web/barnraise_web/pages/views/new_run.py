@@ -38,7 +38,7 @@ def start(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
     require_may_add(request.user, project)
     original = project.runs.filter(pk=number_in(request, "from") or 0).first()
     files = list(project.files.filter(is_model=False))
-    last = original or project.runs.filter(blended_from=None, mixture=None).order_by("pk").last()
+    last = original or project.runs.roots().filter(blended_from=None).order_by("pk").last()
     chosen = project.files.filter(pk=key).first() if (key := number_in(request, "file")) else None
     likely = [chosen] if chosen and not chosen.is_model else _likely_files(files, last)
     data = facts_of(likely)
@@ -91,7 +91,7 @@ def blend(request: SignedInRequest, owner: str, slug: str) -> HttpResponse:
     project = get_project(request.user, owner, slug)
     require_may_add(request.user, project)
     finished = project.runs.filter(state=RunState.FINISHED).order_by("-pk")[:_MAX_CANDIDATES]
-    form = BlendForm(request, [run for run in finished if run.plan.origin and not run.is_mixture])
+    form = BlendForm(request, [run for run in finished if run.plan.origin and run.has_checkpoints])
     if form.is_valid():
         with form.showing_refusal():
             return redirect(creating.blend_runs(request.user, project, form.blend()))

@@ -25,9 +25,9 @@ from barnraise_web.projects.selectors import (
     get_project,
     has_role,
 )
+from barnraise_web.runs.paths.selectors import read_paths_of
 from barnraise_web.runs.selectors.access import visible_runs
 from barnraise_web.runs.selectors.demands import runs_wanting_help
-from barnraise_web.runs.selectors.overview import read_paths_of
 
 PROJECTS_PER_PAGE = 24
 _RUNS_PER_PAGE = 20
@@ -65,7 +65,7 @@ def project_page(
     request: HttpRequest, project: Project, refusals: Sequence[RefusedError] = ()
 ) -> HttpResponse:
     manager = can_manage(request.user, project)
-    runs = visible_runs(request.user).filter(project=project, mixture=None)
+    runs = visible_runs(request.user).filter(project=project).roots()
     read_paths_of(page := page_of(request, runs, _RUNS_PER_PAGE))
     context = {
         "project": project,

@@ -10,7 +10,7 @@ from django.views.decorators.cache import never_cache
 from barnraise.coordination.states import commands_for, obey
 from barnraise.protocol.resources import RunState
 from barnraise_web.deletion.projects import delete_run, require_may_delete
-from barnraise_web.exports.mixtures import usage_of
+from barnraise_web.exports.folder import usage_of
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.pages.forms.models import ExtensionForm
 from barnraise_web.pages.guards import SignedInRequest, public, signed_in

@@ -9,7 +9,7 @@ from django.shortcuts import redirect, render
 from django.views.decorators.cache import never_cache
 
 from barnraise_web.accounts.models import User
-from barnraise_web.exports.mixtures import usage_of
+from barnraise_web.exports.folder import usage_of
 from barnraise_web.inference.experts import asking, services
 from barnraise_web.inference.experts.selectors import get_tree, in_view
 from barnraise_web.inference.serving import paying

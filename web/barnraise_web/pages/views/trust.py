@@ -27,7 +27,7 @@ _AUDITS_PER_PAGE = 20
 @public
 def show(request: HttpRequest, run_id: int) -> HttpResponse:
     run = get_run(request.user, run_id)
-    if not run.head or run.is_mixture:
+    if not run.has_checkpoints:
         return redirect(run)
     trust = TrustReport(run)
     number = number_in(request, "version")

@@ -3,7 +3,7 @@ from barnraise_web.runs.models.holds import Hold, LostBlob
 from barnraise_web.runs.models.paths import Module, Routing
 from barnraise_web.runs.models.preparing import CachedModel, Preparation
 from barnraise_web.runs.models.questions import Question
-from barnraise_web.runs.models.runs import Run, Shard, Version
+from barnraise_web.runs.models.runs import Run, RunQuerySet, Shard, Version
 from barnraise_web.runs.models.stages import Hand, Piece, Placement
 from barnraise_web.runs.models.work import Lease, Participant, Round, Update
 
@@ -23,6 +23,7 @@ __all__ = [
     "Round",
     "Routing",
     "Run",
+    "RunQuerySet",
     "Shard",
     "Stop",
     "Update",

@@ -2,7 +2,7 @@
 
 from dataclasses import fields
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, Self, cast
 
 from django.db import models
 from django.utils import timezone
@@ -21,6 +21,16 @@ from barnraise_web.infra.signing import signing_key
 from barnraise_web.projects.models import Project
 from barnraise_web.runs.models.fields import state_field
 from barnraise_web.runs.models.holds import HeldStore
+
+
+class RunQuerySet(models.QuerySet["Run"]):
+    def roots(self) -> Self:
+        """Return the runs that people have made, which leaves out the paths of a mixture."""
+        return self.filter(mixture=None)
+
+    def with_rounds(self) -> Self:
+        """Return the runs that keep rounds of their own, which leaves out mixtures."""
+        return self.filter(path_count=0)
 
 
 class Run(models.Model):
@@ -89,6 +99,8 @@ class Run(models.Model):
     cap_note = models.TextField(blank=True, help_text="Which cap it is near or at.")
     capped = models.BooleanField(default=False, help_text="It is at that cap.")
 
+    objects = RunQuerySet.as_manager()
+
     class Meta:
         indexes = [models.Index(fields=["state"])]
         constraints = [models.UniqueConstraint(fields=["mixture", "path"], name="each_path_once")]
@@ -136,6 +148,30 @@ class Run(models.Model):
         return list(self.paths.select_related("head").order_by("path")) if self.is_mixture else []
 
     @property
+    def root(self) -> "Run":
+        """Return the mixture that the run is a path of, or else the run itself."""
+        return self.mixture or self
+
+    @property
+    def root_id(self) -> int:
+        return self.mixture_id or self.pk
+
+    @property
+    def family(self) -> "list[Run]":
+        """Return the run, followed by any paths that it has."""
+        return [self, *self.parts]
+
+    @property
+    def training_runs(self) -> "list[Run]":
+        """Return the runs that devices train for this one: its paths, or else the run itself."""
+        return self.parts or [self]
+
+    @property
+    def has_checkpoints(self) -> bool:
+        """A prepared run has checkpoints, unless it leaves them to its paths."""
+        return bool(self.head_id) and not self.is_mixture
+
+    @property
     def comparison(self) -> Comparison | None:
         return Comparison.model_validate(self.comparison_data) if self.is_blend else None
 
@@ -156,9 +192,7 @@ class Run(models.Model):
 
     @property
     def tokens(self) -> int:
-        if self.is_mixture:
-            return sum(path.tokens for path in self.parts)
-        return self.head.steps * self.plan.step_tokens if self.head else 0
+        return sum(run.head.steps * run.plan.step_tokens for run in self.training_runs if run.head)
 
     @property
     def training_seconds(self) -> float:
@@ -166,9 +200,7 @@ class Run(models.Model):
 
         The paths of a mixture train side by side, so the longest counts.
         """
-        if self.is_mixture:
-            return max((path.training_seconds for path in self.parts), default=0)
-        return self.head.training_seconds if self.head else 0
+        return max(run.head.training_seconds if run.head else 0 for run in self.training_runs)
 
     @property
     def budget_tokens(self) -> int:

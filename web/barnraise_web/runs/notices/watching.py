@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Exists, F, Max, OuterRef, Q, QuerySet
+from django.db.models import Exists, F, Max, OuterRef, Q
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
@@ -14,7 +14,7 @@ from barnraise.protocol.members import Notice, NoticeData
 from barnraise.protocol.resources import RunState
 from barnraise.protocol.wording import short_duration
 from barnraise_web.projects.models import Action
-from barnraise_web.runs.models import Heal, Run, Version
+from barnraise_web.runs.models import Heal, Run, RunQuerySet, Version
 from barnraise_web.runs.notices.models import Bookmark, Event, Subscription, Webhook
 from barnraise_web.runs.notices.subscriptions import mail_subscribers
 from barnraise_web.runs.notices.webhooks import call_webhooks
@@ -65,28 +65,26 @@ def _turns(projects: set[int], mark: Bookmark) -> Iterator[_Sighting]:
             yield _Sighting(version.run, kind, version, version.created_at, version.cause)
 
 
-def _ends(runs: QuerySet[Run], mark: Bookmark) -> Iterator[_Sighting]:
-    recent = runs.filter(ended_at__gte=mark.at - _OVERLAP, mixture=None)
+def _ends(runs: RunQuerySet, mark: Bookmark) -> Iterator[_Sighting]:
+    recent = runs.roots().filter(ended_at__gte=mark.at - _OVERLAP)
     for run in _unnoticed(recent.filter(state=RunState.FAILED), Event.Kind.FAILED):
         assert run.ended_at
         yield _Sighting(run, Event.Kind.FAILED, run.head, run.ended_at, run.note)
     for run in _unnoticed(recent.filter(state=RunState.FINISHED), Event.Kind.FINISHED):
         assert run.ended_at
-        loss = run.head.held_out_loss if run.head else None
-        if run.is_mixture and (evaluation := Overview([run]).evaluation(run)):
-            loss = evaluation.loss
-        text = "Its model is ready" + ("." if loss is None else f", at held-out loss {loss:.4f}.")
+        found = Overview([run]).evaluation(run)
+        text = "Its model is ready" + (f", at held-out loss {found.loss:.4f}." if found else ".")
         yield _Sighting(run, Event.Kind.FINISHED, run.head, run.ended_at, text)
 
 
-def _stalls(runs: QuerySet[Run], now: datetime) -> Iterator[_Sighting]:
+def _stalls(runs: RunQuerySet, now: datetime) -> Iterator[_Sighting]:
     """Yield the runs that have gone too long without a new version.
 
     A decision in the run's log, such as resuming it, starts the wait afresh. A stopped run, whose
     stopwatch stands still, is not expected to move.
     """
     patience = timedelta(seconds=settings.STALL_SECONDS)
-    quiet = runs.filter(state=RunState.RUNNING, path_count=0, head__created_at__lte=now - patience)
+    quiet = runs.with_rounds().filter(state=RunState.RUNNING, head__created_at__lte=now - patience)
     for run in _unnoticed(quiet.filter(timing=True), Event.Kind.STALLED):
         decided = Action.objects.filter(run_number=run.pk).first()
         since = max(row.created_at for row in (run.newest, decided) if row)
@@ -96,7 +94,7 @@ def _stalls(runs: QuerySet[Run], now: datetime) -> Iterator[_Sighting]:
             yield _Sighting(run, Event.Kind.STALLED, run.head, since + patience, text)
 
 
-def _unnoticed(runs: QuerySet[Run], kind: Event.Kind) -> QuerySet[Run]:
+def _unnoticed(runs: RunQuerySet, kind: Event.Kind) -> RunQuerySet:
     noticed = Event.objects.filter(run=OuterRef("pk"), kind=kind, version=OuterRef("at_version"))
     return runs.alias(at_version=Coalesce("head__number", 0)).filter(~Exists(noticed))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import chain
 
 from django.conf import settings
-from django.db.models import Exists, F, OuterRef, Q, QuerySet
+from django.db.models import Exists, F, OuterRef, Q
 
 from barnraise.coordination.memory import Load
 from barnraise.protocol.errors import Code, RefusedError
@@ -12,14 +12,15 @@ from barnraise.protocol.messages import Blob
 from barnraise.protocol.resources import RunState
 from barnraise_web.projects.models import Member, Project
 from barnraise_web.projects.selectors import PUBLIC, Visitor, projects_of, visible_projects
-from barnraise_web.runs.models import Run, Stop
+from barnraise_web.runs.models import Run, RunQuerySet, Stop
+from barnraise_web.runs.paths.selectors import shared_blobs
 from barnraise_web.runs.selectors.horizon import require_patch
 from barnraise_web.runs.selectors.lineage import stops_in_force
 
 _WITHDRAWN = "The operator has withdrawn this project, so no device works on its runs."
 
 
-def visible_runs(visitor: Visitor) -> QuerySet[Run]:
+def visible_runs(visitor: Visitor) -> RunQuerySet:
     """Return the runs that the visitor can see, newest first.
 
     A run that waits to be started or has failed is only for members, since its samples or its note
@@ -33,7 +34,7 @@ def visible_runs(visitor: Visitor) -> QuerySet[Run]:
     return runs.filter(project__in=visible_projects(visitor))
 
 
-def runs_open_to(account_id: int) -> QuerySet[Run]:
+def runs_open_to(account_id: int) -> RunQuerySet:
     """Return the runs that the account's devices may help.
 
     The caller must still check that a run is running, and that no ban applies.
@@ -118,11 +119,8 @@ def published_blob(run: Run, blob_hash: str) -> Blob | None:
         return version.patch
     if version := run.versions.filter(weights_hash=blob_hash, checkpoint=True).first():
         return version.weights
-    if run.is_mixture and run.head_id:
-        base = [run.plan.origin.weights] if run.plan.origin and run.plan.blueprint.base else []
-        for blob in (run.routing.router, *base, *(module.blob for module in run.modules.all())):
-            if blob.hash == blob_hash:
-                return blob
+    if shared := next((blob for blob in shared_blobs(run) if blob.hash == blob_hash), None):
+        return shared
     exported = run.versions.exclude(exported_at=None).values_list("exported_files", flat=True)
     files = (file for file in chain(run.companion_files, *exported) if file["hash"] == blob_hash)
     return next(map(Blob.model_validate, files), None)

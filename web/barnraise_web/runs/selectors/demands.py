@@ -23,7 +23,7 @@ def runs_wanting_help(visitor: Visitor) -> QuerySet[Run]:
         runs = runs.filter(pk__in=runs_open_to(visitor.pk))
     else:
         runs = runs.filter(access="open")
-    runs = runs.filter(state=RunState.RUNNING, path_count=0)
+    runs = runs.with_rounds().filter(state=RunState.RUNNING)
     return runs.exclude(pk__in=list(stopped_runs())).select_related("preparation")
 
 

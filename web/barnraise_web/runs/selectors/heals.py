@@ -101,8 +101,7 @@ def brought_back(run: Run, way_back: Heal) -> dict[Heal, Chosen]:
 
 def let_in_by_undoing(heal: Heal) -> list[User]:
     """Return the accounts that this heal keeps out, and that no other heal in any path does."""
-    mixture = heal.run.mixture
-    standing = Heal.objects.filter(run__in=mixture.parts if mixture else [heal.run], cleared=False)
+    standing = Heal.objects.filter(run__in=heal.run.root.training_runs, cleared=False)
     others = standing.exclude(pk=heal.first.pk).exclude(state=HealState.DROPPED)
     return list(heal.first.barred.exclude(pk__in=others.exclude(barred=None).values("barred")))
 

@@ -17,6 +17,7 @@ from barnraise.protocol.blueprint import Origin
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.log import hash_of
 from barnraise_web.runs.models import Heal, Run, Stop, Update, Version
+from barnraise_web.runs.paths.selectors import sharers_of
 
 _PARENTS = ("forked_from__run", "blended_from__run", "pretrained_from__run", "mixture")
 """These lookups lead from a run to the runs whose weights it builds on."""
@@ -103,7 +104,7 @@ class Lineage:
 
     @cached_property
     def _base_taint(self) -> str:
-        base = (self._run.mixture or self._run).pretrained_from
+        base = self._run.root.pretrained_from
         return f"Run {self._run.pk} is tainted: so is its base." if base and taint_of(base) else ""
 
     def _own_taint(self, number: int) -> str:
@@ -120,11 +121,7 @@ class Lineage:
 
         A path's version holds what the other paths had done to its modules by then.
         """
-        if not ((mixture := self._run.mixture) and (paths := mixture.plan.paths)):
-            return ""
-        modules = enumerate(paths.modules_of(self._run.path))
-        sharers = {path for pair in modules for path in paths.users_of(*pair)} - {self._run.path}
-        for other in mixture.paths.filter(path__in=sharers, heals__isnull=False).distinct():
+        for other in sharers_of(self._run).filter(heals__isnull=False).distinct():
             made_at = self._run.versions.get(number=number).created_at
             then = other.versions.filter(created_at__lte=made_at).last()
             if then and Lineage(other)._own_taint(then.number):
@@ -137,7 +134,7 @@ class Lineage:
     @cached_property
     def _inherited(self) -> str:
         run, subject = self._run, f"Run {self._run.pk} is tainted:"
-        if (run.mixture or run).lost_tainted_base:
+        if run.root.lost_tainted_base:
             return f"{subject} so was its base, which has been deleted."
         if any(map(taint_of, run.blended_from.all() if run.is_blend else ())):
             return f"{subject} so is a model that was merged into it."

@@ -5,7 +5,7 @@ list of a few.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from functools import cached_property
 from typing import Any
@@ -22,6 +22,7 @@ from barnraise.protocol.wording import counted
 from barnraise_web.infra import outages
 from barnraise_web.infra.models import Job
 from barnraise_web.runs.models import Heal, LostBlob, Participant, Placement, Round, Run, Version
+from barnraise_web.runs.paths.selectors import read_paths_of
 from barnraise_web.runs.selectors.access import fits_site, stopped_runs
 from barnraise_web.runs.selectors.pipelines import pipelines_in, why_incomplete
 from barnraise_web.runs.selectors.progress import (
@@ -51,14 +52,6 @@ def status_of(run: Run) -> str:
     return Overview([run]).status(run)
 
 
-def read_paths_of(runs: Iterable[Run]) -> None:
-    """Fill in `parts` for all the models of paths among the runs, with one query."""
-    if unread := [run for run in runs if run.is_mixture and "parts" not in vars(run)]:
-        paths = Run.objects.filter(mixture__in=unread).select_related("head").order_by("path")
-        for mixture in unread:
-            mixture.parts = [path for path in paths if path.mixture_id == mixture.pk]
-
-
 class Overview:
     """An overview answers questions about any of the runs that it was made for.
 
@@ -67,14 +60,14 @@ class Overview:
 
     def __init__(self, runs: Sequence[Run]) -> None:
         read_paths_of(runs)
-        self._runs = {each.pk: each for run in runs for each in (run, *run.parts)}
+        self._runs = {each.pk: each for run in runs for each in run.family}
 
     def is_stopped(self, run: Run) -> bool:
         return not run.ended_at and run.pk in self._stopped
 
     def devices(self, run: Run) -> int:
         """Return how many devices are with the run now."""
-        return sum(len(self._stages[each.pk]) for each in run.parts or [run])
+        return sum(len(self._stages[each.pk]) for each in run.training_runs)
 
     def choices(self, run: Run) -> list[Choice]:
         """Return the settings that were chosen for the last round that closed.
@@ -102,8 +95,8 @@ class Overview:
         A model of paths combines the newest of each path, so its evaluation is exact only at the
         end.
         """
-        found = [version for each in run.parts or [run] if (version := self.evaluated(each))]
-        if len(found) < (run.path_count or 1):
+        found = [version for each in run.training_runs if (version := self.evaluated(each))]
+        if len(found) < len(run.training_runs):
             return None
         if run.is_mixture:
             prefetch_related_objects(

@@ -64,8 +64,7 @@ def failing_participants() -> QuerySet[Participant]:
 
 def present_in(run: Run) -> QuerySet[Participant]:
     """Return the participants whose devices are with the run now."""
-    with_it = Q(run__mixture=run) if run.is_mixture else Q(run=run)
-    return present_participants().filter(with_it, run__ended_at=None)
+    return present_participants().filter(run__in=run.training_runs, run__ended_at=None)
 
 
 def ready_paces(run: Run) -> dict[str, Pace | None]:

@@ -14,6 +14,7 @@ from barnraise.protocol.messages import Blob
 from barnraise.protocol.resources import FileInfo
 from barnraise.protocol.work import Hop, Sum
 from barnraise_web.runs.models import Heal, Run, Version
+from barnraise_web.runs.paths.selectors import refuse_a_mixture
 
 
 def newest_checkpoint(run: Run) -> Version | None:
@@ -39,21 +40,6 @@ def worst_loss_under(heal: Heal) -> float:
         reached.append(heal.back_to.number + 1)
     since = heal.run.versions.filter(number__gte=min(reached, default=1) - 1)
     return max(filter(math.isfinite, since.values_list("check_loss", flat=True)), default=math.inf)
-
-
-def refuse_a_path(run: Run, verb: str) -> None:
-    if run.mixture_id:
-        reason = f"It is a path of run {run.mixture_id}. {verb.capitalize()} that run instead."
-        raise RefusedError(Code.WRONG_STATE, reason)
-
-
-def refuse_a_mixture(run: Run) -> None:
-    if run.is_mixture:
-        raise RefusedError(
-            Code.WRONG_STATE,
-            f"Run {run.pk} is a model of paths, and each path is a run with its own versions. "
-            f"Choose one of those: {', '.join(str(path.pk) for path in run.parts)}.",
-        )
 
 
 def get_checkpoint(run: Run, number: int | None) -> Version:

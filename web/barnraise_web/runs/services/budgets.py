@@ -9,7 +9,7 @@ from barnraise_web.projects.oversight import log
 from barnraise_web.projects.quotas import require_room
 from barnraise_web.projects.selectors import require_may_add
 from barnraise_web.runs.models import Run
-from barnraise_web.runs.selectors.versions import refuse_a_path
+from barnraise_web.runs.paths.selectors import refuse_a_path
 from barnraise_web.runs.services import creating, rounds
 from barnraise_web.runs.services.locking import announce, locked, shift
 
@@ -32,10 +32,10 @@ def extend(user: User, run_id: int, tokens: int) -> Run:
         require_room(run.project, 1)
         for part in run.parts:
             with locked(part.pk) as path:
-                _add_tokens(path, math.ceil(tokens / run.path_count))
+                _add_tokens(path, math.ceil(tokens / len(run.parts)))
         _add_tokens(run, tokens)
         log(user, f"Raised the budget to {run.plan.tokens:,} tokens.", run.project, run.pk)
-        return Run.objects.get(pk=run.pk) if run.is_mixture else run
+        return Run.objects.get(pk=run.pk)
 
 
 def _add_tokens(run: Run, tokens: int) -> None:

@@ -27,9 +27,9 @@ from barnraise_web.projects.oversight import log
 from barnraise_web.projects.quotas import require_room
 from barnraise_web.projects.selectors import require_may_add
 from barnraise_web.runs.models import Run, Version
+from barnraise_web.runs.paths.selectors import refuse_a_mixture, refuse_a_path
 from barnraise_web.runs.selectors.access import least_open
 from barnraise_web.runs.selectors.lineage import require_clean, require_no_stop
-from barnraise_web.runs.selectors.versions import refuse_a_mixture, refuse_a_path
 
 MAX_LIVE_RUNS = 20
 
@@ -181,7 +181,7 @@ def check_fit(plan: Plan) -> None:
 @transaction.atomic
 def _add_run(project: Project, recipe: Recipe, job: str, **fields: object) -> Run:
     require_room(project, 1)
-    if project.runs.filter(ended_at=None, mixture=None).count() >= MAX_LIVE_RUNS:
+    if project.runs.roots().filter(ended_at=None).count() >= MAX_LIVE_RUNS:
         raise RefusedError(
             Code.TOO_LARGE,
             f"A project can have {MAX_LIVE_RUNS} unfinished runs. Cancel one, or wait.",
@@ -202,7 +202,7 @@ def _free_name(project: Project, wanted: str | None) -> str:
     This function takes the project's lock, which lasts until the run is added.
     """
     Project.objects.select_for_update(no_key=True).values("pk").get(pk=project.pk)
-    taken = list(map(appearance, project.runs.filter(mixture=None).values_list("name", flat=True)))
+    taken = list(map(appearance, project.runs.roots().values_list("name", flat=True)))
     if wanted and appearance(wanted) not in taken:
         return wanted
     if wanted:

@@ -13,6 +13,7 @@ from barnraise_web.infra import jobs
 from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import require_manager
 from barnraise_web.runs.models import Heal, Run, Update, Version
+from barnraise_web.runs.paths.selectors import refuse_a_mixture
 from barnraise_web.runs.selectors.heals import (
     Chosen,
     brought_back,
@@ -24,7 +25,6 @@ from barnraise_web.runs.selectors.heals import (
 from barnraise_web.runs.selectors.horizon import require_round
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.selectors.pipelines import done_by_accounts
-from barnraise_web.runs.selectors.versions import refuse_a_mixture
 from barnraise_web.runs.services import oversight, rounds
 from barnraise_web.runs.services.creating import refuse_a_blend
 from barnraise_web.runs.services.locking import announce, locked, locked_mixture, shift
@@ -43,7 +43,7 @@ def picked(run: Run, accounts: Collection[str], first: int | None, last: int | N
 
 def in_other_paths(path: Run, accounts: Collection[str]) -> dict[Run, Chosen]:
     """Return all the work of the accounts, for each other path that holds some."""
-    others = [other for other in path.mixture.parts if other != path] if path.mixture else []
+    others = [other for other in path.root.training_runs if other != path]
     found = {other: chosen_of(_work_of(other, accounts)) for other in others}
     return {other: chosen for other, chosen in found.items() if Lineage(other).in_newest(chosen)}
 

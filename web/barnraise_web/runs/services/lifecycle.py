@@ -15,7 +15,7 @@ from barnraise_web.infra import events, jobs
 from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import require_manager
 from barnraise_web.runs.models import Preparation, Run, Shard, Version
-from barnraise_web.runs.selectors.versions import refuse_a_path
+from barnraise_web.runs.paths.selectors import refuse_a_path
 from barnraise_web.runs.services.entries import enter
 from barnraise_web.runs.services.locking import announce, locked, shift
 
@@ -89,7 +89,7 @@ def command(user: User, run_id: int, name: str) -> Run:
                 held_back = path.capped and target == RunState.RUNNING
                 if name in commands_for(RunState(path.state)) and not held_back:
                     steer(path)
-        return Run.objects.get(pk=run.pk) if run.is_mixture else run
+        return Run.objects.get(pk=run.pk)
 
 
 def require_may_command(user: User, run: Run, name: str) -> RunState:

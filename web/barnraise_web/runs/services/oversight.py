@@ -59,9 +59,9 @@ def readmit(user: User, run_id: int, username: str) -> None:
     with locked_mixture(run_id) as run:
         require_manager(user, run.project)
         for account in run.barred.filter(username=username):
-            for each in (run, *run.parts):
+            for each in run.family:
                 each.barred.remove(account)
-            for heal in Heal.objects.filter(run__in=[run, *run.parts], barred=account):
+            for heal in Heal.objects.filter(run__in=run.family, barred=account):
                 heal.barred.remove(account)
             log(user, "Let an account back into the run.", run.project, run.pk)
 
@@ -74,7 +74,7 @@ def stop(user: User, run: Run | None, reason: str) -> None:
     one is put on their mixture.
     """
     require_operator(user)
-    run = run and (run.mixture or run)
+    run = run and run.root
     if not Stop.objects.filter(run=run).exists():
         made = Stop.objects.create(run=run, reason=reason)
         reached = _note(user, run, f"Stopped the {'run' if run else 'site'}: {reason}")
@@ -86,8 +86,8 @@ def stop(user: User, run: Run | None, reason: str) -> None:
 @transaction.atomic
 def lift_stop(user: User, run: Run | None) -> None:
     require_operator(user)
-    run = run and (run.mixture or run)
-    stops = Stop.objects.filter(Q(run=run) | Q(run__mixture=run) if run else Q(run=None))
+    run = run and run.root
+    stops = Stop.objects.filter(Q(run__in=run.family) if run else Q(run=None))
     if stops.exists():
         reached = _note(user, run, f"Lifted the stop on the {'run' if run else 'site'}.")
         stops.delete()
@@ -121,7 +121,7 @@ def halts() -> list[Halt]:
 def bequeath(run: Run) -> None:
     """Pass the run's stop and taint to the runs that build on it, before it is deleted."""
     stops = stops_in_force().runs
-    heirs = Run.objects.filter(pretrained_from__run__in=[run, *run.parts])
+    heirs = Run.objects.filter(pretrained_from__run__in=run.family)
     bases = Version.objects.filter(pk__in=heirs.values("pretrained_from"))
     heirs.filter(pretrained_from__in=tainted_among(bases)).update(lost_tainted_base=True)
     for heir, parent in heirs.filter(stop=None).values_list("pk", "pretrained_from__run"):
@@ -146,7 +146,7 @@ def _tell_owners(runs: Iterable[Run], deed: str, news: Callable[[int], str]) -> 
     """Send the runs' owners one mail each, even if they have not asked for their projects' mail."""
     owned = defaultdict[User, list[Run]](list)
     for run in runs:
-        if not run.mixture_id and run.project.owner.is_active:
+        if run.pk == run.root_id and run.project.owner.is_active:
             owned[run.project.owner].append(run)
     for owner, theirs in owned.items():
         which = f"your run {theirs[0]}" if len(theirs) == 1 else f"{len(theirs):,} of your runs"

@@ -19,6 +19,7 @@ from barnraise_web.accounts import presence
 from barnraise_web.infra import events, jobs
 from barnraise_web.projects.oversight import log
 from barnraise_web.runs.models import Heal, Lease, Participant, Round, Run, Update, Version
+from barnraise_web.runs.paths import modules
 from barnraise_web.runs.selectors.heals import describe, refund_for
 from barnraise_web.runs.selectors.pipelines import least_streak, shares_of
 from barnraise_web.runs.selectors.progress import (
@@ -28,7 +29,7 @@ from barnraise_web.runs.selectors.progress import (
     ready_paces,
 )
 from barnraise_web.runs.selectors.versions import newest_checkpoint
-from barnraise_web.runs.services import lifecycle, modules, stopwatch
+from barnraise_web.runs.services import lifecycle, stopwatch
 from barnraise_web.runs.services.entries import enter
 from barnraise_web.runs.services.locking import announce, locked, shift
 

@@ -32,7 +32,7 @@ def find_passage(run: Run, name: str, part: str, lines: str) -> Passage:
 
     If the file is an archive, `part` names a file within it.
     """
-    run = run.mixture or run
+    run = run.root
     spans, index = parse_lines(lines) if lines else None, run.store.path(run.preparation.index_hash)
     places = [place for place, source in enumerate(run.preparation.sources) if source.name == name]
     rows = [span for place in places for span in rows_holding(index, place, part, spans)]
@@ -44,7 +44,7 @@ def find_passage(run: Run, name: str, part: str, lines: str) -> Passage:
             "The run serves none of that text. It is withdrawn already, is held out, or is not "
             "in the file.",
         )
-    for each in (run, *run.parts):
+    for each in run.family:
         left = sum(int((~among(origins_of(each, s), rows)).sum()) for s in each.training_shards)
         if left < run.plan.batch:
             which = "the run" if each is run else "one of the paths"
@@ -60,17 +60,17 @@ def withdraw(user: User, run_id: int, name: str, part: str, lines: str) -> None:
     Text that is withdrawn from one path is withdrawn from them all, as rows move between them.
     """
     heals.require_may_heal(user, asked := Run.objects.get(pk=run_id))
-    run = asked.mixture or asked
+    run = asked.root
     run.store.path(run.preparation.index_hash)  # Fetched now, so that the lock does not wait.
     with locked(run.pk) as run:
         heals.require_may_heal(user, Run.objects.get(pk=run_id))
-        if Withdrawal.objects.filter(run__in=[run, *run.parts], done=False).exists():
+        if Withdrawal.objects.filter(run__in=run.family, done=False).exists():
             raise RefusedError(Code.WRONG_STATE, "Other text is being withdrawn. Try again soon.")
         rows = find_passage(run, name, part, lines).rows
         what = f"{'part of ' * bool(part or lines)}{name}"
         if file := run.preparation.file_named(name):
             withdraw_from(file, Excerpt(part, parse_lines(lines) if lines else None))
-        for each in (run, *run.parts):
+        for each in run.family:
             log(user, f"Withdrew {what}.", run.project, each.pk)
             jobs.enqueue("withdraw", each.withdrawals.create(rows=rows, what=what).pk, each.pk)
 

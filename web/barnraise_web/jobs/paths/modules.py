@@ -1,4 +1,4 @@
-"""This module applies a path's round to its modules, and makes a spent path's last version."""
+"""This module moves a path's modules, restores them, and makes a spent path's last version."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,10 +16,10 @@ from barnraise_web.jobs.measuring import check_loss
 from barnraise_web.jobs.storing import UnsoundError, files_of, shares_in, store_exactly
 from barnraise_web.projects.oversight import log
 from barnraise_web.runs.models import Module, Round, Run
-from barnraise_web.runs.selectors.paths import modules_of, paths_of, rounds_in
-from barnraise_web.runs.services import paths
+from barnraise_web.runs.paths import services
+from barnraise_web.runs.paths.modules import Move, advance
+from barnraise_web.runs.paths.selectors import modules_of, paths_of, rounds_in
 from barnraise_web.runs.services.locking import locked
-from barnraise_web.runs.services.modules import Move, advance
 
 
 @contextmanager
@@ -37,9 +37,8 @@ def modules_in_hand(path: Run) -> Iterator[list[Module]]:
         raise
 
 
-def files_in(mixture: Run | None, held: list[Module]) -> list[Path]:
-    assert mixture
-    return [mixture.store.path(module.hash) for module in held]
+def files_in(path: Run, held: list[Module]) -> list[Path]:
+    return [path.root.store.path(module.hash) for module in held]
 
 
 class PathStep:
@@ -48,10 +47,7 @@ class PathStep:
     def __init__(self, closed: Round, held: list[Module], folder: Path) -> None:
         self._closed, self._run, self._held, self._folder = closed, closed.run, held, folder
         self._start = files_of(closed.run, closed.start)
-        self._before, self._modules = (
-            TensorFile(self._start.weights),
-            files_in(closed.run.mixture, held),
-        )
+        self._before, self._modules = TensorFile(self._start.weights), files_in(closed.run, held)
         self._moved: list[Path] = []
 
     def merge_into(self, result: VersionFiles) -> bytes:
@@ -77,11 +73,10 @@ class PathStep:
         return check_loss(self._run, path)
 
     def store_moves(self) -> list[Move]:
-        assert self._run.mixture
-        return list(map(Move, self._held, map(self._run.mixture.store.take, self._moved)))
+        return list(map(Move, self._held, map(self._run.root.store.take, self._moved)))
 
     def _move(self, after: Tensors) -> None:
-        levels = paths_of(self._run.mixture)
+        levels = paths_of(self._run)
         self._moved = modules.move_modules(self._modules, self._before, after, levels, self._folder)
 
 
@@ -92,24 +87,40 @@ def catch_up(path_id: str) -> None:
         if path.caught_up != rounds_in(held):
             try:
                 # Other paths have moved them, so any finite loss on this one's rows may be right.
-                version = store_exactly(path, modules.joined(files_in(path.mixture, held)))
+                version = store_exactly(path, modules.joined(files_in(path, held)))
             except UnsoundError as unsound:
-                restore_modules(path, held)
+                _restore_modules(path, held)
                 words = f"Put this path's own weights into its modules, as with theirs {unsound}."
                 log(None, words, path.project, path.pk)
                 raise jobs.NotYetError(0) from None
-            paths.catch_up(path.pk, version, rounds_in(held))
+            services.catch_up(path.pk, version, rounds_in(held))
 
 
-def restore_modules(path: Run, spoilt: list[Module]) -> None:
+def _restore_modules(path: Run, spoilt: list[Module]) -> None:
     """Replace some of a path's modules by what its newest version has of them."""
-    assert path.mixture
     weights = TensorFile(path.store.path(path.newest.weights_hash))
     # The cut needs the model's own order, which stored shapes do not keep.
     names = list(trained_parameters(first_model(path.plan, path.store.path)))
     with scratch_folder() as folder:
         in_order = {name: weights[name] for name in names}
-        levels = modules.cut_into_levels(in_order, paths_of(path.mixture), folder)
-        moves = [Move(module, path.mixture.store.take(levels[module.level])) for module in spoilt]
+        levels = modules.cut_into_levels(in_order, paths_of(path), folder)
+        moves = [Move(module, path.root.store.take(levels[module.level])) for module in spoilt]
     with locked(path.pk):
         advance(moves)
+
+
+def restore_from_paths(mixture: Run, blob_hash: str) -> bool:
+    """Restore the modules that have this hash, and return whether there were any.
+
+    A module has no history, but the path that moved it last has it to within rounding.
+    """
+    modules = list(mixture.modules.filter(hash=blob_hash))
+    for module in modules:
+        users = paths_of(mixture).users_of(module.level, module.number)
+        path = max((mixture.parts[user] for user in users), key=lambda p: p.newest.created_at)
+        _restore_modules(path, [module])
+        words = f"Took {module} from {path.name}, as storage lost it."
+        log(None, words, mixture.project, mixture.pk)
+    for path in mixture.parts if modules else ():
+        jobs.retry_now(path.pk)
+    return bool(modules)

@@ -22,10 +22,11 @@ from barnraise.training.rerouting import reroute
 from barnraise_web.infra import jobs
 from barnraise_web.infra.blobs import scratch_folder
 from barnraise_web.runs.models import Preparation, Routing, Run, Shard, Version
+from barnraise_web.runs.paths import services
+from barnraise_web.runs.paths.selectors import paths_of
 from barnraise_web.runs.selectors.heals import origins_of
-from barnraise_web.runs.selectors.paths import paths_of
 from barnraise_web.runs.selectors.versions import get_checkpoint
-from barnraise_web.runs.services import creating, lifecycle, paths
+from barnraise_web.runs.services import creating, lifecycle
 from barnraise_web.runs.services.locking import locked
 from barnraise_web.runs.services.shards import store_shard
 
@@ -41,7 +42,7 @@ def start_mixture(
     """
     mixture = preparation.run
     plan, levels, store = mixture.plan, paths_of(mixture), mixture.store
-    if not (parts := paths.add_paths(mixture.pk, levels)):
+    if not (parts := services.add_paths(mixture.pk, levels)):
         return
     sample = sample_of([store.path(s.hash) for s in shards if not s.held_out], plan.seed)
     longest = longest_ngram(plan.architecture.outputs)
@@ -79,7 +80,7 @@ def start_mixture(
 @jobs.handler("reroute", at_once=1)
 def route_again(mixture_id: str) -> None:
     mixture = Run.objects.select_related("routing").get(pk=mixture_id)
-    if not paths.wants_rerouting(mixture):
+    if not services.wants_rerouting(mixture):
         return
     store, plan, training = mixture.store, mixture.plan, list(mixture.training_shards)
     seed = (plan.seed + mixture.routing.reroutings + 1) % 2**32
@@ -92,12 +93,12 @@ def route_again(mixture_id: str) -> None:
         with suppress(RefusedError):  # It would starve a path.
             shards = [*training, *mixture.shards.filter(held_out=True)]
             deal = _deal(mixture, mixture.parts, shards, better)
-    paths.record_rerouting(mixture, deal)
+    services.record_rerouting(mixture, deal)
 
 
 def _deal(
     mixture: Run, parts: Sequence[Run], shards: Sequence[Shard], router: Router
-) -> paths.Deal:
+) -> services.Deal:
     """Divide the shards' rows among the paths, as the router chooses.
 
     A path's held-out rows count only past the prefix that sent them there.
@@ -132,4 +133,4 @@ def _deal(
         router_size=stored.size,
         held_out_tokens=counted,
     )
-    return paths.Deal(routing, dealt)
+    return services.Deal(routing, dealt)

@@ -17,7 +17,7 @@ from barnraise.protocol.resources import RunState
 from barnraise_web.infra import jobs
 from barnraise_web.projects.oversight import log
 from barnraise_web.runs.models import Routing, Run, Shard, Version, Withdrawal
-from barnraise_web.runs.selectors.paths import modules_of, paths_of, rounds_in
+from barnraise_web.runs.paths.selectors import modules_of, paths_of, rounds_in
 from barnraise_web.runs.services import rounds
 from barnraise_web.runs.services.locking import announce, locked, shift
 
@@ -94,7 +94,7 @@ def wants_rerouting(mixture: Run) -> bool:
     return (
         is_rerouting_due(paths_of(mixture), mixture.routing.reroutings, progress)
         and not any(path.ended_at for path in mixture.parts)
-        and not Withdrawal.objects.filter(run__in=[mixture, *mixture.parts], done=False).exists()
+        and not Withdrawal.objects.filter(run__in=mixture.family, done=False).exists()
     )
 
 

@@ -1,0 +1,1 @@
+"""This package does the work of `runs.paths` that needs torch."""
