@@ -74,6 +74,7 @@ def work_off(*kinds):
 
 
 def leaderboard(project=None):
+    tasks.fold_ledger()
     return rows_of(Board(project_id=project and project.pk), 0, 100)
 
 

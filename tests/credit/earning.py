@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from barnraise_web.credit import services
+from barnraise_web.credit import scoring, services
 from barnraise_web.credit.models import Award, Balance, Priority, Score, Spending, Wallet
 from tests.trust.cast import check_ledger
 
@@ -18,12 +18,14 @@ def earn(run, account, credit, days_ago=0, settled=True, team=None):
     awards = Award.objects.filter(pk=award.pk)
     if settled:
         services.settle(awards)
+    scoring.fold_ledger()
     return awards
 
 
 def check_sums():
     """Works the site's scores and the wallets out afresh from the awards."""
     check_ledger()
+    scoring.fold_ledger()
     expected = defaultdict(Counter)
     for award in Award.objects.filter(balance__site_wide=True, balance__private=False, void=False):
         day = award.created_at.date()

@@ -12,7 +12,7 @@ from django.utils import timezone
 from barnraise.protocol.resources import Period
 from barnraise_web.accounts.models import User
 from barnraise_web.accounts.teams import services as teams
-from barnraise_web.credit import rankings, services
+from barnraise_web.credit import rankings, scoring, services
 from barnraise_web.credit.boards import Board, start_of
 from barnraise_web.credit.models import Score
 from barnraise_web.deletion.projects import delete_project
@@ -48,6 +48,7 @@ def test_a_forfeit_and_its_undoing_correct_the_period_in_which_the_credit_was_ea
     }
     for change, left in ((services.void, 0), (services.restore, 50)):
         change(old)
+        scoring.fold_ledger()
         for period in ("day", "week", "month"):
             assert ranked(f"period={period}") == [(1, "bob", 7), (2, "ada", 2)]
             for of, who in {"people": "ada", "teams": "owls", "projects": "owner/barn"}.items():

@@ -11,7 +11,7 @@ from django.utils import timezone
 from barnraise.coordination import audits
 from barnraise_web.accounts.models import User
 from barnraise_web.accounts.teams import services as teams
-from barnraise_web.credit import records, services
+from barnraise_web.credit import records, scoring, services
 from barnraise_web.credit.models import Award, LedgerEntry
 from barnraise_web.credit.selectors import own_records
 from barnraise_web.deletion.projects import delete_project
@@ -86,6 +86,7 @@ def test_a_profile_has_history_milestones_and_a_badge_and_keeps_a_hidden_name(ru
         "30 days of work": None,
     }
     services.void(newest)
+    scoring.fold_ledger()
     assert reached()["7 days of work"] is None
     bars = client.get("/people/lovelace/?back=99").context["bars"]
     assert [(bar.day, bar.credit) for bar in bars if bar.height] == [(today - timedelta(70), 600)]

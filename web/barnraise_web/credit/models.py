@@ -111,6 +111,11 @@ class LedgerEntry(models.Model):
     held = models.BigIntegerField()
     tokens = models.BigIntegerField()
     created_at = models.DateTimeField(default=timezone.now)
+    # A release that does not know this column adds each entry to the scores as it writes it.
+    folded = models.BooleanField(default=False, db_default=True, help_text="Into the scores.")
+
+    class Meta:
+        indexes = [models.Index(fields=["id"], condition=Q(folded=False), name="unfolded")]
 
     def __str__(self) -> str:
         return f"{self.award}: {self.reason}"

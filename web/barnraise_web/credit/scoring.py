@@ -1,11 +1,15 @@
-"""This module keeps the leaderboards' sums in step with the ledger."""
+"""This module folds the ledger into the leaderboards' sums, many entries at a time.
+
+Each entry says whether it has been folded, since ids can commit out of order. That mark and the
+sums change in one transaction, so an entry counts once whatever crashes.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, date
 from typing import Any
 
-from django.db import connection
+from django.db import connection, transaction
 
 from barnraise.protocol.resources import Period, Ranked
 from barnraise_web.credit.boards import Board, places_of, start_of
@@ -21,9 +25,33 @@ ON CONFLICT (board, subject, period, start) DO UPDATE SET
     tokens = credit_score.tokens + excluded.tokens
 """
 _ROWS_AT_ONCE = 100
+_ENTRIES_AT_ONCE = 500
 
 
-def add(entries: Iterable[LedgerEntry]) -> None:
+def fold_ledger() -> None:
+    """Add to the scores all the entries that are not in them yet."""
+    unfolded = LedgerEntry.objects.filter(folded=False).order_by("pk")
+    while unfolded.exists():  # On SQLite, even a transaction that writes nothing waits its turn.
+        with transaction.atomic():
+            lock()
+            entries = list(unfolded.select_related("award__balance")[:_ENTRIES_AT_ONCE])
+            _add(entries)
+            LedgerEntry.objects.filter(pk__in=[entry.pk for entry in entries]).update(folded=True)
+        if len(entries) < _ENTRIES_AT_ONCE:
+            return
+
+
+def lock() -> None:
+    """Keep everyone else from changing scores until this transaction ends.
+
+    Whoever changes where entries count must take this lock before it touches any of them.
+    """
+    if connection.vendor == "postgresql":  # SQLite has only one writer at a time.
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pg_advisory_xact_lock(hashtext('barnraise scores'))")
+
+
+def _add(entries: Iterable[LedgerEntry]) -> None:
     """Add ledger entries to the scores of every board on which they count.
 
     An entry counts in the periods in which its award was earned, however late it comes.
@@ -44,6 +72,7 @@ def hand_over(giver_id: int, taker_id: int) -> None:
     """Move one person's scores to another, on every board and in every period.
 
     The giver must have been in no team, and the taker must have the giver's balances already.
+    The caller must hold the `lock`. Entries that are not folded yet follow their balances.
     """
     projects = Balance.objects.filter(account=taker_id).values_list("project", flat=True)
     boards = [Board(project_id=project).key for project in (None, *projects)]
@@ -58,16 +87,14 @@ def drop_project(project_id: int) -> None:
 
     Its volunteers and their teams keep their scores on the site's boards.
     """
+    lock()
     own = [Board(ranked, project_id=project_id).key for ranked in Ranked]
     Score.objects.filter(board__in=own).delete()
     Score.objects.filter(board=Board(Ranked.PROJECTS).key, subject=project_id).delete()
 
 
 def _add_rows(rows: Sequence[tuple[Any, ...]]) -> None:
-    """Add the rows to the scores in batches, so that one statement covers all a lease's boards.
-
-    No two rows may have the same key.
-    """
+    """Add the rows to the scores in batches. No two rows may have the same key."""
     for first in range(0, len(rows), _ROWS_AT_ONCE):
         batch = rows[first : first + _ROWS_AT_ONCE]
         blanks = ", ".join(["(%s, %s, %s, %s, %s, %s, %s)"] * len(batch))

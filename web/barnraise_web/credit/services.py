@@ -1,4 +1,7 @@
-"""This module writes the ledger. An award, its entry and all its sums change in one transaction."""
+"""This module writes the ledger.
+
+An award, its entry, its balance and its wallet change in one transaction. Scores follow later.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -110,6 +113,7 @@ def hand_over(giver_id: int, taker_id: int) -> None:
 
     The giver's balances are deleted, so an award that is being written to one is done again.
     """
+    scoring.lock()
     list(
         Award.objects.filter(balance__account=giver_id)
         .order_by("pk")
@@ -155,7 +159,7 @@ def _set(awards: QuerySet[Award], field: str, value: bool, reason: str) -> list[
 
 
 def _enter(changes: Iterable[tuple[Award, tuple[int, int, int]]], reason: str) -> None:
-    """Write an entry for each changed award, and update the wallets, balances and scores.
+    """Write an entry for each changed award, and update the wallets and balances.
 
     Each award comes with what it was worth before the change.
     """
@@ -165,14 +169,13 @@ def _enter(changes: Iterable[tuple[Award, tuple[int, int, int]]], reason: str) -
         entry = LedgerEntry(award=award, balance=award.balance, reason=reason)
         entry.millicredits, entry.held, entry.tokens = total, held, tokens
         entries[award.balance].append(entry)
-    # Wallets, balances and scores are always locked in this order.
+    # Wallets are always locked before balances.
     _fill_wallets(entries)
     for balance in sorted(entries, key=lambda balance: balance.pk):
         rows = LedgerEntry.objects.bulk_create(entries[balance])
         sums = {name: F(name) + sum(getattr(row, name) for row in rows) for name in _SUMS}
         Balance.objects.filter(pk=balance.pk).update(**sums)
         events.changed(events.account_group(balance.account_id))
-    scoring.add(entry for rows in entries.values() for entry in rows)
 
 
 def _fill_wallets(entries: dict[Balance, list[LedgerEntry]]) -> None:

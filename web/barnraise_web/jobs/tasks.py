@@ -7,6 +7,7 @@ import threading
 from barnraise_web.audits.services import closing, scores, searches
 from barnraise_web.audits.services.inspections import keep_inspections_moving
 from barnraise_web.config.celery import app
+from barnraise_web.credit.scoring import fold_ledger
 from barnraise_web.deletion.guests import forget_idle_guests
 from barnraise_web.deletion.projects import keep_stores_empty
 from barnraise_web.devices import staging
@@ -75,6 +76,7 @@ CHORES = (
     paths.keep_mixtures,
     closing.give_up_on_cancelled_runs,
     closing.settle_credit,
+    fold_ledger,
     answers.keep_answering,
     fallbacks.fall_back,
     watching.notice_events,
