@@ -1,13 +1,16 @@
-"""This module sends a file or a folder to a project in pieces, so that nothing is sent twice."""
+"""This module sends a file in pieces, so that nothing is sent twice."""
 
 import os
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from barnraise.client.transport import Transport
 from barnraise.data.zipping import zip_folder
+from barnraise.protocol.devices import Staged
 from barnraise.protocol.errors import BarnraiseError, UnreachableError
 from barnraise.protocol.files import NewUpload, UploadInfo
 from barnraise.protocol.hashing import blob_of
@@ -15,11 +18,31 @@ from barnraise.protocol.progress import report
 from barnraise.protocol.resources import FileInfo
 
 Progress = Callable[[int, int], None]
+State = TypeVar("State", UploadInfo, Staged)
 
 PIECE_BYTES = 4 * 1024 * 1024
 OUTAGE_SECONDS = 600
 FIRST_RETRY_SECONDS = 0.5
 _LAST_RETRY_SECONDS = 15
+_MAX_SETBACKS = 3
+
+
+class LostPiecesError(UnreachableError):
+    """The site keeps answering that it has no more of an upload than it had before."""
+
+
+def send_pieces(site: Transport, state: State, size: int, send: Callable[[State], State]) -> State:
+    """Send pieces until the site has all `size` bytes, and return its last answer.
+
+    Each answer says how much the site has, and `send` sends the piece that starts there.
+    """
+    setbacks = 0
+    while (offset := state.received) < size:
+        if setbacks > _MAX_SETBACKS:
+            raise LostPiecesError(f"{site.url} keeps losing parts of an upload.")
+        state = send(state)
+        setbacks += state.received <= offset
+    return state
 
 
 def upload(
@@ -53,19 +76,18 @@ def _send(site: Transport, route: str, path: Path, name: str, tell: Progress) ->
     digest, name = blob_of(path).hash, name.encode(errors="replace").decode()
     new = NewUpload(name=name, size=path.stat().st_size, key=digest, hash=digest)
     state = site.post(route, UploadInfo, new)  # A site that was never reached is not waited for.
-    while not state.file:
-        tell(state.received, new.size)
-        state = _advance(site, route, path, new, state)
-    if state.file.hash != digest:
+    state = send_pieces(site, state, new.size, partial(_advance, site, route, path, new, tell))
+    if not state.file or state.file.hash != digest:
         raise UnreachableError(f"{name} reached {site.url} damaged. Try again.")
     tell(new.size, new.size)
     return state.file
 
 
 def _advance(
-    site: Transport, route: str, path: Path, new: NewUpload, state: UploadInfo
+    site: Transport, route: str, path: Path, new: NewUpload, tell: Progress, state: UploadInfo
 ) -> UploadInfo:
     """Send the next piece, and retry for up to `OUTAGE_SECONDS` while the site is unreachable."""
+    tell(state.received, new.size)
     deadline, pause = time.monotonic() + OUTAGE_SECONDS, FIRST_RETRY_SECONDS
     in_doubt = False
     while True:

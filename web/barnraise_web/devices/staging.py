@@ -5,8 +5,7 @@ once they have been hashed.
 """
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from datetime import timedelta
+from contextlib import ExitStack, contextmanager
 
 from django.core.cache import cache
 from django.utils import timezone
@@ -16,87 +15,69 @@ from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.hashing import blob_of
 from barnraise_web.accounts import presence
 from barnraise_web.accounts.models import Device
-from barnraise_web.infra.blobs import Readable, StorageAwayError
+from barnraise_web.infra.blobs import Readable
+from barnraise_web.infra.drafts import KEPT_FOR, Draft
 from barnraise_web.infra.rates import Rate
 from barnraise_web.infra.storage import storage
 
 _PREFIX = "staged"
-_KEPT_FOR, _SWEEP_SECONDS = timedelta(days=7), 3_600
+_SWEEP_SECONDS = 3_600
 _DIRECT_STARTS = Rate("direct uploads", 120, 600)
 """Without this limit, a device could collect addresses for many drafts, and then fill them all."""
+
+
+class _DeviceDraft(Draft):
+    def __init__(self, device: Device, blob_hash: str) -> None:
+        self._area = f"{_PREFIX}/{device.pk}"
+        super().__init__(f"{self._area}/{blob_hash}.part")
+
+    def delete(self) -> None:
+        """Delete all of the device's drafts."""
+        storage().clear(self._area)
 
 
 def add_piece(
     device: Device, piece: Piece, content: Readable, size: int, most_bytes: int
 ) -> Staged:
-    """Add a piece to the device's draft, and return how much of the draft the site has.
-
-    Bytes that the site has already are skipped, and so is a piece that would leave a gap.
-    """
+    """Add a piece to the device's draft, and return how much of the draft the site has."""
     presence.arrive(device)
     if max(piece.offset + size, piece.size) > most_bytes:
         raise RefusedError(Code.TOO_LARGE, "That is more than any work of this device's can give.")
-    draft = _draft(device, piece.hash)
-    if not (received := storage().draft_size(draft)):
-        storage().clear(_drafts_of(device))
-    if piece.offset <= received < piece.offset + size:
-        content.read(received - piece.offset)
-        storage().write_draft(draft, received, content)
-        received = storage().draft_size(draft)
-    return Staged(received=received, direct=_sign_next(device, piece, received))
+    if not (draft := _DeviceDraft(device, piece.hash)).size:
+        draft.delete()
+    if fresh := draft.new_part(piece.offset, content.read(size)):
+        draft.append(fresh)
+    return Staged(received=draft.size, direct=_sign_next(device, piece, draft))
 
 
 @contextmanager
 def taking(device: Device, blob_hash: str) -> Iterator[tuple[Readable, int]]:
-    """Yield the whole staged upload and its size, and then delete it.
-
-    The upload is kept only if the site itself fails meanwhile.
-    """
-    try:
-        with ExitStack() as stack:
-            try:
-                path = stack.enter_context(storage().draft_file(_draft(device, blob_hash)))
-                blob = blob_of(path)
-            except FileNotFoundError:
-                blob = None
-            if not blob or blob.hash != blob_hash:
-                raise RefusedError(Code.NOT_READY, "The pieces do not add up. Send them again.")
-            yield stack.enter_context(path.open("rb")), blob.size
-    except RefusedError:
-        _forget(device)
-        raise
-    _forget(device)
+    """Yield the whole staged upload and its size, and then delete it."""
+    with ExitStack() as stack:
+        try:
+            blob = blob_of(path := stack.enter_context(_DeviceDraft(device, blob_hash).taking()))
+        except FileNotFoundError:
+            blob = None
+        if not blob or blob.hash != blob_hash:
+            raise RefusedError(Code.NOT_READY, "The pieces do not add up. Send them again.")
+        yield stack.enter_context(path.open("rb")), blob.size
 
 
 def forget_abandoned_pieces() -> None:
     if cache.add("staged-swept", True, _SWEEP_SECONDS):
-        oldest = timezone.now() - _KEPT_FOR
+        oldest = timezone.now() - KEPT_FOR
         abandoned = {item.key for item in storage().items(_PREFIX) if item.stored_at < oldest}
         for device_id in {key.split("/")[1] for key in abandoned}:
             storage().clear(f"{_PREFIX}/{device_id}")
 
 
-def _sign_next(device: Device, piece: Piece, received: int) -> SignedPiece | None:
-    size = min(piece.direct_bytes, piece.size - received)
-    draft = _draft(device, piece.hash)
-    if size <= 0 or not (url := storage().url_to_write_draft(draft, received, size)):
+def _sign_next(device: Device, piece: Piece, draft: Draft) -> SignedPiece | None:
+    size = min(piece.direct_bytes, piece.size - draft.size)
+    if size <= 0 or not (url := storage().url_to_write_draft(draft.key, draft.size, size)):
         return None
-    if not received:
+    if not draft.size:
         try:
             _DIRECT_STARTS.spend(device.pk)
         except RefusedError:
             return None
     return SignedPiece(url=url, size=size)
-
-
-def _forget(device: Device) -> None:
-    with suppress(StorageAwayError):  # Its next upload does it, or the sweep.
-        storage().clear(_drafts_of(device))
-
-
-def _drafts_of(device: Device) -> str:
-    return f"{_PREFIX}/{device.pk}"
-
-
-def _draft(device: Device, blob_hash: str) -> str:
-    return f"{_drafts_of(device)}/{blob_hash}.part"

@@ -14,8 +14,9 @@ from barnraise.agent.transfers.outbox import Outbox
 from barnraise.client.credentials import Credentials
 from barnraise.client.overload import OverloadedError
 from barnraise.client.transport import Answer, Pacer, Transport, paced
+from barnraise.client.uploading import LostPiecesError, send_pieces
 from barnraise.protocol.devices import MAX_STAGED_BYTES, Staged, slot_token
-from barnraise.protocol.errors import BarnraiseError, Code, RefusedError, UnreachableError
+from barnraise.protocol.errors import BarnraiseError, Code, RefusedError
 from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.messages import Message
 from barnraise.protocol.work import Receipt
@@ -28,7 +29,6 @@ _PIECE_SECONDS = 2.0
 Each piece counts as a heartbeat, since real ones may be stuck behind it in a full uplink.
 """
 _LEAST_PIECE_BYTES, _FIRST_PIECE_BYTES = 4_000, 250_000
-_MAX_SETBACKS = 3
 
 logger = logging.getLogger(__name__)
 
@@ -84,22 +84,23 @@ class Uploader:
             query = {"hash": name, "offset": offset, "size": len(content), "direct_bytes": wanted}
             return self._put("device/staged/", Staged, piece, **query)
 
-        staged, setbacks = tell(0), 0
-        while (offset := staged.received) < len(content):
-            if setbacks > _MAX_SETBACKS:
-                storage.shun()
-                raise UnreachableError(f"{self._site.url} keeps losing parts of an upload.")
+        def send(staged: Staged) -> Staged:
+            offset = staged.received
             if storage.is_worth_trying:
                 self._offers_storage = bool(staged.direct)
-            if signed := staged.direct:
-                piece = content[offset : offset + signed.size]
-                with self._sizing_pieces(len(piece)):
-                    arrived = storage.put(signed.url, name, paced(piece, self._pacer), len(piece))
-                self._piece_bytes = self._piece_bytes if arrived else _smaller(len(piece))
-                staged = tell(offset)
-            else:
-                staged = tell(offset, content[offset : offset + self._piece_bytes])
-            setbacks += staged.received <= offset
+            if not (signed := staged.direct):
+                return tell(offset, content[offset : offset + self._piece_bytes])
+            piece = content[offset : offset + signed.size]
+            with self._sizing_pieces(len(piece)):
+                arrived = storage.put(signed.url, name, paced(piece, self._pacer), len(piece))
+            self._piece_bytes = self._piece_bytes if arrived else _smaller(len(piece))
+            return tell(offset)
+
+        try:
+            send_pieces(self._site, tell(0), len(content), send)
+        except LostPiecesError:
+            storage.shun()
+            raise
         return name
 
     def _put(self, route: str, answer: type[Answer], content: bytes, **query: Any) -> Answer:

@@ -14,7 +14,7 @@ from barnraise.protocol.files import (
 )
 from barnraise.protocol.sources import Layout, Survey
 from barnraise_web.infra.blobs import DamagedBlobError
-from barnraise_web.infra.storage import storage
+from barnraise_web.infra.drafts import Draft
 from barnraise_web.projects.models import Project
 
 
@@ -110,11 +110,7 @@ class Upload(models.Model):
 
     @property
     def received(self) -> int:
-        """Return how many bytes have arrived.
-
-        Pieces are only ever appended, so storage is the record, and a crash cannot skew the count.
-        """
-        return self.size if self.file_id else storage().draft_size(self.draft)
+        return self.size if self.file_id else Draft(self.draft).size
 
 
 class Import(models.Model):

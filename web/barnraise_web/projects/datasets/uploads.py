@@ -4,10 +4,8 @@ Every call is safe to repeat, and to make twice at once. That holds even for two
 not take turns, because a bucket keeps each piece apart.
 """
 
-import io
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import timedelta
 from uuid import UUID
 
 from django.conf import settings
@@ -21,7 +19,8 @@ from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.files import MAX_PIECE_BYTES, NewUpload
 from barnraise.protocol.wording import bytes_apart
 from barnraise_web.accounts.models import User
-from barnraise_web.infra.blobs import Readable, StorageAwayError
+from barnraise_web.infra.blobs import Readable
+from barnraise_web.infra.drafts import KEPT_FOR, Draft
 from barnraise_web.infra.storage import storage
 from barnraise_web.projects.datasets.models import Upload
 from barnraise_web.projects.datasets.services import check_name, keep_file, require_place
@@ -31,7 +30,6 @@ from barnraise_web.projects.quotas import require_room
 from barnraise_web.projects.selectors import require_manager, require_may_add
 
 MAX_UNFINISHED = 20
-KEPT_FOR = timedelta(days=7)
 _TURN_SECONDS = 300  # Whoever has the turn may be hashing the whole file.
 
 
@@ -52,7 +50,7 @@ def begin_upload(user: User, project: Project, new: NewUpload) -> Upload:
             upload = project.uploads.create(**same, hash=new.hash or "", file=known)
     if not upload.file:  # The site may have stopped while finishing it.
         with _turn(upload):
-            _finish_if_whole(upload)
+            _finish_if_whole(upload, Draft(upload.draft))
     return upload
 
 
@@ -72,14 +70,16 @@ def add_piece(user: User, project: Project, upload_id: UUID, offset: int, body: 
             f"of {upload.name}.",
         )
     with _turn(upload):
-        if offset > (received := _received(upload)):
+        received = (draft := Draft(upload.draft)).size
+        if _is_finished(upload):
+            return upload
+        if offset > received:
             raise RefusedError(
                 Code.WRONG_STATE, f"The site has {received:,} bytes of {upload.name}. Go on there."
             )
-        if fresh := piece[received - offset :]:
-            require_room(project, len(fresh))
-            _append(upload, received, fresh)
-        _finish_if_whole(upload)
+        if fresh := draft.new_part(offset, piece):
+            _append(upload, draft, fresh)
+        _finish_if_whole(upload, draft)
     return upload
 
 
@@ -140,42 +140,41 @@ def _turn(upload: Upload) -> Iterator[None]:
                 lock.unlink()
 
 
-def _received(upload: Upload) -> int:
-    """Return how many of the upload's bytes have arrived, even if another process finishes it.
-
-    That process removes the pieces after it has named the file in the row, so the row is read last.
-    """
-    received = upload.received
-    upload.refresh_from_db(fields=["file"])
-    return upload.size if upload.file_id else received
-
-
-def _append(upload: Upload, offset: int, fresh: bytes) -> None:
-    if offset < min(HEAD_BYTES, upload.size) <= offset + len(fresh):
-        before = storage().draft_head(upload.draft, offset) if offset else b""
+def _append(upload: Upload, draft: Draft, fresh: bytes) -> None:
+    require_room(upload.project, len(fresh))
+    if draft.size < min(HEAD_BYTES, upload.size) <= draft.size + len(fresh):
+        before = storage().draft_head(draft.key, draft.size) if draft.size else b""
         with _dropped_if_refused(upload):
             check_head((before + fresh)[:HEAD_BYTES], upload.name)
-    storage().write_draft(upload.draft, offset, io.BytesIO(fresh))
+    draft.append(fresh)
     if not Upload.objects.filter(pk=upload.pk, file=None).update(touched_at=timezone.now()):
-        storage().delete_draft(upload.draft)  # Another process has finished it, or discarded it.
+        draft.delete()  # Another process has finished it, or discarded it.
 
 
-def _finish_if_whole(upload: Upload) -> None:
-    if _received(upload) < upload.size or upload.file:
+def _finish_if_whole(upload: Upload, draft: Draft) -> None:
+    received = draft.size
+    if _is_finished(upload) or received < upload.size:
         return
     try:
-        with storage().draft_file(upload.draft) as path, _dropped_if_refused(upload):
+        with _dropped_if_refused(upload), draft.taking() as path:
             if path.stat().st_size != upload.size:
                 raise FileNotFoundError(f"Pieces of {upload.name} have gone")
             upload.file = keep_file(upload.project, upload.name, path, upload.hash)
+            Upload.objects.filter(pk=upload.pk).update(file=upload.file)
+            request_survey(upload.file)
     except FileNotFoundError:
-        upload.refresh_from_db(fields=["file"])
-        if not upload.file:
+        if not _is_finished(upload):
             raise
-    Upload.objects.filter(pk=upload.pk).update(file=upload.file)
-    request_survey(upload.file)
-    with suppress(StorageAwayError):  # The row's expiry does it otherwise.
-        storage().delete_draft(upload.draft)
+
+
+def _is_finished(upload: Upload) -> bool:
+    """Return whether any process has finished the upload.
+
+    That process removes the pieces after it has named the file in the row, so callers ask this
+    after they have looked at the pieces.
+    """
+    upload.refresh_from_db(fields=["file"])
+    return bool(upload.file_id)
 
 
 @contextmanager
@@ -188,7 +187,7 @@ def _dropped_if_refused(upload: Upload) -> Iterator[None]:
 
 
 def _drop(upload: Upload) -> None:
-    storage().delete_draft(upload.draft)
+    Draft(upload.draft).delete()
     Upload.objects.filter(pk=upload.pk).delete()
 
 
