@@ -139,7 +139,7 @@ async def test_uploads_go_first_and_those_who_give_up_lose_no_place():
 
 @pytest.mark.parametrize("error", [NoRoomError(), from_database(psycopg.OperationalError())])
 async def test_a_socket_is_told_to_come_back_later(error, monkeypatch):
-    monkeypatch.setattr("barnraise_web.api.sockets.devices.bearer_of", raising(error))
+    monkeypatch.setattr("barnraise_web.accounts.presence.let_in", raising(error))
     scope = {"type": "websocket", "path": "/ws/device/", "headers": []}
     socket = ApplicationCommunicator(
         application, scope | {"extensions": {"websocket.http.response": {}}}

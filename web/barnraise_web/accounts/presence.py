@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from uuid import UUID
 
 from django.conf import settings
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from barnraise.coordination.rounds import MISSED_HEARTBEATS
@@ -17,9 +18,13 @@ from barnraise_web.accounts.models import Device
 from barnraise_web.infra import events
 
 
+def let_in() -> QuerySet[Device]:
+    return Device.objects.filter(revoked_at=None, owner__is_active=True)
+
+
 def record_heartbeats(device_ids: Collection[UUID]) -> set[UUID]:
     """Record the devices' heartbeats in one write, and return the ids of any no longer let in."""
-    allowed = Device.objects.filter(pk__in=device_ids, revoked_at=None, owner__is_active=True)
+    allowed = let_in().filter(pk__in=device_ids)
     if allowed.update(present_until=_deadline()) == len(device_ids):
         return set()
     return set(device_ids) - set(allowed.values_list("pk", flat=True))
@@ -37,6 +42,12 @@ def arrive(device: Device, hardware: Hardware | None = None, peers: PeerMode = "
     Device.objects.filter(pk=device.pk).update(present_until=_deadline(), **described)
     if not device.present or (hardware and hardware.description != device.hardware):
         events.changed(events.account_group(device.owner_id))
+
+
+def arrive_together(devices: Collection[Device]) -> None:
+    record_heartbeats({device.pk for device in devices})
+    for account_id in {device.owner_id for device in devices if not device.present}:
+        events.changed(events.account_group(account_id))
 
 
 def rest(device: Device) -> None:

@@ -16,7 +16,7 @@ from barnraise.protocol.work import Delivery
 from barnraise_web.accounts.services import revoke_device
 from barnraise_web.api import access
 from barnraise_web.api.bodies import BYTES, answer, body_as, content_of, described, query_as
-from barnraise_web.api.welcome import halts_for, welcome_for
+from barnraise_web.api.welcome import greetings_for
 from barnraise_web.audits.services import inspections
 from barnraise_web.coordinator import dispatch
 from barnraise_web.devices import services, staging
@@ -36,13 +36,9 @@ class CheckingIn(APIView):
     def post(self, request: Request) -> Response:
         """Report the device's state, and exchange settings."""
         device = access.device(request)
-        bulletin = Bulletin(
-            settings=services.check_in(device, body_as(CheckIn, request)),
-            welcome=welcome_for(device),
-            halts=halts_for(device),
-            now=timezone.now(),
-        )
-        return answer(bulletin)
+        settings = services.check_in(device, body_as(CheckIn, request))
+        ((welcome, halts),) = greetings_for([device])
+        return answer(Bulletin(settings=settings, welcome=welcome, halts=halts, now=timezone.now()))
 
 
 class Leave(APIView):

@@ -1,8 +1,9 @@
 from collections.abc import Mapping
 from typing import Any
+from uuid import UUID
 
 from django.db import transaction
-from django.db.models import F
+from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from barnraise.protocol.devices import CheckIn, EnergyUsed
@@ -14,6 +15,7 @@ from barnraise_web.accounts.models import Device
 from barnraise_web.devices.models import Agent, Energy
 from barnraise_web.devices.selectors import settings_of
 from barnraise_web.infra import events
+from barnraise_web.infra.prepared import prepared
 
 _MOST_WATTS = 100_000
 
@@ -22,7 +24,7 @@ def check_in(device: Device, message: CheckIn) -> dict[str, Any]:
     """Record what the device reports, and return its settings."""
     if message.polling:
         presence.arrive(device)
-    agent, _ = Agent.objects.get_or_create(device=device)
+    (agent,) = _agent_of(device.pk) or Agent.objects.get_or_create(device=device)[:1]
     said = message.model_dump(include={"reason", "polling", "settings_mistake", "month_bytes"})
     if any(getattr(agent, name) != value for name, value in said.items()):
         Agent.objects.filter(pk=agent.pk).update(**said)
@@ -59,12 +61,24 @@ def _store(device: Device, changes: Mapping[str, Any]) -> None:
         events.changed(events.account_group(device.owner_id))
 
 
-@transaction.atomic
 def _add_energy(device: Device, row: EnergyUsed) -> None:
-    if not (place := device.participations.filter(run=row.run).select_related("run").first()):
-        return
-    energy, _ = Energy.objects.get_or_create(device=device, run=place.run)
-    possible = _MOST_WATTS * (timezone.now() - place.run.created_at).total_seconds()
-    joules = min(row.joules, possible - energy.measured_joules - energy.estimated_joules)
-    field = "measured_joules" if row.measured else "estimated_joules"
-    Energy.objects.filter(pk=energy.pk).update(**{field: F(field) + joules})
+    meters = _meter_of(device.pk, row.run)
+    if not meters and device.participations.filter(run=row.run).exists():
+        Energy.objects.get_or_create(device=device, run_id=row.run)
+        meters = _meter_of(device.pk, row.run)
+    for key, used_joules, run_created_at in meters:
+        possible = _MOST_WATTS * (timezone.now() - run_created_at).total_seconds()
+        joules = min(row.joules, possible - used_joules)
+        field = "measured_joules" if row.measured else "estimated_joules"
+        Energy.objects.filter(pk=key).update(**{field: F(field) + joules})
+
+
+@prepared
+def _agent_of(device_id: UUID) -> QuerySet[Agent]:
+    return Agent.objects.filter(pk=device_id)
+
+
+@prepared
+def _meter_of(device_id: UUID, run_id: int) -> QuerySet[Energy, tuple[Any, ...]]:
+    meters = Energy.objects.filter(device=device_id, run=run_id)
+    return meters.values_list("pk", F("measured_joules") + F("estimated_joules"), "run__created_at")

@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from channels.layers import get_channel_layer
 from django.db import transaction
 
 from barnraise.protocol.sockets import SiteMessage, Wake
-from barnraise_web.infra.layer import InProcessLayer
+from barnraise_web.infra.layer import site_layer
 
 ALL_DEVICES = "devices"
 
@@ -47,8 +46,7 @@ def expel(device_id: object) -> None:
 
 def _send(events: Sequence[tuple[str, dict[str, Any]]]) -> None:
     def send() -> None:
-        layer = get_channel_layer()
-        assert isinstance(layer, InProcessLayer)
+        layer = site_layer()
         for group, event in events:
             layer.post(group, event)
 

@@ -3,13 +3,15 @@
 Each lane's thread is separate from those of requests and of the other lanes.
 """
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import ParamSpec, TypeVar
+from typing import Generic, ParamSpec, TypeVar
 
 from channels.db import database_sync_to_async
 
 Arguments = ParamSpec("Arguments")
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
@@ -28,3 +30,37 @@ class Lane:
         visit = database_sync_to_async(function, thread_sensitive=False, executor=self._thread)
         result: Result = await visit(*arguments, **keywords)
         return result
+
+
+class Batch(Generic[Item, Result]):
+    """A batch calls its function on a lane, for all the items that came during its last call.
+
+    A lone item waits for nothing, and a crowd shares each query. The function returns a result for
+    each item, in order. If it raises, so does every caller in that batch.
+    """
+
+    def __init__(
+        self, lane: Lane, function: Callable[[list[Item]], Sequence[Result]], most: int = 500
+    ) -> None:
+        self._lane, self._function, self._most = lane, function, most
+        self._waiting: list[tuple[Item, asyncio.Future[Result]]] = []
+        self._runner: asyncio.Task[None] | None = None
+
+    async def run(self, item: Item) -> Result:
+        self._waiting.append((item, result := asyncio.get_running_loop().create_future()))
+        if not self._runner or self._runner.done():
+            self._runner = asyncio.create_task(self._work_off())
+        return await result
+
+    async def _work_off(self) -> None:
+        while batch := self._waiting[: self._most]:
+            del self._waiting[: self._most]
+            try:
+                results = await self._lane.run(self._function, [item for item, _ in batch])
+                for (_, future), result in zip(batch, results, strict=True):
+                    if not future.done():
+                        future.set_result(result)
+            except Exception as error:
+                for _, future in batch:
+                    if not future.done():
+                        future.set_exception(error)

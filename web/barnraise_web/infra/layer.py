@@ -1,6 +1,7 @@
 """This module provides channel layers to which any thread can send without waiting."""
 
 import asyncio
+import itertools
 import json
 import queue
 import threading
@@ -8,13 +9,12 @@ import time
 from typing import Any
 
 import redis
-from channels.layers import InMemoryChannelLayer
+from channels.layers import BaseChannelLayer, get_channel_layer
 
 from barnraise_web.infra import outages
 
 EVERY_SOCKET = "sockets"
 """The sockets in this group are sent `missed` when their process may have lost some news."""
-_CLEAN_EVERY_SECONDS = 5
 _RETRY_SECONDS = 0.5
 _PING_SECONDS, _SILENCE_SECONDS = 5, 15
 _FIRST_TRY_SECONDS = 5
@@ -22,33 +22,71 @@ _MOST_UNSENT, _MOST_AT_ONCE = 10_000, 500
 _STALE_SECONDS = 30
 
 
-class InProcessLayer(InMemoryChannelLayer):
-    """This layer serves a site that is one process."""
+class _Inbox:
+    """An inbox holds one socket's news. It takes a twentieth of the memory of asyncio's queue."""
 
-    _loop: asyncio.AbstractEventLoop | None = None
-    _cleaned_at = 0.0
+    __slots__ = ("messages", "reader")
 
     def __init__(self) -> None:
-        # Members leave when their socket closes, and cannot outlive this process.
-        super().__init__(group_expiry=10**9)
+        self.messages: list[dict[str, Any]] = []
+        self.reader: asyncio.Future[None] | None = None
+
+
+class InProcessLayer(BaseChannelLayer):
+    """This layer serves a site that is one process. A channel lasts until `drop_channel`.
+
+    Channels' own layer in memory walks every channel and group for every message, and starts a
+    task for each member of a group.
+    """
+
+    extensions = ["groups"]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.groups: dict[str, set[str]] = {}
+        self._inboxes: dict[str, _Inbox] = {}
+        self._numbers = itertools.count()
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    async def new_channel(self, prefix: str = "socket") -> str:
+        self._loop = asyncio.get_running_loop()
+        self._inboxes[channel := f"{prefix}.{next(self._numbers)}"] = _Inbox()
+        return channel
+
+    def drop_channel(self, channel: str) -> None:
+        del self._inboxes[channel]
+
+    async def receive(self, channel: str) -> dict[str, Any]:
+        inbox = self._inboxes[channel]
+        while not inbox.messages:
+            inbox.reader = asyncio.get_running_loop().create_future()
+            await inbox.reader
+        return inbox.messages.pop(0)
 
     async def group_add(self, group: str, channel: str) -> None:
-        self._loop = asyncio.get_running_loop()
-        await super().group_add(group, channel)
+        self.groups.setdefault(group, set()).add(channel)
+
+    async def group_discard(self, group: str, channel: str) -> None:
+        if members := self.groups.get(group):
+            members.discard(channel)
+            if not members:
+                del self.groups[group]
 
     def post(self, group: str, message: dict[str, Any]) -> None:
+        """Send a message to a group, whose members share it and must not change it."""
         self._deliver(group, message)
 
     def _deliver(self, group: str, message: dict[str, Any]) -> None:
-        """Deliver a message to a group through the one event loop that owns the queues."""
+        """Deliver a message to a group through the one event loop that owns the inboxes."""
         if group in self.groups and self._loop and not self._loop.is_closed():
-            asyncio.run_coroutine_threadsafe(self.group_send(group, message), self._loop)
+            self._loop.call_soon_threadsafe(self._fill_inboxes, group, message)
 
-    def _clean_expired(self) -> None:
-        # The base class walks every channel for every message.
-        if time.monotonic() - self._cleaned_at > _CLEAN_EVERY_SECONDS:
-            self._cleaned_at = time.monotonic()
-            super()._clean_expired()  # type: ignore[misc]
+    def _fill_inboxes(self, group: str, message: dict[str, Any]) -> None:
+        for channel in self.groups.get(group, ()):
+            if len((inbox := self._inboxes[channel]).messages) < self.capacity:
+                inbox.messages.append(message)
+            if inbox.reader and not inbox.reader.done():
+                inbox.reader.set_result(None)
 
 
 class RedisLayer(InProcessLayer):
@@ -131,3 +169,9 @@ class RedisLayer(InProcessLayer):
                     if self._tried.is_set():
                         self._deliver(EVERY_SOCKET, {"type": "missed"})
                     self._tried.set()
+
+
+def site_layer() -> InProcessLayer:
+    layer = get_channel_layer()
+    assert isinstance(layer, InProcessLayer)
+    return layer

@@ -1,13 +1,16 @@
 """This module holds the base class of all the site's sockets."""
 
+import asyncio
 from abc import abstractmethod
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from channels.consumer import get_handler_name
 from channels.generic.websocket import AsyncWebsocketConsumer
 
-from barnraise_web.infra.layer import EVERY_SOCKET
+from barnraise_web.infra.layer import EVERY_SOCKET, site_layer
 
 
 class Consumer(AsyncWebsocketConsumer):
@@ -18,18 +21,34 @@ class Consumer(AsyncWebsocketConsumer):
     """
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        """Handle the socket's events here, and its news in a second task once it has connected.
+
+        Channels' own loop starts a task for each message, and visits a thread to close database
+        connections that these sockets never leave open.
+        """
+        self.scope, self.base_send, self.channel_layer = scope, send, (layer := site_layer())
+        self.channel_name = await layer.new_channel()
         try:
-            await super().__call__(scope, receive, send)
-        finally:  # Channels leaves the groups only if no handler has raised.
+            await self.dispatch(await receive())
+            async with asyncio.TaskGroup() as tasks:
+                news = tasks.create_task(self._follow(partial(layer.receive, self.channel_name)))
+                closing = await self._follow(receive)
+                news.cancel()
+        except ExceptionGroup as errors:  # An outage is known by its own class.
+            raise errors.exceptions[0]  # noqa: B904
+        finally:
             for group in self.groups or ():
-                await self.channel_layer.group_discard(group, self.channel_name)
+                await layer.group_discard(group, self.channel_name)
+            layer.drop_channel(self.channel_name)
+        await self.disconnect(closing["code"])
+
+    async def _follow(self, receive: Callable[[], Awaitable[Any]]) -> Any:
+        """Handle messages until one says that the socket has closed, and return that one."""
+        while (message := await receive())["type"] != "websocket.disconnect":
+            await self.dispatch(message)
+        return message
 
     async def dispatch(self, message: Any) -> None:
-        """Call the message's handler directly.
-
-        Channels' own method first visits a thread, to close database connections that these sockets
-        never leave open.
-        """
         await getattr(self, get_handler_name(message))(message)
 
     async def send(self, *arguments: Any, **options: Any) -> None:

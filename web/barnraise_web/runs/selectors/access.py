@@ -11,7 +11,13 @@ from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.messages import Blob
 from barnraise.protocol.resources import RunState
 from barnraise_web.projects.models import Member, Project
-from barnraise_web.projects.selectors import PUBLIC, Visitor, projects_of, visible_projects
+from barnraise_web.projects.selectors import (
+    PUBLIC,
+    Visitor,
+    people_of,
+    projects_of,
+    visible_projects,
+)
 from barnraise_web.runs.models import Run, RunQuerySet, Stop
 from barnraise_web.runs.paths.selectors import shared_blobs
 from barnraise_web.runs.selectors.horizon import require_patch
@@ -53,10 +59,11 @@ def still_welcome(device: str = "device") -> Q:
     return Q(run__access="open", run__project__private=False) | inside
 
 
-def is_secret_from(account_id: int, run_id: int) -> bool:
-    """Return whether the account's devices must not hear that the run exists."""
-    secret = Run.objects.filter(pk=run_id, project__private=True)
-    return secret.exclude(project__in=projects_of(account_id)).exists()
+def accounts_in_secret(run_id: int) -> set[int] | None:
+    """Return the only accounts whose devices may hear that the run exists, or None if any may."""
+    if not (project := Project.objects.filter(runs=run_id, private=True).first()):
+        return None
+    return set() if project.deleted_at else set(people_of(project).values_list("pk", flat=True))
 
 
 def fits_site(run: Run) -> bool:
