@@ -19,7 +19,7 @@ from barnraise_web.config.variables import read_variables
 from barnraise_web.deletion.projects import clear
 from barnraise_web.infra.models import Identity, Job
 from barnraise_web.jobs import tasks
-from barnraise_web.ops.monitoring import readiness, selectors, storage
+from barnraise_web.ops.monitoring import readiness, selectors
 from barnraise_web.ops.monitoring.tallies import Tallies
 from barnraise_web.ops.retention import caps, collecting
 from barnraise_web.ops.retention.models import Stock, Traffic
@@ -210,7 +210,7 @@ def test_a_stuck_run_is_found_with_its_cause(run, owner, scrape, client):
     Stock.objects.create(store=run.store.name, stored_bytes=7_000, **times)
     Stock.objects.create(store="run-999", stored_bytes=500, **times)  # Its run is deleted.
     assert scrape()["storage_bytes",] == 7_500 + run.project.files.get().size
-    assert storage.largest_runs() == [(run, 7_000)]
+    assert selectors.largest_runs() == [(run, 7_000)]
 
     client.force_login(factories.make_user(is_staff=True))
     assert 'href="/operator/health/"' in client.get("/operator/").text

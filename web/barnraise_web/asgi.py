@@ -10,8 +10,8 @@ from servestatic import ServeStaticASGI
 from barnraise_web.api.body_limits import BodyGate
 from barnraise_web.api.sockets.routing import sockets
 from barnraise_web.infra import open_files
+from barnraise_web.infra.content_policy import ISOLATING_HEADERS
 from barnraise_web.infra.handler import PooledHandler, Refusing
-from barnraise_web.infra.isolation import ISOLATING_HEADERS
 from barnraise_web.ops.monitoring.requests import count_request
 
 

@@ -11,7 +11,6 @@ from typing import Literal, Self
 
 from pydantic import ValidationError
 
-from barnraise.client.arguments import checked
 from barnraise.client.credentials import require_credentials
 from barnraise.client.folders import (
     clear_earlier_model,
@@ -19,7 +18,7 @@ from barnraise.client.folders import (
     model_files,
     write_texts,
 )
-from barnraise.client.transport import Transport
+from barnraise.client.transport import Transport, checked
 from barnraise.client.trees import Tree
 from barnraise.client.uploading import upload
 from barnraise.client.verifying import check_with_site

@@ -26,7 +26,7 @@ from barnraise.protocol.errors import (
     UnreachableError,
 )
 from barnraise.protocol.hashing import blob_of
-from barnraise.protocol.messages import Blob, Problem
+from barnraise.protocol.messages import Blob, Message, Problem
 from barnraise.protocol.resources import Item, Page
 
 Answer = TypeVar("Answer", bound=BaseModel)
@@ -43,6 +43,7 @@ A connection that died when the machine slept or changed its address never sends
 _CHUNK_BYTES = 16_384
 _MAX_ANSWER_BYTES = 64_000_000
 _BUSY = (httpx.codes.TOO_MANY_REQUESTS, httpx.codes.SERVICE_UNAVAILABLE)
+_Body = TypeVar("_Body", bound=Message)
 
 
 def _unpaced(count: int) -> None:
@@ -275,3 +276,12 @@ def _keep(draft: Path, size: int, pacer: Pacer, response: httpx.Response) -> Non
                 break
             file.write(chunk)
             pacer(len(chunk))
+
+
+def checked(message: type[_Body], **fields: object) -> _Body:
+    """Check a script's arguments, and return them as the body of a request."""
+    try:
+        return message.model_validate(fields)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise RefusedError(Code.INVALID, f"{problem['loc'][0]}: {problem['msg']}.") from None

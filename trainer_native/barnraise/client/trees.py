@@ -4,9 +4,8 @@ import os
 import time
 from pathlib import Path
 
-from barnraise.client.arguments import checked
 from barnraise.client.folders import clear_earlier_model, fetch_into, place_in, write_texts
-from barnraise.client.transport import Transport
+from barnraise.client.transport import Transport, checked
 from barnraise.data.routes import ROUTER
 from barnraise.protocol.errors import Code, RefusedError, UnreachableError
 from barnraise.protocol.hashing import blob_of

@@ -107,11 +107,11 @@ INSTALLED_APPS = [
     "drf_spectacular",
 ]
 MIDDLEWARE = [
-    "barnraise_web.ops.monitoring.middleware.measuring",
+    "barnraise_web.ops.monitoring.requests.measuring",
     "barnraise_web.ops.retention.middleware.metering",
     "barnraise_web.infra.content_policy.middleware",
-    "barnraise_web.infra.proxies.middleware",
-    "barnraise_web.infra.nulls.middleware",
+    "barnraise_web.infra.middleware.refuse_unknown_proxies",
+    "barnraise_web.infra.middleware.refuse_nulls",
     "django.middleware.security.SecurityMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",

@@ -36,3 +36,15 @@ def middleware(respond: Handler) -> Handler:
         return response
 
     return answer
+
+
+ISOLATING_HEADERS = {
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Embedder-Policy": "require-corp",
+    HEADER: policy(wasm=True),
+}
+"""These headers go with the page on which a tab trains, and with its workers' scripts.
+
+Browsers give threads shared memory only if the page and its workers load nothing from other
+origins. A worker obeys the policy that comes with its own script, not its page's.
+"""

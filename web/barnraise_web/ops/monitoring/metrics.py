@@ -11,7 +11,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from barnraise_web.config.celery import QUEUES
-from barnraise_web.ops.monitoring import pulses, selectors, storage
+from barnraise_web.ops.monitoring import pulses, selectors
 from barnraise_web.ops.monitoring.readiness import READINESS
 from barnraise_web.ops.monitoring.requests import request_metrics
 from barnraise_web.ops.retention import visitors
@@ -29,8 +29,8 @@ class SiteCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         checks = READINESS.results()
         yield _gauges("check_up", "Whether a check of /readyz passes.", "check", checks)
-        yield _gauge("disk_free_bytes", "Under the data folder.", storage.disk().free)
-        yield _gauge("disk_bytes", "The size of that disk.", storage.disk().total)
+        yield _gauge("disk_free_bytes", "Under the data folder.", selectors.disk().free)
+        yield _gauge("disk_bytes", "The size of that disk.", selectors.disk().total)
         if checks.get("redis", True):
             yield from request_metrics()
             yield from _pulses()

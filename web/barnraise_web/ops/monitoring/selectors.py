@@ -1,5 +1,6 @@
 """This module reads the state of the whole site, for the operator's page and for metrics."""
 
+import shutil
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -16,12 +17,16 @@ from barnraise_web.accounts.models import Device
 from barnraise_web.config.celery import QUEUES, queue_of
 from barnraise_web.infra import jobs
 from barnraise_web.infra.models import Job
+from barnraise_web.ops.retention.models import Stock
+from barnraise_web.projects import quotas
 from barnraise_web.projects.models import Action
 from barnraise_web.runs.models import LostBlob, Round, Run
 from barnraise_web.runs.selectors.access import stopped_runs
 from barnraise_web.runs.selectors.progress import present_participants
 
 _LARGE_FIELDS = ("recipe", "plan_data", "shapes", "hidden_matrices")
+_RUN_STORE = "run-"
+_LARGEST = 10
 
 
 @dataclass
@@ -141,3 +146,29 @@ def _cause(run: Any) -> Cause:
     if run.merging:
         return Cause.MERGING
     return Cause.NO_UPDATES if run.helped else Cause.NO_DEVICES
+
+
+@dataclass(frozen=True)
+class Disk:
+    total: int
+    free: int
+
+
+def disk() -> Disk:
+    """Return the total and free bytes of the disk under this process's data folder."""
+    usage = shutil.disk_usage(settings.DATA_DIR)
+    return Disk(usage.total, usage.free)
+
+
+def stored_bytes() -> int | None:
+    """Return how many bytes the site stores, or None until a store has been listed."""
+    return quotas.site_bytes() if Stock.objects.exists() else None
+
+
+def largest_runs() -> list[tuple[Run, int]]:
+    stocks = Stock.objects.filter(store__startswith=_RUN_STORE).order_by("-stored_bytes")
+    sizes = {
+        int(stock.store.removeprefix(_RUN_STORE)): stock.stored_bytes for stock in stocks[:_LARGEST]
+    }
+    runs = Run.objects.select_related("project__owner").in_bulk(sizes)
+    return [(runs[key], size) for key, size in sizes.items() if key in runs]

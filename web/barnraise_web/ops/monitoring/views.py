@@ -14,7 +14,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from barnraise_web.ops.monitoring import pulses, selectors, storage
+from barnraise_web.ops.monitoring import pulses, selectors
 from barnraise_web.ops.monitoring.metrics import SiteCollector
 from barnraise_web.ops.monitoring.readiness import READINESS, check_database
 from barnraise_web.ops.retention import visitors
@@ -89,7 +89,7 @@ def page(request: HttpRequest) -> HttpResponse:
         "stuck_count": len(stuck),
         "lost": selectors.lost_blobs()[:_ROWS],
         "stall_seconds": settings.STALL_SECONDS,
-        "stored": storage.stored_bytes(),
+        "stored": selectors.stored_bytes(),
         "cap": settings.SITE_STORAGE_BYTES,
         "sent": sum(sent_this_month().values()),
         "traffic_cap": settings.SITE_TRAFFIC_BYTES,
@@ -97,7 +97,7 @@ def page(request: HttpRequest) -> HttpResponse:
         "visitors_cap": visitors.share_of(settings.SITE_TRAFFIC_BYTES),
         "capped": selectors.capped_runs()[:_ROWS],
         "capped_count": selectors.capped_runs().count(),
-        "disk": storage.disk(),
-        "largest": storage.largest_runs(),
+        "disk": selectors.disk(),
+        "largest": selectors.largest_runs(),
     }
     return render(request, "pages/operator/health.html", context)

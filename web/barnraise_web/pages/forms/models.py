@@ -1,4 +1,4 @@
-"""These forms extend a run, merge models, and ask a model a question."""
+"""These forms extend a run, merge models, attach an expert, and ask a model a question."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +8,7 @@ from django.http import HttpRequest
 
 from barnraise.protocol.limits import MAX_BLENDED, MAX_PROMPT_LENGTH, MAX_TOKENS
 from barnraise.protocol.resources import NewBlend
+from barnraise.protocol.trees import NewExpert
 from barnraise_web.pages.forms.base import NameField, PageForm, ProseField
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.prompts import usual_temperature
@@ -62,3 +63,18 @@ class QuestionForm(PageForm):
             run.plan.kind, ["prompt", "system", "temperature"]
         )
         self.fields = {name: self.fields[name] for name in wanted}
+
+
+class ExpertForm(PageForm):
+    run = forms.TypedChoiceField(coerce=int, label="Your finished fine-tune")
+    subject = NameField(help_text="If the tree has this subject, yours is offered in its place.")
+    under = forms.ChoiceField(required=False, label="Beneath")
+
+    def __init__(self, request: HttpRequest, runs: Sequence[Run], subjects: Sequence[str]) -> None:
+        super().__init__(request, initial={"run": request.GET.get("run")})
+        fields: Any = self.fields
+        fields["run"].choices = [(run.pk, f"{run.name}, run {run.pk}") for run in runs]
+        fields["under"].choices = [("", "The base"), *((name, name) for name in sorted(subjects))]
+
+    def expert(self) -> NewExpert:
+        return NewExpert(**self.cleaned_data | {"under": self.cleaned_data["under"] or None})

@@ -9,8 +9,10 @@ from django.utils.html import format_html, format_html_join
 
 from barnraise.coordination.audits import Cause
 from barnraise.protocol.wording import legible, short_bytes, short_count, short_duration, spelt_out
+from barnraise_web.accounts.aliases import shown_name
 
 register = template.Library()
+register.filter(shown_name)
 register.filter("legible", legible)
 register.filter("readable", spelt_out)
 

@@ -1,4 +1,4 @@
-"""This module gives every page the operator's rules, and allauth's pages their filters."""
+"""This module supplies the pages for signing up and in with the site's rules and the guest."""
 
 from dataclasses import dataclass
 
@@ -6,8 +6,14 @@ from allauth.account.internal.flows.manage_email import can_mark_as_primary
 from allauth.account.models import EmailAddress
 from django import template
 from django.conf import settings
+from django.http import HttpRequest
 
+from barnraise_web.accounts.browsers import DISOWNED, guest_of
 from barnraise_web.accounts.wording import reword
+from barnraise_web.audits.models import Verdict
+from barnraise_web.audits.selectors import standing_bans
+from barnraise_web.credit.selectors import credit_of
+from barnraise_web.deletion.guests import why_kept_apart
 
 register = template.Library()
 register.filter("reworded", reword)
@@ -36,3 +42,23 @@ def site_rules() -> Rules:
         sends_mail=bool(settings.EMAIL_HOST),
         domains=settings.SIGNUP_DOMAINS,
     )
+
+
+@dataclass(frozen=True)
+class Claim:
+    name: str
+    credit: float
+    ban: Verdict | None
+    kept_apart: str
+    """This text says why signing in would not take the guest over, and is empty if it would."""
+
+
+@register.simple_tag
+def guest_claim(request: HttpRequest) -> Claim | None:
+    """Return the guest that signing up or in with this browser would take over, if any."""
+    guest = guest_of(request)
+    if not (guest and guest.is_active):
+        return None
+    ban = standing_bans().filter(account=guest).first()
+    apart = "was someone else" if request.session.get(DISOWNED) else why_kept_apart(guest)
+    return Claim(guest.shown_as, credit_of(guest.pk), ban, apart)

@@ -14,7 +14,7 @@ from barnraise_web.credit.selectors import why_uncounted
 from barnraise_web.devices.tabs.models import Graph
 from barnraise_web.devices.tabs.selectors import offer_of, runs_for_tabs
 from barnraise_web.devices.tabs.services import order_graph
-from barnraise_web.infra.isolation import ISOLATING_HEADERS
+from barnraise_web.infra.content_policy import ISOLATING_HEADERS
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.ops.installer.scripts import install_lines
 from barnraise_web.pages.guards import public

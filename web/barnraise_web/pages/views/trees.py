@@ -15,8 +15,7 @@ from barnraise_web.inference.experts.selectors import get_tree, in_view
 from barnraise_web.inference.serving import paying
 from barnraise_web.infra.links import absolute_url
 from barnraise_web.pages.confirming import ask_first
-from barnraise_web.pages.forms.models import QuestionForm
-from barnraise_web.pages.forms.trees import ExpertForm
+from barnraise_web.pages.forms.models import ExpertForm, QuestionForm
 from barnraise_web.pages.guards import SignedInRequest, public, public_form, signed_in
 from barnraise_web.pages.returning import to_sign_in
 from barnraise_web.pages.selectors.trees import TreeReport, candidates_for
