@@ -146,14 +146,8 @@ class LinkRequest(models.Model):
     purpose = models.CharField(max_length=10, choices=Purpose)
     name = models.CharField(max_length=MAX_NAME_LENGTH)
     token_hash = models.CharField(max_length=64, unique=True)
-    held = models.ForeignKey(
-        Device,
-        models.SET_NULL,
-        null=True,
-        blank=True,
-        related_name="+",
-        help_text="The device that its machine is already.",
-    )
+    # This is the device that its machine is already.
+    held = models.ForeignKey(Device, models.SET_NULL, null=True, blank=True, related_name="+")
     state = models.CharField(max_length=10, choices=State, default=State.WAITING)
     expires_at = models.DateTimeField(db_index=True)
 
@@ -169,7 +163,7 @@ class SignupLink(models.Model):
 
     email = models.EmailField(db_index=True)
     key_hash = models.CharField(max_length=64, unique=True, editable=False)
-    by_operator = models.BooleanField(help_text="Or else its visitor asked for it, by its domain.")
+    by_operator = models.BooleanField()  # If not, a visitor from an allowed domain asked for it.
     expires_at = models.DateTimeField(db_index=True)
 
     def __str__(self) -> str:

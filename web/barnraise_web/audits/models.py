@@ -59,11 +59,12 @@ class Score(models.Model):
 
     update = models.OneToOneField(Update, models.CASCADE, primary_key=True)
     run = models.ForeignKey(Run, models.CASCADE, related_name="scores")
-    round = models.PositiveIntegerField(help_text="The number of its lease's.")
+    # This is the number of the round in which its lease was issued.
+    round = models.PositiveIntegerField()
     measured = models.BooleanField(default=False)
     step_share = models.FloatField(null=True, blank=True)
     agreement = models.FloatField(null=True, blank=True)
-    audited = models.BooleanField(default=False, help_text="Or being audited.")
+    audited = models.BooleanField(default=False)  # An audit that is still open counts too.
 
     class Meta:
         indexes = [
@@ -92,14 +93,12 @@ class Audit(models.Model):
     disputed = models.BooleanField(default=False)
     spread = models.FloatField(null=True, blank=True)
     refereed = models.BooleanField(default=False)
-    unproven = models.BooleanField(
-        default=False, help_text="The auditor showed no work of its own."
-    )
-    project_only = models.BooleanField(default=False, help_text="A project's referee took part.")
+    unproven = models.BooleanField(default=False)  # The auditor showed no work of its own.
+    project_only = models.BooleanField(default=False)  # A project's referee took part.
     deposit = models.OneToOneField(Award, models.PROTECT, null=True, blank=True, related_name="+")
     created_at = models.DateTimeField(default=timezone.now)
     closed_at = models.DateTimeField(null=True, blank=True)
-    finding = models.CharField(max_length=10, blank=True, help_text="Empty if it was dropped.")
+    finding = models.CharField(max_length=10, blank=True)  # It is empty if the audit was dropped.
     limit = models.FloatField(null=True, blank=True)
     overturned = models.BooleanField(default=False)
 
@@ -174,21 +173,18 @@ class Inspection(models.Model):
     )
     role = models.CharField(max_length=10, blank=True)
     version = models.ForeignKey(Version, models.CASCADE, null=True, blank=True, related_name="+")
+    # With no device, the site does it.
     device = models.ForeignKey(
-        Device,
-        models.PROTECT,
-        null=True,
-        blank=True,
-        related_name="inspections",
-        help_text="With no device, the site does it.",
+        Device, models.PROTECT, null=True, blank=True, related_name="inspections"
     )
     project_only = models.BooleanField(default=False)
     state = models.CharField(max_length=10, choices=State, default=State.WAITING)
-    task_data = models.JSONField(null=True, blank=True, help_text="As its device last got it.")
+    # This is the task as its device last got it.
+    task_data = models.JSONField(null=True, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
     overdue_at = models.DateTimeField()
-    hash = models.CharField(max_length=64, blank=True, help_text="Of the replay.")
-    trace = models.BinaryField(default=b"", help_text="The replay's, while its audit is open.")
+    hash = models.CharField(max_length=64, blank=True)  # This is the hash of the replay.
+    trace = models.BinaryField(default=b"")  # The replay's trace is kept while its audit is open.
 
     class Meta:
         indexes = [models.Index(fields=["state", "device"])]
@@ -209,7 +205,7 @@ class Inquiry(models.Model):
     """An inquiry finds who is to blame for a pipeline's lease that has failed its audit."""
 
     audit = models.OneToOneField(Audit, models.CASCADE)
-    due_at = models.DateTimeField(help_text="For its members' dossiers.")
+    due_at = models.DateTimeField()  # The members' dossiers are due then.
     done = models.BooleanField(default=False, db_index=True)
 
     def __str__(self) -> str:
@@ -222,23 +218,12 @@ class Verdict(models.Model):
     Fraud bans the account, and repeated faults ban the device.
     """
 
-    audit = models.ForeignKey(
-        Audit,
-        models.SET_NULL,
-        null=True,
-        related_name="verdicts",
-        help_text="A ban from the site outlives the project in which it was earned.",
-    )
+    # A ban from the site outlives the project in which it was earned.
+    audit = models.ForeignKey(Audit, models.SET_NULL, null=True, related_name="verdicts")
     account = models.ForeignKey(User, models.PROTECT, related_name="verdicts")
     device = models.ForeignKey(Device, models.PROTECT, related_name="verdicts")
-    project = models.ForeignKey(
-        Project,
-        models.CASCADE,
-        null=True,
-        blank=True,
-        related_name="+",
-        help_text="Its only reach.",
-    )
+    # If this is set, the verdict holds only in that project.
+    project = models.ForeignKey(Project, models.CASCADE, null=True, blank=True, related_name="+")
     fraud = models.BooleanField()
     bans = models.BooleanField()
     reason = models.TextField()
@@ -247,7 +232,7 @@ class Verdict(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
     appeal = models.TextField(blank=True)
     appealed_at = models.DateTimeField(null=True, blank=True)
-    answer = models.TextField(blank=True, help_text="The operator's.")
+    answer = models.TextField(blank=True)  # The operator writes this.
     answered_at = models.DateTimeField(null=True, blank=True)
     reversed = models.BooleanField(default=False)
 

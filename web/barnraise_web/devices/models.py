@@ -9,15 +9,13 @@ class Agent(models.Model):
     """An agent's row holds what the program behind a device last reported, and its settings."""
 
     device = models.OneToOneField(Device, models.CASCADE, primary_key=True, related_name="agent")
-    reason = models.CharField(
-        max_length=MAX_REASON_LENGTH, blank=True, help_text="For not working."
-    )
+    # This says why the agent is not working.
+    reason = models.CharField(max_length=MAX_REASON_LENGTH, blank=True)
     polling = models.BooleanField(default=False)
     settings_mistake = models.BooleanField(default=False)
     month_bytes = models.PositiveBigIntegerField(default=0)
-    settings = models.JSONField(
-        default=dict, help_text="Those that were ever changed. Siblings use their link's."
-    )
+    # Only settings that were ever changed are here. Siblings use their link's.
+    settings = models.JSONField(default=dict)
 
     def __str__(self) -> str:
         return f"The agent of {self.device}"

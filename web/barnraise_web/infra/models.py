@@ -9,11 +9,10 @@ class Job(models.Model):
 
     task = models.CharField(max_length=40)
     subject = models.CharField(max_length=255)
-    run = models.PositiveBigIntegerField(null=True, db_index=True, help_text="That it is done for.")
+    run = models.PositiveBigIntegerField(null=True, db_index=True)  # The job is done for this run.
     not_before = models.DateTimeField(default=timezone.now, db_index=True)
-    scheduled_at = models.DateTimeField(
-        null=True, default=timezone.now, help_text="When `not_before` was set."
-    )
+    # This is when `not_before` was set.
+    scheduled_at = models.DateTimeField(null=True, default=timezone.now)
     failures = models.PositiveIntegerField(default=0)
 
     class Meta:
@@ -29,7 +28,8 @@ class Identity(models.Model):
     id = models.PositiveSmallIntegerField(primary_key=True, default=1)
     site_id = models.UUIDField(default=uuid.uuid4)
     key_fingerprint = models.CharField(max_length=64)
-    restored = models.PositiveBigIntegerField(default=0, help_text="In Unix time.")
+    # This is when the site last went back to a backup, in Unix time.
+    restored = models.PositiveBigIntegerField(default=0)
 
     def __str__(self) -> str:
         return str(self.site_id)

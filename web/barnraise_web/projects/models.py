@@ -95,7 +95,8 @@ class Invitation(models.Model):
     email = models.EmailField(blank=True, db_index=True)
     role = models.CharField(max_length=10, choices=MEMBER_ROLES)
     invited_by = models.ForeignKey(User, models.CASCADE, related_name="+")
-    key_hash = models.CharField(max_length=64, unique=True, help_text="Of its mailed link's key.")
+    # This is the hash of the key in its mailed link.
+    key_hash = models.CharField(max_length=64, unique=True)
     expires_at = models.DateTimeField()
 
     class Meta:

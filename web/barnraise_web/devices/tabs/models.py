@@ -16,9 +16,10 @@ class Graph(models.Model):
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="graphs")
     purpose = models.CharField(max_length=10, choices=Purpose)
-    hash = models.CharField(max_length=64, blank=True, help_text="Empty if there can be none.")
+    hash = models.CharField(max_length=64, blank=True)  # It is empty if there can be no graph.
     size = models.PositiveBigIntegerField(default=0)
-    wording_data = models.JSONField(null=True, blank=True, help_text="Of a model that writes.")
+    # Only a model that writes has a wording.
+    wording_data = models.JSONField(null=True, blank=True)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["run", "purpose"], name="one_graph_each")]

@@ -9,7 +9,7 @@ from barnraise_web.runs.models import Run, Version
 class Tree(models.Model):
     run = models.OneToOneField(Run, models.CASCADE, primary_key=True)
     base = models.ForeignKey(Version, models.CASCADE, related_name="+")
-    profile = models.BinaryField(help_text="Of the base's data, for the router.")
+    profile = models.BinaryField()  # The router uses this profile of the base's data.
     served = models.BooleanField(default=False)
     created_at = models.DateTimeField(default=timezone.now)
 
@@ -38,7 +38,7 @@ class Expert(models.Model):
     state = models.CharField(max_length=10, choices=State, default=State.EVALUATING)
     profile = models.BinaryField(default=b"")
     fitness_data = models.JSONField(null=True, blank=True)
-    problem = models.TextField(blank=True, help_text="Why it could not be evaluated.")
+    problem = models.TextField(blank=True)  # This says why it could not be evaluated.
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:

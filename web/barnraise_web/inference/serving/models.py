@@ -16,17 +16,16 @@ class Service(models.Model):
 
     run = models.OneToOneField(Run, models.CASCADE, primary_key=True)
     version = models.ForeignKey(Version, models.CASCADE, related_name="+")
-    compressed = models.BooleanField(default=True, help_text="Activations go in bfloat16.")
-    shares = models.JSONField(default=dict, help_text="Of the model's contributors, by account.")
+    compressed = models.BooleanField(default=True)  # Activations go in bfloat16.
+    # The model's contributors have these shares, by account.
+    shares = models.JSONField(default=dict)
     created_at = models.DateTimeField(default=timezone.now)
-    for_tree = models.BooleanField(default=False, help_text="It ends when the tree's serving does.")
-    expert_of = models.ForeignKey(
-        Run, models.SET_NULL, null=True, blank=True, related_name="+", help_text="A tree's base."
-    )
-    tainted = models.BooleanField(
-        default=False, help_text="As a chore last found it. No device then holds the model."
-    )
-    demand = models.FloatField(default=0, help_text="As it was when it was last asked.")
+    for_tree = models.BooleanField(default=False)  # It ends when the tree's serving does.
+    # This is the base of the tree in which it is an expert.
+    expert_of = models.ForeignKey(Run, models.SET_NULL, null=True, blank=True, related_name="+")
+    # A chore keeps this up to date. No device holds a tainted model.
+    tainted = models.BooleanField(default=False)
+    demand = models.FloatField(default=0)  # This was the demand when it was last asked.
     asked_at = models.DateTimeField(default=timezone.now)
 
     def __str__(self) -> str:
@@ -90,27 +89,26 @@ class Answer(models.Model):
     )
     prompt = models.JSONField()
     tokens = models.JSONField(default=list)
-    fallbacks = models.JSONField(default=list, help_text="Versions above its own, nearest first.")
-    inherited = models.PositiveIntegerField(default=0, help_text="Tokens from before it fell back.")
+    # These are the versions above its own, nearest first.
+    fallbacks = models.JSONField(default=list)
+    # So many tokens were written before it fell back.
+    inherited = models.PositiveIntegerField(default=0)
+    # That answer began with these tokens and fell back, and it holds the deposit.
     part_of = models.ForeignKey(
-        "self",
-        models.CASCADE,
-        null=True,
-        blank=True,
-        related_name="earlier",
-        help_text="The answer that began with these tokens and fell back. That holds the deposit.",
+        "self", models.CASCADE, null=True, blank=True, related_name="earlier"
     )
     most_tokens = models.PositiveIntegerField()
-    stops = models.JSONField(default=list, help_text="Those of the model that it began with.")
+    stops = models.JSONField(default=list)  # The stops are those of the model that it began with.
     drawing_data = models.JSONField()
-    deposit = models.PositiveBigIntegerField(help_text="The most that it can cost.")
+    deposit = models.PositiveBigIntegerField()  # This is the most that it can cost.
     state = models.CharField(max_length=10, choices=State, default=State.WRITING, db_index=True)
-    ending = models.CharField(max_length=10, blank=True, help_text="stop, length or failure.")
+    ending = models.CharField(max_length=10, blank=True)  # It is stop, length or failure.
     chain = models.UUIDField(null=True, blank=True, unique=True)
-    path = models.JSONField(default=list, help_text="Each device, with its stage's operations.")
+    path = models.JSONField(default=list)  # This lists each device, with its stage's operations.
     chained_at = models.DateTimeField(default=timezone.now)
     chains = models.PositiveIntegerField(default=0)
-    work = models.JSONField(default=dict, help_text="Operations by device, over all its chains.")
+    # This counts each device's operations, over all the chains.
+    work = models.JSONField(default=dict)
     created_at = models.DateTimeField(default=timezone.now)
     moved_at = models.DateTimeField(default=timezone.now)
 
@@ -141,7 +139,7 @@ class FreeAnswer(models.Model):
     It counts against the project's allowance for a day.
     """
 
-    id = models.UUIDField(primary_key=True, help_text="The answer's, which is deleted sooner.")
+    id = models.UUIDField(primary_key=True)  # It has the id of the answer, which is deleted sooner.
     project = models.ForeignKey(Project, models.CASCADE, related_name="+")
     created_at = models.DateTimeField(default=timezone.now)
 
@@ -160,9 +158,8 @@ class Fee(models.Model):
         SERVED = "served", "Answers that your devices wrote"
         TRAINED = "trained", "Answers of a model that you helped to train"
 
-    account = models.ForeignKey(
-        User, models.SET_NULL, null=True, related_name="+", help_text="Or else the run's project."
-    )
+    # With no account, the fee is that of the run's project.
+    account = models.ForeignKey(User, models.SET_NULL, null=True, related_name="+")
     run = models.ForeignKey(Run, models.SET_NULL, null=True, related_name="+")
     kind = models.CharField(max_length=10, choices=Kind)
     day = models.DateField()

@@ -30,12 +30,15 @@ class Stock(models.Model):
 
     store = models.CharField(max_length=40, primary_key=True)
     stored_bytes = models.PositiveBigIntegerField(default=0)
-    stray_bytes = models.PositiveBigIntegerField(default=0, help_text="Of those, soon to go.")
-    counted_update = models.PositiveBigIntegerField(default=0, help_text="The id of the last.")
-    counted_version = models.PositiveIntegerField(default=0, help_text="The number of the last.")
-    kept_from = models.PositiveIntegerField(default=1, help_text="Its run's, at the listing.")
+    stray_bytes = models.PositiveBigIntegerField(default=0)  # So many of those will soon go.
+    # This is the id of the last update that was counted.
+    counted_update = models.PositiveBigIntegerField(default=0)
+    # This is the number of the last version that was counted.
+    counted_version = models.PositiveIntegerField(default=0)
+    # Its run had this `kept_from` at the listing.
+    kept_from = models.PositiveIntegerField(default=1)
     listed_at = models.DateTimeField()
-    due_at = models.DateTimeField(help_text="The next listing.")
+    due_at = models.DateTimeField()  # The next listing is due then.
 
     def __str__(self) -> str:
         return self.store
@@ -59,10 +62,11 @@ class Stray(models.Model):
 class Traffic(models.Model):
     """This row counts what left a store in a month. It outlives a deleted run, as the bill does."""
 
-    month = models.DateField(help_text="Its first day.")
+    month = models.DateField()  # A month is named by its first day.
     store = models.CharField(max_length=40)
     sent_bytes = models.PositiveBigIntegerField(default=0)
-    visitor_bytes = models.PositiveBigIntegerField(default=0, db_default=0, help_text="Besides.")
+    # Visitors' downloads are counted here, and not in `sent_bytes`.
+    visitor_bytes = models.PositiveBigIntegerField(default=0, db_default=0)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["month", "store"], name="one_count_each")]

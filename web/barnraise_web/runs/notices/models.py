@@ -24,7 +24,8 @@ class Event(models.Model):
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="+")
     kind = models.CharField(max_length=20, choices=Kind)
-    version = models.PositiveIntegerField(help_text="The run's newest at the time, or else 0.")
+    # This was the run's newest version at the time, or else 0.
+    version = models.PositiveIntegerField()
 
     class Meta:
         constraints = [
@@ -106,7 +107,7 @@ class Delivery(models.Model):
     body = models.TextField()
     state = models.CharField(max_length=10, choices=State, default=State.PENDING)
     attempts = models.PositiveIntegerField(default=0)
-    outcome = models.TextField(blank=True, help_text="Of the last attempt.")
+    outcome = models.TextField(blank=True)  # This is how the last attempt ended.
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
