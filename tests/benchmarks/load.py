@@ -1,99 +1,118 @@
-"""Thousands of devices that skip only the training, against a site on production's services.
+"""Thousands of devices train and audit tiny leases for a site on production's services.
 
-docs/scaling.md gives the method, and the variables for a short form.
+docs/scaling.md gives the method, the keys, and the variables for a short form.
 """
 
 import json
+import math
 import os
-import subprocess
 import sys
 import tempfile
-from contextlib import closing
-from dataclasses import asdict, astuple
+from dataclasses import astuple
 from pathlib import Path
 
-import torch
-import uvloop
-
-from barnraise_web.infra import open_files
-from tests.benchmarks.crowd import measuring
+import barnraise_web
+from tests.benchmarks import report
+from tests.benchmarks.crowd import sites
 from tests.benchmarks.crowd.shape import Shape, runs_for
-from tests.benchmarks.report import kept_for_this_code
 from tests.production import services
-from tests.production.cluster import Cluster
 
-_WORKERS = ("merging,importing,general", "checking")
-_SEEDING_SECONDS = 300
+FIRST = "first"
+"""This names the measurement of the first release. Each of the others is named by its size."""
+_LEAST_SHARE_OF_LEASES = 0.9
+_WINDOW_SECONDS = 60.0
+_SITE = Path(barnraise_web.__file__).parent
 
 
 def setting(name, default):
     try:
-        if (value := type(default)(os.environ.get(f"LOAD_{name}", default))) > 0:
+        if 0 < (value := type(default)(os.environ.get(f"LOAD_{name}", default))) < math.inf:
             return value
     except ValueError:
         pass
     sys.exit(f"LOAD_{name} must be a positive number, such as {default}.")
 
 
-def shape_for(devices):
-    # A little under five minutes, since a round also waits for its merge.
-    period = setting("PERIOD_SECONDS", 285.0)
-    runs, window = setting("RUNS", runs_for(devices)), setting("WINDOW_SECONDS", period / 2)
+def shapes():
+    """Return the shape of each measurement by its name, with the smallest crowds first."""
+    many = setting("DEVICES", 5_000)
+    few = setting("FEW_DEVICES", max(many // 10, 4))
+    if not 4 <= few < many:
+        sys.exit("LOAD_FEW_DEVICES must be at least 4, and less than LOAD_DEVICES.")
+    sized = {str(size): _shape(size, many) for size in (few, many, 2 * many, 4 * many)}
+    return {FIRST: sized[str(few)]} | sized
+
+
+def _shape(devices, many):
+    """Return a crowd's shape. One of more than `many` has longer leases, and no more of them."""
+    # This is a little under five minutes, since a round also waits for its merge.
+    usual, stretch = setting("PERIOD_SECONDS", 285.0), max(devices / many, 1)
+    period, runs = usual * stretch, runs_for(devices)
+    window = usual / 2 if devices < many else min(_WINDOW_SECONDS, usual / 2)
+    gaps = max(round(setting("WINDOW_SECONDS", window) * runs / period), 1)
     heartbeat, patience = setting("HEARTBEAT_SECONDS", 10.0), setting("PATIENCE_SECONDS", 150.0)
-    return Shape(devices, runs, period, window, heartbeat, patience)
+    return Shape(devices, runs, period, gaps * period / runs, heartbeat, patience * stretch)
 
 
-def seed(cluster, shape):
-    known = cluster.folder / "devices.json"
-    environment = os.environ | {name: str(value) for name, value in cluster.environment.items()}
-    environment["DJANGO_SETTINGS_MODULE"] = "barnraise_web.config.settings"
-    environment["BARNRAISE_DATA_DIR"] = str(cluster.folder / "seeding")
-    arguments = ["-m", "tests.benchmarks.crowd.seeding", json.dumps(asdict(shape)), known]
-    subprocess.run(
-        [sys.executable, *arguments], env=environment, check=True, timeout=_SEEDING_SECONDS
-    )
-    return json.loads(known.read_text())
+def result(name, shape, restart, measure):
+    """Return a measurement's kept figures. If it has none, take it if `measure` says to."""
+
+    def take():
+        print(f"Measuring {name}.", file=sys.stderr)
+        release = sites.unpack_first_release(report.KEPT) if name == FIRST else None
+        with tempfile.TemporaryDirectory() as folder, services.running() as own:
+            pids = {type(each).__name__.lower(): each.process.pid for each in own.all}
+            options = {"service_pids": pids, "release": release, "restart": restart, "webs": webs}
+            return sites.measure_site(Path(folder), own.addresses, shape, **options)
+
+    webs = setting("WEBS", 2)
+    code = sites.FIRST_RELEASE if name == FIRST else report.source_digest("", _SITE)[:12]
+    key = "-".join(["load", *(f"{size:g}" for size in (*astuple(shape), webs, restart)), code])
+    return report.kept(key, take) if measure or report.is_kept(key) else None
 
 
-def run_site(shape, restart):
-    with tempfile.TemporaryDirectory() as folder, services.running() as own:
-        beats = {"BARNRAISE_HEARTBEAT_SECONDS": shape.heartbeat_seconds}
-        cluster = Cluster(Path(folder), own.addresses, setting("WEBS", 2), _WORKERS, **beats)
-        with closing(cluster):
-            seeded = seed(cluster, shape)
-            figures = uvloop.run(measuring.measure(cluster.start(), own, shape, seeded, restart))
-        logs = [process.output for process in cluster.processes]
-    for log in filter(lambda log: "Traceback" in log, logs):
-        print(log[log.index("Traceback") :][:3_000], file=sys.stderr)
-    return figures | {"tracebacks": sum(log.count("Traceback") for log in logs)}
+def is_held(figures, devices):
+    """Return whether all the devices stayed, with no error, and got nearly all their leases."""
+    least = _LEAST_SHARE_OF_LEASES * figures["leases_wanted_per_second"]
+    kept_up = figures["leases_per_second"] >= least
+    return kept_up and figures["connected"] == devices and not figures["errors"]
 
 
-def measured(devices, restart):
-    shape = shape_for(devices)
-    name = "-".join(map(str, ["load", *astuple(shape), setting("WEBS", 2), restart]))
-    return kept_for_this_code(name, lambda: run_site(shape, restart))
+def summary(results):
+    """Return the headline figures. One whose measurement has not been taken is None."""
+    first, few, many, *_ = (figures or {} for figures in results.values())
+    costs = few.get("cpu_ms_per_lease"), first.get("cpu_ms_per_lease")
+    sized = {int(name): figures for name, figures in results.items() if figures and name != FIRST}
+    return {
+        "cpu_ratio": round(costs[0] / costs[1], 3) if all(costs) else None,
+        "devices": max((size for size in sized if is_held(sized[size], size)), default=0),
+        "p99_ms": many.get("p99_ms"),
+        "reconnect_seconds": many.get("reconnect_seconds"),
+        "errors": many["errors"] + few.get("errors", 0) if many else None,
+        "audits_opened": many.get("audits_opened"),
+        "audits_concluded": many.get("audits_concluded"),
+        "cores": many.get("cores"),
+    }
 
 
 def main():
     if lacking := services.missing():
         sys.exit(f"This needs {', '.join(lacking)}. Run `make services`.")
-    torch.set_num_threads(1)
-    open_files.allow_many()
-    devices = setting("DEVICES", 5_000)
-    tenth = max(devices // 10, 1)
-    many, few = measured(devices, restart=True), measured(tenth, restart=False)
-    growth = (many["site_cores"] / devices) / (few["site_cores"] / tenth)
-    figures = many | {
-        "errors": many["errors"] + few["errors"],
-        "growth": round(growth, 2),
-        "site_cores": round(many["site_cores"], 3),
-        "site_cores_at_a_tenth": round(few["site_cores"], 3),
-        "error_kinds_at_a_tenth": few["error_kinds"],
-        "heartbeat_seconds": shape_for(devices).heartbeat_seconds,
-    }
-    for name, value in figures.items():
-        print(f"{name:<34}{value!s:>10}")
-    print(json.dumps(figures))
+    planned = shapes()
+    _, few, many, double, quadruple = planned
+    only = set(filter(None, os.environ.get("LOAD_ONLY", "").split(",")))
+    if only - {*planned, "none"}:
+        sys.exit(f"LOAD_ONLY must list some of {','.join(planned)}, or be none.")
+    results = dict.fromkeys(planned)
+    for name in (FIRST, few, many, quadruple, double):
+        wanted = name in only if only else True
+        if name == double and not only:  # A site that holds the largest crowd holds this one.
+            wanted = not is_held(results[quadruple], int(quadruple))
+        results[name] = result(name, planned[name], name == many, wanted)
+    taken, figures = {name: each for name, each in results.items() if each}, summary(results)
+    for title, rows in (taken | {"in all": figures}).items():
+        print(title, *(f"  {name:<26}{value}" for name, value in rows.items()), sep="\n")
+    print(json.dumps(figures | {"measurements": taken}))
 
 
 if __name__ == "__main__":

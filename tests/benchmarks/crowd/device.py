@@ -1,8 +1,9 @@
-"""A device that says all that an agent says to its site, and sleeps where an agent trains."""
+"""A device says all that an agent says to its site, and sleeps for most of each lease."""
 
 import asyncio
 import hashlib
 import random
+import re
 import time
 from contextlib import suppress
 from http import HTTPStatus
@@ -11,16 +12,20 @@ from urllib.parse import urlencode, urlsplit
 from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed, WebSocketException
 
-from barnraise.agent import loop
+from barnraise.agent.loop import _SHORTEST_WAIT_SECONDS
 from barnraise.agent.transfers import check_in, uploader
 from barnraise.agent.transfers.backoff import Backoff
 from barnraise.client.transport import PATIENCE_SECONDS
 from barnraise.protocol import sockets, work
 from barnraise.protocol.devices import CheckIn, EnergyUsed
-from tests.benchmarks.crowd.fetching import fetch
+from tests.benchmarks.crowd.fetching import Connections
+from tests.benchmarks.crowd.world import HARDWARE
 
-_HARDWARE = work.Hardware(kind="cpu", description="Load", memory_bytes=2**34)
 _HEARTBEAT = sockets.Heartbeat(type="heartbeat").model_dump_json()
+_HELD_SECONDS = 20.0
+"""Today's agent lets the site hold its request for work this long."""
+_FIRST_RELEASE_PAUSE_SECONDS = 1.0
+"""After an upload, the first release's agent waited this long for a wake before it asked."""
 
 
 class RefusalError(Exception):
@@ -28,13 +33,15 @@ class RefusalError(Exception):
 
 
 class Device:
-    def __init__(self, world, port, token, replica=None, phase=None):
-        """`phase` is the share of a period after which its run's first round ends."""
-        self._world, self._port, self._phase = world, port, phase
+    def __init__(self, world, port, token, run=None, lease=None):
+        """A regular starts in the middle of `lease` of `run`. A newcomer has neither."""
+        self._world, self._port, self._connections = world, port, Connections()
         self._headers = {"Authorization": f"Bearer {token}"}
-        self._replica = replica and work.ReplicaState.model_validate(replica)
+        self._lease = lease and work.Lease.model_validate(lease)
+        self.replica = lease and work.ReplicaState(run=run, version=self._lease.start)
+        self._cached, self._reason = set(), ""
         self._woken, self._called = asyncio.Event(), asyncio.Event()
-        self.checked_in, self.answered = asyncio.Event(), asyncio.Event()
+        self.checked_in = asyncio.Event()
         self.connected = False
         self.welcomed_at = 0.0
 
@@ -45,6 +52,13 @@ class Device:
                 tasks.create_task(self._keep_in_touch())
                 await self.checked_in.wait()
             await self._work()
+
+    async def ask_again(self):
+        """Ask for the lease that the device holds, so that the site has met its run."""
+        async with self._world.door:
+            answer = await self._ask()
+        if getattr(answer, "lease", None) != self._lease:
+            self._world.errors["work: a held lease was lost"] += 1
 
     async def _keep_socket_open(self):
         backoff, url = Backoff(), f"ws://127.0.0.1:{self._port}{sockets.DEVICE_SOCKET_PATH}"
@@ -81,7 +95,7 @@ class Device:
             beating.cancel()
 
     async def _keep_in_touch(self):
-        """After each welcome, for its energy, and in place of heartbeats while it has no socket."""
+        """Check in after a welcome, with news or energy, and often while there is no socket."""
         await self._called.wait()
         seconds = random.uniform(0, check_in._ENERGY_SECONDS)
         while True:
@@ -94,31 +108,48 @@ class Device:
             seconds = check_in._ENERGY_SECONDS
 
     def _check_in(self):
-        training = self._replica and self.answered.is_set()
-        energy = [EnergyUsed(run=self._replica.run, joules=1, measured=False)] if training else []
-        return CheckIn(polling=not self.connected, energy=energy).model_dump_json().encode()
+        energy = (
+            [EnergyUsed(run=self.replica.run, joules=1, measured=False)] if self.replica else []
+        )
+        message = CheckIn(reason=self._reason, polling=not self.connected, energy=energy)
+        return message.model_dump_json().encode()
+
+    def _say(self, reason):
+        """Note why the device is not working. An agent checks in whenever that changes."""
+        if reason != self._reason:
+            self._reason = reason
+            self._called.set()
 
     async def _work(self):
         world = self._world
-        await world.all_connected.wait()  # Or the first would move to runs that look deserted.
-        if self._phase is None:
-            await world.all_working.wait()
-            await asyncio.sleep(random.uniform(0, world.shape.window_seconds))
-        async with world.door:
-            answer = await self._ask()
-        self.answered.set()
+        if self._lease:
+            with suppress(RefusalError):
+                await self._train(self._lease, world.shape.training_seconds)
+        else:
+            await world.begun.wait()
+            await asyncio.sleep(random.uniform(0, world.shape.period_seconds))
         while True:
-            if isinstance(answer, work.Wait):
-                await _wait(self._woken, answer.seconds)
-            elif answer:
-                with suppress(RefusalError):
+            if isinstance(answer := await self._ask(), work.Wait):
+                seconds = max(answer.seconds, _SHORTEST_WAIT_SECONDS)
+                if answer.idle:
+                    self._say(answer.reason)
+                if not await _wait(self._woken, seconds):
+                    self._say(answer.reason)
+                continue
+            self._say("")
+            with suppress(RefusalError):
+                if isinstance(answer, work.Inspection):
+                    await self._inspect(answer)
+                else:
                     await self._take_on(answer)
-            answer = await self._ask()
 
     async def _ask(self):
         def request():
             self._woken.clear()
-            asking = work.WorkRequest(hardware=_HARDWARE, replica=self._replica)
+            patience = 0 if self._world.is_first_release else _HELD_SECONDS
+            asking = work.WorkRequest(
+                hardware=HARDWARE, replica=self.replica, patience_seconds=patience
+            )
             return asking.model_dump_json().encode()
 
         try:
@@ -129,31 +160,56 @@ class Device:
 
     async def _take_on(self, assignment):
         run, lease, world = assignment.run.id, assignment.lease, self._world
+        world.counts["leases given"] += bool(lease)
         for hop in assignment.route:
             await self._download(run, hop.blob)
-            self._replica = work.ReplicaState(run=run, version=hop.version)
-        if not lease:
-            return
-        world.counts["leases"] += 1
-        began_at = time.monotonic()
-        if world.all_working.is_set():
-            for shard in lease.shards:  # As in a corpus so large that it has none of them yet.
+            self._cached.add(hop.blob)
+            if await world.follow(self._version_of(run), hop) != hop.version.hash:
+                world.errors["patch: wrong weights"] += 1
+                self.replica = None
+                raise RefusalError
+            self.replica = work.ReplicaState(run=run, version=hop.version)
+        if lease:
+            for shard in lease.shards:  # The corpus stands for one so large that none is cached.
                 await self._download(run, shard)
-            seconds = min(lease.steps / world.shape.steps_per_second, lease.seconds)
-        else:
-            await world.all_working.wait()
-            seconds = world.began_at + self._phase * world.shape.period_seconds - time.monotonic()
-        await asyncio.sleep(seconds + random.uniform(0, world.shape.spread_seconds))
-        await self._hand_in(lease, time.monotonic() - began_at)
-        await _wait(self._woken, loop._ROUND_END_SECONDS)
+            await self._train(lease)
 
-    async def _hand_in(self, lease, seconds):
-        frame = self._world.frame(lease.codec)
-        assert len(frame) <= uploader._FIRST_PIECE_BYTES, "an agent would send this in pieces"
-        steps = min(max(round(seconds * self._world.shape.steps_per_second), 1), lease.steps)
-        report = work.Report(start=lease.start.hash, steps=steps, loss=3, seconds=seconds)
-        route = f"leases/{lease.id}/update/?{urlencode(report.model_dump(exclude_none=True))}"
-        await self._call("upload", "PUT", route, lambda: frame, "application/octet-stream")
+    async def _train(self, lease, seconds_before=0.0):
+        """Sleep until the round's end, do the lease, and hand it in."""
+        world, began_at = self._world, time.monotonic()
+        ends_at = await world.round_ends_at(self.replica.run, lease)
+        ends_at += random.uniform(0, world.shape.spread_seconds)
+        if not seconds_before:
+            ends_at = min(ends_at, began_at + lease.seconds)
+        await asyncio.sleep(max(ends_at - time.monotonic(), 0))
+        seconds = seconds_before or time.monotonic() - began_at
+        frame, steps, loss = await world.compute("train", lease)
+        report = work.Report(start=lease.start.hash, steps=steps, loss=loss, seconds=seconds)
+        query = urlencode(report.model_dump(exclude_none=True))
+        await self._upload("upload", f"leases/{lease.id}/update/?{query}", frame)
+        world.counts["leases handed in"] += 1
+        if world.is_first_release:
+            await _wait(self._woken, _FIRST_RELEASE_PAUSE_SECONDS)
+
+    async def _inspect(self, inspection):
+        """Do an inspection at once, so that the site's work on it falls within the window."""
+        run, route = inspection.run.id, f"errands/{inspection.id}"
+        for blob in inspection.task.blobs - self._cached:
+            await self._download(run, blob)
+        result = await self._world.compute("inspect", self._version_of(run), inspection.task)
+        if isinstance(result, bytes):
+            await self._upload("replay", f"{route}/replay/", result)
+        else:
+            await self._call(
+                "measures", "POST", f"{route}/measures/", result.model_dump_json().encode
+            )
+
+    def _version_of(self, run):
+        return self.replica.version if self.replica and self.replica.run == run else None
+
+    async def _upload(self, kind, route, content):
+        assert len(content) <= uploader._FIRST_PIECE_BYTES, "an agent would send this in pieces"
+        await self._call(kind, "PUT", route, lambda: content, "application/octet-stream")
 
     async def _download(self, run, blob):
         route = f"runs/{run}/blobs/{blob.hash}/?direct=true"
@@ -161,25 +217,29 @@ class Device:
         if response.status == HTTPStatus.TEMPORARY_REDIRECT:
             url = urlsplit(response.headers["location"])
             with suppress(OSError):
-                response = await fetch(url.port, "GET", f"{url.path}?{url.query}", {})
+                target = f"{url.path}?{url.query}"
+                response = await self._connections.fetch(url.port, "GET", target, {})
         if hashlib.sha256(response.body).hexdigest() != blob.hash:
             self._world.errors["download: wrong bytes"] += 1
             raise RefusalError
+        self._world.keep(blob, response.body)
 
     async def _call(self, kind, method, route, body, media_type="application/json"):
-        """Tries until the site answers, obeying Retry-After. `body` makes each try's."""
-        backoff, world = Backoff(), self._world
+        """Try until the site answers, and obey Retry-After. `body` makes each try's content."""
+        backoff, world, target = Backoff(), self._world, f"/api/v1/{route}"
         headers = self._headers | {"Content-Type": media_type}
         while True:
             content, began_at = body(), time.monotonic()
             try:
-                response = await fetch(self._port, method, f"/api/v1/{route}", headers, content)
+                response = await self._connections.fetch(
+                    self._port, method, target, headers, content
+                )
             except OSError as error:
+                world.seconds[kind].append(time.monotonic() - began_at)
                 world.errors[f"{kind}: {type(error).__name__}"] += 1
                 await asyncio.sleep(backoff.next_seconds())
                 continue
-            finally:
-                world.seconds[kind].append(time.monotonic() - began_at)
+            world.seconds[kind].append(time.monotonic() - began_at - held_seconds(response.headers))
             if response.status < HTTPStatus.BAD_REQUEST:
                 return response
             world.errors[f"{kind}: {response.status}"] += 1
@@ -188,6 +248,12 @@ class Device:
             await asyncio.sleep(
                 int(response.headers.get("retry-after", 0)) or backoff.next_seconds()
             )
+
+
+def held_seconds(headers):
+    """Return how long the site says that it held a request until there was work."""
+    found = re.search(r"\bwait;dur=([\d.]+)", headers.get("server-timing", ""))
+    return float(found[1]) / 1_000 if found else 0.0
 
 
 async def _beat(socket, seconds):
@@ -201,3 +267,4 @@ async def _wait(event, seconds):
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()
+    return event.is_set()
