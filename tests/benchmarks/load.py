@@ -67,24 +67,30 @@ def result(name, shape, restart, measure):
 
     webs = setting("WEBS", 2)
     code = sites.FIRST_RELEASE if name == FIRST else report.source_digest("", _SITE)[:12]
-    key = "-".join(["load", *(f"{size:g}" for size in (*astuple(shape), webs, restart)), code])
+    sizes = (f"{size:g}" for size in (*astuple(shape), webs, restart))
+    key = "-".join(["load", name, *sizes, code])
     return report.kept(key, take) if measure or report.is_kept(key) else None
 
 
-def is_held(figures, devices):
-    """Return whether all the devices stayed, with no error, and got nearly all their leases."""
+def kept_up(figures):
+    """Return whether the site gave out nearly all the leases that the timetable called for."""
     least = _LEAST_SHARE_OF_LEASES * figures["leases_wanted_per_second"]
-    kept_up = figures["leases_per_second"] >= least
-    return kept_up and figures["connected"] == devices and not figures["errors"]
+    return figures["leases_per_second"] >= least
+
+
+def is_held(figures, devices):
+    return kept_up(figures) and figures["connected"] == devices and not figures["errors"]
 
 
 def summary(results):
     """Return the headline figures. One whose measurement has not been taken is None."""
     first, few, many, *_ = (figures or {} for figures in results.values())
     costs = few.get("cpu_ms_per_lease"), first.get("cpu_ms_per_lease")
+    # A site that falls behind has left work undone, and would look cheap.
+    is_fair = all(costs) and kept_up(few)
     sized = {int(name): figures for name, figures in results.items() if figures and name != FIRST}
     return {
-        "cpu_ratio": round(costs[0] / costs[1], 3) if all(costs) else None,
+        "cpu_ratio": round(costs[0] / costs[1], 3) if is_fair else None,
         "devices": max((size for size in sized if is_held(sized[size], size)), default=0),
         "p99_ms": many.get("p99_ms"),
         "reconnect_seconds": many.get("reconnect_seconds"),
@@ -109,7 +115,8 @@ def main():
         if name == double and not only:  # A site that holds the largest crowd holds this one.
             wanted = not is_held(results[quadruple], int(quadruple))
         results[name] = result(name, planned[name], name == many, wanted)
-    taken, figures = {name: each for name, each in results.items() if each}, summary(results)
+    taken = {name: each | {"kept_up": kept_up(each)} for name, each in results.items() if each}
+    figures = summary(results)
     for title, rows in (taken | {"in all": figures}).items():
         print(title, *(f"  {name:<26}{value}" for name, value in rows.items()), sep="\n")
     print(json.dumps(figures | {"measurements": taken}))

@@ -46,6 +46,11 @@ def test_a_crowd_with_an_error_a_lost_device_or_too_few_leases_is_not_held(flaw)
     assert (figures["devices"], figures["cpu_ratio"], figures["errors"]) == (10_000, 0.1, 0)
 
 
+def test_a_site_that_falls_behind_gets_no_ratio():
+    results = {"first": measured(500), "500": measured(500, leases_per_second=15)}
+    assert load.summary(dict.fromkeys(load.shapes()) | results)["cpu_ratio"] is None
+
+
 def test_figures_that_were_not_measured_are_null():
     figures = load.summary(dict.fromkeys(load.shapes()) | {"500": measured(500)})
     assert figures.pop("devices") == 500

@@ -18,6 +18,7 @@ from barnraise.agent.transfers.backoff import Backoff
 from barnraise.client.transport import PATIENCE_SECONDS
 from barnraise.protocol import sockets, work
 from barnraise.protocol.devices import CheckIn, EnergyUsed
+from barnraise.protocol.limits import CACHED_DIGITS
 from tests.benchmarks.crowd.fetching import Connections
 from tests.benchmarks.crowd.world import HARDWARE
 
@@ -26,6 +27,9 @@ _HELD_SECONDS = 20.0
 """Today's agent lets the site hold its request for work this long."""
 _FIRST_RELEASE_PAUSE_SECONDS = 1.0
 """After an upload, the first release's agent waited this long for a wake before it asked."""
+_PREFIXES = [f"{number:0{CACHED_DIGITS}x}" for number in range(16**CACHED_DIGITS)]
+_OLD_BLOBS = 200
+"""A regular's cache holds this many patches and shards from its hours of work."""
 
 
 class RefusalError(Exception):
@@ -146,10 +150,7 @@ class Device:
     async def _ask(self):
         def request():
             self._woken.clear()
-            patience = 0 if self._world.is_first_release else _HELD_SECONDS
-            asking = work.WorkRequest(
-                hardware=HARDWARE, replica=self.replica, patience_seconds=patience
-            )
+            asking = work.WorkRequest(hardware=HARDWARE, replica=self.replica, **self._new_fields())
             return asking.model_dump_json().encode()
 
         try:
@@ -158,11 +159,19 @@ class Device:
             return work.Wait(reason="refused", seconds=10)
         return work.Work.model_validate_json(response.body).root
 
+    def _new_fields(self):
+        """Return what today's agent adds to the first release's request for work."""
+        if self._world.is_first_release:
+            return {}
+        cached = {blob.hash[:CACHED_DIGITS] for blob in self._cached}
+        cached.update(random.sample(_PREFIXES, _OLD_BLOBS if self._lease else 0))
+        return {"patience_seconds": _HELD_SECONDS, "cached": sorted(cached)}
+
     async def _take_on(self, assignment):
         run, lease, world = assignment.run.id, assignment.lease, self._world
         world.counts["leases given"] += bool(lease)
         for hop in assignment.route:
-            await self._download(run, hop.blob)
+            await self._download(run, hop.blob, assignment.links.get(hop.blob.hash))
             self._cached.add(hop.blob)
             if await world.follow(self._version_of(run), hop) != hop.version.hash:
                 world.errors["patch: wrong weights"] += 1
@@ -171,7 +180,7 @@ class Device:
             self.replica = work.ReplicaState(run=run, version=hop.version)
         if lease:
             for shard in lease.shards:  # The corpus stands for one so large that none is cached.
-                await self._download(run, shard)
+                await self._download(run, shard, assignment.links.get(shard.hash))
             await self._train(lease)
 
     async def _train(self, lease, seconds_before=0.0):
@@ -211,18 +220,22 @@ class Device:
         assert len(content) <= uploader._FIRST_PIECE_BYTES, "an agent would send this in pieces"
         await self._call(kind, "PUT", route, lambda: content, "application/octet-stream")
 
-    async def _download(self, run, blob):
-        route = f"runs/{run}/blobs/{blob.hash}/?direct=true"
-        response = await self._call("download", "GET", route, bytes)
-        if response.status == HTTPStatus.TEMPORARY_REDIRECT:
-            url = urlsplit(response.headers["location"])
+    async def _download(self, run, blob, link=None):
+        """Fetch a blob from storage, and first ask the site for its link if none came."""
+        content = b""
+        if not link:
+            route = f"runs/{run}/blobs/{blob.hash}/?direct=1"
+            response = await self._call("download", "GET", route, bytes)
+            link, content = response.headers.get("location"), response.body
+        if link:
+            url = urlsplit(link)
             with suppress(OSError):
                 target = f"{url.path}?{url.query}"
-                response = await self._connections.fetch(url.port, "GET", target, {})
-        if hashlib.sha256(response.body).hexdigest() != blob.hash:
+                content = (await self._connections.fetch(url.port, "GET", target, {})).body
+        if hashlib.sha256(content).hexdigest() != blob.hash:
             self._world.errors["download: wrong bytes"] += 1
             raise RefusalError
-        self._world.keep(blob, response.body)
+        self._world.keep(blob, content)
 
     async def _call(self, kind, method, route, body, media_type="application/json"):
         """Try until the site answers, and obey Retry-After. `body` makes each try's content."""
