@@ -3,6 +3,7 @@ import os
 import socket
 import uuid
 from datetime import timedelta
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -39,7 +40,9 @@ def _own_folders(settings, tmp_path, monkeypatch):
     settings.HEARTBEAT_SECONDS = 100  # No device goes silent unless a test makes it.
     monkeypatch.setenv("BARNRAISE_HOME", str(tmp_path / "home"))
     monkeypatch.setattr(caches["default"], "key_prefix", prefix := uuid.uuid4().hex)
-    settings.CACHES["default"]["KEY_PREFIX"] = prefix  # For other threads.
+    settings.CACHES["default"]["KEY_PREFIX"] = prefix
+    # The site's threads outlast a test, and each would keep the cache of the first that it served.
+    monkeypatch.setattr(caches, "_connections", SimpleNamespace(default=caches["default"]))
     settings.S3_PREFIX = f"{settings.S3_PREFIX}/{prefix}"
 
 

@@ -73,3 +73,19 @@ def test_an_update_can_be_as_large_as_its_run_says(run):
     assert status_of(path, LARGE, device.token) == 200
     assert status_of(path, LARGE + 1, device.token) == 413
     assert status_of(path, LARGE, Volunteer().token) == 403
+
+
+def test_a_small_upload_that_is_here_at_once_is_left_to_its_view(monkeypatch):
+    monkeypatch.setattr("barnraise_web.api.body_limits._limit_for", None)
+    events = [{"body": b"a", "more_body": True}, {"body": b"b"}, {"type": "http.disconnect"}]
+    unread, read = list(events), []
+
+    async def receive():
+        return unread.pop(0)
+
+    async def inner(scope, receive, send):
+        read.extend([await receive() for _ in events])
+
+    scope = {"path": "/api/v1/device/staged/", "headers": [(b"content-length", b"2")]}
+    async_to_sync(BodyGate(inner))(scope, receive, None)
+    assert read == events

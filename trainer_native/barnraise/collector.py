@@ -2,7 +2,7 @@
 
 import gc
 
-_USUAL = gc.get_threshold()
+_usual_objects = gc.get_threshold()[0]
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
@@ -17,4 +17,10 @@ def collect_as_usual() -> None:
     What the process has loaded so far is never walked again.
     """
     gc.freeze()
-    gc.set_threshold(*_USUAL)
+    gc.set_threshold(_usual_objects)
+
+
+def expect_many_objects() -> None:
+    """Make the usual collection rarer, in a process that may hold thousands of sockets."""
+    global _usual_objects
+    _usual_objects = 10_000

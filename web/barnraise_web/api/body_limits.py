@@ -1,5 +1,6 @@
 """This module limits request bodies. It runs before Django, which reads a whole body first."""
 
+import asyncio
 from contextlib import suppress
 from typing import Any
 
@@ -41,6 +42,7 @@ _FROM_PAGES = ("pages:upload", "pages:piece")
 _FROM_SCRIPTS = ("api:upload", "api:piece")
 _FROM_DEVICES = ("api:update", "api:replay", "api:staged", "api:dossier")
 _UPLOADS = (*_FROM_PAGES, *_FROM_SCRIPTS, *_FROM_DEVICES)
+_PROMPT_SECONDS = 0.5
 _LANE = Lane("gate")
 _LINE = Admission(8, {Urgency.USUAL: 10.0})
 
@@ -48,7 +50,8 @@ _LINE = Admission(8, {Urgency.USUAL: 10.0})
 class BodyGate:
     """The gate refuses a body that its sender has no right to send.
 
-    An upload of any size needs that right, and so does any body over the common limit.
+    An upload of any size needs that right, and so does any body over the common limit. A device's
+    small upload that is here at once is left to its view, which makes the same checks.
     """
 
     def __init__(self, inner: Any) -> None:
@@ -60,7 +63,7 @@ class BodyGate:
                 raise RefusedError(Code.LENGTH_REQUIRED, "Send a Content-Length, not chunks.")
             # The server holds a body to its stated length.
             if size := int(header(scope, b"content-length") or 0):
-                await _admit(scope, size)
+                receive = await _admit(scope, size, receive)
         except RefusedError as refusal:
             await send_whole(_refusal_for(scope["path"], refusal), send)
         except NoRoomError:
@@ -69,16 +72,37 @@ class BodyGate:
             await self.inner(scope, receive, send)
 
 
-async def _admit(scope: Any, size: int) -> None:
+async def _admit(scope: Any, size: int, receive: Any) -> Any:
+    """Refuse the request, or return the function from which to receive its body."""
     limit = MAX_BODY_BYTES
     with suppress(Resolver404):
         route = resolve(scope["path"])
-        if route.view_name in _UPLOADS or (size > limit and route.view_name == "pages:model"):
+        is_here = False
+        if route.view_name in _FROM_DEVICES and size <= limit:
+            is_here, receive = await _read_ahead(receive)
+        has_picture = size > limit and route.view_name == "pages:model"
+        if (route.view_name in _UPLOADS or has_picture) and not is_here:
             async with _LINE.place():
                 limit = await _LANE.run(_limit_for, scope, route, size)
     if size > limit:
         has, most = bytes_apart(size, limit)
         raise RefusedError(Code.TOO_LARGE, f"The request has {has}, and the limit here is {most}.")
+    return receive
+
+
+async def _read_ahead(receive: Any) -> tuple[bool, Any]:
+    """Return whether the whole body came promptly, and a function that receives it afresh."""
+    events: list[Any] = []
+
+    async def receive_again() -> Any:
+        return events.pop(0) if events else await receive()
+
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_PROMPT_SECONDS):
+            while not events or events[-1].get("more_body"):
+                events.append(await receive())
+        return True, receive_again
+    return False, receive_again
 
 
 def _limit_for(scope: Any, route: ResolverMatch, size: int) -> int:

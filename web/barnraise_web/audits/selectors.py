@@ -5,10 +5,12 @@ may leave the site.
 """
 
 from datetime import timedelta
+from typing import Any
+from uuid import UUID
 
 from django.conf import settings
 from django.contrib.auth.models import AnonymousUser
-from django.db.models import Q, QuerySet
+from django.db.models import BigIntegerField, Exists, Q, QuerySet
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
@@ -22,9 +24,16 @@ from barnraise.protocol.traces import Trace
 from barnraise_web.accounts.models import Device, User
 from barnraise_web.audits.models import Audit, Inspection, Verdict
 from barnraise_web.devices.tabs.selectors import graph_blob
+from barnraise_web.infra.prepared import prepared
 from barnraise_web.projects.selectors import Visitor, can_manage
 from barnraise_web.runs.models import Run, Update
-from barnraise_web.runs.selectors.access import get_run, model_blob, published_blob, runs_open_to
+from barnraise_web.runs.selectors.access import (
+    get_run,
+    model_blob,
+    published_blob,
+    runs_open_to,
+    version_blob,
+)
 from barnraise_web.runs.selectors.horizon import require_update
 from barnraise_web.runs.selectors.prompts import samples_of
 from barnraise_web.runs.selectors.shards import readable_shard
@@ -123,25 +132,48 @@ def readable_blob(
     This function lists all that may leave the site. Merge states, replays and uploads are not on
     the list.
     """
-    inspections = (
-        device.inspections.filter(run__pk=run_id, state=Inspection.State.WAITING) if device else ()
-    )
-    for inspection in inspections:
-        for blob in inspection.task.blobs | inspection.run.brief.blobs if inspection.task else ():
-            if blob.hash == blob_hash:
-                return inspection.run, blob
     account = device.owner if device else None if isinstance(visitor, AnonymousUser) else visitor
-    run = run_for_account(run_id, visitor, account)
-    if published := published_blob(run, blob_hash) or graph_blob(run, blob_hash):
-        return run, published
-    if account and is_insider(run, visitor, account):
-        needed = readable_shard(run, blob_hash, visitor, account, device)
-        if needed := needed or model_blob(run, blob_hash):
-            return run, needed
+    helped = None
+    if device and run_id <= BigIntegerField.MAX_BIGINT:  # SQLite cannot be asked about more.
+        helped = next(iter(_helped_run(run_id, device.pk, device.owner_id)), None)
+        may_inspect = not helped or helped.is_inspected
+        if may_inspect and (needed := _inspected_blob(run_id, blob_hash, device)):
+            return needed
+    run = helped or run_for_account(run_id, visitor, account)
+    # Nearly every download is of a version's blob or of a shard, so those are looked for first.
+    if found := version_blob(run, blob_hash):
+        return run, found
+    insider = account if account and (helped or is_insider(run, visitor, account)) else None
+    if insider and (found := readable_shard(run, blob_hash, visitor, insider, device)):
+        return run, found
+    if found := published_blob(run, blob_hash) or graph_blob(run, blob_hash):
+        return run, found
+    if insider:
+        if found := model_blob(run, blob_hash):
+            return run, found
         if (update := settled(run).filter(hash=blob_hash).first()) and run.plan.audited:
             require_update(run, update)
             return run, Blob(hash=update.hash, size=update.size)
     raise RefusedError(Code.NOT_FOUND, "This run has no such blob that you can read.")
+
+
+@prepared
+def _helped_run(run_id: int, device_id: UUID, account_id: int) -> QuerySet[Any]:
+    """Return the run if the account's devices may help it, and whether this one inspects it."""
+    runs = runs_open_to(account_id).filter(pk=run_id).defer("recipe", "shapes", "hidden_matrices")
+    return runs.annotate(is_inspected=Exists(_inspections(run_id, device_id)))
+
+
+def _inspected_blob(run_id: int, blob_hash: str, device: Device) -> tuple[Run, Blob] | None:
+    for inspection in _inspections(run_id, device.pk):
+        for blob in inspection.task.blobs | inspection.run.brief.blobs if inspection.task else ():
+            if blob.hash == blob_hash:
+                return inspection.run, blob
+    return None
+
+
+def _inspections(run_id: int, device_id: UUID) -> QuerySet[Inspection]:
+    return Inspection.objects.filter(run=run_id, device=device_id, state=Inspection.State.WAITING)
 
 
 def is_insider(run: Run, visitor: Visitor, account: User) -> bool:

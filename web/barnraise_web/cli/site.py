@@ -33,6 +33,10 @@ from barnraise_web.config.variables import warnings_of_unknown
 from barnraise_web.infra import outages
 
 _SHUTDOWN_SECONDS = 3
+_PING_SECONDS = 45
+"""Heartbeats tell who is present. Pings only keep a socket open through a proxy, which often closes
+one after a minute's silence, and rid us of dead ones.
+"""
 
 logger = logging.getLogger(__name__)
 
@@ -176,6 +180,7 @@ def answering(listener: socket.socket) -> Iterator[threading.Thread]:
     """Answer requests and sockets on a thread of their own, and yield that thread."""
     from barnraise_web.asgi import application
 
+    collector.expect_many_objects()
     collector.collect_as_usual()
     config = uvicorn.Config(
         application,
@@ -186,6 +191,7 @@ def answering(listener: socket.socket) -> Iterator[threading.Thread]:
         forwarded_allow_ips=[str(network) for network in settings.TRUSTED_PROXIES],
         ws_max_size=MAX_SOCKET_MESSAGE_BYTES,
         ws_per_message_deflate=False,
+        ws_ping_interval=_PING_SECONDS,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
     server = uvicorn.Server(config)

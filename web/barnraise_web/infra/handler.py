@@ -6,13 +6,17 @@ import re
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 from asgiref.sync import sync_to_async
 from django.conf import settings
-from django.core.handlers.asgi import ASGIHandler
+from django.core.exceptions import RequestAborted
+from django.core.handlers.asgi import ASGIHandler, ASGIRequest, get_script_prefix
+from django.core.signals import request_started
 from django.db import close_old_connections
-from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.http import HttpResponse, HttpResponseBase
+from django.urls import set_script_prefix
 
 from barnraise_web.infra import outages
 from barnraise_web.infra.admission import Admission, NoRoomError, Urgency
@@ -32,7 +36,8 @@ _DATABASE_REST_SECONDS = 2.0
 class Promised(HttpResponse):
     """This response's JSON is still to come.
 
-    The handler awaits it once the view's thread is free.
+    The handler awaits it once the view's thread and its place in the queue are free, and cancels it
+    if the client goes.
     """
 
     def __init__(self, fulfil: Callable[[], Awaitable[tuple[int, object]]]) -> None:
@@ -46,10 +51,11 @@ class Promised(HttpResponse):
 
 
 class PooledHandler(ASGIHandler):
-    """This handler runs each request's middleware and view in one visit to a lasting thread.
+    """This handler runs all of a request's synchronous code in one visit to a lasting thread.
 
-    Django's own handler visits a thread twice for each middleware, and opens a database connection
-    for each request. All our views are synchronous, and most take less time than that overhead.
+    Django's own handler starts a thread for each request, visits it twice for each middleware, and
+    makes a new cache, with a new connection to Redis. All our views are synchronous, and most take
+    less time than that.
     """
 
     def __init__(self, count: Callable[[str, str, int, float], None]) -> None:
@@ -62,19 +68,25 @@ class PooledHandler(ASGIHandler):
         self._threads = ThreadPoolExecutor(settings.REQUEST_THREADS, "request")
         self._probe_threads = ThreadPoolExecutor(_PROBE_THREADS, "probe")
 
-    async def get_response_async(self, request: HttpRequest) -> HttpResponseBase:
-        if isinstance(response := await self._in_its_turn(request), Promised):
-            await response.keep()
-        return response
+    async def handle(self, scope: Any, receive: Any, send: Any) -> None:
+        with suppress(RequestAborted), await self.read_body(receive) as body:
+            request, refusal = self.create_request(scope, body)
+            response = await self._in_its_turn(request) if request else refusal
+            assert response is not None
+            if isinstance(response, Promised) or response.streaming:
+                await self._send_while_wanted(response, receive, send)
+            else:
+                await self.send_response(response, send)
 
-    async def _in_its_turn(self, request: HttpRequest) -> HttpResponseBase:
+    async def _in_its_turn(self, request: ASGIRequest) -> HttpResponseBase:
+        on_a_thread = asyncio.get_running_loop().run_in_executor
         if request.path in PROBE_PATHS:
-            return await self._on_a_thread(request, self._probe_threads)
+            return await on_a_thread(self._probe_threads, self._respond, request)
         came_at = time.monotonic()
         try:
             async with self._admission.place(_urgency_of(request.path)):
                 if outages.database_failed_at() < time.monotonic() - _DATABASE_REST_SECONDS:
-                    return await self._on_a_thread(request, self._threads)
+                    return await on_a_thread(self._threads, self._respond, request)
             refusal = overloaded(request.path, outages.DATABASE_AWAY)
         except NoRoomError:
             refusal = overloaded(request.path, "too many requests are waiting")
@@ -82,23 +94,36 @@ class PooledHandler(ASGIHandler):
         self._count("turned away", request.method or "", refusal.status_code, seconds)
         return refusal
 
-    async def _on_a_thread(
-        self, request: HttpRequest, threads: ThreadPoolExecutor
-    ) -> HttpResponseBase:
-        respond = sync_to_async(self._respond, thread_sensitive=False, executor=threads)
-        responding = asyncio.ensure_future(respond(request))
+    def _respond(self, request: ASGIRequest) -> HttpResponseBase:
+        set_script_prefix(get_script_prefix(request.scope))
+        request_started.send(type(self), scope=request.scope)
         try:
-            return await asyncio.shield(responding)
-        except asyncio.CancelledError:
-            # The client has gone. Django closes the body next, and the view may be reading it.
-            await asyncio.wait([responding])
-            raise
-
-    def _respond(self, request: HttpRequest) -> HttpResponseBase:
-        try:
-            return self.get_response(request)
+            response = self.get_response(request)
+            if not response.streaming:
+                response.close()
+            return response
         finally:
             close_old_connections()  # One from a pool goes back to it.
+
+    async def _send_while_wanted(self, response: HttpResponseBase, receive: Any, send: Any) -> None:
+        """Send a response that takes its time, and stop as soon as the client has gone."""
+
+        async def send_all() -> None:
+            if isinstance(response, Promised):
+                await response.keep()
+            await self.send_response(response, send)
+
+        tasks = [asyncio.create_task(send_all()), asyncio.create_task(receive())]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+            if response.streaming:  # This runs on the thread on which the stream made its queries.
+                await sync_to_async(response.close)()
+        if not tasks[0].cancelled():
+            tasks[0].result()
 
 
 class Refusing:

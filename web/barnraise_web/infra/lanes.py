@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, ParamSpec, TypeVar
 
-from channels.db import database_sync_to_async
+from django.db import close_old_connections
 
 Arguments = ParamSpec("Arguments")
 Item = TypeVar("Item")
@@ -27,9 +27,13 @@ class Lane:
         *arguments: Arguments.args,
         **keywords: Arguments.kwargs,
     ) -> Result:
-        visit = database_sync_to_async(function, thread_sensitive=False, executor=self._thread)
-        result: Result = await visit(*arguments, **keywords)
-        return result
+        def visit() -> Result:
+            try:
+                return function(*arguments, **keywords)
+            finally:
+                close_old_connections()  # One from a pool goes back to it.
+
+        return await asyncio.get_running_loop().run_in_executor(self._thread, visit)
 
 
 class Batch(Generic[Item, Result]):

@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from itertools import chain
 
 from django.conf import settings
-from django.db.models import Exists, F, OuterRef, Q
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from barnraise.coordination.memory import Load
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.messages import Blob
 from barnraise.protocol.resources import RunState
+from barnraise_web.infra.prepared import prepared
 from barnraise_web.projects.models import Member, Project
 from barnraise_web.projects.selectors import (
     PUBLIC,
@@ -18,7 +19,7 @@ from barnraise_web.projects.selectors import (
     projects_of,
     visible_projects,
 )
-from barnraise_web.runs.models import Run, RunQuerySet, Stop
+from barnraise_web.runs.models import Run, RunQuerySet, Stop, Version
 from barnraise_web.runs.paths.selectors import shared_blobs
 from barnraise_web.runs.selectors.horizon import require_patch
 from barnraise_web.runs.selectors.lineage import stops_in_force
@@ -121,13 +122,27 @@ def published_blob(run: Run, blob_hash: str) -> Blob | None:
 
     Anyone who sees the run can read these blobs.
     """
-    if version := run.versions.filter(patch_hash=blob_hash).first():
-        require_patch(run, version)
-        return version.patch
-    if version := run.versions.filter(weights_hash=blob_hash, checkpoint=True).first():
-        return version.weights
+    if found := version_blob(run, blob_hash):
+        return found
     if shared := next((blob for blob in shared_blobs(run) if blob.hash == blob_hash), None):
         return shared
     exported = run.versions.exclude(exported_at=None).values_list("exported_files", flat=True)
     files = (file for file in chain(run.companion_files, *exported) if file["hash"] == blob_hash)
     return next(map(Blob.model_validate, files), None)
+
+
+def version_blob(run: Run, blob_hash: str) -> Blob | None:
+    """Return the patch or the checkpoint's weights that have this hash, if any."""
+    for version in _first_version_with(run.pk, blob_hash):
+        if version.patch_hash != blob_hash:
+            return version.weights
+        require_patch(run, version)
+        return version.patch
+    return None
+
+
+@prepared
+def _first_version_with(run_id: int, blob_hash: str) -> QuerySet[Version]:
+    having = Q(patch_hash=blob_hash) | Q(weights_hash=blob_hash, checkpoint=True)
+    versions = Version.objects.filter(having, run=run_id)
+    return versions.only("number", "patch_hash", "patch_size", "weights_hash", "weights_size")[:1]

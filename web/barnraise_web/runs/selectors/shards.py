@@ -3,14 +3,18 @@
 The shards are the owner's data.
 """
 
+from uuid import UUID
+
 from django.core.cache import cache
+from django.db.models import QuerySet
 
 from barnraise.protocol import work
 from barnraise.protocol.messages import Blob
 from barnraise.protocol.resources import RunState
 from barnraise_web.accounts.models import Device, User
+from barnraise_web.infra.prepared import prepared
 from barnraise_web.projects.selectors import Visitor, can_manage, projects_of
-from barnraise_web.runs.models import Run
+from barnraise_web.runs.models import Lease, Run, Shard
 
 _REPLAY_SECONDS = 86_400
 
@@ -22,8 +26,8 @@ def readable_shard(
 
     The account must be one that may help the run. Only the project's editors can read every shard.
     """
-    shards = run.shards.filter(held_out=False, edition=run.edition)  # Of any deal, for replays.
-    if not (shard := shards.filter(hash=blob_hash).first()) or is_closed_to(run, account.pk):
+    shard = next(iter(_shard(run.pk, run.edition, blob_hash)), None)
+    if not shard or is_closed_to(run, account.pk):
         return None
     allowed = (
         (device and _is_leased(run, device, shard.blob))
@@ -54,11 +58,28 @@ def _is_leased(run: Run, device: Device, shard: Blob) -> bool:
 
     That lease counts even once it is handed in, since its head start is read later.
     """
-    leases = run.leases.order_by("-issued_at")
-    for own in (leases.filter(device=device), leases.filter(hands__device=device)):
-        if (latest := own.first()) and shard in _named(latest.terms):
-            return True
-    return False
+    latest = (lease for find in (_own_lease, _shared_lease) for lease in find(run.pk, device.pk))
+    return any(shard in _named(lease.terms) for lease in latest)
+
+
+@prepared
+def _shard(run_id: int, edition: int, blob_hash: str) -> QuerySet[Shard]:
+    """Return the training shard that has this hash. It may be of any deal, for replays."""
+    return Shard.objects.filter(run=run_id, held_out=False, edition=edition, hash=blob_hash)[:1]
+
+
+@prepared
+def _own_lease(run_id: int, device_id: UUID) -> QuerySet[Lease]:
+    return _latest(run=run_id, device=device_id)
+
+
+@prepared
+def _shared_lease(run_id: int, device_id: UUID) -> QuerySet[Lease]:
+    return _latest(run=run_id, hands__device=device_id)
+
+
+def _latest(**which: object) -> QuerySet[Lease]:
+    return Lease.objects.filter(**which).order_by("-issued_at").only("terms_data")[:1]
 
 
 def _named(lease: work.Lease) -> set[Blob]:
