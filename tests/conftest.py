@@ -13,7 +13,7 @@ from huggingface_hub import constants
 
 from barnraise.client import Client
 from barnraise.coordination.pace import Pace
-from barnraise_web.infra import child
+from barnraise_web.infra import child, chores
 from tests import factories
 from tests.servers import serving
 
@@ -66,6 +66,14 @@ def _inspections_unwatched(request, monkeypatch):
         "transactional_db" in request.fixturenames or (mark and mark.kwargs.get("transaction"))
     ):
         monkeypatch.setattr("barnraise_web.jobs.inspections._LOOK_EVERY", timedelta(days=1))
+
+
+@pytest.fixture(autouse=True)
+def timers(monkeypatch):
+    """No worker runs here, so calls for chores stay where a test can see them."""
+    kept = chores.Timers()
+    monkeypatch.setattr(chores, "_timers", lambda: kept)
+    return kept
 
 
 @pytest.fixture(autouse=True)

@@ -233,9 +233,9 @@ def test_stopped_or_failing_chores_are_noticed(client, monkeypatch):
             assert client.get("/readyz?exclude=chores&exclude=runs").status_code == 200
             with monkeypatch.context() as patch:
                 patch.setattr(tasks, "CHORES", [lambda: 1 / 0])
-                tasks.tick()
+                tasks.sweep()
             assert failed_checks(client) == ["chores"]
-            tasks.tick()
+            tasks.sweep()
             assert failed_checks(client) == []
 
 

@@ -18,16 +18,17 @@ from barnraise_web.jobs import tasks
 from tests import factories
 
 
-def test_a_tick_ends_when_the_database_is_away(monkeypatch, caplog):
+def test_a_sweep_ends_when_the_database_is_away(monkeypatch, caplog, timers):
     away = OperationalError("away")
     away.__cause__ = psycopg.OperationalError()
     monkeypatch.setattr(outages, "_logged_at", {})
-    monkeypatch.setattr(tasks.jobs, "sweep", mock.Mock(side_effect=away))
+    monkeypatch.setattr(tasks.jobs, "call_workers", mock.Mock(side_effect=away))
     monkeypatch.setattr(tasks, "CHORES", [later := mock.Mock()])
     for _ in range(3):
-        tasks.tick()
+        tasks.sweep()
     assert [record.exc_info for record in caplog.records] == [None]
     assert not later.called
+    assert list(timers.times) == ["sweep"]
 
 
 def test_beat_notes_once_that_redis_is_away(monkeypatch, caplog):
@@ -39,11 +40,11 @@ def test_beat_notes_once_that_redis_is_away(monkeypatch, caplog):
     assert [record.exc_info for record in caplog.records] == [None]
 
 
-def test_a_tick_that_meets_another_under_way_does_nothing(db, monkeypatch):
+def test_a_sweep_that_meets_another_under_way_does_nothing(db, monkeypatch):
     done = []
-    monkeypatch.setattr(tasks, "CHORES", (lambda: done.append(1), tasks.tick))
-    tasks.tick()
-    tasks.tick()
+    monkeypatch.setattr(tasks, "CHORES", (lambda: done.append(1), tasks.sweep))
+    tasks.sweep()
+    tasks.sweep()
     assert done == [1, 1]
 
 
@@ -61,10 +62,10 @@ def test_beat_goes_on_at_once_when_the_clock_is_put_back(monkeypatch):
             now[0] += timedelta(seconds=max(beat.tick(), 0) + 0.02)
         return set(sent)
 
-    assert tasks_within(90) >= {"tick", "pulse", "mind_caps", "tend_files"}
+    assert tasks_within(90) >= {"sweep", "pulse", "mind_caps", "tend_files"}
     now[0] -= timedelta(hours=1)
-    assert "tick" in tasks_within(2)
-    assert tasks_within(90) >= {"tick", "pulse", "mind_caps", "tend_files"}
+    assert "sweep" in tasks_within(22)
+    assert tasks_within(90) >= {"sweep", "pulse", "mind_caps", "tend_files"}
 
 
 @pytest.mark.parametrize(

@@ -42,21 +42,31 @@ def test_a_job_is_sent_only_once_it_is_committed(sent, django_capture_on_commit_
 
 def test_the_sweep_finds_a_lost_message_but_leaves_a_claimed_job_until_a_restart(sent):
     Job.objects.create(task="test", subject="a", not_before=timezone.now() + timedelta(minutes=1))
-    jobs.sweep()
+    jobs.call_workers()
     app.tasks["test"].run()
     assert sent == done == []
     jobs.release_claims()
-    jobs.sweep()
+    jobs.call_workers()
     app.tasks["test"].run()
     assert (sent, done, Job.objects.count()) == (["test"], ["a"], 0)
 
 
-def test_a_job_that_fails_is_put_off_and_blocks_no_other(sent):
+def test_a_job_that_fails_is_put_off_and_blocks_no_other(sent, timers):
     for subject in ("bad", "good", "good"):
         jobs.enqueue("test", subject)
     app.tasks["test"].run()
     assert done == ["good"]
     assert jobs.is_failing("test", "bad")
+    assert list(timers.times) == ["call_workers"]
+
+
+def test_the_call_for_workers_comes_again_when_the_next_job_is_due(sent, monkeypatch):
+    now = timezone.now()
+    monkeypatch.setattr(timezone, "now", lambda: now)
+    assert jobs.call_workers() is None
+    for seconds in (300, 40):
+        Job.objects.create(subject=seconds, not_before=now + timedelta(seconds=seconds))
+    assert (jobs.call_workers(), sent) == (40, [])
 
 
 def test_a_job_that_may_give_up_does_so_after_some_tries(sent):
@@ -99,7 +109,7 @@ def test_a_clock_that_is_put_back_holds_up_no_job(sent, monkeypatch):
     jobs.enqueue("test", "a")
     earlier = timezone.now() - timedelta(hours=1)
     monkeypatch.setattr(timezone, "now", lambda: earlier)
-    jobs.sweep()
+    jobs.call_workers()
     app.tasks["test"].run()
     assert (sent, done) == (["test"], ["a"])
 

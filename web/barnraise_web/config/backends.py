@@ -75,10 +75,9 @@ def channel_layer(given: Variables) -> dict[str, Any]:
 def broker(given: Variables) -> dict[str, Any]:
     """Return Celery's settings for its broker."""
     if not given.redis_url:
-        # The default of one second would be added to every round twice.
-        options: dict[str, Any] = {"polling_interval": 0.01}
-        return {"broker_url": "memory://localhost/", "broker_transport_options": options}
-    options = {"global_keyprefix": f"{redis_prefix(given)}:", "socket_timeout": 15}
+        transport = "barnraise_web.config.broker:Transport"
+        return {"broker_url": "memory://localhost/", "broker_transport": transport}
+    options: dict[str, Any] = {"global_keyprefix": f"{redis_prefix(given)}:", "socket_timeout": 15}
     options |= {"socket_connect_timeout": _PATIENCE_SECONDS, "max_retries": 0}
     return {"broker_url": given.redis_url, "broker_transport_options": options}
 

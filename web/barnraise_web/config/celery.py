@@ -11,7 +11,8 @@ from celery.schedules import schedule
 from barnraise_web.config import backends
 from barnraise_web.config.variables import read_variables
 
-TICK_SECONDS = 0.5
+SWEEP = "sweep"
+_SWEEP_SECONDS = 20
 GENERAL = "general"
 QUEUES = {
     "merging": ("merge", "merge_slice", "heal", "withdraw", "fork", "blend", "export", "cut"),
@@ -67,7 +68,8 @@ def repeat(name: str, task: str, seconds: float, *arguments: str, **options: obj
     app.conf.beat_schedule[name] = entry
 
 
-repeat("tick", "tick", TICK_SECONDS, expires=5)
+repeat("keep_time", "keep_time", 0.5, expires=5)
+repeat(SWEEP, SWEEP, _SWEEP_SECONDS, expires=_SWEEP_SECONDS)
 
 
 def queue_of(task: str) -> str:

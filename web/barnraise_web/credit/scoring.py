@@ -14,6 +14,7 @@ from django.db import connection, transaction
 from barnraise.protocol.resources import Period, Ranked
 from barnraise_web.credit.boards import Board, places_of, start_of
 from barnraise_web.credit.models import Balance, LedgerEntry, Score
+from barnraise_web.infra import chores
 
 # Django's own upsert can only overwrite. SQLite and PostgreSQL both read this.
 _ADD = """
@@ -26,6 +27,12 @@ ON CONFLICT (board, subject, period, start) DO UPDATE SET
 """
 _ROWS_AT_ONCE = 100
 _ENTRIES_AT_ONCE = 500
+_LAG_SECONDS = 2
+
+
+def fold_soon() -> None:
+    """Have the entries of this transaction folded, along with all others of the next moments."""
+    chores.call(fold_ledger.__name__, _LAG_SECONDS)
 
 
 def fold_ledger() -> None:

@@ -176,6 +176,7 @@ def _enter(changes: Iterable[tuple[Award, tuple[int, int, int]]], reason: str) -
         sums = {name: F(name) + sum(getattr(row, name) for row in rows) for name in _SUMS}
         Balance.objects.filter(pk=balance.pk).update(**sums)
         events.changed(events.account_group(balance.account_id))
+    scoring.fold_soon()
 
 
 def _fill_wallets(entries: dict[Balance, list[LedgerEntry]]) -> None:

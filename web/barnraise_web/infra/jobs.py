@@ -1,7 +1,7 @@
 """This module runs background jobs, which a crash cannot lose.
 
 A job is written in the transaction that makes it necessary, and deleted once it is done. A worker
-claims it for a while and keeps renewing the claim. The sweep calls workers to the jobs that nobody
+claims it for a while and keeps renewing the claim. A chore calls workers to the jobs that nobody
 holds. A job can therefore run twice, and must check the state of its subject before it writes. A
 job that looks its subject up, and finds it deleted, is done. Runs take turns at each kind of job.
 """
@@ -10,7 +10,7 @@ import logging
 import math
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -20,13 +20,13 @@ from django.apps import apps
 from django.core.cache import cache
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.db.models import Case, Q, QuerySet, When
+from django.db.models import Min, Q, QuerySet
 from django.utils import timezone
 from kombu.exceptions import OperationalError as BrokerError
 from redis import RedisError
 
 from barnraise_web.config.celery import app
-from barnraise_web.infra import outages
+from barnraise_web.infra import chores, outages
 from barnraise_web.infra.models import Job
 from barnraise_web.infra.renewing import renewing
 from barnraise_web.infra.storage import copies
@@ -44,6 +44,9 @@ logger = logging.getLogger(__name__)
 
 Handler = Callable[[str], None]
 
+CHORES_AFTER = defaultdict[str, dict[str, float]](dict)
+"""This maps a kind of job to the chores that its end calls for, each within so many seconds."""
+
 _erased_at = -math.inf
 
 
@@ -60,8 +63,8 @@ def enqueue(task: str, subject: object, run: int | None = None) -> None:
     If `run` names the run that waits for the job, the job shares that run's turns and shows on its
     page.
     """
-    Job.objects.get_or_create(task=task, subject=str(subject), defaults={"run": run})
-    transaction.on_commit(lambda: _call_workers(task))
+    Job.objects.bulk_create([Job(task=task, subject=str(subject), run=run)], ignore_conflicts=True)
+    transaction.on_commit(lambda: _send(task))
 
 
 def order_repair(store: str, blob_hash: str) -> bool:
@@ -80,6 +83,7 @@ def drop(*tasks: str, **which: object) -> None:
 def retry_now(run: int) -> None:
     """Make a run's failed jobs due at once. Call this when the cause of their failure is gone."""
     _put_off(Job.objects.filter(run=run, failures__gt=0), 0)
+    chores.call(call_workers.__name__)
 
 
 def handler(
@@ -92,24 +96,41 @@ def handler(
     function's place after `ATTEMPTS` failures.
     """
 
-    def register(function: Handler) -> Handler:
-        places, served = threading.Semaphore(at_once), deque[int](maxlen=_RUNS_REMEMBERED)
+    def decorate(function: Handler) -> Handler:
+        served = deque[int](maxlen=_RUNS_REMEMBERED)
 
-        @app.task(name=task, shared=False, lazy=False)
-        def run() -> None:
-            # Whoever gets a place works through the queue, so the others need not wait for one.
-            if places.acquire(blocking=False):
-                try:
-                    with outages.waited_out("The site's jobs wait"):
-                        while job := _claim_next(task, served):
-                            spent = job.failures >= ATTEMPTS
-                            _attempt(job, give_up if give_up and spent else function)
-                finally:
-                    places.release()
+        def work_through() -> None:
+            with outages.waited_out("The site's jobs wait"):
+                while job := _claim_next(task, served):
+                    _attempt(job, give_up if give_up and job.failures >= ATTEMPTS else function)
+                    for chore, seconds in CHORES_AFTER[task].items():
+                        chores.set_timer(chore, seconds)
+                return
+            _call_later(_SERVICE_PAUSE_SECONDS)
 
+        register(task, work_through, at_once)
         return function
 
-    return register
+    return decorate
+
+
+def register(task: str, work: Callable[[], object], at_once: int) -> None:
+    """Make a Celery task of work that looks in the database for all that it has to do.
+
+    A call that finds `at_once` threads at that work does not wait. It has one of them look again,
+    since its cause may have come just after that one's last look.
+    """
+    places, called = threading.Semaphore(at_once), threading.Event()
+
+    @app.task(name=task, shared=False, lazy=False)
+    def run() -> None:
+        called.set()
+        while called.is_set() and places.acquire(blocking=False):
+            try:
+                called.clear()
+                work()
+            finally:
+                places.release()
 
 
 def due() -> QuerySet[Job]:
@@ -122,21 +143,25 @@ def due() -> QuerySet[Job]:
     return Job.objects.filter(Q(not_before__lte=now) | Q(scheduled_at__gt=now + _CLAIM))
 
 
-def sweep() -> None:
+def call_workers() -> float | None:
+    """Call workers to the jobs that are due, and return the seconds until the next one will be."""
+    now = timezone.now()
     for task in due().values_list("task", flat=True).distinct():
-        _call_workers(task)
+        _send(task)
+    next_at = Job.objects.filter(not_before__gt=now).aggregate(at=Min("not_before"))["at"]
+    return (next_at - timezone.now()).total_seconds() if next_at else None
 
 
 def note_chores_done() -> None:
-    """Record that a tick has just ended in which the sweep and all other chores succeeded."""
+    """Record that a sweep has just ended in which all the chores succeeded."""
     with suppress(RedisError):
         cache.set(_CHORES_DONE, timezone.now(), None)
 
 
 def seconds_without_chores() -> float:
-    """Return the seconds since a tick last did all its chores.
+    """Return the seconds since a sweep last did all its chores.
 
-    If no such tick is on record, as after a start, the count begins with the first call.
+    If no such sweep is on record, as after a start, the count begins with the first call.
     """
     done_at: Any = cache.get_or_set(_CHORES_DONE, timezone.now(), None)
     return float(abs(timezone.now() - done_at).total_seconds())  # The clock may have gone back.
@@ -174,10 +199,16 @@ def erasing() -> Iterator[None]:
         _erased_at = before
 
 
-def _call_workers(task: str) -> None:
-    """Call workers to the jobs of this kind. If the broker is away, a later sweep calls them."""
-    with suppress(BrokerError):
+def _send(task: str) -> None:
+    """Call workers to the jobs of this kind, now or else once the broker is back."""
+    try:
         app.send_task(task, expires=_CLAIM.total_seconds())
+    except BrokerError:
+        _call_later(chores.RETRY_SECONDS)
+
+
+def _call_later(seconds: float) -> None:
+    chores.set_timer(call_workers.__name__, seconds)
 
 
 def _claim_next(task: str, served: deque[int]) -> Job | None:
@@ -186,11 +217,10 @@ def _claim_next(task: str, served: deque[int]) -> Job | None:
     `served` lists the runs that had the last turns.
     """
     places = {run: place for place, run in enumerate(served.copy(), start=1)}
-    turn = Case(*(When(run=run or None, then=place) for run, place in places.items()), default=0)
     waiting = due().filter(task=task)
-    # With no turns yet, `turn` is a bare 0, which PostgreSQL takes for a column's number.
-    in_order = waiting.order_by(turn, "pk") if places else waiting.order_by("pk")
-    while job := in_order.first():
+    oldest = Job.objects.filter(pk__in=waiting.values("run").annotate(key=Min("pk")).values("key"))
+    while found := list(oldest.all()):
+        job = min(found, key=lambda job: (places.get(job.run or 0, 0), job.pk))
         if _put_off(waiting.filter(pk=job.pk), _CLAIM.total_seconds()):
             served.append(job.run or 0)
             return job
@@ -203,30 +233,35 @@ def _attempt(job: Job, function: Handler) -> None:
         with renewing(lambda: _put_off(row, _CLAIM.total_seconds()), _CLAIM / 4):
             function(job.subject)
     except NotYetError as wait:
-        _put_off(row, wait.seconds)
+        _try_again(row, wait.seconds)
     except Exception as error:
         seconds = min(2**job.failures, _MAX_BACKOFF_SECONDS)
         cause = "its Redis is away" if isinstance(error, RedisError) else None
         if cause := cause or outages.outage_behind(error):  # No fault of the job's, so no failure.
             outages.note(f"The site's jobs wait: {cause}", error)
-            _put_off(row, _SERVICE_PAUSE_SECONDS)
+            _try_again(row, _SERVICE_PAUSE_SECONDS)
         elif _subject_is_gone(job, error):
             row.delete()
         elif _erased_at >= started_at:
-            _put_off(row, 0)
+            _try_again(row, 0)
         elif isinstance(error, DamagedBlobError):
             if order_repair(error.store, error.hash):
                 logger.warning("The job '%s' waits for a repair: %s", job, error)
-                _put_off(row, seconds, failures=job.failures + 1)
+                _try_again(row, seconds, failures=job.failures + 1)
             else:  # A long repair must not use up its attempts.
-                _put_off(row, seconds, failures=max(job.failures, 1))
+                _try_again(row, seconds, failures=max(job.failures, 1))
         else:
             logger.exception("The job '%s' failed, and will be tried again in %d s", job, seconds)
-            _put_off(row, seconds, failures=job.failures + 1)
+            _try_again(row, seconds, failures=job.failures + 1)
     else:
         row.delete()
     finally:
         copies.release()
+
+
+def _try_again(row: QuerySet[Job], seconds: float, **fields: object) -> None:
+    _put_off(row, seconds, **fields)
+    _call_later(seconds)
 
 
 def _subject_is_gone(job: Job, error: Exception) -> bool:

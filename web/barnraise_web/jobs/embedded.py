@@ -8,10 +8,11 @@ from celery.signals import task_postrun
 from django.conf import settings
 from django.db import close_old_connections
 
-from barnraise_web.config.celery import app
+from barnraise_web.config.celery import SWEEP, app
+from barnraise_web.infra import chores
 from barnraise_web.jobs import tasks  # noqa: F401
 
-_THREADS = 48  # More than the jobs' own limits add up to, so that the tick always finds one.
+_THREADS = 64  # More than the limits of jobs and chores add up to, so that each finds one.
 
 
 def start_worker(queues: Sequence[str]) -> threading.Thread:
@@ -28,6 +29,7 @@ def start_worker(queues: Sequence[str]) -> threading.Thread:
     )
     thread = threading.Thread(target=worker.start, name="celery-worker", daemon=True)
     thread.start()
+    chores.set_timer(SWEEP, 0)  # The timers of the process before this one are gone.
     return thread
 
 

@@ -1,12 +1,13 @@
-"""Importing this module registers every task."""
+"""Importing this module registers every task. It also lists the chores, and says when they run."""
 
-import itertools
 import logging
 import threading
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from barnraise_web.audits.services import closing, scores, searches
 from barnraise_web.audits.services.inspections import keep_inspections_moving
-from barnraise_web.config.celery import app
+from barnraise_web.config.celery import SWEEP, app
 from barnraise_web.credit.scoring import fold_ledger
 from barnraise_web.deletion.guests import forget_idle_guests
 from barnraise_web.deletion.projects import keep_stores_empty
@@ -14,7 +15,7 @@ from barnraise_web.devices import staging
 from barnraise_web.devices.peers import tracker
 from barnraise_web.inference.experts import fallbacks
 from barnraise_web.inference.serving import answers, offering
-from barnraise_web.infra import jobs, outages
+from barnraise_web.infra import chores, jobs, outages
 from barnraise_web.jobs import (
     answering,
     blending,
@@ -61,11 +62,14 @@ __all__ = [
     "routing",
     "scoring",
     "screening",
-    "tick",
+    "sweep",
     "tracker",
 ]
 
-CHORES = (
+Chore = Callable[[], float | None]
+"""A chore returns the seconds until it should look again, or None if it waits for nothing."""
+
+CHORES: Sequence[Chore] = (
     rounds.keep_time,
     oversight.time_stops,
     keep_inspections_moving,
@@ -80,11 +84,11 @@ CHORES = (
     answers.keep_answering,
     fallbacks.fall_back,
     watching.notice_events,
-    keep_stores_empty,
 )
-"""These chores do what the passing of time calls for, and whatever a crash left undone."""
+"""Whatever causes one of these calls for it by name. A change of a run's state calls for all."""
 
-TIDYING = (
+TIDYING: Sequence[Chore] = (
+    keep_stores_empty,
     answers.forget_old_answers,
     offering.note_taints,
     forget_old_pieces,
@@ -93,40 +97,66 @@ TIDYING = (
     forget_idle_guests,
     rounds.follow_the_clock,
 )
-"""Nobody waits for these chores, so only one tick in 60 does them."""
+"""Nobody waits for these chores, so only the sweep does them."""
 
-_tidies = itertools.cycle([True] + [False] * 59)
-_ticking = threading.Lock()
+_AFTER_JOBS: Sequence[tuple[Chore, float, Sequence[str]]] = (
+    (keep_inspections_moving, 0.5, ["inspections"]),
+    (scores.order_scores, 0.5, ["merge", "score"]),
+    (closing.finish_runs, 0, ["score", "compare", "inspections", "inquire", "withdraw", "export"]),
+    (paths.keep_mixtures, 0.5, ["merge", "catch_up", "reroute", "withdraw"]),
+    (closing.settle_credit, 5, ["score", "compare", "inquire"]),
+    (watching.notice_events, 2, ["merge"]),
+)
+"""Each of these chores is done within so many seconds of the end of a job of those kinds."""
+
+_sweeping = threading.Lock()
 
 logger = logging.getLogger(__name__)
 
 
-@app.task(name="tick", shared=False, lazy=False)
-def tick() -> None:
-    """Do the site's chores, unless another tick is still doing them.
+@app.task(name=SWEEP, shared=False, lazy=False)
+def sweep() -> None:
+    """Do every chore, for what a crash left undone, unless another sweep is still doing them.
 
-    Slow ticks would otherwise pile up, slow each other, and starve every other writer.
+    Slow sweeps would otherwise pile up, slow each other, and starve every other writer.
     """
-    if _ticking.acquire(blocking=False):
+    if _sweeping.acquire(blocking=False):
         try:
-            if _do_chores():
+            if _do([jobs.call_workers, *CHORES, *TIDYING, rest_idle_processes], SWEEP):
                 jobs.note_chores_done()
         finally:
-            _ticking.release()
+            _sweeping.release()
 
 
-def _do_chores() -> bool:
-    """Do each chore that is due, and return whether all of them succeeded."""
-    tidying, succeeded = TIDYING if next(_tidies) else (), True
-    for chore in (jobs.sweep, *CHORES, *tidying, rest_idle_processes):
+def _do(listed: Sequence[Chore], task: str) -> bool:
+    """Do the chores, set their timers, and return whether all of them succeeded.
+
+    After an outage, the whole of `task` is tried again soon.
+    """
+    succeeded = True
+    for chore in listed:
         try:
-            chore()
+            if (seconds := chore()) is not None:
+                chores.set_timer(chore.__name__, seconds)
         except Exception as error:
             succeeded = False
             if not (cause := outages.outage_behind(error)):
                 logger.exception("%s failed, and will be tried again", chore.__name__)
                 continue
             outages.note(f"The site's chores wait: {cause}", error)
+            chores.set_timer(task, chores.RETRY_SECONDS)
             if cause == outages.DATABASE_AWAY:  # Each of the others would wait for it in turn.
                 break
     return succeeded
+
+
+def _register(task: str, listed: Sequence[Chore]) -> None:
+    jobs.register(task, partial(_do, listed, task), at_once=1)
+
+
+_register(chores.ALL, CHORES)
+for _chore in (jobs.call_workers, *CHORES):
+    _register(_chore.__name__, [_chore])
+for _chore, _seconds, _kinds in _AFTER_JOBS:
+    for _kind in _kinds:
+        jobs.CHORES_AFTER[_kind][_chore.__name__] = _seconds

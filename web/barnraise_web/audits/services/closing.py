@@ -10,10 +10,12 @@ from barnraise.coordination.states import UpdateState
 from barnraise.protocol.resources import RunState
 from barnraise_web.audits.models import Audit, Search
 from barnraise_web.audits.services.drawing import draw_last_audits
+from barnraise_web.audits.services.scores import order_scores
 from barnraise_web.audits.services.searches import drop_audits
 from barnraise_web.credit import services as credit
 from barnraise_web.credit import spending
 from barnraise_web.credit.models import Award
+from barnraise_web.infra import chores
 from barnraise_web.runs.models import Hand, Run
 from barnraise_web.runs.selectors.access import fits_site
 from barnraise_web.runs.services import exports, heals, lifecycle
@@ -22,8 +24,11 @@ from barnraise_web.runs.services.locking import locked
 _SETTLED_AT_ONCE = 2_000
 
 
-def finish_runs() -> None:
-    for run_id in Run.objects.filter(state=RunState.FINISHING).values_list("pk", flat=True):
+def finish_runs() -> float | None:
+    if not (finishing := Run.objects.filter(state=RunState.FINISHING).values_list("pk", flat=True)):
+        return None
+    order_scores()  # Updates that come in late have no merge after them.
+    for run_id in finishing:
         with locked(run_id) as run:
             if run.state != RunState.FINISHING:
                 continue
@@ -32,6 +37,7 @@ def finish_runs() -> None:
                 draw_last_audits(run)
             if _is_final(run):
                 lifecycle.finish(run)
+    return chores.WATCH_SECONDS
 
 
 def give_up_on_cancelled_runs() -> None:
@@ -47,7 +53,7 @@ def give_up_on_cancelled_runs() -> None:
                 drop_audits(run.audits.all())
 
 
-def settle_credit() -> None:
+def settle_credit() -> float | None:
     """Settle the credit that is due, and give projects back what their ended runs left unused.
 
     None of an account's credit settles while a verdict on the account may be on its way.
@@ -56,9 +62,10 @@ def settle_credit() -> None:
     due = Award.objects.filter(settled=False).filter(
         Q(created_at__lte=before) | Q(run__ended_at__isnull=False)
     )
-    if due.exists() and (chosen := _beyond_doubt(due, before)):
+    if chosen := _beyond_doubt(due, before) if due.exists() else []:
         credit.settle(Award.objects.filter(pk__in=chosen))
     spending.return_unused(Run.objects.filter(ended_at__isnull=False))
+    return 0 if len(chosen) == _SETTLED_AT_ONCE else None
 
 
 def _beyond_doubt(due: QuerySet[Award], before: datetime) -> list[int]:

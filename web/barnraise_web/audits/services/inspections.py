@@ -27,7 +27,7 @@ from barnraise_web.audits.selectors import (
     trace_for,
     unbanned,
 )
-from barnraise_web.infra import events, jobs
+from barnraise_web.infra import chores, events, jobs
 from barnraise_web.infra.blobs import Readable, chunks_of
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import PUBLIC, people_of
@@ -46,6 +46,7 @@ _LEASES_OF_PATIENCE = 8
 A device may have a lease and other inspections to finish first, and be slower than the author.
 """
 _NAMED_DEVICE_SECONDS = 3_600.0
+_LOOK_SECONDS = 3.0
 
 
 def waiting() -> QuerySet[Inspection]:
@@ -142,11 +143,11 @@ def take_back(inspection: Inspection) -> None:
             order_appraisal(run, inspection.version, on_site=True)
 
 
-def keep_inspections_moving() -> None:
-    if not waiting().exists():  # Far cheaper than building the queries below.
-        return
-    needless = waiting().filter(audit=None, run__state=RunState.CANCELLED)
-    if needless.exists():  # On SQLite, even a write that changes nothing waits for the others.
+def keep_inspections_moving() -> float | None:
+    if not (states := set(waiting().values_list("run__state", flat=True).order_by().distinct())):
+        return None
+    if RunState.CANCELLED in states:
+        needless = waiting().filter(audit=None, run__state=RunState.CANCELLED)
         needless.update(state=Inspection.State.ENDED)
     doubtful = waiting().exclude(device=None).exclude(pk__in=_beyond_doubt().values("pk"))
     for inspection in doubtful.select_related("device", "run", "audit"):
@@ -160,6 +161,12 @@ def keep_inspections_moving() -> None:
             for stuck in left.select_related("audit"):
                 if stuck.audit and _free_referees(run, stuck.audit).exists():
                     take_back(stuck)
+    return min(map(_seconds_between_looks, states))
+
+
+def _seconds_between_looks(run_state: str) -> float:
+    """Return how long inspections may go unwatched. Only a run's end waits for them."""
+    return chores.WATCH_SECONDS if run_state == RunState.FINISHING else _LOOK_SECONDS
 
 
 def own_inspection(device: Device, inspection_id: UUID) -> Inspection:
@@ -220,6 +227,7 @@ def _beyond_doubt() -> QuerySet[Inspection]:
 def _create(run: Run, patience_seconds: float, **fields: object) -> None:
     overdue_at = timezone.now() + timedelta(seconds=patience_seconds)
     inspection = run.inspections.create(overdue_at=overdue_at, **fields)
+    chores.call(keep_inspections_moving.__name__, _seconds_between_looks(run.state))
     if inspection.device_id:
         events.tell([events.device_group(inspection.device_id)], Wake())
     else:

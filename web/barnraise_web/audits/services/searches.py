@@ -12,6 +12,7 @@ from barnraise_web.audits.models import Audit, Search, Verdict
 from barnraise_web.audits.services.drawing import accepted_updates, open_audit
 from barnraise_web.credit import services as credit
 from barnraise_web.credit.models import Award
+from barnraise_web.infra import chores
 from barnraise_web.runs.models import Run, Update
 from barnraise_web.runs.selectors.heals import chosen_of
 from barnraise_web.runs.selectors.horizon import is_replayable, replayable
@@ -20,10 +21,12 @@ from barnraise_web.runs.services import heals, rounds
 from barnraise_web.runs.services.locking import locked
 
 
-def keep_searching() -> None:
-    for run_id in set(Search.objects.filter(done=False).values_list("run", flat=True)):
+def keep_searching() -> float | None:
+    searched = set(Search.objects.filter(done=False).values_list("run", flat=True))
+    for run_id in searched:
         with locked(run_id) as run:
             advance_searches(run)
+    return chores.WATCH_SECONDS if searched else None
 
 
 def advance_searches(run: Run) -> None:

@@ -15,7 +15,7 @@ from barnraise_web.audits.selectors import bans_on
 from barnraise_web.audits.services.searches import drop_audits
 from barnraise_web.credit import services as credit
 from barnraise_web.credit.models import Award
-from barnraise_web.infra import events
+from barnraise_web.infra import chores, events
 from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import require_operator
 from barnraise_web.runs.models import Run
@@ -64,6 +64,7 @@ def convict(run: Run, audit: Audit, device: Device, finding: Finding, distance: 
         verdict.forfeits.add(*credit.void(credit.awards_for(false, own)))
     for run_id in runs:
         verdict.searches.create(run_id=run_id)
+    chores.call("keep_searching")
     log(None, f"Gave verdict {verdict.pk}. {verdict.reason}", run.project, run.pk)
     events.changed(events.account_group(device.owner_id))
 

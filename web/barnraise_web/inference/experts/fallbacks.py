@@ -10,7 +10,7 @@ from barnraise_web.inference.serving.answers import is_full, route
 from barnraise_web.inference.serving.hosting import note_demand
 from barnraise_web.inference.serving.models import Answer, Service
 from barnraise_web.inference.serving.selectors import why_unready
-from barnraise_web.infra import events
+from barnraise_web.infra import chores, events
 from barnraise_web.runs.models import Question, Run
 from barnraise_web.runs.selectors.access import least_open
 from barnraise_web.runs.services.locking import locked
@@ -19,17 +19,23 @@ _GRACE = timedelta(seconds=5)
 """An answer waits this long after its last token, in case its host is only reconnecting."""
 
 
-def fall_back() -> None:
+def fall_back() -> float | None:
+    if not _movable().exists():
+        return None
     for away in Service.objects.filter(run__in=_stranded().values("run")).exclude(expert_of=None):
         if why_unready(away):
             for answer in _stranded().filter(run=away.run_id).order_by("created_at"):
                 if heir := _heir_to(answer, away):
                     _hand_over(answer, away, heir)
+    return chores.WATCH_SECONDS
+
+
+def _movable() -> QuerySet[Answer]:
+    return Answer.objects.filter(state=Answer.State.WRITING).exclude(fallbacks=[])
 
 
 def _stranded() -> QuerySet[Answer]:
-    silent = Answer.objects.filter(chain=None, moved_at__lt=timezone.now() - _GRACE)
-    return silent.filter(state=Answer.State.WRITING).exclude(fallbacks=[])
+    return _movable().filter(chain=None, moved_at__lt=timezone.now() - _GRACE)
 
 
 def _heir_to(answer: Answer, away: Service) -> Service | None:

@@ -16,7 +16,7 @@ from barnraise_web.inference.serving import paying, texts
 from barnraise_web.inference.serving.chains import Chains
 from barnraise_web.inference.serving.models import Answer, FreeAnswer, Service, Strike
 from barnraise_web.inference.serving.selectors import require_ready, welcome_devices, why_withheld
-from barnraise_web.infra import events, jobs
+from barnraise_web.infra import chores, events, jobs
 from barnraise_web.runs.models import Placement, Question, Run
 from barnraise_web.runs.services.locking import locked
 from barnraise_web.runs.splitting import arranging
@@ -69,6 +69,9 @@ def ask(
             deposit=deposit,
         )
         route(run, service)
+        chores.call(keep_answering.__name__, chores.WATCH_SECONDS)
+        if above:
+            chores.call("fall_back", chores.WATCH_SECONDS)
         return answer
 
 
@@ -153,10 +156,11 @@ def end(answer: Answer, ending: str) -> None:
     jobs.enqueue("pay", answer.pk)
 
 
-def keep_answering() -> None:
+def keep_answering() -> float | None:
     since = timezone.now() - _PATIENCE
     writing, silent = Answer.objects.filter(state=Answer.State.WRITING), set[str]()
-    for run_id in set(writing.values_list("run", flat=True)):
+    busy = set(writing.values_list("run", flat=True))
+    for run_id in busy:
         with locked(run_id) as run:
             for answer in writing.filter(run=run, moved_at__lt=since):
                 end(answer, "failure")
@@ -168,6 +172,7 @@ def keep_answering() -> None:
                 route(run, service)
     if silent:
         _rest(silent, since)
+    return chores.WATCH_SECONDS if busy else None
 
 
 def _was_stalled(answer: Answer, since: datetime) -> bool:

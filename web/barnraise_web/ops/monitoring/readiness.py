@@ -99,7 +99,7 @@ def _check_migrations() -> None:
 
 def _check_chores() -> None:
     if (seconds := jobs.seconds_without_chores()) > _SECONDS_WITHOUT_CHORES:
-        raise RuntimeError(f"no tick has done all its chores for {short_duration(seconds)}")
+        raise RuntimeError(f"no sweep has done all its chores for {short_duration(seconds)}")
 
 
 def _check_redis() -> None:

@@ -9,7 +9,7 @@ from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.resources import RunState
 from barnraise.protocol.wording import counted
 from barnraise_web.accounts.models import User
-from barnraise_web.infra import jobs
+from barnraise_web.infra import chores, jobs
 from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import require_manager
 from barnraise_web.runs.models import Heal, Run, Update, Version
@@ -203,10 +203,12 @@ def take_back(run: Run, heal: Heal, reason: str, by: User, clear: bool) -> None:
         _order_way_back(run, by, kind=Heal.Kind.UNDO, undoes=each, reason=reason)
 
 
-def keep_healing() -> None:
-    for run_id in set(Heal.objects.filter(state__in=UNDER_WAY).values_list("run", flat=True)):
+def keep_healing() -> float | None:
+    healing = set(Heal.objects.filter(state__in=UNDER_WAY).values_list("run", flat=True))
+    for run_id in healing:
         with locked(run_id) as run:
             _advance(run)
+    return chores.WATCH_SECONDS if healing else None
 
 
 def record_worked_out(heal: Heal, era: int, removed: Chosen, influence_hash: str) -> None:
@@ -245,6 +247,7 @@ def _order(run: Run, by: User | None, **fields: object) -> Heal:
     if run.state == RunState.CANCELLED:
         shift(heal, HealState.DROPPED)
     _advance(run)
+    chores.call(keep_healing.__name__, chores.WATCH_SECONDS)
     announce(run)
     return heal
 

@@ -9,7 +9,7 @@ from django.db.models import F, OuterRef, Subquery
 from barnraise.coordination.states import State, move
 from barnraise.protocol.resources import RunState
 from barnraise.protocol.sockets import SiteMessage, Wake
-from barnraise_web.infra import events
+from barnraise_web.infra import chores, events
 from barnraise_web.runs.models import Heal, Lease, Round, Run, Update
 from barnraise_web.runs.selectors.progress import seated
 from barnraise_web.runs.services import stopwatch
@@ -38,6 +38,7 @@ def shift(row: Run | Round | Lease | Update | Heal, target: State, **fields: obj
     row.save(update_fields=["state", *fields])
     if isinstance(row, Run):
         stopwatch.switch(row, on=row.state == RunState.RUNNING)
+        chores.call(chores.ALL)
 
 
 def announce(run: Run, to_devices: SiteMessage | None = None) -> None:

@@ -13,7 +13,7 @@ from barnraise.protocol.resources import RunState
 from barnraise.protocol.sockets import Halt, Wake
 from barnraise_web.accounts import mail
 from barnraise_web.accounts.models import User
-from barnraise_web.infra import events
+from barnraise_web.infra import chores, events
 from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import require_manager, require_operator
 from barnraise_web.runs.models import Heal, Run, Stop, Version
@@ -139,6 +139,7 @@ def _note(user: User, run: Run | None, text: str) -> list[Run]:
     affected = Run.objects.filter(Q(pk__in=reached) if run else Q(ended_at=None))
     for each in (runs := list(affected.select_related("project__owner").order_by("pk"))):
         announce(each)
+    chores.call(time_stops.__name__)
     return runs
 
 
