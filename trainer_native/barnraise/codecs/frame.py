@@ -43,6 +43,8 @@ _MAGIC = b"BRNF"
 _FORMAT = 1
 _HEADER = struct.Struct("<4sHB16s")  # magic, format, wire id, digest of the shapes
 _ENTRY = struct.Struct("<II")  # a payload's length and checksum
+_READ_WHOLE_BYTES = 2**17
+"""A file of up to this size is read at once, since opening it costs more than a small tensor."""
 
 
 def shapes_of(tensors: Mapping[str, Tensor]) -> Shapes:
@@ -97,6 +99,9 @@ class Frame(Mapping[str, Tensor]):
     """
 
     def __init__(self, source: Source, shapes: Shapes) -> None:
+        size = len(source) if isinstance(source, bytes) else source.stat().st_size
+        if isinstance(source, Path) and size <= _READ_WHOLE_BYTES:
+            source = source.read_bytes()
         self._source, self._shapes = source, shapes
         self._entries: dict[str, tuple[int, int, int]] = {}
         self.codec = self._read_header()
@@ -110,7 +115,6 @@ class Frame(Mapping[str, Tensor]):
             else:
                 self._verify(name, b"", checksum)
             position += length
-        size = len(source) if isinstance(source, bytes) else source.stat().st_size
         if size != position:
             code = Code.TRUNCATED if size < position else Code.TOO_LARGE
             raise RefusedError(code, f"The frame has {size:,} bytes, and should have {position:,}.")

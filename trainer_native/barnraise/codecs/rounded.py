@@ -69,9 +69,10 @@ def decode(payload: bytes, shape: tuple[int, ...]) -> Tensor:
         payload[_HEAD.size :], math.ceil(count / _CODES_IN_A_BYTE[largest])
     )
     packing.require(not rest, "a tensor has bytes to spare")
-    table = (torch.from_numpy(_multiples_in_bytes(largest)) * spacing).numpy()  # [256, codes]
+    with np.errstate(all="ignore"):  # Screening refuses what is not finite.
+        table = _multiples_in_bytes(largest) * np.float32(spacing)  # [256, codes]
     values = table.take(np.frombuffer(packed, np.uint8), axis=0, mode="clip")
-    return torch.from_numpy(values.reshape(-1)[:count]).view(shape)
+    return torch.from_numpy(values.reshape(-1)[:count].reshape(shape))
 
 
 def _round(values: Tensor, spacing: float, peak: float) -> tuple[Tensor, int]:

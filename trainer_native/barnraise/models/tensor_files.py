@@ -1,17 +1,19 @@
 """This module reads and writes safetensors files one tensor at a time.
 
-So no whole copy is ever in memory.
+So no whole copy of a large file is ever in memory.
 """
 
 import json
 import math
 import struct
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import torch
 from safetensors import safe_open
+from safetensors.torch import load
 from torch import Tensor
 
 from barnraise.codecs.frame import Shapes
@@ -19,6 +21,8 @@ from barnraise.protocol.exports import Precision
 
 _TYPE_NAMES: dict[Precision, str] = {"float32": "F32", "bfloat16": "BF16", "float16": "F16"}
 _ALIGNMENT = 8
+_READ_WHOLE_BYTES = 2**22
+"""A file of up to this size is read at once, since opening it costs more than a small tensor."""
 
 
 class TensorFile(Mapping[str, Tensor]):
@@ -32,10 +36,17 @@ class TensorFile(Mapping[str, Tensor]):
     def __getitem__(self, name: str) -> Tensor:
         if name not in self.shapes:
             raise KeyError(name)
+        if self._whole:
+            return self._whole[name].to(self._device, copy=True)
         # Opened anew each time, or the pages of the whole mapped file would pile up in memory.
         with safe_open(self._path, "pt") as file:
             tensor: Tensor = file.get_tensor(name).to(self._device, copy=True)
         return tensor
+
+    @cached_property
+    def _whole(self) -> dict[str, Tensor]:
+        is_small = self._path.stat().st_size <= _READ_WHOLE_BYTES
+        return load(self._path.read_bytes()) if is_small else {}
 
     def type_of(self, name: str) -> torch.dtype:
         with safe_open(self._path, "pt") as file:

@@ -8,7 +8,6 @@ from torch import Tensor
 from barnraise.codecs.frame import Frame, Shapes, Source
 from barnraise.coordination.audits import Dice
 from barnraise.coordination.scores import MOST_OTHERS, Score
-from barnraise.training.spectrum import decompose_gram
 
 _MATRICES = 16
 _SIDE = 128
@@ -28,16 +27,15 @@ class Scorer:
         names = sorted(hidden)
         chosen = [names[n] for n in torch.randperm(len(names), generator=draws)[:_MATRICES]]
         self._shapes = shapes
-        self._sides = {
-            name: [torch.randperm(side, generator=draws)[:_SIDE] for side in shapes[name]]
-            for name in chosen
-        }
-        self._others = {source: self._blocks(source) for source in updates[: MOST_OTHERS + 1]}
+        self._places = {name: _draw_block(shapes[name], draws) for name in chosen}
+        others = {source: self._blocks(source) for source in updates[: MOST_OTHERS + 1]}
+        self._others = {source: its for source, its in others.items() if its}
+        self._directions = {source: _direction(its) for source, its in self._others.items()}
 
     def score(self, update: Source, first_step: Source | None) -> Score:
         if not (blocks := self._others.get(update) or self._blocks(update)):
             return Score()
-        others = [_direction(its) for source, its in self._others.items() if source != update]
+        others = [direction for source, direction in self._directions.items() if source != update]
         mean = _direction([torch.stack(others).sum(0)]) if others else None
         return Score(
             _share_of_step(blocks, self._blocks(first_step)) if first_step else None,
@@ -46,7 +44,13 @@ class Scorer:
 
     def _blocks(self, source: Source) -> list[Tensor]:
         frame = Frame(source, self._shapes)
-        return [frame[name][rows][:, columns] for name, (rows, columns) in self._sides.items()]
+        return [frame[name].take(places) for name, places in self._places.items()]
+
+
+def _draw_block(shape: tuple[int, ...], draws: torch.Generator) -> Tensor:
+    """Draw some rows and columns of a matrix, and return where they cross in its flat form."""
+    rows, columns = (torch.randperm(side, generator=draws)[:_SIDE] for side in shape)
+    return rows[:, None] * shape[1] + columns
 
 
 def _direction(blocks: Sequence[Tensor]) -> Tensor:
@@ -65,12 +69,17 @@ def _share_of_step(update: Sequence[Tensor], step: Sequence[Tensor]) -> float | 
     for claimed, true in zip(update, step, strict=True):
         if peak := true.abs().max():
             signs = true / peak  # [rows, columns]
-            dual = _damped_inverse(signs @ signs.T) @ signs @ _damped_inverse(signs.T @ signs)
+            dual = _whiten(signs.T @ signs, _whiten(signs @ signs.T, signs).T).T
             overlap += float((claimed * dual).sum() * peak)
             square += float((true * dual).sum() * peak)
     return overlap / square if square > 0 else None
 
 
-def _damped_inverse(gram: Tensor) -> Tensor:
-    levels, axes = decompose_gram(gram)
-    return (axes / (levels / levels.mean() + _DAMPING)) @ axes.T
+def _whiten(gram: Tensor, matrix: Tensor) -> Tensor:
+    """Return (gram / its mean eigenvalue + damping)^-1 @ matrix.
+
+    The damping keeps the condition number under 1,300, so Cholesky's method is safe in float32.
+    """
+    damped = gram * (len(gram) / gram.trace())
+    damped.diagonal().add_(_DAMPING)
+    return torch.cholesky_solve(matrix, torch.linalg.cholesky_ex(damped).L)

@@ -32,10 +32,10 @@ def screen_update(
     squares = allowed_squares = 0.0
     count = 0
     for name, tensor in update.items():
-        if not tensor.isfinite().all():
+        square = torch.linalg.vector_norm(tensor, dtype=torch.float64).item() ** 2
+        if not math.isfinite(square):  # No finite float32 values can overflow that sum.
             raise RefusedError(Code.NOT_FINITE, f"{name} holds values that are not finite.")
         reach = summed_rates * (lease.optimiser.hidden_share if name in hidden else 1)
-        square = torch.linalg.vector_norm(tensor, dtype=torch.float64).item() ** 2
         _check_size(name, square / tensor.numel(), _MAX_TENSOR_RMS_PER_RATE * reach)
         squares, count = squares + square, count + tensor.numel()
         allowed_squares += tensor.numel() * (_MAX_MODEL_RMS_PER_RATE * reach) ** 2
