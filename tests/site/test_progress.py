@@ -9,7 +9,9 @@ import pytest
 from django.core.cache import cache
 from django.utils import timezone
 
+from barnraise.agent.orders import Follow
 from barnraise.agent.trainer import Trainer
+from barnraise.agent.training.replica import Replica
 from barnraise.protocol import work
 from barnraise.protocol.hashing import blob_of
 from barnraise_web.audits.models import Verdict
@@ -20,7 +22,15 @@ from barnraise_web.jobs import screening
 from barnraise_web.jobs.process import INSPECTIONS
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.services import lifecycle
-from tests.factories import Volunteer, keep_time, make_run, take_leases, train_rounds, work_off
+from tests.factories import (
+    HARDWARE,
+    Volunteer,
+    keep_time,
+    make_run,
+    take_leases,
+    train_rounds,
+    work_off,
+)
 from tests.mishaps import damage, lose, status
 
 pytestmark = pytest.mark.usefixtures("steady_paces")
@@ -190,6 +200,17 @@ def test_an_evaluation_is_cut_off_when_its_run_is_cancelled(project, owner, monk
     monkeypatch.setattr(Trainer, "run_inspection", never_ends)
     work_off()
     assert not run.inspections.filter(state="waiting").exists()
+
+
+def test_a_replica_that_holds_no_version_works_for_any_run_of_its_model(project, tmp_path):
+    first, second = make_run(project).brief, make_run(project).brief
+    replica = Replica(first, HARDWARE, tmp_path)
+    assert replica.serves(second)
+    assert not replica.serves(second.model_copy(update={"context": 8}))
+    held = Run.objects.get(pk=second.id).head
+    route = [work.Hop(kind="checkpoint", blob=held.weights, version=held.name)]
+    replica.follow(Follow(run=second, route=route, blobs=held.run.store.local([held.weights_hash])))
+    assert (replica.serves(first), replica.serves(second)) == (False, True)
 
 
 def test_a_new_run_is_prepared_while_another_keeps_the_site_evaluating(project):

@@ -41,6 +41,18 @@ def test_patches_keep_replicas_on_the_same_bits_and_rounding_loses_nothing(tmp_p
     assert (tmp_path / "restored").read_bytes() == rig.files.weights.read_bytes()
 
 
+def test_files_too_large_to_read_at_once_give_the_same_merge(tmp_path, monkeypatch):
+    results = []
+    for most_bytes in (2**30, 0):
+        for module in ("codecs.frame", "models.tensor_files"):
+            monkeypatch.setattr(f"barnraise.{module}._READ_WHOLE_BYTES", most_bytes)
+        (folder := tmp_path / str(most_bytes)).mkdir()
+        rig = Rig("default", folder)
+        patches = [rig.merge([rig.train(0, number)], **OUTER) for number in range(2)]
+        results.append((patches, weights_hash(rig.weights)))
+    assert results[0] == results[1]
+
+
 def test_decoding_on_threads_gives_the_same_merge(tmp_path, monkeypatch):
     alone = Rig("lofi", tmp_path)
     updates = [alone.train(0, number) for number in range(5)]

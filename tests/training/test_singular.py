@@ -9,7 +9,7 @@ from barnraise.codecs.frame import Frame, encode_frame
 from barnraise.models.tensor_files import TensorFile
 from barnraise.protocol.codecs import USUAL
 from barnraise.protocol.settings import OuterStep
-from barnraise.training import spectrum
+from barnraise.training import scoring, spectrum
 from barnraise.training.healing import PastMerge, write_influence
 
 DENSE = USUAL["dense"]
@@ -48,6 +48,15 @@ def test_a_singular_gram_matrix_is_the_product_of_its_parts(update):
 def test_flattening_is_finite_and_makes_no_update_longer(update):
     flattened = spectrum.flatten_spectrum(update).double()
     assert flattened.norm() <= 1.05 * update.double().norm()
+
+
+@EXAMPLES
+@given(SHAPES.flatmap(lambda shape: singular(shape, st.just(1.0))).filter(torch.any))
+def test_whitening_a_step_divides_by_its_damped_spectrum(step):
+    step = step / step.abs().max()
+    levels, axes = torch.linalg.eigh(step.double() @ step.double().T)
+    expected = (axes / (levels / levels.mean() + 0.1)) @ axes.T @ step.double()
+    assert (scoring._whiten(step @ step.T, step) - expected).norm() <= 1e-2 * expected.norm()
 
 
 @EXAMPLES

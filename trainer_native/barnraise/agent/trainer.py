@@ -38,6 +38,9 @@ class Trainer:
     def start(self, setup: orders.Setup) -> Hardware:
         """Start a process that holds no weights."""
         self.launch(setup)
+        return self.await_ready(setup)
+
+    def await_ready(self, setup: orders.Setup) -> Hardware:
         return self._obtain(orders.Ready, setup).hardware
 
     def launch(self, setup: orders.Setup) -> None:

@@ -79,6 +79,7 @@ def broker(given: Variables) -> dict[str, Any]:
         return {"broker_url": "memory://localhost/", "broker_transport": transport}
     options: dict[str, Any] = {"global_keyprefix": f"{redis_prefix(given)}:", "socket_timeout": 15}
     options |= {"socket_connect_timeout": _PATIENCE_SECONDS, "max_retries": 0}
+    options["ack_emulation"] = False  # Jobs are rows, so Redis need not keep what is unanswered.
     return {"broker_url": given.redis_url, "broker_transport_options": options}
 
 

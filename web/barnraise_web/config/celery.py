@@ -16,7 +16,16 @@ _SWEEP_SECONDS = 20
 GENERAL = "general"
 QUEUES = {
     "merging": ("merge", "merge_slice", "heal", "withdraw", "fork", "blend", "export", "cut"),
-    "checking": ("screen", "compare", "evaluate", "inspections", "inquire", "pay", "repair"),
+    "checking": (
+        "screen",
+        "score",
+        "compare",
+        "evaluate",
+        "inspections",
+        "inquire",
+        "pay",
+        "repair",
+    ),
     "importing": ("prepare", "survey", "import", "graphs", "gguf", "stops"),
     GENERAL: (),
 }

@@ -13,7 +13,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.apps import apps
@@ -28,6 +28,7 @@ from redis import RedisError
 from barnraise_web.config.celery import app
 from barnraise_web.infra import chores, outages
 from barnraise_web.infra.models import Job
+from barnraise_web.infra.prepared import prepared
 from barnraise_web.infra.renewing import renewing
 from barnraise_web.infra.storage import copies
 from barnraise_web.infra.storage.base import DamagedBlobError
@@ -134,13 +135,9 @@ def register(task: str, work: Callable[[], object], at_once: int) -> None:
 
 
 def due() -> QuerySet[Job]:
-    """Return the jobs that wait for a worker.
-
-    A job that seems to have been scheduled in the future is included, since it shows that a clock
-    went back.
-    """
+    """Return the jobs that wait for a worker."""
     now = timezone.now()
-    return Job.objects.filter(Q(not_before__lte=now) | Q(scheduled_at__gt=now + _CLAIM))
+    return _due(now, now + _CLAIM)
 
 
 def call_workers() -> float | None:
@@ -211,17 +208,27 @@ def _call_later(seconds: float) -> None:
     chores.set_timer(call_workers.__name__, seconds)
 
 
+def _due(now: datetime, future: datetime) -> QuerySet[Job]:
+    """Return the jobs that are due, or whose scheduling in the future shows a clock put back."""
+    return Job.objects.filter(Q(not_before__lte=now) | Q(scheduled_at__gt=future))
+
+
+@prepared
+def _oldest_of_each_run(task: str, now: datetime, future: datetime) -> QuerySet[Job]:
+    runs = _due(now, future).filter(task=task).values("run")
+    return Job.objects.filter(pk__in=runs.annotate(oldest=Min("pk")).values("oldest"))
+
+
 def _claim_next(task: str, served: deque[int]) -> Job | None:
     """Claim and return the oldest job of the run that has waited longest for a turn.
 
     `served` lists the runs that had the last turns.
     """
     places = {run: place for place, run in enumerate(served.copy(), start=1)}
-    waiting = due().filter(task=task)
-    oldest = Job.objects.filter(pk__in=waiting.values("run").annotate(key=Min("pk")).values("key"))
-    while found := list(oldest.all()):
+    while found := _oldest_of_each_run(task, now := timezone.now(), now + _CLAIM):
         job = min(found, key=lambda job: (places.get(job.run or 0, 0), job.pk))
-        if _put_off(waiting.filter(pk=job.pk), _CLAIM.total_seconds()):
+        unclaimed = Job.objects.filter(pk=job.pk, not_before=job.not_before)
+        if _put_off(unclaimed, _CLAIM.total_seconds()):
             served.append(job.run or 0)
             return job
     return None

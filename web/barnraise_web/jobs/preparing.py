@@ -34,6 +34,7 @@ from barnraise_web.jobs import children
 from barnraise_web.jobs.experts import base_for
 from barnraise_web.jobs.paths.routing import start_mixture
 from barnraise_web.jobs.pretrained import pretrained_for
+from barnraise_web.jobs.process import INSPECTIONS
 from barnraise_web.jobs.storing import store_version
 from barnraise_web.jobs.trial import try_out
 from barnraise_web.projects.datasets.models import DataFile
@@ -66,6 +67,7 @@ def _note(run: Run, activity: Activity) -> None:
 
 
 def _prepare(run: Run, folder: Path, wanted: Callable[[], bool]) -> None:
+    INSPECTIONS.warm_up()  # For the trial. Reading the data takes about as long.
     recipe = _with_imports(run)
     start = _pretrained(run, recipe, wanted)
     if start and start.origin.commit:

@@ -24,6 +24,7 @@ class Process:
     def __init__(self, name: str) -> None:
         self._name = name
         self._trainer: Trainer | None = None
+        self._is_ready = False
         self._lock, self._used_at = threading.RLock(), 0.0
 
     @contextmanager
@@ -53,15 +54,30 @@ class Process:
             if is_free and time.monotonic() - self._used_at > _IDLE_SECONDS:
                 self._stop()
 
-    def _started(self) -> Trainer:
+    def warm_up(self) -> None:
+        """Have the process load its libraries now, since it will soon be borrowed."""
+        with self.reserved() as is_free:
+            if is_free:
+                self._launched()
+                self._used_at = time.monotonic()
+
+    def _launched(self) -> Trainer:
         if not self._trainer:
-            log = settings.DATA_DIR / f"{self._name}.log"
-            self._trainer = Trainer(log)
-            self._trainer.start(Setup(threads=settings.WORK_THREADS))
+            trainer = Trainer(settings.DATA_DIR / f"{self._name}.log")
+            trainer.launch(Setup(threads=settings.WORK_THREADS))
+            self._trainer, self._is_ready = trainer, False
+        return self._trainer
+
+    def _started(self) -> Trainer:
+        trainer = self._launched()
+        if not self._is_ready:
+            assert trainer.setup
+            trainer.await_ready(trainer.setup)
+            self._is_ready = True
             if os.name == "posix":
                 with suppress(psutil.Error):
-                    psutil.Process(self._trainer.pid).nice(_NICENESS)
-        return self._trainer
+                    psutil.Process(trainer.pid).nice(_NICENESS)
+        return trainer
 
     def _stop(self) -> None:
         if self._trainer:

@@ -44,21 +44,21 @@ class FirstSteps:
     """
 
     def __init__(self, run: Run, folder: Path) -> None:
-        self._run, self._folder = run, folder
+        self._run, self._brief, self._folder = run, run.brief, folder
 
     def take(self, update: Update, trace: Trace | None = None) -> bytes:
         """Take the first step of the update's lease, and return it in the form of a replay."""
-        run, folder = self._run, self._folder
+        run, brief, folder = self._run, self._brief, self._folder
         lease = first_step_of(update.lease.terms)
         if not (weights := folder / lease.start.hash).exists():
             save_weights(weights_at(run, lease.start.number), weights, run.tensor_shapes)
-        for blob in lease.shards | run.brief.blobs:
+        for blob in lease.shards | brief.blobs:
             if not (folder / blob.hash).exists():
                 link_or_copy(run.store.path(blob.hash), folder / blob.hash)
         checkpoint = Blob(hash=weights.name, size=weights.stat().st_size)
         start = work.Sum(version=lease.start, checkpoint=checkpoint)
         task = work.Replay(lease=lease, starts=[start], arithmetic="exact", trace=trace)
-        order = orders.RunInspection(run=run.brief, task=task, blobs=folder, result=folder / "step")
+        order = orders.RunInspection(run=brief, task=task, blobs=folder, result=folder / "step")
         with INSPECTIONS.borrowed() as trainer:
             trainer.run_inspection(order, lambda _: True)
         return order.result.read_bytes()

@@ -1,6 +1,7 @@
 """This module stores a version's files as blobs, and reads them back."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from barnraise.codecs.frame import Frame
@@ -24,12 +25,15 @@ def store_version(run: Run, files: VersionFiles, check_loss: float, patch: bytes
     """Take the files out of their scratch folder, and return the version's row, unsaved."""
     version = Version(run=run, number=0, check_loss=check_loss)
     version.hash = weights_hash(TensorFile(files.weights))
-    stored = run.store.take(files.weights)
+    with ThreadPoolExecutor() as threads:  # Each waits for the disk or the bucket.
+        state = threads.submit(run.store.take, files.state) if files.state else None
+        sent = threads.submit(run.store.put, [patch]) if patch else None
+        stored = run.store.take(files.weights)
     version.weights_hash, version.weights_size = stored.hash, stored.size
-    if files.state:
-        version.merge_state_hash = run.store.take(files.state).hash
-    if patch:
-        version.patch_hash, version.patch_size = run.store.put([patch]).hash, len(patch)
+    if state:
+        version.merge_state_hash = state.result().hash
+    if sent:
+        version.patch_hash, version.patch_size = sent.result().hash, len(patch)
     return version
 
 

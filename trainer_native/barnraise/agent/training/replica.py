@@ -78,11 +78,16 @@ class Replica:
         self._ahead: Stretch | None = None
 
     def serves(self, run: RunBrief) -> bool:
-        fixed = ("id", "blueprint", "context", "method")
+        """Return whether this replica can work for the run.
+
+        One that holds no version, as the site's do not, can work for any run of the same model.
+        """
+        fixed = ["blueprint", "context", "method", *(["id"] if self._master else [])]
         return all(getattr(run, name) == getattr(self._run, name) for name in fixed)
 
     def follow(self, order: orders.Follow) -> str:
         """Apply the route's checkpoints and patches, and return the resulting weights' hash."""
+        self._run = order.run
         for hop in order.route:
             path = order.blobs / hop.blob.hash
             if hop.kind == "checkpoint":
