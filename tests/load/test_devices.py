@@ -54,7 +54,7 @@ def test_a_check_in_and_a_download_take_few_statements(run, monkeypatch):
         return counted.queries
 
     cost(device.api.post, "device/check-in", {}, "application/json")
-    assert cost(device.api.post, "device/check-in", {}, "application/json") == 4
+    assert cost(device.api.post, "device/check-in", {}, "application/json") == 3
     assert cost(device.api.head, f"runs/{run.pk}/blobs/{run.newest.patch_hash}") == 3
     assert cost(device.api.head, f"runs/{run.pk}/blobs/{shard.hash}") == 5
 

@@ -33,6 +33,8 @@ from barnraise_web.config.variables import warnings_of_unknown
 from barnraise_web.infra import outages
 
 _SHUTDOWN_SECONDS = 3
+_BACKLOG = 16_384
+"""After a restart, every device connects at once. The system may allow fewer than this to wait."""
 _PING_SECONDS = 45
 """Heartbeats tell who is present. Pings only keep a socket open through a proxy, which often closes
 one after a minute's silence, and rid us of dead ones.
@@ -107,7 +109,7 @@ def manage_command(*arguments: str) -> str:
 def listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=2_048)
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
         raise BarnraiseError(
@@ -185,6 +187,7 @@ def answering(listener: socket.socket) -> Iterator[threading.Thread]:
     config = uvicorn.Config(
         application,
         lifespan="off",
+        backlog=_BACKLOG,
         log_config=None,
         # It takes the last address in X-Forwarded-For that is not one of these, so whatever a
         # client wrote there itself counts for nothing.

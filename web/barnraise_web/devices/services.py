@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from barnraise.protocol.devices import CheckIn, EnergyUsed
 from barnraise.protocol.errors import Code, RefusedError
-from barnraise.protocol.preferences import known_settings, parse_preferences
+from barnraise.protocol.preferences import Preferences, known_settings, parse_preferences
 from barnraise.protocol.sockets import Changed
 from barnraise_web.accounts import presence
 from barnraise_web.accounts.models import Device
@@ -33,7 +33,9 @@ def check_in(device: Device, message: CheckIn) -> dict[str, Any]:
         _add_energy(device, row)
     if message.changes:
         _store(device, known_settings(message.changes))
-    return settings_of(device).model_dump()
+    if message.changes or device.link_id:
+        return settings_of(device).model_dump()
+    return Preferences.model_validate(known_settings(agent.settings)).model_dump()
 
 
 def change_settings(device: Device, changes: Mapping[str, Any]) -> None:
