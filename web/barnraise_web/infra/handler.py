@@ -53,9 +53,8 @@ class Promised(HttpResponse):
 class PooledHandler(ASGIHandler):
     """This handler runs all of a request's synchronous code in one visit to a lasting thread.
 
-    Django's own handler starts a thread for each request, visits it twice for each middleware, and
-    makes a new cache, with a new connection to Redis. All our views are synchronous, and most take
-    less time than that.
+    Django's own handler starts a thread for each request, with no bound, and gives each a new cache
+    with a new connection to Redis. That costs about as much as the whole of a check-in.
     """
 
     def __init__(self, count: Callable[[str, str, int, float], None]) -> None:

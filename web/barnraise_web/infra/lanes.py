@@ -51,7 +51,8 @@ class Batch(Generic[Item, Result]):
         self._runner: asyncio.Task[None] | None = None
 
     async def run(self, item: Item) -> Result:
-        self._waiting.append((item, result := asyncio.get_running_loop().create_future()))
+        result: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        self._waiting.append((item, result))
         if not self._runner or self._runner.done():
             self._runner = asyncio.create_task(self._work_off())
         return await result
