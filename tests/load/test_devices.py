@@ -82,9 +82,9 @@ async def test_a_device_stays_present_when_its_older_socket_closes():
     async with AsyncExitStack() as stack:
         async with connected("/ws/device/", **header):
             await stack.enter_async_context(connected("/ws/device/", **header))
-        await device.device.arefresh_from_db()
+        await call(device.device.refresh_from_db)()
         assert device.device.present
-    await device.device.arefresh_from_db()
+    await call(device.device.refresh_from_db)()
     assert not device.device.present
     assert events.device_group(device.device.pk) not in events.site_layer().groups
 

@@ -89,7 +89,7 @@ async def test_who_can_open_which_socket(callers, project, run):
     assert await admitted(f"/ws/runs/{run.pk}/") == list(callers)
     assert await admitted(f"/ws/runs/{run.pk + 1}/") == await admitted("/ws/other/") == []
     project.status = "pending"
-    await project.asave()
+    await call(project.save)()
     assert await admitted(f"/ws/runs/{run.pk}/") == ["owner"]
 
 
@@ -134,9 +134,9 @@ async def test_a_lost_socket_leaves_the_lease_with_its_device(callers, device, r
     await call(device.take_lease)()
     async with connected("/ws/device/", **callers["device"]) as socket:
         await socket.hear()
-    await device.device.arefresh_from_db()
+    await call(device.device.refresh_from_db)()
     assert not device.device.present
-    assert (await run.leases.aget()).state == "issued"
+    assert (await call(run.leases.get)()).state == "issued"
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"type": "wake"}'])
@@ -170,6 +170,6 @@ async def test_closing_an_account_ends_its_sockets_at_the_next_heartbeat(callers
     async with connected("/ws/device/", **callers["device"]) as socket:
         await socket.hear()
         owner.is_active = False
-        await owner.asave()
+        await call(owner.save)()
         await socket.say('{"type": "heartbeat"}')
         assert await socket.hear() == {"closed": 4401}
