@@ -1,5 +1,6 @@
 """This module decides when a round closes, and how much each of its updates weighs."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -41,6 +42,8 @@ class PendingLease:
 class Closing:
     close: bool
     reason: str
+    at: float = math.inf
+    """A round that is in its grace period closes at this time."""
 
 
 _NOBODY = Closing(False, "waiting for a device")
@@ -87,7 +90,7 @@ def _close_on_quorum(members: Sequence[PendingLease], now: float) -> Closing:
     close_at = quorum_at + min(max(GRACE_SHARE * elapsed, MIN_GRACE_SECONDS), MAX_GRACE_SECONDS)
     if now >= close_at:
         return Closing(True, f"{count}, and the grace period ended")
-    return Closing(False, f"{count}, closing in {short_duration(close_at - now)}")
+    return Closing(False, f"{count}, closing in {short_duration(close_at - now)}", close_at)
 
 
 def too_late(rounds_late: int, pacing: Pacing) -> bool:

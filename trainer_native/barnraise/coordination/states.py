@@ -7,6 +7,20 @@ from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.resources import RunState
 
 
+MERGING_STATES = (RunState.RUNNING, RunState.PAUSED)
+"""A run in one of these states merges the updates that come in."""
+
+
+class Stage(StrEnum):
+    """A stage says where a device stands in a run. It has a seat in all but the last."""
+
+    CATCHING_UP = "catching_up"
+    READY = "ready"
+    PIPELINE = "pipeline"
+    """The device is in a pipeline, of which one member is ready and stands for all."""
+    LEFT = "left"
+
+
 class RoundState(StrEnum):
     OPEN = "open"
     MERGING = "merging"

@@ -1,0 +1,185 @@
+"""This part of the engine seats devices, issues their leases, and takes both back."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from uuid import UUID
+
+from barnraise.coordination import schedule, seats
+from barnraise.coordination.leases import Asker, Denial, Grant, size_lease
+from barnraise.coordination.pace import Pace
+from barnraise.coordination.states import LeaseState, Stage
+from barnraise.engine.effects import Reply
+from barnraise.engine.events import Asked, AskedTogether, GaveBack, Joined
+from barnraise.engine.records import Lease, Member
+from barnraise.engine.state import Engine
+from barnraise.protocol import work
+
+
+def join(run: Engine, event: Joined) -> None:
+    known = run.members.get(event.device)
+    if not known or known.stage == Stage.LEFT:
+        if not _make_room(run, event.roll):
+            reason = (
+                f"the run has all the {seats.SEATS} devices that it can use, and others take turns"
+            )
+            run.effects.append(Reply(Denial(reason)))
+            return
+        if known:
+            run.change(known, stage=Stage.CATCHING_UP, joined_at=run.now)
+        else:
+            run.add(Member(event.device, event.account, event.guest, Stage.CATCHING_UP, run.now))
+    run.present.add(event.device)
+
+
+def ask(run: Engine, event: Asked) -> None:
+    member = run.members[event.device]
+    stage = Stage.READY if event.caught_up else Stage.CATCHING_UP
+    run.change(member, stage=stage, mends=member.mends + event.differs)
+    if not event.caught_up:
+        _take_back(run, event.device)
+    elif event.wants_lease:
+        run.effects.append(Reply(_lease_for(run, event)))
+
+
+def ask_together(run: Engine, event: AskedTogether) -> None:
+    run.effects.append(Reply(_lease_for_pipeline(run, event)))
+
+
+def give_back(run: Engine, event: GaveBack) -> None:
+    _take_back(run, event.device)
+    if event.leaves and (member := run.members.get(event.device)):
+        run.change(member, stage=Stage.LEFT)
+
+
+def expire(run: Engine) -> float:
+    """End the leases whose time is up, and return when the next one's is."""
+    for lease in run.leases_out():
+        if lease.expires_at <= run.now:
+            run.shift(lease, LeaseState.EXPIRED)
+    return min((lease.expires_at for lease in run.leases_out()), default=math.inf)
+
+
+def line_of(run: Engine) -> list[str]:
+    """Return the devices that have seats, with those that have waited longest for a lease first.
+
+    A round's places go to the first who ask, so a driver wakes devices in this order.
+    """
+    served_at = {lease.device: lease.issued_at for lease in run.leases.values()}
+    devices = [member.device for member in run.seats()]
+    return sorted(devices, key=lambda device: served_at.get(device, -math.inf))
+
+
+def round_seconds(run: Engine) -> float:
+    """Return how long the live round looks like lasting, or zero until it has a lease."""
+    own = [lease for lease in run.leases.values() if lease.terms.round == run.round.number]
+    ends_at = max([run.now, *(lease.expected_at or run.now for lease in own)])
+    return ends_at - min((lease.issued_at for lease in own), default=run.now)
+
+
+def _make_room(run: Engine, roll: float) -> bool:
+    """Return whether a seat is free, after taking one from another device if the rules allow."""
+    if len(seated := run.seats()) < seats.SEATS:
+        return True
+    working = {lease.device for lease in run.leases_out() if lease.overdue_at > run.now}
+    taken = [seats.Seat(m.device, m.device in run.present, m.device in working) for m in seated]
+    waited = run.now - max(member.joined_at or -math.inf for member in seated)
+    has_turn = waited >= seats.turn_seconds(round_seconds(run))
+    if leaver := seats.choose_leaver(taken, has_turn, roll):
+        # An overdue lease of its stays valid, as it would if the device had only gone silent.
+        run.change(run.members[leaver.device], stage=Stage.LEFT)
+    return bool(leaver)
+
+
+def _lease_for(run: Engine, event: Asked) -> work.Lease | Denial:
+    device, done = event.device, event.head_start
+    latest = next((each for each in reversed(run.leases.values()) if each.device == device), None)
+    is_disputed = any(each.disputed and each.authors[0] == device for each in run.audits.values())
+    if latest and not is_disputed and _is_still_due(run, latest, done):
+        return latest.terms
+    _take_back(run, device)
+    if is_disputed:
+        return Denial("an audit of this device's work disagreed, and a referee is deciding")
+    head_start = None
+    # Only the head start that the device's latest lease offered counts, so none counts twice.
+    if done and latest and (latest.key, latest.edition) == (done.lease, run.edition):
+        head_start = schedule.head_start_after(latest.terms, done.steps, run.position)
+    asker = Asker(device, head_start.steps if head_start else 0, run.inspecting)
+    if isinstance(grant := _size(run, asker, run.paces()), Denial):
+        return grant
+    return _issue(run, event.lease, device, grant, head_start)
+
+
+def _is_still_due(run: Engine, lease: Lease, done: work.HeadStartDone | None) -> bool:
+    """Return whether a device that asks again can have this lease of its again.
+
+    It cannot if it has lost the lease's head start, or has gone on to the next one.
+    """
+    terms = lease.terms
+    is_current = run.is_open and (terms.round, lease.edition) == (run.round.number, run.edition)
+    is_out = lease.state == LeaseState.ISSUED and lease.overdue_at > run.now
+    has_head_start = done and done.lease != terms.id and done.steps == terms.head_steps
+    return is_current and is_out and bool(has_head_start or not terms.head_start)
+
+
+def _lease_for_pipeline(run: Engine, event: AskedTogether) -> work.Lease | Denial:
+    """Issue a lease to a pipeline, whose first device stands for it, at its slowest pace."""
+    devices, (first, *_) = set(event.devices), event.devices
+    theirs = [lease for lease in run.leases.values() if devices & set(lease.pipeline or ())]
+    for lease in theirs:
+        if run.is_open and lease.state == LeaseState.ISSUED and lease.device in devices:
+            run.shift(lease, LeaseState.RELEASED)
+    done = (t for t in theirs if t.terms.round == run.round.number and t.key in run.updates)
+    name = next((lease.device for lease in done), first)
+    known = filter(None, (run.members[device].pace for device in devices))
+    slowest = min(known, key=lambda pace: pace.steps_per_second, default=None)
+    others = {device: pace for device, pace in run.paces().items() if device not in devices}
+    if isinstance(grant := _size(run, Asker(name), others | {name: slowest}), Denial):
+        return grant
+    for device in event.devices:
+        run.change(run.members[device], stage=Stage.READY if device == first else Stage.PIPELINE)
+    grant, shares = replace(grant, next_head_steps=0), dict.fromkeys(event.devices, 0.0)
+    return _issue(run, event.lease, first, grant, None, shares)
+
+
+def _size(run: Engine, asker: Asker, paces: Mapping[str, Pace | None]) -> Grant | Denial:
+    if not run.is_open:
+        return Denial(f"the site is merging round {run.round.number}", to_all=True)
+    return size_lease(asker, paces, run.pending(), run.plan, run.position, run.now)
+
+
+def _issue(
+    run: Engine,
+    lease_id: UUID,
+    device: str,
+    grant: Grant,
+    head_start: work.Stretch | None,
+    pipeline: Mapping[str, float] | None = None,
+) -> work.Lease:
+    place = schedule.Place(run.round.number, run.head, run.position, run.shards, run.cursor)
+    terms, run.cursor = schedule.write_lease(lease_id, run.plan, place, grant, head_start)
+    now, expected = run.now, grant.expected_seconds
+    run.add(
+        Lease(
+            terms,
+            device,
+            run.edition,
+            issued_at=now,
+            expected_at=None if expected is None else now + expected,
+            overdue_at=now + grant.overdue_seconds,
+            expires_at=now + grant.valid_seconds,
+            pipeline=pipeline,
+        )
+    )
+    return terms
+
+
+def _take_back(run: Engine, device: str) -> None:
+    """Take back the device's lease, if it has one.
+
+    A device that did not hand in is measured afresh, so that no round leans on it meanwhile.
+    """
+    for lease in run.leases_out():
+        if lease.device == device:
+            run.shift(lease, LeaseState.RELEASED)
+            run.change(run.members[device], pace=None)

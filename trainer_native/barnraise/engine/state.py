@@ -1,0 +1,169 @@
+"""This module holds a run's state in memory, and answers questions about it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+from uuid import UUID
+
+from barnraise.coordination.audits import Dice
+from barnraise.coordination.pace import Pace
+from barnraise.coordination.position import Position
+from barnraise.coordination.rounds import PendingLease, too_late
+from barnraise.coordination.schedule import Shard
+from barnraise.coordination.states import LeaseState, RoundState, Stage, UpdateState, move
+from barnraise.engine.effects import Effect, Save
+from barnraise.engine.records import Audit, Lease, Member, Record, Round, Update
+from barnraise.protocol.plan import Plan
+from barnraise.protocol.resources import RunState
+from barnraise.protocol.work import VersionName
+
+Kind = TypeVar("Kind", Member, Lease, Update, Round, Audit)
+Moving = TypeVar("Moving", Lease, Update, Round)
+
+UNSETTLED = (UpdateState.RECEIVED, UpdateState.ACCEPTED, UpdateState.MERGING)
+"""An update in one of these states may yet reach the model."""
+
+
+@dataclass
+class Engine:
+    """An engine holds all that the next event of its run can depend on.
+
+    A driver loads the members that have seats, the leases that are out or recent, their updates,
+    the open audits, and the authors of all those. It adds any other member before that one joins.
+    """
+
+    plan: Plan
+    secret: bytes
+    state: RunState
+    position: Position
+    head_hash: str
+    round: Round
+    shards: Sequence[Shard]
+    cursor: int = 0
+    edition: int = 0
+    members: dict[str, Member] = field(default_factory=dict)
+    leases: dict[UUID, Lease] = field(default_factory=dict)
+    """The leases are in the order in which they were issued."""
+    updates: dict[UUID, Update] = field(default_factory=dict)
+    audits: dict[UUID, Audit] = field(default_factory=dict)
+    streaks: dict[str, int] = field(default_factory=dict)
+    """Each account maps to the best streak of its devices in the run."""
+    spreads: list[float] = field(default_factory=list)
+    has_had_an_audit: bool = False
+
+    # These facts also change outside the run, so the driver keeps them up to date.
+    present: set[str] = field(default_factory=set)
+    inspecting: set[str] = field(default_factory=set)
+    stakes: dict[str, int] = field(default_factory=dict)
+    """Each account maps to the millicredits that it has held in the run's project."""
+    has_bans: bool = False
+    heal: tuple[int, str] | None = None
+    """This is the id and the reason of the heal that is ready to be applied, if one is."""
+
+    now: float = field(default=0.0, compare=False)
+    effects: list[Effect] = field(default_factory=list, compare=False)
+
+    @property
+    def head(self) -> VersionName:
+        return VersionName(number=self.position.number, hash=self.head_hash)
+
+    @property
+    def steps_left(self) -> int:
+        return self.plan.total_steps - self.position.spent
+
+    @property
+    def is_open(self) -> bool:
+        return self.round.state == RoundState.OPEN
+
+    def seats(self) -> list[Member]:
+        return [member for member in self.members.values() if member.stage != Stage.LEFT]
+
+    def paces(self) -> dict[str, Pace | None]:
+        """Return the pace of each device that could take a lease now."""
+        ready = (member for member in self.members.values() if member.stage == Stage.READY)
+        return {member.device: member.pace for member in ready if member.device in self.present}
+
+    def leases_out(self) -> list[Lease]:
+        return [lease for lease in self.leases.values() if lease.state == LeaseState.ISSUED]
+
+    def updates_in(self, *states: UpdateState) -> list[Update]:
+        return [update for update in self.updates.values() if update.state in states]
+
+    def pending(self) -> list[PendingLease]:
+        """Return the leases that may yet reach the model, as coordination sees them."""
+        found = []
+        for key, lease in self.leases.items():
+            update = self.updates.get(key)
+            is_in = update and update.state in (UpdateState.RECEIVED, UpdateState.ACCEPTED)
+            is_live = is_in or lease.state == LeaseState.ISSUED
+            if is_live and not self.why_unusable(lease, self.round.number):
+                found.append(as_pending(lease, update, self.round.number, self.present))
+        return found
+
+    def why_unusable(self, lease: Lease, round_number: int) -> str | None:
+        """Return what keeps a lease's update out of that round, or None if nothing does."""
+        return why_unusable(lease, self.plan, self.position, self.edition, round_number)
+
+    def streak_of(self, lease: Lease) -> int:
+        """Return the streak of the lease's account. A pipeline has that of its least trusted."""
+        return min(self.streaks.get(self.members[each].account, 0) for each in lease.authors)
+
+    def dice(self, lease: UUID) -> Dice:
+        return Dice(self.secret, str(lease))
+
+    def add(self, record: Record) -> None:
+        """Hold a new record, and have it saved."""
+        self._hold(record)
+        self.effects.append(Save(record, None))
+
+    def change(self, before: Kind, **changes: Any) -> Kind:
+        """Replace a record by one with these changes, have that saved, and return it."""
+        if (record := replace(before, **changes)) != before:
+            self._hold(record)
+            self.effects.append(Save(record, before))
+        return record
+
+    def shift(self, before: Moving, target: Any, **changes: Any) -> Moving:
+        """Change a record's state by a move that the table of states allows."""
+        return self.change(before, state=move(before.state, target), **changes)
+
+    def _hold(self, record: Record) -> None:
+        match record:
+            case Member():
+                self.members[record.key] = record
+            case Lease():
+                self.leases[record.key] = record
+            case Update():
+                self.updates[record.key] = record
+            case Audit():
+                self.audits[record.key] = record
+            case Round():
+                self.round = record
+
+
+def why_unusable(
+    lease: Lease, plan: Plan, position: Position, edition: int, round_number: int
+) -> str | None:
+    """Return what keeps a lease's update out of that round of a run, or None if nothing does."""
+    if lease.terms.era != position.era:
+        return "the run has been rolled back or healed since its lease"
+    if lease.edition != edition:
+        return "text has been withdrawn since its lease"
+    late = round_number - lease.terms.round
+    return f"it came {late} rounds late" if too_late(late, plan.traits.pacing) else None
+
+
+def as_pending(
+    lease: Lease, update: Update | None, round_number: int, present: set[str]
+) -> PendingLease:
+    return PendingLease(
+        device=lease.device,
+        steps=update.steps if update else lease.terms.head_steps + lease.terms.steps,
+        rounds_late=round_number - lease.terms.round,
+        issued_at=lease.issued_at,
+        expected_at=lease.expected_at,
+        overdue_at=lease.overdue_at,
+        holder_present=lease.device in present,
+        handed_in_at=update.received_at if update else None,
+        accepted=bool(update and update.state == UpdateState.ACCEPTED),
+    )
