@@ -48,7 +48,9 @@ def hand_in(run: Engine, event: HandedIn) -> None:
     else:
         lease = run.shift(lease, LeaseState.HANDED_IN)
         steps = lease.terms.head_steps + report.steps
-        run.add(update := Update(lease.key, event.blob, steps, report.seconds, report.loss, run.now))
+        run.add(
+            update := Update(lease.key, event.blob, steps, report.seconds, report.loss, run.now)
+        )
         run.effects.append(StartScreening(lease, update))
 
 
