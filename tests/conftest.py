@@ -13,8 +13,10 @@ from huggingface_hub import constants
 
 from barnraise.client import Client
 from barnraise.coordination.pace import Pace
+from barnraise_web.coordinator import owners
 from barnraise_web.infra import child, chores
 from tests import factories
+from tests.engine import watching
 from tests.servers import serving
 
 torch.set_num_threads(1)
@@ -44,6 +46,15 @@ def _own_folders(settings, tmp_path, monkeypatch):
     # The site's threads outlast a test, and each would keep the cache of the first that it served.
     monkeypatch.setattr(caches, "_connections", SimpleNamespace(default=caches["default"]))
     settings.S3_PREFIX = f"{settings.S3_PREFIX}/{prefix}"
+
+
+@pytest.fixture(autouse=True)
+def _engines_watched(monkeypatch):
+    watching.watch(monkeypatch)
+    yield
+    owners.forget_all()
+    found, watching.differences[:] = list(watching.differences), []
+    assert not found, "an engine held something other than the database did"
 
 
 @pytest.fixture(autouse=True)
@@ -123,7 +134,7 @@ def client_of():
 def steady_paces(monkeypatch):
     """Where devices take turns in one process, the clock says nothing about their speed."""
     steady = Pace(steps_per_second=0.1, seconds_per_byte=0)
-    monkeypatch.setattr("barnraise_web.runs.services.updates.measure_pace", lambda *_: steady)
+    monkeypatch.setattr("barnraise.engine.updates.measure_pace", lambda *_: steady)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+from datetime import UTC, datetime
 from unittest import mock
 
 import httpx
@@ -18,6 +19,7 @@ from barnraise_web.accounts import services as accounts
 from barnraise_web.accounts.models import Token, User
 from barnraise_web.accounts.tokens import bearer_of, new_token
 from barnraise_web.config.celery import app
+from barnraise_web.coordinator import owners
 from barnraise_web.credit.boards import Board
 from barnraise_web.credit.rankings import rows_of
 from barnraise_web.infra.blobs import scratch_folder
@@ -57,7 +59,13 @@ def make_run(project, prepare=True, **options):
     return run
 
 
+def sweep_runs():
+    """No worker hears a call to screen here, so each update that waits becomes a job at once."""
+    owners.sweep(screen_all_before=datetime.max.replace(tzinfo=UTC))
+
+
 def keep_time():
+    sweep_runs()
     for chore in (*tasks.CHORES, *tasks.TIDYING):
         chore()
 
@@ -150,11 +158,16 @@ class Volunteer:
 
     def ask(self, **extra):
         """Ask for work once, and follow the route or do the inspection in the answer."""
+        return self.follow(self.ask_only(**extra))
+
+    def ask_only(self, **extra):
         extra = {"replica": self.state, "head_start": self.head_start} | extra
         request = work.WorkRequest(hardware=HARDWARE, **extra)
         response = self.api.post("/api/v1/work/", request.model_dump(), "application/json")
         assert response.status_code == 200, response.content
-        answer = work.Work.model_validate_json(response.content).root
+        return work.Work.model_validate_json(response.content).root
+
+    def follow(self, answer):
         if isinstance(answer, work.Inspection):
             self.run_inspection(answer)
         elif isinstance(answer, work.Assignment) and answer.route:

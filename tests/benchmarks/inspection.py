@@ -1,11 +1,12 @@
 """What only a benchmark may know of a simulated run: who really cheated."""
 
 import random
+from dataclasses import replace
 
 from barnraise.coordination.audits import Cause
 from barnraise.coordination.verdicts import Evidence, Role, rule_on
 from barnraise.protocol.work import Probe
-from barnraise.simulation.auditing import Audit, add_replay
+from barnraise.simulation.auditing import Case
 from barnraise.training.evaluating import probe_loss
 
 BACKDOORS = [
@@ -36,8 +37,8 @@ def inspect(fleet, learner, extra_audits):
 def audit_across(learner, entry, tolerance):
     """By a device whose precision is not the author's, and by a referee if they disagree."""
     auditor = "0" if entry.device in learner.in_bfloat16 else "1"
-    audit = Audit(entry, Evidence(Cause.CHANCE, rechecked=False))
-    while isinstance(step := rule_on(audit.evidence, tolerance), Role):
-        replay = learner.replay(auditor, audit.lease, step.arithmetic)
-        add_replay(learner, audit, step, replay)
-    return audit.evidence.author_to_peer.whole / tolerance, step
+    case, evidence = Case(entry, Cause.CHANCE), Evidence(Cause.CHANCE, rechecked=False)
+    while isinstance(step := rule_on(evidence, tolerance), Role):
+        replay = learner.replay(auditor, case.lease, step.arithmetic)
+        evidence = replace(evidence, **case.add_replay(learner, step, replay))
+    return evidence.author_to_peer.whole / tolerance, step

@@ -20,7 +20,7 @@ def test_below_the_quorum_the_round_waits_and_says_for_how_long():
 
 def test_the_grace_runs_from_the_update_that_made_the_quorum():
     pending = [done("a", 10), done("b", 20), done("c", 80), out("d")]
-    assert closing(pending, 90) == Closing(False, "3 of 4 updates in, closing in 10 s")
+    assert closing(pending, 90) == Closing(False, "3 of 4 updates in, closing in 10 s", at=100)
     assert closing(pending, 100).close
 
 

@@ -47,8 +47,11 @@ def signal_in_a_lease(site, name, agent, number):
 
 def wait_for_a_job(site, task, version, rounds):
     """Return while such a job is owed, some rounds from now, or else once the run has ended."""
+    owed = (
+        "select task from infra_job union select 'screen' from runs_update where state = 'received'"
+    )
     query = (
-        "select 1 from runs_run where ended_at or exists (select 1 from infra_job where task = ?) "
+        f"select 1 from runs_run where ended_at or ? in ({owed}) "
         "and exists (select 1 from runs_version where number >= ?)"
     )
     wait_for(lambda: site.rows(query, task, (version or 0) + rounds), task, every=0.002)

@@ -14,6 +14,7 @@ from barnraise_web.accounts.models import Device, User
 from barnraise_web.coordinator import dispatch
 from barnraise_web.jobs.forking import fork
 from barnraise_web.runs.models import Participant
+from tests.engine import watching
 from tests.factories import HARDWARE
 
 _numbers = count()
@@ -49,7 +50,8 @@ def make_twins(run, how_many):
 def ask(device, run=None):
     """As a device that holds the run's newest version."""
     replica = run and work.ReplicaState(run=run.pk, version=run.newest.name)
-    return dispatch.request_work(device, work.WorkRequest(hardware=HARDWARE, replica=replica))
+    answer = dispatch.request_work(device, work.WorkRequest(hardware=HARDWARE, replica=replica))
+    return answer.result()[0] if isinstance(answer, dispatch.Pending) else answer
 
 
 @dataclass
@@ -75,4 +77,5 @@ def counting(monkeypatch):
 
     with monkeypatch.context() as patch, connection.execute_wrapper(execute):
         patch.setattr(CursorWrapper, "fetchmany", fetchmany, raising=False)
+        patch.setattr(watching.watch, "paused", True)
         yield cost

@@ -5,29 +5,28 @@ from collections import Counter
 from datetime import timedelta
 
 import pytest
-from django.core.cache import cache
 from django.utils import timezone
 
 from barnraise.coordination import seats
 from barnraise.coordination.seats import SEATS, Seat
 from barnraise.protocol import work
-from barnraise.protocol.sockets import Wake
 from barnraise_web.accounts import presence
 from barnraise_web.audits.services.inspections import keep_inspections_moving
-from barnraise_web.coordinator import run_choice
+from barnraise_web.coordinator import owners, run_choice
 from barnraise_web.infra import events
+from barnraise_web.runs.engine import loading
+from barnraise_web.runs.engine.live import LiveRun
 from barnraise_web.runs.selectors.progress import seated
-from barnraise_web.runs.services.locking import announce
-from barnraise_web.runs.services.seats import claim_turn
-from tests.factories import Volunteer, make_run, work_off
+from tests.factories import Volunteer, keep_time, make_run, work_off
 from tests.load.crowds import ask, counting, make_devices, make_twins, place
 
 
 @pytest.fixture
 def full(run):
     """The devices in a run's seats, of which none is due to turn over."""
-    assert claim_turn(run.pk)
-    return place(run, make_devices(SEATS))
+    devices = place(run, make_devices(SEATS))
+    run.participants.update(joined_at=timezone.now() + timedelta(hours=1))
+    return devices
 
 
 def is_seated(device):
@@ -42,22 +41,23 @@ def test_no_request_reads_more_when_thousands_are_in_one_run(run, full, monkeypa
             assert ask(outsider).idle
         with counting(monkeypatch) as leasing:
             assert ask(full[0], run).lease
-        with counting(monkeypatch) as waking:
-            announce(run, Wake())
+        with counting(monkeypatch) as loads:
+            LiveRun(run)
         run.leases.all().delete()
-        assert not any("SAVEPOINT" in sql for sql in outside.statements)
-        return outside, leasing, waking
+        return outside, leasing, loads
 
     costs()  # The run's head and shards are read only once, which is not to be counted.
     few = costs()
     place(run, make_devices(2_000), stage="left")
     assert costs() == few
-    assert few[1].rows >= SEATS
+    assert few[2].rows >= SEATS
 
 
 def test_a_request_weighs_only_a_few_of_many_runs(run, monkeypatch):
     def cost_of_a_newcomer():
         (device,) = make_devices(1)
+        owners.forget_all()  # So that it meets the same, whichever run it is sent to.
+        loading._training_shards.cache_clear()
         with counting(monkeypatch) as cost:
             assert ask(device).route
         device.participations.all().delete()
@@ -83,7 +83,7 @@ def test_a_full_run_turns_one_seat_over_in_each_turn_and_spares_those_at_work(ru
     assert "take turns" in wait.reason
     assert wait.seconds >= 30
 
-    cache.delete(f"turn:{run.pk}")
+    run.participants.update(joined_at=timezone.now() - timedelta(hours=1))
     assert ask(first).route
     assert isinstance(ask(second), work.Wait)
     assert seated().count() == SEATS
@@ -96,6 +96,7 @@ def test_an_absent_device_loses_its_seat_unless_its_lease_is_still_due(run, full
     assert ask(worker, run).lease
     presence.depart(worker)
     presence.depart(idler)
+    keep_time()
     assert ask(first).route
     assert isinstance(ask(second), work.Wait)
     assert (is_seated(worker), is_seated(idler)) == (True, False)
@@ -118,8 +119,9 @@ def test_those_that_waited_longest_are_woken_first_and_ask_seldom(project, monke
     assert answers[2].seconds == pytest.approx(20, abs=1)  # A tenth of a lease.
     woken = []
     monkeypatch.setattr(events, "wake_in_turn", woken.extend)
-    announce(run, Wake())
-    assert woken == [devices[number].pk for number in (2, 0, 1)]
+    owners.forget_all()
+    keep_time()
+    assert woken == [str(devices[number].pk) for number in (2, 0, 1)]
 
 
 def test_inspections_that_are_going_well_cost_the_tick_nothing(run, monkeypatch):

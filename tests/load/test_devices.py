@@ -8,6 +8,7 @@ from asgiref.testing import ApplicationCommunicator
 from channels.db import database_sync_to_async as call
 
 from barnraise.protocol.sockets import Halt
+from barnraise_web.accounts.tokens import devices_of
 from barnraise_web.api.sockets import attendance
 from barnraise_web.api.welcome import greetings_for
 from barnraise_web.infra import events
@@ -24,7 +25,7 @@ from tests.site.test_sockets import PATIENCE, connected
 def test_a_crowd_is_let_in_with_as_few_statements_as_one_device(db, monkeypatch):
     def cost(crowd):
         with counting(monkeypatch) as counted:
-            devices = attendance._recognise([f"Bearer {each.token}" for each in crowd])
+            devices = devices_of([f"Bearer {each.token}" for each in crowd])
             greetings = attendance._arrive(devices)
         assert [each.welcome.account for each in greetings] == [v.owner.username for v in crowd]
         return counted.queries

@@ -104,7 +104,7 @@ async def test_a_request_that_finds_no_thread_in_time_is_turned_away(settings, m
     counted, entered, released = [], threading.Event(), threading.Event()
     site = PooledHandler(lambda *labels: counted.append(labels[:3]))
 
-    def stall(authorization):
+    def stall(*_):
         entered.set()
         released.wait(PATIENCE)
         raise StorageAwayError

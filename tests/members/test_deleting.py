@@ -18,6 +18,7 @@ from tests.factories import (
     make_project,
     make_run,
     make_user,
+    sweep_runs,
     work_off,
 )
 from tests.trust.cast import Cheat, check_ledger, held_of, play
@@ -82,6 +83,7 @@ def test_all_goes_but_the_credit_and_the_bans(owner, as_user, settings, steady_p
 def test_an_owner_cannot_cash_in_by_deleting_the_evidence(run, owner):
     cheat = Cheat(owner)
     cheat.hand_in(cheat.take_lease(steps=1))
+    sweep_runs()
     app.tasks["screen"].run()
     assert held_of(owner.pk) > 0
     delete_project(owner, run.project, "owner/barn")

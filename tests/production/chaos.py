@@ -3,12 +3,14 @@
 import os
 import random
 import re
+import signal
 import subprocess
 import sys
 import time
 from collections import Counter, defaultdict
 from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import count
+from types import SimpleNamespace
 
 import httpx
 import psycopg
@@ -16,6 +18,8 @@ import psycopg
 from barnraise.client import BarnraiseError, Client
 from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import apply_patch, weights_hash
+from barnraise_web.config.backends import redis_prefix
+from barnraise_web.infra.exchange import Exchange
 from tests.e2e.books import uploads_of
 from tests.e2e.processes import wait_for
 from tests.e2e.relay import Relay
@@ -24,9 +28,11 @@ from tests.production.cluster import Cluster, is_up
 from tests.samples import STEP_TOKENS, write_recipe
 
 KINDS = ("web", "worker", "beat", "redis", "postgres", "storage", "agent", "volume")
+KINDS += ("coordinator", "answers")
 _LEASE_STEPS = 10
 _SPARE_STEPS = 200
 _MOST_AT_ONCE = 3
+_TAKEOVER_SECONDS = 7
 _LONGEST_OUTAGE_SECONDS = 3
 
 
@@ -121,6 +127,7 @@ class Chaos:
 
     @contextmanager
     def _without_process(self, names):
+        names = [name for name in names if self.site.running[name].popen.poll() is None]
         for name in names:
             self.site.running[name].kill()
         yield
@@ -132,6 +139,26 @@ class Chaos:
 
     def _without_web(self):
         return self._without_process([self.draw.choice(self._named("web"))])
+
+    def _coordinator(self):
+        """The web process that owns the run, or any if none does just now."""
+        variables = self.site.environment
+        prefix = redis_prefix(SimpleNamespace(database_url=variables["BARNRAISE_DATABASE_URL"]))
+        name = Exchange(variables["BARNRAISE_REDIS_URL"], prefix).owner_of(self.run.id)
+        webs = {str(self.site.running[web].popen.pid): web for web in self._named("web")}
+        return webs.get(name.rpartition(":")[2]) or self._named("web")[0]
+
+    def _without_coordinator(self):
+        return self._without_process([self._coordinator()])
+
+    @contextmanager
+    def _without_answers(self):
+        """The run's owner freezes until another has taken over, and wakes with a stale engine."""
+        process = self.site.running[self._coordinator()].popen
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(_TAKEOVER_SECONDS)
+        yield
+        process.send_signal(signal.SIGCONT)
 
     def _without_beat(self):
         return self._without_process(["beat"])

@@ -14,7 +14,9 @@ from barnraise.coordination.settings import FEWEST_ROUNDS
 from barnraise.protocol.limits import MAX_MERGE
 from barnraise.protocol.methods import METHODS
 from barnraise.protocol.work import Allowance, Hardware
+from barnraise.simulation.attacks import Attack, Kind, Trouble
 from barnraise.simulation.clock import Clock
+from barnraise.simulation.driver import NoReplyError
 from barnraise.simulation.fleet import Fleet
 from barnraise.simulation.history import Entry
 from barnraise.simulation.learner import StandIn
@@ -95,6 +97,47 @@ def test_and_so_under_the_other_methods(method, seed):
     check_spending(through_faults(seed, name=method), 4_800)
 
 
+def check_nothing_is_lost_or_doubled(site, acknowledged):
+    """The database itself refuses a write from a history other than its own, which is a fork."""
+    stored = site.database.updates
+    for entry in acknowledged:
+        update = stored[entry.lease.id]
+        assert update.steps == entry.steps
+        assert entry.credits == (update.state not in ("received", "refused"))
+    merges = [entry.lease.id for version in site.versions for entry in version.updates]
+    assert len(merges) == len(set(merges))
+    assert set(merges) == {key for key, update in stored.items() if update.state == "merged"}
+    assert len(site.versions) == site.position.number + 1
+    for device, member in site.database.members.items():
+        earned = [entry for entry in site.entries.values() if entry.device == device]
+        steps = sum(entry.steps * entry.credits for entry in earned)
+        assert member.tokens == steps * site.driver.engine.plan.step_tokens
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_owners_crash_and_take_over_between_any_two_effects(seed):
+    draw = random.Random(seed)
+    chosen = plan(4_800, training={"seed": seed}, method={"lease_steps": 10})
+    speeds = [draw.uniform(0.003, 0.01) for _ in range(draw.choice([6, 8, 12]))]
+    calm = Scenario(speeds, devices_per_account=draw.choice([1, 2]), guests=draw.choice([0, 2]))
+    stormy = replace(calm, churn=0.1, faults=0.05, crashes=draw.uniform(0.005, 0.03))
+    cheats = Attack(Kind.BACKDOOR, calm.devices_per_account, range(draw.randrange(20), 10**6))
+    learner = Bookkeeper(chosen, draw.sample(range(1, 30), draw.randrange(2)))
+    fleet = Fleet(chosen, stormy, learner, lambda point: None, Trouble(cheats))
+
+    fleet.run(until_seconds=600)
+    fleet.scenario = calm
+    trust = fleet.run(until_seconds=100_000).trust
+
+    site = fleet.site
+    assert min(site.driver.crashes, site.driver.takeovers) > 0
+    assert (site.busy, site.auditing.open, site.steps_left <= 0) == (False, 0, True)
+    check_nothing_is_lost_or_doubled(site, fleet.acknowledged)
+    assert (trust.cheats_banned > 0, trust.honest_banned) == (True, 0)
+    kept = [e for v in site.versions if not v.undone for e in v.updates if not e.removed]
+    assert not set(kept) & set(fleet.forged)
+
+
 HOUR = 3_600
 OFFER = Offer(Hardware(kind="cpu", description="CPU", memory_bytes=2**36), Allowance())
 
@@ -106,8 +149,10 @@ class SharedRun:
         self.number, self.clock, self.priority = number, clock, priority
         self.plan = plan(10**6, trust={"audits": False})
         self.learner = Bookkeeper(self.plan)
-        self.site = VirtualSite(self.plan, self.learner, clock, lambda _: 0, self.note_version)
+        self.site = VirtualSite(self.plan, self.learner, clock, self.note_version)
+        self.site.driver.crash_chance = 0.01
         self.published_at = self.visited_at = 0.0
+        self.acknowledged = []
 
     def note_version(self):
         self.published_at = self.clock.now
@@ -148,7 +193,6 @@ class Wanderer:
     def leave(self):
         if self.run:
             self.run.site.set_present(self.name, False)
-            self.run.site.close_if_due()
         self.run = None
 
     def move_to(self, run):
@@ -162,8 +206,12 @@ class Wanderer:
 
     def work(self):
         site, self.catching_up = self.run.site, False
-        site.close_if_due()
-        if isinstance(lease := site.ask(self.name, 0, ()), Denial):
+        try:
+            assert site.join(self.name, self.name, guest=False, roll=0)
+            lease = site.ask(self.name)
+        except NoReplyError:
+            lease = Denial("the run's owner has crashed")
+        if isinstance(lease, Denial):
             self.clock.after(30, self.ask)
             return
         self.moves_without_a_lease = 0
@@ -173,11 +221,13 @@ class Wanderer:
         self.clock.after(steps * self.step_seconds, partial(self.hand_in, entry))
 
     def hand_in(self, entry):
-        if self.stormy and self.draw.random() < 0.2:  # Storage loses its blob.
-            self.run.site.refuse(entry)
-        else:
-            self.run.site.accept(entry, 1.0, (entry.steps * self.step_seconds,) * 2)
-        self.run.site.close_if_due()
+        entry.is_lost = self.stormy and self.draw.random() < 0.2
+        try:
+            assert self.run.site.hand_in(entry, entry.steps * self.step_seconds)
+        except NoReplyError:
+            self.clock.after(1, partial(self.hand_in, entry))
+            return
+        self.run.acknowledged.append(entry)
         self.clock.after(1, self.ask)
 
 
@@ -196,6 +246,8 @@ def test_with_fewer_devices_than_runs_every_run_advances_once_the_faults_end(see
     while any(run.published_at <= calm_from for run in runs):
         clock.advance()
         assert clock.now < calm_from + 60 * HOUR, [run.site.position.number for run in runs]
+    for run in runs:
+        check_nothing_is_lost_or_doubled(run.site, run.acknowledged)
 
 
 @pytest.mark.long

@@ -23,6 +23,7 @@ def no_sweep(timers, monkeypatch):
     """Time passes for the chores that were called for, and no other is done."""
 
     def ring():
+        factories.sweep_runs()  # In place of the nudges and the calls to screen.
         for _ in range(2):  # One chore can call for another.
             called, timers.times = timers.times, {}
             for task in called:

@@ -17,6 +17,7 @@ from tests.factories import (
     finish,
     make_run,
     make_user,
+    sweep_runs,
     take_leases,
     train_rounds,
     work_off,
@@ -83,6 +84,7 @@ def test_a_sliced_merge_checks_what_it_starts_from_too(run, settings):
     settings.MERGE_SLICE_BYTES = run.head.weights_size // 2
     device.hand_in(device.take_lease())
     damage(run.store, run.head.weights_hash)
+    sweep_runs()
     while run.versions.count() < 3:
         for task in ("screen", "merge", "repair", "merge_slice"):
             app.tasks[task].run()

@@ -27,6 +27,7 @@ from tests.factories import (
     Volunteer,
     keep_time,
     make_run,
+    sweep_runs,
     take_leases,
     train_rounds,
     work_off,
@@ -145,6 +146,7 @@ def test_after_seeded_faults_every_run_advances_and_nobody_is_blamed(project, pa
     for _ in range(25):
         (device := draw.choice(devices)).take_turn()
         if draw.random() < 0.5:
+            sweep_runs()
             app.tasks["screen"].run()
         if device.run and draw.random() < 0.5:
             spoil_a_blob(draw, Run.objects.get(pk=device.run.id))

@@ -15,7 +15,7 @@ from barnraise_web.projects import quotas
 from barnraise_web.projects.datasets import uploads
 from barnraise_web.runs.models import Question
 from barnraise_web.runs.services import questions
-from tests.factories import Volunteer, make_run, work_off
+from tests.factories import Volunteer, make_run, sweep_runs, work_off
 
 
 @pytest.fixture
@@ -58,6 +58,7 @@ def test_storage_that_is_away_refuses_no_update_and_fails_no_run(
     device, endpoint = Volunteer(), settings.S3_ENDPOINT
     device.hand_in(device.take_lease(steps=1))
     second = make_run(project, prepare=False)
+    sweep_runs()
     settings.S3_ENDPOINT = nobody_there
     for _ in range(7):
         for task in ("prepare", "screen"):

@@ -1208,4 +1208,8 @@ export interface WorkRequest {
    */
   peers?: "direct" | "relay" | "none";
   stage?: StageOffer | null;
+  /**
+   * The time for which the site may hold the request until the device's round has work for it.
+   */
+  patience_seconds?: number;
 }

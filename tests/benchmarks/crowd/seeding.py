@@ -166,6 +166,7 @@ class Past:
         The run that warms the site up has no audit yet and is due one, so a referee calibrates it.
         """
         then, terms, updates, audited = self._now - _LONG_AGO, [], [], []
+        unaudited = {}
         past = run.rounds.create(
             number=0, state="merged", start=run.head, opened_at=then, closed_at=then
         )
@@ -182,6 +183,7 @@ class Past:
                 if number < 0:
                     audited.append((len(updates), device))
                 terms.append(_lease_row(device, lease := self._terms(0, cursor)))
+                unaudited.setdefault(device, []).extend([str(lease.id)] * (number >= 0))
                 updates.append({"lease_id": lease.id, **blob})
         issued_at = then - timedelta(seconds=self._shape.period_seconds)
         times = {"issued_at": issued_at, "overdue_at": then, "expires_at": then}
@@ -193,6 +195,9 @@ class Past:
         rows = [{"update": updates[index], "author": device} for index, device in audited]
         ruled = {"evidence": evidence, "finding": "sound", "created_at": then, "closed_at": then}
         _create("trust.Audit", rows, run=run, **ruled)
+        if hasattr(model("runs.Participant"), "unaudited"):  # The first release counts the rows.
+            for device, leases in unaudited.items():
+                run.participants.filter(device=device).update(unaudited=leases[::-1])
 
     def _terms(self, round_number, cursor):
         head = self._head

@@ -1,8 +1,10 @@
 """A device's loop hands in its update, asks for work, catches up with the run, and trains."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable
+from concurrent import futures
 from contextlib import suppress
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
@@ -23,11 +25,13 @@ from barnraise.client.transport import Transport
 from barnraise.protocol import work
 from barnraise.protocol.devices import Done
 from barnraise.protocol.errors import BarnraiseError, RefusedError, UnreachableError
+from barnraise.protocol.limits import MAX_PATIENCE_SECONDS
 from barnraise.protocol.wording import counted, short_bytes
 
 IDLE_SECONDS = 20.0
 """The training process ends when it has had no work for this long."""
 _ROUND_END_SECONDS = 1.0
+_LOOK_SECONDS = 0.5
 _SHORTEST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.1, 3_600.0
 
 logger = logging.getLogger(__name__)
@@ -124,9 +128,9 @@ class Loop:
 
     def _take_turn(self) -> None:
         if self._hand_in():
-            # The site says when the next round opens, and has already if this update was late.
             self._status.work("waiting: the round has not closed yet")
-            self._rest(_ROUND_END_SECONDS)
+            # The site holds a request until the next round opens, but not one with a head start.
+            self._rest(_ROUND_END_SECONDS if self._workshop.head_start.done else 0)
         self._forget_nudges()  # Before asking, so that none that comes meanwhile is lost.
         if self._brake.is_on or self._brake.leaving:
             return
@@ -173,11 +177,31 @@ class Loop:
             failed_run=self._failed_run,
             peers=self._peers.mode,
             stage=self._stage_runner.offer() if self._hardware.ranks == 1 else None,
+            patience_seconds=0 if self._workshop.head_start.done else MAX_PATIENCE_SECONDS,
         )
         self._in_a_run = True
-        answer = self._site.post("work/", work.Work, request).root
+        answer = self._await_answer(request)
         self._failed_run = None
         return request, answer
+
+    def _await_answer(self, request: work.WorkRequest) -> work.Answer:
+        """Ask on another thread, since the site may hold the request until there is work.
+
+        News makes the device give up on a request that is held. It then asks again, or leaves.
+        """
+        answer = futures.Future[work.Work]()
+
+        def ask() -> None:
+            try:
+                answer.set_result(self._site.post("work/", work.Work, request))
+            except BaseException as error:
+                answer.set_exception(error)
+
+        threading.Thread(target=ask, name="asking", daemon=True).start()
+        while not futures.wait([answer], _LOOK_SECONDS).done:
+            if not self._nudges.empty() and request.patience_seconds:
+                raise YieldedError("The device asks again later.")
+        return answer.result().root
 
     def _work_on(
         self, answer: work.Assignment | work.Inspection | work.Posting, asked: work.WorkRequest

@@ -10,6 +10,8 @@ from enum import StrEnum
 from itertools import accumulate
 from typing import TypeVar
 
+AUDIT_WINDOW_HOURS = 24
+"""By default, credit is held this long before it settles."""
 LEAST_CHANCE = 1 / 40
 LEAST_GUEST_CHANCE = 1 / 4
 STAKE_MARGIN = 4 / 3

@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 
+from barnraise.protocol.plan import Plan
+
 MILLICREDITS = 1_000
 DEPOSIT_LEASES = 3
 """A challenge's deposit is this many times the lease's own credit.
@@ -27,6 +29,10 @@ def millicredits_for(operations: int) -> int:
     One credit is a billion operations. Rounding down means that splitting work gains nothing.
     """
     return operations // _OPERATIONS_PER_MILLICREDIT
+
+
+def worth_of_steps(plan: Plan, steps: int) -> int:
+    return millicredits_for(plan.blueprint.operations_per_token * plan.step_tokens * steps)
 
 
 def price_of_max_priority(budget_operations: int) -> int:

@@ -13,6 +13,13 @@ class Pace:
     seconds_per_byte: float
     """This is all of a lease's time that was not training, over the size of its update."""
 
+    def with_transfer(self, steps: int, update_bytes: int) -> float:
+        """Return the steps a second for a whole lease of this size.
+
+        The site's own clock gave that, so a device cannot raise it by what it reports.
+        """
+        return steps / (steps / self.steps_per_second + self.seconds_per_byte * update_bytes)
+
 
 def measure_pace(
     previous: Pace | None, steps: int, update_bytes: int, seconds: float, training_seconds: float

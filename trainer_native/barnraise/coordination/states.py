@@ -6,7 +6,6 @@ from typing import TypeVar
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.resources import RunState
 
-
 MERGING_STATES = (RunState.RUNNING, RunState.PAUSED)
 """A run in one of these states merges the updates that come in."""
 

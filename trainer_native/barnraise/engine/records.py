@@ -73,8 +73,8 @@ class Update:
     code: str = ""
     reason: str = ""
     length: float = 0.0
-    round: int | None = None
     weight: float | None = None
+    """The round that merges the update gives it this share."""
     scale: float = 1.0
 
     @property

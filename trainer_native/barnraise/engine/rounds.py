@@ -76,7 +76,7 @@ def _weigh_updates(run: Engine) -> Merge:
     merge = plan_merge(run.plan, run.position, list(run.paces().values()), arrivals)
     for update, share, scale in zip(updates, merge.shares, merge.scales, strict=True):
         if share:
-            run.shift(update, UpdateState.MERGING, round=number, weight=share, scale=scale)
+            run.shift(update, UpdateState.MERGING, weight=share, scale=scale)
         else:
             run.shift(update, UpdateState.UNUSED, reason=UNTESTED)
     return merge

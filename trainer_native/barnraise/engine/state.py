@@ -97,7 +97,8 @@ class Engine:
             is_in = update and update.state in (UpdateState.RECEIVED, UpdateState.ACCEPTED)
             is_live = is_in or lease.state == LeaseState.ISSUED
             if is_live and not self.why_unusable(lease, self.round.number):
-                found.append(as_pending(lease, update, self.round.number, self.present))
+                present = lease.device in self.present
+                found.append(as_pending(lease, update, self.round.number, present))
         return found
 
     def why_unusable(self, lease: Lease, round_number: int) -> str | None:
@@ -154,7 +155,7 @@ def why_unusable(
 
 
 def as_pending(
-    lease: Lease, update: Update | None, round_number: int, present: set[str]
+    lease: Lease, update: Update | None, round_number: int, present: bool
 ) -> PendingLease:
     return PendingLease(
         device=lease.device,
@@ -163,7 +164,7 @@ def as_pending(
         issued_at=lease.issued_at,
         expected_at=lease.expected_at,
         overdue_at=lease.overdue_at,
-        holder_present=lease.device in present,
+        holder_present=present,
         handed_in_at=update.received_at if update else None,
         accepted=bool(update and update.state == UpdateState.ACCEPTED),
     )

@@ -1,6 +1,6 @@
 """This part of the engine receives updates, and acts on what screening made of them."""
 
-from barnraise.coordination.credit import millicredits_for
+from barnraise.coordination.credit import worth_of_steps
 from barnraise.coordination.pace import measure_pace
 from barnraise.coordination.shares import UNTESTED, must_wait_for_an_audit
 from barnraise.coordination.states import MERGING_STATES, LeaseState, UpdateState
@@ -80,8 +80,7 @@ def _credit(run: Engine, lease: Lease, update: Update) -> int:
         seconds = update.seconds
     own_steps, before = update.steps - lease.terms.head_steps, run.members[lease.device].pace
     pace = measure_pace(before, own_steps, update.blob.size, seconds, update.seconds)
-    tokens = update.steps * run.plan.step_tokens
-    worth = millicredits_for(run.plan.blueprint.operations_per_token * tokens)
+    tokens, worth = update.steps * run.plan.step_tokens, worth_of_steps(run.plan, update.steps)
     for device, share in lease.authors.items():
         member = run.members[device]
         run.change(member, pace=pace, tokens=member.tokens + round(share * tokens))

@@ -30,3 +30,7 @@ MAX_PROBES = 20
 MAX_PROBE_LENGTH = 1_000
 MAX_SAMPLE_LENGTH = 20_000
 MAX_SOCKET_MESSAGE_BYTES = 16 * 1024
+
+
+MAX_PATIENCE_SECONDS = 20.0
+"""A request for work is held no longer than this, which proxies allow."""

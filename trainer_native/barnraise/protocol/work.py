@@ -125,6 +125,13 @@ class WorkRequest(Message):
         "none", description="The way in which other devices may link to this one."
     )
     stage: StageOffer | None = None
+    patience_seconds: float = Field(
+        0,
+        ge=0,
+        le=limits.MAX_PATIENCE_SECONDS,
+        description="The time for which the site may hold the request until the device's round "
+        "has work for it.",
+    )
 
 
 class Optimiser(Message):

@@ -1,140 +1,140 @@
-"""This module runs a virtual site's audits, verdicts and searches. The site is the only referee."""
+"""This module does for a virtual site what audits need of a run's history, and of referees.
+
+The engine draws, opens and rules on the audits. The site is the only referee.
+"""
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import islice, takewhile
+from itertools import islice
+from typing import Any
+from uuid import UUID
 
 from barnraise.coordination import audits, scores, verdicts
 from barnraise.coordination.audits import IDLE_CHOICES, Auditor, Cause, Dice
-from barnraise.coordination.pace import Pace
 from barnraise.coordination.scores import Score
-from barnraise.coordination.verdicts import Evidence, Finding, Role, Ruling
+from barnraise.coordination.settings import capacity
+from barnraise.coordination.states import Stage, UpdateState
+from barnraise.coordination.verdicts import Finding, Role, Ruling
+from barnraise.engine import effects, events, records
+from barnraise.engine.effects import Effect
 from barnraise.protocol.work import Lease
 from barnraise.simulation.clock import Clock
+from barnraise.simulation.database import Database
+from barnraise.simulation.driver import Driver
 from barnraise.simulation.history import Entry
 from barnraise.simulation.learner import Learner, Update
 
 
 @dataclass(eq=False)
-class Audit:
+class Case:
+    """A case holds the replays of one audit."""
+
     entry: Entry
-    evidence: Evidence
+    cause: Cause
     auditor: str | None = None
     replays: dict[Role, Update] = field(default_factory=dict)
     ruling: Ruling | None = None
 
     @property
-    def cause(self) -> Cause:
-        return self.evidence.cause
-
-    @property
     def lease(self) -> Lease:
         return self.entry.lease.as_done(self.entry.own_steps)
 
-
-def add_replay(learner: Learner, audit: Audit, role: Role, replay: Update) -> None:
-    audit.replays[role], first_step = replay, scores.first_step_of(audit.lease)
-    measured = verdicts.measure(
-        role,
-        audit.entry.update,
-        {each: (its, its.trace) for each, its in audit.replays.items()},
-        learner.distance,
-        lambda: learner.replay("site", first_step, "exact").trace,
-    )
-    audit.evidence = replace(audit.evidence, **measured)
-
-
-@dataclass
-class _Standing:
-    entries: list[Entry] = field(default_factory=list)
-    steps: int = 0
-    streak: int = 0
-    faults: int = 0
-    open_audits: list[Audit] = field(default_factory=list)
-
-    @property
-    def tests(self) -> int:
-        """Count the open audits, apart from those by idle devices.
-
-        Idle devices choose when they audit, so theirs stand in for no other audit.
-        """
-        return sum(audit.cause != Cause.IDLE for audit in self.open_audits)
-
-
-@dataclass(frozen=True)
-class Hooks:
-    wake: Callable[[str], object]
-    """This hook is called when a device has been given an inspection."""
-    ban: Callable[[str], object]
-    heal: Callable[[list[Entry]], object]
+    def add_replay(self, learner: Learner, role: Role, replay: Update) -> dict[str, Any]:
+        """Add a replay, and return the fields of the audit's evidence that it gives."""
+        self.replays[role], first_step = replay, scores.first_step_of(self.lease)
+        return verdicts.measure(
+            role,
+            self.entry.update,
+            {each: (its, its.trace) for each, its in self.replays.items()},
+            learner.distance,
+            lambda: learner.replay("site", first_step, "exact").trace,
+        )
 
 
 class Auditing:
     def __init__(
         self,
+        database: Database,
+        driver: Driver,
         learner: Learner,
         clock: Clock,
-        present: Mapping[str, Pace | None],
-        secret: bytes,
-        step_seconds: float,
-        hooks: Hooks,
+        entries: Mapping[UUID, Entry],
     ) -> None:
-        self._learner, self._clock, self._present = learner, clock, present
-        self._secret, self._step_seconds, self._hooks = secret, step_seconds, hooks
-        self.standings = defaultdict[str, _Standing](_Standing)
+        self._database, self._driver, self._entries = database, driver, entries
+        self._learner, self._clock = learner, clock
+        self.present: set[str] = set()
+        self.step_seconds = 0.0
+        """The referee takes this long for a step."""
+        self.order_heal: Callable[[list[Entry]], object] = lambda _: None
+        self.on_inspection: Callable[[str], object] = lambda _: None
+        self.on_ban: Callable[[str], object] = lambda _: None
         self.banned: set[str] = set()
-        self.audits: list[Audit] = []
+        self.cases: list[Case] = []
+        self.inspections = defaultdict[str, deque[Case]](deque)
         self.replayed_steps = Counter[Cause]()
-        self.inspections = defaultdict[str, deque[Audit]](deque)
-        self.open = self.proven_steps = 0
+        self.proven_steps = 0
         self.scores: list[Score] = []
         self.replayed: set[Entry] = set()
         """An audit has found each of these updates sound."""
+        self._open: dict[UUID, Case] = {}
+        self._accepted = defaultdict[str, list[Entry]](list)
         self._unscored: list[Entry] = []
         self._rounds = defaultdict[int, list[Entry]](list)
         self._unclaimed: dict[Entry, None] = {}
         """These updates have no audit of any kind. The oldest comes first."""
-        self._drawn: set[Entry] = set()
         self._sound: dict[Entry, bool] = {}
+        self._frauds: set[str] = set()
+        self._faults = Counter[str]()
         self._searches: dict[str, list[Entry]] = {}
-        self._spreads: list[float] = []
-        self._docket: list[tuple[Audit, Role]] = []
+        self._docket: list[tuple[Case, Role]] = []
         self._refereeing = False
 
     @property
-    def tolerance(self) -> float:
-        return verdicts.tolerance_from(self._spreads)
+    def open(self) -> int:
+        return len(self._database.audits)
 
-    def is_suspended(self, device: str) -> bool:
-        return any(map(self._is_disputed, self.standings[device].open_audits))
+    @property
+    def tolerance(self) -> float:
+        return verdicts.tolerance_from(self._database.spreads)
+
+    def streak_of(self, device: str) -> int:
+        member = self._database.members.get(device)
+        return member.streak if member else 0
+
+    def is_banned(self, device: str, account: str | None = None) -> bool:
+        return device in self.banned or (account or self._account_of(device)) in self._frauds
+
+    def carry_out(self, effect: Effect) -> None:
+        match effect:
+            case effects.Save(records.Audit() as audit, None):
+                case = Case(self._entries[audit.lease], audit.evidence.cause)
+                self.cases.append(case)
+                self._open[audit.lease] = case
+                self._unclaimed.pop(case.entry, None)
+            case effects.DropAudit(lease):
+                self._forget(self._open[lease])
+            case effects.OrderReplay(lease, role, device) if lease in self._open:
+                self._order_replay(self._open[lease], role, device)
+            case effects.Convict(lease, device, finding, _):
+                self._convict(device, finding)
+            case effects.Save(records.Audit(ruling=Ruling() as ruling) as audit, _):
+                self._note_ruling(self._open.pop(audit.lease), ruling)
+            case effects.CloseAudit():
+                for device in list(self._searches):
+                    self._search(device)
 
     def note_accepted(self, entry: Entry) -> None:
-        standing = self.standings[entry.device]
-        standing.entries.append(entry)
-        standing.steps += entry.steps
+        self._accepted[entry.device].append(entry)
         self._unscored.append(entry)
         self._rounds[entry.lease.round].append(entry)
         self._unclaimed[entry] = None
-        self.proven_steps += entry.steps if standing.streak >= audits.PROVEN_AFTER else 0
-        record = audits.Record(
-            standing.streak,
-            standing.tests,
-            self._unaudited(standing),
-            entry.steps / standing.steps,
-        )
-        self._open_drawn(standing, audits.draw_audit(record, self._dice(entry)))
+        self.proven_steps += entry.steps * (self.streak_of(entry.device) >= audits.PROVEN_AFTER)
+        self.score_closed_rounds()
 
-    def note_refused(self, entry: Entry) -> None:
-        if not self.standings[entry.device].tests:
-            self._open(entry, Cause.REFUSED)
-
-    def score_rounds_to(self, last: int) -> None:
-        """Score the updates of the rounds up to `last`, and have the odd ones refereed.
-
-        Those rounds must have closed, as all of an update's fellows are then there.
-        """
-        waiting, self._unscored = self._unscored, []
+    def score_closed_rounds(self) -> None:
+        """Score the updates whose fellows are all there, and have the odd ones refereed."""
+        waiting, self._unscored, last = self._unscored, [], self._database.position.number
         due = defaultdict[int, list[Entry]](list)
         for entry in waiting:
             (due[entry.lease.round] if entry.lease.round <= last else self._unscored).append(entry)
@@ -143,205 +143,183 @@ class Auditing:
             found = self._learner.score(
                 [(entry.update, lease) for entry, lease in zip(entries, leases, strict=True)],
                 [entry.update for entry in self._rounds[number]],
-                Dice(self._secret, f"round {number}"),
+                self._dice(f"round {number}"),
             )
             recent = self.scores[-scores.RECENT_SCORES :]
             self.scores += found
             for entry, lease, score in zip(entries, leases, found, strict=True):
-                if scores.is_odd(score, lease, recent) and entry.device not in self.banned:
-                    self._have_refereed(entry)
+                is_covered = entry in self._sound or self.is_banned(entry.device)
+                if scores.is_odd(score, lease, recent) and not is_covered:
+                    self._driver.insist(events.ScoredOdd(entry.lease.id, (entry.device,)))
 
-    def audit_for_idle(self, device: str) -> Audit | None:
-        """Give a device an inspection, if another's update in the model has had no audit."""
-        spared = (device, *self._searches)
-        others = (e for e in reversed(self._unclaimed) if e.device not in spared)
+    def draw_last_audits(self) -> None:
+        for member in list(self._database.members.values()):
+            merged = [e for e in map(self._entries.__getitem__, member.unaudited) if e.merged_into]
+            if merged and not self.is_banned(member.device):
+                draw = audits.draw_last_audit(len(merged), self._dice(merged[0].lease.id))
+                if draw:
+                    self._want(merged[draw.leases_back], draw.cause)
+
+    def audit_for_idle(self, device: str, account: str) -> Case | None:
+        """Give a device an inspection, if another account's merged update has had no audit."""
+        others = (
+            entry
+            for entry in reversed(self._unclaimed)
+            if entry.device not in self._searches and self._account_of(entry.device) != account
+        )
         merged = list(islice((e for e in others if e.merged_into and not e.removed), IDLE_CHOICES))
-        if not merged or any(audit.cause == Cause.IDLE for audit, _ in self._docket):
+        if not merged or any(case.cause == Cause.IDLE for case, _ in self._docket):
             return None
-        entry = audits.draw_idle_audit(merged, Dice(self._secret, f"audit {len(self.audits)}"))
-        audit = self._record(entry, Cause.IDLE)
-        audit.auditor = device
-        self.inspections[device].append(audit)
-        return audit
-
-    def note_budget_spent(self) -> None:
-        for device, standing in list(self.standings.items()):
-            if standing.entries and device not in self.banned:
-                dice = self._dice(standing.entries[-1])
-                self._open_drawn(standing, audits.draw_last_audit(self._unaudited(standing), dice))
+        entry = audits.draw_idle_audit(merged, self._dice(f"audit {len(self.cases)}"))
+        self._want(entry, Cause.IDLE, device)
+        return self._open.get(entry.lease.id)
 
     def note_absent(self, device: str) -> None:
-        for audit in self.inspections.pop(device, ()):
-            audit.auditor = None
-            if audit.cause == Cause.IDLE:
-                self._drop(audit)
+        for case in self.inspections.pop(device, ()):
+            case.auditor = None
+            if case.cause == Cause.IDLE:
+                self._drop(case)
             else:
-                self._referee(audit, Role.REFEREE)
+                self._referee(case, Role.REFEREE)
 
-    def hand_in(self, audit: Audit, role: Role, replay: Update) -> None:
-        self.replayed_steps[audit.cause] += audit.entry.steps
+    def hand_in(self, case: Case, role: Role, replay: Update) -> None:
+        self.replayed_steps[case.cause] += case.entry.steps
         if role == Role.PEER:
-            if audit not in (inspections := self.inspections.get(audit.auditor or "", deque())):
-                return  # Its auditor has been banned meanwhile.
-            inspections.remove(audit)
+            if case not in (inspections := self.inspections.get(case.auditor or "", deque())):
+                return  # It has been taken from its auditor meanwhile.
+            inspections.remove(case)
             if not inspections:
-                del self.inspections[audit.auditor or ""]
-        if audit not in self.standings[audit.entry.device].open_audits:
-            return
-        self.replayed_steps[audit.cause] += role == Role.PEER  # The site's own first step.
-        add_replay(self._learner, audit, role, replay)
-        if audit.evidence.spread is not None:
-            self._spreads.append(audit.evidence.spread)
-        self._advance(audit)
+                del self.inspections[case.auditor or ""]
+        if self._is_open(case):
+            self.replayed_steps[case.cause] += role == Role.PEER  # The site's own first step.
+            measured = case.add_replay(self._learner, role, replay)
+            peer = case.auditor if role == Role.PEER else None
+            self._driver.insist(events.Compared(case.entry.lease.id, measured, peer))
 
-    def _dice(self, entry: Entry) -> Dice:
-        return Dice(self._secret, str(entry.lease.id))
+    def _dice(self, subject: object) -> Dice:
+        return Dice(self._driver.engine.secret, str(subject))
 
-    def _unaudited(self, standing: _Standing) -> int:
-        return len(list(takewhile(lambda e: e not in self._drawn, reversed(standing.entries))))
+    def _account_of(self, device: str) -> str:
+        member = self._database.members.get(device)
+        return member.account if member else device
 
-    def _open_drawn(self, standing: _Standing, draw: audits.Draw | None) -> None:
-        if draw:
-            self._open(standing.entries[-1 - draw.leases_back], draw.cause)
+    def _is_open(self, case: Case) -> bool:
+        return self._open.get(case.entry.lease.id) is case
 
-    def _have_refereed(self, entry: Entry) -> None:
-        """Have a referee replay an odd update.
+    def _want(self, entry: Entry, cause: Cause, peer: str | None = None) -> None:
+        self._driver.insist(events.AuditWanted(entry.lease.id, (entry.device,), cause, peer))
 
-        A peer could be the author's friend, so its word is not enough.
-        """
-        if entry in self._sound:
-            return
-        if audit := self._standing_audit(entry):
-            audit.evidence = replace(audit.evidence, rechecked=not audit.cause.needs_referee)
+    def _drop(self, case: Case) -> None:
+        if self._is_open(case):
+            self._database.edit(self._database.audits[case.entry.lease.id], None)
+            self._forget(case)
+
+    def _forget(self, case: Case) -> None:
+        del self._open[case.entry.lease.id]
+        self._unclaimed[case.entry] = None
+
+    def _order_replay(self, case: Case, role: Role, device: str | None) -> None:
+        if role == Role.PEER and (auditor := device or self._choose_auditor(case.entry)):
+            case.auditor = auditor
+            self.inspections[auditor].append(case)
+            if not device:
+                self._clock.after(0, lambda: self.on_inspection(auditor))
         else:
-            self._open(entry, Cause.ODD)
-
-    def _standing_audit(self, entry: Entry) -> Audit | None:
-        """Return the update's open audit, if it has one.
-
-        An idle device's audit is dropped to give way to any other, unless it is disputed.
-        """
-        for audit in self.standings[entry.device].open_audits:
-            if audit.entry is entry:
-                if audit.cause != Cause.IDLE or self._is_disputed(audit):
-                    return audit
-                self._drop(audit)
-                break
-        return None
-
-    def _open(self, entry: Entry, cause: Cause) -> None:
-        self._drawn.add(entry)
-        if not self._standing_audit(entry):
-            self._advance(self._record(entry, cause))
-
-    def _record(self, entry: Entry, cause: Cause) -> Audit:
-        calibrated = bool(self.audits)
-        rechecked = not cause.needs_referee and audits.is_rechecked(calibrated, self._dice(entry))
-        self.audits.append(audit := Audit(entry, Evidence(cause, rechecked)))
-        self._unclaimed.pop(entry, None)
-        self.open += 1
-        self.standings[entry.device].open_audits.append(audit)
-        return audit
-
-    def _drop(self, audit: Audit) -> None:
-        if audit in self.standings[audit.entry.device].open_audits:
-            self._close(audit)
-            self._unclaimed[audit.entry] = None
-
-    def _advance(self, audit: Audit) -> None:
-        step = verdicts.rule_on(audit.evidence, self.tolerance)
-        if isinstance(step, Ruling):
-            self._conclude(audit, step)
-        elif step == Role.PEER and (auditor := self._choose_auditor(audit.entry)):
-            audit.auditor = auditor
-            self.inspections[auditor].append(audit)
-            self._hooks.wake(auditor)
-        else:
-            self._referee(audit, Role.ROUGH if step == Role.ROUGH else Role.REFEREE)
+            self._referee(case, Role.ROUGH if role == Role.ROUGH else Role.REFEREE)
 
     def _choose_auditor(self, entry: Entry) -> str | None:
+        engine, own = self._driver.engine, self._account_of(entry.device)
+        ready = [m for m in engine.seats() if m.stage == Stage.READY and m.device in self.present]
+        is_full, number = len(ready) > capacity(engine.plan).value, engine.position.number
+        training = {lease.device for lease in engine.leases.values() if lease.terms.round >= number}
         others = [
-            Auditor(device, pace.steps_per_second, self.standings[device].streak)
-            for device, pace in self._present.items()
-            if pace and device != entry.device
+            Auditor(
+                member.device,
+                member.pace.with_transfer(entry.steps, entry.update.size),
+                member.streak,
+                is_full and member.device not in training,
+                member.guest,
+            )
+            for member in ready
+            if member.pace and member.account != own
         ]
-        return audits.choose_auditor(others, self._dice(entry))
+        return audits.choose_auditor(others, self._dice(entry.lease.id))
 
-    def _is_disputed(self, audit: Audit) -> bool:
-        return verdicts.is_disputed(audit.evidence, self.tolerance)
-
-    def _referee(self, audit: Audit, role: Role) -> None:
-        self._docket.append((audit, role))
+    def _referee(self, case: Case, role: Role) -> None:
+        self._docket.append((case, role))
         self._clock.after(0, self._take_from_docket)
 
     def _take_from_docket(self) -> None:
-        docket = [
-            (a, r) for a, r in self._docket if a in self.standings[a.entry.device].open_audits
-        ]
-        self._docket = docket
-        if self._refereeing or not docket:
+        self._docket = [(case, role) for case, role in self._docket if self._is_open(case)]
+        if self._refereeing or not self._docket:
             return
-        docket.sort(key=lambda item: (not self._is_disputed(item[0]), item[0].cause != Cause.ODD))
-        (audit, role), *self._docket = docket
+
+        def urgency(item: tuple[Case, Role]) -> tuple[bool, bool]:
+            audit = self._database.audits[item[0].entry.lease.id]
+            return not audit.disputed, item[0].cause != Cause.ODD
+
+        (case, role), *self._docket = sorted(self._docket, key=urgency)
 
         def finish() -> None:
             self._refereeing = False
-            replay = self._learner.replay("site", audit.lease, role.arithmetic)
-            self.hand_in(audit, role, replay)
+            self.hand_in(case, role, self._learner.replay("site", case.lease, role.arithmetic))
             self._take_from_docket()
 
         self._refereeing = True
-        self._clock.after(audit.entry.steps * self._step_seconds, finish)
+        self._clock.after(case.entry.steps * self.step_seconds, finish)
 
-    def _close(self, audit: Audit) -> None:
-        self.open -= 1
-        self.standings[audit.entry.device].open_audits.remove(audit)
-
-    def _conclude(self, audit: Audit, ruling: Ruling) -> None:
-        audit.ruling, author = ruling, audit.entry.device
-        self._close(audit)
+    def _note_ruling(self, case: Case, ruling: Ruling) -> None:
+        case.ruling = ruling
         if ruling.author == Finding.SOUND:
-            self.replayed.add(audit.entry)
-        if Role.REFEREE in audit.replays:
-            self._sound[audit.entry] = not ruling.author.is_false
-        if verdicts.calls_for_verdict(ruling.author, audit.cause):
-            self._convict(author, ruling.author)
-        standing = self.standings[author]
-        standing.streak = verdicts.streak_after(standing.streak, ruling.author, audit.cause)
-        if audit.auditor and ruling.auditor.is_false:
-            self._convict(audit.auditor, ruling.auditor)
-        for device in list(self._searches):
-            self._search(device)
+            self.replayed.add(case.entry)
+        if Role.REFEREE in case.replays:
+            self._sound[case.entry] = not ruling.author.is_false
 
     def _convict(self, device: str, finding: Finding) -> None:
-        standing = self.standings[device]
-        if device in self.banned:  # An idle device has found work that its search missed.
-            self._searches.setdefault(device, list(standing.entries))
+        """Give a verdict. Fraud bans the account, and repeated faults ban the device."""
+        account = self._account_of(device)
+        if self.is_banned(device):  # An idle device has found work that its search missed.
+            self._searches.setdefault(device, list(self._accepted[device]))
             return
-        standing.streak, standing.faults = 0, standing.faults + 1
-        self._searches[device] = list(standing.entries)
-        if verdicts.bans(finding, standing.faults):
-            self.banned.add(device)
-            self._hooks.ban(device)
-            self.note_absent(device)
-            for audit in list(standing.open_audits):  # The search needs fewer replays.
-                self._drop(audit)
-            for audit in [a for a in self.audits if a.auditor == device and a.ruling]:
-                if audit.entry in self._sound:
-                    continue
-                self.replayed.discard(audit.entry)
-                if audit.cause == Cause.IDLE:  # There can be too many of those for a referee.
-                    self._unclaimed[audit.entry] = None
+        self._faults[account] += 1
+        theirs = [device]
+        if finding == Finding.FRAUD:
+            self._frauds.add(account)
+            fellows = self._database.members.values()
+            theirs = list({device: 0} | {m.device: 0 for m in fellows if m.account == account})
+        for each in theirs:
+            self._searches[each] = list(self._accepted[each])
+            if member := self._database.members.get(each):
+                self._database.edit(member, replace(member, streak=0))
+            if verdicts.bans(finding, self._faults[account]):
+                self._shut_out(each)
+
+    def _shut_out(self, device: str) -> None:
+        self.banned.add(device)
+        for entry in self._accepted[device]:
+            update = self._database.updates[entry.lease.id]
+            if update.state == UpdateState.ACCEPTED:
+                self._database.edit(update, replace(update, state=UpdateState.UNUSED))
+        for case in [case for case in self._open.values() if case.entry.device == device]:
+            self._drop(case)  # The search needs fewer replays.
+        self.note_absent(device)
+        self._driver.insist(events.GaveBack(device, leaves=True))
+        self.on_ban(device)
+        for case in [case for case in self.cases if case.auditor == device and case.ruling]:
+            if case.entry not in self._sound:
+                self.replayed.discard(case.entry)
+                if case.cause == Cause.IDLE:  # There can be too many of those for a referee.
+                    self._unclaimed[case.entry] = None
                 else:
-                    self._open(audit.entry, Cause.COVER)
+                    self._want(case.entry, Cause.COVER)
 
     def _search(self, device: str) -> None:
-        if self.standings[device].open_audits:
+        if any(a.is_awaited and a.authors[0] == device for a in self._database.audits.values()):
             return
         entries = self._searches[device]
         sound = [self._sound.get(entry) for entry in entries]
         if (place := audits.next_to_search(sound)) is not None:
-            self._open(entries[place], Cause.SEARCH)
+            self._want(entries[place], Cause.SEARCH)
         else:
             del self._searches[device]
-            self._hooks.heal(entries[sound.index(False) :] if False in sound else [])
+            self.order_heal(entries[sound.index(False) :] if False in sound else [])

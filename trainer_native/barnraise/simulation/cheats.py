@@ -7,7 +7,7 @@ from barnraise.coordination.audits import PROVEN_AFTER
 from barnraise.coordination.verdicts import Role, tolerance_from
 from barnraise.protocol.work import Lease
 from barnraise.simulation.attacks import Attack, Kind
-from barnraise.simulation.auditing import Audit, Auditing
+from barnraise.simulation.auditing import Auditing, Case
 from barnraise.simulation.learner import Learner, Update
 
 
@@ -28,7 +28,7 @@ class Cheats:
             return None
         if not attack or round_number not in attack.rounds:
             return None
-        untrusted = auditing and auditing.standings[account].streak < PROVEN_AFTER
+        untrusted = auditing and auditing.streak_of(account) < PROVEN_AFTER
         if untrusted and (attack.kind == Kind.SLEEPER or attack.leases):
             return None
         if self._forged[account] == attack.leases:
@@ -37,7 +37,7 @@ class Cheats:
         tolerance = auditing.tolerance if auditing else tolerance_from([])
         return self._learner.forge(account, lease, attack, tolerance)
 
-    def replay(self, auditor: str, audit: Audit) -> Update:
+    def replay(self, auditor: str, audit: Case) -> Update:
         """Return what an auditor hands in. One that covers for a fellow needs a true trace too."""
         replay = self._learner.replay(auditor, audit.lease, Role.PEER.arithmetic)
         fellows = {auditor, audit.entry.device} <= self.accounts.keys()

@@ -16,7 +16,10 @@ class Clock:
 
         Events that fall at one moment happen in the order in which they were set.
         """
-        heapq.heappush(self._events, (self.now + seconds, next(self._order), event))
+        self.at(self.now + seconds, event)
+
+    def at(self, time: float, event: Callable[[], object]) -> None:
+        heapq.heappush(self._events, (time, next(self._order), event))
 
     def advance(self) -> None:
         self.now, _, event = heapq.heappop(self._events)

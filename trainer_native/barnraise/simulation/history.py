@@ -1,4 +1,4 @@
-"""This module defines what a virtual site remembers."""
+"""This module defines the updates and versions that a virtual site keeps."""
 
 from dataclasses import dataclass, field
 
@@ -9,12 +9,15 @@ from barnraise.simulation.learner import Update
 
 @dataclass(eq=False)
 class Entry:
-    """An entry is an update that was handed in. Each device has an account of its own."""
+    """An entry is an update that was handed in."""
 
     device: str
     lease: Lease
     own_steps: int
     update: Update
+    is_lost: bool = False
+    """If this is true, the update is damaged on its way, and screening refuses it."""
+    credits: int = 0
     rounds_late: int = 0
     merged_into: int | None = None
     share: float = 0.0

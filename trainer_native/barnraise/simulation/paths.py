@@ -75,7 +75,7 @@ class Mixture:
             return Fleet(learner.plan, own, learner, note)
 
         fleets = [fleet_for(*pair) for pair in enumerate(self._learners)]
-        while busy := [fleet for fleet in fleets if fleet.site.busy or fleet.auditing.open]:
+        while busy := [fleet for fleet in fleets if fleet.site.busy or fleet.site.auditing.open]:
             min(busy, key=lambda fleet: fleet.clock.now).clock.advance()
             progress = [fleet.site.position.spent / fleet.plan.total_steps for fleet in fleets]
             if is_rerouting_due(self.paths, self._reroutings, progress):

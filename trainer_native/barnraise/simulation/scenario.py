@@ -23,6 +23,11 @@ class Scenario:
     """A device has this chance of being away for a round."""
     faults: float = 0.0
     """A lease has this chance of meeting a crash, a stall or a refusal."""
+    crashes: float = 0.0
+    """The run's owner crashes with this chance between any two effects."""
+    devices_per_account: int = 1
+    guests: int = 0
+    """The first so many devices are guests' tabs, whose accounts are never proven."""
     idle: bool = False
     """If true, devices have no other run, and so audit whenever this one has no lease for them."""
 

@@ -1,26 +1,30 @@
-"""A virtual site plays the site's part in a simulated run.
+"""A virtual site does the jobs that a run's engine starts: it screens, merges and heals."""
 
-Like the real one, it only keeps state for coordination.
-"""
-
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import replace
-from functools import partial
+from itertools import count
 from uuid import UUID
 
+from barnraise.coordination.credit import worth_of_steps
 from barnraise.coordination.divergence import RECENT_VERSIONS, Rollback, judge
 from barnraise.coordination.heals import describe_heal, repair_steps
-from barnraise.coordination.leases import Asker, Denial, size_lease
-from barnraise.coordination.merges import Arrival, Merge, plan_merge
-from barnraise.coordination.pace import Pace, measure_pace
+from barnraise.coordination.leases import Denial
+from barnraise.coordination.merges import Merge
 from barnraise.coordination.position import Position
-from barnraise.coordination.rounds import PendingLease, decide_closing, members_of, too_late
-from barnraise.coordination.schedule import Place, head_start_after, write_lease
-from barnraise.coordination.shares import Author
-from barnraise.protocol.errors import BarnraiseError
+from barnraise.coordination.rounds import members_of
+from barnraise.coordination.states import LeaseState, RoundState, Stage, UpdateState
+from barnraise.engine import effects, events
+from barnraise.engine.effects import Effect
+from barnraise.engine.state import UNSETTLED, Engine
+from barnraise.protocol.errors import BarnraiseError, Code
+from barnraise.protocol.messages import Blob, Problem
 from barnraise.protocol.plan import Plan
-from barnraise.protocol.work import Lease, VersionName
+from barnraise.protocol.resources import RunState
+from barnraise.protocol.work import HeadStartDone, Lease, Report
+from barnraise.simulation.auditing import Auditing
 from barnraise.simulation.clock import Clock
+from barnraise.simulation.database import NO_HASH, Database
+from barnraise.simulation.driver import Driver
 from barnraise.simulation.history import Entry, Version
 from barnraise.simulation.learner import Learner
 from barnraise.simulation.scenario import merge_seconds
@@ -30,31 +34,26 @@ _WEIGHT_BYTES = 4
 
 class VirtualSite:
     def __init__(
-        self,
-        plan: Plan,
-        learner: Learner,
-        clock: Clock,
-        streak_of: Callable[[str], int],
-        on_new_round: Callable[[], None],
+        self, plan: Plan, learner: Learner, clock: Clock, on_version: Callable[[], None]
     ) -> None:
-        self._plan, self._learner, self._clock = plan, learner, clock
-        self._streak_of, self._on_new_round = streak_of, on_new_round
+        self._plan, self._learner, self._clock, self._on_version = plan, learner, clock, on_version
+        self.database = Database(plan)
+        self.driver = Driver(
+            self.database, clock, lambda: learner.shards, self._inform, self._carry_out
+        )
+        self.present: set[str] = set()
+        self.entries: dict[UUID, Entry] = {}
+        self.auditing = Auditing(self.database, self.driver, learner, clock, self.entries)
+        self.auditing.present, self.auditing.order_heal = self.present, self.order_heal
         self.versions = [Version(learner.untrained_loss)]
-        self.position = Position()
         self.healed_steps = 0
         """Training again from before each attack would have taken this many steps."""
-        self._merging = False
-        self._cursor = self._issued = 0
-        self._pending: dict[UUID, PendingLease] = {}
-        self._arrived: dict[UUID, tuple[Entry, float]] = {}
-        self._heals: list[Callable[[], None]] = []
-        self._latest: dict[str, Lease] = {}
-        self._measured: dict[str, Pace] = {}
-        self._present: dict[str, Pace | None] = {}
+        self._heals: dict[int, tuple[Collection[Entry], bool]] = {}
+        self._numbers = count(1)
 
     @property
-    def present(self) -> Mapping[str, Pace | None]:
-        return self._present
+    def position(self) -> Position:
+        return self.database.position
 
     @property
     def steps_left(self) -> int:
@@ -62,123 +61,102 @@ class VirtualSite:
 
     @property
     def busy(self) -> bool:
-        return self._merging or self.steps_left > 0 or bool(self._heals)
+        unscreened = self.driver.engine.updates_in(UpdateState.RECEIVED)
+        return self.database.state == RunState.RUNNING or bool(unscreened)
 
     @property
     def stalled(self) -> bool:
         """Return whether the open round waits for nobody, so that devices should ask again."""
-        members = members_of(list(self._pending.values()), self._clock.now)
-        return not self._merging and all(member.accepted for member in members)
+        self._inform(engine := self.driver.engine, events.Timer())
+        return engine.is_open and not members_of(engine.pending(), self._clock.now)
 
     def set_present(self, device: str, present: bool) -> None:
-        if present == (device in self._present):
-            return
         if present:
-            self._present[device] = self._measured.get(device)
-        else:
-            del self._present[device]
-        for lease, held in self._pending.items():
-            if held.device == device:
-                self._pending[lease] = replace(held, holder_present=present)
+            self.present.add(device)
+        elif device in self.present:
+            self.present.remove(device)
+            self.auditing.note_absent(device)
+            self.driver.insist(events.Timer())
 
-    def ask(self, device: str, head_steps: int, busy: Collection[str]) -> Lease | Denial:
-        self.set_present(device, True)
-        for lease in [k for k, t in self._pending.items() if t.device == device and not t.accepted]:
-            del self._pending[lease]
-            self._measured.pop(device, None)
-            self._present[device] = None
-        if self._merging:
-            return Denial("the site is merging", to_all=True)
-        plan, position, now = self._plan, self.position, self._clock.now
-        head = head_start_after(self._latest[device], head_steps, position) if head_steps else None
-        asker = Asker(device, head.steps if head else 0, busy)
-        grant = size_lease(asker, self._present, list(self._pending.values()), plan, position, now)
-        if isinstance(grant, Denial):
-            return grant
+    def join(self, device: str, account: str, guest: bool, roll: float) -> bool:
+        """Give the device a seat if it has none and can have one, and return whether it has one."""
+        if (member := self.database.members.get(device)) and member.stage == Stage.READY:
+            return True
+        if self.driver.ask(events.Joined(device, account, guest, roll)):
+            return False
+        self.driver.ask(events.Asked(device, UUID(int=0), wants_lease=False))
+        return True
 
-        self._issued += 1
-        start = VersionName(number=position.number, hash="0" * 64)
-        place = Place(position.number + 1, start, position, self._learner.shards, self._cursor)
-        terms, self._cursor = write_lease(UUID(int=self._issued), plan, place, grant, head)
-        self._latest[device] = terms
-        self._pending[terms.id] = PendingLease(
-            device=device,
-            steps=terms.head_steps + terms.steps,
-            rounds_late=0,
-            issued_at=now,
-            expected_at=None if grant.expected_seconds is None else now + grant.expected_seconds,
-            overdue_at=now + grant.overdue_seconds,
-            holder_present=True,
-        )
-        return terms
+    def ask(self, device: str, head_start: HeadStartDone | None = None) -> Lease | Denial:
+        self.present.add(device)
+        lease_id = UUID(int=len(self.database.leases) + 1)
+        answer = self.driver.ask(events.Asked(device, lease_id, head_start))
+        assert isinstance(answer, Lease | Denial)
+        return answer
 
-    def accept(self, entry: Entry, length: float, seconds: tuple[float, float]) -> None:
-        """Accept an update, and measure its device's pace.
-
-        `seconds` holds the time that the whole lease took, and the time of its training.
-        """
-        device, lease = entry.device, entry.lease.id
-        pace = measure_pace(
-            self._measured.get(device), entry.own_steps, entry.update.size, *seconds
-        )
-        self._measured[device] = pace
-        if device in self._present:
-            self._present[device] = pace
-        if held := self._pending.get(lease):  # If not, it is too late to merge.
-            self._pending[lease] = replace(
-                held, steps=entry.steps, handed_in_at=self._clock.now, accepted=True
-            )
-            self._arrived[lease] = entry, length
-
-    def refuse(self, entry: Entry) -> None:
-        self._pending.pop(entry.lease.id, None)
-        self._arrived.pop(entry.lease.id, None)
-
-    def expel(self, device: str) -> None:
-        self.set_present(device, False)
-        for lease in [lease for lease, held in self._pending.items() if held.device == device]:
-            del self._pending[lease]
-            self._arrived.pop(lease, None)
+    def hand_in(self, entry: Entry, training_seconds: float) -> bool:
+        """Hand an update in, and return whether the site has it."""
+        self.entries[key := entry.lease.id] = entry
+        blob = Blob(hash=f"{key.int:064x}", size=entry.update.size)
+        report = Report(start=NO_HASH, steps=entry.own_steps, loss=0, seconds=training_seconds)
+        problem = self.driver.ask(events.HandedIn(key, blob, report))
+        return not isinstance(problem, Problem) or problem.code == Code.DUPLICATE
 
     def order_heal(self, entries: Collection[Entry], by_rollback: bool = False) -> None:
-        self._heals.append(partial(self._heal, entries, by_rollback))
+        self._heals[next(self._numbers)] = entries, by_rollback
+        self._move_heals_on()
 
-    def close_if_due(self) -> None:
-        plan, pacing, now = self._plan, self._plan.traits.pacing, self._clock.now
-        pending = list(self._pending.values())
-        if self._merging:
-            return
-        if self._heals and (self.steps_left <= 0 or not members_of(pending, now)):
-            self._make_version(self._heals.pop(0))
-        elif self.steps_left > 0 and decide_closing(pending, pacing, self.steps_left, now).close:
-            arrivals, entries = [], [entry for entry, _ in self._arrived.values()]
-            for lease, (entry, length) in self._arrived.items():
-                entry.rounds_late = self._pending.pop(lease).rounds_late
-                author = Author(entry.device, self._streak_of(entry.device))
-                arrivals.append(Arrival(entry.steps, entry.rounds_late, length, author))
-            merge = plan_merge(plan, self.position, list(self._present.values()), arrivals)
-            self._arrived = {}
-            self._pending = {
-                lease: replace(held, rounds_late=held.rounds_late + 1)
-                for lease, held in self._pending.items()
-                if not too_late(held.rounds_late + 1, pacing)
-            }
-            self._make_version(partial(self._merge, entries, merge))
+    def _inform(self, engine: Engine, event: events.Event) -> None:
+        if isinstance(event, events.Screened):
+            account = engine.members[self.entries[event.lease].device].account
+            engine.stakes[account] = self.database.stake_of(account, self._clock.now)
+        engine.present, engine.inspecting = self.present, set(self.auditing.inspections)
+        engine.has_bans, engine.heal = bool(self.auditing.banned), None
+        if ready := self._ready_heal():
+            engine.heal = ready, "work is being taken out"
 
-    def _make_version(self, make: Callable[[], None]) -> None:
-        def finish() -> None:
-            make()
-            self._merging = False
-            self._on_new_round()
+    def _carry_out(self, effect: Effect) -> None:
+        match effect:
+            case effects.StartScreening(lease, _):
+                self._screen(self.entries[lease.key])
+            case effects.Credit(lease, update):
+                account = self.database.members[lease.device].account
+                worth = worth_of_steps(self._plan, update.steps)
+                self.database.hold(account, worth, self._clock.now)
+                self.entries[lease.key].credits += 1
+                if self._plan.audited:
+                    self.auditing.note_accepted(self.entries[lease.key])
+            case effects.StartMerge():
+                self._clock.after(merge_seconds(self._plan), self._make_version)
+            case _:
+                self.auditing.carry_out(effect)
 
-        self._merging = True
-        self._clock.after(merge_seconds(self._plan), finish)
+    def _screen(self, entry: Entry) -> None:
+        result: float | Problem | None = None
+        if self.auditing.is_banned(entry.device):
+            result = Problem(code=Code.BANNED, reason="Its author is banned.")
+        elif not entry.is_lost:
+            result = self._learner.screen(entry.update, entry.lease.as_done(entry.own_steps))
+        if result is None:
+            result = Problem(code=Code.INVALID, reason="It failed its screening.")
+        self.driver.insist(events.Screened(entry.lease.id, result))
 
-    def _merge(self, entries: list[Entry], merge: Merge) -> None:
-        position = self.position
-        for entry, share, scale in zip(entries, merge.shares, merge.scales, strict=True):
-            entry.share, entry.scale = share, scale
-        entries = [entry for entry in entries if entry.share]
+    def _make_version(self) -> None:
+        if merge := self.database.round.merge:
+            event: events.Event = self._merge(merge)
+        else:
+            event = self._heal(*self._heals.pop(self.database.round.heal or 0))
+        self.driver.insist(event)
+        self.versions[-1].era = self.position.era
+        self._on_version()
+        self._move_heals_on()
+
+    def _merge(self, merge: Merge) -> events.Merged | events.Diverged:
+        position, entries = self.position, []
+        for update in self.driver.engine.updates_in(UpdateState.MERGING):
+            entries.append(entry := self.entries[update.lease])
+            entry.share, entry.scale = update.weight or 0, update.scale
+            entry.rounds_late = position.number + 1 - entry.lease.round
         result = self._learner.merge(position.number + 1, [e.weighted for e in entries], merge.step)
         recent = {
             number: self.versions[number].check_loss
@@ -186,49 +164,65 @@ class VirtualSite:
             if self.versions[number].era == position.era
         }
         if rollback := judge(result.check_loss, recent, position, result.loss_without_it):
-            self._recover(rollback)
-            return
-        merged = [(entry.steps, entry.share) for entry in entries]
-        self.position = position.after_merge(merged, merge_seconds(self._plan))
-        version = Version(result.check_loss, result.patch_bytes, position.era, step=merge.step)
+            return self._recover(rollback)
+        version = Version(result.check_loss, result.patch_bytes, step=merge.step)
         self.versions.append(replace(version, updates=entries, choices=merge.choices))
         for entry in entries:
-            entry.merged_into = self.position.number
+            entry.merged_into = position.number + 1
+        return events.Merged(NO_HASH)
 
-    def _recover(self, rollback: Rollback) -> None:
+    def _recover(self, rollback: Rollback) -> events.Diverged:
         if rollback.give_up:
             raise BarnraiseError(
                 f"The run diverged {self.position.rollbacks + 1} times. "
                 "Lower training.learning_rate or method.outer_rate."
             )
-        self.position = self.position.after_rollback()
         self._roll_back(rollback.to, rollback.reason)
+        return events.Diverged(NO_HASH, rollback.reason)
 
     def _roll_back(self, to: int, reason: str) -> None:
-        self._learner.roll_back(self.position.number, to)
+        self._learner.roll_back(self.position.number + 1, to)
         undone = self.versions[to + 1 :]
         for version in undone:
             version.undone = True
-        self._begin_era(Version(self.versions[to].check_loss, rollback=reason), whole=bool(undone))
+        self._add_whole(Version(self.versions[to].check_loss, rollback=reason), bool(undone))
 
-    def _heal(self, entries: Collection[Entry], by_rollback: bool) -> None:
-        doomed = {
+    def _move_heals_on(self) -> None:
+        """Drop the heals that have nothing to take out, and have a round closed for the next."""
+        for number, (entries, _) in list(self._heals.items()):
+            if not (self._doomed(entries) or any(map(self._may_merge, entries))):
+                del self._heals[number]
+        if self.database.round.state != RoundState.MERGING and self._ready_heal():
+            is_over = self.database.state == RunState.FINISHING
+            self.driver.insist(events.Reopened() if is_over else events.Timer())
+
+    def _ready_heal(self) -> int | None:
+        return next((number for number, heal in self._heals.items() if self._doomed(heal[0])), None)
+
+    def _may_merge(self, entry: Entry) -> bool:
+        if update := self.database.updates.get(entry.lease.id):
+            return update.state in UNSETTLED
+        return self.database.leases[entry.lease.id].state == LeaseState.ISSUED
+
+    def _doomed(self, entries: Collection[Entry]) -> dict[Entry, int]:
+        """Return those of the updates that are in the model, each with the version it went into."""
+        return {
             entry: entry.merged_into
             for entry in entries
             if entry.merged_into and not (entry.removed or self.versions[entry.merged_into].undone)
         }
-        if not doomed:
-            return
+
+    def _heal(self, entries: Collection[Entry], by_rollback: bool) -> events.Healed:
+        doomed, number = self._doomed(entries), self.position.number + 1
         first = min(doomed.values())
         later = [version for version in self.versions[first:] if not version.undone]
         later_steps = sum(entry.steps for version in later for entry in version.updates)
         steps = sum(entry.steps for entry in doomed)
         refund = repair_steps(self._plan, self.position, steps, later_steps)
-        self.position = self.position.after_heal(refund)
         self.healed_steps += later_steps
         if by_rollback:
             self._roll_back(first - 1, f"The run went back to before round {first}.")
-            return
+            return events.Healed(NO_HASH, refund)
         merges = [
             (
                 version.step,
@@ -238,14 +232,12 @@ class VirtualSite:
             for version in later
             if version.step
         ]
-        loss = self._learner.heal(self.position.number, merges)
+        loss = self._learner.heal(number, merges)
         for entry in doomed:
             entry.removed = True
-        words = describe_heal(self.position.number, len(doomed), first, refund)
-        self._begin_era(Version(loss, heal=words), whole=True)
+        self._add_whole(Version(loss, heal=describe_heal(number, len(doomed), first, refund)), True)
+        return events.Healed(NO_HASH, refund)
 
-    def _begin_era(self, version: Version, whole: bool) -> None:
-        version.era = self.position.era
-        version.download_bytes = _WEIGHT_BYTES * self._plan.blueprint.trained * whole
+    def _add_whole(self, version: Version, differs: bool) -> None:
+        version.download_bytes = _WEIGHT_BYTES * self._plan.blueprint.trained * differs
         self.versions.append(version)
-        self._pending, self._arrived = {}, {}

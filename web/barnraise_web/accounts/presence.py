@@ -38,7 +38,13 @@ def arrive(device: Device, hardware: Hardware | None = None, peers: PeerMode = "
     described: dict[str, object] = {}
     if hardware:
         described = {"kind": hardware.kind, "hardware": hardware.description, "resting": False}
-        described["peers"] = device.peers = peers
+        described["peers"] = peers
+        # Its socket's heartbeats usually keep it present, and then there is nothing to write.
+        lasting = timezone.now() + timedelta(seconds=1.5 * settings.HEARTBEAT_SECONDS)
+        is_known = described.items() <= vars(device).items()
+        if is_known and device.present_until and device.present_until > lasting:
+            return
+        device.peers = peers
     Device.objects.filter(pk=device.pk).update(present_until=_deadline(), **described)
     if not device.present or (hardware and hardware.description != device.hardware):
         events.changed(events.account_group(device.owner_id))

@@ -2,12 +2,18 @@
 
 import hashlib
 import secrets
+from collections.abc import Callable
 
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from barnraise.protocol.errors import Code, RefusedError
+from barnraise_web.accounts import presence
 from barnraise_web.accounts.models import Device, Token
 from barnraise_web.accounts.slots import device_in_slot
+from barnraise_web.infra.prepared import prepared
+
+Finder = Callable[[str], list[Device]]
 
 
 def new_token() -> tuple[str, str]:
@@ -23,21 +29,44 @@ def hash_token(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()
 
 
-def bearer_of(authorization: str) -> Device | Token | None:
-    """Return the device or token that an Authorization header names, or None if it is not valid."""
-    scheme, _, token = authorization.partition(" ")
-    if scheme.lower() != "bearer":
-        return None
-    token, _, slot = token.strip().partition("/")
-    valid = {"token_hash": hash_token(token), "owner__is_active": True}
-    linked = Device.objects.select_related("owner").filter(revoked_at=None, unconfirmed=False)
-    device = linked.filter(**valid).first()
+def linked_devices() -> QuerySet[Device]:
+    """Return the devices whose tokens are valid, with their owners."""
+    return presence.let_in().filter(unconfirmed=False).select_related("owner")
+
+
+@prepared
+def devices_with(token_hash: str) -> QuerySet[Device]:
+    return linked_devices().filter(token_hash=token_hash)
+
+
+def bearer_of(authorization: str, find: Finder = devices_with) -> Device | Token | None:
+    """Return the device or token that an Authorization header names, or None if it is not valid.
+
+    A route can give its own way to `find` a linked device, which reads more in the same query.
+    """
+    token_hash, slot = _named_in(authorization)
+    device = next(iter(find(token_hash)), None)
     if slot:
         return device and device_in_slot(device, slot)
     if device:
         return device
     tokens = Token.objects.select_related("owner").exclude(expires_at__lte=timezone.now())
-    return tokens.filter(**valid).first()
+    return tokens.filter(token_hash=token_hash, owner__is_active=True).first()
+
+
+def devices_of(authorizations: list[str]) -> list[Device | None]:
+    """Return the device that each Authorization header names, with one query for them all."""
+    named = list(map(_named_in, authorizations))
+    links = {link.token_hash: link for link in linked_devices().filter(token_hash__in=dict(named))}
+    found = ((links.get(token_hash), slot) for token_hash, slot in named)
+    return [device_in_slot(link, slot) if link and slot else link for link, slot in found]
+
+
+def _named_in(authorization: str) -> tuple[str, str]:
+    """Return the hash of a header's token, and its slot. Another scheme gives no token's hash."""
+    scheme, _, token = authorization.partition(" ")
+    token, _, slot = token.strip().partition("/")
+    return hash_token(token) if scheme.lower() == "bearer" else "", slot
 
 
 def is_api_token(bearer: Device | Token) -> bool:
@@ -54,8 +83,8 @@ def require_scope(token: Token, scope: Token.Scope) -> None:
         )
 
 
-def require_bearer(authorization: str) -> Device | Token:
-    if bearer := bearer_of(authorization):
+def require_bearer(authorization: str, find: Finder = devices_with) -> Device | Token:
+    if bearer := bearer_of(authorization, find):
         return bearer
     token_hash = hash_token(authorization.partition(" ")[2].partition("/")[0])
     if Token.objects.filter(token_hash=token_hash, expires_at__lte=timezone.now()).exists():

@@ -15,12 +15,16 @@ from barnraise_web.projects.selectors import Visitor
 
 
 class BearerAuthentication(BaseAuthentication):
-    """Only an API token sets `request.user`, so a stolen device token cannot act as its owner."""
+    """Only an API token sets `request.user`, so a stolen device token cannot act as its owner.
+
+    A view can have a `find_device`, which reads what the view needs along with the device.
+    """
 
     def authenticate(self, request: Request) -> tuple[Visitor, Device | Token] | None:
         if "Authorization" not in request.headers:
             return None
-        bearer = require_bearer(request.headers["Authorization"])
+        own = getattr(request.parser_context["view"], "find_device", None)
+        bearer = require_bearer(request.headers["Authorization"], *filter(None, [own]))
         return (bearer.owner if is_api_token(bearer) else AnonymousUser()), bearer
 
 

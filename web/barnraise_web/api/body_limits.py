@@ -33,8 +33,8 @@ from barnraise_web.projects.selectors import (
     require_may_add,
 )
 from barnraise_web.runs.selectors.access import get_run
+from barnraise_web.runs.services.leases import own_lease
 from barnraise_web.runs.services.questions import MAX_PICTURE_BYTES
-from barnraise_web.runs.services.updates import own_lease
 
 MAX_BODY_BYTES = 1_000_000
 

@@ -8,11 +8,9 @@ from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
-from django.conf import settings
 from django.contrib.auth.models import AnonymousUser
 from django.db.models import BigIntegerField, Exists, Q, QuerySet
 from django.utils import timezone
-from django.utils.crypto import salted_hmac
 
 from barnraise.coordination.audits import Dice
 from barnraise.coordination.traces import draw_trace
@@ -26,6 +24,7 @@ from barnraise_web.audits.models import Audit, Inspection, Verdict
 from barnraise_web.devices.tabs.selectors import graph_blob
 from barnraise_web.infra.prepared import prepared
 from barnraise_web.projects.selectors import Visitor, can_manage
+from barnraise_web.runs.engine.loading import audit_secret
 from barnraise_web.runs.models import Run, Update
 from barnraise_web.runs.selectors.access import (
     get_run,
@@ -43,8 +42,7 @@ _REST_WITHOUT_PROOF = timedelta(days=1)
 
 
 def dice_for(update: Update, *occasion: object) -> Dice:
-    secret = salted_hmac("audits", "", settings.SECRET_KEY, algorithm="sha256").digest()
-    return Dice(secret, " ".join(map(str, (update.lease_id, *occasion))))
+    return Dice(audit_secret(), " ".join(map(str, (update.lease_id, *occasion))))
 
 
 def trace_for(audit: Audit) -> Trace:
@@ -77,7 +75,12 @@ def open_appeals() -> QuerySet[Verdict]:
 
 
 def bans_on(device: Device) -> QuerySet[Verdict]:
-    return standing_bans().filter(Q(device=device) | Q(account=device.owner_id, fraud=True))
+    return bans_for(device.pk, device.owner_id)
+
+
+def bans_for(device: object, account: object) -> QuerySet[Verdict]:
+    """Return the bans on a device of an account. Both can be references to an outer query."""
+    return standing_bans().filter(Q(device=device) | Q(account=account, fraud=True))
 
 
 def reaching(run: Run) -> Q:

@@ -181,6 +181,7 @@ def start_beat() -> threading.Thread:
 def answering(listener: socket.socket) -> Iterator[threading.Thread]:
     """Answer requests and sockets on a thread of their own, and yield that thread."""
     from barnraise_web.asgi import application
+    from barnraise_web.coordinator.owners import coordinating
 
     collector.expect_many_objects()
     collector.collect_as_usual()
@@ -201,7 +202,8 @@ def answering(listener: socket.socket) -> Iterator[threading.Thread]:
     thread = threading.Thread(target=server.run, args=([listener],), name="uvicorn", daemon=True)
     thread.start()
     try:
-        yield thread
+        with coordinating():  # It ends first, and so answers the requests that it holds.
+            yield thread
     finally:
         server.should_exit = True
         thread.join()

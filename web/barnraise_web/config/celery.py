@@ -77,7 +77,6 @@ def repeat(name: str, task: str, seconds: float, *arguments: str, **options: obj
     app.conf.beat_schedule[name] = entry
 
 
-repeat("keep_time", "keep_time", 0.5, expires=5)
 repeat(SWEEP, SWEEP, _SWEEP_SECONDS, expires=_SWEEP_SECONDS)
 
 

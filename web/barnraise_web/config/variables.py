@@ -21,6 +21,7 @@ from pydantic_settings import (
     SettingsConfigDict,
 )
 
+from barnraise.coordination.audits import AUDIT_WINDOW_HOURS
 from barnraise.protocol.errors import BarnraiseError
 from barnraise_web.config import environment
 from barnraise_web.config.environment import MB, PREFIX
@@ -161,7 +162,7 @@ class Variables(BaseSettings):
     memory_mb: float = _number(psutil.virtual_memory().total / 2 / MB, 1, 1e8)
     threads: float = _number(max((psutil.cpu_count() or 1) // 4, 1), 1, 1024)
     merge_slice_mb: float | None = _number(None, 0.001, 1e9)
-    audit_window_hours: float = _number(24, 0.001, 24 * 90)
+    audit_window_hours: float = _number(AUDIT_WINDOW_HOURS, 0.001, 24 * 90)
     answers_checked: float = _number(0.1, 0, 1)
     stall_minutes: float = _number(60, 0.01, 60 * 24 * 30)
     heartbeat_seconds: float = _number(2, 0.1, 300)

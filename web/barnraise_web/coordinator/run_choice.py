@@ -14,6 +14,7 @@ from barnraise.coordination.matching import Candidate, Offer, Visit, choose_run
 from barnraise.coordination.seats import SEATS
 from barnraise.protocol.work import Allowance, WorkRequest
 from barnraise_web.accounts.models import Device
+from barnraise_web.coordinator.standing import Standing
 from barnraise_web.credit.selectors import priorities
 from barnraise_web.runs.models import Participant, Run
 from barnraise_web.runs.paths.selectors import path_priorities
@@ -42,6 +43,22 @@ def picked(runs: QuerySet[Run], allowance: Allowance) -> QuerySet[Run]:
     return runs.filter(reduce(or_, named)) if named else runs
 
 
+def usual_run(standing: Standing, request: WorkRequest) -> int | None:
+    """Return the device's own run, if this request need not weigh it against others.
+
+    Among many runs, a device looks around only now and then.
+    """
+    run, allowance = standing.run, request.allowance
+    if request.failed_run is not None or allowance.projects or run in allowance.refused:
+        return None
+    if allowance.run is not None:
+        return run if run == allowance.run else None
+    is_among_many = standing.open_to_all > MOST_WEIGHED
+    return (
+        run if standing.running == 1 or (is_among_many and random.randrange(MOST_WEIGHED)) else None
+    )
+
+
 def place(
     device: Device, request: WorkRequest, runs: QuerySet[Run], current: int | None
 ) -> Candidate | Denial:
@@ -51,8 +68,6 @@ def place(
     tries: list[QuerySet[Run]] = [Run.objects.filter(pk__in=drawn[:MOST_WEIGHED])]
     if len(drawn) > MOST_WEIGHED:
         tries.append(runs)  # For a device that few of them fit.
-        if drawn[0] == current and random.randrange(MOST_WEIGHED):  # It looks around now and then.
-            tries.insert(0, Run.objects.filter(pk=current))
     for some in tries:
         choice = _choose(device, request, list(some.select_related("head").order_by("pk")), current)
         if isinstance(choice, Candidate):

@@ -3,15 +3,18 @@
 An award, its entry, its balance and its wallet change in one transaction. Scores follow later.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 from operator import sub
+from typing import Any
+from uuid import UUID
 
 from django.db import transaction
 from django.db.models import F, QuerySet
 
-from barnraise.coordination.credit import millicredits_for
+from barnraise.coordination.credit import worth_of_steps
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts.models import Device
 from barnraise_web.accounts.teams.selectors import team_of_device
@@ -20,21 +23,30 @@ from barnraise_web.credit.models import Award, Balance, LedgerEntry, Wallet
 from barnraise_web.credit.selectors import why_uncounted
 from barnraise_web.infra import events
 from barnraise_web.runs.models import Run, Update
-from barnraise_web.runs.selectors.pipelines import shares_of
 
 _NOTHING = (0, 0, 0)
 _SUMS = ("millicredits", "held", "tokens")
 
 
-def award_lease(update: Update) -> None:
-    """Credit an accepted update. A constraint refuses a second award for it."""
-    shares = shares_of(update.lease)
-    for device in sorted(shares, key=lambda device: device.owner_id):  # The order of locks.
-        named = update if device.pk == update.lease.device_id else None
-        if named or shares[device]:
-            tokens = round(shares[device] * update.tokens)
-            _pay(device, Award.Kind.LEASE, update, shares[device], update=named, tokens=tokens)
-    spending.use_priority(update.run.root_id, worth_of(update))
+@dataclass(frozen=True)
+class Payee:
+    device: UUID
+    account: int
+    team: int | None
+    balances: Sequence[Balance] = ()
+    """These are the account's balances, if they have been read."""
+
+
+def lease_award(
+    run: Run, payee: Payee, lease: UUID, steps: int, share: float, update_id: int | None
+) -> Award:
+    """Return an author's unsaved award for a lease.
+
+    One award of a lease names its update, and a constraint refuses a second that does.
+    """
+    award = _work_award(run, payee, Award.Kind.LEASE, lease, steps, share)
+    award.update_id, award.tokens = update_id, round(share * steps * run.plan.step_tokens)
+    return award
 
 
 def awards_for(updates: QuerySet[Update], devices: QuerySet[Device]) -> QuerySet[Award]:
@@ -44,7 +56,9 @@ def awards_for(updates: QuerySet[Update], devices: QuerySet[Device]) -> QuerySet
 
 
 def award_audit(device: Device, audited: Update) -> None:
-    _pay(device, Award.Kind.AUDIT, audited)
+    team = team_of_device(device)
+    payee = Payee(device.pk, device.owner_id, team.pk if team else None)
+    grant_all([_work_award(audited.run, payee, Award.Kind.AUDIT, audited.lease_id, audited.steps)])
 
 
 @transaction.atomic
@@ -64,35 +78,28 @@ def stake(account_id: int, challenged: Update, millicredits: int) -> Award:
 
 def trace_of(update: Update) -> dict[str, object]:
     """Return the fields that lead from an award to the update's lease."""
-    plan = update.run.plan
-    return {
-        "lease": update.lease_id,
-        "steps": update.steps,
-        "step_tokens": plan.step_tokens,
-        "operations_per_token": plan.blueprint.operations_per_token,
-    }
+    return _trace(update.run, update.lease_id, update.steps)
 
 
 def worth_of(update: Update) -> int:
-    return millicredits_for(update.run.plan.blueprint.operations_per_token * update.tokens)
+    return worth_of_steps(update.run.plan, update.steps)
 
 
-@transaction.atomic(savepoint=False)
 def grant(
     run: Run, account_id: int, kind: Award.Kind, millicredits: int, **fields: object
 ) -> Award:
-    balance, _ = Balance.objects.get_or_create(
-        account_id=account_id,
-        project_id=run.project_id,
-        site_wide=not why_uncounted(run),
-        private=run.project.private,
-    )
-    settled = not run.plan.audited or kind == Award.Kind.DEPOSIT
-    award = balance.awards.create(
-        run=run, kind=kind, millicredits=millicredits, settled=settled, **fields
-    )
-    _enter([(award, _NOTHING)], "granted")
+    grant_all([award := _award(run, account_id, (), kind, millicredits, **fields)])
     return award
+
+
+@transaction.atomic(savepoint=False)
+def grant_all(awards: Sequence[Award]) -> Counter[int]:
+    """Save the awards with their entries, and return what each account has gained, by its id."""
+    _enter([(award, _NOTHING) for award in Award.objects.bulk_create(awards)], "granted")
+    gains = Counter[int]()
+    for award in awards:
+        gains[award.balance.account_id] += award.millicredits
+    return gains
 
 
 def settle(awards: QuerySet[Award]) -> list[Award]:
@@ -135,11 +142,41 @@ def hand_over(giver_id: int, taker_id: int) -> None:
     events.changed(events.account_group(taker_id))
 
 
-def _pay(
-    device: Device, kind: Award.Kind, work: Update, share: float = 1, **fields: object
+def _work_award(
+    run: Run, payee: Payee, kind: Award.Kind, lease: UUID, steps: int, share: float = 1
 ) -> Award:
-    fields |= trace_of(work) | {"share": share, "device": device, "team": team_of_device(device)}
-    return grant(work.run, device.owner_id, kind, int(Fraction(share) * worth_of(work)), **fields)
+    worth = int(Fraction(share) * worth_of_steps(run.plan, steps))
+    whose = {"share": share, "device_id": payee.device, "team_id": payee.team}
+    fields = _trace(run, lease, steps) | whose
+    return _award(run, payee.account, payee.balances, kind, worth, **fields)
+
+
+def _award(
+    run: Run,
+    account_id: int,
+    known: Sequence[Balance],
+    kind: Award.Kind,
+    millicredits: int,
+    **fields: object,
+) -> Award:
+    """Return an unsaved award. Its balance is looked up or made, unless it is among the `known`."""
+    which: dict[str, Any] = {"project_id": run.project_id, "private": run.project.private}
+    which["site_wide"] = not why_uncounted(run)
+    own = (each for each in known if which.items() <= vars(each).items())
+    balance = next(own, None) or Balance.objects.get_or_create(account_id=account_id, **which)[0]
+    settled = not run.plan.audited or kind == Award.Kind.DEPOSIT
+    return Award(
+        balance=balance, run=run, kind=kind, millicredits=millicredits, settled=settled, **fields
+    )
+
+
+def _trace(run: Run, lease: UUID, steps: int) -> dict[str, object]:
+    return {
+        "lease": lease,
+        "steps": steps,
+        "step_tokens": run.plan.step_tokens,
+        "operations_per_token": run.plan.blueprint.operations_per_token,
+    }
 
 
 @transaction.atomic(savepoint=False)

@@ -50,7 +50,8 @@ def prepared(
         blanks: Any = [_Blank(place, kind) for place, kind in enumerate(kinds)]
         queryset = build(*blanks)  # type: ignore[call-arg]
         compiler = queryset.query.get_compiler(DEFAULT_DB_ALIAS)
-        return queryset, compiler, *compiler.as_sql()
+        sql, parameters = compiler.as_sql()
+        return queryset, compiler, sql, parameters
 
     @wraps(build)
     def rows(*arguments: Arguments.args, **_: Arguments.kwargs) -> list[Row]:

@@ -1,55 +1,79 @@
-"""This module accepts and credits an update, or refuses it."""
+"""This module screens an update, and tells its run's owner, who credits it or refuses it."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from functools import lru_cache
+
+from django.db import close_old_connections
 
 from barnraise.codecs.frame import Frame
-from barnraise.coordination.schedule import relative_length, summed_rates
+from barnraise.coordination.schedule import relative_length
 from barnraise.coordination.states import UpdateState
 from barnraise.protocol.errors import Code, RefusedError
-from barnraise.protocol.sockets import Screened
+from barnraise.protocol.messages import Problem
 from barnraise.training.screening import screen_update
-from barnraise_web.audits.selectors import bans_on, reaching, standing_bans
-from barnraise_web.audits.services.drawing import draw_for
-from barnraise_web.credit.selectors import credit_of
-from barnraise_web.credit.services import award_lease
-from barnraise_web.infra import events, jobs
-from barnraise_web.runs.models import Update
-from barnraise_web.runs.selectors.pipelines import shares_of
-from barnraise_web.runs.services import updates
-from barnraise_web.runs.services.locking import locked
+from barnraise_web.config.celery import app
+from barnraise_web.coordinator import owners
+from barnraise_web.coordinator.calls import Screened
+from barnraise_web.infra import jobs, outages
+from barnraise_web.infra.storage import copies
+from barnraise_web.runs.engine.screening import JOB, PATIENCE, TASK, Order
+from barnraise_web.runs.models import Run, Update
+
+_AT_ONCE = 2
+_THREADS = ThreadPoolExecutor(_AT_ONCE, "screening")
+_LOST = Problem(code=Code.NOT_FOUND, reason="The site's storage lost this update.")
 
 
-@jobs.handler("screen", at_once=2)
-def screen(update_id: str) -> None:
-    update = Update.objects.select_related(
-        "run__project", "lease__device__owner", "lease__round"
-    ).get(pk=update_id)
-    result, authors = _length_or_refusal(update), shares_of(update.lease)
-    with locked(update.run_id) as run:
-        if not run.updates.filter(pk=update.pk, state=UpdateState.RECEIVED).exists():
-            return
-        bans = (bans_on(author).filter(reaching(run)).first() for author in authors)
-        if ban := next(filter(None, bans), None):
-            result = RefusedError(Code.BANNED, str(ban))
-        if isinstance(result, RefusedError):
-            updates.refuse(run, update, result)
-        else:
-            updates.accept(run, update, result, standing_bans().filter(audit__run=run).exists())
-            award_lease(update)
-        if run.plan.audited and not ban:
-            draw_for(run, update)
-        for device in authors:
-            credit = credit_of(device.owner_id)
-            news = Screened(lease=update.lease_id, refusal=update.refusal, credit=credit)
-            events.tell([events.device_group(device.pk)], news)
+@app.task(name=TASK, shared=False, lazy=False)
+def take_order(text: str) -> None:
+    """Queue an order, so that a burst of them leaves the worker's threads to other jobs."""
+    _THREADS.submit(_take_turn, text, time.monotonic() + PATIENCE.total_seconds())
 
 
-def _length_or_refusal(update: Update) -> float | RefusedError:
-    if update.unreplayable:
-        return RefusedError(Code.NOT_FOUND, "The site's storage lost this update.")
-    run, terms, shapes = update.run, update.lease.terms, update.run.tensor_shapes
-    reach = summed_rates(run.plan, terms, update.own_steps)
+def screen_at_once(order: Order) -> None:
+    """Screen an update without reading its rows. If that fails, a job tries again and says why."""
     try:
-        frame = Frame(run.store.path(update.hash), shapes)
-        size = screen_update(frame, shapes, run.hidden_matrices, terms, reach)
+        _screen(order)
+    except Exception:
+        jobs.enqueue(JOB, order.update, order.run)
+
+
+@jobs.handler(JOB, at_once=_AT_ONCE)
+def screen(update_id: str) -> None:
+    update = Update.objects.select_related("run", "lease").get(pk=update_id)
+    if update.state != UpdateState.RECEIVED:
+        return
+    if update.unreplayable:
+        owners.tell(update.run_id, Screened(lease=update.lease_id, result=_LOST))
+    else:
+        _screen(Order.of(update.run, update.pk, update.hash, update.lease.terms, update.steps))
+
+
+def _take_turn(text: str, deadline: float) -> None:
+    try:
+        if time.monotonic() < deadline:  # By then, it is about to become a job.
+            with outages.waited_out("The site's jobs wait"):
+                screen_at_once(Order.model_validate_json(text))
+    finally:
+        copies.release()
+        close_old_connections()
+
+
+def _screen(order: Order) -> None:
+    run, terms = _model_of(order.run, order.run_created_at), order.terms
+    result: float | Problem
+    try:
+        frame = Frame(run.store.path(order.hash), shapes := run.tensor_shapes)
+        size = screen_update(frame, shapes, run.hidden_matrices, terms, order.reach)
+        result = relative_length(terms, order.own_steps, size)
     except RefusedError as refusal:
-        return refusal
-    return relative_length(terms, update.own_steps, size)
+        result = Problem(code=refusal.code, reason=refusal.reason)
+    owners.tell(order.run, Screened(lease=terms.id, result=result))
+
+
+@lru_cache(maxsize=1_024)
+def _model_of(run_id: int, created_at: datetime) -> Run:
+    """Return the run with only its model's tensors, which never change."""
+    return Run.objects.only("shapes", "hidden_matrices").get(pk=run_id)

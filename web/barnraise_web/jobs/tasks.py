@@ -70,7 +70,6 @@ Chore = Callable[[], float | None]
 """A chore returns the seconds until it should look again, or None if it waits for nothing."""
 
 CHORES: Sequence[Chore] = (
-    rounds.keep_time,
     oversight.time_stops,
     keep_inspections_moving,
     scores.order_scores,

@@ -1,10 +1,11 @@
 """This module looks up teams, and the people and machines in them."""
 
-from django.db.models import Count, Exists, OuterRef, Q, QuerySet
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet, Subquery
+from django.db.models.functions import Coalesce
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts.models import Device, Token, User
-from barnraise_web.accounts.teams.models import Enrolment, Team
+from barnraise_web.accounts.teams.models import Enrolment, Team, Teammate
 
 
 def get_team(slug: str) -> Team:
@@ -23,11 +24,16 @@ def team_of(account_id: int | None) -> Team | None:
     return Team.objects.filter(teammates__account=account_id or 0).first()
 
 
+def team_id_of_device() -> Coalesce:
+    """Return an expression for the team of a device's machine, or else that of its owner."""
+    enrolments = Enrolment.objects.filter(device=Coalesce(OuterRef("link"), OuterRef("pk")))
+    teammates = Teammate.objects.filter(account=OuterRef("owner"))
+    return Coalesce(Subquery(enrolments.values("team")), Subquery(teammates.values("team")))
+
+
 def team_of_device(device: Device) -> Team | None:
-    """Return the team into which the device's machine was enrolled, or else its owner's team."""
-    enrolments = Enrolment.objects.filter(device=device.link_id or device.pk, team__isnull=False)
-    enrolment = enrolments.select_related("team").first()
-    return enrolment.team if enrolment else team_of(device.owner_id)
+    own = Device.objects.filter(pk=device.pk).values(team=team_id_of_device())
+    return Team.objects.filter(pk__in=own).first()
 
 
 def machines_of(team: Team) -> QuerySet[Device]:

@@ -11,8 +11,7 @@ from django.db import Error as DatabaseError
 
 from barnraise_web.accounts import presence
 from barnraise_web.accounts.models import Device
-from barnraise_web.accounts.slots import device_in_slot
-from barnraise_web.accounts.tokens import hash_token
+from barnraise_web.accounts.tokens import devices_of
 from barnraise_web.api.welcome import Greeting, greetings_for, halts_heard
 from barnraise_web.coordinator import dispatch
 from barnraise_web.infra import events, outages
@@ -50,19 +49,6 @@ def _write(heard: set[UUID]) -> None:
         events.expel(device_id)
 
 
-def _recognise(authorizations: list[str]) -> list[Device | None]:
-    """Return the device that each Authorization header names, as `bearer_of` does for one."""
-    named = []
-    for authorization in authorizations:
-        scheme, _, token = authorization.partition(" ")
-        token, _, slot = token.strip().partition("/")
-        named.append((hash_token(token) if scheme.lower() == "bearer" else "", slot))
-    rows = presence.let_in().filter(token_hash__in=dict(named), unconfirmed=False)
-    links = {device.token_hash: device for device in rows.select_related("owner")}
-    found = ((links.get(token_hash), slot) for token_hash, slot in named)
-    return [device_in_slot(link, slot) if link and slot else link for link, slot in found]
-
-
 def _arrive(devices: list[Device]) -> list[Greeting]:
     presence.arrive_together(devices)
     return greetings_for(devices)
@@ -77,7 +63,7 @@ def _depart(devices: list[Device]) -> list[None]:
 
 
 HEARTBEATS = Heartbeats()
-RECOGNISING, ARRIVING = Batch(_LANE, _recognise), Batch(_LANE, _arrive)
+RECOGNISING, ARRIVING = Batch(_LANE, devices_of), Batch(_LANE, _arrive)
 GREETING, HALTING = Batch(_LANE, greetings_for), Batch(_LANE, halts_heard)
 # Each departure has queries of its own, and a long batch of them would hold up the others.
 DEPARTING = Batch(_LANE, _depart, most=50)

@@ -39,8 +39,10 @@ def challenge(account: User, run_id: int, lease_id: UUID) -> Audit:
             return own
         _check_challenger(account, update)
         deposit = credit.stake(account.pk, update, deposit_for(update))
-        if not (audit := open_audit(run, update, Cause.CHALLENGE, deposit=deposit)):
+        if not (audit := open_audit(run, update, Cause.CHALLENGE)):
             raise RefusedError(Code.WRONG_STATE, "That lease is being audited now.")
+        audit.deposit = deposit
+        audit.save(update_fields=["deposit"])
         log(None, f"Received a challenge to lease {lease_id}.", run.project, run.pk)
         return audit
 

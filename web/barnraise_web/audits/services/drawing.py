@@ -1,19 +1,22 @@
-"""This module opens audits, by lot as updates come in, and at a run's end."""
+"""This module asks a run's engine for audits, and writes down those that it opens or changes."""
 
+from collections.abc import Iterable
 from itertools import takewhile
+from uuid import UUID
 
 from django.db.models import QuerySet
+from django.utils import timezone
 
 from barnraise.coordination import audits
 from barnraise.coordination.audits import Cause
 from barnraise.coordination.states import UpdateState
-from barnraise.coordination.verdicts import Evidence, Role
+from barnraise.engine import effects, records
+from barnraise.engine.events import AuditWanted, ScoredOdd
 from barnraise_web.accounts.models import Device
 from barnraise_web.audits.models import Audit, Score
 from barnraise_web.audits.selectors import bans_on, dice_for
 from barnraise_web.audits.services.inspections import order_idle_replay, order_replay
-from barnraise_web.credit.selectors import total
-from barnraise_web.credit.services import worth_of
+from barnraise_web.runs.engine.live import LiveRun
 from barnraise_web.runs.models import Run, Update
 from barnraise_web.runs.selectors.horizon import is_replayable
 from barnraise_web.runs.selectors.pipelines import shares_of
@@ -21,37 +24,6 @@ from barnraise_web.runs.selectors.pipelines import shares_of
 
 def accepted_updates(run: Run) -> QuerySet[Update]:
     return run.updates.exclude(state__in=[UpdateState.RECEIVED, UpdateState.REFUSED])
-
-
-def draw_for(run: Run, update: Update) -> None:
-    """Draw lots for an audit of the author's work, or audit the update if it was refused.
-
-    The update must have been screened and credited, and the caller must hold the run's lock.
-    """
-    device = update.lease.device
-    open_audits = run.audits.awaited().filter(author=device).count()
-    if update.state == UpdateState.REFUSED:
-        if not open_audits:
-            open_audit(run, update, Cause.REFUSED)
-        return
-    Score.objects.create(update=update, run=run, round=update.lease.round.number)
-    unaudited = _unaudited(accepted_updates(run).filter(lease__device=device))
-    stake = total("held", device.owner_id, project=run.project_id)
-    record = audits.Record(
-        min(
-            run.participants.filter(device__in=shares_of(update.lease)).values_list(
-                "streak", flat=True
-            )
-        ),
-        open_audits,
-        len(unaudited),
-        worth_of(update) / max(stake, 1),
-        device.owner.guest,
-    )
-    if draw := audits.draw_audit(record, dice_for(update)):
-        # Updates can be screened out of turn, so this one need not be the newest.
-        chosen = unaudited[draw.leases_back] if draw.cause == Cause.CLOSING else update
-        open_audit(run, chosen, draw.cause)
 
 
 def draw_last_audits(run: Run) -> None:
@@ -68,31 +40,69 @@ def draw_last_audits(run: Run) -> None:
             open_audit(run, unaudited[draw.leases_back], draw.cause)
 
 
-def open_audit(
-    run: Run, update: Update, cause: Cause, peer: Device | None = None, **fields: object
-) -> Audit | None:
+def open_audit(run: Run, update: Update, cause: Cause, peer: Device | None = None) -> Audit | None:
     """Open an audit of the update, and order its first replay. The caller must hold the run's lock.
 
     The result is None if the update has an open audit, or is beyond the run's retention. An idle
     device's audit is for that `peer` alone, and gives way to any other audit.
     """
-    if not is_replayable(run, update) or update.audits.awaited().exists():
+    wanted = AuditWanted(update.lease_id, authors_of(update), cause, str(peer.pk) if peer else None)
+    return ask_for_audit(run, update, wanted)
+
+
+def ask_for_audit(run: Run, update: Update, event: AuditWanted | ScoredOdd) -> Audit | None:
+    if not is_replayable(run, update) and not update.audits.awaited().exists():
         return None
-    for idle in update.audits.filter(closed_at=None):
-        idle.drop()
-    if cause == Cause.IDLE and not peer:
-        return None
+    (live := LiveRun(run)).handle(event)
+    return record_audits(run, live.write())
+
+
+def authors_of(update: Update) -> tuple[str, ...]:
+    devices = [update.lease.device_id, *(device.pk for device in shares_of(update.lease))]
+    return tuple(map(str, dict.fromkeys(devices)))
+
+
+def record_audits(run: Run, batch: Iterable[effects.Effect]) -> Audit | None:
+    """Carry out the effects that open, change and drop audits, and return the last one opened."""
+    opened, still_open = None, run.audits.filter(closed_at=None)
+    for effect in batch:
+        match effect:
+            case effects.DropAudit(lease):
+                still_open.get(update__lease=lease).drop()
+            case effects.Save(records.Audit() as record, None):
+                opened = _create(run, record)
+            case effects.Save(records.Audit() as record):
+                _change(still_open.get(update__lease=record.lease), record)
+            case effects.OrderReplay(lease, role, device):
+                if not (audit := still_open.filter(update__lease=lease).first()):
+                    continue
+                if device:
+                    order_idle_replay(run, audit, Device.objects.get(pk=device))
+                else:
+                    order_replay(run, audit, role)
+    return opened
+
+
+def _create(run: Run, record: records.Audit) -> Audit | None:
+    """Write a new audit. If its update cannot be replayed, the author's newest takes its place."""
+    update = run.updates.select_related("lease__round", "lease__device").get(lease=record.lease)
+    if not is_replayable(run, update):
+        newest = accepted_updates(run).filter(lease__device=update.lease.device_id).last()
+        is_due = newest and record.evidence.cause == Cause.CLOSING
+        return open_audit(run, newest, Cause.CLOSING) if newest and is_due else None
     Score.objects.filter(pk=update).update(audited=True)
-    calibrated = run.audits.exists()
-    rechecked = not cause.needs_referee and audits.is_rechecked(calibrated, dice_for(update))
-    audit = Audit(run=run, update=update, author=update.lease.device, **fields)
-    audit.evidence = Evidence(cause, rechecked)
+    audit = Audit(run=run, update=update, author=update.lease.device)
+    audit.evidence = record.evidence
     audit.save()
-    if peer:
-        order_idle_replay(run, audit, peer)
-    else:
-        order_replay(run, audit, Role.REFEREE if cause.needs_referee else Role.PEER)
     return audit
+
+
+def _change(audit: Audit, record: records.Audit) -> None:
+    audit.evidence, audit.disputed = record.evidence, record.disputed
+    audit.auditor_id = UUID(record.auditor) if record.auditor else None
+    if ruling := record.ruling:
+        audit.closed_at, audit.finding, audit.limit = timezone.now(), ruling.author, ruling.limit
+    audit.save()
 
 
 def _unaudited(updates: QuerySet[Update]) -> list[Update]:

@@ -285,11 +285,11 @@ def _choose_peer(run: Run, audit: Audit) -> Auditor | None:
     training = set(latest.values_list("device", flat=True)) if full else set()
     others = {}
     for place in rows.select_related("device__owner"):
-        # With its transfers, this is by the site's own clock, so a false speed wins no audits.
-        update, pace, device = audit.update, place.pace, place.device_id
-        assert pace
-        seconds = update.steps / pace.steps_per_second + pace.seconds_per_byte * update.size
-        spare = full and device not in training
-        speed, guest = update.steps / seconds, place.device.owner.guest
+        assert place.pace
+        speed, device = (
+            place.pace.with_transfer(audit.update.steps, audit.update.size),
+            place.device_id,
+        )
+        spare, guest = full and device not in training, place.device.owner.guest
         others[str(device)] = Auditor(str(device), speed, place.streak, spare, guest)
     return others.get(choose_auditor(list(others.values()), dice_for(audit.update)) or "")

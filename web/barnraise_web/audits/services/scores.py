@@ -1,16 +1,15 @@
 """This module has every update scored, and sends the odd ones to a referee."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from django.db.models import F, Q, QuerySet
 
 from barnraise.coordination import scores
-from barnraise.coordination.audits import Cause
+from barnraise.engine.events import ScoredOdd
 from barnraise.protocol.resources import RunState
 from barnraise_web.audits.models import Score
 from barnraise_web.audits.selectors import bans_on, reaching
-from barnraise_web.audits.services.drawing import open_audit
+from barnraise_web.audits.services.drawing import ask_for_audit, authors_of
 from barnraise_web.infra import jobs
 from barnraise_web.runs.models import Run, Update
 from barnraise_web.runs.services.locking import locked
@@ -51,8 +50,4 @@ def _have_refereed(run: Run, update: Update) -> None:
     searched = bans_on(update.lease.device).filter(reaching(run), searches__run=run)
     if searched.exists() or update.audits.filter(refereed=True).exclude(finding="").exists():
         return
-    if audit := update.audits.awaited().first():
-        audit.evidence = replace(audit.evidence, rechecked=not audit.evidence.cause.needs_referee)
-        audit.save()
-    else:
-        open_audit(run, update, Cause.ODD)
+    ask_for_audit(run, update, ScoredOdd(update.lease_id, authors_of(update)))

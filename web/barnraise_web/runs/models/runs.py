@@ -83,6 +83,9 @@ class Run(models.Model):
     companion_files = models.JSONField(default=list, help_text="Published beside the weights.")
 
     head = models.ForeignKey("Version", models.PROTECT, null=True, blank=True, related_name="+")
+    epoch = models.PositiveBigIntegerField(
+        default=0, help_text="It rises whenever the run is locked, which fences its owner's engine."
+    )
     cursor = models.PositiveBigIntegerField(default=0, help_text="Rows that leases have taken.")
     edition = models.PositiveIntegerField(default=0, help_text="Rises with each withdrawal.")
     deal = models.PositiveIntegerField(default=0, help_text="Rises when a path gets new rows.")

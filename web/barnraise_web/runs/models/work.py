@@ -1,16 +1,19 @@
 """These models store rounds, and the devices, leases and updates in them."""
 
 import uuid
+from collections.abc import Mapping
 from functools import cached_property
 
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
+from barnraise.coordination import states
 from barnraise.coordination.pace import Pace
 from barnraise.coordination.states import LeaseState, RoundState, UpdateState
+from barnraise.engine import records
 from barnraise.protocol import work
-from barnraise.protocol.messages import Problem
+from barnraise.protocol.messages import Blob, Problem
 from barnraise.protocol.settings import Choice, OuterStep
 from barnraise.protocol.stages import Pipeline
 from barnraise_web.accounts.models import Device
@@ -73,6 +76,11 @@ class Participant(models.Model):
     failures = models.PositiveIntegerField(default=0, help_text="Of its training, in a row.")
     failed_at = models.DateTimeField(null=True, blank=True)
     streak = models.PositiveIntegerField(default=0, help_text="Audits passed in a row.")
+    unaudited = models.JSONField(
+        default=list,
+        blank=True,
+        help_text="These are its leases since the last that was drawn for an audit, newest first.",
+    )
 
     class Meta:
         indexes = [models.Index(fields=["run", "stage"], name="seats")]
@@ -84,6 +92,20 @@ class Participant(models.Model):
     @property
     def pace(self) -> Pace | None:
         return Pace(self.steps_per_second, self.seconds_per_byte) if self.steps_per_second else None
+
+    def as_record(self) -> records.Member:
+        return records.Member(
+            str(self.device_id),
+            str(self.device.owner_id),
+            self.device.owner.guest,
+            states.Stage(self.stage),
+            self.joined_at.timestamp() if self.joined_at else None,
+            self.pace,
+            self.tokens,
+            self.mends,
+            self.streak,
+            tuple(map(uuid.UUID, self.unaudited)),
+        )
 
 
 class Lease(models.Model):
@@ -124,6 +146,24 @@ class Lease(models.Model):
     def pipeline(self) -> Pipeline | None:
         return Pipeline.model_validate(self.pipeline_data) if self.pipeline_data else None
 
+    @property
+    def handed_in(self) -> "Update | None":
+        return getattr(self, "update", None)
+
+    def as_record(self, shares: Mapping[str, float] | None = None) -> records.Lease:
+        """Return the lease as the engine holds it. A pipeline's needs its devices' `shares`."""
+        return records.Lease(
+            self.terms,
+            str(self.device_id),
+            self.edition,
+            self.issued_at.timestamp(),
+            self.expected_at.timestamp() if self.expected_at else None,
+            self.overdue_at.timestamp(),
+            self.expires_at.timestamp(),
+            LeaseState(self.state),
+            shares,
+        )
+
 
 class Update(models.Model):
     lease = models.OneToOneField(Lease, models.CASCADE)
@@ -147,7 +187,10 @@ class Update(models.Model):
 
     class Meta:
         ordering = ["pk"]
-        indexes = [models.Index(fields=["run", "state"])]
+        indexes = [
+            models.Index(fields=["run", "state"]),
+            models.Index(fields=["received_at"], condition=Q(state="received"), name="unscreened"),
+        ]
         constraints = [models.UniqueConstraint(fields=["run", "hash"], name="no_update_twice")]
 
     def __str__(self) -> str:
@@ -170,3 +213,19 @@ class Update(models.Model):
     def refusal(self) -> Problem | None:
         refused = self.state == UpdateState.REFUSED
         return Problem(code=self.code, reason=self.reason) if refused else None
+
+    def as_record(self) -> records.Update:
+        return records.Update(
+            self.lease_id,
+            Blob(hash=self.hash, size=self.size),
+            self.steps,
+            self.seconds,
+            self.loss,
+            self.received_at.timestamp(),
+            UpdateState(self.state),
+            self.code,
+            self.reason,
+            self.length,
+            self.weight,
+            self.scale,
+        )

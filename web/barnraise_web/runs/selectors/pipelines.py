@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import groupby
 
-from django.db.models import Max, Q, QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from barnraise.coordination.memory import Load
@@ -37,17 +37,6 @@ def done_by(devices: QuerySet[Device]) -> Q:
 
 def done_by_accounts(accounts: QuerySet[User]) -> Q:
     return done_by(Device.objects.filter(owner__in=accounts))
-
-
-def least_streak(run: Run, devices: list[Device]) -> int:
-    """Return the lowest streak among the devices' accounts.
-
-    An account's streak is that of its best device. A pipeline is trusted as far as its least
-    trusted account.
-    """
-    places = run.participants.filter(device__owner__in=[device.owner_id for device in devices])
-    streaks = places.values_list("device__owner").annotate(Max("streak"))
-    return min(int(streak) for _, streak in streaks)
 
 
 def present_placements(run_id: int) -> QuerySet[Placement]:

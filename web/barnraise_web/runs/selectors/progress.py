@@ -1,49 +1,26 @@
 """This module says where a run stands: its open round, its devices and its leases."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any
 
-from django.db.models import F, Max, Min, Q, QuerySet
+from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
 from barnraise.coordination.matching import MAX_FAILURES, RETRY_AFTER_FAILURES_SECONDS
 from barnraise.coordination.pace import Pace
 from barnraise.coordination.rounds import (
-    Closing,
     PendingLease,
-    decide_closing,
     most_rounds_late,
-    too_late,
 )
-from barnraise.coordination.states import LeaseState, RoundState, UpdateState
+from barnraise.coordination.states import LeaseState, UpdateState
+from barnraise.engine.state import as_pending, why_unusable
 from barnraise_web.runs.models import Lease, Participant, Round, Run
-
-_OF_PENDING = (
-    *("device", "device__present_until", "round__number", "terms_data"),
-    *("run", "edition", "issued_at", "expected_at", "overdue_at"),
-    *("update__state", "update__steps", "update__received_at"),
-)
 
 
 def newest_round(run: Run) -> Round:
     """Return the run's newest round. The run must have been prepared."""
     return run.rounds.latest("number")
-
-
-def round_seconds(run_id: int) -> float:
-    """Return how long the live round looks like lasting, counted from its first lease.
-
-    The result is zero until the round has a lease.
-    """
-    live = Round.objects.filter(run=run_id, state__in=[RoundState.OPEN, RoundState.MERGING])
-    span = Lease.objects.filter(round__in=live).aggregate(
-        began=Min("issued_at"), ends=Max("expected_at")
-    )
-    now = timezone.now()
-    seconds: float = (max(span["ends"] or now, now) - (span["began"] or now)).total_seconds()
-    return seconds
 
 
 def seated() -> QuerySet[Participant]:
@@ -107,46 +84,11 @@ def pending_leases_in(open_rounds: Sequence[tuple[Run, Round]]) -> dict[int, lis
         | Q(update__state__in=[UpdateState.RECEIVED, UpdateState.ACCEPTED])
     )
     pending = defaultdict(list)
-    for row in leases.values(*_OF_PENDING).order_by("issued_at"):
-        run, open_round = by_run[row["run"]]
-        lease = _pending(row, open_round)
-        is_current = (row["terms_data"]["era"], row["edition"]) == (run.newest.era, run.edition)
-        if is_current and not too_late(lease.rounds_late, run.plan.traits.pacing):
-            pending[run.pk].append(lease)
+    rows = leases.select_related("update").annotate(until=F("device__present_until"))
+    for row in rows.order_by("issued_at"):
+        (run, open_round), lease, update = by_run[row.run_id], row.as_record(), row.handed_in
+        if not why_unusable(lease, run.plan, run.newest.position, run.edition, open_round.number):
+            present = bool(row.until and row.until > timezone.now())
+            record = update.as_record() if update else None
+            pending[run.pk].append(as_pending(lease, record, open_round.number, present))
     return pending
-
-
-def why_unusable(run: Run, lease: Lease, round_number: int) -> str | None:
-    """Return what keeps a lease's update out of that round, or None if nothing does."""
-    if lease.terms.era != run.newest.era:
-        return "the run has been rolled back or healed since its lease"
-    if lease.edition != run.edition:
-        return "text has been withdrawn since its lease"
-    late = round_number - lease.round.number
-    return f"it came {late} rounds late" if too_late(late, run.plan.traits.pacing) else None
-
-
-def closing_of(run: Run, open_round: Round) -> Closing:
-    pending, now = pending_leases(run, open_round), timezone.now().timestamp()
-    return decide_closing(pending, run.plan.traits.pacing, run.steps_left, now)
-
-
-def _pending(row: Mapping[str, Any], open_round: Round) -> PendingLease:
-    """Build a pending lease from a row of plain values.
-
-    Django models and validated terms would take a fifth of a request's time.
-    """
-    terms, until = row["terms_data"], row["device__present_until"]
-    stretches = filter(None, [terms, terms.get("head_start")])
-    expected_at, received_at = row["expected_at"], row["update__received_at"]
-    return PendingLease(
-        device=str(row["device"]),
-        steps=row["update__steps"] or sum(len(stretch["rates"]) for stretch in stretches),
-        rounds_late=open_round.number - row["round__number"],
-        issued_at=row["issued_at"].timestamp(),
-        expected_at=expected_at.timestamp() if expected_at else None,
-        overdue_at=row["overdue_at"].timestamp(),
-        holder_present=bool(until and until > timezone.now()),
-        handed_in_at=received_at.timestamp() if received_at else None,
-        accepted=row["update__state"] == UpdateState.ACCEPTED,
-    )

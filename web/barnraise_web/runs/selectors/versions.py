@@ -12,7 +12,7 @@ from barnraise.protocol.exports import GGUF, MODELFILE
 from barnraise.protocol.manifest import WEIGHTS
 from barnraise.protocol.messages import Blob
 from barnraise.protocol.resources import FileInfo
-from barnraise.protocol.work import Hop, Sum
+from barnraise.protocol.work import Hop, ReplicaState, Sum
 from barnraise_web.runs.models import Heal, Run, Version
 from barnraise_web.runs.paths.selectors import refuse_a_mixture
 
@@ -114,3 +114,16 @@ def sum_for(run: Run, number: int, held: int | None = None) -> Sum:
     checkpoint = run.versions.filter(checkpoint=True, number__lte=number).latest("number")
     applied = patches(checkpoint.number, number)
     return Sum(version=name, checkpoint=checkpoint.weights, applied=applied)
+
+
+def sound_version(run: Run, replica: ReplicaState | None) -> int | None:
+    """Return the number of the run's version that the device holds.
+
+    The result is None if the device holds none, or if its hash is not the site's.
+    """
+    if not replica or replica.run != run.pk:
+        return None
+    if run.head and replica.version == run.head.name:
+        return run.head.number
+    known = run.versions.filter(number=replica.version.number, hash=replica.version.hash)
+    return replica.version.number if known.exists() else None

@@ -123,6 +123,12 @@ def pause(run: Run, note: str = "") -> None:
     announce(run, Wake())
 
 
+def stop_training(run: Run) -> None:
+    """Have a run whose budget is spent wait for its last audits and its evaluation."""
+    shift(run, RunState.FINISHING)
+    wind_up(run, "the run's budget was already spent")
+
+
 def wind_up(run: Run, reason: str) -> None:
     """Leave no round open and no update waiting in a run that will merge no more."""
     for live in run.rounds.filter(state__in=[RoundState.OPEN, RoundState.MERGING]):

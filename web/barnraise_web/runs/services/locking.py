@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from django.db import transaction
-from django.db.models import F, OuterRef, Subquery
+from django.db.models import F, QuerySet
 
 from barnraise.coordination.states import State, move
 from barnraise.protocol.resources import RunState
 from barnraise.protocol.sockets import SiteMessage, Wake
 from barnraise_web.infra import chores, events
+from barnraise_web.infra.exchange import site_exchange
+from barnraise_web.infra.prepared import prepared
 from barnraise_web.runs.models import Heal, Lease, Round, Run, Update
 from barnraise_web.runs.selectors.progress import seated
 from barnraise_web.runs.services import stopwatch
@@ -17,12 +19,27 @@ from barnraise_web.runs.services import stopwatch
 
 @contextmanager
 def locked(run_id: int) -> Iterator[Run]:
-    """Yield the run as it is now, in a transaction that no other change to it can overlap."""
+    """Yield the run as it is now, in a transaction that no other change to it can overlap.
+
+    The run's owner hears of it afterwards, and loads its engine anew.
+    """
     with transaction.atomic():
-        # In two statements: one that has waited for the lock would join the new row to the head
-        # that it saw before it waited, and find none. Rows that only name the run need not wait.
-        Run.objects.select_for_update(no_key=True).values("pk").get(pk=run_id)
-        yield Run.objects.select_related("head", "project").get(pk=run_id)
+        yield take_over(run_id)
+        transaction.on_commit(lambda: site_exchange().nudge(run_id), robust=True)
+
+
+def take_over(run_id: int) -> Run:
+    """Lock the run until the transaction ends, and raise its epoch, so that no engine holds."""
+    # In two statements: one that has waited for the lock would join the new row to the head that
+    # it saw before it waited, and find none.
+    if not Run.objects.filter(pk=run_id).update(epoch=F("epoch") + 1):
+        raise Run.DoesNotExist(f"There is no run {run_id}.")
+    return _with_its_head(run_id)[0]
+
+
+@prepared
+def _with_its_head(run: int) -> QuerySet[Run]:
+    return Run.objects.select_related("head", "project").filter(pk=run)
 
 
 def locked_mixture(run_id: int) -> AbstractContextManager[Run]:
@@ -43,13 +60,11 @@ def shift(row: Run | Round | Lease | Update | Heal, target: State, **fields: obj
 
 def announce(run: Run, to_devices: SiteMessage | None = None) -> None:
     """Refresh the pages that show the run, and pass a message to its devices."""
-    devices = seated().filter(run=run).values_list("device_id", flat=True)
-    if isinstance(to_devices, Wake):
-        # A round's places go to the first who ask, so those who have waited longest hear first.
-        leases = Lease.objects.filter(device=OuterRef("device")).order_by("-issued_at")
-        devices = devices.alias(served_at=Subquery(leases.values("issued_at")[:1]))
-        events.wake_in_turn(devices.order_by(F("served_at").asc(nulls_first=True)))
-    elif to_devices:
-        events.tell(map(events.device_group, devices), to_devices)
-    for shown in filter(None, [run.pk, run.mixture_id]):
+    if to_devices:
+        devices = seated().filter(run=run).values_list("device_id", flat=True)
+        if isinstance(to_devices, Wake):
+            events.wake_in_turn(devices)
+        else:
+            events.tell(map(events.device_group, devices), to_devices)
+    for shown in {run.pk, run.root_id}:
         events.changed(events.run_group(shown))

@@ -7,7 +7,6 @@ from django.db.models import Count, Q, QuerySet
 from django.utils import timezone
 
 from barnraise.coordination.layouts import USUAL_OPERATIONS_PER_SECOND, can_help
-from barnraise.coordination.leases import Denial
 from barnraise.coordination.stage_memory import StageLoad
 from barnraise.coordination.states import LeaseState
 from barnraise.protocol import stages, work
@@ -17,9 +16,9 @@ from barnraise_web.infra import events
 from barnraise_web.runs.models import Hand, Participant, Placement, Run
 from barnraise_web.runs.selectors.pipelines import stages_of, why_incomplete
 from barnraise_web.runs.selectors.progress import failing_participants
-from barnraise_web.runs.services.leases import lease_for_pipeline, step_down
 from barnraise_web.runs.services.locking import locked
 from barnraise_web.runs.splitting import arranging
+from barnraise_web.runs.splitting.leases import lease_for_pipeline, step_down
 
 _MOST_WEIGHED = 50
 _LATECOMERS = timedelta(seconds=3)
@@ -72,17 +71,15 @@ def resume(device: Device, offer: stages.StageOffer | None) -> work.Posting | No
     return None
 
 
-def assign(
-    run: Run, participant: Participant, device: Device, request: work.WorkRequest
-) -> work.Posting | work.Wait:
+def assign(run: Run, device: Device, request: work.WorkRequest) -> work.Posting | work.Wait:
     """Place the device in a pipeline, and return what it is to do next.
 
     The device must have a seat in the run, and the caller must hold the run's lock.
     """
     number = _pipeline_for(run, device)
     arranging.enlist(run, device, request, number)
-    if participant.stage != Participant.Stage.READY:
-        run.participants.filter(pk=participant.pk).update(stage=Participant.Stage.PIPELINE)
+    seat = run.participants.filter(device=device).exclude(stage=Participant.Stage.READY)
+    seat.update(stage=Participant.Stage.PIPELINE)
     mates = Hand.objects.filter(device__placement__run=run, device__placement__pipeline=number)
     present = Q(device__present_until__gt=timezone.now(), lease__state=LeaseState.ISSUED)
     if mates.filter(present, done=False, lease__overdue_at__gt=timezone.now()).exists():
@@ -129,8 +126,8 @@ def _lease(
         reason = "an audit of its pipeline's work disagreed, and a referee is deciding"
         return work.Wait(reason=reason, seconds=_SOON_SECONDS * 5)
     terms = _terms(StageLoad.training(run.plan), [view.span for view in views], ready)
-    if isinstance(lease := lease_for_pipeline(run, terms), Denial):
-        return work.Wait(reason=lease.reason, seconds=_SOON_SECONDS * 5)
+    if denial := lease_for_pipeline(run, terms):
+        return work.Wait(reason=denial.reason, seconds=_SOON_SECONDS * 5)
     _call_up(ready)
     posting = resume(device, request.stage)
     assert posting

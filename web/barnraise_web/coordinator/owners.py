@@ -1,0 +1,264 @@
+"""This module keeps the owners of this process's runs, brings calls to them, and keeps their time.
+
+Every web process coordinates a share of the runs. A call for another process's run goes there. If
+that process does not answer, the caller takes the run over, which the epoch makes safe.
+"""
+
+import asyncio
+import logging
+import math
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from django.conf import settings
+from django.db import close_old_connections
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from barnraise.coordination.states import MERGING_STATES, LeaseState, Stage
+from barnraise_web.coordinator.calls import CALL, Ask, Call, Look, Outcome
+from barnraise_web.coordinator.owner import Owner
+from barnraise_web.infra import outages
+from barnraise_web.infra.exchange import Reply, site_exchange
+from barnraise_web.infra.prepared import prepared
+from barnraise_web.runs.engine import screening
+from barnraise_web.runs.models import Lease, Participant, Run
+from barnraise_web.runs.selectors.progress import seated
+
+_THREADS = 4
+_ANSWER_SECONDS = 5.0
+"""Another process gets this long to answer, besides the time for which it may hold a request."""
+_MOST_SWEEP_SECONDS = 5.0
+_LONG_AGO = datetime.min.replace(tzinfo=UTC)
+
+logger = logging.getLogger(__name__)
+_owners: dict[int, Owner] = {}
+_timekeeper: "_Timekeeper | None" = None
+
+
+@dataclass(frozen=True)
+class Awaited:
+    """This is a call that has been made. Its reply may still be on its way."""
+
+    run_id: int
+    call: Call
+    reply: "Future[Any]"
+    deadline: float
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self.deadline - time.monotonic(), 0)
+
+    async def ready(self) -> None:
+        """Wait, without a thread, until `outcome` need wait no more."""
+        loop, replied = asyncio.get_running_loop(), asyncio.Event()
+        self.reply.add_done_callback(lambda _: loop.call_soon_threadsafe(replied.set))
+        with suppress(TimeoutError):
+            await asyncio.wait_for(replied.wait(), self.seconds_left)
+
+    def outcome(self) -> Outcome:
+        """Wait for the reply. If the run's process fails to give one, take the run over."""
+        with suppress(TimeoutError):
+            if isinstance(reply := self.reply.result(self.seconds_left), Outcome):
+                return reply
+            if reply:
+                return Outcome.model_validate_json(reply)
+        return _submit(self.run_id, _without_patience(self.call)).result()
+
+
+def ask(run_id: int, call: Call) -> Awaited:
+    call = call if _timekeeper else _without_patience(call)
+    exchange, seconds = site_exchange(), _ANSWER_SECONDS
+    seconds += call.request.patience_seconds if isinstance(call, Ask) else 0
+    sent = None if exchange.is_own(run_id) else exchange.call(run_id, call.model_dump_json())
+    return Awaited(run_id, call, sent or _submit(run_id, call), time.monotonic() + seconds)
+
+
+def tell(run_id: int, call: Call) -> None:
+    """Make a call that needs no reply, and that a sweep makes again if it is lost."""
+    if not site_exchange().send(run_id, call.model_dump_json()):
+        _submit(run_id, call).result()
+
+
+def sweep(screen_all_before: datetime) -> None:
+    """Have each of this process's runs looked at, if its engine is missing, stale or due.
+
+    This finds what no nudge has told: runs of a process that died, and devices that fell silent.
+    """
+    now, exchange = timezone.now(), site_exchange()
+    screening.order_jobs(now, screen_all_before)
+    epochs = {run: epoch for run, epoch in _needing_an_owner(now) if exchange.is_own(run)}
+    for run_id in _owners.keys() - epochs.keys():
+        _owners.pop(run_id).release(everyone=True)
+    absent = defaultdict[int, set[str]](set)
+    for run_id, device in _absent(now) if epochs else ():
+        absent[run_id].add(str(device))
+    for run_id, epoch in epochs.items():
+        owner = _owner_of(run_id)
+        if live := owner.live:
+            members, present = list(live.engine.members.values()), set(live.engine.present)
+            seats = {member.device for member in members if member.stage != Stage.LEFT}
+            if live.run.epoch < epoch or seats - present != absent[run_id]:
+                owner.reload()
+        if not live or owner.seconds_to_timer <= 0:
+            _look_at(owner)
+
+
+def forget_all() -> None:
+    while _owners:
+        _owners.popitem()[1].release(everyone=True)
+
+
+@contextmanager
+def coordinating() -> Iterator[None]:
+    """Coordinate this process's share of the runs for the length of the block."""
+    global _timekeeper
+    _timekeeper = keeper = _Timekeeper()
+    try:
+        with site_exchange().serving(keeper.take_call):
+            yield
+    finally:
+        _timekeeper = None
+        keeper.stop()
+        forget_all()
+
+
+class _Timekeeper:
+    """The timekeeper fires timers and sweeps, and has threads for those and for others' calls."""
+
+    def __init__(self) -> None:
+        self._threads = ThreadPoolExecutor(_THREADS, "coordinator")
+        self._roused, self._stopping = threading.Event(), False
+        self._queued: set[object] = set()
+        self._up_at = math.inf
+        # A site of one process has lost the calls to its worker along with itself.
+        self._started_at = timezone.now() if not settings.REDIS_URL else _LONG_AGO
+        self._thread = threading.Thread(target=self._keep_time, name="timekeeper", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._roused.set()
+        self._thread.join()
+        self._threads.shutdown(cancel_futures=True)
+
+    def mind(self, owner: Owner) -> None:
+        """Get up earlier than was planned, if the owner now needs that."""
+        if time.monotonic() + min(owner.seconds_to_timer, owner.seconds_to_release) < self._up_at:
+            self._roused.set()
+
+    def take_call(self, run_id: int, text: str, reply: Reply) -> None:
+        def play() -> None:
+            _submit(run_id, CALL.validate_json(text)).add_done_callback(answer)
+
+        def answer(done: Future[Outcome]) -> None:
+            if error := done.exception():  # The caller tries itself, and meets the error there.
+                _note(error)
+            reply("" if error else done.result().model_dump_json())
+
+        if text:
+            self._threads.submit(_guarded, play)
+        elif owner := _owners.get(run_id):
+            owner.reload()
+            self._roused.set()
+
+    def queue(self, key: object, action: Callable[[], object]) -> None:
+        """Have a thread do the action, unless one with this key waits or is being done."""
+
+        def act() -> None:
+            _guarded(action)
+            self._queued.discard(key)
+            self._roused.set()
+
+        if key not in self._queued and not self._stopping:
+            self._queued.add(key)
+            self._threads.submit(act)
+
+    def _keep_time(self) -> None:
+        sweep_at = 0.0
+        while not self._stopping:
+            self._up_at = math.inf
+            self._roused.clear()
+            if time.monotonic() >= sweep_at:
+                sweep_at = time.monotonic() + min(
+                    settings.HEARTBEAT_SECONDS / 2, _MOST_SWEEP_SECONDS
+                )
+                self.queue("sweep", lambda: sweep(self._started_at))
+            rests = [sweep_at - time.monotonic()]
+            for owner in list(_owners.values()):
+                rests += [
+                    to_timer := owner.seconds_to_timer,
+                    to_release := owner.seconds_to_release,
+                ]
+                if to_timer <= 0:
+                    _look_at(owner)
+                if to_release <= 0:
+                    self.queue((owner, "release"), owner.release)
+            seconds = min((rest for rest in rests if rest > 0), default=0)
+            self._up_at = time.monotonic() + seconds
+            self._roused.wait(seconds)
+
+
+def _owner_of(run_id: int) -> Owner:
+    return _owners.get(run_id) or _owners.setdefault(run_id, Owner(run_id))
+
+
+def _submit(run_id: int, call: Call) -> Future[Outcome]:
+    reply = (owner := _owner_of(run_id)).submit(call)
+    if keeper := _timekeeper:
+        keeper.mind(owner)
+    return reply
+
+
+def _look_at(owner: Owner) -> None:
+    def look() -> None:
+        with suppress(Run.DoesNotExist):
+            owner.submit(Look()).result()
+
+    if keeper := _timekeeper:
+        keeper.queue(owner, look)
+    else:
+        look()
+
+
+def _without_patience(call: Call) -> Call:
+    if not isinstance(call, Ask):
+        return call
+    request = call.request.model_copy(update={"patience_seconds": 0})
+    return call.model_copy(update={"request": request})
+
+
+def _guarded(action: Callable[[], object]) -> None:
+    try:
+        action()
+    except Exception as error:
+        _note(error)
+    finally:
+        close_old_connections()
+
+
+def _note(error: BaseException) -> None:
+    if cause := outages.outage_behind(error):
+        outages.note(f"The site's runs wait: {cause}", error)
+    elif not isinstance(error, Run.DoesNotExist):
+        logger.error("A run's engine failed, and will be loaded again", exc_info=error)
+
+
+@prepared
+def _needing_an_owner(now: datetime) -> QuerySet[Run, tuple[int, int]]:
+    expired = Lease.objects.filter(state=LeaseState.ISSUED, expires_at__lte=now).values("run")
+    merging = Run.objects.filter(state__in=MERGING_STATES, path_count=0).values("pk")
+    return Run.objects.filter(pk__in=merging.union(expired)).values_list("pk", "epoch")
+
+
+@prepared
+def _absent(now: datetime) -> QuerySet[Participant, tuple[int, Any]]:
+    silent = Q(device__present_until__lte=now) | Q(device__present_until=None)
+    return seated().filter(silent, run__state__in=MERGING_STATES).values_list("run", "device")
