@@ -18,8 +18,8 @@ from barnraise_web.audits.selectors import bans_on, dice_for
 from barnraise_web.audits.services.inspections import order_idle_replay, order_replay
 from barnraise_web.runs.engine.live import LiveRun
 from barnraise_web.runs.models import Run, Update
+from barnraise_web.runs.selectors.authors import shares_of
 from barnraise_web.runs.selectors.horizon import is_replayable
-from barnraise_web.runs.selectors.pipelines import shares_of
 
 
 def accepted_updates(run: Run) -> QuerySet[Update]:

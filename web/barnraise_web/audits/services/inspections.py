@@ -33,7 +33,7 @@ from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import PUBLIC, people_of
 from barnraise_web.runs.models import Run, Version
 from barnraise_web.runs.selectors.access import fits_site, runs_open_to
-from barnraise_web.runs.selectors.pipelines import shares_of
+from barnraise_web.runs.selectors.authors import shares_of
 from barnraise_web.runs.selectors.progress import ready_paces, seated
 from barnraise_web.runs.selectors.shards import is_closed_to
 from barnraise_web.runs.services.lifecycle import record_evaluation

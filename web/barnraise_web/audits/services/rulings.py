@@ -15,7 +15,7 @@ from barnraise_web.audits.services.verdicts import convict
 from barnraise_web.credit import services as credit
 from barnraise_web.runs.engine.live import LiveRun
 from barnraise_web.runs.models import Run
-from barnraise_web.runs.selectors.pipelines import shares_of
+from barnraise_web.runs.selectors.authors import shares_of
 from barnraise_web.runs.services.locking import announce, locked
 
 

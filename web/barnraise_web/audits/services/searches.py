@@ -14,9 +14,9 @@ from barnraise_web.credit import services as credit
 from barnraise_web.credit.models import Award
 from barnraise_web.infra import chores
 from barnraise_web.runs.models import Run, Update
+from barnraise_web.runs.selectors.authors import done_by
 from barnraise_web.runs.selectors.heals import chosen_of
 from barnraise_web.runs.selectors.horizon import is_replayable, replayable
-from barnraise_web.runs.selectors.pipelines import done_by
 from barnraise_web.runs.services import heals, rounds
 from barnraise_web.runs.services.locking import locked
 

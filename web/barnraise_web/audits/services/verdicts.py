@@ -19,8 +19,8 @@ from barnraise_web.infra import chores, events
 from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import require_operator
 from barnraise_web.runs.models import Run
+from barnraise_web.runs.selectors.authors import shares_of
 from barnraise_web.runs.selectors.lineage import Lineage
-from barnraise_web.runs.selectors.pipelines import shares_of
 from barnraise_web.runs.services import heals
 from barnraise_web.runs.services.locking import locked
 

@@ -7,8 +7,8 @@ from django.utils import timezone
 from barnraise.protocol.peers import PeerMode
 from barnraise_web.accounts.models import Device
 from barnraise_web.runs.selectors.access import still_welcome
-from barnraise_web.runs.selectors.pipelines import present_placements
 from barnraise_web.runs.selectors.progress import seated
+from barnraise_web.runs.splitting.selectors import present_placements
 
 ENOUGH_TO_SHARE = 4
 """Links would save the site little in a run with fewer devices than this."""

@@ -7,8 +7,8 @@ from barnraise.coordination.stage_memory import ANSWERS_AT_ONCE
 from barnraise_web.inference.serving.models import Answer, Service
 from barnraise_web.inference.serving.selectors import answers_on, keepers_of
 from barnraise_web.runs.models import Placement
-from barnraise_web.runs.selectors.pipelines import StageView, stages_of
 from barnraise_web.runs.splitting.arranging import holds, whole_of
+from barnraise_web.runs.splitting.selectors import StageView, stages_of
 
 
 class Chains:

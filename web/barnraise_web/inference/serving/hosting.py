@@ -15,9 +15,9 @@ from barnraise_web.inference.serving.answers import route
 from barnraise_web.inference.serving.models import Answer, Service
 from barnraise_web.inference.serving.selectors import answers_through
 from barnraise_web.runs.models import Placement, Run
-from barnraise_web.runs.selectors.pipelines import why_incomplete
 from barnraise_web.runs.services.locking import locked
 from barnraise_web.runs.splitting import arranging
+from barnraise_web.runs.splitting.selectors import why_incomplete
 
 _MOST_WEIGHED = 50
 _SOON_SECONDS, _IDLE_SECONDS = 1.0, 15.0

@@ -16,8 +16,8 @@ from barnraise_web.projects.selectors import Visitor
 from barnraise_web.runs.models import Placement, Run
 from barnraise_web.runs.selectors.access import still_welcome, stop_on, visible_runs
 from barnraise_web.runs.selectors.lineage import taint_of
-from barnraise_web.runs.selectors.pipelines import present_placements, stages_of, why_incomplete
 from barnraise_web.runs.splitting.arranging import holds
+from barnraise_web.runs.splitting.selectors import present_placements, stages_of, why_incomplete
 
 
 def visible_services(visitor: Visitor) -> QuerySet[Service]:

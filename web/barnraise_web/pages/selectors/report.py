@@ -16,8 +16,8 @@ from barnraise_web.runs.models import Participant, Run, Update, Version
 from barnraise_web.runs.selectors.access import visible_runs
 from barnraise_web.runs.selectors.lineage import Lineage
 from barnraise_web.runs.selectors.overview import Overview
-from barnraise_web.runs.selectors.pipelines import StageView, pipelines_in, stages_of
 from barnraise_web.runs.selectors.progress import present_in
+from barnraise_web.runs.splitting.selectors import StageView, pipelines_in, stages_of
 
 MAX_CHECKPOINTS = 41
 MAX_DEVICES = 50

@@ -24,12 +24,12 @@ from barnraise_web.infra.models import Job
 from barnraise_web.runs.models import Heal, LostBlob, Participant, Placement, Round, Run, Version
 from barnraise_web.runs.paths.selectors import read_paths_of
 from barnraise_web.runs.selectors.access import fits_site, stopped_runs
-from barnraise_web.runs.selectors.pipelines import pipelines_in, why_incomplete
 from barnraise_web.runs.selectors.progress import (
     failing_participants,
     pending_leases_in,
     present_participants,
 )
+from barnraise_web.runs.splitting.selectors import pipelines_in, why_incomplete
 
 _AWAITED_JOBS = {
     **dict.fromkeys(["prepare", "fork", "blend"], "preparing the run"),

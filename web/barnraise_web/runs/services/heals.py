@@ -14,6 +14,7 @@ from barnraise_web.projects.oversight import log
 from barnraise_web.projects.selectors import require_manager
 from barnraise_web.runs.models import Heal, Run, Update, Version
 from barnraise_web.runs.paths.selectors import refuse_a_mixture
+from barnraise_web.runs.selectors.authors import done_by_accounts
 from barnraise_web.runs.selectors.heals import (
     Chosen,
     brought_back,
@@ -24,7 +25,6 @@ from barnraise_web.runs.selectors.heals import (
 )
 from barnraise_web.runs.selectors.horizon import require_round
 from barnraise_web.runs.selectors.lineage import Lineage
-from barnraise_web.runs.selectors.pipelines import done_by_accounts
 from barnraise_web.runs.services import oversight, rounds
 from barnraise_web.runs.services.creating import refuse_a_blend
 from barnraise_web.runs.services.locking import announce, locked, locked_mixture, shift

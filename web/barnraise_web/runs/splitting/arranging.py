@@ -12,10 +12,10 @@ from barnraise.protocol.stages import Holding, Pieces, Span, StageOffer
 from barnraise_web.accounts.models import Device
 from barnraise_web.infra import events
 from barnraise_web.runs.models import Placement, Run, Version
-from barnraise_web.runs.selectors.pipelines import present_placements, stages_of
 from barnraise_web.runs.selectors.versions import route_to_head
 from barnraise_web.runs.services.locking import announce, locked
 from barnraise_web.runs.splitting.pieces import piece_of
+from barnraise_web.runs.splitting.selectors import present_placements, stages_of
 
 _CUTTING_SECONDS = 2.0
 

@@ -9,7 +9,7 @@ from barnraise.protocol.sockets import Wake
 from barnraise.protocol.stages import Span
 from barnraise_web.infra import events, jobs
 from barnraise_web.runs.models import Piece, Run
-from barnraise_web.runs.selectors.pipelines import present_placements
+from barnraise_web.runs.splitting.selectors import present_placements
 
 _KEPT = timedelta(days=1)
 

@@ -14,11 +14,11 @@ from barnraise.protocol.sockets import Wake
 from barnraise_web.accounts.models import Device
 from barnraise_web.infra import events
 from barnraise_web.runs.models import Hand, Participant, Placement, Run
-from barnraise_web.runs.selectors.pipelines import stages_of, why_incomplete
 from barnraise_web.runs.selectors.progress import failing_participants
 from barnraise_web.runs.services.locking import locked
 from barnraise_web.runs.splitting import arranging
 from barnraise_web.runs.splitting.leases import lease_for_pipeline, step_down
+from barnraise_web.runs.splitting.selectors import stages_of, why_incomplete
 
 _MOST_WEIGHED = 50
 _LATECOMERS = timedelta(seconds=3)

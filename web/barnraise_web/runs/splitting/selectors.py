@@ -1,4 +1,4 @@
-"""This module says whose work a lease is, and how a split run's devices stand."""
+"""This module says how the devices of a split model stand, in its pipelines or as its hosts."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -11,8 +11,7 @@ from django.utils import timezone
 from barnraise.coordination.memory import Load
 from barnraise.protocol.stages import Span
 from barnraise.protocol.wording import bytes_apart, counted
-from barnraise_web.accounts.models import Device, User
-from barnraise_web.runs.models import Hand, Lease, Placement, Run
+from barnraise_web.runs.models import Placement, Run
 from barnraise_web.runs.selectors.access import still_welcome
 
 
@@ -20,23 +19,6 @@ from barnraise_web.runs.selectors.access import still_welcome
 class StageView:
     span: Span
     placements: list[Placement]
-
-
-def shares_of(lease: Lease) -> dict[Device, float]:
-    """Return the lease's authors, each with its share of the work."""
-    if not lease.pipeline_data:
-        return {lease.device: 1}
-    return {hand.device: hand.share for hand in lease.hands.select_related("device__owner")}
-
-
-def done_by(devices: QuerySet[Device]) -> Q:
-    """Return a filter for the updates that these devices made, alone or in a pipeline."""
-    hands = Hand.objects.filter(device__in=devices)
-    return Q(lease__device__in=devices) | Q(lease__in=hands.values("lease"))
-
-
-def done_by_accounts(accounts: QuerySet[User]) -> Q:
-    return done_by(Device.objects.filter(owner__in=accounts))
 
 
 def present_placements(run_id: int) -> QuerySet[Placement]:
