@@ -12,17 +12,13 @@ class Balance(models.Model):
     """A balance sums an account's entries in a project, so that no page has to read the ledger."""
 
     account = models.ForeignKey(User, models.PROTECT, related_name="balances")
-    project = models.ForeignKey(
-        Project, models.SET_NULL, null=True, related_name="+", help_text="Until it is deleted."
-    )
-    private = models.BooleanField(
-        default=False, help_text="Work for a private project stays off the site's leaderboard."
-    )
-    site_wide = models.BooleanField(
-        default=True, help_text="Work without audits counts in its project only."
-    )
+    # It is empty once the project is deleted.
+    project = models.ForeignKey(Project, models.SET_NULL, null=True, related_name="+")
+    # Work for a private project stays off the site's leaderboard.
+    private = models.BooleanField(default=False)
+    site_wide = models.BooleanField(default=True)  # Work without audits counts in its project only.
     millicredits = models.BigIntegerField(default=0)
-    held = models.BigIntegerField(default=0, help_text="Of those millicredits.")
+    held = models.BigIntegerField(default=0)  # So many of those millicredits are held.
     tokens = models.BigIntegerField(default=0)
 
     class Meta:
@@ -54,8 +50,9 @@ class Award(models.Model):
     update = models.OneToOneField(Update, models.SET_NULL, null=True, blank=True)
     millicredits = models.BigIntegerField()
     tokens = models.BigIntegerField(default=0)
-    settled = models.BooleanField(help_text="Until then it is held.")
-    void = models.BooleanField(default=False, help_text="Forfeited, or a deposit given back.")
+    settled = models.BooleanField()  # The credit is held until it is settled.
+    # The credit was forfeited, or the deposit was given back.
+    void = models.BooleanField(default=False)
     created_at = models.DateTimeField(default=timezone.now)
 
     # Neither is ever deleted or looked up by, so neither needs an index.
@@ -71,7 +68,7 @@ class Award(models.Model):
     steps = models.PositiveIntegerField(default=0)
     step_tokens = models.PositiveBigIntegerField(default=0)
     operations_per_token = models.PositiveBigIntegerField(default=0)
-    share = models.FloatField(default=1, help_text="Of a pipeline's lease.")
+    share = models.FloatField(default=1)  # A pipeline's members each have a share of its lease.
 
     class Meta:
         indexes = [
@@ -112,7 +109,7 @@ class LedgerEntry(models.Model):
     tokens = models.BigIntegerField()
     created_at = models.DateTimeField(default=timezone.now)
     # A release that does not know this column adds each entry to the scores as it writes it.
-    folded = models.BooleanField(default=False, db_default=True, help_text="Into the scores.")
+    folded = models.BooleanField(default=False, db_default=True)  # It has been added to the scores.
 
     class Meta:
         indexes = [models.Index(fields=["id"], condition=Q(folded=False), name="unfolded")]
@@ -124,10 +121,10 @@ class LedgerEntry(models.Model):
 class Score(models.Model):
     """A score is the sum of the awards that a person, a team or a project earned in one period."""
 
-    board = models.CharField(max_length=40, help_text="Who is ranked, and within what.")
+    board = models.CharField(max_length=40)  # The board says who is ranked, and within what.
     period = models.CharField(max_length=5)
     start = models.DateField()
-    subject = models.BigIntegerField(help_text="The id of the account, the team or the project.")
+    subject = models.BigIntegerField()  # This is the id of the account, the team or the project.
     millicredits = models.BigIntegerField()
     held = models.BigIntegerField()
     tokens = models.BigIntegerField()
@@ -156,9 +153,8 @@ class Wallet(models.Model):
 
     account = models.OneToOneField(User, models.PROTECT, null=True, blank=True, related_name="+")
     project = models.OneToOneField(Project, models.CASCADE, null=True, blank=True, related_name="+")
-    millicredits = models.BigIntegerField(
-        default=0, help_text="Below zero if credit was forfeited after it was spent."
-    )
+    # It is below zero if credit was forfeited after it was spent.
+    millicredits = models.BigIntegerField(default=0)
 
     class Meta:
         constraints = [
@@ -181,8 +177,9 @@ class Spending(models.Model):
         PRIORITY = "priority", "Priority for a run"
         PROJECT_PRIORITY = "project_priority", "Priority for a run, from its project's credit"
 
-    account = models.ForeignKey(User, models.PROTECT, related_name="+", help_text="Who decided.")
-    key = models.UUIDField(help_text="Of the form, so that sending it again spends nothing.")
+    # This account decided on the payment.
+    account = models.ForeignKey(User, models.PROTECT, related_name="+")
+    key = models.UUIDField()  # The form carries this key, so that sending it again spends nothing.
     kind = models.CharField(max_length=20, choices=Kind)
     project = models.ForeignKey(Project, models.SET_NULL, null=True, related_name="+")
     run = models.ForeignKey(Run, models.SET_NULL, null=True, blank=True, related_name="+")
@@ -201,7 +198,7 @@ class Priority(models.Model):
 
     run = models.OneToOneField(Run, models.CASCADE, primary_key=True, related_name="+")
     millicredits = models.PositiveBigIntegerField()
-    price = models.PositiveBigIntegerField(help_text="The millicredits that give the most weight.")
+    price = models.PositiveBigIntegerField()  # So many millicredits give the most weight.
 
     def __str__(self) -> str:
         return f"priority of run {self.run_id}"

@@ -28,28 +28,24 @@ class Heal(models.Model):
     state = state_field(HealState.WAITING)
     reason = models.TextField()
     created_at = models.DateTimeField(default=timezone.now)
-    updates = models.JSONField(default=dict, help_text="To remove, each with its version.")
-    by_choice = models.BooleanField(default=False, help_text="If so, undoing it clears its marks.")
-    cleared = models.BooleanField(default=False, help_text="Its updates taint nothing.")
-    barred = models.ManyToManyField(
-        User, blank=True, related_name="+", help_text="Those whom it keeps out of the run."
-    )
+    # It removes these updates, each listed with its version.
+    updates = models.JSONField(default=dict)
+    by_choice = models.BooleanField(default=False)  # Undoing a heal by choice clears its marks.
+    cleared = models.BooleanField(default=False)  # Its updates taint nothing.
+    # It keeps these accounts out of the run.
+    barred = models.ManyToManyField(User, blank=True, related_name="+")
     undoes = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="undos")
+    # This was the first removal of the same work, which has since come back.
     repeats = models.ForeignKey(
-        "self",
-        models.PROTECT,
-        null=True,
-        blank=True,
-        related_name="repetitions",
-        help_text="The first removal of this work, which has since come back.",
+        "self", models.PROTECT, null=True, blank=True, related_name="repetitions"
     )
     back_to = models.ForeignKey(Version, models.PROTECT, null=True, blank=True, related_name="+")
 
     # Set when it has been worked out.
     era = models.PositiveIntegerField(default=0)
-    removed = models.JSONField(default=dict, help_text="Those of its updates that were still in.")
+    removed = models.JSONField(default=dict)  # These of its updates were still in the model.
     influence_hash = models.CharField(max_length=64, blank=True)
-    refund = models.BigIntegerField(default=0, help_text="Steps that it adds to the budget.")
+    refund = models.BigIntegerField(default=0)  # It adds so many steps to the budget.
     result = models.OneToOneField(Version, models.PROTECT, null=True, blank=True, related_name="+")
 
     class Meta:
@@ -74,9 +70,10 @@ class Withdrawal(models.Model):
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="withdrawals")
     what = models.TextField()
-    rows = models.JSONField(help_text="Spans of them.")
-    edition = models.PositiveIntegerField(null=True, blank=True, help_text="The first without.")
-    inherited = models.BooleanField(default=False, help_text="They were read before a fork.")
+    rows = models.JSONField()  # The rows are listed as spans.
+    # This is the first edition without the rows.
+    edition = models.PositiveIntegerField(null=True, blank=True)
+    inherited = models.BooleanField(default=False)  # The rows were read before a fork.
     done = models.BooleanField(default=False)
 
     class Meta:

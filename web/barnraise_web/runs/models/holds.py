@@ -26,7 +26,7 @@ class LostBlob(models.Model):
 
     run = models.ForeignKey("Run", models.CASCADE, related_name="lost_blobs")
     hash = models.CharField(max_length=64)
-    what = models.TextField(help_text="Such as 'the patch of version 3'.")
+    what = models.TextField()  # An example is "the patch of version 3".
     found_at = models.DateTimeField(default=timezone.now)
 
     class Meta:

@@ -15,7 +15,7 @@ class Module(models.Model):
     mixture = models.ForeignKey(Run, models.CASCADE, related_name="modules")
     level = models.PositiveIntegerField()
     number = models.PositiveIntegerField()
-    rounds = models.PositiveBigIntegerField(default=0, help_text="Merges and heals that moved it.")
+    rounds = models.PositiveBigIntegerField(default=0)  # So many merges and heals have moved it.
     hash = models.CharField(max_length=64)
     size = models.PositiveBigIntegerField()
 
@@ -39,10 +39,8 @@ class Routing(models.Model):
     mixture = models.OneToOneField(Run, models.CASCADE, primary_key=True)
     router_hash = models.CharField(max_length=64)
     router_size = models.PositiveBigIntegerField()
-    held_out_tokens = models.JSONField(help_text="Those that count, for each path.")
-    reroutings = models.PositiveIntegerField(
-        default=0, help_text="With those that changed nothing."
-    )
+    held_out_tokens = models.JSONField()  # Each path has so many held-out tokens that count.
+    reroutings = models.PositiveIntegerField(default=0)  # Those that changed nothing count too.
 
     def __str__(self) -> str:
         return f"routing of {self.mixture}"

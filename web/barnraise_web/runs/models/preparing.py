@@ -20,14 +20,14 @@ class Preparation(models.Model):
 
     run = models.OneToOneField(Run, models.CASCADE, primary_key=True)
     sources_data = models.JSONField(default=list)
-    file_hashes = models.JSONField(default=dict, help_text="Of the files that it read, by name.")
-    index_hash = models.CharField(max_length=64, blank=True, help_text="Of which rows hold what.")
+    file_hashes = models.JSONField(default=dict)  # It read the files with these hashes, by name.
+    index_hash = models.CharField(max_length=64, blank=True)  # The index says which rows hold what.
     voice_data = models.JSONField()
     prompts_data = models.JSONField()
     labels = models.JSONField(default=list)
     trial = models.TextField(blank=True)
-    step_seconds = models.FloatField(null=True, blank=True, help_text="In the trial.")
-    gguf_refusal = models.TextField(blank=True, help_text="Why its model has no GGUF file.")
+    step_seconds = models.FloatField(null=True, blank=True)  # A step took this long in the trial.
+    gguf_refusal = models.TextField(blank=True)  # This says why its model has no GGUF file.
 
     def __str__(self) -> str:
         return f"preparation of {self.run}"
@@ -57,8 +57,8 @@ class CachedModel(models.Model):
     """
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="cached_models")
-    key = models.CharField(max_length=64, help_text="The hash of its upload, or of its commit.")
-    data = models.JSONField(help_text="With the hashes of its files in place of their paths.")
+    key = models.CharField(max_length=64)  # This is the hash of its upload, or of its commit.
+    data = models.JSONField()  # The hashes of its files stand in place of their paths.
     used_at = models.DateTimeField(default=timezone.now)
 
     class Meta:

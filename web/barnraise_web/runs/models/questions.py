@@ -23,7 +23,8 @@ class Question(models.Model):
 
     answered = models.BooleanField(default=False)
     answer = models.TextField(blank=True)
-    classes = models.JSONField(default=list, help_text="The likeliest, each with its chance.")
+    # These are the likeliest classes, each with its chance.
+    classes = models.JSONField(default=list)
     problem = models.TextField(blank=True)
 
     def __str__(self) -> str:

@@ -37,10 +37,10 @@ class Run(models.Model):
     project = models.ForeignKey(Project, models.PROTECT, related_name="runs")
     name = models.CharField(max_length=MAX_NAME_LENGTH)
     state = state_field(RunState.PREPARING)
-    note = models.TextField(blank=True, help_text="Why the site failed or paused the run.")
-    activity = models.TextField(blank=True, help_text="What the site is doing to prepare it.")
-    recipe = models.JSONField(help_text="Once it is prepared, it names only what is pinned.")
-    starts_itself = models.BooleanField(default=True, help_text="Or else it waits to be started.")
+    note = models.TextField(blank=True)  # This says why the site failed or paused the run.
+    activity = models.TextField(blank=True)  # This says what the site is doing to prepare it.
+    recipe = models.JSONField()  # Once it is prepared, it names only what is pinned.
+    starts_itself = models.BooleanField(default=True)  # If not, it waits to be started.
     access = models.CharField(max_length=10, default="private")
     barred = models.ManyToManyField(User, blank=True, related_name="+")
     forked_from = models.ForeignKey(
@@ -49,58 +49,51 @@ class Run(models.Model):
     blended_from: "models.ManyToManyField[Version, Any]" = models.ManyToManyField(
         "Version", blank=True, related_name="blends"
     )
+    # This is its base, if this site trained that. Forks and paths leave it to their parents.
     pretrained_from = models.ForeignKey(
-        "Version",
-        models.SET_NULL,
-        null=True,
-        blank=True,
-        related_name="fine_tunes",
-        help_text="Its base, if this site trained that. Forks and paths leave it to their parents.",
+        "Version", models.SET_NULL, null=True, blank=True, related_name="fine_tunes"
     )
-    lost_tainted_base = models.BooleanField(
-        default=False, help_text="That base was tainted when it was deleted."
-    )
-    comparison_data = models.JSONField(
-        null=True, blank=True, help_text="How a merged model compares with its parts."
-    )
-    path_count = models.PositiveIntegerField(default=0, help_text="Only a mixture has paths.")
+    # That base was tainted when it was deleted.
+    lost_tainted_base = models.BooleanField(default=False)
+    # This says how a merged model compares with its parts.
+    comparison_data = models.JSONField(null=True, blank=True)
+    path_count = models.PositiveIntegerField(default=0)  # Only a mixture has paths.
     mixture = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="paths")
-    path = models.PositiveIntegerField(default=0, help_text="Its number in that mixture.")
+    path = models.PositiveIntegerField(default=0)  # This is its number in that mixture.
     created_at = models.DateTimeField(default=timezone.now)
     started_at = models.DateTimeField(null=True, blank=True)
     ended_at = models.DateTimeField(null=True, blank=True)
 
     # The stopwatch of its training, which `services/stopwatch.py` keeps.
-    timing = models.BooleanField(default=False, help_text="It is running, and not stopped.")
+    timing = models.BooleanField(default=False)  # It is running, and not stopped.
     timed_seconds = models.FloatField(default=0)
-    timed_at = models.DateTimeField(default=timezone.now, help_text="When that was read.")
+    timed_at = models.DateTimeField(default=timezone.now)  # The stopwatch was last read then.
 
     # Set when the run is prepared.
     plan_data = models.JSONField(null=True, blank=True)
     shapes = models.JSONField(default=dict)
     hidden_matrices = models.JSONField(default=list)
     max_update_bytes = models.PositiveBigIntegerField(default=0)
-    companion_files = models.JSONField(default=list, help_text="Published beside the weights.")
+    companion_files = models.JSONField(default=list)  # These are published beside the weights.
 
     head = models.ForeignKey("Version", models.PROTECT, null=True, blank=True, related_name="+")
-    epoch = models.PositiveBigIntegerField(
-        default=0, help_text="It rises whenever the run is locked, which fences its owner's engine."
-    )
-    cursor = models.PositiveBigIntegerField(default=0, help_text="Rows that leases have taken.")
-    edition = models.PositiveIntegerField(default=0, help_text="Rises with each withdrawal.")
-    deal = models.PositiveIntegerField(default=0, help_text="Rises when a path gets new rows.")
-    caught_up = models.PositiveBigIntegerField(
-        default=0, help_text="The rounds of a path's modules, when it last took them exactly."
-    )
-    last_audits_after = models.PositiveIntegerField(default=0, help_text="A final version.")
+    # It rises whenever the run is locked, which fences its owner's engine.
+    epoch = models.PositiveBigIntegerField(default=0)
+    cursor = models.PositiveBigIntegerField(default=0)  # Leases have taken so many rows.
+    edition = models.PositiveIntegerField(default=0)  # It rises with each withdrawal.
+    deal = models.PositiveIntegerField(default=0)  # It rises when a path gets new rows.
+    # A path's modules had so many rounds when it last took them exactly.
+    caught_up = models.PositiveBigIntegerField(default=0)
+    # The last audits were drawn after this final version.
+    last_audits_after = models.PositiveIntegerField(default=0)
 
     # Set by retention and caps.
-    kept_from = models.PositiveIntegerField(
-        default=1, help_text="The first round with its updates."
-    )
-    patches_after = models.PositiveIntegerField(default=0, help_text="A checkpoint's number.")
-    cap_note = models.TextField(blank=True, help_text="Which cap it is near or at.")
-    capped = models.BooleanField(default=False, help_text="It is at that cap.")
+    # This is the first round that still has its updates.
+    kept_from = models.PositiveIntegerField(default=1)
+    # Only the patches after this checkpoint are kept.
+    patches_after = models.PositiveIntegerField(default=0)
+    cap_note = models.TextField(blank=True)  # This says which cap it is near or at.
+    capped = models.BooleanField(default=False)  # It is at that cap.
 
     objects = RunQuerySet.as_manager()
 
@@ -258,12 +251,12 @@ class Shard(models.Model):
     hash = models.CharField(max_length=64)
     size = models.PositiveBigIntegerField()
     rows = models.PositiveIntegerField()
-    place = models.PositiveIntegerField(help_text="Among those into which the rows were dealt.")
+    # This is its place among the shards into which the rows were dealt.
+    place = models.PositiveIntegerField()
     edition = models.PositiveIntegerField(default=0)
     deal = models.PositiveIntegerField(default=0)
-    origins_hash = models.CharField(
-        max_length=64, blank=True, help_text="For a path: each row's number in the whole text."
-    )
+    # For a path, this blob has each row's number in the whole text.
+    origins_hash = models.CharField(max_length=64, blank=True)
 
     class Meta:
         ordering = ["pk"]
@@ -282,16 +275,18 @@ class Version(models.Model):
     hash = models.CharField(max_length=64)
     parent = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="+")
     created_at = models.DateTimeField(default=timezone.now)
-    steps = models.PositiveBigIntegerField(default=0, help_text="Merged so far, of all devices.")
-    sequential_steps = models.FloatField(default=0, help_text="Of those, one after another.")
-    updates = models.PositiveBigIntegerField(default=0, help_text="Merged so far.")
-    rollbacks = models.PositiveIntegerField(default=0, help_text="For divergence, so far.")
+    # All devices' merged steps so far are counted.
+    steps = models.PositiveBigIntegerField(default=0)
+    sequential_steps = models.FloatField(default=0)  # So many of those came one after another.
+    updates = models.PositiveBigIntegerField(default=0)  # So many have been merged so far.
+    rollbacks = models.PositiveIntegerField(default=0)  # Only those for divergence are counted.
     era = models.PositiveIntegerField(default=0)
-    refunded_steps = models.PositiveBigIntegerField(default=0, help_text="By heals, so far.")
+    # Heals have refunded so many steps so far.
+    refunded_steps = models.PositiveBigIntegerField(default=0)
     merge_seconds = models.FloatField(default=0)
-    training_seconds = models.FloatField(default=0, help_text="So far, without pauses and stops.")
-    cause = models.TextField(blank=True, help_text="Why a rollback or a heal made it.")
-    entry = models.TextField(blank=True, help_text="In the run's log. It never changes.")
+    training_seconds = models.FloatField(default=0)  # Pauses and stops are left out.
+    cause = models.TextField(blank=True)  # This says why a rollback or a heal made it.
+    entry = models.TextField(blank=True)  # This is its entry in the run's log, and never changes.
 
     patch_hash = models.CharField(max_length=64, blank=True, db_index=True)
     patch_size = models.PositiveBigIntegerField(default=0)
@@ -301,14 +296,14 @@ class Version(models.Model):
     weights_size = models.PositiveBigIntegerField(default=0)
     merge_state_hash = models.CharField(max_length=64, blank=True, db_index=True)
 
-    finished_at = models.DateTimeField(null=True, blank=True, help_text="If the run ended with it.")
+    # This is set if the run ended with this version.
+    finished_at = models.DateTimeField(null=True, blank=True)
 
     # Where a run has a base, these are made when someone asks for them.
-    exported_files = models.JSONField(default=list, help_text="The whole model, and the adapter.")
+    exported_files = models.JSONField(default=list)  # These hold the whole model, and the adapter.
     exported_at = models.DateTimeField(null=True, blank=True)
-    exported_hash = models.CharField(
-        max_length=64, blank=True, help_text="Of the whole model's tensors. It outlasts the files."
-    )
+    # This hash of the whole model's tensors outlasts the files.
+    exported_hash = models.CharField(max_length=64, blank=True)
 
     training_loss = models.FloatField(null=True, blank=True)
     check_loss = models.FloatField()

@@ -17,15 +17,15 @@ class Placement(models.Model):
 
     device = models.OneToOneField(Device, models.CASCADE, primary_key=True)
     run = models.ForeignKey(Run, models.CASCADE, related_name="placements")
-    pipeline = models.PositiveIntegerField(null=True, blank=True, help_text="None for a host.")
-    cuts = models.JSONField(default=list, help_text="Of the layout that it was last in.")
-    stage = models.PositiveIntegerField(null=True, blank=True, help_text="None for a spare.")
-    is_vital = models.BooleanField(default=False, help_text="No layout works without it.")
-    stale = models.BooleanField(default=True, help_text="Its layout must be looked at again.")
+    pipeline = models.PositiveIntegerField(null=True, blank=True)  # A host is in no pipeline.
+    cuts = models.JSONField(default=list)  # These are the cuts of the layout that it was last in.
+    stage = models.PositiveIntegerField(null=True, blank=True)  # A spare has no stage.
+    is_vital = models.BooleanField(default=False)  # No layout works without it.
+    stale = models.BooleanField(default=True)  # Its layout must be looked at again.
     memory_bytes = models.PositiveBigIntegerField()
     disk_bytes = models.PositiveBigIntegerField(null=True, blank=True)
     offer_data = models.JSONField()
-    ready_at = models.DateTimeField(null=True, blank=True, help_text="Since when it is idle.")
+    ready_at = models.DateTimeField(null=True, blank=True)  # It has been idle since then.
 
     def __str__(self) -> str:
         return f"{self.device} in {self.run}"
@@ -46,11 +46,11 @@ class Hand(models.Model):
 
     lease = models.ForeignKey(Lease, models.CASCADE, related_name="hands")
     device = models.ForeignKey(Device, models.PROTECT, related_name="hands")
-    number = models.PositiveIntegerField(help_text="In the pipeline.")
+    number = models.PositiveIntegerField()  # This is its place in the pipeline.
     done = models.BooleanField(default=False)
     handed_in = models.BooleanField(default=False)
-    share = models.FloatField(default=0, help_text="Of the lease's work, once that is in.")
-    summoned = models.BooleanField(default=False, help_text="Its dossier is awaited.")
+    share = models.FloatField(default=0)  # Its share of the lease's work is set once that is in.
+    summoned = models.BooleanField(default=False)  # Its dossier is awaited.
     dossier_hash = models.CharField(max_length=64, blank=True)
 
     class Meta:
@@ -79,7 +79,8 @@ class Piece(models.Model):
     is_patch = models.BooleanField()
     first = models.PositiveIntegerField()
     end = models.PositiveIntegerField()
-    hash = models.CharField(max_length=64, blank=True, db_index=True, help_text="Once it is cut.")
+    # It is empty until the piece is cut.
+    hash = models.CharField(max_length=64, blank=True, db_index=True)
     size = models.PositiveBigIntegerField(default=0)
     created_at = models.DateTimeField(default=timezone.now, db_index=True)
 

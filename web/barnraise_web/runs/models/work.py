@@ -30,9 +30,11 @@ class Round(models.Model):
     heal = models.ForeignKey("Heal", models.PROTECT, null=True, blank=True, related_name="+")
     opened_at = models.DateTimeField(default=timezone.now)
     closed_at = models.DateTimeField(null=True, blank=True)
-    reason = models.TextField(blank=True, help_text="Why it closed, or was discarded.")
-    outer_step_data = models.JSONField(null=True, blank=True, help_text="Fixed when it closes.")
-    choices_data = models.JSONField(default=list, help_text="Its settings and reasons, in words.")
+    reason = models.TextField(blank=True)  # This says why it closed, or was discarded.
+    # This is fixed when the round closes.
+    outer_step_data = models.JSONField(null=True, blank=True)
+    # These are its settings and their reasons, in words.
+    choices_data = models.JSONField(default=list)
 
     class Meta:
         ordering = ["number"]
@@ -68,19 +70,17 @@ class Participant(models.Model):
     run = models.ForeignKey(Run, models.CASCADE, related_name="participants")
     device = models.ForeignKey(Device, models.PROTECT, related_name="participations")
     stage = models.CharField(max_length=12, choices=Stage, default=Stage.CATCHING_UP)
-    joined_at = models.DateTimeField(null=True, blank=True, help_text="When it last took a seat.")
+    joined_at = models.DateTimeField(null=True, blank=True)  # It last took a seat then.
     steps_per_second = models.FloatField(null=True, blank=True)
     seconds_per_byte = models.FloatField(default=0)
-    tokens = models.PositiveBigIntegerField(default=0, help_text="In accepted updates.")
-    mends = models.PositiveIntegerField(default=0, help_text="Times that its weights differed.")
-    failures = models.PositiveIntegerField(default=0, help_text="Of its training, in a row.")
+    tokens = models.PositiveBigIntegerField(default=0)  # Only accepted updates count.
+    mends = models.PositiveIntegerField(default=0)  # Its weights have differed so many times.
+    # Its training has failed so many times in a row.
+    failures = models.PositiveIntegerField(default=0)
     failed_at = models.DateTimeField(null=True, blank=True)
-    streak = models.PositiveIntegerField(default=0, help_text="Audits passed in a row.")
-    unaudited = models.JSONField(
-        default=list,
-        blank=True,
-        help_text="These are its leases since the last that was drawn for an audit, newest first.",
-    )
+    streak = models.PositiveIntegerField(default=0)  # It has passed so many audits in a row.
+    # These are its leases since the last that was drawn for an audit, newest first.
+    unaudited = models.JSONField(default=list, blank=True)
 
     class Meta:
         indexes = [models.Index(fields=["run", "stage"], name="seats")]
@@ -114,11 +114,10 @@ class Lease(models.Model):
     round = models.ForeignKey(Round, models.CASCADE, related_name="leases")
     device = models.ForeignKey(Device, models.PROTECT, related_name="leases")
     state = state_field(LeaseState.ISSUED)
-    terms_data = models.JSONField(help_text="Exactly as the device got it.")
-    pipeline_data = models.JSONField(
-        null=True, blank=True, help_text="Its device is then one of them."
-    )
-    edition = models.PositiveIntegerField(default=0, help_text="Of the shards that it names.")
+    terms_data = models.JSONField()  # The terms are exactly as the device got them.
+    # If this is set, `device` is one of the pipeline's members.
+    pipeline_data = models.JSONField(null=True, blank=True)
+    edition = models.PositiveIntegerField(default=0)  # Its shards are of this edition.
     issued_at = models.DateTimeField()
     expected_at = models.DateTimeField(null=True, blank=True)
     overdue_at = models.DateTimeField()
@@ -171,19 +170,19 @@ class Update(models.Model):
     state = state_field(UpdateState.RECEIVED)
     hash = models.CharField(max_length=64)
     size = models.PositiveBigIntegerField()
-    steps = models.PositiveIntegerField(help_text="With those of its lease's head start.")
-    seconds = models.FloatField(help_text="Of training, as the device reported it.")
-    loss = models.FloatField(help_text="As the device reported it.")
+    steps = models.PositiveIntegerField()  # Those of its lease's head start count too.
+    seconds = models.FloatField()  # The device reported this time of training.
+    loss = models.FloatField()  # The device reported this loss.
     received_at = models.DateTimeField(default=timezone.now)
     code = models.CharField(max_length=30, blank=True)
-    reason = models.TextField(blank=True, help_text="Why it is not in the model.")
+    reason = models.TextField(blank=True)  # This says why it is not in the model.
     round = models.ForeignKey(Round, models.PROTECT, null=True, blank=True, related_name="updates")
-    weight = models.FloatField(null=True, blank=True, help_text="Its share of that round's merge.")
-    length = models.FloatField(default=0, help_text="Allowing for its lease's steps and rates.")
-    scale = models.FloatField(default=1, help_text="Below one if it was too long for its round.")
-    unreplayable = models.BooleanField(
-        default=False, help_text="Storage has lost it, or something that its replay needs."
-    )
+    weight = models.FloatField(null=True, blank=True)  # This is its share of that round's merge.
+    length = models.FloatField(default=0)  # The length allows for its lease's steps and rates.
+    # It is below one if the update was too long for its round.
+    scale = models.FloatField(default=1)
+    # Storage has lost it, or something that its replay needs.
+    unreplayable = models.BooleanField(default=False)
 
     class Meta:
         ordering = ["pk"]
