@@ -254,7 +254,7 @@ def _note(error: BaseException) -> None:
 @prepared
 def _needing_an_owner(now: datetime) -> QuerySet[Run, tuple[int, int]]:
     expired = Lease.objects.filter(state=LeaseState.ISSUED, expires_at__lte=now).values("run")
-    merging = Run.objects.filter(state__in=MERGING_STATES, path_count=0).values("pk")
+    merging = Run.objects.with_rounds().filter(state__in=MERGING_STATES).values("pk")
     return Run.objects.filter(pk__in=merging.union(expired)).values_list("pk", "epoch")
 
 

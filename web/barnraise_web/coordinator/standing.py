@@ -63,7 +63,7 @@ def _undisturbed() -> QuerySet[Participant]:
 
 
 def _with_standing(devices: QuerySet[Device]) -> QuerySet[Device]:
-    running = Run.objects.filter(state=RunState.RUNNING, path_count=0)
+    running = Run.objects.with_rounds().filter(state=RunState.RUNNING)
     listed = Project.objects.filter(PUBLIC, private=False)
     return devices.annotate(
         usual_run=Subquery(_undisturbed().filter(device=OuterRef("pk")).values("run")[:1]),

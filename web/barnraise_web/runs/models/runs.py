@@ -88,8 +88,7 @@ class Run(models.Model):
     last_audits_after = models.PositiveIntegerField(default=0)
 
     # Set by retention and caps.
-    # This is the first round that still has its updates.
-    kept_from = models.PositiveIntegerField(default=1)
+    kept_from = models.PositiveIntegerField(default=1)  # Rounds from this one have their updates.
     # Only the patches after this checkpoint are kept.
     patches_after = models.PositiveIntegerField(default=0)
     cap_note = models.TextField(blank=True)  # This says which cap it is near or at.
