@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 
@@ -255,6 +256,14 @@ def test_ten_thousand_devices():
     fleet = fleet_of(Scenario([1, 0.3, 3, 0.1] * 2_500, churn=0.1, faults=0.02), steps=20_000)
     fleet.run()
     check_history(fleet.site, 20_000)
+
+
+def test_devices_take_equal_turns_at_a_round_that_has_room_for_few():
+    fleet = fleet_of(Scenario([1] * 24), audits=False, updates=2, lease_steps=10)
+    fleet.run()
+    turns = Counter(lease.device for lease in fleet.site.database.leases.values())
+    assert len(turns) == 24
+    assert max(turns.values()) - min(turns.values()) <= 2
 
 
 def test_a_seed_fixes_everything():

@@ -65,9 +65,8 @@ def line_of(run: Engine) -> list[str]:
 
     A round's places go to the first who ask, so a driver wakes devices in this order.
     """
-    served_at = {lease.device: lease.issued_at for lease in run.leases.values()}
     devices = [member.device for member in run.seats()]
-    return sorted(devices, key=lambda device: served_at.get(device, -math.inf))
+    return sorted(devices, key=lambda device: run.served_at.get(device, -math.inf))
 
 
 def round_seconds(run: Engine) -> float:
@@ -159,6 +158,7 @@ def _issue(
     place = schedule.Place(run.round.number, run.head, run.position, run.shards, run.cursor)
     terms, run.cursor = schedule.write_lease(lease_id, run.plan, place, grant, head_start)
     now, expected = run.now, grant.expected_seconds
+    run.served_at[device] = now
     run.add(
         Lease(
             terms,

@@ -48,6 +48,8 @@ class Engine:
     audits: dict[UUID, Audit] = field(default_factory=dict)
     streaks: dict[str, int] = field(default_factory=dict)
     """Each account maps to the best streak of its devices in the run."""
+    served_at: dict[str, float] = field(default_factory=dict)
+    """Each member that has had a lease maps to the time of its latest."""
     spreads: list[float] = field(default_factory=list)
     has_had_an_audit: bool = False
 

@@ -54,6 +54,7 @@ class Database:
             updates=dict(self.updates),
             audits=dict(self.audits),
             streaks=dict(streaks),
+            served_at={lease.device: lease.issued_at for lease in self.leases.values()},
             **{name: getattr(self, name) for name in _SCALARS},
         )
 

@@ -79,6 +79,8 @@ def _add_members(engine: Engine, rows: Iterable[Any]) -> None:
     for row in rows:
         engine.members[device := str(row.device_id)] = member = row.as_record()
         engine.streaks[member.account] = max(engine.streaks.get(member.account, 0), row.best_streak)
+        if row.served_at:
+            engine.served_at[device] = row.served_at.timestamp()
         if row.device.present:
             engine.present.add(device)
 
@@ -139,11 +141,13 @@ def _described(participants: QuerySet[Participant]) -> QuerySet[Participant]:
     fellows = Participant.objects.filter(
         run=OuterRef("run"), device__owner=OuterRef("device__owner")
     )
+    leases = Lease.objects.filter(device=OuterRef("device")).order_by("-issued_at")
     own = [field.name for field in Participant._meta.fields]
     return (
         participants.select_related("device__owner")
         .only(*own, "device__present_until", "device__owner__guest")
         .annotate(best_streak=Subquery(fellows.order_by("-streak").values("streak")[:1]))
+        .annotate(served_at=Subquery(leases.values("issued_at")[:1]))
         .order_by("pk")
     )
 
