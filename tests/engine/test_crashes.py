@@ -135,5 +135,6 @@ def check_history(run):
     assert all(weights_hash(weights_at(run, v.number)) == v.hash for v in versions)
     assert merged.aggregate(steps=Sum("steps"))["steps"] == run.newest.steps
     leases = [lease.terms for lease in run.leases.all()]
-    assert run.cursor == sum(lease.steps * lease.batch for lease in leases)
+    stretches = filter(None, (each for lease in leases for each in (lease, lease.next_head_start)))
+    assert run.cursor == sum(stretch.steps for stretch in stretches) * run.plan.batch
     assert all(versions[lease.start.number].hash == lease.start.hash for lease in leases)
