@@ -15,6 +15,9 @@ from barnraise.engine.records import Lease, Member
 from barnraise.engine.state import Engine
 from barnraise.protocol import work
 
+_INSTANT = 1e-5
+"""Stored times are rounded by less than this many seconds."""
+
 
 def join(run: Engine, event: Joined) -> None:
     known = run.members.get(event.device)
@@ -101,7 +104,8 @@ def _lease_for(run: Engine, event: Asked) -> work.Lease | Denial:
         return Denial("an audit of this device's work disagreed, and a referee is deciding")
     head_start = None
     # Only the head start that the device's latest lease offered counts, so none counts twice.
-    if done and latest and (latest.key, latest.edition) == (done.lease, run.edition):
+    is_latest = latest and latest.issued_at >= run.served_at.get(device, 0) - _INSTANT
+    if done and latest and is_latest and (latest.key, latest.edition) == (done.lease, run.edition):
         head_start = schedule.head_start_after(latest.terms, done.steps, run.position)
     asker = Asker(device, head_start.steps if head_start else 0, run.inspecting)
     if isinstance(grant := _size(run, asker, run.paces()), Denial):

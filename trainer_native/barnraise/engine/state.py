@@ -28,8 +28,9 @@ UNSETTLED = (UpdateState.RECEIVED, UpdateState.ACCEPTED, UpdateState.MERGING)
 class Engine:
     """An engine holds all that the next event of its run can depend on.
 
-    A driver loads the members that have seats, the leases that are out or recent, their updates,
-    the open audits, and the authors of all those. It adds any other member before that one joins.
+    A driver loads the members that have seats, and the open audits. It loads the leases that are of
+    the newest round, may yet be merged or offer a head start, with their updates. It also loads the
+    authors of all those, and adds any other member before that one joins.
     """
 
     plan: Plan

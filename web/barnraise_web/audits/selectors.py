@@ -4,13 +4,12 @@ It says who is banned, how close a replay must come, what an inspection asks for
 may leave the site.
 """
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
 from django.contrib.auth.models import AnonymousUser
 from django.db.models import BigIntegerField, Exists, Q, QuerySet
-from django.utils import timezone
 
 from barnraise.coordination.audits import Dice
 from barnraise.coordination.traces import draw_trace
@@ -51,12 +50,12 @@ def trace_for(audit: Audit) -> Trace:
     return draw_trace(run.tensor_shapes, run.hidden_matrices, update.steps, dice)
 
 
-def proving(devices: QuerySet[Device]) -> QuerySet[Device]:
+def proving(devices: QuerySet[Device], now: datetime) -> QuerySet[Device]:
     """Return the devices, without those whose replay has lately proved nothing.
 
     Another replay from one of those would only waste time.
     """
-    since = timezone.now() - _REST_WITHOUT_PROOF
+    since = now - _REST_WITHOUT_PROOF
     failed = Audit.objects.filter(unproven=True, created_at__gt=since).exclude(auditor=None)
     return devices.exclude(pk__in=failed.values("auditor"))
 
@@ -88,8 +87,8 @@ def reaching(run: Run) -> Q:
     return Q(project=None) | Q(project=run.project_id)
 
 
-def unbanned(devices: QuerySet[Device], run: Run) -> QuerySet[Device]:
-    bans = standing_bans().filter(reaching(run))
+def unbanned(devices: QuerySet[Device], project_id: int) -> QuerySet[Device]:
+    bans = standing_bans().filter(Q(project=None) | Q(project=project_id))
     devices = devices.filter(revoked_at=None, owner__is_active=True)
     frauds = bans.filter(fraud=True).values("account")
     return devices.exclude(pk__in=bans.values("device")).exclude(owner__in=frauds)

@@ -38,6 +38,7 @@ def database(given: Variables, data_dir: Path) -> dict[str, Any]:
     # By default it goes on retrying for minutes, ever more slowly, and so is slow to come back.
     pool["reconnect_timeout"] = _PATIENCE_SECONDS
     own = {"pool": pool, "connect_timeout": _PATIENCE_SECONDS}
+    own["prepare_threshold"] = 0  # Only the cursors of `infra/prepared.py` heed this.
     return parsed | {"OPTIONS": own | parsed.get("OPTIONS", {})}
 
 

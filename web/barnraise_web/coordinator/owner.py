@@ -9,6 +9,7 @@ import math
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
@@ -47,8 +48,9 @@ class _Ticket:
 
 
 class Owner:
-    def __init__(self, run_id: int) -> None:
-        self.run_id = run_id
+    def __init__(self, run_id: int, mind: Callable[["Owner"], None] = lambda _: None) -> None:
+        """`mind` is called after each commit, which may have brought a timer forward."""
+        self.run_id, self._mind = run_id, mind
         self.live: OwnedRun | None = None
         self._queue = deque[_Ticket]()
         self._turn = threading.Lock()
@@ -57,14 +59,13 @@ class Owner:
         """The devices have been woken for the round of this number."""
 
     def submit(self, call: Call) -> Future[Outcome]:
-        """Play and commit a call. Its reply is there on return, unless it is held for work.
+        """Have a call played and committed, and return its reply, which may be still to come.
 
-        Calls that come during a commit queue up, and the first of their threads commits them all.
+        Calls that come during a commit queue up, and the thread that made it commits them together.
+        So a run that is slow holds up only one thread.
         """
         self._queue.append(ticket := _Ticket(call))
-        with self._turn:
-            if batch := [self._queue.popleft() for _ in range(len(self._queue))]:
-                self._settle(batch)
+        self._work()
         return ticket.reply
 
     def reload(self) -> None:
@@ -89,6 +90,16 @@ class Owner:
             for device, ticket in list(self._held.items()):
                 if everyone or ticket.held_until <= now:
                     self._let_go(device)
+        self._work()
+
+    def _work(self) -> None:
+        while self._queue and self._turn.acquire(blocking=False):
+            try:
+                if batch := [self._queue.popleft() for _ in range(len(self._queue))]:
+                    self._settle(batch)
+            finally:
+                self._turn.release()
+            self._mind(self)
 
     def _settle(self, batch: list[_Ticket]) -> None:
         try:

@@ -1,7 +1,7 @@
 """This module keeps the owners of this process's runs, brings calls to them, and keeps their time.
 
 Every web process coordinates a share of the runs. A call for another process's run goes there. If
-that process does not answer, the caller takes the run over, which the epoch makes safe.
+that process has died or fallen silent, the next one takes the run over, which the epoch makes safe.
 """
 
 import asyncio
@@ -33,8 +33,8 @@ from barnraise_web.runs.models import Lease, Participant, Run
 from barnraise_web.runs.selectors.progress import seated
 
 _THREADS = 4
-_ANSWER_SECONDS = 5.0
-"""Another process gets this long to answer, besides the time for which it may hold a request."""
+_ANSWER_SECONDS = 8.0
+"""An owner gets this long to answer, besides any hold. A silent process has lapsed by then."""
 _MOST_SWEEP_SECONDS = 5.0
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
@@ -49,6 +49,7 @@ class Awaited:
 
     run_id: int
     call: Call
+    coordinator: str
     reply: "Future[Any]"
     deadline: float
 
@@ -64,13 +65,18 @@ class Awaited:
             await asyncio.wait_for(replied.wait(), self.seconds_left)
 
     def outcome(self) -> Outcome:
-        """Wait for the reply. If the run's process fails to give one, take the run over."""
+        """Wait for the reply. If the run has passed to another process meanwhile, ask that one.
+
+        A coordinator that is only slow keeps its run, since taking it over would add to the load.
+        """
         with suppress(TimeoutError):
             if isinstance(reply := self.reply.result(self.seconds_left), Outcome):
                 return reply
             if reply:
                 return Outcome.model_validate_json(reply)
-        return _submit(self.run_id, _without_patience(self.call)).result()
+        if site_exchange().owner_of(self.run_id) == self.coordinator:
+            raise outages.NoAnswerError(self.coordinator)
+        return ask(self.run_id, _without_patience(self.call)).outcome()
 
 
 def ask(run_id: int, call: Call) -> Awaited:
@@ -78,7 +84,8 @@ def ask(run_id: int, call: Call) -> Awaited:
     exchange, seconds = site_exchange(), _ANSWER_SECONDS
     seconds += call.request.patience_seconds if isinstance(call, Ask) else 0
     sent = None if exchange.is_own(run_id) else exchange.call(run_id, call.model_dump_json())
-    return Awaited(run_id, call, sent or _submit(run_id, call), time.monotonic() + seconds)
+    reply: Future[Any] = sent or _submit(run_id, call)
+    return Awaited(run_id, call, exchange.owner_of(run_id), reply, time.monotonic() + seconds)
 
 
 def tell(run_id: int, call: Call) -> None:
@@ -159,7 +166,7 @@ class _Timekeeper:
             _submit(run_id, CALL.validate_json(text)).add_done_callback(answer)
 
         def answer(done: Future[Outcome]) -> None:
-            if error := done.exception():  # The caller tries itself, and meets the error there.
+            if error := done.exception():  # The caller then has its client try again.
                 _note(error)
             reply("" if error else done.result().model_dump_json())
 
@@ -207,14 +214,16 @@ class _Timekeeper:
 
 
 def _owner_of(run_id: int) -> Owner:
-    return _owners.get(run_id) or _owners.setdefault(run_id, Owner(run_id))
+    return _owners.get(run_id) or _owners.setdefault(run_id, Owner(run_id, _mind))
 
 
 def _submit(run_id: int, call: Call) -> Future[Outcome]:
-    reply = (owner := _owner_of(run_id)).submit(call)
+    return _owner_of(run_id).submit(call)
+
+
+def _mind(owner: Owner) -> None:
     if keeper := _timekeeper:
         keeper.mind(owner)
-    return reply
 
 
 def _look_at(owner: Owner) -> None:

@@ -31,16 +31,26 @@ _logged_at: dict[str, float] = {}
 _database_failed_at = -math.inf
 
 
+class NoAnswerError(Exception):
+    """The process that coordinates a run has not answered in time."""
+
+
+_AWAY: dict[type[Exception], str] = {
+    NoAnswerError: "the run's coordinator is busy",
+    StorageAwayError: "its storage is away",
+    redis.ConnectionError: "its Redis is away",
+    redis.TimeoutError: "its Redis is away",
+}
+
+
 def outage_behind(error: BaseException) -> str | None:
     """Return the outage that caused an error, in words that anyone may read.
 
     Return None unless trying again later should help.
     """
     global _database_failed_at
-    if isinstance(error, StorageAwayError):
-        return "its storage is away"
-    if isinstance(error, redis.ConnectionError | redis.TimeoutError):
-        return "its Redis is away"
+    if cause_in_words := next((_AWAY[kind] for kind in _AWAY if isinstance(error, kind)), None):
+        return cause_in_words
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return DISK_FULL
     if not isinstance(error, OperationalError | InterfaceError):

@@ -1,21 +1,24 @@
 """This module builds a query once, for the few that run for every lease.
 
-Django takes several times as long to build a query as the database takes to answer it.
+Django takes several times as long to build a query as the database takes to answer it, and
+PostgreSQL several times as long to plan it. So each connection also keeps the plan.
 """
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
-from functools import cache, wraps
-from typing import Any, ParamSpec, TypeVar
+from functools import cache, partial, wraps
+from typing import Any, ParamSpec, TypeVar, cast
 from uuid import UUID
 
-from django.db import DEFAULT_DB_ALIAS, connections, models
+import psycopg
+from django.db import DEFAULT_DB_ALIAS, connection, connections, models
 
 Arguments = ParamSpec("Arguments")
 Row = TypeVar("Row")
 
+_MARK = "a blank of a prepared query"
 _FIELDS: dict[type, type["models.Field[Any, Any]"]] = {
     int: models.BigIntegerField,
     str: models.CharField,
@@ -45,27 +48,44 @@ def prepared(
     """
 
     @cache
-    def compiled() -> tuple[Any, Any, str, Any]:
+    def compiled() -> _Statement:
         kinds = [each.annotation for each in inspect.signature(build).parameters.values()]
         blanks: Any = [_Blank(place, kind) for place, kind in enumerate(kinds)]
-        queryset = build(*blanks)  # type: ignore[call-arg]
-        compiler = queryset.query.get_compiler(DEFAULT_DB_ALIAS)
-        sql, parameters = compiler.as_sql()
-        return queryset, compiler, sql, parameters
+        return _Statement(build(*blanks))  # type: ignore[call-arg]
 
     @wraps(build)
     def rows(*arguments: Arguments.args, **_: Arguments.kwargs) -> list[Row]:
-        queryset, compiler, sql, parameters = compiled()
-        queryset, compiler = queryset.all(), copy.copy(compiler)
-        compiler.connection = connection = connections[DEFAULT_DB_ALIAS]
+        return compiled().rows(arguments)
+
+    return rows
+
+
+class _Statement:
+    def __init__(self, queryset: "models.QuerySet[Any, Any]") -> None:
+        self._queryset = queryset
+        self._compiler: Any = queryset.query.get_compiler(DEFAULT_DB_ALIAS)
+        self._sql, self._parameters = self._compiler.as_sql()
+        if connection.vendor == "postgresql":
+            # Its plan can use a partial index only if it sees the constants.
+            marked = [_MARK if isinstance(each, _Blank) else each for each in self._parameters]
+            sql = cast(Any, connection.ops).compose_sql(self._sql, marked)
+            self._sql = sql.replace("%", "%%").replace(f"'{_MARK}'", "%s")
+            self._parameters = [each for each in self._parameters if isinstance(each, _Blank)]
+
+    def rows(self, arguments: Sequence[object]) -> list[Any]:
         values = [
             each.output_field.get_db_prep_value(arguments[each.place], connection)
             if isinstance(each, _Blank)
             else each
-            for each in parameters
+            for each in self._parameters
         ]
-        compiler.as_sql = lambda: (sql, values)
-        queryset.query.get_compiler = lambda *_, **__: compiler
+        with connection.cursor() as cursor:
+            if connection.vendor == "postgresql":  # Django's own cursor prepares nothing.
+                cast(Any, cursor).cursor = psycopg.Cursor(connection.connection)
+            cursor.execute(self._sql, values)
+            chunks = list(iter(partial(cursor.fetchmany, 1_000), []))
+        queryset, compiler = self._queryset.all(), copy.copy(self._compiler)
+        compiler.connection = connections[DEFAULT_DB_ALIAS]
+        compiler.execute_sql = lambda *_, **__: chunks
+        cast(Any, queryset.query).get_compiler = lambda *_, **__: compiler
         return list(queryset)
-
-    return rows

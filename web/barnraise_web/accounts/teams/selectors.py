@@ -1,11 +1,14 @@
 """This module looks up teams, and the people and machines in them."""
 
+from uuid import UUID
+
 from django.db.models import Count, Exists, OuterRef, Q, QuerySet, Subquery
 from django.db.models.functions import Coalesce
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise_web.accounts.models import Device, Token, User
 from barnraise_web.accounts.teams.models import Enrolment, Team, Teammate
+from barnraise_web.infra.prepared import prepared
 
 
 def get_team(slug: str) -> Team:
@@ -32,8 +35,14 @@ def team_id_of_device() -> Coalesce:
 
 
 def team_of_device(device: Device) -> Team | None:
-    own = Device.objects.filter(pk=device.pk).values(team=team_id_of_device())
-    return Team.objects.filter(pk__in=own).first()
+    return next(iter(_team_of(device.pk)), None)
+
+
+@prepared
+def _team_of(device: UUID) -> QuerySet[Team]:
+    return Team.objects.filter(
+        pk__in=Device.objects.filter(pk=device).values(team=team_id_of_device())
+    )
 
 
 def machines_of(team: Team) -> QuerySet[Device]:

@@ -74,7 +74,10 @@ def record_audits(run: Run, batch: Iterable[effects.Effect]) -> Audit | None:
             case effects.Save(records.Audit() as record):
                 _change(still_open.get(update__lease=record.lease), record)
             case effects.OrderReplay(lease, role, device):
-                if not (audit := still_open.filter(update__lease=lease).first()):
+                is_new = opened and opened.update.lease_id == lease
+                if not (
+                    audit := opened if is_new else still_open.filter(update__lease=lease).first()
+                ):
                     continue
                 if device:
                     order_idle_replay(run, audit, Device.objects.get(pk=device))
@@ -88,8 +91,8 @@ def _create(run: Run, record: records.Audit) -> Audit | None:
     update = run.updates.select_related("lease__round", "lease__device").get(lease=record.lease)
     if not is_replayable(run, update):
         newest = accepted_updates(run).filter(lease__device=update.lease.device_id).last()
-        is_due = newest and record.evidence.cause == Cause.CLOSING
-        return open_audit(run, newest, Cause.CLOSING) if newest and is_due else None
+        is_closing = record.evidence.cause == Cause.CLOSING
+        return open_audit(run, newest, Cause.CLOSING) if newest and is_closing else None
     Score.objects.filter(pk=update).update(audited=True)
     audit = Audit(run=run, update=update, author=update.lease.device)
     audit.evidence = record.evidence

@@ -45,7 +45,9 @@ def audit_while_idle(
     dropped = device.inspections.filter(
         ~Exists(replaced), audit__cause=Cause.IDLE, hash="", created_at__gt=timezone.now() - _REST
     )
-    able = proving(Device.objects.filter(pk=device.pk, placement=None))  # Or it holds a stage.
+    able = proving(
+        Device.objects.filter(pk=device.pk, placement=None), timezone.now()
+    )  # Or it holds a stage.
     runs = runs.filter(Exists(left), Exists(able))
     runs = runs.filter(state__in=_STATES).exclude(pk__in=dropped.values("run"))
     for run in runs.order_by("?")[:_RUNS_TRIED]:

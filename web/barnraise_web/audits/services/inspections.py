@@ -1,13 +1,15 @@
 """This module finds someone to do each replay and evaluation, and takes the results in."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import chain
+from typing import Any
 from uuid import UUID
 
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from barnraise.coordination.audits import Auditor, Cause, choose_auditor
+from barnraise.coordination.pace import Pace
 from barnraise.coordination.settings import capacity
 from barnraise.coordination.verdicts import Role
 from barnraise.protocol import work
@@ -29,15 +31,16 @@ from barnraise_web.audits.selectors import (
 )
 from barnraise_web.infra import chores, events, jobs
 from barnraise_web.infra.blobs import Readable, chunks_of
+from barnraise_web.infra.prepared import prepared
 from barnraise_web.projects.models import Project
 from barnraise_web.projects.selectors import PUBLIC, people_of
-from barnraise_web.runs.models import Run, Version
+from barnraise_web.runs.models import Participant, Run, Version
 from barnraise_web.runs.selectors.access import fits_site, runs_open_to
 from barnraise_web.runs.selectors.authors import shares_of
-from barnraise_web.runs.selectors.progress import ready_paces, seated
+from barnraise_web.runs.selectors.progress import seated
 from barnraise_web.runs.selectors.shards import is_closed_to
 from barnraise_web.runs.services.lifecycle import record_evaluation
-from barnraise_web.runs.services.locking import locked
+from barnraise_web.runs.services.locking import locked, locked_quietly
 
 _SLACK_SECONDS = 120.0
 _LEASES_OF_PATIENCE = 8
@@ -115,9 +118,8 @@ def may_keep(inspection: Inspection) -> bool:
     if inspection.audit and inspection.role == Role.PEER:
         if is_closed_to(run, device.owner_id):  # The inspection would let it read shards.
             return False
-        allowed = unbanned(Device.objects.filter(pk=device.pk), run).exists()
         current = inspection.audit.update.lease.edition == run.edition
-        return allowed and current and runs_open_to(device.owner_id).filter(pk=run.pk).exists()
+        return current and bool(_may_help(device.pk, device.owner_id, run.pk, run.project_id))
     return _present_referees(run).filter(device=device).exists()
 
 
@@ -149,8 +151,7 @@ def keep_inspections_moving() -> float | None:
     if RunState.CANCELLED in states:
         needless = waiting().filter(audit=None, run__state=RunState.CANCELLED)
         needless.update(state=Inspection.State.ENDED)
-    doubtful = waiting().exclude(device=None).exclude(pk__in=_beyond_doubt().values("pk"))
-    for inspection in doubtful.select_related("device", "run", "audit"):
+    for inspection in _doubtful(timezone.now()):
         if not may_keep(inspection):
             take_back(inspection)
     for run in Run.objects.filter(pk__in=waiting().filter(device=None).values("run")):
@@ -193,7 +194,7 @@ def receive_replay(inspection: Inspection, content: Readable, size: int) -> None
         rows, start = split_rows(content.read(trace.size), trace)
         blob = inspection.audit.store.put(chain([start], chunks_of(content)))
         received = {"state": Inspection.State.RECEIVED, "hash": blob.hash, "trace": rows}
-        with locked(inspection.run_id):
+        with locked_quietly(inspection.run_id):
             if waiting().filter(pk=inspection.pk).update(**received):
                 jobs.enqueue("compare", inspection.pk, inspection.run_id)
 
@@ -206,9 +207,21 @@ def receive_measures(inspection: Inspection, measures: work.Measures) -> None:
             record_evaluation(run, inspection.version_id, measures)
 
 
-def _beyond_doubt() -> QuerySet[Inspection]:
+@prepared
+def _may_help(device: UUID, account: int, run: int, project: int) -> QuerySet[Device, UUID]:
+    allowed = Device.objects.filter(Exists(runs_open_to(account).filter(pk=run)), pk=device)
+    return unbanned(allowed, project).values_list("pk", flat=True)
+
+
+@prepared
+def _doubtful(now: datetime) -> QuerySet[Inspection]:
+    rows = waiting().exclude(device=None).exclude(pk__in=_beyond_doubt(now).values("pk"))
+    return rows.select_related("device", "run", "audit")
+
+
+def _beyond_doubt(now: datetime) -> QuerySet[Inspection]:
     """Return most of the inspections that `may_keep` would pass, all in one query."""
-    now, account = timezone.now(), OuterRef("device__owner")
+    account = OuterRef("device__owner")
     return waiting().filter(
         ~Exists(standing_bans().filter(Q(account=account) | Q(device=OuterRef("device")))),
         ~Exists(Run.objects.filter(pk=OuterRef("run"), barred=account)),
@@ -234,9 +247,8 @@ def _create(run: Run, patience_seconds: float, **fields: object) -> None:
         jobs.enqueue("inspections", run.pk, run.pk)
 
 
-def _present_devices(run: Run) -> QuerySet[Device]:
-    present = Device.objects.filter(present_until__gt=timezone.now(), resting=False)
-    return unbanned(present, run)
+def _present_devices(project_id: int, now: datetime) -> QuerySet[Device]:
+    return unbanned(Device.objects.filter(present_until__gt=now, resting=False), project_id)
 
 
 def _present_referees(run: Run) -> QuerySet[Referee]:
@@ -245,7 +257,7 @@ def _present_referees(run: Run) -> QuerySet[Referee]:
     A device says what it is each time that it asks for work, so one that was named may now be a
     tab.
     """
-    devices = _present_devices(run).exclude(kind=work.TAB)
+    devices = _present_devices(run.project_id, timezone.now()).exclude(kind=work.TAB)
     named = Referee.objects.filter(reaching(run), device__in=devices)
     return named.filter(device__owner__in=people_of(run.project)) if run.project.private else named
 
@@ -270,26 +282,46 @@ def _free_referees(run: Run, audit: Audit) -> QuerySet[Referee]:
 
 
 def _choose_peer(run: Run, audit: Audit) -> Auditor | None:
-    if audit.update.lease.edition != run.edition:  # Its shards hold withdrawn text.
+    update, now = audit.update, timezone.now()
+    if update.lease.edition != run.edition:  # Its shards hold withdrawn text.
         return None
-    ready = len(ready_paces(run))
+    ready, authors = len(_ready(run.pk, now)), {d.owner_id for d in shares_of(update.lease)}
     # Those that have left a crowded run can be thousands, and would each need a checkpoint.
-    places = seated().filter(run=run) if ready > MAX_MERGE else run.participants.all()
-    authors = [device.owner_id for device in shares_of(audit.update.lease)]
-    whole = _present_devices(run).filter(placement=None)  # A pipeline's members hold only a part.
-    able = proving(whole).exclude(owner__in=authors).filter(pk=OuterRef("device"))
-    elsewhere = seated().exclude(run=run).filter(device=OuterRef("device"))
-    rows = places.filter(Exists(able), ~Exists(elsewhere), steps_per_second__gt=0).order_by("pk")
+    able = _able_in_seats if ready > MAX_MERGE else _able_of_all
     full = ready > capacity(run.plan).value
     latest = run.leases.filter(round__number__gte=run.newest.number)
     training = set(latest.values_list("device", flat=True)) if full else set()
     others = {}
-    for place in rows.select_related("device__owner"):
-        assert place.pace
-        speed, device = (
-            place.pace.with_transfer(audit.update.steps, audit.update.size),
-            place.device_id,
-        )
-        spare, guest = full and device not in training, place.device.owner.guest
-        others[str(device)] = Auditor(str(device), speed, place.streak, spare, guest)
-    return others.get(choose_auditor(list(others.values()), dice_for(audit.update)) or "")
+    for device, account, guest, streak, *pace in able(run.pk, run.project_id, now):
+        if account not in authors:
+            speed = Pace(*pace).with_transfer(update.steps, update.size)
+            spare = full and device not in training
+            others[str(device)] = Auditor(str(device), speed, streak, spare, guest)
+    return others.get(choose_auditor(list(others.values()), dice_for(update)) or "")
+
+
+@prepared
+def _ready(run: int, now: datetime) -> QuerySet[Participant, int]:
+    present = Participant.objects.filter(run=run, run__ended_at=None, device__present_until__gt=now)
+    return present.filter(stage=Participant.Stage.READY).values_list("pk", flat=True)
+
+
+@prepared
+def _able_in_seats(run: int, project: int, now: datetime) -> QuerySet[Participant, Any]:
+    return _able(seated(), run, project, now)
+
+
+@prepared
+def _able_of_all(run: int, project: int, now: datetime) -> QuerySet[Participant, Any]:
+    return _able(Participant.objects.all(), run, project, now)
+
+
+def _able(
+    places: QuerySet[Participant], run: int, project: int, now: datetime
+) -> QuerySet[Participant, Any]:
+    whole = _present_devices(project, now).filter(placement=None)  # A stage is only a part.
+    able = proving(whole, now).filter(pk=OuterRef("device"))
+    elsewhere = seated().exclude(run=run).filter(device=OuterRef("device"))
+    rows = places.filter(Exists(able), ~Exists(elsewhere), run=run, steps_per_second__gt=0)
+    whose = ("device", "device__owner", "device__owner__guest")
+    return rows.order_by("pk").values_list(*whose, "streak", "steps_per_second", "seconds_per_byte")

@@ -1,6 +1,7 @@
 """This module adds a replay to an audit's evidence, and acts on the ruling."""
 
 from django.db import transaction
+from django.db.models import QuerySet
 
 from barnraise.coordination.verdicts import Distance, Finding, Role, Ruling
 from barnraise.engine import effects, records
@@ -13,6 +14,7 @@ from barnraise_web.audits.services.inquiries import open_inquiry
 from barnraise_web.audits.services.searches import advance_searches, return_deposit
 from barnraise_web.audits.services.verdicts import convict
 from barnraise_web.credit import services as credit
+from barnraise_web.infra.prepared import prepared
 from barnraise_web.runs.engine.live import LiveRun
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.authors import shares_of
@@ -28,7 +30,9 @@ def add_evidence(inspection: Inspection, **measured: Distance | float | None) ->
         received = run.inspections.filter(pk=inspection.pk, state=Inspection.State.RECEIVED)
         if not received.update(state=Inspection.State.ENDED):
             return
-        own = run.audits.filter(inspections=inspection)
+        own = run.audits.filter(pk=inspection.audit_id or 0).select_related(
+            "update__run", "update__lease__device"
+        )
         if inspection.project_only:
             own.update(project_only=True)
         peer = str(inspection.device_id) if inspection.role == Role.PEER else None
@@ -47,16 +51,22 @@ def add_evidence(inspection: Inspection, **measured: Distance | float | None) ->
 def _close(run: Run, audit: Audit, ruling: Ruling) -> None:
     """Pay for the replays of an audit that has its ruling, and let searches go on."""
     audit.inspections.update(trace=b"")
-    authors = shares_of(audit.update.lease)
     if ruling.author != Finding.SOUND:
         return_deposit(audit)
 
-    replayers = Device.objects.filter(inspections__audit=audit, inspections__hash__gt="")
-    # An author could have kept every step of its own work.
-    for device in unbanned(replayers, run).exclude(owner__in=[each.owner_id for each in authors]):
-        if not (device == audit.auditor and (ruling.auditor.is_false or audit.unproven)):
+    accounts = {author.owner_id for author in shares_of(audit.update.lease)}
+    for device in _replayers(audit.pk, run.project_id):
+        has_failed = device.pk == audit.auditor_id and (ruling.auditor.is_false or audit.unproven)
+        # An author could have kept every step of its own work.
+        if not has_failed and device.owner_id not in accounts:
             credit.award_audit(device, audit.update)
     if not (ruling.author.is_false or ruling.auditor.is_false):
         transaction.on_commit(audit.store.clear, robust=True)
     advance_searches(run)
     announce(run)
+
+
+@prepared
+def _replayers(audit: int, project: int) -> QuerySet[Device]:
+    devices = Device.objects.filter(inspections__audit=audit, inspections__hash__gt="")
+    return unbanned(devices, project)

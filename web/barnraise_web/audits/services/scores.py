@@ -12,7 +12,7 @@ from barnraise_web.audits.selectors import bans_on, reaching
 from barnraise_web.audits.services.drawing import ask_for_audit, authors_of
 from barnraise_web.infra import jobs
 from barnraise_web.runs.models import Run, Update
-from barnraise_web.runs.services.locking import locked
+from barnraise_web.runs.services.locking import locked, locked_quietly
 
 
 def due() -> QuerySet[Score]:
@@ -30,7 +30,7 @@ def order_scores() -> None:
 
 
 def record_scores(run_id: int, found: Mapping[Update, scores.Score]) -> None:
-    with locked(run_id) as run:
+    with locked_quietly(run_id) as run:
         newest = run.scores.filter(measured=True).order_by("-pk")[: scores.RECENT_SCORES]
         recent = [scores.Score(*row) for row in newest.values_list("step_share", "agreement")]
         for update, score in found.items():
@@ -50,4 +50,5 @@ def _have_refereed(run: Run, update: Update) -> None:
     searched = bans_on(update.lease.device).filter(reaching(run), searches__run=run)
     if searched.exists() or update.audits.filter(refereed=True).exclude(finding="").exists():
         return
-    ask_for_audit(run, update, ScoredOdd(update.lease_id, authors_of(update)))
+    with locked(run.pk):
+        ask_for_audit(run, update, ScoredOdd(update.lease_id, authors_of(update)))

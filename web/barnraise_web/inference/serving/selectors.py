@@ -46,7 +46,7 @@ def hosts_of(run: Run) -> list[Placement]:
 
 
 def welcome_devices(run: Run) -> QuerySet[Device]:
-    return unbanned(Device.objects.exclude(owner__in=run.barred.all()), run)
+    return unbanned(Device.objects.exclude(owner__in=run.barred.all()), run.project_id)
 
 
 def present_cached_experts() -> QuerySet[CachedExpert]:

@@ -13,7 +13,6 @@ from django.db.models import Exists, F, OuterRef, QuerySet, Subquery
 from django.utils.crypto import salted_hmac
 
 from barnraise.coordination import schedule
-from barnraise.coordination.rounds import most_rounds_late
 from barnraise.coordination.states import HealState, LeaseState, RoundState
 from barnraise.coordination.verdicts import CALIBRATIONS
 from barnraise.engine import records
@@ -51,7 +50,7 @@ def load(run: Run) -> tuple[Engine, int, dict[UUID, int]]:
         has_bans=facts.has_bans,
         heal=facts.ready_heal and (facts.ready_heal, facts.heal_reason),
     )
-    rows = _leases(run.pk, current.number - most_rounds_late(run.plan.traits.pacing))
+    rows = _leases(run.pk, current.pk, current.number - 1 - schedule.MAX_HEAD_START_AGE)
     pipelines = _pipelines([row.pk for row in rows if row.pipeline_data])
     engine.leases = {row.pk: row.as_record(pipelines.get(row.pk)) for row in rows}
     updates = sorted(filter(None, (row.handed_in for row in rows)), key=lambda row: row.pk)
@@ -129,11 +128,14 @@ def _newest_round(run: int) -> QuerySet[Round]:
 
 
 @prepared
-def _leases(run: int, first_round: int) -> QuerySet[Lease]:
-    recent = Lease.objects.filter(round__run=run, round__number__gte=first_round).values("pk")
+def _leases(run: int, newest_round: int, last_too_old: int) -> QuerySet[Lease]:
+    """These are the newest round's, those that may yet be merged, and those with head starts."""
+    own = Lease.objects.filter(round=newest_round).values("pk")
+    recent = Lease.objects.filter(round__run=run, round__number__gt=last_too_old)
+    offers = recent.filter(terms_data__next_head_start__has_key="rates").values("pk")
     out = Lease.objects.filter(run=run, state=LeaseState.ISSUED).values("pk")
     unsettled = Update.objects.filter(run=run, state__in=UNSETTLED).order_by().values("lease")
-    leases = Lease.objects.filter(pk__in=recent.union(out, unsettled))
+    leases = Lease.objects.filter(pk__in=own.union(offers, out, unsettled))
     return leases.select_related("update").order_by("issued_at", "-state")
 
 

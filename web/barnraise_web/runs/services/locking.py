@@ -28,6 +28,14 @@ def locked(run_id: int) -> Iterator[Run]:
         transaction.on_commit(lambda: site_exchange().nudge(run_id), robust=True)
 
 
+@contextmanager
+def locked_quietly(run_id: int) -> Iterator[Run]:
+    """Lock the run as `locked` does, for a frequent change of something that no engine holds."""
+    with transaction.atomic():
+        Run.objects.select_for_update(no_key=True).values("pk").get(pk=run_id)
+        yield _with_its_head(run_id)[0]
+
+
 def take_over(run_id: int) -> Run:
     """Lock the run until the transaction ends, and raise its epoch, so that no engine holds."""
     # In two statements: one that has waited for the lock would join the new row to the head that
