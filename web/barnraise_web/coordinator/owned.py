@@ -20,7 +20,7 @@ from barnraise_web.credit import services as credit
 from barnraise_web.credit import spending
 from barnraise_web.credit.models import Balance, Priority
 from barnraise_web.infra import events
-from barnraise_web.infra.prepared import prepared
+from barnraise_web.infra.prepared import insert, prepared, update
 from barnraise_web.runs.engine.live import LiveRun
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.versions import route_to_head, sound_version
@@ -52,7 +52,7 @@ class OwnedRun(LiveRun):
         if not self.unwritten:
             return _epoch_of(run.pk) == [run.epoch]
         run.cursor = self.engine.cursor
-        return bool(Run.objects.filter(pk=run.pk, epoch=run.epoch).update(cursor=run.cursor))
+        return bool(update(Run, {"id": run.pk, "epoch": run.epoch}, {"cursor": run.cursor}))
 
     def route_from(self, replica: work.ReplicaState | None) -> tuple[int | None, list[work.Hop]]:
         """Return the version that a device holds, if it is sound, and its way to the newest."""
@@ -87,8 +87,8 @@ class OwnedRun(LiveRun):
             record_audits(self.run, of_audits)
             self.is_stale = True
         for lease, authors in self._screened.items():
-            update = self.engine.updates[lease]
-            refusal = Problem(code=update.code, reason=update.reason) if update.code else None
+            record = self.engine.updates[lease]
+            refusal = Problem(code=record.code, reason=record.reason) if record.code else None
             for device, author in authors.items():
                 total = sum(balance.millicredits for balance in author.payee.balances)
                 total += earned.get(author.payee.account, 0)
@@ -110,8 +110,8 @@ class OwnedRun(LiveRun):
             scores.append(Score(update_id=key, run_id=run.pk, round=lease.terms.round))
             if authors[lease.device].is_prioritised:
                 spending.use_priority(run.root_id, worth_of_steps(run.plan, steps))
-        if scores and run.plan.audited:
-            Score.objects.bulk_create(scores)
+        if run.plan.audited:
+            insert(scores)
         return credit.grant_all(awards) if awards else {}
 
 

@@ -27,7 +27,7 @@ ON CONFLICT (board, subject, period, start) DO UPDATE SET
 """
 _ROWS_AT_ONCE = 100
 _ENTRIES_AT_ONCE = 500
-_LAG_SECONDS = 2
+_LAG_SECONDS = 4
 
 
 def fold_soon() -> None:

@@ -21,7 +21,7 @@ from barnraise_web.accounts.teams.selectors import team_of_device
 from barnraise_web.credit import scoring, spending
 from barnraise_web.credit.models import Award, Balance, LedgerEntry, Wallet
 from barnraise_web.credit.selectors import why_uncounted
-from barnraise_web.infra import events
+from barnraise_web.infra import events, prepared
 from barnraise_web.runs.models import Run, Update
 
 _NOTHING = (0, 0, 0)
@@ -95,7 +95,8 @@ def grant(
 @transaction.atomic(savepoint=False)
 def grant_all(awards: Sequence[Award]) -> Counter[int]:
     """Save the awards with their entries, and return what each account has gained, by its id."""
-    _enter([(award, _NOTHING) for award in Award.objects.bulk_create(awards)], "granted")
+    prepared.insert(awards)
+    _enter([(award, _NOTHING) for award in awards], "granted")
     gains = Counter[int]()
     for award in awards:
         gains[award.balance.account_id] += award.millicredits
@@ -209,9 +210,9 @@ def _enter(changes: Iterable[tuple[Award, tuple[int, int, int]]], reason: str) -
     # Wallets are always locked before balances.
     _fill_wallets(entries)
     for balance in sorted(entries, key=lambda balance: balance.pk):
-        rows = LedgerEntry.objects.bulk_create(entries[balance])
-        sums = {name: F(name) + sum(getattr(row, name) for row in rows) for name in _SUMS}
-        Balance.objects.filter(pk=balance.pk).update(**sums)
+        prepared.insert(rows := entries[balance])
+        sums = {name: sum(getattr(row, name) for row in rows) for name in _SUMS}
+        prepared.update(Balance, {"id": balance.pk}, sums, add=True)
         events.changed(events.account_group(balance.account_id))
     scoring.fold_soon()
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from barnraise.protocol.hashing import blob_of
 from barnraise.protocol.messages import Blob
-from barnraise_web.infra.storage import storage
+from barnraise_web.infra.storage import base, storage
 from barnraise_web.infra.storage.base import (
     CHUNK_BYTES,
     DamagedBlobError,
@@ -84,11 +84,11 @@ class Store:
         return False
 
     def put(self, chunks: Iterable[bytes]) -> Blob:
-        with scratch_folder() as folder:
-            with (folder / "blob").open("wb") as file:
+        with base.scratch_file() as path:
+            with path.open("wb") as file:
                 file.writelines(chunks)
-            blob = blob_of(folder / "blob")
-            storage().take(self.key(blob.hash), folder / "blob", keep_copy=False)
+            blob = blob_of(path)
+            storage().take(self.key(blob.hash), path, keep_copy=False)
             return blob
 
     def take(self, scratch_file: Path) -> Blob:

@@ -1,4 +1,4 @@
-"""This module builds a query once, for the few that run for every lease.
+"""This module builds a statement once, for the few that run for every lease.
 
 Django takes several times as long to build a query as the database takes to answer it, and
 PostgreSQL several times as long to plan it. So each connection also keeps the plan.
@@ -6,7 +6,8 @@ PostgreSQL several times as long to plan it. So each connection also keeps the p
 
 import copy
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from functools import cache, partial, wraps
 from typing import Any, ParamSpec, TypeVar, cast
@@ -60,6 +61,60 @@ def prepared(
     return rows
 
 
+def insert(rows: Sequence[models.Model]) -> None:
+    """Insert rows of one model, and set their keys, as `bulk_create` does."""
+    if len(rows) > 1:  # They share the cost of building the statement.
+        type(rows[0])._default_manager.bulk_create(rows)
+    elif rows:
+        sql, fields = _insertion(type(row := rows[0]))
+        values = [each.get_db_prep_save(each.pre_save(row, True), connection) for each in fields]
+        with _executing(sql, values) as cursor:
+            (key,) = cursor.fetchone()
+        row.pk, row._state.adding = row.pk or key, False
+
+
+def update(
+    model: type[models.Model],
+    where: Mapping[str, Any],
+    values: Mapping[str, Any],
+    add: bool = False,
+) -> int:
+    """Set or `add` values in the rows whose fields equal those in `where`, and count those rows."""
+    sql, fields = _update(model, tuple(where), tuple(values), add)
+    given = zip(fields, [*values.values(), *where.values()], strict=True)
+    with _executing(sql, [f.get_db_prep_save(value, connection) for f, value in given]) as cursor:
+        return int(cursor.rowcount)
+
+
+@cache
+def _insertion(model: type[models.Model]) -> tuple[str, list[Any]]:
+    about: Any = model._meta
+    fields = [field for field in about.concrete_fields if field is not about.auto_field]
+    columns, blanks = ", ".join(f'"{f.column}"' for f in fields), ", ".join(["%s"] * len(fields))
+    key = about.pk.column
+    return f'INSERT INTO "{about.db_table}" ({columns}) VALUES ({blanks}) RETURNING "{key}"', fields
+
+
+@cache
+def _update(
+    model: type[models.Model], where: tuple[str, ...], values: tuple[str, ...], add: bool
+) -> tuple[str, list[Any]]:
+    fields: list[Any] = [model._meta.get_field(name) for name in (*values, *where)]
+    columns = [f'"{field.column}"' for field in fields]
+    changes = ", ".join(f"{each} = {f'{each} + ' * add}%s" for each in columns[: len(values)])
+    tests = " AND ".join(f"{each} = %s" for each in columns[len(values) :])
+    return f'UPDATE "{model._meta.db_table}" SET {changes} WHERE {tests}', fields
+
+
+@contextmanager
+def _executing(sql: str, values: Sequence[Any]) -> Iterator[Any]:
+    with connection.cursor() as cursor:
+        if connection.vendor == "postgresql":  # Django's own cursor prepares nothing.
+            cast(Any, cursor).cursor = psycopg.Cursor(connection.connection)
+        cursor.execute(sql, values)
+        yield cursor
+
+
 class _Statement:
     def __init__(self, queryset: "models.QuerySet[Any, Any]") -> None:
         self._queryset = queryset
@@ -79,10 +134,7 @@ class _Statement:
             else each
             for each in self._parameters
         ]
-        with connection.cursor() as cursor:
-            if connection.vendor == "postgresql":  # Django's own cursor prepares nothing.
-                cast(Any, cursor).cursor = psycopg.Cursor(connection.connection)
-            cursor.execute(self._sql, values)
+        with _executing(self._sql, values) as cursor:
             chunks = list(iter(partial(cursor.fetchmany, 1_000), []))
         queryset, compiler = self._queryset.all(), copy.copy(self._compiler)
         compiler.connection = connections[DEFAULT_DB_ALIAS]

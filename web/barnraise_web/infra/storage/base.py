@@ -1,6 +1,7 @@
 """This module defines what folder and bucket storage both do. Keys are paths with slashes."""
 
 import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -116,6 +117,16 @@ def scratch_folder() -> Iterator[Path]:
     scratch_root().mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=scratch_root()) as folder:
         yield Path(folder)
+
+
+@contextmanager
+def scratch_file() -> Iterator[Path]:
+    """Yield a name for one temporary file, which costs the disk less than a folder does."""
+    scratch_root().mkdir(exist_ok=True)
+    try:
+        yield (path := scratch_root() / uuid.uuid4().hex)
+    finally:
+        path.unlink(missing_ok=True)
 
 
 def scratch_root() -> Path:

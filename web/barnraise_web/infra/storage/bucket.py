@@ -18,7 +18,7 @@ from django.conf import settings
 from django.core.cache import cache
 
 from barnraise.protocol.limits import SIGNED_SECONDS
-from barnraise_web.infra.storage import copies
+from barnraise_web.infra.storage import base, copies
 from barnraise_web.infra.storage.base import (
     DamagedBlobError,
     Item,
@@ -28,7 +28,7 @@ from barnraise_web.infra.storage.base import (
     has_its_hash,
     scratch_folder,
 )
-from barnraise_web.infra.storage.s3 import asking, client
+from barnraise_web.infra.storage.s3 import asking, client, request
 
 _TRIAL_SECONDS = 3_600
 _OWN_KEYS = ("run-", "project-", "staged/")
@@ -56,13 +56,13 @@ class BucketStorage:
         return copies.root() / prefix
 
     def path(self, key: str, checked: bool = False) -> Path:
-        if not copies.hold(key) or (checked and not has_its_hash(copies.root() / key, key)):
-            with scratch_folder() as folder:
-                with self.open(key) as body, (folder / "blob").open("wb") as file:
+        if not copies.hold(key) or not copies.is_sound(key, checked):
+            with base.scratch_file() as path:
+                with self.open(key) as body, path.open("wb") as file:
                     file.writelines(chunks_of(body))
-                if not has_its_hash(folder / "blob", key):
+                if not has_its_hash(path, key):
                     raise DamagedBlobError(key)
-                copies.add(key, folder / "blob")
+                copies.add(key, path)
         return copies.root() / key
 
     def has(self, key: str) -> bool:
@@ -74,9 +74,7 @@ class BucketStorage:
     @contextmanager
     def open(self, key: str, start: int = 0) -> Iterator[Readable]:
         span = {"Range": f"bytes={start}-"} if start else {}
-        with asking(key):
-            stream = client().get_object(**self._at(key), **span)["Body"]
-        with closing(stream):
+        with closing(request("GET", self._at(key), headers=span)) as stream:
             yield _Body(key, stream)
 
     def take(self, key: str, scratch_file: Path, keep_copy: bool) -> None:
@@ -225,7 +223,8 @@ class BucketStorage:
                 client().upload_file(str(path), **self._at(key), Config=_PARTS)
             else:
                 with path.open("rb") as file:
-                    client().put_object(**self._at(key), Body=file)
+                    length = {"Content-Length": str(path.stat().st_size)}
+                    request("PUT", self._at(key), headers=length, body=file).read()
 
     def _pieces(self, key: str) -> Iterator[tuple[Item, int]]:
         """Yield a draft's pieces in order, as far as its first gap.

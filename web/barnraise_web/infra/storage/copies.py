@@ -15,12 +15,16 @@ from celery.signals import task_postrun
 from django.conf import settings
 from django.core.signals import request_finished
 
+from barnraise_web.infra.storage.base import has_its_hash
+
 _UNUSED_SECONDS = 86_400
 """A copy is deleted once it has been unused for this long.
 
 Otherwise a blob that another process has deleted from the bucket could stay here for ever.
 """
 _TRIM_SECONDS = 600
+_ALWAYS_CHECKED_BYTES = 250_000
+"""Hashing a smaller copy at each use costs less than flushing it to the disk once."""
 
 _lock = threading.Lock()
 _held: WeakKeyDictionary[threading.Thread, set[Path]] = WeakKeyDictionary()
@@ -43,10 +47,17 @@ def hold(key: str) -> bool:
     return True
 
 
+def is_sound(key: str, checked: bool) -> bool:
+    """Return whether the key's copy has its hash. A large one is trusted unless it is `checked`."""
+    is_small = (path := root() / key).stat().st_size < _ALWAYS_CHECKED_BYTES
+    return not (checked or is_small) or has_its_hash(path, key)
+
+
 def add(key: str, scratch_file: Path) -> None:
     global _added_bytes
-    with scratch_file.open("r+b") as file:
-        os.fsync(file.fileno())  # A copy is trusted from now on, even after a power cut.
+    if scratch_file.stat().st_size >= _ALWAYS_CHECKED_BYTES:
+        with scratch_file.open("r+b") as file:
+            os.fsync(file.fileno())  # Such a copy is trusted from now on, even after a power cut.
     os.utime(scratch_file)
     with _lock:
         _added_bytes += scratch_file.stat().st_size

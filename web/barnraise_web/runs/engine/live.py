@@ -15,7 +15,7 @@ from barnraise.engine import effects, events, machine, records
 from barnraise.engine.effects import Effect
 from barnraise.protocol import work
 from barnraise.protocol.messages import Problem
-from barnraise_web.infra import jobs
+from barnraise_web.infra import jobs, prepared
 from barnraise_web.runs.engine import loading, screening
 from barnraise_web.runs.models import Lease, Participant, Round, Run, Update
 from barnraise_web.runs.services import lifecycle
@@ -128,13 +128,12 @@ class LiveRun:
                 Participant.objects.create(**own, **columns(after))
             elif changed := _changed(columns(before), columns(after)):
                 has_trained = {"failures": 0} if "tokens" in changed else {}
-                Participant.objects.filter(**own).update(**changed, **has_trained)
+                prepared.update(Participant, own, changed | has_trained)
 
     def _write_leases(self, changes: list[_Change]) -> None:
         ended = [(after.key, {"state": after.state}) for before, after in changes if before]
         _update(Lease, ended)  # First, as a device may have only one lease out.
-        if new := [after for before, after in changes if not before]:
-            Lease.objects.bulk_create(map(self._row_of, new))
+        prepared.insert([self._row_of(after) for before, after in changes if not before])
 
     def _row_of(self, lease: records.Lease) -> Lease:
         return Lease(
@@ -162,7 +161,7 @@ class LiveRun:
                 own = {"steps": after.steps, "seconds": after.seconds, "loss": after.loss}
                 own |= {"received_at": _time(after.received_at), **dict(after.blob)}
                 row = Update(run_id=self.run.pk, lease_id=after.lease, **own, **columns(after))
-                row.save()
+                prepared.insert([row])
                 self.update_ids[after.lease] = row.pk
         moved = [(b.lease, _changed(columns(a), columns(b))) for a, b in changes if a]
         _update(Update, [(self.update_ids[lease], changed) for lease, changed in moved])
@@ -185,7 +184,10 @@ def _update(model: type[Model], changes: list[tuple[Any, dict[str, Any]]]) -> No
     for key, changed in changes:
         alike[tuple(changed.items())].append(key)
     for columns, keys in alike.items():
-        model._default_manager.filter(pk__in=keys).update(**dict(columns))
+        if len(keys) == 1:
+            prepared.update(model, {"id": keys[0]}, dict(columns))
+        else:
+            model._default_manager.filter(pk__in=keys).update(**dict(columns))
 
 
 def _changed(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
