@@ -8,7 +8,7 @@ from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from barnraise_web.accounts.models import Device
-from barnraise_web.infra.prepared import prepared
+from barnraise_web.infra.prepared import insert, prepared, update
 from tests.load.crowds import make_devices
 
 
@@ -28,3 +28,20 @@ def test_each_call_has_its_own_arguments(db):
         assert found.present_until == device.present_until
         assert not rows(device.pk, device.owner_id, "' OR '' = '", now)[0].has_token
         assert not rows(device.pk, device.owner_id, "", now + timedelta(days=1))
+
+
+@pytest.mark.contract
+def test_a_list_of_ids_and_single_writes(db):
+    @prepared
+    def names(owners: list[int]):
+        return (
+            Device.objects.filter(owner__in=owners).order_by("name").values_list("name", flat=True)
+        )
+
+    first, second, _ = make_devices(3)
+    insert([spare := Device(owner=first.owner, name="spare", token_hash="spare")])
+    assert update(Device, {"id": second.pk, "name": "laptop"}, {"name": "100% renamed"}) == 1
+    assert update(Device, {"id": second.pk, "name": "laptop"}, {"name": "too late"}) == 0
+
+    assert names([first.owner_id, second.owner_id]) == ["100% renamed", "laptop", "spare"]
+    assert (names([]), Device.objects.get(name="spare")) == ([], spare)

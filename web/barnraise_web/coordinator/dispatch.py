@@ -24,7 +24,7 @@ from barnraise_web.audits.services import idling, inquiries, inspections
 from barnraise_web.coordinator import owners
 from barnraise_web.coordinator.calls import Ask, Outcome, without_a_seat
 from barnraise_web.coordinator.owners import Awaited
-from barnraise_web.coordinator.run_choice import picked, place, usual_run
+from barnraise_web.coordinator.run_choice import may_stay, picked, place
 from barnraise_web.coordinator.standing import standing_of
 from barnraise_web.devices.peers.members import ENOUGH_TO_SHARE, linkable, usable
 from barnraise_web.devices.peers.tracker import worth_keeping
@@ -66,10 +66,18 @@ def request_work(device: Device, request: work.WorkRequest) -> work.Answer | Pen
     By asking, a device says that it has nothing to hand in. Asking twice is harmless.
     """
     _admit(device, request)
-    if not (run_id := usual_run(standing_of(device), request)):
+    standing = standing_of(device)
+    if not standing.run or request.failed_run is not None:
         return _look_at_everything(device, request)
+    request = _arrive(device, request)
+    if may_stay(standing, request):
+        return _ask_the_owner(standing.run, device, request)
+    return _look_around(device, request, [], stops_in_force().runs)
+
+
+def _arrive(device: Device, request: work.WorkRequest) -> work.WorkRequest:
     presence.arrive(device, request.hardware, usable(request.peers))
-    return _ask_the_owner(run_id, device, request)
+    return request.model_copy(update={"stage": None}) if device.peers == "none" else request
 
 
 def _look_at_everything(device: Device, request: work.WorkRequest) -> work.Answer | Pending:
@@ -77,10 +85,7 @@ def _look_at_everything(device: Device, request: work.WorkRequest) -> work.Answe
     if ban := next((ban for ban in bans if not ban.project_id), None):
         leave(device)
         raise RefusedError(Code.BANNED, _ban_notice(ban))
-    presence.arrive(device, request.hardware, usable(request.peers))
-    if device.peers == "none":
-        request = request.model_copy(update={"stage": None})
-    stops = stops_in_force()
+    request, stops = _arrive(device, request), stops_in_force()
     if stop := stops.site:
         pipelines.resume(device, None)
         release_lease(device)
@@ -100,8 +105,17 @@ def _look_at_everything(device: Device, request: work.WorkRequest) -> work.Answe
         offer = None if bans or halted else request.stage
         if duty := pipelines.resume(device, offer) or inquiries.summons_for(device):
             return duty
-    allowed = runs_open_to(device.owner_id).exclude(pk__in=stopped)
-    allowed = allowed.exclude(project__in=[ban.project_id for ban in bans])
+    return _look_around(device, request, bans, stopped)
+
+
+def _look_around(
+    device: Device, request: work.WorkRequest, bans: list[Verdict], stopped: Collection[int]
+) -> work.Answer | Pending:
+    """Return work in the run that suits the device best, or else an audit for an idle device."""
+    allowed = runs_open_to(device.owner_id)
+    if stopped or bans:
+        allowed = allowed.exclude(pk__in=list(stopped))
+        allowed = allowed.exclude(project__in=[ban.project_id for ban in bans])
     answer = _work_of_a_run(device, request, bans, allowed)
     if isinstance(answer, Pending):
         return replace(
@@ -256,9 +270,9 @@ def _ban_notice(ban: Verdict) -> str:
 def _next_inspection(
     device: Device, request: work.WorkRequest, stopped: Collection[int]
 ) -> work.Inspection | None:
-    waiting = inspections.waiting().filter(device=device).exclude(run__in=stopped)
-    for inspection in waiting.order_by("created_at"):  # Nearly always none, so nothing is joined.
-        inspection.device = Device.objects.get(pk=device.pk)
+    for inspection in inspections.waiting_for(device.pk):
+        if inspection.run_id in stopped:
+            continue
         misfit = why_it_does_not_fit(inspection.run.plan, request.hardware, request.allowance)
         wanted = picked(Run.objects.filter(pk=inspection.run_id), request.allowance).exists()
         able = wanted and not misfit and request.failed_run != inspection.run_id

@@ -3,8 +3,11 @@
 import random
 from collections import defaultdict
 from dataclasses import replace
+from datetime import datetime
 from functools import reduce
 from operator import or_
+from typing import Any
+from uuid import UUID
 
 from django.db.models import Case, Max, Min, Q, QuerySet, When
 from django.utils import timezone
@@ -16,6 +19,7 @@ from barnraise.protocol.work import Allowance, WorkRequest
 from barnraise_web.accounts.models import Device
 from barnraise_web.coordinator.standing import Standing
 from barnraise_web.credit.selectors import priorities
+from barnraise_web.infra.prepared import prepared
 from barnraise_web.runs.models import Participant, Run
 from barnraise_web.runs.paths.selectors import path_priorities
 from barnraise_web.runs.selectors.progress import failing_participants, present_participants
@@ -43,20 +47,18 @@ def picked(runs: QuerySet[Run], allowance: Allowance) -> QuerySet[Run]:
     return runs.filter(reduce(or_, named)) if named else runs
 
 
-def usual_run(standing: Standing, request: WorkRequest) -> int | None:
-    """Return the device's own run, if this request need not weigh it against others.
+def may_stay(standing: Standing, request: WorkRequest) -> bool:
+    """Return whether this request need not weigh the device's own run against others.
 
     Among many runs, a device looks around only now and then.
     """
-    run, allowance = standing.run, request.allowance
-    if request.failed_run is not None or allowance.projects or run in allowance.refused:
-        return None
+    allowance = request.allowance
+    if allowance.projects or standing.run in allowance.refused:
+        return False
     if allowance.run is not None:
-        return run if run == allowance.run else None
+        return standing.run == allowance.run
     is_among_many = standing.open_to_all > MOST_WEIGHED
-    return (
-        run if standing.running == 1 or (is_among_many and random.randrange(MOST_WEIGHED)) else None
-    )
+    return standing.running == 1 or (is_among_many and random.randrange(MOST_WEIGHED) > 0)
 
 
 def place(
@@ -65,35 +67,29 @@ def place(
     runs = picked(runs, request.allowance)
     own_first = Case(When(pk=current or 0, then=0), default=1)
     drawn = list(runs.order_by(own_first, "?").values_list("pk", flat=True)[: MOST_WEIGHED + 1])
-    tries: list[QuerySet[Run]] = [Run.objects.filter(pk__in=drawn[:MOST_WEIGHED])]
-    if len(drawn) > MOST_WEIGHED:
-        tries.append(runs)  # For a device that few of them fit.
-    for some in tries:
-        choice = _choose(device, request, list(some.select_related("head").order_by("pk")), current)
-        if isinstance(choice, Candidate):
-            break
+    choice = _choose(device, request, _runs(drawn[:MOST_WEIGHED]), current)
+    if isinstance(choice, Denial) and len(drawn) > MOST_WEIGHED:  # Few of them fit the device.
+        return _choose(device, request, _runs(list(runs.values_list("pk", flat=True))), current)
     return choice
 
 
 def _choose(
     device: Device, request: WorkRequest, chosen: list[Run], current: int | None
 ) -> Candidate | Denial:
-    failing = set(failing_participants().filter(device=device).values_list("run_id", flat=True))
+    failing = set(_failing(device.pk, now := timezone.now()))
     if len(chosen) < 2:  # There is nothing to weigh.
         candidates = [Candidate(r.pk, r.plan, keeps_failing=r.pk in failing) for r in chosen]
         return choose_run(candidates, Offer(request.hardware, request.allowance))
 
-    speeds, now = defaultdict[int, list[float | None]](list), timezone.now()
-    others = present_participants().filter(run__in=chosen).exclude(device=device)
-    for run_id, speed in others.values_list("run_id", "steps_per_second"):
+    speeds = defaultdict[int, list[float | None]](list)
+    for run_id, speed in _speeds([run.pk for run in chosen], device.pk, now):
         speeds[run_id].append(speed)
     weights, parts = (
         priorities({run.root_id for run in chosen}),
         path_priorities(chosen),
     )
     unserved = [run for run in chosen if not speeds[run.pk] and run.pk != current]
-    visitors = Participant.objects.filter(run__in=unserved, joined_at__isnull=False)
-    visited_at = dict(visitors.values_list("run").annotate(Max("joined_at")))
+    visited_at = dict(_visits([run.pk for run in unserved])) if unserved else {}
     candidates = []
     for run in chosen:
         served_at = max(run.newest.created_at, visited_at.get(run.pk, run.created_at))
@@ -133,9 +129,38 @@ def _visit(device: Device, run: Run) -> Visit | None:
 
 
 def _offer(device: Device, request: WorkRequest, current: int | None) -> Offer:
-    measured = device.participations.filter(steps_per_second__gt=0).select_related("run")
     speed, link = None, 0.0
-    if known := measured.filter(run=current).first() or measured.last():
+    if known := next(iter(_measured(device.pk, current or 0)), None):
         step = Candidate(known.run_id, known.run.plan).step_operations
         speed, link = step * (known.steps_per_second or 0), known.seconds_per_byte
     return Offer(request.hardware, request.allowance, request.bases, current, speed, link)
+
+
+@prepared
+def _runs(ids: list[int]) -> QuerySet[Run]:
+    runs = Run.objects.filter(pk__in=ids).select_related("head").order_by("pk")
+    return runs.defer("recipe", "shapes", "hidden_matrices", "companion_files", "head__entry")
+
+
+@prepared
+def _failing(device: UUID, now: datetime) -> QuerySet[Participant, int]:
+    return failing_participants(now).filter(device=device).values_list("run", flat=True)
+
+
+@prepared
+def _speeds(runs: list[int], device: UUID, now: datetime) -> QuerySet[Participant, Any]:
+    others = present_participants(now).filter(run__in=runs).exclude(device=device)
+    return others.values_list("run", "steps_per_second")
+
+
+@prepared
+def _visits(runs: list[int]) -> QuerySet[Participant, Any]:
+    visitors = Participant.objects.filter(run__in=runs, joined_at__isnull=False)
+    return visitors.values_list("run").annotate(Max("joined_at"))
+
+
+@prepared
+def _measured(device: UUID, current: int) -> QuerySet[Participant]:
+    """This is the device's place in its own run if that has measured it, or else its newest."""
+    places = Participant.objects.filter(device=device, steps_per_second__gt=0).select_related("run")
+    return places.order_by(Case(When(run=current, then=0), default=1), "-pk")[:1]

@@ -6,6 +6,7 @@ PostgreSQL several times as long to plan it. So each connection also keeps the p
 
 import copy
 import inspect
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
@@ -20,9 +21,10 @@ Arguments = ParamSpec("Arguments")
 Row = TypeVar("Row")
 
 _MARK = "a blank of a prepared query"
-_FIELDS: dict[type, type["models.Field[Any, Any]"]] = {
+_FIELDS: dict[object, type["models.Field[Any, Any]"]] = {
     int: models.BigIntegerField,
     str: models.CharField,
+    list[int]: models.CharField,
     UUID: models.UUIDField,
     datetime: models.DateTimeField,
 }
@@ -31,12 +33,21 @@ _FIELDS: dict[type, type["models.Field[Any, Any]"]] = {
 class _Blank(models.Expression):
     """A blank stands for one of the function's arguments while the query is built."""
 
-    def __init__(self, place: int, kind: type) -> None:
+    def __init__(self, place: int, kind: object) -> None:
         super().__init__(_FIELDS[kind]())
-        self.place = place
+        self._place, self._is_list = place, kind == list[int]
 
     def as_sql(self, compiler: Any, connection: Any) -> Any:
-        return "%s", [self]
+        return "(SELECT value FROM json_each(%s))" if self._is_list else "%s", [self]
+
+    def as_postgresql(self, compiler: Any, connection: Any) -> Any:
+        return "(SELECT unnest(%s::bigint[]))" if self._is_list else "%s", [self]
+
+    def value_among(self, arguments: Sequence[Any]) -> object:
+        if self._is_list:
+            ids = arguments[self._place]
+            return ids if connection.vendor == "postgresql" else json.dumps(ids)
+        return self.output_field.get_db_prep_value(arguments[self._place], connection)
 
 
 def prepared(
@@ -45,7 +56,8 @@ def prepared(
     """Turn a function that builds a query into one that returns the query's rows.
 
     `build` is called only once, with blanks for its arguments. So it may put them in filters, but
-    must not compute with them, and must not read the clock. Pass the arguments by position.
+    must not branch on them, and must not read the clock. A list of ids goes in an `in` lookup. Pass
+    the arguments by position.
     """
 
     @cache
@@ -129,10 +141,7 @@ class _Statement:
 
     def rows(self, arguments: Sequence[object]) -> list[Any]:
         values = [
-            each.output_field.get_db_prep_value(arguments[each.place], connection)
-            if isinstance(each, _Blank)
-            else each
-            for each in self._parameters
+            p.value_among(arguments) if isinstance(p, _Blank) else p for p in self._parameters
         ]
         with _executing(self._sql, values) as cursor:
             chunks = list(iter(partial(cursor.fetchmany, 1_000), []))

@@ -56,6 +56,13 @@ def waiting() -> QuerySet[Inspection]:
     return Inspection.objects.filter(state=Inspection.State.WAITING)
 
 
+@prepared
+def waiting_for(device: UUID) -> QuerySet[Inspection]:
+    """Return the device's inspections, oldest first, with all that handing one out reads."""
+    rows = waiting().filter(device=device).order_by("created_at")
+    return rows.select_related("device", "run__project", "run__head", "audit__update__lease")
+
+
 def order_replay(run: Run, audit: Audit, role: Role) -> None:
     """Order a replay for the audit, in the given role.
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.db.models import F, Q, QuerySet
 from django.utils import timezone
@@ -29,13 +29,13 @@ def seated() -> QuerySet[Participant]:
     return Participant.objects.filter(stage__in=stages)
 
 
-def present_participants() -> QuerySet[Participant]:
-    return seated().filter(device__present_until__gt=timezone.now())
+def present_participants(now: datetime | None = None) -> QuerySet[Participant]:
+    return seated().filter(device__present_until__gt=now or timezone.now())
 
 
-def failing_participants() -> QuerySet[Participant]:
+def failing_participants(now: datetime | None = None) -> QuerySet[Participant]:
     """Return the participants that repeated failures keep away from their run for now."""
-    since = timezone.now() - timedelta(seconds=RETRY_AFTER_FAILURES_SECONDS)
+    since = (now or timezone.now()) - timedelta(seconds=RETRY_AFTER_FAILURES_SECONDS)
     return Participant.objects.filter(failures__gte=MAX_FAILURES, failed_at__gt=since)
 
 
