@@ -106,8 +106,11 @@ class Look(Message):
     """A timer is due, or the run may have changed behind its owner's back."""
 
     type: Literal["look"] = "look"
+    back: frozenset[str] = frozenset()
+    """These devices were absent, and have been heard from again."""
 
     def play(self, live: OwnedRun) -> Outcome:
+        live.engine.present |= self.back
         live.handle(events.Timer())
         return Outcome()
 

@@ -108,14 +108,16 @@ def sweep(screen_all_before: datetime) -> None:
     for run_id, device in _absent(now) if epochs else ():
         absent[run_id].add(str(device))
     for run_id, epoch in epochs.items():
-        owner = _owner_of(run_id)
+        owner, back = _owner_of(run_id), set[str]()
         if live := owner.live:
             members, present = list(live.engine.members.values()), set(live.engine.present)
             seats = {member.device for member in members if member.stage != Stage.LEFT}
-            if live.run.epoch < epoch or seats - present != absent[run_id]:
+            back = seats - present - absent[run_id]
+            # One that seems to have gone may just have asked, so that is read again under the lock.
+            if live.run.epoch < epoch or present & absent[run_id]:
                 owner.reload()
-        if not live or owner.seconds_to_timer <= 0:
-            _look_at(owner)
+        if not live or back or owner.seconds_to_timer <= 0:
+            _look_at(owner, Look(back=frozenset(back)))
 
 
 def forget_all() -> None:
@@ -205,7 +207,7 @@ class _Timekeeper:
                     to_release := owner.seconds_to_release,
                 ]
                 if to_timer <= 0:
-                    _look_at(owner)
+                    _look_at(owner, Look())
                 if to_release <= 0:
                     self.queue((owner, "release"), owner.release)
             seconds = min((rest for rest in rests if rest > 0), default=0)
@@ -226,10 +228,10 @@ def _mind(owner: Owner) -> None:
         keeper.mind(owner)
 
 
-def _look_at(owner: Owner) -> None:
+def _look_at(owner: Owner, call: Look) -> None:
     def look() -> None:
         with suppress(Run.DoesNotExist):
-            owner.submit(Look()).result()
+            owner.submit(call).result()
 
     if keeper := _timekeeper:
         keeper.queue(owner, look)
