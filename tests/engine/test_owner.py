@@ -1,17 +1,24 @@
 """A run's owner commits in batches, is fenced by the epoch, and holds requests for work."""
 
 from datetime import timedelta
+from uuid import uuid4
 
 import pytest
 from django.utils import timezone
 
+from barnraise.engine.events import AskedTogether
 from barnraise.protocol import work
+from barnraise.protocol.members import ProjectChange
 from barnraise_web.coordinator import dispatch, owners
+from barnraise_web.coordinator.access_changes import change_project
 from barnraise_web.coordinator.calls import Ask, Look
 from barnraise_web.coordinator.owner import Owner, _Ticket
+from barnraise_web.credit.models import Award
 from barnraise_web.infra.models import Job
 from barnraise_web.runs.engine import screening
+from barnraise_web.runs.engine.live import apply
 from barnraise_web.runs.services import lifecycle, oversight
+from barnraise_web.runs.services.locking import locked
 from tests.factories import (
     HARDWARE,
     Volunteer,
@@ -20,7 +27,7 @@ from tests.factories import (
     make_user,
     work_off,
 )
-from tests.load.crowds import counting, make_devices, place
+from tests.load.crowds import counting, make_devices, make_twins, place
 
 
 @pytest.fixture
@@ -158,3 +165,34 @@ def test_a_screening_whose_call_was_lost_becomes_a_job(run):
     screening.order_jobs(now + 2 * screening.PATIENCE, long_ago)
 
     assert Job.objects.get(task="screen").subject == str(run.updates.get().pk)
+
+
+def test_requests_that_crossed_leave_no_device_stuck_between_two_runs(run):
+    (other,), (device,) = make_twins(run, 1), place(run, make_devices(1))
+    assert lease_from(Owner(other.pk), device, other)  # An old request, which came late.
+    only_its_own = asking(device, run, allowance={"run": run.pk}).request
+
+    answers = [dispatch.request_work(device, only_its_own).result() for _ in range(2)]
+
+    assert (answers[0].seconds, answers[1].run.id) == (0, run.pk)
+    assert device.leases.get(state="issued").pk == answers[1].lease.id
+
+
+def test_work_for_a_project_that_has_just_become_private_is_not_ranked(run):
+    insider = Volunteer(run.project.owner)
+    lease = insider.take_lease()
+    change_project(run.project.owner, run.project, ProjectChange(private=True))
+
+    insider.hand_in(lease)
+    work_off("screen")
+
+    assert Award.objects.get().balance.private
+
+
+def test_a_pipelines_device_that_lost_its_seat_gets_it_back_with_the_lease(run):
+    devices = [*place(run, make_devices(1), "pipeline"), *place(run, make_devices(1), "left")]
+
+    with locked(run.pk) as current:
+        assert apply(current, AskedTogether([str(device.pk) for device in devices], uuid4())).rates
+
+    assert list(run.participants.order_by("pk").values_list("stage")) == [("ready",), ("pipeline",)]

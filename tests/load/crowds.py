@@ -51,7 +51,7 @@ def ask(device, run=None):
     """As a device that holds the run's newest version."""
     replica = run and work.ReplicaState(run=run.pk, version=run.newest.name)
     answer = dispatch.request_work(device, work.WorkRequest(hardware=HARDWARE, replica=replica))
-    return answer.result()[0] if isinstance(answer, dispatch.Pending) else answer
+    return answer.result() if isinstance(answer, dispatch.Pending) else answer
 
 
 @dataclass

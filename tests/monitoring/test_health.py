@@ -27,7 +27,7 @@ from barnraise_web.ops.retention.traffic import this_month
 from barnraise_web.projects.oversight import log
 from barnraise_web.runs.models import Run
 from tests import factories
-from tests.keeping.history import hours_later
+from tests.ops.history import hours_later
 
 pytestmark = pytest.mark.django_db
 LONG_AGO = timezone.now() - timedelta(days=1)

@@ -22,8 +22,8 @@ from tests.factories import (
     train_rounds,
     work_off,
 )
-from tests.keeping.history import collect_all
 from tests.mishaps import damage, lose, status
+from tests.ops.history import collect_all
 
 pytestmark = pytest.mark.usefixtures("steady_paces")
 either_way = pytest.mark.parametrize("spoil", [damage, lose])

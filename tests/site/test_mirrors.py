@@ -20,7 +20,7 @@ from barnraise_web.runs.models import Run
 from barnraise_web.runs.services import heals, oversight
 from tests import bases
 from tests.factories import Volunteer, api_token, in_process, work_off
-from tests.keeping.history import advance, collect_all, make_short_run
+from tests.ops.history import advance, collect_all, make_short_run
 from tests.samples import write_recipe
 
 pytestmark = pytest.mark.usefixtures("steady_paces")

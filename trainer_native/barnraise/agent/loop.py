@@ -187,7 +187,8 @@ class Loop:
     def _await_answer(self, request: work.WorkRequest) -> work.Answer:
         """Ask on another thread, since the site may hold the request until there is work.
 
-        News makes the device give up on a request that is held. It then asks again, or leaves.
+        The device gives up on such a request only for a cause of its own. The site answers as soon
+        as the run changes.
         """
         answer = futures.Future[work.Work]()
 
@@ -199,7 +200,9 @@ class Loop:
 
         threading.Thread(target=ask, name="asking", daemon=True).start()
         while not futures.wait([answer], _LOOK_SECONDS).done:
-            if not self._nudges.empty() and request.patience_seconds:
+            has_cause = self._brake.is_on or self._brake.leaving or self.is_outdated
+            if has_cause and request.patience_seconds:
+                self._failed_run = None
                 raise YieldedError("The device asks again later.")
         return answer.result().root
 

@@ -50,11 +50,11 @@ class Engine:
     streaks: dict[str, int] = field(default_factory=dict)
     """Each account maps to the best streak of its devices in the run."""
     served_at: dict[str, float] = field(default_factory=dict)
-    """Each member that has had a lease maps to the time of its latest."""
+    """Each member that has had a lease maps to the time of its latest, in this run or any other."""
     spreads: list[float] = field(default_factory=list)
     has_had_an_audit: bool = False
 
-    # These facts also change outside the run, so the driver keeps them up to date.
+    # These facts also change outside the run, so the driver sets them, at the latest when it loads.
     present: set[str] = field(default_factory=set)
     inspecting: set[str] = field(default_factory=set)
     stakes: dict[str, int] = field(default_factory=dict)

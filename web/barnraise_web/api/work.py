@@ -11,7 +11,7 @@ from rest_framework.views import APIView
 
 from barnraise.protocol.errors import Code, RefusedError
 from barnraise.protocol.messages import Message
-from barnraise.protocol.work import Receipt, Report, Work, WorkRequest
+from barnraise.protocol.work import Answer, Receipt, Report, Work, WorkRequest
 from barnraise_web.accounts.models import Device
 from barnraise_web.accounts.tokens import devices_with
 from barnraise_web.api import access
@@ -39,10 +39,11 @@ class AskForWork(APIView):
     def post(self, request: Request) -> HttpResponseBase:
         """Get a lease, an inspection, the way to the newest version, or the reason to wait."""
         device, asked = access.device(request), body_as(WorkRequest, request)
-        if isinstance(found := request_work(device, asked), Pending):
+        found = request_work(device, asked)
+        while isinstance(found, Pending):
             if asked.patience_seconds and not found.awaited.reply.done():
                 return _held(found, asked, device)
-            found, _ = found.result()
+            found, _ = found.advance()
         return answer(with_links(found, asked, device))
 
 
@@ -88,20 +89,23 @@ class RunBlob(APIView):
         return download(request._request, Content.of_blob(run.store, blob), direct=direct)
 
 
-def _held(pending: Pending, asked: WorkRequest, device: Device) -> Promised:
+def _held(first: Pending, asked: WorkRequest, device: Device) -> Promised:
     """Return a response that waits for the run's owner, and holds no thread meanwhile."""
 
-    def finish() -> tuple[int, object]:
-        try:
-            given, waited_seconds = pending.result()
-        except RefusedError as refusal:
-            return status_for(refusal), {"code": refusal.code, "reason": refusal.reason}
+    def advance(pending: Pending) -> Answer | Pending:
+        found, waited_seconds = pending.advance()
         promise["Server-Timing"] = f"wait;dur={1_000 * waited_seconds:.0f}"
-        return HTTPStatus.OK, with_links(given, asked, device).model_dump(mode="json")
+        return found if isinstance(found, Pending) else with_links(found, asked, device)
 
     async def fulfil() -> tuple[int, object]:
-        await pending.awaited.ready()
-        return await _HELD.run(finish)
+        found: Answer | Pending = first
+        while isinstance(found, Pending):
+            await found.awaited.ready()
+            try:
+                found = await _HELD.run(advance, found)
+            except RefusedError as refusal:
+                return status_for(refusal), {"code": refusal.code, "reason": refusal.reason}
+        return HTTPStatus.OK, found.model_dump(mode="json")
 
     return (promise := Promised(fulfil))
 

@@ -24,7 +24,7 @@ from barnraise.protocol.errors import Code
 from barnraise.protocol.messages import Blob, Message, Problem
 from barnraise.protocol.resources import RunState
 from barnraise_web.audits.models import Verdict
-from barnraise_web.coordinator.owned import OwnedRun
+from barnraise_web.coordinator.owned_run import OwnedRun
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +36,8 @@ class Outcome(Message):
     """This is true if the device must wait because the run has more devices than it can use."""
     may_hold: bool = False
     """This is true if the device only waits for its round, so that its request can be held."""
+    has_another_lease: bool = False
+    """This is true if two requests have crossed, and left the device a lease in another run."""
     problem: Problem | None = None
     waited_seconds: float = 0
 
@@ -87,8 +89,10 @@ class HandIn(Message):
         return Outcome(problem=problem)
 
 
-class Screened(Message):
-    type: Literal["screened"] = "screened"
+class Screening(Message):
+    """A worker has screened an update."""
+
+    type: Literal["screening"] = "screening"
     lease: UUID
     result: float | Problem
 
@@ -115,10 +119,13 @@ class Look(Message):
         return Outcome()
 
 
-Call = Ask | HandIn | Screened | Look
+Call = Ask | HandIn | Screening | Look
 CALL = TypeAdapter[Call](Annotated[Call, Field(discriminator="type")])
 
-ON_CONFLICT: dict[type[Call], Outcome] = {Ask: ASK_AGAIN, HandIn: Outcome(problem=COPIED)}
+ON_CONFLICT: dict[type[Call], Outcome] = {
+    Ask: Outcome(answer=ASK_AGAIN.answer, has_another_lease=True),
+    HandIn: Outcome(problem=COPIED),
+}
 """Two rules reach further than an engine sees, so constraints keep them and give these outcomes.
 
 A device has one lease in all runs together, and no two updates of a run have the same bytes.

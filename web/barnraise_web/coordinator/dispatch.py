@@ -52,12 +52,15 @@ class Pending:
     awaited: Awaited
     then: Callable[[Outcome], "work.Answer | Pending"]
 
-    def result(self) -> tuple[work.Answer, float]:
-        """Wait for the answer, and return it with the seconds for which the request was held."""
-        outcome = self.awaited.outcome()
-        if isinstance(answer := self.then(outcome), Pending):
-            return answer.result()
-        return answer, outcome.waited_seconds
+    def advance(self) -> tuple["work.Answer | Pending", float]:
+        """Wait for the owner. Return what follows, and the seconds for which it was held."""
+        if isinstance(outcome := self.awaited.outcome(), Awaited):
+            return replace(self, awaited=outcome), 0
+        return self.then(outcome), outcome.waited_seconds
+
+    def result(self) -> work.Answer:
+        found, _ = self.advance()
+        return found.result() if isinstance(found, Pending) else found
 
 
 def request_work(device: Device, request: work.WorkRequest) -> work.Answer | Pending:
@@ -230,6 +233,8 @@ def _ask_the_owner(run_id: int, device: Device, request: work.WorkRequest) -> Pe
     def finish(outcome: Outcome) -> work.Answer | Pending:
         if isinstance(answer := outcome.answer, work.Assignment):
             return _with_peers(answer, device, request)
+        if outcome.has_another_lease:
+            leave(device)
         if not answer:
             return _look_at_everything(device, request)
         may_audit = outcome.spare and not request.head_start

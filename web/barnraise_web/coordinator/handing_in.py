@@ -34,7 +34,7 @@ def receive_update(
         _receive_from_pipeline(lease, blob, report, sender)
     else:
         call = HandIn(lease=lease.pk, blob=blob, report=report)
-        _refuse(owners.ask(lease.run_id, call).outcome().problem)
+        _refuse(owners.ask(lease.run_id, call).final_outcome().problem)
     return Receipt(lease=lease.pk, hash=blob.hash, state=UpdateState.RECEIVED, refusal=None)
 
 

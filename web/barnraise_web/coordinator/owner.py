@@ -23,10 +23,10 @@ from barnraise.engine.leasing import line_of
 from barnraise.protocol import work
 from barnraise.protocol.resources import RunState
 from barnraise_web.coordinator.calls import ASK_AGAIN, ON_CONFLICT, Ask, Call, Look, Outcome
-from barnraise_web.coordinator.owned import OwnedRun
+from barnraise_web.coordinator.owned_run import OwnedRun
 from barnraise_web.coordinator.standing import undisturbed_in
 from barnraise_web.infra import events
-from barnraise_web.runs.services.locking import take_over
+from barnraise_web.runs.services.locking import raise_epoch
 
 _BEHIND_OTHERS_SECONDS = 1.0
 
@@ -62,7 +62,7 @@ class Owner:
         """Have a call played and committed, and return its reply, which may be still to come.
 
         Calls that come during a commit queue up, and the thread that made it commits them together.
-        So a run that is slow holds up only one thread.
+        So the calls to a run that is slow hold up only one thread.
         """
         self._queue.append(ticket := _Ticket(call))
         self._work()
@@ -130,7 +130,7 @@ class Owner:
                 live.write()
                 return outcomes
         self.live = None
-        live = OwnedRun(take_over(self.run_id))
+        live = OwnedRun(raise_epoch(self.run_id))
         outcomes = self._resume_held(live)
         outcomes |= {ticket: ticket.call.play(live) for ticket in batch}
         Look().play(live)

@@ -11,6 +11,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -35,6 +36,7 @@ from barnraise_web.runs.selectors.progress import seated
 _THREADS = 4
 _ANSWER_SECONDS = 8.0
 """An owner gets this long to answer, besides any hold. A silent process has lapsed by then."""
+_LOOK_SECONDS = 1.0
 _MOST_SWEEP_SECONDS = 5.0
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
@@ -53,30 +55,34 @@ class Awaited:
     reply: "Future[Any]"
     deadline: float
 
-    @property
-    def seconds_left(self) -> float:
-        return max(self.deadline - time.monotonic(), 0)
-
     async def ready(self) -> None:
         """Wait, without a thread, until `outcome` need wait no more."""
         loop, replied = asyncio.get_running_loop(), asyncio.Event()
         self.reply.add_done_callback(lambda _: loop.call_soon_threadsafe(replied.set))
-        with suppress(TimeoutError):
-            await asyncio.wait_for(replied.wait(), self.seconds_left)
+        while self._may_come():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(replied.wait(), _LOOK_SECONDS)
 
-    def outcome(self) -> Outcome:
+    def outcome(self) -> "Outcome | Awaited":
         """Wait for the reply. If the run has passed to another process meanwhile, ask that one.
 
         A coordinator that is only slow keeps its run, since taking it over would add to the load.
         """
-        with suppress(TimeoutError):
-            if isinstance(reply := self.reply.result(self.seconds_left), Outcome):
-                return reply
-            if reply:
-                return Outcome.model_validate_json(reply)
+        while self._may_come():
+            futures.wait([self.reply], _LOOK_SECONDS)
+        if self.reply.done() and (reply := self.reply.result()):
+            return reply if isinstance(reply, Outcome) else Outcome.model_validate_json(reply)
         if site_exchange().owner_of(self.run_id) == self.coordinator:
             raise outages.NoAnswerError(self.coordinator)
-        return ask(self.run_id, _without_patience(self.call)).outcome()
+        return ask(self.run_id, _without_patience(self.call))
+
+    def final_outcome(self) -> Outcome:
+        outcome = self.outcome()
+        return outcome.final_outcome() if isinstance(outcome, Awaited) else outcome
+
+    def _may_come(self) -> bool:
+        is_in_time = not self.reply.done() and time.monotonic() < self.deadline
+        return is_in_time and site_exchange().seems_alive(self.coordinator)
 
 
 def ask(run_id: int, call: Call) -> Awaited:
@@ -85,7 +91,8 @@ def ask(run_id: int, call: Call) -> Awaited:
     seconds += call.request.patience_seconds if isinstance(call, Ask) else 0
     sent = None if exchange.is_own(run_id) else exchange.call(run_id, call.model_dump_json())
     reply: Future[Any] = sent or _submit(run_id, call)
-    return Awaited(run_id, call, exchange.owner_of(run_id), reply, time.monotonic() + seconds)
+    coordinator = exchange.owner_of(run_id) if sent else exchange.name
+    return Awaited(run_id, call, coordinator, reply, time.monotonic() + seconds)
 
 
 def tell(run_id: int, call: Call) -> None:

@@ -37,7 +37,7 @@ class Exchange:
         waits = dict.fromkeys(["socket_timeout", "socket_connect_timeout"], _PATIENCE_SECONDS)
         self._redis: Any = url and redis.Redis.from_url(url, **waits)
         self._list = f"{prefix}:coordinators"
-        self._name = f"{prefix}:{uuid.uuid4().hex}:{os.getpid()}"
+        self.name = f"{prefix}:{uuid.uuid4().hex}:{os.getpid()}"
         self._names: list[str] = []
         self._listed_at = -math.inf
         self._handler: Handler | None = None
@@ -55,12 +55,16 @@ class Exchange:
             self._handler = None
 
     def is_own(self, subject: int) -> bool:
-        return self.owner_of(subject) == self._name
+        return self.owner_of(subject) == self.name
+
+    def seems_alive(self, name: str) -> bool:
+        """Return whether the process was there at the last look. This never waits for Redis."""
+        return name == self.name or name in self._names
 
     def send(self, subject: int, text: str, ticket: str = "") -> bool:
         """Send a call to another process that has the subject, and return whether one got it."""
-        envelope = json.dumps([subject, text, ticket, self._name])
-        while (name := self.owner_of(subject)) != self._name:
+        envelope = json.dumps([subject, text, ticket, self.name])
+        while (name := self.owner_of(subject)) != self.name:
             with self._minding_outages():
                 if self._redis.publish(name, envelope):
                     return True
@@ -87,7 +91,7 @@ class Exchange:
             with self._minding_outages():
                 names = self._redis.zrangebyscore(self._list, self._now() - _LAPSE_SECONDS, "inf")
                 self._names = [name.decode() for name in names]
-        return max(self._names, key=partial(_score, subject), default=self._name)
+        return max(self._names, key=partial(_score, subject), default=self.name)
 
     def _now(self) -> float:
         """Return Redis's time, on which all of the site's machines agree."""
@@ -105,7 +109,7 @@ class Exchange:
     def _keep_listening(self) -> None:
         while self._handler:
             with self._minding_outages(), self._redis.pubsub() as subscription:
-                subscription.subscribe(self._name)
+                subscription.subscribe(self.name)
                 self._listen(subscription)
             time.sleep(_RENEW_SECONDS)
 
@@ -121,13 +125,13 @@ class Exchange:
                     reply.set_result(text)
             if time.monotonic() > renewed_at + _RENEW_SECONDS:
                 renewed_at, now = time.monotonic(), self._now()
-                self._redis.zadd(self._list, {self._name: now})
+                self._redis.zadd(self._list, {self.name: now})
                 self._redis.zremrangebyscore(self._list, "-inf", now - _LAPSE_SECONDS)
 
     def _reply(self, name: str, ticket: str, text: str) -> None:
         if ticket:
             with self._minding_outages():
-                self._redis.publish(name, json.dumps([None, text, ticket, self._name]))
+                self._redis.publish(name, json.dumps([None, text, ticket, self.name]))
 
 
 @cache

@@ -15,7 +15,7 @@ from barnraise.protocol.messages import Problem
 from barnraise.training.screening import screen_update
 from barnraise_web.config.celery import app
 from barnraise_web.coordinator import owners
-from barnraise_web.coordinator.calls import Screened
+from barnraise_web.coordinator.calls import Screening
 from barnraise_web.infra import jobs, outages
 from barnraise_web.infra.storage import copies
 from barnraise_web.runs.engine.screening import JOB, PATIENCE, TASK, Order
@@ -46,7 +46,7 @@ def screen(update_id: str) -> None:
     if update.state != UpdateState.RECEIVED:
         return
     if update.unreplayable:
-        owners.tell(update.run_id, Screened(lease=update.lease_id, result=_LOST))
+        owners.tell(update.run_id, Screening(lease=update.lease_id, result=_LOST))
     else:
         _screen(Order.of(update.run, update.pk, update.hash, update.lease.terms, update.steps))
 
@@ -70,7 +70,7 @@ def _screen(order: Order) -> None:
         result = relative_length(terms, order.own_steps, size)
     except RefusedError as refusal:
         result = Problem(code=refusal.code, reason=refusal.reason)
-    owners.tell(order.run, Screened(lease=terms.id, result=result))
+    owners.tell(order.run, Screening(lease=terms.id, result=result))
 
 
 @lru_cache(maxsize=1_024)

@@ -46,6 +46,8 @@ class LiveRun:
         """Put an event to the engine, and return its reply, if it has one."""
         if isinstance(event, events.Joined):
             self.recall(event.device)
+        elif isinstance(event, events.AskedTogether):
+            self.recall(*event.devices)
         elif isinstance(event, events.AuditWanted | events.ScoredOdd):
             self.recall(*event.authors)
         answer = None

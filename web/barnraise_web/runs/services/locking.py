@@ -24,19 +24,19 @@ def locked(run_id: int) -> Iterator[Run]:
     The run's owner hears of it afterwards, and loads its engine anew.
     """
     with transaction.atomic():
-        yield take_over(run_id)
+        yield raise_epoch(run_id)
         transaction.on_commit(lambda: site_exchange().nudge(run_id), robust=True)
 
 
 @contextmanager
 def locked_quietly(run_id: int) -> Iterator[Run]:
-    """Lock the run as `locked` does, for a frequent change of something that no engine holds."""
+    """Lock the run and leave its epoch, for a frequent change that its engine may learn of late."""
     with transaction.atomic():
         Run.objects.select_for_update(no_key=True).values("pk").get(pk=run_id)
         yield _with_its_head(run_id)[0]
 
 
-def take_over(run_id: int) -> Run:
+def raise_epoch(run_id: int) -> Run:
     """Lock the run until the transaction ends, and raise its epoch, so that no engine holds."""
     # In two statements: one that has waited for the lock would join the new row to the head that
     # it saw before it waited, and find none.

@@ -21,6 +21,7 @@ from barnraise_web.credit import spending
 from barnraise_web.credit.models import Balance, Priority
 from barnraise_web.infra import events
 from barnraise_web.infra.prepared import insert, prepared, update
+from barnraise_web.projects.models import Project
 from barnraise_web.runs.engine.live import LiveRun
 from barnraise_web.runs.models import Run
 from barnraise_web.runs.selectors.versions import route_to_head, sound_version
@@ -71,8 +72,9 @@ class OwnedRun(LiveRun):
         run, authors = self.run, {}
         for device in self.engine.leases[lease].authors:
             rows = _standing(UUID(device), run.pk, run.project_id, run.root_id)
-            account, team, ban, barred, is_prioritised, *_ = rows[0]
-            balances = [Balance(*row[5:]) for row in rows if row[5]]
+            # A project changes without its runs' locks, and private work must never be ranked.
+            account, team, ban, barred, is_prioritised, run.project.private, *_ = rows[0]
+            balances = [Balance(*row[6:]) for row in rows if row[6]]
             payee = credit.Payee(UUID(device), account, team, balances)
             authors[device] = Author(payee, ban, barred, is_prioritised)
             stake = sum(each.held for each in balances if each.project_id == run.project_id)
@@ -130,5 +132,6 @@ def _standing(device: UUID, run: int, project: int, prioritised: int) -> QuerySe
         Subquery(bans.values("pk")[:1]),
         Exists(Run.objects.filter(pk=run, barred=OuterRef("owner"))),
         Exists(Priority.objects.filter(run=prioritised, millicredits__gt=0)),
+        Exists(Project.objects.filter(pk=project, private=True)),
         *(f"owner__balances__{field.name}" for field in Balance._meta.concrete_fields),
     )

@@ -1,4 +1,4 @@
-"""`python -m tests.keeping.laptop DIR` backs up a site on SQLite and a folder, in mid-run."""
+"""`python -m tests.ops.laptop DIR` backs up a site on SQLite and a folder, in mid-run."""
 
 import sys
 from pathlib import Path
@@ -15,7 +15,7 @@ def main(target):
     from barnraise_web.infra import child
     from barnraise_web.ops.backups.taking import back_up
     from tests.factories import Volunteer, make_project, make_user
-    from tests.keeping.history import advance, make_short_run
+    from tests.ops.history import advance, make_short_run
 
     def in_process(module, text, *_):
         return *child.answer(module[1], module[2], text), ""

@@ -15,7 +15,7 @@ from barnraise_web.projects.datasets.services import add_file
 from barnraise_web.runs.services import lifecycle
 from barnraise_web.runs.services.files import delete_file
 from tests.factories import Volunteer, api_client, api_token, make_user
-from tests.keeping.history import advance, collect_all, hours_later
+from tests.ops.history import advance, collect_all, hours_later
 
 
 def minded(run):

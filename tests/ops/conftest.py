@@ -3,7 +3,7 @@ import uuid
 import pytest
 
 from barnraise.coordination import audits
-from tests.keeping.history import make_short_run
+from tests.ops.history import make_short_run
 
 
 @pytest.fixture(autouse=True)

@@ -28,8 +28,8 @@ from barnraise_web.runs.models import Hold, Run
 from barnraise_web.runs.services import lifecycle
 from barnraise_web.runs.services.files import delete_file
 from tests.factories import Volunteer, api_client, api_token, finish, make_run, make_user, work_off
-from tests.keeping.history import advance, collect_all, make_short_run, named, stored
 from tests.mishaps import damage
+from tests.ops.history import advance, collect_all, make_short_run, named, stored
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -106,7 +106,7 @@ def test_a_backup_taken_during_a_run_restores_to_a_site_that_carries_it_on(
 @pytest.mark.production
 def test_a_laptops_site_moves_into_production_and_its_run_goes_on(target, tmp_path, settings):
     variables = own_environment(DATA_DIR=tmp_path / "laptop", HEARTBEAT_SECONDS=100)
-    command = [sys.executable, "-m", "tests.keeping.laptop", target]
+    command = [sys.executable, "-m", "tests.ops.laptop", target]
     subprocess.run(command, env=variables, check=True)
     with pytest.raises(BarnraiseError, match="Set BARNRAISE_SECRET_KEY"):
         restore(Backup(target))

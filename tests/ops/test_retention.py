@@ -21,7 +21,7 @@ from barnraise_web.runs.selectors.versions import route_to_head, sum_for
 from barnraise_web.runs.services import heals
 from barnraise_web.runs.services.locking import locked
 from tests.factories import Volunteer, make_user, work_off
-from tests.keeping.history import advance, collect_all, hours_later, named, stored
+from tests.ops.history import advance, collect_all, hours_later, named, stored
 
 
 def kept_from(run):
