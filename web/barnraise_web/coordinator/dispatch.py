@@ -30,7 +30,7 @@ from barnraise_web.devices.peers.members import ENOUGH_TO_SHARE, linkable, usabl
 from barnraise_web.devices.peers.tracker import worth_keeping
 from barnraise_web.inference.serving import hosting
 from barnraise_web.infra import events
-from barnraise_web.infra.exchange import site_exchange
+from barnraise_web.infra.exchange import EXCHANGE
 from barnraise_web.runs.engine.live import apply
 from barnraise_web.runs.models import Participant, Run
 from barnraise_web.runs.selectors.access import runs_open_to
@@ -192,7 +192,7 @@ def note_departure(device: Device) -> None:
     places = device.participations.exclude(stage=Participant.Stage.LEFT)
     for run_id in places.values_list("run", flat=True):
         events.changed(events.run_group(run_id))
-        site_exchange().nudge(run_id)
+        EXCHANGE.nudge(run_id)
 
 
 def step_out(device: Device) -> None:

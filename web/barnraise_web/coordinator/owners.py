@@ -27,7 +27,7 @@ from barnraise.coordination.states import MERGING_STATES, LeaseState, Stage
 from barnraise_web.coordinator.calls import CALL, Ask, Call, Look, Outcome
 from barnraise_web.coordinator.owner import Owner
 from barnraise_web.infra import outages
-from barnraise_web.infra.exchange import Reply, site_exchange
+from barnraise_web.infra.exchange import EXCHANGE, Reply
 from barnraise_web.infra.prepared import prepared
 from barnraise_web.runs.engine import screening
 from barnraise_web.runs.models import Lease, Participant, Run
@@ -72,7 +72,7 @@ class Awaited:
             futures.wait([self.reply], _LOOK_SECONDS)
         if self.reply.done() and (reply := self.reply.result()):
             return reply if isinstance(reply, Outcome) else Outcome.model_validate_json(reply)
-        if site_exchange().owner_of(self.run_id) == self.coordinator:
+        if EXCHANGE.owner_of(self.run_id) == self.coordinator:
             raise outages.NoAnswerError(self.coordinator)
         return ask(self.run_id, _without_patience(self.call))
 
@@ -82,22 +82,22 @@ class Awaited:
 
     def _may_come(self) -> bool:
         is_in_time = not self.reply.done() and time.monotonic() < self.deadline
-        return is_in_time and site_exchange().seems_alive(self.coordinator)
+        return is_in_time and EXCHANGE.seems_alive(self.coordinator)
 
 
 def ask(run_id: int, call: Call) -> Awaited:
     call = call if _timekeeper else _without_patience(call)
-    exchange, seconds = site_exchange(), _ANSWER_SECONDS
+    seconds = _ANSWER_SECONDS
     seconds += call.request.patience_seconds if isinstance(call, Ask) else 0
-    sent = None if exchange.is_own(run_id) else exchange.call(run_id, call.model_dump_json())
+    sent = None if EXCHANGE.is_own(run_id) else EXCHANGE.call(run_id, call.model_dump_json())
     reply: Future[Any] = sent or _submit(run_id, call)
-    coordinator = exchange.owner_of(run_id) if sent else exchange.name
+    coordinator = EXCHANGE.owner_of(run_id) if sent else EXCHANGE.name
     return Awaited(run_id, call, coordinator, reply, time.monotonic() + seconds)
 
 
 def tell(run_id: int, call: Call) -> None:
     """Make a call that needs no reply, and that a sweep makes again if it is lost."""
-    if not site_exchange().send(run_id, call.model_dump_json()):
+    if not EXCHANGE.send(run_id, call.model_dump_json()):
         _submit(run_id, call).result()
 
 
@@ -106,9 +106,9 @@ def sweep(screen_all_before: datetime) -> None:
 
     This finds what no nudge has told: runs of a process that died, and devices that fell silent.
     """
-    now, exchange = timezone.now(), site_exchange()
+    now = timezone.now()
     screening.order_jobs(now, screen_all_before)
-    epochs = {run: epoch for run, epoch in _needing_an_owner(now) if exchange.is_own(run)}
+    epochs = {run: epoch for run, epoch in _needing_an_owner(now) if EXCHANGE.is_own(run)}
     for run_id in _owners.keys() - epochs.keys():
         _owners.pop(run_id).release(everyone=True)
     absent = defaultdict[int, set[str]](set)
@@ -138,7 +138,7 @@ def coordinating() -> Iterator[None]:
     global _timekeeper
     _timekeeper = keeper = _Timekeeper()
     try:
-        with site_exchange().serving(keeper.take_call):
+        with EXCHANGE.serving(keeper.take_call):
             yield
     finally:
         _timekeeper = None

@@ -15,7 +15,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -134,10 +134,9 @@ class Exchange:
                 self._redis.publish(name, json.dumps([None, text, ticket, self.name]))
 
 
-@cache
-def site_exchange() -> Exchange:
-    return Exchange(settings.REDIS_URL, settings.REDIS_PREFIX)
-
-
 def _score(subject: int, name: str) -> bytes:
     return hashlib.sha256(f"{subject} {name}".encode()).digest()
+
+
+EXCHANGE = Exchange(settings.REDIS_URL, settings.REDIS_PREFIX)
+"""A process has one name, so this is made on import, where no two threads can each make one."""

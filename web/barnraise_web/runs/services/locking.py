@@ -10,7 +10,7 @@ from barnraise.coordination.states import State, move
 from barnraise.protocol.resources import RunState
 from barnraise.protocol.sockets import SiteMessage, Wake
 from barnraise_web.infra import chores, events
-from barnraise_web.infra.exchange import site_exchange
+from barnraise_web.infra.exchange import EXCHANGE
 from barnraise_web.infra.prepared import prepared
 from barnraise_web.runs.models import Heal, Lease, Round, Run, Update
 from barnraise_web.runs.selectors.progress import seated
@@ -25,7 +25,7 @@ def locked(run_id: int) -> Iterator[Run]:
     """
     with transaction.atomic():
         yield raise_epoch(run_id)
-        transaction.on_commit(lambda: site_exchange().nudge(run_id), robust=True)
+        transaction.on_commit(lambda: EXCHANGE.nudge(run_id), robust=True)
 
 
 @contextmanager
