@@ -7,7 +7,7 @@ from tests.benchmarks import report
 from tests.production import services
 from tests.production.chaos import Chaos
 
-FAULTS = 104
+FAULTS = 100
 
 
 def measure(workloads, scratch):
