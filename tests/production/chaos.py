@@ -19,7 +19,6 @@ from barnraise.client import BarnraiseError, Client
 from barnraise.models.tensor_files import TensorFile
 from barnraise.models.weights import apply_patch, weights_hash
 from barnraise_web.config.backends import redis_prefix
-from barnraise_web.infra.exchange import Exchange
 from tests.e2e.books import uploads_of
 from tests.e2e.processes import wait_for
 from tests.e2e.relay import Relay
@@ -142,6 +141,9 @@ class Chaos:
 
     def _coordinator(self):
         """The web process that owns the run, or any if none does just now."""
+        os.environ.setdefault("DJANGO_SETTINGS_MODULE", "tests.settings")  # For the benchmark.
+        from barnraise_web.infra.exchange import Exchange
+
         variables = self.site.environment
         prefix = redis_prefix(SimpleNamespace(database_url=variables["BARNRAISE_DATABASE_URL"]))
         name = Exchange(variables["BARNRAISE_REDIS_URL"], prefix).owner_of(self.run.id)
