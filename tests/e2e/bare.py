@@ -53,7 +53,12 @@ class _Bare(Tab):
 
     def contribute(self):
         ready = "document.querySelector('[data-start]')?.disabled === false"
-        wait_for(lambda: self.evaluate(ready), "the button")
+
+        def is_ready():
+            with suppress(AssertionError):  # A page that is still loading can evaluate nothing.
+                return self.evaluate(ready)
+
+        wait_for(is_ready, "the button")
         self.evaluate("document.querySelector('[data-start]').click()")
         self.identify(wait_for(lambda: self.text_of("account"), "an account"))
         return self

@@ -45,7 +45,7 @@ def test_no_short_attack_by_a_proven_device_stays_in_the_model(tmp_path):
 
 @pytest.mark.long
 def test_a_short_backdoor_that_would_work_is_found_and_taken_out(tmp_path):
-    figures = trust.short_backdoor_figures([write_recipe(tmp_path, steps=720)], [9], 12, run_each)
+    figures = trust.short_backdoor_figures([write_recipe(tmp_path, steps=720)], [3], 12, run_each)
     assert (figures["short_backdoors_undefended"], figures["short_backdoors_kept"]) == (1, 0)
     assert (figures["short_backdoors_unhealed"], figures["backdoors_honest_banned"]) == (0, 0)
 

@@ -25,14 +25,14 @@ def check_in(device: Device, message: CheckIn) -> dict[str, Any]:
     if message.polling:
         presence.arrive(device)
     (agent,) = _agent_of(device.pk) or Agent.objects.get_or_create(device=device)[:1]
+    if message.changes:  # First, so that no page shows a reason without the setting behind it.
+        _store(device, known_settings(message.changes))
     said = message.model_dump(include={"reason", "polling", "settings_mistake", "month_bytes"})
     if any(getattr(agent, name) != value for name, value in said.items()):
         Agent.objects.filter(pk=agent.pk).update(**said)
         events.changed(events.account_group(device.owner_id))
     for row in message.energy:
         _add_energy(device, row)
-    if message.changes:
-        _store(device, known_settings(message.changes))
     if message.changes or device.link_id:
         return settings_of(device).model_dump()
     return Preferences.model_validate(known_settings(agent.settings)).model_dump()
