@@ -44,11 +44,6 @@ def present_in(run: Run) -> QuerySet[Participant]:
     return present_participants().filter(run__in=run.training_runs, run__ended_at=None)
 
 
-def ready_paces(run: Run) -> dict[str, Pace | None]:
-    """Return the pace of each device that could take a lease now, by the device's id."""
-    return ready_paces_in([run])[run.pk]
-
-
 def ready_paces_in(runs: Sequence[Run]) -> dict[int, dict[str, Pace | None]]:
     """Return the pace of each ready device, by the run's id and then by the device's."""
     ready = present_participants().filter(
